@@ -1,0 +1,3 @@
+from flaky_numeric.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Pure reasoning: each diagnosis yields the trials that it wants and is sent their outcomes."""

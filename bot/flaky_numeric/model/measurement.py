@@ -1,0 +1,88 @@
+"""How far a comparison was from its bound, and how bad that is."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["unmeasured", "near", "sparse", "gross"]
+
+# The pass rule, which says how the figures make a ratio and in which terms a new bound is written.
+Rule = Literal[
+    "sum",  # difference <= atol + rtol * |expected|: torch, numpy
+    "max",  # difference <= max(atol, rtol * |expected|): approx, and any lone tolerance
+    "ceiling",  # value <= bound
+    "floor",  # value >= bound
+    "similarity",  # value >= bound, where 1 is perfect: cosine, accuracy
+    "decibels",  # value >= bound, on a logarithmic scale: SQNR, PSNR
+]
+
+NEAR_RATIO = 10
+# Ten times a bound that already allows this share of the values is no rounding error.
+LOOSE_BOUND = 0.01
+NEAR_RATIO_OF_LOOSE_BOUND = 3
+SPARSE_SHARE = 0.001
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """The figures of one comparison. What was neither printed nor measured is None."""
+
+    max_abs: float | None = None
+    max_rel: float | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    mismatched: int | None = None
+    total: int | None = None
+    non_finite: int | None = None
+    value: float | None = None
+    bound: float | None = None
+    ratio: float | None = None
+    """The error as a multiple of what was allowed."""
+    exact: bool = False
+    """False where `ratio` is only an upper limit, as it is from printed maxima."""
+    rule: Rule = "sum"
+    scale: float | None = None
+    """The largest expected magnitude, which shows how generous `atol` is."""
+
+    @property
+    def error(self) -> float | None:
+        """The one figure by which two runs of a comparison are told apart."""
+        return self.max_abs if self.value is None else self.value
+
+    @property
+    def severity(self) -> Severity:
+        figures = (self.max_abs, self.value)
+        if self.non_finite or any(figure is not None and not math.isfinite(figure) for figure in figures):
+            return "gross"
+        if self.ratio is None:
+            return "unmeasured"
+        if self.ratio <= (NEAR_RATIO_OF_LOOSE_BOUND if self._bound_is_loose else NEAR_RATIO):
+            return "near"
+        if self.mismatched and self.total and self.mismatched <= SPARSE_SHARE * self.total:
+            return "sparse"
+        return "gross"
+
+    @property
+    def _bound_is_loose(self) -> bool:
+        if self.bound is None:
+            from_atol = (self.atol or 0) / self.scale if self.scale else 0
+            return max(self.rtol or 0, from_atol) > LOOSE_BOUND
+        if self.rule == "similarity":
+            return round(1 - self.bound, 12) > LOOSE_BOUND
+        if self.rule == "decibels":
+            return self.bound < -20 * math.log10(LOOSE_BOUND)
+        return self.rule == "floor" or self.bound > LOOSE_BOUND
+
+
+def worst_severity(measurements: Iterable[Measurement | None]) -> Severity:
+    seen = {measurement.severity for measurement in measurements if measurement}
+    worst_first: tuple[Severity, ...] = ("gross", "sparse", "near")
+    return next((severity for severity in worst_first if severity in seen), "unmeasured")
+
+
+def badness(measurement: Measurement | None) -> float:
+    """A key that sorts unmeasured comparisons first and NaN last."""
+    if measurement is None or measurement.ratio is None:
+        return math.inf if measurement and measurement.severity == "gross" else -1.0
+    return math.inf if math.isnan(measurement.ratio) else measurement.ratio

@@ -1,0 +1,163 @@
+"""The report: what `triage` writes as JSON, and all that a comment is rendered from.
+
+Fields of type `Prose` are our own sentences, with users' text between backticks. A report can come
+from a fork, so a renderer trusts neither part.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flaky_numeric.model.measurement import Measurement, Severity
+from flaky_numeric.model.results import Kind, Location, NearMiss
+
+SCHEMA = 1
+
+Prose = str
+
+Verdict = Literal[
+    "not-rerun",
+    "collateral",
+    "regression",
+    "intermittent-bug",
+    "needs-predecessor",
+    "nondeterministic",
+    "rng-order",
+    "leaked-state",
+    "seed-sensitive",
+    "reproducible",
+    "not-reproduced",
+    "inconclusive",
+]
+
+
+def quoted(text: object) -> Prose:
+    """Users' text, made fit to stand inside `Prose`."""
+    return "`" + " ".join(str(text).replace("`", "'").split()) + "`"
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    """One row of the table: the runs of a test under one condition."""
+
+    label: Prose
+    runs: int
+    failed: int
+    measurement: Measurement | None = None
+    """The worst of the runs."""
+    as_in_ci: bool = False
+    """Whether the error equals CI's."""
+    device: str | None = None
+    note: Prose = ""
+    """Such as why runs were not counted, or that an arm made no difference."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    """A setting that was left changed before the test."""
+
+    name: str
+    value: str | None
+    """None where it was put back to its default, or unset."""
+    set_by: str | None = None
+    location: Location | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """How the error varies over seeds, or over repeats of the same inputs."""
+
+    over: Literal["seeds", "repeats"]
+    runs: int
+    failed: int
+    rate_low: float
+    rate_high: float
+    """With `rate_low`, the 95% interval of the failure rate."""
+    ratios: tuple[float, ...] = ()
+    base_ratios: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Suggestion:
+    """A wider bound that the measured noise would stay under."""
+
+    bound: str
+    """In the assertion's own terms, such as `atol=0.0034, rtol=0` or `< 0.19`."""
+    factor: float
+    samples: int
+    failure_rate: float
+    """The share of runs expected to fail it, at most."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    test: str
+    kind: Kind
+    verdict: Verdict
+    flaky: bool = False
+    introduced: bool | None = None
+    key: str = ""
+    """`classname::name` as JUnit has it, by which findings of several reports are matched."""
+    source: str = ""
+    message: str = ""
+    location: Location | None = None
+    measurement: Measurement | None = None
+    severity: Severity = "unmeasured"
+    device: str | None = None
+    """CI's where that is known, else the one that the reruns had."""
+    passed_on: tuple[str, ...] = ()
+    passed_on_retry: bool = False
+    seeds: tuple[int, ...] = ()
+    trials: tuple[Experiment, ...] = ()
+    suspects: tuple[str, ...] = ()
+    predecessors: tuple[str, ...] = ()
+    leaked: tuple[Lead, ...] = ()
+    ruled_out: tuple[Lead, ...] = ()
+    spread: Spread | None = None
+    suggestion: Suggestion | None = None
+    repro: str | None = None
+    notes: tuple[Prose, ...] = ()
+    """What the fields do not say. Under `inconclusive`, the first is the reason."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToleranceChange:
+    """A bound that the change loosens."""
+
+    path: str
+    line: int
+    name: str
+    old: float | None
+    """None where there was no such allowance, or a default that is not known."""
+    new: float
+    factor: float | None = None
+    needed: float | None = None
+    """The value that the touched tests were measured to need."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    seconds: float = 0.0
+    processes: int = 0
+    tests_executed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    schema: int = SCHEMA
+    findings: tuple[Finding, ...] = ()
+    near_misses: tuple[NearMiss, ...] = ()
+    tolerance_changes: tuple[ToleranceChange, ...] = ()
+    tests: int = 0
+    devices: tuple[str, ...] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    commit: str | None = None
+    base: str | None = None
+    """The commit that was compared with."""
+    job: str | None = None
+    """Tells the jobs of a matrix apart. Of two reports with one `job`, the later `attempt` counts."""
+    attempt: int = 1
+    warnings: tuple[Prose, ...] = ()
+    unread: tuple[str, ...] = ()
+    """Files and patterns whose results are missing, wholly or in part."""
+    cost: Cost = Cost()

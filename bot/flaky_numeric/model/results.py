@@ -1,0 +1,145 @@
+"""What CI's files say, before anything is rerun."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flaky_numeric.model.measurement import Measurement
+
+Kind = Literal["numeric", "device-fault", "out-of-memory", "crash", "timeout", "other"]
+Framework = Literal["pytest", "unittest", "gtest", "ctest", "nextest", "catch2", "unknown"]
+
+RandomState = Mapping[str, str]
+"""The encoded state of each global generator, by name. Only the probe looks inside."""
+
+Settings = Mapping[str, str]
+"""The process-global settings that are off their defaults, by name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """The reading of one failure's text, from CI or from a trial."""
+
+    kind: Kind
+    message: str = ""
+    """A short excerpt for people."""
+    exception: str | None = None
+    """The last exception's class, without its module."""
+    frames: tuple[Location, ...] = ()
+    """The traceback's frames outside installed libraries, outermost first."""
+    measurement: Measurement | None = None
+    seeds: tuple[int, ...] = ()
+    device: str | None = None
+    """As the text gives it, such as `cuda:0`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A setting that a test, or a module's import, left at another value. None is the default."""
+
+    name: str
+    value: str | None
+    by: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FailedTest:
+    """A test that failed in CI, or passed only on a retry."""
+
+    test: str
+    """The node id, relative to the project's root, or `key` where the checkout has no such test."""
+    key: str
+    """`classname::name` as JUnit has it: the same with and without a checkout."""
+    failure: Failure
+    passed_on_retry: bool = False
+    random_state: RandomState | None = None
+    changes: tuple[Change, ...] = ()
+    """What the record shows had changed, and was not undone, when the test began."""
+
+
+@dataclass(frozen=True, slots=True)
+class NearMiss:
+    """A passing test that used most of a tolerance."""
+
+    test: str
+    measurement: Measurement
+    location: Location | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """The tests of one JUnit file or, where a record tells them apart, of one process."""
+
+    source: str
+    """The file's path."""
+    framework: Framework = "unknown"
+    tests: Mapping[str, float] = field(default_factory=dict)
+    """The seconds that each test took, in the order of execution as far as the file shows it."""
+    skipped: frozenset[str] = frozenset()
+    failures: tuple[FailedTest, ...] = ()
+    ordered: bool = True
+    """False where the file's order is known not to be the order of execution."""
+    device: str | None = None
+    """The model, such as `NVIDIA H100`, or `CPU`."""
+    runner_labels: tuple[str, ...] = ()
+    rootdir: str = "."
+    """pytest's rootdir, relative to the project's root."""
+    warnings: tuple[str, ...] = ()
+    recorded: bool = False
+    """Whether a record gave the order and the fields below."""
+    modules: tuple[str, ...] = ()
+    pytest_options: tuple[str, ...] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    near_misses: tuple[NearMiss, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One test's failure on one device: the unit that gets a finding."""
+
+    failed: FailedTest
+    run: Run
+    passed_on: tuple[str, ...] = ()
+    """The devices, or failing that the files, in which the same test passed."""
+
+    @property
+    def test(self) -> str:
+        return self.failed.test
+
+    @property
+    def failure(self) -> Failure:
+        return self.failed.failure
+
+    @property
+    def device(self) -> str | None:
+        return self.run.device or self.failure.device
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    runs: tuple[Run, ...]
+    cases: tuple[Case, ...]
+    warnings: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    """Files and patterns whose results are missing, wholly or in part."""
+
+
+def function_of(test: str) -> str:
+    """A test's id without its parameters."""
+    module, separator, name = test.partition("::")
+    return module + separator + name.partition("[")[0]
+
+
+def module_of(test: str) -> str:
+    return test.partition("::")[0]

@@ -1,0 +1,98 @@
+"""An experiment as data, and what came of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.results import Change, Failure, Location, RandomState, Settings
+
+Status = Literal["passed", "failed", "skipped", "missing", "broken"]
+"""`missing`: there is no such test. `broken`: the trial ended before the test had a result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What a runner can do besides running a test alone."""
+
+    order: bool = False
+    """Run chosen tests first, in the victim's process."""
+    state: bool = False
+    """Watch and set the settings and the random state."""
+    seeds: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One new process: import `imports`, run `predecessors`, intervene, then run `victims`."""
+
+    victims: tuple[str, ...]
+    predecessors: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    settings: Mapping[str, str | None] = field(default_factory=dict)
+    """Set just before the victims. None is the default."""
+    random_states: Mapping[str, RandomState] = field(default_factory=dict)
+    """The state to restore before each victim."""
+    repeats: int = 1
+    seeds: tuple[int, ...] = ()
+    """One attempt for each, with the test's own seeding overridden."""
+    global_seeds_only: bool = False
+    """Leave `torch.Generator` alone: replacing it breaks compiled code."""
+    locate: tuple[str, ...] = ()
+    """Settings whose changes are traced to a line."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    python: str | None = None
+    on_base: bool = False
+    fresh: bool = False
+    """Take no shortcut, and give the command that does the same."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """The worst that one line of a test measured."""
+
+    measurement: Measurement
+    location: Location
+    source: str = ""
+    operands: str = ""
+    """A digest of what was compared, which shows whether the inputs changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One run of one victim."""
+
+    test: str
+    status: Status
+    failure: Failure | None = None
+    measurement: Measurement | None = None
+    """Of the comparison that failed in CI, whether it passed here or not."""
+    operands: str = ""
+    comparisons: tuple[Comparison, ...] = ()
+    detail: str = ""
+    """Why it was skipped, missing or broken."""
+    seconds: float = 0.0
+    seed: int | None = None
+    seeds_itself: bool = False
+    """Known only where seeding was overridden."""
+    settings: Settings = field(default_factory=dict)
+    random_state: RandomState = field(default_factory=dict)
+    """With `settings`, how things stood when it began."""
+    drew: frozenset[str] = frozenset()
+    """The global generators that it moved."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    attempts: tuple[Attempt, ...]
+    """At least one for each victim."""
+    ran: tuple[str, ...] = ()
+    """The predecessors that were found and run."""
+    changes: tuple[Change, ...] = ()
+    """Every change before the first victim, in order."""
+    device: str | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+    command: str | None = None
+    """For a `fresh` trial: the shell command that repeats it from the project's root."""
+    doubt: str = ""
+    """For a trial on the base: why it may have run some of the change's code."""

@@ -1,0 +1,1 @@
+"""CI's files in, failures out."""

@@ -1,0 +1,1 @@
+"""Runs the trials that the diagnoses ask for."""
