@@ -1,0 +1,81 @@
+"""What a plain `value < bound` means. The probe and the readers of failure text must agree on it."""
+
+import functools
+import math
+import re
+from typing import Literal
+
+ThresholdRule = Literal["ceiling", "floor", "similarity", "decibels"]
+
+
+def _vocabulary(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_RESOURCES = _vocabulary(
+    """time times timing timer timeout elapsed duration took runtime latency wall walltime second seconds sec
+    secs ms us ns millis milliseconds micros monotonic perf deadline delay slow slower faster speed speedup
+    slowdown overhead throughput bandwidth flops gflops tflops fps qps tps gbps ttft tpot p50 p95 p99
+    utilization occupancy memory mem vram rss allocated reserved bytes nbytes kb mb gb kib mib gib"""
+)
+_DECIBELS = _vocabulary("sqnr psnr snr sdr db")
+_SIMILARITIES = _vocabulary("cos cosine sim similarity corr correlation pcc ssim acc accuracy recall r2 iou")
+_ERRORS = _vocabulary("err error errors mse nmse rmse mae residual mismatch mismatched ulp ulps atol rtol")
+_DIFFERENCES = _vocabulary("diff difference abs fabs norm tol tolerance eps epsilon delta deviation loss")
+
+
+@functools.lru_cache(maxsize=1024)
+def _words(source: str) -> frozenset[str]:
+    return frozenset(word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])", source))
+
+
+def is_about_resources(source: str) -> bool:
+    """`elapsed < 1.0` and `err < 1.0` differ only in their names."""
+    words = _words(source)
+    return bool(words & _RESOURCES) and not words & (_ERRORS | _DECIBELS | _SIMILARITIES)
+
+
+def is_about_accuracy(source: str) -> bool:
+    named = _words(source) & (_ERRORS | _DECIBELS | _SIMILARITIES | _DIFFERENCES)
+    return bool(named) and not is_about_resources(source)
+
+
+def threshold_rule(source: str, bound: float, is_floor: bool) -> ThresholdRule:
+    if not is_floor:
+        return "ceiling"
+    words = _words(source)
+    if words & _DECIBELS:
+        return "decibels"
+    if bound < 1 and (bound >= 0.9 or words & _SIMILARITIES):
+        return "similarity"
+    return "floor"
+
+
+def threshold_ratio(rule: ThresholdRule, value: float, bound: float) -> float | None:
+    """The error as a multiple of what was allowed, or None where the bound gives no scale."""
+    if math.isnan(value):
+        return math.nan
+    if not math.isfinite(bound):
+        return None
+    if rule == "decibels":
+        return math.pow(10, min((bound - value) / 20, 300))
+    if rule == "similarity":
+        return max(0.0, (1 - value) / (1 - bound))
+    if bound <= 0:
+        return None
+    if rule == "ceiling":
+        return max(0.0, value / bound)
+    return bound / value if value > 0 else math.inf
+
+
+def names_a_bound(source: str) -> bool:
+    """Whether one side of a comparison looks like its limit, as in `TOL > err`."""
+    limits = _vocabulary("tol atol rtol tolerance threshold thresh bound limit eps epsilon allowed")
+    return bool(_words(source) & limits)
+
+
+def ratio_of_inequality(max_abs: float, max_rel: float) -> float | None:
+    """Where no error is allowed, any is infinitely too much. That says something only of a large one."""
+    if math.isnan(max_abs):
+        return math.nan
+    return math.inf if max_abs > 0.01 and max_rel > 0.1 else None

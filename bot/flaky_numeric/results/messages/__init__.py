@@ -1,0 +1,109 @@
+"""Reads a failure's text: what kind of failure it is, and which figures it printed.
+
+A family of assertions is one function from `Raised` to a `Measurement`, listed in `FAMILIES`. It returns
+None for text that is not its own, and an empty `Measurement` for a numeric failure that shows no figures.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.results import Failure, Kind
+from flaky_numeric.results.messages import approx, comparisons, freeform, native, numpy_testing, torch_testing
+from flaky_numeric.results.messages.faults import fault_kind
+from flaky_numeric.results.messages.raised import Raised, cleaned, last_raised
+
+FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
+    torch_testing.read,
+    numpy_testing.read,
+    numpy_testing.read_pandas,
+    approx.read,
+    native.read_googletest,
+    native.read_catch2,
+)
+# These can come with a message in the project's own words, which may hold more figures.
+WORDED_FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
+    comparisons.read_unittest,
+    comparisons.read_assert,
+    comparisons.read_predicate,
+    native.read_rust,
+)
+
+EXCERPT_LINES = 12
+EXCERPT_WIDTH = 200
+MOST_SEEDS = 5
+
+_SEED = re.compile(r"(?<![a-z])seed\b['\"]?(?:[=: ]{1,3}|\()(\d{1,20})(?![\w.]\d)", re.I)
+_DEVICE = re.compile(r"\b(?:device|backend)[=:] ?['\"]?((?:cuda|hip|rocm|xpu|mps|metal)(?::\d{1,3})?)\b", re.I)
+_EXPLANATION = re.compile(r"^(?:assert |\s*\+\s+(?:where|and) ).*", re.M)
+_SAYS_NOTHING = re.compile(r"(?:assert False\b.*|False is not true)?", re.S)
+
+
+def read_failure(
+    text: str, message: str = "", output: str = "", patterns: Sequence[re.Pattern[str]] = ()
+) -> Failure:
+    """Read a JUnit failure's body and `message` attribute, and what the test printed."""
+    message, output = cleaned(message), cleaned(output)
+    raised = last_raised(cleaned(text).strip("\n") or message)
+    fault = _fault(raised, message, output)
+    measurement = None if fault else _measurement(raised, output, patterns)
+    stated = f"{raised.text}\n{output}"
+    device = _DEVICE.search(raised.text) or _DEVICE.search(output)
+    return Failure(
+        kind=fault or ("numeric" if measurement else "other"),
+        message=_excerpt(raised, output),
+        exception=raised.exception,
+        frames=raised.frames,
+        measurement=None if measurement == Measurement() else measurement,
+        seeds=tuple(dict.fromkeys(map(int, _SEED.findall(stated))))[:MOST_SEEDS],
+        device=device[1] if device else None,
+    )
+
+
+def _fault(raised: Raised, message: str, output: str) -> Kind | None:
+    if raised.exception == "AssertionError":
+        # An assertion can quote anything, as in `assert 'out of memory' in log`.
+        return fault_kind(_EXPLANATION.sub("", raised.text).partition("\n")[0])
+    kind = fault_kind(f"{raised.exception}\n{raised.text}" if raised.exception else f"{message}\n{raised.text}")
+    if kind == "crash" or (kind is None and _is_a_bare_status(raised)):
+        printed = fault_kind(output)
+        return printed if printed in ("device-fault", "out-of-memory") else kind
+    return kind
+
+
+def _is_a_bare_status(raised: Raised) -> bool:
+    """As from ctest, which knows only that a program failed."""
+    return not raised.exception and not raised.frames and "\n" not in raised.text
+
+
+def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]]) -> Measurement | None:
+    if found := freeform.read_patterns(raised.text, patterns) or _first(FAMILIES, raised):
+        return found
+    own_words = _EXPLANATION.sub("", raised.text)
+    compared = _first(WORDED_FAMILIES, raised)
+    if compared and compared.ratio is not None:
+        return compared if compared.value is None else freeform.with_figures(compared, freeform.named_figures(own_words))
+    if worded := freeform.read(own_words):
+        return worded
+    if _is_a_bare_status(raised) and output:
+        return freeform.read_patterns(output, patterns) or _in_output(output)
+    if compared or (raised.exception == "AssertionError" and _SAYS_NOTHING.fullmatch(raised.text)):
+        return freeform.read_patterns(output, patterns) or freeform.read_misses(output) or compared
+    return None
+
+
+def _in_output(output: str) -> Measurement | None:
+    return _first(FAMILIES, Raised(output)) or freeform.read_misses(output) or _first(WORDED_FAMILIES, last_raised(output))
+
+
+def _first(families: Sequence[Callable[[Raised], Measurement | None]], raised: Raised) -> Measurement | None:
+    return next(filter(None, (read(raised) for read in families)), None)
+
+
+def _excerpt(raised: Raised, output: str) -> str:
+    lines = raised.text.splitlines()[:EXCERPT_LINES]
+    if raised.exception:
+        lines = [f"{raised.exception}: {lines[0]}", *lines[1:]] if lines else [raised.exception]
+    elif _is_a_bare_status(raised):
+        lines += output.strip().splitlines()[1 - EXCERPT_LINES :]
+    return "\n".join(line if len(line) <= EXCERPT_WIDTH else line[:EXCERPT_WIDTH] + "…" for line in lines)

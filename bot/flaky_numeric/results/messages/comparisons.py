@@ -1,0 +1,137 @@
+"""Plain comparisons: a rewritten `assert`, unittest's methods, and calls that answer only True or False."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources, names_a_bound
+from flaky_numeric.results.messages.figures import (
+    NUMBER,
+    difference,
+    is_whole,
+    number_after,
+    threshold,
+    unwrapped,
+)
+from flaky_numeric.results.messages.raised import Raised
+
+LONGEST_EXPRESSION = 400
+
+_ORDERED = re.compile(rf"^({NUMBER}) not (less|greater) than (?:or equal to )?({NUMBER})")
+_ALMOST = re.compile(rf"^\S{{1,80}} != \S{{1,80}} within ({NUMBER}) (delta|places) \(({NUMBER}) difference\)")
+_UNEQUAL = re.compile(rf"^({NUMBER}) != ({NUMBER})(?:$| :)", re.M)
+_ASSERT = re.compile(r"^assert (.+)", re.M)
+_CLOSENESS = re.compile(r"(?<!not )\b(?:\w{1,20}\.){0,3}(?:all_?close|is_?close)\b|\btorch\.equal\(")
+_FINITENESS = re.compile(r"\bis_?(?:nan|inf|finite)\(")
+_FALSE = re.compile(r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M)
+_ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: math.pow,
+}
+_RELATIONS: dict[type[ast.AST], Callable[[float, float], bool]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+}
+
+
+def read_unittest(raised: Raised) -> Measurement | None:
+    if is_about_resources(raised.naming):
+        return None
+    text = unwrapped(raised.text)
+    if (ordered := _ORDERED.match(text)) and not is_whole(ordered[1]):
+        return threshold(float(ordered[1]), float(ordered[3]), ordered[2] == "greater", raised.naming)
+    if (almost := _ALMOST.match(text)) and not is_whole(almost[3]):
+        allowed, error = float(almost[1]), float(almost[3])
+        if almost[2] == "delta":
+            return difference(error, allowed)
+        return replace(difference(error, 0.5 * 10 ** -max(allowed, -300)), atol=None)
+    if (unequal := _UNEQUAL.match(text)) and not is_whole(unequal[1]):
+        return Measurement()
+    return None
+
+
+def read_assert(raised: Raised) -> Measurement | None:
+    shown = _ASSERT.search(raised.text)
+    if not shown or raised.exception != "AssertionError" or is_about_resources(raised.naming):
+        return None
+    return read_comparison(unwrapped(shown[1]), raised.source, raised.naming)
+
+
+def read_comparison(expression: str, source: str, naming: str) -> Measurement | None:
+    """The first false comparison of floats in something like `0.2 < (2 * 0.05)`."""
+    try:
+        tree = ast.parse(expression.strip()[:LONGEST_EXPRESSION], mode="eval")
+    except (SyntaxError, ValueError):
+        return None
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Compare) or type(node.ops[0]) not in _RELATIONS:
+            continue
+        left, right = _evaluated(node.left), _evaluated(node.comparators[0])
+        if left is None or right is None or _RELATIONS[type(node.ops[0])](left, right):
+            continue
+        is_floor = isinstance(node.ops[0], ast.Gt | ast.GtE)
+        if _bound_comes_first(left, right, source):
+            left, right, is_floor = right, left, not is_floor
+        if isinstance(left, int):
+            return None
+        if isinstance(node.ops[0], ast.Eq):
+            return Measurement()
+        return threshold(left, float(right), is_floor, naming)
+    return None
+
+
+def _evaluated(node: ast.expr) -> float | None:
+    match node:
+        case ast.Constant(value=int() | float() as value):
+            return value if abs(value) < 1e308 else math.inf
+        case ast.Name(id="nan" | "inf" as name):
+            return float(name)
+        case ast.UnaryOp(op=ast.USub()) if (inner := _evaluated(node.operand)) is not None:
+            return -inner
+        case ast.BinOp() if type(node.op) in _ARITHMETIC:
+            left, right = _evaluated(node.left), _evaluated(node.right)
+            try:
+                return None if left is None or right is None else _ARITHMETIC[type(node.op)](left, right)
+            except (ArithmeticError, ValueError):
+                return None
+    return None
+
+
+def _bound_comes_first(left: float, right: float, source: str) -> bool:
+    """As in `0.1 > err`, `tol > err`, or the first half of `0.9 < scale < 1.1`."""
+    sides = re.split(r"[<>]=?", source.removeprefix("assert ").partition(",")[0])
+    if len(sides) < 2:
+        return False
+    literals = {float(side) for side in sides if re.fullmatch(NUMBER, side.strip())}
+    if literals:
+        return left in literals and right not in literals
+    return names_a_bound(sides[0]) and not names_a_bound(sides[1])
+
+
+def read_predicate(raised: Raised) -> Measurement | None:
+    """`allclose` and its like say that values differ, and not by how much."""
+    if raised.exception != "AssertionError" or is_about_resources(raised.naming):
+        return None
+    if raised.text and not _FALSE.search(raised.text) and _ASSERT.search(raised.text):
+        return None
+    if re.search(r"assert not |assertFalse", raised.source) or raised.text.startswith("assert not "):
+        return Measurement(ratio=math.nan) if _FINITENESS.search(raised.source) else None
+    if _CLOSENESS.search(raised.source or raised.text):
+        return Measurement(
+            atol=number_after(r"\b(?:atol|abs_tol)=", raised.text),
+            rtol=number_after(r"\b(?:rtol|rel_tol)=", raised.text),
+        )
+    if _FINITENESS.search(raised.source):
+        return Measurement(ratio=math.nan)
+    is_elementwise_bound = re.search(r"\ball\(", raised.source) and re.search("[<>]", raised.source)
+    return Measurement() if is_elementwise_bound and is_about_accuracy(raised.source) else None

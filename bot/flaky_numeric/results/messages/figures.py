@@ -1,0 +1,72 @@
+"""Numbers as programs print them, and the ratios that they allow."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.probe.thresholds import ratio_of_inequality, threshold_ratio, threshold_rule
+
+# Every repeat is bounded, so that no pattern built from these can backtrack far.
+NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{1,60}|\.(?![\w.]))?|\.\d{1,60})(?:[eE][-+]?\d{1,3})?|(?i:nan|inf)\b)"
+COUNT = r"\d{1,18}"
+
+_WRAPPED = re.compile(
+    rf"\b(?:[Tt]ensor|[Aa]rray|(?:np|numpy)\.\w{{1,12}})\(\[{{0,4}}({NUMBER})\]{{0,4}}"
+    r"(?:,\s?[a-z_]{1,12}=[^,()]{1,60}){0,4}\)"
+)
+
+
+def unwrapped(text: str) -> str:
+    """`tensor(0.5, device='cuda:0')` and its kin, as the bare number."""
+    return _WRAPPED.sub(r"\1", text)
+
+
+def is_whole(printed: str) -> bool:
+    return printed.lstrip("+-").isdigit()
+
+
+def number_after(prefix: str, text: str) -> float | None:
+    match = re.search(rf"(?:{prefix})({NUMBER})", text)
+    return float(match[1]) if match else None
+
+
+def mismatch_counts(text: str) -> tuple[int, int] | tuple[None, None]:
+    match = re.search(rf"Mismatched elements: ({COUNT}) / ({COUNT})", text)
+    return (int(match[1]), int(match[2])) if match else (None, None)
+
+
+def worst(measurements: Iterable[Measurement | None]) -> Measurement | None:
+    return max(filter(None, measurements), key=badness, default=None)
+
+
+def with_ratio_limit(figures: Measurement, from_one_element: bool = False) -> Measurement:
+    """Add the most that the ratio can be, given maxima that may come from different elements."""
+    max_abs, max_rel, atol, rtol = figures.max_abs, figures.max_rel, figures.atol, figures.rtol
+    if max_abs is not None and not math.isfinite(max_abs):
+        return replace(figures, ratio=abs(max_abs))
+    if not atol and not rtol:
+        return figures
+    shares = [allowed / error for allowed, error in ((atol, max_abs), (rtol, max_rel)) if allowed and error]
+    if not shares:
+        return figures
+    allowed = sum(shares) if figures.rule == "sum" else max(shares)
+    exact = (from_one_element and len(shares) == 2) or not atol or not rtol
+    return replace(figures, ratio=1 / allowed if allowed else math.inf, exact=exact)
+
+
+def unequal(figures: Measurement) -> Measurement:
+    """For a comparison that allows no difference."""
+    return replace(figures, ratio=ratio_of_inequality(figures.max_abs or 0, figures.max_rel or 0))
+
+
+def difference(max_abs: float, atol: float) -> Measurement:
+    """For a lone absolute tolerance."""
+    return with_ratio_limit(Measurement(max_abs=max_abs, atol=atol, rule="max"))
+
+
+def threshold(value: float, bound: float, is_floor: bool, naming: str) -> Measurement:
+    rule = threshold_rule(naming, bound, is_floor)
+    ratio = threshold_ratio(rule, value, bound)
+    return Measurement(value=value, bound=bound, ratio=ratio, exact=ratio is not None, rule=rule)

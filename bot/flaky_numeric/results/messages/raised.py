@@ -1,0 +1,115 @@
+"""Takes a traceback apart, in any of pytest's styles or Python's own, or a native runner's text."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from itertools import dropwhile, groupby, takewhile
+
+from flaky_numeric.model.results import Location
+
+# Figures stand near the ends of a text or a line; what lies between is a dump of tensors.
+KEPT_TEXT = 200_000
+KEPT_LINE = 2_000
+STATEMENT_LINES = 12
+
+_COLOUR = re.compile(r"(?:\x1b|#x1B|\[NON-XML-CHAR-0x1B\])\[[0-9;]{0,20}[A-Za-z]")
+_CHAIN = re.compile(r"^(?:During handling of the above exception|The above exception was the direct).*", re.M)
+_PYTEST_FRAME = re.compile(r"(?P<path>[^\s:>][^:]{0,500}\.pyx?):(?P<line>\d{1,9}):(?P<short> in )?")
+_PYTHON_FRAME = re.compile(r'[ |]*File "(?P<path>[^"]{1,500})", line (?P<line>\d{1,9})')
+_NATIVE_FRAME = re.compile(r"(?:^|at )(?P<path>\S{1,300}\.(?:cc|cpp|cxx|cu|hip|c|h|hpp|rs)):(?P<line>\d{1,9})", re.M)
+_EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?P<name>_?[A-Z]\w*)(?::\s|:?$)")
+_LIBRARY = re.compile(r"(?:site|dist)-packages|(?:^|/)lib/python3|^<|\.pyx$")
+_TRACEBACK = "Traceback (most recent call last):"
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    """The last exception of a failure."""
+
+    text: str
+    """Its message, with no source code."""
+    exception: str | None = None
+    source: str = ""
+    """The innermost statement of the project's own code."""
+    frames: tuple[Location, ...] = ()
+
+    @property
+    def naming(self) -> str:
+        """The words that say what was compared."""
+        return self.source + "\n" + self.text.lstrip().partition("\n")[0]
+
+
+def cleaned(text: str) -> str:
+    lines = _COLOUR.sub("", _ends(text, KEPT_TEXT, "\n")).splitlines()
+    return "\n".join(_ends(line, KEPT_LINE, " … ") for line in lines)
+
+
+def _ends(text: str, kept: int, gap: str) -> str:
+    return text if len(text) <= 2 * kept else text[:kept] + gap + text[-kept:]
+
+
+def last_raised(text: str) -> Raised:
+    lines = _CHAIN.split(text)[-1].splitlines()
+    if any(map(_is_pytest_error, lines)):
+        raised = _from_pytest(lines)
+    elif any(_PYTHON_FRAME.match(line) for line in lines):
+        raised = _from_python(lines)
+    else:
+        places = [_location(match) for match in _NATIVE_FRAME.finditer(text)]
+        return _raised(text.strip(), [(place, "") for place in places[:1]], is_python=False)
+    if _TRACEBACK not in raised.text:
+        return raised
+    # A spawned rank's traceback, quoted in its parent's exception.
+    inner = _from_python(_CHAIN.split(raised.text)[-1].splitlines())
+    if inner.exception is None:
+        return raised
+    return Raised(inner.text, inner.exception, inner.source or raised.source, raised.frames + inner.frames)
+
+
+def _from_pytest(lines: list[str]) -> Raised:
+    """A long entry marks its statement with `>` and ends with its place; a short one begins with it."""
+    frames = []
+    marked = ""
+    for index, line in enumerate(lines):
+        if line.startswith(">"):
+            marked = line[1:] + _indented_below(lines, index)
+        elif frame := _PYTEST_FRAME.match(line):
+            frames.append((_location(frame), _indented_below(lines, index) if frame["short"] else marked))
+    blocks = [list(block) for is_error, block in groupby(lines, _is_pytest_error) if is_error]
+    return _raised(textwrap.dedent("\n".join(line[1:] for line in blocks[-1])).strip(), frames)
+
+
+def _is_pytest_error(line: str) -> bool:
+    return line == "E" or line.startswith("E  ")
+
+
+def _from_python(lines: list[str]) -> Raised:
+    frames = []
+    end = 0
+    for index, line in enumerate(lines):
+        if frame := _PYTHON_FRAME.match(line):
+            frames.append((_location(frame), _indented_below(lines, index)))
+            end = index + 1
+    message = dropwhile(lambda line: line.startswith("    "), lines[end:])
+    return _raised("\n".join(message).strip(), frames)
+
+
+def _indented_below(lines: list[str], index: int) -> str:
+    below = lines[index + 1 : index + 1 + STATEMENT_LINES]
+    return "".join(takewhile(lambda line: line.startswith("    "), below))
+
+
+def _location(frame: re.Match[str]) -> Location:
+    return Location(frame["path"].replace("\\", "/"), int(frame["line"]))
+
+
+def _raised(text: str, frames: list[tuple[Location, str]], is_python: bool = True) -> Raised:
+    own = [(place, statement) for place, statement in frames if not _LIBRARY.search(place.path)]
+    named = _EXCEPTION.match(text.partition("\n")[0])
+    exception = None
+    if named and (is_python or named["name"].endswith(("Error", "Exception"))):
+        exception, text = named["name"], text[named.end() :].strip()
+    elif text.startswith("assert "):
+        exception = "AssertionError"
+    source = " ".join(own[-1][1].replace("^", " ").split()) if own else ""
+    return Raised(text, exception, source, tuple(place for place, _ in own))

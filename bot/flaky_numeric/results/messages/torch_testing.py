@@ -1,0 +1,82 @@
+"""`torch.testing.assert_close`, and the wordings of PyTorch's own TestCase before it."""
+
+import math
+import re
+
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.results.messages.figures import (
+    COUNT,
+    NUMBER,
+    mismatch_counts,
+    number_after,
+    unequal,
+    with_ratio_limit,
+    worst,
+)
+from flaky_numeric.results.messages.raised import Raised
+
+_HEADLINE = re.compile(r"(?:Tensor-likes|Tensors|Scalars|Sparse \w{3} \w{1,12}(?: \w{1,8})?) are not (?:close|equal)!")
+_DIFFERENCE = rf" difference: ({NUMBER})(?: at (?:index )?(?:\([^)]{{0,200}}\)|{COUNT}))?(?: \(up to ({NUMBER}) allowed)?"
+_ABSOLUTE = re.compile("(?:Greatest a|A)bsolute" + _DIFFERENCE)
+_RELATIVE = re.compile("(?:Greatest r|R)elative" + _DIFFERENCE)
+_OLD_TENSORS = re.compile(
+    rf"[Ww]ith rtol=(?P<rtol>{NUMBER}) and atol=(?P<atol>{NUMBER}), found (?P<mismatched>{COUNT}) element\(s\) "
+    rf"\(out of (?P<total>{COUNT})\).{{0,80}}?including (?P<nans>{COUNT}) nan comparisons\)\. "
+    rf"The greatest difference was (?P<max_abs>{NUMBER})"
+)
+_OLD_SCALARS = re.compile(
+    rf"gives a difference of (?P<max_abs>{NUMBER}), but the allowed difference with rtol=(?P<rtol>{NUMBER}) "
+    rf"and atol=(?P<atol>{NUMBER}) is only (?P<allowed>{NUMBER})"
+)
+
+
+def read(raised: Raised) -> Measurement | None:
+    before, *reports = _HEADLINE.split(raised.text)
+    if reports:
+        return worst(map(_current, reports))
+    # `msg=` can replace the headline and keep the figures.
+    if "Greatest absolute difference" in before:
+        return _current(before)
+    return _old_tensors(before) or _old_scalars(before)
+
+
+def _current(text: str) -> Measurement:
+    (max_abs, atol), (max_rel, rtol) = _with_allowance(_ABSOLUTE, text), _with_allowance(_RELATIVE, text)
+    mismatched, total = mismatch_counts(text)
+    expected = number_after(r"Expected ", text) if total is None else None
+    scale = abs(expected) if expected and math.isfinite(expected) else None
+    figures = Measurement(max_abs, max_rel, atol, rtol, mismatched, total, scale=scale)
+    if not atol and not rtol:
+        return unequal(figures)
+    return with_ratio_limit(figures, from_one_element=mismatched in (None, 1))
+
+
+def _with_allowance(pattern: re.Pattern[str], text: str) -> tuple[float | None, float | None]:
+    match = pattern.search(text)
+    if not match:
+        return None, None
+    return float(match[1]), float(match[2]) if match[2] else None
+
+
+def _old_tensors(text: str) -> Measurement | None:
+    match = _OLD_TENSORS.search(text)
+    if not match:
+        return None
+    figures = Measurement(
+        max_abs=float(match["max_abs"]),
+        atol=float(match["atol"]),
+        rtol=float(match["rtol"]),
+        mismatched=int(match["mismatched"]),
+        total=int(match["total"]),
+        non_finite=int(match["nans"]),
+    )
+    return with_ratio_limit(figures)
+
+
+def _old_scalars(text: str) -> Measurement | None:
+    match = _OLD_SCALARS.search(text)
+    if not match:
+        return None
+    max_abs, allowed = float(match["max_abs"]), float(match["allowed"])
+    ratio = max_abs / allowed if allowed else None
+    return Measurement(max_abs, atol=float(match["atol"]), rtol=float(match["rtol"]), ratio=ratio, exact=True)
