@@ -1,0 +1,64 @@
+"""Names the device that a process used, and the versions of what ran on it."""
+
+import contextlib
+import platform
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+CPU = "CPU"
+
+_LIBRARIES = ("torch", "triton", "numpy", "jax", "mlx.core", "pytest")
+_DRIVERS = ("/proc/driver/nvidia/version", "/sys/module/amdgpu/version")
+
+
+def started_device() -> str | None:
+    """Starts nothing."""
+    with contextlib.suppress(Exception):
+        if torch := sys.modules.get("torch"):
+            for backend in (torch.cuda, torch.xpu):
+                if backend.is_initialized():
+                    return _model(backend)
+    with contextlib.suppress(Exception):
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        if bridge and bridge._backends and (device := bridge.devices()[0]).platform != "cpu":
+            return str(device.device_kind)
+    return None
+
+
+def final_device(may_start: bool) -> str:
+    """For the end of a process. `may_start` also names a GPU that is there but was not used."""
+    if started := started_device():
+        return started
+    with contextlib.suppress(Exception):
+        if may_start:
+            import torch
+
+            for backend in (torch.cuda, torch.xpu):
+                if backend.is_available():
+                    return _model(backend)
+    with contextlib.suppress(Exception):
+        if "torch" in sys.modules and sys.modules["torch"].backends.mps.is_available():
+            return str(sys.modules["torch"].backends.mps.get_name())
+    return CPU
+
+
+def _model(backend: Any) -> str:
+    # With no index, torch would ask a context that may be dead for the current one.
+    return str(backend.get_device_name(0))
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            found[name.partition(".")[0]] = str(version)
+    for toolkit in ("cuda", "hip", "xpu"):
+        if version := getattr(sys.modules.get("torch.version"), toolkit, None):
+            found[toolkit] = str(version)
+    for path in _DRIVERS:
+        with contextlib.suppress(OSError):
+            if driver := re.search(r"\d+\.\d+[.\d]*", Path(path).read_text()):
+                found["driver"] = driver[0]
+    return found

@@ -1,0 +1,68 @@
+"""The global random generators: Python's, numpy's, and torch's on the CPU and on each GPU."""
+
+import base64
+import contextlib
+import importlib
+import json
+import random
+import sys
+from typing import Any
+
+# Raw states are cheap to take before every test; few are ever encoded.
+RawState = dict[str, Any]
+
+
+def capture() -> RawState:
+    state: RawState = {"python": random.getstate()}
+    with contextlib.suppress(Exception):
+        if numpy_random := sys.modules.get("numpy.random"):
+            state["numpy"] = numpy_random.get_state()
+    with contextlib.suppress(Exception):
+        if torch := sys.modules.get("torch"):
+            state["torch"] = torch.default_generator.get_state()
+            # Empty until CUDA has started, so this does not start it.
+            for index, generator in enumerate(torch.cuda.default_generators):
+                state[f"cuda:{index}"] = generator.get_state()
+    return state
+
+
+def encode(state: RawState) -> dict[str, str]:
+    encoded = {}
+    for name, raw in state.items():
+        with contextlib.suppress(Exception):
+            if name in ("python", "numpy"):
+                encoded[name] = json.dumps(raw, default=lambda array: array.tolist(), separators=(",", ":"))
+            else:
+                encoded[name] = base64.b64encode(bytes(raw.tolist())).decode()
+    return encoded
+
+
+def restore(encoded: dict[str, str]) -> None:
+    for name, text in encoded.items():
+        if name == "python":
+            version, words, spare = json.loads(text)
+            random.setstate((version, tuple(words), spare))
+        elif name == "numpy":
+            importlib.import_module("numpy.random").set_state(tuple(json.loads(text)))
+        else:
+            _restore_torch(name, base64.b64decode(text))
+
+
+def _restore_torch(name: str, data: bytes) -> None:
+    torch = importlib.import_module("torch")
+    state = torch.tensor(list(data), dtype=torch.uint8, device="cpu")
+    if name == "torch":
+        torch.set_rng_state(state)
+    elif (index := int(name.removeprefix("cuda:"))) < torch.cuda.device_count():
+        # Otherwise it is only queued, and a queued seed would be applied after it.
+        torch.cuda.init()
+        torch.cuda.set_rng_state(state, index)
+
+
+def torch_seed() -> int | None:
+    """The last seed that torch was given. One that it chose itself has 64 random bits."""
+    torch = sys.modules.get("torch")
+    with contextlib.suppress(Exception):
+        if torch and (seed := int(torch.initial_seed())) < 2**32:
+            return seed
+    return None

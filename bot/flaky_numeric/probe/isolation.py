@@ -1,0 +1,51 @@
+"""Switches off those of the project's own pytest options that would derail a trial."""
+
+import pytest
+
+_NEUTRAL = {
+    "numprocesses": 0,
+    "dist": "no",
+    "distload": False,
+    "tx": [],
+    "forked": False,
+    "xmlpath": None,
+    "htmlpath": None,
+    "report_log": None,
+    "json_report": False,
+    "no_cov": True,
+    "maxfail": 0,
+    "lf": False,
+    "failedfirst": False,
+    "stepwise": False,
+    "usepdb": False,
+    "basetemp": None,
+    "randomly_reorganize": False,
+    "tbstyle": "short",
+    "showlocals": False,
+}
+
+
+def neutralise(config: pytest.Config) -> None:
+    options = vars(config.option)
+    options.update({name: value for name, value in _NEUTRAL.items() if name in options})
+    if options.get("randomly_seed") == "default":
+        # It would give each process other inputs, over the state that a trial restores.
+        options["randomly_reset_seed"] = False
+
+
+def neutralising_flags(config: pytest.Config) -> list[str]:
+    """The same for a command that a person runs, as far as this project needs it."""
+    options = vars(config.option)
+    needed = {
+        ("-n0",): options.get("numprocesses"),
+        ("-m", ""): options.get("markexpr"),
+        ("-k", ""): options.get("keyword"),
+        ("--maxfail=0",): options.get("maxfail"),
+        ("--junitxml=",): options.get("xmlpath"),
+        ("--no-cov",): options.get("cov_source"),
+        ("-p", "no:randomly"): options.get("randomly_seed") == "default",
+        ("--randomly-dont-reorganize",): options.get("randomly_seed", "default") != "default",
+        ("--random-order-bucket=none",): options.get("random_order_enabled"),
+        ("--reruns=0",): options.get("reruns"),
+    }
+    return [word for flag, is_needed in needed.items() if is_needed for word in flag]

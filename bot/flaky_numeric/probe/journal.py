@@ -1,0 +1,44 @@
+"""Writes events, one JSON object to a line: the record of a CI run, and the result of a trial.
+
+`results/events.py` declares their fields and reads them back.
+"""
+
+import contextlib
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+SUFFIX = ".flaky-numeric.jsonl"
+
+
+class Journal:
+    """Each event is one unbuffered append, so workers can share a file and a crash loses nothing."""
+
+    def __init__(self, path: Path, process: str) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self._process = process
+        # A test may replace these, as with a fake file system.
+        self._write, self._dumps = os.write, json.dumps
+
+    def write(self, event: str, **fields: Any) -> None:
+        line = self._dumps({"event": event, "process": self._process, **_portable(fields)})
+        with contextlib.suppress(OSError):
+            self._write(self._descriptor, line.encode() + b"\n")
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self._descriptor)
+
+
+def _portable(value: Any) -> Any:
+    """JSON has no NaN, and no half of a surrogate pair."""
+    if isinstance(value, dict):
+        return {key: _portable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_portable(item) for item in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

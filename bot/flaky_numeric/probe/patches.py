@@ -1,0 +1,111 @@
+"""Measures the comparisons of torch, numpy, `approx` and unittest from inside, so that no alias escapes.
+
+`torch.allclose` is left alone: replacing it breaks scripting, pickling and `__torch_function__` tables.
+"""
+
+import functools
+import linecache
+import sys
+import unittest
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from . import gauge, ratios
+from .assertions import threshold
+from .imports import when_imported
+from .thresholds import is_about_resources
+
+__unittest = True  # Keeps our frames out of unittest's tracebacks.
+
+
+def install() -> None:
+    when_imported("torch", _guard_compilation)
+    when_imported("torch.testing._comparison", _patch_torch)
+    when_imported("numpy.testing._private.utils", _patch_numpy)
+    _observe(type(pytest.approx(1.0)), "__eq__", _of_approx)
+    _observe(unittest.TestCase, "assertAlmostEqual", _of_almost_equal)
+    for name in ("assertLess", "assertLessEqual", "assertGreater", "assertGreaterEqual"):
+        _observe(unittest.TestCase, name, functools.partial(_of_ordering, "Greater" in name))
+
+
+def _observe(owner: Any, name: str, compute: Callable[..., ratios.Figures | None]) -> None:
+    """Run the real check, which alone decides, and then `compute` on the same arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if gauge.is_compiling() or gauge.active is None:
+            return original(*args, **kwargs)
+        passed = False
+        try:
+            result = original(*args, **kwargs)
+            passed = result is not False
+            return result
+        finally:
+            gauge.measure(passed, lambda: compute(*args, **kwargs))
+
+    setattr(owner, name, observed)
+
+
+def _guard_compilation(torch: Any) -> None:
+    gauge.is_compiling = torch.compiler.is_compiling
+
+
+def _patch_torch(comparison: Any) -> None:
+    def of_tensors(_pair: object, actual: Any, expected: Any, **options: Any) -> ratios.Figures | None:
+        return ratios.of_tensors(actual, expected, options["rtol"], options["atol"], options["equal_nan"])
+
+    def of_numbers(pair: Any) -> ratios.Figures | None:
+        return ratios.of_scalars(pair.actual, pair.expected, pair.rtol, pair.atol)
+
+    _observe(comparison.TensorLikePair, "_compare_regular_values_close", of_tensors)
+    _observe(comparison.NumberPair, "compare", of_numbers)
+
+
+def _patch_numpy(utils: Any) -> None:
+    def of_arrays(comparison: Any, actual: Any, expected: Any, *_: Any, **__: Any) -> ratios.Figures | None:
+        # The tolerances are known only to the closure that numpy's assertion hands down.
+        cells = zip(comparison.__code__.co_freevars, comparison.__closure__, strict=True)
+        known = {name: cell.cell_contents for name, cell in cells}
+        if "decimal" in known:
+            return ratios.of_arrays(actual, expected, 0, 1.5 * 10.0 ** -known["decimal"], True)
+        return ratios.of_arrays(actual, expected, known["rtol"], known["atol"], known["equal_nan"])
+
+    _observe(utils, "assert_array_compare", of_arrays)
+
+
+def _of_approx(approx: Any, actual: Any) -> ratios.Figures | None:
+    if not _is_a_tolerance():
+        return None
+    return ratios.of_scalars(float(actual), approx.expected, 0, approx.tolerance, "max")
+
+
+def _of_almost_equal(
+    _case: object, first: Any, second: Any, places: int | None = None, msg: object = None, delta: Any = None
+) -> ratios.Figures | None:
+    if not _is_a_tolerance() or not (isinstance(first, float) or hasattr(first, "dtype")):
+        return None
+    allowed = 0.5 * 10.0 ** -(7 if places is None else places) if delta is None else delta
+    return ratios.of_scalars(_as_float(first), _as_float(second), 0, allowed, "max")
+
+
+def _as_float(number: Any) -> float:
+    return float(number.item() if hasattr(number, "item") else number)
+
+
+def _of_ordering(is_floor: bool, _case: object, a: Any, b: Any, msg: object = None) -> ratios.Figures | None:
+    return threshold(a, b, is_floor, _calling_line())
+
+
+def _is_a_tolerance() -> bool:
+    return not is_about_resources(_calling_line())
+
+
+def _calling_line() -> str:
+    frame = sys._getframe(1)
+    while frame.f_back and not gauge.is_project_code(frame.f_code.co_filename):
+        frame = frame.f_back
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno)

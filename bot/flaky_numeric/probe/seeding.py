@@ -1,0 +1,117 @@
+"""Takes over a test's seeding, to give it other inputs or the same ones again."""
+
+import functools
+import random
+import sys
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+from .imports import when_imported
+
+# torch's CPU generator ignores higher bits, and numpy refuses them.
+SEEDS = 2**32
+_STRIDE = 1_000_003
+
+
+class Seeding:
+    """Under seed `n`, the global generators start from `n`, and each seed that the test sets is moved.
+
+    A test that sets one seed twice, to compare two runs, still gets one seed twice. A generator that
+    asks the system for entropy is given a fixed seed, so that the attempt can be repeated.
+    """
+
+    def __init__(self, replace_torch_generator: bool) -> None:
+        self.seed: int | None = None
+        self.own_seeds: list[int] = []
+        self.entropy_requests = 0
+        self._seeding_globals = False
+        self._replace_torch_generator = replace_torch_generator
+        random.seed = self._moving(random.seed, "a")
+        random.Random.seed = self._moving_method(random.Random.seed, "a")  # type: ignore[method-assign]
+        when_imported("numpy.random", self._take_over_numpy)
+        when_imported("torch", self._take_over_torch)
+
+    def begin(self, seed: int | None, offset: int = 0) -> None:
+        """None leaves all seeds as they are. `offset` gives a module's import a stream of its own."""
+        self.seed, self.own_seeds, self.entropy_requests = seed, [], 0
+        if seed is not None:
+            self._seed_globals((seed + offset) % SEEDS)
+
+    def _seed_globals(self, seed: int) -> None:
+        self._seeding_globals = True
+        try:
+            random.seed(seed)
+            if "numpy" in sys.modules:
+                sys.modules["numpy"].random.seed(seed)
+            if "torch" in sys.modules:
+                sys.modules["torch"].manual_seed(seed)
+        finally:
+            self._seeding_globals = False
+
+    def _moved(self, own: object) -> Any:
+        if self._seeding_globals:
+            return own
+        if own is None:
+            self.entropy_requests += 1
+            return (self.entropy_requests * 7919 + (self.seed or 0) * _STRIDE) % SEEDS
+        if not isinstance(own, Integral):
+            return own
+        self.own_seeds.append(int(own))
+        return own if self.seed is None else (int(own) + (self.seed + 1) * _STRIDE) % SEEDS
+
+    def _moving(self, function: Callable[..., Any], keyword: str = "seed") -> Callable[..., Any]:
+        @functools.wraps(function)
+        def moving(*args: Any, **kwargs: Any) -> Any:
+            own = args[0] if args else kwargs.pop(keyword, None)
+            seed = self._moved(own)
+            # One seeding function calls others, as `torch.manual_seed` calls CUDA's.
+            was_seeding, self._seeding_globals = self._seeding_globals, True
+            try:
+                return function(seed, *args[1:], **kwargs)
+            finally:
+                self._seeding_globals = was_seeding
+
+        return moving
+
+    def _moving_method(self, method: Callable[..., Any], keyword: str = "seed") -> Callable[..., Any]:
+        def moving(instance: object, *args: Any, **kwargs: Any) -> Any:
+            if _called_by_standard_library():
+                return method(instance, *args, **kwargs)
+            return self._moving(functools.partial(method, instance), keyword)(*args, **kwargs)
+
+        return moving
+
+    def _subclass(self, original: Any, method: str) -> type:
+        """For a type that cannot be changed. Objects of the original must still pass `isinstance`."""
+        metaclass = type(
+            "Metaclass", (type(original),), {"__instancecheck__": lambda _, it: isinstance(it, original)}
+        )
+        members = {method: self._moving_method(getattr(original, method)), "__module__": original.__module__}
+        return metaclass(original.__name__, (original,), members)  # type: ignore[no-any-return]
+
+    def _take_over_numpy(self, numpy_random: Any) -> None:
+        numpy_random.seed = self._moving(numpy_random.seed)
+        numpy_random.default_rng = self._moving(numpy_random.default_rng)
+        numpy_random.RandomState = self._subclass(numpy_random.RandomState, "__init__")
+
+    def _take_over_torch(self, torch: Any) -> None:
+        if hasattr(torch.random, "_manual_seed_impl"):
+            # Behind every alias, and unseen by the script compiler.
+            torch.random._manual_seed_impl = self._moving(torch.random._manual_seed_impl)
+        else:
+            torch.manual_seed = torch.random.manual_seed = self._moving(torch.manual_seed)
+        torch.cuda.manual_seed = self._moving(torch.cuda.manual_seed)
+        torch.cuda.manual_seed_all = self._moving(torch.cuda.manual_seed_all)
+        if self._replace_torch_generator:
+            torch.Generator = self._subclass(torch.Generator, "manual_seed")
+        if self.seed is not None:
+            self._seed_globals(self.seed)
+
+
+def _called_by_standard_library() -> bool:
+    """`tempfile` draws its names from a generator of its own, which must stay unpredictable."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") == "random":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names

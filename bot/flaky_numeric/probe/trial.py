@@ -1,0 +1,225 @@
+"""The inside of a trial: runs the predecessors, intervenes, and runs the victims."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from . import generators, isolation, settings
+from .journal import FORMAT, Journal
+from .locator import Locator
+from .plan import Plan
+from .recorder import TRIAL_VARIABLE
+from .seeding import Seeding
+from .watcher import PLUGIN_NAME, Execution, Watcher, Wrapper, install_gauges
+
+# Slow to import, and safe to import before a fork.
+PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
+_IMPORT_STREAM = 2**31
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # Emptied, so that a pytest started by one of the tests is no trial.
+    path, os.environ[TRIAL_VARIABLE] = os.environ[TRIAL_VARIABLE], ""
+    if path:
+        install_gauges()
+        plan = Plan(**json.loads(Path(path).read_text(encoding="utf-8")))
+        watcher = TrialWatcher(plan) if plan.only_watch else Conductor(plan)
+        early_config.pluginmanager.register(watcher, PLUGIN_NAME)
+        if not plan.only_watch:
+            vars(early_config.known_args_namespace).update(no_cov=True)
+
+
+class TrialWatcher(Watcher):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(Journal(Path(plan.journal), "main"), plan.root)
+        self.plan = plan
+        self._variables = settings.variables()
+        self._moved_variables = False
+
+    def name_of(self, node: pytest.Item | pytest.Collector) -> str:
+        _, separator, name = node.nodeid.partition("::")
+        return self.relative(node.path) + separator + name
+
+    def is_examined(self, item: pytest.Item) -> bool:
+        return self.name_of(item) in self.plan.victims
+
+    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+        if not self.is_examined(item):
+            return {}
+        try:
+            # A fault arrives late, and would otherwise be lost with the process.
+            if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+                sys.modules["torch"].cuda.synchronize()
+        except RuntimeError as error:
+            execution.failures.append(f"RuntimeError: {error}")
+        before, after = generators.encode(execution.random_state), generators.encode(generators.capture())
+        drew = [name for name in after if after[name] != before.get(name)]
+        return {**super().further_facts(item, execution), "drew": drew}
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        self.journal.write("session", format=FORMAT, options=isolation.neutralising_flags(config))
+        config.option.tbstyle = "short"
+        if not self.plan.only_watch:
+            isolation.neutralise(config)
+            config.args = [str(Path(self.root, module)) for module in self.plan.modules]
+        yield
+        self.finish(
+            self.plan.expects_gpu,
+            preloadable=[name for name in PRELOADABLE if name in sys.modules],
+            moved_variables=self._moved_variables,
+            foreign=self._foreign_module(),
+        )
+
+    def pytest_collection_finish(self) -> None:
+        self._moved_variables = settings.variables() != self._variables
+
+    def _foreign_module(self) -> str | None:
+        if self.plan.foreign_root is None:
+            return None
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        inside = self.plan.foreign_root + os.sep
+        own = (file for file in files if isinstance(file, str) and file.startswith(inside))
+        return next((file for file in own if "-packages" not in file and not file.startswith(sys.prefix)), None)
+
+
+class Conductor(TrialWatcher):
+    """Chooses the tests and their order itself, whatever markers, shufflers and retries are configured."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._locator = Locator(plan.locate)
+        is_repeated = plan.seeds or plan.repeats > 1
+        self._seeding = Seeding(not plan.global_seeds_only) if is_repeated else None
+        self._seed: int | None = None
+        self._random_states = dict(plan.random_states)
+        self._state_at_import: dict[str, dict[str, str]] = {}
+        self._forced = False
+        self._can_import_again = True
+
+    def changes(self) -> list[dict[str, Any]]:
+        changes = super().changes()
+        for change in changes:
+            if line := self._locator.lines.get(change["name"]):
+                change["location"] = {"path": self.relative(line[0]), "line": line[1]}
+        return changes
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        self._locator.start()
+        if isinstance(collector, pytest.Module) and self.plan.repeats > 1:
+            self._state_at_import.setdefault(self.name_of(collector), generators.encode(generators.capture()))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
+        collected = {self.name_of(item): item for item in items}
+        # The other plugins still get their turn: they add markers, such as skips.
+        yield
+        earlier = [name for name in _chosen(self.plan.predecessors, collected) if name not in self.plan.victims]
+        items[:] = [collected[name] for name in (*earlier, *self.plan.victims) if name in collected]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        for item, following in zip(session.items, [*session.items[1:], None], strict=False):
+            if self._seeding and self.is_examined(item):
+                self._repeat(item, self._seeding)
+            else:
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """Ahead of the retry plugins."""
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        runtestprotocol(item, nextitem=nextitem)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def before(self, item: pytest.Item) -> None:
+        if not self.is_examined(item):
+            return
+        self._locator.stop()
+        try:
+            if not self._forced:
+                self._forced = True
+                for name, value in self.plan.settings.items():
+                    settings.write(name, value)
+                self.settings = settings.snapshot()
+            self._set_inputs(self.name_of(item))
+        except Exception as error:
+            self.journal.write("refusal", reason=f"{type(error).__name__}: {error}")
+
+    def _set_inputs(self, test: str) -> None:
+        if self._seeding:
+            self._seeding.begin(self._seed)
+        if self.plan.repeats > 1:
+            self._random_states.setdefault(test, _every_generator())
+        generators.restore(self._random_states.get(test, {}))
+
+    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+        facts = super().further_facts(item, execution)
+        if self._seeding and self.is_examined(item):
+            facts["drew"] += ["entropy"] if self._seeding.entropy_requests else []
+            facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
+        return facts
+
+    def _repeat(self, item: pytest.Item, seeding: Seeding) -> None:
+        at_first = self.settings
+        for index, self._seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
+            if index or self._seed is not None:
+                settings.restore(at_first)
+                self._forced = False
+                seeding.begin(self._seed, _IMPORT_STREAM)
+                generators.restore(self._state_at_import.get(self.relative(item.path), {}))
+                item = self._collected_again(item)
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+
+    def _collected_again(self, item: pytest.Item) -> pytest.Item:
+        """Makes module-level tensors anew, and undoes what the last attempt did to them."""
+        module = item.getparent(pytest.Module)
+        if module and module.parent and self._can_import_again:
+            name = module.obj.__name__
+            imported = sys.modules.pop(name, None)
+            with contextlib.suppress(Exception):
+                fresh = type(module).from_parent(module.parent, path=module.path)
+                for again in _items_towards(fresh, item.nodeid):
+                    again.own_markers = item.own_markers
+                    return again
+            # As with a module that registers an operator.
+            self._can_import_again = False
+            if imported:
+                sys.modules[name] = imported
+        return item
+
+
+def _items_towards(collector: pytest.Collector, nodeid: str) -> Iterator[pytest.Item]:
+    for node in collector.collect():
+        if isinstance(node, pytest.Item) and node.nodeid == nodeid:
+            yield node
+        elif isinstance(node, pytest.Collector) and nodeid.startswith(node.nodeid + "::"):
+            yield from _items_towards(node, nodeid)
+
+
+def _every_generator() -> dict[str, str]:
+    """Also those that are made on first use, which would otherwise start afresh in the first attempt only."""
+    if "numpy" in sys.modules:
+        __import__("numpy.random")
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_available():
+        sys.modules["torch"].cuda.init()
+    return generators.encode(generators.capture())
+
+
+def _chosen(selectors: list[str], collected: dict[str, pytest.Item]) -> list[str]:
+    """A selector is a test's id, or that of a function or class that holds several."""
+    chosen: dict[str, None] = {}
+    for selector in selectors:
+        within = (name for name in collected if name.startswith((selector + "[", selector + "::")))
+        chosen.update(dict.fromkeys([selector] if selector in collected else within))
+    return list(chosen)

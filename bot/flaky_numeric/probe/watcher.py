@@ -1,0 +1,145 @@
+"""Watches a pytest session and journals what each import and each test did. It changes nothing."""
+
+import contextlib
+import os
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+from _pytest.assertion import rewrite
+
+from . import assertions, devices, gauge, generators, patches, settings
+from .journal import Journal
+
+PLUGIN_NAME = "flaky-numeric-watcher"
+KEPT_TEXT = 50_000
+
+Wrapper = Generator[None, Any, None]
+
+
+def install_gauges() -> None:
+    """Before the project's modules are imported, and once in a process, whichever copy of us asks."""
+    if not hasattr(rewrite, "flaky_numeric_compared"):
+        for install in (assertions.install, patches.install):
+            with contextlib.suppress(Exception):
+                install()
+
+
+@dataclass
+class Execution:
+    """One run of one test, from setup to teardown."""
+
+    gauge: gauge.Gauge
+    settings: dict[str, str]
+    random_state: generators.RawState
+    failures: list[str] = field(default_factory=list)
+    skip: str | None = None
+    seconds: float = 0.0
+
+
+class Watcher:
+    def __init__(self, journal: Journal, root: str) -> None:
+        self.journal = journal
+        self.root = root
+        self.settings = settings.snapshot()
+        self._execution: Execution | None = None
+        self._device: str | None = None
+
+    def relative(self, path: str | os.PathLike[str]) -> str:
+        return os.path.relpath(path, self.root).replace(os.sep, "/")
+
+    def name_of(self, node: pytest.Item | pytest.Collector) -> str:
+        return node.nodeid
+
+    def is_examined(self, item: pytest.Item) -> bool:
+        """Whether to keep all of its comparisons, and its state even if it passes."""
+        return False
+
+    def before(self, item: pytest.Item) -> None:
+        """A trial's chance to intervene."""
+
+    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+        seed = generators.torch_seed() if execution.failures else None
+        return {} if seed is None else {"own_seeds": [seed]}
+
+    def changes(self) -> list[dict[str, Any]]:
+        before, self.settings = self.settings, settings.snapshot()
+        return [{"name": name, "value": value} for name, value in settings.changes(before, self.settings).items()]
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        outcome = yield
+        with contextlib.suppress(Exception):
+            report = outcome.get_result()
+            if isinstance(collector, pytest.Module) or not report.passed:
+                self.journal.write(
+                    "import",
+                    module=self.name_of(collector),
+                    status=report.outcome,
+                    text=_text(report),
+                    changes=self.changes(),
+                )
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
+        with contextlib.suppress(Exception):
+            self.journal.write("start", test=self.name_of(item))
+            self.before(item)
+            gauge.active = gauge.Gauge(str(item.path), self.is_examined(item))
+            self._execution = Execution(gauge.active, self.settings, generators.capture())
+        yield
+
+    # Reports are taken as they are made: retry plugins and subtests keep some from being logged.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
+        outcome = yield
+        with contextlib.suppress(Exception):
+            if self._execution:
+                self._note(item, self._execution, outcome.get_result())
+
+    def _note(self, item: pytest.Item, execution: Execution, report: pytest.TestReport) -> None:
+        execution.seconds += report.duration
+        if report.failed:
+            execution.failures.append(_text(report))
+        elif report.skipped:
+            execution.skip = _text(report)
+        elif report.when == "call":
+            # A skipped subtest is followed by the report of the test itself.
+            execution.skip = None
+        if report.when == "teardown":
+            self._execution = gauge.active = None
+            self._end(item, execution)
+
+    def _end(self, item: pytest.Item, execution: Execution) -> None:
+        facts = self.further_facts(item, execution)
+        failed = bool(execution.failures)
+        if failed or self.is_examined(item):
+            facts.update(settings=execution.settings, random_state=generators.encode(execution.random_state))
+        facts.update(
+            failures=execution.failures[:20],
+            skip=execution.skip,
+            comparisons=execution.gauge.comparisons(failed, self.relative),
+            changes=self.changes(),
+        )
+        stated = {name: fact for name, fact in facts.items() if fact or fact == 0}
+        self.journal.write("end", test=self.name_of(item), seconds=round(execution.seconds, 4), **stated)
+        # Said at once, since a crash may keep the session from finishing.
+        if not self._device and (device := devices.started_device()):
+            self._device = device
+            self.journal.write("device", name=device, versions=devices.versions())
+
+    def finish(self, may_start_device: bool = False, **facts: Any) -> None:
+        with contextlib.suppress(Exception):
+            name = self._device or devices.final_device(may_start_device)
+            self.journal.write("device", name=name, versions=devices.versions())
+            self.journal.write("finish", **facts)
+        self.journal.close()
+
+
+def _text(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if report.skipped:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "it is expected to fail"
+        return str(reason).removeprefix("Skipped: ") or "no reason given"
+    text = report.longreprtext
+    return text if len(text) <= 2 * KEPT_TEXT else f"{text[:KEPT_TEXT]}\n{text[-KEPT_TEXT:]}"
