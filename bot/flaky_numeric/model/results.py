@@ -24,6 +24,13 @@ class Location:
     def __str__(self) -> str:
         return f"{self.path}:{self.line}"
 
+    def is_in(self, path: str) -> bool:
+        """By the file's name alone: CI's paths may be absolute, or from another folder."""
+        return self.path.rpartition("/")[2] == path.rpartition("/")[2]
+
+    def is_same(self, other: "Location") -> bool:
+        return self.line == other.line and self.is_in(other.path)
+
 
 @dataclass(frozen=True, slots=True)
 class Failure:
@@ -90,6 +97,8 @@ class Run:
     failures: tuple[FailedTest, ...] = ()
     ordered: bool = True
     """False where the file's order is known not to be the order of execution."""
+    complete: bool = True
+    """False where the file was cut off, or the process died."""
     device: str | None = None
     """The model, such as `NVIDIA H100`, or `CPU`."""
     runner_labels: tuple[str, ...] = ()
@@ -124,6 +133,13 @@ class Case:
     @property
     def device(self) -> str | None:
         return self.run.device or self.failure.device
+
+    @property
+    def location(self) -> Location | None:
+        """The line of the test's own module at which it failed, or else the innermost."""
+        frames = self.failure.frames
+        own = [frame for frame in frames if frame.is_in(module_of(self.test))]
+        return Location(module_of(self.test), own[-1].line) if own else frames[-1] if frames else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,8 +54,6 @@ class Comparison:
     measurement: Measurement
     location: Location
     source: str = ""
-    operands: str = ""
-    """A digest of what was compared, which shows whether the inputs changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,19 +65,18 @@ class Attempt:
     failure: Failure | None = None
     measurement: Measurement | None = None
     """Of the comparison that failed in CI, whether it passed here or not."""
-    operands: str = ""
     comparisons: tuple[Comparison, ...] = ()
     detail: str = ""
     """Why it was skipped, missing or broken."""
     seconds: float = 0.0
     seed: int | None = None
-    seeds_itself: bool = False
-    """Known only where seeding was overridden."""
+    own_seeds: tuple[int, ...] = ()
+    """The seeds that the test itself set. Known only where it was repeated or given a seed."""
     settings: Settings = field(default_factory=dict)
     random_state: RandomState = field(default_factory=dict)
     """With `settings`, how things stood when it began."""
     drew: frozenset[str] = frozenset()
-    """The global generators that it moved."""
+    """The global generators that it moved, and `entropy` if it made an unseeded one of its own."""
 
 
 @dataclass(frozen=True, slots=True)

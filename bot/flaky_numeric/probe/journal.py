@@ -24,7 +24,7 @@ class Journal:
         self._write, self._dumps = os.write, json.dumps
 
     def write(self, event: str, **fields: Any) -> None:
-        line = self._dumps({"event": event, "process": self._process, **_portable(fields)})
+        line = self._dumps({"event": event, "process": self._process, **portable(fields)})
         with contextlib.suppress(OSError):
             self._write(self._descriptor, line.encode() + b"\n")
 
@@ -33,12 +33,12 @@ class Journal:
             os.close(self._descriptor)
 
 
-def _portable(value: Any) -> Any:
+def portable(value: Any) -> Any:
     """JSON has no NaN, and no half of a surrogate pair."""
     if isinstance(value, dict):
-        return {key: _portable(item) for key, item in value.items()}
+        return {key: portable(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_portable(item) for item in value]
+        return [portable(item) for item in value]
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

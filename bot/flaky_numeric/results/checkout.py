@@ -1,0 +1,107 @@
+"""Finds pytest's node ids. JUnit's `classname` does not say where the path ends, so the checkout must."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+_NOT_THE_PROJECT = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    rootdir: str
+    """pytest's rootdir, from the project's root."""
+    prefix: str
+    """The node id of the module or class, from the project's root."""
+
+
+class Checkout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def place_of(self, classname: str, name: str, results_file: str) -> Place | None:
+        parts = classname.split(".")
+        if not all(parts) or "/" in classname:
+            return None
+        for length in range(len(parts), 0, -1):
+            module = "/".join(parts[:length]) + ".py"
+            if os.path.isfile(self.root / module):  # noqa: PTH113  Path.is_file raises on a long name.
+                return Place(".", "::".join([module, *parts[length:]]))
+        # The first part may be a `--junit-prefix`.
+        places = list(self._places(parts)) or [place for place in self._places(parts[1:]) if place.rootdir == "."]
+        beside = [place for place in places if results_file.startswith(place.rootdir + "/")]
+        places = beside or places
+        if len(places) > 1:
+            places = [place for place in places if self._defines(place, name)]
+        return places[0] if len(places) == 1 else None
+
+    def _places(self, parts: list[str]) -> Iterator[Place]:
+        """Modules under any rootdir, and in folders with dots in their names."""
+        for length in range(len(parts), 0, -1):
+            dotted = ".".join(parts[:length])
+            for module in self.modules_by_name.get(parts[length - 1], ()):
+                stem = module.removesuffix(".py")
+                rootdir, tail = stem[: -len(dotted)], stem[-len(dotted) :]
+                if tail.replace("/", ".") == dotted and rootdir[-1:] in ("", "/"):
+                    yield Place(rootdir.rstrip("/") or ".", "::".join([module, *parts[length:]]))
+
+    def _defines(self, place: Place, name: str) -> bool:
+        source = (self.root / place.prefix.partition("::")[0]).read_bytes()
+        return f"def {name.partition('[')[0]}(".encode() in source
+
+    @cached_property
+    def modules_by_name(self) -> Mapping[str, list[str]]:
+        modules = defaultdict(list)
+        for folder, folders, files in os.walk(self.root):
+            is_environment = "pyvenv.cfg" in files and Path(folder) != self.root
+            folders[:] = sorted(
+                name for name in folders if not (is_environment or name.startswith(".") or name in _NOT_THE_PROJECT)
+            )
+            relative = Path(folder).relative_to(self.root).as_posix()
+            for file in sorted(files):
+                if file.endswith(".py") and Path(folder, file).is_file():
+                    modules[file.split(".")[-2]].append(posixpath.normpath(f"{relative}/{file}"))
+        return modules
+
+
+def junit_names(nodeid: str) -> tuple[str, str]:
+    """The `classname` and `name` that pytest writes for a node id."""
+    path, bracket, parameters = nodeid.partition("[")
+    module, *names = path.split("::")
+    *classname, name = [module.removesuffix(".py").replace("/", "."), *names]
+    return ".".join(classname), name + bracket + parameters
+
+
+def junit_key(test: str, rootdir: str = ".") -> str:
+    if not test.partition("::")[0].endswith(".py"):
+        return test
+    return "::".join(junit_names(test.removeprefix(rootdir + "/")))
+
+
+class Names:
+    """Gives the tests of one file their ids, asking the checkout once for each class."""
+
+    def __init__(self, checkout: Checkout, results_file: str) -> None:
+        self._checkout, self._results_file = checkout, results_file
+        self._prefixes: dict[str, str] = {}
+        self.rootdir: str | None = None
+
+    def id_of(self, classname: str, name: str) -> str:
+        if not classname:  # A module that could not be collected.
+            return self._resolved(name, "") or f"::{name}"
+        if classname not in self._prefixes:
+            self._prefixes[classname] = self._resolved(classname, name) or classname
+        if "@" in name and "]" not in name.rpartition("@")[2] and self.rootdir:
+            name = name.rpartition("@")[0]  # xdist's group.
+        return f"{self._prefixes[classname]}::{name}"
+
+    def _resolved(self, classname: str, name: str) -> str | None:
+        place = self._checkout.place_of(classname, name, self._results_file)
+        if place is None:
+            return None
+        self.rootdir = self.rootdir or place.rootdir
+        return place.prefix

@@ -1,0 +1,96 @@
+"""The events that the probe journals, in a record and in a trial alike."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.results import Change, Location, RandomState, Settings
+from flaky_numeric.model.trials import Comparison
+from flaky_numeric.probe.journal import FORMAT
+
+
+class _Event(msgspec.Struct, frozen=True, tag_field="event", tag=str.lower):
+    process: str
+
+
+class Changed(msgspec.Struct, frozen=True):
+    name: str
+    value: str | None
+    location: Location | None = None
+
+    def by(self, culprit: str) -> Change:
+        return Change(self.name, self.value, culprit, self.location)
+
+
+class Session(_Event, frozen=True):
+    format: int
+    options: tuple[str, ...] = ()
+    """In a record, those that pytest was given; in a trial, those that undo the project's `addopts`."""
+    runner_labels: tuple[str, ...] = ()
+
+
+class Import(_Event, frozen=True):
+    module: str
+    status: str
+    text: str = ""
+    changes: tuple[Changed, ...] = ()
+
+
+class Start(_Event, frozen=True):
+    test: str
+
+
+class End(_Event, frozen=True):
+    test: str
+    seconds: float
+    failures: tuple[str, ...] = ()
+    skip: str | None = None
+    comparisons: tuple[Comparison, ...] = ()
+    changes: tuple[Changed, ...] = ()
+    settings: Settings = {}
+    random_state: RandomState = {}
+    drew: frozenset[str] = frozenset()
+    seed: int | None = None
+    own_seeds: tuple[int, ...] = ()
+
+
+class Refusal(_Event, frozen=True):
+    """An intervention did not take effect."""
+
+    reason: str
+
+
+class Device(_Event, frozen=True):
+    name: str
+    versions: Mapping[str, str] = {}
+
+
+class Finish(_Event, frozen=True):
+    preloadable: tuple[str, ...] = ()
+    moved_variables: bool = False
+    foreign: str | None = None
+
+
+Event = Session | Import | Start | End | Refusal | Device | Finish
+
+# Not strict, so that "nan" and "inf" are read as floats.
+_DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False)
+
+
+def read_events(path: Path) -> Iterator[Event]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, start=1):
+            # A last line without its end was being written when the process was killed.
+            if not line.strip() or not line.rstrip().endswith("}"):
+                continue
+            try:
+                event = _DECODER.decode(line)
+            except (msgspec.DecodeError, RecursionError) as error:
+                if not line.endswith("\n"):
+                    return
+                raise UnusableInput(f"line {number} is not an event: {error}") from error
+            if isinstance(event, Session) and event.format > FORMAT:
+                raise UnusableInput(f"it has format {event.format}, which needs a newer flaky-numeric")
+            yield event

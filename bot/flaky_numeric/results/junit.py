@@ -1,0 +1,151 @@
+"""One JUnit file, in any runner's dialect, as a `Run`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from junitparser import xunit2
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.results import FailedTest, Failure, Framework, Run
+from flaky_numeric.results.checkout import Checkout, Names
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.xml_stream import cases_and_properties
+
+HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trace of why.")
+
+_FAILED = {"failure", "error", "flakyFailure", "flakyError", "rerunFailure", "rerunError"}
+_DEVICE_PROPERTIES = {"device", "device_name", "gpu", "gpu_name", "accelerator"}
+_NATIVE = ("gtest", "ctest", "nextest", "catch2")
+_SUBTEST = re.compile(r" [(\[].*", re.S)
+
+
+def read_junit(path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]] = ()) -> Run:
+    reader = _Reader(Names(checkout, source), patterns)
+    try:
+        for element, ancestors in cases_and_properties(path):
+            if element.tag == "testcase":
+                reader.add(element, ancestors)
+            else:
+                reader.properties[element.get("name", "")] = element.get("value", "")
+    except ParseError as error:
+        if not reader.tests:
+            raise UnusableInput(f"it is not well-formed XML: {error}") from error
+        warning = f"it breaks off ({error}); only the {len(reader.tests):,} tests before that were read"
+        return replace(reader.run(source), complete=False, warnings=(warning,))
+    return reader.run(source)
+
+
+def worst_failure(failures: Sequence[Failure]) -> Failure:
+    """Of one test's subtests, attempts or phases. The first wins a tie."""
+    return max(failures, key=lambda failure: (failure.kind == "numeric", badness(failure.measurement)))
+
+
+class _Reader:
+    def __init__(self, names: Names, patterns: Sequence[re.Pattern[str]]) -> None:
+        self.tests: dict[str, float] = {}
+        self.properties: dict[str, str] = {}
+        self._names, self._patterns = names, patterns
+        self._framework: Framework = "unknown"
+        self._ordered = True
+        self._suite: Element | None = None
+        self._skipped: set[str] = set()
+        self._failed: dict[str, FailedTest] = {}
+        self._repeated: dict[str, str] = {}
+        self._declared_but_unseen = 0
+
+    def add(self, element: Element, ancestors: list[Element]) -> None:
+        if ancestors[-1] is not self._suite:
+            self._begin_suite(element, ancestors)
+        classname, name = element.get("classname", ""), element.get("name", "")
+        if self._framework == "unittest":
+            name = _SUBTEST.sub("", name)
+        key = f"{classname}::{name}"
+        test = key if self._framework in _NATIVE else self._names.id_of(classname, name)
+        self._declared_but_unseen -= 1
+        if test in self.tests:
+            self._repeated[test] = key
+        self.tests[test] = _seconds(element.get("time", ""))
+        if element.get("status") in ("notrun", "disabled"):
+            self._skipped.add(test)
+        elif len(element):
+            self._add_details(test, key, element)
+
+    def _begin_suite(self, case: Element, ancestors: list[Element]) -> None:
+        self._suite = ancestors[-1]
+        declared = self._suite.get("tests", "")
+        self._declared_but_unseen += int(declared) if declared.isdecimal() and len(declared) < 10 else 0
+        self._framework = _framework(ancestors[0], self._suite, case)
+        self._ordered &= self._framework not in ("ctest", "catch2") and "random_seed" not in ancestors[0].attrib
+
+    def _add_details(self, test: str, key: str, element: Element) -> None:
+        case = xunit2.TestCase.fromelem(element)
+        attempts = [child for child in element if child.tag in _FAILED]
+        if not attempts:
+            self._skipped.update([test] if case.is_skipped else [])
+            return
+        properties = {each.get("name", ""): each.get("value", "") for each in element.iter("property")}
+        output = "\n".join([_stated({**self.properties, **properties}), case.system_out or "", case.system_err or ""])
+        failures = [self._read(attempt, output) for attempt in attempts]
+        earlier = self._failed.get(test)
+        failure = worst_failure([earlier.failure, *failures] if earlier else failures)
+        failure = replace(failure, device=_device(properties) or failure.device)
+        self._failed[test] = FailedTest(test, key, failure, passed_on_retry=not (case.is_failure or case.is_error))
+
+    def _read(self, attempt: Element, output: str) -> Failure:
+        # A retry holds its own trace and output.
+        text = (attempt.text or "").strip("\n") if (attempt.text or "").strip() else attempt.findtext("stackTrace", "")
+        own_output = attempt.findtext("system-out", "") + attempt.findtext("system-err", "")
+        message = attempt.get("message") or attempt.get("type", "")
+        return read_failure(text, message, f"{output}\n{own_output}", self._patterns)
+
+    def run(self, source: str) -> Run:
+        framework = "pytest" if self._framework == "unknown" and self._names.rootdir else self._framework
+        failed = dict(self._failed)
+        # pytest-rerunfailures writes a failed attempt as one more pass, and leaves it out of the count.
+        if framework == "pytest" and self._declared_but_unseen < 0:
+            for test, key in self._repeated.items():
+                if test not in self._skipped:
+                    failed.setdefault(test, FailedTest(test, key, HIDDEN_ATTEMPT, passed_on_retry=True))
+        return Run(
+            source=source,
+            framework=framework,
+            # unittest runs its tests by name, and writes them by outcome.
+            tests=dict(sorted(self.tests.items())) if framework == "unittest" else self.tests,
+            skipped=frozenset(self._skipped - failed.keys()),
+            failures=tuple(failed.values()),
+            ordered=self._ordered,
+            device=_device(self.properties),
+            rootdir=self._names.rootdir or ".",
+        )
+
+
+def _framework(root: Element, suite: Element, case: Element) -> Framework:
+    if "result" in case.attrib:
+        return "gtest"
+    if "uuid" in root.attrib:
+        return "nextest"
+    if "status" in case.attrib:
+        return "ctest" if root is suite else "catch2"
+    if re.search(r"-\d{14}$", suite.get("name", "")):
+        return "unittest"
+    return "pytest" if "pytest" in (suite.get("name"), root.get("name", "").partition(" ")[0]) else "unknown"
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        return 0.0
+    return seconds if 0 < seconds < 1e9 else 0.0
+
+
+def _stated(properties: dict[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in properties.items())
+
+
+def _device(properties: dict[str, str]) -> str | None:
+    return next((value for name, value in properties.items() if name.lower() in _DEVICE_PROPERTIES), None)

@@ -1,0 +1,108 @@
+"""From the user's patterns to `Results`. One bad file does not lose the good ones."""
+
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from flaky_numeric.config import Config
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.report import quoted
+from flaky_numeric.model.results import Case, Results, Run
+from flaky_numeric.probe.journal import SUFFIX
+from flaky_numeric.results.checkout import Checkout, Names
+from flaky_numeric.results.events import read_events
+from flaky_numeric.results.junit import read_junit
+from flaky_numeric.results.messages.freeform import compile_patterns
+from flaky_numeric.results.record import joined, read_record
+from flaky_numeric.results.xml_stream import LARGEST_FILE
+
+
+def load_results(globs: Sequence[str], root: Path, config: Config) -> Results:
+    """Raises UnusableInput only if nothing at all can be read."""
+    checkout, patterns = Checkout(root), compile_patterns(config.patterns)
+    runs: list[Run] = []
+    problems: list[tuple[str, str]] = []
+    unread: list[str] = []
+    matches = {pattern: list(_junit_paths(pattern, root)) for pattern in globs}
+    for pattern in (pattern for pattern, paths in matches.items() if not paths):
+        problems.append((pattern, "no file matches"))
+        unread.append(pattern)
+    for path in dict.fromkeys(path for paths in matches.values() for path in paths):
+        source = Path(os.path.relpath(path, root) if path.is_relative_to(root) else path).as_posix()
+        found, warnings = _read(path, source, checkout, patterns)
+        runs += found
+        problems += warnings
+        unread += [] if found and all(run.complete for run in found) else [source]
+    if not runs:
+        raise UnusableInput("; ".join(f"{source}: {problem}" for source, problem in problems[:3]))
+    warnings_in_prose = tuple(f"{quoted(source)}: {problem}." for source, problem in problems)
+    return Results(tuple(runs), cases_of(runs), warnings_in_prose, tuple(unread))
+
+
+def _junit_paths(pattern: str, root: Path) -> Iterator[Path]:
+    """Also those that a crash kept from being written, where a record stands in their place."""
+    if (root / pattern).is_dir():
+        pattern = f"{glob.escape(pattern)}/**/*.xml"
+    for each in (pattern, pattern.removesuffix(".xml") + SUFFIX):
+        names = [each] if os.path.isfile(root / each) else glob.glob(each, root_dir=root, recursive=True)  # noqa: PTH113, PTH207
+        for name in sorted(names):
+            if (root / name).is_file():
+                yield Path(os.path.normpath(root / re.sub(re.escape(SUFFIX) + "$", ".xml", name)))
+
+
+def _read(
+    path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]]
+) -> tuple[list[Run], list[tuple[str, str]]]:
+    junit, recorded, problems = None, None, []
+    record, record_name = path.with_suffix(SUFFIX), Path(source).with_suffix(SUFFIX).as_posix()
+    try:
+        junit = read_junit(path, source, checkout, patterns)
+        problems += [(source, warning) for warning in junit.warnings]
+    except FileNotFoundError:
+        problems.append((source, "it was not written, so only its record was read"))
+    except (UnusableInput, OSError) as error:
+        problems.append((source, _cause(error)))
+    try:
+        if record.is_file():
+            if record.stat().st_size > LARGEST_FILE:
+                raise UnusableInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GiB")
+            recorded = read_record(read_events(record), source, Names(checkout, source), patterns)
+    except (UnusableInput, OSError) as error:
+        problems.append((record_name, _cause(error)))
+
+    if junit is None or recorded is None:
+        return [junit] if junit else recorded or [], problems
+    if together := joined(junit, recorded):
+        return together, problems
+    if not all(run.complete for run in recorded):
+        return recorded, [*problems, (source, "it is older than its record, whose process died; left out")]
+    return [junit], [*problems, (record_name, "it is of another run than the JUnit file; left out")]
+
+
+def _cause(error: Exception) -> str:
+    return (error.strerror or "it cannot be read") if isinstance(error, OSError) else str(error)
+
+
+def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
+    """One case for each test and device: the worst, where several files hold it."""
+    worst: dict[tuple[str, str | None], Case] = {}
+    for run in runs:
+        for failed in run.failures:
+            case = Case(failed, run)
+            key = (case.test, case.device)
+            worst[key] = max(worst.get(key, case), case, key=_gravity)
+    failing = {test for test, _ in worst}
+    passed_on = defaultdict(list)
+    for run in runs:
+        for test in failing.intersection(run.tests) - run.skipped - {failed.test for failed in run.failures}:
+            passed_on[test].append(run.device or run.source)
+    return tuple(replace(case, passed_on=tuple(dict.fromkeys(passed_on[case.test]))) for case in worst.values())
+
+
+def _gravity(case: Case) -> tuple[bool, float]:
+    return not case.failed.passed_on_retry, badness(case.failure.measurement)

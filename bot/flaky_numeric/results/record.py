@@ -1,0 +1,151 @@
+"""A record as runs, one for each process, and joined to the JUnit file that it belongs to."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.results import Change, FailedTest, Failure, NearMiss, Run
+from flaky_numeric.probe.gauge import NEAR_MISS
+from flaky_numeric.results import events
+from flaky_numeric.results.checkout import Names, junit_names
+from flaky_numeric.results.junit import HIDDEN_ATTEMPT, worst_failure
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.comparisons import measured_at
+
+DIED = Failure("crash", "The process died while this test was running.")
+
+
+@dataclass
+class _Process:
+    names: Names
+    patterns: Sequence[re.Pattern[str]]
+    session: events.Session | None = None
+    device: events.Device | None = None
+    finished: bool = False
+    running: str | None = None
+    modules: list[str] = field(default_factory=list)
+    tests: dict[str, float] = field(default_factory=dict)
+    skipped: set[str] = field(default_factory=set)
+    failed: dict[str, FailedTest] = field(default_factory=dict)
+    near_misses: list[NearMiss] = field(default_factory=list)
+    last_changes: dict[str, Change] = field(default_factory=dict)
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.Session():
+                self.session = event
+            case events.Import():
+                self.modules.append(self._id(event.module))
+                self._note(event.changes, self.modules[-1])
+            case events.Start():
+                self.running = event.test
+            case events.End():
+                self.running = None
+                self._end(self._id(event.test), event)
+            case events.Device():
+                self.device = event
+            case events.Finish():
+                self.finished = True
+
+    def _id(self, nodeid: str) -> str:
+        return self.names.id_of(*junit_names(nodeid))
+
+    def _note(self, changes: Iterable[events.Changed], culprit: str) -> None:
+        self.last_changes.update({change.name: change.by(culprit) for change in changes})
+
+    def _end(self, test: str, end: events.End) -> None:
+        self.tests[test] = end.seconds
+        if end.failures:
+            failure = worst_failure([read_failure(text, patterns=self.patterns) for text in end.failures])
+            # The figures that a bare `allclose` does not print.
+            if failure.kind == "numeric" and badness(failure.measurement) < 0:
+                measured = measured_at(end.comparisons, failure)
+                failure = replace(failure, measurement=measured or failure.measurement)
+            failure = replace(failure, seeds=failure.seeds or end.own_seeds)
+            self.failed[test] = replace(self._failed(end.test, failure), random_state=end.random_state)
+        elif end.skip:
+            self.skipped.add(test)
+        elif test in self.failed:
+            self.failed[test] = replace(self.failed[test], passed_on_retry=True)
+        elif thin := [each for each in end.comparisons if NEAR_MISS <= (each.measurement.ratio or 0) < 1.1]:
+            thinnest = max(thin, key=lambda each: badness(each.measurement))
+            self.near_misses.append(NearMiss(test, thinnest.measurement, thinnest.location))
+        self._note(end.changes, test)
+
+    def _failed(self, nodeid: str, failure: Failure) -> FailedTest:
+        test = self._id(nodeid)
+        changes = tuple(change for change in self.last_changes.values() if change.by != test)
+        return FailedTest(test, "::".join(junit_names(nodeid)), failure, changes=changes)
+
+    def run(self, source: str) -> Run:
+        if self.running:
+            died = self._failed(self.running, DIED)
+            self.tests[died.test], self.failed[died.test] = 0.0, died
+        device = self.device.name if self.device else None
+        return Run(
+            source=source,
+            framework="pytest",
+            tests=self.tests,
+            skipped=frozenset(self.skipped),
+            failures=tuple(self.failed.values()),
+            complete=self.finished,
+            device=device,
+            runner_labels=self.session.runner_labels if self.session else (),
+            rootdir=self.names.rootdir or ".",
+            recorded=True,
+            modules=tuple(self.modules),
+            pytest_options=self.session.options if self.session else (),
+            versions=self.device.versions if self.device else {},
+            near_misses=tuple(replace(near, device=device) for near in self.near_misses),
+        )
+
+
+def read_record(
+    journal: Iterable[events.Event], source: str, names: Names, patterns: Sequence[re.Pattern[str]]
+) -> list[Run]:
+    processes: dict[str, _Process] = {}
+    for event in journal:
+        if event.process not in processes:
+            processes[event.process] = _Process(names, patterns)
+        processes[event.process].add(event)
+    if not processes:
+        raise UnusableInput("it holds no events")
+    runs = [process.run(source) for process in processes.values()]
+    return [run for run in runs if run.tests] or runs[:1]
+
+
+def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
+    """The record's runs with JUnit's failures. None if the two are not of the same session."""
+    from_junit = {failed.test: failed for failed in junit.failures}
+    ran = {test for run in recorded for test in run.tests}
+    failed_for_good = {each.test for run in recorded for each in run.failures if not each.passed_on_retry}
+    if junit.complete and (ran - junit.tests.keys() or failed_for_good - from_junit.keys()):
+        return None
+    if ran & {test for test, failed in from_junit.items() if not failed.passed_on_retry} - failed_for_good:
+        return None
+    runs = [
+        replace(
+            run,
+            failures=tuple(_together(from_junit.get(failed.test), failed) for failed in run.failures),
+            device=run.device or junit.device,
+            complete=junit.complete,
+        )
+        for run in recorded
+    ]
+    # Such as modules that could not be collected.
+    if rest := {test: seconds for test, seconds in junit.tests.items() if test not in ran}:
+        failures = tuple(failed for failed in junit.failures if failed.test in rest)
+        runs.append(replace(junit, tests=rest, failures=failures, warnings=()))
+    return runs
+
+
+def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest:
+    """JUnit has the output and properties; the record has hidden attempts and unprinted figures."""
+    if from_junit is None or from_junit.failure == HIDDEN_ATTEMPT:
+        return recorded
+    failure = replace(from_junit.failure, seeds=from_junit.failure.seeds or recorded.failure.seeds)
+    if failure.kind == "numeric" and badness(failure.measurement) < 0:
+        failure = replace(failure, measurement=recorded.failure.measurement or failure.measurement)
+    return replace(recorded, failure=failure, key=from_junit.key)

@@ -1,0 +1,58 @@
+"""Walks a JUnit file one test case at a time, within stated limits."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from flaky_numeric.errors import UnusableInput
+
+LARGEST_FILE = 2**30
+DEEPEST_NESTING = 100
+
+
+class _Builder(ElementTree.TreeBuilder):
+    def doctype(self, name: str, public_id: str | None, system_id: str | None) -> None:
+        raise UnusableInput("it has a DOCTYPE, which no test runner writes and which can hide an entity bomb")
+
+
+class _WithoutEscapes:
+    """Some runners leave colour codes in, though XML forbids their first character."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._size = 2**16
+
+    def read(self, _size: int) -> bytes:
+        chunk = self._file.read(self._size)
+        chunk += self._file.read(2) if chunk.endswith(b"\x1b") else b""
+        # expat scans an unfinished attribute again with each chunk, so a huge one needs growing chunks.
+        self._size = 2**16 if b"<" in chunk else min(2 * self._size, 2**26)
+        return chunk.replace(b"\x1b[", b"\x7f[")
+
+
+def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
+    """Each test case, or property outside one, with its ancestors. Raises ParseError where the XML breaks."""
+    size = path.stat().st_size
+    if not size or size > LARGEST_FILE:
+        raise UnusableInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GiB" if size else "it is empty")
+    # A byte-order mark still wins over this. A declaration that a re-saved file has outlived does not.
+    parser = ElementTree.XMLParser(target=_Builder(), encoding="utf-8")
+    ancestors: list[Element] = []
+    with path.open("rb") as file:
+        for event, element in ElementTree.iterparse(_WithoutEscapes(file), ("start", "end"), parser):
+            if event == "start":
+                if not ancestors and element.tag not in ("testsuites", "testsuite"):
+                    raise UnusableInput(f"it is not JUnit: its root is <{element.tag[:40]}>")
+                if len(ancestors) == DEEPEST_NESTING:
+                    raise UnusableInput(f"it is nested deeper than the limit of {DEEPEST_NESTING}")
+                ancestors.append(element)
+                continue
+            ancestors.pop()
+            if element.tag == "testcase":
+                yield element, ancestors
+                # The parser reads ahead, and keeps its own hold on what is still open.
+                del ancestors[-1][:]
+            elif element.tag == "property" and len(ancestors) > 1 and ancestors[-2].tag != "testcase":
+                yield element, ancestors
