@@ -107,7 +107,9 @@ class Finding:
     """CI's where that is known, else the one that the reruns had."""
     passed_on: tuple[str, ...] = ()
     passed_on_retry: bool = False
+    seeds_in_ci: tuple[int, ...] = ()
     seeds: tuple[int, ...] = ()
+    """Those of a sweep that failed it, or else CI's."""
     trials: tuple[Experiment, ...] = ()
     suspects: tuple[str, ...] = ()
     predecessors: tuple[str, ...] = ()

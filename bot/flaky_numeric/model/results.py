@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from flaky_numeric.model.measurement import Measurement
@@ -47,6 +48,9 @@ class Failure:
     seeds: tuple[int, ...] = ()
     device: str | None = None
     """As the text gives it, such as `cuda:0`."""
+
+
+HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trace of why.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,12 +107,14 @@ class Run:
     """The model, such as `NVIDIA H100`, or `CPU`."""
     runner_labels: tuple[str, ...] = ()
     rootdir: str = "."
-    """pytest's rootdir, relative to the project's root."""
+    directory: str = "."
+    """pytest's rootdir, and where it was started, both relative to the project's root."""
+    options: tuple[str, ...] = ()
+    """What is known of the test runner's command line."""
     warnings: tuple[str, ...] = ()
     recorded: bool = False
     """Whether a record gave the order and the fields below."""
     modules: tuple[str, ...] = ()
-    pytest_options: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     near_misses: tuple[NearMiss, ...] = ()
 
@@ -135,6 +141,23 @@ class Case:
         return self.run.device or self.failure.device
 
     @property
+    def identity(self) -> tuple[str, str | None]:
+        return self.test, self.device
+
+    @property
+    def earlier_tests(self) -> tuple[str, ...]:
+        """Those that ran before it in its process, or may have."""
+        tests = takewhile(self.test.__ne__, self.run.tests) if self.run.ordered else self.run.tests
+        return tuple(test for test in tests if "::" in test and test != self.test and test not in self.run.skipped)
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """The test modules that its process imported, in order."""
+        if self.run.recorded:
+            return tuple(module for module in self.run.modules if module.endswith(".py"))
+        return tuple(module for module in dict.fromkeys(map(module_of, self.run.tests)) if module.endswith(".py"))
+
+    @property
     def location(self) -> Location | None:
         """The line of the test's own module at which it failed, or else the innermost."""
         frames = self.failure.frames
@@ -159,3 +182,9 @@ def function_of(test: str) -> str:
 
 def module_of(test: str) -> str:
     return test.partition("::")[0]
+
+
+def name_of(test: str) -> str:
+    """A test's name with its parameters, or a module's file name."""
+    path, bracket, parameters = test.partition("[")
+    return (path.rpartition("::")[2] if "::" in path else path.rpartition("/")[2]) + bracket + parameters

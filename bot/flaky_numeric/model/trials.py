@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import Change, Failure, Location, RandomState, Settings
+from flaky_numeric.model.results import Case, Change, Failure, Location, RandomState, Settings, module_of
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
 """`missing`: there is no such test. `broken`: the trial ended before the test had a result."""
@@ -31,11 +31,13 @@ class Trial:
     imports: tuple[str, ...] = ()
     settings: Mapping[str, str | None] = field(default_factory=dict)
     """Set just before the victims. None is the default."""
+    set_before_import: bool = False
+    """Set them before the victims' modules are imported, too."""
     random_states: Mapping[str, RandomState] = field(default_factory=dict)
     """The state to restore before each victim."""
     repeats: int = 1
     seeds: tuple[int, ...] = ()
-    """One attempt for each, with the test's own seeding overridden."""
+    """`repeats` attempts for each, with the test's own seeding overridden."""
     global_seeds_only: bool = False
     """Leave `torch.Generator` alone: replacing it breaks compiled code."""
     locate: tuple[str, ...] = ()
@@ -45,6 +47,16 @@ class Trial:
     on_base: bool = False
     fresh: bool = False
     """Take no shortcut, and give the command that does the same."""
+
+
+def as_in_ci(case: Case) -> Trial:
+    """CI's imports and order, and its random state where that was recorded."""
+    return Trial(
+        victims=(case.test,),
+        predecessors=case.earlier_tests,
+        imports=tuple(module for module in case.modules if module != module_of(case.test)),
+        random_states={case.test: case.failed.random_state} if case.failed.random_state else {},
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +99,8 @@ class Outcome:
     """The predecessors that were found and run."""
     changes: tuple[Change, ...] = ()
     """Every change before the first victim, in order."""
+    seconds: float = 0.0
+    """From the start of the process to its end."""
     device: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     command: str | None = None

@@ -11,6 +11,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         recorder.prepare()
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     if getattr(config.option, "xmlpath", None):
         recorder.start(config)

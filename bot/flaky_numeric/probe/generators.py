@@ -11,6 +11,9 @@ from typing import Any
 # Raw states are cheap to take before every test; few are ever encoded.
 RawState = dict[str, Any]
 
+# Beside the generators, an encoded state names the wider fixtures that were set up for its test.
+FIXTURES = "fixtures"
+
 
 def capture() -> RawState:
     state: RawState = {"python": random.getstate()}
@@ -44,7 +47,7 @@ def restore(encoded: dict[str, str]) -> None:
             random.setstate((version, tuple(words), spare))
         elif name == "numpy":
             importlib.import_module("numpy.random").set_state(tuple(json.loads(text)))
-        else:
+        elif name != FIXTURES:
             _restore_torch(name, base64.b64decode(text))
 
 

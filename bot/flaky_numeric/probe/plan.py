@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# Set inside a trial, whose probe may be of another version than an installed recorder.
+TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -14,6 +17,7 @@ class Plan:
     victims: list[str]
     predecessors: list[str] = field(default_factory=list)
     settings: dict[str, str | None] = field(default_factory=dict)
+    set_before_import: bool = False
     random_states: dict[str, dict[str, str]] = field(default_factory=dict)
     repeats: int = 1
     seeds: list[int] = field(default_factory=list)
@@ -24,3 +28,5 @@ class Plan:
     expects_gpu: bool = False
     foreign_root: str | None = None
     """On the base revision: the checkout from which nothing may be imported."""
+    changed_modules: list[str] = field(default_factory=list)
+    """The change's Python files, under `foreign_root`. An installed copy of one is foreign too."""

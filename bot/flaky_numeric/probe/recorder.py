@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-# Set inside a trial, whose own probe may be of another version than this one.
-TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
+from .plan import TRIAL_VARIABLE
+
 LABELS_VARIABLE = "FLAKY_NUMERIC_RUNNER_LABELS"
 
 _SECRET_OPTION = re.compile(r"^--[\w-]*(?:token(?!s|iz)|secret|passw|credential|auth|key(?!word))", re.I)
@@ -29,6 +29,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         prepare()
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.flaky_numeric:
         start(config)
@@ -60,7 +61,8 @@ def start(config: pytest.Config) -> None:
         print(f"flaky-numeric: nothing is recorded: {error}", file=sys.stderr)
         return
     labels = [label.strip() for label in os.environ.get(LABELS_VARIABLE, "").split(",") if label.strip()]
-    journal.write("session", format=FORMAT, options=_options(config), runner_labels=labels)
+    directory = os.path.relpath(config.invocation_params.dir, config.rootpath)
+    journal.write("session", format=FORMAT, options=_options(config), directory=directory, runner_labels=labels)
     watcher = Watcher(journal, str(config.rootpath))
     config.pluginmanager.register(watcher, PLUGIN_NAME)
     config.add_cleanup(watcher.finish)
@@ -76,4 +78,7 @@ def _options(config: pytest.Config) -> list[str]:
         if not (is_secret or is_its_value or argument in config.option.file_or_dir):
             options.append(_CREDENTIALS.sub("://", argument))
         follows_secret = is_secret and "=" not in argument
+    # pytest-randomly has by now chosen the seed that it gives each test.
+    if isinstance(seed := getattr(config.option, "randomly_seed", None), int):
+        options.append(f"--randomly-seed={seed}")
     return options

@@ -1,6 +1,7 @@
 """The inside of a trial: runs the predecessors, intervenes, and runs the victims."""
 
 import contextlib
+import filecmp
 import json
 import os
 import sys
@@ -12,10 +13,10 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from . import generators, isolation, settings
+from .gauge import is_project_code
 from .journal import FORMAT, Journal
 from .locator import Locator
-from .plan import Plan
-from .recorder import TRIAL_VARIABLE
+from .plan import TRIAL_VARIABLE, Plan
 from .seeding import Seeding
 from .watcher import PLUGIN_NAME, Execution, Watcher, Wrapper, install_gauges
 
@@ -62,7 +63,7 @@ class TrialWatcher(Watcher):
             execution.failures.append(f"RuntimeError: {error}")
         before, after = generators.encode(execution.random_state), generators.encode(generators.capture())
         drew = [name for name in after if after[name] != before.get(name)]
-        return {**super().further_facts(item, execution), "drew": drew}
+        return {**super().further_facts(item, execution), "drew": drew, "output": execution.output}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
@@ -74,7 +75,7 @@ class TrialWatcher(Watcher):
         yield
         self.finish(
             self.plan.expects_gpu,
-            preloadable=[name for name in PRELOADABLE if name in sys.modules],
+            preloadable=[name for name in PRELOADABLE if "-packages" in repr(sys.modules.get(name))],
             moved_variables=self._moved_variables,
             foreign=self._foreign_module(),
         )
@@ -85,10 +86,18 @@ class TrialWatcher(Watcher):
     def _foreign_module(self) -> str | None:
         if self.plan.foreign_root is None:
             return None
+        checkout = Path(self.plan.foreign_root)
         files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        inside = self.plan.foreign_root + os.sep
-        own = (file for file in files if isinstance(file, str) and file.startswith(inside))
-        return next((file for file in own if "-packages" not in file and not file.startswith(sys.prefix)), None)
+        paths = (Path(file) for file in files if isinstance(file, str) and not file.startswith(self.root + os.sep))
+        return next((str(path) for path in paths if self._is_of_the_change(path, checkout)), None)
+
+    def _is_of_the_change(self, path: Path, checkout: Path) -> bool:
+        if path.is_relative_to(checkout) and is_project_code(str(path)):
+            return True
+        namesakes = (checkout / name for name in self.plan.changed_modules if name.endswith(path.name))
+        with contextlib.suppress(OSError):
+            return any(path.stat().st_size and filecmp.cmp(path, namesake, shallow=False) for namesake in namesakes)
+        return False
 
 
 class Conductor(TrialWatcher):
@@ -102,6 +111,7 @@ class Conductor(TrialWatcher):
         self._seed: int | None = None
         self._random_states = dict(plan.random_states)
         self._state_at_import: dict[str, dict[str, str]] = {}
+        self._restored: dict[str, str] = {}
         self._forced = False
         self._can_import_again = True
 
@@ -114,8 +124,14 @@ class Conductor(TrialWatcher):
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self._locator.start()
-        if isinstance(collector, pytest.Module) and self.plan.repeats > 1:
-            self._state_at_import.setdefault(self.name_of(collector), generators.encode(generators.capture()))
+        if not isinstance(collector, pytest.Module):
+            return
+        module = self.name_of(collector)
+        if self.plan.set_before_import and self.plan.victims[0].startswith(module + "::"):
+            with contextlib.suppress(Exception):  # It is tried again, and reported, before the test.
+                self._force_settings()
+        if self.plan.repeats > 1:
+            self._state_at_import.setdefault(module, generators.encode(generators.capture()))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
@@ -143,25 +159,37 @@ class Conductor(TrialWatcher):
         return True
 
     def before(self, item: pytest.Item) -> None:
+        self._restored = {}
         if not self.is_examined(item):
             return
         self._locator.stop()
         try:
             if not self._forced:
                 self._forced = True
-                for name, value in self.plan.settings.items():
-                    settings.write(name, value)
-                self.settings = settings.snapshot()
+                self._force_settings()
             self._set_inputs(self.name_of(item))
         except Exception as error:
             self.journal.write("refusal", reason=f"{type(error).__name__}: {error}")
+
+    def _force_settings(self) -> None:
+        for name, value in self.plan.settings.items():
+            settings.write(name, value)
+        self.settings = settings.snapshot()
 
     def _set_inputs(self, test: str) -> None:
         if self._seeding:
             self._seeding.begin(self._seed)
         if self.plan.repeats > 1:
             self._random_states.setdefault(test, _every_generator())
-        generators.restore(self._random_states.get(test, {}))
+        self._restored = self._random_states.get(test, {})
+        generators.restore(self._restored)
+
+    def after_wide_fixture(self, name: str) -> None:
+        """One that an earlier test had set up when the state was taken must not seed over it now."""
+        if name in self._restored.get(generators.FIXTURES, name).split():
+            super().after_wide_fixture(name)
+        else:
+            generators.restore(self._restored)
 
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         facts = super().further_facts(item, execution)

@@ -33,7 +33,9 @@ class Execution:
     gauge: gauge.Gauge
     settings: dict[str, str]
     random_state: generators.RawState
+    wide_fixtures: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    output: str = ""
     skip: str | None = None
     seconds: float = 0.0
 
@@ -58,6 +60,11 @@ class Watcher:
 
     def before(self, item: pytest.Item) -> None:
         """A trial's chance to intervene."""
+
+    def after_wide_fixture(self, name: str) -> None:
+        """A fixture that outlives the test was set up for it."""
+        if self._execution:
+            self._execution.wide_fixtures.append(name)
 
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         seed = generators.torch_seed() if execution.failures else None
@@ -90,6 +97,13 @@ class Watcher:
             self._execution = Execution(gauge.active, self.settings, generators.capture())
         yield
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
+        yield
+        with contextlib.suppress(Exception):
+            if fixturedef.scope != "function":
+                self.after_wide_fixture(fixturedef.argname)
+
     # Reports are taken as they are made: retry plugins and subtests keep some from being logged.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
@@ -102,6 +116,7 @@ class Watcher:
         execution.seconds += report.duration
         if report.failed:
             execution.failures.append(_text(report))
+            execution.output = (report.capstdout + report.capstderr)[-KEPT_TEXT:]
         elif report.skipped:
             execution.skip = _text(report)
         elif report.when == "call":
@@ -115,7 +130,9 @@ class Watcher:
         facts = self.further_facts(item, execution)
         failed = bool(execution.failures)
         if failed or self.is_examined(item):
-            facts.update(settings=execution.settings, random_state=generators.encode(execution.random_state))
+            random_state = generators.encode(execution.random_state)
+            random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
+            facts.update(settings=execution.settings, random_state=random_state)
         facts.update(
             failures=execution.failures[:20],
             skip=execution.skip,

@@ -28,6 +28,8 @@ class Session(_Event, frozen=True):
     format: int
     options: tuple[str, ...] = ()
     """In a record, those that pytest was given; in a trial, those that undo the project's `addopts`."""
+    directory: str = "."
+    """Where pytest was started, from its rootdir."""
     runner_labels: tuple[str, ...] = ()
 
 
@@ -46,6 +48,8 @@ class End(_Event, frozen=True):
     test: str
     seconds: float
     failures: tuple[str, ...] = ()
+    output: str = ""
+    """In a trial only: what a failing victim printed."""
     skip: str | None = None
     comparisons: tuple[Comparison, ...] = ()
     changes: tuple[Changed, ...] = ()

@@ -10,12 +10,10 @@ from junitparser import xunit2
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness
-from flaky_numeric.model.results import FailedTest, Failure, Framework, Run
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Run
 from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.xml_stream import cases_and_properties
-
-HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trace of why.")
 
 _FAILED = {"failure", "error", "flakyFailure", "flakyError", "rerunFailure", "rerunError"}
 _DEVICE_PROPERTIES = {"device", "device_name", "gpu", "gpu_name", "accelerator"}
@@ -51,6 +49,7 @@ class _Reader:
         self._names, self._patterns = names, patterns
         self._framework: Framework = "unknown"
         self._ordered = True
+        self._options: tuple[str, ...] = ()
         self._suite: Element | None = None
         self._skipped: set[str] = set()
         self._failed: dict[str, FailedTest] = {}
@@ -79,7 +78,9 @@ class _Reader:
         declared = self._suite.get("tests", "")
         self._declared_but_unseen += int(declared) if declared.isdecimal() and len(declared) < 10 else 0
         self._framework = _framework(ancestors[0], self._suite, case)
-        self._ordered &= self._framework not in ("ctest", "catch2") and "random_seed" not in ancestors[0].attrib
+        if (seed := ancestors[0].get("random_seed", "")).isdecimal():
+            self._options = ("--gtest_shuffle", f"--gtest_random_seed={seed}")
+        self._ordered &= self._framework not in ("ctest", "catch2") and not self._options
 
     def _add_details(self, test: str, key: str, element: Element) -> None:
         case = xunit2.TestCase.fromelem(element)
@@ -104,7 +105,7 @@ class _Reader:
 
     def run(self, source: str) -> Run:
         framework = "pytest" if self._framework == "unknown" and self._names.rootdir else self._framework
-        failed = dict(self._failed)
+        failed, rootdir = dict(self._failed), self._names.rootdir or "."
         # pytest-rerunfailures writes a failed attempt as one more pass, and leaves it out of the count.
         if framework == "pytest" and self._declared_but_unseen < 0:
             for test, key in self._repeated.items():
@@ -118,8 +119,10 @@ class _Reader:
             skipped=frozenset(self._skipped - failed.keys()),
             failures=tuple(failed.values()),
             ordered=self._ordered,
+            options=self._options,
             device=_device(self.properties),
-            rootdir=self._names.rootdir or ".",
+            rootdir=rootdir,
+            directory=rootdir if source.startswith(rootdir + "/") else ".",
         )
 
 

@@ -94,8 +94,7 @@ def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
     for run in runs:
         for failed in run.failures:
             case = Case(failed, run)
-            key = (case.test, case.device)
-            worst[key] = max(worst.get(key, case), case, key=_gravity)
+            worst[case.identity] = max(worst.get(case.identity, case), case, key=_gravity)
     failing = {test for test, _ in worst}
     passed_on = defaultdict(list)
     for run in runs:

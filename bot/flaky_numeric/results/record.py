@@ -1,16 +1,17 @@
 """A record as runs, one for each process, and joined to the JUnit file that it belongs to."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness
-from flaky_numeric.model.results import Change, FailedTest, Failure, NearMiss, Run
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, Change, FailedTest, Failure, NearMiss, Run
 from flaky_numeric.probe.gauge import NEAR_MISS
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
-from flaky_numeric.results.junit import HIDDEN_ATTEMPT, worst_failure
+from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.comparisons import measured_at
 
@@ -84,6 +85,8 @@ class _Process:
             died = self._failed(self.running, DIED)
             self.tests[died.test], self.failed[died.test] = 0.0, died
         device = self.device.name if self.device else None
+        rootdir = self.names.rootdir or "."
+        directory = posixpath.normpath(posixpath.join(rootdir, self.session.directory if self.session else "."))
         return Run(
             source=source,
             framework="pytest",
@@ -93,10 +96,11 @@ class _Process:
             complete=self.finished,
             device=device,
             runner_labels=self.session.runner_labels if self.session else (),
-            rootdir=self.names.rootdir or ".",
+            rootdir=rootdir,
+            directory="." if directory.startswith(("..", "/")) else directory,
             recorded=True,
             modules=tuple(self.modules),
-            pytest_options=self.session.options if self.session else (),
+            options=self.session.options if self.session else (),
             versions=self.device.versions if self.device else {},
             near_misses=tuple(replace(near, device=device) for near in self.near_misses),
         )

@@ -1,10 +1,12 @@
 """Walks a JUnit file one test case at a time, within stated limits."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
+from xml.parsers import expat
 
 from flaky_numeric.errors import UnusableInput
 
@@ -12,9 +14,16 @@ LARGEST_FILE = 2**30
 DEEPEST_NESTING = 100
 
 
-class _Builder(ElementTree.TreeBuilder):
-    def doctype(self, name: str, public_id: str | None, system_id: str | None) -> None:
-        raise UnusableInput("it has a DOCTYPE, which no test runner writes and which can hide an entity bomb")
+def _refuse_entities(beginning: bytes) -> None:
+    """expat limits their growth too, but only after megabytes of it."""
+
+    def refuse(*_: object) -> None:
+        raise UnusableInput("it declares XML entities, which no test runner does and which can be a bomb")
+
+    parser = expat.ParserCreate("utf-8")
+    parser.EntityDeclHandler = refuse
+    with contextlib.suppress(expat.ExpatError):
+        parser.Parse(beginning)
 
 
 class _WithoutEscapes:
@@ -38,9 +47,11 @@ def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
     if not size or size > LARGEST_FILE:
         raise UnusableInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GiB" if size else "it is empty")
     # A byte-order mark still wins over this. A declaration that a re-saved file has outlived does not.
-    parser = ElementTree.XMLParser(target=_Builder(), encoding="utf-8")
+    parser = ElementTree.XMLParser(encoding="utf-8")
     ancestors: list[Element] = []
     with path.open("rb") as file:
+        _refuse_entities(file.read(2**16))
+        file.seek(0)
         for event, element in ElementTree.iterparse(_WithoutEscapes(file), ("start", "end"), parser):
             if event == "start":
                 if not ancestors and element.tag not in ("testsuites", "testsuite"):

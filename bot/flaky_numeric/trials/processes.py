@@ -13,8 +13,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from flaky_numeric.model.results import Failure
+from flaky_numeric.results.messages.faults import fault_kind
+
 POLL_SECONDS = 0.01
+# As a shell reports it.
+NOT_STARTED = 127
 OUTPUT_LIMIT = 1_000_000
+
+# What is added to this goes in front of what is there.
+_SEARCH_PATH = "PYTHONPATH"
 
 # The job's credentials, and the files through which a process steers later steps of the workflow.
 _WITHHELD = (
@@ -42,6 +50,20 @@ class Exit:
     output: str
     """The end of its standard output and error."""
 
+    @property
+    def last_words(self) -> str:
+        lines = [line.strip() for line in self.output.splitlines() if line.strip()]
+        errors = [line for line in lines if "error" in line.lower()]
+        return (errors or lines or [f"exit code {self.code}"])[-1][:300]
+
+    def death(self) -> Failure:
+        """For the test that was running when the process ended."""
+        if self.code is None:
+            return Failure("timeout", "It did not end within --trial-timeout.")
+        printed = fault_kind(self.output[-20_000:])
+        kind = printed if printed in ("device-fault", "out-of-memory", "timeout") else "crash"
+        return Failure(kind, f"The process died with code {self.code}.")
+
 
 @dataclass(frozen=True, slots=True)
 class Machine:
@@ -55,7 +77,13 @@ class Machine:
     stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
-        """Run to the end, with `environment` added. Raises OSError if the program cannot be started."""
+        """Run to the end, with `environment` added."""
+        try:
+            return self._run(argv, cwd, environment, timeout)
+        except OSError as error:
+            return Exit(NOT_STARTED, f"{error.filename or argv[0]}: {error.strerror}")
+
+    def _run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             log = Path(folder, "output")
             if self.launcher:
@@ -81,7 +109,10 @@ class Machine:
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
-        return {**inherited, **self.environment, **added}
+        environment = {**inherited, **self.environment, **added}
+        if _SEARCH_PATH in added and inherited.get(_SEARCH_PATH):
+            environment[_SEARCH_PATH] += os.pathsep + inherited[_SEARCH_PATH]
+        return environment
 
     def wait(self, poll: Callable[[], int | None], timeout: float) -> int | None:
         deadline = time.monotonic() + timeout
@@ -108,6 +139,9 @@ def _script(argv: Sequence[str], cwd: Path, environment: Mapping[str, str], time
 
     Killing `ssh` or `docker` here ends nothing over there, so the script keeps the time too.
     """
-    variables = [f"{name}={value}" for name, value in environment.items()]
-    limit = ["timeout", "-s", "KILL", str(math.ceil(timeout) + 1)]
-    return f"cd {shlex.quote(str(cwd))} && exec {shlex.join([*limit, 'env', *variables, *argv])}\n"
+    variables = " ".join(
+        shlex.quote(f"{name}={value}") + (f'"${{{name}:+:${name}}}"' if name == _SEARCH_PATH else "")
+        for name, value in environment.items()
+    )
+    limit = f"timeout -s KILL {math.ceil(timeout) + 1}"
+    return f"cd {shlex.quote(str(cwd))} && exec {limit} env {variables} {shlex.join(argv)}\n"

@@ -1,0 +1,52 @@
+"""A wider bound for a miss that is noise, or the reason why none is suggested."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from flaky_numeric.diagnosis.statistics import tail_limit
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.report import Prose, Suggestion
+
+FEWEST_SAMPLES = 100
+FEWEST_DISTINCT = 20
+HEAVY_TAIL = 10
+# The limit aims ten times lower, which is what keeps it under this in the calibration benchmark.
+PROMISED_RATE = 1e-3
+
+
+def advise(ratios: Sequence[float], worst: Measurement) -> Suggestion | Prose:
+    largest = max(*ratios, worst.ratio or 0, 0)
+    if len(set(ratios)) < min(FEWEST_DISTINCT, len(ratios)):
+        return "No bound is suggested: the error takes too few values to tell how large it can get."
+    if len(ratios) < FEWEST_SAMPLES:
+        return f"No bound is suggested: that takes {FEWEST_SAMPLES} measured runs, and there were {len(ratios)}."
+    if largest > HEAVY_TAIL * median(ratios):
+        return (
+            f"No bound is suggested: the worst error is over {HEAVY_TAIL} times the typical one. "
+            "That may be a bug that only some inputs reach."
+        )
+    factor = max(largest, tail_limit(ratios))
+    return Suggestion(_widened(worst, factor), factor, len(ratios), PROMISED_RATE)
+
+
+def _widened(measured: Measurement, factor: float) -> str:
+    bound = measured.bound
+    if bound is None:
+        tolerances = {"atol": measured.atol, "rtol": measured.rtol}
+        if measured.rule == "max" and not measured.rtol:
+            return f"± {_rounded((measured.atol or 0) * factor):g}"
+        return ", ".join(f"{name}={_rounded((old or 0) * factor):g}" for name, old in tolerances.items())
+    if measured.rule == "ceiling":
+        return f"< {_rounded(bound * factor):g}"
+    if measured.rule == "similarity":
+        return f"> {1 - _rounded((1 - bound) * factor):.12g}"
+    if measured.rule == "decibels":
+        return f"> {math.floor(10 * (bound - 20 * math.log10(factor))) / 10:g}"
+    return f"> {-_rounded(-bound / factor):g}"
+
+
+def _rounded(value: float) -> float:
+    """Up, to two digits."""
+    unit = 10.0 ** (math.floor(math.log10(abs(value))) - 1) if value else 1
+    return math.ceil(value / unit) * unit

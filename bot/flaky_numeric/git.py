@@ -1,0 +1,46 @@
+"""The little that is asked of git."""
+
+import subprocess
+from pathlib import Path
+
+from flaky_numeric.errors import UnusableInput
+
+
+def git(folder: Path, *arguments: str) -> str:
+    command = ["git", "-c", "core.hooksPath=/dev/null", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise UnusableInput(f"git cannot be run: {error.strerror}") from error
+    if done.returncode:
+        raise UnusableInput(done.stderr.strip().partition("\n")[0] or f"git {arguments[0]} failed")
+    return done.stdout
+
+
+def head_commit(folder: Path) -> str | None:
+    try:
+        return git(folder, "rev-parse", "HEAD").strip()
+    except UnusableInput:
+        return None
+
+
+def base_commit(folder: Path, reference: str) -> str:
+    """Where the change branched off. A shallow clone cannot tell, and then `reference` itself serves."""
+    try:
+        commit = git(folder, "rev-parse", "--verify", "--end-of-options", f"{reference}^{{commit}}").strip()
+    except UnusableInput as error:
+        raise UnusableInput(f"--base {reference} is no commit of this checkout ({error})") from error
+    try:
+        return git(folder, "merge-base", commit, "HEAD").strip()
+    except UnusableInput:
+        return commit
+
+
+def changed_files(folder: Path, base: str) -> dict[str, str | None]:
+    """The files under `folder` that differ from `base`, each with its path there if it had one."""
+    fields = iter(git(folder, "diff", "--name-status", "--find-renames", "--relative", "-z", base).split("\0")[:-1])
+    changed: dict[str, str | None] = {}
+    for status in fields:
+        old = next(fields)
+        changed[next(fields) if status[0] in "RC" else old] = None if status == "A" else old
+    return changed

@@ -1,0 +1,76 @@
+"""Reads the test modules, without importing them, for tests that may write a setting."""
+
+import ast
+import fnmatch
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from flaky_numeric.probe.settings import ENVIRONMENT, SETTINGS, VARIABLES
+from flaky_numeric.results.checkout import Checkout
+
+_PATTERNS = {setting.name: re.compile(setting.written_by) for setting in SETTINGS} | {
+    ENVIRONMENT + name: re.compile(rf"""environ\[["']{name}["']\]\s*=[^=]""") for name in VARIABLES
+}
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class ProjectSources:
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+
+    @cached_property
+    def writers(self) -> Mapping[str, frozenset[str]]:
+        modules = (module for found in self._checkout.modules_by_name.values() for module in found)
+        return {
+            test: written
+            for module in sorted(filter(_is_test_module, modules))
+            if _written_by(self._text(module))
+            for test, written in self._tests(module)
+            if written
+        }
+
+    def tests_in(self, module: str) -> Sequence[str]:
+        return [test for test, _ in self._tests(module)]
+
+    def _text(self, module: str) -> str:
+        return (self._checkout.root / module).read_text(encoding="utf-8-sig", errors="replace")
+
+    def _tests(self, module: str) -> list[tuple[str, frozenset[str]]]:
+        try:
+            text = self._text(module)
+            return list(_tests_under(ast.parse(text).body, module, text.split("\n"), frozenset()))
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return []
+
+
+def _tests_under(
+    body: list[ast.stmt], prefix: str, lines: list[str], inherited: frozenset[str]
+) -> Iterator[tuple[str, frozenset[str]]]:
+    """What fixtures, helpers and `setUp` write is put down to every test in their reach."""
+
+    def written_in(node: ast.stmt) -> frozenset[str]:
+        return _written_by("\n".join(lines[node.lineno - 1 : node.end_lineno]))
+
+    shared = inherited.union(*(written_in(node) for node in body if not _holds_tests(node)))
+    for node in filter(_holds_tests, body):
+        if isinstance(node, ast.ClassDef):
+            yield from _tests_under(node.body, f"{prefix}::{node.name}", lines, shared)
+        elif isinstance(node, Function):
+            yield f"{prefix}::{node.name}", shared | written_in(node)
+
+
+def _holds_tests(node: ast.stmt) -> bool:
+    if isinstance(node, ast.ClassDef):
+        return any(map(_holds_tests, node.body))
+    return isinstance(node, Function) and node.name.startswith("test")
+
+
+def _written_by(source: str) -> frozenset[str]:
+    return frozenset(name for name, pattern in _PATTERNS.items() if pattern.search(source))
+
+
+def _is_test_module(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return fnmatch.fnmatch(name, "test*.py") or name.endswith("_test.py")

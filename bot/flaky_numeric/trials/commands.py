@@ -1,0 +1,90 @@
+"""A pytest trial as a command that a person can paste."""
+
+import posixpath
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.trials import Trial, as_in_ci
+from flaky_numeric.trials.project import Project
+
+# More tests than this are not spelled out where `--as-in` says the same.
+LONGEST_LIST = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Commands:
+    project: Project
+    case: Case
+    trial: Trial
+    options: Sequence[str]
+
+    @property
+    def modules(self) -> list[str]:
+        """All that the trial imports, in CI's order."""
+        position = {module: index for index, module in enumerate(self.case.modules)}
+        return sorted(self._modules_as_named, key=lambda module: position.get(module, -1))
+
+    @property
+    def _modules_as_named(self) -> list[str]:
+        named = map(module_of, (*self.trial.imports, *self.trial.predecessors, *self.trial.victims))
+        return [module for module in dict.fromkeys(named) if module.endswith(".py")]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether pytest alone can do it."""
+        trial = self.trial
+        is_short = len(trial.predecessors) + len(trial.imports) <= LONGEST_LIST
+        return is_short and replace(trial, predecessors=(), imports=(), fresh=False) == Trial(trial.victims)
+
+    def local(self, test: str) -> str:
+        """From the directory in which pytest starts."""
+        module, separator, name = test.partition("::")
+        path = posixpath.relpath(module, self.case.run.directory)
+        return ("./" if path.startswith(("-", "@")) else "") + path + separator + name
+
+    def pytest_arguments(self, neutralising: Sequence[str]) -> list[str]:
+        tests = (*self.trial.predecessors, *self.trial.victims)
+        modules, with_tests = self.modules, set(map(module_of, tests))
+        imported = [module for module in modules if module not in with_tests]
+        early = [module for module in imported if modules.index(module) < modules.index(module_of(tests[-1]))]
+        targets = (*early, *tests, *(module for module in imported if module not in early))
+        deselected = [f"--deselect={posixpath.relpath(module, self.case.run.rootdir)}" for module in imported]
+        return [*self.options, *neutralising, *map(self.local, targets), *deselected]
+
+    def with_pytest(self, neutralising: Sequence[str]) -> str:
+        return self._in_directory([self._python, "-m", "pytest", *self.pytest_arguments(neutralising)])
+
+    def with_replay(self) -> str:
+        trial, project = self.trial, self.project
+        python = [] if project.python == "python" else [f"--python={self._python}"]
+        launcher = [f"--launcher={shlex.join(project.launcher)}"] if project.launcher else []
+        if replace(trial, fresh=False) == as_in_ci(self.case):
+            given = [f"--pytest-args={shlex.join(project.pytest_args)}"] if project.pytest_args else []
+            python = [f"--python={project.python}"] if python else []
+            return shlex.join([*_REPLAY, self.case.test, f"--as-in={self.case.run.source}", *given, *python, *launcher])
+        imports = trial.imports if self.modules == self._modules_as_named else self.modules
+        words = [
+            *map(self.local, trial.victims),
+            *(f"--import={self.local(module)}" for module in imports),
+            *(f"--after={self.local(test)}" for test in trial.predecessors),
+            *(f"--seed={seed}" for seed in trial.seeds),
+            *([f"--repeat={trial.repeats}"] if trial.repeats > 1 else []),
+            *(["--global-seeds-only"] if trial.global_seeds_only else []),
+            *([f"--pytest-args={shlex.join(self.options)}"] if self.options else []),
+        ]
+        return self._in_directory([*_REPLAY, *words, *python, *launcher])
+
+    @property
+    def _python(self) -> str:
+        python = self.project.python
+        is_relative = "/" in python and not python.startswith("/")
+        return "./" + posixpath.relpath(python, self.case.run.directory) if is_relative else python
+
+    def _in_directory(self, words: Sequence[str]) -> str:
+        directory = self.case.run.directory
+        return shlex.join(words) if directory == "." else f"(cd {shlex.quote(directory)} && {shlex.join(words)})"
+
+
+_REPLAY = ("flaky-numeric", "replay")

@@ -1,0 +1,63 @@
+"""Our end of `probe/server.py`: trials that start without paying for `import torch`."""
+
+import contextlib
+import json
+import select
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from flaky_numeric.trials.processes import Exit, Machine, kill_group, tail
+
+# `-c` puts the working directory on the path, and the libraries must not be looked for there.
+_START = "import sys; sys.path[:] = filter(None, sys.path); from {package}.server import main; main()"
+
+
+class ForkServer:
+    def __init__(
+        self, machine: Machine, python: str, package: str, cwd: Path, environment: Mapping[str, str], preload: Sequence[str]
+    ) -> None:
+        self._machine = machine
+        self._process = subprocess.Popen(
+            [python, "-c", _START.format(package=package), *preload],
+            cwd=cwd,
+            env=machine.child_environment(environment),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def run(
+        self, arguments: Sequence[str], environment: Mapping[str, str], preload: Sequence[str], log: Path, timeout: float
+    ) -> Exit:
+        """Raises OSError if the server has died or does not answer."""
+        assert self._process.stdin
+        log.touch()
+        request = {"preload": preload, "log": str(log), "environment": environment, "arguments": arguments}
+        self._process.stdin.write(json.dumps(request).encode() + b"\n")
+        child = self._machine.wait(self._reply, timeout)
+        if child is None:
+            raise TimeoutError
+        try:
+            code = self._machine.wait(self._reply, timeout)
+        finally:
+            kill_group(child)
+        if code is None:
+            self._machine.wait(self._reply, timeout)
+        return Exit(code, tail(log))
+
+    def _reply(self) -> int | None:
+        assert self._process.stdout
+        if not select.select([self._process.stdout], [], [], 0)[0]:
+            return None
+        line = self._process.stdout.readline().strip()
+        if not line.lstrip(b"-").isdigit():
+            raise BrokenPipeError
+        return int(line)
+
+    def close(self) -> None:
+        kill_group(self._process.pid)
+        with contextlib.suppress(OSError):
+            self._process.communicate()

@@ -1,0 +1,104 @@
+"""Runs trials with a runner other than pytest. It can choose tests and an environment, and nothing inside."""
+
+import re
+import shlex
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.results import Case
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
+from flaky_numeric.probe.devices import CPU
+from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.junit import read_junit
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.trials.presets import JUNIT, Preset
+from flaky_numeric.trials.processes import Exit, Machine
+from flaky_numeric.trials.project import Project
+from flaky_numeric.trials.worktree import Worktree
+
+_GPU_QUERIES = (
+    (("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"), r"(.+)"),
+    (("rocm-smi", "--showproductname"), r"Card Series:\s*(.+)"),
+)
+_STARTED = re.compile(r"^(?:\[ RUN +\]|test) (\S+)", re.M)
+
+
+class NativeRunner:
+    def __init__(
+        self, preset: Preset, program: Sequence[str], project: Project, machine: Machine, base: Worktree | None
+    ) -> None:
+        self.abilities = Abilities(order=preset.shares_process)
+        self._preset, self._program = preset, program
+        self._project, self._machine, self._base = project, machine, base
+
+    def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+        base = self._base if trial.on_base else None
+        problem = base.prepare(self._machine) if base else ""
+        if trial.settings or trial.python:
+            problem = "only pytest's trials can be given a setting or an interpreter"
+        if problem:
+            return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
+
+        tests = (*trial.predecessors, *trial.victims)
+        words = self._preset.command([*self._program, *case.run.options], tests)
+        with tempfile.TemporaryDirectory(dir=self._machine.scratch) as folder:
+            junit = Path(folder, "results.xml")
+            argv = [word.replace(JUNIT, str(junit)) for word in (*words, *self._preset.reporting)]
+            exit_ = self._machine.run(argv, base.root if base else self._project.root, trial.environment, timeout)
+            heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
+        is_built = base is None or base.is_built or self._preset.builds_itself
+        return Outcome(
+            attempts=tuple(heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims),
+            ran=tuple(test for test in trial.predecessors if test in heard),
+            device=self._device,
+            command=_printed(words, exit_),
+            doubt="" if is_built else "To compare, build the base with `--base-setup COMMAND`.",
+        )
+
+    def close(self) -> None:
+        """Nothing outlives a trial."""
+
+    def _from_output(self, exit_: Exit, tests: Sequence[str]) -> dict[str, Attempt]:
+        assert self._preset.results
+        heard = {}
+        for test, (status, text) in self._preset.results(exit_, tests).items():
+            failure = read_failure(text, "", text, self._project.patterns) if status == "failed" else None
+            heard[test] = Attempt(test, status, failure, failure.measurement if failure else None)
+        return heard
+
+    def _from_junit(self, path: Path) -> dict[str, Attempt]:
+        try:
+            run = read_junit(path, path.name, Checkout(self._project.root), self._project.patterns)
+        except (UnusableInput, OSError):
+            return {}
+        heard = {test: Attempt(test, "skipped" if test in run.skipped else "passed") for test in run.tests}
+        return heard | {each.test: Attempt(each.test, "failed", each.failure, each.failure.measurement) for each in run.failures}
+
+    @cached_property
+    def _device(self) -> str:
+        """The machine's first GPU: there is no asking the test which it used."""
+        for query, pattern in _GPU_QUERIES:
+            answer = self._machine.run(query, self._project.root, {}, 30)
+            if answer.code == 0 and (name := re.search(pattern, answer.output)):
+                return name[1].strip()
+        return CPU
+
+
+def _unheard(test: str, exit_: Exit, tests: Sequence[str]) -> Attempt:
+    if exit_.code == 0:
+        return Attempt(test, "missing")
+    started = _STARTED.findall(exit_.output)
+    was_running = test.endswith(started[-1].replace(".", "::")) if started else len(tests) == 1
+    has_died = exit_.code is None or exit_.code < 0 or exit_.code > 128 or "signal" in exit_.last_words.lower()
+    if was_running and has_died:
+        return Attempt(test, "failed", exit_.death())
+    return Attempt(test, "broken", detail=exit_.last_words)
+
+
+def _printed(words: Sequence[str], exit_: Exit) -> str:
+    """Its JUnit file goes nowhere that matters, and it exits with 1 as pytest would."""
+    command = shlex.join(word.replace(JUNIT, "rerun.xml") for word in words)
+    return command if exit_.code in (0, 1) else f"{command} || false"

@@ -1,0 +1,134 @@
+"""From the journal of a pytest trial to its `Outcome`."""
+
+import linecache
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.results import Case, Change, Failure, module_of
+from flaky_numeric.model.trials import Attempt, Outcome, Trial
+from flaky_numeric.results import events
+from flaky_numeric.results.comparisons import measured_at
+from flaky_numeric.results.junit import worst_failure
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.messages.figures import worst
+from flaky_numeric.trials.processes import Exit
+from flaky_numeric.trials.project import Project
+
+E = TypeVar("E", bound=events.Event)
+
+
+class Transcript:
+    """What one trial's process wrote, and how it ended."""
+
+    def __init__(self, journal: Sequence[events.Event], exit_: Exit) -> None:
+        self.journal, self.exit = journal, exit_
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for event in self.journal if isinstance(event, kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next(reversed(self.all(kind)), None)
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(start.test for start in self.all(events.Start)))
+
+    @property
+    def died_in(self) -> str | None:
+        starts = self.all(events.Start)
+        return starts[-1].test if len(starts) > len(self.all(events.End)) else None
+
+
+def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Project) -> Outcome:
+    victims, device = set(trial.victims), transcript.last(events.Device)
+    in_ci = {failed.test: Case(failed, case.run) for failed in case.run.failures if failed.test in victims}
+    attempts = [
+        _attempt(end, in_ci.get(end.test), trial.on_base, project)
+        for end in transcript.all(events.End)
+        if end.test in victims
+    ]
+    if (test := transcript.died_in) in victims:
+        seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][len(attempts) :]
+        attempts.append(Attempt(test, "failed", transcript.exit.death(), seed=next(iter(seeds), None)))
+    if refusal := transcript.last(events.Refusal):
+        attempts = [Attempt(test, "broken", detail=refusal.reason) for test in trial.victims]
+    unheard = victims - {attempt.test for attempt in attempts}
+    attempts += [_without_result(test, transcript, project) for test in trial.victims if test in unheard]
+    return Outcome(
+        attempts=tuple(attempts),
+        ran=tuple(test for test in transcript.order if test not in victims),
+        changes=tuple(_changes_before(victims, transcript)),
+        device=device.name if device else None,
+        versions=device.versions if device else {},
+    )
+
+
+def _attempt(end: events.End, case: Case | None, on_base: bool, project: Project) -> Attempt:
+    attempt = Attempt(
+        test=end.test,
+        status="skipped" if end.skip else "passed",
+        comparisons=end.comparisons,
+        detail=end.skip or "",
+        seconds=end.seconds,
+        seed=end.seed,
+        own_seeds=end.own_seeds,
+        settings=end.settings,
+        random_state=end.random_state,
+        drew=end.drew,
+    )
+    if not end.failures:
+        return replace(attempt, measurement=_measured_where_ci_failed(end, case, on_base, project) if case else None)
+    failure = worst_failure([read_failure(text, "", end.output, project.patterns) for text in end.failures])
+    return replace(attempt, status="failed", failure=failure, measurement=_measured_miss(end, failure))
+
+
+def _measured_miss(end: events.End, failure: Failure) -> Measurement | None:
+    """The probe's figures are exact, but may be of a comparison on that line that passed."""
+    measured = measured_at(end.comparisons, failure) if failure.kind == "numeric" else None
+    has_passed = measured and measured.ratio is not None and measured.ratio < 0.99
+    return failure.measurement if measured is None or has_passed else measured
+
+
+def _measured_where_ci_failed(end: events.End, case: Case, on_base: bool, project: Project) -> Measurement | None:
+    if on_base and case.location:
+        # The change may have moved the line, or edited it.
+        source = linecache.getline(str(project.root / case.location.path), case.location.line).strip()
+        alike = [each for each in end.comparisons if each.source == source]
+        if len(alike) == 1 or len(end.comparisons) == 1:
+            return worst(each.measurement for each in alike or end.comparisons)
+    return measured_at(end.comparisons, case.failure)
+
+
+def _without_result(test: str, transcript: Transcript, project: Project) -> Attempt:
+    module = module_of(test)
+    for imported in transcript.all(events.Import):
+        if not (imported.module == module or module.startswith(imported.module + "/")):
+            continue
+        if imported.status == "skipped":
+            return Attempt(test, "skipped", detail=imported.text)
+        if imported.status == "failed":
+            failure = read_failure(imported.text, patterns=project.patterns)
+            if test == module:
+                return Attempt(test, "failed", failure, failure.measurement)
+            return Attempt(test, "broken", detail=failure.message.partition("\n")[0])
+        if test == module:
+            return Attempt(test, "passed")
+        if transcript.last(events.Finish) and not transcript.died_in:
+            return Attempt(test, "missing")
+    if transcript.exit.code is None:
+        return Attempt(test, "broken", detail=f"--trial-timeout ran out in {transcript.died_in or 'collection'}")
+    detail = f"the process died in {transcript.died_in}" if transcript.died_in else transcript.exit.last_words
+    return Attempt(test, "broken", detail=detail)
+
+
+def _changes_before(victims: set[str], transcript: Transcript) -> list[Change]:
+    changes: list[Change] = []
+    for event in transcript.journal:
+        if isinstance(event, events.Start) and event.test in victims:
+            break
+        if isinstance(event, events.Import | events.End):
+            culprit = event.module if isinstance(event, events.Import) else event.test
+            changes += [change.by(culprit) for change in event.changes]
+    return changes
