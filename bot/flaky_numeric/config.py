@@ -1,12 +1,13 @@
-"""The project's `[tool.flaky-numeric]` table."""
+"""The project's `[tool.flaky-numeric]` table, and the same things said on the command line."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 import tomli
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.probe.settings import is_known
 
 
 class Arm(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -15,6 +16,9 @@ class Arm(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     env: Mapping[str, str] = {}
     settings: Mapping[str, str | bool | int] = {}
     python: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_settings(self.settings)
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,3 +40,31 @@ def load_config(root: Path) -> Config:
         raise UnusableInput(f"[tool.flaky-numeric] in pyproject.toml: {error}") from error
     except (OSError, ValueError) as error:
         raise UnusableInput(f"pyproject.toml cannot be read: {error}") from error
+
+
+def with_arm(config: Config, spelling: str) -> Config:
+    """Add `NAME:VARIABLE=VALUE`. The variable may also be a setting, or `python`."""
+    name, _, assignment = spelling.partition(":")
+    variable, equals, value = assignment.partition("=")
+    if not (name and variable and equals):
+        raise UnusableInput(f"the arm {spelling!r} is not of the form NAME:VARIABLE=VALUE")
+    arm = config.arms.get(name, Arm())
+    if variable == "python":
+        arm = Arm(arm.env, arm.settings, value)
+    elif "." in variable:
+        arm = Arm(arm.env, {**arm.settings, variable: value}, arm.python)
+    else:
+        arm = Arm({**arm.env, variable: value}, arm.settings, arm.python)
+    return msgspec.structs.replace(config, arms={**config.arms, name: arm})
+
+
+def parse_settings(assignments: Iterable[str]) -> dict[str, str | None]:
+    """An empty value is the default."""
+    settings = {name: value or None for name, _, value in (each.partition("=") for each in assignments)}
+    _check_settings(settings)
+    return settings
+
+
+def _check_settings(names: Iterable[str]) -> None:
+    if unknown := [name for name in names if not is_known(name)]:
+        raise UnusableInput(f"there is no setting {unknown[0]!r}; an example is torch.default_dtype")

@@ -9,7 +9,9 @@ from flaky_numeric.errors import UnusableInput
 def git(folder: Path, *arguments: str) -> str:
     command = ["git", "-c", "core.hooksPath=/dev/null", *arguments]
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
+        )
     except OSError as error:
         raise UnusableInput(f"git cannot be run: {error.strerror}") from error
     if done.returncode:
@@ -38,7 +40,9 @@ def base_commit(folder: Path, reference: str) -> str:
 
 def changed_files(folder: Path, base: str) -> dict[str, str | None]:
     """The files under `folder` that differ from `base`, each with its path there if it had one."""
-    fields = iter(git(folder, "diff", "--name-status", "--find-renames", "--relative", "-z", base).split("\0")[:-1])
+    fields = iter(
+        git(folder, "diff", "--name-status", "--find-renames", "--relative", "-z", base).split("\0")[:-1]
+    )
     changed: dict[str, str | None] = {}
     for status in fields:
         old = next(fields)

@@ -20,7 +20,9 @@ def advise(ratios: Sequence[float], worst: Measurement) -> Suggestion | Prose:
     if len(set(ratios)) < min(FEWEST_DISTINCT, len(ratios)):
         return "No bound is suggested: the error takes too few values to tell how large it can get."
     if len(ratios) < FEWEST_SAMPLES:
-        return f"No bound is suggested: that takes {FEWEST_SAMPLES} measured runs, and there were {len(ratios)}."
+        return (
+            f"No bound is suggested: that takes {FEWEST_SAMPLES} measured runs, and there were {len(ratios)}."
+        )
     if largest > HEAVY_TAIL * median(ratios):
         return (
             f"No bound is suggested: the worst error is over {HEAVY_TAIL} times the typical one. "

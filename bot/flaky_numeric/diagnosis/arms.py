@@ -17,11 +17,17 @@ def measure_arms(inquiry: Inquiry) -> Steps[None]:
         return
     first = control.attempts[0]
     # Or an unseeded test would give each arm other inputs.
-    like = control.trial if control.trial.seeds else replace(control.trial, random_states={first.test: first.random_state})
+    like = (
+        control.trial
+        if control.trial.seeds
+        else replace(control.trial, random_states={first.test: first.random_state})
+    )
     for name, arm in inquiry.docket.arms.items():
         settings = {**like.settings, **{setting: str(value) for setting, value in arm.settings.items()}}
         label = f"Arm {quoted(name)}"
-        sample = yield from inquiry.run(replace(like, settings=settings, environment=arm.env, python=arm.python), label, RUNS)
+        sample = yield from inquiry.run(
+            replace(like, settings=settings, environment=arm.env, python=arm.python), label, RUNS
+        )
         if not sample.problem and _results(sample) == _results(control):
             inquiry.remark(label, "No difference.")
 

@@ -66,20 +66,32 @@ def compare_with_base(inquiry: Inquiry, series: Series, failing: Sample | None) 
         change = yield from series.extend_to(series.size)
         if problem := _problem(base, doubt_matters=True):
             return Standing("open", problem, base)
-        if comparison.is_identical(change, base) and (yield from _agrees_where_it_fails(inquiry, change, base)):
+        if comparison.is_identical(change, base) and (
+            yield from _agrees_where_it_fails(inquiry, change, base)
+        ):
             return (yield from _on_own_inputs(inquiry, failing, base))
         if comparison.is_no_worse(change, base, failing.ratios if failing else ()):
-            return Standing("cleared", "The errors are no larger than the base's, in the mean or the tail.", base)
+            return Standing(
+                "cleared", "The errors are no larger than the base's, in the mean or the tail.", base
+            )
     if not comparison.has_same_bound(change, base):
-        return Standing("open", "The change edits the bound and moves the errors, so it is not cleared.", base)
-    return Standing("open", "The errors were shown neither to be worse than the base's nor to be no worse.", base)
+        return Standing(
+            "open", "The change edits the bound and moves the errors, so it is not cleared.", base
+        )
+    return Standing(
+        "open", "The errors were shown neither to be worse than the base's nor to be no worse.", base
+    )
 
 
 def _agrees_where_it_fails(inquiry: Inquiry, change: Sample, base: Sample) -> Steps[bool]:
     """A change that hurts rare inputs shows at its worst seeds, which the base may not have run yet."""
-    worst_first = sorted(change.attempts, key=lambda each: (each.status != "failed", -badness(each.measurement)))
+    worst_first = sorted(
+        change.attempts, key=lambda each: (each.status != "failed", -badness(each.measurement))
+    )
     seen = {attempt.seed for attempt in base.attempts}
-    seeds = [each.seed for each in worst_first[:TELLING_SEEDS] if each.seed is not None and each.seed not in seen]
+    seeds = [
+        each.seed for each in worst_first[:TELLING_SEEDS] if each.seed is not None and each.seed not in seen
+    ]
     if not seeds:
         return change.varies
     there = yield from inquiry.run(replace(base.trial, seeds=tuple(seeds)))
@@ -90,9 +102,15 @@ def _on_own_inputs(inquiry: Inquiry, failing: Sample | None, base: Sample) -> St
     """If all other inputs agree and CI's do not, the change has broken those."""
     if failing and failing.always_fails:
         attempt = failing.attempts[0]
-        pinned = replace(failing.trial, random_states={attempt.test: attempt.random_state}, on_base=True, fresh=False)
+        pinned = replace(
+            failing.trial, random_states={attempt.test: attempt.random_state}, on_base=True, fresh=False
+        )
         there = yield from inquiry.run(pinned)
-        is_other_error = there.attempts and fingerprint(replace(there.attempts[0], status="failed")) != fingerprint(attempt)
+        is_other_error = there.attempts and fingerprint(
+            replace(there.attempts[0], status="failed")
+        ) != fingerprint(attempt)
         if there.always_passes and is_other_error:
-            return Standing("worse", "Other seeds give the same errors on the base, but CI's inputs pass there.", base)
+            return Standing(
+                "worse", "Other seeds give the same errors on the base, but CI's inputs pass there.", base
+            )
     return Standing("cleared", "At the same seeds, the base has exactly the same errors.", base)

@@ -41,7 +41,9 @@ def judge_chance(
     if is_constant and (idle or len(sample.failed) == len(sample.attempts)):
         return (yield from _judge_unaffected(inquiry, habits, series, is_idle=bool(idle)))
     if idle and not stream_moved:
-        raise Inconclusive("It fails on some runs and not on others, and neither seeds nor repeats explain that.")
+        raise Inconclusive(
+            "It fails on some runs and not on others, and neither seeds nor repeats explain that."
+        )
 
     standing = (yield from compare_with_base(inquiry, series, failing)) if inquiry.docket.has_base else None
     if not idle:
@@ -81,7 +83,9 @@ def _wavers(sample: Sample | None) -> bool:
     """Whether the same inputs give results that differ enough to matter."""
     if sample is None or not sample.varies:
         return False
-    return sample.is_mixed or not sample.ratios or not max(sample.ratios) - min(sample.ratios) <= MATERIAL_MOVE
+    return (
+        sample.is_mixed or not sample.ratios or not max(sample.ratios) - min(sample.ratios) <= MATERIAL_MOVE
+    )
 
 
 def _reproduce(inquiry: Inquiry, habits: Habits, series: Series, failing: Sample | None) -> Steps[bool]:
@@ -113,7 +117,9 @@ def _reproduce(inquiry: Inquiry, habits: Habits, series: Series, failing: Sample
     raise Inconclusive("It failed in some reruns, but not again in a fresh process.")
 
 
-def _state_introduced(inquiry: Inquiry, series: Series, standing: Standing, failing: Sample | None) -> Steps[None]:
+def _state_introduced(
+    inquiry: Inquiry, series: Series, standing: Standing, failing: Sample | None
+) -> Steps[None]:
     if standing.sample is None:
         return
     if failing and failing.always_fails:
@@ -141,7 +147,9 @@ def _try_deterministic(inquiry: Inquiry, habits: Habits) -> Steps[None]:
         inquiry.note(f"Deterministic algorithms {effect}.")
 
 
-def _conclude(inquiry: Inquiry, verdict: Verdict, sample: Sample, standing: Standing | None, is_idle: bool) -> None:
+def _conclude(
+    inquiry: Inquiry, verdict: Verdict, sample: Sample, standing: Standing | None, is_idle: bool
+) -> None:
     severity = inquiry.severity
     if standing and standing.result == "worse":
         inquiry.note(standing.reason)
@@ -154,7 +162,9 @@ def _conclude(inquiry: Inquiry, verdict: Verdict, sample: Sample, standing: Stan
     is_unjudged = severity == "unmeasured" and verdict != "rng-order"
     if is_unjudged and not (sample.worst and sample.worst.error is not None):
         counts = f"{len(sample.failed)} of {len(sample.attempts)}"
-        raise Inconclusive(f"It fails {counts} runs alone. With no error to measure, noise cannot be told from a bug.")
+        raise Inconclusive(
+            f"It fails {counts} runs alone. With no error to measure, noise cannot be told from a bug."
+        )
     if standing and standing.result == "open" and verdict == "seed-sensitive":
         raise Inconclusive(f"The seed decides, but the change is not cleared. {standing.reason}")
 
@@ -172,7 +182,9 @@ def _is_cleared(inquiry: Inquiry, sample: Sample, standing: Standing | None, is_
         inquiry.note(standing.reason)
         return standing.result == "cleared"
     is_rare = is_idle or len(sample.failed) < len(sample.attempts) / 2
-    inquiry.note("No base was compared." if is_rare else "No base was compared, and half of the runs or more fail.")
+    inquiry.note(
+        "No base was compared." if is_rare else "No base was compared, and half of the runs or more fail."
+    )
     return is_rare
 
 

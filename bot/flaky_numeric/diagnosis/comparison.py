@@ -30,7 +30,9 @@ def is_worse(change: Sample, base: Sample) -> bool:
 
 def is_identical(change: Sample, base: Sample) -> bool:
     pairs = _at_same_seeds(change, base)
-    return len(pairs) == len(base.attempts) > 0 and all(_computed(ours) == _computed(its) for ours, its in pairs)
+    return len(pairs) == len(base.attempts) > 0 and all(
+        _computed(ours) == _computed(its) for ours, its in pairs
+    )
 
 
 def is_no_worse(change: Sample, base: Sample, seen_elsewhere: Sequence[float]) -> bool:

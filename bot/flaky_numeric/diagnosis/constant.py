@@ -38,12 +38,18 @@ def _needs_predecessor(inquiry: Inquiry, habits: Habits) -> Steps[bool]:
             continue
         company = yield from minimise(tried.outcome.ran, passes_after)
         changed = tuple(lead.name for lead in leads_of(tried.outcome.changes, first.settings))
-        with_them = yield from inquiry.run(replace(inquiry.after(company, pinned), locate=changed), times=ALONE_RUNS)
+        with_them = yield from inquiry.run(
+            replace(inquiry.after(company, pinned), locate=changed), times=ALONE_RUNS
+        )
         if with_them.always_passes:
             inquiry.show(after_label(company), with_them)
             inquiry.state(predecessors=company, suspects=())
             yield from prove_leads(
-                inquiry, with_them, first.settings, lambda each: each.always_passes, lambda each: each.always_fails
+                inquiry,
+                with_them,
+                first.settings,
+                lambda each: each.always_passes,
+                lambda each: each.always_fails,
             )
             return True
     return False
@@ -63,7 +69,9 @@ def _left_out(inquiry: Inquiry) -> Iterator[Company]:
             yield group
 
     def shared_folders(test: str) -> int:
-        return sum(ours == its for ours, its in zip(module.split("/"), module_of(test).split("/"), strict=False))
+        return sum(
+            ours == its for ours, its in zip(module.split("/"), module_of(test).split("/"), strict=False)
+        )
 
     writers = sorted((test for test in sources.writers if test not in ran), key=shared_folders, reverse=True)
     # One for each module and set of settings: the others would do the same.

@@ -32,7 +32,9 @@ class Sample:
 
     def __add__(self, later: "Sample") -> "Sample":
         attempts, strays = self.attempts + later.attempts, self.strays + later.strays
-        return replace(self, outcome=later.outcome, attempts=attempts, strays=strays, void=self.void or later.void)
+        return replace(
+            self, outcome=later.outcome, attempts=attempts, strays=strays, void=self.void or later.void
+        )
 
     @property
     def failed(self) -> tuple[Attempt, ...]:
@@ -66,7 +68,9 @@ class Sample:
 
     @property
     def worst(self) -> Measurement | None:
-        return max((attempt.measurement for attempt in self.failed or self.attempts), key=badness, default=None)
+        return max(
+            (attempt.measurement for attempt in self.failed or self.attempts), key=badness, default=None
+        )
 
 
 def sample_of(trial: Trial, outcome: Outcome, case: Case) -> Sample:

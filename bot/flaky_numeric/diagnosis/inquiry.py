@@ -45,10 +45,10 @@ class Docket:
     budget: float
     has_base: bool = False
     arms: Mapping[str, Arm] = field(default_factory=dict)
-    findings: dict[tuple[str, str | None], Finding] = field(default_factory=dict)
+    findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
     """By `Case.identity`."""
     proven: list[Company] = field(default_factory=list)
-    opened: set[tuple[str, str | None]] = field(default_factory=set)
+    opened: set[tuple[str, str]] = field(default_factory=set)
 
 
 class Inquiry:
@@ -134,14 +134,18 @@ class Inquiry:
 
     def give_up(self, reason: Prose) -> None:
         notes = (reason, *self._finding.notes)
-        self.state(verdict="inconclusive", flaky=False, notes=notes, predecessors=(), leaked=(), suggestion=None)
+        self.state(
+            verdict="inconclusive", flaky=False, notes=notes, predecessors=(), leaked=(), suggestion=None
+        )
 
     def finding(self) -> Finding:
         rows = tuple(self._experiment(label, sample) for label, sample in self._rows.items())
         return replace(self._finding, trials=rows, severity=self.severity)
 
     def _experiment(self, label: Prose, sample: Sample) -> Experiment:
-        as_in_ci = bool(sample.failed) and all(has_error(each, error_in_ci(self.case)) for each in sample.failed)
+        as_in_ci = bool(sample.failed) and all(
+            has_error(each, error_in_ci(self.case)) for each in sample.failed
+        )
         return Experiment(
             label=label,
             runs=len(sample.attempts),

@@ -52,7 +52,11 @@ def prove_leads(
             break
         forced = yield from inquiry.run(*forcing(group, solitary))
         if has_effect(forced) and lacks_effect((yield from inquiry.run(*resetting(group, company, alone)))):
-            proven += group if len(group) == 1 else (yield from _needed(inquiry, group, company, alone, lacks_effect))
+            proven += (
+                group
+                if len(group) == 1
+                else (yield from _needed(inquiry, group, company, alone, lacks_effect))
+            )
         elif len(group) == 1 and lacks_effect(forced):
             ruled_out += group
     inquiry.state(leaked=proven, ruled_out=tuple(lead for lead in ruled_out if lead not in proven))
@@ -60,7 +64,11 @@ def prove_leads(
 
 
 def _needed(
-    inquiry: Inquiry, leads: Sequence[Lead], company: Trial, alone: Settings, lacks_effect: Callable[[Sample], bool]
+    inquiry: Inquiry,
+    leads: Sequence[Lead],
+    company: Trial,
+    alone: Settings,
+    lacks_effect: Callable[[Sample], bool],
 ) -> Steps[tuple[Lead, ...]]:
     needed = []
     for lead in leads:

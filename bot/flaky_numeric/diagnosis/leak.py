@@ -31,7 +31,9 @@ def prove_leak(inquiry: Inquiry, habits: Habits, search: Search, company: Compan
     label, settings = after_label(company), habits.alone.attempts[0].settings
     changed = tuple(lead.name for lead in leads_of(search.failing.outcome.changes, settings))
     trial = inquiry.after(company, search.pinned)
-    with_them = yield from inquiry.run(replace(trial, locate=changed), times=1 if search.is_exact else CAUTIOUS_RUNS)
+    with_them = yield from inquiry.run(
+        replace(trial, locate=changed), times=1 if search.is_exact else CAUTIOUS_RUNS
+    )
     if with_them.always_fails and not search.is_exact:
         without = yield from inquiry.run(search.pinned, ALONE, CAUTIOUS_RUNS - 1)
         inquiry.weigh(without)
@@ -79,15 +81,21 @@ def _conclude(inquiry: Inquiry, company: Company, has_setting: bool) -> Steps[No
 
 def is_harmless(inquiry: Inquiry, has_setting: bool) -> bool:
     """A crash is a bug whatever sets it off, and so is a cache that returns something quite wrong."""
-    return inquiry.case.failure.kind not in ("crash", "device-fault") and (has_setting or inquiry.severity != "gross")
+    return inquiry.case.failure.kind not in ("crash", "device-fault") and (
+        has_setting or inquiry.severity != "gross"
+    )
 
 
 def _find_late_fault(inquiry: Inquiry, company: Company) -> Steps[None]:
     """Launches are asynchronous, so the test that faults can be green."""
     culprit = company[-1]
-    outcome = yield Trial(victims=(culprit,), predecessors=inquiry.after(company[:-1]).predecessors, environment=BLOCKING)
+    outcome = yield Trial(
+        victims=(culprit,), predecessors=inquiry.after(company[:-1]).predecessors, environment=BLOCKING
+    )
     if any(attempt.failure and attempt.failure.kind == "device-fault" for attempt in outcome.attempts):
-        inquiry.note(f"{quoted(culprit)} was green in CI, as faults arrive late. With blocking launches, it faults.")
+        inquiry.note(
+            f"{quoted(culprit)} was green in CI, as faults arrive late. With blocking launches, it faults."
+        )
     else:
         inquiry.note(
             f"{quoted(culprit)} does not fault by itself, even with blocking launches. "

@@ -28,14 +28,18 @@ def fold_peers(proven: Inquiry, alone: Settings) -> Steps[None]:
         if case.identity not in docket.opened and case.identity not in docket.findings
     ]
     for start in range(0, len(peers), LARGEST_BATCH):
-        batch = _Batch([Inquiry(case, proven.abilities, docket) for case in peers[start : start + LARGEST_BATCH]])
+        batch = _Batch(
+            [Inquiry(case, proven.abilities, docket) for case in peers[start : start + LARGEST_BATCH]]
+        )
         yield from batch.examine(proven, finding, alone)
 
 
 class _Batch:
     def __init__(self, inquiries: Sequence[Inquiry]) -> None:
         self._left = list(inquiries)
-        self._states = {each.case.test: state for each in inquiries if (state := each.case.failed.random_state)}
+        self._states = {
+            each.case.test: state for each in inquiries if (state := each.case.failed.random_state)
+        }
 
     def examine(self, proven: Inquiry, finding: Finding, alone: Settings) -> Steps[None]:
         solitary = Trial(victims=())
@@ -62,7 +66,9 @@ class _Batch:
         if not self._left:
             return []
         victims = tuple(each.case.test for each in self._left)
-        trial = replace(like, victims=victims, random_states={t: self._states[t] for t in victims if t in self._states})
+        trial = replace(
+            like, victims=victims, random_states={t: self._states[t] for t in victims if t in self._states}
+        )
         outcome = yield trial
         return [(each, sample_of(trial, outcome, each.case)) for each in self._left]
 
@@ -90,5 +96,7 @@ def _fits(sample: Sample, case: Case) -> bool:
 
 def _file_as(peer: Inquiry, proven: Finding) -> None:
     peer.state(predecessors=proven.predecessors, leaked=proven.leaked, suspects=())
-    peer.conclude(proven.verdict, flaky=proven.verdict == "leaked-state" and is_harmless(peer, bool(proven.leaked)))
+    peer.conclude(
+        proven.verdict, flaky=proven.verdict == "leaked-state" and is_harmless(peer, bool(proven.leaked))
+    )
     peer.docket.findings.setdefault(peer.case.identity, peer.finding())

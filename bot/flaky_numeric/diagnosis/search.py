@@ -63,7 +63,9 @@ class Search:
         yield self.whole
         # In another worker's share of the tests, what the replay undid may have stayed.
         if self.replay and not inquiry.case.run.recorded:
-            setters = (change.by for change in reversed(self.replay.outcome.changes) if change.value is not None)
+            setters = (
+                change.by for change in reversed(self.replay.outcome.changes) if change.value is not None
+            )
             yield from (self._in_order((setter,)) for setter in list(dict.fromkeys(setters))[:MOST_UNDONE])
 
     def _in_order(self, members: Company) -> Company:

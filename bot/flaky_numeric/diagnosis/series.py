@@ -64,7 +64,14 @@ class Series:
 
     def spread(self, base: Sample | None = None) -> Spread:
         failed, runs = len(self.sample.failed), len(self.sample.attempts)
-        return Spread(self.over, runs, failed, *rate_interval(failed, runs), self.sample.ratios, base.ratios if base else ())
+        return Spread(
+            self.over,
+            runs,
+            failed,
+            *rate_interval(failed, runs),
+            self.sample.ratios,
+            base.ratios if base else (),
+        )
 
 
 def why_sweep_is_idle(sweep: Sample, habits: Habits) -> Prose:
@@ -74,7 +81,7 @@ def why_sweep_is_idle(sweep: Sample, habits: Habits) -> Prose:
     if sweep.ratios and not sweep.varies:
         return "Nothing is concluded from other seeds: they did not change what the test compares."
     if habits.is_seeded and _is_golden(sweep, habits.alone):
-        return "Nothing is concluded from other seeds: the expected values seem to belong to the test's own seed."
+        return "Nothing is concluded from other seeds: the expected values seem to belong to its own seed."
     return ""
 
 

@@ -21,7 +21,10 @@ def rate_interval(failed: int, runs: int) -> tuple[float, float]:
 
     def lowest_rate(count: int) -> float:
         steps = 10_000
-        return bisect_left(range(steps), outside, key=lambda step: binomial_tail(count, runs, step / steps)) / steps
+        return (
+            bisect_left(range(steps), outside, key=lambda step: binomial_tail(count, runs, step / steps))
+            / steps
+        )
 
     return lowest_rate(failed), 1 - lowest_rate(runs - failed)
 
@@ -29,7 +32,9 @@ def rate_interval(failed: int, runs: int) -> tuple[float, float]:
 def p_fails_more_often(failed: int, runs: int, base_failed: int, base_runs: int) -> float:
     """Fisher's exact test."""
     total = failed + base_failed
-    ways = sum(math.comb(runs, k) * math.comb(base_runs, total - k) for k in range(failed, min(total, runs) + 1))
+    ways = sum(
+        math.comb(runs, k) * math.comb(base_runs, total - k) for k in range(failed, min(total, runs) + 1)
+    )
     return ways / math.comb(runs + base_runs, total)
 
 
@@ -48,7 +53,9 @@ def largest_shift(change: Sequence[float], base: Sequence[float]) -> float:
     if not variance(base):
         return math.inf
     uncertainty = math.sqrt(variance(change) / len(change) + variance(base) / len(base))
-    return (fmean(change) - fmean(base) + NormalDist().inv_cdf(1 - ALPHA) * uncertainty) / math.sqrt(variance(base))
+    return (fmean(change) - fmean(base) + NormalDist().inv_cdf(1 - ALPHA) * uncertainty) / math.sqrt(
+        variance(base)
+    )
 
 
 def tail_limit(values: Sequence[float]) -> float:

@@ -1,5 +1,7 @@
 """The finding that CI's files alone support."""
 
+import hashlib
+
 from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import Case
@@ -16,6 +18,7 @@ def unexamined(case: Case) -> Finding:
         verdict="not-rerun",
         flaky=failed.passed_on_retry and severity == "near",
         key=failed.key,
+        digest=hashlib.sha256(failure.message.encode(errors="replace")).hexdigest()[:12],
         source=case.run.source,
         message=failure.message,
         location=case.location,

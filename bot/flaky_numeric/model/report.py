@@ -97,7 +97,9 @@ class Finding:
     flaky: bool = False
     introduced: bool | None = None
     key: str = ""
-    """`classname::name` as JUnit has it, by which findings of several reports are matched."""
+    """`classname::name` as JUnit has it."""
+    digest: str = ""
+    """Of CI's message. With `key`, it tells which failure in a JUnit file this finding is about."""
     source: str = ""
     message: str = ""
     location: Location | None = None
@@ -133,6 +135,8 @@ class ToleranceChange:
     """None where there was no such allowance, or a default that is not known."""
     new: float
     factor: float | None = None
+    scope: str = ""
+    """The function or class that holds it, such as `TestGemm::test_half`."""
     needed: float | None = None
     """The value that the touched tests were measured to need."""
 

@@ -1,5 +1,6 @@
 """What CI's files say, before anything is rerun."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -141,21 +142,26 @@ class Case:
         return self.run.device or self.failure.device
 
     @property
-    def identity(self) -> tuple[str, str | None]:
-        return self.test, self.device
+    def identity(self) -> tuple[str, str]:
+        """Where no file names its device, only the failure's text tells two devices apart."""
+        return self.test, self.run.device or self.failure.message
 
     @property
     def earlier_tests(self) -> tuple[str, ...]:
         """Those that ran before it in its process, or may have."""
         tests = takewhile(self.test.__ne__, self.run.tests) if self.run.ordered else self.run.tests
-        return tuple(test for test in tests if "::" in test and test != self.test and test not in self.run.skipped)
+        return tuple(
+            test for test in tests if "::" in test and test != self.test and test not in self.run.skipped
+        )
 
     @property
     def modules(self) -> tuple[str, ...]:
         """The test modules that its process imported, in order."""
         if self.run.recorded:
             return tuple(module for module in self.run.modules if module.endswith(".py"))
-        return tuple(module for module in dict.fromkeys(map(module_of, self.run.tests)) if module.endswith(".py"))
+        return tuple(
+            module for module in dict.fromkeys(map(module_of, self.run.tests)) if module.endswith(".py")
+        )
 
     @property
     def location(self) -> Location | None:
@@ -174,10 +180,14 @@ class Results:
     """Files and patterns whose results are missing, wholly or in part."""
 
 
+# pytest's, and GoogleTest's.
+_PARAMETERS = re.compile(r"\[.*|/\d+$", re.S)
+
+
 def function_of(test: str) -> str:
     """A test's id without its parameters."""
     module, separator, name = test.partition("::")
-    return module + separator + name.partition("[")[0]
+    return module + separator + _PARAMETERS.sub("", name)
 
 
 def module_of(test: str) -> str:
@@ -188,3 +198,8 @@ def name_of(test: str) -> str:
     """A test's name with its parameters, or a module's file name."""
     path, bracket, parameters = test.partition("[")
     return (path.rpartition("::")[2] if "::" in path else path.rpartition("/")[2]) + bracket + parameters
+
+
+def stand_in_case(test: str, run: Run) -> Case:
+    """For running a test of which no failure is known."""
+    return Case(FailedTest(test, test, HIDDEN_ATTEMPT), run)

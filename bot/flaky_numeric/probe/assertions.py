@@ -183,7 +183,9 @@ def _closeness(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         library = function.__module__.partition(".")[0]
     if library == "math":
         actual, expected = sorted(args, key=abs)
-        return ratios.of_scalars(actual, expected, kwargs.get("rel_tol", 1e-9), kwargs.get("abs_tol", 0), "max")
+        return ratios.of_scalars(
+            actual, expected, kwargs.get("rel_tol", 1e-9), kwargs.get("abs_tol", 0), "max"
+        )
     measure = ratios.of_tensors if library == "torch" else ratios.of_arrays
     if function.__name__ == "equal":
         # Worth its cost only in a trial, where the size of a difference matters.

@@ -37,7 +37,7 @@ def portable(value: Any) -> Any:
     """JSON has no NaN, and no half of a surrogate pair."""
     if isinstance(value, dict):
         return {key: portable(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [portable(item) for item in value]
     if isinstance(value, str):
         return value.encode(errors="replace").decode()

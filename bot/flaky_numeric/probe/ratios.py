@@ -114,7 +114,9 @@ def of_scalars(actual: Any, expected: Any, rtol: float, atol: float, rule: str =
         "max_abs": error,
         "atol": float(atol),
         "rtol": float(rtol) or None,
-        "ratio": error / allowed if allowed else _without_tolerance(error, error / size if size else math.inf),
+        "ratio": error / allowed
+        if allowed
+        else _without_tolerance(error, error / size if size else math.inf),
         "exact": True,
         "rule": rule,
         "scale": size,
@@ -127,7 +129,13 @@ def of_threshold(measured: Any, limit: Any, is_floor: bool, source: str) -> Figu
     if value is None or bound is None:
         return None
     rule = threshold_rule(source, bound, is_floor)
-    return {"value": value, "bound": bound, "ratio": threshold_ratio(rule, value, bound), "exact": True, "rule": rule}
+    return {
+        "value": value,
+        "bound": bound,
+        "ratio": threshold_ratio(rule, value, bound),
+        "exact": True,
+        "rule": rule,
+    }
 
 
 def _extreme(measured: Any, is_floor: bool) -> float | None:

@@ -46,7 +46,11 @@ def start(config: pytest.Config) -> None:
     from .journal import FORMAT, SUFFIX, Journal
     from .watcher import PLUGIN_NAME, Watcher
 
-    if TRIAL_VARIABLE in os.environ or config.pluginmanager.has_plugin(PLUGIN_NAME) or config.option.collectonly:
+    if (
+        TRIAL_VARIABLE in os.environ
+        or config.pluginmanager.has_plugin(PLUGIN_NAME)
+        or config.option.collectonly
+    ):
         return
     prepare()
     worker = getattr(config, "workerinput", {})
@@ -62,7 +66,9 @@ def start(config: pytest.Config) -> None:
         return
     labels = [label.strip() for label in os.environ.get(LABELS_VARIABLE, "").split(",") if label.strip()]
     directory = os.path.relpath(config.invocation_params.dir, config.rootpath)
-    journal.write("session", format=FORMAT, options=_options(config), directory=directory, runner_labels=labels)
+    journal.write(
+        "session", format=FORMAT, options=_options(config), directory=directory, runner_labels=labels
+    )
     watcher = Watcher(journal, str(config.rootpath))
     config.pluginmanager.register(watcher, PLUGIN_NAME)
     config.add_cleanup(watcher.finish)

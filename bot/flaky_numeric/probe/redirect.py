@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 CHECKOUT_VARIABLE = "FLAKY_NUMERIC_CHECKOUT"
 WORKTREE_VARIABLE = "FLAKY_NUMERIC_WORKTREE"
@@ -19,7 +20,7 @@ class Redirect:
         self._checkout, self._worktree = checkout, worktree
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: None = None
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :])
         specs = (finder.find_spec(name, path, target) for finder in others if hasattr(finder, "find_spec"))

@@ -69,7 +69,9 @@ def _autocast(device: str) -> Setting:
             torch.set_autocast_dtype(device, getattr(torch, dtype))
         torch.clear_autocast_cache()
 
-    return Setting(f"torch.autocast.{device}", "torch", read, write, "off", r"set_autocast|autocast.*__enter__")
+    return Setting(
+        f"torch.autocast.{device}", "torch", read, write, "off", r"set_autocast|autocast.*__enter__"
+    )
 
 
 def _numpy_errors(kind: str, default: str) -> Setting:
@@ -182,7 +184,9 @@ SETTINGS = (
         "backends.cuda.allow_fp16_bf16_reduction_math_sdp",
         False,
     ),
-    _functions("mha.fastpath", "backends.mha.get_fastpath_enabled", "backends.mha.set_fastpath_enabled", True),
+    _functions(
+        "mha.fastpath", "backends.mha.get_fastpath_enabled", "backends.mha.set_fastpath_enabled", True
+    ),
     Setting(
         "torch.deterministic_algorithms",
         "torch",

@@ -25,25 +25,31 @@ _DIFFERENCES = _vocabulary("diff difference abs fabs norm tol tolerance eps epsi
 
 
 @functools.lru_cache(maxsize=1024)
-def _words(source: str) -> frozenset[str]:
+def words_of(source: str) -> frozenset[str]:
     return frozenset(word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])", source))
 
 
 def is_about_resources(source: str) -> bool:
     """`elapsed < 1.0` and `err < 1.0` differ only in their names."""
-    words = _words(source)
+    words = words_of(source)
     return bool(words & _RESOURCES) and not words & (_ERRORS | _DECIBELS | _SIMILARITIES)
 
 
 def is_about_accuracy(source: str) -> bool:
-    named = _words(source) & (_ERRORS | _DECIBELS | _SIMILARITIES | _DIFFERENCES)
+    named = words_of(source) & (_ERRORS | _DECIBELS | _SIMILARITIES | _DIFFERENCES)
     return bool(named) and not is_about_resources(source)
+
+
+def is_a_score(source: str) -> bool:
+    """Whether more is better."""
+    words = words_of(source)
+    return bool(words & (_DECIBELS | _SIMILARITIES)) and not words & (_ERRORS | {"diff", "tol", "tolerance"})
 
 
 def threshold_rule(source: str, bound: float, is_floor: bool) -> ThresholdRule:
     if not is_floor:
         return "ceiling"
-    words = _words(source)
+    words = words_of(source)
     if words & _DECIBELS:
         return "decibels"
     if bound < 1 and (bound >= 0.9 or words & _SIMILARITIES):
@@ -71,7 +77,7 @@ def threshold_ratio(rule: ThresholdRule, value: float, bound: float) -> float | 
 def names_a_bound(source: str) -> bool:
     """Whether one side of a comparison looks like its limit, as in `TOL > err`."""
     limits = _vocabulary("tol atol rtol tolerance threshold thresh bound limit eps epsilon allowed")
-    return bool(_words(source) & limits)
+    return bool(words_of(source) & limits)
 
 
 def ratio_of_inequality(max_abs: float, max_rel: float) -> float | None:

@@ -88,7 +88,9 @@ class TrialWatcher(Watcher):
             return None
         checkout = Path(self.plan.foreign_root)
         files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        paths = (Path(file) for file in files if isinstance(file, str) and not file.startswith(self.root + os.sep))
+        paths = (
+            Path(file) for file in files if isinstance(file, str) and not file.startswith(self.root + os.sep)
+        )
         return next((str(path) for path in paths if self._is_of_the_change(path, checkout)), None)
 
     def _is_of_the_change(self, path: Path, checkout: Path) -> bool:
@@ -96,7 +98,9 @@ class TrialWatcher(Watcher):
             return True
         namesakes = (checkout / name for name in self.plan.changed_modules if name.endswith(path.name))
         with contextlib.suppress(OSError):
-            return any(path.stat().st_size and filecmp.cmp(path, namesake, shallow=False) for namesake in namesakes)
+            return any(
+                path.stat().st_size and filecmp.cmp(path, namesake, shallow=False) for namesake in namesakes
+            )
         return False
 
 
@@ -138,7 +142,9 @@ class Conductor(TrialWatcher):
         collected = {self.name_of(item): item for item in items}
         # The other plugins still get their turn: they add markers, such as skips.
         yield
-        earlier = [name for name in _chosen(self.plan.predecessors, collected) if name not in self.plan.victims]
+        earlier = [
+            name for name in _chosen(self.plan.predecessors, collected) if name not in self.plan.victims
+        ]
         items[:] = [collected[name] for name in (*earlier, *self.plan.victims) if name in collected]
 
     @pytest.hookimpl(tryfirst=True)
@@ -200,7 +206,8 @@ class Conductor(TrialWatcher):
 
     def _repeat(self, item: pytest.Item, seeding: Seeding) -> None:
         at_first = self.settings
-        for index, self._seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
+        for index, seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
+            self._seed = seed
             if index or self._seed is not None:
                 settings.restore(at_first)
                 self._forced = False

@@ -72,7 +72,9 @@ class Watcher:
 
     def changes(self) -> list[dict[str, Any]]:
         before, self.settings = self.settings, settings.snapshot()
-        return [{"name": name, "value": value} for name, value in settings.changes(before, self.settings).items()]
+        return [
+            {"name": name, "value": value} for name, value in settings.changes(before, self.settings).items()
+        ]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:

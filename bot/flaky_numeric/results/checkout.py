@@ -32,7 +32,9 @@ class Checkout:
             if os.path.isfile(self.root / module):  # noqa: PTH113  Path.is_file raises on a long name.
                 return Place(".", "::".join([module, *parts[length:]]))
         # The first part may be a `--junit-prefix`.
-        places = list(self._places(parts)) or [place for place in self._places(parts[1:]) if place.rootdir == "."]
+        places = list(self._places(parts)) or [
+            place for place in self._places(parts[1:]) if place.rootdir == "."
+        ]
         beside = [place for place in places if results_file.startswith(place.rootdir + "/")]
         places = beside or places
         if len(places) > 1:
@@ -59,7 +61,9 @@ class Checkout:
         for folder, folders, files in os.walk(self.root):
             is_environment = "pyvenv.cfg" in files and Path(folder) != self.root
             folders[:] = sorted(
-                name for name in folders if not (is_environment or name.startswith(".") or name in _NOT_THE_PROJECT)
+                name
+                for name in folders
+                if not (is_environment or name.startswith(".") or name in _NOT_THE_PROJECT)
             )
             relative = Path(folder).relative_to(self.root).as_posix()
             for file in sorted(files):

@@ -83,22 +83,30 @@ class _Reader:
         self._ordered &= self._framework not in ("ctest", "catch2") and not self._options
 
     def _add_details(self, test: str, key: str, element: Element) -> None:
-        case = xunit2.TestCase.fromelem(element)
+        case = xunit2.TestCase.fromelem(element)  # type: ignore[no-untyped-call]
         attempts = [child for child in element if child.tag in _FAILED]
         if not attempts:
             self._skipped.update([test] if case.is_skipped else [])
             return
         properties = {each.get("name", ""): each.get("value", "") for each in element.iter("property")}
-        output = "\n".join([_stated({**self.properties, **properties}), case.system_out or "", case.system_err or ""])
+        output = "\n".join(
+            [_stated({**self.properties, **properties}), case.system_out or "", case.system_err or ""]
+        )
         failures = [self._read(attempt, output) for attempt in attempts]
         earlier = self._failed.get(test)
         failure = worst_failure([earlier.failure, *failures] if earlier else failures)
         failure = replace(failure, device=_device(properties) or failure.device)
-        self._failed[test] = FailedTest(test, key, failure, passed_on_retry=not (case.is_failure or case.is_error))
+        self._failed[test] = FailedTest(
+            test, key, failure, passed_on_retry=not (case.is_failure or case.is_error)
+        )
 
     def _read(self, attempt: Element, output: str) -> Failure:
         # A retry holds its own trace and output.
-        text = (attempt.text or "").strip("\n") if (attempt.text or "").strip() else attempt.findtext("stackTrace", "")
+        text = (
+            (attempt.text or "").strip("\n")
+            if (attempt.text or "").strip()
+            else attempt.findtext("stackTrace", "")
+        )
         own_output = attempt.findtext("system-out", "") + attempt.findtext("system-err", "")
         message = attempt.get("message") or attempt.get("type", "")
         return read_failure(text, message, f"{output}\n{own_output}", self._patterns)

@@ -90,7 +90,7 @@ def _cause(error: Exception) -> str:
 
 def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
     """One case for each test and device: the worst, where several files hold it."""
-    worst: dict[tuple[str, str | None], Case] = {}
+    worst: dict[tuple[str, str], Case] = {}
     for run in runs:
         for failed in run.failures:
             case = Case(failed, run)
@@ -100,7 +100,9 @@ def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
     for run in runs:
         for test in failing.intersection(run.tests) - run.skipped - {failed.test for failed in run.failures}:
             passed_on[test].append(run.device or run.source)
-    return tuple(replace(case, passed_on=tuple(dict.fromkeys(passed_on[case.test]))) for case in worst.values())
+    return tuple(
+        replace(case, passed_on=tuple(dict.fromkeys(passed_on[case.test]))) for case in worst.values()
+    )
 
 
 def _gravity(case: Case) -> tuple[bool, float]:

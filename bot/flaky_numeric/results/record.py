@@ -11,9 +11,9 @@ from flaky_numeric.model.results import HIDDEN_ATTEMPT, Change, FailedTest, Fail
 from flaky_numeric.probe.gauge import NEAR_MISS
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
+from flaky_numeric.results.comparisons import measured_at
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
-from flaky_numeric.results.comparisons import measured_at
 
 DIED = Failure("crash", "The process died while this test was running.")
 
@@ -86,7 +86,9 @@ class _Process:
             self.tests[died.test], self.failed[died.test] = 0.0, died
         device = self.device.name if self.device else None
         rootdir = self.names.rootdir or "."
-        directory = posixpath.normpath(posixpath.join(rootdir, self.session.directory if self.session else "."))
+        directory = posixpath.normpath(
+            posixpath.join(rootdir, self.session.directory if self.session else ".")
+        )
         return Run(
             source=source,
             framework="pytest",

@@ -33,7 +33,7 @@ class _WithoutEscapes:
         self._file = file
         self._size = 2**16
 
-    def read(self, _size: int) -> bytes:
+    def read(self, _size: int = -1, /) -> bytes:
         chunk = self._file.read(self._size)
         chunk += self._file.read(2) if chunk.endswith(b"\x1b") else b""
         # expat scans an unfinished attribute again with each chunk, so a huge one needs growing chunks.
@@ -45,7 +45,9 @@ def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
     """Each test case, or property outside one, with its ancestors. Raises ParseError where the XML breaks."""
     size = path.stat().st_size
     if not size or size > LARGEST_FILE:
-        raise UnusableInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GiB" if size else "it is empty")
+        raise UnusableInput(
+            f"it is larger than the limit of {LARGEST_FILE >> 30} GiB" if size else "it is empty"
+        )
     # A byte-order mark still wins over this. A declaration that a re-saved file has outlived does not.
     parser = ElementTree.XMLParser(encoding="utf-8")
     ancestors: list[Element] = []

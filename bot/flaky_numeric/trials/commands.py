@@ -63,7 +63,9 @@ class Commands:
         if replace(trial, fresh=False) == as_in_ci(self.case):
             given = [f"--pytest-args={shlex.join(project.pytest_args)}"] if project.pytest_args else []
             python = [f"--python={project.python}"] if python else []
-            return shlex.join([*_REPLAY, self.case.test, f"--as-in={self.case.run.source}", *given, *python, *launcher])
+            return shlex.join(
+                [*_REPLAY, self.case.test, f"--as-in={self.case.run.source}", *given, *python, *launcher]
+            )
         imports = trial.imports if self.modules == self._modules_as_named else self.modules
         words = [
             *map(self.local, trial.victims),
@@ -84,7 +86,9 @@ class Commands:
 
     def _in_directory(self, words: Sequence[str]) -> str:
         directory = self.case.run.directory
-        return shlex.join(words) if directory == "." else f"(cd {shlex.quote(directory)} && {shlex.join(words)})"
+        return (
+            shlex.join(words) if directory == "." else f"(cd {shlex.quote(directory)} && {shlex.join(words)})"
+        )
 
 
 _REPLAY = ("flaky-numeric", "replay")

@@ -15,7 +15,9 @@ from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.trials.processes import Stopped
 from flaky_numeric.trials.runner import Runner
 
-OUT_OF_BUDGET = "The budget ran out before a cause was proven. A larger `--budget` would let the search finish."
+OUT_OF_BUDGET = (
+    "The budget ran out before a cause was proven. A larger `--budget` would let the search finish."
+)
 INTERRUPTED = "The triage was interrupted before a cause was proven."
 
 # Time is held back for the first trial of so many parameters of one function. The rest take their chance.
@@ -61,7 +63,9 @@ class Driver:
         for case in self._docket.cases:
             seen[function_of(case.test)] += 1
             is_owed = seen[function_of(case.test)] <= OWED_TO_A_FUNCTION
-            self._waiting.append(_Job(case, diagnose(case, runners[0].abilities, self._docket), is_owed=is_owed))
+            self._waiting.append(
+                _Job(case, diagnose(case, runners[0].abilities, self._docket), is_owed=is_owed)
+            )
         self._waiting.sort(key=lambda job: not job.is_owed)
 
         alarm = threading.Timer(self._docket.budget, self._stop.set)
@@ -121,7 +125,9 @@ class Driver:
         self._begun.insert(len(self._begun) if job.turns == 1 else 0, job)
 
     def _timeout(self, job: _Job) -> float:
-        return self._trial_timeout or max(SHORTEST_TIMEOUT, self._docket.budget / 4) + 3 * _expected_seconds(job)
+        return self._trial_timeout or max(SHORTEST_TIMEOUT, self._docket.budget / 4) + 3 * _expected_seconds(
+            job
+        )
 
     def _abandon(self, job: _Job, reason: Prose) -> None:
         if job.trial is None and job.case.identity in self._docket.findings:

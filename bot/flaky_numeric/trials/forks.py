@@ -15,7 +15,13 @@ _START = "import sys; sys.path[:] = filter(None, sys.path); from {package}.serve
 
 class ForkServer:
     def __init__(
-        self, machine: Machine, python: str, package: str, cwd: Path, environment: Mapping[str, str], preload: Sequence[str]
+        self,
+        machine: Machine,
+        python: str,
+        package: str,
+        cwd: Path,
+        environment: Mapping[str, str],
+        preload: Sequence[str],
     ) -> None:
         self._machine = machine
         self._process = subprocess.Popen(
@@ -30,7 +36,12 @@ class ForkServer:
         )
 
     def run(
-        self, arguments: Sequence[str], environment: Mapping[str, str], preload: Sequence[str], log: Path, timeout: float
+        self,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        preload: Sequence[str],
+        log: Path,
+        timeout: float,
     ) -> Exit:
         """Raises OSError if the server has died or does not answer."""
         assert self._process.stdin

@@ -28,7 +28,12 @@ _STARTED = re.compile(r"^(?:\[ RUN +\]|test) (\S+)", re.M)
 
 class NativeRunner:
     def __init__(
-        self, preset: Preset, program: Sequence[str], project: Project, machine: Machine, base: Worktree | None
+        self,
+        preset: Preset,
+        program: Sequence[str],
+        project: Project,
+        machine: Machine,
+        base: Worktree | None,
     ) -> None:
         self.abilities = Abilities(order=preset.shares_process)
         self._preset, self._program = preset, program
@@ -47,7 +52,9 @@ class NativeRunner:
         with tempfile.TemporaryDirectory(dir=self._machine.scratch) as folder:
             junit = Path(folder, "results.xml")
             argv = [word.replace(JUNIT, str(junit)) for word in (*words, *self._preset.reporting)]
-            exit_ = self._machine.run(argv, base.root if base else self._project.root, trial.environment, timeout)
+            exit_ = self._machine.run(
+                argv, base.root if base else self._project.root, trial.environment, timeout
+            )
             heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
         is_built = base is None or base.is_built or self._preset.builds_itself
         return Outcome(
@@ -75,7 +82,10 @@ class NativeRunner:
         except (UnusableInput, OSError):
             return {}
         heard = {test: Attempt(test, "skipped" if test in run.skipped else "passed") for test in run.tests}
-        return heard | {each.test: Attempt(each.test, "failed", each.failure, each.failure.measurement) for each in run.failures}
+        return heard | {
+            each.test: Attempt(each.test, "failed", each.failure, each.failure.measurement)
+            for each in run.failures
+        }
 
     @cached_property
     def _device(self) -> str:
@@ -92,7 +102,9 @@ def _unheard(test: str, exit_: Exit, tests: Sequence[str]) -> Attempt:
         return Attempt(test, "missing")
     started = _STARTED.findall(exit_.output)
     was_running = test.endswith(started[-1].replace(".", "::")) if started else len(tests) == 1
-    has_died = exit_.code is None or exit_.code < 0 or exit_.code > 128 or "signal" in exit_.last_words.lower()
+    has_died = (
+        exit_.code is None or exit_.code < 0 or exit_.code > 128 or "signal" in exit_.last_words.lower()
+    )
     if was_running and has_died:
         return Attempt(test, "failed", exit_.death())
     return Attempt(test, "broken", detail=exit_.last_words)

@@ -79,7 +79,9 @@ def _attempt(end: events.End, case: Case | None, on_base: bool, project: Project
         drew=end.drew,
     )
     if not end.failures:
-        return replace(attempt, measurement=_measured_where_ci_failed(end, case, on_base, project) if case else None)
+        return replace(
+            attempt, measurement=_measured_where_ci_failed(end, case, on_base, project) if case else None
+        )
     failure = worst_failure([read_failure(text, "", end.output, project.patterns) for text in end.failures])
     return replace(attempt, status="failed", failure=failure, measurement=_measured_miss(end, failure))
 
@@ -91,7 +93,9 @@ def _measured_miss(end: events.End, failure: Failure) -> Measurement | None:
     return failure.measurement if measured is None or has_passed else measured
 
 
-def _measured_where_ci_failed(end: events.End, case: Case, on_base: bool, project: Project) -> Measurement | None:
+def _measured_where_ci_failed(
+    end: events.End, case: Case, on_base: bool, project: Project
+) -> Measurement | None:
     if on_base and case.location:
         # The change may have moved the line, or edited it.
         source = linecache.getline(str(project.root / case.location.path), case.location.line).strip()
@@ -118,7 +122,9 @@ def _without_result(test: str, transcript: Transcript, project: Project) -> Atte
         if transcript.last(events.Finish) and not transcript.died_in:
             return Attempt(test, "missing")
     if transcript.exit.code is None:
-        return Attempt(test, "broken", detail=f"--trial-timeout ran out in {transcript.died_in or 'collection'}")
+        return Attempt(
+            test, "broken", detail=f"--trial-timeout ran out in {transcript.died_in or 'collection'}"
+        )
     detail = f"the process died in {transcript.died_in}" if transcript.died_in else transcript.exit.last_words
     return Attempt(test, "broken", detail=detail)
 

@@ -65,12 +65,18 @@ def _rust_names(test: str) -> list[str]:
 
 def _rust_results(exit_: Exit, tests: Sequence[str]) -> Results:
     statuses: dict[str, Status] = {"ok": "passed", "PASS": "passed", "ignored": "skipped"}
-    heard = dict(re.findall(r"^test (\S+)(?: - should panic)? \.\.\. (ok|FAILED|ignored)", exit_.output, re.M))
+    heard = dict(
+        re.findall(r"^test (\S+)(?: - should panic)? \.\.\. (ok|FAILED|ignored)", exit_.output, re.M)
+    )
     heard |= {name: word for word, name in re.findall(r"^ +(PASS|FAIL) \[.*\] .* (\S+)$", exit_.output, re.M)}
     results: dict[str, tuple[Status, str]] = {}
     for test in tests:
         if name := next((name for name in _rust_names(test) if name in heard), None):
-            panic = re.search(rf"thread '{re.escape(name)}'.*? panicked at.*?(?=^\s*note: |^----|\Z)", exit_.output, re.M | re.S)
+            panic = re.search(
+                rf"thread '{re.escape(name)}'.*? panicked at.*?(?=^\s*note: |^----|\Z)",
+                exit_.output,
+                re.M | re.S,
+            )
             results[test] = statuses.get(heard[name], "failed"), panic[0] if panic else ""
     return results
 
@@ -88,7 +94,12 @@ def _from_template(template: Sequence[str], tests: Sequence[str]) -> list[str]:
 def _from_exit_code(exit_: Exit, tests: Sequence[str]) -> Results:
     if exit_.code is None or not 0 <= exit_.code < 126:
         return {}
-    return {tests[-1]: ("passed" if exit_.code == 0 else "skipped" if exit_.code == _SKIPPED else "failed", exit_.output)}
+    return {
+        tests[-1]: (
+            "passed" if exit_.code == 0 else "skipped" if exit_.code == _SKIPPED else "failed",
+            exit_.output,
+        )
+    }
 
 
 PRESETS = {

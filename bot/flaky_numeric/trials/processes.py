@@ -17,6 +17,7 @@ from flaky_numeric.model.results import Failure
 from flaky_numeric.results.messages.faults import fault_kind
 
 POLL_SECONDS = 0.01
+UNLIMITED = 10**6
 # As a shell reports it.
 NOT_STARTED = 127
 OUTPUT_LIMIT = 1_000_000

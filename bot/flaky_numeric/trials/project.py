@@ -46,7 +46,9 @@ def device_environments(count: int) -> list[dict[str, str]]:
     """For each of `count` devices, the variables that leave only that one visible."""
     if count == 1:
         return [{}]
-    visible = {name: os.environ[name].replace(",", " ").split() for name in _VISIBLE_DEVICES if name in os.environ}
+    visible = {
+        name: os.environ[name].replace(",", " ").split() for name in _VISIBLE_DEVICES if name in os.environ
+    }
     for name, devices in visible.items():
         if len(devices) < count:
             raise UnusableInput(f"--devices is {count}, but {name} lists only {len(devices)}")

@@ -7,15 +7,17 @@ from pathlib import Path, PurePosixPath
 
 # These choose, spread, repeat or report tests. A trial does that itself.
 _DROPPED_WITH_VALUE = re.compile(
-    r"""-[nkmr] | --(?:junit-?xml|junit-prefix|numprocesses|maxprocesses|dist|tx|max-worker-restart|maxfail|basetemp
-    |html|report-log|json-report-file|alluredir|log-file|cov-[a-z-]*(?:report|config|under|context)|deselect|ignore
-    |ignore-glob|splits|group|splitting-algorithm|durations(?:-path|-min)?|shard-id|num-shards|reruns(?:-delay)?
-    |only-rerun|count|random-order-(?:seed|bucket)|tb|color)""",
+    r"""-[nkmr] | --(?: junit-?xml | junit-prefix | numprocesses | maxprocesses | dist | tx
+    | max-worker-restart | maxfail | basetemp | html | report-log | json-report-file | alluredir | log-file
+    | cov-(?:report|config|fail-under|context) | deselect | ignore(?:-glob)? | splits | group | shard-id
+    | splitting-algorithm | durations(?:-path|-min)? | num-shards | reruns(?:-delay)? | only-rerun | count
+    | random-order-(?:seed|bucket) | tb | color )""",
     re.X,
 )
 _DROPPED = re.compile(
-    r"""-[qvxsl]+ | -[nkmr].+ | --(?:flaky-numeric|cov[a-z-]*|exitfirst|lf|last-failed|ff|failed-first|nf|sw|stepwise
-    |pdb|forked|random-order|self-contained-html|json-report|store-durations|pyargs|quiet|verbose|showlocals)""",
+    r"""-[qvxsl]+ | -[nkmr].+ | --(?: flaky-numeric | cov[a-z-]* | exitfirst | lf | last-failed | ff
+    | failed-first | nf | sw | stepwise | pdb | forked | random-order | self-contained-html | json-report
+    | store-durations | pyargs | quiet | verbose | showlocals )""",
     re.X,
 )
 _SECTIONS = {

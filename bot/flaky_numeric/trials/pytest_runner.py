@@ -44,13 +44,17 @@ class _Place:
 class PytestRunner:
     abilities = Abilities(order=True, state=True, seeds=True)
 
-    def __init__(self, project: Project, machine: Machine, base: Worktree | None = None) -> None:
+    def __init__(
+        self, project: Project, machine: Machine, base: Worktree | None = None, may_fork: bool = True
+    ) -> None:
         self._project, self._machine, self._base = project, machine, base
         self._injected = Path(tempfile.mkdtemp(dir=machine.scratch))
-        shutil.copytree(Path(probe.__file__).parent, self._injected / PACKAGE, ignore=shutil.ignore_patterns("*.pyc"))
+        shutil.copytree(
+            Path(probe.__file__).parent, self._injected / PACKAGE, ignore=shutil.ignore_patterns("*.pyc")
+        )
         (self._injected / "site").mkdir()
         shutil.copy(redirect.__file__, self._injected / "site" / "sitecustomize.py")
-        self._may_fork = sys.platform == "linux" and not project.launcher
+        self._may_fork = may_fork and sys.platform == "linux" and not project.launcher
         self._servers: dict[Path, ForkServer] = {}
         self._preload: list[str] = []
         self._neutralising: dict[str, tuple[str, ...]] = {}
@@ -75,7 +79,11 @@ class PytestRunner:
             self._servers.popitem()[1].close()
 
     def _place(self, trial: Trial, case: Case) -> _Place:
-        root, python, environment = self._project.root, self._project.python, {"PYTHONPATH": str(self._injected)}
+        root, python, environment = (
+            self._project.root,
+            self._project.python,
+            {"PYTHONPATH": str(self._injected)},
+        )
         if trial.on_base and self._base:
             root, python = self._base.root, self._base.python or python
             environment = {
@@ -83,7 +91,9 @@ class PytestRunner:
                 redirect.CHECKOUT_VARIABLE: str(self._base.checkout),
                 redirect.WORKTREE_VARIABLE: str(self._base.top),
             }
-        return _Place(root, root / case.run.directory, runnable(trial.python or python, self._project.root), environment)
+        return _Place(
+            root, root / case.run.directory, runnable(trial.python or python, self._project.root), environment
+        )
 
     def _options(self, case: Case, trial: Trial) -> list[str]:
         root, run = self._project.root, case.run
@@ -133,14 +143,20 @@ class PytestRunner:
         with tempfile.TemporaryDirectory(dir=self._machine.scratch) as folder:
             journal, plan = Path(folder, "journal"), Path(folder, "plan.json")
             journal.touch()
-            plan.write_text(json.dumps(asdict(self._plan(commands, place, journal, only_watch=bool(printed)))))
+            plan.write_text(
+                json.dumps(asdict(self._plan(commands, place, journal, only_watch=bool(printed))))
+            )
             victim = commands.local(module_of(commands.trial.victims[0]))
             arguments = ["-p", f"{PACKAGE}.trial", *(printed or [*commands.options, victim])]
             if server:
-                exit_ = server.run(arguments, {TRIAL_VARIABLE: str(plan)}, self._preload, Path(folder, "log"), timeout)
+                exit_ = server.run(
+                    arguments, {TRIAL_VARIABLE: str(plan)}, self._preload, Path(folder, "log"), timeout
+                )
             else:
                 environment = {**commands.trial.environment, **place.environment, TRIAL_VARIABLE: str(plan)}
-                exit_ = self._machine.run([place.python, "-m", "pytest", *arguments], place.cwd, environment, timeout)
+                exit_ = self._machine.run(
+                    [place.python, "-m", "pytest", *arguments], place.cwd, environment, timeout
+                )
             transcript = Transcript(list(events.read_events(journal)), exit_)
         if finish := transcript.last(events.Finish):
             self._preload = list(dict.fromkeys([*self._preload, *finish.preloadable]))
@@ -178,7 +194,9 @@ class PytestRunner:
 
     def _server(self, place: _Place) -> ForkServer:
         if place.cwd not in self._servers:
-            server = ForkServer(self._machine, place.python, PACKAGE, place.cwd, place.environment, self._preload)
+            server = ForkServer(
+                self._machine, place.python, PACKAGE, place.cwd, place.environment, self._preload
+            )
             self._servers[place.cwd] = server
         return self._servers[place.cwd]
 
@@ -203,7 +221,9 @@ def _exists(test: str, root: Path) -> bool:
 
 def _what_exists(trial: Trial, root: Path) -> Trial:
     """The base may lack a module, and CI may have run one that is not in this checkout."""
-    found = {module for module in set(map(module_of, trial.predecessors + trial.imports)) if _exists(module, root)}
+    found = {
+        module for module in set(map(module_of, trial.predecessors + trial.imports)) if _exists(module, root)
+    }
     predecessors = tuple(test for test in trial.predecessors if module_of(test) in found)
     return replace(trial, predecessors=predecessors, imports=tuple(filter(found.__contains__, trial.imports)))
 

@@ -3,30 +3,55 @@
 import contextlib
 import shutil
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import changed_files, git
 from flaky_numeric.model.report import Prose, quoted
-from flaky_numeric.trials.processes import Machine
+from flaky_numeric.trials.processes import UNLIMITED, Machine
 
-HOW_TO_COMPARE = "To compare, build the base with `--base-setup COMMAND`, or give its interpreter as `--base-python`."
+HOW_TO_COMPARE = (
+    "To compare, build the base with `--base-setup COMMAND`, or give its interpreter as `--base-python`."
+)
 
-_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip", ".metal", ".mm", ".pyx", ".rs", ".f90")
+_COMPILED = (
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cxx",
+    ".cu",
+    ".cuh",
+    ".h",
+    ".hpp",
+    ".hip",
+    ".metal",
+    ".mm",
+    ".pyx",
+    ".rs",
+    ".f90",
+)
 _BUILD_FILES = ("CMakeLists.txt", ".cmake", "meson.build", "setup.py", "Makefile")
 _GENERATED = (":(glob)**/_version.py", ":(glob)**/version.py")
-_UNLIMITED = 10**6
+
+
+@dataclass(frozen=True, slots=True)
+class Base:
+    commit: str
+    setup: str | None = None
+    """A shell command that builds it."""
+    python: str | None = None
 
 
 class Worktree:
-    def __init__(self, root: Path, commit: str, scratch: Path, setup: str | None, python: str | None) -> None:
-        self.commit, self.python = commit, python
-        self.is_built = bool(setup or python)
+    def __init__(self, root: Path, base: Base, scratch: Path) -> None:
+        self.commit, self.python = base.commit, base.python
+        self.is_built = bool(base.setup or base.python)
         self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
         self.top = scratch / "base"
         self.root = self.top / root.relative_to(self.checkout)
-        self.changed = changed_files(self.checkout, commit)
-        self._setup = setup
+        self.changed = changed_files(self.checkout, base.commit)
+        self._setup = base.setup
         self._lock = threading.Lock()
         self._problem: str | None = None
 
@@ -51,14 +76,16 @@ class Worktree:
     def _create(self, machine: Machine) -> str:
         git(self.checkout, "worktree", "add", "--detach", str(self.top), self.commit)
         # Written at install time, and imported by the package.
-        listed = git(self.checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", *_GENERATED)
+        listed = git(
+            self.checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", *_GENERATED
+        )
         for name in filter(None, listed.split("\0")):
             if (self.top / name).parent.is_dir():
                 shutil.copy(self.checkout / name, self.top / name)
         if not self._setup:
             return ""
         # The budget is what ends a long build.
-        built = machine.run(["sh", "-c", self._setup], self.root, {}, _UNLIMITED)
+        built = machine.run(["sh", "-c", self._setup], self.root, {}, UNLIMITED)
         return f"--base-setup failed: {built.last_words}" if built.code else ""
 
     def remove(self) -> None:

@@ -34,7 +34,9 @@ EXCERPT_WIDTH = 200
 MOST_SEEDS = 5
 
 _SEED = re.compile(r"(?<![a-z])seed\b['\"]?(?:[=: ]{1,3}|\()(\d{1,20})(?![\w.]\d)", re.I)
-_DEVICE = re.compile(r"\b(?:device|backend)[=:] ?['\"]?((?:cuda|hip|rocm|xpu|mps|metal)(?::\d{1,3})?)\b", re.I)
+_DEVICE = re.compile(
+    r"\b(?:device|backend)[=:] ?['\"]?((?:cuda|hip|rocm|xpu|mps|metal)(?::\d{1,3})?)\b", re.I
+)
 _EXPLANATION = re.compile(r"^(?:assert |\s*\+\s+(?:where|and) ).*", re.M)
 _SAYS_NOTHING = re.compile(r"(?:assert False\b.*|False is not true)?", re.S)
 
@@ -64,7 +66,9 @@ def _fault(raised: Raised, message: str, output: str) -> Kind | None:
     if raised.exception == "AssertionError":
         # An assertion can quote anything, as in `assert 'out of memory' in log`.
         return fault_kind(_EXPLANATION.sub("", raised.text).partition("\n")[0])
-    kind = fault_kind(f"{raised.exception}\n{raised.text}" if raised.exception else f"{message}\n{raised.text}")
+    kind = fault_kind(
+        f"{raised.exception}\n{raised.text}" if raised.exception else f"{message}\n{raised.text}"
+    )
     if kind == "crash" or (kind is None and _is_a_bare_status(raised)):
         printed = fault_kind(output)
         return printed if printed in ("device-fault", "out-of-memory") else kind
@@ -82,7 +86,11 @@ def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]
     own_words = _EXPLANATION.sub("", raised.text)
     compared = _first(WORDED_FAMILIES, raised)
     if compared and compared.ratio is not None:
-        return compared if compared.value is None else freeform.with_figures(compared, freeform.named_figures(own_words))
+        return (
+            compared
+            if compared.value is None
+            else freeform.with_figures(compared, freeform.named_figures(own_words))
+        )
     if worded := freeform.read(own_words):
         return worded
     if _is_a_bare_status(raised) and output:
@@ -93,7 +101,11 @@ def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]
 
 
 def _in_output(output: str) -> Measurement | None:
-    return _first(FAMILIES, Raised(output)) or freeform.read_misses(output) or _first(WORDED_FAMILIES, last_raised(output))
+    return (
+        _first(FAMILIES, Raised(output))
+        or freeform.read_misses(output)
+        or _first(WORDED_FAMILIES, last_raised(output))
+    )
 
 
 def _first(families: Sequence[Callable[[Raised], Measurement | None]], raised: Raised) -> Measurement | None:

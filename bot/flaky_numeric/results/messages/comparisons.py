@@ -27,7 +27,9 @@ _UNEQUAL = re.compile(rf"^({NUMBER}) != ({NUMBER})(?:$| :)", re.M)
 _ASSERT = re.compile(r"^assert (.+)", re.M)
 _CLOSENESS = re.compile(r"(?<!not )\b(?:\w{1,20}\.){0,3}(?:all_?close|is_?close)\b|\btorch\.equal\(")
 _FINITENESS = re.compile(r"\bis_?(?:nan|inf|finite)\(")
-_FALSE = re.compile(r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M)
+_FALSE = re.compile(
+    r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M
+)
 _ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

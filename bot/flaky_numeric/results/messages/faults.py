@@ -1,4 +1,4 @@
-"""Failures of the device, the memory, the process or the clock. Libraries disagree on types, so the text decides."""
+"""Failures of the device, memory, process or clock. Libraries disagree on types, so the text decides."""
 
 import re
 

@@ -64,7 +64,9 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 def read_patterns(text: str, patterns: Sequence[re.Pattern[str]]) -> Measurement | None:
     return worst(
-        _measured(_numbers(match.groupdict()), match[0]) for pattern in patterns for match in pattern.finditer(text)
+        _measured(_numbers(match.groupdict()), match[0])
+        for pattern in patterns
+        for match in pattern.finditer(text)
     )
 
 

@@ -19,7 +19,8 @@ from flaky_numeric.results.messages.figures import (
 from flaky_numeric.results.messages.raised import Raised
 
 _NEAR = re.compile(
-    rf"The difference between (?P<naming>.{{1,400}}?) is (?P<error>{NUMBER}), (?:which exceeds .{{1,200}}, )?where\n"
+    rf"The difference between (?P<naming>.{{1,400}}?) is (?P<error>{NUMBER}), "
+    rf"(?:which exceeds .{{1,200}}, )?where\n"
     rf".{{1,300}}\n.{{1,300}}\n.{{1,200}} evaluates to (?P<allowed>{NUMBER})"
 )
 _ORDERED = re.compile(
@@ -38,8 +39,8 @@ _WITHIN_REL = re.compile(rf"({NUMBER}) and ({NUMBER}) are within ({NUMBER})% of 
 _APPROX = re.compile(rf"({NUMBER}) == Approx\( ({NUMBER}) \)")
 
 _APPROX_MACRO = re.compile(
-    rf"assert_(?P<macro>abs_diff|relative|ulps)_eq!\((?P<arguments>.{{1,600}})\)\s{{1,20}}"
-    rf"left {{1,2}}= (?P<left>.{{1,400}})\s{{1,20}}right = (?P<right>.{{1,400}})"
+    r"assert_(?P<macro>abs_diff|relative|ulps)_eq!\((?P<arguments>.{1,600})\)\s{1,20}"
+    r"left {1,2}= (?P<left>.{1,400})\s{1,20}right = (?P<right>.{1,400})"
 )
 _APPROX_EQ = re.compile(rf"expect diff: `({NUMBER})`, real diff: `({NUMBER})`")
 _ASSERT_EQ = re.compile(rf"left: `?\[?({NUMBER}).{{0,2000}}\n {{0,2}}right: `?\[?({NUMBER})")

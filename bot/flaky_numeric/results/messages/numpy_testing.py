@@ -23,7 +23,8 @@ _HEADLINE = re.compile(
     rf"Not equal to tolerance rtol=(?P<rtol>{NUMBER}), atol=(?P<atol>{NUMBER})"
     r"|Arrays are not almost equal to (?P<decimals>-?\d{1,2}) decimals"
     r"|(?P<ordered>Arrays are not (?:less-ordered|strictly ordered))"
-    r"|(?P<rounded>Items are not equal to \d{1,2} significant digits|are not (?:almost )?equal (?:up )?to \S+ ULP)"
+    r"|(?P<rounded>Items are not equal to \d{1,2} significant digits"
+    r"|are not (?:almost )?equal (?:up )?to \S+ ULP)"
     r"|(?:Arrays|Items) are not equal"
 )
 _STRUCTURE = re.compile(r"\((?:shapes|dtypes) .{1,200} mismatch\)")

@@ -16,7 +16,9 @@ _COLOUR = re.compile(r"(?:[\x1b\x7f]|#x1B|\[NON-XML-CHAR-0x1B\])\[[0-9;]{0,20}[A
 _CHAIN = re.compile(r"^(?:During handling of the above exception|The above exception was the direct).*", re.M)
 _PYTEST_FRAME = re.compile(r"(?P<path>[^\s:>][^:]{0,500}\.pyx?):(?P<line>\d{1,9}):(?P<short> in )?")
 _PYTHON_FRAME = re.compile(r'[ |]*File "(?P<path>[^"]{1,500})", line (?P<line>\d{1,9})')
-_NATIVE_FRAME = re.compile(r"(?:^|at )(?P<path>\S{1,300}\.(?:cc|cpp|cxx|cu|hip|c|h|hpp|rs)):(?P<line>\d{1,9})", re.M)
+_NATIVE_FRAME = re.compile(
+    r"(?:^|at )(?P<path>\S{1,300}\.(?:cc|cpp|cxx|cu|hip|c|h|hpp|rs)):(?P<line>\d{1,9})", re.M
+)
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?P<name>_?[A-Z]\w*)(?::\s|:?$)")
 _LIBRARY = re.compile(r"(?:site|dist)-packages|(?:^|/)lib/python3|flaky_numeric[_/]|^<|\.pyx$")
 _TRACEBACK = "Traceback (most recent call last):"

@@ -15,12 +15,18 @@ from flaky_numeric.results.messages.figures import (
 )
 from flaky_numeric.results.messages.raised import Raised
 
-_HEADLINE = re.compile(r"(?:Tensor-likes|Tensors|Scalars|Sparse \w{3} \w{1,12}(?: \w{1,8})?) are not (?:close|equal)!")
-_DIFFERENCE = rf" difference: ({NUMBER})(?: at (?:index )?(?:\([^)]{{0,200}}\)|{COUNT}))?(?: \(up to ({NUMBER}) allowed)?"
+_HEADLINE = re.compile(
+    r"(?:Tensor-likes|Tensors|Scalars|Sparse \w{3} \w{1,12}(?: \w{1,8})?) are not (?:close|equal)!"
+)
+_DIFFERENCE = (
+    rf" difference: ({NUMBER})(?: at (?:index )?(?:\([^)]{{0,200}}\)|{COUNT}))?"
+    rf"(?: \(up to ({NUMBER}) allowed)?"
+)
 _ABSOLUTE = re.compile("(?:Greatest a|A)bsolute" + _DIFFERENCE)
 _RELATIVE = re.compile("(?:Greatest r|R)elative" + _DIFFERENCE)
 _OLD_TENSORS = re.compile(
-    rf"[Ww]ith rtol=(?P<rtol>{NUMBER}) and atol=(?P<atol>{NUMBER}), found (?P<mismatched>{COUNT}) element\(s\) "
+    rf"[Ww]ith rtol=(?P<rtol>{NUMBER}) and atol=(?P<atol>{NUMBER}), "
+    rf"found (?P<mismatched>{COUNT}) element\(s\) "
     rf"\(out of (?P<total>{COUNT})\).{{0,80}}?including (?P<nans>{COUNT}) nan comparisons\)\. "
     rf"The greatest difference was (?P<max_abs>{NUMBER})"
 )

@@ -1,0 +1,1 @@
+"""Finds the bounds that a change loosens, from the syntax trees of its Python files."""

@@ -1,0 +1,229 @@
+"""Lists the bounds in one Python file."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from flaky_numeric.audit.names import Sense, parameters_of, sense_of, sense_of_argument
+from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
+
+_ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: math.pow,
+}
+_ORDERINGS = {
+    "assertLess": False,
+    "assertLessEqual": False,
+    "assertGreater": True,
+    "assertGreaterEqual": True,
+}
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    scope: str
+    name: str
+    subject: str
+    """What it bounds: the source around it, by which it is known again after an edit."""
+    sense: Sense
+    value: float | None
+    """None for a default that depends on the dtype."""
+    line: int
+    unit: str = ""
+    """The part that is no constant, as `tol` in `10 * tol`."""
+    constant: str = ""
+    """The named constant that it only refers to."""
+
+
+def bounds_in(tree: ast.Module) -> list[Bound]:
+    return list(_Scope("", tree, {}).bounds())
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """In the source's order, without entering the definitions that it holds."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, Definition):
+            yield from _own_nodes(child)
+
+
+def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
+                yield from zip(target.elts, node.value.elts, strict=False)
+            else:
+                yield target, node.value
+
+
+class _Scope:
+    def __init__(self, name: str, node: ast.AST, outer: Mapping[str, float]) -> None:
+        self._name, self._node = name, node
+        self._constants = dict(outer)
+
+    def bounds(self) -> Iterator[Bound]:
+        inner = []
+        for node in _own_nodes(self._node):
+            inner += [node] if isinstance(node, Definition) else []
+            yield from self._of_node(node)
+        for definition in inner:
+            yield from _Scope(
+                f"{self._name}::{definition.name}".removeprefix("::"), definition, self._constants
+            ).bounds()
+
+    def _of_node(self, node: ast.AST) -> Iterator[Bound]:
+        for target, value in _assignments(node):
+            yield from self._of_assignment(ast.unparse(target).removeprefix("self."), value)
+        match node:
+            case ast.Call():
+                yield from self._of_call(node, ast.unparse(node.func))
+            case ast.arguments():
+                positional = zip((node.posonlyargs + node.args)[::-1], node.defaults[::-1], strict=False)
+                for parameter, default in (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True)):
+                    if default and (
+                        sense := sense_of_argument(parameter.arg, self._name.rpartition("::")[2])
+                    ):
+                        yield from self._at(default, parameter.arg, "", sense)
+            case ast.Dict():
+                yield from self._of_dict(node)
+            case ast.Assert(test=test) | ast.Return(value=ast.Compare() as test):
+                yield from self._of_condition(test, must_hold=True, is_assertion=isinstance(node, ast.Assert))
+            case ast.If(body=[ast.Raise() | ast.Expr(ast.Call(func=ast.Attribute(attr="fail")))]):
+                yield from self._of_condition(node.test, must_hold=False, is_assertion=False)
+
+    def _of_assignment(self, name: str, value: ast.expr) -> Iterator[Bound]:
+        if sense := sense_of(name):
+            yield from self._at(value, name, "", sense)
+        self._constants.pop(name, None)
+        if (number := self._number(value)) is not None:
+            self._constants[name] = number
+
+    def _of_dict(self, node: ast.Dict) -> Iterator[Bound]:
+        for key, value in zip(node.keys, node.values, strict=True):
+            if (
+                isinstance(key, ast.Constant)
+                and isinstance(key.value, str)
+                and (sense := sense_of(key.value))
+            ):
+                yield from self._at(value, key.value, "", sense)
+
+    def _of_call(self, call: ast.Call, callee: str) -> Iterator[Bound]:
+        function = callee.rpartition(".")[2]
+        if function == "parametrize":
+            yield from self._of_parameters(call)
+        elif function in _ORDERINGS and len(call.args) > 1:
+            yield from self._of_threshold(call.args[0], call.args[1], _ORDERINGS[function], is_assertion=True)
+        elif function == "assertTrue" and call.args:
+            yield from self._of_condition(call.args[0], must_hold=True, is_assertion=True)
+        known = parameters_of(callee)
+        is_method = function in ("allclose", "isclose") and len(call.args) == 1
+        operands = 1 if function == "approx" or is_method else 2 if known else len(call.args)
+        subject = ", ".join(map(ast.unparse, call.args[:operands]))
+        given = dict(zip(known, call.args[operands:], strict=False))
+        given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+        for name, value in given.items():
+            if sense := sense_of_argument(name, callee):
+                yield from self._at(value, name, subject, sense)
+        # `**tolerances` may hold any of them, and `delta` stands in for `places`.
+        if all(keyword.arg not in (None, "delta") for keyword in call.keywords):
+            for name in known.keys() - given.keys():
+                if sense := sense_of_argument(name, callee):
+                    yield Bound(self._name, name, subject, sense, known[name], call.lineno)
+
+    def _of_parameters(self, call: ast.Call) -> Iterator[Bound]:
+        if len(call.args) < 2 or not isinstance(rows := call.args[1], ast.List | ast.Tuple):
+            return
+        columns = ast.unparse(call.args[0]).translate(str.maketrans("", "", "'\"()[] ")).split(",")
+        for row in rows.elts:
+            cells = (
+                row.args
+                if isinstance(row, ast.Call)
+                else row.elts
+                if isinstance(row, ast.Tuple | ast.List)
+                else [row]
+            )
+            named = dict(zip(columns, cells, strict=False))
+            subject = ", ".join(ast.unparse(cell) for column, cell in named.items() if not sense_of(column))
+            for column, cell in named.items():
+                if sense := sense_of(column):
+                    yield from self._at(cell, column, subject, sense)
+
+    def _of_condition(self, test: ast.expr, must_hold: bool, is_assertion: bool) -> Iterator[Bound]:
+        for node in ast.walk(test):
+            if not isinstance(node, ast.Compare):
+                continue
+            for left, relation, right in zip(
+                [node.left, *node.comparators], node.ops, node.comparators, strict=False
+            ):
+                if isinstance(relation, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+                    is_floor = isinstance(relation, ast.Gt | ast.GtE) == must_hold
+                    if self._number(left) is not None and self._number(right) is None:
+                        yield from self._of_threshold(right, left, not is_floor, is_assertion)
+                    else:
+                        yield from self._of_threshold(left, right, is_floor, is_assertion)
+
+    def _of_threshold(
+        self, measured: ast.expr, limit: ast.expr, is_floor: bool, is_assertion: bool
+    ) -> Iterator[Bound]:
+        subject = ast.unparse(measured)
+        source, value = f"{subject} {ast.unparse(limit)}", self._number(limit)
+        # Unnamed, only a bound this close to perfect is taken for a tolerance.
+        is_tight = is_assertion and value is not None and (0.9 <= value < 1 if is_floor else 0 < value < 1)
+        if is_about_accuracy(source) or (is_tight and not is_about_resources(source)):
+            yield from self._at(
+                limit, f"{subject} {'>' if is_floor else '<'}", subject, "floor" if is_floor else "tolerance"
+            )
+
+    def _at(self, node: ast.expr, name: str, subject: str, sense: Sense) -> Iterator[Bound]:
+        """Each number in a table, a tuple or a choice is a bound of its own."""
+        match node:
+            case ast.Dict():
+                for key, value in zip(node.keys, node.values, strict=True):
+                    yield from self._at(value, f"{name}[{ast.unparse(key)}]" if key else name, subject, sense)
+            case ast.Tuple() | ast.List():
+                for index, element in enumerate(node.elts):
+                    yield from self._at(element, f"{name}[{index}]", subject, sense)
+            case ast.IfExp():
+                yield from self._at(node.body, name, subject, sense)
+                yield from self._at(node.orelse, name, subject, sense)
+            case (
+                ast.Subscript(value=ast.Dict() as table)
+                | ast.Call(func=ast.Attribute(value=ast.Dict() as table))
+            ):
+                yield from self._at(table, name, subject, sense)
+            case _:
+                factor, unit = self._factored(node)
+                is_reference = isinstance(node, ast.Name | ast.Attribute) and sense_of(ast.unparse(node))
+                constant = ast.unparse(node) if is_reference else ""
+                yield Bound(self._name, name, subject, sense, factor, node.lineno, unit, constant)
+
+    def _factored(self, node: ast.expr) -> tuple[float, str]:
+        if (number := self._number(node)) is not None:
+            return number, ""
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            (left, left_unit), (right, right_unit) = self._factored(node.left), self._factored(node.right)
+            return left * right, " * ".join(filter(None, [left_unit, right_unit]))
+        return 1.0, ast.unparse(node)
+
+    def _number(self, node: ast.expr) -> float | None:
+        try:
+            match node:
+                case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
+                    return float(value)
+                case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
+                    return self._constants.get(name)
+                case ast.UnaryOp(op=ast.USub()) if (inner := self._number(node.operand)) is not None:
+                    return -inner
+                case ast.BinOp() if type(node.op) in _ARITHMETIC:
+                    left, right = self._number(node.left), self._number(node.right)
+                    return None if left is None or right is None else _ARITHMETIC[type(node.op)](left, right)
+        except (ArithmeticError, ValueError):
+            return None
+        return None

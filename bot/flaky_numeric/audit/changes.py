@@ -1,0 +1,111 @@
+"""Pairs the bounds of a file before and after a change, and keeps those that became looser."""
+
+import ast
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from flaky_numeric.audit.bounds import Bound, Definition, bounds_in
+from flaky_numeric.audit.names import TORCH_DEFAULTS
+from flaky_numeric.model.report import ToleranceChange
+from flaky_numeric.probe.thresholds import threshold_ratio, threshold_rule
+
+LARGEST_SOURCE = 2_000_000
+
+
+def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChange]:
+    """A file that does not parse is left to the tests to complain of."""
+    if max(len(old_source), len(new_source)) > LARGEST_SOURCE:
+        return []
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            old_tree, new_tree = (
+                ast.parse(source.removeprefix("\ufeff")) for source in (old_source, new_source)
+            )
+        old, new = bounds_in(old_tree), bounds_in(new_tree)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    pairs, added = _paired(old, new, _definitions(new_tree))
+    changes = [change for before, after in pairs if (change := _change(path, before, after))]
+    existed = {"", *_definitions(old_tree)}
+    changes += [
+        ToleranceChange(path, bound.line, bound.name, None, bound.value, scope=bound.scope)
+        for bound in added
+        if bound.sense == "allowance"
+        and bound.value
+        and not bound.unit
+        and bound.scope.rpartition("::")[2] in existed
+    ]
+    # A table's entry can be seen twice: under the table's name, and under its own.
+    distinct: dict[Hashable, ToleranceChange] = {}
+    for change in changes:
+        distinct.setdefault((change.line, change.old, change.new, _last_word(change.name)), change)
+    return sorted(distinct.values(), key=lambda change: (change.line, change.name))
+
+
+def _last_word(name: str) -> str:
+    return name.rpartition("[")[2].strip("]'")
+
+
+def _definitions(tree: ast.Module) -> set[str]:
+    return {node.name for node in ast.walk(tree) if isinstance(node, Definition)}
+
+
+def _paired(
+    old: Sequence[Bound], new: Sequence[Bound], still_defined: set[str]
+) -> tuple[list[tuple[Bound, Bound]], list[Bound]]:
+    """From the surest likeness to the loosest. Also returns the new bounds that have no forerunner."""
+
+    def after_renaming(bound: Bound) -> Hashable:
+        is_candidate = id(bound) in new_ids or bound.scope.rpartition("::")[2] not in still_defined
+        return (bound.name, bound.subject) if is_candidate and bound.subject else id(bound)
+
+    new_ids = set(map(id, new))
+    likenesses: tuple[Callable[[Bound], Hashable], ...] = (
+        lambda bound: (bound.scope, bound.name, bound.subject, bound.value, bound.unit),
+        lambda bound: (bound.scope, bound.name, bound.subject),
+        lambda bound: (bound.scope, bound.name, bound.value, bound.unit),
+        lambda bound: (bound.scope, bound.name),
+        after_renaming,
+    )
+    pairs: list[tuple[Bound, Bound]] = []
+    for likeness in likenesses:
+        pairs += _alike(old, new, likeness)
+        taken = {id(bound) for pair in pairs for bound in pair}
+        old, new = ([bound for bound in side if id(bound) not in taken] for side in (old, new))
+    return pairs, list(new)
+
+
+def _alike(
+    old: Sequence[Bound], new: Sequence[Bound], likeness: Callable[[Bound], Hashable]
+) -> Iterator[tuple[Bound, Bound]]:
+    groups: dict[Hashable, tuple[list[Bound], list[Bound]]] = defaultdict(lambda: ([], []))
+    for side, bounds in enumerate((old, new)):
+        for bound in bounds:
+            groups[likeness(bound)][side].append(bound)
+    for before, after in groups.values():
+        yield from zip(before, after, strict=False)
+
+
+def _change(path: str, before: Bound, after: Bound) -> ToleranceChange | None:
+    old, new = before.value, after.value
+    # A constant that both refer to is reported where it is defined.
+    if new is None or before.unit != after.unit or (after.constant and after.constant == before.constant):
+        return None
+    name = after.name + (f" (times {after.unit})" if after.unit else "")
+    if old is None:
+        is_wider = new > TORCH_DEFAULTS.get(after.name, math.inf)
+        return ToleranceChange(path, after.line, name, None, new, scope=after.scope) if is_wider else None
+    is_looser = new < old if after.sense in ("digits", "floor") else new > old
+    if not is_looser or math.isclose(old, new):
+        return None
+    return ToleranceChange(path, after.line, name, old, new, _factor(after, old, new), after.scope)
+
+
+def _factor(bound: Bound, old: float, new: float) -> float | None:
+    if bound.sense == "digits":
+        return math.pow(10, min(old - new, 300))
+    factor = threshold_ratio(threshold_rule(bound.name, old, bound.sense == "floor"), new, old)
+    return round(factor, 9) if factor else None

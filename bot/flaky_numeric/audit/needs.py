@@ -1,0 +1,46 @@
+"""What the tests that a loosened bound touches were measured to need."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.model.report import ToleranceChange
+from flaky_numeric.model.results import function_of, module_of
+from flaky_numeric.model.trials import Attempt
+
+MOST_TESTS = 200
+
+
+def touched_tests(change: ToleranceChange, tests: Iterable[str], importers: Sequence[str]) -> list[str]:
+    """The test that holds the bound; else those of its module, and of the modules that import that."""
+    nearby = [test for test in tests if "::" in test and module_of(test) in (change.path, *importers)]
+    holding = [test for test in nearby if function_of(test) == f"{change.path}::{change.scope}"]
+    return (holding or nearby)[:MOST_TESTS]
+
+
+def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> ToleranceChange:
+    measured = (each.measurement for attempt in attempts for each in attempt.comparisons)
+    worst = max((each for each in measured if _is_held_to(each, change)), key=badness, default=None)
+    if worst is None or worst.ratio is None:
+        return change
+    if worst.value is not None:
+        return replace(change, needed=worst.value)
+    if change.name in ("places", "decimal"):
+        return replace(
+            change,
+            needed=math.floor(change.new - math.log10(worst.ratio)) if 0 < worst.ratio < math.inf else None,
+        )
+    return replace(change, needed=worst.ratio * change.new)
+
+
+def _is_held_to(measured: Measurement, change: ToleranceChange) -> bool:
+    if change.name in ("places", "decimal"):
+        wanted = [share * 10 ** -min(max(change.new, -300), 300) for share in (0.5, 1.5)]
+    else:
+        wanted = [
+            change.new,
+            *([change.new * measured.scale] if change.name == "rel" and measured.scale else []),
+        ]
+    bounds = (bound for bound in (measured.atol, measured.rtol, measured.bound) if bound is not None)
+    return any(math.isclose(bound, each) for bound in bounds for each in wanted)

@@ -1,0 +1,35 @@
+"""The command line: arguments in, parts wired together, and nothing else."""
+
+import importlib
+import sys
+
+import click
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.report.escaping import for_log
+from flaky_numeric.report.secrets import Secrets
+
+_COMMANDS = ("triage", "replay", "action")
+
+
+class _Commands(click.Group):
+    """Each is imported when it is asked for: a green run's action should not wait for the trial runner."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except UnusableInput as error:
+            click.echo(for_log(Secrets().hide(f"flaky-numeric: {error}")), err=True)
+            sys.exit(2)
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="flaky-numeric")
+def main() -> None:
+    """Explain red numeric tests with controlled reruns."""

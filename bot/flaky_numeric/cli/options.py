@@ -1,0 +1,58 @@
+"""The options that say how the project's tests are run."""
+
+import shlex
+import shutil
+import signal
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from flaky_numeric.config import Config
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.results.messages.freeform import compile_patterns
+from flaky_numeric.trials.project import Project, find_python
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def project_options(command: Command) -> Command:
+    options = (
+        click.option(
+            "--python", metavar="PATH", help="The project's interpreter.  [default: the active one]"
+        ),
+        click.option("--pytest-args", default="", metavar="ARGS", help="Options that the tests need."),
+        click.option(
+            "--launcher", default="", metavar="PREFIX", help="Run trials through this, such as 'srun -G1'."
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def project_of(config: Config, python: str | None, pytest_args: str, launcher: str) -> Project:
+    prefix = words_in(launcher, "--launcher")
+    if prefix and not shutil.which(prefix[0]):
+        raise UnusableInput(f"the launcher {prefix[0]} does not exist, or cannot be run")
+    arguments = words_in(pytest_args, "--pytest-args")
+    return Project(
+        Path.cwd(), find_python(python, bool(prefix)), arguments, prefix, compile_patterns(config.patterns)
+    )
+
+
+def words_in(text: str, option: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise UnusableInput(f"{option} cannot be split into words: {error}") from error
+
+
+def stop_on_signals() -> threading.Event:
+    """Trials run in sessions of their own, so they must be ended by us."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: stop.set())
+    return stop

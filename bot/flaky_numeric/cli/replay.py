@@ -1,0 +1,82 @@
+"""`flaky-numeric replay`: the repro commands that pytest alone cannot express."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from flaky_numeric.cli.options import project_of, project_options, stop_on_signals
+from flaky_numeric.config import Config, load_config, parse_settings
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.results import Case, Run, stand_in_case
+from flaky_numeric.model.trials import Trial, as_in_ci
+from flaky_numeric.probe.seeding import SEEDS
+from flaky_numeric.results.load import load_results
+from flaky_numeric.trials.bench import scratch_folder
+from flaky_numeric.trials.processes import UNLIMITED, Machine, Stopped
+from flaky_numeric.trials.project import Project
+from flaky_numeric.trials.pytest_runner import PytestRunner
+
+
+@click.command()
+@click.argument("tests", nargs=-1, required=True)
+@click.option("--after", multiple=True, metavar="TEST", help="Run this test first.")
+@click.option("--import", "imports", multiple=True, metavar="MODULE", help="Import this test module too.")
+@click.option(
+    "--seed", "seeds", multiple=True, type=click.IntRange(0, SEEDS - 1), metavar="N", help="As in a sweep."
+)
+@click.option("--global-seeds-only", is_flag=True, help="Leave torch.Generator alone, for compiled code.")
+@click.option("--repeat", type=click.IntRange(1, 10**5), default=1, metavar="N", help="On the same inputs.")
+@click.option(
+    "--set", "settings", multiple=True, metavar="SETTING=VALUE", help="Set this just before the test."
+)
+@click.option("--as-in", metavar="JUNIT", help="With that run's imports, order and recorded random state.")
+@project_options
+def command(
+    tests: Sequence[str],
+    after: Sequence[str],
+    imports: Sequence[str],
+    seeds: Sequence[int],
+    global_seeds_only: bool,
+    repeat: int,
+    settings: Sequence[str],
+    as_in: str | None,
+    python: str | None,
+    pytest_args: str,
+    launcher: str,
+) -> None:
+    """Run tests as a trial did. Exits 1 if one fails, and 2 if one did not run."""
+    config = load_config(Path.cwd())
+    case = _case_in(as_in, tests[0], config) if as_in else stand_in_case(tests[0], Run(""))
+    trial = replace(
+        as_in_ci(case) if as_in else Trial(tuple(tests), tuple(after), tuple(imports)),
+        seeds=tuple(seeds),
+        global_seeds_only=global_seeds_only,
+        repeats=repeat,
+        settings=parse_settings(settings),
+    )
+    sys.exit(_fails(trial, case, project_of(config, python, pytest_args, launcher)))
+
+
+def _case_in(junit: str, test: str, config: Config) -> Case:
+    for case in load_results([junit], Path.cwd(), config).cases:
+        if case.test == test:
+            return case
+    raise UnusableInput(f"{junit} has no failure of {test}")
+
+
+def _fails(trial: Trial, case: Case, project: Project) -> bool:
+    with scratch_folder(project) as scratch:
+        runner = PytestRunner(
+            project, Machine(scratch, project.launcher, stop=stop_on_signals()), may_fork=False
+        )
+        try:
+            attempts = runner.run(trial, case, UNLIMITED).attempts
+        except Stopped:
+            raise click.Abort from None
+    click.echo(runner.last_output, nl=False)
+    if unrun := next((each for each in attempts if each.status not in ("passed", "failed")), None):
+        raise UnusableInput(f"{unrun.test} did not run: {unrun.detail or 'there is no such test'}")
+    return any(attempt.status == "failed" for attempt in attempts)

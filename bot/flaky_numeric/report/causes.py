@@ -1,0 +1,71 @@
+"""Gathers findings by cause, the gravest first."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.report import Finding
+from flaky_numeric.model.results import function_of
+
+Standing = Literal["real", "unexplained", "flaky"]
+
+_REAL = ("regression", "intermittent-bug", "reproducible", "needs-predecessor", "leaked-state", "collateral")
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    findings: tuple[Finding, ...]
+    """The best examined first."""
+    collateral: tuple[Finding, ...] = ()
+    """Tests that failed only because this one had killed the device context."""
+
+    @property
+    def finding(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def tests(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(finding.test for finding in self.findings))
+
+    @property
+    def standing(self) -> Standing:
+        return standing_of(self.finding)
+
+
+def standing_of(finding: Finding) -> Standing:
+    return "flaky" if finding.flaky else "real" if finding.verdict in _REAL else "unexplained"
+
+
+def causes_of(findings: Iterable[Finding]) -> list[Cause]:
+    groups: dict[Hashable, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        subject = finding.predecessors or (function_of(finding.test), finding.kind)
+        groups[finding.verdict, finding.flaky, finding.introduced, subject].append(finding)
+    faulters = {
+        finding.test: key
+        for key, group in groups.items()
+        for finding in group
+        if finding.kind == "device-fault" and finding.verdict != "collateral"
+    }
+    collateral: dict[Hashable, list[Finding]] = defaultdict(list)
+    for key, group in list(groups.items()):
+        if group[0].verdict == "collateral" and (
+            faulter := next(filter(None, map(faulters.get, group[0].predecessors)), None)
+        ):
+            collateral[faulter] += groups.pop(key)
+    causes = [
+        Cause(
+            tuple(sorted(group, key=lambda each: (-len(each.trials), -badness(each.measurement)))),
+            tuple(collateral[key]),
+        )
+        for key, group in groups.items()
+    ]
+    return sorted(causes, key=_urgency)
+
+
+def _urgency(cause: Cause) -> tuple[int, bool, int]:
+    verdict = cause.finding.verdict
+    order = ("real", "unexplained", "flaky").index(cause.standing)
+    return order, not cause.finding.introduced, _REAL.index(verdict) if verdict in _REAL else 0

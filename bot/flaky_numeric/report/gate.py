@@ -1,0 +1,32 @@
+"""What a report means for the job."""
+
+from typing import Literal, get_args
+
+from flaky_numeric.model.report import Finding, Report
+
+FailOn = Literal["nothing", "real", "any"]
+FAIL_ON: tuple[str, ...] = get_args(FailOn)
+
+Conclusion = Literal["clean", "flaky", "real"]
+
+
+def is_real(finding: Finding) -> bool:
+    """Whatever has not been shown to be harmless, and whatever the change brought."""
+    return not finding.flaky or bool(finding.introduced)
+
+
+def conclusion_of(report: Report) -> Conclusion:
+    if report.unread or any(map(is_real, report.findings)):
+        return "real"
+    return "flaky" if report.findings else "clean"
+
+
+def fails(report: Report, fail_on: str) -> bool:
+    return conclusion_of(report) in {"nothing": (), "real": ("real",), "any": ("real", "flaky")}[fail_on]
+
+
+def earns_label(finding: Finding) -> bool:
+    """Flaky, and about numbers. A leaked dtype counts, though it often shows as a `RuntimeError`."""
+    return finding.flaky and (
+        finding.kind == "numeric" or bool(finding.leaked) or finding.verdict == "rng-order"
+    )

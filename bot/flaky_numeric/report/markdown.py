@@ -1,0 +1,170 @@
+"""Renders the templates, dropping detail until the text fits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from markupsafe import Markup
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.report import Finding, Prose, Report
+from flaky_numeric.model.results import name_of
+from flaky_numeric.report import escaping, figures, wording
+from flaky_numeric.report.causes import Cause, Standing, causes_of
+from flaky_numeric.report.table import Row, rows_of
+
+# GitHub refuses 65,536 characters; the rest is room for our marker.
+COMMENT_LIMIT = 64_000
+# It drops a summary of over 1 MiB, and a character can take four bytes.
+SUMMARY_LIMIT = 250_000
+
+COMMENT_TEMPLATE = "comment.md.j2"
+MOST_LISTED = 20
+
+_ICONS = {"real": "🔴", "unexplained": "⚪", "flaky": "🟡"}
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """One cause, as the templates see it."""
+
+    finding: Finding
+    standing: Standing
+    icon: Markup
+    title: str
+    headline: Prose
+    issue: int | None = None
+    rows: Sequence[Row] = ()
+    remarks: Sequence[Prose] = ()
+    fix: Prose = ""
+    repro: str = ""
+    histogram: str = ""
+    message: str = ""
+    other_tests: Sequence[str] = ()
+    """Further victims, and collateral."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Detail:
+    margins: bool = True
+    excerpts: bool = True
+    explained: int = 30
+    """So many causes get more than their headline."""
+    flaky: bool = True
+    sentences: bool = True
+    listed: int | None = None
+
+
+def _ever_less_detail(causes: int) -> Iterator[_Detail]:
+    yield (detail := _Detail())
+    yield (detail := replace(detail, margins=False))
+    yield (detail := replace(detail, excerpts=False))
+    yield from (detail := replace(detail, explained=count) for count in (15, 7, 3, 1, 0))
+    yield (detail := replace(detail, flaky=False))
+    yield (detail := replace(detail, sentences=False))
+    while causes:
+        causes = min(causes, 4_000) * 3 // 4
+        yield replace(detail, listed=causes)
+
+
+def block_of(cause: Cause, issue: int | None = None, explained: bool = True, excerpts: bool = True) -> Block:
+    finding = cause.finding
+    icon = Markup(_ICONS[cause.standing])
+    block = Block(finding, cause.standing, icon, wording.title(finding), wording.headline(cause), issue)
+    if not explained:
+        return block
+    repro = finding.repro or ""
+    has_figures = finding.measurement or any(row.runs for row in finding.trials)
+    block = replace(
+        block,
+        rows=rows_of(cause) if has_figures else (),
+        remarks=list(wording.remarks(cause)),
+        fix=wording.fix(finding),
+        # A command that is cut short would be worse than none. The report has it whole.
+        repro=repro if len(repro) <= escaping.LONGEST_BLOCK else "",
+    )
+    if not excerpts:
+        return block
+    others = [*cause.tests[1:], *(each.test for each in cause.collateral)]
+    return replace(
+        block,
+        histogram=figures.histogram(finding.spread) if finding.spread else "",
+        message=finding.message,
+        other_tests=others[:MOST_LISTED],
+    )
+
+
+def environment() -> jinja2.Environment:
+    """Whatever a template prints is escaped as `Prose`, unless a filter has escaped it already."""
+    jinja = ImmutableSandboxedEnvironment(
+        loader=jinja2.PackageLoader("flaky_numeric"),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else escaping.prose(value),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    jinja.filters.update(code=escaping.code, cell=escaping.cell, block=escaping.block)
+    jinja.filters.update(
+        number=figures.number, error=figures.error_of, ratio=figures.ratio_of, loosening=wording.loosening
+    )
+    return jinja
+
+
+def render_comment(
+    report: Report,
+    limit: int = COMMENT_LIMIT,
+    issues: Mapping[str, int] | None = None,
+    run_url: str = "",
+    template: str | None = None,
+) -> str:
+    """`issues` has the number of each known flake's issue, by test. `template` is the user's own source."""
+    try:
+        compiled = _compiled(template)
+        causes = causes_of(report.findings)
+        for detail in _ever_less_detail(len(causes)):
+            text = compiled.render(_context(report, causes, detail, issues or {}), run_url=Markup(run_url))
+            if len(text) <= limit:
+                break
+        return text[:limit].strip() + "\n"
+    except Exception as error:
+        # A template can raise whatever its expressions do.
+        if template is None:
+            raise
+        raise UnusableInput(f"the template cannot be rendered: {type(error).__name__}: {error}") from error
+
+
+def _compiled(source: str | None) -> jinja2.Template:
+    jinja = environment()
+    if source is None:
+        return jinja.get_template(COMMENT_TEMPLATE)
+    tree = jinja.parse(source)
+    only_overrides = tree.find(jinja2.nodes.Block) and not tree.find(jinja2.nodes.Extends)
+    return jinja.from_string(f'{{% extends "{COMMENT_TEMPLATE}" %}}{source}' if only_overrides else source)
+
+
+def _context(
+    report: Report, causes: Sequence[Cause], detail: _Detail, issues: Mapping[str, int]
+) -> dict[str, object]:
+    shown = [cause for cause in causes if detail.flaky or cause.standing != "flaky"][: detail.listed]
+    blocks = [
+        block_of(cause, issues.get(cause.finding.test), index < detail.explained, detail.excerpts)
+        for index, cause in enumerate(shown)
+    ]
+    if not detail.sentences:
+        blocks = [replace(block, headline=wording.listed([name_of(block.finding.test)])) for block in blocks]
+    most = MOST_LISTED if detail.explained else 3
+    near_misses = report.near_misses[:most] if detail.margins else ()
+    return {
+        "report": report,
+        "tally": wording.tally(report),
+        "setting": wording.setting(report),
+        "causes": blocks,
+        "omitted_causes": len(causes) - len(blocks),
+        "tolerance_changes": report.tolerance_changes[:most],
+        "omitted_tolerance_changes": max(0, len(report.tolerance_changes) - most),
+        "near_misses": near_misses,
+        "omitted_near_misses": len(report.near_misses) - len(near_misses),
+        "warnings": report.warnings[:most],
+    }

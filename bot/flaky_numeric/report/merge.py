@@ -1,0 +1,86 @@
+"""Makes one report of those from a matrix of jobs, and of the JUnit files that they were about."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
+
+from flaky_numeric.diagnosis.unexamined import unexamined
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.report import Cost, Finding, Report
+from flaky_numeric.model.results import Results
+
+T = TypeVar("T")
+
+
+def from_files(results: Results) -> Report:
+    runs = results.runs
+    near_misses = (near for run in runs for near in run.near_misses)
+    return Report(
+        findings=tuple(map(unexamined, results.cases)),
+        near_misses=tuple(sorted(near_misses, key=lambda near: -badness(near.measurement))),
+        tests=sum(len(run.tests) - len(run.skipped) for run in runs),
+        devices=_distinct(run.device for run in runs if run.device),
+        versions=next((run.versions for run in runs if run.versions), {}),
+        warnings=results.warnings,
+        unread=results.unread,
+    )
+
+
+def merge(files: Report, reports: Sequence[Report]) -> Report:
+    """A failure that no report speaks of stays as the files show it: not rerun."""
+    latest: dict[str | None, int] = {}
+    for report in reports:
+        latest[report.job] = max(report.attempt, latest.get(report.job, 0))
+    current = [report for report in reports if report.job is None or report.attempt == latest[report.job]]
+    reported = defaultdict(list)
+    # A superseded report's failures are settled too, though its JUnit file may still be there.
+    for finding in chain.from_iterable(report.findings for report in reports):
+        reported[finding.key].append(finding)
+    unreported = [
+        each for each in files.findings if not any(_is_about(other, each) for other in reported[each.key])
+    ]
+    examined = {
+        (each.key or each.test, each.digest, each.device, each.verdict): each
+        for report in current
+        for each in report.findings
+    }
+    every = [files, *current]
+    changes = {
+        (each.path, each.line, each.name): each for report in every for each in report.tolerance_changes
+    }
+    near_misses = {
+        (each.location, each.device, each.test.rpartition("::")[2]): each
+        for report in every
+        for each in report.near_misses
+    }
+    return replace(
+        files,
+        findings=(*examined.values(), *unreported),
+        near_misses=tuple(sorted(near_misses.values(), key=lambda near: -badness(near.measurement))),
+        tolerance_changes=tuple(changes.values()),
+        tests=files.tests or sum(report.tests for report in current),
+        devices=_distinct(device for report in every for device in report.devices),
+        versions=next((report.versions for report in every if report.versions), {}),
+        base=next((report.base for report in current if report.base), None),
+        warnings=_distinct(warning for report in every for warning in report.warnings),
+        unread=_distinct(source for report in every for source in report.unread),
+        cost=Cost(
+            sum(report.cost.seconds for report in current),
+            sum(report.cost.processes for report in current),
+            sum(report.cost.tests_executed for report in current),
+        ),
+    )
+
+
+def _is_about(finding: Finding, failure: Finding) -> bool:
+    """Without the record, a file shows neither a retry's message nor more of the device than `cuda:0`."""
+    is_same_failure = finding.digest == failure.digest or (
+        finding.passed_on_retry and failure.passed_on_retry
+    )
+    return is_same_failure and (failure.device in (None, finding.device) or ":" in (failure.device or ""))
+
+
+def _distinct(values: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(values))

@@ -1,0 +1,39 @@
+"""Reports as JSON. One that is read may come from a fork, so it is bounded and validated."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.report import SCHEMA, Report
+from flaky_numeric.probe.journal import portable
+
+LARGEST_REPORT = 64 * 2**20
+
+
+class _Versioned(msgspec.Struct):
+    schema: int
+
+
+def to_json(report: Report) -> str:
+    return json.dumps(portable(msgspec.to_builtins(report)), indent=1, ensure_ascii=False) + "\n"
+
+
+def from_json(text: str) -> Report:
+    try:
+        if (schema := msgspec.json.decode(text, type=_Versioned).schema) != SCHEMA:
+            raise UnusableInput(f"it has schema {schema}, and this version of flaky-numeric reads {SCHEMA}")
+        # Not strict, so that "nan" and "inf" are read as floats.
+        return msgspec.json.decode(text, type=Report, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UnusableInput(f"it is not a report: {error}") from error
+
+
+def read_report(path: Path) -> Report:
+    try:
+        if path.stat().st_size > LARGEST_REPORT:
+            raise UnusableInput(f"it is larger than the limit of {LARGEST_REPORT >> 20} MiB")
+        return from_json(path.read_text(encoding="utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise UnusableInput(error.strerror or "it cannot be read") from error

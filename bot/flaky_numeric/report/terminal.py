@@ -1,0 +1,87 @@
+"""The report, and progress, as lines for a terminal or a job's log."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+
+import click
+
+from flaky_numeric.model.report import Prose, Report
+from flaky_numeric.model.results import Case, name_of
+from flaky_numeric.model.trials import Outcome, Trial
+from flaky_numeric.report import figures, wording
+from flaky_numeric.report.causes import Cause, causes_of
+from flaky_numeric.report.escaping import for_log, shortened
+from flaky_numeric.report.table import Row, rows_of
+
+MOST_CAUSES = 50
+MOST_NEAR_MISSES = 10
+LONGEST_LINE = 1_000
+
+_COLOURS = {"real": "red", "unexplained": "white", "flaky": "yellow"}
+
+
+def summary(report: Report) -> Iterator[str]:
+    yield click.style(wording.tally(report), bold=True) + " " + _text(wording.setting(report))
+    causes = causes_of(report.findings)
+    for cause in causes[:MOST_CAUSES]:
+        yield ""
+        yield from _cause(cause)
+    if len(causes) > MOST_CAUSES:
+        yield f"\n{len(causes) - MOST_CAUSES:,} more causes are in the JSON report."
+    for change in report.tolerance_changes:
+        yield _text(f"Loosened at {change.path}:{change.line}: {wording.loosening(change)}")
+    for near in report.near_misses[:MOST_NEAR_MISSES]:
+        yield _text(f"Thin margin: {near.test} passes at {figures.ratio_of(near.measurement)} of its bound.")
+    yield from (_text(f"Warning: {warning}") for warning in report.warnings)
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    finding = cause.finding
+    title = click.style(
+        f"{wording.title(finding)} [{finding.verdict}]", fg=_COLOURS[cause.standing], bold=True
+    )
+    yield f"{title}: {_text(wording.headline(cause))}"
+    lines = (
+        list(_table(rows_of(cause)))
+        if finding.measurement or finding.trials
+        else finding.message.splitlines()[:1]
+    )
+    lines += wording.remarks(cause)
+    lines += figures.histogram(finding.spread).splitlines() if finding.spread else []
+    lines += [f"Fix: {fix}"] if (fix := wording.fix(finding)) else []
+    yield from (_text(f"  {line}") for line in lines)
+    if finding.repro:
+        yield for_log(f"  Reproduce: {finding.repro}")
+
+
+def _table(rows: Sequence[Row]) -> Iterator[str]:
+    cells = [
+        ("Experiment", "Failed", "Error", "Of the bound"),
+        *(tuple(map(_text, astuple(row))) for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+
+
+def _text(prose: Prose) -> str:
+    return for_log(shortened(prose.replace("`", ""), LONGEST_LINE))
+
+
+def progress(case: Case, trial: Trial, outcome: Outcome) -> str:
+    subject = (
+        name_of(case.test)
+        if len(trial.victims) == 1
+        else figures.counted(len(trial.victims), "other failure")
+    )
+    conditions = {
+        "on the base": trial.on_base,
+        f"after {figures.counted(len(trial.predecessors), 'test')}": trial.predecessors,
+        f"with {figures.counted(len(trial.imports), 'import')}": trial.imports,
+        f"setting {', '.join(trial.settings)}": trial.settings,
+        f"over {figures.counted(len(trial.seeds), 'seed')}": trial.seeds,
+    }
+    condition = " ".join(words for words, holds in conditions.items() if holds) or "alone"
+    statuses = [attempt.status for attempt in outcome.attempts]
+    result = statuses[0] if len(statuses) == 1 else f"{statuses.count('failed')} of {len(statuses)} failed"
+    return _text(f"{outcome.seconds:5.1f} s  {shortened(subject, 80)} {condition}: {result}")

@@ -1,0 +1,198 @@
+"""What is said of each cause, as `Prose`: the same in the comment, the issues and the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from flaky_numeric.model.report import Finding, Lead, Prose, Report, ToleranceChange, quoted
+from flaky_numeric.model.results import function_of, name_of
+from flaky_numeric.report.causes import Cause, standing_of
+from flaky_numeric.report.figures import counted, number, percent, ratio_of, times
+
+MOST_NAMED = 3
+
+_KINDS = {
+    "numeric": "misses its bound",
+    "device-fault": "faults the device",
+    "out-of-memory": "runs out of memory",
+    "crash": "crashes",
+    "timeout": "times out",
+    "other": "fails",
+}
+_TITLES = {
+    "regression": "Regression",
+    "intermittent-bug": "Intermittent bug",
+    "reproducible": "Real failure",
+    "needs-predecessor": "Depends on another test",
+    "leaked-state": "Leaked state, likely a bug",
+    "collateral": "Device fault",
+    "inconclusive": "Inconclusive",
+    "not-reproduced": "Not reproduced",
+    "not-rerun": "Not rerun",
+}
+
+
+def tally(report: Report) -> str:
+    tests = {(finding.key or finding.test, _tallied_as(finding)) for finding in report.findings}
+    counts = Counter(kind for _, kind in tests)
+    parts = [counted(counts["real"], "real failure")] if counts["real"] else []
+    parts += [
+        f"{counts[kind]:,} {kind}"
+        for kind in ("unexplained", "not rerun", "flaky", "collateral")
+        if counts[kind]
+    ]
+    parts += [counted(len(report.tolerance_changes), "loosened bound")] if report.tolerance_changes else []
+    parts += ["results missing"] if report.unread else []
+    return ", ".join(parts).capitalize() or "No failures"
+
+
+def _tallied_as(finding: Finding) -> str:
+    if finding.verdict in ("collateral", "not-rerun") and not finding.flaky:
+        return finding.verdict.replace("-", " ")
+    return standing_of(finding)
+
+
+def setting(report: Report) -> Prose:
+    """Where and what was tested."""
+    devices = report.devices or tuple(dict.fromkeys(each.device for each in report.findings if each.device))
+    parts = [f"on {listed(devices)}"] if devices else []
+    parts += [f"torch {quoted(report.versions['torch'])}"] if "torch" in report.versions else []
+    parts += [f"commit {quoted(report.commit[:7])}"] if report.commit else []
+    parts += [f"base {quoted(report.base[:7])}"] if report.base else []
+    return ", ".join(parts)
+
+
+def listed(names: Sequence[str], most: int = MOST_NAMED) -> Prose:
+    shown = [*map(quoted, names[:most]), *([f"{len(names) - most:,} more"] if len(names) > most else [])]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def title(finding: Finding) -> str:
+    said = "Flaky" if finding.flaky else _TITLES.get(finding.verdict, "Not shown to be harmless")
+    if finding.introduced:
+        return said + (", but brought on by this change" if finding.flaky else ", caused by this change")
+    if finding.introduced is False and finding.verdict not in ("regression", "inconclusive"):
+        return said + (", not caused by this change" if finding.flaky else ", also on the base")
+    return said
+
+
+def headline(cause: Cause) -> Prose:
+    finding, others = cause.finding, len(cause.tests) - 1
+    subject = quoted(finding.test) + (f" (and {others:,} more)" if others else "")
+    sentence = f"{subject} {_what_happens(finding)}."
+    if cause.collateral:
+        later = counted(len(cause.collateral), "later test")
+        sentence += f" {later} failed only because it killed the device context."
+    return sentence
+
+
+def _what_happens(finding: Finding) -> Prose:
+    fails, company = _KINDS[finding.kind], _company(finding.predecessors)
+    if finding.passed_on_retry and finding.verdict == "not-rerun":
+        fails = "passed only on a retry"
+    leaving = f", which leaves {_settings(finding.leaked)}" if finding.leaked else ""
+    return {
+        "regression": f"{fails}, and the base does measurably better",
+        "intermittent-bug": "is badly wrong on some runs, by far more than rounding explains",
+        "reproducible": f"{fails} when run alone, every time",
+        "needs-predecessor": f"fails alone, and passes only after {company}{leaving}",
+        "leaked-state": f"passes alone, and fails after {company}{leaving}",
+        "collateral": f"failed only because {company} had killed the device context",
+        "nondeterministic": "gives different errors on the same inputs",
+        "rng-order": "draws its inputs from a random stream that earlier tests move",
+        "seed-sensitive": "passes or fails depending on the seed",
+        "not-reproduced": "failed in CI, and in no rerun",
+    }.get(finding.verdict, fails + _by_how_much(finding))
+
+
+def _by_how_much(finding: Finding) -> Prose:
+    ratio = ratio_of(finding.measurement)
+    size = {"near": "a near miss", "sparse": "in very few elements", "gross": "a gross miss"}.get(
+        finding.severity
+    )
+    return f": {size} ({ratio})" if size and ratio else ""
+
+
+def _company(predecessors: Sequence[str]) -> Prose:
+    if len(predecessors) == 1 and "::" not in predecessors[0]:
+        return f"the import of {quoted(predecessors[0])}"
+    return listed(predecessors) + (" together" if len(predecessors) > 1 else "")
+
+
+def _settings(leads: Sequence[Lead]) -> Prose:
+    return " and ".join(
+        f"{quoted(lead.name)} at {quoted(lead.value or 'its default')}"
+        + (f" ({quoted(lead.location)})" if lead.location else "")
+        for lead in leads[:MOST_NAMED]
+    )
+
+
+def remarks(cause: Cause) -> Iterator[Prose]:
+    finding = cause.finding
+    if spread := finding.spread:
+        interval = f"{percent(spread.rate_low)} to {percent(spread.rate_high)}"
+        yield f"It fails {spread.failed} of {spread.runs} {spread.over} (95% interval: {interval})."
+        if spread.over == "seeds" and spread.failed:
+            yield f"Failing seeds: {', '.join(map(str, finding.seeds[:10]))}."
+    if finding.verdict == "not-reproduced" and (runs := sum(row.runs for row in finding.trials)) > 0:
+        rate = percent(1 - 0.05 ** (1 / runs))
+        yield f"No failure in {counted(runs, 'run')} means a rate under {rate} (95% confidence)."
+    yield from finding.notes[:10]
+    if finding.passed_on_retry and finding.verdict != "not-rerun":
+        yield "In CI, it passed on a retry."
+    if finding.passed_on:
+        yield f"In CI, it passed on {listed(finding.passed_on)}."
+    if finding.ruled_out:
+        yield f"Ruled out: {listed([lead.name for lead in finding.ruled_out], most=8)}."
+    if finding.suspects:
+        yield f"Suspected, not proven: {listed(finding.suspects[::-1], most=5)}."
+
+
+def fix(finding: Finding) -> Prose:
+    culprit = listed([name_of(function_of(member)) for member in finding.predecessors])
+    names = listed([lead.name for lead in finding.leaked])
+    if finding.verdict == "leaked-state" and finding.leaked:
+        is_import = all("::" not in member for member in finding.predecessors)
+        return (
+            f"Set {names} in a fixture that restores it, not on import."
+            if is_import
+            else f"Restore {names} when {culprit} ends."
+        )
+    if finding.verdict in ("nondeterministic", "rng-order", "seed-sensitive"):
+        return _fix_for_noise(finding)
+    return {
+        "leaked-state": f"Find what {culprit} leaves behind, and reset it. If a cache, check its key.",
+        "needs-predecessor": f"Set up {names or 'what it needs'} in the test itself, unless that hides a bug.",
+        "intermittent-bug": "Mend the code under test: this is not noise.",
+        "regression": "Look for the cause in this change.",
+        "collateral": f"Mend the fault in {culprit}.",
+    }.get(finding.verdict, "")
+
+
+def _fix_for_noise(finding: Finding) -> Prose:
+    advice = (
+        ["Seed inside the test, so that its inputs do not depend on what ran before."]
+        if finding.verdict == "rng-order"
+        else []
+    )
+    if suggestion := finding.suggestion:
+        rate = (
+            f"about 1 run in {1 / suggestion.failure_rate:,.0f}" if suggestion.failure_rate > 0 else "no run"
+        )
+        advice.append(
+            f"A bound of {quoted(suggestion.bound)} ({times(suggestion.factor)} as wide) should fail "
+            f"at most {rate}, going by {suggestion.samples} samples."
+        )
+    elif finding.flaky and finding.severity == "sparse":
+        advice.append("Keep the bound. Allow for those few elements, or keep the inputs away from ties.")
+    return " ".join(advice)
+
+
+def loosening(change: ToleranceChange) -> Prose:
+    before = "now allows" if change.old is None else f"goes from {number(change.old)} to"
+    factor = f", {times(change.factor)} looser" if change.factor else ""
+    needs = (
+        ""
+        if change.needed is None
+        else f" It needs {number(change.needed)}, and allows {number(change.new)}."
+    )
+    return f"{quoted(change.name)} {before} {number(change.new)}{factor}.{needs}"

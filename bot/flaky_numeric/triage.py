@@ -1,0 +1,105 @@
+"""The main job: from CI's results, through the trials, to a report."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from flaky_numeric.audit.changes import loosened
+from flaky_numeric.audit.needs import touched_tests, with_need
+from flaky_numeric.config import Arm
+from flaky_numeric.diagnosis.inquiry import Docket
+from flaky_numeric.diagnosis.unexamined import unexamined
+from flaky_numeric.git import changed_files, git
+from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
+from flaky_numeric.model.results import Case, Results, Run, module_of, stand_in_case
+from flaky_numeric.model.trials import Trial
+from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.sources import ProjectSources
+from flaky_numeric.trials.bench import Bench
+from flaky_numeric.trials.driver import Driver, Progress
+from flaky_numeric.trials.processes import Stopped
+from flaky_numeric.trials.runner import Runner
+
+
+@dataclass(frozen=True, slots=True)
+class Triage:
+    bench: Bench
+    budget: float
+    progress: Progress
+    trial_timeout: float | None = None
+    arms: Mapping[str, Arm] = field(default_factory=dict)
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Set it to end the trials and get what is known so far."""
+
+    def examine(self, results: Results, unexamined_report: Report) -> Report:
+        cases = [case for case in results.cases if self._can_rerun(case.run)]
+        changes = unexamined_report.tolerance_changes
+        docket = Docket(
+            cases,
+            ProjectSources(Checkout(self.bench.project.root)),
+            self.budget,
+            bool(self.bench.base),
+            self.arms,
+        )
+        driver = Driver(docket, self.stop, self.progress, self.trial_timeout)
+        if cases or changes:
+            with self.bench.runners(self.stop) as runners:
+                driver.run(runners)
+                deadline = time.monotonic() + self.budget - driver.cost.seconds
+                with contextlib.suppress(Stopped):
+                    changes = tuple(self._with_needs(changes, results.runs, runners[0], deadline))
+        return replace(
+            unexamined_report,
+            findings=tuple(docket.findings.get(case.identity) or _left_alone(case) for case in results.cases),
+            tolerance_changes=changes,
+            versions=unexamined_report.versions or driver.versions,
+            cost=driver.cost,
+        )
+
+    def _can_rerun(self, run: Run) -> bool:
+        return self.bench.runner != "pytest" or run.framework in ("pytest", "unittest")
+
+    def _with_needs(
+        self, changes: Sequence[ToleranceChange], runs: Sequence[Run], runner: Runner, deadline: float
+    ) -> Iterator[ToleranceChange]:
+        outcomes = {}
+        for change in changes:
+            for run in (run for run in runs if runner.abilities.state and self._can_rerun(run)):
+                tests = tuple(touched_tests(change, run.tests, self._importers(change.path, run)))
+                if not tests or self.stop.is_set() or time.monotonic() > deadline:
+                    continue
+                if tests not in outcomes:
+                    outcomes[tests] = runner.run(
+                        Trial(tests), stand_in_case(tests[0], run), deadline - time.monotonic()
+                    )
+                change = with_need(change, outcomes[tests].attempts)
+                break
+            yield change
+
+    def _importers(self, path: str, run: Run) -> list[str]:
+        name, root = Path(path).stem.encode(), self.bench.project.root
+        modules = (module for module in set(map(module_of, run.tests)) if module.endswith(".py"))
+        return [
+            module for module in modules if (root / module).is_file() and name in (root / module).read_bytes()
+        ]
+
+
+def _left_alone(case: Case) -> Finding:
+    note = (
+        f"{quoted(case.run.source)} is not from pytest. To rerun its tests, give `--runner` and `--command`."
+    )
+    return replace(unexamined(case), notes=(note,))
+
+
+def loosened_since(root: Path, base: str) -> tuple[ToleranceChange, ...]:
+    return tuple(
+        change
+        for path, old_path in changed_files(root, base).items()
+        if old_path and path.endswith(".py") and (root / path).is_file()
+        for change in loosened(
+            path, git(root, "show", f"{base}:./{old_path}"), (root / path).read_text("utf-8", "replace")
+        )
+    )
