@@ -161,7 +161,7 @@ def fix(finding: Finding) -> Prose:
         return _fix_for_noise(finding)
     return {
         "leaked-state": f"Find what {culprit} leaves behind, and reset it. If a cache, check its key.",
-        "needs-predecessor": f"Set up {names or 'what it needs'} in the test itself, unless that hides a bug.",
+        "needs-predecessor": f"Set up {names or 'what it needs'} in the test, unless that hides a bug.",
         "intermittent-bug": "Mend the code under test: this is not noise.",
         "regression": "Look for the cause in this change.",
         "collateral": f"Mend the fault in {culprit}.",

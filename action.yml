@@ -1,0 +1,72 @@
+name: flaky-numeric
+description: Reads JUnit results and rerun reports, and explains red numeric tests in one comment.
+branding:
+  icon: activity
+  color: yellow
+
+inputs:
+  files:
+    description: JUnit files, folders or globs, one to a line, relative to the workspace.
+    default: ""
+  reports:
+    description: Reports of the rerun action, as files, folders or globs, one to a line.
+    default: ""
+  artifacts:
+    description: Under workflow_run, a pattern for the names of the artifacts to download.
+    default: "*"
+  github_token:
+    description: The token for the comment and the issues. If it is empty, no request is made.
+    default: ${{ github.token }}
+  comment_mode:
+    description: >-
+      When a comment is posted: auto (for any failure or loosened bound), real (not for proven
+      flakes alone) or off.
+    default: auto
+  comment_tag:
+    description: Gives this step a comment of its own, apart from other workflows'.
+    default: ""
+  template_path:
+    description: A Jinja template in the workspace that overrides blocks of the comment.
+    default: ""
+  issues:
+    description: Whether to keep a labelled issue for each flaky numeric test.
+    default: "true"
+  quiet_days:
+    description: An issue is closed when its test is seen passing this many days after it last failed.
+    default: "14"
+  fail_on:
+    description: >-
+      What fails the step: nothing, real (whatever is not shown to be flaky, whatever the change
+      introduced, and missing results) or any.
+    default: nothing
+  dry_run:
+    description: Read from GitHub, and only log what would be written.
+    default: "false"
+  runner_labels:
+    description: For the matrix output, the labels for results whose record names none, with commas between.
+    default: self-hosted
+  jobs_per_runner:
+    description: For the matrix output, the most rerun jobs for each kind of runner.
+    default: "2"
+
+outputs:
+  conclusion:
+    description: clean, flaky or real.
+  failures:
+    description: How many tests failed or passed only on a retry, counted once for each device.
+  real:
+    description: How many of them are not shown to be flaky, or were introduced by the change.
+  flaky:
+    description: How many of them are flaky, and not introduced by the change.
+  loosened:
+    description: How many bounds the change loosens.
+  near_misses:
+    description: How many passing tests used 90% or more of a bound.
+  report:
+    description: The path of the merged JSON report, relative to the workspace.
+  matrix:
+    description: A JSON list of rerun jobs, each with id, share and runs_on. It is [] if nothing failed.
+
+runs:
+  using: docker
+  image: Dockerfile

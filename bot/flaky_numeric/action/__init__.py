@@ -1,0 +1,1 @@
+"""The root action: inputs in, and the summary, outputs, comment and issues out."""

@@ -1,0 +1,46 @@
+"""The inputs of `action.yml`. A test holds the two lists and their defaults equal."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Literal, get_args, get_origin
+
+import msgspec
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.report.gate import FailOn
+
+
+class Inputs(msgspec.Struct, frozen=True):
+    files: str = ""
+    reports: str = ""
+    artifacts: str = "*"
+    github_token: str = ""
+    comment_mode: Literal["auto", "real", "off"] = "auto"
+    comment_tag: Annotated[str, msgspec.Meta(max_length=100)] = ""
+    template_path: str = ""
+    issues: bool = True
+    quiet_days: Annotated[int, msgspec.Meta(ge=1)] = 14
+    fail_on: FailOn = "nothing"
+    dry_run: bool = False
+    runner_labels: str = "self-hosted"
+    jobs_per_runner: Annotated[int, msgspec.Meta(ge=1)] = 2
+
+
+def read_inputs(environment: Mapping[str, str]) -> Inputs:
+    given = {}
+    for field in msgspec.structs.fields(Inputs):
+        if not (value := environment.get(f"INPUT_{field.name.upper()}", "").strip()):
+            continue
+        try:
+            given[field.name] = msgspec.convert(value, field.type, strict=False)
+        except msgspec.ValidationError as error:
+            is_choice = get_origin(field.type) is Literal
+            expected = f"expected one of {', '.join(get_args(field.type))}" if is_choice else error
+            raise UnusableInput(f"the input {field.name} cannot be {value[:100]!r}: {expected}") from error
+    if re.search(r"[^!-~]", given.get("github_token", "")):
+        raise UnusableInput("the input github_token is no token: it holds spaces or other such characters")
+    return Inputs(**given)
+
+
+def lines_of(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]

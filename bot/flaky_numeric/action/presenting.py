@@ -1,0 +1,55 @@
+"""What the job itself shows of a report. None of it needs a token."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from flaky_numeric.action.gathering import MERGED_REPORT
+from flaky_numeric.action.job import Job, Level
+from flaky_numeric.model.report import Report
+from flaky_numeric.model.results import Location
+from flaky_numeric.report import gate, wording
+from flaky_numeric.report.causes import causes_of
+from flaky_numeric.report.markdown import SUMMARY_LIMIT, render_comment
+from flaky_numeric.report.storage import to_json
+
+# Of each level. The runner drops the rest.
+MOST_ANNOTATIONS = 10
+
+
+def present(
+    job: Job, report: Report, matrix: Sequence[object], issues: Mapping[str, int], template: str | None
+) -> None:
+    real = sum(map(gate.is_real, report.findings))
+    job.set_summary(render_comment(report, SUMMARY_LIMIT, issues, template=template))
+    job.set_outputs(
+        {
+            "conclusion": gate.conclusion_of(report),
+            "failures": len(report.findings),
+            "real": real,
+            "flaky": len(report.findings) - real,
+            "loosened": len(report.tolerance_changes),
+            "near_misses": len(report.near_misses),
+            "report": MERGED_REPORT,
+            "matrix": json.dumps(matrix),
+        }
+    )
+    job.write(MERGED_REPORT, to_json(report))
+
+
+def annotate(job: Job, report: Report) -> None:
+    counts: Counter[Level] = Counter()
+    for level, message, title, location in _annotations(report):
+        counts[level] += 1
+        if counts[level] <= MOST_ANNOTATIONS:
+            job.annotate(level, message.replace("`", ""), title, location)
+
+
+def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | None]]:
+    for warning in report.warnings[:3]:
+        yield "warning", warning, "", None
+    for change in report.tolerance_changes:
+        yield "warning", wording.loosening(change), "Loosened bound", Location(change.path, change.line)
+    for cause in causes_of(report.findings):
+        level: Level = "error" if gate.is_real(cause.finding) else "warning"
+        yield level, wording.headline(cause), wording.title(cause.finding), cause.finding.location

@@ -1,0 +1,1 @@
+"""GitHub's side: events, the comment, issues, artifacts and a pull request's files."""

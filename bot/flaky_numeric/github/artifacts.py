@@ -1,0 +1,78 @@
+"""Downloads the results of the run that a `workflow_run` event is about."""
+
+import re
+import tempfile
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import httpx
+import msgspec
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.github.api import Api
+from flaky_numeric.github.archives import RESULT_SUFFIXES, unpack
+from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.events import Event
+from flaky_numeric.github.retries import Sleep, error_for, retrying
+
+LARGEST_ARCHIVE = 256 * 2**20
+MOST_UNPACKED = 512 * 2**20
+
+_TOO_LARGE = (
+    f"it is over the limit of {LARGEST_ARCHIVE >> 20} MiB; if it holds no results, narrow `artifacts`"
+)
+
+
+class _Artifact(msgspec.Struct, frozen=True):
+    id: int
+    name: str
+    size_in_bytes: int = 0
+    expired: bool = False
+
+
+def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sleep: Sleep) -> dict[str, str]:
+    """Gives each artifact its own folder. Returns why, for each that could not be had."""
+    listed = api.pages(f"actions/runs/{event.run}/artifacts", _Artifact, key="artifacts")
+    # A name can be there twice after a re-run.
+    newest = {each.name: each for each in sorted(listed, key=lambda each: each.id)}
+    problems, room = {}, MOST_UNPACKED
+    # httpx drops the token when it is redirected to the storage host.
+    client = httpx.Client(headers={"Authorization": f"Bearer {token}"}, follow_redirects=True, timeout=30)
+    with client, tempfile.TemporaryDirectory() as scratch:
+        for artifact in (each for each in newest.values() if fnmatchcase(each.name, pattern)):
+            url = f"{event.api_url}/repos/{event.repository}/actions/artifacts/{artifact.id}/zip"
+            archive, name = Path(scratch, "archive"), re.sub(r"[^\w.-]|^\.", "_", artifact.name)[-100:]
+            # Two names can be alike once they are made safe.
+            target = folder / (name if name == artifact.name else f"{artifact.id}-{name}")
+            try:
+                if artifact.expired or artifact.size_in_bytes > LARGEST_ARCHIVE:
+                    raise UnusableInput("it has expired" if artifact.expired else _TOO_LARGE)
+                media_type = retrying(sleep)(_fetch, client, url, archive)
+                if name.endswith(RESULT_SUFFIXES) and "zip" not in media_type:
+                    room -= _keep_unzipped(archive, target, room)
+                else:
+                    room -= unpack(archive, target, room)
+            except (UnusableInput, GitHubError) as error:
+                problems[artifact.name] = str(error)
+    return problems
+
+
+def _keep_unzipped(file: Path, target: Path, room: int) -> int:
+    """upload-artifact can store a single file as it is."""
+    if file.stat().st_size > room:
+        raise UnusableInput(f"the artifacts hold over {MOST_UNPACKED >> 20} MiB of results")
+    return target.write_bytes(file.read_bytes())
+
+
+def _fetch(client: httpx.Client, url: str, archive: Path) -> str:
+    try:
+        with client.stream("GET", url) as reply, archive.open("wb") as file:
+            if not reply.is_success:
+                raise error_for("its download", reply.status_code, reply.headers, "")
+            for chunk in reply.iter_bytes():
+                if file.write(chunk) and file.tell() > LARGEST_ARCHIVE:
+                    raise UnusableInput(_TOO_LARGE)
+            return str(reply.headers.get("content-type", ""))
+    except httpx.HTTPError as error:
+        # Its text has the signed URL.
+        raise Transient(f"its download broke off ({type(error).__name__})") from None

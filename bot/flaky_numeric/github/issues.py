@@ -1,0 +1,156 @@
+"""Carries out the tracker's plan on the repository's issues."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from flaky_numeric.github.api import ACTIONS_BOT, Api, User
+from flaky_numeric.github.errors import GitHubError
+from flaky_numeric.report.stamps import find_stamp
+from flaky_numeric.tracker import plan
+from flaky_numeric.tracker.flakes import Flake
+from flaky_numeric.tracker.plan import Edit, Issue, Sighting
+
+LABEL = "flaky-numeric"
+
+
+class _Label(msgspec.Struct, frozen=True):
+    name: str = ""
+
+
+class _Listed(msgspec.Struct, frozen=True):
+    number: int
+    title: str = ""
+    body: str | None = None
+    state: str = "open"
+    state_reason: str | None = None
+    labels: tuple[_Label | str, ...] = ()
+    user: User | None = None
+    pull_request: Any = None
+
+
+class Tracker:
+    """Issues are listed and never searched: the search index lags, which makes duplicates."""
+
+    def __init__(self, api: Api, sighting: Sighting) -> None:
+        self._api, self._sighting = api, sighting
+        self._has_label = False
+        self._issues = self._list(labels=LABEL, state="all")
+
+    def links(self, flakes: Sequence[Flake]) -> dict[str, int]:
+        """The number of each known flake's issue, by test."""
+        return {
+            finding.test: issue.number
+            for flake in flakes
+            if (issue := self._issue_for(flake))
+            for finding in flake.findings
+        }
+
+    def record(self, flakes: Sequence[Flake]) -> None:
+        if not all(map(self._issue_for, flakes)):
+            # People's issues have no label yet, and ours may have lost it.
+            self._issues = {**self._list(creator=ACTIONS_BOT, state="closed"), **self._list(), **self._issues}
+        by_issue: dict[int, list[Flake]] = defaultdict(list)
+        unknown: list[Flake] = []
+        for flake in flakes:
+            (by_issue[issue.number] if (issue := self._issue_for(flake)) else unknown).append(flake)
+        own, rest = unknown[: plan.MOST_NEW_ISSUES], unknown[plan.MOST_NEW_ISSUES :]
+        shared = (
+            each for each in self._issues.values() if each.is_open and each.history and each.history.shared
+        )
+        if rest and (issue := next(shared, None)):
+            by_issue[issue.number], rest = by_issue[issue.number] + rest, []
+        for number, group in by_issue.items():
+            self._apply(plan.recurrence(self._issues[number], group, self._sighting))
+        for flake in own:
+            self._open([flake])
+        if rest:
+            self._open(rest, shared=True)
+        if own:
+            self._refresh()
+        self._close_duplicates()
+
+    def close_quiet(self, quiet_days: int) -> None:
+        closings = plan.closings(list(self._issues.values()), self._sighting, quiet_days)
+        for edit in islice(closings, plan.MOST_CLOSED):
+            self._apply(edit)
+
+    def label_if_flaky(self, opened: Mapping[str, Any]) -> None:
+        issue = self._issue(msgspec.convert(opened, _Listed))
+        if not issue.is_labelled and plan.deserves_label(issue, list(self._issues.values())):
+            self._apply(Edit(issue.number, needs_label=True))
+
+    def _issue_for(self, flake: Flake) -> Issue | None:
+        return plan.issue_for(flake, list(self._issues.values()), self._sighting.suite)
+
+    def _open(self, flakes: Sequence[Flake], shared: bool = False) -> None:
+        def is_there() -> bool:
+            self._refresh()
+            return self._issue_for(flakes[0]) is not None
+
+        self._ensure_label()
+        title, text = plan.new_issue(flakes, self._sighting, shared)
+        self._api.create("issues", is_there, title=title, body=text, labels=[LABEL])
+
+    def _apply(self, edit: Edit | None) -> None:
+        if edit is None:
+            return
+        path = f"issues/{edit.number}"
+        # Not in the PATCH: there, `labels` would replace those that people gave it.
+        if edit.needs_label:
+            self._ensure_label()
+            self._api.change("POST", f"{path}/labels", labels=[LABEL])
+        reason = {"open": "reopened", "closed": "completed"}.get(edit.state or "")
+        fields = {"body": edit.text, "state": edit.state, "state_reason": reason}
+        if given := {name: value for name, value in fields.items() if value}:
+            self._api.change("PATCH", path, **given)
+
+    def _close_duplicates(self) -> None:
+        for extra, kept in list(plan.duplicates(list(self._issues.values()))):
+            self._api.change(
+                "PATCH",
+                f"issues/{extra.number}",
+                body=f"Duplicate of #{kept.number}",
+                state="closed",
+                state_reason="not_planned",
+                labels=[],
+            )
+            del self._issues[extra.number]
+
+    def _ensure_label(self) -> None:
+        if self._has_label:
+            return
+        try:
+            description = "A numeric test that fails by chance, or by the order of tests"
+            self._api.change("POST", "labels", name=LABEL, color="fbca04", description=description)
+        except GitHubError as error:
+            # 422: it exists.
+            if error.status != 422:
+                raise
+        self._has_label = True
+
+    def _refresh(self) -> None:
+        """The newest are listed without the label, which GitHub drops if the token lacks push access."""
+        self._issues |= self._list(most=100)
+
+    def _list(self, most: int | None = None, **query: str) -> dict[int, Issue]:
+        listed = islice(self._api.pages("issues", _Listed, **query), most)
+        issues = {each.number: self._issue(each) for each in listed if each.pull_request is None}
+        self._has_label |= any(issue.is_labelled for issue in issues.values())
+        return issues
+
+    def _issue(self, listed: _Listed) -> Issue:
+        text, is_open = listed.body or "", listed.state == "open"
+        labels = (label if isinstance(label, str) else label.name for label in listed.labels)
+        return Issue(
+            listed.number,
+            listed.title,
+            text,
+            is_open,
+            is_dismissed=not is_open and listed.state_reason in ("not_planned", "duplicate"),
+            is_labelled=LABEL in map(str.lower, labels),
+            is_ours=bool(find_stamp("history", text)) and self._api.is_us(listed.user),
+        )

@@ -1,0 +1,51 @@
+"""Which failures are worth another try, and after how long."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import tenacity
+
+from flaky_numeric.github.errors import GitHubError, Transient
+
+TRIES = 4
+# A job that waits for the hourly limit to reset holds a runner for nothing.
+LONGEST_WAIT = 300
+SECONDARY_LIMIT_WAIT = 60
+
+Sleep = Callable[[float], None]
+
+
+def error_for(request: str, status: int, headers: Mapping[str, str], said: str) -> GitHubError:
+    """`headers` has its names in lower case."""
+    message = f"GitHub answered {status} to {request}" + (f": {said[:200]}" if said else "")
+    after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
+    if status not in (403, 429) and status < 500:
+        return GitHubError(message, status)
+    if after.isdecimal():
+        return Transient(message, status, int(after))
+    if status >= 500:
+        return Transient(message, status)
+    if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+        return Transient(message, status, max(0, int(reset) - time.time()) + 1)
+    if status == 429 or "rate limit" in said.lower():
+        return Transient(message, status, SECONDARY_LIMIT_WAIT)
+    return GitHubError(message, status)
+
+
+def retrying(sleep: Sleep) -> tenacity.Retrying:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Transient),
+        wait=_wait,
+        stop=_is_spent,
+        sleep=sleep,
+        reraise=True,
+    )
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    asked: float | None = getattr(state.outcome and state.outcome.exception(), "wait", None)
+    return max(asked or 0, 2.0 ** (state.attempt_number - 1))
+
+
+def _is_spent(state: tenacity.RetryCallState) -> bool:
+    return state.attempt_number >= TRIES or state.idle_for + _wait(state) > LONGEST_WAIT

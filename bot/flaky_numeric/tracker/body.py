@@ -1,0 +1,81 @@
+"""An issue's text: our evidence and history, amid whatever people have written."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+from msgspec.structs import replace
+
+from flaky_numeric.model.results import name_of
+from flaky_numeric.report.escaping import code, shortened
+from flaky_numeric.report.markdown import block_of, environment
+from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
+from flaky_numeric.tracker.flakes import Flake
+from flaky_numeric.tracker.history import History
+
+LONGEST_BODY = 65_000
+LONGEST_EVIDENCE = 25_000
+MOST_HEADLINES = 30
+
+_BEGIN, _END = "<!-- flaky-numeric:evidence -->", "<!-- flaky-numeric:end -->"
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    before: str = ""
+    evidence: str = ""
+    history: History | None = None
+    after: str = ""
+
+    @property
+    def is_evidence_ours(self) -> bool:
+        return self.history is None or self.history.evidence == _digest(self.evidence)
+
+
+def parse(text: str) -> Body:
+    # The web editor saves CRLF.
+    text = text.replace("\r\n", "\n")
+    found = find_stamp("history", text)
+    if not found or not (history := read_stamp(found, History)):
+        return Body(before=text[: found.start()] + text[found.end() :] if found else text)
+    before, begins, evidence = text[: found.start()].rpartition(_BEGIN)
+    table, ends, after = text[found.end() :].partition(_END)
+    return Body(
+        before if begins else evidence, evidence.strip() if begins else "", history, after if ends else table
+    )
+
+
+def render(body: Body, history: History, flakes: Sequence[Flake], runs_url: str) -> str | None:
+    """None where people's text leaves no room. With no `flakes`, the evidence stays as it is."""
+    evidence = body.evidence
+    if flakes and body.is_evidence_ours:
+        evidence = _evidence(flakes, history.shared)
+        history = replace(history, evidence=_digest(evidence))
+    table = environment().get_template("history.md.j2").render(history=history, runs_url=Markup(runs_url))
+    ours = f"{_BEGIN}\n{evidence}\n\n{stamp('history', history)}\n{table.strip()}\n\n{_END}"
+    text = "\n\n".join(filter(None, [body.before.rstrip(), ours, body.after.strip("\n")]))
+    return text if len(text) <= LONGEST_BODY else None
+
+
+def title_of(flakes: Sequence[Flake], shared: bool) -> str:
+    if shared:
+        return "Several flaky numeric tests"
+    tests, polluters = flakes[0].tests, flakes[0].polluters
+    others = f" and {len(tests) - 1} more" if len(tests) > 1 else ""
+    after = f" after {code(shortened(name_of(polluters[0]), 40))}" if polluters else ""
+    return f"Flaky: {code(shortened(tests[0], 120))}{others}{after}"[:256]
+
+
+def _evidence(flakes: Sequence[Flake], shared: bool) -> str:
+    template = environment().get_template("issue.md.j2")
+    for explained, most in ((not shared, MOST_HEADLINES), (False, MOST_HEADLINES), (False, 3)):
+        blocks = [block_of(flake.cause, explained=explained) for flake in flakes[:most]]
+        text = template.render(causes=blocks, omitted=len(flakes) - len(blocks), shared=shared).strip()
+        if len(text) <= LONGEST_EVIDENCE:
+            break
+    return text.removeprefix("---").strip()
+
+
+def _digest(evidence: str) -> str:
+    return hashlib.sha256("".join(evidence.split()).encode(errors="replace")).hexdigest()[:12]

@@ -1,0 +1,88 @@
+"""Which of a report's findings belong in the tracker, and which of them belong together."""
+
+import datetime
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.report import Finding, Report
+from flaky_numeric.model.results import function_of, module_of
+from flaky_numeric.report.causes import Cause, causes_of
+from flaky_numeric.report.escaping import shortened
+from flaky_numeric.report.figures import ratio_of
+from flaky_numeric.report.gate import earns_label
+from flaky_numeric.tracker.history import Occurrence
+from flaky_numeric.tracker.names import parts_of
+
+MOST_POLLUTERS = 8
+LONGEST_NAME = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Flake:
+    """One test with all its parameters, or all the victims of one polluter."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def cause(self) -> Cause:
+        return causes_of(self.findings)[0]
+
+    @property
+    def tests(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_stored(finding.test) for finding in self.findings))
+
+    @property
+    def polluters(self) -> tuple[str, ...]:
+        return next(filter(None, map(_polluters_of, self.findings)), ())
+
+    def occurrences(self, today: datetime.date, commit: str, run: int, attempt: int) -> list[Occurrence]:
+        """The worst on each device."""
+        worst = {each.device: each for each in sorted(self.findings, key=lambda f: badness(f.measurement))}
+        return [
+            Occurrence(
+                today, commit[:12], shortened(device or "", 80), ratio_of(each.measurement), run, attempt
+            )
+            for device, each in worst.items()
+        ]
+
+
+def flakes_in(findings: Iterable[Finding]) -> list[Flake]:
+    by_test: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
+    for finding in filter(earns_label, findings):
+        by_test[parts_of(finding.test)].append(finding)
+    together: dict[object, list[Finding]] = defaultdict(list)
+    for test, group in by_test.items():
+        together[Flake(tuple(group)).polluters or ("test", test)] += group
+    return [Flake(tuple(group)) for group in together.values()]
+
+
+def of_the_mainline(report: Report, touched: Collection[str] | None) -> Sequence[Finding]:
+    """The findings that a change's run shows of the code it branched off. `touched` has its paths."""
+    return [finding for finding in report.findings if _predates_change(finding, report, touched)]
+
+
+def _predates_change(finding: Finding, report: Report, touched: Collection[str] | None) -> bool:
+    if finding.introduced is not None:
+        return not finding.introduced
+    if touched is None or (report.base and finding.verdict not in ("not-rerun", "not-reproduced")):
+        return False
+    # With no base to compare, the best sign left is that the change keeps away from the tests involved.
+    edited = {parts_of(path)[-1] for path in touched}
+    involved = (finding.test, *finding.predecessors)
+    return not any(edited.intersection(_modules_of(test)) for test in involved)
+
+
+def _modules_of(test: str) -> tuple[str, ...]:
+    """JUnit's class name ends in the module, or in the module and a class."""
+    module = module_of(test)
+    return parts_of(module)[-1 if module.endswith(".py") else -2 :]
+
+
+def _polluters_of(finding: Finding) -> tuple[str, ...]:
+    return tuple(sorted(set(map(_stored, finding.predecessors))))[:MOST_POLLUTERS]
+
+
+def _stored(test: str) -> str:
+    return shortened(function_of(test), LONGEST_NAME)

@@ -1,0 +1,68 @@
+"""A flake's history, as it is stored in its issue."""
+
+import datetime
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+import msgspec
+from msgspec.structs import replace
+
+from flaky_numeric.tracker.names import TestSet
+
+VERSION = 1
+MOST_OCCURRENCES = 20
+# In characters. An issue's body has room for 65,536.
+ROOM_FOR_TESTS = 15_000
+
+
+class Occurrence(msgspec.Struct, frozen=True):
+    date: datetime.date
+    commit: str = ""
+    device: str = ""
+    ratio: str = ""
+    run: int = 0
+    attempt: int = 1
+
+
+class History(msgspec.Struct, frozen=True, omit_defaults=True):
+    version: int
+    tests: tuple[str, ...]
+    """Without their parameters."""
+    polluters: tuple[str, ...] = ()
+    occurrences: tuple[Occurrence, ...] = ()
+    """The latest, oldest first."""
+    count: int = 0
+    shared: bool = False
+    """Whether it gathers the flakes that got no issue of their own."""
+    adopted: int | None = None
+    """The issue's number, where a person opened it. A copy in another issue is known by this."""
+    evidence: str = ""
+    """A digest of the evidence as we wrote it, which shows whether someone has edited it."""
+    closed: datetime.date | None = None
+    """When we closed it for being quiet. If it is open all the same, a person wants it so."""
+
+    def is_quiet(self, today: datetime.date, days: int) -> bool:
+        return all((today - each.date).days >= days for each in self.occurrences)
+
+
+def extended(
+    history: History, tests: Iterable[str], polluters: Sequence[str], seen: Iterable[Occurrence]
+) -> History:
+    """The same run can be reported twice, and counts once."""
+    known = TestSet(history.tests)
+    names = list(dict.fromkeys([*history.tests, *(test for test in tests if test not in known)]))
+    sizes = accumulate(len(ascii(name)) for name in names)
+    reported = set(map(_identity, history.occurrences))
+    new = {_identity(each): each for each in seen if _identity(each) not in reported}
+    return replace(
+        history,
+        tests=tuple(name for name, size in zip(names, sizes, strict=True) if size <= ROOM_FOR_TESTS),
+        polluters=() if history.shared else history.polluters or tuple(polluters),
+        occurrences=(*history.occurrences, *new.values())[-MOST_OCCURRENCES:],
+        count=history.count + len(new),
+        closed=None if new else history.closed,
+    )
+
+
+def _identity(occurrence: Occurrence) -> tuple[object, ...]:
+    return occurrence.run or occurrence.date, occurrence.attempt, occurrence.commit, occurrence.device

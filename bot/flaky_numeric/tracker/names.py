@@ -1,0 +1,56 @@
+"""Recognises a test under its several spellings, and in what people write."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from flaky_numeric.model.results import function_of
+
+_SEPARATOR = re.compile(r"\.py(?:::|$)|::|[./]")
+_LONGEST_QUALIFIER = 300
+
+
+def parts_of(test: str) -> tuple[str, ...]:
+    """A node id and JUnit's `classname::name` give the same parts, but for leading folders."""
+    return tuple(filter(None, _SEPARATOR.split(function_of(test)))) or ("",)
+
+
+def _overlap(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    return all(left == right for left, right in zip(reversed(one), reversed(other), strict=False))
+
+
+class TestSet:
+    """Test functions, whatever their parameters and spelling."""
+
+    __test__ = False
+
+    def __init__(self, tests: Iterable[str] = ()) -> None:
+        self._by_name: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        for parts in map(parts_of, set(map(function_of, tests))):
+            self._by_name[parts[-1]].add(parts)
+
+    def __contains__(self, test: str) -> bool:
+        parts = parts_of(test)
+        return any(_overlap(parts, known) for known in self._by_name.get(parts[-1], ()))
+
+    def has_namesake_of(self, test: str) -> bool:
+        parts = parts_of(test)
+        return not all(_overlap(parts, known) for known in self._by_name.get(parts[-1], ()))
+
+
+def names_test(text: str, test: str, suite: TestSet) -> bool:
+    """A bare name will do, unless the suite has another test of that name."""
+    *scopes, name = parts = parts_of(test)
+    if not name or name not in text:
+        return False
+    # An ordinary word, as Rust and GoogleTest use for names, is no mention by itself.
+    is_telling = bool(re.search(r"_|[a-z][A-Z]", name)) and not suite.has_namesake_of(test)
+    for mention in re.finditer(rf"(?<!\w){re.escape(name)}(?!\w)(?!\S{{0,200}} +PASSED)", text):
+        before = text[max(0, mention.start() - _LONGEST_QUALIFIER) : mention.start()]
+        qualifier = re.split(r"[^\w./:-]|(?<!:):(?!:)", before)[-1]
+        if qualifier.endswith(("::", ".")):
+            if _overlap(parts_of(qualifier + name), parts):
+                return True
+        elif is_telling or (scopes and re.search(rf"(?<!\w){re.escape(scopes[-1])}(?!\w)", text)):
+            return True
+    return False

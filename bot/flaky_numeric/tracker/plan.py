@@ -1,0 +1,153 @@
+"""Matches flakes to issues, and says how each issue changes."""
+
+import datetime
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.tracker import body
+from flaky_numeric.tracker.flakes import Flake
+from flaky_numeric.tracker.history import VERSION, History, extended
+from flaky_numeric.tracker.names import TestSet, names_test
+
+MOST_NEW_ISSUES = 5
+MOST_CLOSED = 5
+
+_CALLED_FLAKY = re.compile(r"(?<!not )\b(?:flak(?:y|e|iness|ing)|intermittent)", re.I)
+
+
+@dataclass(frozen=True)
+class Issue:
+    number: int
+    title: str
+    text: str
+    is_open: bool = True
+    is_dismissed: bool = False
+    """Closed as not planned, or as a duplicate."""
+    is_labelled: bool = False
+    is_ours: bool = False
+
+    @cached_property
+    def body(self) -> body.Body:
+        parsed = body.parse(self.text)
+        is_copy = parsed.history and not self.is_ours and parsed.history.adopted != self.number
+        return body.Body(self.text.replace("<!-- flaky-numeric:", "<!-- copy:")) if is_copy else parsed
+
+    @property
+    def history(self) -> History | None:
+        return self.body.history
+
+    @cached_property
+    def tests(self) -> TestSet:
+        return TestSet(self.history.tests if self.history else ())
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """The run that is being reported."""
+
+    today: datetime.date
+    commit: str = ""
+    run: int = 0
+    attempt: int = 1
+    runs_url: str = ""
+    suite: TestSet = field(default_factory=TestSet)
+    """The tests that ran."""
+    failing: TestSet = field(default_factory=TestSet)
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    number: int
+    text: str | None = None
+    state: str | None = None
+    needs_label: bool = False
+
+
+def issue_for(flake: Flake, issues: Sequence[Issue], suite: TestSet) -> Issue | None:
+    """By its history or, failing that, by what a person wrote. The oldest open one comes first."""
+    tests, polluters = flake.tests, flake.polluters
+
+    def tracks(issue: Issue) -> bool:
+        has_same_cause = bool(polluters and issue.history and issue.history.polluters == polluters)
+        return has_same_cause or any(test in issue.tests for test in tests)
+
+    def names(issue: Issue) -> bool:
+        if not (issue.is_open or (issue.is_dismissed and issue.is_labelled)):
+            return False
+        text = f"{issue.title}\n{issue.body.before}"
+        return not (issue.is_ours and issue.history) and any(names_test(text, test, suite) for test in tests)
+
+    ordered = sorted(issues, key=lambda issue: (not issue.is_open, issue.number))
+    return next(filter(tracks, ordered), None) or next(filter(names, ordered), None)
+
+
+def recurrence(issue: Issue, flakes: Sequence[Flake], sighting: Sighting) -> Edit | None:
+    before = issue.history
+    # A later version's history may hold what this one would drop.
+    if issue.is_dismissed or (before and before.version > VERSION):
+        return None
+    history = _with(before or History(VERSION, (), adopted=issue.number), flakes, sighting)
+    if history == before:
+        return None
+    return Edit(
+        issue.number,
+        body.render(issue.body, history, flakes, sighting.runs_url),
+        None if issue.is_open else "open",
+        # If it has a history and no label, a person took the label off.
+        needs_label=not issue.is_labelled and not before,
+    )
+
+
+def new_issue(flakes: Sequence[Flake], sighting: Sighting, shared: bool = False) -> tuple[str, str]:
+    """Its title and text."""
+    history = _with(History(VERSION, (), shared=shared), flakes, sighting)
+    return body.title_of(flakes, shared), body.render(body.Body(), history, flakes, sighting.runs_url) or ""
+
+
+def _with(history: History, flakes: Sequence[Flake], sighting: Sighting) -> History:
+    seen = (
+        occurrence
+        for flake in flakes
+        for occurrence in flake.occurrences(sighting.today, sighting.commit, sighting.run, sighting.attempt)
+    )
+    return extended(history, (test for flake in flakes for test in flake.tests), flakes[0].polluters, seen)
+
+
+def closings(issues: Sequence[Issue], sighting: Sighting, quiet_days: int) -> Iterator[Edit]:
+    """A test that no longer runs has not been seen to pass, and a person's issue is theirs to close."""
+    for issue in issues:
+        history = issue.history
+        if not (history and issue.is_open and issue.is_ours) or history.adopted or history.closed:
+            continue
+        passes = any(test in sighting.suite for test in history.tests) and not any(
+            test in sighting.failing for test in history.tests
+        )
+        if passes and history.version <= VERSION and history.is_quiet(sighting.today, quiet_days):
+            closed = replace(history, closed=sighting.today)
+            yield Edit(issue.number, body.render(issue.body, closed, (), sighting.runs_url), "closed")
+
+
+def duplicates(issues: Sequence[Issue]) -> Iterator[tuple[Issue, Issue]]:
+    """Each of our issues that a racing job opened too, with the one that is kept."""
+    first: dict[object, Issue] = {}
+    for issue in sorted(issues, key=lambda issue: issue.number):
+        if (history := issue.history) and issue.is_open and issue.is_ours and not history.adopted:
+            kept = first.setdefault(history.polluters or (history.shared, frozenset(history.tests)), issue)
+            is_untouched = issue.body.is_evidence_ours and not (issue.body.before + issue.body.after).strip()
+            if kept is not issue and is_untouched:
+                yield issue, kept
+
+
+def deserves_label(report: Issue, known: Sequence[Issue]) -> bool:
+    """Whether a person's new issue is about a numeric flake."""
+    text = f"{report.title}\n{report.text}"
+    tests = (test for issue in known if issue.history for test in issue.history.tests)
+    if any(names_test(text, test, TestSet()) for test in tests):
+        return True
+    measurement = read_failure(report.body.before).measurement if _CALLED_FLAKY.search(text) else None
+    return bool(measurement and measurement.severity == "near")
