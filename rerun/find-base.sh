@@ -30,14 +30,14 @@ fetch_with_token() {
 
 case $BASE in
     none | "") exit ;;
-    auto) base=$(from_event) ;;
-    *) base=$BASE ;;
+    auto) revision=$(from_event) ;;
+    *) revision=$BASE ;;
 esac
-[[ $base ]] || exit 0
+[[ $revision ]] || exit 0
 
-if commit=$(git rev-parse --quiet --verify --end-of-options "$base^{commit}"); then
+if commit=$(git rev-parse --quiet --verify --end-of-options "$revision^{commit}"); then
     echo "commit=$commit" >>"$GITHUB_OUTPUT"
-elif fetch "$base" 2>/dev/null || fetch_with_token "$base"; then
+elif fetch "$revision" 2>/dev/null || fetch_with_token "$revision"; then
     echo "commit=$(git rev-parse FETCH_HEAD)" >>"$GITHUB_OUTPUT"
 elif [[ $BASE == auto && $GITHUB_EVENT_NAME == push ]]; then
     echo "::warning title=flaky-numeric::The commit before this push cannot be fetched, so no base is compared."

@@ -1,0 +1,94 @@
+import io
+import stat
+import zipfile
+
+import pytest
+
+from flaky_numeric.github import artifacts
+from flaky_numeric.model.report import Report
+from flaky_numeric.report.storage import to_json
+from support.samples import NEAR_MISS, flake, junit, testcase
+
+RED = junit(testcase("test_red", NEAR_MISS))
+
+
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", compression) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def link(name):
+    member = zipfile.ZipInfo(name)
+    member.external_attr = stat.S_IFLNK << 16
+    return member
+
+
+@pytest.fixture
+def finished(hub, action):
+    hub.head_repository = (2, "fork:change")
+    payload = action.payload("workflow_run", origin="fork/r")
+    return lambda **inputs: action(
+        event="workflow_run", payload=payload, files="*.xml", reports="*.json", **inputs
+    )
+
+
+def test_a_forks_results_reach_its_pull_request_and_nothing_else(hub, finished):
+    hub.add_artifact("results", zipped({"results.xml": junit(testcase("test_superseded", "x"))}))
+    hub.add_artifact("results", zipped({"results.xml": RED}))
+    hub.add_artifact("report.json", to_json(Report(findings=(flake(),))).encode(), "application/json")
+    step = finished()
+    (comment,) = hub.comments
+    assert "test_red" in comment["body"] and "test_running_mean" in comment["body"]
+    assert "test_superseded" not in comment["body"] and not hub.issues and step.outputs["matrix"] == "[]"
+    assert {each.token for each in hub.traffic if each.path.startswith("/storage")} == {""}
+
+
+def test_a_run_of_the_repository_itself_may_open_issues(hub, action):
+    hub.add_artifact("report", zipped({"report.json": to_json(Report(findings=(flake(),)))}))
+    action(event="workflow_run", reports="*.json")
+    assert len(hub.issues) == 1
+
+
+@pytest.mark.parametrize("moved", [{"head": "e" * 40}, {"head_repository": (3, "fork:change")}])
+def test_another_commit_or_repository_gets_no_comment(hub, finished, moved):
+    hub.add_artifact("results", zipped({"results.xml": RED}))
+    vars(hub).update(moved)
+    assert "test_red" in finished().summary and not hub.comments
+
+
+BAD_ARCHIVES = {
+    "escape": zipped({"../../escaped.xml": RED}),
+    "absolute": zipped({"/escaped.xml": RED}),
+    "link": zipped({link("linked.xml"): "results.xml"}),
+    "bomb": zipped({"bomb.xml": " " * 2**21}),
+    "bzip2": zipped({"results.xml": RED}, zipfile.ZIP_BZIP2),
+    "cut off": zipped({"results.xml": RED})[:60],
+    "no report": zipped({"report.json": '{"schema": 1, "findings": [{"test": 1}]}'}),
+    "deep report": zipped({"report.json": '{"schema": 1, "x": ' + "[" * 100_000}),
+    "later schema": zipped({"report.json": '{"schema": 2}'}),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_ARCHIVES)
+def test_a_bad_artifact_is_a_missing_result_and_loses_no_other(hub, finished, monkeypatch, kind):
+    monkeypatch.setattr(artifacts, "MOST_UNPACKED", 2**20)
+    hub.add_artifact("../bad", BAD_ARCHIVES[kind])
+    hub.add_artifact("good", zipped({"results.xml": RED}))
+    finished()
+    assert all(words in hub.comments[0]["body"] for words in ("test_red", "results missing", "was left out"))
+
+
+def test_only_the_named_artifacts_are_fetched(hub, finished):
+    hub.add_artifact("wheel", b"", size_in_bytes=2**32)
+    hub.add_artifact("results", zipped({"results.xml": RED}))
+    assert "narrow" in finished().summary
+    assert "narrow" not in finished(artifacts="results*").summary
+
+
+def test_a_download_that_breaks_off_is_repeated(hub, finished):
+    hub.add_artifact("results", zipped({"results.xml": RED}))
+    hub.faults = {1: "5xx", 3: "dropped"}
+    step = finished()
+    assert "test_red" in hub.comments[0]["body"] and "signature" not in step.log + step.summary

@@ -1,0 +1,93 @@
+import json
+import os
+
+import pytest
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.report import Report
+from flaky_numeric.report.storage import read_report, to_json
+from support.fake_github import TOKEN
+from support.samples import NEAR_MISS, bug, flake, junit, testcase
+
+
+@pytest.mark.parametrize(
+    ("finding", "conclusion", "failing"),
+    [
+        (flake(), "flaky", {"any"}),
+        (flake(introduced=True), "real", {"real", "any"}),
+        (flake(verdict="inconclusive", flaky=False), "real", {"real", "any"}),
+        (bug(), "real", {"real", "any"}),
+    ],
+)
+def test_the_gate(action, finding, conclusion, failing):
+    for fail_on in ("nothing", "real", "any"):
+        step = action(finding, fail_on=fail_on, github_token="")
+        assert (step.failed, step.outputs["conclusion"]) == (fail_on in failing, conclusion)
+
+
+def test_outputs_and_annotations(hub, action):
+    step = action(flake(), *(bug(f"test_{number}") for number in range(12)), github_token="")
+    assert [step.outputs[name] for name in ("failures", "real", "flaky")] == ["13", "12", "1"]
+    assert len(read_report(action.workspace / step.outputs["report"]).findings) == 13
+    assert (
+        step.log.count("::error title=Regression%2C caused by this change,file=tests/test_mean.py,line=9::")
+        == 10
+    )
+    assert not hub.traffic
+
+
+def test_the_matrix_shares_out_the_failures_and_is_empty_when_green(action):
+    red = junit(*(testcase("test_a", NEAR_MISS, f"tests.test_{number}") for number in range(5)))
+    matrix = json.loads(
+        action(xml=red, runner_labels="self-hosted, gpu", jobs_per_runner="2").outputs["matrix"]
+    )
+    assert [(job["id"], job["runs_on"], len(job["share"].split(","))) for job in matrix] == [
+        (1, ["self-hosted", "gpu"], 3),
+        (2, ["self-hosted", "gpu"], 2),
+    ]
+    assert action(xml=junit(testcase("test_a"))).outputs["matrix"] == "[]"
+
+
+def test_a_later_attempt_replaces_an_earlier_one(action):
+    reports = [("h100", 1, bug("test_old")), ("h100", 2, flake("test_new")), ("mi300", 1, bug("test_other"))]
+    for job, attempt, finding in reports:
+        report = Report(findings=(finding,), job=job, attempt=attempt)
+        (action.workspace / f"{job}-{attempt}.json").write_text(to_json(report))
+    for _ in range(2):
+        summary = action(reports="*.json").summary
+        assert "test_new" in summary and "test_other" in summary and "test_old" not in summary
+
+
+def test_the_token_reaches_nothing(hub, action):
+    step = action(flake(message=TOKEN, repro=TOKEN), xml=junit(testcase("test_a", f"got {TOKEN}")))
+    report = (action.workspace / step.outputs["report"]).read_text()
+    assert "***" in report and TOKEN not in repr([step, report, hub.comments, hub.issues])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_the_report_belongs_to_the_workspaces_owner(action):
+    os.chown(action.workspace, 1234, 5678)
+    written = (action.workspace / action(flake()).outputs["report"]).stat()
+    assert (written.st_uid, written.st_gid) == (1234, 5678)
+
+
+def test_a_link_in_the_reports_place_is_not_followed(action):
+    (target := action.folder / "precious").write_text("kept")
+    (action.workspace / "flaky-numeric-merged.json").symlink_to(target)
+    action(flake())
+    assert target.read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "said"),
+    [
+        ({}, "files is empty"),
+        ({"fail_on": "some"}, "fail_on cannot be 'some': expected one of nothing, real, any"),
+        ({"quiet_days": "0"}, "quiet_days cannot be '0'"),
+        ({"dry_run": "perhaps"}, "dry_run cannot be"),
+        ({"github_token": "two\nlines"}, "github_token is no token"),
+    ],
+)
+def test_a_bad_input_is_named(action, inputs, said):
+    with pytest.raises(UnusableInput, match=said):
+        action(**inputs)

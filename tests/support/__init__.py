@@ -1,0 +1,1 @@
+"""What the tests share: a fake GitHub, simulated suites, and small real projects."""

@@ -1,0 +1,272 @@
+"""A stateful GitHub on loopback, with paging, permissions, size limits and injectable faults."""
+
+import base64
+import difflib
+import itertools
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+TOKEN = "ghs_TheFakeServersOnlyToken0123456789"
+BOT = {"login": "github-actions[bot]", "type": "Bot"}
+PERSON = {"login": "maintainer", "type": "User"}
+HEAD, BASE, MERGE_BASE = "a" * 40, "b" * 40, "c" * 40
+PULL = 7
+
+FAULTS = {
+    "5xx": (502, {"message": "Bad Gateway"}, {}),
+    "secondary limit": (403, {"message": "You have exceeded a secondary rate limit."}, {}),
+    "primary limit": (
+        403,
+        {"message": "API limit"},
+        {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1"},
+    ),
+    "429": (429, {"message": "Too many requests"}, {"Retry-After": "3"}),
+    "dropped": None,
+    "reply lost": None,
+    "5xx after the write": (500, {"message": "Server Error"}, {}),
+}
+_AFTER_THE_WRITE = ("reply lost", "5xx after the write")
+
+
+@dataclass
+class Exchange:
+    verb: str
+    path: str
+    query: dict
+    body: object
+    token: str
+    status: int = 0
+    reply: object = None
+    headers: dict = field(default_factory=dict)
+
+
+class Refusal(Exception):
+    pass
+
+
+class FakeGitHub:
+    def __init__(self, prefix=""):
+        self.prefix, self.user, self.can_write, self.has_issues = prefix, BOT, True, True
+        self.comments, self.issues, self.labels, self.artifacts = [], [], set(), []
+        self.head, self.head_repository, self.files = HEAD, (1, "o:change"), {}
+        self.omits_patches = False
+        self.traffic, self.faults, self.before = [], {}, {}
+        self._ids, self._lock = itertools.count(100), threading.RLock()
+        # Artifacts are served from a second port, as GitHub's are from another host.
+        self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _handler(self)) for _ in range(2)]
+        self.origin, self._storage = (f"http://127.0.0.1:{each.server_port}" for each in self._servers)
+        self.url = self.origin + prefix
+
+    def __enter__(self):
+        for server in self._servers:
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+
+    def add_comment(self, body, user=PERSON):
+        self.comments.append({"id": next(self._ids), "body": body, "user": user})
+        return self.comments[-1]
+
+    def add_issue(self, title, body="", user=PERSON, labels=(), **fields):
+        issue = {"number": next(self._ids), "title": title, "body": body, "user": user, "state": "open"}
+        self.issues.append(issue | {"labels": [{"name": name} for name in labels], **fields})
+        return self.issues[-1]
+
+    def add_artifact(self, name, content, media_type="application/zip", **fields):
+        listed = {"id": next(self._ids), "name": name, "size_in_bytes": len(content), "expired": False}
+        self.artifacts.append((listed | fields, content, media_type))
+
+    @property
+    def open_issues(self):
+        return [issue for issue in self.issues if issue["state"] == "open"]
+
+    @property
+    def writes(self):
+        return [each for each in self.traffic if each.verb != "GET" and "graphql" not in each.path]
+
+    def answer(self, request):
+        """Returns None where the connection is to be dropped."""
+        number = len(self.traffic)
+        self.traffic.append(request)
+        self.before.pop(number, lambda: None)()
+        fault = self.faults.get(number) or self.faults.get("always")
+        if not fault or fault in _AFTER_THE_WRITE:
+            with self._lock:
+                try:
+                    request.status, reply = self._route(request)
+                except Refusal as refusal:
+                    request.status, reply = refusal.args[0], {"message": refusal.args[1]}
+                request.reply = reply if isinstance(reply, bytes) else json.loads(json.dumps(reply))
+        return FAULTS[fault] if fault else (request.status, request.reply, request.headers)
+
+    def _route(self, request):
+        if request.path.startswith("/storage/"):
+            _, content, media_type = self._artifact(request.path.rpartition("/")[2])
+            request.headers["Content-Type"] = media_type
+            return 200, content
+        if request.token != TOKEN:
+            raise Refusal(401, "Bad credentials")
+        if request.path.endswith("/graphql"):
+            return 200, {"data": {"viewer": {"login": self.user["login"]}}}
+        if (request.verb != "GET" and not self.can_write) or (
+            request.path.endswith("/user") and self.user["type"] == "Bot"
+        ):
+            raise Refusal(403, "Resource not accessible by integration")
+        given = request.body or {}
+        if len(given.get("body", "")) > 65_536 or len(given.get("title", "")) > 256:
+            raise Refusal(422, "Validation Failed")
+        path = request.path.removeprefix(self.prefix).removeprefix("/repos/o/r")
+        for pattern, handle in _ROUTES.items():
+            if match := re.fullmatch(pattern, f"{request.verb} {path}"):
+                return handle(self, request, *match.groups())
+        raise Refusal(404, "Not Found")
+
+    def _page(self, request, items):
+        size, page = min(100, int(request.query.get("per_page", 30))), int(request.query.get("page", 1))
+        if len(items) > size * page:
+            following = urlencode(request.query | {"page": page + 1})
+            request.headers["Link"] = f'<{self.origin}{request.path}?{following}>; rel="next"'
+        return items[size * (page - 1) : size * page]
+
+    def _pull(self):
+        head = {"sha": self.head, "repo": {"id": self.head_repository[0]}}
+        return {"number": PULL, "head": head, "base": {"sha": BASE}}
+
+    def _list_pulls(self, request):
+        return 200, [self._pull()] if request.query["head"] == self.head_repository[1] else []
+
+    def _list_files(self, request):
+        listed = []
+        for name, (old, new) in self.files.items():
+            patch = "\n".join(list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[2:])
+            entry = {"filename": name, "status": "modified" if old else "added", "changes": 2}
+            listed.append(entry if self.omits_patches else entry | {"patch": patch})
+        return 200, self._page(request, listed)
+
+    def _content(self, request, path):
+        text = dict(zip((MERGE_BASE, self.head), self.files[unquote(path)], strict=True))[
+            request.query["ref"]
+        ]
+        return 200, {
+            "type": "file",
+            "encoding": "base64",
+            "content": base64.encodebytes(text.encode()).decode(),
+        }
+
+    def _list_issues(self, request):
+        if not self.has_issues:
+            raise Refusal(410, "Issues are disabled for this repo")
+        query = request.query
+        matching = [
+            issue
+            for issue in reversed(self.issues)
+            if query.get("state", "open") in ("all", issue["state"])
+            and ("labels" not in query or {"name": query["labels"]} in issue["labels"])
+            and query.get("creator") in (None, issue["user"]["login"])
+        ]
+        return 200, self._page(request, matching)
+
+    def _edit_issue(self, request, number):
+        issue, given = _find(self.issues, "number", number), dict(request.body)
+        if "labels" in given:
+            given["labels"] = [{"name": name} for name in given["labels"]]
+        issue.update(given)
+        return 200, issue
+
+    def _add_labels(self, request, number):
+        labels = _find(self.issues, "number", number)["labels"]
+        labels += [{"name": name} for name in request.body["labels"] if {"name": name} not in labels]
+        return 200, labels
+
+    def _create_label(self, request):
+        if request.body["name"] in self.labels or len(request.body["description"]) > 100:
+            raise Refusal(422, "Validation Failed")
+        self.labels.add(request.body["name"])
+        return 201, request.body
+
+    def _edit_comment(self, request, number):
+        (comment := _find(self.comments, "id", number)).update(request.body)
+        return 200, comment
+
+    def _delete_comment(self, _, number):
+        self.comments.remove(_find(self.comments, "id", number))
+        return 204, b""
+
+    def _artifact(self, number):
+        return next(each for each in self.artifacts if each[0]["id"] == int(number))
+
+    def _list_artifacts(self, request):
+        return 200, {"artifacts": self._page(request, [listed for listed, *_ in self.artifacts])}
+
+    def _redirect_to_artifact(self, request, number):
+        request.headers["Location"] = f"{self._storage}/storage/{number}?signature=private"
+        return 302, b""
+
+
+def _find(items, key, number):
+    for item in items:
+        if item[key] == int(number):
+            return item
+    raise Refusal(404, "Not Found")
+
+
+_ROUTES = {
+    "GET /user": lambda hub, _: (200, hub.user),
+    "GET /pulls": FakeGitHub._list_pulls,
+    f"GET /pulls/{PULL}": lambda hub, _: (200, hub._pull()),
+    f"GET /pulls/{PULL}/files": FakeGitHub._list_files,
+    "GET /contents/(.+)": FakeGitHub._content,
+    "GET /compare/.+": lambda *_: (200, {"merge_base_commit": {"sha": MERGE_BASE}}),
+    f"GET /issues/{PULL}/comments": lambda hub, request: (200, hub._page(request, hub.comments)),
+    f"POST /issues/{PULL}/comments": lambda hub, request: (
+        201,
+        hub.add_comment(request.body["body"], hub.user),
+    ),
+    r"PATCH /issues/comments/(\d+)": FakeGitHub._edit_comment,
+    r"DELETE /issues/comments/(\d+)": FakeGitHub._delete_comment,
+    "GET /issues": FakeGitHub._list_issues,
+    "POST /issues": lambda hub, request: (201, hub.add_issue(user=hub.user, **request.body)),
+    r"PATCH /issues/(\d+)": FakeGitHub._edit_issue,
+    r"POST /issues/(\d+)/labels": FakeGitHub._add_labels,
+    "POST /labels": FakeGitHub._create_label,
+    r"GET /actions/runs/\d+/artifacts": FakeGitHub._list_artifacts,
+    r"GET /actions/artifacts/(\d+)/zip": FakeGitHub._redirect_to_artifact,
+}
+
+
+def _handler(hub):
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            url, sent = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            token = self.headers.get("Authorization", "").rpartition(" ")[2]
+            request = Exchange(
+                self.command, url.path, dict(parse_qsl(url.query)), json.loads(sent or "null"), token
+            )
+            if (answer := hub.answer(request)) is None:
+                return
+            status, reply, headers = answer
+            content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+            self.send_response(status)
+            for name, value in {
+                "Content-Type": "application/json",
+                "Content-Length": len(content),
+                **headers,
+            }.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = do_PATCH = do_DELETE = respond
+
+        def log_message(self, *_):
+            pass
+
+    return Handler
