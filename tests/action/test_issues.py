@@ -9,7 +9,8 @@ LABEL = {"name": "flaky-numeric"}
 PASSING = junit(testcase("test_running_mean"))
 VERSION_1 = (
     '<!-- flaky-numeric:history {"version":1,"tests":["tests/test_mean.py::test_running_mean"],"occurrences":'
-    '[{"date":"2026-01-05","commit":"4f2a9c1","device":"MI300X","ratio":"1.2×","run":900,"attempt":1}],"count":41} -->'
+    '[{"date":"2026-01-05","commit":"4f2a9c1","device":"MI300X","ratio":"1.2×","run":900,"attempt":1}],'
+    '"count":41} -->'
 )
 
 

@@ -157,7 +157,9 @@ def _conclude(
     # Where the expected values belong to one seed, any other input is a gross miss.
     if not is_idle and (severity == "gross" or (severity == "sparse" and verdict == "nondeterministic")):
         return inquiry.conclude("intermittent-bug")
-    if not is_idle and any(stray.failure and stray.failure.kind != "numeric" for stray in sample.strays):
+    # Where the moved stream is proven, another seed that trips another assertion does not undo that.
+    is_odd = any(stray.failure and stray.failure.kind != "numeric" for stray in sample.strays)
+    if not is_idle and (sample.has_raised if verdict == "rng-order" else is_odd):
         raise Inconclusive(f"Only some runs fail, but not all in one way. {sample.problem}")
     is_unjudged = severity == "unmeasured" and verdict != "rng-order"
     if is_unjudged and not (sample.worst and sample.worst.error is not None):
@@ -168,6 +170,8 @@ def _conclude(
     if standing and standing.result == "open" and verdict == "seed-sensitive":
         raise Inconclusive(f"The seed decides, but the change is not cleared. {standing.reason}")
 
+    if sample.strays and not is_idle:
+        inquiry.note(f"Some further runs are not counted. {sample.problem}")
     if is_unjudged:
         inquiry.note("The comparison allows no error, so there is no bound to judge the miss by.")
     is_flaky = _is_cleared(inquiry, sample, standing, is_idle) and not is_unjudged

@@ -47,6 +47,12 @@ class Sample:
         return self.void
 
     @property
+    def has_raised(self) -> bool:
+        """Whether a stray is more than another of the test's assertions."""
+        failures = (stray.failure for stray in self.strays if stray.failure)
+        return any(each.kind != "numeric" and each.exception != "AssertionError" for each in failures)
+
+    @property
     def always_fails(self) -> bool:
         return not self.problem and len(self.failed) == len(self.attempts) > 0
 

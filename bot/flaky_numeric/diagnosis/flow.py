@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.inquiry import Docket, Inconclusive, Inquiry, Steps
 from flaky_numeric.diagnosis.leads import leads_of, rule_out
 from flaky_numeric.diagnosis.leak import prove_leak
 from flaky_numeric.diagnosis.peers import fold_peers
-from flaky_numeric.diagnosis.search import Search
+from flaky_numeric.diagnosis.search import CHEAP_REPLAY_SECONDS, Search
 from flaky_numeric.diagnosis.series import Series, why_sweep_is_idle
 from flaky_numeric.diagnosis.unexamined import MOST_SUSPECTS
 from flaky_numeric.model.report import quoted
@@ -50,7 +50,8 @@ def _explain(inquiry: Inquiry, habits: Habits) -> Steps[None]:
     if recorded and (yield from _is_down_to_inputs(inquiry, habits, series, recorded)):
         return None
     knows_inputs = bool(recorded) and not habits.uses_entropy
-    if not habits.is_seeded and not knows_inputs and (yield from _fails_as_in_ci(inquiry, habits, series)):
+    sweeps_first = not habits.is_seeded and not knows_inputs and _is_cheaper_than_replay(series, inquiry.case)
+    if sweeps_first and (yield from _fails_as_in_ci(inquiry, habits, series)):
         return (yield from judge_chance(inquiry, habits, series, None))
 
     search = Search(inquiry, habits)
@@ -61,6 +62,11 @@ def _explain(inquiry: Inquiry, habits: Habits) -> Steps[None]:
         if (yield from prove_leak(inquiry, habits, search, (yield from search.narrow(company)))):
             return None
     return (yield from _without_a_culprit(inquiry, habits, series, search, knows_inputs))
+
+
+def _is_cheaper_than_replay(series: Series, case: Case) -> bool:
+    replay = sum(case.run.tests[test] for test in case.earlier_tests)
+    return series.expected_seconds <= max(replay, CHEAP_REPLAY_SECONDS)
 
 
 def _is_down_to_inputs(inquiry: Inquiry, habits: Habits, series: Series, state: RandomState) -> Steps[bool]:

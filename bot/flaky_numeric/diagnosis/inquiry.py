@@ -146,6 +146,8 @@ class Inquiry:
         as_in_ci = bool(sample.failed) and all(
             has_error(each, error_in_ci(self.case)) for each in sample.failed
         )
+        is_partly_astray = sample.strays and sample.attempts
+        problem = f"{len(sample.strays)} more failed in another way." if is_partly_astray else sample.problem
         return Experiment(
             label=label,
             runs=len(sample.attempts),
@@ -153,5 +155,5 @@ class Inquiry:
             measurement=sample.worst,
             as_in_ci=as_in_ci,
             device=sample.outcome.device,
-            note=self._remarks.get(label, sample.problem),
+            note=self._remarks.get(label, problem),
         )

@@ -31,14 +31,7 @@ def prove_leak(inquiry: Inquiry, habits: Habits, search: Search, company: Compan
     label, settings = after_label(company), habits.alone.attempts[0].settings
     changed = tuple(lead.name for lead in leads_of(search.failing.outcome.changes, settings))
     trial = inquiry.after(company, search.pinned)
-    with_them = yield from inquiry.run(
-        replace(trial, locate=changed), times=1 if search.is_exact else CAUTIOUS_RUNS
-    )
-    if with_them.always_fails and not search.is_exact:
-        without = yield from inquiry.run(search.pinned, ALONE, CAUTIOUS_RUNS - 1)
-        inquiry.weigh(without)
-        if not without.always_passes:
-            return False
+    with_them = yield from inquiry.run(replace(trial, locate=changed))
     if not with_them.always_fails:
         return False
     confirmed = yield from inquiry.run(replace((yield from _printable(inquiry, habits, company)), fresh=True))
@@ -46,14 +39,25 @@ def prove_leak(inquiry: Inquiry, habits: Habits, search: Search, company: Compan
         return False
 
     inquiry.show(label, with_them + confirmed)
-    inquiry.failing = trial
-    inquiry.state(predecessors=company, suspects=(), repro=confirmed.outcome.command)
     leaked = yield from prove_leads(
         inquiry, with_them, settings, lambda sample: sample.always_fails, lambda sample: sample.always_passes
     )
+    # Forcing and resetting a setting, or CI's exact error, already rule out chance.
+    if not (leaked or search.is_exact or (yield from _holds_again(inquiry, trial, search.pinned, label))):
+        return False
+    inquiry.failing = trial
+    inquiry.state(predecessors=company, suspects=(), repro=confirmed.outcome.command)
     yield from repeat_on_base(inquiry, trial, "Base, in the same order")
     yield from _conclude(inquiry, company, bool(leaked))
     return True
+
+
+def _holds_again(inquiry: Inquiry, in_company: Trial, alone: Trial, label: Prose) -> Steps[bool]:
+    if not (yield from inquiry.run(in_company, label, CAUTIOUS_RUNS - 1)).always_fails:
+        return False
+    without = yield from inquiry.run(alone, ALONE, CAUTIOUS_RUNS - 1)
+    inquiry.weigh(without)
+    return without.always_passes
 
 
 def _printable(inquiry: Inquiry, habits: Habits, company: Company) -> Steps[Trial]:

@@ -46,7 +46,7 @@ class _Batch:
         company, label = proven.after(finding.predecessors, solitary), after_label(finding.predecessors)
         yield from self._keep(solitary, WITHOUT, fails=False)
         samples = yield from self._keep(company, label, fails=True)
-        if not all(_has_exact_error(sample, each.case) for each, sample in samples):
+        if not finding.leaked and not all(_has_exact_error(sample, each.case) for each, sample in samples):
             for _ in range(CAUTIOUS_RUNS - 2):
                 yield from self._keep(solitary, WITHOUT, fails=False)
                 yield from self._keep(company, label, fails=True)

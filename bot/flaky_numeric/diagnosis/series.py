@@ -28,6 +28,7 @@ class Series:
         seconds = in_process if habits.can_repeat else habits.alone.outcome.seconds
         allowed = inquiry.docket.budget * SHARE_OF_BUDGET
         self.size = next((size for size in SIZES if size * seconds <= allowed), SIZES[-1])
+        self.expected_seconds = self.size * seconds
 
     @property
     def label(self) -> Prose:
@@ -41,7 +42,7 @@ class Series:
         numbers = range(self._taken, min(count, self.size))
         latest = yield from self._take(numbers)
         # Our stand-in for `torch.Generator` breaks compiled code.
-        if latest.strays and self.over == "seeds" and not self._taken and not latest.trial.on_base:
+        if latest.has_raised and self.over == "seeds" and not self._taken and not latest.trial.on_base:
             self.sample = replace(self.sample, trial=replace(self.sample.trial, global_seeds_only=True))
             latest = yield from self._take(numbers)
         self._taken = max(self._taken, numbers.stop)

@@ -29,7 +29,8 @@ def read_junit(path: Path, source: str, checkout: Checkout, patterns: Sequence[r
                 reader.add(element, ancestors)
             else:
                 reader.properties[element.get("name", "")] = element.get("value", "")
-    except ParseError as error:
+    except (ParseError, LookupError, ValueError) as error:
+        # The last two are expat's answers to an encoding that it lacks.
         if not reader.tests:
             raise UnusableInput(f"it is not well-formed XML: {error}") from error
         warning = f"it breaks off ({error}); only the {len(reader.tests):,} tests before that were read"

@@ -20,7 +20,7 @@ def _refuse_entities(beginning: bytes) -> None:
     def refuse(*_: object) -> None:
         raise UnusableInput("it declares XML entities, which no test runner does and which can be a bomb")
 
-    parser = expat.ParserCreate("utf-8")
+    parser = expat.ParserCreate("iso-8859-1")
     parser.EntityDeclHandler = refuse
     with contextlib.suppress(expat.ExpatError):
         parser.Parse(beginning)
@@ -48,12 +48,12 @@ def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
         raise UnusableInput(
             f"it is larger than the limit of {LARGEST_FILE >> 30} GiB" if size else "it is empty"
         )
-    # A byte-order mark still wins over this. A declaration that a re-saved file has outlived does not.
-    parser = ElementTree.XMLParser(encoding="utf-8")
     ancestors: list[Element] = []
     with path.open("rb") as file:
-        _refuse_entities(file.read(2**16))
+        _refuse_entities(beginning := file.read(2**16))
         file.seek(0)
+        # A file that was saved again as UTF-16 still declares its old encoding, which expat would refuse.
+        parser = ElementTree.XMLParser(encoding="utf-16" if b"\0" in beginning[:4] else None)
         for event, element in ElementTree.iterparse(_WithoutEscapes(file), ("start", "end"), parser):
             if event == "start":
                 if not ancestors and element.tag not in ("testsuites", "testsuite"):

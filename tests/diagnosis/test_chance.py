@@ -1,0 +1,131 @@
+"""Failures that seeds or chance decide. Calling a real bug flaky is the worst fault."""
+
+import math
+
+import pytest
+
+from flaky_numeric.config import Arm
+from support.simulation import Suite, measurement
+
+TEST = "test_gemm.py::test_gemm"
+
+
+def noisy(process, shift=0.0):
+    """Misses on about one seed in twenty."""
+    return process.draw().gauss(0.84, 0.1) + (0 if process.on_base else shift)
+
+
+def judged(behaviour, recorded=False, base=True, **fields):
+    return Suite({TEST: behaviour}, **fields).triage(recorded, base)[TEST]
+
+
+def verdict(finding):
+    return finding.verdict, finding.flaky
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_tight_bound_is_flaky_and_gets_a_wider_one(recorded):
+    finding = judged(noisy, recorded)
+    assert verdict(finding) == ("seed-sensitive", True) and finding.introduced is False
+    spread = finding.spread
+    assert spread.runs == 100 and spread.rate_low < spread.failed / 100 < spread.rate_high
+    assert finding.seeds and 1.2 < finding.suggestion.factor < 2
+
+
+@pytest.mark.parametrize("shift", [0.03, 0.1, 3])
+def test_a_kernel_that_became_worse_is_a_regression(shift):
+    finding = judged(lambda process: noisy(process, shift))
+    assert verdict(finding) == ("regression", False) and not finding.suggestion
+
+
+def test_a_change_that_hurts_rare_inputs_is_a_regression():
+    def rarely_worse(process):
+        generator = process.draw()
+        return generator.gauss(0.5, 0.05) * (4 if generator.random() < 0.05 and not process.on_base else 1)
+
+    assert verdict(judged(rarely_worse)) == ("regression", False)
+
+
+def test_a_constant_failure_is_judged_by_the_base():
+    assert verdict(judged(lambda process: 0.1 if process.on_base else 3)) == ("regression", False)
+    assert verdict(judged(lambda _: 3)) == ("reproducible", False)
+    assert judged(lambda _: 3, new=(TEST,)).introduced is None
+
+
+def test_a_base_that_ran_the_changes_code_clears_nothing():
+    finding = judged(noisy, base_doubt="It imported the change's kernel.")
+    assert verdict(finding) == ("inconclusive", False) and "imported the change's kernel" in finding.notes[0]
+
+
+def test_a_new_test_is_not_cleared():
+    assert not judged(noisy, new=(TEST,)).flaky
+
+
+def test_with_no_base_only_a_rare_miss_is_flaky():
+    rare, common = judged(noisy, base=False), judged(lambda process: noisy(process, 0.22), base=False)
+    assert (rare.flaky, common.flaky) == (True, False) and "No base was compared." in rare.notes
+
+
+@pytest.mark.parametrize("miss", [math.nan, 4_000])
+def test_a_gross_miss_on_some_seeds_is_a_bug_and_gets_no_advice(miss):
+    finding = judged(lambda process: miss if process.draw().random() < 0.1 else 0.1)
+    assert verdict(finding) == ("intermittent-bug", False) and not finding.suggestion
+
+
+def test_a_sparse_miss_is_a_tie_if_the_seed_decides_and_a_race_if_not():
+    def sparse(generator):
+        return measurement(25_000, mismatched=2) if generator.random() < 0.2 else generator.random() / 9
+
+    tie, race = judged(lambda process: sparse(process.draw())), judged(lambda process: sparse(process.chance))
+    assert verdict(tie) == ("seed-sensitive", True) and "rounding tie" in " ".join(tie.notes)
+    assert verdict(race) == ("intermittent-bug", False) and not tie.suggestion
+
+
+def test_an_error_that_moves_on_the_same_inputs():
+    def atomics(process):
+        return 0.8 if process.settings else process.chance.gauss(0.9, 0.1)
+
+    finding = judged(atomics)
+    assert finding.verdict == "nondeterministic"
+    assert "Deterministic algorithms stop the error from moving." in finding.notes
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_moved_stream_blames_no_test(recorded):
+    def draws(process):
+        process.draw()
+
+    def seeded_on_import(seed, **earlier):
+        return Suite({"test_gemm.py": lambda process: process.seed(seed), **earlier, TEST: noisy})
+
+    earlier = {"test_gemm.py::test_a": draws}
+    passing_alone = (seed for seed in range(500) if not seeded_on_import(seed).run_in_ci().failures)
+    unlucky = next(seed for seed in passing_alone if seeded_on_import(seed, **earlier).run_in_ci().failures)
+    finding = seeded_on_import(unlucky, **earlier).triage(recorded)[TEST]
+    assert verdict(finding) == ("rng-order", True) and not finding.predecessors and finding.repro
+
+
+def test_golden_values_of_one_seed_prove_nothing_over_others():
+    def golden(process):
+        process.seed(0)
+        error = process.draw().uniform(900, 2_000)
+        return 1.2 if process.forced_seed is None else error
+
+    finding = judged(golden)
+    assert verdict(finding) == ("reproducible", False) and "its own seed" in " ".join(finding.notes)
+
+
+def test_a_sweep_that_changes_nothing_says_so():
+    def ignores_its_draw(process):
+        process.draw()
+        return 1.2
+
+    assert "did not change what the test compares" in " ".join(judged(ignores_its_draw).notes)
+
+
+def test_each_arm_shows_its_error_or_that_it_made_no_difference():
+    arms = {"sync": Arm(env={"ASYNC_COPY": "0"}), "idle": Arm(env={"OTHER": "1"})}
+    suite = Suite({TEST: lambda process: 0.2 if "ASYNC_COPY" in process.environment else 3})
+    rows = {row.label: row for row in suite.triage(arms=arms)[TEST].trials}
+    assert (rows["Arm `sync`"].failed, rows["Arm `sync`"].measurement.ratio) == (0, 0.2)
+    assert rows["Arm `idle`"].note == "No difference."

@@ -1,0 +1,194 @@
+"""Failures that depend on what ran before."""
+
+import pytest
+
+from flaky_numeric.model.results import Failure
+from flaky_numeric.model.trials import Abilities
+from support.simulation import Skip, Suite, bystanders, leaves, passes, sets
+
+DTYPE, THREADS = "torch.default_dtype", "torch.num_threads"
+POLLUTER, VICTIM = "test_half.py::test_layer", "test_mean.py::test_mean"
+FAULT = Failure("device-fault", "CUDA error: an illegal memory access was encountered")
+
+with_and_without_record = pytest.mark.parametrize("recorded", [False, True], ids=["junit", "record"])
+
+
+def hurt_by_dtype(process):
+    return {None: 0.01, "float16": 1.55, "bfloat16": 6.0}[process.settings.get(DTYPE)]
+
+
+def hurt_by(*names, ratio=2.0):
+    return lambda process: ratio if process.hidden >= set(names) else 0.01
+
+
+def leaking(others=30, **fields):
+    tests = {"test_cpu.py::test_one_thread": sets(THREADS, "1"), POLLUTER: sets(DTYPE, "float16")}
+    return Suite({**tests, **bystanders(others), VICTIM: hurt_by_dtype}, **fields)
+
+
+def names(leads):
+    return [lead.name for lead in leads]
+
+
+@with_and_without_record
+def test_a_leaked_setting_is_proven_and_a_harmless_one_is_not_blamed(recorded):
+    finding = leaking().triage(recorded)[VICTIM]
+    assert (finding.verdict, finding.flaky, finding.introduced) == ("leaked-state", True, False)
+    assert (finding.predecessors, names(finding.leaked)) == ((POLLUTER,), [DTYPE])
+    assert finding.repro == f"pytest {POLLUTER} {VICTIM}"
+
+
+def test_with_a_record_the_work_does_not_grow_with_the_suite():
+    small, large = leaking(10), leaking(5_000)
+    small.triage(recorded=True), large.triage(recorded=True)
+    assert [trial.predecessors for trial in small.trials] == [trial.predecessors for trial in large.trials]
+
+
+def test_a_polluter_that_the_change_adds_is_introduced():
+    finding = leaking(new=(POLLUTER,)).triage()[VICTIM]
+    assert (finding.flaky, finding.introduced) == (True, True)
+
+
+@with_and_without_record
+def test_a_leak_at_import_blames_the_module(recorded):
+    tests = {VICTIM: hurt_by_dtype, "test_z.py": sets(DTYPE, "float16"), "test_z.py::test_z": passes}
+    assert Suite(tests).triage(recorded)[VICTIM].predecessors == ("test_z.py",)
+
+
+@with_and_without_record
+@pytest.mark.parametrize("undoing", [{}, {"test_b.py::test_undo": sets(DTYPE, None)}])
+def test_of_several_writers_the_last_is_blamed(recorded, undoing):
+    tests = {"test_a.py::test_a": sets(DTYPE, "bfloat16"), **undoing, POLLUTER: sets(DTYPE, "float16")}
+    assert Suite({**tests, VICTIM: hurt_by_dtype}).triage(recorded)[VICTIM].predecessors == (POLLUTER,)
+
+
+@pytest.mark.parametrize("seconds", [0.001, 1])
+def test_a_pair_that_no_setting_shows_is_found(seconds):
+    pair = {"test_a.py::test_a": leaves("a"), **bystanders(200), "test_b.py::test_b": leaves("b")}
+    tests = {**bystanders(50, "test_0.py"), **pair, **bystanders(50, "test_c.py"), VICTIM: hurt_by("a", "b")}
+    suite = Suite(tests, seconds=seconds)
+    finding = suite.triage()[VICTIM]
+    assert finding.predecessors == ("test_a.py::test_a", "test_b.py::test_b") and not finding.leaked
+    assert finding.flaky and "cache" in " ".join(finding.notes) and len(suite.trials) < 60
+
+
+def test_a_cache_that_returns_something_quite_wrong_is_not_flaky():
+    finding = Suite({POLLUTER: leaves("a"), VICTIM: hurt_by("a", ratio=5e4)}).triage()[VICTIM]
+    assert (finding.verdict, finding.flaky) == ("leaked-state", False)
+
+
+def test_fifty_victims_share_the_search():
+    one, many = leaking(), leaking()
+    many.tests |= {f"{VICTIM}_{number}": hurt_by_dtype for number in range(49)}
+    many.tests["test_z.py::test_broken"] = lambda _: 300
+    one.triage()
+    findings = many.triage()
+    assert findings.pop("test_z.py::test_broken").verdict == "reproducible"
+    assert len(findings) == 50 and {each.predecessors for each in findings.values()} == {(POLLUTER,)}
+    assert len(many.trials) < 3 * len(one.trials)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.1, 0.3, 0.5])
+@pytest.mark.parametrize("miss", [2.0, Failure("other", "assert False")], ids=["numeric", "other"])
+def test_a_test_that_fails_by_chance_gets_nobody_blamed(rate, miss):
+    def by_chance(process):
+        return miss if process.chance.random() < rate else None
+
+    for seed in range(40):
+        finding = Suite(
+            {POLLUTER: sets(DTYPE, "float16"), **bystanders(8), VICTIM: by_chance}, seed=seed
+        ).triage()[VICTIM]
+        assert not finding.predecessors and not finding.leaked
+
+
+@with_and_without_record
+def test_what_never_fails_again_lists_the_leads_ruled_out(recorded):
+    tests = {POLLUTER: sets(DTYPE, "float16"), VICTIM: lambda process: 1.5 if process.in_ci else 0.1}
+    finding = Suite(tests).triage(recorded)[VICTIM]
+    assert (finding.verdict, finding.flaky, names(finding.ruled_out)) == ("not-reproduced", True, [DTYPE])
+
+
+def test_a_gross_miss_that_never_comes_again_is_not_flaky():
+    finding = Suite({VICTIM: lambda process: 900 if process.in_ci else 0.1}).triage()[VICTIM]
+    assert (finding.verdict, finding.flaky) == ("not-reproduced", False)
+
+
+def test_a_suspect_that_gives_another_error_is_not_the_cause():
+    tests = {
+        POLLUTER: sets(DTYPE, "float16"),
+        VICTIM: lambda process: 4 if process.in_ci else hurt_by_dtype(process),
+    }
+    finding = Suite(tests).triage()[VICTIM]
+    assert (finding.verdict, finding.predecessors, finding.suspects) == ("inconclusive", (), (POLLUTER,))
+
+
+def test_a_test_that_needs_one_that_was_left_out():
+    setter = "test_mean.py::test_setup"
+    tests = {setter: sets(DTYPE, "float64"), VICTIM: lambda process: 0.1 if process.settings else 3}
+    finding = Suite(tests, left_out=(setter,)).triage()[VICTIM]
+    assert (finding.verdict, finding.flaky, finding.predecessors) == ("needs-predecessor", False, (setter,))
+
+
+def skipped_in_reruns(process):
+    if not process.in_ci:
+        raise Skip
+    return 2
+
+
+@pytest.mark.parametrize(
+    ("suite", "reason"),
+    [
+        (Suite({VICTIM: skipped_in_reruns}), "a skip is not a pass"),
+        (leaking(rerun_device="NVIDIA A10G"), "but CI failed it on"),
+        (leaking(rerun_device="CPU"), "but CI failed it on"),
+        (Suite({VICTIM: lambda process: 2 if process.in_ci else Failure("out-of-memory")}), "out of memory"),
+        (
+            Suite({VICTIM: lambda process: 2 if process.in_ci else Failure("other", "No module")}),
+            "another way",
+        ),
+    ],
+)
+def test_these_are_no_evidence(suite, reason):
+    finding = suite.triage()[VICTIM]
+    assert (finding.verdict, finding.flaky) == ("inconclusive", False) and reason in finding.notes[0]
+
+
+def test_an_interruption_at_any_trial_leaves_a_finding_that_claims_no_more_than_was_shown():
+    (whole := leaking()).triage()
+    for trials in range(1, len(whole.trials)):
+        finding = leaking().triage(stop_after=trials)[VICTIM]
+        assert (finding.verdict, finding.flaky, finding.predecessors) == ("inconclusive", False, ())
+    assert leaking().triage(recorded=True, stop_after=2)[VICTIM].suspects[-1] == POLLUTER
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_device_fault_takes_its_collateral(is_late):
+    def faults(process):
+        process.hidden.add("dead")
+        return None if is_late and "CUDA_LAUNCH_BLOCKING" not in process.environment else FAULT
+
+    later = {f"test_z.py::test_{n}": lambda process: FAULT if process.hidden else None for n in range(20)}
+    findings = Suite({**bystanders(5), "test_s.py::test_scatter": faults, **later}).triage()
+    assert {(findings[test].verdict, findings[test].predecessors) for test in later} == {
+        ("collateral", ("test_s.py::test_scatter",))
+    }
+    assert not any(finding.flaky for finding in findings.values())
+    if is_late:
+        assert "With blocking launches, it faults" in findings["test_z.py::test_0"].notes[0]
+    else:
+        assert findings["test_s.py::test_scatter"].verdict == "reproducible"
+
+
+def test_a_runner_that_only_orders_tests_still_names_the_polluter():
+    suite = Suite(
+        {POLLUTER: leaves("a"), **bystanders(9), VICTIM: hurt_by("a")}, abilities=Abilities(order=True)
+    )
+    assert suite.triage()[VICTIM].predecessors == (POLLUTER,)
+    assert not any(trial.settings or trial.seeds or trial.random_states for trial in suite.trials)
+
+
+def test_several_devices_give_the_same_verdicts():
+    suite = leaking()
+    suite.tests |= {f"test_z.py::test_{number}": lambda _: 300 for number in range(6)}
+    verdicts = [finding.verdict for finding in suite.triage(devices=4).values()]
+    assert sorted(verdicts) == ["leaked-state", *["reproducible"] * 6]

@@ -1,0 +1,139 @@
+"""The recorder in real pytest processes. These need no torch, so they also run on other versions."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+from flaky_numeric import probe
+from flaky_numeric.config import Config
+from flaky_numeric.results.load import load_results
+
+RECORD = "results.flaky-numeric.jsonl"
+
+
+def recorded(project, source, *arguments):
+    project.write({"test_a.py": source}).pytest("--flaky-numeric", *arguments)
+    return load_results(["results.xml"], project.root, Config())
+
+
+def test_it_imports_only_the_standard_library_and_pytest():
+    nodes = [
+        node for path in Path(probe.__file__).parent.glob("*.py") for node in ast.parse(path.read_text()).body
+    ]
+    imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names <= {"pytest", "_pytest"}
+
+
+def test_off_it_does_nothing(project):
+    source = "import sys\ndef test_a():\n    assert 'flaky_numeric.probe.watcher' not in sys.modules\n"
+    assert project.write({"test_a.py": source}).pytest().returncode == 0
+    assert not (project.root / RECORD).exists()
+
+
+def test_it_imports_no_library_and_draws_no_number(project):
+    source = """
+        import random, sys
+
+        random.seed(1)
+
+        def test_fails():
+            assert 0.3 < 0.1
+
+        def test_untouched():
+            assert not {"torch", "numpy", "jax"} & set(sys.modules)
+            assert random.random() == random.Random(1).random()
+        """
+    assert [case.test for case in recorded(project, source).cases] == ["test_a.py::test_fails"]
+
+
+def test_only_listed_variables_are_recorded(project):
+    source = """
+        import os
+
+        def test_sets():
+            os.environ.update(NVIDIA_TF32_OVERRIDE="0", DATABASE="private words")
+
+        def test_fails():
+            assert 0.3 < 0.1
+        """
+    recorded(project, source)
+    assert project.only_finding("--no-rerun")["suspects"] == ["test_a.py::test_sets"]
+    assert "private words" not in (project.root / RECORD).read_text()
+
+
+def test_thin_margins_are_reported_and_their_lookalikes_are_not(project):
+    source = """
+        import time, unittest, pytest
+
+        def test_threshold():
+            error = 0.095
+            assert error < 0.1
+
+        def test_approx():
+            assert 1.0095 == pytest.approx(1, abs=0.01)
+
+        class TestUnit(unittest.TestCase):
+            def test_delta(self):
+                self.assertAlmostEqual(1.0095, 1, delta=0.01)
+
+        def test_roomy():
+            error = 0.05
+            assert error < 0.1
+
+        def test_count():
+            assert len(range(95)) < 100
+
+        def test_timing():
+            elapsed = 0.95
+            assert elapsed < 1.0
+
+        def test_expected_to_differ():
+            assert 1.0105 != pytest.approx(1, abs=0.01)
+        """
+    (run,) = recorded(project, source).runs
+    ratios = {near.test.rpartition("::")[2]: near.measurement.ratio for near in run.near_misses}
+    assert ratios == pytest.approx(dict.fromkeys(("test_threshold", "test_approx", "test_delta"), 0.95))
+
+
+def test_an_attempt_that_a_retry_hid_keeps_its_figures(project):
+    source = "errors = [0.01, 0.15]\ndef test_a():\n    error = errors.pop()\n    assert error < 0.1\n"
+    (case,) = recorded(project, source, "--reruns=1").cases
+    assert case.failed.passed_on_retry and case.failure.measurement.ratio == pytest.approx(1.5)
+
+
+def test_each_worker_has_its_true_order(project):
+    source = """
+        import os, pytest
+
+        @pytest.mark.parametrize("number", range(12))
+        def test_a(number, request):
+            print(request.node.nodeid, file=open(os.environ["PYTEST_XDIST_WORKER"], "a"))
+        """
+    orders = [list(run.tests) for run in recorded(project, source, "-n2").runs if run.tests]
+    assert sorted(orders) == sorted((project.root / name).read_text().split() for name in ("gw0", "gw1"))
+
+
+def test_after_a_crash_the_record_alone_names_the_test(project):
+    recorded(project, "import os\ndef test_a(): pass\ndef test_aborts(): os.abort()\n")
+    assert not (project.root / "results.xml").exists()
+    finding = project.only_finding()
+    assert (finding["test"], finding["kind"], finding["verdict"]) == (
+        "test_a.py::test_aborts",
+        "crash",
+        "reproducible",
+    )
+
+
+def test_a_record_that_cannot_be_written_fails_no_test(project):
+    (project.root / RECORD).mkdir()
+    assert project.write({"test_a.py": "def test_a(): pass"}).pytest("--flaky-numeric").returncode == 0
+
+
+def test_a_stored_record_of_format_1_opens_whole():
+    results = load_results(["format-1.xml"], Path(__file__).parent, Config())
+    (case,) = results.cases
+    assert not results.warnings and case.run.recorded and case.run.device == "CPU" and case.run.near_misses
+    assert case.failed.changes[0].name == "env.NVIDIA_TF32_OVERRIDE" and case.failure.measurement.exact

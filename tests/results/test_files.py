@@ -1,0 +1,128 @@
+import pytest
+
+from flaky_numeric.config import Config, load_config
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.report.merge import from_files
+from flaky_numeric.results.load import load_results
+from support.samples import NEAR_MISS, junit, testcase
+
+RED = junit(testcase("test_é"), testcase("test_red", NEAR_MISS))
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*contents):
+        for number, content in enumerate(contents):
+            (tmp_path / f"{number}.xml").write_bytes(
+                content if isinstance(content, bytes) else content.encode()
+            )
+        return load_results(["*.xml"], tmp_path, Config())
+
+    return load
+
+
+def on(device, *cases):
+    stated = f'<properties><property name="device" value="{device}"/></properties>'
+    return junit(*cases).replace("<testcase", stated + "<testcase", 1)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        RED.encode("utf-8-sig"),
+        RED.replace("utf-8", "utf-16").encode("utf-16"),
+        RED.encode("utf-16"),
+        RED.replace("utf-8", "iso-8859-1").encode("latin-1"),
+        RED.replace("\n", "\r\n"),
+        RED.replace("AssertionError", "\x1b[31mAssertionError\x1b[0m"),
+        RED.replace("AssertionError", "#x1B[31mAssertionError#x1B[0m"),
+    ],
+    ids=["bom", "utf-16", "saved again as utf-16", "latin-1", "crlf", "raw colour", "escaped colour"],
+)
+def test_a_file_as_it_was_saved_reads_like_a_clean_one(load, saved):
+    assert from_files(load(saved)) == from_files(load(RED))
+
+
+def test_a_file_that_was_cut_off_gives_what_is_whole(load):
+    results = load(RED.replace("</testsuite></testsuites>", '<testcase name="test_cu'))
+    assert len(results.cases) == 1 and results.unread == ("0.xml",) and results.warnings
+
+
+BOMB = '<!DOCTYPE a [<!ENTITY e0 "ha">' + "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
+UNUSABLE = {
+    "empty": "",
+    "not xml": "pytest: command not found",
+    "unknown encoding": RED.replace("utf-8", "nonesuch"),
+    "other xml": "<coverage/>",
+    "entity bomb": f"{BOMB}]><testsuite>&e12;</testsuite>",
+    "nested": "<testsuite>" * 100_000,
+}
+
+
+@pytest.mark.parametrize("kind", UNUSABLE)
+def test_a_bad_file_is_named_and_loses_no_good_one(load, kind):
+    with pytest.raises(UnusableInput, match=r"0\.xml: \w"):
+        load(UNUSABLE[kind])
+    results = load(UNUSABLE[kind], RED)
+    assert len(results.cases) == 1 and results.unread == ("0.xml",)
+
+
+def test_retries_that_look_like_passes(load):
+    cases = [testcase("test_a"), testcase("test_a"), testcase("test_b"), testcase("test_b", "assert 0")]
+    counted_once = junit(*cases).replace('tests="4"', 'tests="2"')
+    retried = {
+        case.test.rpartition("::")[2]: case.failed.passed_on_retry for case in load(counted_once).cases
+    }
+    assert retried == {"test_a": True, "test_b": False}
+
+
+def test_a_near_miss_that_passed_on_a_retry_is_flaky_and_a_gross_one_is_not(load):
+    tries = [f'<flakyFailure message="assert {error} &lt; 0.001"/>' for error in (0.002, 9.5)]
+    report = from_files(load(junit(*(testcase(f"test_{n}", inside=each) for n, each in enumerate(tries)))))
+    assert [(each.passed_on_retry, each.flaky) for each in report.findings] == [(True, True), (True, False)]
+
+
+def test_a_teardown_error_does_not_hide_the_failure(load):
+    teardown = '<error message="failed on teardown with &quot;OSError&quot;">OSError</error>'
+    (case,) = load(junit(testcase("test_a", NEAR_MISS), testcase("test_a", inside=teardown))).cases
+    assert case.failure.kind == "numeric" and not case.failed.passed_on_retry
+
+
+def test_figures_that_are_only_in_the_output(load):
+    output = "<system-out>max_abs=0.004 tol=0.001</system-out>"
+    (case,) = load(junit(testcase("gemm", "Failed", "gemm", output))).cases
+    assert case.failure.measurement.ratio == pytest.approx(4)
+
+
+def test_a_disabled_test_did_not_pass(load):
+    (run,) = load(
+        '<testsuites><testcase classname="Gemm" name="DISABLED_Big" status="notrun"/></testsuites>'
+    ).runs
+    assert run.skipped == {"Gemm::DISABLED_Big"}
+
+
+def test_each_device_keeps_its_result(load):
+    red, green = testcase("test_a", NEAR_MISS), testcase("test_a")
+    cases = load(on("H100", red), on("H100", red), on("MI300X", red), on("A100", green)).cases
+    assert [(case.device, case.passed_on) for case in cases] == [("H100", ("A100",)), ("MI300X", ("A100",))]
+
+
+def test_node_ids_are_resolved_against_the_checkout(load, tmp_path):
+    (module := tmp_path / "packages/core/tests/test_mean.py").parent.mkdir(parents=True)
+    module.write_text("class TestMean:\n    def test_a(self): ...")
+    (case,) = load(junit(testcase("test_a[0.5::x]", "x", "tests.test_mean.TestMean"))).cases
+    assert case.test == "packages/core/tests/test_mean.py::TestMean::test_a[0.5::x]"
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        ("pattern = []", "unknown field"),
+        ("arms.a.settings = {'torch.typo' = 1}", "no setting"),
+        ("=", "cannot be read"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(tmp_path, table, said):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.flaky-numeric]\n{table}\n")
+    with pytest.raises(UnusableInput, match=said):
+        load_config(tmp_path)

@@ -1,0 +1,135 @@
+import math
+import unittest
+
+import numpy
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.messages.freeform import compile_patterns
+from support.samples import NEAR_MISS
+
+FIGURES = {
+    NEAR_MISS: {"max_abs": 3.1e-4, "atol": 2e-4, "mismatched": 580, "total": 1000},
+    "assert 0.0123 < 0.01": {"value": 0.0123, "bound": 0.01, "ratio": 1.23},
+    "assert tensor(0.3000, device='cuda:1') <= 0.15": {"value": 0.3, "bound": 0.15, "ratio": 2},
+    "assert np.float32(0.004) < 0.001": {"value": 0.004, "ratio": 4},
+    "AssertionError: cosine too low\nassert 0.997 > 0.999": {"value": 0.997, "bound": 0.999, "ratio": 3},
+    "AssertionError: SQNR too low\nassert 34.0 > 40.0": {"value": 34, "bound": 40, "ratio": 1.995},
+    "AssertionError: 0.25 not less than 0.2": {"value": 0.25, "bound": 0.2},
+    "AssertionError: gemm mismatch max_abs=0.031 tol=0.02": {"max_abs": 0.031, "ratio": 1.55},
+    "k.cc:9\nThe difference between got and want is 0.003, which exceeds 1e-3, where\n"
+    "got evaluates to 1.003,\nwant evaluates to 1, and\n1e-3 evaluates to 0.001.": {
+        "max_abs": 0.003,
+        "ratio": 3,
+    },
+    "thread 'norm' panicked at src/lib.rs:8:5:\nmax diff 0.004 exceeds tolerance 0.001": {"ratio": 4},
+}
+KINDS = {
+    "assert torch.Size([2, 3]) == torch.Size([3, 2])": "other",
+    "AssertionError: The values for attribute 'dtype' do not match: torch.float16 != torch.float32.": "other",
+    "assert 3 == 4\n +  where 3 = len([1, 2, 3])": "other",
+    "AssertionError: took 1.52 s, limit 1.0 s\nassert 1.52 < 1.0": "other",
+    "AssertionError: peak memory 812.5 MB over budget\nassert 812.5 < 800.0": "other",
+    "RuntimeError: CUDA error: device-side assert triggered": "device-fault",
+    "RuntimeError: HIP error: an illegal memory access was encountered": "device-fault",
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB": "out-of-memory",
+    "worker 'gw1' crashed while running 'test_a.py::test_a'": "crash",
+    "Failed: Timeout >30.0s": "timeout",
+}
+
+
+def read_raised(check, *arguments, **options):
+    with pytest.raises(AssertionError) as raised:
+        check(*arguments, **options)
+    return read_failure(f"AssertionError: {raised.value}").measurement
+
+
+@pytest.mark.parametrize("text", FIGURES, ids=lambda text: text[:40])
+def test_figures_are_read(text):
+    failure = read_failure(text)
+    assert failure.kind == "numeric"
+    assert {name: getattr(failure.measurement, name) for name in FIGURES[text]} == pytest.approx(
+        FIGURES[text], rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("text", KINDS, ids=lambda text: text[:40])
+def test_these_are_not_numeric(text):
+    failure = read_failure(text)
+    assert (failure.kind, failure.measurement) == (KINDS[text], None)
+
+
+def test_a_bare_allclose_is_numeric_and_gets_no_invented_figure():
+    failure = read_failure(
+        "assert False\n +  where False = <built-in method allclose of type object>(tensor([1.]), tensor([2.]))"
+    )
+    assert failure.kind == "numeric" and (failure.measurement is None or failure.measurement.ratio is None)
+
+
+def test_seed_and_device_are_read_through_colour_codes():
+    failure = read_failure(
+        "\x1b[31mAssertionError: seed=1234\nassert tensor(0.3, device='cuda:1') < 0.1\x1b[0m"
+    )
+    assert (failure.seeds, failure.device, failure.measurement.value) == ((1234,), "cuda:1", 0.3)
+
+
+def test_a_projects_own_pattern():
+    patterns = compile_patterns([r"drift (?P<value>\S+) of (?P<bound>\S+)"])
+    assert read_failure(
+        "KernelError: drift 0.6 of 0.2", patterns=patterns
+    ).measurement.ratio == pytest.approx(3)
+    with pytest.raises(UnusableInput):
+        compile_patterns(["("])
+
+
+@given(st.integers(0, 2**31), st.integers(2, 300), st.floats(-6, 0), st.sampled_from([0, 1e-3, 1e-5]))
+def test_what_torch_and_numpy_print_is_read_back(seed, size, exponent, rtol):
+    generator, atol = numpy.random.default_rng(seed), 10**exponent / 50
+    expected = generator.normal(size=size)
+    actual = expected + generator.normal(size=size) * 10**exponent
+    actual[0] = expected[0] + 3 * (atol + rtol * abs(expected[0]))
+    ratios = abs(actual - expected) / (atol + rtol * abs(expected))
+    for measured in (
+        read_raised(
+            torch.testing.assert_close, torch.tensor(actual), torch.tensor(expected), atol=atol, rtol=rtol
+        ),
+        read_raised(numpy.testing.assert_allclose, actual, expected, atol=atol, rtol=rtol),
+    ):
+        assert (measured.mismatched, measured.total) == ((ratios > 1).sum(), size)
+        assert measured.max_abs == pytest.approx(abs(actual - expected)[ratios > 1].max(), rel=1e-3)
+        assert measured.ratio >= ratios.max() * 0.999
+        assert not measured.exact or measured.ratio == pytest.approx(ratios.max(), rel=1e-3)
+
+
+def test_scalars_nan_and_unittest():
+    assert read_raised(torch.testing.assert_close, 1.003, 1.0, atol=1e-3, rtol=0).ratio == pytest.approx(3)
+    assert (
+        read_raised(torch.testing.assert_close, torch.tensor([1, math.nan]), torch.ones(2)).severity
+        == "gross"
+    )
+    assert read_raised(numpy.testing.assert_allclose, [1, math.nan], [1, 1]).severity == "gross"
+    assert read_raised(unittest.TestCase().assertAlmostEqual, 1.003, 1, delta=1e-3).ratio == pytest.approx(3)
+
+
+FRAGMENTS = [word for text in (*FIGURES, *KINDS) for word in text.splitlines()] + [
+    "nan",
+    "1e999",
+    "-0",
+    " ",
+    "\n",
+]
+
+
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=8), max_size=12).map("".join))
+def test_any_text_gets_a_reading(text):
+    failure = read_failure(text, text, text)
+    assert failure.measurement is None or failure.kind == "numeric"
+
+
+@pytest.mark.parametrize("unit", ["assert 0.1 < ", "9", "max_abs=", "tensor([", "E  \n"])
+def test_a_huge_message_is_cut_to_an_excerpt(unit):
+    assert len(read_failure(unit * (10**7 // len(unit))).message) < 5_000

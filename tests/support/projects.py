@@ -1,0 +1,80 @@
+"""Small real projects, tested and triaged in real processes."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+TRIAGE = (sys.executable, "-m", "flaky_numeric", "triage")
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.root.mkdir()
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "GITHUB_"))
+        }
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.environment = inherited | {"PATH": path, "OMP_NUM_THREADS": "1"}
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(textwrap.dedent(text).lstrip("\n"))
+        return self
+
+    def commit(self, files):
+        self.write({".gitignore": "__pycache__\nresults*\nreport.json\n", **files})
+        identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+        for arguments in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "A change"]):
+            self.run("git", *arguments).check_returncode()
+        return self
+
+    def run(self, *command):
+        return subprocess.run(
+            command, cwd=self.root, env=self.environment, capture_output=True, text=True, check=False
+        )
+
+    def pytest(self, *arguments):
+        return self.run(sys.executable, "-m", "pytest", "--junitxml=results.xml", *arguments)
+
+    def triage(self, *arguments):
+        done = self.run(*TRIAGE, "results.xml", "--json=report.json", *arguments)
+        assert done.returncode == 0, done.stderr
+        return self.report
+
+    @property
+    def report(self):
+        return json.loads((self.root / "report.json").read_text())
+
+    def only_finding(self, *arguments):
+        (finding,) = self.triage(*arguments)["findings"]
+        return finding
+
+    def reproduces(self, finding):
+        return self.run("sh", "-c", finding["repro"]).returncode == 1
+
+
+# Needs no library, so its trials start in a fraction of a second.
+LEAKING_CACHE = {
+    "scales.py": "cache = {}\n",
+    "test_a.py": """
+        import scales
+
+        def test_innocent():
+            pass
+
+        def test_fills_cache():
+            scales.cache["step"] = 0.003
+        """,
+    "test_b.py": """
+        import scales
+
+        def test_error():
+            error = scales.cache.get("step", 0.0001)
+            assert error < 0.002
+        """,
+}
