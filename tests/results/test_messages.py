@@ -65,7 +65,7 @@ def test_these_are_not_numeric(text):
 
 def test_a_bare_allclose_is_numeric_and_gets_no_invented_figure():
     failure = read_failure(
-        "assert False\n +  where False = <built-in method allclose of type object>(tensor([1.]), tensor([2.]))"
+        "assert False\n +  where False = <built-in method allclose of type object>(tensor([1.]), b)"
     )
     assert failure.kind == "numeric" and (failure.measurement is None or failure.measurement.ratio is None)
 
