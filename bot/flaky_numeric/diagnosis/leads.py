@@ -24,7 +24,7 @@ def leads_of(changes: Iterable[Change], alone: Settings) -> tuple[Lead, ...]:
 
 
 def forcing(leads: Sequence[Lead], alone: Trial) -> tuple[Trial, Prose]:
-    shown = ", ".join(f"{quoted(lead.name)} = {quoted(lead.value or 'default')}" for lead in leads)
+    shown = ", ".join(f"{quoted(lead.name)} at {quoted(lead.value or 'default')}" for lead in leads)
     return replace(alone, settings={lead.name: lead.value for lead in leads}), f"Alone, with {shown}"
 
 
