@@ -8,6 +8,7 @@ from pathlib import Path
 
 from measuring import OURS, PYTEST, fastest, heading, show, timed
 
+PEER = str(Path(sys.executable).with_name("detect-test-pollution"))
 MODULES = 20
 VICTIM = "test_z.py::test_victim[0]"
 
@@ -80,9 +81,7 @@ class Suite:
     def peer(self):
         (self.root / "conftest.py").write_text(COUNTING)
         run = timed(
-            sys.executable,
-            "-m",
-            "detect_test_pollution",
+            PEER,
             "--failing-test",
             VICTIM,
             "--tests",
