@@ -45,14 +45,15 @@ class _Batch:
         solitary = Trial(victims=())
         company, label = proven.after(finding.predecessors, solitary), after_label(finding.predecessors)
         yield from self._keep(solitary, WITHOUT, fails=False)
-        samples = yield from self._keep(company, label, fails=True)
-        if not finding.leaked and not all(_has_exact_error(sample, each.case) for each, sample in samples):
-            for _ in range(CAUTIOUS_RUNS - 2):
-                yield from self._keep(solitary, WITHOUT, fails=False)
-                yield from self._keep(company, label, fails=True)
         if finding.leaked:
             yield from self._keep(*forcing(finding.leaked, solitary), fails=True)
             yield from self._keep(*resetting(finding.leaked, company, alone), fails=False)
+        else:
+            samples = yield from self._keep(company, label, fails=True)
+            is_exact = all(_has_exact_error(sample, each.case) for each, sample in samples)
+            for _ in range(0 if is_exact else CAUTIOUS_RUNS - 2):
+                yield from self._keep(solitary, WITHOUT, fails=False)
+                yield from self._keep(company, label, fails=True)
         self._states = {}
         for each, sample in (yield from self._keep(replace(company, fresh=True), label, fails=True)):
             each.state(repro=sample.outcome.command)
