@@ -22,6 +22,7 @@ GTEST = """
       EXPECT_NEAR(sum, 100.0, 2e-3);
     }
     """
+MANIFEST = '[package]\nname = "norms"\nversion = "0.1.0"\nedition = "2021"'
 CRATE = """
     #[cfg(test)]
     mod tests {
@@ -61,9 +62,7 @@ def test_googletest(project):
 
 @needs("cargo")
 def test_cargo(project):
-    project.write(
-        {"Cargo.toml": '[package]\nname = "norms"\nversion = "0.1.0"\nedition = "2021"', "src/lib.rs": CRATE}
-    )
+    project.write({"Cargo.toml": MANIFEST, "src/lib.rs": CRATE})
     output = project.run("cargo", "test", "--offline", "--", "--test-threads=1").stdout
     panic = output[output.index("thread 'tests::c_norm'") : output.index("note: ")]
     cases = [testcase(f"tests::{name}", None, "norms") for name in ("a_innocent", "b_fast_path")]
@@ -72,6 +71,18 @@ def test_cargo(project):
     )
     finding = project.only_finding("--runner=cargo", "--command=cargo test --offline --lib")
     assert finding["predecessors"] == ["norms::tests::b_fast_path"] and project.reproduces(finding)
+
+
+@needs("cargo", "cargo-nextest")
+def test_nextest(project):
+    always = CRATE.replace("AtomicBool::new(false)", "AtomicBool::new(true)")
+    settings = '[profile.default]\nfail-fast = false\njunit.path = "../../../results.xml"'
+    project.write({"Cargo.toml": MANIFEST, "src/lib.rs": always, ".config/nextest.toml": settings})
+    project.run("cargo", "nextest", "run", "--offline")
+    (project.root / ".config/nextest.toml").unlink()
+    finding = project.only_finding("--runner=nextest", "--command=cargo nextest run --offline")
+    assert (finding["verdict"], finding["measurement"]["ratio"]) == ("reproducible", pytest.approx(3))
+    assert project.reproduces(finding)
 
 
 @needs("ctest")

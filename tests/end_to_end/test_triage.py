@@ -159,11 +159,20 @@ def test_an_arm_runs_in_its_own_process(project):
     assert rows["Arm `same`"]["note"] == "No difference."
 
 
+def test_a_generator_that_a_library_makes_on_import_is_no_input_of_the_test(project):
+    library = {"site-packages/lazy.py": "import random\ngenerator = random.Random()\n"}
+    project.environment["PYTHONPATH"] = str(project.root / "site-packages")
+    project.write({**library, "test_a.py": "def test_a():\n    import lazy\n    assert 0.3 < 0.1\n"}).pytest()
+    assert not [row for row in project.only_finding()["trials"] if "seeds" in row["label"]]
+
+
 def test_a_launcher_that_passes_on_no_environment(project):
-    project.write(LEAKING_CACHE).pytest()
+    project.commit(LEAKING_CACHE).pytest()
     launcher = shlex.join(["env", "-i", f"PATH={os.defpath}"])
-    finding = project.only_finding(f"--launcher={launcher}", f"--python={sys.executable}")
-    assert finding["predecessors"] == [POLLUTER] and project.reproduces(finding)
+    finding = project.only_finding(f"--launcher={launcher}", f"--python={sys.executable}", "--base=HEAD")
+    assert (finding["predecessors"], finding["introduced"]) == ([POLLUTER], False) and project.reproduces(
+        finding
+    )
     assert not list(Path(project.root).glob(".flaky-numeric-*"))
 
 

@@ -36,8 +36,9 @@ class Redirect:
 
     def moved(self, place: str) -> str:
         path = Path(os.path.realpath(place))
-        # An environment may lie inside the checkout, and the worktree too.
-        is_elsewhere = "-packages" in place or path.is_relative_to(self._worktree) or _is_interpreters(path)
+        # An environment may lie inside the checkout, and so may the folder with the worktree and the probe.
+        is_ours = path.is_relative_to(self._worktree.parent)
+        is_elsewhere = "-packages" in place or is_ours or _is_interpreters(path)
         if is_elsewhere or not path.is_relative_to(self._checkout):
             return place
         return str(self._worktree / path.relative_to(self._checkout))

@@ -3,10 +3,12 @@
 import functools
 import random
 import sys
+import traceback
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
+from .gauge import is_project_code
 from .imports import when_imported
 
 # torch's CPU generator ignores higher bits, and numpy refuses them.
@@ -76,7 +78,7 @@ class Seeding:
 
     def _moving_method(self, method: Callable[..., Any], keyword: str = "seed") -> Callable[..., Any]:
         def moving(instance: object, *args: Any, **kwargs: Any) -> Any:
-            if _called_by_standard_library():
+            if _called_by_standard_library() or _is_importing_a_library():
                 return method(instance, *args, **kwargs)
             return self._moving(functools.partial(method, instance), keyword)(*args, **kwargs)
 
@@ -115,3 +117,13 @@ def _called_by_standard_library() -> bool:
     while frame.f_back and frame.f_globals.get("__name__") == "random":
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
+
+
+def _is_importing_a_library() -> bool:
+    """torch imports sympy on the first `assert_close`, whose generators give the test no input."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        if is_project_code(frame.f_code.co_filename):
+            return False
+    return False
