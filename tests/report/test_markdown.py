@@ -25,6 +25,11 @@ def test_real_bugs_come_first_and_victims_of_one_cause_share_a_block():
     assert "| Alone | 0/3 | 3.5e-8 | under 0.01× |" in comment
 
 
+def test_a_table_with_no_figures_has_no_columns_for_them():
+    comment = rendered(bug(kind="crash", measurement=None, trials=(Experiment("Alone", 3, 3),)))
+    assert "| Alone | 3/3 |\n" in comment and "Error" not in comment.partition("<details>")[0]
+
+
 def test_thousands_of_parameters_are_one_group():
     comment = rendered(*(bug(f"test_gemm[{number}]") for number in range(5_000)))
     assert comment.count("🔴") == 1 and "(and 4,999 more)" in comment

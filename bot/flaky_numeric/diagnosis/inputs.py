@@ -8,7 +8,7 @@ from flaky_numeric.model.results import RandomState
 from flaky_numeric.model.trials import Trial
 
 ALONE = "Alone"
-SAME_INPUTS = "Alone, on the same inputs"
+SAME_INPUTS = "Alone, one input repeated"
 RESTORED = "Alone, from CI's random state"
 
 ALONE_RUNS = 3

@@ -86,5 +86,5 @@ def _options(config: pytest.Config) -> list[str]:
         follows_secret = is_secret and "=" not in argument
     # pytest-randomly has by now chosen the seed that it gives each test.
     if isinstance(seed := getattr(config.option, "randomly_seed", None), int):
-        options.append(f"--randomly-seed={seed}")
+        options += {f"--randomly-seed={seed}"} - set(options)
     return options

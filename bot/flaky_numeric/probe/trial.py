@@ -88,9 +88,9 @@ class TrialWatcher(Watcher):
             return None
         checkout = Path(self.plan.foreign_root)
         files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        paths = (
-            Path(file) for file in files if isinstance(file, str) and not file.startswith(self.root + os.sep)
-        )
+        # Under a launcher, the folder that we were copied to lies inside the checkout too.
+        own = (self.root + os.sep, str(Path(__file__).parents[1]) + os.sep)
+        paths = (Path(file) for file in files if isinstance(file, str) and not file.startswith(own))
         return next((str(path) for path in paths if self._is_of_the_change(path, checkout)), None)
 
     def _is_of_the_change(self, path: Path, checkout: Path) -> bool:
