@@ -106,6 +106,6 @@ runs:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_REPORT: ${{ inputs.report }}
         INPUT_FAIL_ON: ${{ inputs.fail_on }}
-        INPUT_JOB: ${{ github.job }} ${{ strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.report }}
+        INPUT_JOB: ${{ github.job }} ${{ inputs.share || strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.report }}
       # exec, so that a cancelled job's signal arrives and the report is still written.
       run: exec bash "$GITHUB_ACTION_PATH/triage.sh"

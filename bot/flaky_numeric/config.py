@@ -8,6 +8,7 @@ import tomli
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.probe.settings import is_known
+from flaky_numeric.results.messages.freeform import compile_patterns
 
 
 class Arm(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,13 +29,16 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     runner: str | None = None
     command: str | None = None
 
+    def __post_init__(self) -> None:
+        compile_patterns(self.patterns)
+
 
 def load_config(root: Path) -> Config:
     path = root / "pyproject.toml"
     if not path.is_file():
         return Config()
     try:
-        tools = tomli.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+        tools = msgspec.convert(tomli.loads(path.read_text(encoding="utf-8-sig")).get("tool", {}), dict)
         return msgspec.convert(tools.get("flaky-numeric", {}), Config)
     except msgspec.ValidationError as error:
         raise UnusableInput(f"[tool.flaky-numeric] in pyproject.toml: {error}") from error

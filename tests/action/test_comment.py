@@ -112,7 +112,15 @@ def test_a_template_overrides_named_blocks(hub, action):
     assert "Regression" in only_comment(hub) and only_comment(hub).endswith("kernels channel.\n")
 
 
-@pytest.mark.parametrize("source", ["{{ report.__class__.__init__.__globals__ }}", "{% if", None])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ report.__class__.__init__.__globals__ }}",
+        "{% if",
+        "{% block footer %}{{ run_url and typo }}{% endblock %}",
+        None,
+    ],
+)
 def test_a_bad_template_loses_nothing(hub, action, source):
     path = action.workspace / "ours.j2"
     path.write_text(source) if source else path.symlink_to(__file__)
@@ -130,7 +138,8 @@ def test_a_loosened_bound_is_reason_enough_for_a_comment(hub, action, omits_patc
 
 
 def test_a_merge_queue_comments_on_the_queued_pull_request(hub, action):
-    action(bug(), event="merge_group")
+    action(bug(), event="merge_group", env={"GITHUB_RUN_ID": "20"})
+    action(xml=GREEN, event="merge_group", env={"GITHUB_RUN_ID": "10", "GITHUB_SHA": "e" * 40})
     assert "Regression" in only_comment(hub)
 
 

@@ -72,12 +72,27 @@ def test_these_open_no_issue_from_a_pull_request(hub, action, finding):
 
 
 @pytest.mark.parametrize(
-    ("path", "opened"), [("tests/test_half.py", 0), ("tests/test_mean.py", 0), ("README.md", 1)]
+    ("path", "opened"), [("tests/test_half.py", 0), ("src/kernel.cu", 0), ("README.md", 1)]
 )
-def test_with_no_base_the_change_must_keep_away_from_the_tests(hub, action, path, opened):
+def test_with_no_base_only_a_change_to_prose_opens_one(hub, action, path, opened):
     hub.files = {path: ("", "x")}
     action(victim(introduced=None))
     assert len(hub.issues) == opened
+
+
+def test_with_no_base_a_known_flake_is_still_recorded(hub, action):
+    action(flake(), event="push")
+    hub.files = {"src/kernel.cu": ("", "x")}
+    action(flake(introduced=None))
+    assert "Occurrences: 2." in hub.issues[0]["body"]
+
+
+def test_another_parameter_or_victim_passing_closes_nothing(hub, action):
+    action(flake("test_mm[cuda]"), victim("test_a"), victim("test_b"), event="push")
+    action(xml=junit(testcase("test_mm[cpu]"), testcase("test_a")), event="push", day=20)
+    assert len(hub.open_issues) == 2
+    action(xml=junit(*map(testcase, ("test_mm[cuda]", "test_a", "test_b"))), event="push", day=20)
+    assert not hub.open_issues
 
 
 def test_it_closes_when_quiet_and_passing_and_reopens_on_a_relapse(hub, action):
@@ -188,6 +203,7 @@ def test_each_device_is_an_occurrence(hub, action):
     [
         ("test_running_mean is red", "", True),
         ("Intermittent failure", f"```\n{NEAR_MISS}\n```", True),
+        ("Flaky", "Seen:\n```text\nFAILED t.py::test_q - assert 0.1556 < 0.15\n```\nThanks.", True),
         ("Wrong result", NEAR_MISS, False),
         ("Flaky?", GROSS_MISS, False),
         ("The network is flaky", None, False),

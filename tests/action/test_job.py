@@ -58,6 +58,36 @@ def test_a_later_attempt_replaces_an_earlier_one(action):
         assert "test_new" in summary and "test_other" in summary and "test_old" not in summary
 
 
+def write_report(action, name, *findings, **fields):
+    (action.workspace / name).write_text(to_json(Report(findings=findings, **fields)))
+
+
+def test_a_later_report_of_other_tests_settles_nothing(action):
+    red = junit(testcase("test_gemm", NEAR_MISS))
+    merged = read_report(action.workspace / action(xml=red).outputs["report"])
+    write_report(action, "1.json", *merged.findings, job="rerun", attempt=1)
+    write_report(action, "2.json", job="rerun", attempt=2)
+    assert action(xml=red, reports="*.json").outputs["conclusion"] == "real"
+
+
+def test_an_earlier_attempts_report_lapses_once_its_test_passes(action):
+    for attempt, conclusion in (("1", "real"), ("2", "clean")):
+        step = action(bug(), xml=junit(testcase("test_gemm")), env={"GITHUB_RUN_ATTEMPT": attempt})
+        assert step.outputs["conclusion"] == conclusion
+
+
+def test_one_missing_report_of_two_is_a_missing_result(action):
+    write_report(action, "h100.json")
+    assert action(reports="h100.json\nmi300.json").outputs["conclusion"] == "real"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_jobs_that_disagree_the_graver_counts(action, order):
+    for name, introduced in zip("ab"[::order], (True, False), strict=True):
+        write_report(action, f"{name}.json", flake(introduced=introduced))
+    assert action(reports="*.json").outputs["conclusion"] == "real"
+
+
 def test_the_token_reaches_nothing(hub, action):
     step = action(flake(message=TOKEN, repro=TOKEN), xml=junit(testcase("test_a", f"got {TOKEN}")))
     report = (action.workspace / step.outputs["report"]).read_text()

@@ -127,6 +127,19 @@ def test_after_a_crash_the_record_alone_names_the_test(project):
     )
 
 
+@pytest.mark.parametrize(
+    ("statement", "options"),
+    [("pytest.exit('GPU lost', 0)", []), ("raise KeyboardInterrupt", []), ("assert 0", ["-x"])],
+)
+def test_a_run_that_was_stopped_has_missing_results(project, statement, options):
+    source = f"import pytest\ndef test_a(): pass\ndef test_b(): {statement}\ndef test_c(): pass\n"
+    results = recorded(project, source, *options)
+    assert results.unread and results.runs[0].recorded and len(results.warnings) == 1
+    if not options:
+        (project.root / RECORD).unlink()
+        assert load_results(["results.xml"], project.root, Config()).unread
+
+
 def test_a_record_that_cannot_be_written_fails_no_test(project):
     (project.root / RECORD).mkdir()
     assert project.write({"test_a.py": "def test_a(): pass"}).pytest("--flaky-numeric").returncode == 0

@@ -88,6 +88,19 @@ def test_a_teardown_error_does_not_hide_the_failure(load):
     assert case.failure.kind == "numeric" and not case.failed.passed_on_retry
 
 
+def test_a_near_miss_does_not_hide_a_fault(load):
+    fault = "RuntimeError: CUDA error: an illegal memory access was encountered"
+    in_teardown = load(junit(testcase("test_a", NEAR_MISS, inside=f'<error message="{fault}"/>')))
+    assert [case.failure.kind for case in in_teardown.cases] == ["device-fault"]
+    in_two_files = load(*(on("H100", testcase("test_a", text)) for text in (NEAR_MISS, fault)))
+    assert [case.failure.kind for case in in_two_files.cases] == ["numeric", "device-fault"]
+
+
+def test_results_are_missing_if_no_test_ran_in_any_file(load):
+    skipped = junit(testcase("test_a", inside="<skipped/>"))
+    assert load(junit(), skipped).unread == ("*.xml",) and not load(RED, skipped).unread
+
+
 def test_figures_that_are_only_in_the_output(load):
     output = "<system-out>max_abs=0.004 tol=0.001</system-out>"
     (case,) = load(junit(testcase("gemm", "Failed", "gemm", output))).cases
@@ -118,6 +131,7 @@ def test_node_ids_are_resolved_against_the_checkout(load, tmp_path):
     ("table", "said"),
     [
         ("pattern = []", "unknown field"),
+        ("patterns = ['(']", "not a regular expression"),
         ("arms.a.settings = {'torch.typo' = 1}", "no setting"),
         ("=", "cannot be read"),
     ],

@@ -14,6 +14,9 @@ from support.samples import NEAR_MISS
 
 FIGURES = {
     NEAR_MISS: {"max_abs": 3.1e-4, "atol": 2e-4, "mismatched": 580, "total": 1000},
+    "Not equal to tolerance rtol=1e-05, atol=0\nMismatched elements: 1 / 2 (50%)\n"
+    "Max absolute difference: 2.e-05\nMax relative difference: 2.e-05": {"max_abs": 2e-5, "ratio": 2},
+    "AssertionError: cos_sim=0.98, expected >= 0.99": {"value": 0.98, "ratio": 2},
     "assert 0.0123 < 0.01": {"value": 0.0123, "bound": 0.01, "ratio": 1.23},
     "assert tensor(0.3000, device='cuda:1') <= 0.15": {"value": 0.3, "bound": 0.15, "ratio": 2},
     "assert np.float32(0.004) < 0.001": {"value": 0.004, "ratio": 4},
@@ -34,6 +37,9 @@ KINDS = {
     "assert 3 == 4\n +  where 3 = len([1, 2, 3])": "other",
     "AssertionError: took 1.52 s, limit 1.0 s\nassert 1.52 < 1.0": "other",
     "AssertionError: peak memory 812.5 MB over budget\nassert 812.5 < 800.0": "other",
+    "AssertionError: Scalars are not equal!\n\nExpected 4 but got 3.\nAbsolute difference: 1": "other",
+    "assert 'Tensor-likes are not close!' in 'ok'": "other",
+    "ValueError: max_error=-1.0 is not a valid setting": "other",
     "RuntimeError: CUDA error: device-side assert triggered": "device-fault",
     "RuntimeError: HIP error: an illegal memory access was encountered": "device-fault",
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB": "out-of-memory",
@@ -68,6 +74,26 @@ def test_a_bare_allclose_is_numeric_and_gets_no_invented_figure():
         "assert False\n +  where False = <built-in method allclose of type object>(tensor([1.]), b)"
     )
     assert failure.kind == "numeric" and (failure.measurement is None or failure.measurement.ratio is None)
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "kind"),
+    [
+        ("assert_close(a, b, msg='differs')", "AssertionError: differs", "numeric"),
+        ("assert allclose(a, b), 'memory-efficient differs'", "assert False", "numeric"),
+        ("self.assertTrue(max_diff < 1e-2)", "AssertionError: False is not true", "numeric"),
+        ("gradcheck(f, x)", "GradcheckError: Jacobian mismatch for output 0", "numeric"),
+        ("assert_array_almost_equal_nulp(a, b)", "AssertionError: Arrays are not equal to 1 ULP", "numeric"),
+        ("assert t1 - t0 < 2.0", "assert (3.5 - 1.0) < 2.0", "other"),
+        ("assert tokens_per_s >= 350", "assert 310.5 >= 350", "other"),
+        ("assert len(rows) == approx(10, abs=1)", "assert 5 == 10 ± 1", "other"),
+        ("assert_close(elapsed, 1.0)", "Scalars are not close!\nAbsolute difference: 0.5", "other"),
+        ("assert_array_equal(a.shape, (2, 4))", "Arrays are not equal\nMax absolute difference: 1", "other"),
+    ],
+)
+def test_the_failing_line_tells_the_kind(source, text, kind):
+    said = "".join(f"E   {line}\n" for line in text.splitlines())
+    assert read_failure(f"test_a.py:3: in test_a\n    {source}\n{said}").kind == kind
 
 
 def test_seed_and_device_are_read_through_colour_codes():

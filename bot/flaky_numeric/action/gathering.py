@@ -9,7 +9,7 @@ from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
-from flaky_numeric.report.merge import from_files, merge
+from flaky_numeric.report.merge import from_files, merge, without_mended
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
 
@@ -23,7 +23,12 @@ class Gathered:
 
 
 def gather(
-    root: Path, files: Sequence[str], reports: Sequence[str], config: Config, lost: Mapping[str, str]
+    root: Path,
+    files: Sequence[str],
+    reports: Sequence[str],
+    config: Config,
+    attempt: int,
+    lost: Mapping[str, str],
 ) -> Gathered:
     """`lost` says why, for each source that is already known to be missing."""
     results, read, problems = Results((), ()), [], dict(lost)
@@ -38,8 +43,9 @@ def gather(
         except UnusableInput as error:
             problems[path] = str(error)
     # Beside JUnit files, a report that is not there only leaves its failures as not rerun.
-    if not (files or read or problems):
-        problems = dict.fromkeys(reports, "no file matches")
+    if not files:
+        problems |= {pattern: "no file matches" for pattern in reports if not matching(root, [pattern])}
+    read = [without_mended(each, results) if each.attempt < attempt else each for each in read]
     report = merge(from_files(results), read)
     warnings = (f"{quoted(source)} was left out: {quoted(why)}." for source, why in problems.items())
     return Gathered(

@@ -3,7 +3,7 @@
 import datetime
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,12 +15,11 @@ from flaky_numeric.action.gathering import Gathered, gather, matching
 from flaky_numeric.action.inputs import Inputs, lines_of, read_inputs
 from flaky_numeric.action.job import Job
 from flaky_numeric.action.presenting import annotate, present
+from flaky_numeric.action.template import Template
 from flaky_numeric.config import Config, load_config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event, read_event
-from flaky_numeric.model.report import Report
 from flaky_numeric.report import gate, terminal
-from flaky_numeric.report.markdown import render_comment
 from flaky_numeric.shares import matrix_of
 
 if TYPE_CHECKING:
@@ -45,9 +44,10 @@ def run(
         if has_token:
             github().label_new_issue()
         return False
-    gathered = _gather(job, inputs, github().download if has_token and event.name == "workflow_run" else None)
+    download = github().download if has_token and event.name == "workflow_run" else None
+    gathered = _gather(job, inputs, event.attempt, download)
     report = job.secrets.hide_in(replace(gathered.report, commit=event.commit))
-    matrix, template = _matrix(gathered, inputs, event), _template(job, inputs, report)
+    matrix, template = _matrix(gathered, inputs, event), Template(job, inputs.template_path)
     present(job, report, matrix, {}, template)
     try:
         if has_token:
@@ -62,19 +62,22 @@ def run(
     return gate.fails(report, inputs.fail_on)
 
 
-def _gather(job: Job, inputs: Inputs, download: Callable[[Path], Mapping[str, str]] | None) -> Gathered:
+def _gather(
+    job: Job, inputs: Inputs, attempt: int, download: Callable[[Path], Mapping[str, str]] | None
+) -> Gathered:
     files, reports, config = lines_of(inputs.files), lines_of(inputs.reports), _config(job)
     if not (files or reports):
         raise UnusableInput("the input files is empty: give the paths or globs of the JUnit files")
-    if download is None:
-        return gather(job.workspace, files, reports, config, {})
-    if matching(job.workspace, [*files, *reports]):
-        job.log("The workspace has the files, so no artifact is downloaded.")
-        return gather(job.workspace, files, reports, config, {})
+    if download is None or matching(job.workspace, [*files, *reports]):
+        return gather(job.workspace, files, reports, config, attempt, {})
     with tempfile.TemporaryDirectory() as folder:
         lost = download(Path(folder))
-        in_any_artifact = [[f"**/{each.removeprefix('**/')}" for each in globs] for globs in (files, reports)]
-        return gather(Path(folder), in_any_artifact[0], in_any_artifact[1], config, lost)
+        return gather(Path(folder), _in_artifacts(files), _in_artifacts(reports), config, attempt, lost)
+
+
+def _in_artifacts(patterns: Sequence[str]) -> list[str]:
+    """An upload drops the folders above its files, so a folder can only stand for them all."""
+    return [f"**/{each.removeprefix('**/')}" if Path(each).suffix else "." for each in patterns]
 
 
 def _config(job: Job) -> Config:
@@ -83,18 +86,6 @@ def _config(job: Job) -> Config:
     except UnusableInput as error:
         job.annotate("warning", f"The project's settings were left out: {error}")
         return Config()
-
-
-def _template(job: Job, inputs: Inputs, report: Report) -> str | None:
-    if not inputs.template_path:
-        return None
-    try:
-        source = job.read(inputs.template_path)
-        render_comment(report, template=source)
-    except UnusableInput as error:
-        job.annotate("warning", f"The built-in template is used in place of template_path: {error}")
-        return None
-    return source
 
 
 def _matrix(gathered: Gathered, inputs: Inputs, event: Event) -> list[dict[str, object]]:

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from flaky_numeric.action.gathering import MERGED_REPORT
 from flaky_numeric.action.job import Job, Level
+from flaky_numeric.action.template import Template
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Location
 from flaky_numeric.report import gate, wording
 from flaky_numeric.report.causes import causes_of
-from flaky_numeric.report.markdown import SUMMARY_LIMIT, render_comment
+from flaky_numeric.report.markdown import SUMMARY_LIMIT
 from flaky_numeric.report.storage import to_json
 
 # Of each level. The runner drops the rest.
@@ -18,10 +19,10 @@ MOST_ANNOTATIONS = 10
 
 
 def present(
-    job: Job, report: Report, matrix: Sequence[object], issues: Mapping[str, int], template: str | None
+    job: Job, report: Report, matrix: Sequence[object], issues: Mapping[str, int], template: Template
 ) -> None:
     real = sum(map(gate.is_real, report.findings))
-    job.set_summary(render_comment(report, SUMMARY_LIMIT, issues, template=template))
+    job.set_summary(template.render(report, SUMMARY_LIMIT, issues))
     job.set_outputs(
         {
             "conclusion": gate.conclusion_of(report),

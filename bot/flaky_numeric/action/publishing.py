@@ -2,13 +2,14 @@
 
 import contextlib
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from flaky_numeric.action.inputs import Inputs
 from flaky_numeric.action.job import Job
+from flaky_numeric.action.template import Template
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github import comment
 from flaky_numeric.github.api import Api
@@ -21,8 +22,8 @@ from flaky_numeric.github.review import review
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results
 from flaky_numeric.report import gate, wording
-from flaky_numeric.report.markdown import render_comment
-from flaky_numeric.tracker.flakes import flakes_in, of_the_mainline
+from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
+from flaky_numeric.tracker.flakes import Flake, flakes_in
 from flaky_numeric.tracker.names import TestSet
 from flaky_numeric.tracker.plan import Sighting
 
@@ -97,9 +98,7 @@ class Publisher:
             tracker = Tracker(self._api, self._sighting(report, results))
             links = tracker.links(flakes)
             if not event.is_fork:
-                tracker.record(
-                    flakes if event.is_mainline else flakes_in(of_the_mainline(report, self._touched))
-                )
+                tracker.record(*self._to_record(report))
             if may_close:
                 tracker.close_quiet(self.inputs.quiet_days)
             return tracker.links(flakes)
@@ -110,7 +109,7 @@ class Publisher:
             with self._despite_failure("The issue was not labelled", "issues: write"):
                 Tracker(self._api, Sighting(self.today)).label_if_flaky(self.event.issue)
 
-    def comment(self, report: Report, issues: Mapping[str, int], template: str | None) -> None:
+    def comment(self, report: Report, issues: Mapping[str, int], template: Template) -> None:
         mode, event = self.inputs.comment_mode, self.event
         if mode == "off" or self._pull is None:
             return
@@ -118,12 +117,12 @@ class Publisher:
             mode == "auto" or gate.is_real(finding) for finding in report.findings
         )
         if report.findings or report.tolerance_changes or report.unread:
-            text = render_comment(report, issues=issues, run_url=event.run_url, template=template)
+            text = template.render(report, COMMENT_LIMIT, issues, event.run_url)
         else:
             text = render_comment(Report(commit=report.commit))
         origin = comment.Origin(
             tag=self.inputs.comment_tag,
-            commit=self._pull.head.sha,
+            commit=event.commit,
             run=event.run,
             attempt=event.attempt,
             job=self.job.name[:100],
@@ -132,6 +131,13 @@ class Publisher:
             comment.publish(
                 self._api, self._pull.number, comment.Draft(self.job.secrets.hide(text), origin, is_news)
             )
+
+    def _to_record(self, report: Report) -> tuple[list[Flake], Callable[[Flake], bool]]:
+        """The flakes, and which of them may have an issue opened."""
+        if self.event.is_mainline:
+            return flakes_in(report.findings), lambda _: True
+        not_introduced = flakes_in(each for each in report.findings if not each.introduced)
+        return not_introduced, lambda flake: flake.predates_change(self._touched)
 
     def _sighting(self, report: Report, results: Results) -> Sighting:
         event = self.event

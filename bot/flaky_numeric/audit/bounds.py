@@ -1,21 +1,13 @@
 """Lists the bounds in one Python file."""
 
 import ast
-import math
-import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from flaky_numeric.audit.names import Sense, parameters_of, sense_of, sense_of_argument
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
+from flaky_numeric.results.messages.comparisons import ARITHMETIC
 
-_ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: math.pow,
-}
 _ORDERINGS = {
     "assertLess": False,
     "assertLessEqual": False,
@@ -221,9 +213,9 @@ class _Scope:
                     return self._constants.get(name)
                 case ast.UnaryOp(op=ast.USub()) if (inner := self._number(node.operand)) is not None:
                     return -inner
-                case ast.BinOp() if type(node.op) in _ARITHMETIC:
+                case ast.BinOp() if type(node.op) in ARITHMETIC:
                     left, right = self._number(node.left), self._number(node.right)
-                    return None if left is None or right is None else _ARITHMETIC[type(node.op)](left, right)
+                    return None if left is None or right is None else ARITHMETIC[type(node.op)](left, right)
         except (ArithmeticError, ValueError):
             return None
         return None

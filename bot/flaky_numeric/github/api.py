@@ -55,6 +55,7 @@ class Api:
         ).requester
         self._root, self._dry_run, self._sleep = f"/repos/{repository}/", dry_run, sleep
         self._logins = {ACTIONS_BOT}
+        self._is_installation = token.startswith("ghs_")
         self._has_written = False
 
     def get(self, path: str, shape: type[T], **query: str) -> T:
@@ -83,6 +84,11 @@ class Api:
             with attempt:
                 if author := _shaped(self._write("POST", path, body) or {}, _Created).user:
                     self._logins.add(author.login)
+
+    @property
+    def login(self) -> str:
+        """An App is taken for the Actions bot: asking would cost every run another request."""
+        return (None if self._is_installation else self._personal_login) or ACTIONS_BOT
 
     def is_us(self, user: User | None) -> bool:
         """Anyone can copy a marker, so authors are checked too."""

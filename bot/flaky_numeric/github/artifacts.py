@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import zipfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -48,10 +49,10 @@ def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sle
                 if artifact.expired or artifact.size_in_bytes > LARGEST_ARCHIVE:
                     raise UnusableInput("it has expired" if artifact.expired else _TOO_LARGE)
                 media_type = retrying(sleep)(_fetch, client, url, archive)
-                if name.endswith(RESULT_SUFFIXES) and "zip" not in media_type:
-                    room -= _keep_unzipped(archive, target, room)
-                else:
+                if "zip" in media_type or zipfile.is_zipfile(archive):
                     room -= unpack(archive, target, room)
+                elif name.endswith(RESULT_SUFFIXES):
+                    room -= _keep_unzipped(archive, target, room)
             except (UnusableInput, GitHubError) as error:
                 problems[artifact.name] = str(error)
     return problems

@@ -1,20 +1,18 @@
 """Carries out the tracker's plan on the repository's issues."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from flaky_numeric.github.api import ACTIONS_BOT, Api, User
+from flaky_numeric.github.api import Api, User
 from flaky_numeric.github.errors import GitHubError
 from flaky_numeric.report.stamps import find_stamp
 from flaky_numeric.tracker import plan
 from flaky_numeric.tracker.flakes import Flake
-from flaky_numeric.tracker.plan import Edit, Issue, Sighting
-
-LABEL = "flaky-numeric"
+from flaky_numeric.tracker.plan import LABEL, Edit, Issue, Sighting
 
 
 class _Label(msgspec.Struct, frozen=True):
@@ -49,10 +47,15 @@ class Tracker:
             for finding in flake.findings
         }
 
-    def record(self, flakes: Sequence[Flake]) -> None:
+    def record(self, flakes: Sequence[Flake], may_open: Callable[[Flake], bool]) -> None:
+        flakes = [flake for flake in flakes if may_open(flake) or self._issue_for(flake)]
         if not all(map(self._issue_for, flakes)):
             # People's issues have no label yet, and ours may have lost it.
-            self._issues = {**self._list(creator=ACTIONS_BOT, state="closed"), **self._list(), **self._issues}
+            self._issues = {
+                **self._list(creator=self._api.login, state="closed"),
+                **self._list(),
+                **self._issues,
+            }
         by_issue: dict[int, list[Flake]] = defaultdict(list)
         unknown: list[Flake] = []
         for flake in flakes:
@@ -116,7 +119,7 @@ class Tracker:
                 body=f"Duplicate of #{kept.number}",
                 state="closed",
                 state_reason="not_planned",
-                labels=[],
+                labels=[label for label in extra.labels if label.lower() != LABEL],
             )
             del self._issues[extra.number]
 
@@ -151,6 +154,6 @@ class Tracker:
             text,
             is_open,
             is_dismissed=not is_open and listed.state_reason in ("not_planned", "duplicate"),
-            is_labelled=LABEL in map(str.lower, labels),
+            labels=tuple(labels),
             is_ours=bool(find_stamp("history", text)) and self._api.is_us(listed.user),
         )

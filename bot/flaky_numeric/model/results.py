@@ -144,7 +144,7 @@ class Case:
     @property
     def identity(self) -> tuple[str, str]:
         """Where no file names its device, only the failure's text tells two devices apart."""
-        return self.test, self.run.device or self.failure.message
+        return self.test, f"{self.failure.kind} {self.run.device or self.failure.message}"
 
     @property
     def earlier_tests(self) -> tuple[str, ...]:

@@ -18,6 +18,8 @@ _RESOURCES = _vocabulary(
     slowdown overhead throughput bandwidth flops gflops tflops fps qps tps gbps ttft tpot p50 p95 p99
     utilization occupancy memory mem vram rss allocated reserved bytes nbytes kb mb gb kib mib gib"""
 )
+_RESOURCE_PAIRS = tuple(map(_vocabulary, ("per s", "t0 t1", "hit rate")))
+_COUNTS = _vocabulary("shape shapes len length count counts numel ndim size sizes stride strides")
 _DECIBELS = _vocabulary("sqnr psnr snr sdr db")
 _SIMILARITIES = _vocabulary("cos cosine sim similarity corr correlation pcc ssim acc accuracy recall r2 iou")
 _ERRORS = _vocabulary("err error errors mse nmse rmse mae residual mismatch mismatched ulp ulps atol rtol")
@@ -32,7 +34,12 @@ def words_of(source: str) -> frozenset[str]:
 def is_about_resources(source: str) -> bool:
     """`elapsed < 1.0` and `err < 1.0` differ only in their names."""
     words = words_of(source)
-    return bool(words & _RESOURCES) and not words & (_ERRORS | _DECIBELS | _SIMILARITIES)
+    has_pair = any(words >= pair for pair in _RESOURCE_PAIRS) and not words & _DIFFERENCES
+    return (has_pair or bool(words & _RESOURCES)) and not words & (_ERRORS | _DECIBELS | _SIMILARITIES)
+
+
+def is_about_counts(source: str) -> bool:
+    return bool(words_of(source) & _COUNTS)
 
 
 def is_about_accuracy(source: str) -> bool:

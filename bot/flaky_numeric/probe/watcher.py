@@ -47,6 +47,7 @@ class Watcher:
         self.settings = settings.snapshot()
         self._execution: Execution | None = None
         self._device: str | None = None
+        self._was_stopped = False
 
     def relative(self, path: str | os.PathLike[str]) -> str:
         return os.path.relpath(path, self.root).replace(os.sep, "/")
@@ -148,11 +149,15 @@ class Watcher:
             self._device = device
             self.journal.write("device", name=device, versions=devices.versions())
 
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        ran_out = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+        self._was_stopped = exitstatus not in ran_out or bool(session.shouldfail or self._execution)
+
     def finish(self, may_start_device: bool = False, **facts: Any) -> None:
         with contextlib.suppress(Exception):
             name = self._device or devices.final_device(may_start_device)
             self.journal.write("device", name=name, versions=devices.versions())
-            self.journal.write("finish", **facts)
+            self.journal.write("finish", stopped=self._was_stopped, **facts)
         self.journal.close()
 
 

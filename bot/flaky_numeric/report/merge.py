@@ -1,7 +1,7 @@
 """Makes one report of those from a matrix of jobs, and of the JUnit files that they were about."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
@@ -10,6 +10,7 @@ from flaky_numeric.diagnosis.unexamined import unexamined
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import Results
+from flaky_numeric.report.gate import is_real
 
 T = TypeVar("T")
 
@@ -34,18 +35,20 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     for report in reports:
         latest[report.job] = max(report.attempt, latest.get(report.job, 0))
     current = [report for report in reports if report.job is None or report.attempt == latest[report.job]]
-    reported = defaultdict(list)
-    # A superseded report's failures are settled too, though its JUnit file may still be there.
+    findings = [finding for report in current for finding in report.findings]
+    reported: dict[str, list[Finding]] = defaultdict(list)
+    # A superseded report's failure is settled if a later one speaks of the same test.
+    spoken_of = {finding.key for finding in findings}
     for finding in chain.from_iterable(report.findings for report in reports):
-        reported[finding.key].append(finding)
+        reported[finding.key] += [finding] if finding.key in spoken_of else []
     unreported = [
         each for each in files.findings if not any(_is_about(other, each) for other in reported[each.key])
     ]
-    examined = {
-        (each.key or each.test, each.digest, each.device, each.verdict): each
-        for report in current
-        for each in report.findings
-    }
+    # Where two jobs say the same but for who is at fault, the graver stays.
+    examined: dict[Hashable, Finding] = {}
+    for each in findings:
+        key = each.key or each.test, each.digest, each.device, each.verdict
+        examined[key] = max(examined.get(key, each), each, key=is_real)
     every = [files, *current]
     changes = {
         (each.path, each.line, each.name): each for report in every for each in report.tolerance_changes
@@ -72,6 +75,14 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
             sum(report.cost.tests_executed for report in current),
         ),
     )
+
+
+def without_mended(report: Report, results: Results) -> Report:
+    """For an earlier attempt's report. If the tests pass now, no later report comes to replace it."""
+    passing = {test for run in results.runs for test in run.tests if test not in run.skipped}
+    passing -= {case.test for case in results.cases}
+    left = (each for each in report.findings if passing.isdisjoint((each.test, each.key)))
+    return replace(report, findings=tuple(left))
 
 
 def _is_about(finding: Finding, failure: Finding) -> bool:

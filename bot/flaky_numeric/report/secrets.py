@@ -26,9 +26,14 @@ _WELL_KNOWN = (
 )
 
 
+def _is_secret(name: str) -> bool:
+    """The runner's `ACTIONS_ID_TOKEN_REQUEST_URL` begins like every link to an Enterprise Server."""
+    return bool(_SECRET_NAME.search(name)) and name != "ACTIONS_ID_TOKEN_REQUEST_URL"
+
+
 class Secrets:
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
-        values = (value for name, value in environment.items() if _SECRET_NAME.search(name))
+        values = (value for name, value in environment.items() if _is_secret(name))
         lines = {line.strip() for value in values for line in value.splitlines()}
         secrets = [line for line in lines if len(line) >= SHORTEST_SECRET and not line.startswith("/")]
         whole = map(re.escape, sorted(secrets, key=len, reverse=True))

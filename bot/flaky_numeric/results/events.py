@@ -72,6 +72,8 @@ class Device(_Event, frozen=True):
 
 
 class Finish(_Event, frozen=True):
+    stopped: bool = False
+    """Before all tests had run, as by `-x` or an interrupt."""
     preloadable: tuple[str, ...] = ()
     moved_variables: bool = False
     foreign: str | None = None

@@ -17,6 +17,9 @@ from flaky_numeric.results.xml_stream import cases_and_properties
 
 _FAILED = {"failure", "error", "flakyFailure", "flakyError", "rerunFailure", "rerunError"}
 _DEVICE_PROPERTIES = {"device", "device_name", "gpu", "gpu_name", "accelerator"}
+# A near miss must not hide a fault.
+_GRAVITY = {"device-fault": 3, "crash": 2, "numeric": 1}
+STOPPED_EARLY = "the tests were stopped before all had run"
 _NATIVE = ("gtest", "ctest", "nextest", "catch2")
 _SUBTEST = re.compile(r" [(\[].*", re.S)
 
@@ -40,7 +43,7 @@ def read_junit(path: Path, source: str, checkout: Checkout, patterns: Sequence[r
 
 def worst_failure(failures: Sequence[Failure]) -> Failure:
     """Of one test's subtests, attempts or phases. The first wins a tie."""
-    return max(failures, key=lambda failure: (failure.kind == "numeric", badness(failure.measurement)))
+    return max(failures, key=lambda failure: (_GRAVITY.get(failure.kind, 0), badness(failure.measurement)))
 
 
 class _Reader:
@@ -50,6 +53,7 @@ class _Reader:
         self._names, self._patterns = names, patterns
         self._framework: Framework = "unknown"
         self._ordered = True
+        self._was_stopped = False
         self._options: tuple[str, ...] = ()
         self._suite: Element | None = None
         self._skipped: set[str] = set()
@@ -61,6 +65,10 @@ class _Reader:
         if ancestors[-1] is not self._suite:
             self._begin_suite(element, ancestors)
         classname, name = element.get("classname", ""), element.get("name", "")
+        # All that pytest writes of a test that was interrupted.
+        if self._framework == "pytest" and not (classname or name):
+            self._was_stopped = True
+            return
         if self._framework == "unittest":
             name = _SUBTEST.sub("", name)
         key = f"{classname}::{name}"
@@ -128,6 +136,8 @@ class _Reader:
             skipped=frozenset(self._skipped - failed.keys()),
             failures=tuple(failed.values()),
             ordered=self._ordered,
+            complete=not self._was_stopped,
+            warnings=(STOPPED_EARLY,) if self._was_stopped else (),
             options=self._options,
             device=_device(self.properties),
             rootdir=rootdir,

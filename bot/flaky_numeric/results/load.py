@@ -32,16 +32,22 @@ def load_results(globs: Sequence[str], root: Path, config: Config) -> Results:
     for pattern in (pattern for pattern, paths in matches.items() if not paths):
         problems.append((pattern, "no file matches"))
         unread.append(pattern)
+    idle: set[Path] = set()
     for path in dict.fromkeys(path for paths in matches.values() for path in paths):
         source = Path(os.path.relpath(path, root) if path.is_relative_to(root) else path).as_posix()
         found, warnings = _read(path, source, checkout, patterns)
         runs += found
         problems += warnings
         unread += [] if found and all(run.complete for run in found) else [source]
+        idle.update([path] if found and all(len(run.tests) <= len(run.skipped) for run in found) else [])
+    # One file of many may rightly be empty. If all are, the runner may have lost its GPU.
+    for pattern in (pattern for pattern, paths in matches.items() if paths and idle.issuperset(paths)):
+        problems.append((pattern, "no test ran"))
+        unread.append(pattern)
     if not runs:
         raise UnusableInput("; ".join(f"{source}: {problem}" for source, problem in problems[:3]))
     warnings_in_prose = tuple(f"{quoted(source)}: {problem}." for source, problem in problems)
-    return Results(tuple(runs), cases_of(runs), warnings_in_prose, tuple(unread))
+    return Results(tuple(runs), cases_of(runs), warnings_in_prose, tuple(dict.fromkeys(unread)))
 
 
 def _junit_paths(pattern: str, root: Path) -> Iterator[Path]:
@@ -78,7 +84,7 @@ def _read(
     if junit is None or recorded is None:
         return [junit] if junit else recorded or [], problems
     if together := joined(junit, recorded):
-        return together, problems
+        return together, list(dict.fromkeys([*problems, *((source, each) for each in together[0].warnings)]))
     if not all(run.complete for run in recorded):
         return recorded, [*problems, (source, "it is older than its record, whose process died; left out")]
     return [junit], [*problems, (record_name, "it is of another run than the JUnit file; left out")]

@@ -12,7 +12,7 @@ from flaky_numeric.probe.gauge import NEAR_MISS
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
 from flaky_numeric.results.comparisons import measured_at
-from flaky_numeric.results.junit import worst_failure
+from flaky_numeric.results.junit import STOPPED_EARLY, worst_failure
 from flaky_numeric.results.messages import read_failure
 
 DIED = Failure("crash", "The process died while this test was running.")
@@ -25,6 +25,7 @@ class _Process:
     session: events.Session | None = None
     device: events.Device | None = None
     finished: bool = False
+    stopped: bool = False
     running: str | None = None
     modules: list[str] = field(default_factory=list)
     tests: dict[str, float] = field(default_factory=dict)
@@ -48,7 +49,7 @@ class _Process:
             case events.Device():
                 self.device = event
             case events.Finish():
-                self.finished = True
+                self.finished, self.stopped = True, event.stopped
 
     def _id(self, nodeid: str) -> str:
         return self.names.id_of(*junit_names(nodeid))
@@ -81,7 +82,7 @@ class _Process:
         return FailedTest(test, "::".join(junit_names(nodeid)), failure, changes=changes)
 
     def run(self, source: str) -> Run:
-        if self.running:
+        if self.running and not self.finished:
             died = self._failed(self.running, DIED)
             self.tests[died.test], self.failed[died.test] = 0.0, died
         device = self.device.name if self.device else None
@@ -119,6 +120,8 @@ def read_record(
     if not processes:
         raise UnusableInput("it holds no events")
     runs = [process.run(source) for process in processes.values()]
+    if any(process.stopped for process in processes.values()):
+        runs = [replace(run, warnings=(STOPPED_EARLY,)) for run in runs]
     return [run for run in runs if run.tests] or runs[:1]
 
 
@@ -136,7 +139,7 @@ def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
             run,
             failures=tuple(_together(from_junit.get(failed.test), failed) for failed in run.failures),
             device=run.device or junit.device,
-            complete=junit.complete,
+            complete=junit.complete and not run.warnings,
         )
         for run in recorded
     ]

@@ -15,7 +15,7 @@ from flaky_numeric.tracker.flakes import Flake
 from flaky_numeric.tracker.history import History
 
 LONGEST_BODY = 65_000
-LONGEST_EVIDENCE = 25_000
+LONGEST_EVIDENCE = 20_000
 MOST_HEADLINES = 30
 
 _BEGIN, _END = "<!-- flaky-numeric:evidence -->", "<!-- flaky-numeric:end -->"

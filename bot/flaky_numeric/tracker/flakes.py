@@ -2,12 +2,12 @@
 
 import datetime
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from flaky_numeric.model.measurement import badness
-from flaky_numeric.model.report import Finding, Report
-from flaky_numeric.model.results import function_of, module_of
+from flaky_numeric.model.report import Finding
+from flaky_numeric.model.results import function_of
 from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.escaping import shortened
 from flaky_numeric.report.figures import ratio_of
@@ -37,6 +37,16 @@ class Flake:
     def polluters(self) -> tuple[str, ...]:
         return next(filter(None, map(_polluters_of, self.findings)), ())
 
+    @property
+    def cases(self) -> tuple[str, ...]:
+        """The tests with their parameters."""
+        return tuple(dict.fromkeys(each.test for each in self.findings if len(each.test) <= LONGEST_NAME))
+
+    def predates_change(self, touched: Collection[str] | None) -> bool:
+        """Whether the base has it too, or the change, whose paths are `touched`, edits only prose."""
+        is_prose = touched is not None and all(path.endswith((".md", ".rst")) for path in touched)
+        return is_prose or any(finding.introduced is False for finding in self.findings)
+
     def occurrences(self, today: datetime.date, commit: str, run: int, attempt: int) -> list[Occurrence]:
         """The worst on each device."""
         worst = {each.device: each for each in sorted(self.findings, key=lambda f: badness(f.measurement))}
@@ -56,28 +66,6 @@ def flakes_in(findings: Iterable[Finding]) -> list[Flake]:
     for test, group in by_test.items():
         together[Flake(tuple(group)).polluters or ("test", test)] += group
     return [Flake(tuple(group)) for group in together.values()]
-
-
-def of_the_mainline(report: Report, touched: Collection[str] | None) -> Sequence[Finding]:
-    """The findings that a change's run shows of the code it branched off. `touched` has its paths."""
-    return [finding for finding in report.findings if _predates_change(finding, report, touched)]
-
-
-def _predates_change(finding: Finding, report: Report, touched: Collection[str] | None) -> bool:
-    if finding.introduced is not None:
-        return not finding.introduced
-    if touched is None or (report.base and finding.verdict not in ("not-rerun", "not-reproduced")):
-        return False
-    # With no base to compare, the best sign left is that the change keeps away from the tests involved.
-    edited = {parts_of(path)[-1] for path in touched}
-    involved = (finding.test, *finding.predecessors)
-    return not any(edited.intersection(_modules_of(test)) for test in involved)
-
-
-def _modules_of(test: str) -> tuple[str, ...]:
-    """JUnit's class name ends in the module, or in the module and a class."""
-    module = module_of(test)
-    return parts_of(module)[-1 if module.endswith(".py") else -2 :]
 
 
 def _polluters_of(finding: Finding) -> tuple[str, ...]:

@@ -11,8 +11,9 @@ from flaky_numeric.tracker.names import TestSet
 
 VERSION = 1
 MOST_OCCURRENCES = 20
+MOST_CASES = 10
 # In characters. An issue's body has room for 65,536.
-ROOM_FOR_TESTS = 15_000
+ROOM_FOR_TESTS = 12_000
 
 
 class Occurrence(msgspec.Struct, frozen=True):
@@ -29,6 +30,8 @@ class History(msgspec.Struct, frozen=True, omit_defaults=True):
     tests: tuple[str, ...]
     """Without their parameters."""
     polluters: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+    """The tests that failed last, with their parameters. These must be seen to pass."""
     occurrences: tuple[Occurrence, ...] = ()
     """The latest, oldest first."""
     count: int = 0

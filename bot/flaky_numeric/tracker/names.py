@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from flaky_numeric.model.results import function_of
+from flaky_numeric.model.results import function_of, name_of
 
 _SEPARATOR = re.compile(r"\.py(?:::|$)|::|[./]")
 _LONGEST_QUALIFIER = 300
@@ -26,12 +26,18 @@ class TestSet:
 
     def __init__(self, tests: Iterable[str] = ()) -> None:
         self._by_name: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        tests = list(tests)
+        self._cases = set(map(name_of, tests))
         for parts in map(parts_of, set(map(function_of, tests))):
             self._by_name[parts[-1]].add(parts)
 
     def __contains__(self, test: str) -> bool:
         parts = parts_of(test)
         return any(_overlap(parts, known) for known in self._by_name.get(parts[-1], ()))
+
+    def has_case(self, test: str) -> bool:
+        """With these very parameters."""
+        return test in self and name_of(test) in self._cases
 
     def has_namesake_of(self, test: str) -> bool:
         parts = parts_of(test)

@@ -8,15 +8,20 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.tracker import body
 from flaky_numeric.tracker.flakes import Flake
-from flaky_numeric.tracker.history import VERSION, History, extended
+from flaky_numeric.tracker.history import MOST_CASES, VERSION, History, extended
 from flaky_numeric.tracker.names import TestSet, names_test
 
+LABEL = "flaky-numeric"
 MOST_NEW_ISSUES = 5
 MOST_CLOSED = 5
+MOST_PASTES = 20
 
+_FENCE = re.compile(r"^```\w*$", re.M)
+_PYTEST_SUMMARY = re.compile(r"^FAILED \S{1,500} - ", re.M)
 _CALLED_FLAKY = re.compile(r"(?<!not )\b(?:flak(?:y|e|iness|ing)|intermittent)", re.I)
 
 
@@ -28,8 +33,12 @@ class Issue:
     is_open: bool = True
     is_dismissed: bool = False
     """Closed as not planned, or as a duplicate."""
-    is_labelled: bool = False
+    labels: tuple[str, ...] = ()
     is_ours: bool = False
+
+    @property
+    def is_labelled(self) -> bool:
+        return LABEL in map(str.lower, self.labels)
 
     @cached_property
     def body(self) -> body.Body:
@@ -115,6 +124,8 @@ def _with(history: History, flakes: Sequence[Flake], sighting: Sighting) -> Hist
         for flake in flakes
         for occurrence in flake.occurrences(sighting.today, sighting.commit, sighting.run, sighting.attempt)
     )
+    cases = [case for flake in flakes for case in flake.cases]
+    history = replace(history, cases=tuple(cases[:MOST_CASES]))
     return extended(history, (test for flake in flakes for test in flake.tests), flakes[0].polluters, seen)
 
 
@@ -124,7 +135,7 @@ def closings(issues: Sequence[Issue], sighting: Sighting, quiet_days: int) -> It
         history = issue.history
         if not (history and issue.is_open and issue.is_ours) or history.adopted or history.closed:
             continue
-        passes = any(test in sighting.suite for test in history.tests) and not any(
+        passes = all(map(sighting.suite.has_case, history.cases or history.tests)) and not any(
             test in sighting.failing for test in history.tests
         )
         if passes and history.version <= VERSION and history.is_quiet(sighting.today, quiet_days):
@@ -149,5 +160,7 @@ def deserves_label(report: Issue, known: Sequence[Issue]) -> bool:
     tests = (test for issue in known if issue.history for test in issue.history.tests)
     if any(names_test(text, test, TestSet()) for test in tests):
         return True
-    measurement = read_failure(report.body.before).measurement if _CALLED_FLAKY.search(text) else None
-    return bool(measurement and measurement.severity == "near")
+    if not _CALLED_FLAKY.search(text):
+        return False
+    pasted = _FENCE.split(_PYTEST_SUMMARY.sub("", report.body.before))[:MOST_PASTES]
+    return worst_severity(read_failure(each).measurement for each in pasted) == "near"

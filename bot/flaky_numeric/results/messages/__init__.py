@@ -6,11 +6,14 @@ None for text that is not its own, and an empty `Measurement` for a numeric fail
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Failure, Kind
+from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results.messages import approx, comparisons, freeform, native, numpy_testing, torch_testing
 from flaky_numeric.results.messages.faults import fault_kind
+from flaky_numeric.results.messages.figures import with_ratio_limit
 from flaky_numeric.results.messages.raised import Raised, cleaned, last_raised
 
 FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
@@ -38,6 +41,10 @@ _DEVICE = re.compile(
     r"\b(?:device|backend)[=:] ?['\"]?((?:cuda|hip|rocm|xpu|mps|metal)(?::\d{1,3})?)\b", re.I
 )
 _EXPLANATION = re.compile(r"^(?:assert |\s*\+\s+(?:where|and) ).*", re.M)
+_TOLERANCE = re.compile(r"\b[ar]tol=")
+# Its own family has judged it to be about counts, and the free-form reader must not take its figures.
+_EXACT_EQUALITY = re.compile(r"(?:Scalars|Arrays|Items) are not equal")
+_ABOUT_TEXT = re.compile(r"assert b?['\"]")
 _SAYS_NOTHING = re.compile(r"(?:assert False\b.*|False is not true)?", re.S)
 
 
@@ -81,8 +88,16 @@ def _is_a_bare_status(raised: Raised) -> bool:
 
 
 def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]]) -> Measurement | None:
-    if found := freeform.read_patterns(raised.text, patterns) or _first(FAMILIES, raised):
+    if found := freeform.read_patterns(raised.text, patterns):
         return found
+    if _ABOUT_TEXT.match(raised.text):
+        return None
+    if found := _first(FAMILIES, raised):
+        # A tensor is never a timing, whatever it is called.
+        is_scalar = found.total in (None, 1) and found.max_abs is not None
+        return None if is_scalar and is_about_resources(_TOLERANCE.sub("", raised.source)) else found
+    if _EXACT_EQUALITY.match(raised.text):
+        return None
     own_words = _EXPLANATION.sub("", raised.text)
     compared = _first(WORDED_FAMILIES, raised)
     if compared and compared.ratio is not None:
@@ -92,12 +107,19 @@ def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]
             else freeform.with_figures(compared, freeform.named_figures(own_words))
         )
     if worded := freeform.read(own_words):
-        return worded
+        lacks_bound = worded.ratio is None and worded.value is None
+        return _with_tolerances(worded, compared) if compared and lacks_bound else worded
     if _is_a_bare_status(raised) and output:
         return freeform.read_patterns(output, patterns) or _in_output(output)
     if compared or (raised.exception == "AssertionError" and _SAYS_NOTHING.fullmatch(raised.text)):
         return freeform.read_patterns(output, patterns) or freeform.read_misses(output) or compared
     return None
+
+
+def _with_tolerances(worded: Measurement, called: Measurement) -> Measurement:
+    """As from `assert allclose(a, b, atol=1e-3), f"max diff {…}"`. The default `rtol` is not shown."""
+    limited = with_ratio_limit(replace(worded, atol=called.atol, rtol=called.rtol, rule="sum"))
+    return replace(limited, exact=False)
 
 
 def _in_output(output: str) -> Measurement | None:

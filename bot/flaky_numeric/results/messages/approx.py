@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.probe.thresholds import is_about_resources
+from flaky_numeric.probe.thresholds import is_about_counts, is_about_resources
 from flaky_numeric.results.messages.figures import (
     NUMBER,
     difference,
+    is_whole,
     mismatch_counts,
     number_after,
     unwrapped,
@@ -34,6 +35,8 @@ def read(raised: Raised) -> Measurement | None:
     mismatched, total = mismatch_counts(text)
     if mismatched is None:
         scalar = next(filter(None, (pattern.search(text) for pattern in _SCALARS)), None)
+        if scalar and is_whole(scalar["obtained"]) and is_about_counts(raised.source):
+            return None
         return _element(scalar) if scalar else Measurement()
     rows = [_element(row) for row in _ROW.finditer(text)]
     max_abs = number_after("Max absolute difference: ", text)

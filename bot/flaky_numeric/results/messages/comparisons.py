@@ -26,11 +26,14 @@ _ALMOST = re.compile(rf"^\S{{1,80}} != \S{{1,80}} within ({NUMBER}) (delta|place
 _UNEQUAL = re.compile(rf"^({NUMBER}) != ({NUMBER})(?:$| :)", re.M)
 _ASSERT = re.compile(r"^assert (.+)", re.M)
 _CLOSENESS = re.compile(r"(?<!not )\b(?:\w{1,20}\.){0,3}(?:all_?close|is_?close)\b|\btorch\.equal\(")
+_OF_TENSORS = re.compile(r"all_?close|torch\.equal")
+_OWN_MESSAGE = re.compile(r"\bassert_close\(.{0,1000}\bmsg=")
+_MISMATCHED_ATTRIBUTE = re.compile(r"values for attribute|Scalars are not equal|(?:keys|length) of the")
 _FINITENESS = re.compile(r"\bis_?(?:nan|inf|finite)\(")
 _FALSE = re.compile(
     r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M
 )
-_ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
+ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -100,10 +103,10 @@ def _evaluated(node: ast.expr) -> float | None:
             return float(name)
         case ast.UnaryOp(op=ast.USub()) if (inner := _evaluated(node.operand)) is not None:
             return -inner
-        case ast.BinOp() if type(node.op) in _ARITHMETIC:
+        case ast.BinOp() if type(node.op) in ARITHMETIC:
             left, right = _evaluated(node.left), _evaluated(node.right)
             try:
-                return None if left is None or right is None else _ARITHMETIC[type(node.op)](left, right)
+                return None if left is None or right is None else ARITHMETIC[type(node.op)](left, right)
             except (ArithmeticError, ValueError):
                 return None
     return None
@@ -122,8 +125,12 @@ def _bound_comes_first(left: float, right: float, source: str) -> bool:
 
 def read_predicate(raised: Raised) -> Measurement | None:
     """`allclose` and its like say that values differ, and not by how much."""
-    if raised.exception != "AssertionError" or is_about_resources(raised.naming):
+    # Tensors are no timings, though they may come from "memory-efficient" attention.
+    is_timing = is_about_resources(raised.naming) and not _OF_TENSORS.search(raised.source or raised.text)
+    if raised.exception != "AssertionError" or is_timing:
         return None
+    if _OWN_MESSAGE.search(raised.source) and not _MISMATCHED_ATTRIBUTE.search(raised.text):
+        return Measurement()
     if raised.text and not _FALSE.search(raised.text) and _ASSERT.search(raised.text):
         return None
     if re.search(r"assert not |assertFalse", raised.source) or raised.text.startswith("assert not "):
@@ -135,5 +142,5 @@ def read_predicate(raised: Raised) -> Measurement | None:
         )
     if _FINITENESS.search(raised.source):
         return Measurement(ratio=math.nan)
-    is_elementwise_bound = re.search(r"\ball\(", raised.source) and re.search("[<>]", raised.source)
-    return Measurement() if is_elementwise_bound and is_about_accuracy(raised.source) else None
+    is_bound = re.search(r"\ball\(|assertTrue\(", raised.source) and re.search("[<>]", raised.source)
+    return Measurement() if is_bound and is_about_accuracy(raised.source) else None

@@ -9,7 +9,10 @@ from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.probe.thresholds import ratio_of_inequality, threshold_ratio, threshold_rule
 
 # Every repeat is bounded, so that no pattern built from these can backtrack far.
-NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{1,60}|\.(?![\w.]))?|\.\d{1,60})(?:[eE][-+]?\d{1,3})?|(?i:nan|inf)\b)"
+_EXPONENT = r"[eE][-+]?\d{1,3}"
+# numpy prints `2.` and `2.e-05`.
+_MANTISSA = rf"\d{{1,40}}(?:\.\d{{1,60}}|\.(?={_EXPONENT})|\.(?![\w.]))?|\.\d{{1,60}}"
+NUMBER = rf"[-+]?(?:(?:{_MANTISSA})(?:{_EXPONENT})?|(?i:nan|inf)\b)"
 COUNT = r"\d{1,18}"
 
 _WRAPPED = re.compile(

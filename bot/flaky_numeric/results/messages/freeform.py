@@ -1,5 +1,6 @@
 """Messages that projects word themselves, such as `max_abs=2e-3 tol=1e-3`, and users' patterns for them."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from flaky_numeric.results.messages.figures import (
 
 FIGURES = ("max_abs", "max_rel", "atol", "rtol", "mismatched", "total", "non_finite", "value", "bound")
 
+_SIZES = ("max_abs", "max_rel", "non_finite")
 _ERROR = r"(?:diff(?:erence)?|err(?:or)?|delta|deviation)"
 _MAX = r"max(?:imum)?[_ -]?"
 _NAMES = {
@@ -40,7 +42,7 @@ _SHARE = re.compile(
 _EXCEEDS = r"[<>]=?|exceed(?:s|ed)|(?:is |was )?(?:above|below|over|under|(?:greater|less|lower|higher) than)"
 _THRESHOLD = re.compile(
     rf"(?<![\w.])(?P<value>{NUMBER})(?: ?(?:dB|%))?,? \(?"
-    rf"(?:(?:{_EXCEEDS}) ?[a-z_ ]{{0,30}}|(?:threshold|limit|bound|min(?:imum)?|required))"
+    rf"(?:(?:{_EXCEEDS}) ?[a-z_ ]{{0,30}}|(?:threshold|limit|bound|min(?:imum)?|required|expected [<>]=?))"
     rf"[=: (]{{0,2}}(?P<bound>{NUMBER})",
     re.I,
 )
@@ -75,7 +77,7 @@ def read(text: str) -> Measurement | None:
     if miss := read_misses(text):
         return miss
     figures = named_figures(text)
-    has_error = "max_abs" in figures or "max_rel" in figures or figures.get("non_finite")
+    has_error = any(figures.get(name, 0) > 0 or math.isnan(figures.get(name, 0)) for name in _SIZES)
     return _measured(figures, text) if has_error and not is_about_resources(text[:200]) else None
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.probe.thresholds import is_about_resources
+from flaky_numeric.probe.thresholds import is_about_counts, is_about_resources
 from flaky_numeric.results.messages.figures import (
     NUMBER,
     is_whole,
@@ -24,12 +24,13 @@ _HEADLINE = re.compile(
     r"|Arrays are not almost equal to (?P<decimals>-?\d{1,2}) decimals"
     r"|(?P<ordered>Arrays are not (?:less-ordered|strictly ordered))"
     r"|(?P<rounded>Items are not equal to \d{1,2} significant digits"
-    r"|are not (?:almost )?equal (?:up )?to \S+ ULP)"
+    r"|(?:Arrays )?are not (?:almost )?equal (?:up )?to \S+ ULP)"
     r"|(?:Arrays|Items) are not equal"
 )
 _STRUCTURE = re.compile(r"\((?:shapes|dtypes) .{1,200} mismatch\)")
 _NON_FINITE = re.compile(r"(?:nan|inf) (?:location|values) mismatch")
 _SCALARS = re.compile(rf"ACTUAL: ({NUMBER})\n\s{{0,8}}DESIRED: ({NUMBER})$", re.M)
+_WHOLE_DIFFERENCE = re.compile(r"Max absolute difference[a-z ]{0,20}: \d{1,20}$", re.M)
 _UNORDERED = re.compile(rf"({NUMBER}) \(x\), ({NUMBER}) \(y\)")
 _PANDAS = re.compile(r"(?:DataFrame|Series|numpy array|ExtensionArray).{0,200} values are different \(")
 _PANDAS_PAIR = re.compile(rf"first diff: ({NUMBER}) != ({NUMBER})")
@@ -53,7 +54,9 @@ def read(raised: Raised) -> Measurement | None:
         # numpy 1 takes its maxima over all elements, the passing ones too.
         return with_ratio_limit(figures, figures.mismatched == 1 and "among violations" in text)
     scalars = _SCALARS.search(text)
-    is_count = scalars and is_whole(scalars[1]) and is_whole(scalars[2])
+    is_count = (scalars and is_whole(scalars[1]) and is_whole(scalars[2])) or (
+        is_about_counts(raised.source) and _WHOLE_DIFFERENCE.search(text)
+    )
     return unequal(figures) if headline["rounded"] or (figures.max_abs and not is_count) else None
 
 

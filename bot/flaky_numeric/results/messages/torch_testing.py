@@ -18,6 +18,7 @@ from flaky_numeric.results.messages.raised import Raised
 _HEADLINE = re.compile(
     r"(?:Tensor-likes|Tensors|Scalars|Sparse \w{3} \w{1,12}(?: \w{1,8})?) are not (?:close|equal)!"
 )
+_WHOLE_SCALARS = re.compile(rf"Scalars are not equal!\s+Expected -?{COUNT} but got -?{COUNT}\.$", re.M)
 _DIFFERENCE = (
     rf" difference: ({NUMBER})(?: at (?:index )?(?:\([^)]{{0,200}}\)|{COUNT}))?"
     rf"(?: \(up to ({NUMBER}) allowed)?"
@@ -37,12 +38,16 @@ _OLD_SCALARS = re.compile(
 
 
 def read(raised: Raised) -> Measurement | None:
+    if _WHOLE_SCALARS.search(raised.text):
+        return None
     before, *reports = _HEADLINE.split(raised.text)
     if reports:
         return worst(map(_current, reports))
     # `msg=` can replace the headline and keep the figures.
     if "Greatest absolute difference" in before:
         return _current(before)
+    if raised.exception == "GradcheckError" and "mismatch" in before.partition("\n")[0]:
+        return Measurement()
     return _old_tensors(before) or _old_scalars(before)
 
 

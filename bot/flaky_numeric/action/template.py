@@ -1,0 +1,22 @@
+"""Renders with the user's template. Where that fails, the built-in one does, so nothing is lost."""
+
+from collections.abc import Mapping
+
+from flaky_numeric.action.job import Job
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.report import Report
+from flaky_numeric.report.markdown import render_comment
+
+
+class Template:
+    def __init__(self, job: Job, path: str) -> None:
+        self._job, self._path = job, path
+
+    def render(self, report: Report, limit: int, issues: Mapping[str, int], run_url: str = "") -> str:
+        if self._path:
+            try:
+                return render_comment(report, limit, issues, run_url, self._job.read(self._path))
+            except UnusableInput as error:
+                self._job.annotate("warning", f"The built-in template is used instead: {error}")
+                self._path = ""
+        return render_comment(report, limit, issues, run_url)
