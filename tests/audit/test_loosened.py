@@ -23,6 +23,13 @@ LOOSER = [
     ("assert error < @", "0.1", "0.3", 3),
     ("assert @ > error", "0.1", "0.3", 3),
     ("assert cosine > @", "0.999", "0.99", 10),
+    ("assert error <= 2 * baseline_error + @", "1e-5", "1e-2", 1000),
+    ("atol = 1e-3@", "", "; atol *= 10", 10),
+    ("check(a, b, atol=@)", "1e-3", "1e-1 if is_hip() else 1e-3", 100),
+    ("check(a, b, atol=max(@, eps))", "1e-3", "1e-1", 100),
+    ("check(a, b, atol=@ * k / 64)", "1e-3", "1e-2", 10),
+    ("check(a, b, atol=TOL.get(dtype, @))", "1e-3", "1e-2", 10),
+    ("toleranceOverride({half: tol(@, 1e-3)})", "1e-3", "1e-2", 10),
     ("torch.allclose(a, b@)", "", ", atol=1e-5", 1000),
 ]
 
@@ -32,6 +39,11 @@ def test_widening_is_reported_and_tightening_is_not(line, before, after, factor)
     (change,) = changes(line, before, after)
     assert (change.line, change.scope, change.factor) == (2, "test_a", pytest.approx(factor))
     assert not changes(line, after, before)
+
+
+def test_a_function_that_returns_tolerances():
+    old, new = (f"def get_tolerances():\n    return {atol}, 1e-3\n" for atol in (1e-3, 1e-1))
+    assert [change.factor for change in loosened("common.py", old, new)] == [100]
 
 
 def test_a_new_allowance_for_mismatches():

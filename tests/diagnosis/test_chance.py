@@ -1,10 +1,13 @@
 """Failures that seeds or chance decide. Calling a real bug flaky is the worst fault."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
 from flaky_numeric.config import Arm
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.results import Failure
 from support.simulation import Suite, measurement
 
 TEST = "test_gemm.py::test_gemm"
@@ -103,6 +106,37 @@ def test_a_moved_stream_blames_no_test(recorded):
     unlucky = next(seed for seed in passing_alone if seeded_on_import(seed, **earlier).run_in_ci().failures)
     finding = seeded_on_import(unlucky, **earlier).triage(recorded)[TEST]
     assert verdict(finding) == ("rng-order", True) and not finding.predecessors and finding.repro
+
+
+def test_a_regression_that_leaves_the_largest_error_as_it_was():
+    def flushes_small_outputs(process):
+        generator = process.draw()
+        measured = measurement(generator.uniform(0.3, 0.6))
+        return replace(measured, ratio=2) if generator.random() < 0.12 and not process.on_base else measured
+
+    assert verdict(judged(flushes_small_outputs)) == ("regression", False)
+
+
+def test_a_computed_bound_that_grows_with_the_error_clears_nothing():
+    def thrice_as_much(process):
+        generator = process.draw()
+        ratio, bound = generator.gauss(0.84, 0.1), generator.uniform(0.9, 1.1) * (1 if process.on_base else 3)
+        return Measurement(value=ratio * bound, bound=bound, ratio=ratio, exact=True, rule="ceiling")
+
+    assert not judged(thrice_as_much).flaky
+
+
+@pytest.mark.parametrize("miss", [249, Failure("other", "assert False")], ids=["gross", "unmeasured"])
+def test_a_moved_stream_does_not_excuse_the_rare_bug_of_an_exact_kernel(miss):
+    def suite(seed, **earlier):
+        def wraps(process):
+            return miss if process.draw().random() < 0.01 else 0.0
+
+        return Suite({"test_gemm.py": lambda process: process.seed(seed), **earlier, TEST: wraps})
+
+    earlier = {"test_gemm.py::test_a": lambda process: process.draw() and None}
+    unlucky = [seed for seed in range(600) if suite(seed, **earlier).run_in_ci().failures]
+    assert unlucky and not any(suite(seed, **earlier).triage()[TEST].flaky for seed in unlucky)
 
 
 def test_golden_values_of_one_seed_prove_nothing_over_others():

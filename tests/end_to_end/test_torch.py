@@ -1,6 +1,8 @@
 """The main verdicts on real torch."""
 
+import numpy
 import pytest
+import torch
 
 LEAKED_DTYPE = {
     "test_a.py": """
@@ -43,8 +45,6 @@ def test_a_leaked_dtype_is_proven_with_its_line(project, recorder):
 
 
 def unlucky_seed():
-    import torch
-
     def error(seed):
         x = torch.randn(64, generator=torch.Generator().manual_seed(seed))
         return ((x / 0.1).round() * 0.1 - x).abs().mean()
@@ -77,9 +77,31 @@ def test_a_moved_stream_is_replayed_by_the_printed_command(project):
             error = torch.rand(1).item() / 100
             assert error < 0.009
         """
-    import torch
-
     draws = torch.rand(100, generator=torch.Generator().manual_seed(0))
     project.write({"test_a.py": source.replace("SKIPPED", str(int((draws > 0.9).nonzero()[0])))}).pytest()
     finding = project.only_finding()
     assert (finding["verdict"], finding["predecessors"]) == ("rng-order", []) and project.reproduces(finding)
+
+
+@pytest.mark.parametrize(("base_scale", "verdict"), [("0.01", "rng-order"), ("0.005", "regression")])
+def test_tests_that_share_their_modules_generator_blame_no_predecessor(project, base_scale, verdict):
+    source = """
+        import numpy
+        from kernel import SCALE
+
+        generator = numpy.random.Generator(numpy.random.PCG64(0))
+
+        def test_draws():
+            generator.random(SKIPPED)
+
+        def test_error():
+            error = generator.random() * SCALE
+            assert error < 0.009
+        """
+    skipped = int((numpy.random.default_rng(0).random(100) > 0.9).argmax())
+    project.commit(
+        {"test_a.py": source.replace("SKIPPED", str(skipped)), "kernel.py": f"SCALE = {base_scale}"}
+    )
+    project.commit({"kernel.py": "SCALE = 0.01  # Changed."}).pytest()
+    finding = project.only_finding("--base=HEAD~1")
+    assert (finding["verdict"], finding["predecessors"]) == (verdict, []) and project.reproduces(finding)

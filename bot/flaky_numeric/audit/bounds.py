@@ -8,6 +8,8 @@ from flaky_numeric.audit.names import Sense, parameters_of, sense_of, sense_of_a
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.messages.comparisons import ARITHMETIC
 
+# The decorators of PyTorch's own tests.
+_OVERRIDES = ("precisionOverride", "toleranceOverride")
 _ORDERINGS = {
     "assertLess": False,
     "assertLessEqual": False,
@@ -53,6 +55,8 @@ def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
                 yield from zip(target.elts, node.value.elts, strict=False)
             else:
                 yield target, node.value
+    elif isinstance(node, ast.AugAssign):
+        yield node.target, ast.copy_location(ast.BinOp(node.target, node.op, node.value), node)
 
 
 class _Scope:
@@ -85,10 +89,16 @@ class _Scope:
                         yield from self._at(default, parameter.arg, "", sense)
             case ast.Dict():
                 yield from self._of_dict(node)
+            case ast.Return(value=ast.expr() as value) if sense := self._returned_sense(value):
+                yield from self._at(value, self._name.rpartition("::")[2], "", sense)
             case ast.Assert(test=test) | ast.Return(value=ast.Compare() as test):
                 yield from self._of_condition(test, must_hold=True, is_assertion=isinstance(node, ast.Assert))
             case ast.If(body=[ast.Raise() | ast.Expr(ast.Call(func=ast.Attribute(attr="fail")))]):
                 yield from self._of_condition(node.test, must_hold=False, is_assertion=False)
+
+    def _returned_sense(self, value: ast.expr) -> Sense | None:
+        """As in `get_tolerances`. `within_tolerance` returns a comparison."""
+        return None if isinstance(value, ast.Compare) else sense_of(self._name.rpartition("::")[2])
 
     def _of_assignment(self, name: str, value: ast.expr) -> Iterator[Bound]:
         if sense := sense_of(name):
@@ -110,6 +120,8 @@ class _Scope:
         function = callee.rpartition(".")[2]
         if function == "parametrize":
             yield from self._of_parameters(call)
+        elif function in _OVERRIDES and call.args:
+            yield from self._at(call.args[0], function, "", "tolerance")
         elif function in _ORDERINGS and len(call.args) > 1:
             yield from self._of_threshold(call.args[0], call.args[1], _ORDERINGS[function], is_assertion=True)
         elif function == "assertTrue" and call.args:
@@ -182,19 +194,29 @@ class _Scope:
             case ast.Tuple() | ast.List():
                 for index, element in enumerate(node.elts):
                     yield from self._at(element, f"{name}[{index}]", subject, sense)
-            case ast.IfExp():
-                yield from self._at(node.body, name, subject, sense)
-                yield from self._at(node.orelse, name, subject, sense)
-            case (
-                ast.Subscript(value=ast.Dict() as table)
-                | ast.Call(func=ast.Attribute(value=ast.Dict() as table))
-            ):
-                yield from self._at(table, name, subject, sense)
+            case _ if parts := self._parts(node):
+                for part in parts:
+                    yield from self._at(part, name, subject, sense)
             case _:
                 factor, unit = self._factored(node)
                 is_reference = isinstance(node, ast.Name | ast.Attribute) and sense_of(ast.unparse(node))
                 constant = ast.unparse(node) if is_reference else ""
                 yield Bound(self._name, name, subject, sense, factor, node.lineno, unit, constant)
+
+    def _parts(self, node: ast.expr) -> list[ast.expr]:
+        """The expressions of which any, made larger, makes this one larger."""
+        match node:
+            case ast.IfExp():
+                return [node.body, node.orelse]
+            case ast.BinOp(op=ast.Add()) if self._number(node) is None:
+                return [node.left, node.right]
+            case ast.Subscript(value=ast.Dict() as table):
+                return [table]
+            case ast.Call(func=ast.Attribute(value=table, attr="get"), args=[_, *default]):
+                return [table, *default]
+            case ast.Call(func=ast.Name(id="max" | "min" | "tol")):
+                return node.args
+        return []
 
     def _factored(self, node: ast.expr) -> tuple[float, str]:
         if (number := self._number(node)) is not None:
@@ -202,6 +224,11 @@ class _Scope:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             (left, left_unit), (right, right_unit) = self._factored(node.left), self._factored(node.right)
             return left * right, " * ".join(filter(None, [left_unit, right_unit]))
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+            (left, left_unit), (right, right_unit) = self._factored(node.left), self._factored(node.right)
+            return left / (right or 1), " / ".join(
+                [left_unit or "1", right_unit]
+            ) if right_unit else left_unit
         return 1.0, ast.unparse(node)
 
     def _number(self, node: ast.expr) -> float | None:

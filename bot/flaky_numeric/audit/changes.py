@@ -28,6 +28,7 @@ def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChang
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
     pairs, added = _paired(old, new, _definitions(new_tree))
+    pairs += _overrides(old, added)
     changes = [change for before, after in pairs if (change := _change(path, before, after))]
     existed = {"", *_definitions(old_tree)}
     changes += [
@@ -76,6 +77,15 @@ def _paired(
         taken = {id(bound) for pair in pairs for bound in pair}
         old, new = ([bound for bound in side if id(bound) not in taken] for side in (old, new))
     return pairs, list(new)
+
+
+def _overrides(old: Sequence[Bound], added: Sequence[Bound]) -> Iterator[tuple[Bound, Bound]]:
+    """A new branch, as `if is_hip: atol = 0.1`, is held against the widest that the name had before."""
+    tolerances = sorted((each for each in old if each.sense == "tolerance"), key=lambda each: each.value or 0)
+    widest = {(each.scope, each.name, each.subject, each.unit): each for each in tolerances}
+    for bound in added:
+        if before := widest.get((bound.scope, bound.name, bound.subject, bound.unit)):
+            yield before, bound
 
 
 def _alike(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from flaky_numeric.diagnosis import comparison
-from flaky_numeric.diagnosis.evidence import Sample, fingerprint
+from flaky_numeric.diagnosis.evidence import Sample
 from flaky_numeric.diagnosis.inquiry import Inquiry, Steps
 from flaky_numeric.diagnosis.series import FIRST_LOOK, Series
 from flaky_numeric.model.measurement import badness
@@ -106,10 +106,7 @@ def _on_own_inputs(inquiry: Inquiry, failing: Sample | None, base: Sample) -> St
             failing.trial, random_states={attempt.test: attempt.random_state}, on_base=True, fresh=False
         )
         there = yield from inquiry.run(pinned)
-        is_other_error = there.attempts and fingerprint(
-            replace(there.attempts[0], status="failed")
-        ) != fingerprint(attempt)
-        if there.always_passes and is_other_error:
+        if there.always_passes and not comparison.agree(attempt, there.attempts[0]):
             return Standing(
                 "worse", "Other seeds give the same errors on the base, but CI's inputs pass there.", base
             )

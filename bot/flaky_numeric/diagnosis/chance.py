@@ -8,9 +8,9 @@ from flaky_numeric.diagnosis.constant import judge_constant
 from flaky_numeric.diagnosis.evidence import Sample, failing_seeds
 from flaky_numeric.diagnosis.inputs import Habits, repeats_for
 from flaky_numeric.diagnosis.inquiry import Inconclusive, Inquiry, Steps
-from flaky_numeric.diagnosis.series import FIRST_LOOK, Series, why_sweep_is_idle
+from flaky_numeric.diagnosis.series import FIRST_LOOK, GOLDEN, Series, why_sweep_is_idle
 from flaky_numeric.model.measurement import Measurement, badness
-from flaky_numeric.model.report import Suggestion, Verdict
+from flaky_numeric.model.report import Prose, Suggestion, Verdict
 from flaky_numeric.model.trials import as_in_ci
 
 MOST_SEEDS = 10
@@ -35,6 +35,9 @@ def judge_chance(
     if is_constant and series.over == "repeats" and not habits.alone.varies:
         return (yield from judge_constant(inquiry, habits))
     sample = yield from series.extend_to(FIRST_LOOK)
+    # An exact kernel's error is zero until a seed reaches its bug.
+    if not (is_constant or sample.varies or sample.failed or sample.void):
+        sample = yield from series.extend_to(series.size)
     idle = why_sweep_is_idle(sample, habits) if series.over == "seeds" else sample.void
     if idle:
         inquiry.note(idle)
@@ -54,7 +57,7 @@ def judge_chance(
     if wavers and inquiry.abilities.state:
         yield from _try_deterministic(inquiry, habits)
     verdict: Verdict = "nondeterministic" if wavers else "rng-order" if stream_moved else "seed-sensitive"
-    _conclude(inquiry, verdict, series.sample, standing, is_idle=bool(idle))
+    _conclude(inquiry, verdict, series.sample, standing, idle)
 
 
 def _judge_unaffected(inquiry: Inquiry, habits: Habits, series: Series, is_idle: bool) -> Steps[None]:
@@ -124,12 +127,12 @@ def _state_introduced(
         return
     if failing and failing.always_fails:
         yield from repeat_on_base(inquiry, failing.trial, "Base, as it failed here")
+    elif standing.result == "worse":
+        inquiry.state(introduced=True)
     elif standing.sample.failed:
         inquiry.state(introduced=None if standing.sample.outcome.doubt else False)
     elif inquiry.failing and series.over == "seeds":
         yield from repeat_on_base(inquiry, inquiry.failing, "Base, at a failing seed")
-    elif standing.result == "worse":
-        inquiry.state(introduced=True)
 
 
 def _try_deterministic(inquiry: Inquiry, habits: Habits) -> Steps[None]:
@@ -148,21 +151,22 @@ def _try_deterministic(inquiry: Inquiry, habits: Habits) -> Steps[None]:
 
 
 def _conclude(
-    inquiry: Inquiry, verdict: Verdict, sample: Sample, standing: Standing | None, is_idle: bool
+    inquiry: Inquiry, verdict: Verdict, sample: Sample, standing: Standing | None, idle: Prose
 ) -> None:
-    severity = inquiry.severity
+    severity, is_idle = inquiry.severity, bool(idle)
     if standing and standing.result == "worse":
         inquiry.note(standing.reason)
         return inquiry.conclude("regression")
     # Where the expected values belong to one seed, any other input is a gross miss.
-    if not is_idle and (severity == "gross" or (severity == "sparse" and verdict == "nondeterministic")):
+    if idle != GOLDEN and (severity == "gross" or (severity == "sparse" and verdict == "nondeterministic")):
         return inquiry.conclude("intermittent-bug")
     # Where the moved stream is proven, another seed that trips another assertion does not undo that.
     is_odd = any(stray.failure and stray.failure.kind != "numeric" for stray in sample.strays)
     if not is_idle and (sample.has_raised if verdict == "rng-order" else is_odd):
         raise Inconclusive(f"Only some runs fail, but not all in one way. {sample.problem}")
-    is_unjudged = severity == "unmeasured" and verdict != "rng-order"
-    if is_unjudged and not (sample.worst and sample.worst.error is not None):
+    is_unjudged = severity == "unmeasured" and idle != GOLDEN
+    has_error = sample.worst is not None and sample.worst.error is not None
+    if is_unjudged and not has_error and verdict != "rng-order":
         counts = f"{len(sample.failed)} of {len(sample.attempts)}"
         raise Inconclusive(
             f"It fails {counts} runs alone. With no error to measure, noise cannot be told from a bug."
@@ -173,7 +177,7 @@ def _conclude(
     if sample.strays and not is_idle:
         inquiry.note(f"Some further runs are not counted. {sample.problem}")
     if is_unjudged:
-        inquiry.note("The comparison allows no error, so there is no bound to judge the miss by.")
+        inquiry.note("There is no measured bound to judge the miss by, so noise cannot be told from a bug.")
     is_flaky = _is_cleared(inquiry, sample, standing, is_idle) and not is_unjudged
     inquiry.conclude(verdict, is_flaky)
     if is_flaky and not is_idle:

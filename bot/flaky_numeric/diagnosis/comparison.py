@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from statistics import median
 
 from flaky_numeric.diagnosis import statistics
-from flaky_numeric.diagnosis.evidence import SAME_ERROR, Sample, ratio_of
+from flaky_numeric.diagnosis.evidence import SAME_ERROR, Sample, fingerprint, ratio_of
 from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.trials import Attempt
 
 FEWEST_TO_CLEAR = 50
+_LESS_IS_BETTER = ("sum", "max", "ceiling")
 
 Pair = tuple[Attempt, Attempt]
 
@@ -30,9 +31,15 @@ def is_worse(change: Sample, base: Sample) -> bool:
 
 def is_identical(change: Sample, base: Sample) -> bool:
     pairs = _at_same_seeds(change, base)
-    return len(pairs) == len(base.attempts) > 0 and all(
-        _computed(ours) == _computed(its) for ours, its in pairs
-    )
+    return len(pairs) == len(base.attempts) > 0 and all(agree(*pair) for pair in pairs)
+
+
+def agree(ours: Attempt, its: Attempt) -> bool:
+    """The largest error can stay while smaller elements go wrong, so under one bound all figures count."""
+    one, other = ours.measurement or Measurement(), its.measurement or Measurement()
+    if _bound_of(one) == _bound_of(other):
+        return fingerprint(ours) == fingerprint(its)
+    return _computed(ours) == _computed(its)
 
 
 def is_no_worse(change: Sample, base: Sample, seen_elsewhere: Sequence[float]) -> bool:
@@ -41,7 +48,19 @@ def is_no_worse(change: Sample, base: Sample, seen_elsewhere: Sequence[float]) -
     if min(len(ours), len(its)) < FEWEST_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
         return False
     within_tail = max(*ours, *seen_elsewhere) <= statistics.tail_limit(its)
-    return has_same_bound(change, base) and statistics.largest_shift(ours, its) < 1 and within_tail
+    is_level = statistics.largest_shift(ours, its) < 1 and not _hides_behind_its_bound(change, base)
+    return has_same_bound(change, base) and is_level and within_tail
+
+
+def _hides_behind_its_bound(change: Sample, base: Sample) -> bool:
+    """A bound that is computed from the inputs can grow with the error, and leave the ratio as it was."""
+    if len(_bounds(change)) == 1:
+        return False
+    ours, its = (
+        [each.error for each in _measured(sample) if each.error is not None and each.rule in _LESS_IS_BETTER]
+        for sample in (change, base)
+    )
+    return min(len(ours), len(its)) > 1 and statistics.largest_shift(ours, its) >= 1
 
 
 def has_same_bound(change: Sample, base: Sample) -> bool:
@@ -51,8 +70,15 @@ def has_same_bound(change: Sample, base: Sample) -> bool:
 
 
 def _bounds(sample: Sample) -> set[tuple[float | None, ...]]:
-    measured = (attempt.measurement for attempt in sample.attempts if attempt.measurement)
-    return {(each.atol, each.rtol, each.bound) for each in measured}
+    return set(map(_bound_of, _measured(sample)))
+
+
+def _bound_of(measured: Measurement) -> tuple[float | None, ...]:
+    return measured.atol, measured.rtol, measured.bound
+
+
+def _measured(sample: Sample) -> list[Measurement]:
+    return [attempt.measurement for attempt in sample.attempts if attempt.measurement]
 
 
 def _ranked(sample: Sample) -> list[float]:
@@ -84,8 +110,8 @@ def _is_worse_seed_by_seed(pairs: Sequence[Pair]) -> bool:
 
 def _is_worse_on_some_inputs(pairs: Sequence[Pair]) -> bool:
     """Where most seeds agree to the last digit, the inputs are the same and no difference is chance."""
-    agreeing = {_computed(ours) for ours, its in pairs if _computed(ours) == _computed(its)}
-    differing = [pair for pair in pairs if _computed(pair[0]) != _computed(pair[1])]
+    agreeing = {_computed(ours) for ours, its in pairs if agree(ours, its)}
+    differing = [pair for pair in pairs if not agree(*pair)]
     if len(agreeing) < len(pairs) / 2 or any(_growth(pair) < 1 - SAME_ERROR for pair in differing):
         return False
     return any(_growth(pair) > 1 + SAME_ERROR and pair[0].status == "failed" for pair in differing)

@@ -158,7 +158,7 @@ def ratio_of(attempt: Attempt) -> float | None:
 def fingerprint(attempt: Attempt) -> str:
     """Equal for two attempts that had the same inputs and computed the same."""
     measured = attempt.measurement or Measurement()
-    return f"{attempt.status} {measured.scale} {measured.error}"
+    return f"{attempt.status} {measured.scale} {measured.error} {measured.ratio}"
 
 
 def failing_seeds(attempts: Iterable[Attempt]) -> Sequence[int]:

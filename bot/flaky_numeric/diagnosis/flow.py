@@ -2,17 +2,26 @@
 
 import contextlib
 import math
+from dataclasses import replace
 
 from flaky_numeric.diagnosis.arms import measure_arms
 from flaky_numeric.diagnosis.chance import judge_chance, series_for
 from flaky_numeric.diagnosis.evidence import Sample, error_in_ci, has_error
-from flaky_numeric.diagnosis.inputs import ALONE_RUNS, REPEATS, RESTORED, Habits, from_state, study_alone
+from flaky_numeric.diagnosis.inputs import (
+    ALONE,
+    ALONE_RUNS,
+    REPEATS,
+    RESTORED,
+    Habits,
+    from_state,
+    study_alone,
+)
 from flaky_numeric.diagnosis.inquiry import Docket, Inconclusive, Inquiry, Steps
 from flaky_numeric.diagnosis.leads import leads_of, rule_out
-from flaky_numeric.diagnosis.leak import prove_leak
+from flaky_numeric.diagnosis.leak import conclude_leak, prove_leak
 from flaky_numeric.diagnosis.peers import fold_peers
 from flaky_numeric.diagnosis.search import CHEAP_REPLAY_SECONDS, Search
-from flaky_numeric.diagnosis.series import Series, why_sweep_is_idle
+from flaky_numeric.diagnosis.series import FIRST_LOOK, Series, why_sweep_is_idle
 from flaky_numeric.diagnosis.unexamined import MOST_SUSPECTS
 from flaky_numeric.model.report import quoted
 from flaky_numeric.model.results import Case, RandomState
@@ -60,7 +69,8 @@ def _explain(inquiry: Inquiry, habits: Habits) -> Steps[None]:
         if state and not recorded and (yield from _is_down_to_inputs(inquiry, habits, series, state)):
             return None
         if (yield from prove_leak(inquiry, habits, search, (yield from search.narrow(company)))):
-            return None
+            is_stream = yield from _is_down_to_own_generator(inquiry, habits, search)
+            return None if is_stream else (yield from conclude_leak(inquiry))
     return (yield from _without_a_culprit(inquiry, habits, series, search, knows_inputs))
 
 
@@ -87,6 +97,32 @@ def _is_down_to_inputs(inquiry: Inquiry, habits: Habits, series: Series, state: 
     inquiry.state(suspects=())
     yield from judge_chance(inquiry, habits, series, restored, stream_moved=habits.is_seeded)
     return True
+
+
+def _is_down_to_own_generator(inquiry: Inquiry, habits: Habits, search: Search) -> Steps[bool]:
+    """The predecessors may only have drawn from a generator that the test's module keeps.
+
+    No trial can restore such a generator, but a sweep seeds it. Then they are not to blame either.
+    """
+    company = search.failing
+    if inquiry.finding().leaked or not (company and habits.held and _may_change_inputs(habits, company)):
+        return False
+    series = Series(inquiry, habits, "seeds")
+    first = yield from series.extend_to(FIRST_LOOK)
+    if why_sweep_is_idle(first, habits) or not (first.varies or first.failed):
+        inquiry.forget(series.label)
+        return False
+    if not (yield from _fails_as_in_ci(inquiry, habits, series)):
+        return False
+    inquiry.state(predecessors=(), ruled_out=())
+    yield from judge_chance(inquiry, habits, series, company, stream_moved=True)
+    return True
+
+
+def _may_change_inputs(habits: Habits, company: Sample) -> bool:
+    """Expected values of another size show it. A test that seeds itself has the same inputs anywhere."""
+    alone, there = (sample.worst.scale if sample.worst else None for sample in (habits.alone, company))
+    return alone != there if alone and there else not (habits.own_seeds or habits.draws)
 
 
 def _fails_as_in_ci(inquiry: Inquiry, habits: Habits, series: Series) -> Steps[bool]:
@@ -118,6 +154,11 @@ def _without_a_culprit(
             return (yield from judge_chance(inquiry, habits, series, None, stream_moved))
     if inquiry.has_failed:
         raise Inconclusive("Reruns in the same order disagree with one another, so no predecessor is blamed.")
+
+    # Forks share what a process draws as it starts, such as its hash seed and its addresses.
+    if (yield from inquiry.observe(replace(inquiry.alone, fresh=True), ALONE, ALONE_RUNS)).failed:
+        inquiry.state(suspects=(), repro=inquiry.command_alone)
+        raise Inconclusive("It fails alone in some fresh processes, and seeds do not explain that.")
 
     changes = inquiry.case.failed.changes or (replay.outcome.changes if replay else ())
     leads = leads_of(changes, habits.alone.attempts[0].settings)

@@ -98,6 +98,10 @@ class Inquiry:
         if not self._finding.device:
             self.state(device=sample.outcome.device)
 
+    def forget(self, label: Prose) -> None:
+        """Drop a row that shows nothing."""
+        del self._rows[label]
+
     def remark(self, label: Prose, remark: Prose) -> None:
         self._remarks[label] = remark
 

@@ -47,8 +47,6 @@ def prove_leak(inquiry: Inquiry, habits: Habits, search: Search, company: Compan
         return False
     inquiry.failing = trial
     inquiry.state(predecessors=company, suspects=(), repro=confirmed.outcome.command)
-    yield from repeat_on_base(inquiry, trial, "Base, in the same order")
-    yield from _conclude(inquiry, company, bool(leaked))
     return True
 
 
@@ -70,8 +68,11 @@ def _printable(inquiry: Inquiry, habits: Habits, company: Company) -> Steps[Tria
     return plain
 
 
-def _conclude(inquiry: Inquiry, company: Company, has_setting: bool) -> Steps[None]:
-    case = inquiry.case
+def conclude_leak(inquiry: Inquiry) -> Steps[None]:
+    assert inquiry.failing
+    yield from repeat_on_base(inquiry, inquiry.failing, "Base, in the same order")
+    case, proven = inquiry.case, inquiry.finding()
+    company, has_setting = proven.predecessors, bool(proven.leaked)
     faulted = {failed.test for failed in case.run.failures if failed.failure.kind == "device-fault"}
     if faulted.intersection(company) or (case.failure.kind == "device-fault" and not has_setting):
         if not faulted.intersection(company):

@@ -16,6 +16,7 @@ Over = Literal["seeds", "repeats"]
 FIRST_LOOK = 25
 SIZES = (100, 50, FIRST_LOOK, 10, 5)
 SHARE_OF_BUDGET = 1 / 6
+GOLDEN = "Nothing is concluded from other seeds: the expected values seem to belong to its own seed."
 
 
 class Series:
@@ -82,7 +83,7 @@ def why_sweep_is_idle(sweep: Sample, habits: Habits) -> Prose:
     if sweep.ratios and not sweep.varies:
         return "Nothing is concluded from other seeds: they did not change what the test compares."
     if habits.is_seeded and _is_golden(sweep, habits.alone):
-        return "Nothing is concluded from other seeds: the expected values seem to belong to its own seed."
+        return GOLDEN
     return ""
 
 

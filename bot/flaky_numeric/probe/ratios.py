@@ -19,7 +19,8 @@ def of_tensors(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: 
     if not (_is_plain(actual) and _is_plain(expected)):
         return None
     dtype = torch.promote_types(actual.dtype, expected.dtype) if actual.itemsize > 1 else torch.float32
-    if not dtype.is_floating_point and not dtype.is_complex:
+    # Integers that must be equal are indices or counts.
+    if not (dtype.is_floating_point or dtype.is_complex or atol >= 1):
         return None
     wide = torch.promote_types(dtype, torch.float32)
     pairs = _chunks(*torch.broadcast_tensors(actual.detach(), expected.detach()))

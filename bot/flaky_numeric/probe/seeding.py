@@ -51,12 +51,14 @@ class Seeding:
         finally:
             self._seeding_globals = False
 
-    def _moved(self, own: object) -> Any:
+    def _moved(self, own: Any) -> Any:
         if self._seeding_globals:
             return own
         if own is None:
             self.entropy_requests += 1
             return (self.entropy_requests * 7919 + (self.seed or 0) * _STRIDE) % SEEDS
+        if type(own).__name__ == "SeedSequence" and isinstance(entropy := own.entropy, Integral):
+            return type(own)(self._moved(entropy), spawn_key=own.spawn_key)
         if not isinstance(own, Integral):
             return own
         self.own_seeds.append(int(own))
@@ -96,6 +98,8 @@ class Seeding:
         numpy_random.seed = self._moving(numpy_random.seed)
         numpy_random.default_rng = self._moving(numpy_random.default_rng)
         numpy_random.RandomState = self._subclass(numpy_random.RandomState, "__init__")
+        for name in ("PCG64", "PCG64DXSM", "MT19937", "SFC64"):
+            setattr(numpy_random, name, self._subclass(getattr(numpy_random, name), "__init__"))
 
     def _take_over_torch(self, torch: Any) -> None:
         if hasattr(torch.random, "_manual_seed_impl"):

@@ -29,6 +29,10 @@ _CLOSENESS = re.compile(r"(?<!not )\b(?:\w{1,20}\.){0,3}(?:all_?close|is_?close)
 _OF_TENSORS = re.compile(r"all_?close|torch\.equal")
 _OWN_MESSAGE = re.compile(r"\bassert_close\(.{0,1000}\bmsg=")
 _MISMATCHED_ATTRIBUTE = re.compile(r"values for attribute|Scalars are not equal|(?:keys|length) of the")
+# An inline formula, which pytest prints with its operands and without its value.
+_TENSORS_AGAINST_A_TIGHT_BOUND = re.compile(
+    r"(?:tensor|array)\(.{0,3000}(?: <=? (?:0\.0\d{1,20}|[\d.]{1,20}e-\d\d)| >=? 0\.9\d{0,20})$"
+)
 _FINITENESS = re.compile(r"\bis_?(?:nan|inf|finite)\(")
 _FALSE = re.compile(
     r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M
@@ -69,7 +73,8 @@ def read_assert(raised: Raised) -> Measurement | None:
     shown = _ASSERT.search(raised.text)
     if not shown or raised.exception != "AssertionError" or is_about_resources(raised.naming):
         return None
-    return read_comparison(unwrapped(shown[1]), raised.source, raised.naming)
+    read = read_comparison(unwrapped(shown[1]), raised.source, raised.naming)
+    return read or (Measurement() if _TENSORS_AGAINST_A_TIGHT_BOUND.search(shown[1]) else None)
 
 
 def read_comparison(expression: str, source: str, naming: str) -> Measurement | None:
