@@ -50,6 +50,19 @@ def test_the_projects_own_options_and_rootdir_do_not_derail_a_trial(project):
     assert finding["predecessors"] == [f"packages/core/{POLLUTER}"] and project.reproduces(finding)
 
 
+def test_a_cache_that_breaks_an_exact_comparison_is_a_bug(project):
+    pytest.importorskip("numpy")
+    source = """
+        import numpy, scales
+
+        def test_equal():
+            assert numpy.array_equal(numpy.ones(3) * len(scales.cache), numpy.zeros(3))
+        """
+    project.write(LEAKING_CACHE | {"test_b.py": source}).pytest()
+    finding = project.only_finding()
+    assert (finding["verdict"], finding["severity"], finding["flaky"]) == ("leaked-state", "gross", False)
+
+
 def test_a_hostile_parameter_stays_one_argument(project):
     source = """
         import pytest

@@ -17,7 +17,8 @@ from .thresholds import is_about_accuracy, is_about_resources, names_a_bound
 # pytest's cache of rewritten modules knows nothing of plugins. Change the tag whenever the rewriting changes.
 CACHE_TAG = "flaky-numeric-1"
 
-_CLOSENESS = ("allclose", "isclose", "equal")
+_CLOSENESS = ("allclose", "isclose", "equal", "array_equal")
+_EQUALITIES = (("torch", "equal"), ("numpy", "array_equal"))
 # An unnamed bound this small is taken for a tolerance; `assert x.max() < 1` is a range check.
 _SMALL_BOUND = 0.1
 
@@ -187,9 +188,9 @@ def _closeness(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             actual, expected, kwargs.get("rel_tol", 1e-9), kwargs.get("abs_tol", 0), "max"
         )
     measure = ratios.of_tensors if library == "torch" else ratios.of_arrays
-    if function.__name__ == "equal":
+    if function.__name__.endswith("equal"):
         # Worth its cost only in a trial, where the size of a difference matters.
-        is_wanted = library == "torch" and gauge.active and gauge.active.thorough
+        is_wanted = (library, function.__name__) in _EQUALITIES and gauge.active and gauge.active.thorough
         return measure(args[0], args[1], 0, 0, False) if is_wanted else None
     return measure(*_with_defaults(*args, **kwargs)) if library in ("torch", "numpy", "jax", "mlx") else None
 

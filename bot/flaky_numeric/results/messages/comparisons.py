@@ -33,6 +33,7 @@ _MISMATCHED_ATTRIBUTE = re.compile(r"values for attribute|Scalars are not equal|
 _TENSORS_AGAINST_A_TIGHT_BOUND = re.compile(
     r"(?:tensor|array)\(.{0,3000}(?: <=? (?:0\.0\d{1,20}|[\d.]{1,20}e-\d\d)| >=? 0\.9\d{0,20})$"
 )
+_FLOAT_ARRAY = re.compile(r"array\(\[{1,8} {0,8}-?\d{1,20}\.")
 _FINITENESS = re.compile(r"\bis_?(?:nan|inf|finite)\(")
 _FALSE = re.compile(
     r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M
@@ -145,6 +146,8 @@ def read_predicate(raised: Raised) -> Measurement | None:
             atol=number_after(r"\b(?:atol|abs_tol)=", raised.text),
             rtol=number_after(r"\b(?:rtol|rel_tol)=", raised.text),
         )
+    if "array_equal(" in raised.source and _FLOAT_ARRAY.search(raised.text):
+        return Measurement()
     if _FINITENESS.search(raised.source):
         return Measurement(ratio=math.nan)
     is_bound = re.search(r"\ball\(|assertTrue\(", raised.source) and re.search("[<>]", raised.source)
