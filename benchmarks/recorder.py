@@ -29,7 +29,7 @@ def pair(folder, junit, arguments=(), rounds=3):
     command = (*PYTEST, f"--junitxml={junit}", *arguments)
     runs = [[timed(*command, *flag, cwd=folder) for flag in ([], ["--flaky-numeric"])] for _ in range(rounds)]
     outcomes = {re.sub(r" in [\d.]+s.*", "", run.output.splitlines()[-1]) for both in runs for run in both}
-    assert len(outcomes) == 1, outcomes
+    assert len(outcomes) == 1 and "passed" in str(outcomes), outcomes
     return [min(side, key=lambda run: run.seconds) for side in zip(*runs, strict=True)]
 
 

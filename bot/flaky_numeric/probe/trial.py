@@ -2,6 +2,7 @@
 
 import contextlib
 import filecmp
+import gc
 import json
 import os
 import sys
@@ -82,6 +83,11 @@ class TrialWatcher(Watcher):
 
     def pytest_collection_finish(self) -> None:
         self._moved_variables = settings.variables() != self._variables
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self) -> None:
+        # The results are written. Collecting torch's objects on the way out would take most of a second.
+        gc.freeze()
 
     def _foreign_module(self) -> str | None:
         if self.plan.foreign_root is None:
