@@ -3,6 +3,7 @@
 import re
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from measuring import PYTEST, heading, show, timed
@@ -24,10 +25,14 @@ def test_large():
 """
 
 
-def pair(folder, junit, arguments=(), rounds=3):
-    """The fastest without the recorder and with it. They alternate, so that a drift hits both."""
-    command = (*PYTEST, f"--junitxml={junit}", *arguments)
-    runs = [[timed(*command, *flag, cwd=folder) for flag in ([], ["--flaky-numeric"])] for _ in range(rounds)]
+def pair(folder, scratch, arguments=(), rounds=3):
+    """The fastest without the recorder and with it. They run side by side, so that a slow spell hits both."""
+    sides = ([f"--junitxml={scratch}/off.xml"], [f"--junitxml={scratch}/on.xml", "--flaky-numeric"])
+    with ThreadPoolExecutor() as pool:
+        runs = [
+            list(pool.map(lambda side: timed(*PYTEST, *side, *arguments, cwd=folder), sides))
+            for _ in range(rounds)
+        ]
     outcomes = {re.sub(r" in [\d.]+s.*", "", run.output.splitlines()[-1]) for both in runs for run in both}
     assert len(outcomes) == 1 and "passed" in str(outcomes), outcomes
     return [min(side, key=lambda run: run.seconds) for side in zip(*runs, strict=True)]
@@ -36,9 +41,9 @@ def pair(folder, junit, arguments=(), rounds=3):
 if __name__ == "__main__":
     heading("Case", "Off", "On", "Cost")
     with tempfile.TemporaryDirectory() as scratch:
-        module, junit = Path(scratch, "test_a.py"), Path(scratch, "results.xml")
+        module = Path(scratch, "test_a.py")
         module.write_text(EMPTY)
-        off, on = pair(scratch, junit)
+        off, on = pair(scratch, scratch)
         each = (on.seconds - off.seconds) / EMPTY_TESTS * 1000
         show(
             f"{EMPTY_TESTS:,} empty tests",
@@ -48,11 +53,11 @@ if __name__ == "__main__":
         )
 
         module.write_text(LARGE)
-        off, on = pair(scratch, junit, rounds=1)
+        off, on = pair(scratch, scratch, rounds=1)
         more = on.megabytes - off.megabytes
         show("`allclose` on 400 MB", f"{off.megabytes:.0f} MB", f"{on.megabytes:.0f} MB", f"{more:.0f} MB")
 
         if sys.argv[1:]:
-            off, on = pair(sys.argv[1], junit, sys.argv[2:])
+            off, on = pair(sys.argv[1], scratch, sys.argv[2:])
             share = on.seconds / off.seconds - 1
             show(Path(sys.argv[1]).name, f"{off.seconds:.1f} s", f"{on.seconds:.1f} s", f"{share:.1%}")
