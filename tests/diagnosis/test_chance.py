@@ -56,7 +56,7 @@ def test_a_constant_failure_is_judged_by_the_base():
 
 
 def test_a_base_that_ran_the_changes_code_clears_nothing():
-    finding = judged(noisy, base_doubt="It imported the change's kernel.")
+    finding = judged(noisy, base_contamination="It imported the change's kernel.")
     assert verdict(finding) == ("inconclusive", False) and "imported the change's kernel" in finding.notes[0]
 
 

@@ -28,6 +28,7 @@ class Process:
     stream: str
     on_base: bool = False
     in_ci: bool = False
+    is_fresh: bool = False
     environment: dict = field(default_factory=dict)
     settings: dict = field(default_factory=dict)
     hidden: set = field(default_factory=set)
@@ -60,7 +61,7 @@ class Suite:
     writers: dict = field(default_factory=dict)
     device: str = "NVIDIA H100"
     rerun_device: str = "NVIDIA H100"
-    base_doubt: str = ""
+    base_contamination: str = ""
     seconds: float = 0.02
     seed: int = 0
     abilities: Abilities = field(default_factory=lambda: Abilities(order=True, state=True, seeds=True))
@@ -107,7 +108,7 @@ class Suite:
 
     def run(self, trial: Trial, case, timeout):
         self.trials.append(trial)
-        process = self._process(on_base=trial.on_base, environment=trial.environment)
+        process = self._process(on_base=trial.on_base, environment=trial.environment, is_fresh=trial.fresh)
         exists = self.tests.keys() - (self.new if trial.on_base else ())
         ran = tuple(test for test in trial.predecessors if test in exists)
         needed = {*trial.imports, *map(module_of, ran + trial.victims)}
@@ -131,7 +132,7 @@ class Suite:
             device=self.rerun_device,
             versions={"torch": "simulated"},
             command=" ".join(["pytest", *trial.imports, *ran, *trial.victims]) if trial.fresh else None,
-            doubt=self.base_doubt if trial.on_base else "",
+            doubt=self.base_contamination if trial.on_base else "",
         )
 
     def close(self):

@@ -1,0 +1,192 @@
+"""Real bugs that look flaky. Each test fails without one of the judge's guards."""
+
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.model.report import Report
+from flaky_numeric.model.results import Failure, Location
+from flaky_numeric.report import gate, wording
+from flaky_numeric.report.causes import causes_of
+from support.simulation import Suite, bystanders, leaves, measurement, sets
+
+pytestmark = pytest.mark.xfail(reason="14 of these get through the scattered verdict code")
+
+DTYPE = "torch.default_dtype"
+POLLUTER, TEST, PEER = "test_a.py::test_half", "test_b.py::test_gemm", "test_c.py::test_peer"
+CRASH, RAISED = Failure("crash", "Segmentation fault"), Failure("other", "IndexError", "IndexError")
+
+
+def judged(behaviour, recorded=False, base=True, **fields):
+    return Suite({TEST: behaviour}, **fields).triage(recorded, base)[TEST]
+
+
+def after_a_leak(behaviour, **fields):
+    return Suite({POLLUTER: sets(DTYPE, "float16"), TEST: behaviour}, **fields).triage()[TEST]
+
+
+def hurt(process, result=2.0):
+    return result if process.settings else 0.1
+
+
+def noisy(process, mean=0.84):
+    return process.draw().gauss(mean, 0.1)
+
+
+def seeded_on_import(behaviour):
+    """A suite in which the test passes alone, and fails where an earlier test has moved the stream."""
+
+    def suite(seed, **earlier):
+        return Suite({"test_b.py": lambda process: process.seed(seed), **earlier, TEST: behaviour})
+
+    earlier = {"test_b.py::test_a": lambda process: process.draw() and None}
+    passing_alone = (seed for seed in range(5_000) if not suite(seed).run_in_ci().failures)
+    return next(each for seed in passing_alone if (each := suite(seed, **earlier)).run_in_ci().failures)
+
+
+@pytest.mark.parametrize("base", [{"base_contamination": "It ran the change's binary."}, {"new": (TEST,)}])
+def test_a_leak_does_not_pass_the_gate_where_the_base_shows_nothing(base):
+    finding = after_a_leak(hurt, **base)
+    assert finding.verdict == "leaked-state" and gate.is_real(finding)
+
+
+def test_a_leak_that_the_change_makes_worse_is_the_changes():
+    finding = after_a_leak(lambda process: hurt(process, 1.5 if process.on_base else math.nan))
+    assert (finding.flaky, finding.introduced) == (False, True)
+
+
+def test_a_crash_after_a_polluter_is_a_bug():
+    finding = after_a_leak(lambda process: hurt(process, CRASH))
+    assert (finding.verdict, finding.flaky) == ("leaked-state", False)
+
+
+def test_a_leak_that_nobody_named_is_not_flaky():
+    suite = Suite({POLLUTER: leaves("cache"), TEST: lambda process: 2 if process.hidden else 0.1})
+    finding = suite.triage()[TEST]
+    assert (finding.verdict, finding.flaky) == ("leaked-state", False)
+
+
+def test_a_leak_that_only_forks_show_blames_nobody():
+    finding = after_a_leak(lambda process: 0.1 if process.is_fresh else hurt(process))
+    assert not finding.flaky and not finding.predecessors
+
+
+def test_a_race_beside_a_proven_leak_is_not_taken_for_its_victim():
+    def race(process):
+        return math.nan if process.chance.random() < 0.5 else 0.1
+
+    tests = {POLLUTER: sets(DTYPE, "float16"), **bystanders(3), TEST: hurt, PEER: race}
+    findings = [Suite(tests, seed=seed).triage(base=False).get(PEER) for seed in range(150)]
+    assert any(findings) and not any(each.flaky or each.predecessors for each in findings if each)
+
+
+@pytest.mark.parametrize(
+    ("peer", "expected"),
+    [
+        (hurt, (True, False)),
+        (lambda process: hurt(process, CRASH), (False, False)),
+        (lambda process: 0.1 if process.on_base else hurt(process), (False, True)),
+    ],
+    ids=["alike", "crashes", "only on the change"],
+)
+def test_each_victim_of_one_leak_is_judged_on_its_own_evidence(peer, expected):
+    findings = Suite({POLLUTER: sets(DTYPE, "float16"), TEST: hurt, PEER: peer}).triage()
+    assert findings[TEST].flaky and (findings[PEER].flaky, findings[PEER].introduced) == expected
+
+
+def test_a_worse_kernel_that_ci_alone_caught_is_a_regression():
+    def eight_times_worse(process):
+        ratio = process.draw().gauss(0.1, 0.007) * (1 if process.on_base else 8)
+        return 1.01 if process.in_ci else ratio
+
+    finding = judged(eight_times_worse)
+    assert (finding.verdict, finding.flaky) == ("regression", False)
+
+
+@pytest.mark.parametrize("in_ci", [CRASH, Failure("numeric"), measurement(900, mismatched=1), 6.0])
+def test_a_failure_that_no_rerun_comes_near_is_not_flaky(in_ci):
+    finding = judged(lambda process: in_ci if process.in_ci else 0.1, device=None, rerun_device="CPU")
+    assert (finding.verdict, finding.flaky) == ("not-reproduced", False)
+
+
+def test_a_failure_in_fresh_processes_only_is_not_called_unreproduced():
+    def fails_in_later_fresh_processes(process):
+        fresh.append(process.is_fresh)
+        return 1.5 if process.in_ci or (process.is_fresh and sum(fresh) > 1) else 0.1
+
+    fresh = []
+    finding = judged(fails_in_later_fresh_processes)
+    assert finding.verdict != "not-reproduced" and not finding.flaky
+
+
+def test_one_failure_in_cis_order_is_not_called_unreproduced():
+    def fails_once_more(process):
+        return 1.5 if process.settings and next(failures, False) else 0.1
+
+    failures = iter([True, True])
+    finding = after_a_leak(fails_once_more)
+    assert (finding.verdict, finding.flaky, finding.predecessors) == ("inconclusive", False, ())
+
+
+def test_small_misses_on_other_seeds_do_not_explain_a_large_one():
+    finding = judged(lambda process: 8 if process.in_ci else noisy(process))
+    assert not finding.flaky and not finding.suggestion and finding.introduced is None
+
+
+@pytest.mark.parametrize("base", [True, False])
+def test_a_kernel_that_is_right_at_one_seed_is_not_flaky(base):
+    def nearly_always_wrong(process):
+        generator = process.draw()
+        return replace(measurement(0.1 if generator.random() < 0.02 else 1_000), scale=generator.random())
+
+    finding = seeded_on_import(nearly_always_wrong).triage(base=base)[TEST]
+    assert not finding.flaky and "Seed inside" not in wording.fix(finding)
+
+
+def test_a_nan_in_a_side_experiment_counts():
+    def nan_under_deterministic_algorithms(process):
+        return math.nan if process.settings else process.chance.gauss(0.9, 0.1)
+
+    finding = judged(nan_under_deterministic_algorithms)
+    assert (finding.flaky, finding.severity, finding.suggestion) == (False, "gross", None)
+
+
+@pytest.mark.parametrize("failure", [CRASH, RAISED], ids=["crash", "exception"])
+@pytest.mark.parametrize("mean", [0.84, 0.6], ids=["reproduced", "not reproduced"])
+def test_seeds_that_fail_in_another_way_count(failure, mean):
+    def sometimes_dies(process):
+        if process.forced_seed is not None and random.Random(process.forced_seed).random() < 0.3:
+            return failure
+        return 1.02 if process.in_ci else noisy(process, mean)
+
+    assert not judged(sometimes_dies).flaky
+
+
+def test_a_failure_at_another_line_is_no_reproduction():
+    def fails_at(line):
+        return Failure("other", "assert False", "AssertionError", (Location("test_b.py", line),))
+
+    assert judged(lambda process: fails_at(5 if process.in_ci else 9)).verdict == "inconclusive"
+
+
+def test_a_change_that_breaks_only_cis_inputs_is_a_regression():
+    def breaks_one_seed(process):
+        process.seed(7)
+        ratio = noisy(process, 0.5)
+        return 1.5 if process.forced_seed is None and not process.on_base else ratio
+
+    assert judged(breaks_one_seed).verdict == "regression"
+
+
+def test_a_failure_that_the_change_makes_worse_is_introduced():
+    finding = judged(lambda process: noisy(process, 3 if process.on_base else 6))
+    assert (finding.verdict, finding.introduced) == ("regression", True)
+
+
+def test_a_flake_that_the_change_brings_is_real_in_the_tally_and_the_colours_too():
+    finding = after_a_leak(hurt, new=(POLLUTER,))
+    report = Report(findings=(finding,))
+    assert finding.flaky and gate.conclusion_of(report) == "real"
+    assert wording.tally(report).startswith("1 real failure") and causes_of([finding])[0].standing == "real"
