@@ -9,6 +9,6 @@ cp "$GITHUB_ACTION_PATH"/../bot/flaky_numeric/probe/*.py "$folder/$package"
 
 {
     echo "PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$folder"
-    echo "PYTEST_PLUGINS=${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}$package.always"
+    echo "PYTEST_PLUGINS=${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}$package.autorecord"
     echo "FLAKY_NUMERIC_RUNNER_LABELS=${RUNNER_LABELS//[$'\r\n']/,}"
 } >>"$GITHUB_ENV"

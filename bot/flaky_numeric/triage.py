@@ -10,23 +10,23 @@ from pathlib import Path
 from flaky_numeric.audit.changes import loosened
 from flaky_numeric.audit.needs import touched_tests, with_need
 from flaky_numeric.config import Arm
-from flaky_numeric.diagnosis.inquiry import Docket
-from flaky_numeric.diagnosis.unexamined import unexamined
+from flaky_numeric.diagnosis.from_ci import unexamined
+from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.git import changed_files, git
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, module_of, stand_in_case
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
-from flaky_numeric.trials.bench import Bench
 from flaky_numeric.trials.driver import Driver, Progress
+from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.processes import Stopped
 from flaky_numeric.trials.runner import Runner
 
 
 @dataclass(frozen=True, slots=True)
 class Triage:
-    bench: Bench
+    factory: RunnerFactory
     budget: float
     progress: Progress
     trial_timeout: float | None = None
@@ -37,30 +37,32 @@ class Triage:
     def examine(self, results: Results, unexamined_report: Report) -> Report:
         cases = [case for case in results.cases if self._can_rerun(case.run)]
         changes = unexamined_report.tolerance_changes
-        docket = Docket(
+        context = TriageContext(
             cases,
-            ProjectSources(Checkout(self.bench.project.root)),
+            ProjectSources(Checkout(self.factory.project.root)),
             self.budget,
-            bool(self.bench.base),
+            bool(self.factory.base),
             self.arms,
         )
-        driver = Driver(docket, self.stop, self.progress, self.trial_timeout)
+        driver = Driver(context, self.stop, self.progress, self.trial_timeout)
         if cases or changes:
-            with self.bench.runners(self.stop) as runners:
+            with self.factory.runners(self.stop) as runners:
                 driver.run(runners)
                 deadline = time.monotonic() + self.budget - driver.cost.seconds
                 with contextlib.suppress(Stopped):
                     changes = tuple(self._with_needs(changes, results.runs, runners[0], deadline))
         return replace(
             unexamined_report,
-            findings=tuple(docket.findings.get(case.identity) or _left_alone(case) for case in results.cases),
+            findings=tuple(
+                context.findings.get(case.identity) or _left_alone(case) for case in results.cases
+            ),
             tolerance_changes=changes,
             versions=unexamined_report.versions or driver.versions,
             cost=driver.cost,
         )
 
     def _can_rerun(self, run: Run) -> bool:
-        return self.bench.runner != "pytest" or run.framework in ("pytest", "unittest")
+        return self.factory.runner != "pytest" or run.framework in ("pytest", "unittest")
 
     def _with_needs(
         self, changes: Sequence[ToleranceChange], runs: Sequence[Run], runner: Runner, deadline: float
@@ -80,7 +82,7 @@ class Triage:
             yield change
 
     def _importers(self, path: str, run: Run) -> list[str]:
-        name, root = Path(path).stem.encode(), self.bench.project.root
+        name, root = Path(path).stem.encode(), self.factory.project.root
         modules = (module for module in set(map(module_of, run.tests)) if module.endswith(".py"))
         return [
             module for module in modules if (root / module).is_file() and name in (root / module).read_bytes()

@@ -73,7 +73,7 @@ BAD_ARCHIVES = {
 
 @pytest.mark.parametrize("kind", BAD_ARCHIVES)
 def test_a_bad_artifact_is_a_missing_result_and_loses_no_other(hub, finished, monkeypatch, kind):
-    monkeypatch.setattr(artifacts, "MOST_UNPACKED", 2**20)
+    monkeypatch.setattr(artifacts, "MAX_UNPACKED", 2**20)
     hub.add_artifact("../bad", BAD_ARCHIVES[kind])
     hub.add_artifact("good", zipped({"results.xml": RED}))
     finished()

@@ -4,7 +4,7 @@ from dataclasses import replace
 from xml.sax.saxutils import escape, quoteattr
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.report import Experiment, Finding, Lead
+from flaky_numeric.model.report import Experiment, Finding, SettingChange
 from flaky_numeric.model.results import Location
 
 NEAR_MISS = """AssertionError: Tensor-likes are not close!
@@ -61,7 +61,7 @@ def flake(name="test_running_mean", **fields):
 
 
 def victim(name="test_running_mean", polluter="tests/test_half.py::test_half_layer", **fields):
-    lead = Lead("torch.default_dtype", "float16", polluter, Location("tests/test_half.py", 5))
+    lead = SettingChange("torch.default_dtype", "float16", polluter, Location("tests/test_half.py", 5))
     return flake(
         name, **{"verdict": "leaked-state", "predecessors": (polluter,), "leaked": (lead,), **fields}
     )

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric.diagnosis.inquiry import Docket
+from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Change, FailedTest, Failure, Run, module_of
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
@@ -75,9 +75,9 @@ class Suite:
     def triage(self, recorded=False, base=True, stop_after=None, devices=1, arms=None):
         """The findings by test. CI is repeated until it is red."""
         run = next(run for _ in range(5_000) if (run := self.run_in_ci(recorded)).failures)
-        docket, stop = Docket(cases_of([run]), self, 900, base, arms or {}), threading.Event()
-        Driver(docket, stop, lambda *_: len(self.trials) == stop_after and stop.set()).run([self] * devices)
-        return {finding.test: finding for finding in docket.findings.values()}
+        context, stop = TriageContext(cases_of([run]), self, 900, base, arms or {}), threading.Event()
+        Driver(context, stop, lambda *_: len(self.trials) == stop_after and stop.set()).run([self] * devices)
+        return {finding.test: finding for finding in context.findings.values()}
 
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in self.left_out]
@@ -132,7 +132,7 @@ class Suite:
             device=self.rerun_device,
             versions={"torch": "simulated"},
             command=" ".join(["pytest", *trial.imports, *ran, *trial.victims]) if trial.fresh else None,
-            doubt=self.base_contamination if trial.on_base else "",
+            contamination=self.base_contamination if trial.on_base else "",
         )
 
     def close(self):

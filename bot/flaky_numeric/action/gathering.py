@@ -9,7 +9,7 @@ from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
-from flaky_numeric.report.merge import from_files, merge, without_mended
+from flaky_numeric.report.merge import from_files, merge, without_now_passing
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
 
@@ -45,7 +45,7 @@ def gather(
     # Beside JUnit files, a report that is not there only leaves its failures as not rerun.
     if not files:
         problems |= {pattern: "no file matches" for pattern in reports if not matching(root, [pattern])}
-    read = [without_mended(each, results) if each.attempt < attempt else each for each in read]
+    read = [without_now_passing(each, results) if each.attempt < attempt else each for each in read]
     report = merge(from_files(results), read)
     warnings = (f"{quoted(source)} was left out: {quoted(why)}." for source, why in problems.items())
     return Gathered(

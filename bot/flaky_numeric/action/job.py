@@ -16,7 +16,7 @@ from flaky_numeric.report.secrets import Secrets
 
 Level = Literal["error", "warning", "notice"]
 
-LONGEST_ANNOTATION = 4_000
+MAX_ANNOTATION_LENGTH = 4_000
 
 
 class Job:
@@ -45,7 +45,7 @@ class Job:
         click.echo(f"::{level} {listed}::{self._escaped(message)}")
 
     def _escaped(self, text: str) -> str:
-        safe = plain(self.secrets.hide(text))[:LONGEST_ANNOTATION].replace("##[", "## [")
+        safe = plain(self.secrets.hide(text))[:MAX_ANNOTATION_LENGTH].replace("##[", "## [")
         return safe.replace("%", "%25").replace("\n", "%0A")
 
     def set_summary(self, markdown: str) -> None:

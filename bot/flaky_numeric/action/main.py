@@ -20,7 +20,7 @@ from flaky_numeric.config import Config, load_config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event, read_event
 from flaky_numeric.report import gate, terminal
-from flaky_numeric.shares import matrix_of
+from flaky_numeric.sharding import matrix_of
 
 if TYPE_CHECKING:
     from flaky_numeric.action.publishing import Publisher

@@ -15,7 +15,7 @@ from flaky_numeric.report.markdown import SUMMARY_LIMIT
 from flaky_numeric.report.storage import to_json
 
 # Of each level. The runner drops the rest.
-MOST_ANNOTATIONS = 10
+MAX_ANNOTATIONS = 10
 
 
 def present(
@@ -42,7 +42,7 @@ def annotate(job: Job, report: Report) -> None:
     counts: Counter[Level] = Counter()
     for level, message, title, location in _annotations(report):
         counts[level] += 1
-        if counts[level] <= MOST_ANNOTATIONS:
+        if counts[level] <= MAX_ANNOTATIONS:
             job.annotate(level, message.replace("`", ""), title, location)
 
 

@@ -25,7 +25,7 @@ from flaky_numeric.report import gate, wording
 from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
 from flaky_numeric.tracker.flakes import Flake, flakes_in
 from flaky_numeric.tracker.names import TestSet
-from flaky_numeric.tracker.plan import Sighting
+from flaky_numeric.tracker.plan import CurrentRun
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Publisher:
             return {}
         links: Mapping[str, int] = {}
         with self._despite_failure("The issues were not updated", "issues: write"):
-            tracker = Tracker(self._api, self._sighting(report, results))
+            tracker = Tracker(self._api, self._current_run(report, results))
             links = tracker.links(flakes)
             if not event.is_fork:
                 tracker.record(*self._to_record(report))
@@ -107,7 +107,7 @@ class Publisher:
     def label_new_issue(self) -> None:
         if self.event.issue and self.inputs.issues:
             with self._despite_failure("The issue was not labelled", "issues: write"):
-                Tracker(self._api, Sighting(self.today)).label_if_flaky(self.event.issue)
+                Tracker(self._api, CurrentRun(self.today)).label_if_flaky(self.event.issue)
 
     def comment(self, report: Report, issues: Mapping[str, int], template: Template) -> None:
         mode, event = self.inputs.comment_mode, self.event
@@ -139,9 +139,9 @@ class Publisher:
         not_introduced = flakes_in(each for each in report.findings if not each.introduced)
         return not_introduced, lambda flake: flake.predates_change(self._touched)
 
-    def _sighting(self, report: Report, results: Results) -> Sighting:
+    def _current_run(self, report: Report, results: Results) -> CurrentRun:
         event = self.event
-        return Sighting(
+        return CurrentRun(
             self.today,
             event.commit or "",
             event.run,

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from flaky_numeric.audit.names import Sense, parameters_of, sense_of, sense_of_argument
+from flaky_numeric.audit.names import BoundKind, kind_of, parameters_of, kind_of_argument
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.messages.comparisons import ARITHMETIC
 
@@ -26,7 +26,7 @@ class Bound:
     name: str
     subject: str
     """What it bounds: the source around it, by which it is known again after an edit."""
-    sense: Sense
+    kind: BoundKind
     value: float | None
     """None for a default that depends on the dtype."""
     line: int
@@ -83,38 +83,32 @@ class _Scope:
             case ast.arguments():
                 positional = zip((node.posonlyargs + node.args)[::-1], node.defaults[::-1], strict=False)
                 for parameter, default in (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True)):
-                    if default and (
-                        sense := sense_of_argument(parameter.arg, self._name.rpartition("::")[2])
-                    ):
-                        yield from self._at(default, parameter.arg, "", sense)
+                    if default and (kind := kind_of_argument(parameter.arg, self._name.rpartition("::")[2])):
+                        yield from self._at(default, parameter.arg, "", kind)
             case ast.Dict():
                 yield from self._of_dict(node)
-            case ast.Return(value=ast.expr() as value) if sense := self._returned_sense(value):
-                yield from self._at(value, self._name.rpartition("::")[2], "", sense)
+            case ast.Return(value=ast.expr() as value) if kind := self._returned_kind(value):
+                yield from self._at(value, self._name.rpartition("::")[2], "", kind)
             case ast.Assert(test=test) | ast.Return(value=ast.Compare() as test):
                 yield from self._of_condition(test, must_hold=True, is_assertion=isinstance(node, ast.Assert))
             case ast.If(body=[ast.Raise() | ast.Expr(ast.Call(func=ast.Attribute(attr="fail")))]):
                 yield from self._of_condition(node.test, must_hold=False, is_assertion=False)
 
-    def _returned_sense(self, value: ast.expr) -> Sense | None:
+    def _returned_kind(self, value: ast.expr) -> BoundKind | None:
         """As in `get_tolerances`. `within_tolerance` returns a comparison."""
-        return None if isinstance(value, ast.Compare) else sense_of(self._name.rpartition("::")[2])
+        return None if isinstance(value, ast.Compare) else kind_of(self._name.rpartition("::")[2])
 
     def _of_assignment(self, name: str, value: ast.expr) -> Iterator[Bound]:
-        if sense := sense_of(name):
-            yield from self._at(value, name, "", sense)
+        if kind := kind_of(name):
+            yield from self._at(value, name, "", kind)
         self._constants.pop(name, None)
         if (number := self._number(value)) is not None:
             self._constants[name] = number
 
     def _of_dict(self, node: ast.Dict) -> Iterator[Bound]:
         for key, value in zip(node.keys, node.values, strict=True):
-            if (
-                isinstance(key, ast.Constant)
-                and isinstance(key.value, str)
-                and (sense := sense_of(key.value))
-            ):
-                yield from self._at(value, key.value, "", sense)
+            if isinstance(key, ast.Constant) and isinstance(key.value, str) and (kind := kind_of(key.value)):
+                yield from self._at(value, key.value, "", kind)
 
     def _of_call(self, call: ast.Call, callee: str) -> Iterator[Bound]:
         function = callee.rpartition(".")[2]
@@ -133,13 +127,13 @@ class _Scope:
         given = dict(zip(known, call.args[operands:], strict=False))
         given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
         for name, value in given.items():
-            if sense := sense_of_argument(name, callee):
-                yield from self._at(value, name, subject, sense)
+            if kind := kind_of_argument(name, callee):
+                yield from self._at(value, name, subject, kind)
         # `**tolerances` may hold any of them, and `delta` stands in for `places`.
         if all(keyword.arg not in (None, "delta") for keyword in call.keywords):
             for name in known.keys() - given.keys():
-                if sense := sense_of_argument(name, callee):
-                    yield Bound(self._name, name, subject, sense, known[name], call.lineno)
+                if kind := kind_of_argument(name, callee):
+                    yield Bound(self._name, name, subject, kind, known[name], call.lineno)
 
     def _of_parameters(self, call: ast.Call) -> Iterator[Bound]:
         if len(call.args) < 2 or not isinstance(rows := call.args[1], ast.List | ast.Tuple):
@@ -154,10 +148,10 @@ class _Scope:
                 else [row]
             )
             named = dict(zip(columns, cells, strict=False))
-            subject = ", ".join(ast.unparse(cell) for column, cell in named.items() if not sense_of(column))
+            subject = ", ".join(ast.unparse(cell) for column, cell in named.items() if not kind_of(column))
             for column, cell in named.items():
-                if sense := sense_of(column):
-                    yield from self._at(cell, column, subject, sense)
+                if kind := kind_of(column):
+                    yield from self._at(cell, column, subject, kind)
 
     def _of_condition(self, test: ast.expr, must_hold: bool, is_assertion: bool) -> Iterator[Bound]:
         for node in ast.walk(test):
@@ -185,23 +179,23 @@ class _Scope:
                 limit, f"{subject} {'>' if is_floor else '<'}", subject, "floor" if is_floor else "tolerance"
             )
 
-    def _at(self, node: ast.expr, name: str, subject: str, sense: Sense) -> Iterator[Bound]:
+    def _at(self, node: ast.expr, name: str, subject: str, kind: BoundKind) -> Iterator[Bound]:
         """Each number in a table, a tuple or a choice is a bound of its own."""
         match node:
             case ast.Dict():
                 for key, value in zip(node.keys, node.values, strict=True):
-                    yield from self._at(value, f"{name}[{ast.unparse(key)}]" if key else name, subject, sense)
+                    yield from self._at(value, f"{name}[{ast.unparse(key)}]" if key else name, subject, kind)
             case ast.Tuple() | ast.List():
                 for index, element in enumerate(node.elts):
-                    yield from self._at(element, f"{name}[{index}]", subject, sense)
+                    yield from self._at(element, f"{name}[{index}]", subject, kind)
             case _ if parts := self._parts(node):
                 for part in parts:
-                    yield from self._at(part, name, subject, sense)
+                    yield from self._at(part, name, subject, kind)
             case _:
                 factor, unit = self._factored(node)
-                is_reference = isinstance(node, ast.Name | ast.Attribute) and sense_of(ast.unparse(node))
+                is_reference = isinstance(node, ast.Name | ast.Attribute) and kind_of(ast.unparse(node))
                 constant = ast.unparse(node) if is_reference else ""
-                yield Bound(self._name, name, subject, sense, factor, node.lineno, unit, constant)
+                yield Bound(self._name, name, subject, kind, factor, node.lineno, unit, constant)
 
     def _parts(self, node: ast.expr) -> list[ast.expr]:
         """The expressions of which any, made larger, makes this one larger."""

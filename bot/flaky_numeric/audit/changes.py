@@ -11,12 +11,12 @@ from flaky_numeric.audit.names import TORCH_DEFAULTS
 from flaky_numeric.model.report import ToleranceChange
 from flaky_numeric.probe.thresholds import threshold_ratio, threshold_rule
 
-LARGEST_SOURCE = 2_000_000
+MAX_SOURCE_SIZE = 2_000_000
 
 
 def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChange]:
     """A file that does not parse is left to the tests to complain of."""
-    if max(len(old_source), len(new_source)) > LARGEST_SOURCE:
+    if max(len(old_source), len(new_source)) > MAX_SOURCE_SIZE:
         return []
     try:
         with warnings.catch_warnings():
@@ -34,7 +34,7 @@ def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChang
     changes += [
         ToleranceChange(path, bound.line, bound.name, None, bound.value, scope=bound.scope)
         for bound in added
-        if bound.sense == "allowance"
+        if bound.kind == "allowance"
         and bound.value
         and not bound.unit
         and bound.scope.rpartition("::")[2] in existed
@@ -81,7 +81,7 @@ def _paired(
 
 def _overrides(old: Sequence[Bound], added: Sequence[Bound]) -> Iterator[tuple[Bound, Bound]]:
     """A new branch, as `if is_hip: atol = 0.1`, is held against the widest that the name had before."""
-    tolerances = sorted((each for each in old if each.sense == "tolerance"), key=lambda each: each.value or 0)
+    tolerances = sorted((each for each in old if each.kind == "tolerance"), key=lambda each: each.value or 0)
     widest = {(each.scope, each.name, each.subject, each.unit): each for each in tolerances}
     for bound in added:
         if before := widest.get((bound.scope, bound.name, bound.subject, bound.unit)):
@@ -108,14 +108,14 @@ def _change(path: str, before: Bound, after: Bound) -> ToleranceChange | None:
     if old is None:
         is_wider = new > TORCH_DEFAULTS.get(after.name, math.inf)
         return ToleranceChange(path, after.line, name, None, new, scope=after.scope) if is_wider else None
-    is_looser = new < old if after.sense in ("digits", "floor") else new > old
+    is_looser = new < old if after.kind in ("digits", "floor") else new > old
     if not is_looser or math.isclose(old, new):
         return None
     return ToleranceChange(path, after.line, name, old, new, _factor(after, old, new), after.scope)
 
 
 def _factor(bound: Bound, old: float, new: float) -> float | None:
-    if bound.sense == "digits":
+    if bound.kind == "digits":
         return math.pow(10, min(old - new, 300))
-    factor = threshold_ratio(threshold_rule(bound.name, old, bound.sense == "floor"), new, old)
+    factor = threshold_ratio(threshold_rule(bound.name, old, bound.kind == "floor"), new, old)
     return round(factor, 9) if factor else None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from flaky_numeric.probe.thresholds import is_a_score, is_about_resources, words_of
 
-Sense = Literal["tolerance", "allowance", "digits", "floor"]
+BoundKind = Literal["tolerance", "allowance", "digits", "floor"]
 """`allowance`: a share or count of elements that may miss. For `digits` and `floor`, less is looser."""
 
 Parameters = Mapping[str, float | None]
@@ -48,7 +48,7 @@ def parameters_of(callee: str) -> Parameters:
     return _PARAMETERS.get(callee) or _PARAMETERS.get(callee.rpartition(".")[2], {})
 
 
-def sense_of(name: str) -> Sense | None:
+def kind_of(name: str) -> BoundKind | None:
     words = words_of(name)
     if is_about_resources(name) or (
         words & {"solver", "convergence", "fault", "retries", "count"} and not words & _MISSES
@@ -63,12 +63,12 @@ def sense_of(name: str) -> Sense | None:
     return "digits" if name.lower() in ("places", "decimal") else None
 
 
-def sense_of_argument(name: str, callee: str) -> Sense | None:
+def kind_of_argument(name: str, callee: str) -> BoundKind | None:
     """A solver's `tol` says when to stop, not what passes."""
     function = callee.rpartition(".")[2]
     if name in parameters_of(callee) and name != "msg":
-        return sense_of(name) or ("digits" if name == "significant" else "tolerance")
+        return kind_of(name) or ("digits" if name == "significant" else "tolerance")
     if _CHECKER.search(function):
-        return "tolerance" if name in ("delta", "prec") else sense_of(name)
-    is_telling = name != "tol" and sense_of(name) != "digits" and not _SOLVER.search(function)
-    return sense_of(name) if is_telling else None
+        return "tolerance" if name in ("delta", "prec") else kind_of(name)
+    is_telling = name != "tol" and kind_of(name) != "digits" and not _SOLVER.search(function)
+    return kind_of(name) if is_telling else None

@@ -9,14 +9,14 @@ from flaky_numeric.model.report import ToleranceChange
 from flaky_numeric.model.results import function_of, module_of
 from flaky_numeric.model.trials import Attempt
 
-MOST_TESTS = 200
+MAX_TESTS = 200
 
 
 def touched_tests(change: ToleranceChange, tests: Iterable[str], importers: Sequence[str]) -> list[str]:
     """The test that holds the bound; else those of its module, and of the modules that import that."""
     nearby = [test for test in tests if "::" in test and module_of(test) in (change.path, *importers)]
     holding = [test for test in nearby if function_of(test) == f"{change.path}::{change.scope}"]
-    return (holding or nearby)[:MOST_TESTS]
+    return (holding or nearby)[:MAX_TESTS]
 
 
 def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> ToleranceChange:

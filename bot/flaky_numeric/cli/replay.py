@@ -15,8 +15,8 @@ from flaky_numeric.model.results import Case, Run, stand_in_case
 from flaky_numeric.model.trials import Trial, as_in_ci
 from flaky_numeric.probe.seeding import SEEDS
 from flaky_numeric.results.load import load_results
-from flaky_numeric.trials.bench import scratch_folder
-from flaky_numeric.trials.processes import UNLIMITED, Machine, Stopped
+from flaky_numeric.trials.factory import scratch_folder
+from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 
@@ -71,7 +71,7 @@ def _case_in(junit: str, test: str, config: Config) -> Case:
 def _fails(trial: Trial, case: Case, project: Project) -> bool:
     with scratch_folder(project) as scratch:
         runner = PytestRunner(
-            project, Machine(scratch, project.launcher, stop=stop_on_signals()), may_fork=False
+            project, ProcessLauncher(scratch, project.launcher, stop=stop_on_signals()), may_fork=False
         )
         try:
             attempts = runner.run(trial, case, UNLIMITED).attempts

@@ -21,9 +21,9 @@ from flaky_numeric.report.merge import from_files
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import to_json
 from flaky_numeric.results.load import load_results
-from flaky_numeric.shares import in_share
+from flaky_numeric.sharding import in_share
 from flaky_numeric.triage import Triage, loosened_since
-from flaky_numeric.trials.bench import Bench
+from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.presets import RUNNERS
 from flaky_numeric.trials.project import find_python
 from flaky_numeric.trials.worktree import Base
@@ -91,12 +91,12 @@ def command(**given: Any) -> None:
     if options.share:
         results = replace(results, cases=tuple(in_share(results.cases, options.share)))
     report = _before_trials(options, results, root)
-    bench = None if options.no_rerun else _bench(options, config, report.base)
+    factory = None if options.no_rerun else _runner_factory(options, config, report.base)
     # Written now as well: a path that cannot be written should not cost a search, nor a kill the report.
     report = _write(options, results, secrets.hide_in(report))
-    if bench:
+    if factory:
         triage = Triage(
-            bench,
+            factory,
             options.budget,
             lambda *trial: click.echo(secrets.hide(terminal.progress(*trial)), err=True),
             options.trial_timeout,
@@ -121,12 +121,12 @@ def _before_trials(options: _Options, results: Results, root: Path) -> Report:
     )
 
 
-def _bench(options: _Options, config: Config, base_commit: str | None) -> Bench:
+def _runner_factory(options: _Options, config: Config, base_commit: str | None) -> RunnerFactory:
     project = project_of(config, options.python, options.pytest_args, options.launcher)
     base_python = options.base_python
     if base_python and not options.base_setup:
         base_python = find_python(base_python, bool(project.launcher))
-    return Bench(
+    return RunnerFactory(
         project,
         Base(base_commit, options.base_setup, base_python) if base_commit else None,
         options.devices,

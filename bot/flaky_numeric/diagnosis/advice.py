@@ -8,8 +8,8 @@ from flaky_numeric.diagnosis.statistics import tail_limit
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Prose, Suggestion
 
-FEWEST_SAMPLES = 100
-FEWEST_DISTINCT = 20
+MIN_SAMPLES = 100
+MIN_DISTINCT = 20
 HEAVY_TAIL = 10
 # The limit aims ten times lower, which is what keeps it under this in the calibration benchmark.
 PROMISED_RATE = 1e-3
@@ -17,12 +17,10 @@ PROMISED_RATE = 1e-3
 
 def advise(ratios: Sequence[float], worst: Measurement) -> Suggestion | Prose:
     largest = max(*ratios, worst.ratio or 0, 0)
-    if len(set(ratios)) < min(FEWEST_DISTINCT, len(ratios)):
+    if len(set(ratios)) < min(MIN_DISTINCT, len(ratios)):
         return "No bound is suggested: the error takes too few values to tell how large it can get."
-    if len(ratios) < FEWEST_SAMPLES:
-        return (
-            f"No bound is suggested: that takes {FEWEST_SAMPLES} measured runs, and there were {len(ratios)}."
-        )
+    if len(ratios) < MIN_SAMPLES:
+        return f"No bound is suggested: that takes {MIN_SAMPLES} measured runs, and there were {len(ratios)}."
     if largest > HEAVY_TAIL * median(ratios):
         return (
             f"No bound is suggested: the worst error is over {HEAVY_TAIL} times the typical one. "

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.evidence import Sample, fingerprint
-from flaky_numeric.diagnosis.inquiry import Inquiry, Steps
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.model.report import quoted
 
 RUNS = 2
 
 
-def measure_arms(inquiry: Inquiry) -> Steps[None]:
-    if not inquiry.docket.arms:
+def measure_arms(investigation: Investigation) -> Steps[None]:
+    if not investigation.context.arms:
         return
-    control = yield from inquiry.run(inquiry.failing or inquiry.alone)
+    control = yield from investigation.run(investigation.failing or investigation.alone)
     if not control.attempts:
         return
     first = control.attempts[0]
@@ -22,14 +22,14 @@ def measure_arms(inquiry: Inquiry) -> Steps[None]:
         if control.trial.seeds
         else replace(control.trial, random_states={first.test: first.random_state})
     )
-    for name, arm in inquiry.docket.arms.items():
+    for name, arm in investigation.context.arms.items():
         settings = {**like.settings, **{setting: str(value) for setting, value in arm.settings.items()}}
         label = f"Arm {quoted(name)}"
-        sample = yield from inquiry.run(
+        sample = yield from investigation.run(
             replace(like, settings=settings, environment=arm.env, python=arm.python), label, RUNS
         )
         if not sample.problem and _results(sample) == _results(control):
-            inquiry.remark(label, "No difference.")
+            investigation.remark(label, "No difference.")
 
 
 def _results(sample: Sample) -> set[str]:

@@ -10,7 +10,7 @@ from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.trials import Attempt
 
-FEWEST_TO_CLEAR = 50
+MIN_RUNS_TO_CLEAR = 50
 _LESS_IS_BETTER = ("sum", "max", "ceiling")
 
 Pair = tuple[Attempt, Attempt]
@@ -45,7 +45,7 @@ def agree(ours: Attempt, its: Attempt) -> bool:
 def is_no_worse(change: Sample, base: Sample, seen_elsewhere: Sequence[float]) -> bool:
     """The mean has not risen by a standard deviation, and nothing lies beyond the base's tail."""
     ours, its = change.ratios, base.ratios
-    if min(len(ours), len(its)) < FEWEST_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
+    if min(len(ours), len(its)) < MIN_RUNS_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
         return False
     within_tail = max(*ours, *seen_elsewhere) <= statistics.tail_limit(its)
     is_level = statistics.largest_shift(ours, its) < 1 and not _hides_behind_its_bound(change, base)

@@ -25,15 +25,19 @@ class Sample:
     """The last."""
     attempts: tuple[Attempt, ...] = ()
     """Those that passed, or failed in CI's way."""
-    strays: tuple[Attempt, ...] = ()
+    other_failures: tuple[Attempt, ...] = ()
     """Those that failed in another way."""
-    void: Prose = ""
+    invalid_reason: Prose = ""
     """Why some attempt is no evidence at all."""
 
     def __add__(self, later: "Sample") -> "Sample":
-        attempts, strays = self.attempts + later.attempts, self.strays + later.strays
+        attempts, other_failures = self.attempts + later.attempts, self.other_failures + later.other_failures
         return replace(
-            self, outcome=later.outcome, attempts=attempts, strays=strays, void=self.void or later.void
+            self,
+            outcome=later.outcome,
+            attempts=attempts,
+            other_failures=other_failures,
+            invalid_reason=self.invalid_reason or later.invalid_reason,
         )
 
     @property
@@ -42,14 +46,14 @@ class Sample:
 
     @property
     def problem(self) -> Prose:
-        if self.strays and (failure := self.strays[0].failure):
+        if self.other_failures and (failure := self.other_failures[0].failure):
             return f"It failed in another way than in CI: {quoted(_first_line(failure.message))}."
-        return self.void
+        return self.invalid_reason
 
     @property
     def has_raised(self) -> bool:
         """Whether a stray is more than another of the test's assertions."""
-        failures = (stray.failure for stray in self.strays if stray.failure)
+        failures = (stray.failure for stray in self.other_failures if stray.failure)
         return any(each.kind != "numeric" and each.exception != "AssertionError" for each in failures)
 
     @property
@@ -80,15 +84,15 @@ class Sample:
 
 
 def sample_of(trial: Trial, outcome: Outcome, case: Case) -> Sample:
-    attempts, strays, voids = [], [], []
+    attempts, other_failures, voids = [], [], []
     for attempt in (attempt for attempt in outcome.attempts if attempt.test == case.test):
-        if void := _why_void(attempt, outcome, case):
-            voids.append(void)
+        if invalid_reason := _why_void(attempt, outcome, case):
+            voids.append(invalid_reason)
         elif attempt.failure is None or fails_the_same_way(attempt.failure, case, trial.on_base):
             attempts.append(attempt)
         else:
-            strays.append(attempt)
-    return Sample(trial, outcome, tuple(attempts), tuple(strays), next(iter(voids), ""))
+            other_failures.append(attempt)
+    return Sample(trial, outcome, tuple(attempts), tuple(other_failures), next(iter(voids), ""))
 
 
 def _why_void(attempt: Attempt, outcome: Outcome, case: Case) -> Prose:

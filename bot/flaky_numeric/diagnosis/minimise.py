@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 
-from flaky_numeric.diagnosis.inquiry import Company, Steps
+from flaky_numeric.diagnosis.investigation import Predecessors, Steps
 
-Question = Callable[[Company], Steps[bool]]
+Question = Callable[[Predecessors], Steps[bool]]
 
 
-def minimise(company: Company, has_effect: Question) -> Steps[Company]:
+def minimise(company: Predecessors, has_effect: Question) -> Steps[Predecessors]:
     """Given that all of it has the effect and none of it has not.
 
     The nearer half is tried first, so of several tests that each suffice, the last is found.
     """
     position = {member: index for index, member in enumerate(company)}
 
-    def together(*parts: Company) -> Company:
+    def together(*parts: Predecessors) -> Predecessors:
         return tuple(sorted((member for part in parts for member in part), key=position.__getitem__))
 
-    def needed(candidates: Company, given: Company) -> Steps[Company]:
+    def needed(candidates: Predecessors, given: Predecessors) -> Steps[Predecessors]:
         if len(candidates) == 1:
             return candidates
         far, near = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]

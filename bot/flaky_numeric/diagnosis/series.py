@@ -4,9 +4,9 @@ from dataclasses import replace
 from statistics import median
 from typing import Literal
 
+from flaky_numeric.diagnosis.alone import SoloBehaviour
 from flaky_numeric.diagnosis.evidence import Sample
-from flaky_numeric.diagnosis.inputs import Habits
-from flaky_numeric.diagnosis.inquiry import Inquiry, Steps
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.model.report import Prose, Spread
 from flaky_numeric.model.trials import Outcome, Trial
@@ -20,14 +20,16 @@ GOLDEN = "Nothing is concluded from other seeds: the expected values seem to bel
 
 
 class Series:
-    def __init__(self, inquiry: Inquiry, habits: Habits, over: Over, like: Trial | None = None) -> None:
+    def __init__(
+        self, investigation: Investigation, solo: SoloBehaviour, over: Over, like: Trial | None = None
+    ) -> None:
         self.over = over
-        self.sample = Sample(like or inquiry.alone, Outcome(()))
-        self._inquiry, self._habits = inquiry, habits
+        self.sample = Sample(like or investigation.alone, Outcome(()))
+        self._investigation, self._solo = investigation, solo
         self._taken = 0
-        in_process = min(attempt.seconds for attempt in habits.alone.attempts)
-        seconds = in_process if habits.can_repeat else habits.alone.outcome.seconds
-        allowed = inquiry.docket.budget * SHARE_OF_BUDGET
+        in_process = min(attempt.seconds for attempt in solo.alone.attempts)
+        seconds = in_process if solo.can_repeat else solo.alone.outcome.seconds
+        allowed = investigation.context.budget * SHARE_OF_BUDGET
         self.size = next((size for size in SIZES if size * seconds <= allowed), SIZES[-1])
         self.expected_seconds = self.size * seconds
 
@@ -37,7 +39,7 @@ class Series:
         return f"Base, {runs}" if self.sample.trial.on_base else f"Alone, {runs}"
 
     def on_base(self) -> "Series":
-        return Series(self._inquiry, self._habits, self.over, replace(self.sample.trial, on_base=True))
+        return Series(self._investigation, self._solo, self.over, replace(self.sample.trial, on_base=True))
 
     def extend_to(self, count: int) -> Steps[Sample]:
         numbers = range(self._taken, min(count, self.size))
@@ -49,18 +51,18 @@ class Series:
         self._taken = max(self._taken, numbers.stop)
         self.sample += latest
         if numbers:
-            self._inquiry.show(self.label, latest)
+            self._investigation.show(self.label, latest)
         return self.sample
 
     def _take(self, numbers: range) -> Steps[Sample]:
         like = self.sample.trial
         taken = Sample(like, self.sample.outcome)
-        batches = [numbers] if self._habits.can_repeat else [range(number, number + 1) for number in numbers]
+        batches = [numbers] if self._solo.can_repeat else [range(number, number + 1) for number in numbers]
         for batch in filter(None, batches):
             is_sweep = self.over == "seeds"
             trial = replace(like, seeds=tuple(batch)) if is_sweep else replace(like, repeats=len(batch))
-            taken += yield from self._inquiry.run(trial)
-            if taken.void:
+            taken += yield from self._investigation.run(trial)
+            if taken.invalid_reason:
                 break
         return taken
 
@@ -76,13 +78,13 @@ class Series:
         )
 
 
-def why_sweep_is_idle(sweep: Sample, habits: Habits) -> Prose:
+def why_sweep_is_idle(sweep: Sample, solo: SoloBehaviour) -> Prose:
     """A control must be able to fail, and to pass."""
-    if sweep.void or len(sweep.strays) >= len(sweep.attempts):
+    if sweep.invalid_reason or len(sweep.other_failures) >= len(sweep.attempts):
         return f"Nothing is concluded from other seeds. {sweep.problem}"
     if sweep.ratios and not sweep.varies:
         return "Nothing is concluded from other seeds: they did not change what the test compares."
-    if habits.is_seeded and _is_golden(sweep, habits.alone):
+    if solo.is_seeded and _is_golden(sweep, solo.alone):
         return GOLDEN
     return ""
 

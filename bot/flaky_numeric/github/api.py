@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 ACTIONS_BOT = "github-actions[bot]"
 PAGE_SIZE = 100
-MOST_PAGES = 50
+MAX_PAGES = 50
 SECONDS_BETWEEN_WRITES = 1.0
 
 _NEXT_PAGE = re.compile(r'<([^>]+)>;\s*rel="next"')
@@ -64,7 +64,7 @@ class Api:
     def pages(self, path: str, shape: type[T], key: str | None = None, **query: str) -> Iterator[T]:
         """`key` names the list, where the reply is an object."""
         url, parameters = self._root + path, {**query, "per_page": str(PAGE_SIZE)}
-        for _ in range(MOST_PAGES):
+        for _ in range(MAX_PAGES):
             headers, reply = self._read(url, parameters)
             items = _shaped(reply, dict).get(key) if key else reply
             yield from (_shaped(item, shape) for item in _shaped(items, list))

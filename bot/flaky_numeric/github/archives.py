@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from flaky_numeric.errors import UnusableInput
 
 RESULT_SUFFIXES = (".xml", ".json", ".jsonl")
-MOST_MEMBERS = 10_000
+MAX_MEMBERS = 10_000
 
 
 def unpack(archive: Path, folder: Path, room: int) -> int:
@@ -19,8 +19,8 @@ def unpack(archive: Path, folder: Path, room: int) -> int:
             members = [each for each in opened.infolist() if each.filename.endswith(RESULT_SUFFIXES)]
             # `zipfile` stops at the size that a member declares, so a bomb cannot lie about it.
             size = sum(member.file_size for member in members)
-            if size > room or len(members) > MOST_MEMBERS:
-                raise UnusableInput(f"it holds over {room >> 20} MiB or {MOST_MEMBERS:,} files of results")
+            if size > room or len(members) > MAX_MEMBERS:
+                raise UnusableInput(f"it holds over {room >> 20} MiB or {MAX_MEMBERS:,} files of results")
             if any(map(_is_unsafe, members)):
                 raise UnusableInput(
                     "it holds a link, a path that leaves its folder, or an unusual compression"

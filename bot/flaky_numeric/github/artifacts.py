@@ -16,11 +16,11 @@ from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.events import Event
 from flaky_numeric.github.retries import Sleep, error_for, retrying
 
-LARGEST_ARCHIVE = 256 * 2**20
-MOST_UNPACKED = 512 * 2**20
+MAX_ARCHIVE_SIZE = 256 * 2**20
+MAX_UNPACKED = 512 * 2**20
 
 _TOO_LARGE = (
-    f"it is over the limit of {LARGEST_ARCHIVE >> 20} MiB; if it holds no results, narrow `artifacts`"
+    f"it is over the limit of {MAX_ARCHIVE_SIZE >> 20} MiB; if it holds no results, narrow `artifacts`"
 )
 
 
@@ -36,7 +36,7 @@ def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sle
     listed = api.pages(f"actions/runs/{event.run}/artifacts", _Artifact, key="artifacts")
     # A name can be there twice after a re-run.
     newest = {each.name: each for each in sorted(listed, key=lambda each: each.id)}
-    problems, room = {}, MOST_UNPACKED
+    problems, room = {}, MAX_UNPACKED
     # httpx drops the token when it is redirected to the storage host.
     client = httpx.Client(headers={"Authorization": f"Bearer {token}"}, follow_redirects=True, timeout=30)
     with client, tempfile.TemporaryDirectory() as scratch:
@@ -46,7 +46,7 @@ def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sle
             # Two names can be alike once they are made safe.
             target = folder / (name if name == artifact.name else f"{artifact.id}-{name}")
             try:
-                if artifact.expired or artifact.size_in_bytes > LARGEST_ARCHIVE:
+                if artifact.expired or artifact.size_in_bytes > MAX_ARCHIVE_SIZE:
                     raise UnusableInput("it has expired" if artifact.expired else _TOO_LARGE)
                 media_type = retrying(sleep)(_fetch, client, url, archive)
                 if "zip" in media_type or zipfile.is_zipfile(archive):
@@ -61,7 +61,7 @@ def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sle
 def _keep_unzipped(file: Path, target: Path, room: int) -> int:
     """upload-artifact can store a single file as it is."""
     if file.stat().st_size > room:
-        raise UnusableInput(f"the artifacts hold over {MOST_UNPACKED >> 20} MiB of results")
+        raise UnusableInput(f"the artifacts hold over {MAX_UNPACKED >> 20} MiB of results")
     return target.write_bytes(file.read_bytes())
 
 
@@ -71,7 +71,7 @@ def _fetch(client: httpx.Client, url: str, archive: Path) -> str:
             if not reply.is_success:
                 raise error_for("its download", reply.status_code, reply.headers, "")
             for chunk in reply.iter_bytes():
-                if file.write(chunk) and file.tell() > LARGEST_ARCHIVE:
+                if file.write(chunk) and file.tell() > MAX_ARCHIVE_SIZE:
                     raise UnusableInput(_TOO_LARGE)
             return str(reply.headers.get("content-type", ""))
     except httpx.HTTPError as error:

@@ -12,7 +12,7 @@ from flaky_numeric.github.errors import GitHubError
 from flaky_numeric.report.stamps import find_stamp
 from flaky_numeric.tracker import plan
 from flaky_numeric.tracker.flakes import Flake
-from flaky_numeric.tracker.plan import LABEL, Edit, Issue, Sighting
+from flaky_numeric.tracker.plan import LABEL, CurrentRun, Edit, Issue
 
 
 class _Label(msgspec.Struct, frozen=True):
@@ -33,8 +33,8 @@ class _Listed(msgspec.Struct, frozen=True):
 class Tracker:
     """Issues are listed and never searched: the search index lags, which makes duplicates."""
 
-    def __init__(self, api: Api, sighting: Sighting) -> None:
-        self._api, self._sighting = api, sighting
+    def __init__(self, api: Api, current_run: CurrentRun) -> None:
+        self._api, self._current_run = api, current_run
         self._has_label = False
         self._issues = self._list(labels=LABEL, state="all")
 
@@ -60,14 +60,14 @@ class Tracker:
         unknown: list[Flake] = []
         for flake in flakes:
             (by_issue[issue.number] if (issue := self._issue_for(flake)) else unknown).append(flake)
-        own, rest = unknown[: plan.MOST_NEW_ISSUES], unknown[plan.MOST_NEW_ISSUES :]
+        own, rest = unknown[: plan.MAX_NEW_ISSUES], unknown[plan.MAX_NEW_ISSUES :]
         shared = (
             each for each in self._issues.values() if each.is_open and each.history and each.history.shared
         )
         if rest and (issue := next(shared, None)):
             by_issue[issue.number], rest = by_issue[issue.number] + rest, []
         for number, group in by_issue.items():
-            self._apply(plan.recurrence(self._issues[number], group, self._sighting))
+            self._apply(plan.recurrence(self._issues[number], group, self._current_run))
         for flake in own:
             self._open([flake])
         if rest:
@@ -77,8 +77,8 @@ class Tracker:
         self._close_duplicates()
 
     def close_quiet(self, quiet_days: int) -> None:
-        closings = plan.closings(list(self._issues.values()), self._sighting, quiet_days)
-        for edit in islice(closings, plan.MOST_CLOSED):
+        closings = plan.closings(list(self._issues.values()), self._current_run, quiet_days)
+        for edit in islice(closings, plan.MAX_CLOSED):
             self._apply(edit)
 
     def label_if_flaky(self, opened: Mapping[str, Any]) -> None:
@@ -87,7 +87,7 @@ class Tracker:
             self._apply(Edit(issue.number, needs_label=True))
 
     def _issue_for(self, flake: Flake) -> Issue | None:
-        return plan.issue_for(flake, list(self._issues.values()), self._sighting.suite)
+        return plan.issue_for(flake, list(self._issues.values()), self._current_run.suite)
 
     def _open(self, flakes: Sequence[Flake], shared: bool = False) -> None:
         def is_there() -> bool:
@@ -95,7 +95,7 @@ class Tracker:
             return self._issue_for(flakes[0]) is not None
 
         self._ensure_label()
-        title, text = plan.new_issue(flakes, self._sighting, shared)
+        title, text = plan.new_issue(flakes, self._current_run, shared)
         self._api.create("issues", is_there, title=title, body=text, labels=[LABEL])
 
     def _apply(self, edit: Edit | None) -> None:

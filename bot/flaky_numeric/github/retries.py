@@ -9,7 +9,7 @@ from flaky_numeric.github.errors import GitHubError, Transient
 
 TRIES = 4
 # A job that waits for the hourly limit to reset holds a runner for nothing.
-LONGEST_WAIT = 300
+MAX_WAIT_SECONDS = 300
 SECONDARY_LIMIT_WAIT = 60
 
 Sleep = Callable[[float], None]
@@ -48,4 +48,4 @@ def _wait(state: tenacity.RetryCallState) -> float:
 
 
 def _is_spent(state: tenacity.RetryCallState) -> bool:
-    return state.attempt_number >= TRIES or state.idle_for + _wait(state) > LONGEST_WAIT
+    return state.attempt_number >= TRIES or state.idle_for + _wait(state) > MAX_WAIT_SECONDS

@@ -16,7 +16,7 @@ from flaky_numeric.github.pulls import Pull, Tip
 from flaky_numeric.model.report import ToleranceChange
 
 # Each costs a request, of the 1,000 an hour that all of a repository's workflows share.
-MOST_FILES = 100
+MAX_FILES = 100
 
 _MAY_TOUCH_A_BOUND = re.compile(
     r"^[+-].*?(?:(?<![\w])\d|tol|eps|thresh|bound|limit|close|approx|assert|delta|mismatch)", re.M | re.I
@@ -60,8 +60,8 @@ def review(api: Api, pull: Pull) -> Review:
         return api.get(span, _Comparison, per_page="1").merge_base_commit.sha
 
     changes: list[ToleranceChange] = []
-    unreviewed = [file.filename for file in candidates[MOST_FILES:]]
-    for file in candidates[:MOST_FILES]:
+    unreviewed = [file.filename for file in candidates[MAX_FILES:]]
+    for file in candidates[:MAX_FILES]:
         try:
             new = _text(api, file.filename, pull.head.sha)
             old = unpatched(new, file.patch or "")

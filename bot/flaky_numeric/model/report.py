@@ -53,7 +53,7 @@ class Experiment:
 
 
 @dataclass(frozen=True, slots=True)
-class Lead:
+class SettingChange:
     """A setting that was left changed before the test."""
 
     name: str
@@ -115,8 +115,8 @@ class Finding:
     trials: tuple[Experiment, ...] = ()
     suspects: tuple[str, ...] = ()
     predecessors: tuple[str, ...] = ()
-    leaked: tuple[Lead, ...] = ()
-    ruled_out: tuple[Lead, ...] = ()
+    leaked: tuple[SettingChange, ...] = ()
+    ruled_out: tuple[SettingChange, ...] = ()
     spread: Spread | None = None
     suggestion: Suggestion | None = None
     repro: str | None = None

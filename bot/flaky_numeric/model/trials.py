@@ -105,5 +105,5 @@ class Outcome:
     versions: Mapping[str, str] = field(default_factory=dict)
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
-    doubt: str = ""
+    contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""

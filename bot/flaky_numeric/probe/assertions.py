@@ -11,7 +11,7 @@ from typing import Any
 
 from _pytest.assertion import rewrite
 
-from . import gauge, ratios
+from . import collector, ratios
 from .thresholds import is_about_accuracy, is_about_resources, names_a_bound
 
 # pytest's cache of rewritten modules knows nothing of plugins. Change the tag whenever the rewriting changes.
@@ -140,22 +140,22 @@ def _observe_assert_true(module: ast.Module) -> None:
 
 
 def _compared(*, value: Any, bound: Any, is_floor: bool, source: str) -> None:
-    if gauge.is_compiling() or gauge.active is None:
+    if collector.is_compiling() or collector.active is None:
         return
-    gauge.measure(None, threshold, value, bound, is_floor, source)
+    collector.measure(None, threshold, value, bound, is_floor, source)
 
 
 def threshold(value: Any, bound: Any, is_floor: bool, source: str) -> ratios.Figures | None:
     if is_about_resources(source):
         return None
     is_small = isinstance(bound, float) and bound <= _SMALL_BOUND and not is_floor
-    if is_small or is_about_accuracy(source) or (gauge.active and gauge.active.thorough):
+    if is_small or is_about_accuracy(source) or (collector.active and collector.active.thorough):
         return ratios.of_threshold(value, bound, is_floor, source)
     return None
 
 
 def _observed(function: Callable[..., Any]) -> Callable[..., Any]:
-    if gauge.is_compiling():
+    if collector.is_compiling():
         return function
     return functools.partial(_call_and_report, function)
 
@@ -168,9 +168,9 @@ def _call_and_report(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 
 def _called(*, function: Any, result: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if gauge.is_compiling() or gauge.active is None:
+    if collector.is_compiling() or collector.active is None:
         return
-    gauge.measure(result if isinstance(result, bool) else None, _closeness, function, args, kwargs)
+    collector.measure(result if isinstance(result, bool) else None, _closeness, function, args, kwargs)
 
 
 def _closeness(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ratios.Figures | None:
@@ -190,7 +190,9 @@ def _closeness(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     measure = ratios.of_tensors if library == "torch" else ratios.of_arrays
     if function.__name__.endswith("equal"):
         # Worth its cost only in a trial, where the size of a difference matters.
-        is_wanted = (library, function.__name__) in _EQUALITIES and gauge.active and gauge.active.thorough
+        is_wanted = (
+            (library, function.__name__) in _EQUALITIES and collector.active and collector.active.thorough
+        )
         return measure(args[0], args[1], 0, 0, False) if is_wanted else None
     return measure(*_with_defaults(*args, **kwargs)) if library in ("torch", "numpy", "jax", "mlx") else None
 

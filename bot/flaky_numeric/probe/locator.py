@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any
 
 from . import settings
-from .gauge import is_project_code
+from .collector import is_project_code
 
 
 class Locator:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from . import gauge, ratios
+from . import collector, ratios
 from .assertions import threshold
 from .imports import when_imported
 from .thresholds import is_about_resources
@@ -37,7 +37,7 @@ def _observe(owner: Any, name: str, compute: Callable[..., ratios.Figures | None
     @functools.wraps(original)
     def observed(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if gauge.is_compiling() or gauge.active is None:
+        if collector.is_compiling() or collector.active is None:
             return original(*args, **kwargs)
         passed = False
         try:
@@ -45,13 +45,13 @@ def _observe(owner: Any, name: str, compute: Callable[..., ratios.Figures | None
             passed = result is not False
             return result
         finally:
-            gauge.measure(passed, lambda: compute(*args, **kwargs))
+            collector.measure(passed, lambda: compute(*args, **kwargs))
 
     setattr(owner, name, observed)
 
 
 def _guard_compilation(torch: Any) -> None:
-    gauge.is_compiling = torch.compiler.is_compiling
+    collector.is_compiling = torch.compiler.is_compiling
 
 
 def _patch_torch(comparison: Any) -> None:
@@ -106,6 +106,6 @@ def _is_a_tolerance() -> bool:
 
 def _calling_line() -> str:
     frame = sys._getframe(1)
-    while frame.f_back and not gauge.is_project_code(frame.f_code.co_filename):
+    while frame.f_back and not collector.is_project_code(frame.f_code.co_filename):
         frame = frame.f_back
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno)

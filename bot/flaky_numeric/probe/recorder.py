@@ -37,9 +37,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def prepare() -> None:
     if TRIAL_VARIABLE not in os.environ:
-        from .watcher import install_gauges
+        from .watcher import install_measuring
 
-        install_gauges()
+        install_measuring()
 
 
 def start(config: pytest.Config) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from .gauge import is_project_code
+from .collector import is_project_code
 from .imports import when_imported
 
 # torch's CPU generator ignores higher bits, and numpy refuses them.

@@ -14,12 +14,12 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from . import generators, isolation, settings
-from .gauge import is_project_code
+from .collector import is_project_code
 from .journal import FORMAT, Journal
 from .locator import Locator
 from .plan import TRIAL_VARIABLE, Plan
 from .seeding import Seeding
-from .watcher import PLUGIN_NAME, Execution, Watcher, Wrapper, install_gauges
+from .watcher import PLUGIN_NAME, Execution, Watcher, Wrapper, install_measuring
 
 # Slow to import, and safe to import before a fork.
 PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
@@ -31,9 +31,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # Emptied, so that a pytest started by one of the tests is no trial.
     path, os.environ[TRIAL_VARIABLE] = os.environ[TRIAL_VARIABLE], ""
     if path:
-        install_gauges()
+        install_measuring()
         plan = Plan(**json.loads(Path(path).read_text(encoding="utf-8")))
-        watcher = TrialWatcher(plan) if plan.only_watch else Conductor(plan)
+        watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
         if not plan.only_watch:
             vars(early_config.known_args_namespace).update(no_cov=True)
@@ -110,7 +110,7 @@ class TrialWatcher(Watcher):
         return False
 
 
-class Conductor(TrialWatcher):
+class TrialPlugin(TrialWatcher):
     """Chooses the tests and their order itself, whatever markers, shufflers and retries are configured."""
 
     def __init__(self, plan: Plan) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 from _pytest.assertion import rewrite
 
-from . import assertions, devices, gauge, generators, patches, settings
+from . import assertions, collector, devices, generators, patches, settings
 from .journal import Journal
 
 PLUGIN_NAME = "flaky-numeric-watcher"
@@ -18,7 +18,7 @@ KEPT_TEXT = 50_000
 Wrapper = Generator[None, Any, None]
 
 
-def install_gauges() -> None:
+def install_measuring() -> None:
     """Before the project's modules are imported, and once in a process, whichever copy of us asks."""
     if not hasattr(rewrite, "flaky_numeric_compared"):
         for install in (assertions.install, patches.install):
@@ -30,7 +30,7 @@ def install_gauges() -> None:
 class Execution:
     """One run of one test, from setup to teardown."""
 
-    gauge: gauge.Gauge
+    collector: collector.ComparisonCollector
     settings: dict[str, str]
     random_state: generators.RawState
     wide_fixtures: list[str] = field(default_factory=list)
@@ -96,8 +96,8 @@ class Watcher:
         with contextlib.suppress(Exception):
             self.journal.write("start", test=self.name_of(item))
             self.before(item)
-            gauge.active = gauge.Gauge(str(item.path), self.is_examined(item))
-            self._execution = Execution(gauge.active, self.settings, generators.capture())
+            collector.active = collector.ComparisonCollector(str(item.path), self.is_examined(item))
+            self._execution = Execution(collector.active, self.settings, generators.capture())
         yield
 
     @pytest.hookimpl(hookwrapper=True)
@@ -126,7 +126,7 @@ class Watcher:
             # A skipped subtest is followed by the report of the test itself.
             execution.skip = None
         if report.when == "teardown":
-            self._execution = gauge.active = None
+            self._execution = collector.active = None
             self._end(item, execution)
 
     def _end(self, item: pytest.Item, execution: Execution) -> None:
@@ -139,7 +139,7 @@ class Watcher:
         facts.update(
             failures=execution.failures[:20],
             skip=execution.skip,
-            comparisons=execution.gauge.comparisons(failed, self.relative),
+            comparisons=execution.collector.comparisons(failed, self.relative),
             changes=self.changes(),
         )
         stated = {name: fact for name, fact in facts.items() if fact or fact == 0}

@@ -4,9 +4,9 @@ import re
 
 from markupsafe import Markup
 
-LONGEST_SPAN = 300
-LONGEST_PROSE = 2_000
-LONGEST_BLOCK = 4_000
+MAX_SPAN_LENGTH = 300
+MAX_PROSE_LENGTH = 2_000
+MAX_BLOCK_LENGTH = 4_000
 
 # Control characters, and those that reorder what is shown.
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -24,7 +24,7 @@ def shortened(text: str, longest: int) -> str:
 
 
 def code(text: object) -> Markup:
-    content = " ".join(plain(shortened(str(text), LONGEST_SPAN)).split())
+    content = " ".join(plain(shortened(str(text), MAX_SPAN_LENGTH)).split())
     ticks, space = _ticks(content, 1), " " if "`" in content else ""
     return Markup(f"{ticks}{space}{content}{space}{ticks}" if content else "")
 
@@ -32,7 +32,7 @@ def code(text: object) -> Markup:
 def prose(text: object) -> Markup:
     """What lies outside backticks should be our own words. In a fork's report it need not be."""
     rendered = ""
-    for index, part in enumerate(shortened(str(text), LONGEST_PROSE).split("`")):
+    for index, part in enumerate(shortened(str(text), MAX_PROSE_LENGTH).split("`")):
         is_ours = index % 2 == 0 and _OUR_OWN_WORDS.fullmatch(part) and not _LINKED.search(part)
         piece = part if is_ours else str(code(part))
         # Two spans that touch would be read as one, or as none.
@@ -46,7 +46,7 @@ def cell(text: object) -> Markup:
 
 
 def block(text: str, language: str = "text") -> Markup:
-    content = plain(shortened(text, LONGEST_BLOCK))
+    content = plain(shortened(text, MAX_BLOCK_LENGTH))
     fence = _ticks(content, 3)
     return Markup(f"{fence}{language}\n{content}\n{fence}")
 

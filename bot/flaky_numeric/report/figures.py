@@ -9,7 +9,7 @@ from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Spread
 
 BAR_WIDTH = 20
-MOST_BINS = 9
+MAX_BINS = 9
 
 _WIDE_EDGES = (0, 0.01, 0.1, 0.5, 1, 2, 10, 1000, math.inf)
 
@@ -80,7 +80,7 @@ def _edges(ratios: Sequence[float]) -> Sequence[float]:
     if not all(0 <= ratio <= 4 for ratio in ratios):
         return _WIDE_EDGES
     low, high = min(*ratios, 1), max(*ratios, 1)
-    step = next(step for step in (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5) if (high - low) / step < MOST_BINS)
+    step = next(step for step in (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5) if (high - low) / step < MAX_BINS)
     return [round(index * step, 2) for index in range(int(low / step), int(high / step) + 2)]
 
 

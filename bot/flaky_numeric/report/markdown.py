@@ -20,7 +20,7 @@ COMMENT_LIMIT = 64_000
 SUMMARY_LIMIT = 250_000
 
 COMMENT_TEMPLATE = "comment.md.j2"
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 _ICONS = {"real": "🔴", "unexplained": "⚪", "flaky": "🟡"}
 
@@ -82,7 +82,7 @@ def block_of(cause: Cause, issue: int | None = None, explained: bool = True, exc
         remarks=list(wording.remarks(cause)),
         fix=wording.fix(finding),
         # A command that is cut short would be worse than none. The report has it whole.
-        repro=repro if len(repro) <= escaping.LONGEST_BLOCK else "",
+        repro=repro if len(repro) <= escaping.MAX_BLOCK_LENGTH else "",
     )
     if not excerpts:
         return block
@@ -91,7 +91,7 @@ def block_of(cause: Cause, issue: int | None = None, explained: bool = True, exc
         block,
         histogram=figures.histogram(finding.spread) if finding.spread else "",
         message=finding.message,
-        other_tests=others[:MOST_LISTED],
+        other_tests=others[:MAX_LISTED],
     )
 
 
@@ -154,12 +154,12 @@ def _context(
     ]
     if not detail.sentences:
         blocks = [replace(block, headline=wording.listed([name_of(block.finding.test)])) for block in blocks]
-    most = MOST_LISTED if detail.explained else 3
+    most = MAX_LISTED if detail.explained else 3
     near_misses = report.near_misses[:most] if detail.margins else ()
     return {
         "report": report,
         "tally": wording.tally(report),
-        "setting": wording.setting(report),
+        "setting": wording.context_line(report),
         "causes": blocks,
         "omitted_causes": len(causes) - len(blocks),
         "tolerance_changes": report.tolerance_changes[:most],

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from flaky_numeric.diagnosis.unexamined import unexamined
+from flaky_numeric.diagnosis.from_ci import unexamined
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import Results
@@ -77,7 +77,7 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     )
 
 
-def without_mended(report: Report, results: Results) -> Report:
+def without_now_passing(report: Report, results: Results) -> Report:
     """For an earlier attempt's report. If the tests pass now, no later report comes to replace it."""
     passing = {test for run in results.runs for test in run.tests if test not in run.skipped}
     passing -= {case.test for case in results.cases}

@@ -10,7 +10,7 @@ import msgspec
 from flaky_numeric.model.report import Report
 
 MASK = "***"
-SHORTEST_SECRET = 8
+MIN_SECRET_LENGTH = 8
 # An excerpt may end inside a secret, so its beginning is enough to know it by.
 TELLING_PREFIX = 16
 
@@ -35,7 +35,7 @@ class Secrets:
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
         values = (value for name, value in environment.items() if _is_secret(name))
         lines = {line.strip() for value in values for line in value.splitlines()}
-        secrets = [line for line in lines if len(line) >= SHORTEST_SECRET and not line.startswith("/")]
+        secrets = [line for line in lines if len(line) >= MIN_SECRET_LENGTH and not line.startswith("/")]
         whole = map(re.escape, sorted(secrets, key=len, reverse=True))
         cut = (
             re.escape(secret[:TELLING_PREFIX]) + r"\S*" for secret in secrets if len(secret) > TELLING_PREFIX

@@ -9,7 +9,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import SCHEMA, Report
 from flaky_numeric.probe.journal import portable
 
-LARGEST_REPORT = 64 * 2**20
+MAX_REPORT_SIZE = 64 * 2**20
 
 
 class _Versioned(msgspec.Struct):
@@ -32,8 +32,8 @@ def from_json(text: str) -> Report:
 
 def read_report(path: Path) -> Report:
     try:
-        if path.stat().st_size > LARGEST_REPORT:
-            raise UnusableInput(f"it is larger than the limit of {LARGEST_REPORT >> 20} MiB")
+        if path.stat().st_size > MAX_REPORT_SIZE:
+            raise UnusableInput(f"it is larger than the limit of {MAX_REPORT_SIZE >> 20} MiB")
         return from_json(path.read_text(encoding="utf-8-sig", errors="replace"))
     except OSError as error:
         raise UnusableInput(error.strerror or "it cannot be read") from error

@@ -7,8 +7,8 @@ from flaky_numeric.model.results import name_of
 from flaky_numeric.report.causes import Cause
 from flaky_numeric.report.figures import error_of, ratio_of
 
-MOST_FROM_CI = 6
-MOST_EXPERIMENTS = 30
+MAX_FROM_CI = 6
+MAX_EXPERIMENTS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +22,11 @@ class Row:
 def rows_of(cause: Cause) -> list[Row]:
     """Where several tests or devices share the cause, each has a row from CI."""
     has_many_devices = len({finding.device for finding in cause.findings}) > 1
-    shown = cause.findings[:MOST_FROM_CI]
+    shown = cause.findings[:MAX_FROM_CI]
     in_ci = [_in_ci(finding, len(cause.tests) > 1, has_many_devices) for finding in shown]
     rerun = [
         _rerun(each, cause.finding)
-        for each in cause.finding.trials[:MOST_EXPERIMENTS]
+        for each in cause.finding.trials[:MAX_EXPERIMENTS]
         if each.runs or each.note
     ]
     return in_ci + rerun

@@ -13,24 +13,24 @@ from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.escaping import for_log, shortened
 from flaky_numeric.report.table import Row, rows_of
 
-MOST_CAUSES = 50
-MOST_NEAR_MISSES = 10
-LONGEST_LINE = 1_000
+MAX_CAUSES = 50
+MAX_NEAR_MISSES = 10
+MAX_LINE_LENGTH = 1_000
 
 _COLOURS = {"real": "red", "unexplained": "white", "flaky": "yellow"}
 
 
 def summary(report: Report) -> Iterator[str]:
-    yield click.style(wording.tally(report), bold=True) + " " + _text(wording.setting(report))
+    yield click.style(wording.tally(report), bold=True) + " " + _text(wording.context_line(report))
     causes = causes_of(report.findings)
-    for cause in causes[:MOST_CAUSES]:
+    for cause in causes[:MAX_CAUSES]:
         yield ""
         yield from _cause(cause)
-    if len(causes) > MOST_CAUSES:
-        yield f"\n{len(causes) - MOST_CAUSES:,} more causes are in the JSON report."
+    if len(causes) > MAX_CAUSES:
+        yield f"\n{len(causes) - MAX_CAUSES:,} more causes are in the JSON report."
     for change in report.tolerance_changes:
         yield _text(f"Loosened at {change.path}:{change.line}: {wording.loosening(change)}")
-    for near in report.near_misses[:MOST_NEAR_MISSES]:
+    for near in report.near_misses[:MAX_NEAR_MISSES]:
         yield _text(f"Thin margin: {near.test} passes at {figures.ratio_of(near.measurement)} of its bound.")
     yield from (_text(f"Warning: {warning}") for warning in report.warnings)
 
@@ -65,7 +65,7 @@ def _table(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _text(prose: Prose) -> str:
-    return for_log(shortened(prose.replace("`", ""), LONGEST_LINE))
+    return for_log(shortened(prose.replace("`", ""), MAX_LINE_LENGTH))
 
 
 def progress(case: Case, trial: Trial, outcome: Outcome) -> str:

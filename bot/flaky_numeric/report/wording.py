@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from flaky_numeric.model.report import Finding, Lead, Prose, Report, ToleranceChange, quoted
+from flaky_numeric.model.report import Finding, Prose, Report, SettingChange, ToleranceChange, quoted
 from flaky_numeric.model.results import function_of, name_of
 from flaky_numeric.report.causes import Cause, standing_of
 from flaky_numeric.report.figures import counted, number, percent, ratio_of, times
 
-MOST_NAMED = 3
+MAX_NAMED = 3
 
 _KINDS = {
     "numeric": "misses its bound",
@@ -51,7 +51,7 @@ def _tallied_as(finding: Finding) -> str:
     return standing_of(finding)
 
 
-def setting(report: Report) -> Prose:
+def context_line(report: Report) -> Prose:
     """Where and what was tested."""
     devices = report.devices or tuple(dict.fromkeys(each.device for each in report.findings if each.device))
     parts = [f"on {listed(devices)}"] if devices else []
@@ -61,7 +61,7 @@ def setting(report: Report) -> Prose:
     return ", ".join(parts)
 
 
-def listed(names: Sequence[str], most: int = MOST_NAMED) -> Prose:
+def listed(names: Sequence[str], most: int = MAX_NAMED) -> Prose:
     shown = [*map(quoted, names[:most]), *([f"{len(names) - most:,} more"] if len(names) > most else [])]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
@@ -118,11 +118,11 @@ def _company(predecessors: Sequence[str]) -> Prose:
     return listed(predecessors) + (" together" if len(predecessors) > 1 else "")
 
 
-def _settings(leads: Sequence[Lead]) -> Prose:
+def _settings(leads: Sequence[SettingChange]) -> Prose:
     return " and ".join(
         f"{quoted(lead.name)} at {quoted(lead.value or 'its default')}"
         + (f" ({quoted(lead.location)})" if lead.location else "")
-        for lead in leads[:MOST_NAMED]
+        for lead in leads[:MAX_NAMED]
     )
 
 

@@ -19,7 +19,7 @@ from flaky_numeric.results.events import read_events
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages.freeform import compile_patterns
 from flaky_numeric.results.record import joined, read_record
-from flaky_numeric.results.xml_stream import LARGEST_FILE
+from flaky_numeric.results.xml_stream import MAX_FILE_SIZE
 
 
 def load_results(globs: Sequence[str], root: Path, config: Config) -> Results:
@@ -75,8 +75,8 @@ def _read(
         problems.append((source, _cause(error)))
     try:
         if record.is_file():
-            if record.stat().st_size > LARGEST_FILE:
-                raise UnusableInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GiB")
+            if record.stat().st_size > MAX_FILE_SIZE:
+                raise UnusableInput(f"it is larger than the limit of {MAX_FILE_SIZE >> 30} GiB")
             recorded = read_record(read_events(record), source, Names(checkout, source), patterns)
     except (UnusableInput, OSError) as error:
         problems.append((record_name, _cause(error)))

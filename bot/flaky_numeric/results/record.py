@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Change, FailedTest, Failure, NearMiss, Run
-from flaky_numeric.probe.gauge import NEAR_MISS
+from flaky_numeric.probe.collector import NEAR_MISS
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
 from flaky_numeric.results.comparisons import measured_at

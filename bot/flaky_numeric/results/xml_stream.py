@@ -10,8 +10,8 @@ from xml.parsers import expat
 
 from flaky_numeric.errors import UnusableInput
 
-LARGEST_FILE = 2**30
-DEEPEST_NESTING = 100
+MAX_FILE_SIZE = 2**30
+MAX_NESTING = 100
 
 
 def _refuse_entities(beginning: bytes) -> None:
@@ -44,9 +44,9 @@ class _WithoutEscapes:
 def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
     """Each test case, or property outside one, with its ancestors. Raises ParseError where the XML breaks."""
     size = path.stat().st_size
-    if not size or size > LARGEST_FILE:
+    if not size or size > MAX_FILE_SIZE:
         raise UnusableInput(
-            f"it is larger than the limit of {LARGEST_FILE >> 30} GiB" if size else "it is empty"
+            f"it is larger than the limit of {MAX_FILE_SIZE >> 30} GiB" if size else "it is empty"
         )
     ancestors: list[Element] = []
     with path.open("rb") as file:
@@ -58,8 +58,8 @@ def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
             if event == "start":
                 if not ancestors and element.tag not in ("testsuites", "testsuite"):
                     raise UnusableInput(f"it is not JUnit: its root is <{element.tag[:40]}>")
-                if len(ancestors) == DEEPEST_NESTING:
-                    raise UnusableInput(f"it is nested deeper than the limit of {DEEPEST_NESTING}")
+                if len(ancestors) == MAX_NESTING:
+                    raise UnusableInput(f"it is nested deeper than the limit of {MAX_NESTING}")
                 ancestors.append(element)
                 continue
             ancestors.pop()

@@ -14,9 +14,9 @@ from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 from flaky_numeric.tracker.flakes import Flake
 from flaky_numeric.tracker.history import History
 
-LONGEST_BODY = 65_000
-LONGEST_EVIDENCE = 20_000
-MOST_HEADLINES = 30
+MAX_BODY_LENGTH = 65_000
+MAX_EVIDENCE_LENGTH = 20_000
+MAX_HEADLINES = 30
 
 _BEGIN, _END = "<!-- flaky-numeric:evidence -->", "<!-- flaky-numeric:end -->"
 
@@ -55,7 +55,7 @@ def render(body: Body, history: History, flakes: Sequence[Flake], runs_url: str)
     table = environment().get_template("history.md.j2").render(history=history, runs_url=Markup(runs_url))
     ours = f"{_BEGIN}\n{evidence}\n\n{stamp('history', history)}\n{table.strip()}\n\n{_END}"
     text = "\n\n".join(filter(None, [body.before.rstrip(), ours, body.after.strip("\n")]))
-    return text if len(text) <= LONGEST_BODY else None
+    return text if len(text) <= MAX_BODY_LENGTH else None
 
 
 def title_of(flakes: Sequence[Flake], shared: bool) -> str:
@@ -69,10 +69,10 @@ def title_of(flakes: Sequence[Flake], shared: bool) -> str:
 
 def _evidence(flakes: Sequence[Flake], shared: bool) -> str:
     template = environment().get_template("issue.md.j2")
-    for explained, most in ((not shared, MOST_HEADLINES), (False, MOST_HEADLINES), (False, 3)):
+    for explained, most in ((not shared, MAX_HEADLINES), (False, MAX_HEADLINES), (False, 3)):
         blocks = [block_of(flake.cause, explained=explained) for flake in flakes[:most]]
         text = template.render(causes=blocks, omitted=len(flakes) - len(blocks), shared=shared).strip()
-        if len(text) <= LONGEST_EVIDENCE:
+        if len(text) <= MAX_EVIDENCE_LENGTH:
             break
     return text.removeprefix("---").strip()
 

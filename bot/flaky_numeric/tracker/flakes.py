@@ -15,8 +15,8 @@ from flaky_numeric.report.gate import earns_label
 from flaky_numeric.tracker.history import Occurrence
 from flaky_numeric.tracker.names import parts_of
 
-MOST_POLLUTERS = 8
-LONGEST_NAME = 400
+MAX_POLLUTERS = 8
+MAX_NAME_LENGTH = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Flake:
     @property
     def cases(self) -> tuple[str, ...]:
         """The tests with their parameters."""
-        return tuple(dict.fromkeys(each.test for each in self.findings if len(each.test) <= LONGEST_NAME))
+        return tuple(dict.fromkeys(each.test for each in self.findings if len(each.test) <= MAX_NAME_LENGTH))
 
     def predates_change(self, touched: Collection[str] | None) -> bool:
         """Whether the base has it too, or the change, whose paths are `touched`, edits only prose."""
@@ -69,8 +69,8 @@ def flakes_in(findings: Iterable[Finding]) -> list[Flake]:
 
 
 def _polluters_of(finding: Finding) -> tuple[str, ...]:
-    return tuple(sorted(set(map(_stored, finding.predecessors))))[:MOST_POLLUTERS]
+    return tuple(sorted(set(map(_stored, finding.predecessors))))[:MAX_POLLUTERS]
 
 
 def _stored(test: str) -> str:
-    return shortened(function_of(test), LONGEST_NAME)
+    return shortened(function_of(test), MAX_NAME_LENGTH)

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from flaky_numeric.tracker.names import TestSet
 
 VERSION = 1
-MOST_OCCURRENCES = 20
-MOST_CASES = 10
+MAX_OCCURRENCES = 20
+MAX_CASES = 10
 # In characters. An issue's body has room for 65,536.
 ROOM_FOR_TESTS = 12_000
 
@@ -61,7 +61,7 @@ def extended(
         history,
         tests=tuple(name for name, size in zip(names, sizes, strict=True) if size <= ROOM_FOR_TESTS),
         polluters=() if history.shared else history.polluters or tuple(polluters),
-        occurrences=(*history.occurrences, *new.values())[-MOST_OCCURRENCES:],
+        occurrences=(*history.occurrences, *new.values())[-MAX_OCCURRENCES:],
         count=history.count + len(new),
         closed=None if new else history.closed,
     )

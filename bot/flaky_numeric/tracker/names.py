@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from flaky_numeric.model.results import function_of, name_of
 
 _SEPARATOR = re.compile(r"\.py(?:::|$)|::|[./]")
-_LONGEST_QUALIFIER = 300
+_MAX_QUALIFIER_LENGTH = 300
 
 
 def parts_of(test: str) -> tuple[str, ...]:
@@ -52,7 +52,7 @@ def names_test(text: str, test: str, suite: TestSet) -> bool:
     # An ordinary word, as Rust and GoogleTest use for names, is no mention by itself.
     is_telling = bool(re.search(r"_|[a-z][A-Z]", name)) and not suite.has_namesake_of(test)
     for mention in re.finditer(rf"(?<!\w){re.escape(name)}(?!\w)(?!\S{{0,200}} +PASSED)", text):
-        before = text[max(0, mention.start() - _LONGEST_QUALIFIER) : mention.start()]
+        before = text[max(0, mention.start() - _MAX_QUALIFIER_LENGTH) : mention.start()]
         qualifier = re.split(r"[^\w./:-]|(?<!:):(?!:)", before)[-1]
         if qualifier.endswith(("::", ".")):
             if _overlap(parts_of(qualifier + name), parts):

@@ -12,13 +12,13 @@ from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.tracker import body
 from flaky_numeric.tracker.flakes import Flake
-from flaky_numeric.tracker.history import MOST_CASES, VERSION, History, extended
+from flaky_numeric.tracker.history import MAX_CASES, VERSION, History, extended
 from flaky_numeric.tracker.names import TestSet, names_test
 
 LABEL = "flaky-numeric"
-MOST_NEW_ISSUES = 5
-MOST_CLOSED = 5
-MOST_PASTES = 20
+MAX_NEW_ISSUES = 5
+MAX_CLOSED = 5
+MAX_PASTES = 20
 
 _FENCE = re.compile(r"^```\w*$", re.M)
 _PYTEST_SUMMARY = re.compile(r"^FAILED \S{1,500} - ", re.M)
@@ -56,7 +56,7 @@ class Issue:
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class CurrentRun:
     """The run that is being reported."""
 
     today: datetime.date
@@ -95,52 +95,56 @@ def issue_for(flake: Flake, issues: Sequence[Issue], suite: TestSet) -> Issue | 
     return next(filter(tracks, ordered), None) or next(filter(names, ordered), None)
 
 
-def recurrence(issue: Issue, flakes: Sequence[Flake], sighting: Sighting) -> Edit | None:
+def recurrence(issue: Issue, flakes: Sequence[Flake], current_run: CurrentRun) -> Edit | None:
     before = issue.history
     # A later version's history may hold what this one would drop.
     if issue.is_dismissed or (before and before.version > VERSION):
         return None
-    history = _with(before or History(VERSION, (), adopted=issue.number), flakes, sighting)
+    history = _with(before or History(VERSION, (), adopted=issue.number), flakes, current_run)
     if history == before:
         return None
     return Edit(
         issue.number,
-        body.render(issue.body, history, flakes, sighting.runs_url),
+        body.render(issue.body, history, flakes, current_run.runs_url),
         None if issue.is_open else "open",
         # If it has a history and no label, a person took the label off.
         needs_label=not issue.is_labelled and not before,
     )
 
 
-def new_issue(flakes: Sequence[Flake], sighting: Sighting, shared: bool = False) -> tuple[str, str]:
+def new_issue(flakes: Sequence[Flake], current_run: CurrentRun, shared: bool = False) -> tuple[str, str]:
     """Its title and text."""
-    history = _with(History(VERSION, (), shared=shared), flakes, sighting)
-    return body.title_of(flakes, shared), body.render(body.Body(), history, flakes, sighting.runs_url) or ""
+    history = _with(History(VERSION, (), shared=shared), flakes, current_run)
+    return body.title_of(flakes, shared), body.render(
+        body.Body(), history, flakes, current_run.runs_url
+    ) or ""
 
 
-def _with(history: History, flakes: Sequence[Flake], sighting: Sighting) -> History:
+def _with(history: History, flakes: Sequence[Flake], current_run: CurrentRun) -> History:
     seen = (
         occurrence
         for flake in flakes
-        for occurrence in flake.occurrences(sighting.today, sighting.commit, sighting.run, sighting.attempt)
+        for occurrence in flake.occurrences(
+            current_run.today, current_run.commit, current_run.run, current_run.attempt
+        )
     )
     cases = [case for flake in flakes for case in flake.cases]
-    history = replace(history, cases=tuple(cases[:MOST_CASES]))
+    history = replace(history, cases=tuple(cases[:MAX_CASES]))
     return extended(history, (test for flake in flakes for test in flake.tests), flakes[0].polluters, seen)
 
 
-def closings(issues: Sequence[Issue], sighting: Sighting, quiet_days: int) -> Iterator[Edit]:
+def closings(issues: Sequence[Issue], current_run: CurrentRun, quiet_days: int) -> Iterator[Edit]:
     """A test that no longer runs has not been seen to pass, and a person's issue is theirs to close."""
     for issue in issues:
         history = issue.history
         if not (history and issue.is_open and issue.is_ours) or history.adopted or history.closed:
             continue
-        passes = all(map(sighting.suite.has_case, history.cases or history.tests)) and not any(
-            test in sighting.failing for test in history.tests
+        passes = all(map(current_run.suite.has_case, history.cases or history.tests)) and not any(
+            test in current_run.failing for test in history.tests
         )
-        if passes and history.version <= VERSION and history.is_quiet(sighting.today, quiet_days):
-            closed = replace(history, closed=sighting.today)
-            yield Edit(issue.number, body.render(issue.body, closed, (), sighting.runs_url), "closed")
+        if passes and history.version <= VERSION and history.is_quiet(current_run.today, quiet_days):
+            closed = replace(history, closed=current_run.today)
+            yield Edit(issue.number, body.render(issue.body, closed, (), current_run.runs_url), "closed")
 
 
 def duplicates(issues: Sequence[Issue]) -> Iterator[tuple[Issue, Issue]]:
@@ -162,5 +166,5 @@ def deserves_label(report: Issue, known: Sequence[Issue]) -> bool:
         return True
     if not _CALLED_FLAKY.search(text):
         return False
-    pasted = _FENCE.split(_PYTEST_SUMMARY.sub("", report.body.before))[:MOST_PASTES]
+    pasted = _FENCE.split(_PYTEST_SUMMARY.sub("", report.body.before))[:MAX_PASTES]
     return worst_severity(read_failure(each).measurement for each in pasted) == "near"

@@ -10,7 +10,7 @@ from flaky_numeric.model.trials import Trial, as_in_ci
 from flaky_numeric.trials.project import Project
 
 # More tests than this are not spelled out where `--as-in` says the same.
-LONGEST_LIST = 50
+MAX_LIST_LENGTH = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Commands:
     def is_plain(self) -> bool:
         """Whether pytest alone can do it."""
         trial = self.trial
-        is_short = len(trial.predecessors) + len(trial.imports) <= LONGEST_LIST
+        is_short = len(trial.predecessors) + len(trial.imports) <= MAX_LIST_LENGTH
         return is_short and replace(trial, predecessors=(), imports=(), fresh=False) == Trial(trial.victims)
 
     def local(self, test: str) -> str:

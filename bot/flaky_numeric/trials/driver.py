@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.flow import diagnose
-from flaky_numeric.diagnosis.inquiry import Docket, Inconclusive, Steps
+from flaky_numeric.diagnosis.investigation import Inconclusive, Steps, TriageContext
 from flaky_numeric.model.report import Cost, Prose
 from flaky_numeric.model.results import Case, function_of
 from flaky_numeric.model.trials import Outcome, Trial
@@ -22,7 +22,7 @@ INTERRUPTED = "The triage was interrupted before a cause was proven."
 
 # Time is held back for the first trial of so many parameters of one function. The rest take their chance.
 OWED_TO_A_FUNCTION = 20
-SHORTEST_TIMEOUT = 20
+MIN_TIMEOUT_SECONDS = 20
 
 Progress = Callable[[Case, Trial, Outcome], None]
 
@@ -44,9 +44,18 @@ class Driver:
     """
 
     def __init__(
-        self, docket: Docket, stop: threading.Event, progress: Progress, trial_timeout: float | None = None
+        self,
+        context: TriageContext,
+        stop: threading.Event,
+        progress: Progress,
+        trial_timeout: float | None = None,
     ) -> None:
-        self._docket, self._stop, self._progress, self._trial_timeout = docket, stop, progress, trial_timeout
+        self._context, self._stop, self._progress, self._trial_timeout = (
+            context,
+            stop,
+            progress,
+            trial_timeout,
+        )
         self._lock = threading.Lock()
         self._begun: list[_Job] = []
         self._waiting: list[_Job] = []
@@ -56,19 +65,19 @@ class Driver:
         self.versions: dict[str, str] = {}
 
     def run(self, runners: Sequence[Runner]) -> None:
-        """One runner for each device. Afterwards the docket has a finding for every case."""
+        """One runner for each device. Afterwards the context has a finding for every case."""
         started = time.monotonic()
-        self._deadline = started + self._docket.budget
+        self._deadline = started + self._context.budget
         seen: Counter[str] = Counter()
-        for case in self._docket.cases:
+        for case in self._context.cases:
             seen[function_of(case.test)] += 1
             is_owed = seen[function_of(case.test)] <= OWED_TO_A_FUNCTION
             self._waiting.append(
-                _Job(case, diagnose(case, runners[0].abilities, self._docket), is_owed=is_owed)
+                _Job(case, diagnose(case, runners[0].abilities, self._context), is_owed=is_owed)
             )
         self._waiting.sort(key=lambda job: not job.is_owed)
 
-        alarm = threading.Timer(self._docket.budget, self._stop.set)
+        alarm = threading.Timer(self._context.budget, self._stop.set)
         alarm.start()
         try:
             with ThreadPoolExecutor(len(runners)) as pool:
@@ -97,7 +106,7 @@ class Driver:
 
     def _take(self) -> _Job | None:
         with self._lock:
-            self._waiting = [job for job in self._waiting if job.case.identity not in self._docket.findings]
+            self._waiting = [job for job in self._waiting if job.case.identity not in self._context.findings]
             if self._waiting and (not self._begun or self._is_short_of_time(self._begun[0])):
                 job = self._waiting.pop(0)
                 job.trial = next(job.steps)
@@ -125,12 +134,12 @@ class Driver:
         self._begun.insert(len(self._begun) if job.turns == 1 else 0, job)
 
     def _timeout(self, job: _Job) -> float:
-        return self._trial_timeout or max(SHORTEST_TIMEOUT, self._docket.budget / 4) + 3 * _expected_seconds(
-            job
-        )
+        return self._trial_timeout or max(
+            MIN_TIMEOUT_SECONDS, self._context.budget / 4
+        ) + 3 * _expected_seconds(job)
 
     def _abandon(self, job: _Job, reason: Prose) -> None:
-        if job.trial is None and job.case.identity in self._docket.findings:
+        if job.trial is None and job.case.identity in self._context.findings:
             return
         try:
             job.trial = job.trial or next(job.steps)

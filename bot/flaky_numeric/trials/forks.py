@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from flaky_numeric.trials.processes import Exit, Machine, kill_group, tail
+from flaky_numeric.trials.processes import Exit, ProcessLauncher, kill_group, tail
 
 # `-c` puts the working directory on the path, and the libraries must not be looked for there.
 _START = "import sys; sys.path[:] = filter(None, sys.path); from {package}.server import main; main()"
@@ -16,18 +16,18 @@ _START = "import sys; sys.path[:] = filter(None, sys.path); from {package}.serve
 class ForkServer:
     def __init__(
         self,
-        machine: Machine,
+        launcher: ProcessLauncher,
         python: str,
         package: str,
         cwd: Path,
         environment: Mapping[str, str],
         preload: Sequence[str],
     ) -> None:
-        self._machine = machine
+        self._launcher = launcher
         self._process = subprocess.Popen(
             [python, "-c", _START.format(package=package), *preload],
             cwd=cwd,
-            env=machine.child_environment(environment),
+            env=launcher.child_environment(environment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -48,15 +48,15 @@ class ForkServer:
         log.touch()
         request = {"preload": preload, "log": str(log), "environment": environment, "arguments": arguments}
         self._process.stdin.write(json.dumps(request).encode() + b"\n")
-        child = self._machine.wait(self._reply, timeout)
+        child = self._launcher.wait(self._reply, timeout)
         if child is None:
             raise TimeoutError
         try:
-            code = self._machine.wait(self._reply, timeout)
+            code = self._launcher.wait(self._reply, timeout)
         finally:
             kill_group(child)
         if code is None:
-            self._machine.wait(self._reply, timeout)
+            self._launcher.wait(self._reply, timeout)
         return Exit(code, tail(log))
 
     def _reply(self) -> int | None:

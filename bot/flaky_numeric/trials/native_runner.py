@@ -15,7 +15,7 @@ from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.trials.presets import JUNIT, Preset
-from flaky_numeric.trials.processes import Exit, Machine
+from flaky_numeric.trials.processes import Exit, ProcessLauncher
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.worktree import Worktree
 
@@ -32,16 +32,16 @@ class NativeRunner:
         preset: Preset,
         program: Sequence[str],
         project: Project,
-        machine: Machine,
+        launcher: ProcessLauncher,
         base: Worktree | None,
     ) -> None:
         self.abilities = Abilities(order=preset.shares_process)
         self._preset, self._program = preset, program
-        self._project, self._machine, self._base = project, machine, base
+        self._project, self._launcher, self._base = project, launcher, base
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
         base = self._base if trial.on_base else None
-        problem = base.prepare(self._machine) if base else ""
+        problem = base.prepare(self._launcher) if base else ""
         if trial.settings or trial.python:
             problem = "only pytest's trials can be given a setting or an interpreter"
         if problem:
@@ -49,10 +49,10 @@ class NativeRunner:
 
         tests = (*trial.predecessors, *trial.victims)
         words = self._preset.command([*self._program, *case.run.options], tests)
-        with tempfile.TemporaryDirectory(dir=self._machine.scratch) as folder:
+        with tempfile.TemporaryDirectory(dir=self._launcher.scratch) as folder:
             junit = Path(folder, "results.xml")
             argv = [word.replace(JUNIT, str(junit)) for word in (*words, *self._preset.reporting)]
-            exit_ = self._machine.run(
+            exit_ = self._launcher.run(
                 argv, base.root if base else self._project.root, trial.environment, timeout
             )
             heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
@@ -62,7 +62,7 @@ class NativeRunner:
             ran=tuple(test for test in trial.predecessors if test in heard),
             device=self._device,
             command=_printed(words, exit_),
-            doubt="" if is_built else "To compare, build the base with `--base-setup COMMAND`.",
+            contamination="" if is_built else "To compare, build the base with `--base-setup COMMAND`.",
         )
 
     def close(self) -> None:
@@ -91,7 +91,7 @@ class NativeRunner:
     def _device(self) -> str:
         """The machine's first GPU: there is no asking the test which it used."""
         for query, pattern in _GPU_QUERIES:
-            answer = self._machine.run(query, self._project.root, {}, 30)
+            answer = self._launcher.run(query, self._project.root, {}, 30)
             if answer.code == 0 and (name := re.search(pattern, answer.output)):
                 return name[1].strip()
         return CPU
@@ -103,11 +103,11 @@ def _unheard(test: str, exit_: Exit, tests: Sequence[str]) -> Attempt:
     started = _STARTED.findall(exit_.output)
     was_running = test.endswith(started[-1].replace(".", "::")) if started else len(tests) == 1
     has_died = (
-        exit_.code is None or exit_.code < 0 or exit_.code > 128 or "signal" in exit_.last_words.lower()
+        exit_.code is None or exit_.code < 0 or exit_.code > 128 or "signal" in exit_.last_error.lower()
     )
     if was_running and has_died:
         return Attempt(test, "failed", exit_.death())
-    return Attempt(test, "broken", detail=exit_.last_words)
+    return Attempt(test, "broken", detail=exit_.last_error)
 
 
 def _printed(words: Sequence[str], exit_: Exit) -> str:

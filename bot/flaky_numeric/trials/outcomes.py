@@ -125,7 +125,7 @@ def _without_result(test: str, transcript: Transcript, project: Project) -> Atte
         return Attempt(
             test, "broken", detail=f"--trial-timeout ran out in {transcript.died_in or 'collection'}"
         )
-    detail = f"the process died in {transcript.died_in}" if transcript.died_in else transcript.exit.last_words
+    detail = f"the process died in {transcript.died_in}" if transcript.died_in else transcript.exit.last_error
     return Attempt(test, "broken", detail=detail)
 
 

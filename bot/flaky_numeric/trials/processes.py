@@ -52,7 +52,7 @@ class Exit:
     """The end of its standard output and error."""
 
     @property
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line.lower()]
         return (errors or lines or [f"exit code {self.code}"])[-1][:300]
@@ -67,7 +67,7 @@ class Exit:
 
 
 @dataclass(frozen=True, slots=True)
-class Machine:
+class ProcessLauncher:
     """Where the trials of one device run."""
 
     scratch: Path

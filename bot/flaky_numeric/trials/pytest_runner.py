@@ -20,7 +20,7 @@ from flaky_numeric.results import events
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.forks import ForkServer
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
-from flaky_numeric.trials.processes import Machine
+from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 from flaky_numeric.trials.pytest_options import kept_options, rootdir_options
 from flaky_numeric.trials.worktree import HOW_TO_COMPARE, Worktree
@@ -45,10 +45,10 @@ class PytestRunner:
     abilities = Abilities(order=True, state=True, seeds=True)
 
     def __init__(
-        self, project: Project, machine: Machine, base: Worktree | None = None, may_fork: bool = True
+        self, project: Project, launcher: ProcessLauncher, base: Worktree | None = None, may_fork: bool = True
     ) -> None:
-        self._project, self._machine, self._base = project, machine, base
-        self._injected = Path(tempfile.mkdtemp(dir=machine.scratch))
+        self._project, self._launcher, self._base = project, launcher, base
+        self._injected = Path(tempfile.mkdtemp(dir=launcher.scratch))
         shutil.copytree(
             Path(probe.__file__).parent, self._injected / PACKAGE, ignore=shutil.ignore_patterns("*.pyc")
         )
@@ -61,7 +61,7 @@ class PytestRunner:
         self.last_output = ""
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
-        if trial.on_base and self._base and (problem := self._base.prepare(self._machine)):
+        if trial.on_base and self._base and (problem := self._base.prepare(self._launcher)):
             return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
         place = self._place(trial, case)
         trial = _what_exists(trial, place.root)
@@ -69,10 +69,14 @@ class PytestRunner:
             return Outcome(tuple(Attempt(test, "missing") for test in trial.victims))
         commands = Commands(self._project, case, trial, self._options(case, trial))
         transcript, command = self._confirm(commands, place, timeout) if trial.fresh else (None, None)
-        transcript = transcript or self._conduct(commands, place, timeout)
+        transcript = transcript or self._run_planned(commands, place, timeout)
         self.last_output = transcript.exit.output
         outcome = replace(outcome_of(transcript, trial, case, self._project), command=command)
-        return replace(outcome, doubt=self._doubt(transcript, outcome)) if trial.on_base else outcome
+        return (
+            replace(outcome, contamination=self._contamination(transcript, outcome))
+            if trial.on_base
+            else outcome
+        )
 
     def close(self) -> None:
         while self._servers:
@@ -121,7 +125,7 @@ class PytestRunner:
             return transcript, commands.with_pytest(flags)
         return self._start(commands, place, timeout), commands.with_replay()
 
-    def _conduct(self, commands: Commands, place: _Place, timeout: float) -> Transcript:
+    def _run_planned(self, commands: Commands, place: _Place, timeout: float) -> Transcript:
         if self._may_fork and not commands.trial.environment and not commands.trial.python:
             try:
                 forked = self._start(commands, place, timeout, server=self._server(place))
@@ -140,7 +144,7 @@ class PytestRunner:
         server: ForkServer | None = None,
     ) -> Transcript:
         """With `printed`, those arguments choose the tests, and the probe only watches."""
-        with tempfile.TemporaryDirectory(dir=self._machine.scratch) as folder:
+        with tempfile.TemporaryDirectory(dir=self._launcher.scratch) as folder:
             journal, plan = Path(folder, "journal"), Path(folder, "plan.json")
             journal.touch()
             plan.write_text(
@@ -154,7 +158,7 @@ class PytestRunner:
                 )
             else:
                 environment = {**commands.trial.environment, **place.environment, TRIAL_VARIABLE: str(plan)}
-                exit_ = self._machine.run(
+                exit_ = self._launcher.run(
                     [place.python, "-m", "pytest", *arguments], place.cwd, environment, timeout
                 )
             transcript = Transcript(list(events.read_events(journal)), exit_)
@@ -195,7 +199,7 @@ class PytestRunner:
     def _server(self, place: _Place) -> ForkServer:
         if place.cwd not in self._servers:
             server = ForkServer(
-                self._machine, place.python, PACKAGE, place.cwd, place.environment, self._preload
+                self._launcher, place.python, PACKAGE, place.cwd, place.environment, self._preload
             )
             self._servers[place.cwd] = server
         return self._servers[place.cwd]
@@ -204,14 +208,14 @@ class PytestRunner:
         self._may_fork = False
         self.close()
 
-    def _doubt(self, transcript: Transcript, outcome: Outcome) -> str:
+    def _contamination(self, transcript: Transcript, outcome: Outcome) -> str:
         assert self._base
         finish = transcript.last(events.Finish)
         if finish and finish.foreign:
             file = "/".join(Path(finish.foreign).parts[-2:])
             return f"The run on the base imported the change's {quoted(file)}. {HOW_TO_COMPARE}"
         is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
-        return self._base.doubt or (HOW_TO_COMPARE if is_broken and not self._base.is_built else "")
+        return self._base.contamination or (HOW_TO_COMPARE if is_broken and not self._base.is_built else "")
 
 
 def _exists(test: str, root: Path) -> bool:

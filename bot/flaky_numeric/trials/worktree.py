@@ -9,7 +9,7 @@ from pathlib import Path
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import changed_files, git
 from flaky_numeric.model.report import Prose, quoted
-from flaky_numeric.trials.processes import UNLIMITED, Machine
+from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher
 
 HOW_TO_COMPARE = (
     "To compare, build the base with `--base-setup COMMAND`, or give its interpreter as `--base-python`."
@@ -56,24 +56,24 @@ class Worktree:
         self._problem: str | None = None
 
     @property
-    def doubt(self) -> Prose:
+    def contamination(self) -> Prose:
         """An extension that is installed elsewhere would be the change's on both sides."""
         compiled = [path for path in self.changed if path.endswith(_COMPILED + _BUILD_FILES)]
         if self.is_built or not compiled:
             return ""
         return f"The change touches {quoted(compiled[0])}, and the base was not built. {HOW_TO_COMPARE}"
 
-    def prepare(self, machine: Machine) -> str:
+    def prepare(self, launcher: ProcessLauncher) -> str:
         """Returns what went wrong, if anything."""
         with self._lock:
             if self._problem is None:
                 try:
-                    self._problem = self._create(machine)
+                    self._problem = self._create(launcher)
                 except UnusableInput as error:
                     self._problem = str(error)
             return self._problem
 
-    def _create(self, machine: Machine) -> str:
+    def _create(self, launcher: ProcessLauncher) -> str:
         git(self.checkout, "worktree", "add", "--detach", str(self.top), self.commit)
         # Written at install time, and imported by the package.
         listed = git(
@@ -85,8 +85,8 @@ class Worktree:
         if not self._setup:
             return ""
         # The budget is what ends a long build.
-        built = machine.run(["sh", "-c", self._setup], self.root, {}, UNLIMITED)
-        return f"--base-setup failed: {built.last_words}" if built.code else ""
+        built = launcher.run(["sh", "-c", self._setup], self.root, {}, UNLIMITED)
+        return f"--base-setup failed: {built.last_error}" if built.code else ""
 
     def remove(self) -> None:
         if self.top.exists():

@@ -34,7 +34,7 @@ WORDED_FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
 
 EXCERPT_LINES = 12
 EXCERPT_WIDTH = 200
-MOST_SEEDS = 5
+MAX_SEEDS = 5
 
 _SEED = re.compile(r"(?<![a-z])seed\b['\"]?(?:[=: ]{1,3}|\()(\d{1,20})(?![\w.]\d)", re.I)
 _DEVICE = re.compile(
@@ -64,7 +64,7 @@ def read_failure(
         exception=raised.exception,
         frames=raised.frames,
         measurement=None if measurement == Measurement() else measurement,
-        seeds=tuple(dict.fromkeys(map(int, _SEED.findall(stated))))[:MOST_SEEDS],
+        seeds=tuple(dict.fromkeys(map(int, _SEED.findall(stated))))[:MAX_SEEDS],
         device=device[1] if device else None,
     )
 

@@ -19,7 +19,7 @@ from flaky_numeric.results.messages.figures import (
 )
 from flaky_numeric.results.messages.raised import Raised
 
-LONGEST_EXPRESSION = 400
+MAX_EXPRESSION_LENGTH = 400
 
 _ORDERED = re.compile(rf"^({NUMBER}) not (less|greater) than (?:or equal to )?({NUMBER})")
 _ALMOST = re.compile(rf"^\S{{1,80}} != \S{{1,80}} within ({NUMBER}) (delta|places) \(({NUMBER}) difference\)")
@@ -81,7 +81,7 @@ def read_assert(raised: Raised) -> Measurement | None:
 def read_comparison(expression: str, source: str, naming: str) -> Measurement | None:
     """The first false comparison of floats in something like `0.2 < (2 * 0.05)`."""
     try:
-        tree = ast.parse(expression.strip()[:LONGEST_EXPRESSION], mode="eval")
+        tree = ast.parse(expression.strip()[:MAX_EXPRESSION_LENGTH], mode="eval")
     except (SyntaxError, ValueError):
         return None
     for node in ast.walk(tree):

@@ -4,11 +4,11 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from flaky_numeric.diagnosis.unexamined import recorded_suspects
+from flaky_numeric.diagnosis.from_ci import recorded_suspects
 from flaky_numeric.model.results import Case, name_of
 
 # GitHub's limit on a matrix.
-MOST_JOBS = 256
+MAX_JOBS = 256
 
 
 def group_of(case: Case) -> str:
@@ -41,7 +41,7 @@ def matrix_of(
         for index, (group, _) in enumerate(groups.most_common()):
             shares[index % len(shares)].append(group)
         matrix += [{"share": ",".join(share), "runs_on": list(labels)} for share in shares]
-    return [{"id": number, **entry} for number, entry in enumerate(matrix[:MOST_JOBS], start=1)]
+    return [{"id": number, **entry} for number, entry in enumerate(matrix[:MAX_JOBS], start=1)]
 
 
 def in_share(cases: Sequence[Case], share: str) -> list[Case]:

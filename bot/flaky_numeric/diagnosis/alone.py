@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.evidence import Sample, fingerprint
-from flaky_numeric.diagnosis.inquiry import Inquiry, Steps
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.model.results import RandomState
 from flaky_numeric.model.trials import Trial
 
@@ -17,7 +17,7 @@ SECONDS_FOR_REPEATS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Habits:
+class SoloBehaviour:
     """How the test behaves on its own."""
 
     alone: Sample
@@ -61,27 +61,27 @@ class Habits:
         return any(state.get(name) != first.random_state.get(name) for name in first.drew)
 
 
-def study_alone(inquiry: Inquiry) -> Steps[Habits]:
-    alone = yield from inquiry.observe(replace(inquiry.alone, fresh=True), ALONE)
-    inquiry.command_alone = alone.outcome.command
+def study_alone(investigation: Investigation) -> Steps[SoloBehaviour]:
+    alone = yield from investigation.observe(replace(investigation.alone, fresh=True), ALONE)
+    investigation.command_alone = alone.outcome.command
     if alone.failed:
-        inquiry.state(repro=inquiry.command_alone)
-    alone += yield from inquiry.observe(inquiry.alone, ALONE, ALONE_RUNS - 1)
+        investigation.state(repro=investigation.command_alone)
+    alone += yield from investigation.observe(investigation.alone, ALONE, ALONE_RUNS - 1)
     if alone.failed:
-        inquiry.failing = inquiry.alone
-    if not inquiry.abilities.state or "::" not in inquiry.case.test:
-        return Habits(alone)
-    if inquiry.case.failure.kind not in ("numeric", "other"):
-        return Habits(alone)
+        investigation.failing = investigation.alone
+    if not investigation.abilities.state or "::" not in investigation.case.test:
+        return SoloBehaviour(alone)
+    if investigation.case.failure.kind not in ("numeric", "other"):
+        return SoloBehaviour(alone)
 
-    repeated = replace(inquiry.alone, repeats=repeats_for(alone))
-    held = yield from inquiry.run(repeated)
-    if held.problem or (held.varies and (yield from _is_its_own_polluter(inquiry, held))):
+    repeated = replace(investigation.alone, repeats=repeats_for(alone))
+    held = yield from investigation.run(repeated)
+    if held.problem or (held.varies and (yield from _is_its_own_polluter(investigation, held))):
         first_only = replace(held, attempts=held.attempts[:1]) if held.attempts else None
-        return Habits(alone, first_only)
-    inquiry.show(SAME_INPUTS, held)
-    inquiry.weigh(held)
-    return Habits(alone, held, can_repeat=True)
+        return SoloBehaviour(alone, first_only)
+    investigation.show(SAME_INPUTS, held)
+    investigation.weigh(held)
+    return SoloBehaviour(alone, held, can_repeat=True)
 
 
 def repeats_for(alone: Sample) -> int:
@@ -89,11 +89,11 @@ def repeats_for(alone: Sample) -> int:
     return max(3, min(REPEATS, int(SECONDS_FOR_REPEATS / max(seconds, 0.001))))
 
 
-def _is_its_own_polluter(inquiry: Inquiry, held: Sample) -> Steps[bool]:
+def _is_its_own_polluter(investigation: Investigation, held: Sample) -> Steps[bool]:
     """Chance does not repeat itself. A test that leaves something behind for its next run does."""
-    again = yield from inquiry.run(held.trial)
+    again = yield from investigation.run(held.trial)
     return list(map(fingerprint, again.attempts)) == list(map(fingerprint, held.attempts))
 
 
-def from_state(inquiry: Inquiry, state: RandomState) -> Trial:
-    return replace(inquiry.alone, random_states={inquiry.case.test: state})
+def from_state(investigation: Investigation, state: RandomState) -> Trial:
+    return replace(investigation.alone, random_states={investigation.case.test: state})

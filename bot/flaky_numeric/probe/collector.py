@@ -23,7 +23,7 @@ def is_project_code(filename: str) -> bool:
     )
 
 
-class Gauge:
+class ComparisonCollector:
     """One run of one test. Under the recorder it keeps only what is close to a bound or past it."""
 
     def __init__(self, test_file: str, thorough: bool) -> None:
@@ -68,7 +68,7 @@ def _badness(figures: Figures) -> float:
     return 1.0 if ratio is None else math.inf if math.isnan(ratio) else float(ratio)
 
 
-active: Gauge | None = None
+active: ComparisonCollector | None = None
 
 
 def _never() -> bool:

@@ -3,45 +3,45 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base import state_introduced
+from flaky_numeric.diagnosis.baseline import state_introduced
 from flaky_numeric.diagnosis.evidence import Sample, error_in_ci, has_error, sample_of
-from flaky_numeric.diagnosis.inquiry import Inquiry, Steps
-from flaky_numeric.diagnosis.leads import forcing, resetting
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.leak import CAUTIOUS_RUNS, after_label, is_harmless
+from flaky_numeric.diagnosis.settings import forcing, resetting
 from flaky_numeric.model.report import Finding, Prose
 from flaky_numeric.model.results import Case, Settings
 from flaky_numeric.model.trials import Trial
 
-LARGEST_BATCH = 200
+MAX_BATCH_SIZE = 200
 WITHOUT = "Without the predecessors"
 
 
-def fold_peers(proven: Inquiry, alone: Settings) -> Steps[None]:
-    """A peer for which any arm disagrees is left to an inquiry of its own."""
-    finding, docket, run = proven.finding(), proven.docket, proven.case.run
+def check_other_victims(proven: Investigation, alone: Settings) -> Steps[None]:
+    """A peer for which any arm disagrees is left to an investigation of its own."""
+    finding, context, run = proven.finding(), proven.context, proven.case.run
     position = {test: index for index, test in enumerate(run.tests)}
     last = max(position.get(member, -1) for member in finding.predecessors) if run.ordered else -1
     peers = [
         case
-        for case in docket.cases
+        for case in context.cases
         if case.run is run and position.get(case.test, -1) > last and "::" in case.test
-        if case.identity not in docket.opened and case.identity not in docket.findings
+        if case.identity not in context.opened and case.identity not in context.findings
     ]
-    for start in range(0, len(peers), LARGEST_BATCH):
+    for start in range(0, len(peers), MAX_BATCH_SIZE):
         batch = _Batch(
-            [Inquiry(case, proven.abilities, docket) for case in peers[start : start + LARGEST_BATCH]]
+            [Investigation(case, proven.abilities, context) for case in peers[start : start + MAX_BATCH_SIZE]]
         )
         yield from batch.examine(proven, finding, alone)
 
 
 class _Batch:
-    def __init__(self, inquiries: Sequence[Inquiry]) -> None:
+    def __init__(self, inquiries: Sequence[Investigation]) -> None:
         self._left = list(inquiries)
         self._states = {
             each.case.test: state for each in inquiries if (state := each.case.failed.random_state)
         }
 
-    def examine(self, proven: Inquiry, finding: Finding, alone: Settings) -> Steps[None]:
+    def examine(self, proven: Investigation, finding: Finding, alone: Settings) -> Steps[None]:
         solitary = Trial(victims=())
         company, label = proven.after(finding.predecessors, solitary), after_label(finding.predecessors)
         yield from self._keep(solitary, WITHOUT, fails=False)
@@ -57,13 +57,13 @@ class _Batch:
         self._states = {}
         for each, sample in (yield from self._keep(replace(company, fresh=True), label, fails=True)):
             each.state(repro=sample.outcome.command)
-        if proven.docket.has_base:
+        if proven.context.has_base:
             for each, sample in (yield from self._run(replace(company, on_base=True))):
                 state_introduced(each, sample, "Base, in the same order")
         for each in self._left:
             _file_as(each, finding)
 
-    def _run(self, like: Trial) -> Steps[list[tuple[Inquiry, Sample]]]:
+    def _run(self, like: Trial) -> Steps[list[tuple[Investigation, Sample]]]:
         if not self._left:
             return []
         victims = tuple(each.case.test for each in self._left)
@@ -73,7 +73,7 @@ class _Batch:
         outcome = yield trial
         return [(each, sample_of(trial, outcome, each.case)) for each in self._left]
 
-    def _keep(self, like: Trial, label: Prose, fails: bool) -> Steps[list[tuple[Inquiry, Sample]]]:
+    def _keep(self, like: Trial, label: Prose, fails: bool) -> Steps[list[tuple[Investigation, Sample]]]:
         """Drop those that do not fail, or pass, as the proven victim did."""
         kept = []
         for each, sample in (yield from self._run(like)):
@@ -95,9 +95,9 @@ def _fits(sample: Sample, case: Case) -> bool:
     return bool(may_differ) or error_in_ci(case) is None or _has_exact_error(sample, case)
 
 
-def _file_as(peer: Inquiry, proven: Finding) -> None:
+def _file_as(peer: Investigation, proven: Finding) -> None:
     peer.state(predecessors=proven.predecessors, leaked=proven.leaked, suspects=())
     peer.conclude(
         proven.verdict, flaky=proven.verdict == "leaked-state" and is_harmless(peer, bool(proven.leaked))
     )
-    peer.docket.findings.setdefault(peer.case.identity, peer.finding())
+    peer.context.findings.setdefault(peer.case.identity, peer.finding())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flaky_numeric.trials.native_runner import NativeRunner
 from flaky_numeric.trials.presets import preset_for
-from flaky_numeric.trials.processes import Machine
+from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, device_environments
 from flaky_numeric.trials.pytest_runner import PytestRunner
 from flaky_numeric.trials.runner import Runner
@@ -17,7 +17,7 @@ from flaky_numeric.trials.worktree import Base, Worktree
 
 
 @dataclass(frozen=True, slots=True)
-class Bench:
+class RunnerFactory:
     project: Project
     base: Base | None = None
     devices: int = 1
@@ -32,18 +32,19 @@ class Bench:
             worktree = Worktree(self.project.root, self.base, scratch) if self.base else None
             if worktree:
                 stack.callback(worktree.remove)
-            machines = [
-                Machine(scratch, self.project.launcher, environment, stop) for environment in environments
+            launchers = [
+                ProcessLauncher(scratch, self.project.launcher, environment, stop)
+                for environment in environments
             ]
             yield [
-                stack.enter_context(contextlib.closing(self._runner(machine, worktree)))
-                for machine in machines
+                stack.enter_context(contextlib.closing(self._runner(launcher, worktree)))
+                for launcher in launchers
             ]
 
-    def _runner(self, machine: Machine, worktree: Worktree | None) -> Runner:
+    def _runner(self, launcher: ProcessLauncher, worktree: Worktree | None) -> Runner:
         if self.runner == "pytest":
-            return PytestRunner(self.project, machine, worktree)
-        return NativeRunner(*preset_for(self.runner, self.command), self.project, machine, worktree)
+            return PytestRunner(self.project, launcher, worktree)
+        return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, worktree)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import Case
 
-MOST_SUSPECTS = 200
+MAX_SUSPECTS = 200
 
 
 def unexamined(case: Case) -> Finding:

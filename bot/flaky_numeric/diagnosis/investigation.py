@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from flaky_numeric.config import Arm
 from flaky_numeric.diagnosis.evidence import Sample, error_in_ci, has_error, sample_of
-from flaky_numeric.diagnosis.unexamined import unexamined
+from flaky_numeric.diagnosis.from_ci import unexamined
 from flaky_numeric.model.measurement import Measurement, Severity, worst_severity
 from flaky_numeric.model.report import Experiment, Finding, Prose, Verdict
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case
@@ -17,7 +17,7 @@ T = TypeVar("T")
 Steps = Generator[Trial, Outcome, T]
 """A piece of diagnosis: it yields the trials that it wants, is sent their outcomes, and returns a `T`."""
 
-Company = tuple[str, ...]
+Predecessors = tuple[str, ...]
 """What comes before a victim, in order: tests' ids, and the paths of modules that are only imported."""
 
 
@@ -37,7 +37,7 @@ class Sources(Protocol):
 
 
 @dataclass
-class Docket:
+class TriageContext:
     """What the diagnoses of one triage share."""
 
     cases: Sequence[Case]
@@ -47,13 +47,13 @@ class Docket:
     arms: Mapping[str, Arm] = field(default_factory=dict)
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
     """By `Case.identity`."""
-    proven: list[Company] = field(default_factory=list)
+    proven: list[Predecessors] = field(default_factory=list)
     opened: set[tuple[str, str]] = field(default_factory=set)
 
 
-class Inquiry:
-    def __init__(self, case: Case, abilities: Abilities, docket: Docket) -> None:
-        self.case, self.abilities, self.docket = case, abilities, docket
+class Investigation:
+    def __init__(self, case: Case, abilities: Abilities, context: TriageContext) -> None:
+        self.case, self.abilities, self.context = case, abilities, context
         self.alone = Trial(victims=(case.test,))
         self.failing: Trial | None = None
         """The simplest trial known to fail the test."""
@@ -107,7 +107,7 @@ class Inquiry:
 
     def weigh(self, sample: Sample) -> None:
         """Count a sample's misses towards the severity."""
-        for attempt in (*sample.failed, *sample.strays):
+        for attempt in (*sample.failed, *sample.other_failures):
             self._misses.append(attempt.measurement)
             # CI's ratio may be only an upper limit, which an exact one of the same error replaces.
             is_exact = attempt.measurement and attempt.measurement.exact
@@ -150,8 +150,12 @@ class Inquiry:
         as_in_ci = bool(sample.failed) and all(
             has_error(each, error_in_ci(self.case)) for each in sample.failed
         )
-        is_partly_astray = sample.strays and sample.attempts
-        problem = f"{len(sample.strays)} more failed in another way." if is_partly_astray else sample.problem
+        is_partly_astray = sample.other_failures and sample.attempts
+        problem = (
+            f"{len(sample.other_failures)} more failed in another way."
+            if is_partly_astray
+            else sample.problem
+        )
         return Experiment(
             label=label,
             runs=len(sample.attempts),
