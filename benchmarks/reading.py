@@ -44,7 +44,7 @@ def huge_file(root):
 def many_failures(root):
     write_results(root, 5_000, NEAR_MISS)
     ours = fastest(3, *TRIAGE, cwd=root)
-    assert "5,000 not rerun" in ours.output, ours.output
+    assert "(5,000 not rerun)" in ours.output, ours.output
     show("5,000 failures", f"{ours.seconds:.2f}", f"{ours.megabytes:.0f}", "")
 
 

@@ -5,6 +5,10 @@ from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 
+MAX_ERROR_LENGTH = 500
+
+_SUBMODULE_MODE = "160000"
+
 
 def git(folder: Path, *arguments: str) -> str:
     command = ["git", "-c", "core.hooksPath=/dev/null", *arguments]
@@ -15,7 +19,8 @@ def git(folder: Path, *arguments: str) -> str:
     except OSError as error:
         raise UnusableInput(f"git cannot be run: {error.strerror}") from error
     if done.returncode:
-        raise UnusableInput(done.stderr.strip().partition("\n")[0] or f"git {arguments[0]} failed")
+        # The cause may be on any line: a filter or a helper speaks before git does.
+        raise UnusableInput(" ".join(done.stderr.split())[-MAX_ERROR_LENGTH:] or f"git {arguments[0]} failed")
     return done.stdout
 
 
@@ -48,3 +53,20 @@ def changed_files(folder: Path, base: str) -> dict[str, str | None]:
         old = next(fields)
         changed[next(fields) if status[0] in "RC" else old] = None if status == "A" else old
     return changed
+
+
+def untracked(folder: Path) -> list[str]:
+    """The files that git does not track, ignored or not. A folder that holds only such stands for them."""
+    listed = git(folder, "ls-files", "-z", "--others", "--directory", "--no-empty-directory")
+    return [name.rstrip("/") for name in listed.split("\0")[:-1]]
+
+
+def unadded_modules(folder: Path) -> list[str]:
+    """The Python files that are neither tracked nor ignored."""
+    return git(folder, "ls-files", "-z", "--others", "--exclude-standard", "*.py").split("\0")[:-1]
+
+
+def submodules(folder: Path) -> dict[str, str]:
+    """The commit of each submodule, by its path."""
+    entries = (entry.partition("\t") for entry in git(folder, "ls-files", "-z", "--stage").split("\0"))
+    return {path: fields.split()[1] for fields, _, path in entries if fields.startswith(_SUBMODULE_MODE)}

@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from flaky_numeric.diagnosis.from_ci import recorded_suspects
 from flaky_numeric.model.results import Case, name_of
 
 # GitHub's limit on a matrix.
@@ -16,7 +15,7 @@ def group_of(case: Case) -> str:
     classname = case.failed.key.partition("::")[0]
     if case.failure.kind == "device-fault":
         likely_cause = "device-fault"
-    elif suspects := recorded_suspects(case):
+    elif suspects := case.recorded_suspects:
         likely_cause = " ".join(
             name_of(suspect).removesuffix(".py").rpartition(".")[2] for suspect in suspects
         )

@@ -10,12 +10,13 @@ from pathlib import Path
 from flaky_numeric.audit.changes import loosened
 from flaky_numeric.audit.needs import touched_tests, with_need
 from flaky_numeric.config import Arm
-from flaky_numeric.diagnosis.from_ci import unexamined
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.git import changed_files, git
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, module_of, stand_in_case
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.report.findings import finding_of, not_rerun
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.trials.driver import Driver, Progress
@@ -34,9 +35,10 @@ class Triage:
     stop: threading.Event = field(default_factory=threading.Event)
     """Set it to end the trials and get what is known so far."""
 
-    def examine(self, results: Results, unexamined_report: Report) -> Report:
+    def examine(self, results: Results, from_files: Report) -> tuple[Report, list[Evidence]]:
+        """The report, and the evidence behind each finding that was rerun."""
         cases = [case for case in results.cases if self._can_rerun(case.run)]
-        changes = unexamined_report.tolerance_changes
+        changes = from_files.tolerance_changes
         context = TriageContext(
             cases,
             ProjectSources(Checkout(self.factory.project.root)),
@@ -51,15 +53,22 @@ class Triage:
                 deadline = time.monotonic() + self.budget - driver.cost.seconds
                 with contextlib.suppress(Stopped):
                     changes = tuple(self._with_needs(changes, results.runs, runners[0], deadline))
-        return replace(
-            unexamined_report,
+        diagnoses = context.diagnoses
+        report = replace(
+            from_files,
             findings=tuple(
-                context.findings.get(case.identity) or _left_alone(case) for case in results.cases
+                finding_of(diagnoses[case.identity]) if case.identity in diagnoses else self._left_alone(case)
+                for case in results.cases
             ),
             tolerance_changes=changes,
-            versions=unexamined_report.versions or driver.versions,
+            versions=from_files.versions or driver.versions,
             cost=driver.cost,
         )
+        return report, list(diagnoses.values())
+
+    def _left_alone(self, case: Case) -> Finding:
+        note = f"{quoted(case.run.source)} is not from pytest. To rerun it, give `--runner` and `--command`."
+        return replace(not_rerun(case, bool(self.factory.base)), notes=(note,))
 
     def _can_rerun(self, run: Run) -> bool:
         return self.factory.runner != "pytest" or run.framework in ("pytest", "unittest")
@@ -87,13 +96,6 @@ class Triage:
         return [
             module for module in modules if (root / module).is_file() and name in (root / module).read_bytes()
         ]
-
-
-def _left_alone(case: Case) -> Finding:
-    note = (
-        f"{quoted(case.run.source)} is not from pytest. To rerun its tests, give `--runner` and `--command`."
-    )
-    return replace(unexamined(case), notes=(note,))
 
 
 def loosened_since(root: Path, base: str) -> tuple[ToleranceChange, ...]:

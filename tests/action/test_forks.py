@@ -83,7 +83,9 @@ def test_a_bad_artifact_is_a_missing_result_and_loses_no_other(hub, finished, mo
 def test_a_folder_stands_for_all_results_and_other_files_are_passed_over(hub, action):
     hub.add_artifact("build.log", b"Built.", "text/plain")
     hub.add_artifact("results", zipped({"results.xml": RED}))
-    assert action(event="workflow_run", files="out/junit").summary.startswith("**1 not rerun**")
+    assert action(event="workflow_run", files="out/junit").summary.startswith(
+        "**1 real failure (1 not rerun)**"
+    )
 
 
 def test_only_the_named_artifacts_are_fetched(hub, finished):

@@ -12,8 +12,6 @@ from flaky_numeric.report import gate, wording
 from flaky_numeric.report.causes import causes_of
 from support.simulation import Suite, bystanders, leaves, measurement, sets
 
-pytestmark = pytest.mark.xfail(reason="14 of these get through the scattered verdict code")
-
 DTYPE = "torch.default_dtype"
 POLLUTER, TEST, PEER = "test_a.py::test_half", "test_b.py::test_gemm", "test_c.py::test_peer"
 CRASH, RAISED = Failure("crash", "Segmentation fault"), Failure("other", "IndexError", "IndexError")

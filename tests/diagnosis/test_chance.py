@@ -52,7 +52,7 @@ def test_a_change_that_hurts_rare_inputs_is_a_regression():
 def test_a_constant_failure_is_judged_by_the_base():
     assert verdict(judged(lambda process: 0.1 if process.on_base else 3)) == ("regression", False)
     assert verdict(judged(lambda _: 3)) == ("reproducible", False)
-    assert judged(lambda _: 3, new=(TEST,)).introduced is None
+    assert judged(lambda _: 3, new=(TEST,)).introduced
 
 
 def test_a_base_that_ran_the_changes_code_clears_nothing():
@@ -60,8 +60,15 @@ def test_a_base_that_ran_the_changes_code_clears_nothing():
     assert verdict(finding) == ("inconclusive", False) and "imported the change's kernel" in finding.notes[0]
 
 
-def test_a_new_test_is_not_cleared():
-    assert not judged(noisy, new=(TEST,)).flaky
+def test_a_new_test_is_the_changes_own_even_where_the_library_is_no_worse():
+    finding = judged(noisy, new=(TEST,))
+    assert (finding.flaky, finding.introduced) == (True, True)
+
+
+def test_a_new_test_of_a_new_kernel_is_not_cleared():
+    missing = Failure("other", "no attribute 'gemm'", "AttributeError")
+    finding = judged(lambda process: missing if process.on_base else noisy(process), new=(TEST,))
+    assert (finding.verdict, finding.flaky, finding.introduced) == ("seed-sensitive", False, True)
 
 
 def test_with_no_base_only_a_rare_miss_is_flaky():
@@ -146,7 +153,9 @@ def test_golden_values_of_one_seed_prove_nothing_over_others():
         return 1.2 if process.forced_seed is None else error
 
     finding = judged(golden)
-    assert verdict(finding) == ("reproducible", False) and "its own seed" in " ".join(finding.notes)
+    assert verdict(finding) == ("reproducible", False) and "hard-coded for one seed" in " ".join(
+        finding.notes
+    )
 
 
 def test_a_sweep_that_changes_nothing_says_so():

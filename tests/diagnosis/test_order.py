@@ -69,7 +69,7 @@ def test_a_pair_that_no_setting_shows_is_found(seconds):
     suite = Suite(tests, seconds=seconds)
     finding = suite.triage()[VICTIM]
     assert finding.predecessors == ("test_a.py::test_a", "test_b.py::test_b") and not finding.leaked
-    assert finding.flaky and "cache" in " ".join(finding.notes) and len(suite.trials) < 60
+    assert not finding.flaky and "cache" in " ".join(finding.notes) and len(suite.trials) < 60
 
 
 def test_a_cache_that_returns_something_quite_wrong_is_not_flaky():
@@ -105,7 +105,7 @@ def test_a_test_that_fails_by_chance_gets_nobody_blamed(rate, miss):
 def test_what_never_fails_again_lists_the_leads_ruled_out(recorded):
     tests = {POLLUTER: sets(DTYPE, "float16"), VICTIM: lambda process: 1.5 if process.in_ci else 0.1}
     finding = Suite(tests).triage(recorded)[VICTIM]
-    assert (finding.verdict, finding.flaky, names(finding.ruled_out)) == ("not-reproduced", True, [DTYPE])
+    assert (finding.verdict, finding.flaky, names(finding.ruled_out)) == ("not-reproduced", False, [DTYPE])
 
 
 def test_a_gross_miss_that_never_comes_again_is_not_flaky():
@@ -157,7 +157,9 @@ def test_an_interruption_at_any_trial_leaves_a_finding_that_claims_no_more_than_
     (whole := leaking()).triage()
     for trials in range(1, len(whole.trials)):
         finding = leaking().triage(stop_after=trials)[VICTIM]
-        assert (finding.verdict, finding.flaky, finding.predecessors) == ("inconclusive", False, ())
+        # Only the last trial is on the base.
+        expected = ("leaked-state", (POLLUTER,)) if trials == len(whole.trials) - 1 else ("inconclusive", ())
+        assert (finding.verdict, finding.predecessors) == expected and not finding.flaky
     assert leaking().triage(recorded=True, stop_after=2)[VICTIM].suspects[-1] == POLLUTER
 
 

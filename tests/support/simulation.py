@@ -1,5 +1,6 @@
 """A suite that exists only as functions, and a runner for it. A diagnosis takes milliseconds."""
 
+import math
 import random
 import threading
 from collections.abc import Callable
@@ -7,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import Change, FailedTest, Failure, Run, module_of
-from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
+from flaky_numeric.model.results import Change, Conditions, FailedTest, Failure, Location, Run, module_of
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
+from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.load import cases_of
 from flaky_numeric.trials.driver import Driver
 
@@ -27,6 +29,9 @@ class Process:
     """What no trial can hold equal, as the order of atomic additions."""
     stream: str
     on_base: bool = False
+    has_old_tests: bool = False
+    """False on the change, and where its tests run on the base's library."""
+    has_untracked_files: bool = True
     in_ci: bool = False
     is_fresh: bool = False
     environment: dict = field(default_factory=dict)
@@ -36,6 +41,13 @@ class Process:
     forced_seed: int | None = None
     own_seeds: tuple = ()
     drew: bool = False
+    hash_seed: int = 0
+    fill: str | None = None
+    fill_lines: tuple = ()
+    allocations: tuple = ()
+    gpus: int = 1
+    choices: dict = field(default_factory=dict)
+    started_child: bool = False
 
     def seed(self, seed):
         self.own_seeds += (seed,)
@@ -45,6 +57,18 @@ class Process:
         generator, self.drew = random.Random(self.stream), True
         self.stream = str(generator.random())
         return generator
+
+    def tuned(self):
+        """A coin that each process tosses once."""
+        return self.choices.setdefault("tuning", self.chance.random() < 0.5)
+
+    def empty(self, line):
+        """What memory holds that is allocated at that line."""
+        self.allocations += (Location("kernel.py", line),)
+        if self.fill is None:
+            return 3.0 if "garbage" in self.hidden else 0.0
+        is_spared = self.fill_lines and self.allocations[-1] not in self.fill_lines
+        return {"nan": math.nan, "large": 1e30, "zeros": 0.0}["zeros" if is_spared else self.fill]
 
 
 Behaviour = Callable[[Process], float | Measurement | Failure | None]
@@ -62,6 +86,15 @@ class Suite:
     device: str = "NVIDIA H100"
     rerun_device: str = "NVIDIA H100"
     base_contamination: str = ""
+    base_is_broken: bool = False
+    edits_tests: bool = False
+    reads_untracked_files: bool = False
+    library_leaks: tuple = ()
+    """The tests whose settings are written by library code that they call."""
+    conditions: Conditions = Conditions()
+    rerun_conditions: Conditions = Conditions()
+    gpus: int = 1
+    rerun_gpus: int = 1
     seconds: float = 0.02
     seed: int = 0
     abilities: Abilities = field(default_factory=lambda: Abilities(order=True, state=True, seeds=True))
@@ -72,17 +105,26 @@ class Suite:
     def tests_in(self, module):
         return [test for test in self.tests if test.startswith(f"{module}::")]
 
-    def triage(self, recorded=False, base=True, stop_after=None, devices=1, arms=None):
-        """The findings by test. CI is repeated until it is red."""
-        run = next(run for _ in range(5_000) if (run := self.run_in_ci(recorded)).failures)
+    def triage(self, recorded=False, base=True, stop_after=None, devices=1, arms=None, until_failing=None):
+        """The findings by test. CI is repeated until it is red, or until that one test is."""
+        runs = (self.run_in_ci(recorded) for _ in range(300 if until_failing else 5_000))
+        run = next(
+            (run for run in runs if any(until_failing in (None, each.test) for each in run.failures)), None
+        )
+        if run is None and until_failing:
+            return {}
         context, stop = TriageContext(cases_of([run]), self, 900, base, arms or {}), threading.Event()
         Driver(context, stop, lambda *_: len(self.trials) == stop_after and stop.set()).run([self] * devices)
-        return {finding.test: finding for finding in context.findings.values()}
+        self.evidence = {each.case.test: each for each in context.diagnoses.values()}
+        return {test: finding_of(each) for test, each in self.evidence.items()}
 
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in self.left_out]
         modules = tuple(dict.fromkeys(map(module_of, tests)))
-        process, failures = self._process(in_ci=True), []
+        process, failures = (
+            self._process(in_ci=True, gpus=self.gpus, hash_seed=self._chance.getrandbits(32)),
+            [],
+        )
         changes = [change for module in modules for change in self._perform(module, process)[1]]
         for test in tests:
             attempt, changed = self._perform(test, process)
@@ -104,12 +146,28 @@ class Suite:
             device=self.device,
             recorded=recorded,
             modules=modules,
+            conditions=self.conditions if recorded else None,
+            gpu_count=self.gpus if recorded else None,
         )
 
     def run(self, trial: Trial, case, timeout):
         self.trials.append(trial)
-        process = self._process(on_base=trial.on_base, environment=trial.environment, is_fresh=trial.fresh)
-        exists = self.tests.keys() - (self.new if trial.on_base else ())
+        is_change = trial.revision in (Revision.CHANGE, Revision.CLEAN_CHANGE)
+        if self.base_is_broken and not is_change:
+            return Outcome(
+                tuple(Attempt(test, "broken", detail="the build failed") for test in trial.victims)
+            )
+        own_hash_seed = self._chance.getrandbits(32) if trial.fresh else 0
+        process = self._process(
+            on_base=not is_change,
+            has_old_tests=trial.revision in (Revision.BASE, Revision.CLEAN_BASE),
+            has_untracked_files=trial.revision not in (Revision.CLEAN_CHANGE, Revision.CLEAN_BASE),
+            environment=trial.environment,
+            is_fresh=trial.fresh,
+            hash_seed=own_hash_seed if trial.hash_seed is None else trial.hash_seed,
+            gpus=1 if self.abilities.hides_gpus and not trial.all_gpus else self.rerun_gpus,
+        )
+        exists = self.tests.keys() - (self.new if process.has_old_tests else ())
         ran = tuple(test for test in trial.predecessors if test in exists)
         needed = {*trial.imports, *map(module_of, ran + trial.victims)}
         modules = [module for module in dict.fromkeys(map(module_of, self.tests)) if module in needed]
@@ -117,7 +175,7 @@ class Suite:
         process.settings = {
             name: value for name, value in {**process.settings, **trial.settings}.items() if value
         }
-        attempts = []
+        attempts, process.fill, process.fill_lines = [], trial.fill, trial.fill_lines
         for victim in trial.victims:
             start = trial.random_states.get(victim, {}).get("torch", process.stream)
             for seed in [seed for seed in trial.seeds or (None,) for _ in range(trial.repeats)]:
@@ -132,7 +190,13 @@ class Suite:
             device=self.rerun_device,
             versions={"torch": "simulated"},
             command=" ".join(["pytest", *trial.imports, *ran, *trial.victims]) if trial.fresh else None,
-            contamination=self.base_contamination if trial.on_base else "",
+            gpu_count=process.gpus,
+            conditions=self.rerun_conditions,
+            contamination="" if is_change else self.base_contamination,
+            copied_files_used=("cache",)
+            if self.reads_untracked_files and trial.revision is Revision.BASE
+            else (),
+            has_edited_tests=not is_change and (self.edits_tests or bool(self.new)),
         )
 
     def close(self):
@@ -143,13 +207,14 @@ class Suite:
 
     def _perform(self, member, process):
         before, process.drew, process.own_seeds = dict(process.settings), False, ()
+        process.allocations = ()
         attempt = Attempt(
             member,
             "passed",
             seconds=self.seconds,
             seed=process.forced_seed,
             settings=before,
-            random_state={"torch": process.stream},
+            random_state={"torch": process.stream} if self.abilities.state else {},
         )
         try:
             failure, measured = _judged(self.tests.get(member, passes)(process))
@@ -163,12 +228,23 @@ class Suite:
             measurement=measured,
             own_seeds=process.own_seeds,
             drew=frozenset(["torch"] if process.drew else []),
-        ), [Change(name, process.settings.get(name), member) for name in names]
+            allocations=tuple(dict.fromkeys(process.allocations)),
+            has_unswept_randomness=process.started_child,
+        ), [
+            Change(
+                name,
+                process.settings.get(name),
+                member,
+                Location(module_of(member), 1),
+                member not in self.library_leaks,
+            )
+            for name in names
+        ]
 
 
 def _judged(result):
     if result is None or isinstance(result, Failure):
-        return result, None
+        return result, result and result.measurement
     measured = result if isinstance(result, Measurement) else measurement(result)
     return None if measured.ratio <= 1 else Failure(
         "numeric", f"off by {measured.max_abs}", measurement=measured

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from flaky_numeric.audit.names import BoundKind, kind_of, parameters_of, kind_of_argument
+from flaky_numeric.audit.names import BoundKind, kind_of, kind_of_argument, parameters_of
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.messages.comparisons import ARITHMETIC
 

@@ -4,15 +4,16 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import click
 
 from flaky_numeric.cli.options import project_of, project_options, stop_on_signals
 from flaky_numeric.config import Config, load_config, parse_settings
-from flaky_numeric.diagnosis.evidence import failing_seeds
+from flaky_numeric.diagnosis.samples import failing_seeds
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Case, Run, stand_in_case
-from flaky_numeric.model.trials import Trial, as_in_ci
+from flaky_numeric.model.trials import Fill, Trial, as_in_ci
 from flaky_numeric.probe.seeding import SEEDS
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials.factory import scratch_folder
@@ -29,6 +30,10 @@ from flaky_numeric.trials.pytest_runner import PytestRunner
     "--seed", "seeds", multiple=True, type=click.IntRange(0, SEEDS - 1), metavar="N", help="As in a sweep."
 )
 @click.option("--global-seeds-only", is_flag=True, help="Leave torch.Generator alone, for compiled code.")
+@click.option(
+    "--seed-imports", is_flag=True, help="Let the first seed govern conftests and helper modules too."
+)
+@click.option("--fill-memory", type=click.Choice(get_args(Fill)), help="Fill uninitialised memory with this.")
 @click.option("--repeat", type=click.IntRange(1, 10**5), default=1, metavar="N", help="On the same inputs.")
 @click.option(
     "--set", "settings", multiple=True, metavar="SETTING=VALUE", help="Set this just before the test."
@@ -41,6 +46,8 @@ def command(
     imports: Sequence[str],
     seeds: Sequence[int],
     global_seeds_only: bool,
+    seed_imports: bool,
+    fill_memory: Fill | None,
     repeat: int,
     settings: Sequence[str],
     as_in: str | None,
@@ -55,6 +62,8 @@ def command(
         as_in_ci(case) if as_in else Trial(tuple(tests), tuple(after), tuple(imports)),
         seeds=tuple(seeds),
         global_seeds_only=global_seeds_only,
+        seed_imports=seed_imports and bool(seeds),
+        fill=fill_memory,
         repeats=repeat,
         settings=parse_settings(settings),
     )

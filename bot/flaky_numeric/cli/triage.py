@@ -16,6 +16,7 @@ from flaky_numeric.git import base_commit, head_commit
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results
 from flaky_numeric.report import gate, terminal
+from flaky_numeric.report.ledger import ledger_lines
 from flaky_numeric.report.markdown import render_comment
 from flaky_numeric.report.merge import from_files
 from flaky_numeric.report.secrets import Secrets
@@ -53,6 +54,7 @@ class _Options:
     json: Path | None
     markdown: Path | None
     fail_on: str
+    verbose: bool
 
 
 @click.command()
@@ -81,6 +83,7 @@ class _Options:
 @click.option(
     "--fail-on", type=click.Choice(gate.FAIL_ON), default="nothing", show_default=True, help="When to exit 1."
 )
+@click.option("--verbose", is_flag=True, help="Show every trial of each failure, and why it got its verdict.")
 def command(**given: Any) -> None:
     """Explain the failures in JUnit files. Run it in the project's root."""
     options, root, stop = _Options(**given), Path.cwd(), stop_on_signals()
@@ -103,7 +106,10 @@ def command(**given: Any) -> None:
             config.arms,
             stop,
         )
-        report = _write(options, results, secrets.hide_in(triage.examine(results, report)))
+        report, evidence = triage.examine(results, report)
+        report = _write(options, results, secrets.hide_in(report))
+        for each in evidence if options.verbose else ():
+            click.echo(secrets.hide("\n".join(ledger_lines(each))) + "\n")
     click.echo("\n".join(terminal.summary(report)))
     sys.exit(gate.fails(report, options.fail_on))
 
@@ -112,7 +118,7 @@ def _before_trials(options: _Options, results: Results, root: Path) -> Report:
     base = base_commit(root, options.base) if options.base else None
     attempt = os.environ.get("GITHUB_RUN_ATTEMPT", "")
     return replace(
-        from_files(results),
+        from_files(results, has_base=bool(base)),
         tolerance_changes=loosened_since(root, base) if base else (),
         commit=head_commit(root),
         base=base,

@@ -1,1 +1,1 @@
-"""Pure reasoning: each diagnosis yields the trials that it wants and is sent their outcomes."""
+"""From a failure to a decision, without I/O. `flow.py` orders the experiments, and `verdict.py` judges."""

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from enum import Enum, auto
 from statistics import median
 
 from flaky_numeric.diagnosis.statistics import tail_limit
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.report import Prose, Suggestion
+from flaky_numeric.model.report import Suggestion
 
 MIN_SAMPLES = 100
 MIN_DISTINCT = 20
@@ -15,17 +16,20 @@ HEAVY_TAIL = 10
 PROMISED_RATE = 1e-3
 
 
-def advise(ratios: Sequence[float], worst: Measurement) -> Suggestion | Prose:
+class NoBound(Enum):
+    TOO_FEW_VALUES = auto()
+    TOO_FEW_RUNS = auto()
+    HEAVY_TAIL = auto()
+
+
+def advise(ratios: Sequence[float], worst: Measurement) -> Suggestion | NoBound:
     largest = max(*ratios, worst.ratio or 0, 0)
     if len(set(ratios)) < min(MIN_DISTINCT, len(ratios)):
-        return "No bound is suggested: the error takes too few values to tell how large it can get."
+        return NoBound.TOO_FEW_VALUES
     if len(ratios) < MIN_SAMPLES:
-        return f"No bound is suggested: that takes {MIN_SAMPLES} measured runs, and there were {len(ratios)}."
+        return NoBound.TOO_FEW_RUNS
     if largest > HEAVY_TAIL * median(ratios):
-        return (
-            f"No bound is suggested: the worst error is over {HEAVY_TAIL} times the typical one. "
-            "That may be a bug that only some inputs reach."
-        )
+        return NoBound.HEAVY_TAIL
     factor = max(largest, tail_limit(ratios))
     return Suggestion(_widened(worst, factor), factor, len(ratios), PROMISED_RATE)
 

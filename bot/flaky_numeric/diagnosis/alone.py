@@ -1,19 +1,18 @@
-"""The first experiments: the test alone, and again on the same inputs."""
+"""The first trials of every failure: the test alone, and again on the same inputs."""
 
 from dataclasses import dataclass, replace
 
-from flaky_numeric.diagnosis.evidence import Sample, fingerprint
-from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.model.results import RandomState
-from flaky_numeric.model.trials import Trial
-
-ALONE = "Alone"
-SAME_INPUTS = "Alone, one input repeated"
-RESTORED = "Alone, from CI's random state"
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.samples import Sample, fingerprint, is_same_sequence
+from flaky_numeric.model.results import RandomState, Settings, is_test
+from flaky_numeric.probe.generators import ENTROPY
 
 ALONE_RUNS = 3
-REPEATS = 20
+MAX_REPEATS = 20
 SECONDS_FOR_REPEATS = 10
+# Of the bound. On a GPU the last bits often move, while the seed still decides.
+MATERIAL_MOVE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +20,18 @@ class SoloBehaviour:
     """How the test behaves on its own."""
 
     alone: Sample
-    held: Sample | None = None
-    """Repeats on the same inputs."""
+    command: str | None = None
+    same_input_runs: Sample | None = None
     can_repeat: bool = False
-    """Whether many attempts in one process are as good as one in each."""
+    """Whether many runs in one process are as good as one in each."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.alone.attempts[0].settings
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.alone.failed or (self.same_input_runs and self.same_input_runs.failed))
 
     @property
     def draws(self) -> bool:
@@ -32,28 +39,40 @@ class SoloBehaviour:
         return any(attempt.drew for attempt in self.alone.attempts)
 
     @property
+    def draws_on_import(self) -> frozenset[str]:
+        return (self.same_input_runs or self.alone).outcome.drew_on_import
+
+    @property
     def own_seeds(self) -> tuple[int, ...]:
-        return self.held.attempts[0].own_seeds if self.held else ()
+        return self.same_input_runs.attempts[0].own_seeds if self.same_input_runs else ()
 
     @property
     def uses_entropy(self) -> bool:
-        return bool(self.held and "entropy" in self.held.attempts[0].drew)
+        return bool(self.same_input_runs and ENTROPY in self.same_input_runs.attempts[0].drew)
 
     @property
     def is_random(self) -> bool:
-        return self.draws or bool(self.own_seeds) or self.uses_entropy
-
-    @property
-    def wavers(self) -> bool:
-        """Whether the same inputs give different errors."""
-        return bool(self.held and self.held.varies)
+        return bool(self.draws or self.own_seeds or self.uses_entropy or self.draws_on_import)
 
     @property
     def is_seeded(self) -> bool:
         """Whether every fresh process gives it the same inputs."""
-        if self.uses_entropy or (self.alone.varies and not self.wavers and self.is_random):
+        error_varies = bool(self.same_input_runs and self.same_input_runs.varies)
+        if self.uses_entropy or (self.alone.varies and not error_varies and self.is_random):
             return False
-        return bool(self.own_seeds) or not any(self.moved(each.random_state) for each in self.alone.attempts)
+        states = [attempt.random_state for attempt in self.alone.attempts]
+        # An import's unseeded draws are no inputs of a test whose error is the same every time.
+        on_import = () if any(self.alone.ratios) and not self.alone.varies else self.draws_on_import
+        if ENTROPY in on_import or any(
+            state.get(name) != states[0].get(name) for state in states for name in on_import
+        ):
+            return bool(self.own_seeds)
+        return bool(self.own_seeds) or not any(map(self.moved, states))
+
+    @property
+    def repeats(self) -> int:
+        seconds = min(attempt.seconds for attempt in self.alone.attempts)
+        return max(3, min(MAX_REPEATS, int(SECONDS_FOR_REPEATS / max(seconds, 0.001))))
 
     def moved(self, state: RandomState) -> bool:
         """Whether a generator that it draws from stands elsewhere than in its first run alone."""
@@ -61,39 +80,53 @@ class SoloBehaviour:
         return any(state.get(name) != first.random_state.get(name) for name in first.drew)
 
 
-def study_alone(investigation: Investigation) -> Steps[SoloBehaviour]:
-    alone = yield from investigation.observe(replace(investigation.alone, fresh=True), ALONE)
-    investigation.command_alone = alone.outcome.command
-    if alone.failed:
-        investigation.state(repro=investigation.command_alone)
-    alone += yield from investigation.observe(investigation.alone, ALONE, ALONE_RUNS - 1)
-    if alone.failed:
-        investigation.failing = investigation.alone
-    if not investigation.abilities.state or "::" not in investigation.case.test:
-        return SoloBehaviour(alone)
-    if investigation.case.failure.kind not in ("numeric", "other"):
-        return SoloBehaviour(alone)
-
-    repeated = replace(investigation.alone, repeats=repeats_for(alone))
-    held = yield from investigation.run(repeated)
-    if held.problem or (held.varies and (yield from _is_its_own_polluter(investigation, held))):
-        first_only = replace(held, attempts=held.attempts[:1]) if held.attempts else None
-        return SoloBehaviour(alone, first_only)
-    investigation.show(SAME_INPUTS, held)
-    investigation.weigh(held)
-    return SoloBehaviour(alone, held, can_repeat=True)
+def error_varies_materially(sample: Sample | None) -> bool:
+    if sample is None or not sample.varies:
+        return False
+    ratios = sample.ratios
+    return (
+        sample.is_mixed
+        or not ratios
+        or not all(abs(ratio - min(ratios)) <= MATERIAL_MOVE for ratio in ratios)
+    )
 
 
-def repeats_for(alone: Sample) -> int:
-    seconds = min(attempt.seconds for attempt in alone.attempts)
-    return max(3, min(REPEATS, int(SECONDS_FOR_REPEATS / max(seconds, 0.001))))
+def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) -> Steps[SoloBehaviour]:
+    alone = yield from investigation.run(Role.ALONE, replace(investigation.alone, fresh=True))
+    if investigation.abilities.hides_gpus and (yield from _needs_all_gpus(investigation, alone)):
+        investigation.alone = replace(investigation.alone, all_gpus=True)
+        alone = yield from investigation.run(Role.ALONE, replace(investigation.alone, fresh=True))
+    command = alone.outcome.command
+    for _ in range(ALONE_RUNS - 1):
+        if not alone.invalid_reason:
+            alone += yield from investigation.run(Role.ALONE, investigation.alone)
+    # A run that fails in another way is evidence, and the experiments go on if any run was like CI's.
+    if alone.problem and (alone.invalid_reason or not alone.attempts):
+        raise Stop(alone.invalid_reason or alone.problem)
+
+    solo, case = SoloBehaviour(replace(alone, trial=investigation.alone), command), investigation.case
+    if not (
+        investigation.abilities.state and is_test(case.test) and case.failure.kind in ("numeric", "other")
+    ):
+        return solo
+    repeated = replace(solo.alone.pinned, repeats=min(solo.repeats, max_repeats))
+    runs = yield from investigation.run(Role.SAME_INPUTS, repeated)
+    # Chance does not repeat itself. A test that leaves something behind for its next run does.
+    is_own_polluter = bool(runs.varies or runs.other_failures) and is_same_sequence(
+        runs, (yield from investigation.run(Role.SAME_INPUTS, repeated))
+    )
+    if is_own_polluter or runs.invalid_reason or not runs.attempts:
+        return replace(
+            solo, same_input_runs=replace(runs, attempts=runs.attempts[:1]) if runs.attempts else None
+        )
+    return replace(solo, same_input_runs=runs, can_repeat=True)
 
 
-def _is_its_own_polluter(investigation: Investigation, held: Sample) -> Steps[bool]:
-    """Chance does not repeat itself. A test that leaves something behind for its next run does."""
-    again = yield from investigation.run(held.trial)
-    return list(map(fingerprint, again.attempts)) == list(map(fingerprint, held.attempts))
-
-
-def from_state(investigation: Investigation, state: RandomState) -> Trial:
-    return replace(investigation.alone, random_states={investigation.case.test: state})
+def _needs_all_gpus(investigation: Investigation, on_one: Sample) -> Steps[bool]:
+    """Whether CI had more GPUs than the one that `--devices` gave the trial, or they change the result."""
+    if (investigation.case.run.gpu_count or 0) > (on_one.outcome.gpu_count or 1) or not on_one.attempts:
+        return True
+    if on_one.failed:
+        return False
+    on_all = yield from investigation.run(Role.CHECK, replace(on_one.pinned, all_gpus=True))
+    return list(map(fingerprint, on_all.runs)) != list(map(fingerprint, on_one.runs))

@@ -1,58 +1,42 @@
-"""For a test that fails alone whatever is varied: a regression, a missing predecessor, or plainly a bug."""
+"""For a test that always fails alone: does it need a predecessor that this run left out?"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.alone import ALONE_RUNS, SoloBehaviour
-from flaky_numeric.diagnosis.baseline import repeat_on_base
-from flaky_numeric.diagnosis.investigation import Investigation, Predecessors, Steps
-from flaky_numeric.diagnosis.leak import after_label
+from flaky_numeric.diagnosis.alone import ALONE_RUNS
+from flaky_numeric.diagnosis.explanations import Constant, NeedsPredecessor, Predecessors
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
-from flaky_numeric.diagnosis.settings import MAX_LEADS, leads_of, prove_leads
+from flaky_numeric.diagnosis.settings import MAX_CANDIDATES, locating, prove_settings
 from flaky_numeric.model.results import function_of, module_of
 
 
-def judge_constant(investigation: Investigation, solo: SoloBehaviour) -> Steps[None]:
-    base = yield from repeat_on_base(investigation, investigation.alone, "Base, alone")
-    if base and base.always_passes:
-        investigation.conclude("regression")
-    elif (yield from _needs_predecessor(investigation, solo)):
-        investigation.conclude("needs-predecessor")
-    else:
-        investigation.conclude("reproducible")
-
-
-def _needs_predecessor(investigation: Investigation, solo: SoloBehaviour) -> Steps[bool]:
-    if not investigation.abilities.state or not solo.held:
-        return False
-    first = solo.alone.attempts[0]
+def needs_predecessor(investigation: Investigation, constant: Constant) -> Steps[NeedsPredecessor | None]:
+    if not investigation.solo.same_input_runs:
+        return None
     # On other inputs it might pass by luck.
-    pinned = replace(investigation.alone, random_states={first.test: first.random_state})
+    pinned = investigation.solo.alone.pinned
 
-    def passes_after(company: Predecessors) -> Steps[bool]:
-        return (yield from investigation.run(investigation.after(company, pinned))).always_passes
+    def passes_after(predecessors: Predecessors) -> Steps[bool]:
+        return investigation.passes_every_time(Role.SEARCH, investigation.after(predecessors, pinned), 1)
 
     for selectors in _left_out(investigation):
-        tried = yield from investigation.run(investigation.after(selectors, pinned))
+        tried = yield from investigation.run(Role.SEARCH, investigation.after(selectors, pinned))
         if not tried.always_passes or not tried.outcome.ran:
             continue
-        company = yield from minimise(tried.outcome.ran, passes_after)
-        changed = tuple(lead.name for lead in leads_of(tried.outcome.changes, first.settings))
-        with_them = yield from investigation.run(
-            replace(investigation.after(company, pinned), locate=changed), times=ALONE_RUNS
+        predecessors = yield from minimise(tried.outcome.ran, passes_after)
+        trial = investigation.after(predecessors, pinned)
+        after = yield from investigation.run(
+            Role.AFTER, locating(investigation, trial, tried.outcome.changes)
         )
-        if with_them.always_passes:
-            investigation.show(after_label(company), with_them)
-            investigation.state(predecessors=company, suspects=())
-            yield from prove_leads(
-                investigation,
-                with_them,
-                first.settings,
-                lambda each: each.always_passes,
-                lambda each: each.always_fails,
-            )
-            return True
-    return False
+        if after.always_passes and (
+            yield from investigation.passes_every_time(Role.AFTER, trial, ALONE_RUNS)
+        ):
+            settings, ruled_out = yield from prove_settings(investigation, after)
+            found = NeedsPredecessor(predecessors=predecessors, settings=settings, ruled_out=ruled_out)
+            return replace(found, failing=constant.failing, command=constant.command)
+    return None
 
 
 def _left_out(investigation: Investigation) -> Iterator[Predecessors]:
@@ -76,4 +60,4 @@ def _left_out(investigation: Investigation) -> Iterator[Predecessors]:
     writers = sorted((test for test in sources.writers if test not in ran), key=shared_folders, reverse=True)
     # One for each module and set of settings: the others would do the same.
     distinct = {(module_of(test), sources.writers[test]): test for test in writers}
-    yield from ((test,) for test in list(distinct.values())[:MAX_LEADS])
+    yield from ((test,) for test in list(distinct.values())[:MAX_CANDIDATES])

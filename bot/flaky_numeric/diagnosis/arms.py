@@ -2,35 +2,29 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence import Sample, fingerprint
+from flaky_numeric.diagnosis.explanations import Explanation
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.model.report import quoted
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.samples import failing_seeds
 
 RUNS = 2
 
 
-def measure_arms(investigation: Investigation) -> Steps[None]:
-    if not investigation.context.arms:
+def measure_arms(investigation: Investigation, explanation: Explanation) -> Steps[None]:
+    if not investigation.context.arms or not any(
+        each.attempts for each in investigation.ledger.samples(Role.ALONE)
+    ):
         return
-    control = yield from investigation.run(investigation.failing or investigation.alone)
-    if not control.attempts:
-        return
-    first = control.attempts[0]
-    # Or an unseeded test would give each arm other inputs.
-    like = (
-        control.trial
-        if control.trial.seeds
-        else replace(control.trial, random_states={first.test: first.random_state})
+    like, series = (
+        explanation.failing.trial if explanation.failing else investigation.alone,
+        explanation.series,
     )
-    for name, arm in investigation.context.arms.items():
-        settings = {**like.settings, **{setting: str(value) for setting, value in arm.settings.items()}}
-        label = f"Arm {quoted(name)}"
-        sample = yield from investigation.run(
-            replace(like, settings=settings, environment=arm.env, python=arm.python), label, RUNS
-        )
-        if not sample.problem and _results(sample) == _results(control):
-            investigation.remark(label, "No difference.")
-
-
-def _results(sample: Sample) -> set[str]:
-    return set(map(fingerprint, sample.attempts))
+    if series and not explanation.failing and (runs := investigation.ledger.runs_of(series)):
+        like = replace(series.like, seeds=tuple(failing_seeds(runs.failed)[:1]))
+    control = yield from investigation.run(Role.ARM, replace(like, locate=()))
+    for name, arm in investigation.context.arms.items() if control.attempts else ():
+        settings = {setting: str(value) for setting, value in arm.settings.items()}
+        # Pinned, or an unseeded test would give each arm other inputs.
+        trial = replace(control.pinned, settings=settings, environment=arm.env, python=arm.python)
+        for _ in range(RUNS):
+            yield from investigation.run(Role.ARM, trial, arm=name)

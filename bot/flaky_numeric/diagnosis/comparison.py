@@ -2,36 +2,40 @@
 
 import math
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 from flaky_numeric.diagnosis import statistics
-from flaky_numeric.diagnosis.evidence import SAME_ERROR, Sample, fingerprint, ratio_of
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, has_error, measurements
 from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.trials import Attempt
 
 MIN_RUNS_TO_CLEAR = 50
+# Where failures cannot be ranked by size, the change's rate must be under this many times the base's.
+MAX_RATE_FACTOR = 3
 _LESS_IS_BETTER = ("sum", "max", "ceiling")
+_LEVEL_OF_NAN = 1e30
 
 Pair = tuple[Attempt, Attempt]
 
 
 def is_worse(change: Sample, base: Sample) -> bool:
-    if not has_same_bound(change, base):
-        return False
-    counts = len(change.failed), len(change.attempts), len(base.failed), len(base.attempts)
-    pairs = _at_same_seeds(change, base)
-    return (
-        statistics.p_fails_more_often(*counts) < ALPHA
-        or statistics.p_ranks_higher(_ranked(change), _ranked(base)) < ALPHA
+    counts = len(change.all_failures), len(change.runs), len(base.all_failures), len(base.runs)
+    if statistics.p_fails_more_often(*counts) < ALPHA:
+        return True
+    pairs = at_same_seeds(change, base)
+    return has_same_bound(change, base) and (
+        statistics.p_ranks_higher(_ranked(change), _ranked(base)) < ALPHA
         or _is_worse_seed_by_seed(pairs)
         or _is_worse_on_some_inputs(pairs)
     )
 
 
 def is_identical(change: Sample, base: Sample) -> bool:
-    pairs = _at_same_seeds(change, base)
-    return len(pairs) == len(base.attempts) > 0 and all(agree(*pair) for pair in pairs)
+    """At every seed that the base ran. Without seeds, each side must have only one result."""
+    if pairs := at_same_seeds(change, base):
+        return len(pairs) == len(base.runs) and all(agree(*pair) for pair in pairs)
+    return bool(base.runs) and all(agree(ours, its) for ours in change.runs for its in base.runs)
 
 
 def agree(ours: Attempt, its: Attempt) -> bool:
@@ -42,14 +46,44 @@ def agree(ours: Attempt, its: Attempt) -> bool:
     return _computed(ours) == _computed(its)
 
 
-def is_no_worse(change: Sample, base: Sample, seen_elsewhere: Sequence[float]) -> bool:
+def is_no_worse(change: Sample, base: Sample) -> bool:
     """The mean has not risen by a standard deviation, and nothing lies beyond the base's tail."""
     ours, its = change.ratios, base.ratios
-    if min(len(ours), len(its)) < MIN_RUNS_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
+    if min(len(change.runs), len(base.runs)) < MIN_RUNS_TO_CLEAR or not has_same_bound(change, base):
         return False
-    within_tail = max(*ours, *seen_elsewhere) <= statistics.tail_limit(its)
+    if min(len(ours), len(its)) < MIN_RUNS_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
+        return _fails_as_often_and_as_badly(change, base)
     is_level = statistics.largest_shift(ours, its) < 1 and not _hides_behind_its_bound(change, base)
-    return has_same_bound(change, base) and is_level and within_tail
+    has_no_new_failures = not change.other_failures or bool(base.other_failures)
+    return is_level and max(ours) <= statistics.tail_limit(its) and has_no_new_failures
+
+
+def _fails_as_often_and_as_badly(change: Sample, base: Sample) -> bool:
+    highest = statistics.rate_interval(len(change.all_failures), len(change.runs))[1]
+    lowest = statistics.rate_interval(len(base.all_failures), len(base.runs))[0]
+    return highest <= MAX_RATE_FACTOR * lowest and reaches(base, change.worst)
+
+
+def reaches(runs: Sample, miss: Measurement | None) -> bool:
+    """Whether the runs gave that miss, or a spread whose tail reaches it. An unmeasured miss sets no test."""
+    if miss is None or (miss.error is None and miss.ratio is None):
+        return True
+    if any(has_error(attempt, miss.error) for attempt in runs.attempts):
+        return True
+    if miss.error is not None and not miss.exact and miss.rule in _LESS_IS_BETTER:
+        # Its ratio is only an upper limit.
+        size, sizes = (
+            miss.error,
+            [each.error for each in measurements(runs.attempts) if each.error is not None],
+        )
+    else:
+        size, sizes = badness(miss), list(runs.ratios)
+    return not all(map(math.isfinite, sizes)) or (bool(sizes) and size <= statistics.tail_limit(sizes))
+
+
+def level(runs: Sequence[Attempt]) -> float:
+    """The mean ratio, in which an unmeasured failure counts as 1 and an unmeasured pass as 0."""
+    return fmean(min(max(badness(each.measurement), bool(each.failure)), _LEVEL_OF_NAN) for each in runs)
 
 
 def _hides_behind_its_bound(change: Sample, base: Sample) -> bool:
@@ -57,41 +91,41 @@ def _hides_behind_its_bound(change: Sample, base: Sample) -> bool:
     if len(_bounds(change)) == 1:
         return False
     ours, its = (
-        [each.error for each in _measured(sample) if each.error is not None and each.rule in _LESS_IS_BETTER]
-        for sample in (change, base)
+        [
+            each.error
+            for each in measurements(side.attempts)
+            if each.error is not None and each.rule in _LESS_IS_BETTER
+        ]
+        for side in (change, base)
     )
     return min(len(ours), len(its)) > 1 and statistics.largest_shift(ours, its) >= 1
 
 
 def has_same_bound(change: Sample, base: Sample) -> bool:
-    """Or the ratios are in different units. A bound that is computed from the inputs has no one value."""
+    """If not, the ratios are in different units. A bound computed from the inputs has no one value."""
     ours, its = _bounds(change), _bounds(base)
     return len(ours) != 1 or len(its) != 1 or ours == its
 
 
 def _bounds(sample: Sample) -> set[tuple[float | None, ...]]:
-    return set(map(_bound_of, _measured(sample)))
+    return set(map(_bound_of, measurements(sample.attempts)))
 
 
 def _bound_of(measured: Measurement) -> tuple[float | None, ...]:
     return measured.atol, measured.rtol, measured.bound
 
 
-def _measured(sample: Sample) -> list[Measurement]:
-    return [attempt.measurement for attempt in sample.attempts if attempt.measurement]
-
-
 def _ranked(sample: Sample) -> list[float]:
-    return [badness(attempt.measurement) for attempt in sample.attempts if ratio_of(attempt) is not None]
+    return [badness(each) for each in measurements(sample.attempts) if each.ratio is not None]
 
 
-def _at_same_seeds(change: Sample, base: Sample) -> list[Pair]:
-    by_seed = {attempt.seed: attempt for attempt in change.attempts if attempt.seed is not None}
-    return [(by_seed[attempt.seed], attempt) for attempt in base.attempts if attempt.seed in by_seed]
+def at_same_seeds(change: Sample, base: Sample) -> list[Pair]:
+    by_seed = {attempt.seed: attempt for attempt in change.runs if attempt.seed is not None}
+    return [(by_seed[attempt.seed], attempt) for attempt in base.runs if attempt.seed in by_seed]
 
 
 def _computed(attempt: Attempt) -> str:
-    """Apart from the bound, which the change may have edited."""
+    """What it computed, apart from the bound, which the change may have edited."""
     measured = attempt.measurement or Measurement()
     return attempt.status if measured.error is None else f"{measured.scale} {measured.error}"
 

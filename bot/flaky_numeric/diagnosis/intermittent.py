@@ -1,228 +1,187 @@
-"""For a test that can fail alone: do seeds or chance decide, and is that noise or a bug?"""
+"""For a test that can fail with no predecessor: is it the inputs that decide, or chance, or nothing?"""
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.advice import advise
-from flaky_numeric.diagnosis.alone import SoloBehaviour, repeats_for
-from flaky_numeric.diagnosis.always_failing import judge_constant
-from flaky_numeric.diagnosis.baseline import Standing, compare_with_base, repeat_on_base
-from flaky_numeric.diagnosis.evidence import Sample, failing_seeds
-from flaky_numeric.diagnosis.investigation import Inconclusive, Investigation, Steps
-from flaky_numeric.diagnosis.series import FIRST_LOOK, GOLDEN, Series, why_sweep_is_idle
-from flaky_numeric.model.measurement import Measurement, badness
-from flaky_numeric.model.report import Prose, Suggestion, Verdict
-from flaky_numeric.model.trials import as_in_ci
+from flaky_numeric.diagnosis.alone import ALONE_RUNS, error_varies_materially
+from flaky_numeric.diagnosis.comparison import reaches
+from flaky_numeric.diagnosis.explanations import Constant, Explanation, Nondeterminism, RandomInputs
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.per_process import decided_per_process
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, failing_seeds, has_error, worst_first
+from flaky_numeric.diagnosis.series import (
+    FIRST_LOOK,
+    extend,
+    repeats_of,
+    seconds_per_run,
+    size_of,
+    sweep_of,
+    sweep_problem,
+    with_seeded_imports,
+)
+from flaky_numeric.model.results import RandomState
+from flaky_numeric.model.trials import Trial, as_in_ci
 
-MAX_SEEDS = 10
 CONFIRMATIONS = 3
-# Of the bound. On a GPU the last bits often move, while the seed still decides.
-MATERIAL_MOVE = 0.1
-DETERMINISTIC = "Repeated, with deterministic algorithms"
+# Below this, guessing costs more than replaying CI's order.
+CHEAP_REPLAY_SECONDS = 5
 
 
-def series_for(investigation: Investigation, solo: SoloBehaviour) -> Series:
+def failure_alone(investigation: Investigation) -> Steps[Explanation | None]:
+    """It failed in the first trials."""
+    solo = investigation.solo
+    if not solo.has_failed:
+        return None
+    has_own_inputs = solo.is_seeded and solo.alone.always_fails
+    return (yield from explain_without_predecessors(investigation, solo.alone if has_own_inputs else None))
+
+
+def recorded_random_state(investigation: Investigation) -> Steps[Explanation | None]:
+    """It fails alone from the random state that it had in CI."""
+    state = investigation.case.failed.random_state
+    return (yield from from_random_state(investigation, state)) if state else None
+
+
+def quick_sweep(investigation: Investigation) -> Steps[Explanation | None]:
+    """It is unseeded, and other seeds give misses like CI's. Asked early if that costs less than a replay."""
+    case, solo = investigation.case, investigation.solo
+    series = repeats_of(investigation, investigation.alone)
+    replay = max(CHEAP_REPLAY_SECONDS, sum(case.run.tests[test] for test in case.earlier_tests))
+    is_quick = size_of(investigation, series) * seconds_per_run(investigation, series) <= replay
+    if solo.is_seeded or knows_cis_inputs(investigation) or not (is_quick and investigation.abilities.seeds):
+        return None
+    runs = yield from extend(investigation, (yield from sweep_of(investigation, investigation.alone)))
+    is_like_ci = runs.failed and reaches(runs, case.failure.measurement)
+    return (yield from explain_without_predecessors(investigation, None)) if is_like_ci else None
+
+
+def knows_cis_inputs(investigation: Investigation) -> bool:
+    """Whether a record has all the random state that an unseeded test draws its inputs from."""
+    solo = investigation.solo
+    return bool(investigation.case.failed.random_state) and not (solo.uses_entropy or solo.draws_on_import)
+
+
+def from_random_state(investigation: Investigation, state: RandomState) -> Steps[Explanation | None]:
+    """If a random state alone fails it, no test is to blame for having drawn numbers."""
+    case, solo = investigation.case, investigation.solo
+    if not solo.draws or not solo.moved(state):
+        return None
+    restored = yield from investigation.run(
+        Role.RANDOM_STATE, replace(investigation.alone, random_states={case.test: state})
+    )
+    if not restored.failed:
+        return None
+    for _ in range(ALONE_RUNS - 1):
+        restored += yield from investigation.run(Role.RANDOM_STATE, restored.trial)
+    error = error_in_ci(case)
+    # CI's inputs fail it, yet something else added to CI's error.
+    if knows_cis_inputs(investigation) and not (
+        error is None or restored.varies or has_error(restored.failed[0], error)
+    ):
+        return None
+    return (yield from explain_without_predecessors(investigation, restored, stream_moved=solo.is_seeded))
+
+
+def series_for(investigation: Investigation) -> Steps[Series]:
     """Over seeds, unless the test has one set of inputs and their result is what varies."""
-    is_fixed = solo.is_seeded and (_wavers(solo.held) or solo.alone.is_mixed)
-    is_swept = investigation.abilities.seeds and solo.is_random and not is_fixed
-    return Series(investigation, solo, "seeds" if is_swept else "repeats")
+    solo = investigation.solo
+    is_fixed = solo.is_seeded and error_varies_materially(solo.same_input_runs)
+    if investigation.abilities.seeds and solo.is_random and not is_fixed:
+        return (yield from sweep_of(investigation, investigation.alone))
+    return repeats_of(investigation, investigation.alone)
 
 
-def judge_chance(
-    investigation: Investigation,
-    solo: SoloBehaviour,
-    series: Series,
-    failing: Sample | None,
-    stream_moved: bool = False,
-) -> Steps[None]:
-    """`failing` is the test alone on CI's own inputs, where those are known."""
-    is_constant = solo.alone.always_fails and not (solo.held and solo.held.is_mixed)
-    if is_constant and series.over == "repeats" and not solo.alone.varies:
-        return (yield from judge_constant(investigation, solo))
-    sample = yield from series.extend_to(FIRST_LOOK)
-    # An exact kernel's error is zero until a seed reaches its bug.
-    if not (is_constant or sample.varies or sample.failed or sample.invalid_reason):
-        sample = yield from series.extend_to(series.size)
-    idle = why_sweep_is_idle(sample, solo) if series.over == "seeds" else sample.invalid_reason
-    if idle:
-        investigation.note(idle)
-    if is_constant and (idle or len(sample.failed) == len(sample.attempts)):
-        return (yield from _judge_unaffected(investigation, solo, series, is_idle=bool(idle)))
-    if idle and not stream_moved:
-        raise Inconclusive(
-            "It fails on some runs and not on others, and neither seeds nor repeats explain that."
-        )
+def explain_without_predecessors(
+    investigation: Investigation, own: Sample | None, stream_moved: bool = False, series: Series | None = None
+) -> Steps[Explanation]:
+    """`own` is the test failing on CI's own inputs, where those are known."""
+    solo = investigation.solo
+    series = series or (yield from series_for(investigation))
+    is_noisy = error_varies_materially(solo.same_input_runs)
+    runs, problem = solo.alone, None
+    if series.over_seeds or is_noisy or not solo.alone.always_fails or not investigation.abilities.state:
+        runs = yield from extend(investigation, series, FIRST_LOOK)
+        runs = runs if runs.always_fails else (yield from extend(investigation, series))
+        problem = sweep_problem(investigation, runs) if series.over_seeds else runs.invalid_reason
+    seeds = [] if problem else failing_seeds(worst_first(runs.failed))
+    if seeds and not own and solo.can_repeat:
+        repeated = replace(series.like, seeds=(seeds[0],), repeats=solo.repeats)
+        again = yield from investigation.run(Role.SAME_INPUTS, repeated)
+        is_noisy = is_noisy or error_varies_materially(again)
 
-    standing = (
-        (yield from compare_with_base(investigation, series, failing))
-        if investigation.context.has_base
-        else None
-    )
-    if not idle:
-        yield from _complete(investigation, series, standing)
-    wavers = yield from _reproduce(investigation, solo, series, failing)
-    if standing:
-        yield from _state_introduced(investigation, series, standing, failing)
-    if wavers and investigation.abilities.state:
-        yield from _try_deterministic(investigation, solo)
-    verdict: Verdict = "nondeterministic" if wavers else "rng-order" if stream_moved else "seed-sensitive"
-    _conclude(investigation, verdict, series.sample, standing, idle)
-
-
-def _judge_unaffected(
-    investigation: Investigation, solo: SoloBehaviour, series: Series, is_idle: bool
-) -> Steps[None]:
-    yield from judge_constant(investigation, solo)
-    finding = investigation.finding()
-    if finding.verdict == "reproducible" and finding.introduced is False and not is_idle:
-        series.size = FIRST_LOOK
-        standing = yield from compare_with_base(investigation, series, None)
-        if standing.result == "worse":
-            investigation.note(standing.reason)
-            investigation.conclude("regression")
-
-
-def _complete(investigation: Investigation, series: Series, standing: Standing | None) -> Steps[None]:
-    investigation.weigh(series.sample)
-    is_settled = investigation.severity == "gross" or (standing and standing.result == "worse")
-    if not (is_settled and series.sample.failed):
-        yield from series.extend_to(series.size)
-        investigation.weigh(series.sample)
-    investigation.state(spread=series.spread(standing.sample if standing else None))
-    if seeds := failing_seeds(series.sample.attempts):
-        investigation.state(seeds=tuple(seeds[:MAX_SEEDS]))
-
-
-def _wavers(sample: Sample | None) -> bool:
-    """Whether the same inputs give results that differ enough to matter."""
-    if sample is None or not sample.varies:
-        return False
-    return (
-        sample.is_mixed or not sample.ratios or not max(sample.ratios) - min(sample.ratios) <= MATERIAL_MOVE
-    )
-
-
-def _reproduce(
-    investigation: Investigation, solo: SoloBehaviour, series: Series, failing: Sample | None
-) -> Steps[bool]:
-    """Find a command that fails the test in a fresh process. Returns whether the same inputs waver."""
-    like, wavers = series.sample.trial, series.over == "repeats" or _wavers(solo.held)
-    if series.over == "repeats":
-        candidates = [replace(like, repeats=series.size if solo.can_repeat else 1)] * CONFIRMATIONS
-    else:
-        worst_first = sorted(series.sample.failed, key=lambda attempt: -badness(attempt.measurement))
-        candidates = [replace(like, seeds=(seed,)) for seed in failing_seeds(worst_first)[:CONFIRMATIONS]]
-        if candidates and solo.can_repeat:
-            repeated = [replace(trial, repeats=repeats_for(solo.alone)) for trial in candidates]
-            again = yield from investigation.run(repeated[0])
-            if _wavers(again) or again.always_passes or wavers:
-                investigation.show(f"Seed {repeated[0].seeds[0]}, repeated", again)
-                candidates, wavers = repeated, True
+    if not is_noisy and (per_process := (yield from _in_other_processes(investigation, series, runs, own))):
+        return per_process
+    failing = own if own and own.always_fails else None
+    if solo.alone.always_fails and (problem or runs.always_fails):
+        pinned = failing or replace(solo.alone, trial=solo.alone.pinned)
+        return Constant(failing=pinned, command=solo.command, sweep_problem=problem)
+    if problem and not stream_moved:
+        raise Stop(problem)
+    if is_noisy or not series.over_seeds:
+        return (yield from _nondeterminism(investigation, series, runs))
+    candidates = [replace(series.like, seeds=(seed,)) for seed in seeds[:CONFIRMATIONS]]
     if solo.alone.always_fails and solo.is_seeded:
-        return wavers
-    if not solo.can_repeat and series.over == "repeats":
-        investigation.failing = like
-        investigation.state(repro=investigation.command_alone)
-        return wavers
-    for trial in [*candidates, *([as_in_ci(investigation.case)] if failing else [])]:
-        confirmed = yield from investigation.run(replace(trial, fresh=True))
-        if confirmed.failed:
-            investigation.failing = trial
-            investigation.state(repro=confirmed.outcome.command)
-            return wavers
-    raise Inconclusive("It failed in some reruns, but not again in a fresh process.")
-
-
-def _state_introduced(
-    investigation: Investigation, series: Series, standing: Standing, failing: Sample | None
-) -> Steps[None]:
-    if standing.sample is None:
-        return
-    if failing and failing.always_fails:
-        yield from repeat_on_base(investigation, failing.trial, "Base, as it failed here")
-    elif standing.result == "worse":
-        investigation.state(introduced=True)
-    elif standing.sample.failed:
-        investigation.state(introduced=None if standing.sample.outcome.contamination else False)
-    elif investigation.failing and series.over == "seeds":
-        yield from repeat_on_base(investigation, investigation.failing, "Base, at a failing seed")
-
-
-def _try_deterministic(investigation: Investigation, solo: SoloBehaviour) -> Steps[None]:
-    trial = replace(
-        investigation.failing or investigation.alone,
-        repeats=repeats_for(solo.alone),
-        settings={"torch.deterministic_algorithms": "on"},
-        environment={"CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
-    )
-    if not solo.can_repeat or "torch" not in solo.alone.outcome.versions:
-        return
-    sample = yield from investigation.run(trial, DETERMINISTIC)
-    if not sample.problem:
-        effect = "do not stop the error from moving" if sample.varies else "stop the error from moving"
-        investigation.note(f"Deterministic algorithms {effect}.")
-
-
-def _conclude(
-    investigation: Investigation, verdict: Verdict, sample: Sample, standing: Standing | None, idle: Prose
-) -> None:
-    severity, is_idle = investigation.severity, bool(idle)
-    if standing and standing.result == "worse":
-        investigation.note(standing.reason)
-        return investigation.conclude("regression")
-    # Where the expected values belong to one seed, any other input is a gross miss.
-    if idle != GOLDEN and (severity == "gross" or (severity == "sparse" and verdict == "nondeterministic")):
-        return investigation.conclude("intermittent-bug")
-    # Where the moved stream is proven, another seed that trips another assertion does not undo that.
-    is_odd = any(stray.failure and stray.failure.kind != "numeric" for stray in sample.other_failures)
-    if not is_idle and (sample.has_raised if verdict == "rng-order" else is_odd):
-        raise Inconclusive(f"Only some runs fail, but not all in one way. {sample.problem}")
-    is_unjudged = severity == "unmeasured" and idle != GOLDEN
-    has_error = sample.worst is not None and sample.worst.error is not None
-    if is_unjudged and not has_error and verdict != "rng-order":
-        counts = f"{len(sample.failed)} of {len(sample.attempts)}"
-        raise Inconclusive(
-            f"It fails {counts} runs alone. With no error to measure, noise cannot be told from a bug."
+        command = solo.command
+    else:
+        command = yield from confirmed(
+            investigation, [*candidates, *([as_in_ci(investigation.case)] if own else [])]
         )
-    if standing and standing.result == "open" and verdict == "seed-sensitive":
-        raise Inconclusive(f"The seed decides, but the change is not cleared. {standing.reason}")
-
-    if sample.other_failures and not is_idle:
-        investigation.note(f"Some further runs are not counted. {sample.problem}")
-    if is_unjudged:
-        investigation.note(
-            "There is no measured bound to judge the miss by, so noise cannot be told from a bug."
-        )
-    is_flaky = _is_cleared(investigation, sample, standing, is_idle) and not is_unjudged
-    investigation.conclude(verdict, is_flaky)
-    if is_flaky and not is_idle:
-        _advise(investigation, sample)
-    return None
-
-
-def _is_cleared(
-    investigation: Investigation, sample: Sample, standing: Standing | None, is_idle: bool
-) -> bool:
-    if standing:
-        investigation.note(standing.reason)
-        return standing.result == "cleared"
-    is_rare = is_idle or len(sample.failed) < len(sample.attempts) / 2
-    investigation.note(
-        "No base was compared." if is_rare else "No base was compared, and half of the runs or more fail."
+    return RandomInputs(
+        failing=failing,
+        series=None if problem else series,
+        sweep_problem=problem,
+        command=command,
+        stream_moved=stream_moved,
+        is_seeded=solo.is_seeded,
     )
-    return is_rare
 
 
-def _advise(investigation: Investigation, sample: Sample) -> None:
-    in_ci = investigation.case.failure.measurement
-    measured = (sample.worst, in_ci if in_ci and in_ci.exact else None)
-    worst = max(measured, key=badness) or Measurement()
-    if investigation.severity == "sparse":
-        counted = worst if worst.mismatched and worst.total else in_ci or worst
-        share = f"{counted.mismatched or 0:,} of {counted.total or 0:,}"
-        investigation.note(f"Only {share} elements miss. That looks like a rounding tie or an edge case.")
-    elif investigation.severity == "near" and sample.ratios:
-        advice = advise(sample.ratios, replace(sample.worst or worst, ratio=worst.ratio))
-        if isinstance(advice, Suggestion):
-            investigation.state(suggestion=advice)
-        else:
-            investigation.note(advice)
+def _in_other_processes(
+    investigation: Investigation, series: Series, runs: Sample, own: Sample | None
+) -> Steps[Explanation | None]:
+    """Many runs in one process are one observation of whatever that process has decided."""
+    solo = investigation.solo
+    if own or not series.over_seeds or (not runs.varies and solo.is_seeded):
+        return (yield from decided_per_process(investigation, (own or solo.alone).trial, own or solo.alone))
+    worst = worst_first(runs.attempts)[:1]
+    trial = replace(series.like, seeds=tuple(each.seed or 0 for each in worst))
+    found = yield from decided_per_process(investigation, trial, replace(runs, attempts=tuple(worst)))
+    if isinstance(found, Nondeterminism) and solo.draws_on_import and not series.like.seed_imports:
+        # It may only be that a conftest draws some of the inputs, unseeded.
+        whole = with_seeded_imports(series)
+        runs = yield from extend(investigation, whole)
+        if runs.failed and not (yield from _in_other_processes(investigation, whole, runs, None)):
+            failing = [
+                replace(whole.like, seeds=(seed,)) for seed in failing_seeds(runs.failed)[:CONFIRMATIONS]
+            ]
+            return RandomInputs(series=whole, command=(yield from confirmed(investigation, failing)))
+    return found
+
+
+def _nondeterminism(investigation: Investigation, series: Series, runs: Sample) -> Steps[Nondeterminism]:
+    solo = investigation.solo
+    if not solo.can_repeat:
+        return Nondeterminism(series=series, command=solo.command)
+    seeds = tuple(failing_seeds(worst_first(runs.failed))[:1])
+    repeated = replace(series.like, seeds=seeds, repeats=size_of(investigation, series))
+    command = yield from confirmed(investigation, [repeated] * CONFIRMATIONS)
+    if "torch" in solo.alone.outcome.versions:
+        settings, environment = (
+            {"torch.deterministic_algorithms": "on"},
+            {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
+        )
+        trial = replace(repeated, repeats=solo.repeats, settings=settings, environment=environment)
+        yield from investigation.run(Role.DETERMINISTIC, trial)
+    return Nondeterminism(series=series, command=command)
+
+
+def confirmed(investigation: Investigation, candidates: list[Trial]) -> Steps[str | None]:
+    """The command of the first candidate that fails the test in a fresh process."""
+    for trial in candidates:
+        fresh = yield from investigation.run(
+            Role.CHECK, replace(trial, fresh=True, all_gpus=investigation.alone.all_gpus)
+        )
+        if fresh.failed:
+            return fresh.outcome.command
+    raise Stop(Problem(Reason.NOT_CONFIRMED))

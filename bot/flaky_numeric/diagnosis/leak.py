@@ -1,120 +1,123 @@
-"""Proves that a small company makes a test fail, and gives the verdict."""
+"""Does it fail because of what ran before it? Proves which predecessors, and which setting."""
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.alone import ALONE, SoloBehaviour
-from flaky_numeric.diagnosis.baseline import repeat_on_base
-from flaky_numeric.diagnosis.evidence import failing_seeds
-from flaky_numeric.diagnosis.investigation import Investigation, Predecessors, Steps
-from flaky_numeric.diagnosis.search import Search
-from flaky_numeric.diagnosis.settings import leads_of, prove_leads
-from flaky_numeric.model.report import Prose, quoted
-from flaky_numeric.model.results import name_of
+from flaky_numeric.diagnosis.comparison import is_identical, reaches
+from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak
+from flaky_numeric.diagnosis.intermittent import explain_without_predecessors, from_random_state
+from flaky_numeric.diagnosis.investigation import (
+    FAILURES_WITH_CAUSE,
+    PASSES_WITHOUT_CAUSE,
+    Investigation,
+    Steps,
+)
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.samples import Sample, failing_seeds
+from flaky_numeric.diagnosis.search import Search, predecessors_of
+from flaky_numeric.diagnosis.series import extend, sweep_of, sweep_problem
+from flaky_numeric.diagnosis.settings import locating, prove_settings
 from flaky_numeric.model.trials import Trial
 
-# Without CI's exact error to go by. Chance gives so many failures with and passes without once in 8,000.
-CAUTIOUS_RUNS = 5
 SEEDS_TRIED = 10
 BLOCKING = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
 
 
-def after_label(company: Predecessors) -> Prose:
-    if len(company) > 3:
-        return f"After {len(company)} predecessors"
-    shown = [("" if "::" in member else "importing ") + quoted(name_of(member)) for member in company]
-    return "After " + " and ".join(shown)
-
-
-def prove_leak(
-    investigation: Investigation, solo: SoloBehaviour, search: Search, company: Predecessors
-) -> Steps[bool]:
-    """False where the reruns disagree among themselves: then nobody is blamed."""
-    assert search.failing
-    label, settings = after_label(company), solo.alone.attempts[0].settings
-    changed = tuple(lead.name for lead in leads_of(search.failing.outcome.changes, settings))
-    trial = investigation.after(company, search.pinned)
-    with_them = yield from investigation.run(replace(trial, locate=changed))
-    if not with_them.always_fails:
-        return False
-    confirmed = yield from investigation.run(
-        replace((yield from _printable(investigation, solo, company)), fresh=True)
-    )
-    if not confirmed.always_fails:
-        return False
-
-    investigation.show(label, with_them + confirmed)
-    leaked = yield from prove_leads(
-        investigation,
-        with_them,
-        settings,
-        lambda sample: sample.always_fails,
-        lambda sample: sample.always_passes,
-    )
-    # Forcing and resetting a setting, or CI's exact error, already rule out chance.
-    if not (
-        leaked or search.is_exact or (yield from _holds_again(investigation, trial, search.pinned, label))
+def earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
+    search = Search(investigation)
+    if not (failing := (yield from search.find())):
+        return None
+    state = None if investigation.case.failed.random_state else failing.failed[0].random_state
+    if state and (moved_stream := (yield from from_random_state(investigation, state))):
+        return moved_stream
+    leak = yield from prove_leak(investigation, (yield from search.narrow(failing)))
+    if (
+        leak
+        and not leak.settings
+        and leak.failing
+        and (yield from _only_moves_inputs(investigation, leak.failing))
     ):
-        return False
-    investigation.failing = trial
-    investigation.state(predecessors=company, suspects=(), repro=confirmed.outcome.command)
-    return True
+        return (yield from explain_without_predecessors(investigation, leak.failing, stream_moved=True))
+    if isinstance(leak, Collateral) and not _has_faulted_in_ci(investigation, leak.predecessors):
+        return replace(leak, faults_when_blocking=(yield from _faults_when_blocking(investigation, leak)))
+    return leak
 
 
-def _holds_again(investigation: Investigation, in_company: Trial, alone: Trial, label: Prose) -> Steps[bool]:
-    if not (yield from investigation.run(in_company, label, CAUTIOUS_RUNS - 1)).always_fails:
-        return False
-    without = yield from investigation.run(alone, ALONE, CAUTIOUS_RUNS - 1)
-    investigation.weigh(without)
-    return without.always_passes
-
-
-def _printable(investigation: Investigation, solo: SoloBehaviour, company: Predecessors) -> Steps[Trial]:
-    """A command cannot hold a random state, so where the inputs matter too, it names a seed."""
-    plain = investigation.after(company)
-    if solo.can_repeat and not solo.own_seeds and (solo.draws or solo.uses_entropy):
-        sweep = yield from investigation.run(replace(plain, seeds=tuple(range(SEEDS_TRIED))))
-        if sweep.is_mixed:
-            return replace(plain, seeds=tuple(failing_seeds(sweep.attempts)[:1]))
-    return plain
-
-
-def conclude_leak(investigation: Investigation) -> Steps[None]:
-    assert investigation.failing
-    yield from repeat_on_base(investigation, investigation.failing, "Base, in the same order")
-    case, proven = investigation.case, investigation.finding()
-    company, has_setting = proven.predecessors, bool(proven.leaked)
-    faulted = {failed.test for failed in case.run.failures if failed.failure.kind == "device-fault"}
-    if faulted.intersection(company) or (case.failure.kind == "device-fault" and not has_setting):
-        if not faulted.intersection(company):
-            yield from _find_late_fault(investigation, company)
-        investigation.conclude("collateral")
-        return
-    if not has_setting:
-        investigation.note(
-            "No watched setting explains it. It may be a cache or a global in the code under test."
+def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Collateral | None]:
+    """The one standard of proof for blaming predecessors. None where any rerun disagrees."""
+    solo, predecessors, pinned = investigation.solo, predecessors_of(found), found.pinned
+    failing = yield from investigation.run(Role.AFTER, locating(investigation, pinned, found.outcome.changes))
+    if not failing.always_fails:
+        return None
+    # A command cannot hold a random state, so where the inputs matter too, it names a seed.
+    printable, series = investigation.after(predecessors), None
+    if solo.can_repeat and solo.is_random and not (solo.is_seeded and (solo.own_seeds or not solo.draws)):
+        series = Series(printable, over_seeds=True)
+        sweep = yield from extend(investigation, series, SEEDS_TRIED)
+        printable = replace(
+            printable, seeds=tuple(failing_seeds(sweep.attempts)[:1]) if sweep.is_mixed else ()
         )
-    investigation.conclude("leaked-state", flaky=is_harmless(investigation, has_setting))
+    fresh = yield from investigation.run(Role.AFTER, replace(printable, fresh=True))
+    if not fresh.always_fails:
+        return None
 
-
-def is_harmless(investigation: Investigation, has_setting: bool) -> bool:
-    """A crash is a bug whatever sets it off, and so is a cache that returns something quite wrong."""
-    return investigation.case.failure.kind not in ("crash", "device-fault") and (
-        has_setting or investigation.severity != "gross"
+    settings, ruled_out = yield from prove_settings(investigation, failing)
+    if not (yield from _rules_out_chance(investigation, pinned, has_control=bool(settings))):
+        return None
+    is_fault = investigation.case.failure.kind == "device-fault" and not settings
+    return (Collateral if is_fault or _has_faulted_in_ci(investigation, predecessors) else Leak)(
+        failing=failing,
+        series=series,
+        command=fresh.outcome.command,
+        predecessors=predecessors,
+        settings=settings,
+        ruled_out=ruled_out,
     )
 
 
-def _find_late_fault(investigation: Investigation, company: Predecessors) -> Steps[None]:
-    """Launches are asynchronous, so the test that faults can be green."""
-    culprit = company[-1]
-    outcome = yield Trial(
-        victims=(culprit,), predecessors=investigation.after(company[:-1]).predecessors, environment=BLOCKING
+def _rules_out_chance(investigation: Investigation, in_order: Trial, has_control: bool) -> Steps[bool]:
+    """Runs on until enough processes have failed with the cause, and enough have passed without it."""
+    ledger = investigation.ledger
+    # The search chose its trial for having failed, so that one does not count.
+    failures = sum(each.always_fails for each in ledger.samples(Role.AFTER, Role.FORCED))
+    passes = sum(
+        each.always_passes
+        for each in ledger.samples(Role.ALONE, Role.SAME_INPUTS, Role.FILLED_MEMORY, Role.RESET)
     )
-    if any(attempt.failure and attempt.failure.kind == "device-fault" for attempt in outcome.attempts):
-        investigation.note(
-            f"{quoted(culprit)} was green in CI, as faults arrive late. With blocking launches, it faults."
-        )
-    else:
-        investigation.note(
-            f"{quoted(culprit)} does not fault by itself, even with blocking launches. "
-            "It may only move memory so that this test's own fault shows."
-        )
+    # At least one pass must be on the inputs that fail.
+    controls = max(not has_control, PASSES_WITHOUT_CAUSE - passes)
+    return (
+        yield from investigation.fails_every_time(Role.AFTER, in_order, FAILURES_WITH_CAUSE - failures)
+    ) and (
+        yield from investigation.passes_every_time(Role.ALONE, investigation.after((), in_order), controls)
+    )
+
+
+def _only_moves_inputs(investigation: Investigation, failing: Sample) -> Steps[bool]:
+    """Whether the predecessors only drew numbers, on import or from a generator that the module keeps.
+
+    No trial can restore such a stream, but a sweep seeds it, and then the predecessors make no difference.
+    """
+    solo = investigation.solo
+    alone, after = (sample.worst.scale if sample.worst else None for sample in (solo.alone, failing))
+    # Expected values of another size show that the inputs moved. A test that seeds itself keeps its inputs.
+    may_have_moved = alone != after if alone and after else not solo.own_seeds
+    if not (solo.can_repeat and solo.is_random and may_have_moved):
+        return False
+    sweep = yield from sweep_of(investigation, investigation.alone)
+    runs = yield from extend(investigation, sweep)
+    if sweep_problem(investigation, runs) or not reaches(runs, failing.worst):
+        return False
+    in_order = replace(sweep, like=investigation.after(predecessors_of(failing), sweep.like))
+    return runs.varies and is_identical(runs, (yield from extend(investigation, in_order, SEEDS_TRIED)))
+
+
+def _has_faulted_in_ci(investigation: Investigation, predecessors: tuple[str, ...]) -> bool:
+    failures = investigation.case.run.failures
+    return any(each.failure.kind == "device-fault" and each.test in predecessors for each in failures)
+
+
+def _faults_when_blocking(investigation: Investigation, collateral: Collateral) -> Steps[bool]:
+    """Launches are asynchronous, so the test that faults can be green. This trial is about that test."""
+    *earlier, culprit = collateral.predecessors
+    outcome = yield investigation.after(earlier, Trial(victims=(culprit,), environment=BLOCKING))
+    return any(attempt.failure and attempt.failure.kind == "device-fault" for attempt in outcome.attempts)

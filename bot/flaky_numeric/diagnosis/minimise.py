@@ -1,23 +1,26 @@
-"""Delta debugging: the smallest part of a company that still has its effect."""
+"""Delta debugging: the smallest part of a sequence that still has its effect."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
-from flaky_numeric.diagnosis.investigation import Predecessors, Steps
+from flaky_numeric.diagnosis.investigation import Steps
 
-Question = Callable[[Predecessors], Steps[bool]]
+T = TypeVar("T", bound=Hashable)
 
 
-def minimise(company: Predecessors, has_effect: Question) -> Steps[Predecessors]:
-    """Given that all of it has the effect and none of it has not.
+def minimise(
+    whole: tuple[T, ...], has_effect: Callable[[tuple[T, ...]], Steps[bool]]
+) -> Steps[tuple[T, ...]]:
+    """The caller has seen that the whole sequence has the effect, and that the empty one does not.
 
-    The nearer half is tried first, so of several tests that each suffice, the last is found.
+    The later half is tried first, so of several members that each suffice, the last is found.
     """
-    position = {member: index for index, member in enumerate(company)}
+    position = {member: index for index, member in enumerate(whole)}
 
-    def together(*parts: Predecessors) -> Predecessors:
+    def together(*parts: tuple[T, ...]) -> tuple[T, ...]:
         return tuple(sorted((member for part in parts for member in part), key=position.__getitem__))
 
-    def needed(candidates: Predecessors, given: Predecessors) -> Steps[Predecessors]:
+    def needed(candidates: tuple[T, ...], given: tuple[T, ...]) -> Steps[tuple[T, ...]]:
         if len(candidates) == 1:
             return candidates
         far, near = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
@@ -28,4 +31,4 @@ def minimise(company: Predecessors, has_effect: Question) -> Steps[Predecessors]
         of_near = yield from needed(near, together(given, of_far))
         return of_far + of_near
 
-    return (yield from needed(company, ()))
+    return (yield from needed(whole, ()))

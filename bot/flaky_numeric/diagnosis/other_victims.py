@@ -1,103 +1,74 @@
-"""Tries a proven cause on the other failures of its run, many in each process."""
+"""Tries a proven leak on the other failures of its run. They share processes, but not their proof."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.baseline import state_introduced
-from flaky_numeric.diagnosis.evidence import Sample, error_in_ci, has_error, sample_of
-from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.diagnosis.leak import CAUTIOUS_RUNS, after_label, is_harmless
-from flaky_numeric.diagnosis.settings import forcing, resetting
-from flaky_numeric.model.report import Finding, Prose
-from flaky_numeric.model.results import Case, Settings
-from flaky_numeric.model.trials import Trial
+from flaky_numeric.diagnosis.alone import study_alone
+from flaky_numeric.diagnosis.baseline import compare_with_base
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.explanations import Predecessors
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
+from flaky_numeric.diagnosis.leak import prove_leak
+from flaky_numeric.diagnosis.memory import uninitialised_memory
+from flaky_numeric.diagnosis.search import Search
+from flaky_numeric.model.results import Case, is_test
+from flaky_numeric.model.trials import Outcome, Trial
 
 MAX_BATCH_SIZE = 200
-WITHOUT = "Without the predecessors"
+# Repeats find out how a test behaves, and the proof counts processes, so a few are enough here.
+REPEATS = 3
 
 
-def check_other_victims(proven: Investigation, alone: Settings) -> Steps[None]:
-    """A peer for which any arm disagrees is left to an investigation of its own."""
-    finding, context, run = proven.finding(), proven.context, proven.case.run
+def check_other_victims(first: Investigation, predecessors: Predecessors) -> Steps[None]:
+    """A failure for which any trial disagrees is left to an investigation of its own."""
+    context, run = first.context, first.case.run
     position = {test: index for index, test in enumerate(run.tests)}
-    last = max(position.get(member, -1) for member in finding.predecessors) if run.ordered else -1
-    peers = [
+    last = max(position.get(member, -1) for member in predecessors) if run.ordered else -1
+    cases = [
         case
         for case in context.cases
-        if case.run is run and position.get(case.test, -1) > last and "::" in case.test
-        if case.identity not in context.opened and case.identity not in context.findings
+        if case.run is run and position.get(case.test, -1) > last and is_test(case.test)
+        if case.identity not in context.begun and case.identity not in context.diagnoses
     ]
-    for start in range(0, len(peers), MAX_BATCH_SIZE):
-        batch = _Batch(
-            [Investigation(case, proven.abilities, context) for case in peers[start : start + MAX_BATCH_SIZE]]
+    for start in range(0, len(cases), MAX_BATCH_SIZE):
+        batch = cases[start : start + MAX_BATCH_SIZE]
+        yield from _in_shared_processes({case.test: _check(first, case, predecessors) for case in batch})
+
+
+def _check(first: Investigation, case: Case, predecessors: Predecessors) -> Steps[None]:
+    investigation = Investigation(case, first.abilities, first.context)
+    investigation.solo = yield from study_alone(investigation, REPEATS)
+    if investigation.solo.has_failed or (yield from uninitialised_memory(investigation)):
+        return
+    found = yield from Search(investigation).failure_after(predecessors)
+    if found and (leak := (yield from prove_leak(investigation, found))):
+        baseline = yield from compare_with_base(investigation, leak)
+        first.context.diagnoses.setdefault(
+            case.identity, Evidence(case, leak, baseline, investigation.ledger)
         )
-        yield from batch.examine(proven, finding, alone)
 
 
-class _Batch:
-    def __init__(self, inquiries: Sequence[Investigation]) -> None:
-        self._left = list(inquiries)
-        self._states = {
-            each.case.test: state for each in inquiries if (state := each.case.failed.random_state)
-        }
-
-    def examine(self, proven: Investigation, finding: Finding, alone: Settings) -> Steps[None]:
-        solitary = Trial(victims=())
-        company, label = proven.after(finding.predecessors, solitary), after_label(finding.predecessors)
-        yield from self._keep(solitary, WITHOUT, fails=False)
-        if finding.leaked:
-            yield from self._keep(*forcing(finding.leaked, solitary), fails=True)
-            yield from self._keep(*resetting(finding.leaked, company, alone), fails=False)
-        else:
-            samples = yield from self._keep(company, label, fails=True)
-            is_exact = all(_has_exact_error(sample, each.case) for each, sample in samples)
-            for _ in range(0 if is_exact else CAUTIOUS_RUNS - 2):
-                yield from self._keep(solitary, WITHOUT, fails=False)
-                yield from self._keep(company, label, fails=True)
-        self._states = {}
-        for each, sample in (yield from self._keep(replace(company, fresh=True), label, fails=True)):
-            each.state(repro=sample.outcome.command)
-        if proven.context.has_base:
-            for each, sample in (yield from self._run(replace(company, on_base=True))):
-                state_introduced(each, sample, "Base, in the same order")
-        for each in self._left:
-            _file_as(each, finding)
-
-    def _run(self, like: Trial) -> Steps[list[tuple[Investigation, Sample]]]:
-        if not self._left:
-            return []
-        victims = tuple(each.case.test for each in self._left)
-        trial = replace(
-            like, victims=victims, random_states={t: self._states[t] for t in victims if t in self._states}
-        )
-        outcome = yield trial
-        return [(each, sample_of(trial, outcome, each.case)) for each in self._left]
-
-    def _keep(self, like: Trial, label: Prose, fails: bool) -> Steps[list[tuple[Investigation, Sample]]]:
-        """Drop those that do not fail, or pass, as the proven victim did."""
-        kept = []
-        for each, sample in (yield from self._run(like)):
-            if sample.always_fails and _fits(sample, each.case) if fails else sample.always_passes:
-                each.show(label, sample)
-                each.weigh(sample)
-                kept.append((each, sample))
-        self._left = [each for each, _ in kept]
-        return kept
+def _in_shared_processes(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
+    """Run each test's steps side by side. Trials that differ only in their victim become one."""
+    wanted = {test: next(steps) for test, steps in tasks.items()}
+    while wanted:
+        alike: dict[str, list[str]] = defaultdict(list)
+        for test, trial in wanted.items():
+            alike[repr(replace(trial, victims=(), random_states={}))].append(test)
+        # The smallest group goes first, since it is likely to be catching up with the others.
+        tests = min(alike.values(), key=len)
+        states = {test: state for each in tests for test, state in wanted[each].random_states.items()}
+        outcome = yield replace(wanted[tests[0]], victims=tuple(tests), random_states=states)
+        for test in tests:
+            if trial_after := _next_trial(tasks[test], outcome):
+                wanted[test] = trial_after
+            else:
+                del wanted[test]
 
 
-def _has_exact_error(sample: Sample, case: Case) -> bool:
-    return case.failure.kind == "device-fault" or has_error(sample.attempts[0], error_in_ci(case))
-
-
-def _fits(sample: Sample, case: Case) -> bool:
-    """With other inputs than CI's, it has another error."""
-    may_differ = sample.attempts[0].drew and case.test not in sample.trial.random_states
-    return bool(may_differ) or error_in_ci(case) is None or _has_exact_error(sample, case)
-
-
-def _file_as(peer: Investigation, proven: Finding) -> None:
-    peer.state(predecessors=proven.predecessors, leaked=proven.leaked, suspects=())
-    peer.conclude(
-        proven.verdict, flaky=proven.verdict == "leaked-state" and is_harmless(peer, bool(proven.leaked))
-    )
-    peer.context.findings.setdefault(peer.case.identity, peer.finding())
+def _next_trial(steps: Steps[None], outcome: Outcome) -> Trial | None:
+    try:
+        return steps.send(outcome)
+    except (StopIteration, Stop):
+        return None

@@ -1,98 +1,99 @@
-"""Many runs of one test, over seeds or on the same inputs, taken in stages so that they can stop early."""
+"""Takes a series' runs in stages, so that it can stop early, and says when a sweep proves nothing."""
 
 from dataclasses import replace
 from statistics import median
-from typing import Literal
 
-from flaky_numeric.diagnosis.alone import SoloBehaviour
-from flaky_numeric.diagnosis.evidence import Sample
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.diagnosis.statistics import rate_interval
-from flaky_numeric.model.report import Prose, Spread
-from flaky_numeric.model.trials import Outcome, Trial
-
-Over = Literal["seeds", "repeats"]
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample, measurements
+from flaky_numeric.model.trials import Trial
 
 FIRST_LOOK = 25
-SIZES = (100, 50, FIRST_LOOK, 10, 5)
+FULL_SIZE = 100
 SHARE_OF_BUDGET = 1 / 6
-GOLDEN = "Nothing is concluded from other seeds: the expected values seem to belong to its own seed."
+# So many processes show whether seeds reach what an import draws.
+TRIAL_SEEDS = 4
 
 
-class Series:
-    def __init__(
-        self, investigation: Investigation, solo: SoloBehaviour, over: Over, like: Trial | None = None
-    ) -> None:
-        self.over = over
-        self.sample = Sample(like or investigation.alone, Outcome(()))
-        self._investigation, self._solo = investigation, solo
-        self._taken = 0
-        in_process = min(attempt.seconds for attempt in solo.alone.attempts)
-        seconds = in_process if solo.can_repeat else solo.alone.outcome.seconds
-        allowed = investigation.context.budget * SHARE_OF_BUDGET
-        self.size = next((size for size in SIZES if size * seconds <= allowed), SIZES[-1])
-        self.expected_seconds = self.size * seconds
+def repeats_of(investigation: Investigation, like: Trial) -> Series:
+    return Series(like, over_seeds=False, per_process=not investigation.solo.can_repeat)
 
-    @property
-    def label(self) -> Prose:
-        runs = "other seeds" if self.over == "seeds" else "repeated"
-        return f"Base, {runs}" if self.sample.trial.on_base else f"Alone, {runs}"
 
-    def on_base(self) -> "Series":
-        return Series(self._investigation, self._solo, self.over, replace(self.sample.trial, on_base=True))
-
-    def extend_to(self, count: int) -> Steps[Sample]:
-        numbers = range(self._taken, min(count, self.size))
-        latest = yield from self._take(numbers)
+def sweep_of(investigation: Investigation, like: Trial) -> Steps[Series]:
+    """The way of sweeping that reaches the test's inputs, with its first runs taken."""
+    like = replace(like, random_states={}, seeds=(), repeats=1, fresh=False, locate=())
+    sweep = Series(like, over_seeds=True, per_process=not investigation.solo.can_repeat)
+    runs = yield from extend(investigation, sweep, FIRST_LOOK)
+    if runs.always_raises:
         # Our stand-in for `torch.Generator` breaks compiled code.
-        if latest.has_raised and self.over == "seeds" and not self._taken and not latest.trial.on_base:
-            self.sample = replace(self.sample, trial=replace(self.sample.trial, global_seeds_only=True))
-            latest = yield from self._take(numbers)
-        self._taken = max(self._taken, numbers.stop)
-        self.sample += latest
-        if numbers:
-            self._investigation.show(self.label, latest)
-        return self.sample
+        sweep = replace(sweep, like=replace(like, global_seeds_only=True))
+        runs = yield from extend(investigation, sweep, FIRST_LOOK)
+    if not runs.varies and investigation.solo.draws_on_import:
+        from_start = with_seeded_imports(sweep)
+        if (yield from extend(investigation, from_start, TRIAL_SEEDS)).varies:
+            return from_start
+    return sweep
 
-    def _take(self, numbers: range) -> Steps[Sample]:
-        like = self.sample.trial
-        taken = Sample(like, self.sample.outcome)
-        batches = [numbers] if self._solo.can_repeat else [range(number, number + 1) for number in numbers]
-        for batch in filter(None, batches):
-            is_sweep = self.over == "seeds"
-            trial = replace(like, seeds=tuple(batch)) if is_sweep else replace(like, repeats=len(batch))
-            taken += yield from self._investigation.run(trial)
-            if taken.invalid_reason:
-                break
-        return taken
 
-    def spread(self, base: Sample | None = None) -> Spread:
-        failed, runs = len(self.sample.failed), len(self.sample.attempts)
-        return Spread(
-            self.over,
-            runs,
-            failed,
-            *rate_interval(failed, runs),
-            self.sample.ratios,
-            base.ratios if base else (),
+def with_seeded_imports(sweep: Series) -> Series:
+    return replace(sweep, like=replace(sweep.like, seed_imports=True), per_process=True)
+
+
+def seconds_per_run(investigation: Investigation, series: Series) -> float:
+    solo = investigation.solo
+    if series.over_hash_seeds:
+        return investigation.ledger.samples(Role.ALONE)[0].outcome.seconds
+    if series.per_process:
+        return solo.alone.outcome.seconds
+    return min(attempt.seconds for attempt in (solo.same_input_runs or solo.alone).attempts)
+
+
+def size_of(investigation: Investigation, series: Series) -> int:
+    allowed, seconds = investigation.context.budget * SHARE_OF_BUDGET, seconds_per_run(investigation, series)
+    return next((size for size in (FULL_SIZE, 50, FIRST_LOOK, 10) if size * seconds <= allowed), 5)
+
+
+def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE) -> Steps[Sample]:
+    """Run the series until it has `count` runs, as far as the budget allows, and return them all."""
+    wanted = min(count, size_of(investigation, series))
+    runs = investigation.ledger.runs_of(series)
+    while runs is None or (len(runs.runs) < wanted and not runs.invalid_reason):
+        start = len(runs.runs) if runs else 0
+        trial = numbered(series, range(start, start + 1 if series.per_process else wanted))
+        latest = yield from investigation.run(Role.SERIES, trial, series)
+        runs = runs + latest if runs else latest
+    return runs
+
+
+def numbered(series: Series, numbers: range) -> Trial:
+    like = replace(series.like, hash_seed=numbers.start) if series.over_hash_seeds else series.like
+    return replace(like, seeds=tuple(numbers)) if series.over_seeds else replace(like, repeats=len(numbers))
+
+
+def sweep_problem(investigation: Investigation, sweep: Sample) -> Problem | None:
+    """Why a sweep says nothing about the test's own inputs: a control must be able to fail, and to pass."""
+    solo = investigation.solo
+    if sweep.invalid_reason or not sweep.attempts:
+        return sweep.invalid_reason or sweep.problem
+    # An exact kernel's error is zero whatever its inputs are.
+    if not sweep.varies and any(sweep.ratios) and not sweep.other_failures:
+        return Problem(Reason.SEEDS_CHANGE_NOTHING)
+    is_far_off = bool(sweep.ratios and solo.alone.ratios) and median(sweep.ratios) > 3 * max(
+        solo.alone.ratios
+    )
+    if (
+        solo.is_seeded
+        and len(sweep.failed) >= 0.9 * len(sweep.attempts)
+        and (is_far_off or not solo.has_failed)
+    ):
+        return Problem(
+            Reason.EXPECTED_VALUES_TIED_TO_SEED if _is_hard_coded(sweep) else Reason.NEARLY_ALL_SEEDS_FAIL
         )
+    return None
 
 
-def why_sweep_is_idle(sweep: Sample, solo: SoloBehaviour) -> Prose:
-    """A control must be able to fail, and to pass."""
-    if sweep.invalid_reason or len(sweep.other_failures) >= len(sweep.attempts):
-        return f"Nothing is concluded from other seeds. {sweep.problem}"
-    if sweep.ratios and not sweep.varies:
-        return "Nothing is concluded from other seeds: they did not change what the test compares."
-    if solo.is_seeded and _is_golden(sweep, solo.alone):
-        return GOLDEN
-    return ""
-
-
-def _is_golden(sweep: Sample, alone: Sample) -> bool:
-    share = len(sweep.failed) / len(sweep.attempts)
-    scales = {attempt.measurement.scale if attempt.measurement else None for attempt in sweep.attempts}
-    if share >= 0.5 and len(scales) == 1 and None not in scales and alone.always_fails:
-        return True
-    is_far_off = bool(sweep.ratios and alone.ratios) and median(sweep.ratios) > 3 * max(alone.ratios)
-    return share >= 0.95 and (alone.always_passes or is_far_off)
+def _is_hard_coded(sweep: Sample) -> bool:
+    """Whether all seeds fail against the same expected values. Zeros or an identity hold for any seed."""
+    scales = {each.scale for each in measurements(sweep.attempts)}
+    return sweep.always_fails and len(scales) == 1 and any(scale and scale % 1 for scale in scales)

@@ -8,6 +8,9 @@ from statistics import NormalDist, fmean, variance
 
 ALPHA = 0.001
 TAIL_RATE = 1e-4
+TAIL_DEVIATIONS = 6
+# Three values or fewer show no tail.
+FACTOR_FOR_FEW_VALUES = 1.5
 
 
 def binomial_tail(at_least: int, trials: int, chance: float) -> float:
@@ -59,8 +62,14 @@ def largest_shift(change: Sequence[float], base: Sequence[float]) -> float:
 
 
 def tail_limit(values: Sequence[float]) -> float:
-    """What one value in 10,000 would exceed, if the top quarter falls off exponentially."""
+    """What one value in 10,000 would exceed, if the top quarter falls off exponentially.
+
+    An error that takes only a few values ties at the top and shows no tail, so its spread sets a floor.
+    """
     descending = sorted(values, reverse=True)
     top = descending[: len(descending) // 4]
+    if not top:
+        return descending[0] * (1 if len(set(values)) == 1 else FACTOR_FOR_FEW_VALUES)
     threshold = descending[len(top)]
-    return max(top[0], threshold + (fmean(top) - threshold) * math.log(len(top) / len(values) / TAIL_RATE))
+    extrapolated = threshold + (fmean(top) - threshold) * math.log(len(top) / len(values) / TAIL_RATE)
+    return max(top[0], extrapolated, fmean(values) + TAIL_DEVIATIONS * math.sqrt(variance(values)))

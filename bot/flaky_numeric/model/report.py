@@ -31,6 +31,18 @@ Verdict = Literal[
 ]
 
 
+# Readers accept other values too, which a later release may add.
+Mechanism = Literal[
+    "code-change",
+    "setting",
+    "variable",
+    "random-inputs",
+    "nondeterminism",
+    "hash-seed",
+    "uninitialised-memory",
+]
+
+
 def quoted(text: object) -> Prose:
     """Users' text, made fit to stand inside `Prose`."""
     return "`" + " ".join(str(text).replace("`", "'").split()) + "`"
@@ -61,6 +73,17 @@ class SettingChange:
     """None where it was put back to its default, or unset."""
     set_by: str | None = None
     location: Location | None = None
+    by_test_code: bool | None = None
+    """False where a library wrote it as a side effect. None where the write was not traced."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The line to open first."""
+
+    path: str
+    line: int
+    commit: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +119,9 @@ class Finding:
     verdict: Verdict
     flaky: bool = False
     introduced: bool | None = None
+    mechanism: str | None = None
+    """What was proven: a `Mechanism`."""
+    origin: Origin | None = None
     key: str = ""
     """`classname::name` as JUnit has it."""
     digest: str = ""

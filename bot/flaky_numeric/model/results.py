@@ -49,6 +49,8 @@ class Failure:
     seeds: tuple[int, ...] = ()
     device: str | None = None
     """As the text gives it, such as `cuda:0`."""
+    statement: str = ""
+    """The source code at the last of `frames`, where the traceback shows it."""
 
 
 HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trace of why.")
@@ -62,6 +64,18 @@ class Change:
     value: str | None
     by: str
     location: Location | None = None
+    by_test_code: bool | None = None
+    """False where a library wrote it as a side effect. None where the write was not traced."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """What a process started with."""
+
+    interpreter: str = ""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """The listed ones, which are known to change results and to hold no secret."""
+    variable_names: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +132,9 @@ class Run:
     modules: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     near_misses: tuple[NearMiss, ...] = ()
+    conditions: Conditions | None = None
+    gpu_count: int | None = None
+    rootdir_in_repository: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,8 +168,17 @@ class Case:
         """Those that ran before it in its process, or may have."""
         tests = takewhile(self.test.__ne__, self.run.tests) if self.run.ordered else self.run.tests
         return tuple(
-            test for test in tests if "::" in test and test != self.test and test not in self.run.skipped
+            test for test in tests if is_test(test) and test != self.test and test not in self.run.skipped
         )
+
+    @property
+    def recorded_suspects(self) -> tuple[str, ...]:
+        """The test that first met a device fault, for a later one; else those that left a setting changed."""
+        if self.failure.kind == "device-fault":
+            first = next(failed for failed in self.run.failures if failed.failure.kind == "device-fault")
+            if first.test != self.test and self.run.framework not in ("ctest", "nextest"):
+                return (first.test,)
+        return tuple(dict.fromkeys(change.by for change in self.failed.changes if change.value is not None))
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -182,6 +208,11 @@ class Results:
 
 # pytest's, and GoogleTest's.
 _PARAMETERS = re.compile(r"\[.*|/\d+$", re.S)
+
+
+def is_test(name: str) -> bool:
+    """Whether it is a test's id, and not the path of a module."""
+    return "::" in name
 
 
 def function_of(test: str) -> str:

@@ -2,13 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Literal
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import Case, Change, Failure, Location, RandomState, Settings, module_of
+from flaky_numeric.model.results import (
+    Case,
+    Change,
+    Conditions,
+    Failure,
+    Location,
+    RandomState,
+    Settings,
+    module_of,
+)
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
 """`missing`: there is no such test. `broken`: the trial ended before the test had a result."""
+
+Fill = Literal["nan", "large", "zeros"]
+
+
+class Revision(Enum):
+    """The code that a trial runs."""
+
+    CHANGE = auto()
+    BASE = auto()
+    BASE_LIBRARY = auto()
+    """The base, with the change's tests."""
+    CLEAN_CHANGE = auto()
+    CLEAN_BASE = auto()
+    """With `CLEAN_CHANGE`, the two sides without the untracked files that the checkout has gathered."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +44,8 @@ class Abilities:
     state: bool = False
     """Watch and set the settings and the random state."""
     seeds: bool = False
+    hides_gpus: bool = False
+    """Whether a trial sees only its own GPU, unless it asks for all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +66,19 @@ class Trial:
     """`repeats` attempts for each, with the test's own seeding overridden."""
     global_seeds_only: bool = False
     """Leave `torch.Generator` alone: replacing it breaks compiled code."""
+    seed_imports: bool = False
+    """Let the seed govern conftests and helper modules too. They are imported once, so it takes one seed."""
+    hash_seed: int | None = None
+    fill: Fill | None = None
+    """What the victims find in memory that they allocate without initialising it."""
+    fill_lines: tuple[Location, ...] = ()
+    """Only these lines get the fill, and all others get zeros."""
+    all_gpus: bool = False
     locate: tuple[str, ...] = ()
     """Settings whose changes are traced to a line."""
     environment: Mapping[str, str] = field(default_factory=dict)
     python: str | None = None
-    on_base: bool = False
+    revision: Revision = Revision.CHANGE
     fresh: bool = False
     """Take no shortcut, and give the command that does the same."""
 
@@ -89,6 +123,10 @@ class Attempt:
     """With `settings`, how things stood when it began."""
     drew: frozenset[str] = frozenset()
     """The global generators that it moved, and `entropy` if it made an unseeded one of its own."""
+    has_unswept_randomness: bool = False
+    """Whether it may have drawn where no seed of ours reaches, as in a child process."""
+    allocations: tuple[Location, ...] = ()
+    """Under a fill: the project's lines that allocated memory without initialising it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +141,15 @@ class Outcome:
     """From the start of the process to its end."""
     device: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
+    gpu_count: int | None = None
+    conditions: Conditions | None = None
+    drew_on_import: frozenset[str] = frozenset()
+    """The generators that were drawn from before any test ran."""
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
     contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""
+    copied_files_used: tuple[str, ...] = ()
+    """For a trial on the base: the checkout's untracked files that it read."""
+    has_edited_tests: bool = False
+    """For a trial on the base: whether the change edits test code that the trial needs."""

@@ -2,25 +2,15 @@
 
 import linecache
 import math
-import os
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from .layout import is_project_code
 from .ratios import Figures
 
 NEAR_MISS = 0.9
-
-_OURS = os.path.dirname(__file__)  # noqa: PTH120
-
-
-def is_project_code(filename: str) -> bool:
-    return not (
-        "site-packages" in filename
-        or "dist-packages" in filename
-        or filename.startswith(("<", _OURS, os.path.dirname(os.__file__)))  # noqa: PTH120
-    )
 
 
 class ComparisonCollector:

@@ -49,6 +49,16 @@ def _model(backend: Any) -> str:
     return str(backend.get_device_name(0))
 
 
+def gpu_count() -> int | None:
+    """How many GPUs the process sees, if it has started one."""
+    with contextlib.suppress(Exception):
+        if torch := sys.modules.get("torch"):
+            for backend in (torch.cuda, torch.xpu):
+                if backend.is_initialized():
+                    return int(backend.device_count())
+    return None
+
+
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for name in _LIBRARIES:

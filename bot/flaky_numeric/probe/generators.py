@@ -13,6 +13,10 @@ RawState = dict[str, Any]
 
 # Beside the generators, an encoded state names the wider fixtures that were set up for its test.
 FIXTURES = "fixtures"
+# Stands among the generators that a test drew from, if it made an unseeded one of its own.
+ENTROPY = "entropy"
+
+_OFFSET_BYTES = 8
 
 
 def capture() -> RawState:
@@ -27,6 +31,33 @@ def capture() -> RawState:
             for index, generator in enumerate(torch.cuda.default_generators):
                 state[f"cuda:{index}"] = generator.get_state()
     return state
+
+
+def with_late_starters(state: RawState) -> RawState:
+    """`state`, with the GPU generators that were made after it was taken, as they stood when made.
+
+    CUDA starts on first use, and only then has generators. Their state is a seed and an offset from 0.
+    """
+    late = {}
+    with contextlib.suppress(Exception):
+        for index, generator in enumerate(sys.modules["torch"].cuda.default_generators):
+            if f"cuda:{index}" not in state:
+                late[f"cuda:{index}"] = raw = generator.get_state()
+                raw[-_OFFSET_BYTES:] = 0
+    return {**late, **state}
+
+
+def drawn_from() -> list[str]:
+    """The generators that have given out a number since they were last seeded."""
+    state = capture()
+    # A Mersenne Twister that was just seeded stands at the end of its 624 words.
+    drawn = ["python"] if state["python"][1][-1] < 623 else []
+    with contextlib.suppress(Exception):
+        drawn += ["numpy"] if "numpy" in state and state["numpy"][2] < 623 else []
+        torch = sys.modules["torch"]
+        just_seeded = {"torch": torch._C.Generator().manual_seed(torch.initial_seed()).get_state()}
+        drawn += [name for name, raw in with_late_starters(just_seeded).items() if not raw.equal(state[name])]
+    return drawn
 
 
 def encode(state: RawState) -> dict[str, str]:

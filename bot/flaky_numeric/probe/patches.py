@@ -5,7 +5,6 @@
 
 import functools
 import linecache
-import sys
 import unittest
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ import pytest
 from . import collector, ratios
 from .assertions import threshold
 from .imports import when_imported
+from .layout import innermost_project_frame
 from .thresholds import is_about_resources
 
 __unittest = True  # Keeps our frames out of unittest's tracebacks.
@@ -105,7 +105,5 @@ def _is_a_tolerance() -> bool:
 
 
 def _calling_line() -> str:
-    frame = sys._getframe(1)
-    while frame.f_back and not collector.is_project_code(frame.f_code.co_filename):
-        frame = frame.f_back
-    return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    frame = innermost_project_frame()
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""

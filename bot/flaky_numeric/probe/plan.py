@@ -1,9 +1,24 @@
 """What a trial's process is told to do, as a JSON file named by `FLAKY_NUMERIC_TRIAL`."""
 
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 # Set inside a trial, whose probe may be of another version than an installed recorder.
 TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A copy of the project outside the checkout, such as the base's."""
+
+    top: str
+    checkout: str
+    """Nothing may be imported from here."""
+    changed_modules: list[str]
+    """The Python files in which the checkout differs. An installed copy of one is the change's too."""
+    copied: list[str]
+    """The untracked files and folders that were copied from the checkout."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +37,16 @@ class Plan:
     repeats: int = 1
     seeds: list[int] = field(default_factory=list)
     global_seeds_only: bool = False
+    seed_imports: bool = False
+    fill: str | None = None
+    fill_lines: list[str] = field(default_factory=list)
     locate: list[str] = field(default_factory=list)
     only_watch: bool = False
     """The command line chooses and orders the tests, as it will for a person who pastes it."""
     expects_gpu: bool = False
-    foreign_root: str | None = None
-    """On the base revision: the checkout from which nothing may be imported."""
-    changed_modules: list[str] = field(default_factory=list)
-    """The change's Python files, under `foreign_root`. An installed copy of one is foreign too."""
+    tree: Tree | None = None
+
+
+def read_plan(path: str) -> Plan:
+    fields = json.loads(Path(path).read_text(encoding="utf-8"))
+    return Plan(**fields | {"tree": fields["tree"] and Tree(**fields["tree"])})

@@ -13,6 +13,9 @@ Figures = dict[str, Any]
 # Elements at a time, so that measuring a large tensor needs no copy of it.
 CHUNK = 2**18
 
+# How many of torch's active dispatch modes are the probe's, and so do not mind being measured under.
+own_dispatch_modes = 0
+
 
 def of_tensors(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Figures | None:
     torch = sys.modules["torch"]
@@ -47,7 +50,7 @@ def _is_plain(tensor: Any) -> bool:
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout == torch.strided
         and not (tensor.is_meta or tensor.is_quantized or tensor.is_nested)
-        and not torch._C._len_torch_dispatch_stack()
+        and torch._C._len_torch_dispatch_stack() <= own_dispatch_modes
     )
 
 

@@ -37,13 +37,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def prepare() -> None:
     if TRIAL_VARIABLE not in os.environ:
+        from . import conditions
         from .watcher import install_measuring
 
+        conditions.at_start()
         install_measuring()
 
 
 def start(config: pytest.Config) -> None:
+    from . import conditions
     from .journal import FORMAT, SUFFIX, Journal
+    from .layout import path_in_repository
     from .watcher import PLUGIN_NAME, Watcher
 
     if (
@@ -67,7 +71,13 @@ def start(config: pytest.Config) -> None:
     labels = [label.strip() for label in os.environ.get(LABELS_VARIABLE, "").split(",") if label.strip()]
     directory = os.path.relpath(config.invocation_params.dir, config.rootpath)
     journal.write(
-        "session", format=FORMAT, options=_options(config), directory=directory, runner_labels=labels
+        "session",
+        format=FORMAT,
+        options=_options(config),
+        directory=directory,
+        runner_labels=labels,
+        rootdir=path_in_repository(config.rootpath),
+        conditions=conditions.at_start(),
     )
     watcher = Watcher(journal, str(config.rootpath))
     config.pluginmanager.register(watcher, PLUGIN_NAME)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from .collector import is_project_code
 from .imports import when_imported
+from .layout import is_project_code, package_of
 
 # torch's CPU generator ignores higher bits, and numpy refuses them.
 SEEDS = 2**32
@@ -27,12 +27,14 @@ class Seeding:
         self.seed: int | None = None
         self.own_seeds: list[int] = []
         self.entropy_requests = 0
+        self.generators_made = 0
         self._seeding_globals = False
         self._replace_torch_generator = replace_torch_generator
         random.seed = self._moving(random.seed, "a")
         random.Random.seed = self._moving_method(random.Random.seed, "a")  # type: ignore[method-assign]
         when_imported("numpy.random", self._take_over_numpy)
         when_imported("torch", self._take_over_torch)
+        when_imported("jax.random", self._take_over_jax)
 
     def begin(self, seed: int | None, offset: int = 0) -> None:
         """None leaves all seeds as they are. `offset` gives a module's import a stream of its own."""
@@ -82,9 +84,23 @@ class Seeding:
         def moving(instance: object, *args: Any, **kwargs: Any) -> Any:
             if _called_by_standard_library() or _is_importing_a_library():
                 return method(instance, *args, **kwargs)
+            self.generators_made += not self._seeding_globals
             return self._moving(functools.partial(method, instance), keyword)(*args, **kwargs)
 
         return moving
+
+    def _moving_factory(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For a function that makes a generator or a key of its own from a seed."""
+        moving = self._moving(function)
+
+        @functools.wraps(function)
+        def making(*args: Any, **kwargs: Any) -> Any:
+            if _is_importing_a_library():
+                return function(*args, **kwargs)
+            self.generators_made += 1
+            return moving(*args, **kwargs)
+
+        return making
 
     def _subclass(self, original: Any, method: str) -> type:
         """For a type that cannot be changed. Objects of the original must still pass `isinstance`."""
@@ -96,10 +112,15 @@ class Seeding:
 
     def _take_over_numpy(self, numpy_random: Any) -> None:
         numpy_random.seed = self._moving(numpy_random.seed)
-        numpy_random.default_rng = self._moving(numpy_random.default_rng)
+        numpy_random.default_rng = self._moving_factory(numpy_random.default_rng)
         numpy_random.RandomState = self._subclass(numpy_random.RandomState, "__init__")
         for name in ("PCG64", "PCG64DXSM", "MT19937", "SFC64"):
             setattr(numpy_random, name, self._subclass(getattr(numpy_random, name), "__init__"))
+        if self.seed is not None:
+            numpy_random.mtrand.seed(self.seed)
+
+    def _take_over_jax(self, jax_random: Any) -> None:
+        jax_random.key, jax_random.PRNGKey = map(self._moving_factory, (jax_random.key, jax_random.PRNGKey))
 
     def _take_over_torch(self, torch: Any) -> None:
         if hasattr(torch.random, "_manual_seed_impl"):
@@ -120,7 +141,7 @@ def _called_by_standard_library() -> bool:
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__") == "random":
         frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
+    return package_of(frame) in sys.stdlib_module_names
 
 
 def _is_importing_a_library() -> bool:

@@ -46,6 +46,8 @@ def _run(request: dict[str, Any]) -> int:
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.environ.update(request["environment"])
+    for name in request["unset"]:
+        del os.environ[name]
     # As under `python -m pytest`.
     sys.path.insert(0, os.getcwd())  # noqa: PTH109
     sys.argv = ["pytest", *request["arguments"]]

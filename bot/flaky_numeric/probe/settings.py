@@ -7,12 +7,14 @@ import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 ENVIRONMENT = "env."
+
+_IMPLIED = "implied"
 
 
 @dataclass(frozen=True)
@@ -100,17 +102,45 @@ def _default_device(torch: Any) -> str:
 
 
 def _matmul_precision(torch: Any) -> str:
-    try:
+    """The old switch. Its readers raise where a newer `fp32_precision` disagrees, and that gives it away."""
+    with contextlib.suppress(RuntimeError):
         return str(torch.get_float32_matmul_precision())
-    except RuntimeError:  # The old and the new switches disagree, and the new ones decide.
-        if torch.backends.mkldnn.matmul.fp32_precision == "bf16":
-            return "medium"
-        return "high" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+    matmul = torch.backends.cuda.matmul
+    try:
+        return "high" if matmul.allow_tf32 else "highest"
+    except RuntimeError:
+        return "highest" if matmul.fp32_precision == "tf32" else "high"
 
 
 def _cudnn_tf32(torch: Any) -> bool:
+    """The old switch, likewise."""
     cudnn = torch.backends.cudnn
-    return bool(cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32)
+    try:
+        return bool(cudnn.allow_tf32)
+    except RuntimeError:
+        return not cudnn.conv.fp32_precision == cudnn.rnn.fp32_precision == "tf32"
+
+
+def _fp32_precision(operation: str, implied: Callable[[Any], str]) -> Setting:
+    """A newer switch. It is off its default only where it overrides what the old switch implies."""
+    raw = _backend(f"{operation}.fp32_precision", None)
+
+    def read(torch: Any) -> str:
+        precision = str(raw.read(torch)).replace("none", "ieee")
+        return _IMPLIED if precision == implied(torch) else precision
+
+    def write(torch: Any, precision: str) -> None:
+        raw.write(torch, implied(torch) if precision == _IMPLIED else precision)
+
+    return Setting(raw.name, raw.module, read, write, _IMPLIED, raw.written_by)
+
+
+def _implied_for_cpu_matmul(torch: Any) -> str:
+    return {"highest": "ieee", "high": "tf32", "medium": "bf16"}[_matmul_precision(torch)]
+
+
+def _implied_for_cudnn(torch: Any) -> str:
+    return "tf32" if _cudnn_tf32(torch) else "ieee"
 
 
 def _flushes_denormals(_torch: object, smallest_normal: float = sys.float_info.min) -> bool:
@@ -149,7 +179,7 @@ SETTINGS = (
         _matmul_precision,
         lambda torch, precision: torch.set_float32_matmul_precision(precision),
         "highest",
-        r"set_float32_matmul_precision|\.(?:allow_tf32|fp32_precision)\s*=[^=]",
+        r"set_float32_matmul_precision|\.allow_tf32\s*=[^=]",
     ),
     Setting(
         "torch.backends.cudnn.allow_tf32",
@@ -157,16 +187,15 @@ SETTINGS = (
         _cudnn_tf32,
         _backend("cudnn.allow_tf32", True).write,
         True,
-        r"cudnn\.(?:allow_tf32|conv\.fp32_precision)\s*=[^=]",
+        r"cudnn\.allow_tf32\s*=[^=]",
     ),
-    Setting(
-        "torch.backends.mkldnn.conv.fp32_precision",
-        "torch",
-        lambda torch: torch.backends.mkldnn.conv.fp32_precision.replace("none", "ieee"),
-        _backend("mkldnn.conv.fp32_precision", "ieee").write,
-        "ieee",
-        r"\.fp32_precision\s*=[^=]",
-    ),
+    # Writing an old switch overwrites these, so they come after them.
+    _fp32_precision("cuda.matmul", lambda torch: "ieee" if _matmul_precision(torch) == "highest" else "tf32"),
+    _fp32_precision("mkldnn.matmul", _implied_for_cpu_matmul),
+    _fp32_precision("cudnn.conv", _implied_for_cudnn),
+    _fp32_precision("cudnn.rnn", _implied_for_cudnn),
+    _fp32_precision("mkldnn.conv", lambda _: "ieee"),
+    _fp32_precision("mkldnn.rnn", lambda _: "ieee"),
     _backend("cuda.matmul.allow_fp16_reduced_precision_reduction", True),
     _backend("cuda.matmul.allow_bf16_reduced_precision_reduction", True),
     _backend("cuda.matmul.allow_fp16_accumulation", False),
@@ -253,7 +282,7 @@ SETTINGS = (
     ),
 )
 
-# No other variable is ever read: the environment holds secrets.
+# No other variable's value is ever read: the environment holds secrets.
 VARIABLES = frozenset(
     """
     OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS ATEN_CPU_CAPABILITY ONEDNN_MAX_CPU_ISA MKL_CBWR
@@ -324,7 +353,7 @@ def write(name: str, value: str | None) -> None:
     wanted = default if value is None else value
     if current != wanted:
         setting.write(library, _typed(wanted))
-    if (result := str(setting.read(library))) != wanted:
+    if (result := str(setting.read(library))) not in (wanted, _IMPLIED):
         raise RuntimeError(f"it is still {result}")
 
 
@@ -336,7 +365,15 @@ def changes(before: dict[str, str], after: dict[str, str]) -> dict[str, str | No
     return {name: after.get(name) for name in {**before, **after} if before.get(name) != after.get(name)}
 
 
+def in_order(names: Iterable[str]) -> list[str]:
+    """The order in which to write them, as some settings overwrite later ones."""
+    position = {name: index for index, name in enumerate(_BY_NAME)}
+    return sorted(names, key=lambda name: position.get(name, -1))
+
+
 def restore(wanted: dict[str, str]) -> None:
-    for name, value in changes(snapshot(), wanted).items():
-        with contextlib.suppress(Exception):
-            write(name, value)
+    # The second pass mends what the first overwrote.
+    for _ in range(2):
+        for name in in_order(changes(snapshot(), wanted)):
+            with contextlib.suppress(Exception):
+                write(name, wanted.get(name))

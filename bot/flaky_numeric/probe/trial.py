@@ -1,9 +1,7 @@
 """The inside of a trial: runs the predecessors, intervenes, and runs the victims."""
 
 import contextlib
-import filecmp
 import gc
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -13,17 +11,21 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import generators, isolation, settings
-from .collector import is_project_code
+from . import conditions, generators, isolation, settings
 from .journal import FORMAT, Journal
+from .layout import is_test_code
 from .locator import Locator
-from .plan import TRIAL_VARIABLE, Plan
+from .memory import MemoryFill
+from .plan import TRIAL_VARIABLE, Plan, read_plan
+from .provenance import Provenance
 from .seeding import Seeding
+from .unswept import UnsweptRandomness
 from .watcher import PLUGIN_NAME, Execution, Watcher, Wrapper, install_measuring
 
 # Slow to import, and safe to import before a fork.
 PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
 _IMPORT_STREAM = 2**31
+_OWN_GENERATOR = "own"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -32,7 +34,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     path, os.environ[TRIAL_VARIABLE] = os.environ[TRIAL_VARIABLE], ""
     if path:
         install_measuring()
-        plan = Plan(**json.loads(Path(path).read_text(encoding="utf-8")))
+        plan = read_plan(path)
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
         if not plan.only_watch:
@@ -45,6 +47,10 @@ class TrialWatcher(Watcher):
         self.plan = plan
         self._variables = settings.variables()
         self._moved_variables = False
+        self._conditions = conditions.at_start()
+        self._provenance = Provenance(plan.tree) if plan.tree else None
+        self._unswept = UnsweptRandomness()
+        self.drew_on_import: list[str] = []
 
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
         _, separator, name = node.nodeid.partition("::")
@@ -62,13 +68,28 @@ class TrialWatcher(Watcher):
                 sys.modules["torch"].cuda.synchronize()
         except RuntimeError as error:
             execution.failures.append(f"RuntimeError: {error}")
-        before, after = generators.encode(execution.random_state), generators.encode(generators.capture())
-        drew = [name for name in after if after[name] != before.get(name)]
-        return {**super().further_facts(item, execution), "drew": drew, "output": execution.output}
+        before = generators.encode(generators.with_late_starters(execution.random_state))
+        drew = [
+            name for name, now in generators.encode(generators.capture()).items() if now != before.get(name)
+        ]
+        return {
+            **super().further_facts(item, execution),
+            "drew": drew,
+            "output": execution.output,
+            "has_unswept_randomness": self._unswept.is_possible,
+        }
+
+    def before(self, item: pytest.Item) -> None:
+        self._unswept.has_started_child = False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        self.journal.write("session", format=FORMAT, options=isolation.neutralising_flags(config))
+        self.journal.write(
+            "session",
+            format=FORMAT,
+            options=isolation.neutralising_flags(config),
+            conditions=self._conditions,
+        )
         config.option.tbstyle = "short"
         if not self.plan.only_watch:
             isolation.neutralise(config)
@@ -78,36 +99,18 @@ class TrialWatcher(Watcher):
             self.plan.expects_gpu,
             preloadable=[name for name in PRELOADABLE if "-packages" in repr(sys.modules.get(name))],
             moved_variables=self._moved_variables,
-            foreign=self._foreign_module(),
+            drew_on_import=self.drew_on_import,
+            **(self._provenance.facts() if self._provenance else {}),
         )
 
     def pytest_collection_finish(self) -> None:
         self._moved_variables = settings.variables() != self._variables
+        self.drew_on_import = generators.drawn_from()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
         # The results are written. Collecting torch's objects on the way out would take most of a second.
         gc.freeze()
-
-    def _foreign_module(self) -> str | None:
-        if self.plan.foreign_root is None:
-            return None
-        checkout = Path(self.plan.foreign_root)
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        # Under a launcher, the folder that we were copied to lies inside the checkout too.
-        own = (self.root + os.sep, str(Path(__file__).parents[1]) + os.sep)
-        paths = (Path(file) for file in files if isinstance(file, str) and not file.startswith(own))
-        return next((str(path) for path in paths if self._is_of_the_change(path, checkout)), None)
-
-    def _is_of_the_change(self, path: Path, checkout: Path) -> bool:
-        if path.is_relative_to(checkout) and is_project_code(str(path)):
-            return True
-        namesakes = (checkout / name for name in self.plan.changed_modules if name.endswith(path.name))
-        with contextlib.suppress(OSError):
-            return any(
-                path.stat().st_size and filecmp.cmp(path, namesake, shallow=False) for namesake in namesakes
-            )
-        return False
 
 
 class TrialPlugin(TrialWatcher):
@@ -115,21 +118,29 @@ class TrialPlugin(TrialWatcher):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._locator = Locator(plan.locate)
+        self._locator = Locator(plan.locate, self._is_test_code)
+        self._memory = MemoryFill(plan.fill, plan.fill_lines, self.relative) if plan.fill else None
         is_repeated = plan.seeds or plan.repeats > 1
         self._seeding = Seeding(not plan.global_seeds_only) if is_repeated else None
         self._seed: int | None = None
-        self._random_states = dict(plan.random_states)
         self._state_at_import: dict[str, dict[str, str]] = {}
         self._restored: dict[str, str] = {}
         self._forced = False
         self._can_import_again = True
+        self._held: dict[str, generators.RawState] = {}
+        if self._seeding and plan.seed_imports:
+            self._seeding.begin(plan.seeds[0], _IMPORT_STREAM)
+
+    def _is_test_code(self, filename: str) -> bool:
+        path = self.relative(filename)
+        return path in self.plan.modules or is_test_code(path)
 
     def changes(self) -> list[dict[str, Any]]:
         changes = super().changes()
         for change in changes:
-            if line := self._locator.lines.get(change["name"]):
-                change["location"] = {"path": self.relative(line[0]), "line": line[1]}
+            if write := self._locator.writes.get(change["name"]):
+                change["location"] = {"path": self.relative(write.path), "line": write.line}
+                change["by_test_code"] = write.by_test_code
         return changes
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
@@ -142,6 +153,15 @@ class TrialPlugin(TrialWatcher):
                 self._force_settings()
         if self.plan.repeats > 1:
             self._state_at_import.setdefault(module, generators.encode(generators.capture()))
+
+    def pytest_collection_finish(self) -> None:
+        super().pytest_collection_finish()
+        if self._seeding:
+            self.drew_on_import += [_OWN_GENERATOR] if self._seeding.generators_made else []
+            self.drew_on_import += [generators.ENTROPY] if self._seeding.entropy_requests else []
+        # An import that loads a library is the first to have that library's generator.
+        for module, state in self._state_at_import.items():
+            self._state_at_import[module] = generators.encode(generators.capture()) | state
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
@@ -166,11 +186,22 @@ class TrialPlugin(TrialWatcher):
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """Ahead of the retry plugins."""
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        runtestprotocol(item, nextitem=nextitem)
+        with (
+            self._memory.switched_on()
+            if self._memory and self.is_examined(item)
+            else contextlib.nullcontext()
+        ):
+            runtestprotocol(item, nextitem=nextitem)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        if self._memory and self.is_examined(item):
+            self._memory.fill_freed_blocks()
+
     def before(self, item: pytest.Item) -> None:
+        super().before(item)
         self._restored = {}
         if not self.is_examined(item):
             return
@@ -184,16 +215,17 @@ class TrialPlugin(TrialWatcher):
             self.journal.write("refusal", reason=f"{type(error).__name__}: {error}")
 
     def _force_settings(self) -> None:
-        for name, value in self.plan.settings.items():
-            settings.write(name, value)
+        for name in settings.in_order(self.plan.settings):
+            settings.write(name, self.plan.settings[name])
         self.settings = settings.snapshot()
 
     def _set_inputs(self, test: str) -> None:
         if self._seeding:
             self._seeding.begin(self._seed)
+        self._restored = self.plan.random_states.get(test, {})
         if self.plan.repeats > 1:
-            self._random_states.setdefault(test, _every_generator())
-        self._restored = self._random_states.get(test, {})
+            held = self._held.setdefault(test, _every_generator())
+            self._restored = generators.encode(generators.with_late_starters(held)) | self._restored
         generators.restore(self._restored)
 
     def after_wide_fixture(self, name: str) -> None:
@@ -206,19 +238,24 @@ class TrialPlugin(TrialWatcher):
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         facts = super().further_facts(item, execution)
         if self._seeding and self.is_examined(item):
-            facts["drew"] += ["entropy"] if self._seeding.entropy_requests else []
+            facts["drew"] += [generators.ENTROPY] if self._seeding.entropy_requests else []
             facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
+            # The seed says it all, and a long sweep would carry megabytes of state.
+            facts.update({} if self._seed is None else {"random_state": {}})
+        if self._memory and self.is_examined(item):
+            facts["allocations"] = [{"path": path, "line": line} for path, line in self._memory.lines]
         return facts
 
     def _repeat(self, item: pytest.Item, seeding: Seeding) -> None:
         at_first = self.settings
         for index, seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
             self._seed = seed
-            if index or self._seed is not None:
+            if index or seed is not None or (self.drew_on_import and not self.plan.predecessors):
                 settings.restore(at_first)
                 self._forced = False
                 seeding.begin(self._seed, _IMPORT_STREAM)
-                generators.restore(self._state_at_import.get(self.relative(item.path), {}))
+                if seed is None:
+                    generators.restore(self._state_at_import.get(self.relative(item.path), {}))
                 item = self._collected_again(item)
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
 
@@ -248,13 +285,11 @@ def _items_towards(collector: pytest.Collector, nodeid: str) -> Iterator[pytest.
             yield from _items_towards(node, nodeid)
 
 
-def _every_generator() -> dict[str, str]:
-    """Also those that are made on first use, which would otherwise start afresh in the first attempt only."""
+def _every_generator() -> generators.RawState:
+    """Also numpy's, which is made on first use and would otherwise start afresh in the first attempt only."""
     if "numpy" in sys.modules:
         __import__("numpy.random")
-    if "torch" in sys.modules and sys.modules["torch"].cuda.is_available():
-        sys.modules["torch"].cuda.init()
-    return generators.encode(generators.capture())
+    return generators.capture()
 
 
 def _chosen(selectors: list[str], collected: dict[str, pytest.Item]) -> list[str]:

@@ -133,9 +133,9 @@ class Watcher:
         facts = self.further_facts(item, execution)
         failed = bool(execution.failures)
         if failed or self.is_examined(item):
-            random_state = generators.encode(execution.random_state)
+            random_state = generators.encode(generators.with_late_starters(execution.random_state))
             random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
-            facts.update(settings=execution.settings, random_state=random_state)
+            facts = {"settings": execution.settings, "random_state": random_state, **facts}
         facts.update(
             failures=execution.failures[:20],
             skip=execution.skip,
@@ -147,7 +147,10 @@ class Watcher:
         # Said at once, since a crash may keep the session from finishing.
         if not self._device and (device := devices.started_device()):
             self._device = device
-            self.journal.write("device", name=device, versions=devices.versions())
+            self._write_device(device)
+
+    def _write_device(self, name: str) -> None:
+        self.journal.write("device", name=name, count=devices.gpu_count(), versions=devices.versions())
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ran_out = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -155,8 +158,7 @@ class Watcher:
 
     def finish(self, may_start_device: bool = False, **facts: Any) -> None:
         with contextlib.suppress(Exception):
-            name = self._device or devices.final_device(may_start_device)
-            self.journal.write("device", name=name, versions=devices.versions())
+            self._write_device(self._device or devices.final_device(may_start_device))
             self.journal.write("finish", stopped=self._was_stopped, **facts)
         self.journal.close()
 

@@ -8,10 +8,19 @@ from typing import Literal
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import function_of
+from flaky_numeric.report.gate import is_real
 
 Standing = Literal["real", "unexplained", "flaky"]
 
-_REAL = ("regression", "intermittent-bug", "reproducible", "needs-predecessor", "leaked-state", "collateral")
+_UNEXPLAINED = ("inconclusive", "not-reproduced", "not-rerun")
+_GRAVEST_FIRST = (
+    "regression",
+    "intermittent-bug",
+    "reproducible",
+    "needs-predecessor",
+    "leaked-state",
+    "collateral",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +44,16 @@ class Cause:
 
 
 def standing_of(finding: Finding) -> Standing:
-    return "flaky" if finding.flaky else "real" if finding.verdict in _REAL else "unexplained"
+    """All that the gate counts as real is `real`, or `unexplained` where no cause was found."""
+    if not is_real(finding):
+        return "flaky"
+    return "unexplained" if finding.verdict in _UNEXPLAINED else "real"
 
 
 def causes_of(findings: Iterable[Finding]) -> list[Cause]:
     groups: dict[Hashable, list[Finding]] = defaultdict(list)
     for finding in findings:
-        subject = finding.predecessors or (function_of(finding.test), finding.kind)
+        subject = finding.predecessors or (function_of(finding.test), finding.kind, finding.mechanism)
         groups[finding.verdict, finding.flaky, finding.introduced, subject].append(finding)
     faulters = {
         finding.test: key
@@ -68,4 +80,8 @@ def causes_of(findings: Iterable[Finding]) -> list[Cause]:
 def _urgency(cause: Cause) -> tuple[int, bool, int]:
     verdict = cause.finding.verdict
     order = ("real", "unexplained", "flaky").index(cause.standing)
-    return order, not cause.finding.introduced, _REAL.index(verdict) if verdict in _REAL else 0
+    return (
+        order,
+        not cause.finding.introduced,
+        _GRAVEST_FIRST.index(verdict) if verdict in _GRAVEST_FIRST else len(_GRAVEST_FIRST),
+    )

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from flaky_numeric.model.report import Finding, Report
 
-FailOn = Literal["nothing", "real", "any"]
+FailOn = Literal["nothing", "introduced", "real", "any"]
 FAIL_ON: tuple[str, ...] = get_args(FailOn)
 
 Conclusion = Literal["clean", "flaky", "real"]
@@ -21,7 +21,15 @@ def conclusion_of(report: Report) -> Conclusion:
     return "flaky" if report.findings else "clean"
 
 
+def is_the_changes(finding: Finding) -> bool:
+    """Real, unless the base was shown to have it too and no worse."""
+    # Reports of the first release can call a regression not introduced.
+    return is_real(finding) and (finding.introduced is not False or finding.verdict == "regression")
+
+
 def fails(report: Report, fail_on: str) -> bool:
+    if fail_on == "introduced":
+        return bool(report.unread) or any(map(is_the_changes, report.findings))
     return conclusion_of(report) in {"nothing": (), "real": ("real",), "any": ("real", "flaky")}[fail_on]
 
 

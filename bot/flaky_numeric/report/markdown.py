@@ -22,7 +22,7 @@ SUMMARY_LIMIT = 250_000
 COMMENT_TEMPLATE = "comment.md.j2"
 MAX_LISTED = 20
 
-_ICONS = {"real": "🔴", "unexplained": "⚪", "flaky": "🟡"}
+_ICONS = {"real": "🔴", "unexplained": "🔴", "flaky": "🟡"}
 
 
 @dataclass(frozen=True, slots=True)

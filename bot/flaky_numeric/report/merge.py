@@ -6,20 +6,20 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from flaky_numeric.diagnosis.from_ci import unexamined
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import Results
-from flaky_numeric.report.gate import is_real
+from flaky_numeric.report.findings import not_rerun
+from flaky_numeric.report.gate import is_real, is_the_changes
 
 T = TypeVar("T")
 
 
-def from_files(results: Results) -> Report:
+def from_files(results: Results, has_base: bool = False) -> Report:
     runs = results.runs
     near_misses = (near for run in runs for near in run.near_misses)
     return Report(
-        findings=tuple(map(unexamined, results.cases)),
+        findings=tuple(not_rerun(case, has_base) for case in results.cases),
         near_misses=tuple(sorted(near_misses, key=lambda near: -badness(near.measurement))),
         tests=sum(len(run.tests) - len(run.skipped) for run in runs),
         devices=_distinct(run.device for run in runs if run.device),
@@ -30,7 +30,7 @@ def from_files(results: Results) -> Report:
 
 
 def merge(files: Report, reports: Sequence[Report]) -> Report:
-    """A failure that no report speaks of stays as the files show it: not rerun."""
+    """A failure that is in no report stays as the files show it: not rerun."""
     latest: dict[str | None, int] = {}
     for report in reports:
         latest[report.job] = max(report.attempt, latest.get(report.job, 0))
@@ -48,7 +48,9 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     examined: dict[Hashable, Finding] = {}
     for each in findings:
         key = each.key or each.test, each.digest, each.device, each.verdict
-        examined[key] = max(examined.get(key, each), each, key=is_real)
+        examined[key] = max(
+            examined.get(key, each), each, key=lambda one: (is_real(one), is_the_changes(one))
+        )
     every = [files, *current]
     changes = {
         (each.path, each.line, each.name): each for report in every for each in report.tolerance_changes

@@ -7,7 +7,7 @@ import click
 
 from flaky_numeric.model.report import Prose, Report
 from flaky_numeric.model.results import Case, name_of
-from flaky_numeric.model.trials import Outcome, Trial
+from flaky_numeric.model.trials import Outcome, Revision, Trial
 from flaky_numeric.report import figures, wording
 from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.escaping import for_log, shortened
@@ -17,7 +17,14 @@ MAX_CAUSES = 50
 MAX_NEAR_MISSES = 10
 MAX_LINE_LENGTH = 1_000
 
-_COLOURS = {"real": "red", "unexplained": "white", "flaky": "yellow"}
+_COLOURS = {"real": "red", "unexplained": "red", "flaky": "yellow"}
+_REVISIONS = {
+    Revision.CHANGE: "",
+    Revision.BASE: "on the base",
+    Revision.BASE_LIBRARY: "on the base's library",
+    Revision.CLEAN_BASE: "on a clean base",
+    Revision.CLEAN_CHANGE: "in a clean checkout",
+}
 
 
 def summary(report: Report) -> Iterator[str]:
@@ -75,11 +82,13 @@ def progress(case: Case, trial: Trial, outcome: Outcome) -> str:
         else figures.counted(len(trial.victims), "other failure")
     )
     conditions = {
-        "on the base": trial.on_base,
+        _REVISIONS[trial.revision]: trial.revision is not Revision.CHANGE,
         f"after {figures.counted(len(trial.predecessors), 'test')}": trial.predecessors,
         f"with {figures.counted(len(trial.imports), 'import')}": trial.imports,
         f"setting {', '.join(trial.settings)}": trial.settings,
         f"over {figures.counted(len(trial.seeds), 'seed')}": trial.seeds,
+        f"with hash seed {trial.hash_seed}": trial.hash_seed is not None,
+        f"filling memory with {trial.fill}": trial.fill,
     }
     condition = " ".join(words for words, holds in conditions.items() if holds) or "alone"
     statuses = [attempt.status for attempt in outcome.attempts]

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from flaky_numeric.model.report import Finding, Prose, Report, SettingChange, ToleranceChange, quoted
-from flaky_numeric.model.results import function_of, name_of
+from flaky_numeric.model.report import Finding, Origin, Prose, Report, SettingChange, ToleranceChange, quoted
+from flaky_numeric.model.results import function_of, is_test, name_of
 from flaky_numeric.report.causes import Cause, standing_of
 from flaky_numeric.report.figures import counted, number, percent, ratio_of, times
 
@@ -29,23 +29,29 @@ _TITLES = {
     "not-reproduced": "Not reproduced",
     "not-rerun": "Not rerun",
 }
+_FIXES = {
+    "uninitialised-memory": "Write all of that memory before reading it, or allocate it zeroed.",
+    "hash-seed": "Look for code that iterates over a set, and give it a fixed order.",
+}
 
 
 def tally(report: Report) -> str:
+    """Real is what the gate counts as real. In brackets are those of them that are no proven bug."""
     tests = {(finding.key or finding.test, _tallied_as(finding)) for finding in report.findings}
     counts = Counter(kind for _, kind in tests)
-    parts = [counted(counts["real"], "real failure")] if counts["real"] else []
-    parts += [
-        f"{counts[kind]:,} {kind}"
-        for kind in ("unexplained", "not rerun", "flaky", "collateral")
-        if counts[kind]
-    ]
+    kinds = ("unexplained", "not rerun", "collateral", "flaky but brought on by this change")
+    of_them = ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds if counts[kind])
+    real = counts.total() - counts["flaky"]
+    parts = [counted(real, "real failure") + (f" ({of_them})" if of_them else "")] if real else []
+    parts += [f"{counts['flaky']:,} flaky"] if counts["flaky"] else []
     parts += [counted(len(report.tolerance_changes), "loosened bound")] if report.tolerance_changes else []
     parts += ["results missing"] if report.unread else []
     return ", ".join(parts).capitalize() or "No failures"
 
 
 def _tallied_as(finding: Finding) -> str:
+    if finding.flaky and finding.introduced:
+        return "flaky but brought on by this change"
     if finding.verdict in ("collateral", "not-rerun") and not finding.flaky:
         return finding.verdict.replace("-", " ")
     return standing_of(finding)
@@ -68,7 +74,7 @@ def listed(names: Sequence[str], most: int = MAX_NAMED) -> Prose:
 
 def title(finding: Finding) -> str:
     said = "Flaky" if finding.flaky else _TITLES.get(finding.verdict, "Not shown to be harmless")
-    if finding.introduced:
+    if finding.introduced and finding.verdict != "inconclusive":
         return said + (", but brought on by this change" if finding.flaky else ", caused by this change")
     if finding.introduced is False and finding.verdict not in ("regression", "inconclusive"):
         return said + (", not caused by this change" if finding.flaky else ", also on the base")
@@ -86,22 +92,34 @@ def headline(cause: Cause) -> Prose:
 
 
 def _what_happens(finding: Finding) -> Prose:
-    fails, company = _KINDS[finding.kind], _company(finding.predecessors)
+    fails, predecessors = _KINDS[finding.kind], _named(finding.predecessors)
     if finding.passed_on_retry and finding.verdict == "not-rerun":
         fails = "passed only on a retry"
-    leaving = f", which leaves {_settings(finding.leaked)}" if finding.leaked else ""
+    is_side_effect = any(setting.by_test_code is False for setting in finding.leaked)
+    which = "in which library code" if is_side_effect else "which"
+    leaving = f", {which} leaves {_settings(finding.leaked)}" if finding.leaked else ""
+    if finding.mechanism == "uninitialised-memory":
+        return "reads uninitialised memory" + (
+            f", allocated at {_place(finding.origin)}" if finding.origin else ""
+        )
+    if finding.mechanism == "hash-seed":
+        return "passes or fails depending on the process's hash seed"
     return {
         "regression": f"{fails}, and the base does measurably better",
-        "intermittent-bug": "is badly wrong on some runs, by far more than rounding explains",
+        "intermittent-bug": "fails on some runs, in a way that rounding does not explain",
         "reproducible": f"{fails} when run alone, every time",
-        "needs-predecessor": f"fails alone, and passes only after {company}{leaving}",
-        "leaked-state": f"passes alone, and fails after {company}{leaving}",
-        "collateral": f"failed only because {company} had killed the device context",
+        "needs-predecessor": f"fails alone, and passes only after {predecessors}{leaving}",
+        "leaked-state": f"passes alone, and fails after {predecessors}{leaving}",
+        "collateral": f"failed only because {predecessors} had killed the device context",
         "nondeterministic": "gives different errors on the same inputs",
         "rng-order": "draws its inputs from a random stream that earlier tests move",
         "seed-sensitive": "passes or fails depending on the seed",
-        "not-reproduced": "failed in CI, and in no rerun",
+        "not-reproduced": "failed in CI, and no rerun failed in that way",
     }.get(finding.verdict, fails + _by_how_much(finding))
+
+
+def _place(origin: Origin) -> Prose:
+    return quoted(f"{origin.path}:{origin.line}")
 
 
 def _by_how_much(finding: Finding) -> Prose:
@@ -112,66 +130,81 @@ def _by_how_much(finding: Finding) -> Prose:
     return f": {size} ({ratio})" if size and ratio else ""
 
 
-def _company(predecessors: Sequence[str]) -> Prose:
-    if len(predecessors) == 1 and "::" not in predecessors[0]:
+def _named(predecessors: Sequence[str]) -> Prose:
+    if len(predecessors) == 1 and not is_test(predecessors[0]):
         return f"the import of {quoted(predecessors[0])}"
     return listed(predecessors) + (" together" if len(predecessors) > 1 else "")
 
 
-def _settings(leads: Sequence[SettingChange]) -> Prose:
+def _settings(settings: Sequence[SettingChange]) -> Prose:
     return " and ".join(
-        f"{quoted(lead.name)} at {quoted(lead.value or 'its default')}"
-        + (f" ({quoted(lead.location)})" if lead.location else "")
-        for lead in leads[:MAX_NAMED]
+        f"{quoted(setting.name)} at {quoted(setting.value or 'its default')}"
+        + (f" ({quoted(setting.location)})" if setting.location else "")
+        for setting in settings[:MAX_NAMED]
     )
 
 
 def remarks(cause: Cause) -> Iterator[Prose]:
     finding = cause.finding
-    if spread := finding.spread:
+    if (spread := finding.spread) and spread.failed:
         interval = f"{percent(spread.rate_low)} to {percent(spread.rate_high)}"
         yield f"It fails {spread.failed} of {spread.runs} {spread.over} (95% interval: {interval})."
-        if spread.over == "seeds" and spread.failed:
+        if spread.over == "seeds":
             yield f"Failing seeds: {', '.join(map(str, finding.seeds[:10]))}."
-    if finding.verdict == "not-reproduced" and (runs := sum(row.runs for row in finding.trials)) > 0:
-        rate = percent(1 - 0.05 ** (1 / runs))
-        yield f"No failure in {counted(runs, 'run')} means a rate under {rate} (95% confidence)."
+    elif spread:
+        rate = percent(spread.rate_high)
+        yield f"None of {spread.runs} {spread.over} failed, so the rate is under {rate} (95% confidence)."
     yield from finding.notes[:10]
     if finding.passed_on_retry and finding.verdict != "not-rerun":
         yield "In CI, it passed on a retry."
     if finding.passed_on:
         yield f"In CI, it passed on {listed(finding.passed_on)}."
     if finding.ruled_out:
-        yield f"Ruled out: {listed([lead.name for lead in finding.ruled_out], most=8)}."
+        yield f"Ruled out: {listed([setting.name for setting in finding.ruled_out], most=8)}."
     if finding.suspects:
         yield f"Suspected, not proven: {listed(finding.suspects[::-1], most=5)}."
 
 
 def fix(finding: Finding) -> Prose:
     culprit = listed([name_of(function_of(member)) for member in finding.predecessors])
-    names = listed([lead.name for lead in finding.leaked])
+    if finding.mechanism in _FIXES:
+        return _FIXES[finding.mechanism]
     if finding.verdict == "leaked-state" and finding.leaked:
-        is_import = all("::" not in member for member in finding.predecessors)
-        return (
-            f"Set {names} in a fixture that restores it, not on import."
-            if is_import
-            else f"Restore {names} when {culprit} ends."
-        )
+        return _fix_for_settings(finding, culprit)
     if finding.verdict in ("nondeterministic", "rng-order", "seed-sensitive"):
         return _fix_for_noise(finding)
     return {
-        "leaked-state": f"Find what {culprit} leaves behind, and reset it. If a cache, check its key.",
-        "needs-predecessor": f"Set up {names or 'what it needs'} in the test, unless that hides a bug.",
-        "intermittent-bug": "Mend the code under test: this is not noise.",
+        "leaked-state": (
+            f"Find the state that is left after {culprit}. "
+            "If it is a cache in the library, check its key. If a test sets it, restore it there."
+        ),
+        "needs-predecessor": (
+            f"It passes only after {culprit}. Move that setup into a fixture, "
+            "or fix the code if it should not need it."
+        ),
+        "intermittent-bug": (
+            "Check both the code under test, and the test's inputs and reference in the failing runs. "
+            "A wider bound or a fixed seed would hide this."
+        ),
         "regression": "Look for the cause in this change.",
-        "collateral": f"Mend the fault in {culprit}.",
+        "collateral": f"Fix the fault in {culprit}.",
     }.get(finding.verdict, "")
+
+
+def _fix_for_settings(finding: Finding, culprit: Prose) -> Prose:
+    names = listed([setting.name for setting in finding.leaked])
+    if any(setting.by_test_code is False for setting in finding.leaked):
+        place = f" at {_place(finding.origin)}" if finding.origin else ""
+        return f"Restore {names} in the library code{place}, also when it raises. Its users meet this too."
+    if not any(map(is_test, finding.predecessors)):
+        return f"Set {names} in a fixture that restores it, not on import."
+    return f"Restore {names} when {culprit} ends."
 
 
 def _fix_for_noise(finding: Finding) -> Prose:
     advice = (
         ["Seed inside the test, so that its inputs do not depend on what ran before."]
-        if finding.verdict == "rng-order"
+        if finding.verdict == "rng-order" and finding.flaky
         else []
     )
     if suggestion := finding.suggestion:

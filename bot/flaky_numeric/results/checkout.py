@@ -20,28 +20,29 @@ class Place:
 
 
 class Checkout:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, rootdir: str = ".") -> None:
+        """`rootdir` is where a module is looked for first."""
+        self.root, self._rootdir = root, rootdir
 
     def place_of(self, classname: str, name: str, results_file: str) -> Place | None:
         parts = classname.split(".")
         if not all(parts) or "/" in classname:
             return None
         for length in range(len(parts), 0, -1):
-            module = "/".join(parts[:length]) + ".py"
+            module = posixpath.normpath("/".join([self._rootdir, *parts[:length]]) + ".py")
             if os.path.isfile(self.root / module):  # noqa: PTH113  Path.is_file raises on a long name.
-                return Place(".", "::".join([module, *parts[length:]]))
+                return Place(self._rootdir, "::".join([module, *parts[length:]]))
         # The first part may be a `--junit-prefix`.
-        places = list(self._places(parts)) or [
-            place for place in self._places(parts[1:]) if place.rootdir == "."
+        places = list(self.places(parts)) or [
+            place for place in self.places(parts[1:]) if place.rootdir == "."
         ]
         beside = [place for place in places if results_file.startswith(place.rootdir + "/")]
         places = beside or places
         if len(places) > 1:
-            places = [place for place in places if self._defines(place, name)]
+            places = [place for place in places if self.defines(place, name)]
         return places[0] if len(places) == 1 else None
 
-    def _places(self, parts: list[str]) -> Iterator[Place]:
+    def places(self, parts: list[str]) -> Iterator[Place]:
         """Modules under any rootdir, and in folders with dots in their names."""
         for length in range(len(parts), 0, -1):
             dotted = ".".join(parts[:length])
@@ -51,7 +52,7 @@ class Checkout:
                 if tail.replace("/", ".") == dotted and rootdir[-1:] in ("", "/"):
                     yield Place(rootdir.rstrip("/") or ".", "::".join([module, *parts[length:]]))
 
-    def _defines(self, place: Place, name: str) -> bool:
+    def defines(self, place: Place, name: str) -> bool:
         source = (self.root / place.prefix.partition("::")[0]).read_bytes()
         return f"def {name.partition('[')[0]}(".encode() in source
 
@@ -78,12 +79,6 @@ def junit_names(nodeid: str) -> tuple[str, str]:
     module, *names = path.split("::")
     *classname, name = [module.removesuffix(".py").replace("/", "."), *names]
     return ".".join(classname), name + bracket + parameters
-
-
-def junit_key(test: str, rootdir: str = ".") -> str:
-    if not test.partition("::")[0].endswith(".py"):
-        return test
-    return "::".join(junit_names(test.removeprefix(rootdir + "/")))
 
 
 class Names:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.results import Change, Location, RandomState, Settings
+from flaky_numeric.model.results import Change, Conditions, Location, RandomState, Settings
 from flaky_numeric.model.trials import Comparison
 from flaky_numeric.probe.journal import FORMAT
 
@@ -19,9 +19,10 @@ class Changed(msgspec.Struct, frozen=True):
     name: str
     value: str | None
     location: Location | None = None
+    by_test_code: bool | None = None
 
     def by(self, culprit: str) -> Change:
-        return Change(self.name, self.value, culprit, self.location)
+        return Change(self.name, self.value, culprit, self.location, self.by_test_code)
 
 
 class Session(_Event, frozen=True):
@@ -31,6 +32,9 @@ class Session(_Event, frozen=True):
     directory: str = "."
     """Where pytest was started, from its rootdir."""
     runner_labels: tuple[str, ...] = ()
+    rootdir: str | None = None
+    """From the top of its git repository."""
+    conditions: Conditions | None = None
 
 
 class Import(_Event, frozen=True):
@@ -58,6 +62,8 @@ class End(_Event, frozen=True):
     drew: frozenset[str] = frozenset()
     seed: int | None = None
     own_seeds: tuple[int, ...] = ()
+    has_unswept_randomness: bool = False
+    allocations: tuple[Location, ...] = ()
 
 
 class Refusal(_Event, frozen=True):
@@ -69,6 +75,7 @@ class Refusal(_Event, frozen=True):
 class Device(_Event, frozen=True):
     name: str
     versions: Mapping[str, str] = {}
+    count: int | None = None
 
 
 class Finish(_Event, frozen=True):
@@ -76,7 +83,11 @@ class Finish(_Event, frozen=True):
     """Before all tests had run, as by `-x` or an interrupt."""
     preloadable: tuple[str, ...] = ()
     moved_variables: bool = False
+    drew_on_import: frozenset[str] = frozenset()
     foreign: str | None = None
+    """On the base: a file of the change's that was imported."""
+    copied_files_used: tuple[str, ...] = ()
+    changed_modules_used: tuple[str, ...] = ()
 
 
 Event = Session | Import | Start | End | Refusal | Device | Finish

@@ -19,6 +19,7 @@ from flaky_numeric.results.events import read_events
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages.freeform import compile_patterns
 from flaky_numeric.results.record import joined, read_record
+from flaky_numeric.results.rootdir import better_rootdir
 from flaky_numeric.results.xml_stream import MAX_FILE_SIZE
 
 
@@ -61,9 +62,20 @@ def _junit_paths(pattern: str, root: Path) -> Iterator[Path]:
                 yield Path(os.path.normpath(root / re.sub(re.escape(SUFFIX) + "$", ".xml", name)))
 
 
-def _read(
+Reading = tuple[list[Run], list[tuple[str, str]]]
+"""The runs of one file, and what was wrong with which source."""
+
+
+def _read(path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]]) -> Reading:
+    runs, problems = _read_with_record(path, source, checkout, patterns)
+    if rootdir := better_rootdir(runs, checkout):
+        return _read_with_record(path, source, Checkout(checkout.root, rootdir), patterns)
+    return runs, problems
+
+
+def _read_with_record(
     path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]]
-) -> tuple[list[Run], list[tuple[str, str]]]:
+) -> Reading:
     junit, recorded, problems = None, None, []
     record, record_name = path.with_suffix(SUFFIX), Path(source).with_suffix(SUFFIX).as_posix()
     try:
@@ -86,8 +98,11 @@ def _read(
     if together := joined(junit, recorded):
         return together, list(dict.fromkeys([*problems, *((source, each) for each in together[0].warnings)]))
     if not all(run.complete for run in recorded):
-        return recorded, [*problems, (source, "it is older than its record, whose process died; left out")]
-    return [junit], [*problems, (record_name, "it is of another run than the JUnit file; left out")]
+        return recorded, [
+            *problems,
+            (source, "ignored, because pytest crashed in this run and this file is from an earlier one"),
+        ]
+    return [junit], [*problems, (record_name, "ignored, because it is from another run than the JUnit file")]
 
 
 def _cause(error: Exception) -> str:

@@ -66,7 +66,10 @@ class _Process:
                 measured = measured_at(end.comparisons, failure)
                 failure = replace(failure, measurement=measured or failure.measurement)
             failure = replace(failure, seeds=failure.seeds or end.own_seeds)
-            self.failed[test] = replace(self._failed(end.test, failure), random_state=end.random_state)
+            # Of a test's retries, the worst counts.
+            earlier = self.failed.get(test)
+            if not earlier or worst_failure([earlier.failure, failure]) is failure:
+                self.failed[test] = replace(self._failed(end.test, failure), random_state=end.random_state)
         elif end.skip:
             self.skipped.add(test)
         elif test in self.failed:
@@ -106,6 +109,9 @@ class _Process:
             options=self.session.options if self.session else (),
             versions=self.device.versions if self.device else {},
             near_misses=tuple(replace(near, device=device) for near in self.near_misses),
+            conditions=self.session.conditions if self.session else None,
+            gpu_count=self.device.count if self.device else None,
+            rootdir_in_repository=self.session.rootdir if self.session else None,
         )
 
 
@@ -120,6 +126,8 @@ def read_record(
     if not processes:
         raise UnusableInput("it holds no events")
     runs = [process.run(source) for process in processes.values()]
+    # xdist's workers also inherit the variables that the conftests have set in the first process.
+    runs = [replace(run, conditions=runs[0].conditions) for run in runs]
     if any(process.stopped for process in processes.values()):
         runs = [replace(run, warnings=(STOPPED_EARLY,)) for run in runs]
     return [run for run in runs if run.tests] or runs[:1]

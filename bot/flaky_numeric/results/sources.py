@@ -1,11 +1,11 @@
 """Reads the test modules, without importing them, for tests that may write a setting."""
 
 import ast
-import fnmatch
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
+from flaky_numeric.probe.layout import is_test_module
 from flaky_numeric.probe.settings import ENVIRONMENT, SETTINGS, VARIABLES
 from flaky_numeric.results.checkout import Checkout
 
@@ -25,7 +25,7 @@ class ProjectSources:
         modules = (module for found in self._checkout.modules_by_name.values() for module in found)
         return {
             test: written
-            for module in sorted(filter(_is_test_module, modules))
+            for module in sorted(filter(is_test_module, modules))
             if _written_by(self._text(module))
             for test, written in self._tests(module)
             if written
@@ -69,8 +69,3 @@ def _holds_tests(node: ast.stmt) -> bool:
 
 def _written_by(source: str) -> frozenset[str]:
     return frozenset(name for name, pattern in _PATTERNS.items() if pattern.search(source))
-
-
-def _is_test_module(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    return fnmatch.fnmatch(name, "test*.py") or name.endswith("_test.py")

@@ -2,7 +2,7 @@
 
 import posixpath
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from flaky_numeric.model.results import Case, module_of
@@ -19,6 +19,8 @@ class Commands:
     case: Case
     trial: Trial
     options: Sequence[str]
+    variables: Mapping[str, str]
+    """Those that the trial is given beyond what the shell has."""
 
     @property
     def modules(self) -> list[str]:
@@ -36,7 +38,8 @@ class Commands:
         """Whether pytest alone can do it."""
         trial = self.trial
         is_short = len(trial.predecessors) + len(trial.imports) <= MAX_LIST_LENGTH
-        return is_short and replace(trial, predecessors=(), imports=(), fresh=False) == Trial(trial.victims)
+        rest = replace(trial, predecessors=(), imports=(), hash_seed=None, all_gpus=False, fresh=False)
+        return is_short and rest == Trial(trial.victims)
 
     def local(self, test: str) -> str:
         """From the directory in which pytest starts."""
@@ -60,7 +63,7 @@ class Commands:
         trial, project = self.trial, self.project
         python = [] if project.python == "python" else [f"--python={self._python}"]
         launcher = [f"--launcher={shlex.join(project.launcher)}"] if project.launcher else []
-        if replace(trial, fresh=False) == as_in_ci(self.case):
+        if replace(trial, fresh=False, all_gpus=False) == as_in_ci(self.case):
             given = [f"--pytest-args={shlex.join(project.pytest_args)}"] if project.pytest_args else []
             python = [f"--python={project.python}"] if python else []
             return shlex.join(
@@ -74,6 +77,8 @@ class Commands:
             *(f"--seed={seed}" for seed in trial.seeds),
             *([f"--repeat={trial.repeats}"] if trial.repeats > 1 else []),
             *(["--global-seeds-only"] if trial.global_seeds_only else []),
+            *(["--seed-imports"] if trial.seed_imports else []),
+            *([f"--fill-memory={trial.fill}"] if trial.fill else []),
             *([f"--pytest-args={shlex.join(self.options)}"] if self.options else []),
         ]
         return self._in_directory([*_REPLAY, *words, *python, *launcher])
@@ -86,9 +91,9 @@ class Commands:
 
     def _in_directory(self, words: Sequence[str]) -> str:
         directory = self.case.run.directory
-        return (
-            shlex.join(words) if directory == "." else f"(cd {shlex.quote(directory)} && {shlex.join(words)})"
-        )
+        assignments = (f"{name}={shlex.quote(value)}" for name, value in self.variables.items())
+        command = " ".join([*assignments, shlex.join(words)])
+        return command if directory == "." else f"(cd {shlex.quote(directory)} && {command})"
 
 
 _REPLAY = ("flaky-numeric", "replay")

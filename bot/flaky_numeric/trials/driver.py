@@ -8,17 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.flow import diagnose
-from flaky_numeric.diagnosis.investigation import Inconclusive, Steps, TriageContext
-from flaky_numeric.model.report import Cost, Prose
+from flaky_numeric.diagnosis.investigation import Steps, Stop, TriageContext
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.model.report import Cost
 from flaky_numeric.model.results import Case, function_of
-from flaky_numeric.model.trials import Outcome, Trial
+from flaky_numeric.model.trials import Outcome, Revision, Trial
 from flaky_numeric.trials.processes import Stopped
 from flaky_numeric.trials.runner import Runner
-
-OUT_OF_BUDGET = (
-    "The budget ran out before a cause was proven. A larger `--budget` would let the search finish."
-)
-INTERRUPTED = "The triage was interrupted before a cause was proven."
 
 # Time is held back for the first trial of so many parameters of one function. The rest take their chance.
 OWED_TO_A_FUNCTION = 20
@@ -65,7 +61,7 @@ class Driver:
         self.versions: dict[str, str] = {}
 
     def run(self, runners: Sequence[Runner]) -> None:
-        """One runner for each device. Afterwards the context has a finding for every case."""
+        """One runner for each device. Afterwards the context has a diagnosis for every case."""
         started = time.monotonic()
         self._deadline = started + self._context.budget
         seen: Counter[str] = Counter()
@@ -84,7 +80,7 @@ class Driver:
                 list(pool.map(self._work, runners))
         finally:
             alarm.cancel()
-        reason = OUT_OF_BUDGET if time.monotonic() >= self._deadline else INTERRUPTED
+        reason = Reason.OUT_OF_BUDGET if time.monotonic() >= self._deadline else Reason.INTERRUPTED
         for job in (*self._begun, *self._waiting):
             self._abandon(job, reason)
         self.cost = replace(self.cost, seconds=round(time.monotonic() - started, 2))
@@ -106,7 +102,7 @@ class Driver:
 
     def _take(self) -> _Job | None:
         with self._lock:
-            self._waiting = [job for job in self._waiting if job.case.identity not in self._context.findings]
+            self._waiting = [job for job in self._waiting if job.case.identity not in self._context.diagnoses]
             if self._waiting and (not self._begun or self._is_short_of_time(self._begun[0])):
                 job = self._waiting.pop(0)
                 job.trial = next(job.steps)
@@ -134,17 +130,19 @@ class Driver:
         self._begun.insert(len(self._begun) if job.turns == 1 else 0, job)
 
     def _timeout(self, job: _Job) -> float:
-        return self._trial_timeout or max(
-            MIN_TIMEOUT_SECONDS, self._context.budget / 4
-        ) + 3 * _expected_seconds(job)
+        assert job.trial
+        # Another revision has compile caches of its own, so it may have to build what CI had built.
+        share = 1 / 4 if job.trial.revision is Revision.CHANGE else 1 / 2
+        start_up = max(MIN_TIMEOUT_SECONDS, self._context.budget * share)
+        return self._trial_timeout or start_up + 3 * _expected_seconds(job)
 
-    def _abandon(self, job: _Job, reason: Prose) -> None:
-        if job.trial is None and job.case.identity in self._context.findings:
+    def _abandon(self, job: _Job, reason: Reason) -> None:
+        if job.trial is None and job.case.identity in self._context.diagnoses:
             return
         try:
             job.trial = job.trial or next(job.steps)
             while True:
-                job.steps.throw(Inconclusive(reason))
+                job.steps.throw(Stop(Problem(reason)))
         except StopIteration:
             return
 

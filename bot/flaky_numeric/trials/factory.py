@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from flaky_numeric.trials.gpus import share_gpus
 from flaky_numeric.trials.native_runner import NativeRunner
 from flaky_numeric.trials.presets import preset_for
 from flaky_numeric.trials.processes import ProcessLauncher
-from flaky_numeric.trials.project import Project, device_environments
+from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 from flaky_numeric.trials.runner import Runner
-from flaky_numeric.trials.worktree import Base, Worktree
+from flaky_numeric.trials.worktree import Base, Worktrees
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,25 +27,19 @@ class RunnerFactory:
 
     @contextlib.contextmanager
     def runners(self, stop: threading.Event) -> Iterator[list[Runner]]:
-        environments = device_environments(self.devices)
+        shares = share_gpus(self.devices, is_remote=bool(self.project.launcher))
         with contextlib.ExitStack() as stack:
             scratch = stack.enter_context(scratch_folder(self.project))
-            worktree = Worktree(self.project.root, self.base, scratch) if self.base else None
-            if worktree:
-                stack.callback(worktree.remove)
-            launchers = [
-                ProcessLauncher(scratch, self.project.launcher, environment, stop)
-                for environment in environments
-            ]
-            yield [
-                stack.enter_context(contextlib.closing(self._runner(launcher, worktree)))
-                for launcher in launchers
-            ]
+            trees = Worktrees(self.project.root, self.base, scratch) if self.base else None
+            if trees:
+                stack.callback(trees.remove)
+            launchers = [ProcessLauncher(scratch, self.project.launcher, gpus, stop) for gpus in shares]
+            yield [stack.enter_context(contextlib.closing(self._runner(each, trees))) for each in launchers]
 
-    def _runner(self, launcher: ProcessLauncher, worktree: Worktree | None) -> Runner:
+    def _runner(self, launcher: ProcessLauncher, trees: Worktrees | None) -> Runner:
         if self.runner == "pytest":
-            return PytestRunner(self.project, launcher, worktree)
-        return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, worktree)
+            return PytestRunner(self.project, launcher, trees)
+        return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, trees)
 
 
 @contextlib.contextmanager

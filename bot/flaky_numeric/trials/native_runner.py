@@ -9,15 +9,16 @@ from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Case
-from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.trials.lines import moved_line
 from flaky_numeric.trials.presets import JUNIT, Preset
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
 from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.worktree import Worktree
+from flaky_numeric.trials.worktree import Worktrees
 
 _GPU_QUERIES = (
     (("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"), r"(.+)"),
@@ -33,15 +34,15 @@ class NativeRunner:
         program: Sequence[str],
         project: Project,
         launcher: ProcessLauncher,
-        base: Worktree | None,
+        trees: Worktrees | None,
     ) -> None:
-        self.abilities = Abilities(order=preset.shares_process)
+        self.abilities = Abilities(order=preset.shares_process, hides_gpus=bool(launcher.gpus.own))
         self._preset, self._program = preset, program
-        self._project, self._launcher, self._base = project, launcher, base
+        self._project, self._launcher, self._trees = project, launcher, trees
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
-        base = self._base if trial.on_base else None
-        problem = base.prepare(self._launcher) if base else ""
+        base = None if trial.revision is Revision.CHANGE else self._trees
+        problem = base.prepare(trial.revision, self._launcher) if base else ""
         if trial.settings or trial.python:
             problem = "only pytest's trials can be given a setting or an interpreter"
         if problem:
@@ -52,13 +53,15 @@ class NativeRunner:
         with tempfile.TemporaryDirectory(dir=self._launcher.scratch) as folder:
             junit = Path(folder, "results.xml")
             argv = [word.replace(JUNIT, str(junit)) for word in (*words, *self._preset.reporting)]
-            exit_ = self._launcher.run(
-                argv, base.root if base else self._project.root, trial.environment, timeout
-            )
+            root = base.root(trial.revision) if base else self._project.root
+            gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
+            exit_ = self._launcher.run(argv, root, {**gpus, **trial.environment}, timeout)
             heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
+        attempts = [heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims]
+        moved = moved_line(case.location, self._project.root, root) if base else None
         is_built = base is None or base.is_built or self._preset.builds_itself
         return Outcome(
-            attempts=tuple(heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims),
+            attempts=tuple(map(moved.attempt, attempts) if moved else attempts),
             ran=tuple(test for test in trial.predecessors if test in heard),
             device=self._device,
             command=_printed(words, exit_),

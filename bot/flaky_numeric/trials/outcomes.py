@@ -1,18 +1,18 @@
 """From the journal of a pytest trial to its `Outcome`."""
 
-import linecache
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import Case, Change, Failure, module_of
+from flaky_numeric.model.results import Case, Change, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.results import events
 from flaky_numeric.results.comparisons import measured_at
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
-from flaky_numeric.results.messages.figures import worst
+from flaky_numeric.trials.lines import moved_line
 from flaky_numeric.trials.processes import Exit
 from flaky_numeric.trials.project import Project
 
@@ -41,14 +41,18 @@ class Transcript:
         return starts[-1].test if len(starts) > len(self.all(events.End)) else None
 
 
-def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Project) -> Outcome:
+def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Project, root: Path) -> Outcome:
+    """`root` is the project's root in the revision that ran."""
     victims, device = set(trial.victims), transcript.last(events.Device)
+    session, finish = transcript.last(events.Session), transcript.last(events.Finish)
     in_ci = {failed.test: Case(failed, case.run) for failed in case.run.failures if failed.test in victims}
-    attempts = [
-        _attempt(end, in_ci.get(end.test), trial.on_base, project)
-        for end in transcript.all(events.End)
-        if end.test in victims
-    ]
+    elsewhere = in_ci if root != project.root else {}
+    moved = {test: moved_line(each.location, project.root, root) for test, each in elsewhere.items()}
+    attempts = []
+    for end in (end for end in transcript.all(events.End) if end.test in victims):
+        attempt = _attempt(end, project)
+        attempt = line.attempt(attempt) if (line := moved.get(end.test)) else attempt
+        attempts.append(replace(attempt, measurement=_measurement(attempt, in_ci.get(end.test))))
     if (test := transcript.died_in) in victims:
         seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][len(attempts) :]
         attempts.append(Attempt(test, "failed", transcript.exit.death(), seed=next(iter(seeds), None)))
@@ -62,13 +66,19 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         changes=tuple(_changes_before(victims, transcript)),
         device=device.name if device else None,
         versions=device.versions if device else {},
+        gpu_count=device.count if device else None,
+        conditions=session.conditions if session else None,
+        drew_on_import=finish.drew_on_import if finish else frozenset(),
+        copied_files_used=finish.copied_files_used if finish else (),
     )
 
 
-def _attempt(end: events.End, case: Case | None, on_base: bool, project: Project) -> Attempt:
-    attempt = Attempt(
+def _attempt(end: events.End, project: Project) -> Attempt:
+    failures = [read_failure(text, "", end.output, project.patterns) for text in end.failures]
+    return Attempt(
         test=end.test,
-        status="skipped" if end.skip else "passed",
+        status="failed" if failures else "skipped" if end.skip else "passed",
+        failure=worst_failure(failures) if failures else None,
         comparisons=end.comparisons,
         detail=end.skip or "",
         seconds=end.seconds,
@@ -77,32 +87,20 @@ def _attempt(end: events.End, case: Case | None, on_base: bool, project: Project
         settings=end.settings,
         random_state=end.random_state,
         drew=end.drew,
+        has_unswept_randomness=end.has_unswept_randomness,
+        allocations=end.allocations,
     )
-    if not end.failures:
-        return replace(
-            attempt, measurement=_measured_where_ci_failed(end, case, on_base, project) if case else None
-        )
-    failure = worst_failure([read_failure(text, "", end.output, project.patterns) for text in end.failures])
-    return replace(attempt, status="failed", failure=failure, measurement=_measured_miss(end, failure))
 
 
-def _measured_miss(end: events.End, failure: Failure) -> Measurement | None:
-    """The probe's figures are exact, but may be of a comparison on that line that passed."""
-    measured = measured_at(end.comparisons, failure) if failure.kind == "numeric" else None
+def _measurement(attempt: Attempt, case: Case | None) -> Measurement | None:
+    """Of the comparison that failed or, in an attempt that passed, of the one that failed in CI."""
+    failure = attempt.failure
+    if failure is None:
+        return measured_at(attempt.comparisons, case.failure) if case else None
+    measured = measured_at(attempt.comparisons, failure) if failure.kind == "numeric" else None
+    # The probe's figures are exact, but may be of a comparison on that line that passed.
     has_passed = measured and measured.ratio is not None and measured.ratio < 0.99
     return failure.measurement if measured is None or has_passed else measured
-
-
-def _measured_where_ci_failed(
-    end: events.End, case: Case, on_base: bool, project: Project
-) -> Measurement | None:
-    if on_base and case.location:
-        # The change may have moved the line, or edited it.
-        source = linecache.getline(str(project.root / case.location.path), case.location.line).strip()
-        alike = [each for each in end.comparisons if each.source == source]
-        if len(alike) == 1 or len(end.comparisons) == 1:
-            return worst(each.measurement for each in alike or end.comparisons)
-    return measured_at(end.comparisons, case.failure)
 
 
 def _without_result(test: str, transcript: Transcript, project: Project) -> Attempt:

@@ -15,8 +15,10 @@ from pathlib import Path
 
 from flaky_numeric.model.results import Failure
 from flaky_numeric.results.messages.faults import fault_kind
+from flaky_numeric.trials.gpus import GpuShare
 
 POLL_SECONDS = 0.01
+SECONDS_TO_UNWIND = 2
 UNLIMITED = 10**6
 # As a shell reports it.
 NOT_STARTED = 127
@@ -72,9 +74,9 @@ class ProcessLauncher:
 
     scratch: Path
     """A folder that the launched processes see under the same path."""
-    launcher: tuple[str, ...] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
-    """What selects the device."""
+    prefix: tuple[str, ...] = ()
+    """The user's `--launcher`."""
+    gpus: GpuShare = field(default_factory=GpuShare)
     stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
@@ -87,10 +89,10 @@ class ProcessLauncher:
     def _run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             log = Path(folder, "output")
-            if self.launcher:
+            if self.prefix:
                 script = Path(folder, "trial.sh")
-                script.write_text(_script(argv, cwd, {**self.environment, **environment}, timeout))
-                argv, environment = [*self.launcher, "sh", str(script)], {}
+                script.write_text(_script(argv, cwd, {**self.gpus.own, **environment}, timeout))
+                argv, environment = [*self.prefix, "sh", str(script)], {}
             with log.open("wb") as output:
                 process = subprocess.Popen(
                     argv,
@@ -104,13 +106,13 @@ class ProcessLauncher:
             try:
                 code = self.wait(process.poll, timeout)
             finally:
-                kill_group(process.pid)
+                end_group(process.pid, process.poll)
                 process.wait()
             return Exit(code, tail(log))
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
-        environment = {**inherited, **self.environment, **added}
+        environment = {**inherited, **self.gpus.own, **added}
         if _SEARCH_PATH in added and inherited.get(_SEARCH_PATH):
             environment[_SEARCH_PATH] += os.pathsep + inherited[_SEARCH_PATH]
         return environment
@@ -121,6 +123,22 @@ class ProcessLauncher:
             if self.stop.wait(POLL_SECONDS):
                 raise Stopped
         return code
+
+
+def end_group(leader: int, poll: Callable[[], int | None]) -> None:
+    """Interrupt a process that still runs, then kill its group.
+
+    Killed outright, a build of `cpp_extension` leaves a lock behind on which every later job would hang.
+    """
+    try:
+        if poll() is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(leader, signal.SIGINT)
+            deadline = time.monotonic() + SECONDS_TO_UNWIND
+            while poll() is None and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+    finally:
+        kill_group(leader)
 
 
 def kill_group(leader: int) -> None:
@@ -144,5 +162,5 @@ def _script(argv: Sequence[str], cwd: Path, environment: Mapping[str, str], time
         shlex.quote(f"{name}={value}") + (f'"${{{name}:+:${name}}}"' if name == _SEARCH_PATH else "")
         for name, value in environment.items()
     )
-    limit = f"timeout -s KILL {math.ceil(timeout) + 1}"
+    limit = f"timeout -s INT -k {SECONDS_TO_UNWIND} {math.ceil(timeout) + 1}"
     return f"cd {shlex.quote(str(cwd))} && exec {limit} env {variables} {shlex.join(argv)}\n"

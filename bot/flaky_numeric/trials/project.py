@@ -10,8 +10,6 @@ from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 
-_VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
-
 
 @dataclass(frozen=True, slots=True)
 class Project:
@@ -40,18 +38,3 @@ def find_python(given: str | None, is_launched: bool = False) -> str:
 def runnable(program: str, root: Path) -> str:
     """A path stays valid in another directory. A link is not followed: a virtual environment is one."""
     return str(root / program) if "/" in program else program
-
-
-def device_environments(count: int) -> list[dict[str, str]]:
-    """For each of `count` devices, the variables that leave only that one visible."""
-    if count == 1:
-        return [{}]
-    visible = {
-        name: os.environ[name].replace(",", " ").split() for name in _VISIBLE_DEVICES if name in os.environ
-    }
-    for name, devices in visible.items():
-        if len(devices) < count:
-            raise UnusableInput(f"--devices is {count}, but {name} lists only {len(devices)}")
-    # HIP obeys CUDA's variable too.
-    visible = visible or {_VISIBLE_DEVICES[0]: [str(index) for index in range(count)]}
-    return [{name: devices[index] for name, devices in visible.items()} for index in range(count)]

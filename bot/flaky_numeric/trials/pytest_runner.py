@@ -1,6 +1,7 @@
 """Runs trials with pytest, in the project's interpreter, with the probe injected."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -10,23 +11,27 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from flaky_numeric import probe
-from flaky_numeric.model.report import quoted
-from flaky_numeric.model.results import Case, module_of
-from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
+from flaky_numeric.model.results import Case, is_test, module_of
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
 from flaky_numeric.probe import redirect
+from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
-from flaky_numeric.probe.plan import TRIAL_VARIABLE, Plan
+from flaky_numeric.probe.layout import is_test_module
+from flaky_numeric.probe.plan import TRIAL_VARIABLE, Plan, Tree
 from flaky_numeric.results import events
 from flaky_numeric.trials.commands import Commands
+from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination
 from flaky_numeric.trials.forks import ForkServer
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 from flaky_numeric.trials.pytest_options import kept_options, rootdir_options
-from flaky_numeric.trials.worktree import HOW_TO_COMPARE, Worktree
+from flaky_numeric.trials.worktree import Worktrees
 
 # Not our own name, which the project may have installed in another version.
 PACKAGE = "_flaky_numeric_probe"
+# There is one for each revision and hash seed, and each holds a copy of torch in memory.
+MAX_SERVERS = 8
 
 _BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
 
@@ -42,12 +47,15 @@ class _Place:
 
 
 class PytestRunner:
-    abilities = Abilities(order=True, state=True, seeds=True)
-
     def __init__(
-        self, project: Project, launcher: ProcessLauncher, base: Worktree | None = None, may_fork: bool = True
+        self,
+        project: Project,
+        launcher: ProcessLauncher,
+        trees: Worktrees | None = None,
+        may_fork: bool = True,
     ) -> None:
-        self._project, self._launcher, self._base = project, launcher, base
+        self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=bool(launcher.gpus.own))
+        self._project, self._launcher, self._trees = project, launcher, trees
         self._injected = Path(tempfile.mkdtemp(dir=launcher.scratch))
         shutil.copytree(
             Path(probe.__file__).parent, self._injected / PACKAGE, ignore=shutil.ignore_patterns("*.pyc")
@@ -55,45 +63,61 @@ class PytestRunner:
         (self._injected / "site").mkdir()
         shutil.copy(redirect.__file__, self._injected / "site" / "sitecustomize.py")
         self._may_fork = may_fork and sys.platform == "linux" and not project.launcher
-        self._servers: dict[Path, ForkServer] = {}
+        self._servers: dict[str, ForkServer] = {}
         self._preload: list[str] = []
         self._neutralising: dict[str, tuple[str, ...]] = {}
         self.last_output = ""
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
-        if trial.on_base and self._base and (problem := self._base.prepare(self._launcher)):
+        trees = self._trees_for(trial)
+        if trees and (problem := trees.prepare(trial.revision, self._launcher)):
             return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
-        place = self._place(trial, case)
-        trial = _what_exists(trial, place.root)
+        variables = self._variables(trial, case)
+        place = self._place(trial, case, variables)
+        existing = _what_exists(trial, place.root)
         if not any(_exists(victim, place.root) for victim in trial.victims):
             return Outcome(tuple(Attempt(test, "missing") for test in trial.victims))
-        commands = Commands(self._project, case, trial, self._options(case, trial))
+        commands = Commands(self._project, case, existing, self._options(case, trial), variables)
         transcript, command = self._confirm(commands, place, timeout) if trial.fresh else (None, None)
         transcript = transcript or self._run_planned(commands, place, timeout)
         self.last_output = transcript.exit.output
-        outcome = replace(outcome_of(transcript, trial, case, self._project), command=command)
-        return (
-            replace(outcome, contamination=self._contamination(transcript, outcome))
-            if trial.on_base
-            else outcome
+        outcome = replace(outcome_of(transcript, existing, case, self._project, place.root), command=command)
+        if not trees:
+            return outcome
+        is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
+        hint = HOW_TO_COMPARE if is_broken and not trees.is_built else ""
+        return replace(
+            outcome,
+            contamination=contamination(trees, transcript.last(events.Finish)) or hint,
+            has_edited_tests=_has_edited_tests(trees, trial),
         )
 
     def close(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def _place(self, trial: Trial, case: Case) -> _Place:
-        root, python, environment = (
-            self._project.root,
-            self._project.python,
-            {"PYTHONPATH": str(self._injected)},
-        )
-        if trial.on_base and self._base:
-            root, python = self._base.root, self._base.python or python
-            environment = {
+    def _trees_for(self, trial: Trial) -> Worktrees | None:
+        return None if trial.revision is Revision.CHANGE else self._trees
+
+    def _variables(self, trial: Trial, case: Case) -> dict[str, str]:
+        """The listed variables that CI had and this process lacks, and the trial's own hash seed."""
+        in_ci = case.run.conditions.variables if case.run.conditions else {}
+        here = {} if self._project.launcher else os.environ
+        lacking = {
+            name: value for name, value in in_ci.items() if name in RESTORABLE and here.get(name) != value
+        }
+        return lacking | ({} if trial.hash_seed is None else {HASH_SEED: str(trial.hash_seed)})
+
+    def _place(self, trial: Trial, case: Case, variables: Mapping[str, str]) -> _Place:
+        root, python = self._project.root, self._project.python
+        gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
+        environment = {**variables, **gpus, "PYTHONPATH": str(self._injected)}
+        if trees := self._trees_for(trial):
+            root, python = trees.root(trial.revision), trees.python or python
+            environment |= trees.compile_caches(trial.revision) | {
                 "PYTHONPATH": f"{self._injected}:{self._injected / 'site'}",
-                redirect.CHECKOUT_VARIABLE: str(self._base.checkout),
-                redirect.WORKTREE_VARIABLE: str(self._base.top),
+                redirect.CHECKOUT_VARIABLE: str(trees.checkout),
+                redirect.WORKTREE_VARIABLE: str(trees.top(trial.revision)),
             }
         return _Place(
             root, root / case.run.directory, runnable(trial.python or python, self._project.root), environment
@@ -121,7 +145,7 @@ class PytestRunner:
                 return transcript, commands.with_pytest(self._neutralising[rootdir])
         flags = self._neutralising[rootdir]
         transcript = self._start(commands, place, timeout, commands.pytest_arguments(flags))
-        if transcript.order == (*trial.predecessors, *trial.victims) or "::" not in trial.victims[0]:
+        if transcript.order == (*trial.predecessors, *trial.victims) or not is_test(trial.victims[0]):
             return transcript, commands.with_pytest(flags)
         return self._start(commands, place, timeout), commands.with_replay()
 
@@ -153,11 +177,13 @@ class PytestRunner:
             victim = commands.local(module_of(commands.trial.victims[0]))
             arguments = ["-p", f"{PACKAGE}.trial", *(printed or [*commands.options, victim])]
             if server:
+                # The hash seed that we chose for the server must not pass to the tests' own children.
+                unset = [] if HASH_SEED in {*os.environ, *place.environment} else [HASH_SEED]
                 exit_ = server.run(
-                    arguments, {TRIAL_VARIABLE: str(plan)}, self._preload, Path(folder, "log"), timeout
+                    arguments, {TRIAL_VARIABLE: str(plan)}, unset, self._preload, Path(folder, "log"), timeout
                 )
             else:
-                environment = {**commands.trial.environment, **place.environment, TRIAL_VARIABLE: str(plan)}
+                environment = {**place.environment, **commands.trial.environment, TRIAL_VARIABLE: str(plan)}
                 exit_ = self._launcher.run(
                     [place.python, "-m", "pytest", *arguments], place.cwd, environment, timeout
                 )
@@ -170,7 +196,7 @@ class PytestRunner:
         return transcript
 
     def _plan(self, commands: Commands, place: _Place, journal: Path, only_watch: bool) -> Plan:
-        trial, base = commands.trial, self._base if commands.trial.on_base else None
+        trial, trees = commands.trial, self._trees_for(commands.trial)
         return Plan(
             journal=str(journal),
             root=str(place.root),
@@ -183,11 +209,13 @@ class PytestRunner:
             repeats=1 if trial.seeds else trial.repeats,
             seeds=[seed for seed in trial.seeds for _ in range(trial.repeats)],
             global_seeds_only=trial.global_seeds_only,
+            seed_imports=trial.seed_imports,
+            fill=trial.fill,
+            fill_lines=list(map(str, trial.fill_lines)),
             locate=list(trial.locate),
             only_watch=only_watch,
             expects_gpu=commands.case.device not in (None, CPU),
-            foreign_root=str(base.checkout) if base else None,
-            changed_modules=[path for path in base.changed if path.endswith(".py")] if base else [],
+            tree=_tree(trees, trial.revision) if trees else None,
         )
 
     def _warm_up(self, place: _Place, trial: Trial) -> None:
@@ -197,25 +225,34 @@ class PytestRunner:
             self._server(place)
 
     def _server(self, place: _Place) -> ForkServer:
-        if place.cwd not in self._servers:
-            server = ForkServer(
-                self._launcher, place.python, PACKAGE, place.cwd, place.environment, self._preload
+        key = repr(place)
+        if key not in self._servers:
+            if len(self._servers) == MAX_SERVERS:
+                self._servers.pop(next(reversed(self._servers))).close()
+            # Forks share their server's hash seed, so the change's server and the base's get the same one.
+            environment = {HASH_SEED: os.environ.get(HASH_SEED, "0"), **place.environment}
+            self._servers[key] = ForkServer(
+                self._launcher, place.python, PACKAGE, place.cwd, environment, self._preload
             )
-            self._servers[place.cwd] = server
-        return self._servers[place.cwd]
+        return self._servers[key]
 
     def _stop_forking(self) -> None:
         self._may_fork = False
         self.close()
 
-    def _contamination(self, transcript: Transcript, outcome: Outcome) -> str:
-        assert self._base
-        finish = transcript.last(events.Finish)
-        if finish and finish.foreign:
-            file = "/".join(Path(finish.foreign).parts[-2:])
-            return f"The run on the base imported the change's {quoted(file)}. {HOW_TO_COMPARE}"
-        is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
-        return self._base.contamination or (HOW_TO_COMPARE if is_broken and not self._base.is_built else "")
+
+def _tree(trees: Worktrees, revision: Revision) -> Tree:
+    overlay = set(trees.overlay(revision))
+    changed = [path for path in trees.changed if path.endswith(".py") and path not in overlay]
+    is_clean = revision in (Revision.CLEAN_BASE, Revision.CLEAN_CHANGE)
+    return Tree(str(trees.top(revision)), str(trees.checkout), changed, [] if is_clean else trees.copied)
+
+
+def _has_edited_tests(trees: Worktrees, trial: Trial) -> bool:
+    """Whether the change edits one of the trial's modules, or a conftest or helper that any may use."""
+    root = trees.root(Revision.BASE).relative_to(trees.top(Revision.BASE))
+    modules = {str(root / module_of(name)) for name in (*trial.victims, *trial.predecessors, *trial.imports)}
+    return any(path in modules or not is_test_module(path) for path in trees.overlay(Revision.BASE_LIBRARY))
 
 
 def _exists(test: str, root: Path) -> bool:

@@ -1,4 +1,4 @@
-"""The base revision, checked out beside the change when a trial first needs it."""
+"""The base and its variants, each laid out beside the change when a trial first needs it."""
 
 import contextlib
 import shutil
@@ -7,32 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import changed_files, git
-from flaky_numeric.model.report import Prose, quoted
+from flaky_numeric.git import changed_files, git, submodules, untracked
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher
+from flaky_numeric.trials.untracked import copy_untracked
 
-HOW_TO_COMPARE = (
-    "To compare, build the base with `--base-setup COMMAND`, or give its interpreter as `--base-python`."
+# These are keyed by an extension's name, or on only a part of the source. Triton's is keyed on all of it.
+_COMPILE_CACHES = (
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
+    "AITER_JIT_DIR",
+    "VLLM_CACHE_ROOT",
 )
-
-_COMPILED = (
-    ".c",
-    ".cc",
-    ".cpp",
-    ".cxx",
-    ".cu",
-    ".cuh",
-    ".h",
-    ".hpp",
-    ".hip",
-    ".metal",
-    ".mm",
-    ".pyx",
-    ".rs",
-    ".f90",
-)
-_BUILD_FILES = ("CMakeLists.txt", ".cmake", "meson.build", "setup.py", "Makefile")
-_GENERATED = (":(glob)**/_version.py", ":(glob)**/version.py")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,52 +31,98 @@ class Base:
     python: str | None = None
 
 
-class Worktree:
+class Worktrees:
     def __init__(self, root: Path, base: Base, scratch: Path) -> None:
-        self.commit, self.python = base.commit, base.python
+        self.python = base.python
         self.is_built = bool(base.setup or base.python)
         self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
-        self.top = scratch / "base"
-        self.root = self.top / root.relative_to(self.checkout)
         self.changed = changed_files(self.checkout, base.commit)
-        self._setup = base.setup
-        self._lock = threading.Lock()
-        self._problem: str | None = None
+        self.copied: list[str] = []
+        """The checkout's untracked files that the base was given, and that the change may have produced."""
+        self._base, self._scratch, self._prefix = base, scratch, root.relative_to(self.checkout)
+        self._added: list[tuple[Path, Path]] = []
+        self._own_untracked: set[str] = set()
+        self._problems: dict[Revision, str] = {}
+        self._lock = threading.RLock()
 
-    @property
-    def contamination(self) -> Prose:
-        """An extension that is installed elsewhere would be the change's on both sides."""
-        compiled = [path for path in self.changed if path.endswith(_COMPILED + _BUILD_FILES)]
-        if self.is_built or not compiled:
-            return ""
-        return f"The change touches {quoted(compiled[0])}, and the base was not built. {HOW_TO_COMPARE}"
+    def top(self, revision: Revision) -> Path:
+        return self._scratch / revision.name.lower()
 
-    def prepare(self, launcher: ProcessLauncher) -> str:
+    def root(self, revision: Revision) -> Path:
+        return self.top(revision) / self._prefix
+
+    def compile_caches(self, revision: Revision) -> dict[str, str]:
+        """The variables that keep it from loading what another revision has compiled."""
+        return {name: f"{self.top(revision)}-caches/{name.lower()}" for name in _COMPILE_CACHES}
+
+    def overlay(self, revision: Revision) -> list[str]:
+        """The changed paths that a revision has as the change has them."""
+        paths = dict.fromkeys([*self.changed, *filter(None, self.changed.values())])
+        if revision is Revision.BASE_LIBRARY:
+            return [path for path in paths if self.is_test_code(path)]
+        return list(paths) if revision is Revision.CLEAN_CHANGE else []
+
+    def is_test_code(self, path: str) -> bool:
+        return Path(path).is_relative_to(self._prefix) and is_test_code(path.removeprefix(f"{self._prefix}/"))
+
+    def prepare(self, revision: Revision, launcher: ProcessLauncher) -> str:
         """Returns what went wrong, if anything."""
         with self._lock:
-            if self._problem is None:
+            if revision not in self._problems:
                 try:
-                    self._problem = self._create(launcher)
-                except UnusableInput as error:
-                    self._problem = str(error)
-            return self._problem
-
-    def _create(self, launcher: ProcessLauncher) -> str:
-        git(self.checkout, "worktree", "add", "--detach", str(self.top), self.commit)
-        # Written at install time, and imported by the package.
-        listed = git(
-            self.checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", *_GENERATED
-        )
-        for name in filter(None, listed.split("\0")):
-            if (self.top / name).parent.is_dir():
-                shutil.copy(self.checkout / name, self.top / name)
-        if not self._setup:
-            return ""
-        # The budget is what ends a long build.
-        built = launcher.run(["sh", "-c", self._setup], self.root, {}, UNLIMITED)
-        return f"--base-setup failed: {built.last_error}" if built.code else ""
+                    if revision is Revision.BASE:
+                        self._problems[revision] = self._create_base(launcher)
+                    else:
+                        self._problems[revision] = self.prepare(Revision.BASE, launcher) or self._derive(
+                            revision
+                        )
+                except (UnusableInput, OSError) as error:
+                    self._problems[revision] = str(error)
+            return self._problems[revision]
 
     def remove(self) -> None:
-        if self.top.exists():
+        for repository, worktree in reversed(self._added):
             with contextlib.suppress(UnusableInput):
-                git(self.checkout, "worktree", "remove", "--force", "--force", str(self.top))
+                git(repository, "worktree", "remove", "--force", "--force", str(worktree))
+
+    def _create_base(self, launcher: ProcessLauncher) -> str:
+        self._check_out(Path(), self._base.commit)
+        if self._base.setup:
+            # The budget is what ends a long build.
+            command, caches = ["sh", "-c", self._base.setup], self.compile_caches(Revision.BASE)
+            built = launcher.run(command, self.root(Revision.BASE), caches, UNLIMITED)
+            if built.code:
+                return f"--base-setup failed: {built.last_error}"
+        self._own_untracked = set(untracked(self.top(Revision.BASE))) - set(self.copied)
+        return ""
+
+    def _check_out(self, folder: Path, commit: str) -> None:
+        """Submodules too, from the objects that the checkout has of them."""
+        repository, worktree = self.checkout / folder, self.top(Revision.BASE) / folder
+        self._added.append((repository, worktree))
+        git(repository, "worktree", "add", "--quiet", "--detach", str(worktree), commit)
+        for path, pinned in submodules(worktree).items():
+            if (repository / path / ".git").exists():
+                self._check_out(folder / path, pinned)
+        copied = copy_untracked(repository, worktree, with_code=not self.is_built)
+        self.copied += [str(folder / name) for name in copied]
+
+    def _derive(self, revision: Revision) -> str:
+        """From a copy of the base, which need then be built only once."""
+        base, top = self.top(Revision.BASE), self.top(revision)
+        gathered = {*self.copied, *untracked(base)} - self._own_untracked
+        left_out = set() if revision is Revision.BASE_LIBRARY else {base / name for name in gathered}
+
+        def ignored(folder: str, names: list[str]) -> list[str]:
+            return [
+                name for name in names if name in (".git", "__pycache__") or Path(folder, name) in left_out
+            ]
+
+        shutil.copytree(base, top, symlinks=True, ignore=ignored)
+        for path in self.overlay(revision):
+            if not (top / path).is_dir():
+                (top / path).unlink(missing_ok=True)
+            if (self.checkout / path).is_file():
+                (top / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(self.checkout / path, top / path)
+        return ""

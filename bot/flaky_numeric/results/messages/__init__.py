@@ -66,6 +66,7 @@ def read_failure(
         measurement=None if measurement == Measurement() else measurement,
         seeds=tuple(dict.fromkeys(map(int, _SEED.findall(stated))))[:MAX_SEEDS],
         device=device[1] if device else None,
+        statement=raised.source,
     )
 
 

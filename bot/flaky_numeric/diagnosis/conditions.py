@@ -1,0 +1,45 @@
+"""What differs between CI's process, as its record describes it, and the reruns."""
+
+from dataclasses import dataclass
+
+from flaky_numeric.diagnosis.ledger import Ledger, Role
+from flaky_numeric.model.results import Run
+
+# A shell, a CI runner, a scheduler or pytest sets these anew for each step. No test computes with them.
+_INCIDENTAL = (
+    *("GITHUB_", "GH_", "ACTIONS_", "INPUT_", "RUNNER_", "SLURM_", "SSH_", "BASH_", "XDG_", "TERM", "LC_"),
+    *("PYTEST_XDIST_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTEST_PLUGINS", "COV_CORE_", "COVERAGE_"),
+    *("FLAKY_NUMERIC_", "UV_", "CONDA_", "VIRTUAL_ENV", "TOX_", "OLDPWD", "PWD", "SHLVL", "PS1", "COLUMNS"),
+)
+_HASH_SEED = "PYTHONHASHSEED"
+
+
+@dataclass(frozen=True, slots=True)
+class Differences:
+    values: tuple[tuple[str, str, str], ...] = ()
+    """A name, its value in CI, and its value in the reruns."""
+    missing_variables: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.values or self.missing_variables)
+
+
+def differences(ci: Run, ledger: Ledger) -> Differences:
+    outcomes = [sample.outcome for sample in ledger.samples(Role.ALONE)]
+    if not outcomes:
+        return Differences()
+    here, missing = outcomes[0], []
+    pairs = [(name, version, here.versions.get(name, version)) for name, version in ci.versions.items()]
+    most_gpus = max(entry.sample.outcome.gpu_count or 0 for entry in ledger.on_change)
+    if ci.gpu_count and most_gpus:
+        pairs.append(("gpu_count", str(ci.gpu_count), str(most_gpus)))
+    if ci.conditions and here.conditions:
+        theirs, ours = ci.conditions.variables, here.conditions.variables
+        pairs.append(("interpreter", ci.conditions.interpreter, here.conditions.interpreter))
+        pairs += [
+            (name, theirs.get(name, ""), ours.get(name, ""))
+            for name in sorted({*theirs, *ours} - {_HASH_SEED})
+        ]
+        absent = ci.conditions.variable_names - here.conditions.variable_names - {"_"}
+        missing = sorted(name for name in absent if not name.startswith(_INCIDENTAL))
+    return Differences(tuple(pair for pair in pairs if pair[1] != pair[2]), tuple(missing))

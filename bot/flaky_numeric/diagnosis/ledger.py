@@ -1,0 +1,84 @@
+"""Every trial of one failure, with what it was for. Nothing is left out, and nothing is removed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.model.trials import Revision, Trial
+
+
+class Role(Enum):
+    ALONE = auto()
+    SAME_INPUTS = auto()
+    OTHER_PROCESS = auto()
+    """The same inputs in a process with another hash seed."""
+    HASH_SEED = auto()
+    FILLED_MEMORY = auto()
+    RANDOM_STATE = auto()
+    CI_ORDER = auto()
+    SEARCH = auto()
+    AFTER = auto()
+    FORCED = auto()
+    RESET = auto()
+    SERIES = auto()
+    DETERMINISTIC = auto()
+    REPLAY = auto()
+    """A failing trial again, on either side of a comparison with the base."""
+    CHECK = auto()
+    """A confirmation or a control that has no row of its own in the report."""
+    ARM = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """Many runs of a trial, over seeds or on the same inputs."""
+
+    like: Trial
+    over_seeds: bool
+    per_process: bool = False
+    """Whether each run has a process of its own."""
+    over_hash_seeds: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    role: Role
+    sample: Sample
+    series: Series | None = None
+    arm: str = ""
+    is_shared: bool = False
+    """Whether other failing tests ran in the same process."""
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._entries: list[Entry] = []
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+    def append(self, entry: Entry) -> None:
+        self._entries.append(entry)
+
+    @property
+    def on_change(self) -> list[Entry]:
+        return [
+            entry for entry in self if entry.sample.trial.revision in (Revision.CHANGE, Revision.CLEAN_CHANGE)
+        ]
+
+    def samples(self, *roles: Role) -> list[Sample]:
+        """Those on the change."""
+        return [entry.sample for entry in self.on_change if entry.role in roles]
+
+    def results_of(self, trial: Trial) -> list[Sample]:
+        """What a trial has given so far, one sample for each process, however that was started."""
+        return [
+            entry.sample
+            for entry in self
+            if replace(entry.sample.trial, fresh=trial.fresh, locate=trial.locate) == trial
+        ]
+
+    def runs_of(self, series: Series | None) -> Sample | None:
+        samples = [entry.sample for entry in self if series and entry.series == series]
+        return sum(samples[1:], samples[0]) if samples else None

@@ -1,0 +1,79 @@
+"""Does the test read uninitialised memory? It does if it fails when that is poisoned, and not with zeros."""
+
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.explanations import UninitialisedMemory
+from flaky_numeric.diagnosis.investigation import (
+    FAILURES_WITH_CAUSE,
+    PASSES_WITHOUT_CAUSE,
+    Investigation,
+    Steps,
+)
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.minimise import minimise
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
+from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET
+from flaky_numeric.model.results import Location, is_test
+from flaky_numeric.model.trials import Trial, as_in_ci
+
+
+def uninitialised_memory(investigation: Investigation) -> Steps[UninitialisedMemory | None]:
+    if not (investigation.abilities.state and is_test(investigation.case.test)):
+        return None
+    # On inputs that pass, where there are any, so that the control can pass.
+    alone = investigation.solo.alone
+    plain = replace(
+        alone, attempts=tuple(each for each in alone.attempts if not each.failure) or alone.attempts
+    )
+    poisoned = yield from investigation.run(Role.FILLED_MEMORY, replace(plain.pinned, fill="nan"))
+    # A maximum, or a comparison, can pass over a NaN.
+    if poisoned.always_passes and poisoned.attempts[0].allocations:
+        poisoned = yield from investigation.run(Role.FILLED_MEMORY, replace(plain.pinned, fill="large"))
+    is_unchanged = poisoned.failed and fingerprint(poisoned.failed[0]) == fingerprint(plain.attempts[0])
+    if not poisoned.all_failures or (is_unchanged and not poisoned.failed[0].allocations):
+        return None
+
+    zeroed = replace(poisoned.trial, fill="zeros")
+    for turn in range(PASSES_WITHOUT_CAUSE):
+        if not (yield from investigation.run(Role.FILLED_MEMORY, zeroed)).always_passes:
+            return None
+        if turn < FAILURES_WITH_CAUSE - 1 and not (
+            yield from _fails(investigation, Role.FILLED_MEMORY, poisoned.trial)
+        ):
+            return None
+    if (yield from _has_another_cause(investigation)):
+        return None
+    fresh = yield from investigation.run(Role.CHECK, replace(poisoned.trial, random_states={}, fresh=True))
+    return UninitialisedMemory(
+        failing=poisoned,
+        command=fresh.outcome.command if fresh.all_failures else None,
+        allocation=(yield from _allocation(investigation, poisoned)),
+    )
+
+
+def _fails(investigation: Investigation, role: Role, trial: Trial) -> Steps[bool]:
+    """In any way: poison may trip an earlier assertion than CI's garbage did."""
+    return bool((yield from investigation.run(role, trial)).all_failures)
+
+
+def _has_another_cause(investigation: Investigation) -> Steps[bool]:
+    """Whether CI's own order gives CI's error even with zeros, so that this read is a second fault."""
+    case = investigation.case
+    seconds = sum(case.run.tests[test] for test in case.earlier_tests)
+    if seconds > investigation.context.budget * SHARE_OF_BUDGET:
+        return False
+    zeroed = replace(as_in_ci(case), fill="zeros", all_gpus=investigation.alone.all_gpus)
+    in_order = yield from investigation.run(Role.CHECK, zeroed)
+    return any(has_error(attempt, error_in_ci(case)) for attempt in in_order.failed)
+
+
+def _allocation(investigation: Investigation, poisoned: Sample) -> Steps[Location | None]:
+    """The line whose memory is read. None where native code allocates it."""
+
+    def fails_with(lines: tuple[Location, ...]) -> Steps[bool]:
+        return _fails(investigation, Role.CHECK, replace(poisoned.trial, fill_lines=lines))
+
+    lines = poisoned.all_failures[0].allocations
+    if not lines or not (yield from fails_with(lines)):
+        return None
+    return (yield from minimise(lines, fails_with))[-1]

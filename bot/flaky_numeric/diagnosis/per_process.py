@@ -1,0 +1,62 @@
+"""Does the result depend on what a process decides once: its hash seed, or an autotuner's choice?"""
+
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.alone import error_varies_materially
+from flaky_numeric.diagnosis.explanations import HashSeed, Nondeterminism
+from flaky_numeric.diagnosis.investigation import (
+    FAILURES_WITH_CAUSE,
+    PASSES_WITHOUT_CAUSE,
+    Investigation,
+    Steps,
+)
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.series import FIRST_LOOK, extend
+from flaky_numeric.model.trials import Trial
+
+MIN_PROCESSES = 4
+MAX_PROCESSES = 8
+# Once the results are known to differ, so many more are spent on finding both a failure and a pass.
+MAX_PROCESSES_IF_DIFFERING = 24
+SECONDS_FOR_PROCESSES = 12
+
+
+def decided_per_process(
+    investigation: Investigation, trial: Trial, seen: Sample | None = None
+) -> Steps[HashSeed | Nondeterminism | None]:
+    """Run a trial of fixed inputs under several hash seeds. `seen` has its results so far."""
+    if not investigation.abilities.state:
+        return None
+    seconds = investigation.ledger.samples(Role.ALONE)[0].outcome.seconds
+    planned = max(MIN_PROCESSES, min(MAX_PROCESSES, int(SECONDS_FOR_PROCESSES / max(seconds, 0.001))))
+    samples: list[Sample] = []
+    for hash_seed in range(1, MAX_PROCESSES_IF_DIFFERING + 1):
+        samples.append(
+            (yield from investigation.run(Role.OTHER_PROCESS, replace(trial, hash_seed=hash_seed)))
+        )
+        total = sum(samples[1:], samples[0])
+        differs = error_varies_materially(seen + total if seen else total)
+        if total.is_mixed or total.invalid_reason or (hash_seed >= planned and not differs):
+            break
+    failing = next((each for each in samples if each.always_fails), None)
+    passing = next((each for each in samples if each.always_passes), None)
+    if not differs or not (failing or (seen and seen.failed)):
+        return None
+
+    over_processes = Series(replace(trial, seeds=()), over_seeds=bool(trial.seeds), per_process=True)
+    if failing and passing and (yield from _follows_hash_seed(investigation, failing.trial, passing.trial)):
+        fresh = yield from investigation.run(Role.CHECK, replace(failing.trial, fresh=True))
+        command = fresh.outcome.command if fresh.failed else None
+        return HashSeed(
+            failing=failing, command=command, series=replace(over_processes, over_hash_seeds=True)
+        )
+    yield from extend(investigation, over_processes, FIRST_LOOK)
+    return Nondeterminism(per_process=True, series=over_processes)
+
+
+def _follows_hash_seed(investigation: Investigation, failing: Trial, passing: Trial) -> Steps[bool]:
+    # The two seeds were chosen for their first results, so those do not count.
+    return (yield from investigation.fails_every_time(Role.HASH_SEED, failing, FAILURES_WITH_CAUSE)) and (
+        yield from investigation.passes_every_time(Role.HASH_SEED, passing, PASSES_WITHOUT_CAUSE)
+    )

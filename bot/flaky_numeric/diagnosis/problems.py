@@ -1,0 +1,38 @@
+"""Why something could not be concluded. `report/` has the words for each reason."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Reason(Enum):
+    # A run that is no evidence.
+    SKIPPED = auto()
+    MISSING = auto()
+    BROKEN = auto()
+    OUT_OF_MEMORY = auto()
+    OTHER_DEVICE = auto()
+    OTHER_FAILURE = auto()
+    # An investigation that ended without a cause.
+    OUT_OF_BUDGET = auto()
+    INTERRUPTED = auto()
+    NOT_CONFIRMED = auto()
+    OTHER_ERROR_THAN_IN_CI = auto()
+    RERUNS_DISAGREE = auto()
+    FAILS_ONLY_WHEN_FORCED = auto()
+    # A sweep that says nothing about the test's own inputs.
+    SEEDS_CHANGE_NOTHING = auto()
+    NEARLY_ALL_SEEDS_FAIL = auto()
+    EXPECTED_VALUES_TIED_TO_SEED = auto()
+    # A comparison with the base that has no answer.
+    NOT_RERUN = auto()
+    CONTAMINATED = auto()
+    TOO_CLOSE_TO_CALL = auto()
+    BOUND_EDITED = auto()
+    INPUTS_MAY_DIFFER = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: Reason
+    detail: str = ""
+    """The user's own text, such as a skip's reason or a device's name."""

@@ -1,0 +1,186 @@
+"""The rules for reading a rerun: what counts as a pass, as the same failure, and as the same error."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
+from flaky_numeric.model.trials import Attempt, Outcome, Trial
+from flaky_numeric.probe.devices import CPU
+
+# Wide enough for another CPU or driver, and far narrower than the gap between two causes.
+SAME_ERROR = 0.01
+
+_ANY_GPU = frozenset(("cuda", "hip", "rocm", "xpu", "mps", "metal", "gpu"))
+_NO_RESULT = {"skipped": Reason.SKIPPED, "missing": Reason.MISSING, "broken": Reason.BROKEN}
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What one trial, or several of a kind, showed of one test."""
+
+    trial: Trial
+    outcome: Outcome
+    """That of the last trial."""
+    attempts: tuple[Attempt, ...] = ()
+    """Those that passed, or failed in CI's way."""
+    other_failures: tuple[Attempt, ...] = ()
+    invalid_reason: Problem | None = None
+    """Why some attempt is no evidence at all."""
+
+    def __add__(self, later: "Sample") -> "Sample":
+        attempts, others = self.attempts + later.attempts, self.other_failures + later.other_failures
+        return Sample(
+            self.trial, later.outcome, attempts, others, self.invalid_reason or later.invalid_reason
+        )
+
+    @property
+    def failed(self) -> tuple[Attempt, ...]:
+        return tuple(attempt for attempt in self.attempts if attempt.failure)
+
+    @property
+    def runs(self) -> tuple[Attempt, ...]:
+        return self.attempts + self.other_failures
+
+    @property
+    def all_failures(self) -> tuple[Attempt, ...]:
+        return self.failed + self.other_failures
+
+    @property
+    def problem(self) -> Problem | None:
+        if self.other_failures and (failure := self.other_failures[0].failure):
+            return Problem(Reason.OTHER_FAILURE, failure.message.partition("\n")[0])
+        return self.invalid_reason
+
+    @property
+    def always_fails(self) -> bool:
+        return not self.problem and len(self.failed) == len(self.attempts) > 0
+
+    @property
+    def always_passes(self) -> bool:
+        return not self.problem and not self.failed and bool(self.attempts)
+
+    @property
+    def always_raises(self) -> bool:
+        """Whether every run ended in another exception than CI's, and not in an assertion."""
+        return not self.attempts and bool(self.runs) and all(map(has_raised, self.runs))
+
+    @property
+    def is_mixed(self) -> bool:
+        return 0 < len(self.failed) < len(self.attempts)
+
+    @property
+    def varies(self) -> bool:
+        return len(set(map(fingerprint, self.attempts))) > 1
+
+    @property
+    def ratios(self) -> tuple[float, ...]:
+        return tuple(each.ratio for each in measurements(self.attempts) if each.ratio is not None)
+
+    @property
+    def worst(self) -> Measurement | None:
+        return max(measurements(self.failed or self.attempts), key=badness, default=None)
+
+    @property
+    def pinned(self) -> Trial:
+        """Its trial, held to the inputs of its first failing run, or else of its first run."""
+        attempt = (self.failed or self.runs)[0]
+        states = {attempt.test: attempt.random_state} if attempt.random_state else {}
+        return replace(self.trial, random_states=states, fresh=False, locate=())
+
+
+def sample_of(trial: Trial, outcome: Outcome, case: Case) -> Sample:
+    attempts, others, invalid = [], [], None
+    for attempt in (attempt for attempt in outcome.attempts if attempt.test == case.test):
+        if problem := _why_invalid(attempt, outcome, case):
+            invalid = invalid or problem
+        elif attempt.failure is None or _fails_the_same_way(attempt.failure, case):
+            attempts.append(attempt)
+        else:
+            others.append(attempt)
+    return Sample(trial, outcome, tuple(attempts), tuple(others), invalid)
+
+
+def _why_invalid(attempt: Attempt, outcome: Outcome, case: Case) -> Problem | None:
+    if attempt.status in _NO_RESULT:
+        return Problem(_NO_RESULT[attempt.status], attempt.detail)
+    if attempt.failure and attempt.failure.kind == "out-of-memory" != case.failure.kind:
+        return Problem(Reason.OUT_OF_MEMORY)
+    if attempt.status == "passed" and not _is_same_device(case.device, outcome.device):
+        return Problem(Reason.OTHER_DEVICE, outcome.device or "")
+    return None
+
+
+def _is_same_device(in_ci: str | None, in_trial: str | None) -> bool:
+    """CI may name a model in part, as `H100`, or only a kind, as `cuda:0`."""
+    if in_ci is None or in_trial is None:
+        return in_ci is None
+    if in_ci.lower().partition(":")[0] in _ANY_GPU:
+        return in_trial != CPU
+    return _words(in_ci) <= _words(in_trial)
+
+
+def _words(device: str) -> set[str]:
+    return set(device.lower().replace("-", " ").replace("_", " ").split())
+
+
+def _fails_the_same_way(failure: Failure, case: Case) -> bool:
+    original = case.failure
+    if original == HIDDEN_ATTEMPT:
+        return True
+    if failure.kind != original.kind:
+        return False
+    # A fault or a hang shows wherever the process happened to be.
+    if failure.kind not in ("numeric", "other"):
+        return True
+    if failure.exception and original.exception and failure.exception != original.exception:
+        return False
+    return case.location is None or not failure.frames or any(map(case.location.is_same, failure.frames))
+
+
+def has_raised(attempt: Attempt) -> bool:
+    failure = attempt.failure
+    return failure is not None and failure.kind == "other" and failure.exception != "AssertionError"
+
+
+def measurements(attempts: Iterable[Attempt]) -> list[Measurement]:
+    return [attempt.measurement for attempt in attempts if attempt.measurement]
+
+
+def error_in_ci(case: Case) -> float | None:
+    return case.failure.measurement.error if case.failure.measurement else None
+
+
+def has_error(attempt: Attempt, error: float | None) -> bool:
+    """By the printed figure or the measured one: libraries print the largest *mismatched* difference."""
+    readings = (attempt.failure.measurement if attempt.failure else None, attempt.measurement)
+    errors = (reading.error for reading in readings if reading and reading.error is not None)
+    return error is not None and any(
+        math.isclose(found, error, rel_tol=SAME_ERROR) or (math.isnan(found) and math.isnan(error))
+        for found in errors
+    )
+
+
+def fingerprint(attempt: Attempt) -> str:
+    """Equal for two attempts that had the same inputs and computed the same."""
+    measured = attempt.measurement or Measurement()
+    return f"{attempt.status} {measured.scale} {measured.error} {measured.ratio} {measured.mismatched}"
+
+
+def failing_seeds(attempts: Iterable[Attempt]) -> Sequence[int]:
+    return [attempt.seed for attempt in attempts if attempt.failure and attempt.seed is not None]
+
+
+def worst_first(attempts: Iterable[Attempt]) -> list[Attempt]:
+    return sorted(attempts, key=lambda each: (not each.failure, -badness(each.measurement)))
+
+
+def is_same_sequence(one: Sample, other: Sample) -> bool:
+    """Whether two trials' runs had the same results in the same order."""
+    ours, its = (
+        [fingerprint(each) for each in sample.outcome.attempts if each in sample.runs]
+        for sample in (one, other)
+    )
+    return ours == its

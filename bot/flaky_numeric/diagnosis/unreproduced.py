@@ -1,0 +1,105 @@
+"""The last experiments, for a test that has failed neither alone nor after any predecessors."""
+
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.explanations import Explanation, Unknown, Unreproduced
+from flaky_numeric.diagnosis.intermittent import (
+    confirmed,
+    explain_without_predecessors,
+    knows_cis_inputs,
+    series_for,
+)
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.per_process import decided_per_process
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import failing_seeds
+from flaky_numeric.diagnosis.search import predecessors_of
+from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET, extend, numbered, repeats_of, sweep_problem
+from flaky_numeric.diagnosis.settings import force, left_changed
+from flaky_numeric.model.trials import as_in_ci
+
+FRESH_RUNS = 3
+SEEDS_IN_A_BATCH = 1_000
+MAX_SEEDS = 20_000
+
+
+def rare_failure(investigation: Investigation) -> Steps[Explanation | None]:
+    """It fails alone on a rare seed, in a rare run, or in some processes."""
+    series = yield from _series(investigation)
+    runs = yield from extend(investigation, series)
+    if runs.failed and not (series.over_seeds and sweep_problem(investigation, runs)):
+        return (
+            yield from explain_without_predecessors(
+                investigation, None, _is_stream_moved(investigation), series
+            )
+        )
+    fixed = replace(series.like, seeds=(0,)) if series.over_seeds else series.like
+    return (yield from decided_per_process(investigation, fixed))
+
+
+def _series(investigation: Investigation) -> Steps[Series]:
+    """Other seeds say nothing about a test that had its own seed in CI too."""
+    if investigation.solo.is_seeded and not _is_stream_moved(investigation):
+        return repeats_of(investigation, investigation.alone)
+    return (yield from series_for(investigation))
+
+
+def _is_stream_moved(investigation: Investigation) -> bool:
+    """Whether CI's order gives it other inputs than it has alone, and no record says which."""
+    solo, replays = investigation.solo, investigation.ledger.samples(Role.CI_ORDER)
+    is_moved = any(solo.moved(each.random_state) for replay in replays for each in replay.attempts)
+    return is_moved and solo.is_seeded and not solo.own_seeds and not knows_cis_inputs(investigation)
+
+
+def not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown]:
+    """Checks that no rerun has failed, and rules out the settings that CI's order left changed."""
+    case, ledger = investigation.case, investigation.ledger
+    replays = ledger.samples(Role.CI_ORDER)
+    if failed := [each for each in ledger.samples(Role.SEARCH, Role.CI_ORDER) if each.failed]:
+        reason = Reason.RERUNS_DISAGREE if ledger.samples(Role.AFTER) else Reason.OTHER_ERROR_THAN_IN_CI
+        return Unknown(problem=Problem(reason), suspects=min(map(predecessors_of, failed), key=len))
+    if problem := next((replay.problem for replay in replays if replay.problem), None):
+        return Unknown(problem=problem)
+    # Forks share more than a hash seed, such as their addresses.
+    yield from investigation.passes_every_time(
+        Role.ALONE, replace(investigation.alone, fresh=True), FRESH_RUNS
+    )
+    if any(sample.failed for sample in ledger.samples(Role.ALONE, Role.RANDOM_STATE, Role.OTHER_PROCESS)):
+        return Unknown(problem=Problem(Reason.RERUNS_DISAGREE))
+
+    alone, ruled_out = replace(investigation.alone, random_states=as_in_ci(case).random_states), []
+    for change in left_changed(
+        investigation, case.failed.changes or (replays[-1].outcome.changes if replays else ())
+    ):
+        forced = yield from force(investigation, [change], alone)
+        if forced.failed:
+            problem = Problem(Reason.FAILS_ONLY_WHEN_FORCED, change.name)
+            return Unknown(problem=problem, suspects=(change.set_by,) if change.set_by else ())
+        ruled_out += [change] if forced.always_passes else []
+    series = yield from _series(investigation)
+    runs = yield from extend(investigation, series)
+    problem = sweep_problem(investigation, runs) if runs.failed else None
+    return Unreproduced(series=None if problem else series, sweep_problem=problem, ruled_out=tuple(ruled_out))
+
+
+def with_failing_seed(investigation: Investigation, unreproduced: Unreproduced) -> Steps[Unreproduced]:
+    """Sweeps on, since a change that is called a regression should come with a command that fails."""
+    series, seconds = unreproduced.series, investigation.context.budget * SHARE_OF_BUDGET
+    taken = investigation.ledger.runs_of(series)
+    if not (series and taken and series.over_seeds) or series.per_process:
+        return unreproduced
+    start, batch = len(taken.runs), len(taken.runs)
+    while start < MAX_SEEDS and seconds > 0:
+        runs = yield from investigation.run(Role.CHECK, numbered(series, range(start, start + batch)))
+        if seeds := failing_seeds(runs.failed):
+            return replace(
+                unreproduced,
+                command=(yield from confirmed(investigation, [replace(series.like, seeds=(seeds[0],))])),
+            )
+        start, batch, seconds = (
+            start + batch,
+            min(2 * batch, SEEDS_IN_A_BATCH),
+            seconds - runs.outcome.seconds,
+        )
+    return unreproduced

@@ -1,0 +1,29 @@
+"""The conditions under which a process started, for comparing a rerun with CI."""
+
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .layout import path_in_repository
+from .settings import VARIABLES
+
+HASH_SEED = "PYTHONHASHSEED"
+# Which GPUs a process may use is this runner's affair, and not CI's.
+_CHOOSE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+RESTORABLE = VARIABLES.difference(_CHOOSE_GPUS) | {HASH_SEED}
+
+
+@functools.cache
+def at_start() -> dict[str, Any]:
+    """The fields of `model.Conditions`. Call it before the conftests, which may set variables.
+
+    Any variable may hold a secret, so only the listed ones are kept with their values.
+    """
+    listed = RESTORABLE.intersection(os.environ)
+    return {
+        "interpreter": path_in_repository(Path(sys.prefix)),
+        "variables": {name: os.environ[name] for name in sorted(listed)},
+        "variable_names": sorted(os.environ),
+    }

@@ -1,0 +1,101 @@
+"""Fills the memory that a test allocates without initialising it, so that reading it shows."""
+
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import ratios
+from .imports import when_imported
+from .layout import innermost_project_frame
+
+# As a float of any width, these bytes make NaN, a large finite number, and zero.
+FILLS = {"nan": 0xFF, "large": 0x7B, "zeros": 0}
+
+# numpy keeps 7 freed blocks of each size under 1 KiB, and so does glibc. Larger ones are split and reused.
+_SMALL_SIZES = range(4, 1028, 4)
+_LARGE_SIZES = [2**power for power in range(11, 17)]
+_BLOCKS = 16
+
+Line = tuple[str, int]
+
+
+class MemoryFill:
+    """With `only_lines`, what other lines allocate is filled with zeros."""
+
+    def __init__(self, fill: str, only_lines: list[str], relative: Callable[[str], str]) -> None:
+        self.lines: dict[Line, None] = {}
+        """The project's lines that allocated such memory, in order."""
+        self._byte, self._only_lines, self._relative = FILLS[fill], only_lines, relative
+        self._is_on = False
+        when_imported("numpy", self._take_over_numpy)
+
+    @contextlib.contextmanager
+    def switched_on(self) -> Iterator[None]:
+        self.lines, self._is_on = {}, True
+        try:
+            with self._torch_mode() if "torch" in sys.modules else contextlib.nullcontext():
+                yield
+        finally:
+            self._is_on = False
+
+    def fill_freed_blocks(self) -> None:
+        """Native code allocates unseen, but it gets the blocks that were freed last."""
+        byte = 0 if self._only_lines else self._byte
+        sizes = [size for size in (*_SMALL_SIZES, *_LARGE_SIZES) for _ in range(_BLOCKS)]
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+        arrays = (
+            [numpy.full(size, byte, "u1") for size in sizes] if (numpy := sys.modules.get("numpy")) else []
+        )
+        for block in [ctypes.memset(libc.malloc(size), byte, size) for size in sizes]:
+            libc.free(block)
+        arrays.clear()
+
+    def _byte_for_caller(self) -> int:
+        frame = innermost_project_frame()
+        path, number = (self._relative(frame.f_code.co_filename), frame.f_lineno) if frame else ("", 0)
+        if frame:
+            self.lines[path, number] = None
+        return self._byte if not self._only_lines or f"{path}:{number}" in self._only_lines else 0
+
+    def _take_over_numpy(self, numpy: Any) -> None:
+        def filling(allocate: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(allocate)
+            def filled(*args: Any, **kwargs: Any) -> Any:
+                array = allocate(*args, **kwargs)
+                if self._is_on and type(array) is numpy.ndarray and array.dtype.kind in "fciu":
+                    ctypes.memset(array.ctypes.data, self._byte_for_caller(), array.nbytes)
+                return array
+
+            return filled
+
+        numpy.empty, numpy.empty_like = filling(numpy.empty), filling(numpy.empty_like)
+
+    def _torch_mode(self) -> Any:
+        """A dispatch mode also sees the `at::empty` of an extension, and changes no kernel."""
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        byte_for_caller, torch = self._byte_for_caller, sys.modules["torch"]
+
+        class Filling(TorchDispatchMode):  # type: ignore[no-untyped-call]
+            @classmethod
+            def _should_skip_dynamo(cls) -> bool:
+                # Or the first operation imports the compiler, which takes seconds.
+                return "torch._dynamo" in sys.modules
+
+            def __torch_dispatch__(
+                self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
+            ) -> Any:
+                result = operation(*args, **(kwargs or {}))
+                if operation.__name__.startswith(("empty", "new_empty")):
+                    # Not every kind of tensor has a storage.
+                    with contextlib.suppress(Exception):
+                        if result.dtype != torch.bool and result.numel():
+                            result.untyped_storage().fill_(byte_for_caller())
+                return result
+
+        ratios.own_dispatch_modes = 1
+        return Filling()  # type: ignore[no-untyped-call]

@@ -1,0 +1,138 @@
+"""The ledger as the rows of a finding's table."""
+
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.ledger import Entry, Role
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
+from flaky_numeric.diagnosis.search import predecessors_of
+from flaky_numeric.model.measurement import worst_severity
+from flaky_numeric.model.report import Experiment, Prose, quoted
+from flaky_numeric.model.results import is_test, name_of
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.report.notes import problem_text
+
+_SIDES = {
+    Revision.BASE: "Base",
+    Revision.BASE_LIBRARY: "Base with this change's tests",
+    Revision.CLEAN_BASE: "Base without untracked files",
+    Revision.CLEAN_CHANGE: "This change without untracked files",
+}
+_FILLS = {"nan": "NaN", "large": "large numbers", "zeros": "zeros"}
+
+
+def experiments_of(evidence: Evidence) -> tuple[Experiment, ...]:
+    rows: dict[Prose, Sample] = {}
+    for entry in evidence.ledger:
+        if _is_shown(entry, evidence):
+            label = label_of(entry, evidence)
+            rows[label] = rows[label] + entry.sample if label in rows else entry.sample
+    return tuple(_row(label, sample, evidence) for label, sample in rows.items())
+
+
+def _is_shown(entry: Entry, evidence: Evidence) -> bool:
+    """Searches and controls have a row only where they found something that no other row shows."""
+    sample = entry.sample
+    if sample.trial.revision is not Revision.CHANGE:
+        return entry.role is not Role.CHECK and bool(sample.runs)
+    if entry.role is Role.ARM:
+        return bool(entry.arm)
+    if entry.role is Role.FILLED_MEMORY:
+        return any(
+            each.all_failures for each in evidence.ledger.samples(Role.FILLED_MEMORY)
+        ) and _fill_matters(evidence)
+    if entry.role is Role.OTHER_PROCESS:
+        return evidence.explanation.series is not None and evidence.explanation.series.over_hash_seeds
+    if entry.role in (Role.SEARCH, Role.CHECK, Role.REPLAY):
+        is_gross = worst_severity(each.measurement for each in sample.failed) == "gross"
+        return bool(sample.other_failures) or (is_gross and not evidence.explanation.command)
+    return True
+
+
+def _fill_matters(evidence: Evidence) -> bool:
+    results = {tuple(map(fingerprint, each.runs)) for each in evidence.ledger.samples(Role.FILLED_MEMORY)}
+    return len(results) > 1 and not all(each.failed for each in evidence.ledger.samples(Role.FILLED_MEMORY))
+
+
+def label_of(entry: Entry, evidence: Evidence) -> Prose:
+    trial = entry.sample.trial
+    if entry.arm:
+        return f"Arm {quoted(entry.arm)}"
+    if trial.revision is Revision.CHANGE:
+        parts = [_order(entry), *_conditions(entry, evidence)]
+    else:
+        conditions = _conditions(entry, evidence)
+        order = ["in the same order"] if predecessors_of(entry.sample) else [] if conditions else ["alone"]
+        parts = [_SIDES[trial.revision], *order, *conditions]
+    return ", ".join(parts) + (" (with other failing tests)" if entry.is_shared else "")
+
+
+def _order(entry: Entry) -> Prose:
+    predecessors = predecessors_of(entry.sample)
+    if entry.role is Role.CI_ORDER:
+        return "In CI's order"
+    if entry.role is Role.RESET:
+        return "After it" if len(predecessors) == 1 else "After them"
+    if len(predecessors) > 3:
+        return f"After {len(predecessors)} predecessors"
+    shown = [("" if is_test(member) else "importing ") + quoted(name_of(member)) for member in predecessors]
+    return "After " + " and ".join(shown) if shown else "Alone"
+
+
+def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
+    trial, series = entry.sample.trial, entry.series
+    if series:
+        runs = (
+            "other seeds"
+            if series.over_seeds
+            else "other hash seeds"
+            if series.over_hash_seeds
+            else "repeated"
+        )
+        return [runs, *(["one process each"] if series.per_process else [])]
+    if entry.role is Role.OTHER_PROCESS:
+        return ["other hash seeds"]
+    if entry.role is Role.DETERMINISTIC:
+        return ["repeated with deterministic algorithms"]
+    if entry.role is Role.RESET:
+        return [f"with {', '.join(map(quoted, trial.settings))} reset"]
+    is_cis_state = (
+        bool(trial.random_states)
+        and trial.random_states.get(evidence.case.test) == evidence.case.failed.random_state
+    )
+    conditions = {
+        "from CI's random state" if is_cis_state else "from a failing random state": entry.role
+        is Role.RANDOM_STATE,
+        "with "
+        + ", ".join(
+            f"{quoted(name)} at {quoted(value or 'default')}" for name, value in trial.settings.items()
+        ): trial.settings,
+        f"with uninitialised memory holding {_FILLS.get(trial.fill or '')}": trial.fill,
+        f"with {quoted(f'PYTHONHASHSEED={trial.hash_seed}')}": trial.hash_seed is not None,
+        f"seed {trial.seeds[0] if trial.seeds else ''}": len(trial.seeds) == 1
+        and entry.role is not Role.AFTER,
+        "the same seeds in several processes": len(trial.seeds) > 1,
+        "one input repeated": trial.repeats > 1,
+    }
+    return [words for words, holds in conditions.items() if holds]
+
+
+def _row(label: Prose, sample: Sample, evidence: Evidence) -> Experiment:
+    note = problem_text(sample.problem, evidence) if sample.problem else ""
+    if sample.other_failures and sample.attempts:
+        note = f"{len(sample.other_failures)} more failed in another way."
+    elif label.startswith("Arm ") and not note:
+        control = evidence.ledger.samples(Role.ARM)[0]
+        note = (
+            "No difference."
+            if set(map(fingerprint, sample.runs)) == set(map(fingerprint, control.runs))
+            else ""
+        )
+    return Experiment(
+        label=label,
+        runs=len(sample.attempts),
+        failed=len(sample.failed),
+        measurement=sample.worst,
+        as_in_ci=bool(sample.failed)
+        and all(has_error(each, error_in_ci(evidence.case)) for each in sample.failed),
+        device=sample.outcome.device,
+        note=note,
+    )

@@ -1,0 +1,137 @@
+"""Turns the evidence about a failure, and the judge's decision, into the report's `Finding`."""
+
+import hashlib
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.advice import NoBound, advise
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.explanations import (
+    NotRerun,
+    OrderDependence,
+    UninitialisedMemory,
+    Unknown,
+)
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import failing_seeds
+from flaky_numeric.diagnosis.search import predecessors_of
+from flaky_numeric.diagnosis.statistics import rate_interval
+from flaky_numeric.diagnosis.verdict import Decision, decide
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.report import Finding, Origin, Spread, Suggestion
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
+from flaky_numeric.report.experiments import experiments_of
+from flaky_numeric.report.notes import notes_on
+
+MAX_SEEDS = 10
+MAX_SUSPECTS = 200
+
+
+def not_rerun(case: Case, has_base: bool = False) -> Finding:
+    """The finding that CI's files alone support."""
+    baseline = (
+        Baseline(BaseResult.NOT_COMPARED, Problem(Reason.NOT_RERUN))
+        if has_base
+        else Baseline(BaseResult.NO_BASE)
+    )
+    return finding_of(Evidence(case, NotRerun(), baseline))
+
+
+def finding_of(evidence: Evidence) -> Finding:
+    case, explanation, decision = evidence.case, evidence.explanation, decide(evidence)
+    failure, samples = _failure(evidence), [entry.sample for entry in evidence.ledger.on_change]
+    order = explanation if isinstance(explanation, OrderDependence) else OrderDependence(predecessors=())
+    series = None if order.predecessors else evidence.ledger.runs_of(explanation.series)
+    advice = _advice(evidence, decision)
+    alone_commands = (each.outcome.command for each in evidence.ledger.samples(Role.ALONE) if each.failed)
+    return Finding(
+        test=case.test,
+        kind=failure.kind,
+        verdict=decision.verdict,
+        flaky=decision.flaky,
+        introduced=decision.introduced,
+        mechanism=decision.mechanism,
+        origin=_origin(evidence),
+        key=case.failed.key,
+        digest=hashlib.sha256(case.failure.message.encode(errors="replace")).hexdigest()[:12],
+        source=case.run.source,
+        message=failure.message,
+        location=case.location,
+        measurement=case.failure.measurement,
+        severity=decision.severity,
+        device=case.device or next(filter(None, (each.outcome.device for each in samples)), None),
+        passed_on=case.passed_on,
+        passed_on_retry=case.failed.passed_on_retry,
+        seeds_in_ci=case.failure.seeds,
+        seeds=tuple(failing_seeds(series.attempts)[:MAX_SEEDS] if series else ()) or case.failure.seeds,
+        trials=experiments_of(evidence),
+        suspects=_suspects(evidence)[-MAX_SUSPECTS:],
+        predecessors=order.predecessors,
+        leaked=order.settings,
+        ruled_out=explanation.ruled_out,
+        spread=_spread(evidence) if series else None,
+        suggestion=advice if isinstance(advice, Suggestion) else None,
+        repro=explanation.command or next(filter(None, alone_commands), None),
+        notes=notes_on(evidence, decision, advice if isinstance(advice, NoBound) else None),
+    )
+
+
+def _failure(evidence: Evidence) -> Failure:
+    """CI's. Where a retry hid that, a rerun's stands in."""
+    reruns = (attempt.failure for entry in evidence.ledger.on_change for attempt in entry.sample.failed)
+    in_ci = evidence.case.failure
+    return next(filter(None, reruns), in_ci) if in_ci == HIDDEN_ATTEMPT else in_ci
+
+
+def _origin(evidence: Evidence) -> Origin | None:
+    match evidence.explanation:
+        case OrderDependence(settings=settings):
+            # A library's side effect is the first thing to mend.
+            location = next(
+                (each.location for each in sorted(settings, key=lambda each: bool(each.by_test_code))), None
+            )
+        case UninitialisedMemory(allocation=location):
+            pass
+        case _:
+            location = None
+    return Origin(location.path, location.line) if location else None
+
+
+def _suspects(evidence: Evidence) -> tuple[str, ...]:
+    explanation, ledger = evidence.explanation, evidence.ledger
+    if not isinstance(explanation, Unknown | NotRerun) or any(
+        each.failed for each in ledger.samples(Role.ALONE)
+    ):
+        return ()
+    if isinstance(explanation, Unknown) and explanation.suspects:
+        return explanation.suspects
+    tried = (predecessors_of(each) for each in ledger.samples(Role.SEARCH, Role.CI_ORDER) if each.failed)
+    return min(tried, key=len, default=evidence.case.recorded_suspects)
+
+
+def _spread(evidence: Evidence) -> Spread | None:
+    series, base = evidence.explanation.series, evidence.ledger.runs_of(evidence.baseline.series)
+    if not (series and (runs := evidence.ledger.runs_of(series)) and runs.attempts):
+        return None
+    failed, count = len(runs.failed), len(runs.attempts)
+    is_alike = (
+        evidence.baseline.series is not None and evidence.baseline.series.over_seeds == series.over_seeds
+    )
+    return Spread(
+        "seeds" if series.over_seeds else "repeats",
+        count,
+        failed,
+        *rate_interval(failed, count),
+        runs.ratios,
+        base.ratios if base and is_alike else (),
+    )
+
+
+def _advice(evidence: Evidence, decision: Decision) -> Suggestion | NoBound | None:
+    """A wider bound is only ever for noise that was reproduced and shown to be harmless."""
+    runs, in_ci = evidence.ledger.runs_of(evidence.explanation.series), evidence.case.failure.measurement
+    is_noise = decision.mechanism in ("random-inputs", "nondeterminism") and decision.severity == "near"
+    if not (decision.flaky and is_noise and runs and runs.worst and runs.ratios):
+        return None
+    worst = max((runs.worst, in_ci if in_ci and in_ci.exact else runs.worst), key=badness)
+    return advise(runs.ratios, replace(runs.worst, ratio=worst.ratio))

@@ -1,0 +1,191 @@
+"""The sentences that say why a failure was judged as it was, keyed by the diagnosis's enums."""
+
+from collections.abc import Iterator
+
+from flaky_numeric.diagnosis.advice import HEAVY_TAIL, MIN_SAMPLES, NoBound
+from flaky_numeric.diagnosis.conditions import differences
+from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
+from flaky_numeric.diagnosis.explanations import (
+    Collateral,
+    HashSeed,
+    Leak,
+    Nondeterminism,
+    NotRerun,
+    RandomInputs,
+    Unknown,
+    Unreproduced,
+)
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.verdict import Decision, Exemption, Objection
+from flaky_numeric.model.report import Prose, quoted
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.report.wording import listed
+
+REASONS = {
+    Reason.SKIPPED: "The rerun skipped it ({detail}), and a skip is not a pass.",
+    Reason.MISSING: "The rerun found no such test.",
+    Reason.BROKEN: "The rerun ended before the test did: {detail}.",
+    Reason.OUT_OF_MEMORY: "The rerun ran out of memory, which says nothing about this failure.",
+    Reason.OTHER_DEVICE: "It passed on {detail}, but CI failed it on {device}.",
+    Reason.OTHER_FAILURE: "It failed in another way than in CI: {detail}.",
+    Reason.OUT_OF_BUDGET: (
+        "The budget ran out before the experiments were done. A larger `--budget` would let them finish."
+    ),
+    Reason.INTERRUPTED: "The triage was interrupted before the experiments were done.",
+    Reason.NOT_CONFIRMED: "It failed in some reruns, but not again in a fresh process.",
+    Reason.OTHER_ERROR_THAN_IN_CI: (
+        "It passes alone and fails after the suspects, but with a different error than in CI."
+    ),
+    Reason.RERUNS_DISAGREE: "The same rerun sometimes fails and sometimes passes, for no known cause.",
+    Reason.FAILS_ONLY_WHEN_FORCED: "It fails when {detail} is forced, but it does not fail in CI's order.",
+    Reason.SEEDS_CHANGE_NOTHING: "Other seeds did not change what the test compares, so they show nothing.",
+    Reason.NEARLY_ALL_SEEDS_FAIL: (
+        "Nearly all other seeds fail. The expected values may be hard-coded for one seed, "
+        "or the code may be wrong."
+    ),
+    Reason.EXPECTED_VALUES_TIED_TO_SEED: (
+        "All other seeds fail against the same expected values, which are hard-coded for one seed."
+    ),
+    Reason.NOT_RERUN: "Nothing was rerun.",
+    Reason.CONTAMINATED: "",
+    Reason.TOO_CLOSE_TO_CALL: "The runs could not show whether this change made the error larger.",
+    Reason.BOUND_EDITED: "This change edits the bound and moves the errors too, so they cannot be compared.",
+    Reason.INPUTS_MAY_DIFFER: (
+        "The base passes, but the test may draw inputs where no seed reaches, as in a child process. "
+        "So this change may have given it other inputs, or may have made the error larger."
+    ),
+}
+_NO_BOUND = {
+    NoBound.TOO_FEW_VALUES: "No bound is suggested: the error takes too few values to show its tail.",
+    NoBound.TOO_FEW_RUNS: f"No bound is suggested: that takes {MIN_SAMPLES} measured runs.",
+    NoBound.HEAVY_TAIL: (
+        f"No bound is suggested: the worst error is over {HEAVY_TAIL} times the typical one. "
+        "That may be a bug that only some inputs reach."
+    ),
+}
+_WHAT_MAY_DIFFER = (
+    "Something may differ between CI and the reruns: the runner's hardware, a variable of the test step, "
+    "a library's version, or a file."
+)
+
+
+def problem_text(problem: Problem, evidence: Evidence) -> Prose:
+    return REASONS[problem.reason].format(
+        detail=quoted(problem.detail or "unknown"), device=quoted(evidence.case.device)
+    )
+
+
+def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -> tuple[Prose, ...]:
+    """What keeps a failure from being explained comes first."""
+    explanation = evidence.explanation
+    if isinstance(explanation, NotRerun):
+        return ()
+    notes = [problem_text(explanation.problem, evidence)] if isinstance(explanation, Unknown) else []
+    notes += _on_objections(evidence, decision)
+    notes += _on_base(evidence, decision) if not isinstance(explanation, Unknown) else []
+    notes += _on_mechanism(evidence, decision)
+    notes += [_NO_BOUND[no_bound]] if no_bound else []
+    return tuple(dict.fromkeys(filter(None, notes)))
+
+
+def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
+    is_unexplained = Objection.CI_MISS_UNEXPLAINED in decision.objections
+    if is_unexplained and evidence.case.failure.measurement:
+        yield "No rerun comes close to CI's error."
+    if Objection.CONDITIONS_DIFFER not in decision.objections:
+        yield _WHAT_MAY_DIFFER if is_unexplained else ""
+        return
+    found = differences(evidence.case.run, evidence.ledger)
+    for name, *values in found.values[:5]:
+        in_ci, here = (quoted(value or "unset") for value in values)
+        yield f"{quoted(name)} was {in_ci} in CI, and {here} in the reruns."
+    if found.missing_variables:
+        yield f"The reruns lacked variables that CI had: {listed(found.missing_variables, most=8)}."
+
+
+def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
+    explanation, objections = evidence.explanation, decision.objections
+    is_noise = isinstance(explanation, RandomInputs | Nondeterminism | HashSeed)
+    yield from _on_conditions(evidence, decision)
+    if is_noise and Objection.UNMEASURED in objections:
+        yield "Its error could not be measured against a bound, so noise cannot be told from a bug."
+    others = [
+        each.problem for each in (entry.sample for entry in evidence.ledger.on_change) if each.other_failures
+    ]
+    if (
+        others
+        and others[0]
+        and not objections.isdisjoint((Objection.OTHER_FAILURE, Objection.CRASH, Objection.GROSS_MISS))
+    ):
+        is_said = isinstance(explanation, Unknown) and explanation.problem == others[0]
+        yield "" if is_said else f"Some reruns failed with a different error: {quoted(others[0].detail)}."
+    if explanation.sweep_problem:
+        yield problem_text(explanation.sweep_problem, evidence)
+    elif is_noise and Objection.MOSTLY_FAILS in objections and decision.verdict != "regression":
+        yield "It fails too often to be called flaky."
+    if is_noise and Objection.OUTLIERS in objections and decision.verdict != "regression":
+        yield "The failing runs lie far above all the passing ones, which is unlike noise."
+
+
+def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
+    base = evidence.baseline
+    outcomes = (
+        entry.sample.outcome for entry in evidence.ledger if entry.sample.trial.revision is Revision.BASE
+    )
+    if base.is_new_test:
+        yield "This change adds the test, so the failure counts as this change's."
+    if base.result is BaseResult.NO_BASE:
+        yield "No base was compared." if decision.flaky else ""
+    elif base.result is BaseResult.WORSE:
+        yield (
+            "Over the same runs, the base's errors are smaller."
+            if base.series and not base.is_identical
+            else ""
+        )
+    elif base.result is BaseResult.NO_WORSE and base.is_crossed:
+        yield "This change's tests do no better with the base's library, so the library is no worse."
+    elif base.result is BaseResult.NO_WORSE and base.series:
+        yield (
+            "On the same inputs, the base has exactly the same errors."
+            if base.is_identical
+            else "The errors are no larger than the base's, in the mean or the tail."
+        )
+    elif base.problem and base.result is BaseResult.UNDECIDED:
+        yield problem_text(base.problem, evidence)
+    elif base.problem:
+        contamination = next(filter(None, (outcome.contamination for outcome in outcomes)), "")
+        yield " ".join(
+            filter(
+                None, ["The base could not be compared.", problem_text(base.problem, evidence), contamination]
+            )
+        )
+
+
+def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
+    match evidence.explanation:
+        case Leak(settings=()):
+            yield "No watched setting explains it. It may be a cache or a global in the code under test."
+        case Collateral(faults_when_blocking=True, predecessors=(*_, culprit)):
+            yield f"{quoted(culprit)} passed in CI, as faults come late. With blocking launches, it faults."
+        case Collateral(faults_when_blocking=False, predecessors=(*_, culprit)):
+            yield (
+                f"{quoted(culprit)} does not fault by itself, even with blocking launches. "
+                "It may only move memory so that this test's own fault shows."
+            )
+        case HashSeed(failing=failing) if failing:
+            yield f"It fails every time with {quoted(f'PYTHONHASHSEED={failing.trial.hash_seed}')}."
+        case Nondeterminism(per_process=True):
+            yield "Each process settles on one result, as under an autotuner, so a process counts as one run."
+        case Unreproduced() if decision.verdict == "regression":
+            yield "No run in the sweep failed, but its errors come close enough to the bound to explain CI's."
+    for sample in evidence.ledger.samples(Role.DETERMINISTIC):
+        effect = "do not stop" if sample.varies else "stop"
+        yield "" if sample.problem else f"Deterministic algorithms {effect} the error from moving."
+    worst = evidence.spread.worst if evidence.spread else None
+    counted = next(
+        (each for each in (worst, evidence.case.failure.measurement) if each and each.mismatched), None
+    )
+    if decision.flaky and Exemption.ROUNDING_TIE in decision.exemptions and counted:
+        share = f"{counted.mismatched or 0:,} of {counted.total or 0:,}"
+        yield f"Only {share} elements miss. That looks like a rounding tie or an edge case."

@@ -1,0 +1,196 @@
+"""The comparison with the base. Calling a change a regression is an accusation, and needs its own proof."""
+
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.diagnosis import comparison
+from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.report import Report
+from flaky_numeric.model.results import Failure
+from flaky_numeric.model.trials import Attempt, Outcome, Trial
+from flaky_numeric.report import gate
+from support.samples import bug, flake
+from support.simulation import Suite, measurement
+
+TEST = "test_a.py::test_gemm"
+
+
+def judged(behaviour, recorded=False, **fields):
+    return Suite({TEST: behaviour}, **fields).triage(recorded)[TEST]
+
+
+def ruling(finding):
+    return finding.verdict, finding.flaky, finding.introduced
+
+
+def noisy(process, mean=0.84):
+    """As where the change adds a draw: a seed gives the two sides unrelated inputs."""
+    generator = process.draw()
+    return random.Random(generator.random() + process.on_base).gauss(mean, 0.1)
+
+
+def under(bound, error):
+    return Measurement(value=error, bound=bound, ratio=error / bound, exact=True, rule="ceiling")
+
+
+@pytest.mark.parametrize(
+    ("on_change", "on_base", "expected"),
+    [
+        (2, 2, ("reproducible", False, False)),
+        (2, 3, ("reproducible", False, False)),
+        (2.1, 2, ("reproducible", False, None)),
+        (3, 2, ("regression", False, True)),
+        (math.nan, 2, ("regression", False, True)),
+        (measurement(50, mismatched=90_000), measurement(50, mismatched=9_000), ("regression", False, True)),
+        (under(1, 2), under(1.5, 1.7), ("reproducible", False, None)),
+        (2, Failure("other", "No module", "ImportError"), ("reproducible", False, None)),
+    ],
+)
+def test_a_failure_that_the_base_has_too(on_change, on_base, expected):
+    assert ruling(judged(lambda process: on_base if process.on_base else on_change)) == expected
+
+
+def test_a_base_that_cannot_run_or_may_be_the_change_excuses_nothing():
+    assert judged(lambda _: 2, base_is_broken=True).introduced is None
+    assert judged(lambda _: 2, base_contamination="One build for both.").introduced is None
+    assert not judged(noisy, base_is_broken=True).flaky
+
+
+def test_the_changes_code_cannot_make_the_base_pass():
+    finding = judged(lambda process: 0.5 if process.on_base else 2, base_contamination="One build for both.")
+    assert finding.verdict == "regression"
+
+
+def test_an_edit_to_the_tests_is_no_regression_of_the_library():
+    finding = judged(lambda process: under(3 if process.has_old_tests else 1, 2), edits_tests=True)
+    assert ruling(finding) == ("reproducible", False, True)
+
+
+def test_a_tightened_bound_is_the_changes_flake():
+    def tightened(process):
+        return under(2 if process.has_old_tests else 1, process.draw().gauss(0.84, 0.1))
+
+    assert ruling(judged(tightened, edits_tests=True)) == ("seed-sensitive", True, True)
+
+
+def test_a_loosened_bound_does_not_hide_a_worse_kernel():
+    def loosened(process):
+        return under(1 if process.has_old_tests else 2, noisy(process) * (1 if process.on_base else 2))
+
+    assert ruling(judged(loosened, edits_tests=True)) == ("regression", False, True)
+    assert ruling(judged(loosened))[:2] == ("inconclusive", False)
+
+
+@pytest.mark.parametrize(("is_changes_bug", "introduced"), [(True, True), (False, False)])
+def test_a_cache_in_the_checkout_that_fails_the_base_too(is_changes_bug, introduced):
+    def reads_cache(process):
+        return 3 if process.has_untracked_files or (is_changes_bug and not process.on_base) else 0.1
+
+    assert judged(reads_cache, reads_untracked_files=True).introduced is introduced
+
+
+@pytest.mark.parametrize(("miss", "verdict"), [(1.2, "inconclusive"), (500, "regression")])
+def test_inputs_that_no_seed_reaches_leave_a_near_miss_open(miss, verdict):
+    def in_a_child(process):
+        process.started_child = True
+        return 0.9 if process.on_base else miss
+
+    assert judged(in_a_child).verdict == verdict
+
+
+def test_other_expected_values_on_the_base_mean_other_inputs():
+    def own_generator(process):
+        return replace(measurement(0.9 if process.on_base else 1.2), scale=3 + process.on_base)
+
+    assert judged(own_generator).verdict == "inconclusive"
+
+
+def test_an_added_draw_is_the_changes_only_where_the_test_is_seeded():
+    def seeded(process):
+        process.seed(1)
+        return noisy(process) if process.forced_seed is not None else 0.9 if process.on_base else 1.05
+
+    assert ruling(judged(seeded)) == ("seed-sensitive", True, True)
+    assert ruling(judged(noisy, recorded=True)) == ("seed-sensitive", True, False)
+
+
+@pytest.mark.parametrize(("base_rate", "introduced"), [(0.4, False), (0.02, True)])
+def test_a_race_is_compared_by_its_rate(base_rate, introduced):
+    def race(process):
+        return math.nan if process.chance.random() < (base_rate if process.on_base else 0.4) else 0.1
+
+    assert judged(race).introduced is introduced
+
+
+def test_a_second_assertion_that_the_change_breaks_is_not_hidden_by_the_first():
+    def second_assertion(process):
+        ratio = noisy(process)
+        if ratio < 0.75 and not process.on_base and not process.in_ci:
+            return Failure("numeric", "backward", "ValueError", measurement=measurement(2))
+        return (
+            Failure("numeric", "forward", "AssertionError", measurement=measurement(ratio))
+            if ratio > 1
+            else ratio
+        )
+
+    assert not judged(second_assertion).flaky
+
+
+def runs(ratios, bound=1.0):
+    attempts = (
+        Attempt(
+            TEST,
+            "failed" if ratio > 1 else "passed",
+            Failure("numeric") if ratio > 1 else None,
+            under(bound, ratio * bound),
+        )
+        for ratio in ratios
+    )
+    return Sample(Trial((TEST,)), Outcome(()), tuple(attempts))
+
+
+def normal(mean, seed):
+    generator = random.Random(seed)
+    return [generator.gauss(mean, 0.05) for _ in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("change", "is_no_worse"),
+    [
+        (runs(normal(0.5, 1)), True),
+        (runs(normal(0.5, 1)[:40]), False),
+        (runs([*normal(0.5, 1)[1:], 0.95]), False),
+        (runs([min(ratio, 0.62) for ratio in normal(0.56, 1)]), False),
+        (runs(normal(0.5, 1), bound=2), False),
+    ],
+    ids=["alike", "few runs", "beyond the tail", "higher mean", "loosened bound"],
+)
+def test_what_clears_a_spread(change, is_no_worse):
+    assert comparison.is_no_worse(change, runs(normal(0.5, 0))) is is_no_worse
+
+
+def test_the_rate_and_the_ranks_each_show_a_worse_change():
+    base = runs(normal(0.5, 0))
+    assert comparison.is_worse(runs(normal(0.55, 1)), base)
+    assert comparison.is_worse(runs([*normal(0.45, 1)[:85], *[1.1] * 15]), base)
+    assert not comparison.is_worse(runs(normal(0.5, 1)), base)
+
+
+@pytest.mark.parametrize(
+    ("report", "failing_gates"),
+    [
+        (Report(), []),
+        (Report(findings=(flake(),)), ["any"]),
+        (Report(findings=(bug(verdict="reproducible", introduced=False),)), ["real", "any"]),
+        (Report(findings=(bug(verdict="reproducible", introduced=None),)), ["introduced", "real", "any"]),
+        (Report(findings=(bug(introduced=False),)), ["introduced", "real", "any"]),
+        (Report(findings=(flake(introduced=True),)), ["introduced", "real", "any"]),
+        (Report(unread=("results.xml",)), ["introduced", "real", "any"]),
+    ],
+)
+def test_the_gates(report, failing_gates):
+    assert [name for name in gate.FAIL_ON if gate.fails(report, name)] == failing_gates

@@ -1,0 +1,197 @@
+"""Uninitialised memory, what a process decides once, and who wrote a leaked setting."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.model.report import Origin
+from flaky_numeric.model.results import Conditions, Failure
+from flaky_numeric.model.trials import Abilities
+from flaky_numeric.report import wording
+from support.simulation import Suite, leaves, measurement, sets
+
+DTYPE = "torch.default_dtype"
+EARLIER, TEST = "test_a.py::test_earlier", "test_b.py::test_gemm"
+RAISED = Failure("other", "cannot compile", "RuntimeError")
+
+
+def judged(behaviour, recorded=False, **fields):
+    return Suite({TEST: behaviour}, **fields).triage(recorded)[TEST]
+
+
+def noisy(process, mean=0.84):
+    return process.draw().gauss(mean, 0.1)
+
+
+def reads_garbage(process):
+    process.empty(line=3)
+    return 0.1 + process.empty(line=7)
+
+
+def misses_a_nan(process):
+    return max(0.1, process.empty(line=7))
+
+
+@pytest.mark.parametrize("kernel", [reads_garbage, misses_a_nan])
+def test_uninitialised_memory_is_a_bug_with_a_line_and_no_predecessor(kernel):
+    finding = Suite({EARLIER: leaves("garbage"), TEST: kernel}).triage()[TEST]
+    assert (finding.verdict, finding.mechanism) == ("intermittent-bug", "uninitialised-memory")
+    assert (finding.origin, finding.predecessors, finding.introduced) == (Origin("kernel.py", 7), (), False)
+
+
+def test_a_read_that_does_not_explain_ci_is_not_named_and_still_counts():
+    def also_hurt_by_dtype(process):
+        return (2 if process.settings else 0.1) + process.empty(line=7)
+
+    finding = Suite({EARLIER: sets(DTYPE, "float16"), TEST: also_hurt_by_dtype}).triage()[TEST]
+    assert (finding.verdict, finding.mechanism, finding.flaky) == ("leaked-state", "setting", False)
+
+
+def test_a_race_is_not_taken_for_uninitialised_memory():
+    def race(process):
+        process.empty(line=7)
+        return math.nan if process.chance.random() < 0.5 else 0.1
+
+    assert {judged(race, seed=seed).mechanism for seed in range(40)} == {"nondeterminism"}
+
+
+def test_a_fill_that_breaks_the_test_with_zeros_too_counts_for_nothing():
+    assert judged(lambda process: RAISED if process.fill else noisy(process)).flaky
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("is_seeded", [True, False])
+def test_a_hash_seed_that_decides_a_gross_miss_is_a_bug(seed, is_seeded):
+    def swaps_parameters(process):
+        return (0.1 if is_seeded else noisy(process, 0.3)) + 500 * ((process.hash_seed + seed) % 3 == 0)
+
+    finding = judged(swaps_parameters, seed=seed)
+    assert (finding.verdict, finding.mechanism, finding.introduced) == (
+        "intermittent-bug",
+        "hash-seed",
+        False,
+    )
+    assert "PYTHONHASHSEED=" in " ".join(finding.notes) and not finding.predecessors
+
+
+@pytest.mark.parametrize("is_seeded", [True, False])
+@pytest.mark.parametrize("gap", [0.05, 0.4])
+def test_an_autotuners_choice_is_no_regression(is_seeded, gap):
+    def tuned(process):
+        return (0.98 if is_seeded else noisy(process)) + gap * process.tuned()
+
+    findings = [judged(tuned, seed=seed) for seed in range(25)]
+    assert not any(each.verdict == "regression" or each.introduced for each in findings)
+
+
+def test_a_regression_shows_through_an_autotuners_choice():
+    def tuned(process):
+        return noisy(process, 0.6 if process.on_base else 1) + 0.3 * process.tuned()
+
+    assert {judged(tuned, seed=seed).verdict for seed in range(8)} == {"regression"}
+
+
+def test_a_setting_that_the_library_leaves_behind_is_the_librarys_bug():
+    tests = {EARLIER: sets(DTYPE, "float16"), TEST: lambda process: 2 if process.settings else 0.1}
+    finding = Suite(tests, library_leaks=(EARLIER,)).triage()[TEST]
+    assert (finding.verdict, finding.flaky, finding.origin) == ("leaked-state", False, Origin("test_a.py", 1))
+    assert "library" in wording.fix(finding) and "test_earlier" not in wording.fix(finding)
+
+
+def test_a_rerun_that_fails_far_worse_than_ci_shows_a_bug():
+    def worse_in_reruns(process):
+        return 1.5 if process.in_ci else math.nan if process.hidden else 0.1
+
+    assert Suite({EARLIER: leaves("a"), TEST: worse_in_reruns}).triage()[TEST].verdict == "intermittent-bug"
+
+
+def test_a_rare_miss_far_above_all_passes_is_not_noise():
+    finding = judged(
+        lambda process: 6 if process.chance.random() < 0.1 else process.chance.uniform(0.01, 0.02)
+    )
+    assert (finding.verdict, finding.flaky) == ("nondeterministic", False)
+
+
+def test_one_wrecked_element_is_no_rounding_tie():
+    def wrecks_one(process):
+        generator = process.draw()
+        is_wrong = generator.random() < 0.2
+        return replace(measurement(9_000, mismatched=1), scale=1) if is_wrong else generator.random() / 9
+
+    assert judged(wrecks_one).verdict == "intermittent-bug"
+
+
+def test_a_test_that_fails_on_nearly_all_seeds_of_both_sides_is_not_flaky():
+    finding = judged(lambda process: noisy(process, 1.17))
+    assert (finding.flaky, finding.introduced) == (False, False)
+
+
+def test_an_error_with_few_values_is_cleared():
+    def float16_sum(process):
+        return abs(round(process.chance.gauss(0, 1.6))) / 2
+
+    assert all(judged(float16_sum, seed=seed).flaky for seed in range(20))
+
+
+def test_a_test_that_cannot_run_twice_in_a_process_is_swept_in_separate_ones():
+    def registers_an_operator(process):
+        is_again = bool(process.hidden)
+        process.hidden.add("registered")
+        return RAISED if is_again else noisy(process)
+
+    assert judged(registers_an_operator).flaky
+
+
+def test_hard_coded_values_under_a_moved_stream_are_flaky():
+    def golden(process):
+        is_own_stream = process.stream == "0 None"
+        return replace(measurement(0.1 if is_own_stream else process.draw().uniform(900, 999)), scale=0.731)
+
+    def draws_too(process):
+        measured = golden(process)
+        process.draw()
+        return measured
+
+    tests = {"test_b.py": lambda process: process.seed(0), "test_b.py::test_a": lambda p: p.draw() and None}
+    finding = Suite({**tests, TEST: draws_too}).triage()[TEST]
+    assert (finding.verdict, finding.flaky) == ("rng-order", True)
+
+
+IN_CI = Conditions(".venv", {"OMP_NUM_THREADS": "1"}, frozenset(("PATH", "BACKEND", "GITHUB_ACTION")))
+
+
+@pytest.mark.parametrize(
+    ("rerun", "said"),
+    [
+        ({"rerun_conditions": replace(IN_CI, variable_names=frozenset(["PATH"]))}, "CI had: `BACKEND`."),
+        ({"rerun_conditions": replace(IN_CI, interpreter="/usr")}, "`interpreter` was `.venv` in CI"),
+        ({"rerun_conditions": replace(IN_CI, variables={})}, "`OMP_NUM_THREADS` was `1` in CI"),
+        ({"rerun_conditions": IN_CI, "gpus": 2}, "`gpu_count` was `2` in CI"),
+    ],
+)
+def test_other_conditions_than_cis_clear_nothing_unless_cis_own_error_came_again(rerun, said):
+    finding = judged(lambda process: process.chance.gauss(0.9, 0.1), recorded=True, conditions=IN_CI, **rerun)
+    assert (finding.flaky, finding.introduced) == (False, None) and said in " ".join(finding.notes)
+    assert judged(noisy, recorded=True, conditions=IN_CI, **rerun).flaky
+
+
+@pytest.mark.parametrize(
+    ("recorded", "ratio", "flaky"), [(True, 0.9, True), (True, 0.3, False), (False, 0.9, False)]
+)
+def test_an_unreproduced_miss_needs_a_record_and_close_reruns(recorded, ratio, flaky):
+    finding = judged(lambda process: 1.05 if process.in_ci else ratio, recorded)
+    assert (finding.verdict, finding.flaky) == ("not-reproduced", flaky)
+
+
+def test_an_unreproduced_miss_in_the_tail_of_the_sweep_is_flaky():
+    finding = judged(lambda process: 1.01 if process.in_ci else noisy(process, 0.65))
+    assert (finding.verdict, finding.flaky) == ("not-reproduced", True)
+    assert "None of 100 seeds failed" in " ".join(wording.remarks(wording.Cause((finding,))))
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_test_that_fails_only_on_two_gpus_is_given_both(recorded):
+    abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=True)
+    finding = judged(lambda process: process.gpus - 0.5, recorded, abilities=abilities, gpus=2, rerun_gpus=2)
+    assert finding.verdict == "reproducible"
