@@ -112,7 +112,7 @@ def test_a_link_in_the_reports_place_is_not_followed(action):
     ("inputs", "said"),
     [
         ({}, "files is empty"),
-        ({"fail_on": "some"}, "fail_on cannot be 'some': expected one of nothing, real, any"),
+        ({"fail_on": "some"}, "fail_on cannot be 'some': expected one of nothing, introduced, real, any"),
         ({"quiet_days": "0"}, "quiet_days cannot be '0'"),
         ({"dry_run": "perhaps"}, "dry_run cannot be"),
         ({"github_token": "two\nlines"}, "github_token is no token"),

@@ -91,8 +91,8 @@ class Suite:
     reads_untracked_files: bool = False
     library_leaks: tuple = ()
     """The tests whose settings are written by library code that they call."""
-    conditions: Conditions = Conditions()
-    rerun_conditions: Conditions = Conditions()
+    conditions: Conditions = field(default_factory=Conditions)
+    rerun_conditions: Conditions = field(default_factory=Conditions)
     gpus: int = 1
     rerun_gpus: int = 1
     seconds: float = 0.02

@@ -251,6 +251,8 @@ class TrialPlugin(TrialWatcher):
         for index, seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
             self._seed = seed
             if index or seed is not None or (self.drew_on_import and not self.plan.predecessors):
+                # A predecessor leaves its module set up for this item, which is about to be replaced.
+                item.session._setupstate.teardown_exact(None)
                 settings.restore(at_first)
                 self._forced = False
                 seeding.begin(self._seed, _IMPORT_STREAM)

@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.search import predecessors_of
 from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Experiment, Prose, quoted
 from flaky_numeric.model.results import is_test, name_of
-from flaky_numeric.model.trials import Revision
+from flaky_numeric.model.trials import Revision, as_in_ci
 from flaky_numeric.report.notes import problem_text
 
 _SIDES = {
@@ -94,13 +94,13 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
         return ["repeated with deterministic algorithms"]
     if entry.role is Role.RESET:
         return [f"with {', '.join(map(quoted, trial.settings))} reset"]
-    is_cis_state = (
-        bool(trial.random_states)
-        and trial.random_states.get(evidence.case.test) == evidence.case.failed.random_state
+    is_cis_state = trial.random_states == as_in_ci(evidence.case).random_states
+    is_restored = any(
+        each.trial.random_states == trial.random_states for each in evidence.ledger.samples(Role.RANDOM_STATE)
     )
     conditions = {
-        "from CI's random state" if is_cis_state else "from a failing random state": entry.role
-        is Role.RANDOM_STATE,
+        "from CI's random state" if is_cis_state else "from a failing random state": is_restored
+        and entry.role in (Role.RANDOM_STATE, Role.REPLAY),
         "with "
         + ", ".join(
             f"{quoted(name)} at {quoted(value or 'default')}" for name, value in trial.settings.items()

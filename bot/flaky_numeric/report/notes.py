@@ -145,7 +145,7 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         )
     elif base.result is BaseResult.NO_WORSE and base.is_crossed:
         yield "This change's tests do no better with the base's library, so the library is no worse."
-    elif base.result is BaseResult.NO_WORSE and base.series:
+    elif base.result is BaseResult.NO_WORSE and base.series and decision.introduced is not None:
         yield (
             "On the same inputs, the base has exactly the same errors."
             if base.is_identical
