@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.report import Report
-from flaky_numeric.model.results import Failure, Location
+from flaky_numeric.model.results import Case, FailedTest, Failure, Location, Run
 from flaky_numeric.report import gate, wording
 from flaky_numeric.report.causes import causes_of
+from flaky_numeric.report.findings import not_rerun
 from support.simulation import Suite, bystanders, leaves, measurement, sets
 
 DTYPE = "torch.default_dtype"
@@ -181,6 +182,14 @@ def test_a_change_that_breaks_only_cis_inputs_is_a_regression():
 def test_a_failure_that_the_change_makes_worse_is_introduced():
     finding = judged(lambda process: noisy(process, 3 if process.on_base else 6))
     assert (finding.verdict, finding.introduced) == ("regression", True)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "has_base", "flaky"), [(1.2, False, True), (math.nan, False, False), (1.2, True, False)]
+)
+def test_a_retry_clears_only_a_near_miss_and_only_where_no_base_was_asked_for(ratio, has_base, flaky):
+    failed = FailedTest(TEST, TEST, Failure("numeric", measurement=measurement(ratio)), passed_on_retry=True)
+    assert not_rerun(Case(failed, Run("results.xml")), has_base).flaky is flaky
 
 
 def test_a_flake_that_the_change_brings_is_real_in_the_tally_and_the_colours_too():

@@ -40,6 +40,13 @@ def test_uninitialised_memory_is_a_bug_with_a_line_and_no_predecessor(kernel):
     assert (finding.origin, finding.predecessors, finding.introduced) == (Origin("kernel.py", 7), (), False)
 
 
+def test_garbage_that_trips_an_earlier_assertion_in_every_rerun_is_still_found():
+    def reads_garbage_twice(process):
+        return 2 if process.in_ci else 0.1 if process.fill == "zeros" else RAISED
+
+    assert judged(reads_garbage_twice).mechanism == "uninitialised-memory"
+
+
 def test_a_read_that_does_not_explain_ci_is_not_named_and_still_counts():
     def also_hurt_by_dtype(process):
         return (2 if process.settings else 0.1) + process.empty(line=7)

@@ -8,22 +8,27 @@ import pytest
 from flaky_numeric.config import Config
 from flaky_numeric.results.load import load_results
 
-# Each statement must show as one setting, which can then be reset and forced.
+# Each statement must show in the settings, which can then be reset and forced.
 ROUND_TRIP = """
     import sys
     from flaky_numeric.probe import settings
+
+    def tf32_switches():
+        if torch := sys.modules.get("torch"):
+            operations = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, torch.backends.cudnn.rnn)
+            return [each.fp32_precision.replace("none", "ieee") for each in operations]
 
     imports, *statements = sys.argv[1:]
     exec(imports)
     for statement in statements:
         before = settings.snapshot()
         exec(statement)
-        after = settings.snapshot()
+        after, effect = settings.snapshot(), tf32_switches()
         assert after != before, f"unseen: {statement}"
         settings.restore(before)
         assert settings.snapshot() == before, f"not reset: {statement}"
         settings.restore(after)
-        assert settings.snapshot() == after, f"not forced: {statement}"
+        assert settings.snapshot() == after and tf32_switches() == effect, f"not forced: {statement}"
         settings.restore(before)
     """
 STATEMENTS = {
@@ -34,6 +39,10 @@ STATEMENTS = {
         "torch.backends.cuda.matmul.allow_tf32 = True",
         "torch.set_float32_matmul_precision('medium')",
         "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+        "torch.backends.cuda.matmul.allow_tf32 = True; torch.backends.cuda.matmul.fp32_precision = 'ieee'",
+        "torch.set_float32_matmul_precision('medium'); torch.backends.cuda.matmul.allow_tf32 = False",
+        "torch.backends.cudnn.rnn.fp32_precision = 'ieee'",
         "torch.backends.cudnn.benchmark = True",
         "torch.backends.cudnn.allow_tf32 = False",
         "torch.backends.cuda.enable_flash_sdp(False)",

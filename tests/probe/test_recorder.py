@@ -104,6 +104,13 @@ def test_an_attempt_that_a_retry_hid_keeps_its_figures(project):
     assert case.failed.passed_on_retry and case.failure.measurement.ratio == pytest.approx(1.5)
 
 
+def test_of_several_retries_the_worst_counts(project):
+    source = "errors = [0.01, 0.12, float('nan')]\ndef test_a():\n    error = errors.pop()\n    assert error < 0.1\n"
+    recorded(project, source, "--reruns=2")
+    finding = project.only_finding("--no-rerun")
+    assert (finding["severity"], finding["flaky"]) == ("gross", False)
+
+
 def test_each_worker_has_its_true_order(project):
     source = """
         import os, pytest

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from flaky_numeric.diagnosis.explanations import Unknown
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import Sample, fingerprint, is_same_sequence
@@ -31,7 +32,11 @@ class SoloBehaviour:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.alone.failed or (self.same_input_runs and self.same_input_runs.failed))
+        return bool(
+            self.alone.failed
+            or not self.alone.attempts
+            or (self.same_input_runs and self.same_input_runs.failed)
+        )
 
     @property
     def draws(self) -> bool:
@@ -100,13 +105,15 @@ def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) ->
     for _ in range(ALONE_RUNS - 1):
         if not alone.invalid_reason:
             alone += yield from investigation.run(Role.ALONE, investigation.alone)
-    # A run that fails in another way is evidence, and the experiments go on if any run was like CI's.
-    if alone.problem and (alone.invalid_reason or not alone.attempts):
-        raise Stop(alone.invalid_reason or alone.problem)
+    if alone.invalid_reason:
+        raise Stop(alone.invalid_reason)
 
     solo, case = SoloBehaviour(replace(alone, trial=investigation.alone), command), investigation.case
     if not (
-        investigation.abilities.state and is_test(case.test) and case.failure.kind in ("numeric", "other")
+        alone.attempts
+        and investigation.abilities.state
+        and is_test(case.test)
+        and case.failure.kind in ("numeric", "other")
     ):
         return solo
     repeated = replace(solo.alone.pinned, repeats=min(solo.repeats, max_repeats))
@@ -120,6 +127,13 @@ def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) ->
             solo, same_input_runs=replace(runs, attempts=runs.attempts[:1]) if runs.attempts else None
         )
     return replace(solo, same_input_runs=runs, can_repeat=True)
+
+
+def only_other_failures(investigation: Investigation) -> Steps[Unknown | None]:
+    """No run alone passed or failed as CI did, so there is nothing to experiment on."""
+    yield from ()
+    alone = investigation.solo.alone
+    return Unknown(problem=alone.problem) if alone.problem and not alone.attempts else None
 
 
 def _needs_all_gpus(investigation: Investigation, on_one: Sample) -> Steps[bool]:

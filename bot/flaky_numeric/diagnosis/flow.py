@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from flaky_numeric.diagnosis.alone import study_alone
+from flaky_numeric.diagnosis.alone import only_other_failures, study_alone
 from flaky_numeric.diagnosis.always_failing import needs_predecessor
 from flaky_numeric.diagnosis.arms import measure_arms
 from flaky_numeric.diagnosis.baseline import compare_with_base
@@ -29,6 +29,7 @@ from flaky_numeric.model.trials import Abilities
 # The cheapest and most telling come first. The first to return an explanation ends the list.
 EXPERIMENTS: tuple[Callable[[Investigation], Steps[Explanation | None]], ...] = (
     uninitialised_memory,
+    only_other_failures,
     failure_alone,
     recorded_random_state,
     quick_sweep,

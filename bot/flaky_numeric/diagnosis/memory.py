@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.investigation import (
 )
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error
 from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET
 from flaky_numeric.model.results import Location, is_test
 from flaky_numeric.model.trials import Trial, as_in_ci
@@ -29,8 +29,7 @@ def uninitialised_memory(investigation: Investigation) -> Steps[UninitialisedMem
     # A maximum, or a comparison, can pass over a NaN.
     if poisoned.always_passes and poisoned.attempts[0].allocations:
         poisoned = yield from investigation.run(Role.FILLED_MEMORY, replace(plain.pinned, fill="large"))
-    is_unchanged = poisoned.failed and fingerprint(poisoned.failed[0]) == fingerprint(plain.attempts[0])
-    if not poisoned.all_failures or (is_unchanged and not poisoned.failed[0].allocations):
+    if not poisoned.all_failures:
         return None
 
     zeroed = replace(poisoned.trial, fill="zeros")

@@ -1,0 +1,50 @@
+"""The tables of `docs/verdicts.md` are the judge's own."""
+
+import re
+from typing import get_args
+
+import pytest
+
+from flaky_numeric.diagnosis import verdict
+from flaky_numeric.diagnosis.problems import Reason
+from flaky_numeric.model.report import Mechanism, Verdict
+from flaky_numeric.report import notes
+from support import manual
+
+PAGE = (manual.ROOT / "docs/verdicts.md").read_text(encoding="utf-8")
+
+
+def table(heading):
+    """The cells after the first, by the name in the first."""
+    rows = re.search(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", PAGE, re.M)[1].splitlines()
+    return {cells[0].strip("`"): cells[1:] for cells in (row.strip("| ").split(" | ") for row in rows)}
+
+
+def spelled(member):
+    return member.name.lower().replace("_", "-")
+
+
+@pytest.mark.parametrize(
+    ("heading", "names"),
+    [
+        ("Verdict", [name for name, _ in verdict.VERDICTS]),
+        ("Objection", list(map(spelled, verdict.Objection))),
+        ("Exemption", list(map(spelled, verdict.EXEMPTIONS))),
+        ("Mechanism", list(get_args(Mechanism))),
+    ],
+)
+def test_the_same_rows_in_the_same_order(heading, names):
+    assert list(table(heading)) == names
+
+
+def test_each_exemption_waives_what_the_manual_says():
+    documented = {name: set(re.findall("`(.*?)`", cells[0])) for name, cells in table("Exemption").items()}
+    waived = {
+        spelled(row): set(map(spelled, filter(None, each[0]))) for row, each in verdict.EXEMPTIONS.items()
+    }
+    assert documented == waived
+
+
+def test_no_verdict_lacks_a_rule_and_no_reason_lacks_words():
+    assert {name for name, _ in verdict.VERDICTS} == set(get_args(Verdict))
+    assert set(verdict.EXEMPTIONS) == set(verdict.Exemption) and set(notes.REASONS) == set(Reason)

@@ -1,0 +1,56 @@
+"""A test that calls a plain setter has asked for the state. Other library code leaks it."""
+
+import contextlib
+import logging
+import os
+
+import pytest
+
+from flaky_numeric.probe.setters import is_plain_setter
+
+MODES = {"fast": "1"}
+
+
+def set_mode(mode):
+    """It validates, logs, and returns the earlier value."""
+    if mode not in MODES:
+        raise ValueError("unknown: " + ", ".join(sorted(MODES)))
+    before = os.environ.get("MODE")
+    os.environ["MODE"] = MODES[mode]
+    logging.info("mode %s", mode)
+    return before
+
+
+def go_fast():
+    set_mode("fast")
+
+
+def load(weights):
+    set_mode("fast")
+    return dict(weights)
+
+
+def matmul(left, right):
+    set_mode("fast")
+    return left @ right
+
+
+@contextlib.contextmanager
+def fast():
+    set_mode("fast")
+    yield
+
+
+class Trainer:
+    def __init__(self):
+        set_mode("fast")
+
+
+@pytest.mark.parametrize("function", [set_mode, go_fast])
+def test_these_only_set(function):
+    assert is_plain_setter(function.__code__)
+
+
+@pytest.mark.parametrize("function", [load, matmul, fast.__wrapped__, Trainer.__init__])
+def test_these_do_something_else_too(function):
+    assert not is_plain_setter(function.__code__)
