@@ -37,7 +37,8 @@ inputs:
   fail_on:
     description: >-
       What fails the step: nothing, real (whatever is not shown to be flaky, whatever the change
-      introduced, and missing results) or any.
+      introduced, and missing results), introduced (real, less the failures that the base has too and
+      no worse) or any.
     default: nothing
   dry_run:
     description: Read from GitHub, and only log what would be written.

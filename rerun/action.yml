@@ -50,7 +50,7 @@ inputs:
     description: Where to write the JSON report.
     default: flaky-numeric-report.json
   fail_on:
-    description: What fails the step. One of nothing, real and any.
+    description: What fails the step. One of nothing, introduced, real and any.
     default: nothing
   working_directory:
     description: The project's root. The other paths are relative to it.

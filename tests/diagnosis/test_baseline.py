@@ -102,6 +102,16 @@ def test_inputs_that_no_seed_reaches_leave_a_near_miss_open(miss, verdict):
     assert judged(in_a_child).verdict == verdict
 
 
+@pytest.mark.parametrize(("shows_inputs", "verdict"), [(True, "regression"), (False, "inconclusive")])
+def test_a_sweep_beside_a_child_process_counts_only_if_it_moves_the_expected_values(shows_inputs, verdict):
+    def starts_a_child(process):
+        process.started_child, generator = True, process.draw()
+        measured = measurement(generator.gauss(0.7 if process.on_base else 0.9, 0.1))
+        return replace(measured, scale=generator.random() + 9 if shows_inputs else None)
+
+    assert judged(starts_a_child).verdict == verdict
+
+
 def test_other_expected_values_on_the_base_mean_other_inputs():
     def own_generator(process):
         return replace(measurement(0.9 if process.on_base else 1.2), scale=3 + process.on_base)
@@ -173,6 +183,12 @@ def test_what_clears_a_spread(change, is_no_worse):
     assert comparison.is_no_worse(change, runs(normal(0.5, 0))) is is_no_worse
 
 
+def test_printed_maxima_are_matched_by_the_error_since_their_ratio_is_only_a_limit():
+    sample = runs(normal(0.5, 0))
+    assert comparison.reaches(sample, Measurement(max_abs=0.7, ratio=400))
+    assert not comparison.reaches(sample, Measurement(max_abs=2, ratio=400))
+
+
 def test_the_rate_and_the_ranks_each_show_a_worse_change():
     base = runs(normal(0.5, 0))
     assert comparison.is_worse(runs(normal(0.55, 1)), base)
@@ -194,3 +210,8 @@ def test_the_rate_and_the_ranks_each_show_a_worse_change():
 )
 def test_the_gates(report, failing_gates):
     assert [name for name in gate.FAIL_ON if gate.fails(report, name)] == failing_gates
+
+
+def test_only_numeric_flakes_earn_the_label():
+    findings = (flake(), flake(kind="other"), bug())
+    assert list(map(gate.earns_label, findings)) == [True, False, False]

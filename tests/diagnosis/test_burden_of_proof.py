@@ -134,6 +134,26 @@ def test_small_misses_on_other_seeds_do_not_explain_a_large_one():
     assert not finding.flaky and not finding.suggestion and finding.introduced is None
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "noise", [noisy, lambda process: process.chance.gauss(0.84, 0.1)], ids=["seeds", "atomics"]
+)
+def test_noise_does_not_hide_a_cache_that_makes_it_worse(noise, seed):
+    tests = {POLLUTER: leaves("cache"), TEST: lambda process: noise(process) + 0.25 * bool(process.hidden)}
+    assert not Suite(tests, seed=seed).triage()[TEST].flaky
+
+
+@pytest.mark.parametrize(
+    ("seconds", "flaky"), [(0.02, True), (1, False)], ids=["replayed", "too long to replay"]
+)
+def test_a_miss_that_ci_did_not_measure_needs_a_replay_of_cis_order(seconds, flaky):
+    def bare_allclose(process):
+        ratio = noisy(process, 0.97)
+        return Failure("numeric", "assert False") if process.in_ci and ratio > 1 else ratio
+
+    assert Suite({**bystanders(200), TEST: bare_allclose}, seconds=seconds).triage()[TEST].flaky is flaky
+
+
 @pytest.mark.parametrize("base", [True, False])
 def test_a_kernel_that_is_right_at_one_seed_is_not_flaky(base):
     def nearly_always_wrong(process):

@@ -106,6 +106,17 @@ def test_a_setting_that_the_library_leaves_behind_is_the_librarys_bug():
     assert "library" in wording.fix(finding) and "test_earlier" not in wording.fix(finding)
 
 
+def test_resetting_a_harmless_setting_leaves_the_gross_miss_excused():
+    def sets_both(process):
+        process.settings.update({DTYPE: "float16", "torch.num_threads": "1", "torch.grad_enabled": "False"})
+
+    def needs_two(process):
+        return 500 if {DTYPE, "torch.num_threads"} <= process.settings.keys() else 0.1
+
+    finding = Suite({EARLIER: sets_both, TEST: needs_two}).triage()[TEST]
+    assert finding.flaky and {each.name for each in finding.leaked} == {DTYPE, "torch.num_threads"}
+
+
 def test_a_rerun_that_fails_far_worse_than_ci_shows_a_bug():
     def worse_in_reruns(process):
         return 1.5 if process.in_ci else math.nan if process.hidden else 0.1

@@ -110,7 +110,13 @@ def test_a_near_miss_in_a_child_interpreter_is_no_regression(project):
     ("name", "verdict"), [("NVIDIA_TF32_OVERRIDE", "reproducible"), ("BACKEND", "not-reproduced")]
 )
 def test_cis_listed_variables_are_restored_and_the_others_are_named(project, name, verdict):
-    source = f"import os\ndef test_a():\n    error = 0.11 if '{name}' in os.environ else 0.09\n    assert error < 0.1\n"
+    source = f"""
+        import os
+
+        def test_a():
+            error = 0.11 if "{name}" in os.environ else 0.09
+            assert error < 0.1
+        """
     project.environment[name] = "31337"
     project.write({"test_a.py": source}).pytest("--flaky-numeric")
     del project.environment[name]

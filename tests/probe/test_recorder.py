@@ -105,7 +105,13 @@ def test_an_attempt_that_a_retry_hid_keeps_its_figures(project):
 
 
 def test_of_several_retries_the_worst_counts(project):
-    source = "errors = [0.01, 0.12, float('nan')]\ndef test_a():\n    error = errors.pop()\n    assert error < 0.1\n"
+    source = """
+        errors = [0.01, 0.12, float("nan")]
+
+        def test_a():
+            error = errors.pop()
+            assert error < 0.1
+        """
     recorded(project, source, "--reruns=2")
     finding = project.only_finding("--no-rerun")
     assert (finding["severity"], finding["flaky"]) == ("gross", False)

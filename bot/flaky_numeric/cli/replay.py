@@ -10,7 +10,7 @@ import click
 
 from flaky_numeric.cli.options import project_of, project_options, stop_on_signals
 from flaky_numeric.config import Config, load_config, parse_settings
-from flaky_numeric.diagnosis.samples import failing_seeds
+from flaky_numeric.diagnosis.samples import seeds_of
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Case, Run, stand_in_case
 from flaky_numeric.model.trials import Fill, Trial, as_in_ci
@@ -91,6 +91,6 @@ def _fails(trial: Trial, case: Case, project: Project) -> bool:
         raise UnusableInput(f"{unrun.test} did not run: {unrun.detail or 'there is no such test'}")
     failed = [attempt for attempt in attempts if attempt.status == "failed"]
     if len(attempts) > 1:
-        seeds = ", ".join(map(str, dict.fromkeys(failing_seeds(failed))))
+        seeds = ", ".join(map(str, seeds_of(failed)))
         click.echo(f"{len(failed)} of {len(attempts)} runs failed." + (f" Seeds: {seeds}." if seeds else ""))
     return bool(failed)

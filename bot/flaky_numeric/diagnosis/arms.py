@@ -5,7 +5,7 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.explanations import Explanation
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
-from flaky_numeric.diagnosis.samples import failing_seeds
+from flaky_numeric.diagnosis.samples import seeds_of
 
 RUNS = 2
 
@@ -20,7 +20,7 @@ def measure_arms(investigation: Investigation, explanation: Explanation) -> Step
         explanation.series,
     )
     if series and not explanation.failing and (runs := investigation.ledger.runs_of(series)):
-        like = replace(series.like, seeds=tuple(failing_seeds(runs.failed)[:1]))
+        like = replace(series.like, seeds=seeds_of(runs.failed)[:1])
     control = yield from investigation.run(Role.ARM, replace(like, locate=()))
     for name, arm in investigation.context.arms.items() if control.attempts else ():
         settings = {setting: str(value) for setting, value in arm.settings.items()}

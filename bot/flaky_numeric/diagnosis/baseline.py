@@ -8,8 +8,9 @@ from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, RandomIn
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, measurements, worst_first
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, measurements, seeds_of, total, worst_first
 from flaky_numeric.diagnosis.series import FIRST_LOOK, FULL_SIZE, extend, size_of, sweep_of, sweep_problem
+from flaky_numeric.model.measurement import Measurement, worst_severity
 from flaky_numeric.model.trials import Revision, Trial
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
@@ -17,6 +18,10 @@ PROCESSES = 5
 # On one input, a smaller rise than this may be only another order of rounding.
 CLEARLY_WORSE = 1.1
 TELLING_SEEDS = 10
+# So many mismatches more or less are only elements that lie right at the bound.
+BORDERLINE_ELEMENTS = 20
+
+_CLEAN_SIDES = (Revision.CLEAN_CHANGE, Revision.CLEAN_BASE)
 
 
 def compare_with_base(investigation: Investigation, explanation: Explanation) -> Steps[Baseline]:
@@ -26,23 +31,15 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
         return Baseline(BaseResult.NOT_COMPARED)
     baseline = None
     try:
-        baseline = yield from _Comparison(investigation, explanation, Revision.CHANGE, Revision.BASE).run()
-        on_base = [
-            entry.sample.outcome
-            for entry in investigation.ledger
-            if entry.sample.trial.revision is Revision.BASE
-        ]
-        if baseline.result is not BaseResult.NO_WORSE and (
-            baseline.is_new_test or on_base[0].has_edited_tests
-        ):
+        baseline = yield from _Comparison(investigation, explanation).run()
+        has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
+        if baseline.result is not BaseResult.NO_WORSE and (baseline.is_new_test or has_edited_tests):
             baseline = yield from _crossed(investigation, explanation, baseline)
-        if baseline.result is BaseResult.NO_WORSE and _has_read_copied_files(investigation):
+        has_read_copies = any(entry.sample.outcome.copied_files_used for entry in investigation.ledger)
+        if baseline.result is BaseResult.NO_WORSE and has_read_copies:
             # Those files may be a cache that the change's code has filled.
-            clean = yield from _Comparison(
-                investigation, explanation, Revision.CLEAN_CHANGE, Revision.CLEAN_BASE
-            ).run()
-            if clean.result in (BaseResult.WORSE, BaseResult.UNDECIDED):
-                return clean
+            clean = yield from _Comparison(investigation, explanation, *_CLEAN_SIDES).run()
+            return clean if clean.result in (BaseResult.WORSE, BaseResult.UNDECIDED) else baseline
     except Stop as stop:
         lacks_failure = bool(baseline and baseline.lacks_failure)
         return Baseline(BaseResult.NOT_COMPARED, stop.problem, lacks_failure=lacks_failure)
@@ -51,25 +48,27 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
 
 def _crossed(investigation: Investigation, explanation: Explanation, plain: Baseline) -> Steps[Baseline]:
     """The change's tests on the base's library tell a worse library from an edit to the tests."""
-    crossed = yield from _Comparison(investigation, explanation, Revision.CHANGE, Revision.BASE_LIBRARY).run()
+    crossed = yield from _Comparison(investigation, explanation, base=Revision.BASE_LIBRARY).run()
     if crossed.result not in (BaseResult.WORSE, BaseResult.NO_WORSE):
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
     return replace(crossed, is_crossed=True, is_new_test=plain.is_new_test, lacks_failure=lacks_failure)
 
 
-def _has_read_copied_files(investigation: Investigation) -> bool:
-    return any(entry.sample.outcome.copied_files_used for entry in investigation.ledger)
-
-
 @dataclass(frozen=True, slots=True)
 class _Comparison:
     investigation: Investigation
     explanation: Explanation
-    change: Revision
-    base: Revision
+    change: Revision = Revision.CHANGE
+    base: Revision = Revision.BASE
 
     def run(self) -> Steps[Baseline]:
+        baseline = yield from self._compare()
+        if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
+            return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
+        return baseline
+
+    def _compare(self) -> Steps[Baseline]:
         """First on the test's own inputs, and then over seeds unless that has settled it."""
         explanation, series, own = self.explanation, self.explanation.series, None
         if explanation.failing:
@@ -79,11 +78,7 @@ class _Comparison:
         if own and self._is_settled(own):
             return own
         if not (sweep := (yield from self._sweep())):
-            own = own or Baseline(BaseResult.NOT_COMPARED, explanation.sweep_problem)
-            if own.result is BaseResult.WORSE and self._inputs_may_differ():
-                return Baseline(BaseResult.UNDECIDED, Problem(Reason.INPUTS_MAY_DIFFER), lacks_failure=True)
-            return own
-
+            return own or Baseline(BaseResult.NOT_COMPARED, explanation.sweep_problem)
         spread = yield from self._over_series(sweep)
         if not own or own.result is not BaseResult.WORSE:
             return spread
@@ -95,17 +90,18 @@ class _Comparison:
         return replace(spread, lacks_failure=spread.lacks_failure or not is_unseeded)
 
     def _is_settled(self, own: Baseline) -> bool:
-        explanation = self.explanation
-        if own.result is BaseResult.NOT_COMPARED:
-            return True
-        if isinstance(explanation, RandomInputs):
-            return False
-        if own.result is BaseResult.WORSE:
-            # Other inputs move a near miss across its bound. They do not explain a gross one.
-            worst = explanation.failing.worst if explanation.failing else None
-            is_gross = explanation.failing is not None and (worst is None or worst.severity == "gross")
-            return is_gross and not isinstance(explanation, HashSeed) and not self._inputs_may_differ()
-        return own.result is BaseResult.NO_WORSE
+        if isinstance(self.explanation, RandomInputs) or own.result is BaseResult.UNDECIDED:
+            return own.result is BaseResult.NOT_COMPARED
+        # Other inputs can move a near miss across its bound, and another order of a set can move any.
+        is_moot = isinstance(self.explanation, HashSeed) or self._is_small_miss()
+        return own.result is not BaseResult.WORSE or not is_moot
+
+    def _is_small_miss(self) -> bool:
+        failing, in_ci = self.explanation.failing, self.investigation.case.failure
+        return (
+            in_ci.kind == "numeric"
+            and worst_severity([failing.worst if failing else in_ci.measurement]) != "gross"
+        )
 
     def _sweep(self) -> Steps[Series | None]:
         investigation, series, failing = self.investigation, self.explanation.series, self.explanation.failing
@@ -117,37 +113,30 @@ class _Comparison:
             return None
         sweep = yield from sweep_of(investigation, failing.trial if failing else investigation.alone)
         runs = yield from extend(investigation, sweep, FIRST_LOOK)
-        return (
-            sweep
-            if runs.varies and not runs.invalid_reason and (failing or not sweep_problem(investigation, runs))
-            else None
-        )
+        # After a polluter, all seeds may well fail.
+        problem = runs.invalid_reason if failing else sweep_problem(investigation, runs)
+        return sweep if runs.varies and not problem else None
 
-    def _inputs_may_differ(self) -> bool:
-        """For a miss that is not gross: whether the test may draw inputs that no sweep reaches."""
-        failing, case = self.explanation.failing, self.investigation.case
-        ours = (failing.worst if failing else None) or case.failure.measurement
-        if case.failure.kind != "numeric" or (ours and ours.severity == "gross"):
+    def _inputs_may_differ(self, on_base: Series | None) -> bool:
+        """Whether a small miss may come from inputs that no sweep reaches. Expected values give some away."""
+        ledger, failing = self.investigation.ledger, self.explanation.failing
+        may_draw_unseen = any(each.has_unswept_randomness for entry in ledger for each in entry.sample.runs)
+        if not self._is_small_miss():
             return False
-        entries = list(self.investigation.ledger)
-        if any(each.has_unswept_randomness for entry in entries for each in entry.sample.runs):
-            return True
-        on_base = [
-            entry.sample
-            for entry in entries
-            if entry.role is Role.REPLAY and entry.sample.trial.revision is self.base
-        ]
-        its = on_base[0].worst if on_base else None
-        if not (ours and its and ours.scale and its.scale):
-            return False
-        return abs(ours.scale - its.scale) > (ours.max_abs or 0) + (its.max_abs or 0)
+        if on_base and on_base.over_seeds:
+            ours, its = ledger.runs_of(on_base.on(self.change)), ledger.runs_of(on_base)
+            return may_draw_unseen and not (ours and its and comparison.has_same_expected_values(ours, its))
+        replays = ledger.results_of(replace(failing.trial, revision=self.base)) if failing else []
+        return may_draw_unseen or any(
+            comparison.has_other_expected_values(failing, each) for each in replays if failing
+        )
 
     def _on_same_trial(self, failing: Sample) -> Steps[Baseline]:
         trial = replace(failing.trial, fresh=False, locate=())
         change, base = yield from self._in_processes(trial, 1)
         if not comparison.is_identical(change[0], base[0]) and not _unusable(base[0], change[0]):
             change, base = yield from self._in_processes(trial, PROCESSES)
-        ours, its = sum(change[1:], change[0]), sum(base[1:], base[0])
+        ours, its = total(change), total(base)
         if unusable := _unusable(its, ours) or _unusable(ours, failing):
             return unusable
         if len(ours.all_failures) == len(ours.runs) and not its.all_failures:
@@ -156,18 +145,11 @@ class _Comparison:
             return _unless_contaminated(its, Baseline(BaseResult.NO_WORSE, is_identical=True))
         if len(its.all_failures) < len(its.runs) or not comparison.has_same_bound(ours, its):
             return _undecided(ours, its)
-        rise = max(
-            min(comparison.level(each.runs) for each in change)
-            / max(comparison.level(each.runs) for each in base),
-            min(_mismatches(ours)) / max(_mismatches(its)),
-        )
-        if rise > CLEARLY_WORSE:
-            return Baseline(BaseResult.WORSE)
-        return (
-            _unless_contaminated(its, Baseline(BaseResult.NO_WORSE))
-            if rise <= 1 + SAME_ERROR
-            else _undecided(ours, its)
-        )
+        error_rise = min(map(comparison.level, change)) / max(map(comparison.level, base))
+        rise = max(error_rise, min(_mismatches(ours)) / max(_mismatches(its)))
+        if rise <= 1 + SAME_ERROR:
+            return _unless_contaminated(its, Baseline(BaseResult.NO_WORSE))
+        return Baseline(BaseResult.WORSE) if rise > CLEARLY_WORSE else _undecided(ours, its)
 
     def _in_processes(self, trial: Trial, count: int) -> Steps[tuple[list[Sample], list[Sample]]]:
         """At least `count` results of one trial on each side, counting those that the ledger has."""
@@ -182,15 +164,11 @@ class _Comparison:
 
     def _over_series(self, series: Series) -> Steps[Baseline]:
         """Looks at the base's first 25, 50 and 100 runs."""
-        investigation = self.investigation
-        ours, its = (
-            replace(series, like=replace(series.like, revision=side)) for side in (self.change, self.base)
-        )
+        investigation, failing = self.investigation, self.explanation.failing
+        ours, its = series.on(self.change), series.on(self.base)
         for look in (FIRST_LOOK, 50, FULL_SIZE):
-            change, base = (
-                (yield from extend(investigation, ours, look)),
-                (yield from extend(investigation, its, look)),
-            )
+            change = yield from extend(investigation, ours, look)
+            base = yield from extend(investigation, its, look)
             if unusable := _unusable(base, change) or _unusable(change, base):
                 return unusable
             if not comparison.is_worse(change, base) and not base.outcome.contamination:
@@ -199,46 +177,34 @@ class _Comparison:
                 if series.per_process or (yield from self._is_worse_in_every_process(series, change)):
                     return Baseline(BaseResult.WORSE, series=its)
                 return (yield from self._over_series(replace(series, per_process=True)))
-            if comparison.is_identical(change, base) and (
-                pairs := (yield from self._identical_pairs(change, base))
-            ):
+            if pairs := (yield from self._identical_pairs(series, change, base)):
                 # Under a bound that the change has tightened, the same errors pass on the base.
                 lacks_failure = any(one.failure and not other.failure for one, other in pairs)
-                return _unless_contaminated(
-                    base, Baseline(BaseResult.NO_WORSE, None, True, lacks_failure, series=its)
+                same = Baseline(
+                    BaseResult.NO_WORSE, is_identical=True, lacks_failure=lacks_failure, series=its
                 )
-            if base.outcome.contamination or (
-                comparison.is_no_worse(change, base) and self._is_within_tail(base)
-            ):
+                return _unless_contaminated(base, same)
+            is_within_tail = failing is None or comparison.reaches(base, failing.worst)
+            if base.outcome.contamination or (is_within_tail and comparison.is_no_worse(change, base)):
                 return _unless_contaminated(base, Baseline(BaseResult.NO_WORSE, series=its))
         return replace(_undecided(change, base), series=its)
-
-    def _is_within_tail(self, base: Sample) -> bool:
-        failing = self.explanation.failing
-        return failing is None or comparison.reaches(base, failing.worst)
 
     def _is_worse_in_every_process(self, series: Series, change: Sample) -> Steps[bool]:
         """A series in one process is one observation of what that process has decided, such as a tuning."""
         count = max(2, size_of(self.investigation, series) // 10)
-        telling = (
-            each.seed for each in (*worst_first(change.runs)[:2], *change.runs) if each.seed is not None
-        )
-        seeds = tuple(dict.fromkeys(telling))[:count]
+        seeds = seeds_of([*worst_first(change.runs)[:2], *change.runs])[:count]
         trial = replace(series.like, seeds=seeds) if seeds else replace(series.like, repeats=2 * count + 1)
         ours, its = yield from self._in_processes(trial, PROCESSES)
-        levels = [[comparison.level(each.runs) for each in side if each.runs] for side in (ours, its)]
+        levels = [[comparison.level(each) for each in side if each.runs] for side in (ours, its)]
         return all(len(side) >= PROCESSES for side in levels) and min(levels[0]) > max(levels[1])
 
-    def _identical_pairs(self, change: Sample, base: Sample) -> Steps[list[comparison.Pair]]:
+    def _identical_pairs(self, series: Series, change: Sample, base: Sample) -> Steps[list[comparison.Pair]]:
         """A change that hurts rare inputs shows at its worst seeds, which the base may not have run yet."""
-        seen = {attempt.seed for attempt in base.runs}
-        seeds = tuple(
-            each.seed
-            for each in worst_first(change.runs)[:TELLING_SEEDS]
-            if each.seed not in seen and each.seed is not None
-        )
-        series = self.explanation.series
-        for batch in [(seed,) for seed in seeds] if series and series.per_process else filter(None, [seeds]):
+        if not comparison.is_identical(change, base):
+            return []
+        seen = seeds_of(base.runs)
+        seeds = tuple(seed for seed in seeds_of(worst_first(change.runs)[:TELLING_SEEDS]) if seed not in seen)
+        for batch in [(seed,) for seed in seeds] if series.per_process else filter(None, [seeds]):
             base += yield from self.investigation.run(Role.CHECK, replace(base.trial, seeds=batch))
         if base.invalid_reason or not comparison.is_identical(change, base):
             return []
@@ -266,5 +232,6 @@ def _undecided(change: Sample, base: Sample) -> Baseline:
 
 
 def _mismatches(sample: Sample) -> list[int]:
-    """How many elements missed in each run, plus an allowance for those that lie right at the bound."""
-    return [(each.mismatched or 0) + 20 for each in measurements(sample.runs)] or [20]
+    return [
+        (each.mismatched or 0) + BORDERLINE_ELEMENTS for each in measurements(sample.runs) or [Measurement()]
+    ]

@@ -81,9 +81,24 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
     return not all(map(math.isfinite, sizes)) or (bool(sizes) and size <= statistics.tail_limit(sizes))
 
 
-def level(runs: Sequence[Attempt]) -> float:
+def level(sample: Sample) -> float:
     """The mean ratio, in which an unmeasured failure counts as 1 and an unmeasured pass as 0."""
-    return fmean(min(max(badness(each.measurement), bool(each.failure)), _LEVEL_OF_NAN) for each in runs)
+    return fmean(
+        min(max(badness(each.measurement), bool(each.failure)), _LEVEL_OF_NAN) for each in sample.runs
+    )
+
+
+def has_same_expected_values(change: Sample, base: Sample) -> bool:
+    """Whether the expected values move with the seed, and are the same on both sides."""
+    scales = [[each.scale for each in measurements(pair)] for pair in at_same_seeds(change, base)]
+    return len({tuple(pair) for pair in scales}) > 1 and all(len(set(pair)) == 1 for pair in scales)
+
+
+def has_other_expected_values(change: Sample, base: Sample) -> bool:
+    """Whether they differ by more than the errors explain. Tests often pass the reference first."""
+    ours, its = change.worst or Measurement(), base.worst or Measurement()
+    errors = (ours.max_abs or 0) + (its.max_abs or 0)
+    return ours.scale is not None and its.scale is not None and abs(ours.scale - its.scale) > errors
 
 
 def _hides_behind_its_bound(change: Sample, base: Sample) -> bool:

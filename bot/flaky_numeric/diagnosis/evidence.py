@@ -6,7 +6,7 @@ from enum import Enum, auto
 from flaky_numeric.diagnosis.explanations import Explanation
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
-from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.samples import Sample, total
 from flaky_numeric.model.results import Case
 
 
@@ -49,4 +49,4 @@ class Evidence:
             return series
         roles = ((Role.AFTER,), (Role.ALONE, Role.RANDOM_STATE, Role.OTHER_PROCESS))
         samples = next(filter(None, (self.ledger.samples(*each) for each in roles)), None)
-        return sum(samples[1:], samples[0]) if samples else None
+        return total(samples) if samples else None

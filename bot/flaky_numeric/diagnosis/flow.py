@@ -13,12 +13,14 @@ from flaky_numeric.diagnosis.explanations import (
     Constant,
     Explanation,
     Leak,
+    Nondeterminism,
+    RandomInputs,
     Unknown,
     Unreproduced,
 )
 from flaky_numeric.diagnosis.intermittent import failure_alone, quick_sweep, recorded_random_state
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop, TriageContext
-from flaky_numeric.diagnosis.leak import earlier_tests
+from flaky_numeric.diagnosis.leak import checked_in_ci_order, earlier_tests
 from flaky_numeric.diagnosis.memory import uninitialised_memory
 from flaky_numeric.diagnosis.other_victims import check_other_victims
 from flaky_numeric.diagnosis.unreproduced import not_reproduced, rare_failure, with_failing_seed
@@ -69,5 +71,6 @@ def _explain(investigation: Investigation) -> Steps[Explanation]:
     investigation.solo = yield from study_alone(investigation)
     for experiment in EXPERIMENTS:
         if explanation := (yield from experiment(investigation)):
-            return explanation
+            is_noise = isinstance(explanation, RandomInputs | Nondeterminism) and not explanation.failing
+            return (yield from checked_in_ci_order(investigation, explanation)) if is_noise else explanation
     return (yield from not_reproduced(investigation))

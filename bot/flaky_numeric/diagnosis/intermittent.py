@@ -9,7 +9,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.per_process import decided_per_process
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, failing_seeds, has_error, worst_first
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, seeds_of, worst_first
 from flaky_numeric.diagnosis.series import (
     FIRST_LOOK,
     extend,
@@ -26,6 +26,8 @@ from flaky_numeric.model.trials import Trial, as_in_ci
 CONFIRMATIONS = 3
 # Below this, guessing costs more than replaying CI's order.
 CHEAP_REPLAY_SECONDS = 5
+DETERMINISTIC = {"torch.deterministic_algorithms": "on"}
+FIXED_WORKSPACE = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 
 
 def failure_alone(investigation: Investigation) -> Steps[Explanation | None]:
@@ -47,7 +49,7 @@ def quick_sweep(investigation: Investigation) -> Steps[Explanation | None]:
     """It is unseeded, and other seeds give misses like CI's. Asked early if that costs less than a replay."""
     case, solo = investigation.case, investigation.solo
     series = repeats_of(investigation, investigation.alone)
-    replay = max(CHEAP_REPLAY_SECONDS, sum(case.run.tests[test] for test in case.earlier_tests))
+    replay = max(CHEAP_REPLAY_SECONDS, case.earlier_seconds)
     is_quick = size_of(investigation, series) * seconds_per_run(investigation, series) <= replay
     if solo.is_seeded or knows_cis_inputs(investigation) or not (is_quick and investigation.abilities.seeds):
         return None
@@ -104,9 +106,9 @@ def explain_without_predecessors(
         runs = yield from extend(investigation, series, FIRST_LOOK)
         runs = runs if runs.always_fails else (yield from extend(investigation, series))
         problem = sweep_problem(investigation, runs) if series.over_seeds else runs.invalid_reason
-    seeds = [] if problem else failing_seeds(worst_first(runs.failed))
+    seeds = () if problem else seeds_of(worst_first(runs.failed))
     if seeds and not own and solo.can_repeat:
-        repeated = replace(series.like, seeds=(seeds[0],), repeats=solo.repeats)
+        repeated = replace(series.like, seeds=seeds[:1], repeats=solo.repeats)
         again = yield from investigation.run(Role.SAME_INPUTS, repeated)
         is_noisy = is_noisy or error_varies_materially(again)
 
@@ -145,16 +147,14 @@ def _in_other_processes(
     if own or not series.over_seeds or (not runs.varies and solo.is_seeded):
         return (yield from decided_per_process(investigation, (own or solo.alone).trial, own or solo.alone))
     worst = worst_first(runs.attempts)[:1]
-    trial = replace(series.like, seeds=tuple(each.seed or 0 for each in worst))
+    trial = replace(series.like, seeds=seeds_of(worst))
     found = yield from decided_per_process(investigation, trial, replace(runs, attempts=tuple(worst)))
     if isinstance(found, Nondeterminism) and solo.draws_on_import and not series.like.seed_imports:
         # It may only be that a conftest draws some of the inputs, unseeded.
         whole = with_seeded_imports(series)
         runs = yield from extend(investigation, whole)
         if runs.failed and not (yield from _in_other_processes(investigation, whole, runs, None)):
-            failing = [
-                replace(whole.like, seeds=(seed,)) for seed in failing_seeds(runs.failed)[:CONFIRMATIONS]
-            ]
+            failing = [replace(whole.like, seeds=(seed,)) for seed in seeds_of(runs.failed)[:CONFIRMATIONS]]
             return RandomInputs(series=whole, command=(yield from confirmed(investigation, failing)))
     return found
 
@@ -163,15 +163,11 @@ def _nondeterminism(investigation: Investigation, series: Series, runs: Sample) 
     solo = investigation.solo
     if not solo.can_repeat:
         return Nondeterminism(series=series, command=solo.command)
-    seeds = tuple(failing_seeds(worst_first(runs.failed))[:1])
+    seeds = seeds_of(worst_first(runs.failed))[:1]
     repeated = replace(series.like, seeds=seeds, repeats=size_of(investigation, series))
     command = yield from confirmed(investigation, [repeated] * CONFIRMATIONS)
     if "torch" in solo.alone.outcome.versions:
-        settings, environment = (
-            {"torch.deterministic_algorithms": "on"},
-            {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
-        )
-        trial = replace(repeated, repeats=solo.repeats, settings=settings, environment=environment)
+        trial = replace(repeated, repeats=solo.repeats, settings=DETERMINISTIC, environment=FIXED_WORKSPACE)
         yield from investigation.run(Role.DETERMINISTIC, trial)
     return Nondeterminism(series=series, command=command)
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.comparison import is_identical, reaches
-from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak
+from flaky_numeric.diagnosis.comparison import is_identical, is_worse, reaches
+from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak, Unknown
 from flaky_numeric.diagnosis.intermittent import explain_without_predecessors, from_random_state
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
@@ -12,11 +12,12 @@ from flaky_numeric.diagnosis.investigation import (
     Steps,
 )
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.samples import Sample, failing_seeds
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample, seeds_of
 from flaky_numeric.diagnosis.search import Search, predecessors_of
-from flaky_numeric.diagnosis.series import extend, sweep_of, sweep_problem
+from flaky_numeric.diagnosis.series import FIRST_LOOK, SHARE_OF_BUDGET, extend, sweep_of, sweep_problem
 from flaky_numeric.diagnosis.settings import locating, prove_settings
-from flaky_numeric.model.trials import Trial
+from flaky_numeric.model.trials import Trial, as_in_ci
 
 SEEDS_TRIED = 10
 BLOCKING = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
@@ -42,6 +43,27 @@ def earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
     return leak
 
 
+def checked_in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
+    """The control for noise that was found on other inputs than CI's: a leak can hide behind it."""
+    case, alone = investigation.case, investigation.ledger.runs_of(noise.series)
+    in_ci, is_affordable = (
+        as_in_ci(case),
+        case.earlier_seconds <= investigation.context.budget * SHARE_OF_BUDGET,
+    )
+    predecessors = in_ci.imports + in_ci.predecessors
+    if not (noise.series and alone and predecessors and is_affordable and investigation.abilities.order):
+        return noise
+    series = replace(noise.series, like=investigation.after(predecessors, noise.series.like))
+    in_order = yield from extend(investigation, series, 1 if series.per_process else FIRST_LOOK)
+    has_other_size = in_order.failed and not reaches(alone, in_order.worst)
+    matters = has_other_size or is_worse(in_order, alone)
+    if not matters and reaches(alone, case.failure.measurement):
+        return noise
+    if isinstance(leak := (yield from earlier_tests(investigation)), Leak):
+        return leak
+    return Unknown(problem=Problem(Reason.WORSE_IN_CI_ORDER)) if matters else noise
+
+
 def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Collateral | None]:
     """The one standard of proof for blaming predecessors. None where any rerun disagrees."""
     solo, predecessors, pinned = investigation.solo, predecessors_of(found), found.pinned
@@ -53,9 +75,7 @@ def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Coll
     if solo.can_repeat and solo.is_random and not (solo.is_seeded and (solo.own_seeds or not solo.draws)):
         series = Series(printable, over_seeds=True)
         sweep = yield from extend(investigation, series, SEEDS_TRIED)
-        printable = replace(
-            printable, seeds=tuple(failing_seeds(sweep.attempts)[:1]) if sweep.is_mixed else ()
-        )
+        printable = replace(printable, seeds=seeds_of(sweep.failed)[:1] if sweep.is_mixed else ())
     fresh = yield from investigation.run(Role.AFTER, replace(printable, fresh=True))
     if not fresh.always_fails:
         return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.samples import Sample, total
 from flaky_numeric.model.trials import Revision, Trial
 
 
@@ -39,6 +39,9 @@ class Series:
     per_process: bool = False
     """Whether each run has a process of its own."""
     over_hash_seeds: bool = False
+
+    def on(self, revision: Revision) -> "Series":
+        return replace(self, like=replace(self.like, revision=revision))
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,4 +84,4 @@ class Ledger:
 
     def runs_of(self, series: Series | None) -> Sample | None:
         samples = [entry.sample for entry in self if series and entry.series == series]
-        return sum(samples[1:], samples[0]) if samples else None
+        return total(samples) if samples else None

@@ -58,8 +58,7 @@ def _fails(investigation: Investigation, role: Role, trial: Trial) -> Steps[bool
 def _has_another_cause(investigation: Investigation) -> Steps[bool]:
     """Whether CI's own order gives CI's error even with zeros, so that this read is a second fault."""
     case = investigation.case
-    seconds = sum(case.run.tests[test] for test in case.earlier_tests)
-    if seconds > investigation.context.budget * SHARE_OF_BUDGET:
+    if case.earlier_seconds > investigation.context.budget * SHARE_OF_BUDGET:
         return False
     zeroed = replace(as_in_ci(case), fill="zeros", all_gpus=investigation.alone.all_gpus)
     in_order = yield from investigation.run(Role.CHECK, zeroed)

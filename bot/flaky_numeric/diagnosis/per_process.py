@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.investigation import (
     Steps,
 )
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.samples import Sample, total
 from flaky_numeric.diagnosis.series import FIRST_LOOK, extend
 from flaky_numeric.model.trials import Trial
 
@@ -35,9 +35,9 @@ def decided_per_process(
         samples.append(
             (yield from investigation.run(Role.OTHER_PROCESS, replace(trial, hash_seed=hash_seed)))
         )
-        total = sum(samples[1:], samples[0])
-        differs = error_varies_materially(seen + total if seen else total)
-        if total.is_mixed or total.invalid_reason or (hash_seed >= planned and not differs):
+        runs = total(samples)
+        differs = error_varies_materially(seen + runs if seen else runs)
+        if runs.is_mixed or runs.invalid_reason or (hash_seed >= planned and not differs):
             break
     failing = next((each for each in samples if each.always_fails), None)
     passing = next((each for each in samples if each.always_passes), None)

@@ -18,6 +18,7 @@ class Reason(Enum):
     NOT_CONFIRMED = auto()
     OTHER_ERROR_THAN_IN_CI = auto()
     RERUNS_DISAGREE = auto()
+    WORSE_IN_CI_ORDER = auto()
     FAILS_ONLY_WHEN_FORCED = auto()
     # A sweep that says nothing about the test's own inputs.
     SEEDS_CHANGE_NOTHING = auto()

@@ -169,8 +169,12 @@ def fingerprint(attempt: Attempt) -> str:
     return f"{attempt.status} {measured.scale} {measured.error} {measured.ratio} {measured.mismatched}"
 
 
-def failing_seeds(attempts: Iterable[Attempt]) -> Sequence[int]:
-    return [attempt.seed for attempt in attempts if attempt.failure and attempt.seed is not None]
+def total(samples: Sequence[Sample]) -> Sample:
+    return sum(samples[1:], samples[0])
+
+
+def seeds_of(attempts: Iterable[Attempt]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(attempt.seed for attempt in attempts if attempt.seed is not None))
 
 
 def worst_first(attempts: Iterable[Attempt]) -> list[Attempt]:

@@ -42,7 +42,7 @@ class Search:
         yield from (proven for proven in list(context.proven) if self._in_order(proven) == proven)
         yield self._in_order(case.recorded_suspects)
         follows_stream = solo.draws and solo.is_seeded and not solo.own_seeds
-        is_cheap = sum(case.run.tests[test] for test in self._tests) < CHEAP_REPLAY_SECONDS
+        is_cheap = case.earlier_seconds < CHEAP_REPLAY_SECONDS
         if not is_cheap and (self._alone.random_states or not follows_stream):
             # The writers run together, since a later one may undo what an earlier one set.
             yield tuple(test for test in self._tests if function_of(test) in context.sources.writers)

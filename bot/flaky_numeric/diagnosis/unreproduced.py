@@ -13,7 +13,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.per_process import decided_per_process
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import failing_seeds
+from flaky_numeric.diagnosis.samples import seeds_of
 from flaky_numeric.diagnosis.search import predecessors_of
 from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET, extend, numbered, repeats_of, sweep_problem
 from flaky_numeric.diagnosis.settings import force, left_changed
@@ -92,7 +92,7 @@ def with_failing_seed(investigation: Investigation, unreproduced: Unreproduced) 
     start, batch = len(taken.runs), len(taken.runs)
     while start < MAX_SEEDS and seconds > 0:
         runs = yield from investigation.run(Role.CHECK, numbered(series, range(start, start + batch)))
-        if seeds := failing_seeds(runs.failed):
+        if seeds := seeds_of(runs.failed):
             return replace(
                 unreproduced,
                 command=(yield from confirmed(investigation, [replace(series.like, seeds=(seeds[0],))])),

@@ -197,8 +197,10 @@ def _accounts_for_ci(evidence: Evidence) -> bool:
     # The first two explain nothing, and garbage in memory can give any error.
     if isinstance(explanation, NotRerun | Unknown | UninitialisedMemory):
         return True
-    if isinstance(explanation, Unreproduced) and badness(in_ci) < 0:
-        return False
+    if (in_ci is None or in_ci.error is None) and not explanation.failing:
+        # With no figure to match, only a failure in a rerun and a replay of CI's order tie the two together.
+        is_replayed = any(entry.sample.trial.predecessors for entry in evidence.ledger.on_change)
+        return not isinstance(explanation, Unreproduced) and (is_replayed or not evidence.case.earlier_tests)
     return any(runs is not None and reaches(runs, in_ci) for runs in (evidence.spread, explanation.failing))
 
 
@@ -388,11 +390,8 @@ def _is_inconclusive(facts: _Facts) -> bool:
     if facts.is_a(Constant):
         return base.problem is not None and base.problem.reason is Reason.INPUTS_MAY_DIFFER
     if facts.is_a(RandomInputs, Nondeterminism, HashSeed) and not _has_moved_stream(facts):
-        has_error_figure = (
-            any(each.error is not None for each in measurements(facts.evidence.spread.failed))
-            if facts.evidence.spread
-            else False
-        )
+        spread = facts.evidence.spread
+        has_error_figure = spread and spread.worst and spread.worst.error is not None
         is_open = base.result in (BaseResult.UNDECIDED, BaseResult.NOT_COMPARED) and not base.is_new_test
         is_unjudged = Objection.UNMEASURED in objections and not has_error_figure
         return (

@@ -172,6 +172,10 @@ class Case:
         )
 
     @property
+    def earlier_seconds(self) -> float:
+        return sum(self.run.tests[test] for test in self.earlier_tests)
+
+    @property
     def recorded_suspects(self) -> tuple[str, ...]:
         """The test that first met a device fault, for a later one; else those that left a setting changed."""
         if self.failure.kind == "device-fault":

@@ -13,7 +13,7 @@ from flaky_numeric.diagnosis.explanations import (
 )
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import failing_seeds
+from flaky_numeric.diagnosis.samples import seeds_of
 from flaky_numeric.diagnosis.search import predecessors_of
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.diagnosis.verdict import Decision, decide
@@ -63,7 +63,7 @@ def finding_of(evidence: Evidence) -> Finding:
         passed_on=case.passed_on,
         passed_on_retry=case.failed.passed_on_retry,
         seeds_in_ci=case.failure.seeds,
-        seeds=tuple(failing_seeds(series.attempts)[:MAX_SEEDS] if series else ()) or case.failure.seeds,
+        seeds=tuple(seeds_of(series.failed)[:MAX_SEEDS] if series else ()) or case.failure.seeds,
         trials=experiments_of(evidence),
         suspects=_suspects(evidence)[-MAX_SUSPECTS:],
         predecessors=order.predecessors,

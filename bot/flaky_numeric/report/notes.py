@@ -38,6 +38,7 @@ REASONS = {
         "It passes alone and fails after the suspects, but with a different error than in CI."
     ),
     Reason.RERUNS_DISAGREE: "The same rerun sometimes fails and sometimes passes, for no known cause.",
+    Reason.WORSE_IN_CI_ORDER: "It can fail alone, but does worse in CI's order, for no known cause.",
     Reason.FAILS_ONLY_WHEN_FORCED: "It fails when {detail} is forced, but it does not fail in CI's order.",
     Reason.SEEDS_CHANGE_NOTHING: "Other seeds did not change what the test compares, so they show nothing.",
     Reason.NEARLY_ALL_SEEDS_FAIL: (
@@ -52,7 +53,7 @@ REASONS = {
     Reason.TOO_CLOSE_TO_CALL: "The runs could not show whether this change made the error larger.",
     Reason.BOUND_EDITED: "This change edits the bound and moves the errors too, so they cannot be compared.",
     Reason.INPUTS_MAY_DIFFER: (
-        "The base passes, but the test may draw inputs where no seed reaches, as in a child process. "
+        "The base does better, but the test may draw inputs where no seed reaches, as in a child process. "
         "So this change may have given it other inputs, or may have made the error larger."
     ),
 }
@@ -93,6 +94,8 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     is_unexplained = Objection.CI_MISS_UNEXPLAINED in decision.objections
     if is_unexplained and evidence.case.failure.measurement:
         yield "No rerun comes close to CI's error."
+    elif is_unexplained and evidence.case.failure.kind == "numeric":
+        yield "CI printed no error that the reruns could be matched with. The recorder would measure it."
     if Objection.CONDITIONS_DIFFER not in decision.objections:
         yield _WHAT_MAY_DIFFER if is_unexplained else ""
         return
