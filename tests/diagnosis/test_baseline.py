@@ -54,6 +54,42 @@ def test_a_failure_that_the_base_has_too(on_change, on_base, expected):
     assert ruling(judged(lambda process: on_base if process.on_base else on_change)) == expected
 
 
+def raised(message):
+    return Failure("other", message, "ValueError")
+
+
+@pytest.mark.parametrize("draws", [False, True])
+@pytest.mark.parametrize(
+    ("on_change", "on_base", "introduced"),
+    [
+        (raised("3 rows are wrong"), raised("1 row is wrong"), None),
+        (raised("<Op at 0x7f3a> lacks /work/a.bin"), raised("<Op at 0x55c1> lacks /base/a.bin"), False),
+        ([9, 2], [9, 0.1], None),
+        ([9, 5], [9, 2], None),
+        ([9, 2], [9, 2], False),
+        ([9, 0.1], [9, 2], False),
+    ],
+    ids=["message", "only paths", "one more subtest", "a worse subtest", "same subtests", "fewer subtests"],
+)
+def test_a_failure_of_the_base_does_not_hide_a_new_one(on_change, on_base, introduced, draws):
+    def fails(process):
+        result = on_base if process.on_base else on_change
+        if draws and isinstance(result, list):
+            return [process.draw().gauss(result[0], 0.1), *result[1:]]
+        return result
+
+    assert judged(fails).introduced is introduced
+
+
+def test_messages_that_differ_in_every_run_are_only_counted():
+    def fails_in(on_change):
+        return lambda process: [
+            raised(str(process.chance.random())) for _ in range(1 if process.on_base else on_change)
+        ]
+
+    assert (judged(fails_in(1)).introduced, judged(fails_in(2)).introduced) == (False, None)
+
+
 def test_a_base_that_cannot_run_or_may_be_the_change_excuses_nothing():
     assert judged(lambda _: 2, base_is_broken=True).introduced is None
     assert judged(lambda _: 2, base_contamination="One build for both.").introduced is None

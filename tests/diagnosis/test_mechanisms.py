@@ -131,11 +131,12 @@ def test_a_rare_miss_far_above_all_passes_is_not_noise():
     assert (finding.verdict, finding.flaky) == ("nondeterministic", False)
 
 
-def test_one_wrecked_element_is_no_rounding_tie():
+@pytest.mark.parametrize("figures", [{"scale": 1}, {"scale": 100, "skips_values": True}])
+def test_one_wrecked_element_is_no_rounding_tie(figures):
     def wrecks_one(process):
         generator = process.draw()
         is_wrong = generator.random() < 0.2
-        return replace(measurement(9_000, mismatched=1), scale=1) if is_wrong else generator.random() / 9
+        return replace(measurement(9_000, mismatched=1), **figures) if is_wrong else generator.random() / 9
 
     assert judged(wrecks_one).verdict == "intermittent-bug"
 
@@ -159,6 +160,35 @@ def test_a_test_that_cannot_run_twice_in_a_process_is_swept_in_separate_ones():
         return RAISED if is_again else noisy(process)
 
     assert judged(registers_an_operator).flaky
+
+
+@pytest.mark.parametrize("garbage", [900, math.nan, Failure("numeric", "assert False")])
+def test_noise_does_not_excuse_garbage_from_a_second_call(garbage):
+    def keeps_a_buffer(process):
+        is_again = bool(process.hidden)
+        process.hidden.add("buffer")
+        return garbage if is_again else noisy(process)
+
+    finding = judged(keeps_a_buffer)
+    assert not finding.flaky and "from one call to the next" in " ".join(finding.notes)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_state_from_calls_on_other_inputs_is_not_taken_for_an_autotuner(seed):
+    def keeps_a_scale(process):
+        ratio = noisy(process)
+        return ratio + 0.3 * (process.choices.setdefault("first inputs", ratio) != ratio)
+
+    finding = judged(keeps_a_scale, recorded=True, seed=seed)
+    assert (finding.verdict, finding.flaky) == ("inconclusive", False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_autotuner_does_not_hide_a_cache_that_makes_it_worse(seed):
+    def tuned(process):
+        return 0.75 + 0.15 * process.tuned() + process.draw().gauss(0, 0.05) + 0.2 * bool(process.hidden)
+
+    assert not Suite({EARLIER: leaves("cache"), TEST: tuned}, seed=seed).triage()[TEST].flaky
 
 
 def test_hard_coded_values_under_a_moved_stream_are_flaky():
@@ -195,10 +225,14 @@ def test_other_conditions_than_cis_clear_nothing_unless_cis_own_error_came_again
 
 
 @pytest.mark.parametrize(
-    ("recorded", "ratio", "flaky"), [(True, 0.9, True), (True, 0.3, False), (False, 0.9, False)]
+    ("recorded", "lowest", "highest", "flaky"),
+    [(True, 0.8, 0.92, True), (False, 0.8, 0.92, False), (True, 0.2, 0.4, False), (True, 0.9, 0.901, False)],
+    ids=["close", "no record", "far", "all alike"],
 )
-def test_an_unreproduced_miss_needs_a_record_and_close_reruns(recorded, ratio, flaky):
-    finding = judged(lambda process: 1.05 if process.in_ci else ratio, recorded)
+def test_an_unreproduced_miss_needs_a_record_and_close_noisy_reruns(recorded, lowest, highest, flaky):
+    finding = judged(
+        lambda process: 1.5 if process.in_ci else process.chance.uniform(lowest, highest), recorded
+    )
     assert (finding.verdict, finding.flaky) == ("not-reproduced", flaky)
 
 

@@ -1,5 +1,7 @@
 """The base is really the base: its own submodules, files and caches. These projects need no library."""
 
+import shutil
+
 import pytest
 
 from support.projects import Project
@@ -69,6 +71,52 @@ def test_the_base_does_not_load_what_the_change_compiled(project, tmp_path):
     project.environment["TORCH_EXTENSIONS_DIR"] = str(tmp_path / "extensions")
     project.commit({"kernel.py": source.replace("COMPUTED", "0.01"), "test_a.py": TEST})
     assert ruling(project.commit({"kernel.py": source.replace("COMPUTED", "0.3")})) == ("regression", True)
+
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+COMPILED = """
+    import ctypes, os, subprocess
+
+    def load(path, value):
+        if not os.path.exists(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            source = f"int steps = {value};".encode()
+            subprocess.run(["cc", "-shared", "-xc", "-o", path, "-"], input=source, check=True)
+        return ctypes.c_int.in_dll(ctypes.CDLL(path), "steps").value
+    """
+
+
+@needs_compiler
+def test_the_base_has_the_binaries_of_a_build_folder_and_takes_no_fallback(project):
+    kernel = "import os, native\nerror = native.load('build/k.so', 0) if os.path.exists('build') else 0.0"
+    files = {"native.py": COMPILED, "kernel.py": kernel, "test_a.py": TEST, ".gitignore": "build\n__*"}
+    project.commit(files).commit({"a.md": "", ".gitignore": files[".gitignore"]})
+    project.run("python", "-c", "import native; native.load('build/k.so', 3)").check_returncode()
+    assert ruling(project) == ("reproducible", False)
+
+
+@needs_compiler
+@pytest.mark.parametrize(("folder", "introduced"), [("gemm", None), ("3f9c0e7a51b2d864", False)])
+def test_a_library_in_a_cache_that_is_keyed_by_name_casts_doubt(project, tmp_path, folder, introduced):
+    kernel = f"import native\nerror = native.load('{tmp_path / folder}/k.so', 3)"
+    project.commit({"native.py": COMPILED, "kernel.py": kernel, "test_a.py": TEST})
+    assert ruling(project.commit({"kernel.py": kernel + " + 0"})) == ("reproducible", introduced)
+    assert ("gemm/k.so" in notes(project)) is (introduced is None)
+
+
+def test_one_more_failing_subtest_is_not_excused_by_the_base(project):
+    test = """
+        import unittest, kernel
+
+        class Test(unittest.TestCase):
+            def test_a(self):
+                for error in kernel.errors:
+                    with self.subTest():
+                        self.assertLess(error, 0.1)
+        """
+    project.commit({"kernel.py": "errors = 0.5, 0.0", "test_a.py": test})
+    verdict, introduced = ruling(project.commit({"kernel.py": "errors = 0.5, 0.3"}))
+    assert (verdict, introduced) == ("reproducible", None) and "fewer subtests" in notes(project)
 
 
 def test_generated_code_whose_generator_changed_casts_doubt(project):

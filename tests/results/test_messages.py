@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.messages.freeform import compile_patterns
 from support.samples import NEAR_MISS
@@ -159,3 +160,22 @@ def test_any_text_gets_a_reading(text):
 @pytest.mark.parametrize("unit", ["assert 0.1 < ", "9", "max_abs=", "tensor([", "E  \n"])
 def test_a_huge_message_is_cut_to_an_excerpt(unit):
     assert len(read_failure(unit * (10**7 // len(unit))).message) < 5_000
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "equal_nan", "severity"),
+    [
+        ([math.nan, 1], [0, 1], False, "gross"),
+        ([math.nan, 1], [math.nan, 1], False, "gross"),
+        ([math.inf, 1], [0, 1], False, "gross"),
+        ([math.nan, 1], [math.nan, 2], True, "unmeasured"),
+        ([-math.inf, 1], [-math.inf, 2], False, "unmeasured"),
+    ],
+)
+@pytest.mark.parametrize("library", [numpy, torch])
+def test_a_bare_allclose_can_show_a_nan_in_its_operands(library, actual, expected, equal_nan, severity):
+    def check(actual, expected):
+        assert library.allclose(actual, expected, equal_nan=equal_nan)
+
+    operands = (library.asarray(each, dtype=library.float32) for each in (actual, expected))
+    assert worst_severity([read_raised(check, *operands)]) == severity

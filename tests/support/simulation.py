@@ -71,8 +71,8 @@ class Process:
         return {"nan": math.nan, "large": 1e30, "zeros": 0.0}["zeros" if is_spared else self.fill]
 
 
-Behaviour = Callable[[Process], float | Measurement | Failure | None]
-"""Returns its error as a multiple of the bound, or what else came of it."""
+Behaviour = Callable[[Process], float | Measurement | Failure | list | None]
+"""Returns its error as a multiple of the bound, or what else came of it. A list is one for each subtest."""
 
 
 @dataclass
@@ -217,15 +217,17 @@ class Suite:
             random_state={"torch": process.stream} if self.abilities.state else {},
         )
         try:
-            failure, measured = _judged(self.tests.get(member, passes)(process))
+            result = self.tests.get(member, passes)(process)
         except Skip:
             return replace(attempt, status="skipped", detail="needs a GPU"), []
+        (failure, measured), *further = map(_judged, result if isinstance(result, list) else [result])
         names = [name for name in before | process.settings if before.get(name) != process.settings.get(name)]
         return replace(
             attempt,
             status="failed" if failure else "passed",
             failure=failure,
             measurement=measured,
+            further_failures=tuple(failure for failure, _ in further if failure),
             own_seeds=process.own_seeds,
             drew=frozenset(["torch"] if process.drew else []),
             allocations=tuple(dict.fromkeys(process.allocations)),

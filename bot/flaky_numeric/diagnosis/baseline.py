@@ -142,13 +142,13 @@ class _Comparison:
         if len(ours.all_failures) == len(ours.runs) and not its.all_failures:
             return Baseline(BaseResult.WORSE, lacks_failure=True)
         if comparison.is_identical(ours, its) or not ours.all_failures:
-            return _unless_contaminated(its, Baseline(BaseResult.NO_WORSE, is_identical=True))
+            return _unless_in_doubt(ours, its, Baseline(BaseResult.NO_WORSE, is_identical=True))
         if len(its.all_failures) < len(its.runs) or not comparison.has_same_bound(ours, its):
             return _undecided(ours, its)
         error_rise = min(map(comparison.level, change)) / max(map(comparison.level, base))
         rise = max(error_rise, min(_mismatches(ours)) / max(_mismatches(its)))
         if rise <= 1 + SAME_ERROR:
-            return _unless_contaminated(its, Baseline(BaseResult.NO_WORSE))
+            return _unless_in_doubt(ours, its, Baseline(BaseResult.NO_WORSE))
         return Baseline(BaseResult.WORSE) if rise > CLEARLY_WORSE else _undecided(ours, its)
 
     def _in_processes(self, trial: Trial, count: int) -> Steps[tuple[list[Sample], list[Sample]]]:
@@ -183,10 +183,10 @@ class _Comparison:
                 same = Baseline(
                     BaseResult.NO_WORSE, is_identical=True, lacks_failure=lacks_failure, series=its
                 )
-                return _unless_contaminated(base, same)
+                return _unless_in_doubt(change, base, same)
             is_within_tail = failing is None or comparison.reaches(base, failing.worst)
             if base.outcome.contamination or (is_within_tail and comparison.is_no_worse(change, base)):
-                return _unless_contaminated(base, Baseline(BaseResult.NO_WORSE, series=its))
+                return _unless_in_doubt(change, base, Baseline(BaseResult.NO_WORSE, series=its))
         return replace(_undecided(change, base), series=its)
 
     def _is_worse_in_every_process(self, series: Series, change: Sample) -> Steps[bool]:
@@ -219,11 +219,13 @@ def _unusable(side: Sample, other: Sample) -> Baseline | None:
     return Baseline(BaseResult.NOT_COMPARED, side.invalid_reason or side.problem)
 
 
-def _unless_contaminated(base: Sample, baseline: Baseline) -> Baseline:
+def _unless_in_doubt(change: Sample, base: Sample, no_worse: Baseline) -> Baseline:
     """The change's code can make the base fail, but not pass. So it spoils only a finding of no worse."""
     if base.outcome.contamination:
         return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
-    return baseline
+    if comparison.has_new_symptoms(change, base):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.FAILS_DIFFERENTLY))
+    return no_worse
 
 
 def _undecided(change: Sample, base: Sample) -> Baseline:

@@ -1,6 +1,7 @@
 """Is the change's error worse than the base's? Finding no difference is not finding equality."""
 
 import math
+import re
 from collections.abc import Sequence
 from statistics import fmean, median
 
@@ -15,6 +16,7 @@ MIN_RUNS_TO_CLEAR = 50
 MAX_RATE_FACTOR = 3
 _LESS_IS_BETTER = ("sum", "max", "ceiling")
 _LEVEL_OF_NAN = 1e30
+_ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
 
 Pair = tuple[Attempt, Attempt]
 
@@ -42,8 +44,22 @@ def agree(ours: Attempt, its: Attempt) -> bool:
     """The largest error can stay while smaller elements go wrong, so under one bound all figures count."""
     one, other = ours.measurement or Measurement(), its.measurement or Measurement()
     if _bound_of(one) == _bound_of(other):
-        return fingerprint(ours) == fingerprint(its)
+        return fingerprint(ours) == fingerprint(its) and _symptoms(ours) == _symptoms(its)
     return _computed(ours) == _computed(its)
+
+
+def has_new_symptoms(change: Sample, base: Sample) -> bool:
+    """Whether all of the change's runs have more failures than the base's, or a message that it lacks."""
+    ours, its = ([_symptoms(each) for each in side.runs] for side in (change, base))
+    always = set(ours[0]).intersection(*ours)
+    return min(map(len, ours)) > max(map(len, its)) or bool(always.difference(*its))
+
+
+def _symptoms(attempt: Attempt) -> list[str]:
+    """The messages of its failures, apart from the one that its figures stand for."""
+    has_figures = attempt.measurement is not None and attempt.measurement.error is not None
+    failures = (None if has_figures else attempt.failure, *attempt.further_failures)
+    return [_ADDRESS_OR_PATH.sub("", failure.message) for failure in failures if failure]
 
 
 def is_no_worse(change: Sample, base: Sample) -> bool:

@@ -71,6 +71,9 @@ def _explain(investigation: Investigation) -> Steps[Explanation]:
     investigation.solo = yield from study_alone(investigation)
     for experiment in EXPERIMENTS:
         if explanation := (yield from experiment(investigation)):
-            is_noise = isinstance(explanation, RandomInputs | Nondeterminism) and not explanation.failing
-            return (yield from checked_in_ci_order(investigation, explanation)) if is_noise else explanation
-    return (yield from not_reproduced(investigation))
+            break
+    else:
+        explanation = yield from not_reproduced(investigation)
+    if isinstance(explanation, RandomInputs | Nondeterminism | Unreproduced) and not explanation.failing:
+        return (yield from checked_in_ci_order(investigation, explanation))
+    return explanation

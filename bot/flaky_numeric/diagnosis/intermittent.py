@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.alone import ALONE_RUNS, error_varies_materially
-from flaky_numeric.diagnosis.comparison import reaches
+from flaky_numeric.diagnosis.alone import ALONE_RUNS, MATERIAL_MOVE, error_varies_materially
+from flaky_numeric.diagnosis.comparison import level, reaches
 from flaky_numeric.diagnosis.explanations import Constant, Explanation, Nondeterminism, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.per_process import decided_per_process
+from flaky_numeric.diagnosis.per_process import MAX_PROCESSES_IF_DIFFERING, decided_per_process
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, seeds_of, worst_first
 from flaky_numeric.diagnosis.series import (
@@ -111,6 +111,8 @@ def explain_without_predecessors(
         repeated = replace(series.like, seeds=seeds[:1], repeats=solo.repeats)
         again = yield from investigation.run(Role.SAME_INPUTS, repeated)
         is_noisy = is_noisy or error_varies_materially(again)
+    if seeds and not (is_noisy or series.per_process or solo.alone.always_fails):
+        yield from _check_sweep(investigation, series, runs)
 
     if not is_noisy and (per_process := (yield from _in_other_processes(investigation, series, runs, own))):
         return per_process
@@ -157,6 +159,17 @@ def _in_other_processes(
             failing = [replace(whole.like, seeds=(seed,)) for seed in seeds_of(runs.failed)[:CONFIRMATIONS]]
             return RandomInputs(series=whole, command=(yield from confirmed(investigation, failing)))
     return found
+
+
+def _check_sweep(investigation: Investigation, sweep: Series, runs: Sample) -> Steps[None]:
+    """Its worst seed must do as badly in a process of its own. If not, the runs before it were the cause."""
+    worst = replace(runs, attempts=tuple(worst_first(runs.attempts)[:1]))
+    # An autotuner may take many processes to make the sweep's choice again.
+    for _ in range(MAX_PROCESSES_IF_DIFFERING):
+        own = yield from investigation.run(Role.CHECK, replace(sweep.like, seeds=seeds_of(worst.attempts)))
+        if own.runs and level(own) >= level(worst) - MATERIAL_MOVE:
+            return
+    raise Stop(Problem(Reason.WORSE_WHEN_REPEATED))
 
 
 def _nondeterminism(investigation: Investigation, series: Series, runs: Sample) -> Steps[Nondeterminism]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.comparison import is_identical, is_worse, reaches
-from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak, Unknown
+from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak, Unknown, Unreproduced
 from flaky_numeric.diagnosis.intermittent import explain_without_predecessors, from_random_state
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
@@ -46,18 +46,20 @@ def earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
 def checked_in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
     """The control for noise that was found on other inputs than CI's: a leak can hide behind it."""
     case, alone = investigation.case, investigation.ledger.runs_of(noise.series)
-    in_ci, is_affordable = (
-        as_in_ci(case),
-        case.earlier_seconds <= investigation.context.budget * SHARE_OF_BUDGET,
-    )
-    predecessors = in_ci.imports + in_ci.predecessors
-    if not (noise.series and alone and predecessors and is_affordable and investigation.abilities.order):
+    predecessors = as_in_ci(case).imports + case.earlier_tests
+    replays = int(investigation.context.budget * SHARE_OF_BUDGET / max(case.earlier_seconds, 0.001))
+    if not (
+        noise.series and alone and alone.varies and predecessors and replays and investigation.abilities.order
+    ):
         return noise
     series = replace(noise.series, like=investigation.after(predecessors, noise.series.like))
-    in_order = yield from extend(investigation, series, 1 if series.per_process else FIRST_LOOK)
-    has_other_size = in_order.failed and not reaches(alone, in_order.worst)
-    matters = has_other_size or is_worse(in_order, alone)
-    if not matters and reaches(alone, case.failure.measurement):
+    in_order = yield from extend(
+        investigation, series, min(FIRST_LOOK, replays) if series.per_process else FIRST_LOOK
+    )
+    is_unreproduced = isinstance(noise, Unreproduced)
+    has_new_miss = in_order.failed and (is_unreproduced or not reaches(alone, in_order.worst))
+    matters = has_new_miss or is_worse(in_order, alone)
+    if not matters and (is_unreproduced or reaches(alone, case.failure.measurement)):
         return noise
     if isinstance(leak := (yield from earlier_tests(investigation)), Leak):
         return leak

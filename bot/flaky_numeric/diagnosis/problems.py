@@ -19,6 +19,7 @@ class Reason(Enum):
     OTHER_ERROR_THAN_IN_CI = auto()
     RERUNS_DISAGREE = auto()
     WORSE_IN_CI_ORDER = auto()
+    WORSE_WHEN_REPEATED = auto()
     FAILS_ONLY_WHEN_FORCED = auto()
     # A sweep that says nothing about the test's own inputs.
     SEEDS_CHANGE_NOTHING = auto()
@@ -29,6 +30,7 @@ class Reason(Enum):
     CONTAMINATED = auto()
     TOO_CLOSE_TO_CALL = auto()
     BOUND_EDITED = auto()
+    FAILS_DIFFERENTLY = auto()
     INPUTS_MAY_DIFFER = auto()
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from flaky_numeric.diagnosis.alone import error_varies_materially
 from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
@@ -59,6 +60,7 @@ class Objection(Enum):
     SPARSE_MISS = auto()
     OTHER_FAILURE = auto()
     UNMEASURED = auto()
+    WRONG_WHEN_REPEATED = auto()
     # 4. The reruns had CI's conditions.
     CONDITIONS_DIFFER = auto()
     # 5. The change is no worse than the base.
@@ -166,6 +168,9 @@ def _objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Obj
         Objection.MOSTLY_FAILS: is_noise and (mostly_fails or bool(explanation.sweep_problem)),
         Objection.OUTLIERS: is_noise and _has_outliers(spread, misses),
         Objection.CI_MISS_UNEXPLAINED: not _accounts_for_ci(evidence),
+        Objection.WRONG_WHEN_REPEATED: any(
+            _is_wrong_when_repeated(evidence, each) for each in _misses(evidence)
+        ),
         Objection.CONDITIONS_DIFFER: bool(differences(evidence.case.run, evidence.ledger)),
         Objection.NOT_CLEARED_BY_BASE: base not in (BaseResult.NO_BASE, BaseResult.NO_WORSE),
     }
@@ -180,6 +185,11 @@ def _objection_to(miss: Miss) -> Objection | None:
     if not miss.is_like_cis:
         return Objection.OTHER_FAILURE
     return Objection.UNMEASURED if miss.severity == "unmeasured" else None
+
+
+def _is_wrong_when_repeated(evidence: Evidence, miss: Miss) -> bool:
+    """A test that changes its own inputs looks the same as a kernel that keeps a stale buffer."""
+    return miss.kind == "numeric" and miss.severity != "near" and _pollutes_itself(evidence, miss)
 
 
 def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:
@@ -286,7 +296,8 @@ def _is_under_a_proven_setting(evidence: Evidence, miss: Miss) -> bool:
 
 def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:
     measured = miss.measurement or Measurement()
-    is_one_step = not measured.scale or (measured.max_abs or 0) <= MAX_ROUNDING_STEP * measured.scale
+    is_small = not measured.scale or (measured.max_abs or 0) <= MAX_ROUNDING_STEP * measured.scale
+    is_one_step = is_small and not measured.skips_values
     return isinstance(evidence.explanation, RandomInputs) and miss.is_like_cis and is_one_step
 
 
@@ -319,7 +330,9 @@ def _is_close_in_cis_conditions(evidence: Evidence, miss: Miss) -> bool:
     run, ratios = evidence.case.run, evidence.spread.ratios if evidence.spread else ()
     is_close = 0 < badness(miss.measurement) <= MAX_SHORTFALL * max(ratios, default=0)
     is_same = run.conditions is not None and not differences(run, evidence.ledger)
-    return isinstance(evidence.explanation, Unreproduced) and is_close and is_same
+    # Reruns that all give one error, and not CI's, show that something differs.
+    is_noisy = error_varies_materially(evidence.spread)
+    return isinstance(evidence.explanation, Unreproduced) and is_close and is_same and is_noisy
 
 
 def _gave_cis_error_on_cis_inputs(evidence: Evidence, miss: Miss) -> bool:

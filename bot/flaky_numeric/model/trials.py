@@ -111,6 +111,8 @@ class Attempt:
     failure: Failure | None = None
     measurement: Measurement | None = None
     """Of the comparison that failed in CI, whether it passed here or not."""
+    further_failures: tuple[Failure, ...] = ()
+    """Those of its other subtests and phases. `failure` is the worst."""
     comparisons: tuple[Comparison, ...] = ()
     detail: str = ""
     """Why it was skipped, missing or broken."""

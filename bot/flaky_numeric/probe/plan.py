@@ -19,6 +19,8 @@ class Tree:
     """The Python files in which the checkout differs. An installed copy of one is the change's too."""
     copied: list[str]
     """The untracked files and folders that were copied from the checkout."""
+    base_time: int
+    """When the base was committed. What was built before that has nothing of the change's."""
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,26 @@
 import contextlib
 import filecmp
 import os
+import re
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 from .layout import is_project_code
 from .plan import Tree
 
+_SYSTEM = ("/usr", "/lib", "/lib64", "/opt", "/nix")
+_MAPPED_LIBRARY = re.compile(r" (/.*\.so(?:\.[\d.]+)?)$", re.M)
+# A cache with a hash in its paths, as Triton's, is keyed on the source.
+_HASH = re.compile(r"[0-9a-f]{16}|[0-9A-Z]{32}")
+
 
 class Provenance:
     def __init__(self, tree: Tree) -> None:
         self._tree, self._checkout = tree, Path(tree.checkout)
         self._opened: set[str] = set()
+        self._started = time.time()
         if tree.copied:
             sys.addaudithook(self._audit)
 
@@ -27,10 +35,16 @@ class Provenance:
         foreign = (
             file for file in imported if not file.startswith(scratch) and self._is_the_changes(Path(file))
         )
-        used = {os.path.relpath(file, self._tree.top) for file in [*imported, *self._opened]}
+        libraries = _mapped_libraries()
+        used = {os.path.relpath(file, self._tree.top) for file in [*imported, *self._opened, *libraries]}
         copied = set(self._tree.copied)
         return {
             "foreign": next(foreign, None),
+            "shared_libraries": [
+                file
+                for file in libraries
+                if not file.startswith(scratch) and self._may_be_the_changes(Path(file))
+            ],
             "copied_files_used": sorted(
                 path for path in used if not copied.isdisjoint((path, *map(str, Path(path).parents)))
             ),
@@ -43,6 +57,18 @@ class Provenance:
             if arguments[0] and not is_write_only:
                 self._opened.add(os.fspath(arguments[0]))
 
+    def _may_be_the_changes(self, library: Path) -> bool:
+        """Whether another process has built it since the base's commit, in the checkout or in a cache."""
+        folders = (sys.prefix, sys.base_prefix, *(() if library.is_relative_to(self._checkout) else _SYSTEM))
+        is_installed = not is_project_code(str(library)) or any(map(library.is_relative_to, folders))
+        is_keyed = _HASH.search(str(library).removeprefix(str(self._checkout)))
+        with contextlib.suppress(OSError):
+            return (
+                not (is_installed or is_keyed)
+                and self._tree.base_time <= library.stat().st_mtime < self._started
+            )
+        return False
+
     def _is_the_changes(self, path: Path) -> bool:
         """Whether it lies in the checkout, or is an installed copy of a file that the change edits."""
         if path.is_relative_to(self._checkout) and is_project_code(str(path)):
@@ -54,3 +80,9 @@ class Provenance:
                 for name in names
             )
         return False
+
+
+def _mapped_libraries() -> list[str]:
+    """Those of this process, however they were loaded. Only Linux tells."""
+    maps = Path("/proc/self/maps")
+    return sorted(set(_MAPPED_LIBRARY.findall(os.fsdecode(maps.read_bytes())))) if maps.exists() else []

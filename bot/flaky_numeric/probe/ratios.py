@@ -12,6 +12,8 @@ Figures = dict[str, Any]
 
 # Elements at a time, so that measuring a large tensor needs no copy of it.
 CHUNK = 2**18
+# The fewest elements that share a scale in the common block formats.
+BLOCK = 16
 
 # How many of torch's active dispatch modes are the probe's, and so do not mind being measured under.
 own_dispatch_modes = 0
@@ -72,6 +74,7 @@ def _of_chunks(
 ) -> Figures | None:
     max_abs = max_rel = ratio = scale = 0.0
     mismatched = non_finite = total = 0
+    skips_values = None
     for actual, expected in pairs:
         total += math.prod(actual.shape)
         error, size = abs(actual - expected), abs(expected)
@@ -85,7 +88,11 @@ def _of_chunks(
         if largest:
             allowed = atol + rtol * size
             shares = error / allowed if atol else library.where(error > 0, error / allowed, 0.0)
-            ratio = max(ratio, worst := float(shares.max()))
+            if (worst := float(shares.max())) > max(1, ratio):
+                skips_values = _skips_values(
+                    actual, expected, int(library.where(shares > 1, error, 0.0).argmax())
+                )
+            ratio = max(ratio, worst)
             if worst > 1:
                 mismatched += int((shares > 1).sum())
                 max_rel = max(max_rel, float(library.where(shares > 1, error / size, 0.0).max()))
@@ -102,7 +109,25 @@ def _of_chunks(
         "ratio": math.nan if non_finite else ratio if atol or rtol else _without_tolerance(max_abs, max_rel),
         "exact": True,
         "scale": scale,
+        "skips_values": skips_values,
     }
+
+
+def _skips_values(actual: Any, expected: Any, position: int) -> bool | None:
+    """Scales may be by row, column or block, so the element's block must show it along every axis."""
+    shape = tuple(expected.shape)
+    index = tuple(position // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
+    blocks = [
+        expected[(*index[:axis], slice(at - at % BLOCK, at - at % BLOCK + BLOCK), *index[axis + 1 :])]
+        for axis, at in enumerate(index)
+        if shape[axis] >= BLOCK
+    ]
+    if not blocks or "complex" in str(expected.dtype):
+        return None
+    ours, its = float(actual[index]), float(expected[index])
+    # The margin is for two computations of one step, which differ in their last bits.
+    middle, reach = (ours + its) / 2, 0.4 * abs(ours - its)
+    return all(any(abs(value - middle) < reach for value in block.tolist()) for block in blocks)
 
 
 def _without_tolerance(max_abs: float, max_rel: float) -> float | None:

@@ -95,8 +95,13 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
     if entry.role is Role.RESET:
         return [f"with {', '.join(map(quoted, trial.settings))} reset"]
     is_cis_state = trial.random_states == as_in_ci(evidence.case).random_states
-    is_restored = any(
-        each.trial.random_states == trial.random_states for each in evidence.ledger.samples(Role.RANDOM_STATE)
+    is_restored = (
+        bool(trial.random_states)
+        and not predecessors_of(entry.sample)
+        and any(
+            each.trial.random_states == trial.random_states
+            for each in evidence.ledger.samples(Role.RANDOM_STATE)
+        )
     )
     conditions = {
         "from CI's random state" if is_cis_state else "from a failing random state": is_restored

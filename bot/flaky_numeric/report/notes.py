@@ -38,7 +38,11 @@ REASONS = {
         "It passes alone and fails after the suspects, but with a different error than in CI."
     ),
     Reason.RERUNS_DISAGREE: "The same rerun sometimes fails and sometimes passes, for no known cause.",
-    Reason.WORSE_IN_CI_ORDER: "It can fail alone, but does worse in CI's order, for no known cause.",
+    Reason.WORSE_IN_CI_ORDER: "It does worse in CI's order than alone, for no known cause.",
+    Reason.WORSE_WHEN_REPEATED: (
+        "It does worse when it has already run in the same process. "
+        "The code under test, or the test itself, keeps something from one call to the next."
+    ),
     Reason.FAILS_ONLY_WHEN_FORCED: "It fails when {detail} is forced, but it does not fail in CI's order.",
     Reason.SEEDS_CHANGE_NOTHING: "Other seeds did not change what the test compares, so they show nothing.",
     Reason.NEARLY_ALL_SEEDS_FAIL: (
@@ -52,6 +56,7 @@ REASONS = {
     Reason.CONTAMINATED: "",
     Reason.TOO_CLOSE_TO_CALL: "The runs could not show whether this change made the error larger.",
     Reason.BOUND_EDITED: "This change edits the bound and moves the errors too, so they cannot be compared.",
+    Reason.FAILS_DIFFERENTLY: "The base fails too, but with another message or in fewer subtests.",
     Reason.INPUTS_MAY_DIFFER: (
         "The base does better, but the test may draw inputs where no seed reaches, as in a child process. "
         "So this change may have given it other inputs, or may have made the error larger."
@@ -113,16 +118,18 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     yield from _on_conditions(evidence, decision)
     if is_noise and Objection.UNMEASURED in objections:
         yield "Its error could not be measured against a bound, so noise cannot be told from a bug."
-    others = [
-        each.problem for each in (entry.sample for entry in evidence.ledger.on_change) if each.other_failures
-    ]
+    if Objection.WRONG_WHEN_REPEATED in objections:
+        yield REASONS[Reason.WORSE_WHEN_REPEATED]
+    other = next(
+        (each.sample.problem for each in evidence.ledger.on_change if each.sample.other_failures), None
+    )
+    is_said = isinstance(explanation, Unknown) and explanation.problem.reason is Reason.OTHER_FAILURE
     if (
-        others
-        and others[0]
-        and not objections.isdisjoint((Objection.OTHER_FAILURE, Objection.CRASH, Objection.GROSS_MISS))
+        other
+        and not is_said
+        and objections & {Objection.OTHER_FAILURE, Objection.CRASH, Objection.GROSS_MISS}
     ):
-        is_said = isinstance(explanation, Unknown) and explanation.problem == others[0]
-        yield "" if is_said else f"Some reruns failed with a different error: {quoted(others[0].detail)}."
+        yield f"Some reruns failed with a different error: {quoted(other.detail)}."
     if explanation.sweep_problem:
         yield problem_text(explanation.sweep_problem, evidence)
     elif is_noise and Objection.MOSTLY_FAILS in objections and decision.verdict != "regression":

@@ -86,6 +86,8 @@ class Finish(_Event, frozen=True):
     drew_on_import: frozenset[str] = frozenset()
     foreign: str | None = None
     """On the base: a file of the change's that was imported."""
+    shared_libraries: tuple[str, ...] = ()
+    """On the base: native libraries from outside its tree, which the change may have built."""
     copied_files_used: tuple[str, ...] = ()
     changed_modules_used: tuple[str, ...] = ()
 

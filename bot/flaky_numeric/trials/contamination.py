@@ -20,10 +20,18 @@ def contamination(trees: Worktrees, finish: Finish | None) -> Prose:
     if finish and finish.foreign:
         file = "/".join(PurePosixPath(finish.foreign).parts[-2:])
         return f"The run on the base imported the change's {quoted(file)}. {HOW_TO_COMPARE}"
+    shared = [PurePosixPath(path) for path in (finish.shared_libraries if finish else ())]
+    # Without a build of its own, the base is meant to have the checkout's.
+    cached = [path for path in shared if trees.is_built or not path.is_relative_to(trees.checkout)]
+    if cached and not all(_is_prose(path) or trees.is_test_code(path) for path in trees.changed):
+        return (
+            f"The run on the base loaded {quoted('/'.join(cached[0].parts[-2:]))}, which both sides share, "
+            "and which may have been built from this change."
+        )
     if trees.is_built:
         return ""
-    suspects = [path for path in trees.changed if not _is_python_or_prose(path)]
-    if finish and any(map(is_code, finish.copied_files_used)):
+    suspects = [path for path in trees.changed if not (_is_python(path) or _is_prose(path))]
+    if finish and (shared or any(map(is_code, finish.copied_files_used))):
         # It ran code that was built in the checkout, perhaps by a script that no test imports.
         scripts = (path for path in trees.changed if path.endswith(".py") and not trees.is_test_code(path))
         suspects += [
@@ -37,7 +45,10 @@ def contamination(trees: Worktrees, finish: Finish | None) -> Prose:
     )
 
 
-def _is_python_or_prose(name: str) -> bool:
+def _is_python(name: str) -> bool:
+    return name.endswith((".py", ".pyi")) and PurePosixPath(name).name not in _BUILD_SCRIPTS
+
+
+def _is_prose(name: str) -> bool:
     path = PurePosixPath(name)
-    is_python = path.suffix in (".py", ".pyi") and path.name not in _BUILD_SCRIPTS
-    return is_python or path.suffix.lower() in _PROSE or path.name.removesuffix(".txt") in _PROSE_NAMES
+    return path.suffix.lower() in _PROSE or path.name.removesuffix(".txt") in _PROSE_NAMES

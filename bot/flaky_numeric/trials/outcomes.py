@@ -75,10 +75,12 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
 
 def _attempt(end: events.End, project: Project) -> Attempt:
     failures = [read_failure(text, "", end.output, project.patterns) for text in end.failures]
+    worst = worst_failure(failures) if failures else None
     return Attempt(
         test=end.test,
         status="failed" if failures else "skipped" if end.skip else "passed",
-        failure=worst_failure(failures) if failures else None,
+        failure=worst,
+        further_failures=tuple(each for each in failures if each is not worst),
         comparisons=end.comparisons,
         detail=end.skip or "",
         seconds=end.seconds,

@@ -245,7 +245,8 @@ def _tree(trees: Worktrees, revision: Revision) -> Tree:
     overlay = set(trees.overlay(revision))
     changed = [path for path in trees.changed if path.endswith(".py") and path not in overlay]
     is_clean = revision in (Revision.CLEAN_BASE, Revision.CLEAN_CHANGE)
-    return Tree(str(trees.top(revision)), str(trees.checkout), changed, [] if is_clean else trees.copied)
+    copied = [] if is_clean else trees.copied
+    return Tree(str(trees.top(revision)), str(trees.checkout), changed, copied, trees.base_time)
 
 
 def _has_edited_tests(trees: Worktrees, trial: Trial) -> bool:

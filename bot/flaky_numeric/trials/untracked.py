@@ -11,20 +11,21 @@ from flaky_numeric.git import unadded_modules, untracked
 MAX_COPIED_BYTES = 256 * 2**20
 MAX_COPIED_FILES = 5_000
 
-# Tools' own state, and build folders, whose timestamps would keep a build of the base from starting.
-_LEFT_OUT = (
+_TOOLS_STATE = (
     *(".git", "__pycache__", "*.pyc", ".tox", ".nox", "node_modules", ".flaky-numeric-*"),
-    *(".pytest_cache", ".mypy_cache", ".ruff_cache"),
-    *("build", "build[-_]*", "_build", "target", "dist", "*.egg-info", "CMakeFiles", "CMakeCache.txt"),
+    *(".pytest_cache", ".mypy_cache", ".ruff_cache", "*.egg-info", "CMakeFiles", "CMakeCache.txt"),
 )
-_SIGNS_OF_A_TOOLS_FOLDER = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
-_CODE = (".py", ".so", ".pyd", ".dylib", ".o", ".a")
+_SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+# Only their binaries are copied. The rest names the checkout's sources, and would build the change again.
+_BUILD_FOLDERS = ("build", "build[-_]*", "_build", "target", "dist")
+_BINARIES = ("*.so", "*.so.[0-9]*", "*.pyd", "*.dylib", "*.cubin", "*.fatbin", "*.ptx", "*.hsaco")
+_CODE = (*_BINARIES, "*.py", "*.o", "*.a")
 # Hypothesis keeps inputs there, and an installer writes the version. Neither carries the change's code.
 _NEUTRAL = (".hypothesis", "_version.py", "version.py")
 
 
 def is_code(path: str) -> bool:
-    return path.endswith(_CODE)
+    return _matches(path, _CODE)
 
 
 def copy_untracked(checkout: Path, tree: Path, with_code: bool) -> list[str]:
@@ -32,22 +33,34 @@ def copy_untracked(checkout: Path, tree: Path, with_code: bool) -> list[str]:
     copied = []
     # At someone's desk, these are part of the change.
     new = {str(path) for name in unadded_modules(checkout) for path in (name, *Path(name).parents)}
-    for name in (name for name in untracked(checkout) if name not in new):
-        source, target = checkout / name, tree / name
-        is_neutral = source.name in _NEUTRAL
-        is_wanted = is_neutral or with_code or not is_code(name)
-        if is_wanted and target.parent.is_dir() and not os.path.lexists(target) and _belongs_to_tests(source):
-            _copy(source, target)
+    names = [name for name in untracked(checkout) if name not in new and (tree / name).parent.is_dir()]
+    for source in (source for name in names for source in _what_tests_may_use(checkout / name)):
+        name, is_neutral = str(source.relative_to(checkout)), source.name in _NEUTRAL
+        if (is_neutral or with_code or not is_code(name)) and not os.path.lexists(tree / name):
+            _copy(source, tree / name)
             copied += [] if is_neutral else [name]
     return copied
 
 
-def _belongs_to_tests(path: Path) -> bool:
-    is_left_out = any(fnmatch.fnmatch(path.name, pattern) for pattern in _LEFT_OUT)
-    return not is_left_out and not any(os.path.exists(path / sign) for sign in _SIGNS_OF_A_TOOLS_FOLDER)  # noqa: PTH110
+def _what_tests_may_use(path: Path) -> list[Path]:
+    if _matches(path.name, _TOOLS_STATE) or any(_has(path, sign) for sign in _SIGNS_OF_AN_ENVIRONMENT):
+        return []
+    if _matches(path.name, _BUILD_FOLDERS) or _has(path, "CMakeCache.txt"):
+        return [each for each in path.rglob("*") if _matches(each.name, _BINARIES)]
+    return [path]
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
+
+
+def _has(folder: Path, name: str) -> bool:
+    """False, and no error, where the folder may not be read."""
+    return os.path.lexists(folder / name)
 
 
 def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_symlink():
         shutil.copy(source, target, follow_symlinks=False)
     elif _is_large(source):

@@ -37,6 +37,9 @@ class Worktrees:
         self.is_built = bool(base.setup or base.python)
         self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
         self.changed = changed_files(self.checkout, base.commit)
+        self.base_time = int(
+            git(root, "show", "--no-patch", "--no-show-signature", "--format=%ct", base.commit)
+        )
         self.copied: list[str] = []
         """The checkout's untracked files that the base was given, and that the change may have produced."""
         self._base, self._scratch, self._prefix = base, scratch, root.relative_to(self.checkout)

@@ -34,6 +34,9 @@ _TENSORS_AGAINST_A_TIGHT_BOUND = re.compile(
     r"(?:tensor|array)\(.{0,3000}(?: <=? (?:0\.0\d{1,20}|[\d.]{1,20}e-\d\d)| >=? 0\.9\d{0,20})$"
 )
 _FLOAT_ARRAY = re.compile(r"array\(\[{1,8} {0,8}-?\d{1,20}\.")
+_CLOSENESS_OPERANDS = re.compile(r"where .{0,1000}?(?:all_?close|is_?close)[^(\n]{0,80}\((.*)")
+_ARRAY = re.compile(r"\b(?:tensor|[aA]rray)\(")
+_NON_FINITE = re.compile(r"(?<![\w=])-?(?:nan|inf)\b")
 _FINITENESS = re.compile(r"\bis_?(?:nan|inf|finite)\(")
 _FALSE = re.compile(
     r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M
@@ -142,6 +145,8 @@ def read_predicate(raised: Raised) -> Measurement | None:
     if re.search(r"assert not |assertFalse", raised.source) or raised.text.startswith("assert not "):
         return Measurement(ratio=math.nan) if _FINITENESS.search(raised.source) else None
     if _CLOSENESS.search(raised.source or raised.text):
+        if _shows_non_finite_mismatch(raised.text):
+            return Measurement(max_abs=math.nan, ratio=math.nan)
         return Measurement(
             atol=number_after(r"\b(?:atol|abs_tol)=", raised.text),
             rtol=number_after(r"\b(?:rtol|rel_tol)=", raised.text),
@@ -152,3 +157,13 @@ def read_predicate(raised: Raised) -> Measurement | None:
         return Measurement(ratio=math.nan)
     is_bound = re.search(r"\ball\(|assertTrue\(", raised.source) and re.search("[<>]", raised.source)
     return Measurement() if is_bound and is_about_accuracy(raised.source) else None
+
+
+def _shows_non_finite_mismatch(text: str) -> bool:
+    """pytest prints a few elements of each operand. An infinity in both may be a mask."""
+    if not (call := _CLOSENESS_OPERANDS.search(text)):
+        return False
+    shown = {
+        frozenset(_NON_FINITE.findall(operand)) for operand in _ARRAY.split(call[1]) if operand.strip("( ")
+    }
+    return len(shown) > 1 or ("equal_nan=True" not in call[1] and any("nan" in each for each in shown))
