@@ -83,9 +83,11 @@ def test_a_failure_of_the_base_does_not_hide_a_new_one(on_change, on_base, intro
 
 def test_messages_that_differ_in_every_run_are_only_counted():
     def fails_in(on_change):
-        return lambda process: [
-            raised(str(process.chance.random())) for _ in range(1 if process.on_base else on_change)
-        ]
+        def fails(process):
+            process.draw()
+            return [raised(str(process.chance.random())) for _ in range(1 if process.on_base else on_change)]
+
+        return fails
 
     assert (judged(fails_in(1)).introduced, judged(fails_in(2)).introduced) == (False, None)
 

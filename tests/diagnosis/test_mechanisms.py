@@ -184,6 +184,26 @@ def test_state_from_calls_on_other_inputs_is_not_taken_for_an_autotuner(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
+def test_a_cache_shows_where_each_run_needs_a_process_of_its_own(seed):
+    def runs_only_once(process):
+        is_again = "registered" in process.hidden
+        process.hidden.add("registered")
+        return RAISED if is_again else noisy(process) + 0.05 * ("cache" in process.hidden)
+
+    assert not Suite({EARLIER: leaves("cache"), TEST: runs_only_once}, seed=seed).triage()[TEST].flaky
+
+
+def test_a_miss_that_only_cis_order_gives_is_not_called_unreproduced():
+    def rarely_hurt(process):
+        process.choices["runs"] = process.choices.get("runs", 0) + 1
+        is_hurt = process.hidden and (process.in_ci or process.choices["runs"] == 7)
+        return 1.01 if is_hurt else process.chance.gauss(0.65, 0.1)
+
+    finding = Suite({EARLIER: leaves("cache"), TEST: rarely_hurt}).triage()[TEST]
+    assert (finding.verdict, finding.flaky) == ("inconclusive", False)
+
+
+@pytest.mark.parametrize("seed", range(6))
 def test_an_autotuner_does_not_hide_a_cache_that_makes_it_worse(seed):
     def tuned(process):
         return 0.75 + 0.15 * process.tuned() + process.draw().gauss(0, 0.05) + 0.2 * bool(process.hidden)
