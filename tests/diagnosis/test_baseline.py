@@ -123,6 +123,64 @@ def test_a_loosened_bound_does_not_hide_a_worse_kernel():
     assert ruling(judged(loosened))[:2] == ("inconclusive", False)
 
 
+@pytest.mark.parametrize(("worse_by", "flaky"), [(1, True), (16, False)])
+def test_smaller_inputs_do_not_hide_a_worse_kernel(worse_by, flaky):
+    def shrunk(process):
+        size = 1 if process.has_old_tests else 1 / worse_by
+        return noisy(process) * size * (1 if process.on_base else worse_by)
+
+    finding = judged(shrunk, edits_tests=True)
+    assert (finding.verdict, finding.flaky) == ("seed-sensitive" if flaky else "regression", flaky)
+
+
+def test_edited_tests_are_not_cleared_where_the_crossed_comparison_is_undecided():
+    def steadier_when_crossed(process):
+        is_crossed = process.on_base and not process.has_old_tests
+        return noisy(process) if not is_crossed else 0.84 + (noisy(process) - 0.84) / 20
+
+    assert not judged(steadier_when_crossed, edits_tests=True).flaky
+
+
+@pytest.mark.parametrize("draws", [False, True])
+@pytest.mark.parametrize("worse_by", [1, 50])
+def test_infinite_ratios_are_compared_by_their_errors(worse_by, draws):
+    def expects_a_zero(process):
+        error = (noisy(process) if draws else 1) * (1 if process.on_base else worse_by)
+        return Measurement(max_abs=error, atol=0, rtol=1e-5, ratio=math.inf, exact=True)
+
+    assert (judged(expects_a_zero).introduced is False) is (worse_by == 1)
+
+
+@pytest.mark.parametrize(
+    ("initialises", "seconds", "introduced"), [(True, 1, True), (False, 1, False), (True, 500, False)]
+)
+def test_a_failure_that_the_base_has_only_alone_is_introduced(initialises, seconds, introduced):
+    def first(process):
+        if process.on_base and initialises:
+            process.hidden.add("table")
+
+    tests = {"test_a.py::test_first": first, TEST: lambda process: 0.1 if process.hidden else 50}
+    finding = Suite(tests, seconds=seconds).triage()[TEST]
+    assert finding.introduced is introduced is ("passes in CI's order" in " ".join(finding.notes))
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize("on_both_sides", [False, True])
+def test_a_stream_that_only_the_change_moves_is_introduced(on_both_sides, recorded):
+    def suite(seed, moves):
+        tests = {
+            "test_a.py": lambda process: process.seed(seed),
+            "test_a.py::test_first": lambda process: process.draw() and None if moves(process) else None,
+            TEST: lambda process: process.draw().gauss(0.84, 0.1),
+        }
+        return Suite(tests)
+
+    lucky = (seed for seed in range(999) if not suite(seed, lambda _: False).run_in_ci().failures)
+    suites = (suite(seed, lambda process: on_both_sides or not process.on_base) for seed in lucky)
+    finding = next(each for each in suites if each.run_in_ci().failures).triage(recorded)[TEST]
+    assert ruling(finding) == ("rng-order", True, not on_both_sides)
+
+
 @pytest.mark.parametrize(("is_changes_bug", "introduced"), [(True, True), (False, False)])
 def test_a_cache_in_the_checkout_that_fails_the_base_too(is_changes_bug, introduced):
     def reads_cache(process):

@@ -217,3 +217,17 @@ def test_a_flake_that_the_change_brings_is_real_in_the_tally_and_the_colours_too
     report = Report(findings=(finding,))
     assert finding.flaky and gate.conclusion_of(report) == "real"
     assert wording.tally(report).startswith("1 real failure") and causes_of([finding])[0].standing == "real"
+
+
+@pytest.mark.parametrize("in_ci", [True, False])
+def test_a_near_miss_does_not_hide_an_exception_in_another_subtest(in_ci):
+    def overflows_too(process):
+        ratio = noisy(process)
+        return [ratio, RAISED if ratio > 1 and process.in_ci is in_ci and not process.on_base else None]
+
+    finding = judged(overflows_too)
+    assert not finding.flaky and (in_ci or finding.introduced is None)
+
+
+def test_near_misses_in_two_subtests_are_still_noise():
+    assert judged(lambda process: [noisy(process)] * 2).flaky

@@ -131,7 +131,7 @@ def test_a_rare_miss_far_above_all_passes_is_not_noise():
     assert (finding.verdict, finding.flaky) == ("nondeterministic", False)
 
 
-@pytest.mark.parametrize("figures", [{"scale": 1}, {"scale": 100, "skips_values": True}])
+@pytest.mark.parametrize("figures", [{"scale": 1}, {"scale": 100, "off_grid": True}])
 def test_one_wrecked_element_is_no_rounding_tie(figures):
     def wrecks_one(process):
         generator = process.draw()

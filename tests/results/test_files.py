@@ -140,3 +140,11 @@ def test_a_mistake_in_the_settings_is_named(tmp_path, table, said):
     (tmp_path / "pyproject.toml").write_text(f"[tool.flaky-numeric]\n{table}\n")
     with pytest.raises(UnusableInput, match=said):
         load_config(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("message", "kinds"), [("ValueError: overflow", ["other"]), ("contains 1 failed subtest", [])]
+)
+def test_a_near_miss_keeps_the_failures_of_other_subtests_beside_it(load, message, kinds):
+    (case,) = load(junit(testcase("test_a", NEAR_MISS, inside=f'<failure message="{message}"/>'))).cases
+    assert case.failure.kind == "numeric" and [each.kind for each in case.failed.further_failures] == kinds

@@ -129,7 +129,10 @@ class Suite:
         for test in tests:
             attempt, changed = self._perform(test, process)
             if attempt.failure:
-                failed = FailedTest(test, test, attempt.failure)
+                further = tuple(
+                    each for each in attempt.further_failures if each.kind != attempt.failure.kind
+                )
+                failed = FailedTest(test, test, attempt.failure, further_failures=further)
                 standing = tuple({change.name: change for change in changes}.values())
                 failures.append(
                     replace(failed, random_state=attempt.random_state, changes=standing)

@@ -4,22 +4,28 @@ from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis import comparison
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
-from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, RandomInputs
+from flaky_numeric.diagnosis.explanations import Constant, Explanation, HashSeed, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, measurements, seeds_of, total, worst_first
-from flaky_numeric.diagnosis.series import FIRST_LOOK, FULL_SIZE, extend, size_of, sweep_of, sweep_problem
-from flaky_numeric.model.measurement import Measurement, worst_severity
-from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of, total, worst_first
+from flaky_numeric.diagnosis.series import (
+    FIRST_LOOK,
+    FULL_SIZE,
+    SHARE_OF_BUDGET,
+    extend,
+    size_of,
+    sweep_of,
+    sweep_problem,
+)
+from flaky_numeric.model.measurement import worst_severity
+from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
 PROCESSES = 5
 # On one input, a smaller rise than this may be only another order of rounding.
 CLEARLY_WORSE = 1.1
 TELLING_SEEDS = 10
-# So many mismatches more or less are only elements that lie right at the bound.
-BORDERLINE_ELEMENTS = 20
 
 _CLEAN_SIDES = (Revision.CLEAN_CHANGE, Revision.CLEAN_BASE)
 
@@ -33,8 +39,11 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
     try:
         baseline = yield from _Comparison(investigation, explanation).run()
         has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
-        if baseline.result is not BaseResult.NO_WORSE and (baseline.is_new_test or has_edited_tests):
+        if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
             baseline = yield from _crossed(investigation, explanation, baseline)
+        is_shared = baseline.result is BaseResult.NO_WORSE and not baseline.lacks_failure
+        if is_shared and (yield from _passes_in_ci_order(investigation, explanation)):
+            baseline = replace(baseline, lacks_failure=True, passes_in_ci_order=True)
         has_read_copies = any(entry.sample.outcome.copied_files_used for entry in investigation.ledger)
         if baseline.result is BaseResult.NO_WORSE and has_read_copies:
             # Those files may be a cache that the change's code has filled.
@@ -49,10 +58,27 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
 def _crossed(investigation: Investigation, explanation: Explanation, plain: Baseline) -> Steps[Baseline]:
     """The change's tests on the base's library tell a worse library from an edit to the tests."""
     crossed = yield from _Comparison(investigation, explanation, base=Revision.BASE_LIBRARY).run()
+    if plain.result is BaseResult.NO_WORSE and crossed.result is BaseResult.UNDECIDED:
+        # Easier inputs on the change can make up for a worse library.
+        return replace(crossed, is_crossed=True, lacks_failure=plain.lacks_failure)
     if crossed.result not in (BaseResult.WORSE, BaseResult.NO_WORSE):
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
     return replace(crossed, is_crossed=True, is_new_test=plain.is_new_test, lacks_failure=lacks_failure)
+
+
+def _passes_in_ci_order(investigation: Investigation, explanation: Explanation) -> Steps[bool]:
+    """Whether the base does. The change may have altered what the earlier tests leave behind for this one."""
+    case, context = investigation.case, investigation.context
+    has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
+    is_affordable = case.earlier_seconds * len(context.cases) <= context.budget * SHARE_OF_BUDGET
+    is_repeatable = has_moved_stream or isinstance(explanation, Constant)
+    if not (is_repeatable and is_affordable and case.earlier_tests and investigation.abilities.order):
+        return False
+    in_order = replace(as_in_ci(case), random_states={})
+    return (
+        yield from investigation.passes_every_time(Role.CHECK, replace(in_order, revision=Revision.BASE), 2)
+    ) and (yield from investigation.fails_every_time(Role.CHECK, in_order, 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,8 +171,7 @@ class _Comparison:
             return _unless_in_doubt(ours, its, Baseline(BaseResult.NO_WORSE, is_identical=True))
         if len(its.all_failures) < len(its.runs) or not comparison.has_same_bound(ours, its):
             return _undecided(ours, its)
-        error_rise = min(map(comparison.level, change)) / max(map(comparison.level, base))
-        rise = max(error_rise, min(_mismatches(ours)) / max(_mismatches(its)))
+        rise = comparison.rise(change, base)
         if rise <= 1 + SAME_ERROR:
             return _unless_in_doubt(ours, its, Baseline(BaseResult.NO_WORSE))
         return Baseline(BaseResult.WORSE) if rise > CLEARLY_WORSE else _undecided(ours, its)
@@ -231,9 +256,3 @@ def _unless_in_doubt(change: Sample, base: Sample, no_worse: Baseline) -> Baseli
 def _undecided(change: Sample, base: Sample) -> Baseline:
     reason = Reason.TOO_CLOSE_TO_CALL if comparison.has_same_bound(change, base) else Reason.BOUND_EDITED
     return Baseline(BaseResult.UNDECIDED, Problem(reason))
-
-
-def _mismatches(sample: Sample) -> list[int]:
-    return [
-        (each.mismatched or 0) + BORDERLINE_ELEMENTS for each in measurements(sample.runs) or [Measurement()]
-    ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 
 from flaky_numeric.diagnosis import statistics
-from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, has_error, measurements
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, has_error, measurements, total
 from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.trials import Attempt
@@ -14,6 +14,8 @@ from flaky_numeric.model.trials import Attempt
 MIN_RUNS_TO_CLEAR = 50
 # Where failures cannot be ranked by size, the change's rate must be under this many times the base's.
 MAX_RATE_FACTOR = 3
+# So many mismatches more or less are only elements that lie right at the bound.
+BORDERLINE_ELEMENTS = 20
 _LESS_IS_BETTER = ("sum", "max", "ceiling")
 _LEVEL_OF_NAN = 1e30
 _ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
@@ -49,10 +51,17 @@ def agree(ours: Attempt, its: Attempt) -> bool:
 
 
 def has_new_symptoms(change: Sample, base: Sample) -> bool:
-    """Whether all of the change's runs have more failures than the base's, or a message that it lacks."""
+    """Whether the change always has more failures or a message that the base lacks, or ever a new kind."""
     ours, its = ([_symptoms(each) for each in side.runs] for side in (change, base))
     always = set(ours[0]).intersection(*ours)
-    return min(map(len, ours)) > max(map(len, its)) or bool(always.difference(*its))
+    is_new = always.difference(*its) or _further_errors(change) - _further_errors(base)
+    return min(map(len, ours)) > max(map(len, its)) or bool(is_new)
+
+
+def _further_errors(sample: Sample) -> set[str]:
+    """What went wrong beside the runs' worst failures, apart from missed bounds."""
+    failures = (failure for run in sample.runs for failure in run.further_failures)
+    return {failure.exception or failure.kind for failure in failures if failure.kind != "numeric"}
 
 
 def _symptoms(attempt: Attempt) -> list[str]:
@@ -67,9 +76,11 @@ def is_no_worse(change: Sample, base: Sample) -> bool:
     ours, its = change.ratios, base.ratios
     if min(len(change.runs), len(base.runs)) < MIN_RUNS_TO_CLEAR or not has_same_bound(change, base):
         return False
+    if _ratios_hide_a_rise(change, base):
+        return False
     if min(len(ours), len(its)) < MIN_RUNS_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
         return _fails_as_often_and_as_badly(change, base)
-    is_level = statistics.largest_shift(ours, its) < 1 and not _hides_behind_its_bound(change, base)
+    is_level = statistics.largest_shift(ours, its) < 1
     has_no_new_failures = not change.other_failures or bool(base.other_failures)
     return is_level and max(ours) <= statistics.tail_limit(its) and has_no_new_failures
 
@@ -117,19 +128,36 @@ def has_other_expected_values(change: Sample, base: Sample) -> bool:
     return ours.scale is not None and its.scale is not None and abs(ours.scale - its.scale) > errors
 
 
-def _hides_behind_its_bound(change: Sample, base: Sample) -> bool:
-    """A bound that is computed from the inputs can grow with the error, and leave the ratio as it was."""
-    if len(_bounds(change)) == 1:
+def _ratios_hide_a_rise(change: Sample, base: Sample) -> bool:
+    """A ratio stays as it was if it is infinite, or if its bound is computed and grows with the error."""
+    if len(_bounds(change)) == 1 and math.inf not in base.ratios:
         return False
-    ours, its = (
-        [
-            each.error
-            for each in measurements(side.attempts)
-            if each.error is not None and each.rule in _LESS_IS_BETTER
-        ]
-        for side in (change, base)
-    )
+    ours, its = _errors(change), _errors(base)
     return min(len(ours), len(its)) > 1 and statistics.largest_shift(ours, its) >= 1
+
+
+def rise(change: Sequence[Sample], base: Sequence[Sample]) -> float:
+    """How many times worse the change's best process is than the base's worst, where all runs fail."""
+    ours, its = total(change), total(base)
+    rises = [
+        min(map(level, change)) / max(map(level, base)),
+        min(_mismatches(ours)) / max(_mismatches(its)),
+    ]
+    # A purely relative bound makes the ratio infinite wherever a zero is expected.
+    if math.inf in its.ratios and any(_errors(its)):
+        rises.append(min(_errors(ours), default=math.inf) / max(_errors(its)))
+    return max(rises)
+
+
+def _errors(sample: Sample) -> list[float]:
+    errors = (each.error for each in measurements(sample.attempts) if each.rule in _LESS_IS_BETTER)
+    return [error for error in errors if error is not None and math.isfinite(error)]
+
+
+def _mismatches(sample: Sample) -> list[int]:
+    return [
+        (each.mismatched or 0) + BORDERLINE_ELEMENTS for each in measurements(sample.runs) or [Measurement()]
+    ]
 
 
 def has_same_bound(change: Sample, base: Sample) -> bool:

@@ -28,6 +28,8 @@ class Baseline:
     """Whether the two sides gave the same results on the same inputs."""
     lacks_failure: bool = False
     """Whether the base does better on the test as CI runs it. The library may be no worse all the same."""
+    passes_in_ci_order: bool = False
+    """Whether it does so although it has the failure too when the test runs alone."""
     is_new_test: bool = False
     is_crossed: bool = False
     """Whether `result` is from running the change's tests on the base's library."""

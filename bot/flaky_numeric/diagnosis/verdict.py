@@ -143,14 +143,15 @@ def decide(evidence: Evidence) -> Decision:
 
 def _misses(evidence: Evidence) -> Iterator[Miss]:
     """CI's comes first."""
-    yield Miss(evidence.case.failure.kind, evidence.case.failure.measurement)
+    in_ci = evidence.case.failed
+    yield Miss(in_ci.failure.kind, in_ci.failure.measurement)
+    yield from (Miss(each.kind, each.measurement, None, False) for each in in_ci.further_failures)
     for entry in evidence.ledger.on_change:
-        for attempts, is_like_cis in ((entry.sample.attempts, True), (entry.sample.other_failures, False)):
-            yield from (
-                Miss(each.failure.kind, each.measurement, entry, is_like_cis)
-                for each in attempts
-                if each.failure
-            )
+        for runs, is_like_cis in ((entry.sample.attempts, True), (entry.sample.other_failures, False)):
+            for run in runs:
+                if run.failure:
+                    yield Miss(run.failure.kind, run.measurement, entry, is_like_cis)
+                yield from (Miss(each.kind, each.measurement, entry, False) for each in run.further_failures)
 
 
 # What objects to calling a failure flaky.
@@ -265,7 +266,7 @@ def _is_at_a_foreign_seed(evidence: Evidence, miss: Miss) -> bool:
 def _is_measured_better_by_reruns(evidence: Evidence, miss: Miss) -> bool:
     """CI printed no figure or only an upper limit, and reruns that account for it were measured exactly."""
     is_rough = miss.severity == "unmeasured" or (miss.measurement is not None and not miss.measurement.exact)
-    if miss.entry or not is_rough or miss.kind not in ("numeric", "other"):
+    if miss.entry or not (is_rough and miss.is_like_cis) or miss.kind not in ("numeric", "other"):
         return False
     failed = (
         attempt
@@ -297,7 +298,7 @@ def _is_under_a_proven_setting(evidence: Evidence, miss: Miss) -> bool:
 def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:
     measured = miss.measurement or Measurement()
     is_small = not measured.scale or (measured.max_abs or 0) <= MAX_ROUNDING_STEP * measured.scale
-    is_one_step = is_small and not measured.skips_values
+    is_one_step = is_small and not measured.off_grid
     return isinstance(evidence.explanation, RandomInputs) and miss.is_like_cis and is_one_step
 
 

@@ -44,9 +44,9 @@ class Measurement:
     rule: Rule = "sum"
     scale: float | None = None
     """The largest expected magnitude, which shows how generous `atol` is."""
-    skips_values: bool | None = None
-    """Whether, for the element that misses most, neighbours expect values between its actual and expected
-    one. Then it is no step of a coarse rounding."""
+    off_grid: bool | None = None
+    """Whether the neighbours of the element that misses most expect values that are no whole number of its
+    misses away. Then its miss is no step of a coarse rounding."""
 
     @property
     def error(self) -> float | None:

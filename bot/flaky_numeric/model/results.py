@@ -91,6 +91,8 @@ class FailedTest:
     random_state: RandomState | None = None
     changes: tuple[Change, ...] = ()
     """What the record shows had changed, and was not undone, when the test began."""
+    further_failures: tuple[Failure, ...] = ()
+    """Those of its other subtests, attempts and phases that are of another kind than `failure`."""
 
 
 @dataclass(frozen=True, slots=True)

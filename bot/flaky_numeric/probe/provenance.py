@@ -6,13 +6,15 @@ import os
 import re
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
-from .layout import is_project_code
+from .layout import is_project_code, is_test_code
 from .plan import Tree
 
-_SYSTEM = ("/usr", "/lib", "/lib64", "/opt", "/nix")
+_SYSTEM = ("/usr", "/lib", "/lib64", "/opt", "/nix", "/etc", "/proc", "/sys")
 _MAPPED_LIBRARY = re.compile(r" (/.*\.so(?:\.[\d.]+)?)$", re.M)
 # A cache with a hash in its paths, as Triton's, is keyed on the source.
 _HASH = re.compile(r"[0-9a-f]{16}|[0-9A-Z]{32}")
@@ -22,9 +24,9 @@ class Provenance:
     def __init__(self, tree: Tree) -> None:
         self._tree, self._checkout = tree, Path(tree.checkout)
         self._opened: set[str] = set()
+        self._read_by_library: set[str] = set()
         self._started = time.time()
-        if tree.copied:
-            sys.addaudithook(self._audit)
+        sys.addaudithook(self._audit)
 
     def facts(self) -> dict[str, Any]:
         """The fields that it adds to the journal's `finish` event."""
@@ -38,13 +40,15 @@ class Provenance:
         libraries = _mapped_libraries()
         used = {os.path.relpath(file, self._tree.top) for file in [*imported, *self._opened, *libraries]}
         copied = set(self._tree.copied)
+
+        def shared(files: Iterable[str]) -> list[str]:
+            outside = (file for file in files if not file.startswith(scratch))
+            return [file for file in outside if self._may_be_the_changes(Path(file))]
+
         return {
             "foreign": next(foreign, None),
-            "shared_libraries": [
-                file
-                for file in libraries
-                if not file.startswith(scratch) and self._may_be_the_changes(Path(file))
-            ],
+            "shared_libraries": shared(libraries),
+            "shared_data": shared(sorted(self._read_by_library)),
             "copied_files_used": sorted(
                 path for path in used if not copied.isdisjoint((path, *map(str, Path(path).parents)))
             ),
@@ -55,18 +59,28 @@ class Provenance:
         if event in ("open", "ctypes.dlopen", "sqlite3.connect") and isinstance(arguments[0], str | Path):
             is_write_only = event == "open" and arguments[2] & os.O_WRONLY
             if arguments[0] and not is_write_only:
-                self._opened.add(os.fspath(arguments[0]))
+                path = os.fspath(arguments[0])
+                self._opened.add(path)
+                if self._is_called_by_library():
+                    self._read_by_library.add(os.path.abspath(path))  # noqa: PTH100
 
-    def _may_be_the_changes(self, library: Path) -> bool:
-        """Whether another process has built it since the base's commit, in the checkout or in a cache."""
-        folders = (sys.prefix, sys.base_prefix, *(() if library.is_relative_to(self._checkout) else _SYSTEM))
-        is_installed = not is_project_code(str(library)) or any(map(library.is_relative_to, folders))
-        is_keyed = _HASH.search(str(library).removeprefix(str(self._checkout)))
+    def _is_called_by_library(self) -> bool:
+        """By the project's own library, and neither by its tests nor by an import."""
+        frame: FrameType | None = sys._getframe()
+        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+            if (path := frame.f_code.co_filename).startswith(self._tree.top + os.sep):
+                return not is_test_code(path.removeprefix(self._tree.top + os.sep))
+            frame = frame.f_back
+        return False
+
+    def _may_be_the_changes(self, file: Path) -> bool:
+        """Whether another process has written it since the base's commit, in the checkout or in a cache."""
+        folders = (sys.prefix, sys.base_prefix, *(() if file.is_relative_to(self._checkout) else _SYSTEM))
+        is_installed = not is_project_code(str(file)) or any(map(file.is_relative_to, folders))
+        is_keyed = _HASH.search(str(file).removeprefix(str(self._checkout)))
         with contextlib.suppress(OSError):
-            return (
-                not (is_installed or is_keyed)
-                and self._tree.base_time <= library.stat().st_mtime < self._started
-            )
+            is_recent = self._tree.base_time <= file.stat().st_mtime < self._started
+            return is_recent and file.is_file() and not (is_installed or is_keyed)
         return False
 
     def _is_the_changes(self, path: Path) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any
 
+from .grids import is_one_step
 from .thresholds import ratio_of_inequality, threshold_ratio, threshold_rule
 
 Figures = dict[str, Any]
@@ -74,7 +75,7 @@ def _of_chunks(
 ) -> Figures | None:
     max_abs = max_rel = ratio = scale = 0.0
     mismatched = non_finite = total = 0
-    skips_values = None
+    off_grid = None
     for actual, expected in pairs:
         total += math.prod(actual.shape)
         error, size = abs(actual - expected), abs(expected)
@@ -89,9 +90,7 @@ def _of_chunks(
             allowed = atol + rtol * size
             shares = error / allowed if atol else library.where(error > 0, error / allowed, 0.0)
             if (worst := float(shares.max())) > max(1, ratio):
-                skips_values = _skips_values(
-                    actual, expected, int(library.where(shares > 1, error, 0.0).argmax())
-                )
+                off_grid = _is_off_grid(actual, expected, int(library.where(shares > 1, error, 0.0).argmax()))
             ratio = max(ratio, worst)
             if worst > 1:
                 mismatched += int((shares > 1).sum())
@@ -109,25 +108,25 @@ def _of_chunks(
         "ratio": math.nan if non_finite else ratio if atol or rtol else _without_tolerance(max_abs, max_rel),
         "exact": True,
         "scale": scale,
-        "skips_values": skips_values,
+        "off_grid": off_grid,
     }
 
 
-def _skips_values(actual: Any, expected: Any, position: int) -> bool | None:
+def _is_off_grid(actual: Any, expected: Any, position: int) -> bool | None:
     """Scales may be by row, column or block, so the element's block must show it along every axis."""
     shape = tuple(expected.shape)
     index = tuple(position // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
     blocks = [
-        expected[(*index[:axis], slice(at - at % BLOCK, at - at % BLOCK + BLOCK), *index[axis + 1 :])]
+        (*index[:axis], slice(at - at % BLOCK, at - at % BLOCK + BLOCK), *index[axis + 1 :])
         for axis, at in enumerate(index)
         if shape[axis] >= BLOCK
     ]
     if not blocks or "complex" in str(expected.dtype):
         return None
     ours, its = float(actual[index]), float(expected[index])
-    # The margin is for two computations of one step, which differ in their last bits.
-    middle, reach = (ours + its) / 2, 0.4 * abs(ours - its)
-    return all(any(abs(value - middle) < reach for value in block.tolist()) for block in blocks)
+    return not any(
+        is_one_step(ours, its, actual[block].tolist(), expected[block].tolist()) for block in blocks
+    )
 
 
 def _without_tolerance(max_abs: float, max_rel: float) -> float | None:

@@ -145,6 +145,8 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     )
     if base.is_new_test:
         yield "This change adds the test, so the failure counts as this change's."
+    if base.passes_in_ci_order:
+        yield "The base passes in CI's order, so this change alters what the earlier tests leave behind."
     if base.result is BaseResult.NO_BASE:
         yield "No base was compared." if decision.flaky else ""
     elif base.result is BaseResult.WORSE:

@@ -88,6 +88,8 @@ class Finish(_Event, frozen=True):
     """On the base: a file of the change's that was imported."""
     shared_libraries: tuple[str, ...] = ()
     """On the base: native libraries from outside its tree, which the change may have built."""
+    shared_data: tuple[str, ...] = ()
+    """On the base: other such files, which the project's library read."""
     copied_files_used: tuple[str, ...] = ()
     changed_modules_used: tuple[str, ...] = ()
 

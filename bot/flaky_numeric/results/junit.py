@@ -22,6 +22,7 @@ _GRAVITY = {"device-fault": 3, "crash": 2, "numeric": 1}
 STOPPED_EARLY = "the tests were stopped before all had run"
 _NATIVE = ("gtest", "ctest", "nextest", "catch2")
 _SUBTEST = re.compile(r" [(\[].*", re.S)
+_COUNT_OF_SUBTESTS = re.compile(r"contains \d+ failed subtests?")
 
 
 def read_junit(path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]] = ()) -> Run:
@@ -101,12 +102,18 @@ class _Reader:
         output = "\n".join(
             [_stated({**self.properties, **properties}), case.system_out or "", case.system_err or ""]
         )
-        failures = [self._read(attempt, output) for attempt in attempts]
-        earlier = self._failed.get(test)
-        failure = worst_failure([earlier.failure, *failures] if earlier else failures)
-        failure = replace(failure, device=_device(properties) or failure.device)
+        causes = [each for each in attempts if not _COUNT_OF_SUBTESTS.fullmatch(each.get("message", ""))]
+        failures = [self._read(attempt, output) for attempt in causes or attempts]
+        if earlier := self._failed.get(test):
+            failures = [earlier.failure, *earlier.further_failures, *failures]
+        worst = worst_failure(failures)
+        other_kinds = {each.kind: each for each in failures if each.kind != worst.kind}
         self._failed[test] = FailedTest(
-            test, key, failure, passed_on_retry=not (case.is_failure or case.is_error)
+            test,
+            key,
+            replace(worst, device=_device(properties) or worst.device),
+            passed_on_retry=not (case.is_failure or case.is_error),
+            further_failures=tuple(other_kinds.values()),
         )
 
     def _read(self, attempt: Element, output: str) -> Failure:

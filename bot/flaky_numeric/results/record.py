@@ -165,4 +165,6 @@ def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest
     failure = replace(from_junit.failure, seeds=from_junit.failure.seeds or recorded.failure.seeds)
     if failure.kind == "numeric" and badness(failure.measurement) < 0:
         failure = replace(failure, measurement=recorded.failure.measurement or failure.measurement)
-    return replace(recorded, failure=failure, key=from_junit.key)
+    return replace(
+        recorded, failure=failure, key=from_junit.key, further_failures=from_junit.further_failures
+    )

@@ -20,18 +20,18 @@ def contamination(trees: Worktrees, finish: Finish | None) -> Prose:
     if finish and finish.foreign:
         file = "/".join(PurePosixPath(finish.foreign).parts[-2:])
         return f"The run on the base imported the change's {quoted(file)}. {HOW_TO_COMPARE}"
-    shared = [PurePosixPath(path) for path in (finish.shared_libraries if finish else ())]
+    shared = map(PurePosixPath, finish.shared_libraries + finish.shared_data if finish else ())
     # Without a build of its own, the base is meant to have the checkout's.
     cached = [path for path in shared if trees.is_built or not path.is_relative_to(trees.checkout)]
     if cached and not all(_is_prose(path) or trees.is_test_code(path) for path in trees.changed):
         return (
             f"The run on the base loaded {quoted('/'.join(cached[0].parts[-2:]))}, which both sides share, "
-            "and which may have been built from this change."
+            "and which this change may have built or written."
         )
     if trees.is_built:
         return ""
     suspects = [path for path in trees.changed if not (_is_python(path) or _is_prose(path))]
-    if finish and (shared or any(map(is_code, finish.copied_files_used))):
+    if finish and (finish.shared_libraries or any(map(is_code, finish.copied_files_used))):
         # It ran code that was built in the checkout, perhaps by a script that no test imports.
         scripts = (path for path in trees.changed if path.endswith(".py") and not trees.is_test_code(path))
         suspects += [

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import Case, Change, module_of
+from flaky_numeric.model.results import Case, Change, Failure, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.results import events
 from flaky_numeric.results.comparisons import measured_at
@@ -52,7 +52,7 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
     for end in (end for end in transcript.all(events.End) if end.test in victims):
         attempt = _attempt(end, project)
         attempt = line.attempt(attempt) if (line := moved.get(end.test)) else attempt
-        attempts.append(replace(attempt, measurement=_measurement(attempt, in_ci.get(end.test))))
+        attempts.append(_measured(attempt, in_ci.get(end.test)))
     if (test := transcript.died_in) in victims:
         seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][len(attempts) :]
         attempts.append(Attempt(test, "failed", transcript.exit.death(), seed=next(iter(seeds), None)))
@@ -94,11 +94,17 @@ def _attempt(end: events.End, project: Project) -> Attempt:
     )
 
 
-def _measurement(attempt: Attempt, case: Case | None) -> Measurement | None:
-    """Of the comparison that failed or, in an attempt that passed, of the one that failed in CI."""
-    failure = attempt.failure
-    if failure is None:
-        return measured_at(attempt.comparisons, case.failure) if case else None
+def _measured(attempt: Attempt, case: Case | None) -> Attempt:
+    """With the figures of the comparisons that failed or, if it passed, of the one that failed in CI."""
+    if attempt.failure is None:
+        return replace(attempt, measurement=measured_at(attempt.comparisons, case.failure) if case else None)
+    further = (replace(each, measurement=_measurement(attempt, each)) for each in attempt.further_failures)
+    return replace(
+        attempt, measurement=_measurement(attempt, attempt.failure), further_failures=tuple(further)
+    )
+
+
+def _measurement(attempt: Attempt, failure: Failure) -> Measurement | None:
     measured = measured_at(attempt.comparisons, failure) if failure.kind == "numeric" else None
     # The probe's figures are exact, but may be of a comparison on that line that passed.
     has_passed = measured and measured.ratio is not None and measured.ratio < 0.99
