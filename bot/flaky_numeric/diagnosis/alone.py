@@ -12,8 +12,6 @@ from flaky_numeric.probe.generators import ENTROPY
 ALONE_RUNS = 3
 MAX_REPEATS = 20
 SECONDS_FOR_REPEATS = 10
-# Of the bound. On a GPU the last bits often move, while the seed still decides.
-MATERIAL_MOVE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,17 +81,6 @@ class SoloBehaviour:
         """Whether a generator that it draws from stands elsewhere than in its first run alone."""
         first = self.alone.attempts[0]
         return any(state.get(name) != first.random_state.get(name) for name in first.drew)
-
-
-def error_varies_materially(sample: Sample | None) -> bool:
-    if sample is None or not sample.varies:
-        return False
-    ratios = sample.ratios
-    return (
-        sample.is_mixed
-        or not ratios
-        or not all(abs(ratio - min(ratios)) <= MATERIAL_MOVE for ratio in ratios)
-    )
 
 
 def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) -> Steps[SoloBehaviour]:

@@ -2,14 +2,22 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.alone import ALONE_RUNS, MATERIAL_MOVE, error_varies_materially
+from flaky_numeric.diagnosis.alone import ALONE_RUNS
 from flaky_numeric.diagnosis.comparison import level, reaches
 from flaky_numeric.diagnosis.explanations import Constant, Explanation, Nondeterminism, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.per_process import MAX_PROCESSES_IF_DIFFERING, decided_per_process
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, seeds_of, worst_first
+from flaky_numeric.diagnosis.samples import (
+    MATERIAL_MOVE,
+    Sample,
+    error_in_ci,
+    error_varies_materially,
+    has_error,
+    seeds_of,
+    worst_first,
+)
 from flaky_numeric.diagnosis.series import (
     FIRST_LOOK,
     extend,

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.alone import error_varies_materially
 from flaky_numeric.diagnosis.explanations import HashSeed, Nondeterminism
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
@@ -11,7 +10,7 @@ from flaky_numeric.diagnosis.investigation import (
     Steps,
 )
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.samples import Sample, total
+from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, total
 from flaky_numeric.diagnosis.series import FIRST_LOOK, extend
 from flaky_numeric.model.trials import Trial
 

@@ -12,6 +12,8 @@ from flaky_numeric.probe.devices import CPU
 
 # Wide enough for another CPU or driver, and far narrower than the gap between two causes.
 SAME_ERROR = 0.01
+# Of the bound. On a GPU the last bits often move, while the seed still decides.
+MATERIAL_MOVE = 0.1
 
 _ANY_GPU = frozenset(("cuda", "hip", "rocm", "xpu", "mps", "metal", "gpu"))
 _NO_RESULT = {"skipped": Reason.SKIPPED, "missing": Reason.MISSING, "broken": Reason.BROKEN}
@@ -167,6 +169,17 @@ def fingerprint(attempt: Attempt) -> str:
     """Equal for two attempts that had the same inputs and computed the same."""
     measured = attempt.measurement or Measurement()
     return f"{attempt.status} {measured.scale} {measured.error} {measured.ratio} {measured.mismatched}"
+
+
+def error_varies_materially(sample: Sample | None) -> bool:
+    if sample is None or not sample.varies:
+        return False
+    ratios = sample.ratios
+    return (
+        sample.is_mixed
+        or not ratios
+        or not all(abs(ratio - min(ratios)) <= MATERIAL_MOVE for ratio in ratios)
+    )
 
 
 def total(samples: Sequence[Sample]) -> Sample:

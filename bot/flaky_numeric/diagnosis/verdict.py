@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from flaky_numeric.diagnosis.alone import error_varies_materially
 from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
@@ -29,7 +28,14 @@ from flaky_numeric.diagnosis.explanations import (
 )
 from flaky_numeric.diagnosis.ledger import Entry, Role
 from flaky_numeric.diagnosis.problems import Reason
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, is_same_sequence, measurements
+from flaky_numeric.diagnosis.samples import (
+    Sample,
+    error_in_ci,
+    error_varies_materially,
+    has_error,
+    is_same_sequence,
+    measurements,
+)
 from flaky_numeric.model.measurement import Measurement, Severity, badness, worst_severity
 from flaky_numeric.model.report import Mechanism, Verdict
 from flaky_numeric.model.results import Kind
