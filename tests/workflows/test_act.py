@@ -9,7 +9,7 @@ import yaml
 
 from support import manual
 from support.fake_github import HEAD, PULL, TOKEN, FakeGitHub
-from support.projects import LEAKING_CACHE, Project
+from support.projects import Project
 
 UPLOAD = 'mkdir -p "$STORE/$INPUT_NAME" && cp $INPUT_PATH "$STORE/$INPUT_NAME"'
 DOWNLOAD = """
@@ -17,6 +17,25 @@ DOWNLOAD = """
     shopt -s nullglob
     for found in "$STORE"/${INPUT_PATTERN:-$INPUT_NAME/*}; do cp -R "$found" "$INPUT_PATH"; done
     """
+# A leak that can be proven, and so is flaky, with no library to import.
+LEAKING_VARIABLE = {
+    "test_a.py": """
+        import os
+
+        def test_innocent():
+            pass
+
+        def test_interprets():
+            os.environ["TRITON_INTERPRET"] = "1"
+        """,
+    "test_b.py": """
+        import os
+
+        def test_error():
+            error = 0.003 if os.environ.get("TRITON_INTERPRET") == "1" else 0.0001
+            assert error < 0.002
+        """,
+}
 
 
 def composite(script, inputs, outputs=()):
@@ -62,7 +81,7 @@ def stand_ins(tmp_path):
 @pytest.mark.parametrize("name", ["README: GPU tests", "workflows: GPU tests"])
 def test_it_ends_in_one_comment_that_names_the_polluter(tmp_path, stand_ins, name):
     project = Project(tmp_path / "project")
-    project.commit({**LEAKING_CACHE, ".github/workflows/tests.yml": manual.workflows()[name]})
+    project.commit({**LEAKING_VARIABLE, ".github/workflows/tests.yml": manual.workflows()[name]})
     base = project.run("git", "rev-parse", "HEAD").stdout.strip()
     project.commit({"notes.md": "A harmless change."}).run(
         "git", "remote", "add", "origin", "http://127.0.0.1/o/r.git"
@@ -86,4 +105,4 @@ def test_it_ends_in_one_comment_that_names_the_polluter(tmp_path, stand_ins, nam
     assert len(hub.comments) == len(hub.issues) == 1, done.stdout + done.stderr
     comment = hub.comments[0]["body"]
     assert "**1 flaky** on `CPU`" in comment, done.stdout
-    assert "not caused by this change" in comment and "after `test_a.py::test_fills_cache`" in comment
+    assert "not caused by this change" in comment and "after `test_a.py::test_interprets`" in comment
