@@ -12,7 +12,8 @@ from flaky_numeric.probe.devices import CPU
 
 # Wide enough for another CPU or driver, and far narrower than the gap between two causes.
 SAME_ERROR = 0.01
-# Of the bound. On a GPU the last bits often move, while the seed still decides.
+# A smaller change of the error, as a share of the bound, is ignored: on a GPU the last bits often move,
+# while the seed still decides.
 MATERIAL_MOVE = 0.1
 
 _ANY_GPU = frozenset(("cuda", "hip", "rocm", "xpu", "mps", "metal", "gpu"))
@@ -172,6 +173,7 @@ def fingerprint(attempt: Attempt) -> str:
 
 
 def error_varies_materially(sample: Sample | None) -> bool:
+    """Whether the runs differ in outcome, by more than `MATERIAL_MOVE`, or by an amount that has no ratio."""
     if sample is None or not sample.varies:
         return False
     ratios = sample.ratios

@@ -211,7 +211,7 @@ def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:
 
 def _accounts_for_ci(evidence: Evidence) -> bool:
     explanation, in_ci = evidence.explanation, evidence.case.failure.measurement
-    # The first two explain nothing, and garbage in memory can give any error.
+    # With no explanation there is nothing to check against CI, and garbage in memory can give any error.
     if isinstance(explanation, NotRerun | Unknown | UninitialisedMemory):
         return True
     if (in_ci is None or in_ci.error is None) and not explanation.failing:
