@@ -41,6 +41,9 @@ class Project:
     def pytest(self, *arguments):
         return self.run(sys.executable, "-m", "pytest", "--junitxml=results.xml", *arguments)
 
+    def pytest_until_red(self, *arguments):
+        assert any(self.pytest(*arguments).returncode == 1 for _ in range(30))
+
     def triage(self, *arguments):
         done = self.run(*TRIAGE, "results.xml", "--json=report.json", *arguments)
         assert done.returncode == 0, done.stderr

@@ -1,0 +1,10 @@
+"""What only a GPU shows. Run these with `scripts/test -m gpu`."""
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _skip_without_a_gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
