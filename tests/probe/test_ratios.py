@@ -3,6 +3,7 @@
 import numpy
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from flaky_numeric.probe import ratios
 
@@ -58,3 +59,61 @@ def test_a_step_that_was_scaled_in_a_narrow_type_is_on_the_grid(dtype, is_intege
         tied.view(torch.int8)[row, row] += 1
         actual, expected = ((each.float() * 0.037).to(dtype).float() for each in (tied, codes))
         assert off_grid(torch, actual, expected) is False
+
+
+class Watching(TorchFunctionMode):
+    """Notes the name of each of torch's functions that is called."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.names.append(function.__name__)
+        return function(*args, **(kwargs or {}))
+
+    @property
+    def host_reads(self):
+        return sum(
+            name in ("item", "tolist", "numpy", "__float__", "__int__", "__bool__") for name in self.names
+        )
+
+
+def test_a_large_passing_comparison_is_read_by_the_host_once():
+    expected = torch.ones(8, ratios.CHUNK)
+    actual = expected.clone()
+    actual[5, 7] += 2**-11
+    with Watching() as watching:
+        figures = ratios.of_tensors(actual, expected, 0, 2**-10, False)
+    assert (watching.host_reads, figures["ratio"], figures["total"]) == (1, 0.5, 8 * ratios.CHUNK)
+
+
+def test_the_reads_of_a_failing_comparison_do_not_grow_with_its_size():
+    def host_reads(rows):
+        with Watching() as watching:
+            ratios.of_tensors(torch.zeros(rows, ratios.CHUNK), torch.ones(rows, ratios.CHUNK), 0, 0.1, False)
+        return watching.host_reads
+
+    assert host_reads(8) == host_reads(2)
+
+
+@pytest.mark.parametrize("library", [numpy, torch])
+def test_misses_in_several_chunks_are_added_up(library):
+    actual, expected = numpy.ones((4, ratios.CHUNK)), numpy.ones((4, ratios.CHUNK))
+    actual[0, :3], actual[2, 5], actual[3, 0], expected[3, 0] = 1.25, 1.5, numpy.inf, numpy.inf
+    measure = ratios.of_tensors if library is torch else ratios.of_arrays
+    figures = measure(library.asarray(actual), library.asarray(expected), 0, 0.125, False)
+    assert [figures[name] for name in ("mismatched", "non_finite", "ratio", "max_rel")] == [4, 0, 4, 0.5]
+
+
+def test_packed_floats_are_never_cast():
+    packed = torch.zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    with Watching() as watching:
+        assert ratios.of_tensors(packed, packed, 0, 0, False) is None
+    assert "to" not in watching.names
+
+
+def test_bytes_that_must_be_equal_are_no_floats():
+    codes = torch.zeros(4, dtype=torch.int8)
+    assert ratios.of_tensors(codes + 1, codes, 0, 0, False) is None
+    assert ratios.of_tensors(codes + 2, codes, 0, 1, False)["ratio"] == 2

@@ -1,10 +1,11 @@
 """Measures a comparison from its operands. The results are the fields of `model.Measurement`."""
 
+import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from .grids import is_one_step
 from .thresholds import ratio_of_inequality, threshold_ratio, threshold_rule
@@ -16,6 +17,16 @@ CHUNK = 2**18
 # The fewest elements that share a scale in the common block formats.
 BLOCK = 16
 
+# Casting any other type, such as packed FP4, can assert on the device and kill its context.
+_FLOATS = frozenset(
+    f"torch.{name}"
+    for name in (
+        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+        *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    )
+)
+_CASTABLE = _FLOATS | {f"torch.{name}" for name in ("bool", "uint8", "int8", "int16", "int32", "int64")}
+
 # How many of torch's active dispatch modes are the probe's, and so do not mind being measured under.
 own_dispatch_modes = 0
 
@@ -24,13 +35,14 @@ def of_tensors(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: 
     torch = sys.modules["torch"]
     if not (_is_plain(actual) and _is_plain(expected)):
         return None
-    dtype = torch.promote_types(actual.dtype, expected.dtype) if actual.itemsize > 1 else torch.float32
+    names = {str(actual.dtype), str(expected.dtype)}
     # Integers that must be equal are indices or counts.
-    if not (dtype.is_floating_point or dtype.is_complex or atol >= 1):
+    if not names <= _CASTABLE or (names.isdisjoint(_FLOATS) and atol < 1):
         return None
-    wide = torch.promote_types(dtype, torch.float32)
-    pairs = _chunks(*torch.broadcast_tensors(actual.detach(), expected.detach()))
-    return _of_chunks(torch, ((a.to(wide), e.to(wide)) for a, e in pairs), rtol, atol, equal_nan)
+    dtypes = (side.dtype for side in (actual, expected) if side.itemsize > 1)
+    wide = functools.reduce(torch.promote_types, dtypes, torch.float32)
+    chunks = list(_chunks(*torch.broadcast_tensors(actual.detach(), expected.detach())))
+    return _Comparison(torch, lambda side: side.to(wide), rtol, atol, equal_nan).of(chunks)
 
 
 def of_arrays(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Figures | None:
@@ -42,8 +54,8 @@ def of_arrays(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: b
     if wide.kind not in "fc":
         return None
     with numpy.errstate(all="ignore"):
-        pairs = ((a.astype(wide), e.astype(wide)) for a, e in _chunks(actual, expected))
-        return _of_chunks(numpy, pairs, rtol, atol, equal_nan)
+        comparison = _Comparison(numpy, lambda side: side.astype(wide), rtol, atol, equal_nan)
+        return comparison.of(list(_chunks(actual, expected)))
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -70,46 +82,86 @@ def _chunks(actual: Any, expected: Any) -> Iterator[tuple[Any, Any]]:
             yield from _chunks(actual[row], expected[row])
 
 
-def _of_chunks(
-    library: Any, pairs: Iterator[tuple[Any, Any]], rtol: float, atol: float, equal_nan: bool
-) -> Figures | None:
-    max_abs = max_rel = ratio = scale = 0.0
-    mismatched = non_finite = total = 0
-    off_grid = None
-    for actual, expected in pairs:
-        total += math.prod(actual.shape)
+class _Chunk(NamedTuple):
+    """The figures of one chunk. All but the first three are taken only where it misses."""
+
+    max_abs: float
+    scale: float
+    ratio: float
+    non_finite: float = 0
+    mismatched: float = 0
+    max_rel: float = 0
+    position_of_worst: float = 0
+
+
+class _Comparison(NamedTuple):
+    """Reduces on the device. Each read by the host waits for a GPU, so a passing comparison takes one."""
+
+    library: Any
+    widen: Callable[[Any], Any]
+    rtol: float
+    atol: float
+    equal_nan: bool
+
+    def of(self, pairs: list[tuple[Any, Any]]) -> Figures | None:
+        if not pairs:
+            return None
+        chunks = self._read(self._maxima, pairs)
+        misses = [
+            index for index, each in enumerate(chunks) if not (each.ratio <= 1 and each.max_abs < math.inf)
+        ]
+        details = self._read(self._details, [pairs[index] for index in misses]) if misses else []
+        for index, detailed in zip(misses, details, strict=True):
+            chunks[index] = detailed
+        worst, its_pair = max(zip(chunks, pairs, strict=True), key=lambda each: each[0].ratio)
+        max_abs, max_rel = max(each.max_abs for each in chunks), max(each.max_rel for each in chunks)
+        non_finite = sum(int(each.non_finite) for each in details)
+        ratio = worst.ratio if self.atol or self.rtol else _without_tolerance(max_abs, max_rel)
+        return {
+            "max_abs": math.nan if non_finite else max_abs,
+            "max_rel": max_rel or None,
+            "atol": float(self.atol),
+            "rtol": float(self.rtol),
+            "mismatched": sum(int(each.mismatched) for each in details) + non_finite,
+            "total": sum(math.prod(actual.shape) for actual, _ in pairs),
+            "non_finite": non_finite,
+            "ratio": math.nan if non_finite else ratio,
+            "exact": True,
+            "scale": max(each.scale for each in chunks),
+            "off_grid": _is_off_grid(
+                self.widen(its_pair[0]), self.widen(its_pair[1]), int(worst.position_of_worst)
+            )
+            if worst.ratio > 1
+            else None,
+        }
+
+    def _read(self, reduce: Callable[[Any, Any], list[Any]], pairs: list[tuple[Any, Any]]) -> list[_Chunk]:
+        scalars = [
+            each for actual, expected in pairs for each in reduce(self.widen(actual), self.widen(expected))
+        ]
+        values, width = self.library.stack(scalars).tolist(), len(scalars) // len(pairs)
+        return [_Chunk(*values[start : start + width]) for start in range(0, len(values), width)]
+
+    def _maxima(self, actual: Any, expected: Any) -> list[Any]:
         error, size = abs(actual - expected), abs(expected)
-        if not math.isfinite(largest := float(error.max())):
-            finite = library.isfinite(error)
-            agree = (actual == expected) | ((actual != actual) & (expected != expected) & equal_nan)
-            non_finite += int((~finite & ~agree).sum())
-            error, size = library.where(finite, error, 0.0), library.where(finite, size, 0.0)
-            largest = float(error.max())
-        max_abs, scale = max(max_abs, largest), max(scale, float(size.max()))
-        if largest:
-            allowed = atol + rtol * size
-            shares = error / allowed if atol else library.where(error > 0, error / allowed, 0.0)
-            if (worst := float(shares.max())) > max(1, ratio):
-                off_grid = _is_off_grid(actual, expected, int(library.where(shares > 1, error, 0.0).argmax()))
-            ratio = max(ratio, worst)
-            if worst > 1:
-                mismatched += int((shares > 1).sum())
-                max_rel = max(max_rel, float(library.where(shares > 1, error / size, 0.0).max()))
-    if not total:
-        return None
-    return {
-        "max_abs": math.nan if non_finite else max_abs,
-        "max_rel": max_rel or None,
-        "atol": float(atol),
-        "rtol": float(rtol),
-        "mismatched": mismatched + non_finite,
-        "total": total,
-        "non_finite": non_finite,
-        "ratio": math.nan if non_finite else ratio if atol or rtol else _without_tolerance(max_abs, max_rel),
-        "exact": True,
-        "scale": scale,
-        "off_grid": off_grid,
-    }
+        return [error.max(), size.max(), self._shares(error, size).max()]
+
+    def _details(self, actual: Any, expected: Any) -> list[Any]:
+        where, error = self.library.where, abs(actual - expected)
+        finite = self.library.isfinite(error)
+        agree = (actual == expected) | ((actual != actual) & (expected != expected) & self.equal_nan)
+        error, size = where(finite, error, 0.0), where(finite, abs(expected), 0.0)
+        shares = self._shares(error, size)
+        missing = shares > 1
+        return [
+            *(error.max(), size.max(), shares.max(), (~finite & ~agree).sum(), missing.sum()),
+            *(where(missing, error / size, 0.0).max(), where(missing, error, 0.0).argmax()),
+        ]
+
+    def _shares(self, error: Any, size: Any) -> Any:
+        """Each element's error, as a multiple of what it is allowed."""
+        shares = error / (self.atol + self.rtol * size)
+        return shares if self.atol else self.library.where(error > 0, shares, 0.0)
 
 
 def _is_off_grid(actual: Any, expected: Any, position: int) -> bool | None:
