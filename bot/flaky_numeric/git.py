@@ -5,13 +5,14 @@ from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 
+GIT = ("git", "-c", "core.hooksPath=/dev/null")
 MAX_ERROR_LENGTH = 500
 
 _SUBMODULE_MODE = "160000"
 
 
 def git(folder: Path, *arguments: str) -> str:
-    command = ["git", "-c", "core.hooksPath=/dev/null", *arguments]
+    command = [*GIT, *arguments]
     try:
         done = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
@@ -19,9 +20,13 @@ def git(folder: Path, *arguments: str) -> str:
     except OSError as error:
         raise UnusableInput(f"git cannot be run: {error.strerror}") from error
     if done.returncode:
-        # The cause may be on any line: a filter or a helper speaks before git does.
-        raise UnusableInput(" ".join(done.stderr.split())[-MAX_ERROR_LENGTH:] or f"git {arguments[0]} failed")
+        raise git_error(done.stderr, arguments[0])
     return done.stdout
+
+
+def git_error(output: str, subcommand: str) -> UnusableInput:
+    # The cause may be on any line: a filter or a helper speaks before git does.
+    return UnusableInput(" ".join(output.split())[-MAX_ERROR_LENGTH:] or f"git {subcommand} failed")
 
 
 def head_commit(folder: Path) -> str | None:

@@ -3,8 +3,9 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 from flaky_numeric.audit.changes import loosened
@@ -12,24 +13,29 @@ from flaky_numeric.audit.needs import touched_tests, with_need
 from flaky_numeric.config import Arm
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.investigation import TriageContext
+from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.git import changed_files, git
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, module_of, stand_in_case
-from flaky_numeric.model.trials import Trial
+from flaky_numeric.model.trials import Outcome, Trial
+from flaky_numeric.report import terminal
+from flaky_numeric.report.checkpoints import Checkpoints
 from flaky_numeric.report.findings import finding_of, not_rerun
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
-from flaky_numeric.trials.driver import Driver, Progress
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.processes import Stopped
 from flaky_numeric.trials.runner import Runner
+from flaky_numeric.trials.scheduler import Scheduler
 
 
 @dataclass(frozen=True, slots=True)
 class Triage:
     factory: RunnerFactory
     budget: float
-    progress: Progress
+    progress: Callable[[str], None]
+    publish: Callable[[Report], object]
+    """Given the report so far, whenever there is more to lose."""
     trial_timeout: float | None = None
     arms: Mapping[str, Arm] = field(default_factory=dict)
     stop: threading.Event = field(default_factory=threading.Event)
@@ -38,33 +44,45 @@ class Triage:
     def examine(self, results: Results, from_files: Report) -> tuple[Report, list[Evidence]]:
         """The report, and the evidence behind each finding that was rerun."""
         cases = [case for case in results.cases if self._can_rerun(case.run)]
-        changes = from_files.tolerance_changes
-        context = TriageContext(
-            cases,
-            ProjectSources(Checkout(self.factory.project.root)),
-            self.budget,
-            bool(self.factory.base),
-            self.arms,
-        )
-        driver = Driver(context, self.stop, self.progress, self.trial_timeout)
-        if cases or changes:
-            with self.factory.runners(self.stop) as runners:
-                driver.run(runners)
-                deadline = time.monotonic() + self.budget - driver.cost.seconds
-                with contextlib.suppress(Stopped):
-                    changes = tuple(self._with_needs(changes, results.runs, runners[0], deadline))
-        diagnoses = context.diagnoses
-        report = replace(
+        if not cases and not from_files.tolerance_changes:
+            return replace(from_files, findings=tuple(map(self._left_alone, results.cases))), []
+        sources = ProjectSources(Checkout(self.factory.project.root))
+        context = TriageContext(sources, self.budget, bool(self.factory.base), self.arms)
+
+        def after_trial(trial: Trial, outcome: Outcome) -> None:
+            settled = sum(each.evidence is not None for each in context.investigations)
+            self.progress(terminal.progress(trial, outcome, settled, len(cases), scheduler.seconds_left))
+            checkpoints.after_trial(settled)
+
+        with self.factory.runners(self.stop) as runners:
+            context.investigate(cases, runners[0].abilities)
+            scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
+            checkpoints = Checkpoints(
+                lambda: self.publish(self._report(results, from_files, context, scheduler))
+            )
+            for jobs in takewhile(lambda _: not scheduler.is_stopped, rounds(context)):
+                scheduler.run(jobs)
+                checkpoints.after_round()
+            report = self._report(results, from_files, context, scheduler)
+            with contextlib.suppress(Stopped):
+                deadline, changes = time.monotonic() + scheduler.seconds_left, report.tolerance_changes
+                changes = tuple(self._with_needs(changes, results.runs, runners[0], deadline))
+                report = replace(report, tolerance_changes=changes)
+        return report, [each.evidence_so_far(scheduler.problem) for each in context.investigations]
+
+    def _report(
+        self, results: Results, from_files: Report, context: TriageContext, scheduler: Scheduler
+    ) -> Report:
+        rerun = {
+            each.case.identity: finding_of(each.evidence_so_far(scheduler.problem), each.group)
+            for each in context.investigations
+        }
+        return replace(
             from_files,
-            findings=tuple(
-                finding_of(diagnoses[case.identity]) if case.identity in diagnoses else self._left_alone(case)
-                for case in results.cases
-            ),
-            tolerance_changes=changes,
-            versions=from_files.versions or driver.versions,
-            cost=driver.cost,
+            findings=tuple(rerun.get(case.identity) or self._left_alone(case) for case in results.cases),
+            versions=from_files.versions or scheduler.versions,
+            cost=scheduler.cost,
         )
-        return report, list(diagnoses.values())
 
     def _left_alone(self, case: Case) -> Finding:
         note = f"{quoted(case.run.source)} is not from pytest. To rerun it, give `--runner` and `--command`."

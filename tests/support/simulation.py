@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from flaky_numeric.diagnosis.investigation import TriageContext
+from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Change, Conditions, FailedTest, Failure, Location, Run, module_of
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.load import cases_of
-from flaky_numeric.trials.driver import Driver
+from flaky_numeric.trials.scheduler import Scheduler
 
 ATOL = 1e-4
 
@@ -96,6 +97,7 @@ class Suite:
     gpus: int = 1
     rerun_gpus: int = 1
     seconds: float = 0.02
+    budget: float = 900
     seed: int = 0
     abilities: Abilities = field(default_factory=lambda: Abilities(order=True, state=True, seeds=True))
 
@@ -113,10 +115,20 @@ class Suite:
         )
         if run is None and until_failing:
             return {}
-        context, stop = TriageContext(cases_of([run]), self, 900, base, arms or {}), threading.Event()
-        Driver(context, stop, lambda *_: len(self.trials) == stop_after and stop.set()).run([self] * devices)
-        self.evidence = {each.case.test: each for each in context.diagnoses.values()}
-        return {test: finding_of(each) for test, each in self.evidence.items()}
+        context, stop = TriageContext(self, self.budget, base, arms or {}), threading.Event()
+        context.investigate(cases_of([run]), self.abilities)
+        scheduler = Scheduler(
+            [self] * devices, self.budget, stop, lambda *_: len(self.trials) == stop_after and stop.set()
+        )
+        for jobs in rounds(context):
+            scheduler.run(jobs)
+        self.evidence = {
+            each.case.test: each.evidence_so_far(scheduler.problem) for each in context.investigations
+        }
+        return {
+            each.case.test: finding_of(self.evidence[each.case.test], each.group)
+            for each in context.investigations
+        }
 
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in self.left_out]
@@ -179,13 +191,16 @@ class Suite:
             name: value for name, value in {**process.settings, **trial.settings}.items() if value
         }
         attempts, process.fill, process.fill_lines = [], trial.fill, trial.fill_lines
+        first_stream = process.stream
         for victim in trial.victims:
-            start = trial.random_states.get(victim, {}).get("torch", process.stream)
+            stream = first_stream if trial.same_start else process.stream
+            start = trial.random_states.get(victim, {}).get("torch", stream)
             for seed in [seed for seed in trial.seeds or (None,) for _ in range(trial.repeats)]:
                 process.forced_seed, process.stream = seed, start if seed is None else f"sweep {seed}"
-                attempts.append(
-                    self._perform(victim, process)[0] if victim in exists else Attempt(victim, "missing")
+                attempt, changed = (
+                    self._perform(victim, process) if victim in exists else (Attempt(victim, "missing"), ())
                 )
+                attempts.append(replace(attempt, changes=tuple(changed)))
         return Outcome(
             tuple(attempts),
             ran,
@@ -201,6 +216,9 @@ class Suite:
             else (),
             has_edited_tests=not is_change and (self.edits_tests or bool(self.new)),
         )
+
+    def cancel_next(self):
+        pass
 
     def close(self):
         pass

@@ -101,7 +101,8 @@ def command(**given: Any) -> None:
         triage = Triage(
             factory,
             options.budget,
-            lambda *trial: click.echo(secrets.hide(terminal.progress(*trial)), err=True),
+            lambda line: click.echo(secrets.hide(line), err=True),
+            lambda so_far: _write(options, results, secrets.hide_in(so_far)),
             options.trial_timeout,
             config.arms,
             stop,
@@ -150,7 +151,17 @@ def _write(options: _Options, results: Results, report: Report) -> Report:
             raise UnusableInput(f"{path} is one of the JUnit files, and would be overwritten")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(render(report), encoding="utf-8")
+            _write_whole(path, render(report))
         except OSError as error:
             raise UnusableInput(f"{path} cannot be written: {error.strerror}") from error
     return report
+
+
+def _write_whole(path: Path, text: str) -> None:
+    """A kill while it is written leaves the earlier report, and not half of this one."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        path.write_text(text, encoding="utf-8")
+        return
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)

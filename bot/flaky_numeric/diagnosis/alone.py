@@ -74,7 +74,8 @@ class SoloBehaviour:
 
     @property
     def repeats(self) -> int:
-        seconds = min(attempt.seconds for attempt in self.alone.attempts)
+        """A first call may pay for a context or a compilation, so a repeat's time counts once known."""
+        seconds = min(attempt.seconds for attempt in (self.same_input_runs or self.alone).attempts)
         return max(3, min(MAX_REPEATS, int(SECONDS_FOR_REPEATS / max(seconds, 0.001))))
 
     def moved(self, state: RandomState) -> bool:
@@ -84,7 +85,10 @@ class SoloBehaviour:
 
 
 def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) -> Steps[SoloBehaviour]:
-    alone = yield from investigation.run(Role.ALONE, replace(investigation.alone, fresh=True))
+    in_first_round = [each for each in investigation.ledger.samples(Role.ALONE) if each.trial.fresh]
+    alone = next(iter(in_first_round), None) or (
+        yield from investigation.run(Role.ALONE, replace(investigation.alone, fresh=True))
+    )
     if investigation.abilities.hides_gpus and (yield from _needs_all_gpus(investigation, alone)):
         investigation.alone = replace(investigation.alone, all_gpus=True)
         alone = yield from investigation.run(Role.ALONE, replace(investigation.alone, fresh=True))

@@ -71,7 +71,7 @@ def _passes_in_ci_order(investigation: Investigation, explanation: Explanation) 
     """Whether the base does. The change may have altered what the earlier tests leave behind for this one."""
     case, context = investigation.case, investigation.context
     has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
-    is_affordable = case.earlier_seconds * len(context.cases) <= context.budget * SHARE_OF_BUDGET
+    is_affordable = case.earlier_seconds * len(context.investigations) <= context.budget * SHARE_OF_BUDGET
     is_repeatable = has_moved_stream or isinstance(explanation, Constant)
     if not (is_repeatable and is_affordable and case.earlier_tests and investigation.abilities.order):
         return False

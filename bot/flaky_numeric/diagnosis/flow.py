@@ -1,79 +1,77 @@
 """The order of the experiments for one failure."""
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from flaky_numeric.diagnosis.alone import only_other_failures, study_alone
 from flaky_numeric.diagnosis.always_failing import needs_predecessor
 from flaky_numeric.diagnosis.arms import measure_arms
 from flaky_numeric.diagnosis.baseline import compare_with_base
-from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import (
-    Collateral,
     Constant,
     Explanation,
-    Leak,
     Nondeterminism,
     RandomInputs,
     Unknown,
     Unreproduced,
 )
 from flaky_numeric.diagnosis.intermittent import failure_alone, quick_sweep, recorded_random_state
-from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop, TriageContext
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.leak import checked_in_ci_order, earlier_tests
 from flaky_numeric.diagnosis.memory import uninitialised_memory
-from flaky_numeric.diagnosis.other_victims import check_other_victims
 from flaky_numeric.diagnosis.unreproduced import not_reproduced, rare_failure, with_failing_seed
 from flaky_numeric.diagnosis.verdict import decide
-from flaky_numeric.model.results import Case
-from flaky_numeric.model.trials import Abilities
+
+Experiment = Callable[[Investigation], Steps[Explanation | None]]
 
 # The cheapest and most telling come first. The first to return an explanation ends the list.
-EXPERIMENTS: tuple[Callable[[Investigation], Steps[Explanation | None]], ...] = (
+WITHOUT_PREDECESSORS: tuple[Experiment, ...] = (
     uninitialised_memory,
     only_other_failures,
     failure_alone,
     recorded_random_state,
     quick_sweep,
-    earlier_tests,
-    rare_failure,
 )
+EXPERIMENTS = (*WITHOUT_PREDECESSORS, earlier_tests, rare_failure)
 
 
-def diagnose(case: Case, abilities: Abilities, context: TriageContext) -> Steps[None]:
-    """Put the evidence about `case`, and about other victims of its cause, in the context.
-
-    Throw in `Stop` to end it early with what is known.
-    """
-    investigation = Investigation(case, abilities, context)
-    context.begun.add(case.identity)
+def diagnose(investigation: Investigation) -> Steps[None]:
+    """Study a failure in processes of its own. Throw in `Stop` to end it early with what is known."""
+    investigation.ledger.set_shared_aside()
     try:
-        explanation = yield from _explain(investigation)
+        investigation.solo = yield from study_alone(investigation)
+        found = yield from first_explanation(investigation, EXPERIMENTS)
+        explanation = yield from with_control(
+            investigation, found or (yield from not_reproduced(investigation))
+        )
     except Stop as stop:
         explanation = Unknown(problem=stop.problem)
     baseline = yield from compare_with_base(investigation, explanation)
-    evidence = Evidence(case, explanation, baseline, investigation.ledger)
-    with contextlib.suppress(Stop):
-        # These two are worth their time only once the base has answered.
-        is_regression = decide(evidence).verdict == "regression"
-        if isinstance(explanation, Constant) and not baseline.lacks_failure and not is_regression:
-            explanation = (yield from needs_predecessor(investigation, explanation)) or explanation
-        elif isinstance(explanation, Unreproduced) and is_regression:
-            explanation = yield from with_failing_seed(investigation, explanation)
-        elif isinstance(explanation, Leak | Collateral):
-            context.proven.append(explanation.predecessors)
-            yield from check_other_victims(investigation, explanation.predecessors)
-        yield from measure_arms(investigation, explanation)
-    context.diagnoses[case.identity] = Evidence(case, explanation, baseline, investigation.ledger)
+    investigation.conclude(explanation, baseline)
 
 
-def _explain(investigation: Investigation) -> Steps[Explanation]:
-    investigation.solo = yield from study_alone(investigation)
-    for experiment in EXPERIMENTS:
+def first_explanation(
+    investigation: Investigation, experiments: Sequence[Experiment]
+) -> Steps[Explanation | None]:
+    for experiment in experiments:
         if explanation := (yield from experiment(investigation)):
-            break
-    else:
-        explanation = yield from not_reproduced(investigation)
+            return explanation
+    return None
+
+
+def with_control(investigation: Investigation, explanation: Explanation) -> Steps[Explanation]:
     if isinstance(explanation, RandomInputs | Nondeterminism | Unreproduced) and not explanation.failing:
         return (yield from checked_in_ci_order(investigation, explanation))
     return explanation
+
+
+def deepen(investigation: Investigation) -> Steps[None]:
+    """The experiments that are worth their time only once every failure has a verdict."""
+    if not (evidence := investigation.evidence):
+        return
+    explanation, is_regression = evidence.explanation, decide(evidence).verdict == "regression"
+    if isinstance(explanation, Constant) and not evidence.baseline.lacks_failure and not is_regression:
+        explanation = (yield from needs_predecessor(investigation, explanation)) or explanation
+    elif isinstance(explanation, Unreproduced) and is_regression:
+        explanation = yield from with_failing_seed(investigation, explanation)
+    investigation.conclude(explanation, evidence.baseline)
+    yield from measure_arms(investigation, explanation)

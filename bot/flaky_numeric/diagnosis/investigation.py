@@ -1,12 +1,13 @@
 """What an experiment works with: a way to run trials, which records each one in the ledger."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from flaky_numeric.config import Arm
-from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.explanations import Predecessors
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.explanations import Explanation, Predecessors, Unknown
 from flaky_numeric.diagnosis.ledger import Entry, Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample, sample_of
@@ -45,39 +46,91 @@ class Sources(Protocol):
         """Its test functions, in the file's order."""
 
 
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What the scheduler runs."""
+
+    case: Case
+    """Its run says how and where the trials start."""
+    steps: Steps[None]
+    is_owed_a_trial: bool = False
+    """Whether time is held back for its first trial."""
+
+
 @dataclass
 class TriageContext:
-    """What the investigations of one triage share. The mappings are by `Case.identity`."""
+    """What the investigations of one triage share."""
 
-    cases: Sequence[Case]
     sources: Sources
     budget: float
     has_base: bool = False
     arms: Mapping[str, Arm] = field(default_factory=dict)
-    ledgers: dict[tuple[str, str], Ledger] = field(default_factory=dict)
-    diagnoses: dict[tuple[str, str], Evidence] = field(default_factory=dict)
-    begun: set[tuple[str, str]] = field(default_factory=set)
+    investigations: list["Investigation"] = field(default_factory=list)
     proven: list[Predecessors] = field(default_factory=list)
+
+    def investigate(self, cases: Iterable[Case], abilities: Abilities) -> None:
+        self.investigations += (Investigation(case, abilities, self) for case in cases)
 
 
 class Investigation:
+    """One failure, from its first trial to its last."""
+
     solo: "SoloBehaviour"
     """Set by `study_alone`, which comes before every experiment."""
 
     def __init__(self, case: Case, abilities: Abilities, context: TriageContext) -> None:
         self.case, self.abilities, self.context = case, abilities, context
-        self.ledger = context.ledgers.setdefault(case.identity, Ledger())
+        self.ledger = Ledger()
         self.alone = Trial(victims=(case.test,))
+        self.evidence: Evidence | None = None
+        """None until it is settled."""
+        self.group: str | None = None
+        """The first of the tests that behaved like it in the first round, if there were several."""
+        self._is_taken = False
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it is unsettled, and no job is working on it."""
+        return self.evidence is None and not self._is_taken
+
+    @contextlib.contextmanager
+    def taken(self) -> Iterator[None]:
+        self._is_taken = True
+        try:
+            yield
+        finally:
+            self._is_taken = False
+
+    def conclude(self, explanation: Explanation, baseline: Baseline) -> None:
+        self.evidence = Evidence(self.case, explanation, baseline, self.ledger)
+
+    def evidence_so_far(self, why_unfinished: Problem) -> Evidence:
+        baseline = Baseline(BaseResult.NOT_COMPARED if self.context.has_base else BaseResult.NO_BASE)
+        return self.evidence or Evidence(self.case, Unknown(problem=why_unfinished), baseline, self.ledger)
 
     def after(self, predecessors: Iterable[str], like: Trial | None = None) -> Trial:
         members = tuple(predecessors)
         imports = tuple(member for member in members if not is_test(member))
         return replace(like or self.alone, predecessors=tuple(filter(is_test, members)), imports=imports)
 
-    def run(self, role: Role, trial: Trial, series: Series | None = None, arm: str = "") -> Steps[Sample]:
-        sample = sample_of(trial, (yield trial), self.case)
-        is_shared = any(attempt.test != self.case.test for attempt in sample.outcome.attempts)
-        self.ledger.append(Entry(role, sample, series, arm, is_shared))
+    def run(
+        self,
+        role: Role,
+        trial: Trial,
+        series: Series | None = None,
+        arm: str = "",
+        followed_by: Iterable[Trial] = (),
+    ) -> Steps[Sample]:
+        # These count each process as an observation of its own.
+        independent = role is Role.REPLAY or bool(series and series.per_process)
+        outcome = yield replace(trial, independent=independent, followed_by=tuple(followed_by))
+        return self.record(role, trial, outcome, series, arm)
+
+    def record(
+        self, role: Role, trial: Trial, outcome: Outcome, series: Series | None = None, arm: str = ""
+    ) -> Sample:
+        sample = sample_of(trial, outcome, self.case)
+        self.ledger.append(Entry(role, sample, series, arm))
         return sample
 
     def fails_every_time(self, role: Role, trial: Trial, processes: int) -> Steps[bool]:

@@ -69,21 +69,28 @@ def checked_in_ci_order(investigation: Investigation, noise: Explanation) -> Ste
 def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Collateral | None]:
     """The one standard of proof for blaming predecessors. None where any rerun disagrees."""
     solo, predecessors, pinned = investigation.solo, predecessors_of(found), found.pinned
-    failing = yield from investigation.run(Role.AFTER, locating(investigation, pinned, found.outcome.changes))
+    printable, series = investigation.after(predecessors), None
+    # A command cannot hold a random state, so where the inputs matter too, it names a seed.
+    needs_seed = (
+        solo.can_repeat and solo.is_random and not (solo.is_seeded and (solo.own_seeds or not solo.draws))
+    )
+    failing = yield from investigation.run(
+        Role.AFTER,
+        locating(investigation, pinned, found.outcome.changes),
+        followed_by=[] if needs_seed else [replace(printable, fresh=True)],
+    )
     if not failing.always_fails:
         return None
-    # A command cannot hold a random state, so where the inputs matter too, it names a seed.
-    printable, series = investigation.after(predecessors), None
-    if solo.can_repeat and solo.is_random and not (solo.is_seeded and (solo.own_seeds or not solo.draws)):
+    if needs_seed:
         series = Series(printable, over_seeds=True)
         sweep = yield from extend(investigation, series, SEEDS_TRIED)
         printable = replace(printable, seeds=seeds_of(sweep.failed)[:1] if sweep.is_mixed else ())
-    fresh = yield from investigation.run(Role.AFTER, replace(printable, fresh=True))
-    if not fresh.always_fails:
-        return None
-
     settings, ruled_out = yield from prove_settings(investigation, failing)
     if not (yield from _rules_out_chance(investigation, pinned, has_control=bool(settings))):
+        return None
+    # Last, so that its process can start while the others run.
+    fresh = yield from investigation.run(Role.AFTER, replace(printable, fresh=True))
+    if not fresh.always_fails:
         return None
     is_fault = investigation.case.failure.kind == "device-fault" and not settings
     return (Collateral if is_fault or _has_faulted_in_ci(investigation, predecessors) else Leak)(
@@ -99,8 +106,8 @@ def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Coll
 def _rules_out_chance(investigation: Investigation, in_order: Trial, has_control: bool) -> Steps[bool]:
     """Runs on until enough processes have failed with the cause, and enough have passed without it."""
     ledger = investigation.ledger
-    # The search chose its trial for having failed, so that one does not count.
-    failures = sum(each.always_fails for each in ledger.samples(Role.AFTER, Role.FORCED))
+    # The search chose its trial for having failed, so that one does not count. The fresh one is yet to come.
+    failures = 1 + sum(each.always_fails for each in ledger.samples(Role.AFTER, Role.FORCED))
     passes = sum(
         each.always_passes
         for each in ledger.samples(Role.ALONE, Role.SAME_INPUTS, Role.FILLED_MEMORY, Role.RESET)

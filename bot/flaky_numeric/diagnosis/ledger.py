@@ -10,6 +10,8 @@ from flaky_numeric.model.trials import Revision, Trial
 
 class Role(Enum):
     ALONE = auto()
+    PAIRED = auto()
+    """Other inputs and another hash seed, in a process on each side."""
     SAME_INPUTS = auto()
     OTHER_PROCESS = auto()
     """The same inputs in a process with another hash seed."""
@@ -50,38 +52,54 @@ class Entry:
     sample: Sample
     series: Series | None = None
     arm: str = ""
-    is_shared: bool = False
-    """Whether other failing tests ran in the same process."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other failing tests ran in the same process."""
+        return self.sample.outcome.is_shared
 
 
 class Ledger:
     def __init__(self) -> None:
         self._entries: list[Entry] = []
+        self._reusable: list[Entry] = []
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries)
 
     def append(self, entry: Entry) -> None:
         self._entries.append(entry)
+        self._reusable.append(entry)
+
+    def set_shared_aside(self) -> None:
+        """A study of its own builds on no shared process. The judge and the report still see those."""
+        self._reusable = [entry for entry in self._reusable if not entry.is_shared]
+
+    @property
+    def is_shared(self) -> bool:
+        return any(entry.is_shared for entry in self._reusable)
 
     @property
     def on_change(self) -> list[Entry]:
-        return [
-            entry for entry in self if entry.sample.trial.revision in (Revision.CHANGE, Revision.CLEAN_CHANGE)
-        ]
+        return list(filter(_is_on_change, self))
 
     def samples(self, *roles: Role) -> list[Sample]:
         """Those on the change."""
-        return [entry.sample for entry in self.on_change if entry.role in roles]
+        return [entry.sample for entry in self._reusable if entry.role in roles and _is_on_change(entry)]
 
     def results_of(self, trial: Trial) -> list[Sample]:
-        """What a trial has given so far, one sample for each process, however that was started."""
+        """What a trial has given so far: one sample for each process that imported the project itself."""
         return [
             entry.sample
-            for entry in self
+            for entry in self._reusable
             if replace(entry.sample.trial, fresh=trial.fresh, locate=trial.locate) == trial
+            and not entry.sample.outcome.shares_imports
         ]
 
     def runs_of(self, series: Series | None) -> Sample | None:
-        samples = [entry.sample for entry in self if series and entry.series == series]
+        samples = [entry.sample for entry in self._reusable if series and entry.series == series]
         return total(samples) if samples else None
+
+
+def _is_on_change(entry: Entry) -> bool:
+    return entry.sample.trial.revision in (Revision.CHANGE, Revision.CLEAN_CHANGE)

@@ -31,9 +31,10 @@ def decided_per_process(
     planned = max(MIN_PROCESSES, min(MAX_PROCESSES, int(SECONDS_FOR_PROCESSES / max(seconds, 0.001))))
     samples: list[Sample] = []
     for hash_seed in range(1, MAX_PROCESSES_IF_DIFFERING + 1):
-        samples.append(
-            (yield from investigation.run(Role.OTHER_PROCESS, replace(trial, hash_seed=hash_seed)))
+        this, *later = (
+            replace(trial, hash_seed=each) for each in range(hash_seed, max(hash_seed, planned) + 1)
         )
+        samples.append((yield from investigation.run(Role.OTHER_PROCESS, this, followed_by=later)))
         runs = total(samples)
         differs = error_varies_materially(seen + runs if seen else runs)
         if runs.is_mixed or runs.invalid_reason or (hash_seed >= planned and not differs):

@@ -133,7 +133,7 @@ def decide(evidence: Evidence) -> Decision:
 
     objections = frozenset(objection for objection, _ in upheld)
     facts = _Facts(
-        evidence, objections, [miss for objection, miss in upheld if objection in _BUGS and miss.entry]
+        evidence, objections, [miss for objection, miss in upheld if objection in _BUGS and _is_own(miss)]
     )
     verdict = next(verdict for verdict, applies in VERDICTS if applies(facts))
     return Decision(
@@ -238,7 +238,8 @@ def _is_broken_by_the_probe(evidence: Evidence, miss: Miss) -> bool:
             for each in evidence.ledger.samples(Role.FILLED_MEMORY)
         )
     runs = evidence.ledger.runs_of(miss.entry.series) or miss.entry.sample
-    return miss.entry.role in (Role.SAME_INPUTS, Role.SERIES, Role.DETERMINISTIC) and runs.always_raises
+    has_stand_ins = miss.entry.role in (Role.PAIRED, Role.SAME_INPUTS, Role.SERIES, Role.DETERMINISTIC)
+    return has_stand_ins and runs.always_raises
 
 
 def _pollutes_itself(evidence: Evidence, miss: Miss) -> bool:
@@ -388,6 +389,11 @@ class _Facts:
 
     def is_a(self, *kinds: type[Explanation]) -> bool:
         return isinstance(self.evidence.explanation, kinds)
+
+
+def _is_own(miss: Miss) -> bool:
+    """Whether it is from a rerun in which no other failing test can have been the cause."""
+    return miss.entry is not None and not miss.entry.is_shared
 
 
 def _is_regression(facts: _Facts) -> bool:

@@ -148,6 +148,8 @@ class Finding:
     repro: str | None = None
     notes: tuple[Prose, ...] = ()
     """What the fields do not say. Under `inconclusive`, the first is the reason."""
+    group: str | None = None
+    """For a regression or an unfinished study: the first of several tests that behaved alike."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,12 @@ class Trial:
     revision: Revision = Revision.CHANGE
     fresh: bool = False
     """Take no shortcut, and give the command that does the same."""
+    same_start: bool = False
+    """Start each victim from the random state that the first one had, as if each ran alone."""
+    independent: bool = False
+    """Import the project anew, so that whatever it decides on import is decided again."""
+    followed_by: tuple["Trial", ...] = field(default=(), compare=False, repr=False)
+    """The trials that are likely to be wanted next, whose processes can be started ahead."""
 
 
 def as_in_ci(case: Case) -> Trial:
@@ -129,6 +135,8 @@ class Attempt:
     """Whether it may have drawn where no seed of ours reaches, as in a child process."""
     allocations: tuple[Location, ...] = ()
     """Under a fill: the project's lines that allocated memory without initialising it."""
+    changes: tuple[Change, ...] = ()
+    """The settings that it left changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +148,9 @@ class Outcome:
     changes: tuple[Change, ...] = ()
     """Every change before the first victim, in order."""
     seconds: float = 0.0
-    """From the start of the process to its end."""
+    """From the trial's turn to its end."""
+    test_seconds: float = 0.0
+    """The part of that which came after the imports."""
     device: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     gpu_count: int | None = None
@@ -149,6 +159,12 @@ class Outcome:
     """The generators that were drawn from before any test ran."""
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
+    own_commands: Mapping[str, str] = field(default_factory=dict)
+    """For a `fresh` trial of several victims and nothing else: the command for each one alone."""
+    is_shared: bool = False
+    """Whether this is one victim's part of a trial that had others."""
+    shares_imports: bool = False
+    """Whether it was forked after the project's import."""
     contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""
     copied_files_used: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ from typing import Any
 CPU = "CPU"
 
 _LIBRARIES = ("torch", "triton", "numpy", "jax", "mlx.core", "pytest")
+_UNWATCHED_LIBRARIES = ("cupy", "tensorflow", "numba.cuda", "pycuda", "warp", "paddle")
 _DRIVERS = ("/proc/driver/nvidia/version", "/sys/module/amdgpu/version")
 
 
@@ -25,6 +26,15 @@ def started_device() -> str | None:
         if bridge and bridge._backends and (device := bridge.devices()[0]).platform != "cpu":
             return str(device.device_kind)
     return None
+
+
+def holds_gpu_memory() -> bool:
+    """Whether the process has, or may have, a context on a GPU. Asking for a GPU's name makes none."""
+    torch = sys.modules.get("torch")
+    with contextlib.suppress(Exception):
+        if torch and torch.cuda.is_initialized():
+            return any(map(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+    return bool(started_device()) or any(name in sys.modules for name in _UNWATCHED_LIBRARIES)
 
 
 def final_device(may_start: bool) -> str:

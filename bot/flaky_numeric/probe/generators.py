@@ -33,6 +33,13 @@ def capture() -> RawState:
     return state
 
 
+def capture_all() -> RawState:
+    """Also numpy's, which is otherwise made on first use, with a state that nobody could have taken."""
+    if "numpy" in sys.modules:
+        importlib.import_module("numpy.random")
+    return capture()
+
+
 def with_late_starters(state: RawState) -> RawState:
     """`state`, with the GPU generators that were made after it was taken, as they stood when made.
 
@@ -58,6 +65,21 @@ def drawn_from() -> list[str]:
         just_seeded = {"torch": torch._C.Generator().manual_seed(torch.initial_seed()).get_state()}
         drawn += [name for name, raw in with_late_starters(just_seeded).items() if not raw.equal(state[name])]
     return drawn
+
+
+def moved_since(state: RawState) -> list[str]:
+    """The generators that stand elsewhere than in `state`, or that it lacks."""
+    return [
+        name
+        for name, raw in capture().items()
+        if name not in state or _comparable(name, raw) != _comparable(name, state[name])
+    ]
+
+
+def _comparable(name: str, raw: Any) -> object:
+    if name == "numpy":
+        return [part.tobytes() if hasattr(part, "tobytes") else part for part in raw]
+    return raw if name == "python" else raw.tolist()
 
 
 def encode(state: RawState) -> dict[str, str]:

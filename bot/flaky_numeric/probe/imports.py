@@ -3,12 +3,18 @@
 import contextlib
 import importlib.util
 import sys
+import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+import pytest
+
 Callback = Callable[[Any], None]
+
+# Of each library that was waited for.
+seconds_importing: dict[str, float] = {}
 
 
 class _Finder:
@@ -28,7 +34,9 @@ class _Finder:
             execute = spec.loader.exec_module
 
             def execute_then_call(module: ModuleType) -> None:
+                started = time.monotonic()
                 execute(module)
+                seconds_importing[name] = time.monotonic() - started
                 for callback in self.waiting.pop(name, []):
                     _call(callback, module)
 
@@ -52,3 +60,21 @@ def _call(callback: Callback, module: ModuleType) -> None:
     # The callbacks reach for private names, which another version may lack.
     with contextlib.suppress(Exception):
         callback(module)
+
+
+class Replacements:
+    """Stand-ins for libraries' functions, which can all be taken back."""
+
+    def __init__(self) -> None:
+        self.is_undone = False
+        self._patch = pytest.MonkeyPatch()
+
+    def when_imported(self, name: str, callback: Callback) -> None:
+        when_imported(name, lambda module: None if self.is_undone else callback(module))
+
+    def replace(self, owner: object, name: str, stand_in_for: Callable[[Any], object]) -> None:
+        self._patch.setattr(owner, name, stand_in_for(getattr(owner, name)))
+
+    def undo(self) -> None:
+        self.is_undone = True
+        self._patch.undo()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import ratios
-from .imports import when_imported
+from .imports import Replacements
 from .layout import innermost_project_frame
 
 # As a float of any width, these bytes make NaN, a large finite number, and zero.
@@ -23,18 +23,18 @@ Line = tuple[str, int]
 
 
 class MemoryFill:
-    """With `only_lines`, what other lines allocate is filled with zeros."""
-
-    def __init__(self, fill: str, only_lines: list[str], relative: Callable[[str], str]) -> None:
+    def __init__(self, relative: Callable[[str], str]) -> None:
         self.lines: dict[Line, None] = {}
         """The project's lines that allocated such memory, in order."""
-        self._byte, self._only_lines, self._relative = FILLS[fill], only_lines, relative
-        self._is_on = False
-        when_imported("numpy", self._take_over_numpy)
+        self._byte, self._relative, self._is_on = 0, relative, False
+        self._only_lines: list[str] = []
+        self.replacements = Replacements()
+        self.replacements.when_imported("numpy", self._take_over_numpy)
 
     @contextlib.contextmanager
-    def switched_on(self) -> Iterator[None]:
-        self.lines, self._is_on = {}, True
+    def switched_on(self, fill: str, only_lines: list[str]) -> Iterator[None]:
+        """With `only_lines`, what other lines allocate is filled with zeros."""
+        self.lines, self._byte, self._only_lines, self._is_on = {}, FILLS[fill], only_lines, True
         try:
             with self._torch_mode() if "torch" in sys.modules else contextlib.nullcontext():
                 yield
@@ -72,7 +72,8 @@ class MemoryFill:
 
             return filled
 
-        numpy.empty, numpy.empty_like = filling(numpy.empty), filling(numpy.empty_like)
+        for name in ("empty", "empty_like"):
+            self.replacements.replace(numpy, name, filling)
 
     def _torch_mode(self) -> Any:
         """A dispatch mode also sees the `at::empty` of an extension, and changes no kernel."""

@@ -38,6 +38,7 @@ class Plan:
     random_states: dict[str, dict[str, str]] = field(default_factory=dict)
     repeats: int = 1
     seeds: list[int] = field(default_factory=list)
+    same_start: bool = False
     global_seeds_only: bool = False
     seed_imports: bool = False
     fill: str | None = None
@@ -47,6 +48,12 @@ class Plan:
     """The command line chooses and orders the tests, as it will for a person who pastes it."""
     expects_gpu: bool = False
     tree: Tree | None = None
+    wait_for: str | None = None
+    """For a process that is started ahead: the file that appears when its tests may run."""
+    preload: list[str] = field(default_factory=list)
+    """Libraries to import while it waits."""
+    serve_after: list[str] | None = None
+    """For a fork server: the import statements to execute before it forks for each trial."""
 
 
 def read_plan(path: str) -> Plan:

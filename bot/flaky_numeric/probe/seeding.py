@@ -8,7 +8,7 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from .imports import when_imported
+from .imports import Replacements
 from .layout import is_project_code, package_of
 
 # torch's CPU generator ignores higher bits, and numpy refuses them.
@@ -30,11 +30,13 @@ class Seeding:
         self.generators_made = 0
         self._seeding_globals = False
         self._replace_torch_generator = replace_torch_generator
-        random.seed = self._moving(random.seed, "a")
-        random.Random.seed = self._moving_method(random.Random.seed, "a")  # type: ignore[method-assign]
-        when_imported("numpy.random", self._take_over_numpy)
-        when_imported("torch", self._take_over_torch)
-        when_imported("jax.random", self._take_over_jax)
+        self.replacements = Replacements()
+        self._replace = self.replacements.replace
+        self._replace(random, "seed", functools.partial(self._moving, keyword="a"))
+        self._replace(random.Random, "seed", functools.partial(self._moving_method, keyword="a"))
+        self.replacements.when_imported("numpy.random", self._take_over_numpy)
+        self.replacements.when_imported("torch", self._take_over_torch)
+        self.replacements.when_imported("jax.random", self._take_over_jax)
 
     def begin(self, seed: int | None, offset: int = 0) -> None:
         """None leaves all seeds as they are. `offset` gives a module's import a stream of its own."""
@@ -54,7 +56,7 @@ class Seeding:
             self._seeding_globals = False
 
     def _moved(self, own: Any) -> Any:
-        if self._seeding_globals:
+        if self._seeding_globals or self.replacements.is_undone:
             return own
         if own is None:
             self.entropy_requests += 1
@@ -111,27 +113,28 @@ class Seeding:
         return metaclass(original.__name__, (original,), members)  # type: ignore[no-any-return]
 
     def _take_over_numpy(self, numpy_random: Any) -> None:
-        numpy_random.seed = self._moving(numpy_random.seed)
-        numpy_random.default_rng = self._moving_factory(numpy_random.default_rng)
-        numpy_random.RandomState = self._subclass(numpy_random.RandomState, "__init__")
-        for name in ("PCG64", "PCG64DXSM", "MT19937", "SFC64"):
-            setattr(numpy_random, name, self._subclass(getattr(numpy_random, name), "__init__"))
+        self._replace(numpy_random, "seed", self._moving)
+        self._replace(numpy_random, "default_rng", self._moving_factory)
+        for name in ("RandomState", "PCG64", "PCG64DXSM", "MT19937", "SFC64"):
+            self._replace(numpy_random, name, functools.partial(self._subclass, method="__init__"))
         if self.seed is not None:
             numpy_random.mtrand.seed(self.seed)
 
     def _take_over_jax(self, jax_random: Any) -> None:
-        jax_random.key, jax_random.PRNGKey = map(self._moving_factory, (jax_random.key, jax_random.PRNGKey))
+        for name in ("key", "PRNGKey"):
+            self._replace(jax_random, name, self._moving_factory)
 
     def _take_over_torch(self, torch: Any) -> None:
         if hasattr(torch.random, "_manual_seed_impl"):
             # Behind every alias, and unseen by the script compiler.
-            torch.random._manual_seed_impl = self._moving(torch.random._manual_seed_impl)
+            self._replace(torch.random, "_manual_seed_impl", self._moving)
         else:
-            torch.manual_seed = torch.random.manual_seed = self._moving(torch.manual_seed)
-        torch.cuda.manual_seed = self._moving(torch.cuda.manual_seed)
-        torch.cuda.manual_seed_all = self._moving(torch.cuda.manual_seed_all)
+            for owner in (torch, torch.random):
+                self._replace(owner, "manual_seed", self._moving)
+        for name in ("manual_seed", "manual_seed_all"):
+            self._replace(torch.cuda, name, self._moving)
         if self._replace_torch_generator:
-            torch.Generator = self._subclass(torch.Generator, "manual_seed")
+            self._replace(torch, "Generator", functools.partial(self._subclass, method="manual_seed"))
         if self.seed is not None:
             self._seed_globals(self.seed)
 

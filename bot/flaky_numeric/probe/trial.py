@@ -3,114 +3,45 @@
 import contextlib
 import gc
 import os
-import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import conditions, generators, isolation, settings
-from .journal import FORMAT, Journal
+from . import generators, isolation, settings
+from .journal import Journal
 from .layout import is_test_code
 from .locator import Locator
 from .memory import MemoryFill
 from .plan import TRIAL_VARIABLE, Plan, read_plan
-from .provenance import Provenance
+from .project_imports import ProjectImports
+from .repeats import QUICK_IMPORT_SECONDS, Leftovers, ModuleRenewal
 from .seeding import Seeding
-from .unswept import UnsweptRandomness
-from .watcher import PLUGIN_NAME, Execution, Watcher, Wrapper, install_measuring
+from .trial_watcher import TrialWatcher
+from .watcher import PLUGIN_NAME, Execution, Wrapper, install_measuring
 
-# Slow to import, and safe to import before a fork.
-PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
 _IMPORT_STREAM = 2**31
 _OWN_GENERATOR = "own"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    # Emptied, so that a pytest started by one of the tests is no trial.
-    path, os.environ[TRIAL_VARIABLE] = os.environ[TRIAL_VARIABLE], ""
-    if path:
+    if plan := _take_plan():
         install_measuring()
-        plan = read_plan(path)
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
         if not plan.only_watch:
             vars(early_config.known_args_namespace).update(no_cov=True)
 
 
-class TrialWatcher(Watcher):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(Journal(Path(plan.journal), "main"), plan.root)
-        self.plan = plan
-        self._variables = settings.variables()
-        self._moved_variables = False
-        self._conditions = conditions.at_start()
-        self._provenance = Provenance(plan.tree) if plan.tree else None
-        self._unswept = UnsweptRandomness()
-        self.drew_on_import: list[str] = []
-
-    def name_of(self, node: pytest.Item | pytest.Collector) -> str:
-        _, separator, name = node.nodeid.partition("::")
-        return self.relative(node.path) + separator + name
-
-    def is_examined(self, item: pytest.Item) -> bool:
-        return self.name_of(item) in self.plan.victims
-
-    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
-        if not self.is_examined(item):
-            return {}
-        try:
-            # A fault arrives late, and would otherwise be lost with the process.
-            if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-                sys.modules["torch"].cuda.synchronize()
-        except RuntimeError as error:
-            execution.failures.append(f"RuntimeError: {error}")
-        before = generators.encode(generators.with_late_starters(execution.random_state))
-        drew = [
-            name for name, now in generators.encode(generators.capture()).items() if now != before.get(name)
-        ]
-        return {
-            **super().further_facts(item, execution),
-            "drew": drew,
-            "output": execution.output,
-            "has_unswept_randomness": self._unswept.is_possible,
-        }
-
-    def before(self, item: pytest.Item) -> None:
-        self._unswept.has_started_child = False
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        self.journal.write(
-            "session",
-            format=FORMAT,
-            options=isolation.neutralising_flags(config),
-            conditions=self._conditions,
-        )
-        config.option.tbstyle = "short"
-        if not self.plan.only_watch:
-            isolation.neutralise(config)
-            config.args = [str(Path(self.root, module)) for module in self.plan.modules]
-        yield
-        self.finish(
-            self.plan.expects_gpu,
-            preloadable=[name for name in PRELOADABLE if "-packages" in repr(sys.modules.get(name))],
-            moved_variables=self._moved_variables,
-            drew_on_import=self.drew_on_import,
-            **(self._provenance.facts() if self._provenance else {}),
-        )
-
-    def pytest_collection_finish(self) -> None:
-        self._moved_variables = settings.variables() != self._variables
-        self.drew_on_import = generators.drawn_from()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_unconfigure(self) -> None:
-        # The results are written. Collecting torch's objects on the way out would take most of a second.
-        gc.freeze()
+def _take_plan() -> Plan | None:
+    # Emptied, so that a pytest started by one of the tests is no trial.
+    path, os.environ[TRIAL_VARIABLE] = os.environ[TRIAL_VARIABLE], ""
+    return read_plan(path) if path else None
 
 
 class TrialPlugin(TrialWatcher):
@@ -118,18 +49,44 @@ class TrialPlugin(TrialWatcher):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._locator = Locator(plan.locate, self._is_test_code)
-        self._memory = MemoryFill(plan.fill, plan.fill_lines, self.relative) if plan.fill else None
-        is_repeated = plan.seeds or plan.repeats > 1
-        self._seeding = Seeding(not plan.global_seeds_only) if is_repeated else None
+        # Stand-ins must be in place before the project imports their names, so a server has them all.
+        is_server = plan.serve_after is not None
+        self._project_imports = ProjectImports() if is_server else None
+        self._memory = MemoryFill(self.relative) if plan.fill or is_server else None
+        self._seeding = Seeding(not plan.global_seeds_only) if _is_repeated(plan) or is_server else None
         self._seed: int | None = None
         self._state_at_import: dict[str, dict[str, str]] = {}
+        self._worth_renewing: set[str] = set()
+        self._renewal_seconds = 0.0
+        self._leftovers = Leftovers()
         self._restored: dict[str, str] = {}
         self._forced = False
-        self._can_import_again = True
+        self._start: generators.RawState | None = None
         self._held: dict[str, generators.RawState] = {}
         if self._seeding and plan.seed_imports:
             self._seeding.begin(plan.seeds[0], _IMPORT_STREAM)
+
+    def prepare(self, config: pytest.Config) -> None:
+        if self._project_imports and self._seeding:
+            self._project_imports.serve(self.plan, config, self._seeding)
+            self._adopt(_take_plan() or self.plan)
+        self._locator = Locator(self.plan.locate, self._is_test_code)
+        isolation.neutralise(config)
+        config.args = [str(Path(self.root, module)) for module in self.plan.modules]
+
+    def _adopt(self, plan: Plan) -> None:
+        """In a server's child, which now learns its trial."""
+        self.plan, self.victims, self.journal = (
+            plan,
+            frozenset(plan.victims),
+            Journal(Path(plan.journal), "main"),
+        )
+        if self._memory and not plan.fill:
+            self._memory.replacements.undo()
+            self._memory = None
+        if self._seeding and not _is_repeated(plan):
+            self._seeding.replacements.undo()
+            self._seeding = None
 
     def _is_test_code(self, filename: str) -> bool:
         path = self.relative(filename)
@@ -154,7 +111,21 @@ class TrialPlugin(TrialWatcher):
         if self.plan.repeats > 1:
             self._state_at_import.setdefault(module, generators.encode(generators.capture()))
 
+    @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
+    def pytest_weigh_import(self, collector: pytest.Collector) -> Wrapper:
+        """Notes whether repeats should import this module again: if that is quick, or if it draws inputs."""
+        if not (self._seeding and isinstance(collector, pytest.Module)):
+            yield
+            return
+        started, state, made = time.monotonic(), generators.capture(), self._seeding.generators_made
+        yield
+        moved = set(generators.moved_since(state)).intersection(generators.drawn_from())
+        if moved or self._seeding.generators_made > made or time.monotonic() - started < QUICK_IMPORT_SECONDS:
+            self._worth_renewing.add(self.name_of(collector))
+
     def pytest_collection_finish(self) -> None:
+        if self._project_imports:
+            self._project_imports.check_configuration()
         super().pytest_collection_finish()
         if self._seeding:
             self.drew_on_import += [_OWN_GENERATOR] if self._seeding.generators_made else []
@@ -168,18 +139,18 @@ class TrialPlugin(TrialWatcher):
         collected = {self.name_of(item): item for item in items}
         # The other plugins still get their turn: they add markers, such as skips.
         yield
-        earlier = [
-            name for name in _chosen(self.plan.predecessors, collected) if name not in self.plan.victims
-        ]
+        earlier = [name for name in _chosen(self.plan.predecessors, collected) if name not in self.victims]
         items[:] = [collected[name] for name in (*earlier, *self.plan.victims) if name in collected]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        for item, following in zip(session.items, [*session.items[1:], None], strict=False):
-            if self._seeding and self.is_examined(item):
-                self._repeat(item, self._seeding)
-            else:
-                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        # Or the collection after each attempt would look through all that was imported.
+        gc.freeze()
+        victims = list(filter(self.is_examined, session.items)) if self._seeding else []
+        for item, following in _with_next(session.items)[: len(session.items) - len(victims)]:
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        if self._seeding and victims:
+            self._repeat(victims, self._seeding)
         return True
 
     @pytest.hookimpl(tryfirst=True)
@@ -187,12 +158,14 @@ class TrialPlugin(TrialWatcher):
         """Ahead of the retry plugins."""
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         with (
-            self._memory.switched_on()
-            if self._memory and self.is_examined(item)
+            self._memory.switched_on(self.plan.fill, self.plan.fill_lines)
+            if self._memory and self.plan.fill and self.is_examined(item)
             else contextlib.nullcontext()
         ):
-            runtestprotocol(item, nextitem=nextitem)
+            reports = runtestprotocol(item, nextitem=nextitem)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        if self.is_examined(item) and (self._seeding or len(self.victims) > 1):
+            self._leftovers.drop(item, reports)
         return True
 
     @pytest.hookimpl(tryfirst=True)
@@ -220,11 +193,14 @@ class TrialPlugin(TrialWatcher):
         self.settings = settings.snapshot()
 
     def _set_inputs(self, test: str) -> None:
+        if self.plan.same_start and self._seed is None:
+            self._start = self._start or generators.capture_all()
+            generators.restore(generators.encode(generators.with_late_starters(self._start)))
         if self._seeding:
             self._seeding.begin(self._seed)
         self._restored = self.plan.random_states.get(test, {})
         if self.plan.repeats > 1:
-            held = self._held.setdefault(test, _every_generator())
+            held = self._held.setdefault(test, generators.capture_all())
             self._restored = generators.encode(generators.with_late_starters(held)) | self._restored
         generators.restore(self._restored)
 
@@ -234,11 +210,14 @@ class TrialPlugin(TrialWatcher):
             super().after_wide_fixture(name)
         else:
             generators.restore(self._restored)
+        # Each victim would have set it up too, had it been the first.
+        self._start = self._start and generators.capture_all()
 
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         facts = super().further_facts(item, execution)
         if self._seeding and self.is_examined(item):
             facts["drew"] += [generators.ENTROPY] if self._seeding.entropy_requests else []
+            execution.seconds, self._renewal_seconds = execution.seconds + self._renewal_seconds, 0.0
             facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
             # The seed says it all, and a long sweep would carry megabytes of state.
             facts.update({} if self._seed is None else {"random_state": {}})
@@ -246,52 +225,48 @@ class TrialPlugin(TrialWatcher):
             facts["allocations"] = [{"path": path, "line": line} for path, line in self._memory.lines]
         return facts
 
-    def _repeat(self, item: pytest.Item, seeding: Seeding) -> None:
-        at_first = self.settings
+    def _repeat(self, victims: list[pytest.Item], seeding: Seeding) -> None:
+        """Runs all victims once for each seed or repeat."""
+        at_first, renewal = self.settings, ModuleRenewal()
+        by_module = [list(items) for _, items in groupby(victims, lambda item: item.path)]
         for index, seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
             self._seed = seed
-            if index or seed is not None or (self.drew_on_import and not self.plan.predecessors):
-                # A predecessor leaves its module set up for this item, which is about to be replaced.
-                item.session._setupstate.teardown_exact(None)
+            if index or self._is_first_import_outdated:
+                # A predecessor leaves its module set up for a victim, which is about to be replaced.
+                victims[0].session._setupstate.teardown_exact(None)
                 settings.restore(at_first)
                 self._forced = False
-                seeding.begin(self._seed, _IMPORT_STREAM)
-                if seed is None:
-                    generators.restore(self._state_at_import.get(self.relative(item.path), {}))
-                item = self._collected_again(item)
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+                by_module = [self._renewed(items, seeding, renewal) for items in by_module]
+            for item, following in _with_next([item for items in by_module for item in items]):
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
 
-    def _collected_again(self, item: pytest.Item) -> pytest.Item:
-        """Makes module-level tensors anew, and undoes what the last attempt did to them."""
-        module = item.getparent(pytest.Module)
-        if module and module.parent and self._can_import_again:
-            name = module.obj.__name__
-            imported = sys.modules.pop(name, None)
-            with contextlib.suppress(Exception):
-                fresh = type(module).from_parent(module.parent, path=module.path)
-                for again in _items_towards(fresh, item.nodeid):
-                    again.own_markers = item.own_markers
-                    return again
-            # As with a module that registers an operator.
-            self._can_import_again = False
-            if imported:
-                sys.modules[name] = imported
-        return item
+    @property
+    def _is_first_import_outdated(self) -> bool:
+        """Whether it drew from another stream than the first attempt is meant to have."""
+        if self.plan.seeds:
+            return not self.plan.seed_imports
+        return bool(self.drew_on_import) and not self.plan.predecessors
 
-
-def _items_towards(collector: pytest.Collector, nodeid: str) -> Iterator[pytest.Item]:
-    for node in collector.collect():
-        if isinstance(node, pytest.Item) and node.nodeid == nodeid:
-            yield node
-        elif isinstance(node, pytest.Collector) and nodeid.startswith(node.nodeid + "::"):
-            yield from _items_towards(node, nodeid)
+    def _renewed(
+        self, items: list[pytest.Item], seeding: Seeding, renewal: ModuleRenewal
+    ) -> list[pytest.Item]:
+        module, started = self.relative(items[0].path), time.monotonic()
+        if module not in self._worth_renewing:
+            return items
+        seeding.begin(self._seed, _IMPORT_STREAM)
+        if self._seed is None:
+            generators.restore(self._state_at_import.get(module, {}))
+        renewed = renewal.renewed(items)
+        self._renewal_seconds += time.monotonic() - started
+        return renewed
 
 
-def _every_generator() -> generators.RawState:
-    """Also numpy's, which is made on first use and would otherwise start afresh in the first attempt only."""
-    if "numpy" in sys.modules:
-        __import__("numpy.random")
-    return generators.capture()
+def _is_repeated(plan: Plan) -> bool:
+    return bool(plan.seeds) or plan.repeats > 1
+
+
+def _with_next(items: Sequence[pytest.Item]) -> list[tuple[pytest.Item, pytest.Item | None]]:
+    return list(zip(items, [*items[1:], None], strict=False))
 
 
 def _chosen(selectors: list[str], collected: dict[str, pytest.Item]) -> list[str]:

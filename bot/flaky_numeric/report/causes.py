@@ -1,7 +1,7 @@
 """Gathers findings by cause, the gravest first."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,9 @@ from flaky_numeric.model.results import function_of
 from flaky_numeric.report.gate import is_real
 
 Standing = Literal["real", "unexplained", "flaky"]
+
+# So many test functions that regressed together still get a block each, with its own message and command.
+MAX_SHOWN_APART = 3
 
 _UNEXPLAINED = ("inconclusive", "not-reproduced", "not-rerun")
 _GRAVEST_FIRST = (
@@ -50,10 +53,13 @@ def standing_of(finding: Finding) -> Standing:
     return "unexplained" if finding.verdict in _UNEXPLAINED else "real"
 
 
-def causes_of(findings: Iterable[Finding]) -> list[Cause]:
+def causes_of(findings: Sequence[Finding]) -> list[Cause]:
     groups: dict[Hashable, list[Finding]] = defaultdict(list)
+    functions = Counter(group for group, _ in {(each.group, function_of(each.test)) for each in findings})
     for finding in findings:
-        subject = finding.predecessors or (function_of(finding.test), finding.kind, finding.mechanism)
+        is_one_of_many = finding.verdict == "inconclusive" or functions[finding.group] > MAX_SHOWN_APART
+        name = finding.group if finding.group and is_one_of_many else function_of(finding.test)
+        subject = finding.predecessors or (name, finding.kind, finding.mechanism)
         groups[finding.verdict, finding.flaky, finding.introduced, subject].append(finding)
     faulters = {
         finding.test: key

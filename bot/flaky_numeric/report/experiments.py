@@ -88,6 +88,8 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
             else "repeated"
         )
         return [runs, *(["one process each"] if series.per_process else [])]
+    if entry.role is Role.PAIRED:
+        return ["other seeds in several processes"]
     if entry.role is Role.OTHER_PROCESS:
         return ["other hash seeds"]
     if entry.role is Role.DETERMINISTIC:

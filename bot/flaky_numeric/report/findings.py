@@ -6,6 +6,7 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.advice import NoBound, advise
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import (
+    Explanation,
     NotRerun,
     OrderDependence,
     UninitialisedMemory,
@@ -37,7 +38,7 @@ def not_rerun(case: Case, has_base: bool = False) -> Finding:
     return finding_of(Evidence(case, NotRerun(), baseline))
 
 
-def finding_of(evidence: Evidence) -> Finding:
+def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
     case, explanation, decision = evidence.case, evidence.explanation, decide(evidence)
     failure, samples = _failure(evidence), [entry.sample for entry in evidence.ledger.on_change]
     order = explanation if isinstance(explanation, OrderDependence) else OrderDependence(predecessors=())
@@ -73,6 +74,14 @@ def finding_of(evidence: Evidence) -> Finding:
         suggestion=advice if isinstance(advice, Suggestion) else None,
         repro=explanation.command or next(filter(None, alone_commands), None),
         notes=notes_on(evidence, decision, advice if isinstance(advice, NoBound) else None),
+        group=group if decision.verdict == "regression" or _is_unfinished(explanation) else None,
+    )
+
+
+def _is_unfinished(explanation: Explanation) -> bool:
+    return isinstance(explanation, Unknown) and explanation.problem.reason in (
+        Reason.OUT_OF_BUDGET,
+        Reason.INTERRUPTED,
     )
 
 

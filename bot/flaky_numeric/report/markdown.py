@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Finding, Prose, Report
-from flaky_numeric.model.results import name_of
+from flaky_numeric.model.results import function_of, name_of
 from flaky_numeric.report import escaping, figures, wording
 from flaky_numeric.report.causes import Cause, Standing, causes_of
 from flaky_numeric.report.table import Row, rows_of
@@ -21,6 +21,7 @@ SUMMARY_LIMIT = 250_000
 
 COMMENT_TEMPLATE = "comment.md.j2"
 MAX_LISTED = 20
+MAX_FUNCTIONS_LISTED = 50
 
 _ICONS = {"real": "🔴", "unexplained": "🔴", "flaky": "🟡"}
 
@@ -87,11 +88,14 @@ def block_of(cause: Cause, issue: int | None = None, explained: bool = True, exc
     if not excerpts:
         return block
     others = [*cause.tests[1:], *(each.test for each in cause.collateral)]
+    first = {function_of(test): test for test in reversed(others)}
+    # Every function is named before a second parameter of any.
+    others.sort(key=lambda test: first[function_of(test)] != test)
     return replace(
         block,
         histogram=figures.histogram(finding.spread) if finding.spread else "",
         message=finding.message,
-        other_tests=others[:MAX_LISTED],
+        other_tests=others[: max(MAX_LISTED, min(len(first), MAX_FUNCTIONS_LISTED))],
     )
 
 

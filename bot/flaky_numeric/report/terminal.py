@@ -6,7 +6,7 @@ from dataclasses import astuple
 import click
 
 from flaky_numeric.model.report import Prose, Report
-from flaky_numeric.model.results import Case, name_of
+from flaky_numeric.model.results import name_of
 from flaky_numeric.model.trials import Outcome, Revision, Trial
 from flaky_numeric.report import figures, wording
 from flaky_numeric.report.causes import Cause, causes_of
@@ -75,12 +75,9 @@ def _text(prose: Prose) -> str:
     return for_log(shortened(prose.replace("`", ""), MAX_LINE_LENGTH))
 
 
-def progress(case: Case, trial: Trial, outcome: Outcome) -> str:
-    subject = (
-        name_of(case.test)
-        if len(trial.victims) == 1
-        else figures.counted(len(trial.victims), "other failure")
-    )
+def progress(trial: Trial, outcome: Outcome, settled: int, failures: int, seconds_left: float) -> str:
+    victims = trial.victims
+    subject = name_of(victims[0]) if len(victims) == 1 else figures.counted(len(victims), "failing test")
     conditions = {
         _REVISIONS[trial.revision]: trial.revision is not Revision.CHANGE,
         f"after {figures.counted(len(trial.predecessors), 'test')}": trial.predecessors,
@@ -93,4 +90,5 @@ def progress(case: Case, trial: Trial, outcome: Outcome) -> str:
     condition = " ".join(words for words, holds in conditions.items() if holds) or "alone"
     statuses = [attempt.status for attempt in outcome.attempts]
     result = statuses[0] if len(statuses) == 1 else f"{statuses.count('failed')} of {len(statuses)} failed"
-    return _text(f"{outcome.seconds:5.1f} s  {shortened(subject, 80)} {condition}: {result}")
+    standing = f"[{settled:,} of {failures:,} settled, {seconds_left:.0f} s left]"
+    return _text(f"{standing} {outcome.seconds:5.1f} s  {shortened(subject, 80)} {condition}: {result}")

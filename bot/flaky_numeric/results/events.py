@@ -84,6 +84,10 @@ class Finish(_Event, frozen=True):
     preloadable: tuple[str, ...] = ()
     moved_variables: bool = False
     drew_on_import: frozenset[str] = frozenset()
+    import_seconds: float = 0.0
+    """Those of the conftests and the test modules, with all that they import apart from torch."""
+    test_seconds: float = 0.0
+    holds_gpu_after_imports: bool = False
     foreign: str | None = None
     """On the base: a file of the change's that was imported."""
     shared_libraries: tuple[str, ...] = ()

@@ -39,7 +39,17 @@ class Commands:
         trial = self.trial
         is_short = len(trial.predecessors) + len(trial.imports) <= MAX_LIST_LENGTH
         rest = replace(trial, predecessors=(), imports=(), hash_seed=None, all_gpus=False, fresh=False)
-        return is_short and rest == Trial(trial.victims)
+        return is_short and replace(rest, same_start=False, independent=False) == Trial(trial.victims)
+
+    @property
+    def is_one_for_each(self) -> bool:
+        """Whether it stands for each of several victims running alone."""
+        trial = self.trial
+        return self.is_plain and len(trial.victims) > 1 and not (trial.predecessors or trial.imports)
+
+    def for_each_victim(self, neutralising: Sequence[str]) -> dict[str, str]:
+        start = [self._python, "-m", "pytest", *self.options, *neutralising]
+        return {test: self._in_directory([*start, self.local(test)]) for test in self.trial.victims}
 
     def local(self, test: str) -> str:
         """From the directory in which pytest starts."""

@@ -1,88 +1,117 @@
-"""Our end of `probe/server.py`: trials that start without paying for `import torch`."""
+"""Runs trials in forks of a process that has done their imports, for as long as that proves safe."""
 
-import contextlib
-import json
-import select
-import subprocess
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import re
+from collections import Counter
+from dataclasses import replace
 
-from flaky_numeric.trials.processes import Exit, ProcessLauncher, end_group, kill_group, tail
+from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.probe.plan import Plan
+from flaky_numeric.results import events
+from flaky_numeric.trials.fork_server import ForkServer
+from flaky_numeric.trials.import_statements import come_first, leading_imports
+from flaky_numeric.trials.launches import Launch, Place
+from flaky_numeric.trials.outcomes import Transcript
+from flaky_numeric.trials.processes import ProcessLauncher
 
-# `-c` puts the working directory on the path, and the libraries must not be looked for there.
-_START = "import sys; sys.path[:] = filter(None, sys.path); from {package}.server import main; main()"
+# Each holds a copy of torch in memory.
+MAX_SERVERS = 8
+# Forking after the project's import has more ways to go wrong, so it has to save at least this much.
+SLOW_IMPORT_SECONDS = 1.0
+
+_BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
 
 
-class ForkServer:
-    def __init__(
-        self,
-        launcher: ProcessLauncher,
-        python: str,
-        package: str,
-        cwd: Path,
-        environment: Mapping[str, str],
-        preload: Sequence[str],
-    ) -> None:
-        self._launcher = launcher
-        self._exit_code: int | None = None
-        self._process = subprocess.Popen(
-            [python, "-c", _START.format(package=package), *preload],
-            cwd=cwd,
-            env=launcher.child_environment(environment),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
+class Forks:
+    def __init__(self, launcher: ProcessLauncher, is_possible: bool) -> None:
+        self.preload: list[str] = []
+        """The libraries that trials have loaded, of those that are safe to load before a fork."""
+        self._launcher, self._may_fork, self._may_fork_project = launcher, is_possible, is_possible
+        self._servers: dict[str, ForkServer] = {}
+        self._slow_modules: set[str] = set()
+        self._uses: Counter[str] = Counter()
 
-    def run(
-        self,
-        arguments: Sequence[str],
-        environment: Mapping[str, str],
-        unset: Sequence[str],
-        preload: Sequence[str],
-        log: Path,
-        timeout: float,
-    ) -> Exit:
-        """Raises OSError if the server has died or does not answer."""
-        assert self._process.stdin
-        log.touch()
-        request = {
-            "preload": preload,
-            "log": str(log),
-            "environment": environment,
-            "unset": unset,
-            "arguments": arguments,
-        }
-        self._process.stdin.write(json.dumps(request).encode() + b"\n")
-        child = self._launcher.wait(self._reply, timeout)
-        if child is None:
-            raise TimeoutError
-        self._exit_code = None
-        try:
-            code = self._launcher.wait(self._poll_child, timeout)
-        finally:
-            end_group(child, self._poll_child)
-        # Or the next trial would take this one's exit code for its id.
-        self._launcher.wait(self._poll_child, timeout)
-        return Exit(code, tail(log))
+    def warm_up(self, place: Place, trial: Trial) -> None:
+        """Start loading torch, if the victim's source shows that it will be needed."""
+        source = (place.root / module_of(trial.victims[0])).read_bytes()
+        if self._may_fork and b"import torch" in source and not (place.cwd / "torch").exists():
+            self.preload += ["torch", *(["torch.distributed.tensor"] if b"assert_close" in source else [])]
+            self._server(place)
 
-    def _poll_child(self) -> int | None:
-        if self._exit_code is None:
-            self._exit_code = self._reply()
-        return self._exit_code
+    def learn_from(self, trial: Trial, transcript: Transcript) -> None:
+        if not (finish := transcript.last(events.Finish)):
+            return
+        self.preload = list(dict.fromkeys([*self.preload, *finish.preloadable]))
+        if _is_alone(trial) and finish.import_seconds > SLOW_IMPORT_SECONDS:
+            self._slow_modules.update(map(module_of, trial.victims))
+        # A library that is loaded already would not see what the project sets before importing it.
+        if _is_alone(trial) and finish.moved_variables:
+            self._stop_forking()
 
-    def _reply(self) -> int | None:
-        assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], 0)[0]:
+    def run(self, launch: Launch, trial: Trial, case: Case, timeout: float) -> Transcript | None:
+        """None where the trial needs a process of its own."""
+        self._uses[repr(launch.place)] += 1
+        # Most hash seeds are used once, and a server for one trial saves nothing.
+        is_single_use = trial.hash_seed is not None and self._uses[repr(launch.place)] == 1
+        if not self._may_fork or trial.environment or trial.python or is_single_use:
             return None
-        line = self._process.stdout.readline().strip()
-        if not line.lstrip(b"-").isdigit():
-            raise BrokenPipeError
-        return int(line)
+        if own := self._project_server_launch(launch, trial):
+            try:
+                forked = self._server(launch.place, own).run(launch, [], timeout)
+                if forked.all(events.Start) and not _may_be_the_forks_fault(forked, trial, case):
+                    return replace(forked, shares_imports=True)
+                self._may_fork_project = not _is_alone(trial)
+            except OSError:
+                self._may_fork_project = False
+        try:
+            forked = self._server(launch.place).run(launch, self.preload, timeout)
+        except OSError:
+            self._stop_forking()
+            return None
+        return None if _may_be_the_forks_fault(forked, trial, case) else forked
 
     def close(self) -> None:
-        kill_group(self._process.pid)
-        with contextlib.suppress(OSError):
-            self._process.communicate()
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+    def _project_server_launch(self, launch: Launch, trial: Trial) -> Launch | None:
+        """That of a server which has imported the project as this trial would."""
+        module, root = module_of(trial.victims[0]), launch.place.root
+        needs_own_imports = (
+            trial.independent or trial.seed_imports or trial.global_seeds_only or trial.set_before_import
+        )
+        is_usual = trial.revision is Revision.CHANGE and trial.hash_seed is None
+        if needs_own_imports or not (is_usual and self._may_fork_project and module in self._slow_modules):
+            return None
+        statements = leading_imports(root / module)
+        if not come_first(statements, (root / each for each in launch.plan.modules)):
+            return None
+        return replace(launch, plan=Plan("", str(root), [module], [], serve_after=statements))
+
+    def _server(self, place: Place, own: Launch | None = None) -> ForkServer:
+        key = repr(own or place)
+        server = self._servers.pop(key, None) or ForkServer(self._launcher, place, self.preload, own)
+        if len(self._servers) == MAX_SERVERS:
+            self._servers.pop(next(iter(self._servers))).close()
+        self._servers[key] = server
+        return server
+
+    def _stop_forking(self) -> None:
+        self._may_fork = False
+        self.close()
+
+
+def _is_alone(trial: Trial) -> bool:
+    return not trial.predecessors and not trial.imports
+
+
+def _may_be_the_forks_fault(forked: Transcript, trial: Trial, case: Case) -> bool:
+    """A forked child can hang, or find no GPU and skip."""
+    finish, victims = forked.last(events.Finish), set(trial.victims)
+    ends = [end for end in forked.all(events.End) if end.test in victims]
+    return (
+        (forked.exit.code is None and case.failure.kind != "timeout")
+        or bool(finish and finish.moved_variables)
+        or any(end.skip or _BAD_FORK.search("".join(end.failures)) for end in ends)
+        or any(_BAD_FORK.search(each.text) for each in forked.all(events.Import))
+    )

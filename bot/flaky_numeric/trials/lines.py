@@ -1,7 +1,9 @@
 """Follows the line at which a test failed in CI into the base's version of its file."""
 
 import difflib
+import functools
 import linecache
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,24 +34,28 @@ class MovedLine:
         return Location(location.path, self.in_ci.line if location.line in self.on_base else -location.line)
 
 
-def moved_line(in_ci: Location | None, checkout: Path, tree: Path) -> MovedLine | None:
-    """None where the file is the same on both sides."""
+def moved_lines(in_ci: Mapping[str, Location | None], checkout: Path, tree: Path) -> dict[str, MovedLine]:
+    """By test, for those whose file differs between the two sides."""
+    counterparts = functools.cache(lambda path: _counterparts(path, checkout, tree))
+    return {
+        test: MovedLine(location, lines)
+        for test, location in in_ci.items()
+        if location and (lines := counterparts(location.path).get(location.line)) is not None
+    }
+
+
+def _counterparts(path: str, checkout: Path, tree: Path) -> dict[int, frozenset[int]]:
+    """For each line of an edited file, the lines that stand in its place on the base."""
     # CI's path may be absolute, or from another folder.
-    found = (
-        next((path for path in _tails(in_ci.path) if (checkout / path).is_file()), None) if in_ci else None
-    )
-    if in_ci is None or found is None:
-        return None
+    found = next((each for each in _tails(path) if (checkout / each).is_file()), "")
     old, new = ([line.strip() for line in linecache.getlines(str(root / found))] for root in (tree, checkout))
-    if old == new:
-        return None
-    index = in_ci.line - 1
-    for _, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-        if new_start <= index < new_end:
-            is_line_for_line = end - start == new_end - new_start
-            indices = [start + index - new_start] if is_line_for_line else range(start, end)
-            return MovedLine(in_ci, frozenset(each + 1 for each in indices))
-    return None
+    blocks = difflib.SequenceMatcher(None, old, new, False).get_opcodes() if old != new else []
+    counterparts = {}
+    for _, start, end, new_start, new_end in blocks:
+        whole, is_line_for_line = frozenset(range(start + 1, end + 1)), end - start == new_end - new_start
+        for offset in range(1, new_end - new_start + 1):
+            counterparts[new_start + offset] = frozenset([start + offset]) if is_line_for_line else whole
+    return counterparts
 
 
 def _tails(path: str) -> list[str]:

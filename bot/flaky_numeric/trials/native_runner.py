@@ -14,7 +14,7 @@ from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages import read_failure
-from flaky_numeric.trials.lines import moved_line
+from flaky_numeric.trials.lines import moved_lines
 from flaky_numeric.trials.presets import JUNIT, Preset
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
 from flaky_numeric.trials.project import Project
@@ -58,7 +58,9 @@ class NativeRunner:
             exit_ = self._launcher.run(argv, root, {**gpus, **trial.environment}, timeout)
             heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
         attempts = [heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims]
-        moved = moved_line(case.location, self._project.root, root) if base else None
+        moved = (
+            moved_lines({case.test: case.location}, self._project.root, root).get(case.test) if base else None
+        )
         is_built = base is None or base.is_built or self._preset.builds_itself
         return Outcome(
             attempts=tuple(map(moved.attempt, attempts) if moved else attempts),
@@ -67,6 +69,9 @@ class NativeRunner:
             command=_printed(words, exit_),
             contamination="" if is_built else "To compare, build the base with `--base-setup COMMAND`.",
         )
+
+    def cancel_next(self) -> None:
+        """Nothing is started ahead."""
 
     def close(self) -> None:
         """Nothing outlives a trial."""

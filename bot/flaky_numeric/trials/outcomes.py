@@ -1,7 +1,7 @@
 """From the journal of a pytest trial to its `Outcome`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,18 +12,20 @@ from flaky_numeric.results import events
 from flaky_numeric.results.comparisons import measured_at
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
-from flaky_numeric.trials.lines import moved_line
+from flaky_numeric.trials.lines import moved_lines
 from flaky_numeric.trials.processes import Exit
 from flaky_numeric.trials.project import Project
 
 E = TypeVar("E", bound=events.Event)
 
 
+@dataclass(frozen=True, slots=True)
 class Transcript:
     """What one trial's process wrote, and how it ended."""
 
-    def __init__(self, journal: Sequence[events.Event], exit_: Exit) -> None:
-        self.journal, self.exit = journal, exit_
+    journal: Sequence[events.Event]
+    exit: Exit
+    shares_imports: bool = False
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self.journal if isinstance(event, kind)]
@@ -47,23 +49,27 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
     session, finish = transcript.last(events.Session), transcript.last(events.Finish)
     in_ci = {failed.test: Case(failed, case.run) for failed in case.run.failures if failed.test in victims}
     elsewhere = in_ci if root != project.root else {}
-    moved = {test: moved_line(each.location, project.root, root) for test, each in elsewhere.items()}
+    moved = moved_lines({test: each.location for test, each in elsewhere.items()}, project.root, root)
     attempts = []
     for end in (end for end in transcript.all(events.End) if end.test in victims):
         attempt = _attempt(end, project)
         attempt = line.attempt(attempt) if (line := moved.get(end.test)) else attempt
         attempts.append(_measured(attempt, in_ci.get(end.test)))
     if (test := transcript.died_in) in victims:
-        seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][len(attempts) :]
+        ended = sum(each.test == test for each in attempts)
+        seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][ended:]
         attempts.append(Attempt(test, "failed", transcript.exit.death(), seed=next(iter(seeds), None)))
     if refusal := transcript.last(events.Refusal):
         attempts = [Attempt(test, "broken", detail=refusal.reason) for test in trial.victims]
     unheard = victims - {attempt.test for attempt in attempts}
-    attempts += [_without_result(test, transcript, project) for test in trial.victims if test in unheard]
+    ending = replace(transcript, journal=_ending(transcript))
+    attempts += [_without_result(test, ending, project) for test in trial.victims if test in unheard]
     return Outcome(
         attempts=tuple(attempts),
         ran=tuple(test for test in transcript.order if test not in victims),
         changes=tuple(_changes_before(victims, transcript)),
+        test_seconds=finish.test_seconds if finish else 0.0,
+        shares_imports=transcript.shares_imports,
         device=device.name if device else None,
         versions=device.versions if device else {},
         gpu_count=device.count if device else None,
@@ -91,6 +97,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         drew=end.drew,
         has_unswept_randomness=end.has_unswept_randomness,
         allocations=end.allocations,
+        changes=tuple(change.by(end.test) for change in end.changes),
     )
 
 
@@ -109,6 +116,12 @@ def _measurement(attempt: Attempt, failure: Failure) -> Measurement | None:
     # The probe's figures are exact, but may be of a comparison on that line that passed.
     has_passed = measured and measured.ratio is not None and measured.ratio < 0.99
     return failure.measurement if measured is None or has_passed else measured
+
+
+def _ending(transcript: Transcript) -> list[events.Event]:
+    """The journal without the tests that ended, of which there may be thousands."""
+    unended = transcript.all(events.Start)[-1:] if transcript.died_in else []
+    return [*transcript.all(events.Import), *unended, *transcript.all(events.Finish)]
 
 
 def _without_result(test: str, transcript: Transcript, project: Project) -> Attempt:

@@ -1,6 +1,7 @@
 """Starting the project's processes, here or through a launcher, and making sure that they end."""
 
 import contextlib
+import fcntl
 import math
 import os
 import shlex
@@ -82,33 +83,29 @@ class ProcessLauncher:
     def run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
         """Run to the end, with `environment` added."""
         try:
-            return self._run(argv, cwd, environment, timeout)
+            with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+                if self.prefix:
+                    script = Path(folder, "trial.sh")
+                    script.write_text(_script(argv, cwd, {**self.gpus.own, **environment}, timeout))
+                    argv, environment = [*self.prefix, "sh", str(script)], {}
+                with contextlib.closing(self.start(argv, cwd, environment)) as process:
+                    return process.finish(timeout)
         except OSError as error:
             return Exit(NOT_STARTED, f"{error.filename or argv[0]}: {error.strerror}")
 
-    def _run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            log = Path(folder, "output")
-            if self.prefix:
-                script = Path(folder, "trial.sh")
-                script.write_text(_script(argv, cwd, {**self.gpus.own, **environment}, timeout))
-                argv, environment = [*self.prefix, "sh", str(script)], {}
-            with log.open("wb") as output:
-                process = subprocess.Popen(
-                    argv,
-                    cwd=cwd,
-                    env=self.child_environment(environment),
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
-            try:
-                code = self.wait(process.poll, timeout)
-            finally:
-                end_group(process.pid, process.poll)
-                process.wait()
-            return Exit(code, tail(log))
+    def start(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str]) -> "Process":
+        """On this machine, whatever the prefix."""
+        log = Log(self.scratch)
+        started = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=self.child_environment(environment),
+            stdin=subprocess.DEVNULL,
+            stdout=log.file,
+            stderr=log.file,
+            start_new_session=True,
+        )
+        return Process(started, log, self)
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
@@ -123,6 +120,41 @@ class ProcessLauncher:
             if self.stop.wait(POLL_SECONDS):
                 raise Stopped
         return code
+
+
+class Log:
+    """Takes a process's standard output and error."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.file = tempfile.TemporaryFile("a+b", buffering=0, dir=scratch)  # noqa: SIM115
+        # So that it can be emptied while a process is writing to it.
+        fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
+
+    def tail(self) -> str:
+        size = os.fstat(self.file.fileno()).st_size
+        return os.pread(self.file.fileno(), OUTPUT_LIMIT, max(0, size - OUTPUT_LIMIT)).decode(
+            errors="replace"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    _started: "subprocess.Popen[bytes]"
+    _log: Log
+    _launcher: ProcessLauncher
+
+    def finish(self, timeout: float) -> Exit:
+        code = self._launcher.wait(self._started.poll, timeout)
+        self._end()
+        return Exit(code, self._log.tail())
+
+    def close(self) -> None:
+        self._end()
+        self._log.file.close()
+
+    def _end(self) -> None:
+        end_group(self._started.pid, self._started.poll)
+        self._started.wait()
 
 
 def end_group(leader: int, poll: Callable[[], int | None]) -> None:
@@ -145,12 +177,6 @@ def kill_group(leader: int) -> None:
     """Also after a clean exit: a worker that a test left behind would keep its hold on the GPU."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
-
-
-def tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - OUTPUT_LIMIT))
-        return file.read().decode(errors="replace")
 
 
 def _script(argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> str:

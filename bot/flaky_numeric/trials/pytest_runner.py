@@ -1,13 +1,11 @@
 """Runs trials with pytest, in the project's interpreter, with the probe injected."""
 
-import json
 import os
-import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric import probe
@@ -17,33 +15,18 @@ from flaky_numeric.probe import redirect
 from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.plan import TRIAL_VARIABLE, Plan, Tree
+from flaky_numeric.probe.plan import Plan, Tree
 from flaky_numeric.results import events
+from flaky_numeric.trials.ahead import MAX_WAITING, HeadStarts
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination
-from flaky_numeric.trials.forks import ForkServer
+from flaky_numeric.trials.forks import Forks
+from flaky_numeric.trials.launches import PACKAGE, Launch, Place, run_in_new_process
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 from flaky_numeric.trials.pytest_options import kept_options, rootdir_options
 from flaky_numeric.trials.worktree import Worktrees
-
-# Not our own name, which the project may have installed in another version.
-PACKAGE = "_flaky_numeric_probe"
-# There is one for each revision and hash seed, and each holds a copy of torch in memory.
-MAX_SERVERS = 8
-
-_BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
-
-
-@dataclass(frozen=True, slots=True)
-class _Place:
-    """Where, and with what, a process starts."""
-
-    root: Path
-    cwd: Path
-    python: str
-    environment: Mapping[str, str]
 
 
 class PytestRunner:
@@ -62,9 +45,9 @@ class PytestRunner:
         )
         (self._injected / "site").mkdir()
         shutil.copy(redirect.__file__, self._injected / "site" / "sitecustomize.py")
-        self._may_fork = may_fork and sys.platform == "linux" and not project.launcher
-        self._servers: dict[str, ForkServer] = {}
-        self._preload: list[str] = []
+        self._forks = Forks(launcher, may_fork and sys.platform == "linux" and not project.launcher)
+        self._ahead = HeadStarts(launcher)
+        self._imports_take_gpu: bool | None = None
         self._neutralising: dict[str, tuple[str, ...]] = {}
         self.last_output = ""
 
@@ -72,16 +55,19 @@ class PytestRunner:
         trees = self._trees_for(trial)
         if trees and (problem := trees.prepare(trial.revision, self._launcher)):
             return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
-        variables = self._variables(trial, case)
-        place = self._place(trial, case, variables)
-        existing = _what_exists(trial, place.root)
-        if not any(_exists(victim, place.root) for victim in trial.victims):
+        if not (commands := self._commands(trial, case)):
             return Outcome(tuple(Attempt(test, "missing") for test in trial.victims))
-        commands = Commands(self._project, case, existing, self._options(case, trial), variables)
-        transcript, command = self._confirm(commands, place, timeout) if trial.fresh else (None, None)
-        transcript = transcript or self._run_planned(commands, place, timeout)
+        launch = self._launch(commands)
+        self._look_ahead(launch, trial, case)
+        transcript = self._execute(launch, commands, timeout)
+        is_plain = launch.plan.only_watch or (commands.is_plain and not (trial.predecessors or trial.imports))
+        if launch.plan.only_watch and not _kept_order(transcript, commands.trial):
+            transcript = self._execute(self._launch(commands, by_plan=True), commands, timeout)
+            is_plain = False
         self.last_output = transcript.exit.output
-        outcome = replace(outcome_of(transcript, existing, case, self._project, place.root), command=command)
+        outcome = outcome_of(transcript, commands.trial, case, self._project, launch.place.root)
+        if trial.fresh:
+            outcome = self._with_command(outcome, commands, is_plain)
         if not trees:
             return outcome
         is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
@@ -92,9 +78,70 @@ class PytestRunner:
             has_edited_tests=_has_edited_tests(trees, trial),
         )
 
+    def cancel_next(self) -> None:
+        self._ahead.close()
+
     def close(self) -> None:
-        while self._servers:
-            self._servers.popitem()[1].close()
+        self._ahead.close()
+        self._forks.close()
+
+    def _look_ahead(self, current: Launch, trial: Trial, case: Case) -> None:
+        """Get the next trials' imports under way, unless they may take GPU memory from this one."""
+        is_safe = case.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
+        ready = [
+            each
+            for each in trial.followed_by
+            if not (trees := self._trees_for(each)) or trees.has(each.revision)
+        ]
+        if ready and is_safe and not self._project.launcher:
+            following = filter(None, (self._commands(each, case) for each in ready[:MAX_WAITING]))
+            self._ahead.expect(current, list(map(self._launch, following)), self._forks.preload)
+        elif not self._neutralising:
+            self._forks.warm_up(current.place, trial)
+
+    def _execute(self, launch: Launch, commands: Commands, timeout: float) -> Transcript:
+        trial = commands.trial
+        transcript = (
+            self._ahead.run(launch, timeout)
+            or (None if trial.fresh else self._forks.run(launch, trial, commands.case, timeout))
+            or run_in_new_process(launch, self._launcher, timeout)
+        )
+        self._forks.learn_from(trial, transcript)
+        if finish := transcript.last(events.Finish):
+            self._imports_take_gpu = self._imports_take_gpu or finish.holds_gpu_after_imports
+        # The first trial finds out what the project's `addopts` need.
+        session = transcript.last(events.Session)
+        self._neutralising.setdefault(commands.case.run.rootdir, session.options if session else ())
+        return transcript
+
+    def _with_command(self, outcome: Outcome, commands: Commands, is_plain: bool) -> Outcome:
+        flags = self._neutralising[commands.case.run.rootdir]
+        if commands.is_one_for_each:
+            return replace(outcome, own_commands=commands.for_each_victim(flags))
+        return replace(outcome, command=commands.with_pytest(flags) if is_plain else commands.with_replay())
+
+    def _commands(self, trial: Trial, case: Case) -> Commands | None:
+        """None if its revision has none of the victims' modules."""
+        trees = self._trees_for(trial)
+        root = trees.root(trial.revision) if trees else self._project.root
+        if not any(_exists(module, root) for module in set(map(module_of, trial.victims))):
+            return None
+        options, variables = self._options(case, trial), self._variables(trial, case)
+        return Commands(self._project, case, _what_exists(trial, root), options, variables)
+
+    def _launch(self, commands: Commands, by_plan: bool = False) -> Launch:
+        """A fresh trial is run by the command that will be printed for it, and the probe only watches."""
+        trial, flags = commands.trial, self._neutralising.get(commands.case.run.rootdir)
+        place = self._place(trial, commands.case, commands.variables)
+        if (
+            trial.fresh
+            and commands.is_plain
+            and flags is not None
+            and not (by_plan or commands.is_one_for_each)
+        ):
+            return Launch(place, tuple(commands.pytest_arguments(flags)), self._plan(commands, place, True))
+        victim = next(module for module in map(module_of, trial.victims) if _exists(module, place.root))
+        return Launch(place, (*commands.options, commands.local(victim)), self._plan(commands, place, False))
 
     def _trees_for(self, trial: Trial) -> Worktrees | None:
         return None if trial.revision is Revision.CHANGE else self._trees
@@ -108,7 +155,7 @@ class PytestRunner:
         }
         return lacking | ({} if trial.hash_seed is None else {HASH_SEED: str(trial.hash_seed)})
 
-    def _place(self, trial: Trial, case: Case, variables: Mapping[str, str]) -> _Place:
+    def _place(self, trial: Trial, case: Case, variables: Mapping[str, str]) -> Place:
         root, python = self._project.root, self._project.python
         gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
         environment = {**variables, **gpus, "PYTHONPATH": str(self._injected)}
@@ -119,9 +166,8 @@ class PytestRunner:
                 redirect.CHECKOUT_VARIABLE: str(trees.checkout),
                 redirect.WORKTREE_VARIABLE: str(trees.top(trial.revision)),
             }
-        return _Place(
-            root, root / case.run.directory, runnable(trial.python or python, self._project.root), environment
-        )
+        python = runnable(trial.python or python, self._project.root)
+        return Place(root, root / case.run.directory, python, {**environment, **trial.environment})
 
     def _options(self, case: Case, trial: Trial) -> list[str]:
         root, run = self._project.root, case.run
@@ -130,75 +176,10 @@ class PytestRunner:
             return options
         return options + rootdir_options(root, run.rootdir, run.directory, [module_of(trial.victims[0])])
 
-    def _confirm(self, commands: Commands, place: _Place, timeout: float) -> tuple[Transcript, str]:
-        """In a fresh process, by the plainest command that keeps the order."""
-        trial, rootdir = commands.trial, commands.case.run.rootdir
-        if not commands.is_plain:
-            return self._start(commands, place, timeout), commands.with_replay()
-        if rootdir not in self._neutralising:
-            # The first trial finds out what the project's `addopts` need. Meanwhile torch can be loading.
-            self._warm_up(place, trial)
-            transcript = self._start(commands, place, timeout)
-            session = transcript.last(events.Session)
-            self._neutralising[rootdir] = session.options if session else ()
-            if not trial.predecessors and not trial.imports:
-                return transcript, commands.with_pytest(self._neutralising[rootdir])
-        flags = self._neutralising[rootdir]
-        transcript = self._start(commands, place, timeout, commands.pytest_arguments(flags))
-        if transcript.order == (*trial.predecessors, *trial.victims) or not is_test(trial.victims[0]):
-            return transcript, commands.with_pytest(flags)
-        return self._start(commands, place, timeout), commands.with_replay()
-
-    def _run_planned(self, commands: Commands, place: _Place, timeout: float) -> Transcript:
-        if self._may_fork and not commands.trial.environment and not commands.trial.python:
-            try:
-                forked = self._start(commands, place, timeout, server=self._server(place))
-                if not _may_be_the_forks_fault(forked, commands):
-                    return forked
-            except OSError:
-                self._stop_forking()
-        return self._start(commands, place, timeout)
-
-    def _start(
-        self,
-        commands: Commands,
-        place: _Place,
-        timeout: float,
-        printed: list[str] | None = None,
-        server: ForkServer | None = None,
-    ) -> Transcript:
-        """With `printed`, those arguments choose the tests, and the probe only watches."""
-        with tempfile.TemporaryDirectory(dir=self._launcher.scratch) as folder:
-            journal, plan = Path(folder, "journal"), Path(folder, "plan.json")
-            journal.touch()
-            plan.write_text(
-                json.dumps(asdict(self._plan(commands, place, journal, only_watch=bool(printed))))
-            )
-            victim = commands.local(module_of(commands.trial.victims[0]))
-            arguments = ["-p", f"{PACKAGE}.trial", *(printed or [*commands.options, victim])]
-            if server:
-                # The hash seed that we chose for the server must not pass to the tests' own children.
-                unset = [] if HASH_SEED in {*os.environ, *place.environment} else [HASH_SEED]
-                exit_ = server.run(
-                    arguments, {TRIAL_VARIABLE: str(plan)}, unset, self._preload, Path(folder, "log"), timeout
-                )
-            else:
-                environment = {**place.environment, **commands.trial.environment, TRIAL_VARIABLE: str(plan)}
-                exit_ = self._launcher.run(
-                    [place.python, "-m", "pytest", *arguments], place.cwd, environment, timeout
-                )
-            transcript = Transcript(list(events.read_events(journal)), exit_)
-        if finish := transcript.last(events.Finish):
-            self._preload = list(dict.fromkeys([*self._preload, *finish.preloadable]))
-            # A library that is loaded already would not see what the project sets before importing it.
-            if finish.moved_variables and not commands.trial.predecessors and not commands.trial.imports:
-                self._stop_forking()
-        return transcript
-
-    def _plan(self, commands: Commands, place: _Place, journal: Path, only_watch: bool) -> Plan:
+    def _plan(self, commands: Commands, place: Place, only_watch: bool) -> Plan:
         trial, trees = commands.trial, self._trees_for(commands.trial)
         return Plan(
-            journal=str(journal),
+            journal="",
             root=str(place.root),
             modules=[module for module in commands.modules if _exists(module, place.root)],
             victims=list(trial.victims),
@@ -208,6 +189,7 @@ class PytestRunner:
             random_states={test: dict(state) for test, state in trial.random_states.items()},
             repeats=1 if trial.seeds else trial.repeats,
             seeds=[seed for seed in trial.seeds for _ in range(trial.repeats)],
+            same_start=trial.same_start,
             global_seeds_only=trial.global_seeds_only,
             seed_imports=trial.seed_imports,
             fill=trial.fill,
@@ -218,27 +200,9 @@ class PytestRunner:
             tree=_tree(trees, trial.revision) if trees else None,
         )
 
-    def _warm_up(self, place: _Place, trial: Trial) -> None:
-        source = (place.root / module_of(trial.victims[0])).read_bytes()
-        if self._may_fork and b"import torch" in source and not (place.cwd / "torch").exists():
-            self._preload += ["torch", *(["torch.distributed.tensor"] if b"assert_close" in source else [])]
-            self._server(place)
 
-    def _server(self, place: _Place) -> ForkServer:
-        key = repr(place)
-        if key not in self._servers:
-            if len(self._servers) == MAX_SERVERS:
-                self._servers.pop(next(reversed(self._servers))).close()
-            # Forks share their server's hash seed, so the change's server and the base's get the same one.
-            environment = {HASH_SEED: os.environ.get(HASH_SEED, "0"), **place.environment}
-            self._servers[key] = ForkServer(
-                self._launcher, place.python, PACKAGE, place.cwd, environment, self._preload
-            )
-        return self._servers[key]
-
-    def _stop_forking(self) -> None:
-        self._may_fork = False
-        self.close()
+def _kept_order(transcript: Transcript, trial: Trial) -> bool:
+    return transcript.order == (*trial.predecessors, *trial.victims) or not is_test(trial.victims[0])
 
 
 def _tree(trees: Worktrees, revision: Revision) -> Tree:
@@ -268,14 +232,3 @@ def _what_exists(trial: Trial, root: Path) -> Trial:
     }
     predecessors = tuple(test for test in trial.predecessors if module_of(test) in found)
     return replace(trial, predecessors=predecessors, imports=tuple(filter(found.__contains__, trial.imports)))
-
-
-def _may_be_the_forks_fault(forked: Transcript, commands: Commands) -> bool:
-    """A forked child can hang, or find no GPU and skip."""
-    finish = forked.last(events.Finish)
-    ends = [end for end in forked.all(events.End) if end.test in commands.trial.victims]
-    return (
-        (forked.exit.code is None and commands.case.failure.kind != "timeout")
-        or bool(finish and finish.moved_variables)
-        or any(end.skip or _BAD_FORK.search("".join(end.failures)) for end in ends)
-    )

@@ -1,4 +1,4 @@
-"""What the driver asks of a test runner."""
+"""What the scheduler asks of a test runner."""
 
 from typing import Protocol
 
@@ -13,6 +13,9 @@ class Runner(Protocol):
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
         """Run a trial about `case`. A crash, a hang or a missing test is an outcome, not an exception."""
+
+    def cancel_next(self) -> None:
+        """End what was started for trials that are no longer expected."""
 
     def close(self) -> None:
         """End whatever was kept running between trials."""

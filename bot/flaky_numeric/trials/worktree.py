@@ -1,13 +1,14 @@
 """The base and its variants, each laid out beside the change when a trial first needs it."""
 
 import contextlib
+import os
 import shutil
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import changed_files, git, submodules, untracked
+from flaky_numeric.git import GIT, changed_files, git, git_error, submodules, untracked
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher
@@ -68,6 +69,9 @@ class Worktrees:
     def is_test_code(self, path: str) -> bool:
         return Path(path).is_relative_to(self._prefix) and is_test_code(path.removeprefix(f"{self._prefix}/"))
 
+    def has(self, revision: Revision) -> bool:
+        return self._problems.get(revision) == ""
+
     def prepare(self, revision: Revision, launcher: ProcessLauncher) -> str:
         """Returns what went wrong, if anything."""
         with self._lock:
@@ -89,7 +93,7 @@ class Worktrees:
                 git(repository, "worktree", "remove", "--force", "--force", str(worktree))
 
     def _create_base(self, launcher: ProcessLauncher) -> str:
-        self._check_out(Path(), self._base.commit)
+        self._check_out(Path(), self._base.commit, ProcessLauncher(self._scratch, stop=launcher.stop))
         if self._base.setup:
             # The budget is what ends a long build.
             command, caches = ["sh", "-c", self._base.setup], self.compile_caches(Revision.BASE)
@@ -99,14 +103,17 @@ class Worktrees:
         self._own_untracked = set(untracked(self.top(Revision.BASE))) - set(self.copied)
         return ""
 
-    def _check_out(self, folder: Path, commit: str) -> None:
+    def _check_out(self, folder: Path, commit: str, here: ProcessLauncher) -> None:
         """Submodules too, from the objects that the checkout has of them."""
         repository, worktree = self.checkout / folder, self.top(Revision.BASE) / folder
         self._added.append((repository, worktree))
-        git(repository, "worktree", "add", "--quiet", "--detach", str(worktree), commit)
+        # A filter such as Git LFS may download for longer than the budget, and may need the job's token.
+        command = [*GIT, "worktree", "add", "--quiet", "--detach", str(worktree), commit]
+        if (added := here.run(command, repository, os.environ, UNLIMITED)).code:
+            raise git_error(added.output, "worktree")
         for path, pinned in submodules(worktree).items():
             if (repository / path / ".git").exists():
-                self._check_out(folder / path, pinned)
+                self._check_out(folder / path, pinned, here)
         copied = copy_untracked(repository, worktree, with_code=not self.is_built)
         self.copied += [str(folder / name) for name in copied]
 

@@ -1,0 +1,182 @@
+"""The first round: all failures at once, on the change and on the base. It settles the plain regressions.
+
+A failure is settled if it fails in each of several processes on the change, and in none on the base. Each
+pair of processes has another hash seed, other inputs and the opposite order, so that neither an autotuner,
+nor a stream that the change has shifted, nor another failing test can be behind all of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from flaky_numeric.diagnosis import comparison
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
+from flaky_numeric.diagnosis.explanations import Constant, RandomInputs
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.problems import Reason
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, total
+from flaky_numeric.diagnosis.sharing import parts_of, shared
+from flaky_numeric.model.measurement import worst_severity
+from flaky_numeric.model.trials import Attempt, Outcome, Revision, Trial
+
+# If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
+PAIRS = 5
+# Where the tests are slow, so many do for the failures beside the first,
+PAIRS_FOR_OTHERS = 4
+# and so many for a gross miss on inputs that are known to be the base's.
+PAIRS_FOR_GROSS_MISS = 3
+SLOW_SECONDS = 5
+# What a test costs beyond its own time, as for the report of its failure.
+OVERHEAD_SECONDS = 0.01
+MAX_SEEDS = 5
+# Seeds beyond the first may add so much to a process, as a share of what its start costs.
+SHARE_FOR_SEEDS = 1 / 4
+
+Members = Sequence[Investigation]
+
+
+def first_round(members: Members) -> Steps[None]:
+    """`members` are of one run, in its order."""
+    has_base, alone = members[0].context.has_base, Trial((), fresh=True)
+    ahead = [_for(members, _pair(1, 1, Revision.BASE)[0])] if has_base else []
+    first = yield from _run(members, Role.ALONE, alone, ahead)
+    members = [each for each in members if _on(each, Revision.CHANGE).always_fails]
+    if has_base and members:
+        yield from _Pairs(members, first).run()
+
+
+class _Pairs:
+    def __init__(self, members: Members, first: Outcome) -> None:
+        self._members, self._base = members, Revision.BASE
+        seconds = sum(_on(each, Revision.CHANGE).attempts[0].seconds + OVERHEAD_SECONDS for each in members)
+        self._is_slow = seconds > SLOW_SECONDS
+        self._seeds = max(
+            1, min(MAX_SEEDS, int((first.seconds - first.test_seconds) * SHARE_FOR_SEEDS / seconds))
+        )
+
+    def run(self) -> Steps[None]:
+        yield from self._on_own_inputs()
+        for number in range(1, PAIRS):
+            on_change, on_base = _pair(number, self._seeds, self._base)
+            if self._members:
+                yield from _run(self._members, Role.PAIRED, on_change, self._expected(number)[1:])
+                self._members = [each for each in self._members if _has_failed(_latest(each))]
+            if self._members:
+                yield from _run(self._members, Role.PAIRED, on_base, self._expected(number)[2:])
+                self._members = [each for each in self._members if _latest(each).always_passes]
+            has_enough = {each: self._pairs_needed(each) <= number + 1 for each in self._members}
+            for member in filter(has_enough.get, self._members):
+                self._settle(member)
+            self._members = [each for each in self._members if not has_enough[each]]
+
+    def _on_own_inputs(self) -> Steps[None]:
+        outcome = yield from _run(
+            self._members, Role.REPLAY, Trial((), revision=Revision.BASE), self._expected(1)
+        )
+        self._members = [each for each in self._members if _latest(each).always_passes or _is_new(each)]
+        if self._members and (outcome.has_edited_tests or any(map(_is_new, self._members))):
+            # The change's tests on the base's library tell a worse library from an edit to the tests.
+            self._base = Revision.BASE_LIBRARY
+            yield from _run(self._members, Role.REPLAY, Trial((), revision=self._base), self._expected(1))
+            self._members = [each for each in self._members if _latest(each).always_passes]
+
+    def _expected(self, start: int) -> list[Trial]:
+        """The trials from that pair on, if all goes as it has so far."""
+        needed = {each: self._pairs_needed(each) for each in self._members}
+        return [
+            _for(members, trial)
+            for number in range(start, min(start + 3, PAIRS))
+            if (members := [each for each in self._members if needed[each] > number])
+            for trial in _pair(number, self._seeds, self._base)
+        ]
+
+    def _pairs_needed(self, member: Investigation) -> int:
+        if not self._is_slow:
+            return PAIRS
+        change = _on(member, Revision.CHANGE)
+        is_gross = all(worst_severity([each.measurement]) == "gross" for each in change.runs)
+        has_one_error = all(has_error(each, error_in_ci(member.case)) for each in change.runs)
+        if is_gross and (has_one_error or self._has_same_expected_values(member)):
+            return PAIRS_FOR_GROSS_MISS
+        return PAIRS if member is self._members[0] else PAIRS_FOR_OTHERS
+
+    def _has_same_expected_values(self, member: Investigation) -> bool:
+        return comparison.has_same_expected_values(_on(member, Revision.CHANGE), _on(member, self._base))
+
+    def _settle(self, member: Investigation) -> None:
+        """Unless a doubt remains, which a study of its own then takes up."""
+        case, change, own = member.case, _on(member, Revision.CHANGE), member.ledger.samples(Role.ALONE)[0]
+        if self._inputs_may_differ(member, own):
+            return
+        explanation: Constant | RandomInputs = Constant(failing=own, command=own.outcome.command)
+        if len(change.all_failures) < len(change.runs):
+            # Some inputs pass, so the command is sure to fail only if it gives the test CI's.
+            failure = own.failed[0].failure
+            if not (
+                has_error(own.failed[0], error_in_ci(case))
+                or (failure and failure.message == case.failure.message)
+            ):
+                return
+            explanation = RandomInputs(failing=own, command=own.outcome.command, is_seeded=True)
+        is_crossed = self._base is not Revision.BASE
+        baseline = Baseline(
+            BaseResult.WORSE, lacks_failure=True, is_new_test=_is_new(member), is_crossed=is_crossed
+        )
+        member.conclude(explanation, baseline)
+
+    def _inputs_may_differ(self, member: Investigation, own: Sample) -> bool:
+        """Whether a small miss may come from inputs that no seed of ours reaches."""
+        change, base = _on(member, Revision.CHANGE), _on(member, self._base)
+        if member.case.failure.kind != "numeric" or worst_severity([own.worst]) == "gross":
+            return False
+        if any(each.has_unswept_randomness for each in change.runs):
+            return not self._has_same_expected_values(member)
+        seeded = replace(change, attempts=tuple(each for each in change.attempts if each.seed is not None))
+        return not seeded.varies and comparison.has_other_expected_values(change, base)
+
+
+def _pair(number: int, seeds: int, base: Revision) -> tuple[Trial, Trial]:
+    trial = Trial(
+        (),
+        seeds=tuple(number + PAIRS * index for index in range(seeds)),
+        seed_imports=True,
+        hash_seed=number,
+        # Garbage in uninitialised memory can differ between two checkouts in the same way every time.
+        fill="zeros" if number == PAIRS - 1 else None,
+    )
+    return trial, replace(trial, revision=base)
+
+
+def _for(members: Members, like: Trial) -> Trial:
+    tests = [each.case.test for each in members]
+    return shared(like, tests[::-1] if (like.hash_seed or 0) % 2 else tests)
+
+
+def _run(members: Members, role: Role, like: Trial, followed_by: Sequence[Trial]) -> Steps[Outcome]:
+    outcome = yield replace(_for(members, like), followed_by=tuple(followed_by))
+    parts = parts_of(outcome)
+    for member in members:
+        test = member.case.test
+        spoilt = Outcome(
+            (Attempt(test, "broken", detail="another failing test ended the process"),), is_shared=True
+        )
+        member.record(role, replace(like, victims=(test,)), parts.get(test, spoilt))
+    return outcome
+
+
+def _on(member: Investigation, revision: Revision) -> Sample:
+    samples = [entry.sample for entry in member.ledger if entry.sample.trial.revision is revision]
+    return total(samples) if samples else Sample(member.alone, Outcome(()))
+
+
+def _latest(member: Investigation) -> Sample:
+    return list(member.ledger)[-1].sample
+
+
+def _has_failed(sample: Sample) -> bool:
+    return bool(sample.failed) and not sample.invalid_reason
+
+
+def _is_new(member: Investigation) -> bool:
+    problem = _on(member, Revision.BASE).invalid_reason
+    return problem is not None and problem.reason is Reason.MISSING

@@ -1,0 +1,107 @@
+"""The order of a triage's work: all failures at once, then one study for each group, and depth last."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+from flaky_numeric.diagnosis.first_round import first_round
+from flaky_numeric.diagnosis.flow import deepen, diagnose
+from flaky_numeric.diagnosis.followers import MAX_BATCH_SIZE, confirm_on_others
+from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
+from flaky_numeric.diagnosis.sharing import side_by_side
+from flaky_numeric.model.results import function_of, is_test
+
+# The first round runs each test up to ten times. If that does not fit, smaller batches settle some at least.
+SHARE_FOR_ONE_BATCH = 1 / 10
+SHARE_FOR_EACH_OF_SEVERAL = 1 / 30
+# Time is held back for the first trial of so many parameters of one function. The rest take their chance.
+OWED_TO_A_FUNCTION = 20
+
+Group = Sequence[Investigation]
+
+
+def rounds(context: TriageContext) -> Iterator[list[Job]]:
+    """Each round is planned once the one before has been run."""
+    members = context.investigations
+    by_run = _grouped(filter(_can_share_a_process, members), lambda each: id(each.case.run))
+    yield [
+        Job(batch[0].case, first_round(batch)) for run in by_run for batch in _batches(run, context.budget)
+    ]
+
+    behaviour = {each: _behaviour(each) for each in members}
+    for group in _grouped(members, lambda each: (behaviour[each], each.evidence is None)):
+        for member in group if len(group) > 1 else ():
+            member.group = group[0].case.test
+    # What a group's first member does not explain is grouped more finely, and in the end not at all.
+    for key in (behaviour.get, lambda each: (behaviour[each], function_of(each.case.test)), id):
+        yield _studies(_grouped((each for each in members if each.is_free), key))
+
+    # Only those that shared processes for their verdict do so for the rest.
+    deep = _grouped(members, lambda each: behaviour[each] if each.ledger.is_shared else id(each))
+    yield [Job(group[0].case, _deepen(group)) for group in deep]
+
+
+def _can_share_a_process(member: Investigation) -> bool:
+    """A crash or a fault would take the others with it."""
+    case = member.case
+    return member.abilities.state and is_test(case.test) and case.failure.kind in ("numeric", "other")
+
+
+def _batches(members: Group, budget: float) -> Iterator[Group]:
+    seconds = members[0].case.run.tests
+    if sum(seconds[each.case.test] for each in members) <= budget * SHARE_FOR_ONE_BATCH:
+        yield members
+        return
+    batch: list[Investigation] = []
+    spent = 0.0
+    for member in sorted(members, key=_turns(members).__getitem__):
+        if batch and spent + seconds[member.case.test] > budget * SHARE_FOR_EACH_OF_SEVERAL:
+            yield batch
+            batch, spent = [], 0.0
+        batch.append(member)
+        spent += seconds[member.case.test]
+    yield batch
+
+
+def _turns(members: Iterable[Investigation]) -> dict[Investigation, int]:
+    """For each, how many parameters of its function come before it."""
+    by_function = _grouped(members, lambda each: function_of(each.case.test))
+    return {member: turn for group in by_function for turn, member in enumerate(group)}
+
+
+def _behaviour(member: Investigation) -> Hashable:
+    """How it failed in CI, and what its first run on each side did."""
+    failure, first_runs = member.case.failure, list(member.ledger)[:2]
+    results = tuple((len(each.sample.failed), len(each.sample.attempts)) for each in first_runs)
+    return id(member.case.run), failure.kind, failure.exception, results
+
+
+def _studies(groups: Sequence[Group]) -> list[Job]:
+    turns = _turns(group[0] for group in groups)
+    return [
+        Job(
+            leader.case, _study(leader, others), not any(leader.ledger) and turns[leader] < OWED_TO_A_FUNCTION
+        )
+        for leader, *others in groups
+    ]
+
+
+def _study(leader: Investigation, others: Group) -> Steps[None]:
+    # Another group's cause may have explained it since the round was planned.
+    if leader.is_free:
+        with leader.taken():
+            yield from diagnose(leader)
+        yield from confirm_on_others(leader, others)
+
+
+def _deepen(group: Group) -> Steps[None]:
+    for start in range(0, len(group), MAX_BATCH_SIZE):
+        yield from side_by_side(
+            {each.case.test: deepen(each) for each in group[start : start + MAX_BATCH_SIZE]}
+        )
+
+
+def _grouped(members: Iterable[Investigation], key: Callable[[Investigation], Hashable]) -> list[Group]:
+    groups: dict[Hashable, list[Investigation]] = defaultdict(list)
+    for member in members:
+        groups[key(member)].append(member)
+    return list(groups.values())

@@ -1,0 +1,81 @@
+"""Runs the trials of several failures in one process, and gives each failure its own part of the outcome."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.investigation import Steps, Stop
+from flaky_numeric.model.results import Change
+from flaky_numeric.model.trials import Attempt, Outcome, Trial
+
+# After these, a process is no fit place for another test.
+_FATAL = ("device-fault", "crash", "timeout")
+
+
+def shared(like: Trial, victims: Sequence[str]) -> Trial:
+    return replace(like, victims=tuple(victims), same_start=len(victims) > 1)
+
+
+def parts_of(outcome: Outcome) -> dict[str, Outcome]:
+    """By victim. One that did not have all of its runs before another ruined the process has no part."""
+    attempts: dict[str, list[Attempt]] = defaultdict(list)
+    changes: dict[str, tuple[Change, ...]] = {}
+    left: dict[str, Change] = {}
+    culprit, spoilt = None, set()
+    for attempt in outcome.attempts:
+        attempts[attempt.test].append(attempt)
+        changes.setdefault(attempt.test, (*outcome.changes, *left.values()))
+        left.update((change.name, change) for change in attempt.changes)
+        if culprit not in (None, attempt.test):
+            spoilt.add(attempt.test)
+        elif attempt.failure and attempt.failure.kind in _FATAL:
+            culprit = attempt.test
+    if len(attempts) == 1:
+        return dict.fromkeys(attempts, outcome)
+    return {
+        test: replace(
+            outcome,
+            attempts=tuple(own),
+            changes=changes[test],
+            command=outcome.own_commands.get(test, outcome.command),
+            is_shared=True,
+        )
+        for test, own in attempts.items()
+        if test not in spoilt
+    }
+
+
+def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
+    """Run each test's steps together. Trials that differ only in their victim become one."""
+    position = {test: index for index, test in enumerate(tasks)}
+    alike: dict[str, dict[str, Trial]] = defaultdict(dict)
+    uses: Counter[str] = Counter()
+
+    def advance(test: str, outcome: Outcome | None) -> None:
+        with contextlib.suppress(StopIteration, Stop):
+            trial = next(tasks[test]) if outcome is None else tasks[test].send(outcome)
+            alike[_key(trial)][test] = trial
+
+    for test in tasks:
+        advance(test, None)
+    while alike:
+        # The smallest group goes first, since it is likely to be catching up with the others.
+        key = min(alike, key=lambda each: len(alike[each]))
+        wanted = alike.pop(key)
+        like = next(iter(wanted.values()))
+        # A failure that depends on the others' order shows by disagreeing with itself.
+        uses[key] += 1
+        tests = sorted(wanted, key=position.__getitem__, reverse=uses[key] % 2 == 1 and not like.fresh)
+        states = {test: state for each in wanted.values() for test, state in each.random_states.items()}
+        parts = parts_of((yield replace(shared(like, tests), random_states=states, followed_by=())))
+        for test, trial in wanted.items():
+            if test in parts:
+                advance(test, parts[test])
+            else:
+                alike[key][test] = trial
+
+
+def _key(trial: Trial) -> str:
+    """A failing seed is confirmed by the command that is printed for it, and so in a process of its own."""
+    return repr(trial if trial.fresh and trial.seeds else replace(trial, victims=(), random_states={}))

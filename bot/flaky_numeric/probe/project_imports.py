@@ -1,0 +1,48 @@
+"""Imports a project once, in a fork server, where a fork is then as good as a process that imported it."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from . import generators, server, settings
+from .plan import Plan
+from .seeding import Seeding
+
+
+class ProjectImports:
+    """Made before the conftests are imported. Where a check fails, the process ends."""
+
+    def __init__(self) -> None:
+        self._open_files, self._random_state = server.open_files(), generators.capture_all()
+        self._at_fork: tuple[dict[str, str], dict[str, str]] | None = None
+
+    def serve(self, plan: Plan, config: pytest.Config, seeding: Seeding) -> None:
+        """Returns only in the children."""
+        top = str(_top_of_package(Path(plan.root, plan.modules[0])))
+        if config.option.importmode != "importlib" and top not in sys.path:
+            sys.path.insert(0 if config.option.importmode == "prepend" else len(sys.path), top)
+        exec("\n".join(plan.serve_after or ()), {})
+        # All children would get the same numbers, where each process would have drawn its own.
+        has_drawn = generators.drawn_from() or seeding.generators_made or seeding.entropy_requests
+        if has_drawn or not server.is_safe_to_fork(self._open_files):
+            os._exit(0)
+        moved = generators.moved_since(self._random_state)
+        server.fork_for_each_trial(seeded=self._random_state.keys() & moved)
+        self._at_fork = _configuration()
+
+    def check_configuration(self) -> None:
+        """What a hook or a module sets during collection may have been meant for the project's import."""
+        if _configuration() != self._at_fork:
+            os._exit(0)
+
+
+def _configuration() -> tuple[dict[str, str], dict[str, str]]:
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return variables, settings.snapshot()
+
+
+def _top_of_package(module: Path) -> Path:
+    """The folder that pytest puts on the path for a test module."""
+    return next(folder for folder in module.parents if not (folder / "__init__.py").exists())

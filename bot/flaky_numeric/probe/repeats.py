@@ -1,0 +1,80 @@
+"""Lets a test run again in the same process as if for the first time, and without piling up memory."""
+
+import contextlib
+import gc
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from types import ModuleType
+
+import pytest
+
+# A module that takes longer to import is imported again only if it draws some of the test's inputs.
+QUICK_IMPORT_SECONDS = 0.25
+MAX_FAILURES_SHOWN = 3
+ATTEMPTS_BETWEEN_FREEZES = 100
+
+
+class ModuleRenewal:
+    """Imports test modules again, which makes their tensors anew and undoes what a test did to them."""
+
+    def __init__(self) -> None:
+        self._refused: set[str] = set()
+        self._outdated: dict[str, list[ModuleType]] = defaultdict(list)
+
+    def renewed(self, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+        """The same tests, which are all of one module."""
+        module = items[0].getparent(pytest.Module)
+        if not (module and module.parent) or module.nodeid in self._refused:
+            return list(items)
+        name = module.obj.__name__
+        imported = sys.modules.pop(name, None)
+        with contextlib.suppress(Exception):
+            fresh = type(module).from_parent(module.parent, path=module.path)
+            found = {each.nodeid: each for each in _items_in(fresh, _ids_towards(items))}
+            renewed = [found[item.nodeid] for item in items]
+            for item, again in zip(items, renewed, strict=True):
+                again.own_markers = item.own_markers
+            # pytest keeps every module that it has seen, and so would keep each one's tensors.
+            self._outdated[module.nodeid].append(module.obj)
+            for outdated in self._outdated[module.nodeid]:
+                vars(outdated).update(vars(fresh.obj))
+            return renewed
+        # As with a module that registers an operator.
+        self._refused.add(module.nodeid)
+        if imported:
+            sys.modules[name] = imported
+        return list(items)
+
+
+def _ids_towards(items: Sequence[pytest.Item]) -> set[str]:
+    return {node.nodeid for item in items for node in item.listchain()}
+
+
+def _items_in(collector: pytest.Collector, wanted: Collection[str]) -> Iterator[pytest.Item]:
+    for node in (node for node in collector.collect() if node.nodeid in wanted):
+        yield from _items_in(node, wanted) if isinstance(node, pytest.Collector) else [node]
+
+
+class Leftovers:
+    """pytest keeps each attempt's output, and its traceback with every tensor that the frames held."""
+
+    def __init__(self) -> None:
+        self._shown = self._attempts = 0
+
+    def drop(self, item: pytest.Item, reports: Sequence[pytest.TestReport]) -> None:
+        """The journal has them all. The first few failures stay, for a person who replays the trial."""
+        item._report_sections.clear()
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+        for report in reports:
+            self._shown += report.failed
+            if not report.failed or self._shown > MAX_FAILURES_SHOWN:
+                report.sections = []
+                report.longrepr = "It failed again." if report.failed else report.longrepr
+        # A traceback and its frames refer to each other.
+        gc.collect()
+        # What has survived, such as the libraries that a first call imports, need not be looked at again.
+        if self._attempts % ATTEMPTS_BETWEEN_FREEZES == 0:
+            gc.freeze()
+        self._attempts += 1

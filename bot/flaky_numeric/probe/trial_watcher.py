@@ -1,0 +1,107 @@
+"""Journals a trial: what its victims measured and drew, and what the process cost."""
+
+import gc
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from . import conditions, devices, generators, isolation, server, settings
+from .imports import seconds_importing
+from .journal import FORMAT, Journal
+from .plan import Plan
+from .provenance import Provenance
+from .unswept import UnsweptRandomness
+from .watcher import Execution, Watcher, Wrapper
+
+# Slow to import, and safe to import before a fork.
+PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
+_POLL_SECONDS = 0.005
+
+
+class TrialWatcher(Watcher):
+    """On its own, it lets the command line choose and order the tests."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(Journal(Path(plan.journal), "main"), plan.root)
+        self.plan, self.victims = plan, frozenset(plan.victims)
+        self.drew_on_import: list[str] = []
+        self._parent = os.getppid()
+        self._variables = settings.variables()
+        self._conditions = conditions.at_start()
+        self._provenance = Provenance(plan.tree) if plan.tree else None
+        self._unswept = UnsweptRandomness()
+        self._after_imports: dict[str, Any] = {}
+        self._started = time.monotonic()
+
+    def name_of(self, node: pytest.Item | pytest.Collector) -> str:
+        _, separator, name = node.nodeid.partition("::")
+        return self.relative(node.path) + separator + name
+
+    def is_examined(self, item: pytest.Item) -> bool:
+        return self.name_of(item) in self.victims
+
+    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+        if not self.is_examined(item):
+            return {}
+        try:
+            # A fault arrives late, and would otherwise be lost with the process.
+            if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+                sys.modules["torch"].cuda.synchronize()
+        except RuntimeError as error:
+            execution.failures.append(f"RuntimeError: {error}")
+        return {
+            **super().further_facts(item, execution),
+            "drew": generators.moved_since(generators.with_late_starters(execution.random_state)),
+            "output": execution.output,
+            "has_unswept_randomness": self._unswept.is_possible,
+        }
+
+    def before(self, item: pytest.Item) -> None:
+        self._unswept.has_started_child = False
+
+    def prepare(self, config: pytest.Config) -> None:
+        """The conftests are imported, and pytest has not yet configured itself."""
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        flags = isolation.neutralising_flags(config)
+        config.option.tbstyle = "short"
+        self.prepare(config)
+        self.journal.write("session", format=FORMAT, options=flags, conditions=self._conditions)
+        yield
+        self.finish(
+            self.plan.expects_gpu,
+            preloadable=[name for name in PRELOADABLE if "-packages" in repr(sys.modules.get(name))],
+            drew_on_import=self.drew_on_import,
+            test_seconds=time.monotonic() - self._started,
+            **self._after_imports,
+            **(self._provenance.facts() if self._provenance else {}),
+        )
+
+    def pytest_collection_finish(self) -> None:
+        self.drew_on_import = generators.drawn_from()
+        self._after_imports = {
+            "moved_variables": settings.variables() != self._variables,
+            "import_seconds": time.monotonic() - self._started - seconds_importing.get("torch", 0),
+            "holds_gpu_after_imports": devices.holds_gpu_memory(),
+        }
+        if self.plan.wait_for:
+            self._wait_for(Path(self.plan.wait_for))
+        self._started = time.monotonic()
+
+    def _wait_for(self, signal: Path) -> None:
+        server.preload(name for name in self.plan.preload if name.partition(".")[0] in sys.modules)
+        while not signal.exists():
+            # The trial that is running may need all of the GPU's memory.
+            if self._after_imports["holds_gpu_after_imports"] or os.getppid() != self._parent:
+                os._exit(0)
+            time.sleep(_POLL_SECONDS)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self) -> None:
+        # The results are written. Collecting torch's objects on the way out would take most of a second.
+        gc.freeze()

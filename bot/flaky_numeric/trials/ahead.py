@@ -1,0 +1,64 @@
+"""Starts the next trials' processes while this one runs. Each imports its tests, and then waits."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from flaky_numeric.results import events
+from flaky_numeric.trials.launches import Exchange, Launch, command_of
+from flaky_numeric.trials.outcomes import Transcript
+from flaky_numeric.trials.processes import Process, ProcessLauncher
+
+# Importing keeps a core busy, and each process holds its own copy of the libraries in memory.
+MAX_WAITING = min(4, os.cpu_count() or 1)
+
+
+@dataclass(frozen=True, slots=True)
+class _Waiting:
+    launch: Launch
+    exchange: Exchange
+    process: Process
+
+    def close(self) -> None:
+        self.process.close()
+        self.exchange.close()
+
+
+class HeadStarts:
+    def __init__(self, launcher: ProcessLauncher) -> None:
+        self._launcher = launcher
+        self._waiting: list[_Waiting] = []
+
+    def expect(self, current: Launch, following: Sequence[Launch], preload: Sequence[str]) -> None:
+        """Start those that follow, and end any others that wait."""
+        wanted = [current, *following]
+        for waiting in [each for each in self._waiting if each.launch not in wanted]:
+            self._waiting.remove(waiting)
+            waiting.close()
+        for launch in (each for each in following if not self._find(each)):
+            exchange = Exchange(
+                self._launcher.scratch, replace(launch.plan, preload=list(preload)), waits=True
+            )
+            environment = {**launch.place.environment, **exchange.variables}
+            with contextlib.suppress(OSError):  # It is reported when the trial's turn comes.
+                process = self._launcher.start(command_of(launch), launch.place.cwd, environment)
+                self._waiting.append(_Waiting(launch, exchange, process))
+
+    def run(self, launch: Launch, timeout: float) -> Transcript | None:
+        """None if no process was waiting for it, or if that one ran no test."""
+        if not (waiting := self._find(launch)):
+            return None
+        self._waiting.remove(waiting)
+        with contextlib.closing(waiting):
+            waiting.exchange.let_run()
+            transcript = waiting.exchange.transcript(waiting.process.finish(timeout))
+        # It gave up its GPU memory, or its start may have collided with another's, as over a port.
+        return transcript if transcript.all(events.Start) else None
+
+    def close(self) -> None:
+        while self._waiting:
+            self._waiting.pop().close()
+
+    def _find(self, launch: Launch) -> _Waiting | None:
+        return next((each for each in self._waiting if each.launch == launch), None)

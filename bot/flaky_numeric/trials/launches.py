@@ -1,0 +1,69 @@
+"""One pytest process as data, and the files through which it is told its plan and tells what happened."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from flaky_numeric.probe.plan import TRIAL_VARIABLE, Plan
+from flaky_numeric.results import events
+from flaky_numeric.trials.outcomes import Transcript
+from flaky_numeric.trials.processes import Exit, ProcessLauncher
+
+# Not our own name, which the project may have installed in another version.
+PACKAGE = "_flaky_numeric_probe"
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where, and with what, a process starts."""
+
+    root: Path
+    cwd: Path
+    python: str
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    place: Place
+    pytest_arguments: tuple[str, ...]
+    plan: Plan
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["-p", f"{PACKAGE}.trial", *self.pytest_arguments]
+
+
+class Exchange:
+    """The folder of one process."""
+
+    def __init__(self, scratch: Path, plan: Plan, waits: bool = False) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._journal, self._signal, path = (self._folder / name for name in ("journal", "go", "plan.json"))
+        self._journal.touch()
+        plan = replace(plan, journal=str(self._journal), wait_for=str(self._signal) if waits else None)
+        path.write_text(json.dumps(asdict(plan)))
+        self.variables = {TRIAL_VARIABLE: str(path)}
+
+    def let_run(self) -> None:
+        self._signal.touch()
+
+    def transcript(self, exit_: Exit) -> Transcript:
+        return Transcript(list(events.read_events(self._journal)), exit_)
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def command_of(launch: Launch) -> list[str]:
+    return [launch.place.python, "-m", "pytest", *launch.arguments]
+
+
+def run_in_new_process(launch: Launch, launcher: ProcessLauncher, timeout: float) -> Transcript:
+    with contextlib.closing(Exchange(launcher.scratch, launch.plan)) as exchange:
+        environment = {**launch.place.environment, **exchange.variables}
+        return exchange.transcript(launcher.run(command_of(launch), launch.place.cwd, environment, timeout))

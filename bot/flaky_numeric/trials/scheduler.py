@@ -1,0 +1,153 @@
+"""Runs generators of trials on the devices, within one budget. It knows nothing of what they are for."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from flaky_numeric.diagnosis.investigation import Job, Stop
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.model.report import Cost
+from flaky_numeric.model.trials import Outcome, Revision, Trial
+from flaky_numeric.trials.processes import Stopped
+from flaky_numeric.trials.runner import Runner
+
+MIN_TIMEOUT_SECONDS = 20
+
+Listener = Callable[[Trial, Outcome], None]
+"""Told of each trial once its job has had the outcome. No job advances meanwhile."""
+
+
+@dataclass
+class _Begun:
+    job: Job
+    trial: Trial
+
+    @property
+    def expected_seconds(self) -> float:
+        trial, seconds = self.trial, self.job.case.run.tests
+        victims = (
+            sum(seconds.get(test, 0) for test in trial.victims) * trial.repeats * max(1, len(trial.seeds))
+        )
+        return victims + sum(seconds.get(test, 0) for test in trial.predecessors)
+
+
+class Scheduler:
+    """A device finishes one job before it begins the next, whose failure the first may explain.
+
+    When time runs short, each job that is owed a trial gets one first. The budget starts now.
+    """
+
+    def __init__(
+        self,
+        runners: Sequence[Runner],
+        budget: float,
+        stop: threading.Event,
+        listener: Listener,
+        trial_timeout: float | None = None,
+    ) -> None:
+        self._runners, self._budget, self._stop = runners, budget, stop
+        self._listener, self._trial_timeout = listener, trial_timeout
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+        self._waiting: list[Job] = []
+        self._set_aside: list[_Begun] = []
+        self._start_up = 0.0
+        self._processes = self._tests_executed = 0
+        self.versions: dict[str, str] = {}
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._started + self._budget - time.monotonic())
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(round(time.monotonic() - self._started, 2), self._processes, self._tests_executed)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stop.is_set() or not self.seconds_left
+
+    @property
+    def problem(self) -> Problem:
+        """Why a job is unfinished, if it were to end now."""
+        return Problem(Reason.INTERRUPTED if self.seconds_left else Reason.OUT_OF_BUDGET)
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        """One round. If it is cut short, `Stop` is thrown into the jobs that have begun."""
+        self._waiting = sorted(jobs, key=lambda job: not job.is_owed_a_trial)
+        alarm = threading.Timer(self.seconds_left, self._stop.set)
+        alarm.start()
+        try:
+            with ThreadPoolExecutor(len(self._runners)) as pool:
+                list(pool.map(self._work, self._runners))
+        finally:
+            alarm.cancel()
+        while self._set_aside:
+            self._abandon(self._set_aside.pop().job)
+
+    def _work(self, runner: Runner) -> None:
+        try:
+            while not self.is_stopped and (begun := self._take()):
+                self._advance(begun, runner)
+                runner.cancel_next()
+        except BaseException:
+            self._stop.set()
+            raise
+
+    def _take(self) -> _Begun | None:
+        with self._lock:
+            while self._waiting and (not self._set_aside or self._is_short_of_time(self._set_aside[0])):
+                job = self._waiting.pop(0)
+                if trial := next(job.steps, None):
+                    return _Begun(job, trial)
+            return self._set_aside.pop(0) if self._set_aside else None
+
+    def _advance(self, begun: _Begun, runner: Runner) -> None:
+        """Until the job ends, or has to make way."""
+        while not self.is_stopped:
+            trial, started = begun.trial, time.monotonic()
+            try:
+                outcome = runner.run(trial, begun.job.case, self._timeout(begun))
+            except Stopped:
+                break
+            with self._lock:
+                if not self._deliver(begun, replace(outcome, seconds=time.monotonic() - started)):
+                    return
+                if self._is_short_of_time(begun):
+                    break
+        with self._lock:
+            self._set_aside.append(begun)
+
+    def _deliver(self, begun: _Begun, outcome: Outcome) -> bool:
+        """Returns whether the job wants another trial."""
+        trial = begun.trial
+        self._processes += 1
+        self._tests_executed += len(outcome.ran) + len(outcome.attempts)
+        self.versions = self.versions or dict(outcome.versions)
+        self._start_up = self._start_up or outcome.seconds - outcome.test_seconds
+        try:
+            begun.trial = begun.job.steps.send(outcome)
+        except StopIteration:
+            return False
+        finally:
+            self._listener(trial, outcome)
+        return True
+
+    def _is_short_of_time(self, begun: _Begun) -> bool:
+        owed = [job.case for job in self._waiting if job.is_owed_a_trial]
+        seconds = sum(self._start_up + case.run.tests[case.test] for case in owed)
+        return bool(owed) and self._start_up + begun.expected_seconds + 1.5 * seconds > self.seconds_left
+
+    def _timeout(self, begun: _Begun) -> float:
+        # Another revision has compile caches of its own, so it may have to build what CI had built.
+        share = 1 / 4 if begun.trial.revision is Revision.CHANGE else 1 / 2
+        start_up = max(MIN_TIMEOUT_SECONDS, self._budget * share)
+        return self._trial_timeout or start_up + 3 * begun.expected_seconds
+
+    def _abandon(self, job: Job) -> None:
+        with contextlib.suppress(StopIteration, Stop):
+            while True:
+                job.steps.throw(Stop(self.problem))
