@@ -1,8 +1,8 @@
 """The first round: all failures at once, on the change and on the base. It settles the plain regressions.
 
-A failure is settled if it fails in each of several processes on the change, and in none on the base. Each
-pair of processes has another hash seed, other inputs and the opposite order, so that neither an autotuner,
-nor a stream that the change has shifted, nor another failing test can be behind all of them.
+A failure is settled if it fails in each of several processes on the change, and in none on the base. From
+one pair of processes to the next, the inputs, the order and the change's hash seed differ, so that neither
+an autotuner, nor a stream that the change has shifted, nor another failing test can be behind all of them.
 """
 
 from collections.abc import Sequence
@@ -135,21 +135,20 @@ class _Pairs:
         return not seeded.varies and comparison.has_other_expected_values(change, base)
 
 
-def _pair(number: int, seeds: int, base: Revision) -> tuple[Trial, Trial]:
-    trial = Trial(
-        (),
-        seeds=tuple(number + PAIRS * index for index in range(seeds)),
-        seed_imports=True,
-        hash_seed=number,
+def _pair(number: int, count: int, base: Revision) -> tuple[Trial, Trial]:
+    seeds = tuple(number + PAIRS * index for index in range(count))
+    trial = Trial((), seeds=seeds, seed_imports=True, hash_seed=number)
+    return (
         # Garbage in uninitialised memory can differ between two checkouts in the same way every time.
-        fill="zeros" if number == PAIRS - 1 else None,
+        replace(trial, fill="zeros" if number == PAIRS - 1 else None),
+        # One hash seed in common shows whether it decides. Without one, a process can be a fork.
+        replace(trial, revision=base, hash_seed=number if number == 1 else None),
     )
-    return trial, replace(trial, revision=base)
 
 
 def _for(members: Members, like: Trial) -> Trial:
     tests = [each.case.test for each in members]
-    return shared(like, tests[::-1] if (like.hash_seed or 0) % 2 else tests)
+    return shared(like, tests[::-1] if like.seeds and like.seeds[0] % 2 else tests)
 
 
 def _run(members: Members, role: Role, like: Trial, followed_by: Sequence[Trial]) -> Steps[Outcome]:

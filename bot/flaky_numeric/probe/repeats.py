@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from types import ModuleType
@@ -60,21 +61,33 @@ class Leftovers:
     """pytest keeps each attempt's output, and its traceback with every tensor that the frames held."""
 
     def __init__(self) -> None:
+        self.errors: list[BaseException] = []
         self._shown = self._attempts = 0
 
     def drop(self, item: pytest.Item, reports: Sequence[pytest.TestReport]) -> None:
         """The journal has them all. The first few failures stay, for a person who replays the trial."""
         item._report_sections.clear()
-        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
-            vars(sys).pop(name, None)
+        while self.errors:
+            _clear_frames(self.errors.pop())
         for report in reports:
             self._shown += report.failed
             if not report.failed or self._shown > MAX_FAILURES_SHOWN:
                 report.sections = []
                 report.longrepr = "It failed again." if report.failed else report.longrepr
-        # A traceback and its frames refer to each other.
+        # Models and autograd graphs are often cycles, and the collector does not know how large a tensor is.
         gc.collect()
         # What has survived, such as the libraries that a first call imports, need not be looked at again.
         if self._attempts % ATTEMPTS_BETWEEN_FREEZES == 0:
             gc.freeze()
         self._attempts += 1
+
+
+def _clear_frames(error: BaseException) -> None:
+    """The error itself cannot be got rid of: `sys.last_value` keeps it, and so do plugins."""
+    chain = [error]
+    for each in chain:
+        chain += [cause for cause in (each.__cause__, each.__context__) if cause and cause not in chain]
+        traceback.clear_frames(each.__traceback__)
+        for frame, _ in traceback.walk_tb(each.__traceback__):
+            # Before Python 3.13 this is a copy of the variables, which is brought up to date when it is read.
+            _ = frame.f_locals

@@ -34,14 +34,17 @@ def main() -> None:
     first = json.loads(sys.argv[1])
     for name in first["unset"]:
         del os.environ[name]
-    preload(first["preload"])
+    preload([f"{__package__}.trial", *first["preload"]])
     os._exit(_pytest(first["arguments"] or fork_for_each_trial()["arguments"]))
 
 
 def preload(names: Iterable[str]) -> None:
+    gc.disable()
     for name in names:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
 
 
 def fork_for_each_trial(seeded: Collection[str] = ()) -> Request:

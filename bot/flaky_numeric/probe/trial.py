@@ -1,7 +1,9 @@
-"""The inside of a trial: runs the predecessors, intervenes, and runs the victims."""
+"""The inside of a trial: runs the predecessors, intervenes, and runs the victims.
+
+A fork server has imported it already, so: PYTEST_DONT_REWRITE
+"""
 
 import contextlib
-import gc
 import os
 import time
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import generators, isolation, settings
+from . import generators, isolation, settings, tracebacks
 from .journal import Journal
 from .layout import is_test_code
 from .locator import Locator
@@ -32,6 +34,7 @@ _OWN_GENERATOR = "own"
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if plan := _take_plan():
         install_measuring()
+        tracebacks.install()
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
         if not plan.only_watch:
@@ -144,8 +147,6 @@ class TrialPlugin(TrialWatcher):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        # Or the collection after each attempt would look through all that was imported.
-        gc.freeze()
         victims = list(filter(self.is_examined, session.items)) if self._seeding else []
         for item, following in _with_next(session.items)[: len(session.items) - len(victims)]:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -164,9 +165,17 @@ class TrialPlugin(TrialWatcher):
         ):
             reports = runtestprotocol(item, nextitem=nextitem)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-        if self.is_examined(item) and (self._seeding or len(self.victims) > 1):
+        if self._is_one_of_many(item):
             self._leftovers.drop(item, reports)
         return True
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_makereport")
+    def pytest_note_error(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo and self._is_one_of_many(item):
+            self._leftovers.errors.append(call.excinfo.value)
+
+    def _is_one_of_many(self, item: pytest.Item) -> bool:
+        return self.is_examined(item) and (bool(self._seeding) or len(self.victims) > 1)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:

@@ -36,6 +36,9 @@ class TrialWatcher(Watcher):
         self._unswept = UnsweptRandomness()
         self._after_imports: dict[str, Any] = {}
         self._started = time.monotonic()
+        self._thresholds = gc.get_threshold()
+        # Imports make millions of objects that all stay, so collecting garbage meanwhile only takes time.
+        gc.set_threshold(0)
 
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
         _, separator, name = node.nodeid.partition("::")
@@ -91,6 +94,10 @@ class TrialWatcher(Watcher):
         }
         if self.plan.wait_for:
             self._wait_for(Path(self.plan.wait_for))
+        if self._after_imports["holds_gpu_after_imports"]:
+            gc.collect()
+        gc.freeze()
+        gc.set_threshold(*self._thresholds)
         self._started = time.monotonic()
 
     def _wait_for(self, signal: Path) -> None:

@@ -1,5 +1,6 @@
 """The report, and progress, as lines for a terminal or a job's log."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
@@ -88,7 +89,8 @@ def progress(trial: Trial, outcome: Outcome, settled: int, failures: int, second
         f"filling memory with {trial.fill}": trial.fill,
     }
     condition = " ".join(words for words, holds in conditions.items() if holds) or "alone"
-    statuses = [attempt.status for attempt in outcome.attempts]
-    result = statuses[0] if len(statuses) == 1 else f"{statuses.count('failed')} of {len(statuses)} failed"
+    statuses = Counter(attempt.status for attempt in outcome.attempts)
+    is_single = statuses.total() == 1
+    result = ", ".join(status if is_single else f"{count:,} {status}" for status, count in statuses.items())
     standing = f"[{settled:,} of {failures:,} settled, {seconds_left:.0f} s left]"
     return _text(f"{standing} {outcome.seconds:5.1f} s  {shortened(subject, 80)} {condition}: {result}")

@@ -26,7 +26,7 @@ class Forks:
     def __init__(self, launcher: ProcessLauncher, is_possible: bool) -> None:
         self.preload: list[str] = []
         """The libraries that trials have loaded, of those that are safe to load before a fork."""
-        self._launcher, self._may_fork, self._may_fork_project = launcher, is_possible, is_possible
+        self._launcher, self.is_on, self._may_fork_project = launcher, is_possible, is_possible
         self._servers: dict[str, ForkServer] = {}
         self._slow_modules: set[str] = set()
         self._uses: Counter[str] = Counter()
@@ -34,7 +34,7 @@ class Forks:
     def warm_up(self, place: Place, trial: Trial) -> None:
         """Start loading torch, if the victim's source shows that it will be needed."""
         source = (place.root / module_of(trial.victims[0])).read_bytes()
-        if self._may_fork and b"import torch" in source and not (place.cwd / "torch").exists():
+        if self.is_on and b"import torch" in source and not (place.cwd / "torch").exists():
             self.preload += ["torch", *(["torch.distributed.tensor"] if b"assert_close" in source else [])]
             self._server(place)
 
@@ -53,7 +53,7 @@ class Forks:
         self._uses[repr(launch.place)] += 1
         # Most hash seeds are used once, and a server for one trial saves nothing.
         is_single_use = trial.hash_seed is not None and self._uses[repr(launch.place)] == 1
-        if not self._may_fork or trial.environment or trial.python or is_single_use:
+        if not self.is_on or trial.environment or trial.python or is_single_use:
             return None
         if own := self._project_server_launch(launch, trial):
             try:
@@ -97,7 +97,7 @@ class Forks:
         return server
 
     def _stop_forking(self) -> None:
-        self._may_fork = False
+        self.is_on = False
         self.close()
 
 

@@ -88,16 +88,19 @@ class PytestRunner:
     def _look_ahead(self, current: Launch, trial: Trial, case: Case) -> None:
         """Get the next trials' imports under way, unless they may take GPU memory from this one."""
         is_safe = case.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
-        ready = [
-            each
-            for each in trial.followed_by
-            if not (trees := self._trees_for(each)) or trees.has(each.revision)
-        ]
+        ready = list(filter(self._is_worth_starting_ahead, trial.followed_by))
         if ready and is_safe and not self._project.launcher:
             following = filter(None, (self._commands(each, case) for each in ready[:MAX_WAITING]))
             self._ahead.expect(current, list(map(self._launch, following)), self._forks.preload)
         elif not self._neutralising:
             self._forks.warm_up(current.place, trial)
+
+    def _is_worth_starting_ahead(self, trial: Trial) -> bool:
+        trees, is_fork = (
+            self._trees_for(trial),
+            self._forks.is_on and not trial.fresh and trial.hash_seed is None,
+        )
+        return not is_fork and (trees is None or trees.has(trial.revision))
 
     def _execute(self, launch: Launch, commands: Commands, timeout: float) -> Transcript:
         trial = commands.trial
