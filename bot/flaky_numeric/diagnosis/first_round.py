@@ -30,7 +30,7 @@ SLOW_SECONDS = 5
 OVERHEAD_SECONDS = 0.01
 MAX_SEEDS = 5
 # Seeds beyond the first may add so much to a process, as a share of what its start costs.
-SHARE_FOR_SEEDS = 1 / 4
+SHARE_FOR_SEEDS = 1 / 8
 
 Members = Sequence[Investigation]
 
@@ -70,14 +70,12 @@ class _Pairs:
             self._members = [each for each in self._members if not has_enough[each]]
 
     def _on_own_inputs(self) -> Steps[None]:
-        outcome = yield from _run(
-            self._members, Role.REPLAY, Trial((), revision=Revision.BASE), self._expected(1)
-        )
+        outcome = yield from _run(self._members, Role.REPLAY, _forked_on(Revision.BASE), self._expected(1))
         self._members = [each for each in self._members if _latest(each).always_passes or _is_new(each)]
         if self._members and (outcome.has_edited_tests or any(map(_is_new, self._members))):
             # The change's tests on the base's library tell a worse library from an edit to the tests.
             self._base = Revision.BASE_LIBRARY
-            yield from _run(self._members, Role.REPLAY, Trial((), revision=self._base), self._expected(1))
+            yield from _run(self._members, Role.REPLAY, _forked_on(self._base), self._expected(1))
             self._members = [each for each in self._members if _latest(each).always_passes]
 
     def _expected(self, start: int) -> list[Trial]:
@@ -141,9 +139,15 @@ def _pair(number: int, count: int, base: Revision) -> tuple[Trial, Trial]:
     return (
         # Garbage in uninitialised memory can differ between two checkouts in the same way every time.
         replace(trial, fill="zeros" if number == PAIRS - 1 else None),
-        # One hash seed in common shows whether it decides. Without one, a process can be a fork.
-        replace(trial, revision=base, hash_seed=number if number == 1 else None),
+        # One that takes no shortcut, with a hash seed that the change has too, vouches for the forks.
+        replace(trial, revision=base)
+        if number == 1
+        else replace(_forked_on(base), seeds=seeds, seed_imports=True),
     )
+
+
+def _forked_on(base: Revision) -> Trial:
+    return Trial((), revision=base, libraries_first=True)
 
 
 def _for(members: Members, like: Trial) -> Trial:

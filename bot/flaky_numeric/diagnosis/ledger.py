@@ -88,11 +88,12 @@ class Ledger:
         return [entry.sample for entry in self._reusable if entry.role in roles and _is_on_change(entry)]
 
     def results_of(self, trial: Trial) -> list[Sample]:
-        """What a trial has given so far: one sample for each process that imported the project itself."""
+        """What a trial has given so far: one sample for each process that did its own imports."""
         return [
             entry.sample
             for entry in self._reusable
-            if replace(entry.sample.trial, fresh=trial.fresh, locate=trial.locate) == trial
+            if replace(entry.sample.trial, fresh=trial.fresh, locate=trial.locate, libraries_first=False)
+            == trial
             and not entry.sample.outcome.shares_imports
         ]
 

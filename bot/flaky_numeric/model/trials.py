@@ -85,6 +85,8 @@ class Trial:
     """Start each victim from the random state that the first one had, as if each ran alone."""
     independent: bool = False
     """Import the project anew, so that whatever it decides on import is decided again."""
+    libraries_first: bool = False
+    """Let the installed libraries be imported before the project. Another trial must check the result."""
     followed_by: tuple["Trial", ...] = field(default=(), compare=False, repr=False)
     """The trials that are likely to be wanted next, whose processes can be started ahead."""
 
@@ -164,7 +166,7 @@ class Outcome:
     is_shared: bool = False
     """Whether this is one victim's part of a trial that had others."""
     shares_imports: bool = False
-    """Whether it was forked after the project's import."""
+    """Whether it was forked after more imports than those of torch and numpy."""
     contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""
     copied_files_used: tuple[str, ...] = ()

@@ -48,6 +48,7 @@ class Plan:
     """The command line chooses and orders the tests, as it will for a person who pastes it."""
     expects_gpu: bool = False
     tree: Tree | None = None
+    lists_libraries: bool = False
     wait_for: str | None = None
     """For a process that is started ahead: the file that appears when its tests may run."""
     preload: list[str] = field(default_factory=list)

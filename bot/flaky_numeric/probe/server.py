@@ -1,8 +1,8 @@
 """Waits with the imports done, and forks a process for each trial.
 
 It reads one request to a line, and answers with the child's id, then its exit code. A plain server imports
-only torch and numpy, and never a pytest plugin. A project's server goes on into pytest, and forks from there.
-Neither may touch a device, which would break the children.
+only installed libraries, and never a pytest plugin. A project's server goes on into pytest, and forks from
+there. Neither may touch a device, which would break the children.
 """
 
 import contextlib
@@ -31,10 +31,15 @@ def main() -> None:
     _requests, _replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    first = json.loads(sys.argv[1])
+    first = json.loads(Path(sys.argv[1]).read_bytes())
     for name in first["unset"]:
         del os.environ[name]
     preload([f"{__package__}.trial", *first["preload"]])
+    if first["libraries"]:
+        before = open_files()
+        preload(first["libraries"])
+        if not is_safe_to_fork(before):
+            return
     os._exit(_pytest(first["arguments"] or fork_for_each_trial()["arguments"]))
 
 

@@ -12,6 +12,7 @@ import pytest
 from . import conditions, devices, generators, isolation, server, settings
 from .imports import seconds_importing
 from .journal import FORMAT, Journal
+from .libraries import ImportedLibraries
 from .plan import Plan
 from .provenance import Provenance
 from .unswept import UnsweptRandomness
@@ -34,6 +35,7 @@ class TrialWatcher(Watcher):
         self._conditions = conditions.at_start()
         self._provenance = Provenance(plan.tree) if plan.tree else None
         self._unswept = UnsweptRandomness()
+        self._libraries = ImportedLibraries() if plan.lists_libraries else None
         self._after_imports: dict[str, Any] = {}
         self._started = time.monotonic()
         self._thresholds = gc.get_threshold()
@@ -90,6 +92,7 @@ class TrialWatcher(Watcher):
         self._after_imports = {
             "moved_variables": settings.variables() != self._variables,
             "import_seconds": time.monotonic() - self._started - seconds_importing.get("torch", 0),
+            "libraries": self._libraries.finish() if self._libraries else [],
             "holds_gpu_after_imports": devices.holds_gpu_memory(),
         }
         if self.plan.wait_for:

@@ -82,6 +82,8 @@ class Finish(_Event, frozen=True):
     stopped: bool = False
     """Before all tests had run, as by `-x` or an interrupt."""
     preloadable: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    """If it was asked for them: the installed modules that the project imported, in order."""
     moved_variables: bool = False
     drew_on_import: frozenset[str] = frozenset()
     import_seconds: float = 0.0

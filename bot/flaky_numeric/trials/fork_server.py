@@ -5,6 +5,7 @@ import json
 import os
 import select
 import subprocess
+import tempfile
 from collections.abc import Sequence
 
 from flaky_numeric.probe.conditions import HASH_SEED
@@ -18,9 +19,17 @@ _START = f"import sys; sys.path[:] = filter(None, sys.path); from {PACKAGE}.serv
 
 class ForkServer:
     def __init__(
-        self, launcher: ProcessLauncher, place: Place, preload: Sequence[str], own: Launch | None = None
+        self,
+        launcher: ProcessLauncher,
+        place: Place,
+        preload: Sequence[str],
+        libraries: Sequence[str] = (),
+        own: Launch | None = None,
     ) -> None:
-        """With a launch of its `own`, it goes on into pytest and imports the project."""
+        """It imports `preload`, and then `libraries` or, by a launch of its `own`, the project.
+
+        After those two it checks that it can still fork, and ends if it cannot.
+        """
         self._launcher, self._log = launcher, Log(launcher.scratch)
         self._exit_code: int | None = None
         # Forks share their server's hash seed, so the change's server and the base's get the same one.
@@ -28,9 +37,16 @@ class ForkServer:
         # The one that we chose must not pass to the tests' own children.
         unset = [] if HASH_SEED in {*os.environ, *place.environment} else [HASH_SEED]
         environment |= Exchange(launcher.scratch, own.plan).variables if own else {}
-        start = {"preload": preload, "unset": unset, "arguments": own.arguments if own else None}
+        start = {
+            "preload": preload,
+            "libraries": libraries,
+            "unset": unset,
+            "arguments": own and own.arguments,
+        }
+        with tempfile.NamedTemporaryFile("w", dir=launcher.scratch, delete=False) as file:
+            json.dump(start, file)
         self._process = subprocess.Popen(
-            [place.python, "-c", _START, json.dumps(start)],
+            [place.python, "-c", _START, file.name],
             cwd=place.cwd,
             env=launcher.child_environment(environment),
             stdin=subprocess.PIPE,

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from flaky_numeric.model.results import Case, module_of
@@ -26,7 +27,9 @@ class Forks:
     def __init__(self, launcher: ProcessLauncher, is_possible: bool) -> None:
         self.preload: list[str] = []
         """The libraries that trials have loaded, of those that are safe to load before a fork."""
-        self._launcher, self.is_on, self._may_fork_project = launcher, is_possible, is_possible
+        self.is_on = is_possible
+        self._launcher, self._may_import_project, self._may_import_libraries = launcher, True, True
+        self._libraries: tuple[str, ...] = ()
         self._servers: dict[str, ForkServer] = {}
         self._slow_modules: set[str] = set()
         self._uses: Counter[str] = Counter()
@@ -42,6 +45,7 @@ class Forks:
         if not (finish := transcript.last(events.Finish)):
             return
         self.preload = list(dict.fromkeys([*self.preload, *finish.preloadable]))
+        self._libraries = finish.libraries or self._libraries
         if _is_alone(trial) and finish.import_seconds > SLOW_IMPORT_SECONDS:
             self._slow_modules.update(map(module_of, trial.victims))
         # A library that is loaded already would not see what the project sets before importing it.
@@ -55,14 +59,16 @@ class Forks:
         is_single_use = trial.hash_seed is not None and self._uses[repr(launch.place)] == 1
         if not self.is_on or trial.environment or trial.python or is_single_use:
             return None
-        if own := self._project_server_launch(launch, trial):
-            try:
-                forked = self._server(launch.place, own).run(launch, [], timeout)
-                if forked.all(events.Start) and not _may_be_the_forks_fault(forked, trial, case):
-                    return replace(forked, shares_imports=True)
-                self._may_fork_project = not _is_alone(trial)
-            except OSError:
-                self._may_fork_project = False
+        if trial.libraries_first and self._libraries and self._may_import_libraries:
+            forked = _try(self._server(launch.place, self._libraries), launch, trial, case, timeout)
+            self._may_import_libraries = forked is not None
+        elif own := self._project_server_launch(launch, trial):
+            forked = _try(self._server(launch.place, own=own), launch, trial, case, timeout)
+            self._may_import_project = forked is not None or not _is_alone(trial)
+        else:
+            forked = None
+        if forked:
+            return replace(forked, shares_imports=True)
         try:
             forked = self._server(launch.place).run(launch, self.preload, timeout)
         except OSError:
@@ -81,16 +87,18 @@ class Forks:
             trial.independent or trial.seed_imports or trial.global_seeds_only or trial.set_before_import
         )
         is_usual = trial.revision is Revision.CHANGE and trial.hash_seed is None
-        if needs_own_imports or not (is_usual and self._may_fork_project and module in self._slow_modules):
+        if needs_own_imports or not (is_usual and self._may_import_project and module in self._slow_modules):
             return None
         statements = leading_imports(root / module)
         if not come_first(statements, (root / each for each in launch.plan.modules)):
             return None
         return replace(launch, plan=Plan("", str(root), [module], [], serve_after=statements))
 
-    def _server(self, place: Place, own: Launch | None = None) -> ForkServer:
-        key = repr(own or place)
-        server = self._servers.pop(key, None) or ForkServer(self._launcher, place, self.preload, own)
+    def _server(self, place: Place, libraries: Sequence[str] = (), own: Launch | None = None) -> ForkServer:
+        key = repr((own or place, libraries))
+        server = self._servers.pop(key, None) or ForkServer(
+            self._launcher, place, self.preload, libraries, own
+        )
         if len(self._servers) == MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
         self._servers[key] = server
@@ -99,6 +107,15 @@ class Forks:
     def _stop_forking(self) -> None:
         self.is_on = False
         self.close()
+
+
+def _try(server: ForkServer, launch: Launch, trial: Trial, case: Case, timeout: float) -> Transcript | None:
+    """None if the server or its child gave up, or if forking may have changed the result."""
+    try:
+        forked = server.run(launch, [], timeout)
+    except OSError:
+        return None
+    return forked if forked.all(events.Start) and not _may_be_the_forks_fault(forked, trial, case) else None
 
 
 def _is_alone(trial: Trial) -> bool:

@@ -198,6 +198,7 @@ class PytestRunner:
             fill=trial.fill,
             fill_lines=list(map(str, trial.fill_lines)),
             locate=list(trial.locate),
+            lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
             expects_gpu=commands.case.device not in (None, CPU),
             tree=_tree(trees, trial.revision) if trees else None,
