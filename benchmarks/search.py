@@ -53,7 +53,7 @@ SETTING, CACHE = "torch.set_default_dtype(torch.float16)", "kernels.cache['dtype
 class Suite:
     """Tests of 20 ms in 20 modules, one polluter at a seeded random place, and the victims last."""
 
-    def __init__(self, scratch, leak, tests=1_000, victims=1):
+    def __init__(self, scratch, leak, tests=1_000, victims=1, import_seconds=0):
         self.root = Path(tempfile.mkdtemp(dir=scratch))
         size, place = tests // MODULES, random.Random(0).randrange(tests)
         self.polluter = f"test_{place // size:02}.py::test_{place}"
@@ -62,7 +62,7 @@ class Suite:
             bodies = (BYSTANDER.format(number=each, leak=leak if each == place else "") for each in numbers)
             (self.root / f"test_{module:02}.py").write_text(HEADER + "".join(bodies))
         (self.root / "test_z.py").write_text(HEADER + VICTIMS.format(count=victims))
-        (self.root / "kernels.py").write_text(KERNELS)
+        (self.root / "kernels.py").write_text(f"import time\ntime.sleep({import_seconds})\n{KERNELS}")
         timed(*PYTEST, "--flaky-numeric", "--junitxml=results.xml", cwd=self.root)
 
     def forget_record(self):
@@ -121,6 +121,10 @@ def main():
         for case, size in (("10,000 tests", {"tests": 10_000}), ("50 victims", {"victims": 50})):
             cost = Suite(scratch, SETTING, **size).ours()
             row(f"With a record, {case}", cost, f"{cost[0] / recorded[0]:.2f}× our own time")
+
+        suite = Suite(scratch, SETTING, import_seconds=8)
+        cost, fresh = suite.ours(), timed(*PYTEST, VICTIM, cwd=suite.root).seconds
+        row("With a record, and an import of 8 s", cost, f"{cost[0] / fresh:.1f} fresh runs")
 
         suite = Suite(scratch, CACHE)
         suite.forget_record()

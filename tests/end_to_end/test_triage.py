@@ -45,7 +45,7 @@ def test_the_projects_own_options_and_rootdir_do_not_derail_a_trial(project):
     project.write(
         {f"packages/core/{name}": text for name, text in {**LEAKING_CACHE, "pytest.ini": options}.items()}
     )
-    project.pytest("packages/core", "-n0", "-m", "")
+    project.with_all_plugins().pytest("packages/core", "-n0", "-m", "")
     finding = project.only_finding()
     assert finding["predecessors"] == [f"packages/core/{POLLUTER}"] and project.reproduces(finding)
 
@@ -146,11 +146,12 @@ def test_trials_get_one_of_the_runners_devices_each_and_no_token(project):
     source = """
         import os
 
-        def test_a():
+        def test_a(error=ValueError):
             print(os.environ["CUDA_VISIBLE_DEVICES"], os.environ.get("GITHUB_TOKEN"), file=open("seen", "a"))
-            assert 0.3 < 0.1
+            raise error
 
-        test_b = test_a
+        def test_b():
+            test_a(KeyError)
         """
     project.environment |= {"CUDA_VISIBLE_DEVICES": "5,7,2", "GITHUB_TOKEN": "private"}
     project.write({"test_a.py": source}).pytest()

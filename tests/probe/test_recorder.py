@@ -100,7 +100,7 @@ def test_thin_margins_are_reported_and_their_lookalikes_are_not(project):
 
 def test_an_attempt_that_a_retry_hid_keeps_its_figures(project):
     source = "errors = [0.01, 0.15]\ndef test_a():\n    error = errors.pop()\n    assert error < 0.1\n"
-    (case,) = recorded(project, source, "--reruns=1").cases
+    (case,) = recorded(project.with_all_plugins(), source, "--reruns=1").cases
     assert case.failed.passed_on_retry and case.failure.measurement.ratio == pytest.approx(1.5)
 
 
@@ -112,7 +112,7 @@ def test_of_several_retries_the_worst_counts(project):
             error = errors.pop()
             assert error < 0.1
         """
-    recorded(project, source, "--reruns=2")
+    recorded(project.with_all_plugins(), source, "--reruns=2")
     finding = project.only_finding("--no-rerun")
     assert (finding["severity"], finding["flaky"]) == ("gross", False)
 
@@ -125,7 +125,9 @@ def test_each_worker_has_its_true_order(project):
         def test_a(number, request):
             print(request.node.nodeid, file=open(os.environ["PYTEST_XDIST_WORKER"], "a"))
         """
-    orders = [list(run.tests) for run in recorded(project, source, "-n2").runs if run.tests]
+    orders = [
+        list(run.tests) for run in recorded(project.with_all_plugins(), source, "-n2").runs if run.tests
+    ]
     assert sorted(orders) == sorted((project.root / name).read_text().split() for name in ("gw0", "gw1"))
 
 

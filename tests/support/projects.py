@@ -8,6 +8,8 @@ import textwrap
 from pathlib import Path
 
 TRIAGE = (sys.executable, "-m", "flaky_numeric", "triage")
+# Loading the others takes half of a small trial's time.
+_ONLY_OUR_PLUGIN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "flaky_numeric.probe.recorder"}
 
 
 class Project:
@@ -18,7 +20,13 @@ class Project:
             name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "GITHUB_"))
         }
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.environment = inherited | {"PATH": path, "OMP_NUM_THREADS": "1"}
+        self.environment = inherited | {"PATH": path, "OMP_NUM_THREADS": "1"} | _ONLY_OUR_PLUGIN
+
+    def with_all_plugins(self):
+        self.environment = {
+            name: value for name, value in self.environment.items() if name not in _ONLY_OUR_PLUGIN
+        }
+        return self
 
     def write(self, files):
         for name, text in files.items():

@@ -97,6 +97,7 @@ class Suite:
     gpus: int = 1
     rerun_gpus: int = 1
     seconds: float = 0.02
+    start_seconds: float = 0.0
     budget: float = 900
     seed: int = 0
     abilities: Abilities = field(default_factory=lambda: Abilities(order=True, state=True, seeds=True))
@@ -205,6 +206,9 @@ class Suite:
             tuple(attempts),
             ran,
             tuple(changes),
+            # The scheduler times the trial, and all that is not the tests' counts as the process's start.
+            test_seconds=-self.start_seconds,
+            own_commands={test: f"pytest {test}" for test in trial.victims if trial.fresh and not ran},
             device=self.rerun_device,
             versions={"torch": "simulated"},
             command=" ".join(["pytest", *trial.imports, *ran, *trial.victims]) if trial.fresh else None,

@@ -151,17 +151,7 @@ def _write(options: _Options, results: Results, report: Report) -> Report:
             raise UnusableInput(f"{path} is one of the JUnit files, and would be overwritten")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            _write_whole(path, render(report))
+            path.write_text(render(report), encoding="utf-8")
         except OSError as error:
             raise UnusableInput(f"{path} cannot be written: {error.strerror}") from error
     return report
-
-
-def _write_whole(path: Path, text: str) -> None:
-    """A kill while it is written leaves the earlier report, and not half of this one."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        path.write_text(text, encoding="utf-8")
-        return
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)

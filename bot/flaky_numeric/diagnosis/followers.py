@@ -15,8 +15,8 @@ from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.results import is_test, module_of
 
 MAX_BATCH_SIZE = 200
-# Repeats find out how a test behaves, and the proof counts processes, so a few are enough here.
-REPEATS = 3
+# Repeats find out how a test behaves, and a leak's proof counts processes, so a few are enough there.
+REPEATS_FOR_VICTIMS = 3
 
 Check = Callable[[Investigation], Steps[Explanation | None]]
 
@@ -59,13 +59,13 @@ def _in_batches(members: Sequence[Investigation], check: Check) -> Steps[None]:
 
 
 def _confirm(member: Investigation, check: Check) -> Steps[None]:
-    member.solo = yield from study_alone(member, REPEATS)
     if explanation := (yield from check(member)):
         baseline = yield from compare_with_base(member, explanation)
         member.conclude(explanation, baseline)
 
 
 def _same_leak(member: Investigation, leak: Leak | Collateral) -> Steps[Explanation | None]:
+    member.solo = yield from study_alone(member, REPEATS_FOR_VICTIMS)
     if member.solo.has_failed or (yield from uninitialised_memory(member)):
         return None
     found = yield from Search(member).failure_after(leak.predecessors)
@@ -73,6 +73,9 @@ def _same_leak(member: Investigation, leak: Leak | Collateral) -> Steps[Explanat
 
 
 def _same_kind_of_cause(member: Investigation, cause: Explanation) -> Steps[Explanation | None]:
+    member.solo = yield from study_alone(member)
+    if isinstance(cause, Constant) and not member.solo.has_failed:
+        return None
     explanation = yield from first_explanation(member, WITHOUT_PREDECESSORS)
     if explanation is None or type(explanation) is not type(cause):
         return None

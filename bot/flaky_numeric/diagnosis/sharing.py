@@ -9,9 +9,6 @@ from flaky_numeric.diagnosis.investigation import Steps, Stop
 from flaky_numeric.model.results import Change
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
-# After these, a process is no fit place for another test.
-_FATAL = ("device-fault", "crash", "timeout")
-
 
 def shared(like: Trial, victims: Sequence[str]) -> Trial:
     return replace(like, victims=tuple(victims), same_start=len(victims) > 1)
@@ -22,6 +19,8 @@ def parts_of(outcome: Outcome) -> dict[str, Outcome]:
     attempts: dict[str, list[Attempt]] = defaultdict(list)
     changes: dict[str, tuple[Change, ...]] = {}
     left: dict[str, Change] = {}
+    # After predecessors, a dead device context is what the trial is meant to show.
+    fatal = ("crash", "timeout") if outcome.ran else ("crash", "timeout", "device-fault")
     culprit, spoilt = None, set()
     for attempt in outcome.attempts:
         attempts[attempt.test].append(attempt)
@@ -29,7 +28,7 @@ def parts_of(outcome: Outcome) -> dict[str, Outcome]:
         left.update((change.name, change) for change in attempt.changes)
         if culprit not in (None, attempt.test):
             spoilt.add(attempt.test)
-        elif attempt.failure and attempt.failure.kind in _FATAL:
+        elif attempt.failure and attempt.failure.kind in fatal:
             culprit = attempt.test
     if len(attempts) == 1:
         return dict.fromkeys(attempts, outcome)

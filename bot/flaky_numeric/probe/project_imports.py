@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from . import generators, server, settings
-from .plan import Plan
+from .plan import TRIAL_VARIABLE, Plan
 from .seeding import Seeding
 
 
@@ -39,7 +39,8 @@ class ProjectImports:
 
 
 def _configuration() -> tuple[dict[str, str], dict[str, str]]:
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    ours = ("PYTEST_", TRIAL_VARIABLE)
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return variables, settings.snapshot()
 
 

@@ -59,7 +59,8 @@ class TrialPlugin(TrialWatcher):
         self._seeding = Seeding(not plan.global_seeds_only) if _is_repeated(plan) or is_server else None
         self._seed: int | None = None
         self._state_at_import: dict[str, dict[str, str]] = {}
-        self._worth_renewing: set[str] = set()
+        self._drawing_modules: set[str] = set()
+        self._slow_modules: set[str] = set()
         self._renewal_seconds = 0.0
         self._leftovers = Leftovers()
         self._restored: dict[str, str] = {}
@@ -115,16 +116,15 @@ class TrialPlugin(TrialWatcher):
             self._state_at_import.setdefault(module, generators.encode(generators.capture()))
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
-    def pytest_weigh_import(self, collector: pytest.Collector) -> Wrapper:
-        """Notes whether repeats should import this module again: if that is quick, or if it draws inputs."""
+    def pytest_note_draws(self, collector: pytest.Collector) -> Wrapper:
         if not (self._seeding and isinstance(collector, pytest.Module)):
             yield
             return
-        started, state, made = time.monotonic(), generators.capture(), self._seeding.generators_made
+        state, made = generators.capture(), self._seeding.generators_made
         yield
-        moved = set(generators.moved_since(state)).intersection(generators.drawn_from())
-        if moved or self._seeding.generators_made > made or time.monotonic() - started < QUICK_IMPORT_SECONDS:
-            self._worth_renewing.add(self.name_of(collector))
+        has_drawn = set(generators.moved_since(state)).intersection(generators.drawn_from())
+        if has_drawn or self._seeding.generators_made > made:
+            self._drawing_modules.add(self.name_of(collector))
 
     def pytest_collection_finish(self) -> None:
         if self._project_imports:
@@ -260,13 +260,15 @@ class TrialPlugin(TrialWatcher):
         self, items: list[pytest.Item], seeding: Seeding, renewal: ModuleRenewal
     ) -> list[pytest.Item]:
         module, started = self.relative(items[0].path), time.monotonic()
-        if module not in self._worth_renewing:
+        if module in self._slow_modules - self._drawing_modules:
             return items
         seeding.begin(self._seed, _IMPORT_STREAM)
         if self._seed is None:
             generators.restore(self._state_at_import.get(module, {}))
         renewed = renewal.renewed(items)
-        self._renewal_seconds += time.monotonic() - started
+        seconds = time.monotonic() - started
+        self._renewal_seconds += seconds
+        self._slow_modules.update([module] if seconds > QUICK_IMPORT_SECONDS else [])
         return renewed
 
 

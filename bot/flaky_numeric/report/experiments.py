@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.search import predecessors_of
 from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Experiment, Prose, quoted
 from flaky_numeric.model.results import is_test, name_of
-from flaky_numeric.model.trials import Revision, as_in_ci
+from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.notes import problem_text
 
 _SIDES = {
@@ -96,7 +96,7 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
         return ["repeated with deterministic algorithms"]
     if entry.role is Role.RESET:
         return [f"with {', '.join(map(quoted, trial.settings))} reset"]
-    is_cis_state = trial.random_states == as_in_ci(evidence.case).random_states
+    is_cis_state = trial.random_states == {evidence.case.test: evidence.case.failed.random_state}
     is_restored = (
         bool(trial.random_states)
         and not predecessors_of(entry.sample)

@@ -1,0 +1,205 @@
+"""Many failures at once: what they may share, and what each must prove for itself."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.config import Arm
+from flaky_numeric.model.results import Failure
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.report.causes import causes_of
+from support.simulation import Suite, measurement, sets
+
+STRANGER, DTYPE = "test_ops.py::test_stranger", "torch.default_dtype"
+FAULT = Failure("device-fault", "CUDA error: an illegal memory access was encountered")
+
+
+def broken_by_change(process, ratio=50):
+    return 0.1 if process.on_base else ratio
+
+
+def shapes(count, behaviour=broken_by_change):
+    return {f"test_ops.py::test_softmax[{number}]": behaviour for number in range(count)}
+
+
+def functions(count, behaviour=broken_by_change):
+    return {f"test_ops.py::test_{number}": behaviour for number in range(count)}
+
+
+def verdicts(findings):
+    return Counter(finding.verdict for finding in findings.values())
+
+
+def runs_of(test, suite):
+    return sum(max(1, len(trial.seeds)) * trial.repeats for trial in suite.trials if test in trial.victims)
+
+
+@pytest.mark.parametrize("count", [1, 8, 2_000])
+def test_one_edit_is_settled_in_ten_processes_however_many_tests_it_breaks(count):
+    suite = Suite(shapes(count))
+    findings = suite.triage()
+    assert verdicts(findings) == {"regression": count} and len(suite.trials) <= 10
+    assert all(each.introduced and each.repro == f"pytest {test}" for test, each in findings.items())
+
+
+def test_a_change_that_also_edits_the_tests_is_tried_on_the_bases_library():
+    tests = shapes(8) | {STRANGER: lambda process: 0.1 if process.has_old_tests else 50}
+    findings = Suite(tests, edits_tests=True, new=("test_ops.py::test_softmax[3]",)).triage()
+    assert verdicts(findings) == {"regression": 8, "reproducible": 1} and findings[STRANGER].introduced
+
+
+def test_failures_that_the_base_has_too_share_their_processes():
+    few, many = (Suite(shapes(count, lambda _: 50), seconds=1, budget=9_000) for count in (2, 100))
+    findings = many.triage(recorded=True, base=False) | few.triage(recorded=True, base=False)
+    assert verdicts(findings) == {"reproducible": 100} and len(many.trials) == len(few.trials)
+
+
+def test_a_kernel_that_is_worse_on_most_seeds_is_compared_over_seeds_in_shared_processes():
+    def worse(process):
+        process.seed(0)
+        return (0.8 if process.on_base else 1.0) + process.draw().gauss(0, 0.05) + 0.3 * is_own(process)
+
+    def is_own(process):
+        return process.forced_seed is None and not process.on_base
+
+    one, many = Suite(shapes(1, worse)), Suite(shapes(30, worse))
+    assert verdicts(one.triage()) == {"regression": 1} and verdicts(many.triage()) == {"regression": 30}
+    assert len(many.trials) < 3 * len(one.trials)
+
+
+def leaks_when_it_fails(process):
+    if not process.on_base:
+        sets(DTYPE, "float16")(process)
+    return broken_by_change(process)
+
+
+def test_the_victim_of_another_failing_test_is_no_regression():
+    tests = shapes(8, leaks_when_it_fails) | {STRANGER: lambda process: 50 if process.settings else 0.1}
+    findings = Suite(tests).triage()
+    assert verdicts(findings) == {"regression": 8, "leaked-state": 1}
+    # Its misses in the shared processes are put down to the setting too.
+    assert [each.name for each in findings[STRANGER].leaked] == [DTYPE]
+
+
+def test_the_victim_of_an_old_failure_is_cleared():
+    def leaks(process):
+        sets(DTYPE, "float16")(process)
+        return 50
+
+    findings = Suite(shapes(3, leaks) | {STRANGER: lambda process: 50 if process.settings else 0.1}).triage()
+    assert verdicts(findings) == {"reproducible": 3, "leaked-state": 1} and findings[STRANGER].flaky
+
+
+def test_a_gross_miss_beside_other_failing_tests_is_not_called_an_intermittent_bug():
+    def leaves_garbage(process):
+        process.hidden.update([] if process.in_ci else ["mess"])
+        return 50
+
+    def noisy(process):
+        return 500 if process.hidden else 0.9 + process.draw().gauss(0, 0.1)
+
+    suite = Suite(shapes(2, leaves_garbage) | {STRANGER: noisy}, seconds=100, budget=90_000)
+    finding = suite.triage(recorded=True, until_failing=STRANGER)[STRANGER]
+    assert (finding.verdict, finding.flaky) == ("seed-sensitive", False)
+
+
+def shifted_stream(process):
+    """The change draws once more, so that the test's own seed gives it an unlucky input."""
+    process.seed(0)
+    if process.forced_seed is None:
+        return 0.9 if process.on_base else 1.05
+    return 0.85 + random.Random(process.draw().random() + process.on_base).gauss(0, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "verdict"),
+    [
+        (lambda _: 50, "reproducible"),
+        (shifted_stream, "seed-sensitive"),
+        (lambda process: 1.2 if process.tuned() else 0.8, "nondeterministic"),
+        (lambda process: 50 if process.empty(7) != 0 or is_dirty(process) else 0.1, "intermittent-bug"),
+    ],
+    ids=["old", "stream", "autotuner", "garbage"],
+)
+def test_a_stranger_among_regressions_gets_its_own_verdict(behaviour, verdict):
+    findings = Suite(shapes(8) | {STRANGER: behaviour}).triage(until_failing=STRANGER)
+    assert verdicts(findings) == {"regression": 8, verdict: 1} and findings[STRANGER].verdict == verdict
+
+
+def is_dirty(process):
+    """Memory happens to hold garbage in the checkout, and zeros in the base's worktree."""
+    return process.fill is None and not process.on_base
+
+
+def test_a_test_that_faults_in_a_shared_process_spoils_no_other():
+    def faults_on_other_seeds(process):
+        process.hidden.update(["dead"] if process.forced_seed is not None and not process.on_base else [])
+        return FAULT if process.hidden else broken_by_change(process)
+
+    def innocent(process):
+        return FAULT if process.hidden else broken_by_change(process)
+
+    findings = Suite(shapes(3, innocent) | {STRANGER: faults_on_other_seeds}).triage()
+    others = [finding for test, finding in findings.items() if test != STRANGER]
+    assert {finding.verdict for finding in others} == {"regression"}
+    assert not any("illegal" in row.note for finding in others for row in finding.trials)
+
+
+@pytest.mark.parametrize(("ratio", "first", "others"), [(50, 6, 6), (2, 10, 8)], ids=["gross", "near"])
+def test_slow_tests_are_run_fewer_times(ratio, first, others):
+    suite = Suite(shapes(4, lambda process: broken_by_change(process, ratio)), seconds=2)
+    assert verdicts(suite.triage()) == {"regression": 4}
+    assert [runs_of(test, suite) for test in suite.tests] == [first, others, others, others]
+
+
+def test_a_slow_gross_miss_whose_inputs_may_differ_gets_every_pair():
+    suite = Suite(
+        shapes(1, lambda process: broken_by_change(process, 50 + 50 * process.draw().random())), seconds=9
+    )
+    assert verdicts(suite.triage()) == {"regression": 1} and len(suite.trials) == 10
+
+
+def test_other_expected_values_that_no_seed_moves_settle_nothing():
+    def other_inputs(process):
+        return replace(measurement(broken_by_change(process, 2)), scale=1 + process.on_base)
+
+    assert verdicts(Suite(shapes(3, other_inputs)).triage()) == {"inconclusive": 3}
+
+
+def test_an_unseeded_test_that_sometimes_passes_gets_a_command_with_a_seed():
+    def mostly_fails(process):
+        return 0.5 if process.on_base or process.forced_seed == 6 else 2 + process.draw().random()
+
+    (finding,) = Suite(shapes(1, mostly_fails), start_seconds=60).triage().values()
+    assert finding.verdict == "regression" and finding.seeds
+
+
+def test_tests_too_slow_for_one_batch_are_settled_a_few_at_a_time_with_every_function_first():
+    suite = Suite(shapes(100) | {STRANGER: broken_by_change}, seconds=10)
+    findings = suite.triage(stop_after=7)
+    assert verdicts(findings) == {"regression": 3, "inconclusive": 98}
+    assert findings[STRANGER].verdict == "regression"
+
+
+def test_what_is_unfinished_shows_its_evidence_in_one_block_for_each_group():
+    findings = Suite(functions(200) | shapes(5, lambda _: 50)).triage(stop_after=3)
+    assert verdicts(findings) == {"inconclusive": 205}
+    causes = causes_of(list(findings.values()))
+    assert sorted(len(cause.findings) for cause in causes) == [5, 200]
+    rows = {row.label.partition(" (")[0]: row.failed for row in findings["test_ops.py::test_9"].trials}
+    assert rows == {"Alone": 1, "Base, alone": 0, "Alone, other seeds in several processes": 1}
+
+
+@pytest.mark.parametrize(("count", "blocks"), [(3, 3), (4, 1)])
+def test_a_few_regressed_functions_keep_their_own_blocks(count, blocks):
+    assert len(causes_of(list(Suite(functions(count)).triage().values()))) == blocks
+
+
+def test_every_failure_has_its_verdict_before_any_gets_an_arm():
+    suite = Suite(shapes(3) | {STRANGER: lambda _: 50})
+    findings = suite.triage(arms={"sync": Arm(env={"SYNC": "1"})})
+    last_on_base = max(index for index, each in enumerate(suite.trials) if each.revision is Revision.BASE)
+    assert not any(trial.environment for trial in suite.trials[:last_on_base])
+    assert all(finding.trials[-1].label.startswith("Arm") for finding in findings.values())

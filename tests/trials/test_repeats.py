@@ -1,0 +1,80 @@
+"""Many runs in one process."""
+
+import sys
+
+import pytest
+
+REPLAY = (sys.executable, "-m", "flaky_numeric", "replay")
+COUNTS_SURVIVORS = """
+    import weakref
+
+    alive = weakref.WeakSet()
+
+    class Tensor:
+        def __init__(self):
+            self.cycle = self
+            alive.add(self)
+    """
+
+
+@pytest.mark.parametrize("repeated", ["--repeat=5", " ".join(f"--seed={seed}" for seed in range(5))])
+def test_no_attempt_keeps_the_tensors_of_an_earlier_one(project, repeated):
+    test = """
+        from kernel import Tensor, alive
+
+        table = Tensor()
+
+        def compare(actual):
+            raise AssertionError("off")
+
+        def test_a(request):
+            with open("alive", "a") as log:
+                print(len(alive), len(request.node._report_sections), file=log)
+            print("noise")
+            try:
+                compare(Tensor())
+            except AssertionError as error:
+                raise AssertionError("not close") from error
+        """
+    project.with_all_plugins().write({"kernel.py": COUNTS_SURVIVORS, "test_a.py": test})
+    assert "5 of 5 runs failed" in project.run(*REPLAY, "test_a.py::test_a", *repeated.split()).stdout
+    counts = [tuple(map(int, line.split())) for line in (project.root / "alive").read_text().splitlines()]
+    # A few tables of earlier imports may be there, but no more with each attempt.
+    assert counts[2] == counts[3] == counts[4] <= (4, 0) and counts[4][1] == 0
+
+
+@pytest.mark.parametrize(("draw", "imports"), [("0", 2), ("random.random()", 5)])
+def test_a_slow_module_is_imported_for_each_seed_only_if_it_draws(project, draw, imports):
+    test = f"""
+        import random, time
+
+        time.sleep(0.3)
+        with open("imports", "a") as log:
+            print({draw}, file=log)
+
+        def test_a():
+            pass
+        """
+    project.write({"test_a.py": test}).run(*REPLAY, "test_a.py::test_a", *(f"--seed={n}" for n in range(4)))
+    assert len((project.root / "imports").read_text().split()) == imports
+
+
+def test_a_quick_traceback_has_the_text_of_pytests_own(project):
+    test = """
+        def helper(a, b):
+            raise ValueError(
+                a,
+                b,
+            )  # A comment.
+
+        class TestA:
+            def test_a(self):
+                helper(1,
+                       2)
+
+        last = 1
+        """
+    project.write({"test_a.py": test})
+    texts = (project.pytest("--tb=long", *plugin).stdout for plugin in ([], ["-p", "quick"]))
+    project.write({"quick.py": "from flaky_numeric.probe import tracebacks\ntracebacks.install()"})
+    assert len({text[text.index("def test_a") : text.index("short test summary")] for text in texts}) == 1
