@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy
 import torch
 
 from flaky_numeric.probe import generators
@@ -13,3 +14,13 @@ def test_a_generator_that_starts_during_a_test_is_taken_at_its_seed(monkeypatch)
     monkeypatch.setattr(torch.cuda, "default_generators", [started] * 2)
     state = generators.with_late_starters({"cuda:0": "taken before"})
     assert (state["cuda:0"], state["cuda:1"].tolist()) == ("taken before", seed + [0] * 8)
+
+
+def test_numpys_state_is_taken_whole_whatever_was_taken_before():
+    for seed, normals in ((0, 0), (0, 0), (0, 2), (0, 1), (0, 2), (1, 0), (0, 0)):
+        numpy.random.seed(seed)
+        numpy.random.randn(normals)
+        assert (
+            generators.encode(generators.capture())["numpy"]
+            == generators.encode({"numpy": numpy.random.get_state()})["numpy"]
+        )

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import ctypes
 import importlib
 import json
 import random
@@ -17,19 +18,40 @@ FIXTURES = "fixtures"
 ENTROPY = "entropy"
 
 _OFFSET_BYTES = 8
+# A Mersenne Twister has 624 words and a position, which stands at their end when it was just seeded.
+_TWISTER_BYTES = 4 * 625
+_JUST_SEEDED = 623
+
+_unused_numpy: tuple[bytes, Any] = (b"", None)
 
 
 def capture() -> RawState:
     state: RawState = {"python": random.getstate()}
     with contextlib.suppress(Exception):
         if numpy_random := sys.modules.get("numpy.random"):
-            state["numpy"] = numpy_random.get_state()
+            state["numpy"] = _numpy_state(numpy_random)
     with contextlib.suppress(Exception):
         if torch := sys.modules.get("torch"):
             state["torch"] = torch.default_generator.get_state()
             # Empty until CUDA has started, so this does not start it.
             for index, generator in enumerate(torch.cuda.default_generators):
                 state[f"cuda:{index}"] = generator.get_state()
+    return state
+
+
+def _numpy_state(numpy_random: Any) -> Any:
+    """`get_state` is a fifth of the recorder's cost, and most torch suites never draw from numpy."""
+    global _unused_numpy
+    bits = numpy_random.mtrand._rand._bit_generator
+    if type(bits).__name__ != "MT19937":
+        return numpy_random.get_state()
+    words = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    if words == _unused_numpy[0]:
+        return _unused_numpy[1]
+    state = numpy_random.get_state()
+    # After a draw, the words do not tell whether a normal deviate is being kept for the next one.
+    if state[2] >= _JUST_SEEDED and not state[3]:
+        _unused_numpy = words, state
     return state
 
 
@@ -57,10 +79,9 @@ def with_late_starters(state: RawState) -> RawState:
 def drawn_from() -> list[str]:
     """The generators that have given out a number since they were last seeded."""
     state = capture()
-    # A Mersenne Twister that was just seeded stands at the end of its 624 words.
-    drawn = ["python"] if state["python"][1][-1] < 623 else []
+    drawn = ["python"] if state["python"][1][-1] < _JUST_SEEDED else []
     with contextlib.suppress(Exception):
-        drawn += ["numpy"] if "numpy" in state and state["numpy"][2] < 623 else []
+        drawn += ["numpy"] if "numpy" in state and state["numpy"][2] < _JUST_SEEDED else []
         torch = sys.modules["torch"]
         just_seeded = {"torch": torch._C.Generator().manual_seed(torch.initial_seed()).get_state()}
         drawn += [name for name, raw in with_late_starters(just_seeded).items() if not raw.equal(state[name])]

@@ -35,10 +35,10 @@ class Journal:
 
 def portable(value: Any) -> Any:
     """JSON has no NaN, and no half of a surrogate pair."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, dict):
         return {key: portable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [portable(item) for item in value]
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -28,6 +28,8 @@ class Setting:
     """None where it depends on the build or the machine: the first value seen stands in."""
     written_by: str
     """A pattern for source code that may set it."""
+    peek: Callable[[Any], object] | None = None
+    """Quicker than `read`. Its value changes whenever this setting alone does."""
 
 
 def _attribute(name: str, module: str, path: str, default: object) -> Setting:
@@ -132,7 +134,7 @@ def _fp32_precision(operation: str, implied: Callable[[Any], str]) -> Setting:
     def write(torch: Any, precision: str) -> None:
         raw.write(torch, implied(torch) if precision == _IMPLIED else precision)
 
-    return Setting(raw.name, raw.module, read, write, _IMPLIED, raw.written_by)
+    return Setting(raw.name, raw.module, read, write, _IMPLIED, raw.written_by, peek=raw.read)
 
 
 def _implied_for_cpu_matmul(torch: Any) -> str:

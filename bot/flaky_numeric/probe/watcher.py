@@ -11,6 +11,7 @@ from _pytest.assertion import rewrite
 
 from . import assertions, collector, devices, generators, patches, settings
 from .journal import Journal
+from .snapshots import Snapshots
 
 PLUGIN_NAME = "flaky-numeric-watcher"
 KEPT_TEXT = 50_000
@@ -44,6 +45,7 @@ class Watcher:
     def __init__(self, journal: Journal, root: str) -> None:
         self.journal = journal
         self.root = root
+        self._snapshots = Snapshots()
         self.settings = settings.snapshot()
         self._execution: Execution | None = None
         self._device: str | None = None
@@ -72,7 +74,7 @@ class Watcher:
         return {} if seed is None else {"own_seeds": [seed]}
 
     def changes(self) -> list[dict[str, Any]]:
-        before, self.settings = self.settings, settings.snapshot()
+        before, self.settings = self.settings, self._snapshots.take()
         return [
             {"name": name, "value": value} for name, value in settings.changes(before, self.settings).items()
         ]

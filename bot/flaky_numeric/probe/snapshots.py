@@ -1,0 +1,43 @@
+"""Takes `settings.snapshot()` after every test more cheaply, by first looking whether anything moved."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+
+from . import settings
+
+_LIBRARIES = tuple(dict.fromkeys(setting.module for setting in settings.SETTINGS))
+
+
+class Snapshots:
+    def __init__(self) -> None:
+        self._libraries: list[object] = []
+        self._readers: list[Callable[[], object]] = []
+        self._raw: object = None
+        self._last: dict[str, str] = {}
+
+    def take(self) -> dict[str, str]:
+        libraries: list[object] = [sys.modules.get(name) for name in _LIBRARIES]
+        if libraries != self._libraries:
+            self._libraries, self._readers = libraries, _working_readers()
+        try:
+            # `os.environ` itself would decode every name and value.
+            raw: object = [read() for read in self._readers], dict(vars(os.environ)["_data"])
+        except Exception:
+            raw = object()
+        if raw != self._raw:
+            self._raw, self._last = raw, settings.snapshot()
+        return self._last
+
+
+def _working_readers() -> list[Callable[[], object]]:
+    """Those of the settings that the loaded libraries have in their version."""
+    readers: list[Callable[[], object]] = []
+    for setting in settings.SETTINGS:
+        with contextlib.suppress(Exception):
+            read = functools.partial(setting.peek or setting.read, sys.modules[setting.module])
+            read()
+            readers.append(read)
+    return readers
