@@ -1,6 +1,7 @@
 """Many failures at once: what they may share, and what each must prove for itself."""
 
 import random
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from flaky_numeric.config import Arm
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.causes import causes_of
-from support.simulation import Suite, measurement, sets
+from support.simulation import Suite, leaves, measurement, sets
 
 STRANGER, DTYPE = "test_ops.py::test_stranger", "torch.default_dtype"
 FAULT = Failure("device-fault", "CUDA error: an illegal memory access was encountered")
@@ -33,7 +34,7 @@ def verdicts(findings):
 
 
 def runs_of(test, suite):
-    return sum(max(1, len(trial.seeds)) * trial.repeats for trial in suite.trials if test in trial.victims)
+    return sum(trial.runs_of_each for trial in suite.trials if test in trial.victims)
 
 
 @pytest.mark.parametrize("count", [1, 8, 2_000])
@@ -75,12 +76,64 @@ def leaks_when_it_fails(process):
     return broken_by_change(process)
 
 
-def test_the_victim_of_another_failing_test_is_no_regression():
-    tests = shapes(8, leaks_when_it_fails) | {STRANGER: lambda process: 50 if process.settings else 0.1}
-    findings = Suite(tests).triage()
+def test_a_victim_between_failing_tests_that_leak_a_setting_is_no_regression():
+    victim = {STRANGER: lambda process: 50 if process.settings else 0.1}
+    findings = Suite(shapes(4, leaks_when_it_fails) | victim | functions(4, leaks_when_it_fails)).triage()
     assert verdicts(findings) == {"regression": 8, "leaked-state": 1}
-    # Its misses in the shared processes are put down to the setting too.
-    assert [each.name for each in findings[STRANGER].leaked] == [DTYPE]
+
+
+@pytest.mark.parametrize("start_seconds", [0, 60], ids=["one seed", "several seeds"])
+def test_nor_is_the_victim_of_what_no_setting_shows(start_seconds):
+    def fills_cache_when_it_fails(process):
+        process.hidden.update([] if process.on_base else ["cache"])
+        return broken_by_change(process)
+
+    tests = shapes(2, fills_cache_when_it_fails) | {STRANGER: lambda process: 50 if process.hidden else 0.1}
+    assert verdicts(Suite(tests, start_seconds=start_seconds).triage()) == {
+        "regression": 2,
+        "leaked-state": 1,
+    }
+
+
+def test_an_old_failure_cannot_hide_a_regression_behind_what_it_leaves():
+    tests = {
+        "test_ops.py::test_old": lambda process: process.hidden.add("mess") or 50,
+        "test_ops.py::test_older": lambda process: process.hidden.add("mess") or 50,
+        "test_ops.py::test_tidies": lambda process: process.hidden.clear(),
+        STRANGER: lambda process: 50 if process.hidden else broken_by_change(process),
+    }
+    assert Suite(tests).triage()[STRANGER].verdict == "regression"
+
+
+def test_each_of_several_intermittent_bugs_is_called_one():
+    def sometimes_wrong(process):
+        process.seed(0)
+        return 500 if process.forced_seed in (None, 7, 31) else 0.5 + process.draw().random() / 10
+
+    assert verdicts(Suite(shapes(3, sometimes_wrong)).triage()) == {"intermittent-bug": 3}
+
+
+def test_one_exception_in_the_first_round_is_not_put_down_to_the_probe():
+    def raises_once(process):
+        if process.hash_seed == 1 and process.forced_seed == 1 and not process.on_base:
+            return Failure("other", "out of range", "IndexError")
+        return shifted_stream(process)
+
+    assert not Suite({STRANGER: raises_once}).triage()[STRANGER].flaky
+
+
+def test_no_failure_is_lost_between_devices():
+    tests = {}
+    for name in map(str, range(12)):
+        tests[f"test_ops.py::test_leaks_{name}"] = leaves(name)
+        tests[f"test_ops.py::test_victim[{name}]"] = lambda process, name=name: (
+            2 if name in process.hidden else 0.1
+        )
+    suite = Suite(tests)
+    run = suite.run
+    # Gives the other devices their turn.
+    suite.run = lambda *trial: time.sleep(0.0005) or run(*trial)
+    assert verdicts(suite.triage(devices=4)) == {"leaked-state": 12}
 
 
 def test_the_victim_of_an_old_failure_is_cleared():

@@ -5,6 +5,7 @@ import random
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.diagnosis.rounds import rounds
@@ -121,7 +122,7 @@ class Suite:
         scheduler = Scheduler(
             [self] * devices, self.budget, stop, lambda *_: len(self.trials) == stop_after and stop.set()
         )
-        for jobs in rounds(context):
+        for jobs in takewhile(lambda _: not scheduler.is_stopped, rounds(context)):
             scheduler.run(jobs)
         self.evidence = {
             each.case.test: each.evidence_so_far(scheduler.problem) for each in context.investigations
@@ -192,16 +193,18 @@ class Suite:
             name: value for name, value in {**process.settings, **trial.settings}.items() if value
         }
         attempts, process.fill, process.fill_lines = [], trial.fill, trial.fill_lines
-        first_stream = process.stream
-        for victim in trial.victims:
-            stream = first_stream if trial.same_start else process.stream
-            start = trial.random_states.get(victim, {}).get("torch", stream)
-            for seed in [seed for seed in trial.seeds or (None,) for _ in range(trial.repeats)]:
-                process.forced_seed, process.stream = seed, start if seed is None else f"sweep {seed}"
-                attempt, changed = (
-                    self._perform(victim, process) if victim in exists else (Attempt(victim, "missing"), ())
+        starts, first = {}, (process.stream, dict(process.settings))
+        for seed in [seed for seed in trial.seeds or (None,) for _ in range(trial.repeats)]:
+            for victim in trial.victims:
+                if trial.same_start:
+                    process.stream, process.settings = first[0], dict(first[1])
+                start = starts.setdefault(
+                    victim, trial.random_states.get(victim, {}).get("torch", process.stream)
                 )
-                attempts.append(replace(attempt, changes=tuple(changed)))
+                process.forced_seed, process.stream = seed, start if seed is None else f"sweep {seed}"
+                attempts.append(
+                    self._perform(victim, process)[0] if victim in exists else Attempt(victim, "missing")
+                )
         return Outcome(
             tuple(attempts),
             ran,

@@ -166,3 +166,64 @@ def test_only_the_imports_before_the_first_action_are_done_ahead(tmp_path):
     ):
         other.write_text(source)
         assert come_first(statements, [other, module]) == is_first
+
+
+def test_a_hook_that_configures_the_project_comes_before_its_import(project, run):
+    hook = "import config\n\ndef pytest_configure():\n    config.mode = 'fast'"
+    source = "from config import mode\nvalue = lambda: mode"
+    project.write({"config.py": "mode = 'exact'", "kernel.py": source, "conftest.py": hook})
+    assert run(replace(ALONE, fresh=True)) == run() == ["fast"]
+
+
+def test_sessions_that_set_something_up_do_not_overlap(project, run):
+    hooks = """
+        import os, time
+
+        def pytest_sessionstart():
+            os.makedirs("scratch", exist_ok=True)
+
+        def pytest_sessionfinish():
+            time.sleep(1)
+            os.rmdir("scratch")
+        """
+    project.write({"conftest.py": hooks, "kernel.py": "import os\nvalue = lambda: os.path.isdir('scratch')"})
+    second = replace(ALONE, hash_seed=1)
+    assert run(replace(ALONE, fresh=True, followed_by=(second,))) == run(second) == ["True"]
+
+
+def test_each_victim_starts_with_the_first_ones_settings_and_those_of_its_wider_fixtures(project, run):
+    source = """
+        import os, random
+
+        import pytest
+
+        @pytest.fixture(scope="class")
+        def threads():
+            os.environ["MKL_CBWR"] = "AVX2"
+            yield
+            del os.environ["MKL_CBWR"]
+
+        def report_and_leak():
+            seen = os.environ.get("MKL_CBWR"), os.environ.get("TRITON_INTERPRET"), random.random()
+            os.environ["TRITON_INTERPRET"] = "1"
+            raise ValueError(" ".join(map(str, seen)))
+
+        class TestA:
+            @pytest.mark.parametrize("turn", [0, 1])
+            def test_a(self, threads, turn):
+                report_and_leak()
+
+        def test_b():
+            report_and_leak()
+        """
+    project.write({"test_z.py": source})
+    victims = (
+        "gone.py::test_gone",
+        "test_z.py::TestA::test_a[0]",
+        "test_z.py::TestA::test_a[1]",
+        "test_z.py::test_b",
+    )
+    outcome = run.runner.run(Trial(victims, same_start=True), CASE, 60)
+    seen = [attempt.failure.message.split()[1:] for attempt in outcome.attempts if attempt.failure]
+    assert [each[:2] for each in seen] == [["AVX2", "None"], ["AVX2", "None"], ["None", "None"]]
+    assert len({each[2] for each in seen}) == 1

@@ -104,7 +104,7 @@ class _Pairs:
     def _settle(self, member: Investigation) -> None:
         """Unless a doubt remains, which a study of its own then takes up."""
         case, change, own = member.case, _on(member, Revision.CHANGE), member.ledger.samples(Role.ALONE)[0]
-        if self._inputs_may_differ(member, own):
+        if self._inputs_may_differ(member, own) or not _fails_in_reversed_order(member):
             return
         explanation: Constant | RandomInputs = Constant(failing=own, command=own.outcome.command)
         if len(change.all_failures) < len(change.runs):
@@ -152,12 +152,23 @@ def _forked_on(base: Revision) -> Trial:
 
 def _for(members: Members, like: Trial) -> Trial:
     tests = [each.case.test for each in members]
-    return shared(like, tests[::-1] if like.seeds and like.seeds[0] % 2 else tests)
+    return shared(like, tests[::-1] if _is_reversed(like) else tests)
+
+
+def _is_reversed(trial: Trial) -> bool:
+    return bool(trial.seeds) and trial.seeds[0] % 2 == 1
+
+
+def _fails_in_reversed_order(member: Investigation) -> bool:
+    """In its first run there. By its second, the tests that should come after it have run too."""
+    samples = (each for each in member.ledger.samples(Role.PAIRED) if _is_reversed(each.trial))
+    return any(each.outcome.attempts[0].failure for each in samples)
 
 
 def _run(members: Members, role: Role, like: Trial, followed_by: Sequence[Trial]) -> Steps[Outcome]:
-    outcome = yield replace(_for(members, like), followed_by=tuple(followed_by))
-    parts = parts_of(outcome)
+    trial = replace(_for(members, like), followed_by=tuple(followed_by))
+    outcome = yield trial
+    parts = parts_of(trial, outcome)
     for member in members:
         test = member.case.test
         spoilt = Outcome(

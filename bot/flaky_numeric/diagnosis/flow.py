@@ -36,7 +36,7 @@ EXPERIMENTS = (*WITHOUT_PREDECESSORS, earlier_tests, rare_failure)
 
 def diagnose(investigation: Investigation) -> Steps[None]:
     """Study a failure in processes of its own. Throw in `Stop` to end it early with what is known."""
-    investigation.ledger.set_shared_aside()
+    investigation.ledger.begin_study(is_shared=False)
     try:
         investigation.solo = yield from study_alone(investigation)
         found = yield from first_explanation(investigation, EXPERIMENTS)

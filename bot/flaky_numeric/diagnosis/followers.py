@@ -2,36 +2,43 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from flaky_numeric.diagnosis.alone import study_alone
 from flaky_numeric.diagnosis.baseline import compare_with_base
-from flaky_numeric.diagnosis.explanations import Collateral, Constant, Explanation, Leak, RandomInputs
+from flaky_numeric.diagnosis.evidence import BaseResult
+from flaky_numeric.diagnosis.explanations import Collateral, Constant, Leak, RandomInputs
 from flaky_numeric.diagnosis.flow import WITHOUT_PREDECESSORS, first_explanation, with_control
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.leak import prove_leak
+from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.memory import uninitialised_memory
+from flaky_numeric.diagnosis.samples import error_varies_materially
 from flaky_numeric.diagnosis.search import Search
 from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.results import is_test, module_of
+from flaky_numeric.model.trials import Revision
 
 MAX_BATCH_SIZE = 200
 # Repeats find out how a test behaves, and a leak's proof counts processes, so a few are enough there.
 REPEATS_FOR_VICTIMS = 3
 
-Check = Callable[[Investigation], Steps[Explanation | None]]
-
 
 def confirm_on_others(leader: Investigation, group: Sequence[Investigation]) -> Steps[None]:
     """A failure for which any trial disagrees is left to a study of its own."""
-    cause = leader.evidence.explanation if leader.evidence else None
+    assert leader.evidence
+    cause, is_worse = leader.evidence.explanation, leader.evidence.baseline.result is BaseResult.WORSE
     if isinstance(cause, Leak | Collateral):
         leader.context.proven.append(cause.predecessors)
-        yield from _in_batches(_possible_victims(leader, cause), lambda each: _same_leak(each, cause))
-    elif isinstance(cause, Constant | RandomInputs) and leader.abilities.state:
+        yield from _in_batches(_possible_victims(leader, cause), lambda each: _confirm_leak(each, cause))
+    # Noise is not cleared in shared processes, where one test could hide that another has become worse.
+    elif leader.abilities.state and (
+        isinstance(cause, Constant) or (isinstance(cause, RandomInputs) and is_worse)
+    ):
         # Another module's import could move the random stream, or leave a setting, for these.
         for module in dict.fromkeys(module_of(each.case.test) for each in group):
             members = [each for each in group if module_of(each.case.test) == module]
-            yield from _in_batches(members, lambda each: _same_kind_of_cause(each, cause))
+            yield from _in_batches(members, lambda each: _confirm_real_failure(each, cause))
 
 
 def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[Investigation]:
@@ -45,7 +52,9 @@ def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[In
     ]
 
 
-def _in_batches(members: Sequence[Investigation], check: Check) -> Steps[None]:
+def _in_batches(
+    members: Sequence[Investigation], confirm: Callable[[Investigation], Steps[None]]
+) -> Steps[None]:
     for start in range(0, len(members), MAX_BATCH_SIZE):
         batch = [
             each
@@ -55,29 +64,38 @@ def _in_batches(members: Sequence[Investigation], check: Check) -> Steps[None]:
         with contextlib.ExitStack() as stack:
             for member in batch:
                 stack.enter_context(member.taken())
-            yield from side_by_side({each.case.test: _confirm(each, check) for each in batch})
+                member.ledger.begin_study(is_shared=True)
+            yield from side_by_side({each.case.test: confirm(each) for each in batch})
 
 
-def _confirm(member: Investigation, check: Check) -> Steps[None]:
-    if explanation := (yield from check(member)):
-        baseline = yield from compare_with_base(member, explanation)
+def _confirm_leak(member: Investigation, cause: Leak | Collateral) -> Steps[None]:
+    member.solo = yield from study_alone(member, REPEATS_FOR_VICTIMS)
+    if member.solo.has_failed or (yield from uninitialised_memory(member)):
+        return
+    found = yield from Search(member).failure_after(cause.predecessors)
+    if found and (leak := (yield from prove_leak(member, found))):
+        member.conclude(leak, (yield from compare_with_base(member, leak)))
+
+
+def _confirm_real_failure(member: Investigation, cause: Constant | RandomInputs) -> Steps[None]:
+    member.solo = yield from study_alone(member)
+    if isinstance(cause, Constant) and not member.solo.has_failed:
+        return
+    explanation = yield from first_explanation(member, WITHOUT_PREDECESSORS)
+    if (
+        not isinstance(explanation, type(cause))
+        or (yield from with_control(member, explanation)) is not explanation
+    ):
+        return
+    baseline = yield from compare_with_base(member, explanation)
+    if isinstance(cause, RandomInputs) and baseline.result is not BaseResult.WORSE:
+        return
+    if baseline.result is not BaseResult.NO_WORSE or (yield from _is_same_on_base_in_either_order(member)):
         member.conclude(explanation, baseline)
 
 
-def _same_leak(member: Investigation, leak: Leak | Collateral) -> Steps[Explanation | None]:
-    member.solo = yield from study_alone(member, REPEATS_FOR_VICTIMS)
-    if member.solo.has_failed or (yield from uninitialised_memory(member)):
-        return None
-    found = yield from Search(member).failure_after(leak.predecessors)
-    return (yield from prove_leak(member, found)) if found else None
-
-
-def _same_kind_of_cause(member: Investigation, cause: Explanation) -> Steps[Explanation | None]:
-    member.solo = yield from study_alone(member)
-    if isinstance(cause, Constant) and not member.solo.has_failed:
-        return None
-    explanation = yield from first_explanation(member, WITHOUT_PREDECESSORS)
-    if explanation is None or type(explanation) is not type(cause):
-        return None
-    controlled = yield from with_control(member, explanation)
-    return explanation if controlled is explanation else None
+def _is_same_on_base_in_either_order(member: Investigation) -> Steps[bool]:
+    """Otherwise what an old failure leaves behind may be all that fails this test on the base."""
+    on_base = replace(member.solo.alone.pinned, revision=Revision.BASE)
+    runs = (yield from member.run(Role.CHECK, on_base)) + (yield from member.run(Role.CHECK, on_base))
+    return runs.always_fails and not error_varies_materially(runs)

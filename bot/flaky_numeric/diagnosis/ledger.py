@@ -63,6 +63,7 @@ class Ledger:
     def __init__(self) -> None:
         self._entries: list[Entry] = []
         self._reusable: list[Entry] = []
+        self._first_round: list[Entry] | None = None
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries)
@@ -71,9 +72,14 @@ class Ledger:
         self._entries.append(entry)
         self._reusable.append(entry)
 
-    def set_shared_aside(self) -> None:
-        """A study of its own builds on no shared process. The judge and the report still see those."""
-        self._reusable = [entry for entry in self._reusable if not entry.is_shared]
+    def begin_study(self, is_shared: bool) -> None:
+        """It builds on the first round alone, and on no shared process unless it shares its own.
+
+        The judge and the report still see all entries.
+        """
+        if self._first_round is None:
+            self._first_round = list(self._entries)
+        self._reusable = [entry for entry in self._first_round if is_shared or not entry.is_shared]
 
     @property
     def is_shared(self) -> bool:

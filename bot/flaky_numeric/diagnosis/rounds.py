@@ -20,7 +20,7 @@ Group = Sequence[Investigation]
 
 
 def rounds(context: TriageContext) -> Iterator[list[Job]]:
-    """Each round is planned once the one before has been run."""
+    """Each round is planned once the one before has been run. Ask for none after one that was cut short."""
     members = context.investigations
     by_run = _grouped(filter(_can_share_a_process, members), lambda each: id(each.case.run))
     yield [
@@ -32,8 +32,11 @@ def rounds(context: TriageContext) -> Iterator[list[Job]]:
         for member in group if len(group) > 1 else ():
             member.group = group[0].case.test
     # What a group's first member does not explain is grouped more finely, and in the end not at all.
-    for key in (behaviour.get, lambda each: (behaviour[each], function_of(each.case.test)), id):
+    for key in (behaviour.get, lambda each: (behaviour[each], function_of(each.case.test))):
         yield _studies(_grouped((each for each in members if each.is_free), key))
+    # A job passes over a failure that another device is trying a cause on, which may then not fit.
+    while unsettled := [[each] for each in members if each.is_free]:
+        yield _studies(unsettled)
 
     # Only those that shared processes for their verdict do so for the rest.
     deep = _grouped(members, lambda each: behaviour[each] if each.ledger.is_shared else id(each))

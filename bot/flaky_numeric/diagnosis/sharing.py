@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.investigation import Steps, Stop
-from flaky_numeric.model.results import Change
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
 
@@ -14,34 +13,23 @@ def shared(like: Trial, victims: Sequence[str]) -> Trial:
     return replace(like, victims=tuple(victims), same_start=len(victims) > 1)
 
 
-def parts_of(outcome: Outcome) -> dict[str, Outcome]:
+def parts_of(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
     """By victim. One that did not have all of its runs before another ruined the process has no part."""
-    attempts: dict[str, list[Attempt]] = defaultdict(list)
-    changes: dict[str, tuple[Change, ...]] = {}
-    left: dict[str, Change] = {}
+    if len(trial.victims) == 1:
+        return {trial.victims[0]: outcome}
     # After predecessors, a dead device context is what the trial is meant to show.
     fatal = ("crash", "timeout") if outcome.ran else ("crash", "timeout", "device-fault")
-    culprit, spoilt = None, set()
+    attempts: dict[str, list[Attempt]] = defaultdict(list)
+    culprit = None
     for attempt in outcome.attempts:
-        attempts[attempt.test].append(attempt)
-        changes.setdefault(attempt.test, (*outcome.changes, *left.values()))
-        left.update((change.name, change) for change in attempt.changes)
-        if culprit not in (None, attempt.test):
-            spoilt.add(attempt.test)
-        elif attempt.failure and attempt.failure.kind in fatal:
-            culprit = attempt.test
-    if len(attempts) == 1:
-        return dict.fromkeys(attempts, outcome)
+        if culprit in (None, attempt.test):
+            attempts[attempt.test].append(attempt)
+            culprit = attempt.test if attempt.failure and attempt.failure.kind in fatal else culprit
+    command = outcome.own_commands.get
     return {
-        test: replace(
-            outcome,
-            attempts=tuple(own),
-            changes=changes[test],
-            command=outcome.own_commands.get(test, outcome.command),
-            is_shared=True,
-        )
+        test: replace(outcome, attempts=tuple(own), command=command(test, outcome.command), is_shared=True)
         for test, own in attempts.items()
-        if test not in spoilt
+        if culprit in (None, test) or len(own) == trial.runs_of_each
     }
 
 
@@ -67,7 +55,8 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
         uses[key] += 1
         tests = sorted(wanted, key=position.__getitem__, reverse=uses[key] % 2 == 1 and not like.fresh)
         states = {test: state for each in wanted.values() for test, state in each.random_states.items()}
-        parts = parts_of((yield replace(shared(like, tests), random_states=states, followed_by=())))
+        merged = replace(shared(like, tests), random_states=states, followed_by=())
+        parts = parts_of(merged, (yield merged))
         for test, trial in wanted.items():
             if test in parts:
                 advance(test, parts[test])

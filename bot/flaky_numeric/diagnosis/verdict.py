@@ -238,8 +238,10 @@ def _is_broken_by_the_probe(evidence: Evidence, miss: Miss) -> bool:
             for each in evidence.ledger.samples(Role.FILLED_MEMORY)
         )
     runs = evidence.ledger.runs_of(miss.entry.series) or miss.entry.sample
-    has_stand_ins = miss.entry.role in (Role.PAIRED, Role.SAME_INPUTS, Role.SERIES, Role.DETERMINISTIC)
-    return has_stand_ins and runs.always_raises
+    if miss.entry.role is Role.PAIRED:
+        # It may have been a single run, so a sweep must show it too.
+        return any(each.always_raises for each in evidence.ledger.samples(Role.SERIES))
+    return miss.entry.role in (Role.SAME_INPUTS, Role.SERIES, Role.DETERMINISTIC) and runs.always_raises
 
 
 def _pollutes_itself(evidence: Evidence, miss: Miss) -> bool:

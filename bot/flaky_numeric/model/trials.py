@@ -82,13 +82,17 @@ class Trial:
     fresh: bool = False
     """Take no shortcut, and give the command that does the same."""
     same_start: bool = False
-    """Start each victim from the random state that the first one had, as if each ran alone."""
+    """Start each victim with the settings and the random state that the first one had."""
     independent: bool = False
     """Import the project anew, so that whatever it decides on import is decided again."""
     libraries_first: bool = False
     """Let the installed libraries be imported before the project. Another trial must check the result."""
     followed_by: tuple["Trial", ...] = field(default=(), compare=False, repr=False)
     """The trials that are likely to be wanted next, whose processes can be started ahead."""
+
+    @property
+    def runs_of_each(self) -> int:
+        return self.repeats * max(1, len(self.seeds))
 
 
 def as_in_ci(case: Case) -> Trial:
@@ -137,8 +141,6 @@ class Attempt:
     """Whether it may have drawn where no seed of ours reaches, as in a child process."""
     allocations: tuple[Location, ...] = ()
     """Under a fill: the project's lines that allocated memory without initialising it."""
-    changes: tuple[Change, ...] = ()
-    """The settings that it left changed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from . import generators, server, settings
+from . import generators, hooks, server, settings
 from .plan import TRIAL_VARIABLE, Plan
 from .seeding import Seeding
 
@@ -23,7 +23,8 @@ class ProjectImports:
         top = str(_top_of_package(Path(plan.root, plan.modules[0])))
         if config.option.importmode != "importlib" and top not in sys.path:
             sys.path.insert(0 if config.option.importmode == "prepend" else len(sys.path), top)
-        exec("\n".join(plan.serve_after or ()), {})
+        if not hooks.acts_before_collection(config):
+            exec("\n".join(plan.serve_after or ()), {})
         # All children would get the same numbers, where each process would have drawn its own.
         has_drawn = generators.drawn_from() or seeding.generators_made or seeding.entropy_requests
         if has_drawn or not server.is_safe_to_fork(self._open_files):

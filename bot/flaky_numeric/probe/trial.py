@@ -22,6 +22,7 @@ from .memory import MemoryFill
 from .plan import TRIAL_VARIABLE, Plan, read_plan
 from .project_imports import ProjectImports
 from .repeats import QUICK_IMPORT_SECONDS, Leftovers, ModuleRenewal
+from .same_start import SameStart
 from .seeding import Seeding
 from .trial_watcher import TrialWatcher
 from .watcher import PLUGIN_NAME, Execution, Wrapper, install_measuring
@@ -65,7 +66,7 @@ class TrialPlugin(TrialWatcher):
         self._leftovers = Leftovers()
         self._restored: dict[str, str] = {}
         self._forced = False
-        self._start: generators.RawState | None = None
+        self._same_start = SameStart()
         self._held: dict[str, generators.RawState] = {}
         if self._seeding and plan.seed_imports:
             self._seeding.begin(plan.seeds[0], _IMPORT_STREAM)
@@ -75,6 +76,8 @@ class TrialPlugin(TrialWatcher):
             self._project_imports.serve(self.plan, config, self._seeding)
             self._adopt(_take_plan() or self.plan)
         self._locator = Locator(self.plan.locate, self._is_test_code)
+        if self.plan.same_start:
+            config.pluginmanager.register(self._same_start)
         isolation.neutralise(config)
         config.args = [str(Path(self.root, module)) for module in self.plan.modules]
 
@@ -202,9 +205,9 @@ class TrialPlugin(TrialWatcher):
         self.settings = settings.snapshot()
 
     def _set_inputs(self, test: str) -> None:
-        if self.plan.same_start and self._seed is None:
-            self._start = self._start or generators.capture_all()
-            generators.restore(generators.encode(generators.with_late_starters(self._start)))
+        if self.plan.same_start:
+            self._same_start.restore()
+            self.settings = settings.snapshot()
         if self._seeding:
             self._seeding.begin(self._seed)
         self._restored = self.plan.random_states.get(test, {})
@@ -219,8 +222,6 @@ class TrialPlugin(TrialWatcher):
             super().after_wide_fixture(name)
         else:
             generators.restore(self._restored)
-        # Each victim would have set it up too, had it been the first.
-        self._start = self._start and generators.capture_all()
 
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         facts = super().further_facts(item, execution)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from . import conditions, devices, generators, isolation, server, settings
+from . import conditions, devices, generators, hooks, isolation, server, settings
 from .imports import seconds_importing
 from .journal import FORMAT, Journal
 from .libraries import ImportedLibraries
@@ -76,6 +76,8 @@ class TrialWatcher(Watcher):
         flags = isolation.neutralising_flags(config)
         config.option.tbstyle = "short"
         self.prepare(config)
+        if self.plan.wait_for and hooks.acts_around_session(config):
+            self._wait_for(Path(self.plan.wait_for))
         self.journal.write("session", format=FORMAT, options=flags, conditions=self._conditions)
         yield
         self.finish(
@@ -105,11 +107,13 @@ class TrialWatcher(Watcher):
 
     def _wait_for(self, signal: Path) -> None:
         server.preload(name for name in self.plan.preload if name.partition(".")[0] in sys.modules)
+        started, holds_gpu = time.monotonic(), devices.holds_gpu_memory()
         while not signal.exists():
             # The trial that is running may need all of the GPU's memory.
-            if self._after_imports["holds_gpu_after_imports"] or os.getppid() != self._parent:
+            if holds_gpu or os.getppid() != self._parent:
                 os._exit(0)
             time.sleep(_POLL_SECONDS)
+        self._started += time.monotonic() - started
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:

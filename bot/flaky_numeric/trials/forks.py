@@ -34,9 +34,10 @@ class Forks:
         self._slow_modules: set[str] = set()
         self._uses: Counter[str] = Counter()
 
-    def warm_up(self, place: Place, trial: Trial) -> None:
+    def warm_up(self, launch: Launch) -> None:
         """Start loading torch, if the victim's source shows that it will be needed."""
-        source = (place.root / module_of(trial.victims[0])).read_bytes()
+        place = launch.place
+        source = (place.root / launch.plan.modules[-1]).read_bytes()
         if self.is_on and b"import torch" in source and not (place.cwd / "torch").exists():
             self.preload += ["torch", *(["torch.distributed.tensor"] if b"assert_close" in source else [])]
             self._server(place)

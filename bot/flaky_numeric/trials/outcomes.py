@@ -97,7 +97,6 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         drew=end.drew,
         has_unswept_randomness=end.has_unswept_randomness,
         allocations=end.allocations,
-        changes=tuple(change.by(end.test) for change in end.changes),
     )
 
 

@@ -93,7 +93,7 @@ class PytestRunner:
             following = filter(None, (self._commands(each, case) for each in ready[:MAX_WAITING]))
             self._ahead.expect(current, list(map(self._launch, following)), self._forks.preload)
         elif not self._neutralising:
-            self._forks.warm_up(current.place, trial)
+            self._forks.warm_up(current)
 
     def _is_worth_starting_ahead(self, trial: Trial) -> bool:
         trees, is_fork = (

@@ -28,9 +28,7 @@ class _Begun:
     @property
     def expected_seconds(self) -> float:
         trial, seconds = self.trial, self.job.case.run.tests
-        victims = (
-            sum(seconds.get(test, 0) for test in trial.victims) * trial.repeats * max(1, len(trial.seeds))
-        )
+        victims = sum(seconds.get(test, 0) for test in trial.victims) * trial.runs_of_each
         return victims + sum(seconds.get(test, 0) for test in trial.predecessors)
 
 
