@@ -28,7 +28,8 @@ COUNTED = "import os\nwith open('imports', 'a') as log:\n    print(os.getpid(), 
 def run(project, monkeypatch):
     """Runs trials of a test that prints `kernel.value()`. Every import counts as slow."""
     monkeypatch.setattr(forks, "SLOW_IMPORT_SECONDS", 0)
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    for name in ("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "PYTEST_PLUGINS"):
+        monkeypatch.setenv(name, project.environment[name])
     project.write({"test_z.py": "import kernel\n\ndef test_z():\n    raise ValueError(kernel.value())\n"})
     with RunnerFactory(Project(project.root, sys.executable)).runners(threading.Event()) as (runner,):
 

@@ -93,9 +93,16 @@ def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) ->
         investigation.alone = replace(investigation.alone, all_gpus=True)
         alone = yield from investigation.run(Role.ALONE, replace(investigation.alone, fresh=True))
     command = alone.outcome.command
+    suspects = investigation.case.recorded_suspects
+    # A lone suspect is usually the polluter, and the fresh process that confirms it is slow to start.
+    guess = (
+        [replace(investigation.after(suspects), fresh=True)]
+        if alone.always_passes and len(suspects) == 1
+        else []
+    )
     for _ in range(ALONE_RUNS - 1):
         if not alone.invalid_reason:
-            alone += yield from investigation.run(Role.ALONE, investigation.alone)
+            alone += yield from investigation.run(Role.ALONE, investigation.alone, followed_by=guess)
     if alone.invalid_reason:
         raise Stop(alone.invalid_reason)
 

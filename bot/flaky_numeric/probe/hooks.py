@@ -19,7 +19,11 @@ def acts_around_session(config: pytest.Config) -> bool:
 
 def _acts_in(config: pytest.Config, *names: str) -> bool:
     implementations = (each for name in names for each in getattr(config.hook, name).get_hookimpls())
-    codes = (getattr(each.function, "__code__", None) for each in implementations)
+    # An editable install of ours looks like the project's code.
+    functions = (
+        each.function for each in implementations if "flaky_numeric" not in str(each.function.__module__)
+    )
+    codes = (getattr(function, "__code__", None) for function in functions)
     return any(
         code and is_project_code(code.co_filename) and set(code.co_names) - _ONLY_DECLARES for code in codes
     )
