@@ -13,7 +13,7 @@ import pytest
 # A module that takes longer to import is imported again only if it draws some of the test's inputs.
 QUICK_IMPORT_SECONDS = 0.25
 MAX_FAILURES_SHOWN = 3
-ATTEMPTS_BETWEEN_FREEZES = 100
+ATTEMPTS_BETWEEN_FREEZES = 25
 
 
 class ModuleRenewal:

@@ -3,24 +3,28 @@
 import pytest
 
 from . import generators, settings
+from .snapshots import Snapshots
 from .watcher import Wrapper
 
 
 class SameStart:
     def __init__(self) -> None:
+        self._snapshots = Snapshots()
         self._random_state: generators.RawState | None = None
         self._settings: dict[str, str] = {}
 
-    def restore(self) -> None:
-        """Call it before each victim."""
+    def restore(self, is_seeded: bool) -> None:
+        """Call it before each victim. One that is about to be seeded needs no random state."""
         if self._random_state is None:
             self._take()
-        else:
+            return
+        if self._snapshots.take() != self._settings:
             settings.restore(self._settings)
+        if not is_seeded:
             generators.restore(generators.encode(generators.with_late_starters(self._random_state)))
 
     def _take(self) -> None:
-        self._random_state, self._settings = generators.capture_all(), settings.snapshot()
+        self._random_state, self._settings = generators.capture_all(), self._snapshots.take()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: "pytest.FixtureDef[object]") -> Wrapper:
@@ -32,9 +36,9 @@ class SameStart:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_teardown(self) -> Wrapper:
         """What such a fixture has set ends with it."""
-        before = settings.snapshot()
+        before = self._snapshots.take()
         yield
-        undone = settings.changes(before, settings.snapshot())
+        undone = settings.changes(before, self._snapshots.take())
         self._settings = {
             name: value for name, value in (self._settings | undone).items() if value is not None
         }

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
+import pytest
+
 from .imports import Replacements
 from .layout import is_project_code, package_of
 
@@ -76,7 +78,10 @@ class Seeding:
             # One seeding function calls others, as `torch.manual_seed` calls CUDA's.
             was_seeding, self._seeding_globals = self._seeding_globals, True
             try:
-                return function(seed, *args[1:], **kwargs)
+                # torch formats the whole stack for each kind of device that has not started.
+                with pytest.MonkeyPatch.context() as patch:
+                    patch.setattr(sys, "tracebacklimit", 0, raising=False)
+                    return function(seed, *args[1:], **kwargs)
             finally:
                 self._seeding_globals = was_seeding
 

@@ -206,8 +206,8 @@ class TrialPlugin(TrialWatcher):
 
     def _set_inputs(self, test: str) -> None:
         if self.plan.same_start:
-            self._same_start.restore()
-            self.settings = settings.snapshot()
+            self._same_start.restore(is_seeded=self._seed is not None)
+            self.settings = self._snapshots.take()
         if self._seeding:
             self._seeding.begin(self._seed)
         self._restored = self.plan.random_states.get(test, {})
