@@ -13,13 +13,11 @@ from . import conditions, devices, generators, hooks, isolation, server, setting
 from .imports import seconds_importing
 from .journal import FORMAT, Journal
 from .libraries import ImportedLibraries
-from .plan import Plan
+from .plan import PRELOADABLE, Plan
 from .provenance import Provenance
 from .unswept import UnsweptRandomness
 from .watcher import Execution, Watcher, Wrapper
 
-# Slow to import, and safe to import before a fork.
-PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
 _POLL_SECONDS = 0.005
 
 
