@@ -14,7 +14,7 @@ from flaky_numeric.diagnosis.samples import seeds_of
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Case, Run, stand_in_case
 from flaky_numeric.model.trials import Fill, Trial, as_in_ci
-from flaky_numeric.probe.seeding import SEEDS
+from flaky_numeric.probe.plan import SEEDS
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials.factory import scratch_folder
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped

@@ -6,6 +6,8 @@ from pathlib import Path
 
 # Set inside a trial, whose probe may be of another version than an installed recorder.
 TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
+# torch's CPU generator ignores higher bits, and numpy refuses them.
+SEEDS = 2**32
 # Slow to import, and safe to import before a fork.
 PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
 

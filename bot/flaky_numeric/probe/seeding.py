@@ -12,9 +12,8 @@ import pytest
 
 from .imports import Replacements
 from .layout import is_project_code, package_of
+from .plan import SEEDS
 
-# torch's CPU generator ignores higher bits, and numpy refuses them.
-SEEDS = 2**32
 _STRIDE = 1_000_003
 
 
