@@ -207,6 +207,13 @@ def test_slow_tests_are_run_fewer_times(ratio, first, others):
     assert [runs_of(test, suite) for test in suite.tests] == [first, others, others, others]
 
 
+def test_so_are_quick_ones_if_ten_processes_would_not_fit_in_the_budget():
+    suite = Suite(shapes(2), budget=5)
+    run = suite.run
+    suite.run = lambda trial, *rest: time.sleep(0.51 * trial.fresh) or run(trial, *rest)
+    assert verdicts(suite.triage()) == {"regression": 2} and len(suite.trials) == 6
+
+
 def test_a_slow_gross_miss_whose_inputs_may_differ_gets_every_pair():
     suite = Suite(
         shapes(1, lambda process: broken_by_change(process, 50 + 50 * process.draw().random())), seconds=9
