@@ -25,8 +25,8 @@ def test_large():
 """
 
 
-def pair(folder, scratch, arguments=(), rounds=5):
-    """Without the recorder and with it, side by side so that a slow spell hits both. The median pair."""
+def pair(folder, scratch, arguments=(), rounds=3):
+    """The fastest without the recorder and with it. They run side by side, so that a slow spell hits both."""
     sides = ([f"--junitxml={scratch}/off.xml"], [f"--junitxml={scratch}/on.xml", "--flaky-numeric"])
     with ThreadPoolExecutor() as pool:
         runs = [
@@ -35,7 +35,7 @@ def pair(folder, scratch, arguments=(), rounds=5):
         ]
     outcomes = {re.sub(r" in [\d.]+s.*", "", run.output.splitlines()[-1]) for both in runs for run in both}
     assert len(outcomes) == 1 and "passed" in str(outcomes), outcomes
-    return sorted(runs, key=lambda both: both[1].seconds / both[0].seconds)[rounds // 2]
+    return [min(side, key=lambda run: run.seconds) for side in zip(*runs, strict=True)]
 
 
 if __name__ == "__main__":

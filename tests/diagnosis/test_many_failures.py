@@ -207,7 +207,7 @@ def test_slow_tests_are_run_fewer_times(ratio, first, others):
     assert [runs_of(test, suite) for test in suite.tests] == [first, others, others, others]
 
 
-def test_so_are_quick_ones_if_ten_processes_would_not_fit_in_the_budget():
+def test_so_are_quick_ones_if_ten_processes_would_take_half_the_budget():
     suite = Suite(shapes(2), budget=5)
     run = suite.run
     suite.run = lambda trial, *rest: time.sleep(0.51 * trial.fresh) or run(trial, *rest)

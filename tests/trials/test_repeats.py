@@ -43,8 +43,10 @@ def test_no_attempt_keeps_the_tensors_of_an_earlier_one(project, repeated):
     assert counts[2] == counts[3] == counts[4] <= (4, 0) and counts[4][1] == 0
 
 
-@pytest.mark.parametrize(("draw", "imports"), [("0", 2), ("random.random()", 5)])
-def test_a_slow_module_is_imported_for_each_seed_only_if_it_draws(project, draw, imports):
+@pytest.mark.parametrize(
+    ("draw", "options", "imports"), [("0", [], 2), ("random.random()", [], 5), ("0", ["--seed-imports"], 1)]
+)
+def test_a_slow_module_is_imported_for_each_seed_only_if_it_draws(project, draw, options, imports):
     test = f"""
         import random, time
 
@@ -55,7 +57,9 @@ def test_a_slow_module_is_imported_for_each_seed_only_if_it_draws(project, draw,
         def test_a():
             pass
         """
-    project.write({"test_a.py": test}).run(*REPLAY, "test_a.py::test_a", *(f"--seed={n}" for n in range(4)))
+    project.write({"test_a.py": test}).run(
+        *REPLAY, "test_a.py::test_a", *options, *(f"--seed={n}" for n in range(4))
+    )
     assert len((project.root / "imports").read_text().split()) == imports
 
 

@@ -49,7 +49,7 @@ class _Pairs:
     def __init__(self, members: Members, first: Outcome) -> None:
         self._members, self._base = members, Revision.BASE
         seconds = sum(_on(each, Revision.CHANGE).attempts[0].seconds + OVERHEAD_SECONDS for each in members)
-        self._is_slow = seconds > SLOW_SECONDS or 2 * PAIRS * first.seconds > members[0].context.budget
+        self._is_slow = seconds > SLOW_SECONDS or 2 * PAIRS * first.seconds > members[0].context.budget / 2
         self._seeds = max(
             1, min(MAX_SEEDS, int((first.seconds - first.test_seconds) * SHARE_FOR_SEEDS / seconds))
         )

@@ -261,7 +261,8 @@ class TrialPlugin(TrialWatcher):
         self, items: list[pytest.Item], seeding: Seeding, renewal: ModuleRenewal
     ) -> list[pytest.Item]:
         module, started = self.relative(items[0].path), time.monotonic()
-        if module in self._slow_modules - self._drawing_modules:
+        # Under `seed_imports`, the first seed has governed all imports, and later ones only the tests.
+        if self.plan.seed_imports or module in self._slow_modules - self._drawing_modules:
             return items
         seeding.begin(self._seed, _IMPORT_STREAM)
         if self._seed is None:
