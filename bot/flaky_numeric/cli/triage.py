@@ -117,7 +117,7 @@ def command(**given: Any) -> None:
 
 def _before_trials(options: _Options, results: Results, root: Path) -> Report:
     base = base_commit(root, options.base) if options.base else None
-    attempt = os.environ.get("GITHUB_RUN_ATTEMPT", "")
+    attempt, run = os.environ.get("GITHUB_RUN_ATTEMPT", ""), os.environ.get("GITHUB_RUN_ID", "")
     return replace(
         from_files(results, has_base=bool(base)),
         tolerance_changes=loosened_since(root, base) if base else (),
@@ -125,6 +125,7 @@ def _before_trials(options: _Options, results: Results, root: Path) -> Report:
         base=base,
         job=options.job,
         attempt=int(attempt) if attempt.isdecimal() else 1,
+        run=int(run) if run.isdecimal() else None,
     )
 
 

@@ -191,6 +191,10 @@ class Report:
     job: str | None = None
     """Tells the jobs of a matrix apart. Of two reports with one `job`, the later `attempt` counts."""
     attempt: int = 1
+    run: int | None = None
+    """The id of the workflow's run, on GitHub."""
+    directory: str = "."
+    """The project's root, from the top of its repository. The report's paths are relative to it."""
     warnings: tuple[Prose, ...] = ()
     unread: tuple[str, ...] = ()
     """Files and patterns whose results are missing, wholly or in part."""

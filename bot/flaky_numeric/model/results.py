@@ -123,6 +123,8 @@ class Run:
     device: str | None = None
     """The model, such as `NVIDIA H100`, or `CPU`."""
     runner_labels: tuple[str, ...] = ()
+    leg: str = ""
+    """The values of its job's matrix as a JSON object, if it has a matrix."""
     rootdir: str = "."
     directory: str = "."
     """pytest's rootdir, and where it was started, both relative to the project's root."""
@@ -163,7 +165,7 @@ class Case:
     @property
     def identity(self) -> tuple[str, str]:
         """Where no file names its device, only the failure's text tells two devices apart."""
-        return self.test, f"{self.failure.kind} {self.run.device or self.failure.message}"
+        return self.test, f"{self.failure.kind} {self.run.device or self.failure.message} {self.run.leg}"
 
     @property
     def earlier_tests(self) -> tuple[str, ...]:

@@ -1,57 +1,17 @@
-"""Keeps secrets out of what is written and posted. GitHub masks them only in logs."""
+"""Keeps secrets out of the reports that are written and posted."""
 
 import os
-import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from flaky_numeric.masking import Masker, secrets_in
 from flaky_numeric.model.report import Report
 
-MASK = "***"
-MIN_SECRET_LENGTH = 8
-# An excerpt may end inside a secret, so its beginning is enough to know it by.
-TELLING_PREFIX = 16
 
-_SECRET_NAME = re.compile(
-    r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|(?:API|ACCESS|PRIVATE|AUTH)_?KEY|_PAT$", re.I
-)
-_WELL_KNOWN = (
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abp]-|pypi-AgE)[\w-]{16,}",
-    r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{32,}|A[KS]IA[A-Z0-9]{16})",
-    r"(?<=[Bb]earer )[\w.~+/=-]{16,}",
-    r"(?<=://)[^/\s:@]{1,200}:[^/\s@]{1,200}(?=@)",
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*",
-)
-
-
-def _is_secret(name: str) -> bool:
-    """The runner's `ACTIONS_ID_TOKEN_REQUEST_URL` begins like every link to an Enterprise Server."""
-    return bool(_SECRET_NAME.search(name)) and name != "ACTIONS_ID_TOKEN_REQUEST_URL"
-
-
-class Secrets:
-    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
-        values = (value for name, value in environment.items() if _is_secret(name))
-        lines = {line.strip() for value in values for line in value.splitlines()}
-        secrets = [line for line in lines if len(line) >= MIN_SECRET_LENGTH and not line.startswith("/")]
-        whole = map(re.escape, sorted(secrets, key=len, reverse=True))
-        cut = (
-            re.escape(secret[:TELLING_PREFIX]) + r"\S*" for secret in secrets if len(secret) > TELLING_PREFIX
-        )
-        self._pattern = re.compile("|".join([*whole, *cut, *_WELL_KNOWN]))
-
-    def hide(self, text: str) -> str:
-        return self._pattern.sub(MASK, text)
+class Secrets(Masker):
+    def __init__(self, environment: Mapping[str, str] = os.environ, further: Iterable[str] = ()) -> None:
+        super().__init__([*secrets_in(environment), *further])
 
     def hide_in(self, report: Report) -> Report:
-        return msgspec.convert(self._hidden(msgspec.to_builtins(report)), Report)
-
-    def _hidden(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._hidden(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._hidden(item) for item in value]
-        # Half a surrogate pair cannot be written anywhere.
-        return self.hide(value.encode(errors="replace").decode()) if isinstance(value, str) else value
+        return msgspec.convert(self.hide_in_json(msgspec.to_builtins(report)), Report)

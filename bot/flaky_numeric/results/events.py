@@ -32,6 +32,7 @@ class Session(_Event, frozen=True):
     directory: str = "."
     """Where pytest was started, from its rootdir."""
     runner_labels: tuple[str, ...] = ()
+    leg: str = ""
     rootdir: str | None = None
     """From the top of its git repository."""
     conditions: Conditions | None = None

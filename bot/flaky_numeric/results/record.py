@@ -102,6 +102,7 @@ class _Process:
             complete=self.finished,
             device=device,
             runner_labels=self.session.runner_labels if self.session else (),
+            leg=self.session.leg if self.session else "",
             rootdir=rootdir,
             directory="." if directory.startswith(("..", "/")) else directory,
             recorded=True,

@@ -27,13 +27,16 @@ class RunnerFactory:
 
     @contextlib.contextmanager
     def runners(self, stop: threading.Event) -> Iterator[list[Runner]]:
-        shares = share_gpus(self.devices, is_remote=bool(self.project.launcher))
+        shares = share_gpus(self.devices, self.project.environment, is_remote=bool(self.project.launcher))
         with contextlib.ExitStack() as stack:
             scratch = stack.enter_context(scratch_folder(self.project))
             trees = Worktrees(self.project.root, self.base, scratch) if self.base else None
             if trees:
                 stack.callback(trees.remove)
-            launchers = [ProcessLauncher(scratch, self.project.launcher, gpus, stop) for gpus in shares]
+            launchers = [
+                ProcessLauncher(scratch, self.project.launcher, gpus, stop, self.project.environment)
+                for gpus in shares
+            ]
             yield [stack.enter_context(contextlib.closing(self._runner(each, trees))) for each in launchers]
 
     def _runner(self, launcher: ProcessLauncher, trees: Worktrees | None) -> Runner:

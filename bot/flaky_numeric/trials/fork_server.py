@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import select
 import subprocess
 import tempfile
@@ -33,9 +32,9 @@ class ForkServer:
         self._launcher, self._log = launcher, Log(launcher.scratch)
         self._exit_code: int | None = None
         # Forks share their server's hash seed, so the change's server and the base's get the same one.
-        environment = {HASH_SEED: os.environ.get(HASH_SEED, "0"), **place.environment}
+        environment = {HASH_SEED: launcher.environment.get(HASH_SEED, "0"), **place.environment}
         # The one that we chose must not pass to the tests' own children.
-        unset = [] if HASH_SEED in {*os.environ, *place.environment} else [HASH_SEED]
+        unset = [] if HASH_SEED in {*launcher.environment, *place.environment} else [HASH_SEED]
         environment |= Exchange(launcher.scratch, own.plan).variables if own else {}
         start = {
             "preload": preload,

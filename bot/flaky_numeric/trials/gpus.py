@@ -1,6 +1,5 @@
 """Shares the machine's GPUs among the trials that run side by side."""
 
-import os
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -19,11 +18,11 @@ class GpuShare:
     all_with_own_first: Mapping[str, str] = field(default_factory=dict)
 
 
-def share_gpus(count: int, is_remote: bool) -> list[GpuShare]:
+def share_gpus(count: int, environment: Mapping[str, str], is_remote: bool) -> list[GpuShare]:
     if count == 1:
         return [GpuShare()]
     visible = {
-        name: os.environ[name].replace(",", " ").split() for name in _VISIBLE_DEVICES if name in os.environ
+        name: environment[name].replace(",", " ").split() for name in _VISIBLE_DEVICES if name in environment
     }
     for name, devices in visible.items():
         if len(devices) < count:

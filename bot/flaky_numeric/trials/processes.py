@@ -16,6 +16,7 @@ from pathlib import Path
 
 from flaky_numeric.model.results import Failure
 from flaky_numeric.results.messages.faults import fault_kind
+from flaky_numeric.trials.environment import inherited
 from flaky_numeric.trials.gpus import GpuShare
 
 POLL_SECONDS = 0.01
@@ -27,20 +28,6 @@ OUTPUT_LIMIT = 1_000_000
 
 # What is added to this goes in front of what is there.
 _SEARCH_PATH = "PYTHONPATH"
-
-# The job's credentials, and the files through which a process steers later steps of the workflow.
-_WITHHELD = (
-    "ACTIONS_",
-    "INPUT_",
-    "GH_TOKEN",
-    "GH_ENTERPRISE_TOKEN",
-    "GITHUB_TOKEN",
-    "GITHUB_ENV",
-    "GITHUB_OUTPUT",
-    "GITHUB_PATH",
-    "GITHUB_STATE",
-    "GITHUB_STEP_SUMMARY",
-)
 
 
 class Stopped(Exception):
@@ -79,6 +66,7 @@ class ProcessLauncher:
     """The user's `--launcher`."""
     gpus: GpuShare = field(default_factory=GpuShare)
     stop: threading.Event = field(default_factory=threading.Event)
+    environment: Mapping[str, str] = field(default_factory=inherited, repr=False)
 
     def run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
         """Run to the end, with `environment` added."""
@@ -108,10 +96,9 @@ class ProcessLauncher:
         return Process(started, log, self)
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
-        environment = {**inherited, **self.gpus.own, **added}
-        if _SEARCH_PATH in added and inherited.get(_SEARCH_PATH):
-            environment[_SEARCH_PATH] += os.pathsep + inherited[_SEARCH_PATH]
+        environment = {**self.environment, **self.gpus.own, **added}
+        if _SEARCH_PATH in added and self.environment.get(_SEARCH_PATH):
+            environment[_SEARCH_PATH] += os.pathsep + self.environment[_SEARCH_PATH]
         return environment
 
     def wait(self, poll: Callable[[], int | None], timeout: float) -> int | None:

@@ -5,10 +5,12 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.trials.environment import inherited
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +20,7 @@ class Project:
     pytest_args: tuple[str, ...] = ()
     launcher: tuple[str, ...] = ()
     patterns: tuple[re.Pattern[str], ...] = ()
+    environment: Mapping[str, str] = field(default_factory=inherited, repr=False)
 
 
 def find_python(given: str | None, is_launched: bool = False) -> str:

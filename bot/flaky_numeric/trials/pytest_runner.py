@@ -1,6 +1,5 @@
 """Runs trials with pytest, in the project's interpreter, with the probe injected."""
 
-import os
 import shutil
 import sys
 import tempfile
@@ -152,7 +151,7 @@ class PytestRunner:
     def _variables(self, trial: Trial, case: Case) -> dict[str, str]:
         """The listed variables that CI had and this process lacks, and the trial's own hash seed."""
         in_ci = case.run.conditions.variables if case.run.conditions else {}
-        here = {} if self._project.launcher else os.environ
+        here = {} if self._project.launcher else self._launcher.environment
         lacking = {
             name: value for name, value in in_ci.items() if name in RESTORABLE and here.get(name) != value
         }

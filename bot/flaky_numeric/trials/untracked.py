@@ -13,6 +13,7 @@ MAX_COPIED_FILES = 5_000
 
 _TOOLS_STATE = (
     *(".git", "__pycache__", "*.pyc", ".tox", ".nox", "node_modules", ".flaky-numeric-*"),
+    "flaky-numeric-results-*",
     *(".pytest_cache", ".mypy_cache", ".ruff_cache", "*.egg-info", "CMakeFiles", "CMakeCache.txt"),
 )
 _SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
