@@ -1,21 +1,46 @@
 """The little that is asked of git."""
 
+import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 
-GIT = ("git", "-c", "core.hooksPath=/dev/null")
 MAX_ERROR_LENGTH = 500
 
 _SUBMODULE_MODE = "160000"
 
 
-def git(folder: Path, *arguments: str) -> str:
-    command = [*GIT, *arguments]
+def git_command(folder: Path) -> list[str]:
+    """The words that begin a git command in `folder`.
+
+    git refuses to discover a repository of another user, as a container job's workspace is. Naming the
+    repository is the one way round that in every version. One that lies above our workspace is not ours.
+    """
+    command, top = ["git", "-c", "core.hooksPath=/dev/null"], top_of(folder)
+    workspaces = (Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve())
+    if top and any(map(top.is_relative_to, workspaces)):
+        command += [f"--git-dir={top / '.git'}", f"--work-tree={top}"]
+    return command
+
+
+def top_of(folder: Path) -> Path | None:
+    """The top of the checkout that holds `folder`."""
+    folder = folder.resolve()
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
+def git(folder: Path, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
     try:
         done = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
+            [*git_command(folder), *arguments],
+            cwd=folder,
+            env={**os.environ, **(variables or {})},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
         )
     except OSError as error:
         raise UnusableInput(f"git cannot be run: {error.strerror}") from error

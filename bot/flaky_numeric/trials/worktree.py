@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import GIT, changed_files, git, git_error, submodules, untracked
+from flaky_numeric.git import changed_files, git, git_command, git_error, submodules, untracked
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher
@@ -108,7 +108,7 @@ class Worktrees:
         repository, worktree = self.checkout / folder, self.top(Revision.BASE) / folder
         self._added.append((repository, worktree))
         # A filter such as Git LFS may download for longer than the budget, and may need the job's token.
-        command = [*GIT, "worktree", "add", "--quiet", "--detach", str(worktree), commit]
+        command = [*git_command(repository), "worktree", "add", "--quiet", "--detach", str(worktree), commit]
         if (added := here.run(command, repository, os.environ, UNLIMITED)).code:
             raise git_error(added.output, "worktree")
         for path, pinned in submodules(worktree).items():
