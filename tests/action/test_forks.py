@@ -1,4 +1,3 @@
-import io
 import stat
 import zipfile
 
@@ -7,16 +6,10 @@ import pytest
 from flaky_numeric.github import artifacts
 from flaky_numeric.model.report import Report
 from flaky_numeric.report.storage import to_json
+from support.fake_github import zipped
 from support.samples import NEAR_MISS, flake, junit, testcase
 
 RED = junit(testcase("test_red", NEAR_MISS))
-
-
-def zipped(files, compression=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", compression) as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return content.getvalue()
 
 
 def link(name):

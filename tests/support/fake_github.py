@@ -2,10 +2,12 @@
 
 import base64
 import difflib
+import io
 import itertools
 import json
 import re
 import threading
+import zipfile
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -48,12 +50,25 @@ class Refusal(Exception):
     pass
 
 
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", compression) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
 class FakeGitHub:
     def __init__(self, prefix=""):
         self.prefix, self.user, self.can_write, self.has_issues = prefix, BOT, True, True
         self.comments, self.issues, self.labels, self.artifacts = [], [], set(), []
         self.head, self.head_repository, self.files = HEAD, (1, "o:change"), {}
-        self.omits_patches = False
+        """`head_repository` has its id, and `owner:branch`. Every owner's repository is named `r`."""
+        self.base, self.base_ref, self.pull_state = BASE, "main", "open"
+        self.workflow_runs = []
+        """Newest first, as GitHub lists them. One with no `path` belongs to every workflow."""
+        self.comparisons = {}
+        """The status of each `base...head` that is not simply `ahead`."""
+        self.omits_patches, self.can_read_actions = False, True
         self.traffic, self.faults, self.before = [], {}, {}
         self._ids, self._lock = itertools.count(100), threading.RLock()
         # Artifacts are served from a second port, as GitHub's are from another host.
@@ -80,8 +95,11 @@ class FakeGitHub:
         self.issues.append(issue | {"labels": [{"name": name} for name in labels], **fields})
         return self.issues[-1]
 
-    def add_artifact(self, name, content, media_type="application/zip", **fields):
+    def add_artifact(self, name, content, media_type="application/zip", run=None, **fields):
+        """`content` is bytes, or the files to zip, by name. With no `run`, every run lists it."""
+        content = zipped(content) if isinstance(content, dict) else content
         listed = {"id": next(self._ids), "name": name, "size_in_bytes": len(content), "expired": False}
+        listed |= {"workflow_run": {"id": run}} if run else {}
         self.artifacts.append((listed | fields, content, media_type))
 
     @property
@@ -137,11 +155,37 @@ class FakeGitHub:
         return items[size * (page - 1) : size * page]
 
     def _pull(self):
-        head = {"sha": self.head, "repo": {"id": self.head_repository[0]}}
-        return {"number": PULL, "head": head, "base": {"sha": BASE}}
+        owner, _, branch = self.head_repository[1].partition(":")
+        origin = {"id": self.head_repository[0], "full_name": f"{owner}/r"}
+        return {
+            "number": PULL,
+            "state": self.pull_state,
+            "head": {"sha": self.head, "ref": branch, "repo": origin},
+            "base": {"sha": self.base, "ref": self.base_ref, "repo": {"id": 1, "full_name": "o/r"}},
+        }
 
     def _list_pulls(self, request):
-        return 200, [self._pull()] if request.query["head"] == self.head_repository[1] else []
+        is_asked_for = request.query.get("head") in (None, self.head_repository[1])
+        return 200, [self._pull()] if is_asked_for and self.pull_state == "open" else []
+
+    def _list_pulls_of_commit(self, _, commit):
+        """GitHub does not list a fork's."""
+        return 200, [self._pull()] if commit == self.head and self.head_repository[0] == 1 else []
+
+    def _compare(self, _, span):
+        return 200, {"status": self.comparisons.get(span, "ahead"), "merge_base_commit": {"sha": MERGE_BASE}}
+
+    def _list_workflow_runs(self, request, file):
+        query = request.query
+        matching = [
+            run
+            for run in self.workflow_runs
+            if run.get("path", file).rpartition("/")[2] == file
+            and query.get("status") in (None, run.get("status"), run.get("conclusion"))
+            and query.get("branch") in (None, run.get("head_branch"))
+            and query.get("event") in (None, run.get("event"))
+        ]
+        return 200, {"total_count": len(matching), "workflow_runs": self._page(request, matching)}
 
     def _list_files(self, request):
         listed = []
@@ -203,8 +247,12 @@ class FakeGitHub:
     def _artifact(self, number):
         return next(each for each in self.artifacts if each[0]["id"] == int(number))
 
-    def _list_artifacts(self, request):
-        return 200, {"artifacts": self._page(request, [listed for listed, *_ in self.artifacts])}
+    def _list_artifacts(self, request, run):
+        if not self.can_read_actions:
+            raise Refusal(403, "Resource not accessible by integration")
+        own = {"id": int(run)}
+        listed = [each for each, *_ in self.artifacts if each.get("workflow_run", own) == own]
+        return 200, {"artifacts": self._page(request, listed)}
 
     def _redirect_to_artifact(self, request, number):
         request.headers["Location"] = f"{self._storage}/storage/{number}?signature=private"
@@ -224,7 +272,8 @@ _ROUTES = {
     f"GET /pulls/{PULL}": lambda hub, _: (200, hub._pull()),
     f"GET /pulls/{PULL}/files": FakeGitHub._list_files,
     "GET /contents/(.+)": FakeGitHub._content,
-    "GET /compare/.+": lambda *_: (200, {"merge_base_commit": {"sha": MERGE_BASE}}),
+    "GET /compare/(.+)": FakeGitHub._compare,
+    "GET /commits/([^/]+)/pulls": FakeGitHub._list_pulls_of_commit,
     f"GET /issues/{PULL}/comments": lambda hub, request: (200, hub._page(request, hub.comments)),
     f"POST /issues/{PULL}/comments": lambda hub, request: (
         201,
@@ -237,7 +286,8 @@ _ROUTES = {
     r"PATCH /issues/(\d+)": FakeGitHub._edit_issue,
     r"POST /issues/(\d+)/labels": FakeGitHub._add_labels,
     "POST /labels": FakeGitHub._create_label,
-    r"GET /actions/runs/\d+/artifacts": FakeGitHub._list_artifacts,
+    "GET /actions/workflows/([^/]+)/runs": FakeGitHub._list_workflow_runs,
+    r"GET /actions/runs/(\d+)/artifacts": FakeGitHub._list_artifacts,
     r"GET /actions/artifacts/(\d+)/zip": FakeGitHub._redirect_to_artifact,
 }
 
