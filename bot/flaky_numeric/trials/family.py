@@ -1,0 +1,99 @@
+"""Finds the processes that bear a mark, wherever they have gone, and ends them."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Collection, Iterable
+
+import psutil
+
+from flaky_numeric.trials import build_locks
+from flaky_numeric.trials.mark import Mark
+
+POLL_SECONDS = 0.01
+# A process that is stuck in a GPU's driver may never die.
+SECONDS_TO_DIE = 3
+
+
+class Family:
+    """Those that bear the mark, with their descendants and all in the sessions that they lead."""
+
+    def __init__(self, mark: Mark, strangers: Collection[int] = ()) -> None:
+        self.mark = mark
+        self._strangers = {*strangers, os.getpid()}
+        self._leaders: set[int] = set()
+        self._known: set[psutil.Process] = set()
+
+    @classmethod
+    def from_now_on(cls, mark: Mark) -> "Family":
+        """Cheaper on a busy machine: what runs already is never looked at."""
+        return cls(mark, psutil.pids())
+
+    def adopt(self, leader: int) -> None:
+        """Its session belongs to the family even when it has ended."""
+        self._leaders.add(leader)
+
+    def living(self) -> set[psutil.Process]:
+        pids = set(psutil.pids())
+        # An id that has come free may be given to one of ours.
+        self._strangers &= pids
+        ties: dict[psutil.Process, set[int]] = {}
+        for pid in pids - self._strangers:
+            with contextlib.suppress(psutil.Error, OSError):
+                if _is_alive(process := psutil.Process(pid)):
+                    ties[process] = {process.ppid(), os.getsid(pid)}
+        found = {each for each in ties if each in self._known or self.mark.is_on(each)}
+        while True:
+            heads = self._leaders | {each.pid for each in found}
+            if not (more := {each for each in ties.keys() - found if ties[each] & heads}):
+                self._known = found
+                return found
+            found |= more
+
+    def end(self, seconds_to_unwind: float) -> None:
+        """Interrupt them, kill those that are left, and remove the build locks that they held."""
+        scratch, killed = self.mark.scratch, set[psutil.Process]()
+        locks = build_locks.noted(scratch)
+        if living := self.living():
+            locks |= build_locks.note(scratch, living)
+            _wait(_send(signal.SIGINT, living), time.monotonic() + seconds_to_unwind)
+            deadline = time.monotonic() + SECONDS_TO_DIE
+            # Again and again, since one may fork just before it is killed.
+            while (living := self.living() - killed) and time.monotonic() < deadline:
+                # Stopped, none can take a lock between our look and its death.
+                stopped = _send(signal.SIGSTOP, living)
+                try:
+                    locks |= build_locks.note(scratch, stopped)
+                finally:
+                    _wait(_send(signal.SIGKILL, stopped), deadline)
+                killed |= living
+        if locks:
+            others = Family(Mark(scratch)).living() - killed
+            build_locks.remove(scratch, locks - build_locks.held_by(others))
+
+
+def _send(number: signal.Signals, processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """Returns those that it reached."""
+    reached = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+            reached.append(process)
+    return reached
+
+
+def _wait(processes: Collection[psutil.Process], deadline: float) -> None:
+    """Not `psutil.wait_procs`, which would take the exit codes of our own children."""
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        # The first thread can be a zombie while the others run on.
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.Error:
+        return False
