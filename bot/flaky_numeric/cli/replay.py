@@ -16,7 +16,7 @@ from flaky_numeric.model.results import Case, Run, stand_in_case
 from flaky_numeric.model.trials import Fill, Trial, as_in_ci
 from flaky_numeric.probe.plan import SEEDS
 from flaky_numeric.results.load import load_results
-from flaky_numeric.trials.factory import scratch_folder
+from flaky_numeric.trials.factory import scratch_for
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
@@ -78,7 +78,7 @@ def _case_in(junit: str, test: str, config: Config) -> Case:
 
 
 def _fails(trial: Trial, case: Case, project: Project) -> bool:
-    with scratch_folder(project) as scratch:
+    with scratch_for(project) as scratch:
         runner = PytestRunner(
             project, ProcessLauncher(scratch, project.launcher, stop=stop_on_signals()), may_fork=False
         )

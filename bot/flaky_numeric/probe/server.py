@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import resource
 import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -88,6 +89,11 @@ def _become_trial(request: Request) -> None:
     _replies.close()
     os.setsid()
     os.environ.update(request["environment"])
+    if request["limit"]:
+        # It marks this trial's processes. Others see a fork's environment only as the server had it.
+        number, value = request["limit"]
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(number, (value, resource.getrlimit(number)[1]))
     # Or every child would draw the same "unseeded" numbers. Python's own generator sees to that itself.
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()

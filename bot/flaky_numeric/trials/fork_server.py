@@ -3,14 +3,15 @@
 import contextlib
 import json
 import select
-import subprocess
 import tempfile
 from collections.abc import Sequence
 
 from flaky_numeric.probe.conditions import HASH_SEED
+from flaky_numeric.trials.family import Family
 from flaky_numeric.trials.launches import PACKAGE, Exchange, Launch, Place
+from flaky_numeric.trials.mark import SPARE_LIMIT, Mark
 from flaky_numeric.trials.outcomes import Transcript
-from flaky_numeric.trials.processes import Exit, Log, ProcessLauncher, end_group
+from flaky_numeric.trials.processes import SECONDS_TO_UNWIND, Exit, ProcessLauncher, end_trial
 
 # `-c` puts the working directory on the path, and the libraries must not be looked for there.
 _START = f"import sys; sys.path[:] = filter(None, sys.path); from {PACKAGE}.server import main; main()"
@@ -29,7 +30,7 @@ class ForkServer:
 
         After those two it checks that it can still fork, and ends if it cannot.
         """
-        self._launcher, self._log = launcher, Log(launcher.scratch)
+        self._launcher = launcher
         self._exit_code: int | None = None
         # Forks share their server's hash seed, so the change's server and the base's get the same one.
         environment = {HASH_SEED: launcher.environment.get(HASH_SEED, "0"), **place.environment}
@@ -44,38 +45,46 @@ class ForkServer:
         }
         with tempfile.NamedTemporaryFile("w", dir=launcher.scratch, delete=False) as file:
             json.dump(start, file)
-        self._process = subprocess.Popen(
-            [place.python, "-c", _START, file.name],
-            cwd=place.cwd,
-            env=launcher.child_environment(environment),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log.file,
-            bufsize=0,
-            start_new_session=True,
-        )
+        command = [place.python, "-c", _START, file.name]
+        self._process = launcher.start(command, place.cwd, environment, has_pipes=True)
+        self._requests, self._replies = self._process.started.stdin, self._process.started.stdout
 
     def run(self, launch: Launch, preload: Sequence[str], timeout: float) -> Transcript:
         """Raises OSError if the server has ended or does not answer."""
+        family = Family.from_now_on(Mark.for_new_trial(self._launcher.scratch))
         with contextlib.closing(Exchange(self._launcher.scratch, launch.plan)) as exchange:
-            request = {"preload": preload, "environment": exchange.variables, "arguments": launch.arguments}
-            return exchange.transcript(self._fork(json.dumps(request), timeout))
+            request = {
+                "preload": preload,
+                "environment": exchange.variables | family.mark.variables,
+                "limit": SPARE_LIMIT and [SPARE_LIMIT, family.mark.limit],
+                "arguments": launch.arguments,
+            }
+            try:
+                return exchange.transcript(self._fork(json.dumps(request), family, timeout))
+            except OSError:
+                # Or the next trial would take a late reply for its own.
+                self.close()
+                raise
 
-    def _fork(self, request: str, timeout: float) -> Exit:
-        assert self._process.stdin
-        self._log.file.truncate(0)
-        self._process.stdin.write(request.encode() + b"\n")
+    def _fork(self, request: str, family: Family, timeout: float) -> Exit:
+        if not self._requests or self._requests.closed:
+            raise BrokenPipeError
+        self._process.log.file.truncate(0)
+        self._requests.write(request.encode() + b"\n")
         child = self._launcher.wait(self._reply, timeout)
         if child is None:
             raise TimeoutError
+        family.adopt(child)
         self._exit_code = None
         try:
             code = self._launcher.wait(self._poll_child, timeout)
         finally:
-            end_group(child, self._poll_child)
-        # Or the next trial would take this one's exit code for its id.
-        self._launcher.wait(self._poll_child, timeout)
-        return Exit(code, self._log.tail())
+            end_trial(family, is_running=self._exit_code is None)
+        exit_ = Exit(code, self._process.log.tail())
+        # The server waits for as long as a child that cannot be killed lives.
+        if self._launcher.wait(self._poll_child, SECONDS_TO_UNWIND) is None:
+            self.close()
+        return exit_
 
     def _poll_child(self) -> int | None:
         if self._exit_code is None:
@@ -83,16 +92,13 @@ class ForkServer:
         return self._exit_code
 
     def _reply(self) -> int | None:
-        assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], 0)[0]:
+        assert self._replies
+        if not select.select([self._replies], [], [], 0)[0]:
             return None
-        line = self._process.stdout.readline().strip()
+        line = self._replies.readline().strip()
         if not line.lstrip(b"-").isdigit():
             raise BrokenPipeError
         return int(line)
 
     def close(self) -> None:
-        end_group(self._process.pid, self._process.poll)
-        with contextlib.suppress(OSError):
-            self._process.communicate()
-        self._log.file.close()
+        self._process.close()

@@ -5,7 +5,6 @@ import fcntl
 import math
 import os
 import shlex
-import signal
 import subprocess
 import tempfile
 import threading
@@ -17,10 +16,13 @@ from pathlib import Path
 from flaky_numeric.model.results import Failure
 from flaky_numeric.results.messages.faults import fault_kind
 from flaky_numeric.trials.environment import inherited
+from flaky_numeric.trials.family import POLL_SECONDS, Family
 from flaky_numeric.trials.gpus import GpuShare
+from flaky_numeric.trials.mark import Mark
 
-POLL_SECONDS = 0.01
 SECONDS_TO_UNWIND = 2
+# For those that a test left behind. They would keep their hold on the GPU through the next trials.
+SECONDS_FOR_STRAGGLERS = 0.2
 UNLIMITED = 10**6
 # As a shell reports it.
 NOT_STARTED = 127
@@ -74,26 +76,33 @@ class ProcessLauncher:
             with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
                 if self.prefix:
                     script = Path(folder, "trial.sh")
-                    script.write_text(_script(argv, cwd, {**self.gpus.own, **environment}, timeout))
+                    mark = Mark.for_new_trial(self.scratch)
+                    variables = {**self.gpus.own, **environment, **mark.variables}
+                    script.write_text(_watcher(script, mark) + _script(argv, cwd, variables, timeout))
                     argv, environment = [*self.prefix, "sh", str(script)], {}
                 with contextlib.closing(self.start(argv, cwd, environment)) as process:
                     return process.finish(timeout)
         except OSError as error:
             return Exit(NOT_STARTED, f"{error.filename or argv[0]}: {error.strerror}")
 
-    def start(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str]) -> "Process":
-        """On this machine, whatever the prefix."""
-        log = Log(self.scratch)
+    def start(
+        self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], has_pipes: bool = False
+    ) -> "Process":
+        """On this machine, whatever the prefix. With pipes, only its standard error goes to the log."""
+        log, family = Log(self.scratch), Family.from_now_on(Mark.for_new_trial(self.scratch))
         started = subprocess.Popen(
             argv,
             cwd=cwd,
-            env=self.child_environment(environment),
-            stdin=subprocess.DEVNULL,
-            stdout=log.file,
+            env=self.child_environment({**environment, **family.mark.variables}),
+            stdin=subprocess.PIPE if has_pipes else subprocess.DEVNULL,
+            stdout=subprocess.PIPE if has_pipes else log.file,
             stderr=log.file,
+            bufsize=0,
             start_new_session=True,
         )
-        return Process(started, log, self)
+        family.mark.put_on(started.pid)
+        family.adopt(started.pid)
+        return Process(started, log, family, self)
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
         environment = {**self.environment, **self.gpus.own, **added}
@@ -124,46 +133,45 @@ class Log:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Process:
-    _started: "subprocess.Popen[bytes]"
-    _log: Log
+    started: "subprocess.Popen[bytes]"
+    log: Log
+    _family: Family
     _launcher: ProcessLauncher
+    _has_ended: bool = False
 
     def finish(self, timeout: float) -> Exit:
-        code = self._launcher.wait(self._started.poll, timeout)
+        code = self._launcher.wait(self.started.poll, timeout)
         self._end()
-        return Exit(code, self._log.tail())
+        return Exit(code, self.log.tail())
 
     def close(self) -> None:
         self._end()
-        self._log.file.close()
+        for file in filter(None, (self.started.stdin, self.started.stdout, self.log.file)):
+            file.close()
 
     def _end(self) -> None:
-        end_group(self._started.pid, self._started.poll)
-        self._started.wait()
+        if not self._has_ended:
+            end_trial(self._family, is_running=self.started.poll() is None)
+            # Never `wait`: it may not have died.
+            self.started.poll()
+            self._has_ended = True
 
 
-def end_group(leader: int, poll: Callable[[], int | None]) -> None:
-    """Interrupt a process that still runs, then kill its group.
-
-    Killed outright, a build of `cpp_extension` leaves a lock behind on which every later job would hang.
-    """
-    try:
-        if poll() is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(leader, signal.SIGINT)
-            deadline = time.monotonic() + SECONDS_TO_UNWIND
-            while poll() is None and time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-    finally:
-        kill_group(leader)
+def end_trial(family: Family, is_running: bool) -> None:
+    family.end(SECONDS_TO_UNWIND if is_running else SECONDS_FOR_STRAGGLERS)
 
 
-def kill_group(leader: int) -> None:
-    """Also after a clean exit: a worker that a test left behind would keep its hold on the GPU."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
+def _watcher(script: Path, mark: Mark) -> str:
+    """Shell code that ends the trial's processes, wherever it runs, once we have removed the script."""
+    [(name, value)] = mark.variables.items()
+    bearers = f"$(grep -lszx {name}={value} /proc/[0-9]*/environ | cut -d/ -f3)"
+    return (
+        f"(while [ -e {shlex.quote(str(script))} ]; do sleep 1; done\n"
+        f" kill -INT {bearers}; sleep {SECONDS_TO_UNWIND}; kill -KILL {bearers}"
+        ") </dev/null >/dev/null 2>&1 &\n"
+    )
 
 
 def _script(argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> str:

@@ -1,7 +1,5 @@
 """The base and its variants, each laid out beside the change when a trial first needs it."""
 
-import contextlib
-import os
 import shutil
 import threading
 from dataclasses import dataclass
@@ -11,7 +9,9 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import changed_files, git, git_command, git_error, submodules, untracked
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.layout import is_test_code
-from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher
+from flaky_numeric.trials import lfs
+from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
+from flaky_numeric.trials.scratch import expect_worktree
 from flaky_numeric.trials.untracked import copy_untracked
 
 # These are keyed by an extension's name, or on only a part of the source. Triton's is keyed on all of it.
@@ -32,7 +32,14 @@ class Base:
     python: str | None = None
 
 
+def git_folder_of(checkout: Path) -> Path:
+    """The one that all of its worktrees share."""
+    return (checkout / git(checkout, "rev-parse", "--git-common-dir").rstrip("\n")).resolve()
+
+
 class Worktrees:
+    """They are removed with the scratch folder."""
+
     def __init__(self, root: Path, base: Base, scratch: Path) -> None:
         self.python = base.python
         self.is_built = bool(base.setup or base.python)
@@ -44,7 +51,6 @@ class Worktrees:
         self.copied: list[str] = []
         """The checkout's untracked files that the base was given, and that the change may have produced."""
         self._base, self._scratch, self._prefix = base, scratch, root.relative_to(self.checkout)
-        self._added: list[tuple[Path, Path]] = []
         self._own_untracked: set[str] = set()
         self._problems: dict[Revision, str] = {}
         self._lock = threading.RLock()
@@ -87,11 +93,6 @@ class Worktrees:
                     self._problems[revision] = str(error)
             return self._problems[revision]
 
-    def remove(self) -> None:
-        for repository, worktree in reversed(self._added):
-            with contextlib.suppress(UnusableInput):
-                git(repository, "worktree", "remove", "--force", "--force", str(worktree))
-
     def _create_base(self, launcher: ProcessLauncher) -> str:
         self._check_out(Path(), self._base.commit, ProcessLauncher(self._scratch, stop=launcher.stop))
         if self._base.setup:
@@ -106,11 +107,20 @@ class Worktrees:
     def _check_out(self, folder: Path, commit: str, here: ProcessLauncher) -> None:
         """Submodules too, from the objects that the checkout has of them."""
         repository, worktree = self.checkout / folder, self.top(Revision.BASE) / folder
-        self._added.append((repository, worktree))
-        # A filter such as Git LFS may download for longer than the budget, and may need the job's token.
-        command = [*git_command(repository), "worktree", "add", "--quiet", "--detach", str(worktree), commit]
-        if (added := here.run(command, repository, os.environ, UNLIMITED)).code:
+        git_folder = git_folder_of(repository)
+        expect_worktree(git_folder, self._scratch)
+        # Run like a trial, since a filter may take longer than the budget.
+        add = ["worktree", "add", "--quiet", "--detach", str(worktree), commit]
+        added = here.run([*git_command(repository), *lfs.WITHOUT_FILTER, *add], repository, {}, UNLIMITED)
+        if added.code:
             raise git_error(added.output, "worktree")
+        if pointers := lfs.pointers(worktree):
+            store = lfs.store_of(repository, git_folder)
+            changed = changed_files(repository, commit)
+            for name, oid in pointers.items():
+                if here.stop.is_set():
+                    raise Stopped
+                lfs.fill_in(name, oid, worktree, repository, store, changed)
         for path, pinned in submodules(worktree).items():
             if (repository / path / ".git").exists():
                 self._check_out(folder / path, pinned, here)
