@@ -14,4 +14,5 @@ runs:
       shell: bash
       env:
         RUNNER_LABELS: ${{ inputs.runner_labels }}
+        LEG: ${{ toJSON(matrix) }}
       run: bash "$GITHUB_ACTION_PATH/switch-on.sh"

@@ -1,14 +1,18 @@
 #!/usr/bin/env bash
 set -euo pipefail
+# shellcheck source=steps/common.sh
+source "$GITHUB_ACTION_PATH/../steps/common.sh"
+# shellcheck source=steps/recorder.sh
+source "$OURS/steps/recorder.sh"
 
-# Under a name of its own, so that it cannot collide with a version that the project has installed.
-package=_flaky_numeric_recorder
-folder="$RUNNER_TEMP/flaky-numeric-recorder"
-mkdir -p "$folder/$package"
-cp "$GITHUB_ACTION_PATH"/../bot/flaky_numeric/probe/*.py "$folder/$package"
+folder=$(new_folder)
+chmod a+rx "$folder"
+add_recorder "$folder"
 
+leg=${LEG:-null}
 {
-    echo "PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$folder"
-    echo "PYTEST_PLUGINS=${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}$package.autorecord"
+    echo "PYTHONPATH=$PYTHONPATH"
+    echo "PYTEST_PLUGINS=$PYTEST_PLUGINS"
     echo "FLAKY_NUMERIC_RUNNER_LABELS=${RUNNER_LABELS//[$'\r\n']/,}"
+    [[ $leg == null ]] || echo "FLAKY_NUMERIC_LEG=${leg//[$'\r\n']/}"
 } >>"$GITHUB_ENV"

@@ -26,7 +26,7 @@ inputs:
     description: Seconds for one trial. Empty derives it from the budget and the tests' times in CI.
     default: ""
   python:
-    description: The project's interpreter. Empty takes the one on the PATH.
+    description: The project's interpreter. Empty takes the one that the record names, or else the one on the PATH.
     default: ""
   pytest_args:
     description: Options that the tests need.
@@ -56,7 +56,7 @@ inputs:
     description: The project's root. The other paths are relative to it.
     default: .
   github_token:
-    description: Only for fetching the base into a shallow checkout. No test sees it.
+    description: Only for finding and fetching the base. No test sees it.
     default: ${{ github.token }}
 
 outputs:
@@ -67,22 +67,15 @@ outputs:
 runs:
   using: composite
   steps:
-    - name: Install flaky-numeric, apart from the project
-      shell: bash
-      run: bash "$GITHUB_ACTION_PATH/install.sh"
-
-    - name: Find the base
-      id: base
+    - name: Install flaky-numeric apart from the project, and find the base
+      id: prepare
       shell: bash
       working-directory: ${{ inputs.working_directory }}
       env:
-        BASE: ${{ inputs.base }}
-        PULL_BASE: ${{ github.event.pull_request.base.sha }}
-        PULL_HEAD: ${{ github.event.pull_request.head.sha }}
-        QUEUE_BASE: ${{ github.event.merge_group.base_sha }}
-        BEFORE_PUSH: ${{ github.event.before }}
-        FETCH_TOKEN: ${{ inputs.github_token }}
-      run: bash "$GITHUB_ACTION_PATH/find-base.sh"
+        INPUT_PYTHON: ${{ inputs.python }}
+        INPUT_BASE: ${{ inputs.base }}
+        INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
+      run: bash "$GITHUB_ACTION_PATH/../steps/prepare.sh"
 
     - name: Rerun the failures
       id: triage
@@ -90,9 +83,11 @@ runs:
       working-directory: ${{ inputs.working_directory }}
       # The prefix INPUT_ keeps these out of the tests' environment.
       env:
+        INPUT_PROGRAM: ${{ steps.prepare.outputs.program }}
+        INPUT_HOME: ${{ steps.prepare.outputs.home }}
         INPUT_FILES: ${{ inputs.files }}
         INPUT_SHARE: ${{ inputs.share }}
-        INPUT_BASE: ${{ steps.base.outputs.commit }}
+        INPUT_BASE: ${{ steps.prepare.outputs.commit }}
         INPUT_BASE_SETUP: ${{ inputs.base_setup }}
         INPUT_BASE_PYTHON: ${{ inputs.base_python }}
         INPUT_BUDGET: ${{ inputs.budget }}
@@ -109,3 +104,10 @@ runs:
         INPUT_JOB: ${{ github.job }} ${{ inputs.share || strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.report }}
       # exec, so that a cancelled job's signal arrives and the report is still written.
       run: exec bash "$GITHUB_ACTION_PATH/triage.sh"
+
+    - name: Remove the installation
+      if: ${{ always() && steps.prepare.outputs.home }}
+      shell: bash
+      env:
+        INSTALLATION: ${{ steps.prepare.outputs.home }}
+      run: rm -rf "$INSTALLATION"

@@ -61,23 +61,14 @@ def head_commit(folder: Path) -> str | None:
         return None
 
 
-def base_commit(folder: Path, reference: str) -> str:
-    """Where the change branched off. A shallow clone cannot tell, and then `reference` itself serves."""
-    try:
-        commit = git(folder, "rev-parse", "--verify", "--end-of-options", f"{reference}^{{commit}}").strip()
-    except UnusableInput as error:
-        raise UnusableInput(f"--base {reference} is no commit of this checkout ({error})") from error
-    try:
-        return git(folder, "merge-base", commit, "HEAD").strip()
-    except UnusableInput:
-        return commit
-
-
-def changed_files(folder: Path, base: str) -> dict[str, str | None]:
+def changed_files(
+    folder: Path, base: str, variables: Mapping[str, str] | None = None
+) -> dict[str, str | None]:
     """The files under `folder` that differ from `base`, each with its path there if it had one."""
-    fields = iter(
-        git(folder, "diff", "--name-status", "--find-renames", "--relative", "-z", base).split("\0")[:-1]
+    listed = git(
+        folder, "diff", "--name-status", "--find-renames", "--relative", "-z", base, variables=variables
     )
+    fields = iter(listed.split("\0")[:-1])
     changed: dict[str, str | None] = {}
     for status in fields:
         old = next(fields)

@@ -89,3 +89,23 @@ LEAKING_CACHE = {
             assert error < 0.002
         """,
 }
+
+# A leak that can be proven, and so is flaky, with no library to import.
+LEAKING_VARIABLE = {
+    "test_a.py": """
+        import os
+
+        def test_innocent():
+            pass
+
+        def test_interprets():
+            os.environ["TRITON_INTERPRET"] = "1"
+        """,
+    "test_b.py": """
+        import os
+
+        def test_error():
+            error = 0.003 if os.environ.get("TRITON_INTERPRET") == "1" else 0.0001
+            assert error < 0.002
+        """,
+}

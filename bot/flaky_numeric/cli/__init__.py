@@ -9,7 +9,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.report.secrets import Secrets
 
-_COMMANDS = ("triage", "replay", "action")
+_COMMANDS = ("run", "triage", "replay", "action", "conclude", "find-base")
 
 
 class _Commands(click.Group):
@@ -19,7 +19,8 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+        module = f"{__name__}.{cmd_name.replace('-', '_')}"
+        return importlib.import_module(module).command if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> None:
         try:

@@ -175,6 +175,13 @@ class Cost:
     processes: int = 0
     tests_executed: int = 0
 
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.seconds + other.seconds,
+            self.processes + other.processes,
+            self.tests_executed + other.tests_executed,
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Report:

@@ -76,6 +76,8 @@ class Conditions:
     variables: Mapping[str, str] = field(default_factory=dict)
     """The listed ones, which are known to change results and to hold no secret."""
     variable_names: frozenset[str] = frozenset()
+    executable: str = ""
+    """The interpreter's path on that machine."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,7 @@ def at_start() -> dict[str, Any]:
     listed = RESTORABLE.intersection(os.environ)
     return {
         "interpreter": path_in_repository(Path(sys.prefix)),
+        "executable": sys.executable,
         "variables": {name: os.environ[name] for name in sorted(listed)},
         "variable_names": sorted(os.environ),
     }

@@ -1,18 +1,18 @@
 """`pytest --flaky-numeric`: writes the record beside the JUnit file. Without the flag it does nothing."""
 
 import os
-import re
 import sys
 from pathlib import Path
 
 import pytest
 
+from .handover import RUN_VARIABLE
 from .plan import TRIAL_VARIABLE
 
 LABELS_VARIABLE = "FLAKY_NUMERIC_RUNNER_LABELS"
-
-_SECRET_OPTION = re.compile(r"^--[\w-]*(?:token(?!s|iz)|secret|passw|credential|auth|key(?!word))", re.I)
-_CREDENTIALS = re.compile(r"://[^/\s]*@")
+LEG_VARIABLE = "FLAKY_NUMERIC_LEG"
+# Under `flaky-numeric run`, this plugin says where the record goes.
+RUN_PLUGIN = "flaky-numeric-run"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,15 +24,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    serve_run(early_config, args)
     if early_config.known_args_namespace.flaky_numeric:
         prepare()
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    if config.option.flaky_numeric:
+    if config.option.flaky_numeric and not config.pluginmanager.has_plugin(RUN_PLUGIN):
         start(config)
+
+
+def serve_run(config: pytest.Config, arguments: list[str]) -> None:
+    if RUN_VARIABLE in os.environ:
+        from .under_run import take_up
+
+        take_up(config, arguments)
 
 
 def prepare() -> None:
@@ -44,9 +52,21 @@ def prepare() -> None:
         install_measuring()
 
 
+def junit_of(config: pytest.Config) -> Path | None:
+    given = getattr(config.option, "xmlpath", None)
+    return config.invocation_params.dir / Path(os.path.expandvars(given)).expanduser() if given else None
+
+
 def start(config: pytest.Config) -> None:
+    from .journal import SUFFIX
+
+    record_to((junit_of(config) or config.invocation_params.dir / "pytest.xml").with_suffix(SUFFIX), config)
+
+
+def record_to(path: Path, config: pytest.Config) -> None:
     from . import conditions
-    from .journal import FORMAT, SUFFIX, Journal
+    from .arguments import options_of, without_secrets
+    from .journal import FORMAT, Journal
     from .layout import path_in_repository
     from .watcher import PLUGIN_NAME, Watcher
 
@@ -58,8 +78,6 @@ def start(config: pytest.Config) -> None:
         return
     prepare()
     worker = getattr(config, "workerinput", {})
-    junit = Path(os.path.expandvars(getattr(config.option, "xmlpath", None) or "pytest.xml")).expanduser()
-    path = config.invocation_params.dir / junit.with_suffix(SUFFIX)
     try:
         if not worker:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,28 +91,13 @@ def start(config: pytest.Config) -> None:
     journal.write(
         "session",
         format=FORMAT,
-        options=_options(config),
+        options=without_secrets(options_of(config)),
         directory=directory,
         runner_labels=labels,
+        leg=" ".join(os.environ.get(LEG_VARIABLE, "").split()),
         rootdir=path_in_repository(config.rootpath),
         conditions=conditions.at_start(),
     )
     watcher = Watcher(journal, str(config.rootpath))
     config.pluginmanager.register(watcher, PLUGIN_NAME)
     config.add_cleanup(watcher.finish)
-
-
-def _options(config: pytest.Config) -> list[str]:
-    """The command line without its paths, and without what looks like a secret."""
-    options = []
-    follows_secret = False
-    for argument in map(str, config.invocation_params.args):
-        is_secret = bool(_SECRET_OPTION.search(argument))
-        is_its_value = follows_secret and not argument.startswith("-")
-        if not (is_secret or is_its_value or argument in config.option.file_or_dir):
-            options.append(_CREDENTIALS.sub("://", argument))
-        follows_secret = is_secret and "=" not in argument
-    # pytest-randomly has by now chosen the seed that it gives each test.
-    if isinstance(seed := getattr(config.option, "randomly_seed", None), int):
-        options += {f"--randomly-seed={seed}"} - set(options)
-    return options

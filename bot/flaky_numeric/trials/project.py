@@ -4,12 +4,14 @@ import importlib.util
 import os
 import re
 import shutil
+import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.results import Case
 from flaky_numeric.trials.environment import inherited
 
 
@@ -36,6 +38,24 @@ def find_python(given: str | None, is_launched: bool = False) -> str:
     if importlib.util.find_spec("pytest") and "VIRTUAL_ENV" not in os.environ:
         return "python" if on_path and Path(on_path).parent == Path(sys.executable).parent else sys.executable
     return "python" if on_path else find_python("python3")
+
+
+def recorded_python(cases: Sequence[Case]) -> str | None:
+    """CI's interpreter, if it is here too, has pytest, and is not the one that would be taken anyway.
+
+    A later step of a job has not activated the environment that the tests had.
+    """
+    recorded = {case.run.conditions.executable for case in cases if case.run.conditions}
+    if len(recorded) != 1 or "VIRTUAL_ENV" in os.environ or not (python := shutil.which(recorded.pop())):
+        return None
+    if Path(python).parent == Path(shutil.which("python") or "").parent:
+        return None
+    has_pytest = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
+    return (
+        None
+        if subprocess.run([python, "-c", has_pytest], capture_output=True, check=False).returncode
+        else python
+    )
 
 
 def runnable(program: str, root: Path) -> str:

@@ -1,0 +1,55 @@
+"""From the action's input `base` to a commit that the checkout has whole."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from flaky_numeric.base_of_event.choice import Choice, Payload, Trigger, choose
+from flaky_numeric.base_of_event.lookups import ApiLookups
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git import top_of
+from flaky_numeric.remote import Remote, parents_of_head, resolved
+
+_NO_HISTORY = (
+    "the workspace has no git history. Where git is not installed, actions/checkout downloads an archive"
+)
+
+
+def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str], None]) -> str | None:
+    """Raises UnusableInput where there has to be a base, and it cannot be had."""
+    given, token = (environment.get(name, "").strip() for name in ("INPUT_BASE", "INPUT_GITHUB_TOKEN"))
+    if given in ("none", ""):
+        return None
+    trigger, remote = _trigger(environment), Remote(folder, environment.get("GITHUB_SERVER_URL", ""), token)
+    has_history = top_of(folder) is not None
+    head, parents = (
+        (resolved(folder, "HEAD"), parents_of_head(folder)) if has_history else (trigger.commit, [])
+    )
+    lookups = ApiLookups(environment, token, warn)
+    if not (choice := choose(trigger, head, parents, lookups) if given == "auto" else Choice(given)):
+        return None
+    try:
+        if not has_history:
+            raise UnusableInput(_NO_HISTORY)
+        # The checkout's own idea of a branch may be as old as the runner.
+        is_branch = given == "auto" and choice.revision.startswith(("refs/heads/", "HEAD"))
+        base = remote.branch_point((remote.fetched if is_branch else remote.commit_of)(choice.revision))
+        remote.fetch_files(base)
+    except UnusableInput as error:
+        if choice.is_required:
+            raise UnusableInput(f"the base cannot be had: {error}. To do without, set base: none") from error
+        warn(f"No base is compared: {error}.")
+        return None
+    # The branch has this commit already, as it has a tag's, so there is no change to judge.
+    return None if is_branch and base == head else base
+
+
+def _trigger(environment: Mapping[str, str]) -> Trigger:
+    path = environment.get("GITHUB_EVENT_PATH")
+    try:
+        payload = msgspec.json.decode(Path(path).read_bytes(), type=Payload) if path else Payload()
+    except (OSError, msgspec.DecodeError) as error:
+        raise UnusableInput(f"the event in {path} cannot be read: {error}") from error
+    event, ref, commit = (environment.get(f"GITHUB_{name}", "") for name in ("EVENT_NAME", "REF", "SHA"))
+    return Trigger(event, payload, ref, commit, environment.get("GITHUB_REF_PROTECTED") == "true")

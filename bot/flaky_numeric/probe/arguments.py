@@ -1,0 +1,30 @@
+"""pytest's command line, as a record and a hand-over keep it."""
+
+import re
+
+import pytest
+
+_SECRET_OPTION = re.compile(r"--[\w-]*(?:token(?!s|iz)|secret|passw|credential|auth|key(?!word))", re.I)
+_CREDENTIALS = re.compile(r"://[^/\s]*@")
+
+
+def options_of(config: pytest.Config) -> list[str]:
+    """Without the paths of tests. An option that looks like a secret's is one word with its value."""
+    options: list[str] = []
+    awaits_secret = False
+    for argument in map(str, config.invocation_params.args):
+        if argument in config.option.file_or_dir:
+            pass
+        elif awaits_secret and not argument.startswith("-"):
+            options[-1] += f"={argument}"
+        else:
+            options.append(argument)
+        awaits_secret = bool(_SECRET_OPTION.match(argument)) and "=" not in argument
+    # pytest-randomly chooses the seed that it gives each test while pytest is configured.
+    if isinstance(seed := getattr(config.option, "randomly_seed", None), int):
+        options += {f"--randomly-seed={seed}"} - set(options)
+    return options
+
+
+def without_secrets(options: list[str]) -> list[str]:
+    return [_CREDENTIALS.sub("://", option) for option in options if not _SECRET_OPTION.match(option)]

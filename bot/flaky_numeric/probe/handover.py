@@ -1,0 +1,56 @@
+"""What a pytest under `flaky-numeric run` tells the trials about itself. It holds secrets, and stays private.
+
+The `run` action reads it before anything is installed, so this needs only the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+# The private folder. It is empty inside a session, so that a pytest which a test starts is left alone.
+RUN_VARIABLE = "FLAKY_NUMERIC_RUN"
+
+# In the private folder: one folder for each session, and what goes on `PYTHONPATH`.
+SESSIONS = "sessions"
+INJECTED = "injected"
+LOADER = "tabnanny"
+RECORDER_PACKAGE = "_flaky_numeric_recorder"
+# `PYTEST_ADDOPTS` asks for this JUnit file, for a pytest into which the recorder cannot be loaded.
+UNRECORDED_JUNIT = "unrecorded.xml"
+
+# In a session's folder.
+JUNIT = "results.xml"
+_FILE = "handover.json"
+
+
+@dataclass(frozen=True, repr=False)
+class Handover:
+    python: str
+    arguments: list[str]
+    environment: dict[str, str]
+    options: list[str]
+    """The arguments without the paths of tests."""
+    secret_options: list[str]
+    """Those of the options that a record leaves out."""
+    own_junit: str | None = None
+    """Where the command itself asked for a JUnit file."""
+    status: int | None = None
+    """pytest's exit status. None if it never got that far."""
+    was_stopped: bool = False
+    has_other_failure: bool = False
+    """Whether a plugin failed the session too, as for a coverage threshold."""
+
+    def write(self, session: Path) -> None:
+        # In one step, so that a kill leaves the earlier one.
+        (session / "partial").write_text(json.dumps(asdict(self)), encoding="ascii")
+        (session / "partial").replace(session / _FILE)
+
+
+def read_handovers(private: Path) -> dict[Path, Handover]:
+    """By their sessions' folders, in the order in which those began."""
+    return {
+        path.parent: Handover(**json.loads(path.read_bytes()))
+        for path in sorted(private.glob(f"{SESSIONS}/*/{_FILE}"))
+    }

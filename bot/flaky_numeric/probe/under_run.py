@@ -1,0 +1,135 @@
+"""A session under `flaky-numeric run`: it is recorded, writes JUnit, and hands over how it was started."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from . import handover, recorder
+from .arguments import options_of, without_secrets
+from .handover import RUN_VARIABLE, Handover
+from .journal import SUFFIX
+
+_RECORD_KEY = "flaky_numeric_record"
+
+
+def take_up(config: pytest.Config, arguments: list[str]) -> None:
+    """Call it before the conftests are loaded. Of several copies of the probe, the first to call serves."""
+    if config.pluginmanager.has_plugin(recorder.RUN_PLUGIN):
+        return
+    if private := os.environ.get(RUN_VARIABLE):
+        # Or it would take the place of the file that the project's `addopts` ask for.
+        arguments[:] = [
+            each for each in arguments if each != f"--junitxml={private}/{handover.UNRECORDED_JUNIT}"
+        ]
+        config.pluginmanager.register(_Session(config, Path(private)), recorder.RUN_PLUGIN)
+    elif "PYTEST_XDIST_WORKER" in os.environ:
+        config.pluginmanager.register(_Worker(), recorder.RUN_PLUGIN)
+    else:
+        return
+    recorder.prepare()
+
+
+class _Session:
+    def __init__(self, config: pytest.Config, private: Path) -> None:
+        self._folder = private / handover.SESSIONS / f"{time.time_ns()}-{os.getpid()}"
+        self._record = (self._folder / handover.JUNIT).with_suffix(SUFFIX)
+        self._environment = _as_the_command_set_it(private)
+        self._handover: Handover | None = None
+        self._own_junit: Path | None = None
+        self._failed_reports = 0
+        self._was_interrupted = False
+        for_next_session = {name: os.environ.get(name, "") for name in (RUN_VARIABLE, "PYTEST_ADDOPTS")}
+        config.add_cleanup(lambda: os.environ.update(for_next_session))
+        os.environ[RUN_VARIABLE] = ""
+        os.environ.pop("PYTEST_ADDOPTS", None)
+        if own_options := self._environment.get("PYTEST_ADDOPTS"):
+            os.environ["PYTEST_ADDOPTS"] = own_options
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._own_junit = recorder.junit_of(config)
+        if not (self._own_junit or config.option.collectonly):
+            config.option.xmlpath = str(self._folder / handover.JUNIT)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        config = session.config
+        if config.option.collectonly:
+            return
+        options, arguments = options_of(config), list(map(str, config.invocation_params.args))
+        secret = sorted(set(options) - set(without_secrets(options)))
+        own_junit = str(self._own_junit) if self._own_junit else None
+        began = Handover(sys.executable, arguments, self._environment, options, secret, own_junit)
+        try:
+            self._folder.mkdir(parents=True)
+            began.write(self._folder)
+        except OSError as error:
+            print(f"flaky-numeric: nothing is recorded: {error}", file=sys.stderr)
+            return
+        self._handover = began
+        config.add_cleanup(lambda: self._leave_record_beside_junit(config))
+        recorder.record_to(self._record, config)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        if self._handover:
+            node.workerinput[_RECORD_KEY] = str(self._record)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        self._failed_reports += report.failed and not hasattr(report, "wasxfail")
+
+    pytest_collectreport = pytest_runtest_logreport
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._was_interrupted = True
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Any:
+        outcome = yield
+        if self._handover is None or outcome.excinfo:
+            return
+        with contextlib.suppress(OSError):
+            if self._own_junit:
+                shutil.copyfile(self._own_junit, self._folder / handover.JUNIT)
+            replace(
+                self._handover,
+                status=int(session.exitstatus),
+                was_stopped=self._was_interrupted or bool(session.shouldfail or session.shouldstop),
+                has_other_failure=session.testsfailed > self._failed_reports,
+            ).write(self._folder)
+
+    def _leave_record_beside_junit(self, config: pytest.Config) -> None:
+        """For a job that has switched the recorder on by itself, and so expects that."""
+        is_expected = getattr(config.option, "flaky_numeric", False) or recorder.LABELS_VARIABLE in os.environ
+        if self._own_junit and is_expected:
+            with contextlib.suppress(OSError):
+                shutil.copyfile(self._record, self._own_junit.with_suffix(SUFFIX))
+
+
+class _Worker:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        if record := getattr(session.config, "workerinput", {}).get(_RECORD_KEY):
+            recorder.record_to(Path(record), session.config)
+
+
+def _as_the_command_set_it(private: Path) -> dict[str, str]:
+    """The environment, without what `run` has added to it."""
+    environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
+    added = {
+        "PYTHONPATH": (":", re.escape(str(private / handover.INJECTED))),
+        "PYTEST_PLUGINS": (",", handover.LOADER),
+        "PYTEST_ADDOPTS": (" ", re.escape(f"'--junitxml={private / handover.UNRECORDED_JUNIT}'")),
+    }
+    for name, (separator, entry) in added.items():
+        if rest := re.sub(f"{separator}{entry}|^{entry}{separator}?", "", environment.pop(name, ""), count=1):
+            environment[name] = rest
+    return environment

@@ -1,0 +1,127 @@
+"""Fetches what a shallow or partial checkout lacks of the base."""
+
+import base64
+import contextlib
+import os
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git import changed_files, git
+
+# The last is git's own way to say "all of it".
+DEPTHS = (32, 256, 4096, 2**31 - 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    """The `origin` of the checkout that holds `folder`."""
+
+    folder: Path
+    server_url: str = ""
+    token: str = field(default="", repr=False)
+
+    def commit_of(self, revision: str) -> str:
+        with contextlib.suppress(UnusableInput):
+            return resolved(self.folder, revision)
+        return self.fetched(revision)
+
+    def fetched(self, revision: str) -> str:
+        self._fetch(revision, depth=1 if _is_shallow(self.folder) else None)
+        return resolved(self.folder, "FETCH_HEAD")
+
+    def branch_point(self, commit: str) -> str:
+        """The merge base of `commit` and HEAD. A history that has none leaves `commit` itself."""
+        # A shallow clone hides even these from `merge-base`.
+        if commit in parents_of_head(self.folder):
+            return commit
+        for depth in DEPTHS:
+            if found := _merge_base(self.folder, commit):
+                return found
+            if _is_shallow(self.folder):
+                self._fetch(*self._oldest_commits(commit), depth=depth)
+        return _merge_base(self.folder, commit) or commit
+
+    def fetch_files(self, commit: str) -> None:
+        """A partial clone fetches a file when it is first read, and the trials have no token for that."""
+        if ".promisor=true" not in git(self.folder, "config", "--list"):
+            return
+        variables = {**self._variables, "GIT_LFS_SKIP_SMUDGE": "1"}
+        changed_files(self.folder, commit, variables)
+        with tempfile.TemporaryDirectory() as scratch:
+            git(self.folder, "worktree", "add", "--detach", scratch, commit, variables=variables)
+            git(self.folder, "worktree", "remove", "--force", scratch)
+        self._hand_back()
+
+    def _oldest_commits(self, commit: str) -> list[str]:
+        """Where the clone was cut off. The remote has these, even if HEAD was made here."""
+        return git(self.folder, "rev-list", "--max-parents=0", "HEAD", commit, "--").split()
+
+    def _fetch(self, *revisions: str, depth: int | None) -> None:
+        options = [
+            "--quiet",
+            "--no-tags",
+            "--no-recurse-submodules",
+            *([f"--depth={depth}"] if depth else []),
+        ]
+        try:
+            git(self.folder, "fetch", *options, "--", "origin", *revisions, variables=self._variables)
+        finally:
+            self._hand_back()
+
+    def _hand_back(self) -> None:
+        """What root leaves in another user's repository breaks that user's next checkout."""
+        folder = self.folder / git(self.folder, "rev-parse", "--git-common-dir").rstrip("\n")
+        if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
+            for path in (each for each in folder.rglob("*") if each.lstat().st_uid == 0):
+                os.lchown(path, owner.st_uid, owner.st_gid)
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        """The token goes through the environment, so that it is left in no file and no command line."""
+        variables = {"GIT_TERMINAL_PROMPT": "0"}
+        if self.token:
+            key = f"http.{self.server_url}/.extraheader"
+            credentials = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
+            # The empty value drops the header that a checkout may have kept. GitHub refuses two.
+            variables["GIT_CONFIG_PARAMETERS"] = f"'{key}=' '{key}=Authorization: Basic {credentials}'"
+        return variables
+
+
+def base_commit(folder: Path, reference: str) -> str:
+    """Where the change branched off `reference`."""
+    try:
+        commit = resolved(folder, reference)
+    except UnusableInput as error:
+        raise UnusableInput(f"--base {reference} is no commit of this checkout ({error})") from error
+    try:
+        return Remote(folder).branch_point(commit)
+    except UnusableInput as error:
+        if commit.startswith(reference):
+            return commit
+        # The branch may have moved on since, and the change would be blamed for lacking that.
+        raise UnusableInput(
+            f"this shallow checkout does not show where the change left {reference}, and more of its history "
+            f"cannot be fetched ({error}). Give that commit's id as --base"
+        ) from error
+
+
+def resolved(folder: Path, revision: str) -> str:
+    return git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
+
+
+def parents_of_head(folder: Path) -> list[str]:
+    header = git(folder, "cat-file", "commit", "HEAD").partition("\n\n")[0]
+    return [line.removeprefix("parent ") for line in header.split("\n") if line.startswith("parent ")]
+
+
+def _merge_base(folder: Path, commit: str) -> str | None:
+    try:
+        return git(folder, "merge-base", commit, "HEAD").strip()
+    except UnusableInput:
+        return None
+
+
+def _is_shallow(folder: Path) -> bool:
+    return git(folder, "rev-parse", "--is-shallow-repository").strip() == "true"

@@ -1,0 +1,85 @@
+"""Says what, apart from its failing tests, keeps a command from counting as passed."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from flaky_numeric.step.sessions import Session
+
+TESTS_FAILED = 1
+
+_NO_RESULTS = (
+    "The command left no test results. If it runs the tests elsewhere, as in tox or a container, or with "
+    "another runner than pytest, name its JUnit files with `files`."
+)
+_NOT_HANDED_OVER = (
+    "The tests ran without the recorder, so reruns may lack their conditions, and no failure is let through. "
+    "The recorder needs Python 3.10 and pytest 7.4, and a command that adds to `PYTHONPATH` and "
+    "`PYTEST_PLUGINS` and does not replace them."
+)
+_MAY_HAVE_MORE = (
+    "The command may have had more to do after the pytest that failed. A flake is let through only if "
+    "pytest is the last thing that the command runs."
+)
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int
+    """As a shell reports it: above 128 for a signal."""
+    ended_by: str = ""
+    """`timeout` or `cancellation`, if we ended the command."""
+    ends_with_tests: bool = True
+
+
+def gaps_in(ending: Ending, sessions: Sequence[Session]) -> list[str]:
+    """Sentences for the report. With none, the failing tests alone decide."""
+    gaps = [gap for session in sessions for gap in _of_session(session, ending)]
+    if ending.ended_by and not any(session.running for session in sessions):
+        gaps.insert(0, f"The command was ended by a {ending.ended_by}, outside any recorded test.")
+    return list(dict.fromkeys(gaps or _of_command(ending, sessions)))
+
+
+def _of_session(session: Session, ending: Ending) -> Iterator[str]:
+    handed = session.handover
+    # `timeout` exits with 124 when its time is up.
+    ended_by = ending.ended_by or ("timeout" if ending.code == 124 else "")
+    for test in session.running:
+        name = "`" + " ".join(test.replace("`", "'").split()) + "`"
+        if ended_by:
+            yield f"{name} may have hung: it was still running when a {ended_by} ended the tests."
+        else:
+            yield f"The tests ended while {name} was running, so the rest did not run."
+    if session.running or ending.ended_by:
+        return
+    if handed and handed.status is None:
+        yield f"pytest died outside any test, and the command {_exit_in_words(ending.code)}."
+    elif handed and handed.was_stopped:
+        yield "The tests were stopped before all had run, as by `-x` or an error in collection."
+    elif not session.is_readable:
+        yield f"`{session.name}` was not written, or is not well-formed XML."
+    elif handed and (handed.has_other_failure or (handed.status == TESTS_FAILED and not session.failed)):
+        yield "A plugin failed the run for a reason of its own, such as a coverage threshold."
+
+
+def _of_command(ending: Ending, sessions: Sequence[Session]) -> Iterator[str]:
+    has_failures = any(session.failed for session in sessions)
+    if not sessions:
+        yield (
+            f"The command {_exit_in_words(ending.code)} before any test ran." if ending.code else _NO_RESULTS
+        )
+    elif not any(session.ran for session in sessions):
+        yield "No test ran. If all were skipped, the runner may have lost its GPU."
+    elif has_failures and not all(session.handover for session in sessions):
+        yield _NOT_HANDED_OVER
+    elif ending.code and not (ending.code == TESTS_FAILED and sessions[-1].failed):
+        yield f"The command {_exit_in_words(ending.code)}, which no failing test accounts for."
+    elif ending.code and not ending.ends_with_tests:
+        yield _MAY_HAVE_MORE
+
+
+def _exit_in_words(code: int) -> str:
+    name = next((each.name for each in signal.Signals if each == code - 128), None)
+    return f"was killed by {name}" if name else f"exited with code {code}"

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Removes all that the action made, and gives the step its result unless the reruns have.
+set -euo pipefail
+
+for folder in "$PRIVATE" "$RESULTS" "$INSTALLATION"; do
+    if [[ $folder ]]; then rm -rf "$folder"; fi
+done
+
+if [[ $NEXT == red && $FAIL_ON != nothing ]]; then
+    exit $((CODE ? CODE : 1))
+elif [[ $NEXT == unread || ($NEXT == triage && ! $PROGRAM) ]]; then
+    exit "$CODE"
+fi

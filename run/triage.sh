@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Turns the action's inputs into the arguments of the second half of `flaky-numeric run`.
+set -euo pipefail
+# shellcheck source=steps/common.sh
+source "$GITHUB_ACTION_PATH/../steps/common.sh"
+
+collect_options base base-setup base-python budget trial-timeout devices fail-on job
+arguments+=("--json=$INPUT_RESULTS/flaky-numeric-report.json" -- "$INPUT_PRIVATE" "$INPUT_RESULTS")
+exec "$INPUT_PROGRAM" conclude "${arguments[@]}"

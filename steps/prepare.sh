@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Installs flaky-numeric and finds the base. If both work, the outputs `program` and `commit` name them.
+# It never fails: the tests' own result must stand.
+set -euo pipefail
+# shellcheck source=steps/common.sh
+source "$GITHUB_ACTION_PATH/../steps/common.sh"
+# shellcheck source=steps/install.sh
+source "$OURS/steps/install.sh"
+
+home=$(new_folder)
+output home "$home"
+INPUT_GITHUB_TOKEN='' install_into "$home" triage "$INPUT_PYTHON" || exit 0
+if "$home/flaky-numeric" find-base; then
+    output program "$home/flaky-numeric"
+else
+    # Going on would judge a change by the laxer rules for a run with no base.
+    warn "Nothing is rerun, because the base was not found. The line above says why."
+fi

@@ -1,0 +1,170 @@
+"""`flaky-numeric run`, on real processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from support.projects import LEAKING_VARIABLE
+
+RUN = (sys.executable, "-m", "flaky_numeric", "run", "--json=report.json")
+PYTEST = ("python", "-m", "pytest", "-q")
+PASSING = {"test_a.py": "def test_a():\n    pass\n"}
+HANGING = {
+    "test_a.py": """
+        import pathlib, time
+
+        def test_waits():
+            pathlib.Path("began").touch()
+            time.sleep(60)
+        """
+}
+
+
+@pytest.fixture
+def project(project, tmp_path):
+    """Without our installed plugin, as under the action, and with a temporary folder of its own."""
+    del project.environment["PYTEST_PLUGINS"]
+    (tmp_path / "temporary folder").mkdir()
+    project.environment["TMPDIR"] = str(tmp_path / "temporary folder")
+    yield project
+    assert not [each for each in (tmp_path / "temporary folder").iterdir() if "flaky" in each.name]
+    assert not list(project.root.glob("flaky-numeric-results-*"))
+
+
+def said(project):
+    return " ".join(project.report["warnings"])
+
+
+def test_a_green_command_is_run_as_it_is_and_its_own_junit_file_is_written(project):
+    nested = "import os\ndef test_a():\n    assert os.environ['PYTEST_ADDOPTS'] == '-v'\n"
+    project.write({"test_a.py": nested, "pytest.ini": "[pytest]\naddopts = --junitxml=own.xml\n"})
+    project.environment["PYTEST_ADDOPTS"] = "-v"
+    done = project.run(*RUN, "--base=no-such-branch", "--", *PYTEST)
+    assert (done.returncode, project.report["tests"], project.report["unread"]) == (0, 1, [])
+    assert "1 passed" in done.stdout and "test_a" in (project.root / "own.xml").read_text()
+
+
+def test_a_proven_flake_is_green_unless_the_command_had_more_to_do(project):
+    project.commit(LEAKING_VARIABLE).commit({"notes.md": "Prose."})
+    done = project.run(*RUN, "--base=HEAD~1", "--", "sh", "-c", "true && python -m pytest -q")
+    assert (done.returncode, project.report["findings"][0]["verdict"]) == (0, "leaked-state"), done.stdout
+    project.run(*RUN, "--no-rerun", "--", "sh", "-c", "python -m pytest -q && touch next")
+    assert "more to do" in said(project) and not (project.root / "next").exists()
+
+
+def test_trials_get_the_folder_arguments_and_environment_and_the_report_no_secret(project):
+    test = """
+        import os, kernel
+
+        def test_error(request):
+            assert "UNSET_BY_COMMAND" not in os.environ and os.path.exists("conftest.py")
+            key = request.config.getoption("--api-key")
+            error = kernel.ERROR if (os.environ.get("INPUT_KIND"), key) == ("fused", "k3y") else 0.0
+            assert error < 0.001, os.environ["UPLOAD_TOKEN"]
+        """
+    conftest = "def pytest_addoption(parser):\n    parser.addoption('--api-key')\n"
+    project.commit({"sub/test_a.py": test, "sub/conftest.py": conftest, "src/kernel.py": "ERROR = 1e-4\n"})
+    project.commit({"src/kernel.py": "ERROR = 3e-3\n"}).environment["UNSET_BY_COMMAND"] = "1"
+    script = """
+        cd sub && unset UNSET_BY_COMMAND && export PYTHONPATH=../src:$PYTHONPATH OMP_NUM_THREADS=3
+        INPUT_KIND=fused UPLOAD_TOKEN=made-up-value-4711 python -m pytest -q --api-key k3y
+        """
+    done = project.run(*RUN, "--base=HEAD~1", "--", "sh", "-c", script)
+    (finding,) = project.report["findings"]
+    assert (done.returncode, finding["verdict"]) == (1, "regression"), done.stdout
+    assert "OMP_NUM_THREADS=3" in finding["repro"] and "`INPUT_KIND`" in said(project)
+    assert not [
+        text for text in ("made-up-value", "k3y", "fused") if text in finding["repro"] + said(project)
+    ]
+    assert "made-up-value" not in str(project.report)
+
+
+def test_a_test_that_fails_under_two_conditions_is_two_failures(project):
+    project.write({"test_a.py": "import os\ndef test_a():\n    assert float(os.environ['ERROR']) < 0.001\n"})
+    project.run(*RUN, "--", "sh", "-c", "ERROR=0.002 python -m pytest; ERROR=0.5 python -m pytest")
+    alone = [finding["trials"][0]["measurement"]["value"] for finding in project.report["findings"]]
+    assert alone == [0.002, 0.5]
+
+
+def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project):
+    test = """
+        import subprocess, sys
+
+        def test_thin():
+            assert subprocess.run([sys.executable, "-m", "pytest", "inner.py"]).returncode == 1
+            error = 0.00099
+            assert error < 0.001
+        """
+    project.write({"test_a.py": test, "inner.py": "def test_fails():\n    assert False\n"})
+    assert project.run(*RUN, "--", *PYTEST, "-p", "xdist", "-n1").returncode == 0
+    assert (project.report["tests"], len(project.report["near_misses"])) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("conftest", "arguments", "expected"),
+    [
+        ("import atexit, os\natexit.register(os.abort)", (), "SIGABRT"),
+        ("", ("-x",), "stopped before all had run"),
+        (
+            "def pytest_collection_finish(session): session.testsfailed += 1",
+            ("--continue-on-collection-errors",),
+            "A plugin",
+        ),
+    ],
+)
+def test_a_failure_does_not_account_for_all_that_went_wrong(project, conftest, arguments, expected):
+    project.write({**LEAKING_VARIABLE, "conftest.py": conftest})
+    project.run(*RUN, "--no-rerun", "--", *PYTEST, *arguments)
+    assert expected in said(project) and project.report["unread"]
+
+
+def test_a_command_that_replaces_the_path_still_runs_and_lets_no_failure_through(project):
+    project.write(PASSING)
+    command = ("env", "PYTHONPATH=src", *PYTEST)
+    assert (project.run(*RUN, "--", *command).returncode, project.report["tests"]) == (0, 1)
+    project.write(LEAKING_VARIABLE).run(*RUN, "--no-rerun", "--", *command)
+    assert "without the recorder" in said(project)
+
+
+def test_the_installed_plugin_hands_over_where_the_path_is_replaced(project):
+    project.write(LEAKING_VARIABLE).environment["PYTEST_PLUGINS"] = "flaky_numeric.probe.recorder"
+    project.run(
+        *RUN, "--no-rerun", "--", "env", "PYTHONPATH=src", *PYTEST, "--flaky-numeric", "--junitxml=own.xml"
+    )
+    assert project.report["findings"][0]["suspects"] and not project.report["unread"]
+    assert (project.root / "own.flaky-numeric.jsonl").exists()
+
+
+def test_files_that_are_out_of_reach_count_only_if_the_command_wrote_them(project):
+    project.write(PASSING)
+    hidden = ("env", "-u", "PYTEST_ADDOPTS", "-u", "PYTHONPATH", *PYTEST, "--junitxml=own.xml")
+    assert project.run(*RUN, "--files=own.xml", "--", *hidden).returncode == 0
+    assert project.run(*RUN, "--files=own.xml", "--", "true").returncode == 1
+    assert "`own.xml` was not written" in said(project)
+
+
+def test_a_base_that_is_not_there_leaves_the_tests_result(project):
+    done = project.commit(LEAKING_VARIABLE).run(*RUN, "--base=no-such-branch", "--", *PYTEST)
+    assert (done.returncode, project.report["findings"][0]["verdict"]) == (1, "not-rerun")
+    assert "no-such-branch is no commit" in done.stderr
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancellation"])
+def test_a_hang_is_named(project, how):
+    command = [*RUN, *(["--timeout=6"] if how == "timeout" else []), "--", *PYTEST]
+    process = subprocess.Popen(command, cwd=project.write(HANGING).root, env=project.environment)
+    while how == "cancellation" and not (project.root / "began").exists() and process.poll() is None:
+        time.sleep(0.05)
+    if how == "cancellation":
+        os.kill(process.pid, signal.SIGTERM)
+    assert process.wait(40) == 1
+    assert f"`test_a.py::test_waits` may have hung: it was still running when a {how}" in said(project)
+
+
+def test_a_command_that_does_not_exist_is_named(project):
+    done = project.run(*RUN, "--", "no-such-program")
+    assert done.returncode == 2 and "no-such-program cannot be run" in done.stderr
