@@ -43,6 +43,32 @@ def test_a_file_as_it_was_saved_reads_like_a_clean_one(load, saved):
     assert from_files(load(saved)) == from_files(load(RED))
 
 
+CONTROLS = [
+    *("\x1b(B\x1b[m", "&#x1B;[31m", "&#27;[38:5:9m", "&#x001b;[?25l", "\x1b]8;;file:///a.py\x07", "\x1b"),
+    *("\0", "\x08", "\uffff", "&#0;", "&#xD800;", "&#xFFFE;", "&#x110000;"),
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("control", CONTROLS, ids=ascii)
+def test_control_characters_make_no_difference(load, control, encoding):
+    spoiled = RED.replace("AssertionError", f"{control}AssertionError{control}") + control
+    assert from_files(load(spoiled.encode(encoding))) == from_files(load(RED))
+
+
+def test_colour_codes_as_pytest_spells_them_make_no_difference(load):
+    spelled = RED.replace("AssertionError", "#x1B(B#x1B[mAssertionError#x1B[?25h")
+    assert from_files(load(spelled)) == from_files(load(RED))
+
+
+@pytest.mark.parametrize("shift", range(10))
+def test_output_of_any_bytes_and_length_loses_nothing(load, shift):
+    output = f"<system-out>{'x' * shift}{'&#x1B;[31m' * 7000}BYTES</system-out>"
+    saved = junit(testcase("test_a", inside=output), testcase("test_NAME", NEAR_MISS))
+    results = load(saved.replace("NAME", "&#x1B0;").encode().replace(b"BYTES", b"\x9b\xff\xc3"))
+    assert [case.test.rpartition("::")[2] for case in results.cases] == ["test_ư"] and not results.unread
+
+
 def test_a_file_that_was_cut_off_gives_what_is_whole(load):
     results = load(RED.replace("</testsuite></testsuites>", '<testcase name="test_cu'))
     assert len(results.cases) == 1 and results.unread == ("0.xml",) and results.warnings
@@ -55,6 +81,8 @@ UNUSABLE = {
     "unknown encoding": RED.replace("utf-8", "nonesuch"),
     "other xml": "<coverage/>",
     "entity bomb": f"{BOMB}]><testsuite>&e12;</testsuite>",
+    "hidden entity": '<!DOCTYPE a [<!EN\x01TITY e "ha">]><testsuite>&e;</testsuite>',
+    "no text encoding": RED.replace("utf-8", "zlib"),
     "nested": "<testsuite>" * 100_000,
 }
 

@@ -1,17 +1,26 @@
 """Walks a JUnit file one test case at a time, within stated limits."""
 
+import codecs
 import contextlib
+import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TextIO
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 from xml.parsers import expat
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.results.colours import without_colours
 
 MAX_FILE_SIZE = 2**30
 MAX_NESTING = 100
+
+_LONGEST_CODE = 64
+_FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_REFERENCE = re.compile(r"&#(?:[xX](?P<hex>[0-9a-fA-F]{1,16})|(?P<decimal>[0-9]{1,16}));")
+_DECLARED = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 
 
 def _refuse_entities(beginning: bytes) -> None:
@@ -20,25 +29,57 @@ def _refuse_entities(beginning: bytes) -> None:
     def refuse(*_: object) -> None:
         raise UnusableInput("it declares XML entities, which no test runner does and which can be a bomb")
 
-    parser = expat.ParserCreate("iso-8859-1")
+    parser = expat.ParserCreate("utf-8")
     parser.EntityDeclHandler = refuse
     with contextlib.suppress(expat.ExpatError):
         parser.Parse(beginning)
 
 
-class _WithoutEscapes:
-    """Some runners leave colour codes in, though XML forbids their first character."""
+class _Legal:
+    """A file in UTF-8, without the colour codes and other control characters that XML forbids."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._size = 2**16
+    def __init__(self, file: TextIO) -> None:
+        self._chunks = filter(None, map(_legal, _chunks(file)))
+        self._next = next(self._chunks, b"")
+        _refuse_entities(self._next)
 
     def read(self, _size: int = -1, /) -> bytes:
-        chunk = self._file.read(self._size)
-        chunk += self._file.read(2) if chunk.endswith(b"\x1b") else b""
+        chunk, self._next = self._next, next(self._chunks, b"")
+        return chunk
+
+
+def _chunks(file: TextIO) -> Iterator[str]:
+    """None ends inside a character reference or a colour code."""
+    size, rest = 2**16, ""
+    while read := file.read(size):
         # expat scans an unfinished attribute again with each chunk, so a huge one needs growing chunks.
-        self._size = 2**16 if b"<" in chunk else min(2 * self._size, 2**26)
-        return chunk.replace(b"\x1b[", b"\x7f[")
+        size = 2**16 if "<" in read else min(2 * size, 2**26)
+        chunk = rest + read
+        last = max(chunk.rfind(start, -_LONGEST_CODE) for start in "&\x1b")
+        chunk, rest = (chunk, "") if last < 0 else (chunk[:last], chunk[last:])
+        yield chunk
+    yield rest
+
+
+def _legal(chunk: str) -> bytes:
+    return _FORBIDDEN.sub("", without_colours(_REFERENCE.sub(_unless_allowed, chunk))).encode()
+
+
+def _unless_allowed(reference: re.Match[str]) -> str:
+    """The character itself, where XML forbids it."""
+    number = int(reference["hex"], 16) if reference["hex"] else int(reference["decimal"])
+    character = chr(number) if number <= sys.maxunicode else "\0"
+    return character if _FORBIDDEN.match(character) else reference[0]
+
+
+def _encoding(beginning: bytes) -> str:
+    """A file that was saved again still declares its old encoding, so its first bytes count for more."""
+    if beginning.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if beginning.startswith((b"<\0", b"\0<")):
+        return "utf-16-le" if beginning[0] else "utf-16-be"
+    declared = _DECLARED.match(beginning)
+    return declared[1].decode() if declared and not declared[1].lower().startswith(b"utf") else "utf-8-sig"
 
 
 def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
@@ -49,12 +90,12 @@ def cases_and_properties(path: Path) -> Iterator[tuple[Element, list[Element]]]:
             f"it is larger than the limit of {MAX_FILE_SIZE >> 30} GiB" if size else "it is empty"
         )
     ancestors: list[Element] = []
-    with path.open("rb") as file:
-        _refuse_entities(beginning := file.read(2**16))
-        file.seek(0)
-        # A file that was saved again as UTF-16 still declares its old encoding, which expat would refuse.
-        parser = ElementTree.XMLParser(encoding="utf-16" if b"\0" in beginning[:4] else None)
-        for event, element in ElementTree.iterparse(_WithoutEscapes(file), ("start", "end"), parser):
+    with path.open("rb") as raw:
+        encoding = _encoding(raw.read(200))
+    # A test's output may hold bytes of any kind.
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        parser = ElementTree.XMLParser(encoding="utf-8")
+        for event, element in ElementTree.iterparse(_Legal(file), ("start", "end"), parser):
             if event == "start":
                 if not ancestors and element.tag not in ("testsuites", "testsuite"):
                     raise UnusableInput(f"it is not JUnit: its root is <{element.tag[:40]}>")

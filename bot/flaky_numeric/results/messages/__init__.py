@@ -11,6 +11,7 @@ from dataclasses import replace
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Failure, Kind
 from flaky_numeric.probe.thresholds import is_about_resources
+from flaky_numeric.results.colours import without_spelled_colours
 from flaky_numeric.results.messages import approx, comparisons, freeform, native, numpy_testing, torch_testing
 from flaky_numeric.results.messages.faults import fault_kind
 from flaky_numeric.results.messages.figures import with_ratio_limit
@@ -52,8 +53,8 @@ def read_failure(
     text: str, message: str = "", output: str = "", patterns: Sequence[re.Pattern[str]] = ()
 ) -> Failure:
     """Read a JUnit failure's body and `message` attribute, and what the test printed."""
-    message, output = cleaned(message), cleaned(output)
-    raised = last_raised(cleaned(text).strip("\n") or message)
+    text, message, output = (cleaned(without_spelled_colours(each)) for each in (text, message, output))
+    raised = last_raised(text.strip("\n") or message)
     fault = _fault(raised, message, output)
     measurement = None if fault else _measurement(raised, output, patterns)
     stated = f"{raised.text}\n{output}"
