@@ -174,13 +174,16 @@ def test_a_file_that_is_not_the_trials_lock_stays(tmp_path, how):
 
 @pytest.mark.parametrize("fresh", [False, True])
 def test_a_trial_that_no_signal_ends_is_not_waited_for(project, monkeypatch, fresh):
-    project.write({"test_a.py": "import time\ndef test_a():\n    time.sleep(60)"})
+    hangs = "import os, time\ndef test_a():\n    os.path.exists('mended') or time.sleep(60)"
+    project.write({"test_a.py": hangs})
     monkeypatch.setattr(fork_server, "SECONDS_TO_UNWIND", 0.1)
     with runner_of(project) as run, monkeypatch.context() as patch:
         patch.setattr(family, "SECONDS_TO_DIE", 0.1)
         patch.setattr(psutil.Process, "send_signal", lambda *_: None)
         started = time.monotonic()
         run(Trial((TEST,), fresh=fresh), timeout=0.6)
+        project.write({"mended": ""})
+        assert [each.status for each in run(Trial((TEST,))).attempts] == ["passed"]
         assert time.monotonic() - started < 20
 
 
@@ -202,6 +205,14 @@ def test_a_trial_beyond_a_launcher_ends_once_its_script_is_gone(tmp_path):
             stop.set()
             thread.join()
             over_there.wait(20)
+
+
+def test_a_launchers_shared_connection_lasts_as_long_as_the_folder(tmp_path):
+    with scratch_folder() as scratch:
+        launcher = ("sh", "-c", 'setsid sleep 60 & echo $! >pid; sleep 0.1; exec "$@"', "launcher")
+        assert ProcessLauncher(scratch, launcher).run(["true"], tmp_path, {}, 60).code == 0
+        assert is_alive(pid_in(tmp_path))
+    assert not is_alive(pid_in(tmp_path))
 
 
 def test_the_folder_goes_though_parts_are_read_only_and_its_links_are_not_followed(tmp_path):
@@ -258,8 +269,10 @@ class TestAfterAKill:
         return is_alive(self.builder), len(files), self.listed()
 
     def test_all_goes_at_once_and_nothing_before(self, project, temporary, killable):
-        with scratch_for(Project(project.root)):
-            pass
+        # A copy of the checkout has a copy of the run's claim, which nobody holds.
+        for root in (project.root, shutil.copytree(project.root, project.root.parent / "copy")):
+            with scratch_for(Project(root)):
+                pass
         assert self.state(project, temporary) == (True, 3, [3, 2])
         killable.kill()
         wait_until(lambda: self.state(project, temporary) == (False, 0, [2, 1]))

@@ -75,12 +75,10 @@ class ProcessLauncher:
         try:
             with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
                 if self.prefix:
-                    script = Path(folder, "trial.sh")
-                    mark = Mark.for_new_trial(self.scratch)
-                    variables = {**self.gpus.own, **environment, **mark.variables}
-                    script.write_text(_watcher(script, mark) + _script(argv, cwd, variables, timeout))
-                    argv, environment = [*self.prefix, "sh", str(script)], {}
-                with contextlib.closing(self.start(argv, cwd, environment)) as process:
+                    process = self._launch(Path(folder, "trial.sh"), argv, cwd, environment, timeout)
+                else:
+                    process = self.start(argv, cwd, environment)
+                with contextlib.closing(process):
                     return process.finish(timeout)
         except OSError as error:
             return Exit(NOT_STARTED, f"{error.filename or argv[0]}: {error.strerror}")
@@ -89,18 +87,40 @@ class ProcessLauncher:
         self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], has_pipes: bool = False
     ) -> "Process":
         """On this machine, whatever the prefix. With pipes, only its standard error goes to the log."""
-        log, family = Log(self.scratch), Family.from_now_on(Mark.for_new_trial(self.scratch))
+        mark = Mark.for_new_trial(self.scratch)
+        return self._start(argv, cwd, environment, mark, Family.from_now_on(mark), has_pipes)
+
+    def _launch(
+        self, script: Path, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float
+    ) -> "Process":
+        mark = Mark.for_new_trial(self.scratch)
+        variables = {**self.gpus.own, **environment, **mark.variables}
+        script.write_text(_watcher(script, mark) + _script(argv, cwd, variables, timeout))
+        # The launcher gets only the folder's mark. It may leave a connection that other trials share.
+        command = [*self.prefix, "sh", str(script)]
+        return self._start(command, cwd, {}, Mark(self.scratch), Family.from_now_on(mark))
+
+    def _start(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        mark: Mark,
+        family: Family,
+        has_pipes: bool = False,
+    ) -> "Process":
+        log = Log(self.scratch)
         started = subprocess.Popen(
             argv,
             cwd=cwd,
-            env=self.child_environment({**environment, **family.mark.variables}),
+            env=self.child_environment({**environment, **mark.variables}),
             stdin=subprocess.PIPE if has_pipes else subprocess.DEVNULL,
             stdout=subprocess.PIPE if has_pipes else log.file,
             stderr=log.file,
             bufsize=0,
             start_new_session=True,
         )
-        family.mark.put_on(started.pid)
+        mark.put_on(started.pid)
         family.adopt(started.pid)
         return Process(started, log, family, self)
 
