@@ -28,7 +28,7 @@ start_command() {
         unset "${!FLAKY_NUMERIC_INPUT_@}"
         add_recorder "$private/injected"
         export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:+$PYTEST_ADDOPTS }'--junitxml=$private/unrecorded.xml'"
-        FLAKY_NUMERIC_RUN=$private exec "${test_command[@]}"
+        FLAKY_NUMERIC_RUN=$private FLAKY_NUMERIC_STEP=$private exec "${test_command[@]}"
     ) </dev/null &
     tests=$!
     if [[ $FLAKY_NUMERIC_INPUT_TIMEOUT ]]; then
@@ -41,12 +41,22 @@ start_command() {
 
 end_command() {
     local tenth
-    kill -INT -- "-$tests" 2>/dev/null || return 0
+    signal_all INT
     for ((tenth = 0; tenth < TENTHS_TO_UNWIND; tenth++)); do
-        kill -0 -- "-$tests" 2>/dev/null || return 0
+        kill -0 -- "-$tests" 2>/dev/null || [[ $(marked) ]] || return 0
         sleep 0.1
     done
-    kill -KILL -- "-$tests" 2>/dev/null || true
+    signal_all KILL
+}
+
+# Those of the command's processes that Linux shows. torchrun's workers are in sessions of their own.
+marked() { grep -lszxF "FLAKY_NUMERIC_STEP=$private" /proc/[0-9]*/environ | cut -d/ -f3 || true; }
+
+signal_all() {
+    local process
+    # Each only once: a second SIGINT would break off pytest's report.
+    for process in $(marked); do kill "-$1" "$process" 2>/dev/null || true; done
+    if [[ $1 == KILL || ! -d /proc ]]; then kill "-$1" -- "-$tests" 2>/dev/null || true; fi
 }
 
 [[ ${FLAKY_NUMERIC_INPUT_RUN//[[:space:]]/} ]] || refuse "The input run is empty. Give it the test command."

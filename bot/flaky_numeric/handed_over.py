@@ -1,6 +1,7 @@
 """Gives the failures of `run` the conditions that their pytest handed over."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,8 +14,10 @@ from flaky_numeric.results.load import cases_of
 from flaky_numeric.step.sessions import name_of_copy
 from flaky_numeric.trials.environment import for_trials
 
-# A shell or pytest sets these for each command.
-_INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "PYTEST_VERSION", "LC_CTYPE")
+# A shell, Python, pytest or the runner sets these anew for each command.
+_INCIDENTAL = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|LC_CTYPE|PYTEST_VERSION|(?:FLAKY_NUMERIC|GITHUB|RUNNER|ACTIONS)_.*"
+)
 
 
 def by_conditions(
@@ -47,15 +50,11 @@ def environment_of(handed: Handover, own: Mapping[str, str] = os.environ) -> dic
 
 def set_by_command(handed: Handover, own: Mapping[str, str] = os.environ) -> list[str]:
     """The variables that a printed command lacks. Any of them may hold a secret, so it cannot have them."""
-    variables = for_trials(_variables(handed))
+    variables = _variables(handed)
     return sorted(
         name for name, value in variables.items() if own.get(name) != value and name not in RESTORABLE
     )
 
 
 def _variables(handed: Handover) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in handed.environment.items()
-        if name not in _INCIDENTAL and not name.startswith("FLAKY_NUMERIC_")
-    }
+    return {name: value for name, value in handed.environment.items() if not _INCIDENTAL.fullmatch(name)}

@@ -4,6 +4,8 @@ import re
 
 import msgspec
 import pytest
+import tomli
+from packaging.requirements import Requirement
 
 from flaky_numeric.action.inputs import Inputs, read_inputs
 from support import manual
@@ -19,6 +21,20 @@ def test_the_root_actions_inputs_and_defaults_are_the_codes():
     )
 
 
+def test_its_twin_has_the_same_inputs_and_outputs():
+    root, twin = manual.action("action.yml"), manual.action("report/action.yml")
+    assert twin["inputs"] == root["inputs"] and list(twin["outputs"]) == list(root["outputs"])
+
+
+@pytest.mark.parametrize(("lock", "left_out"), [("action", set()), ("triage", {"pygithub", "httpx"})])
+def test_a_lock_file_has_the_projects_dependencies(lock, left_out):
+    text = (manual.ROOT / f"requirements/{lock}.txt").read_text()
+    pinned = dict(re.findall(r"^([\w-]+)==(\S+)", text, re.M))
+    declared = tomli.loads((manual.ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needs = {each.name.lower(): each.specifier for each in map(Requirement, declared)}
+    assert {name for name in needs if name not in pinned or pinned[name] not in needs[name]} == left_out
+
+
 def test_its_outputs_are_those_that_are_set(action):
     assert set(action(flake()).outputs) == set(manual.action("action.yml")["outputs"])
 
@@ -30,12 +46,13 @@ def test_a_composites_inputs_arrive_through_the_environment(path):
     steps = definition["runs"]["steps"]
     mapped = str([(step.get("env"), step.get("working-directory")) for step in steps])
     assert set(re.findall(r"inputs\.(\w+)", mapped)) == set(definition["inputs"])
-    assert not any("${{" in step["run"] for step in steps)
+    assert not any("${{" in step.get("run", "") for step in steps)
 
 
 @pytest.mark.parametrize("path", manual.ACTIONS)
 def test_every_input_and_output_is_documented(path):
-    definition, page = manual.action(path), (manual.ROOT / "docs/actions.md").read_text(encoding="utf-8")
+    definition, name = manual.action(path), "run" if path == "run/action.yml" else "actions"
+    page = (manual.ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
     assert not [
         name for name in (*definition["inputs"], *definition.get("outputs", ())) if f"`{name}`" not in page
     ]

@@ -48,6 +48,14 @@ def test_a_green_command_is_run_as_it_is_and_its_own_junit_file_is_written(proje
     assert "1 passed" in done.stdout and "test_a" in (project.root / "own.xml").read_text()
 
 
+def test_a_conftest_may_choose_the_junit_file(project):
+    conftest = (
+        "def pytest_configure(config):\n    config.option.xmlpath = config.option.xmlpath or 'own.xml'\n"
+    )
+    assert project.write({**PASSING, "conftest.py": conftest}).run(*RUN, "--", *PYTEST).returncode == 0
+    assert (project.root / "own.xml").exists()
+
+
 def test_a_proven_flake_is_green_unless_the_command_had_more_to_do(project):
     project.commit(LEAKING_VARIABLE).commit({"notes.md": "Prose."})
     done = project.run(*RUN, "--base=HEAD~1", "--", "sh", "-c", "true && python -m pytest -q")

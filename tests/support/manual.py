@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 ROOT = Path(__file__).parents[2]
-ACTIONS = ("action.yml", "record/action.yml", "rerun/action.yml")
+ACTIONS = ("action.yml", "report/action.yml", "run/action.yml", "record/action.yml", "rerun/action.yml")
 
 
 def action(path):

@@ -1,108 +1,148 @@
-"""The manual's workflows, run by act in host mode against the fake GitHub."""
+"""Each workflow of the manual, whole: a green change, a flake, a regression, a dead job and a re-run."""
 
-import json
-import shutil
-import sys
+import re
 
 import pytest
-import yaml
 
 from support import manual
-from support.fake_github import HEAD, PULL, TOKEN, FakeGitHub
-from support.projects import Project
+from support.act import Act, HubWithStore
+from support.fake_github import PULL
+from support.projects import LEAKING_VARIABLE, Project
 
-UPLOAD = 'mkdir -p "$STORE/$INPUT_NAME" && cp $INPUT_PATH "$STORE/$INPUT_NAME"'
-DOWNLOAD = """
-    mkdir -p "${INPUT_PATH:=.}"
-    shopt -s nullglob
-    for found in "$STORE"/${INPUT_PATTERN:-$INPUT_NAME/*}; do cp -R "$found" "$INPUT_PATH"; done
-    """
-# A leak that can be proven, and so is flaky, with no library to import.
-LEAKING_VARIABLE = {
-    "test_a.py": """
-        import os
+KERNEL = {
+    "kernel.py": "ERROR = 0.0001\n",
+    "test_kernel.py": """
+        import os, kernel
 
-        def test_innocent():
-            pass
-
-        def test_interprets():
-            os.environ["TRITON_INTERPRET"] = "1"
-        """,
-    "test_b.py": """
-        import os
-
-        def test_error():
-            error = 0.003 if os.environ.get("TRITON_INTERPRET") == "1" else 0.0001
+        def test_kernel():
+            error = 0.0001 if os.environ.get("LUCKY") else kernel.ERROR
             assert error < 0.002
         """,
 }
+PROSE, WORSE = {"notes.md": "A harmless change."}, {"kernel.py": "ERROR = 0.05\n"}
+# In a matrix, one leg dies and the other does not.
+DYING = "- run: test -z \"$DIES\" || test '${{ matrix.gpu }}' = h100"
+
+WORKFLOWS = manual.workflows()
+FORKS, NO_RERUNS, BY_PUSH = "workflows: Report", "workflows: No reruns", "workflows: GPU tests by push"
+# The job that users are told to require.
+GATES = {
+    "README: GPU tests": "test",
+    "workflows: GPU matrix": "test",
+    BY_PUSH: "test",
+    FORKS: "test",
+    "workflows: Separate steps": "report",
+    "workflows: Rerun jobs": "report",
+    NO_RERUNS: "test",
+}
 
 
-def composite(script, inputs, outputs=()):
-    """act runs no Docker action and has no artifact service, so composites stand in for those."""
-    environment = {f"INPUT_{name.upper()}": f"${{{{ inputs.{name} }}}}" for name in inputs}
-    step = {"id": "step", "shell": "bash", "env": environment, "run": script}
-    return yaml.safe_dump(
-        {
-            "name": "stand-in",
-            "inputs": inputs,
-            "outputs": {name: {"value": f"${{{{ steps.step.outputs.{name} }}}}"} for name in outputs},
-            "runs": {"using": "composite", "steps": [step]},
+class Change:
+    """A pull request, and the workflow that tests it."""
+
+    def __init__(self, name, folder, hub, wheels):
+        self.name, self.hub, self._folder, self._wheels = name, hub, folder, wheels
+
+    def open(self, base, change):
+        project = Project(self._folder / "project")
+        project.run("git", "init", "-qb", "main")
+        self.hub.base = project.commit(base).run("git", "rev-parse", "HEAD").stdout.strip()
+        project.run("git", "checkout", "-qb", f"pull-request/{PULL}")
+        self.hub.head = project.commit(change).run("git", "rev-parse", "HEAD").stdout.strip()
+        self.hub.head_repository = (2, "someone:change") if self.name == FORKS else (1, "o:change")
+        self.act = Act(project, self.hub, self._folder)
+        return self
+
+    def run(self, attempt=1, has_index=True, **variables):
+        """Returns the required check's result."""
+        variables |= {
+            "GITHUB_RUN_ATTEMPT": attempt,
+            "PIP_FIND_LINKS": self._wheels if has_index else self._folder,
         }
-    )
+        repository, (number, owner) = {"repository": {"default_branch": "main"}}, self.hub.head_repository
+        origin = {"id": number, "full_name": f"{owner.partition(':')[0]}/r"}
+        pull = {
+            "number": PULL,
+            "head": {"sha": self.hub.head, "repo": origin},
+            "base": {"sha": self.hub.base},
+        }
+        push = {"ref": f"refs/heads/pull-request/{PULL}", "before": "0" * 40, "after": self.hub.head}
+        event, payload = ("push", push) if self.name == BY_PUSH else ("pull_request", {"pull_request": pull})
+        self.outcome = self.act.run(self._text(), event, repository | payload, **variables)
+        result = self.outcome.result_of(GATES[self.name])
+        if self.name == FORKS:
+            finished = {"id": 1, "run_attempt": attempt, "event": event, "conclusion": result}
+            finished |= {"head_sha": self.hub.head, "head_branch": "change", "head_repository": origin}
+            self.outcome = self.act.run(
+                WORKFLOWS[FORKS], "workflow_run", repository | {"workflow_run": finished}
+            )
+        return result
 
-
-@pytest.fixture
-def stand_ins(tmp_path):
-    root, optional = (
-        manual.action("action.yml"),
-        {name: {"default": ""} for name in ("name", "path", "pattern")},
-    )
-    entry_point = json.loads((manual.ROOT / "Dockerfile").read_text().rpartition("ENTRYPOINT ")[2])
-    folder = (
-        Project(tmp_path / "actions")
-        .write(
-            {
-                "upload/action.yml": composite(UPLOAD, optional),
-                "download/action.yml": composite(DOWNLOAD, optional),
-                "ours/action.yml": composite(
-                    " ".join([sys.executable, *entry_point[1:]]), root["inputs"], root["outputs"]
-                ),
-            }
+    def _text(self):
+        text = (
+            WORKFLOWS["README: GPU tests"].partition("  report:")[0]
+            if self.name == FORKS
+            else WORKFLOWS[self.name]
         )
-        .root
-    )
-    for name in ("bot", "record", "rerun", "pyproject.toml", "README.md", "LICENSE"):
-        source = manual.ROOT / name
-        (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / "ours" / name)
-    return folder
-
-
-@pytest.mark.parametrize("name", ["README: GPU tests", "workflows: GPU tests"])
-def test_it_ends_in_one_comment_that_names_the_polluter(tmp_path, stand_ins, name):
-    project = Project(tmp_path / "project")
-    project.commit({**LEAKING_VARIABLE, ".github/workflows/tests.yml": manual.workflows()[name]})
-    base = project.run("git", "rev-parse", "HEAD").stdout.strip()
-    project.commit({"notes.md": "A harmless change."}).run(
-        "git", "remote", "add", "origin", "http://127.0.0.1/o/r.git"
-    )
-    pull = {"number": PULL, "head": {"sha": HEAD, "repo": {"full_name": "o/r"}}, "base": {"sha": base}}
-    (event := tmp_path / "event.json").write_text(json.dumps({"pull_request": pull}))
-    project.environment |= dict.fromkeys(("XDG_CACHE_HOME", "XDG_CONFIG_HOME"), str(tmp_path))
-    project.environment["ACT_DISABLE_VERSION_CHECK"] = "1"
-    with FakeGitHub() as hub:
-        done = project.run(
-            *("act", "pull_request", "--eventpath", str(event), "--secret", f"GITHUB_TOKEN={TOKEN}"),
-            *("-P", "self-hosted=-self-hosted", "-P", "ubuntu-latest=-self-hosted"),
-            # Or act would listen on the machine's outer address, and look for Docker and GitHub.
-            *("--no-cache-server", "--cache-server-addr=127.0.0.1", "--artifact-server-addr=127.0.0.1"),
-            *("--container-daemon-socket=-", "--action-offline-mode", "--github-instance=127.0.0.1"),
-            *("--env", f"GITHUB_API_URL={hub.url}", "--env", f"STORE={tmp_path / 'store'}"),
-            f"--local-repository=your-org/flaky-numeric@main={stand_ins / 'ours'}",
-            f"--local-repository=actions/upload-artifact@v7={stand_ins / 'upload'}",
-            f"--local-repository=actions/download-artifact@v8={stand_ins / 'download'}",
+        # A container needs Docker. `scripts/container` runs the step in one.
+        return re.sub(r"    container:\n(?:      .*\n)+", "", text).replace(
+            "# Set up your project here.", DYING
         )
-    assert len(hub.comments) == len(hub.issues) == 1, done.stdout + done.stderr
-    comment = hub.comments[0]["body"]
-    assert "**1 flaky** on `CPU`" in comment, done.stdout
-    assert "not caused by this change" in comment and "after `test_a.py::test_interprets`" in comment
+
+    @property
+    def comment(self):
+        (comment,) = self.hub.comments
+        return comment["body"]
+
+
+@pytest.fixture(params=GATES)
+def change(request, tmp_path, wheels):
+    with HubWithStore(tmp_path / "store") as hub:
+        yield Change(request.param, tmp_path, hub, wheels)
+
+
+def test_every_workflow_is_run_here():
+    assert set(WORKFLOWS) == {*GATES, "workflows: Label flaky reports"}
+
+
+def test_a_green_change(change):
+    # Only the twin of the root action has to install something.
+    assert change.open(KERNEL, PROSE).run(has_index=change.name == "workflows: GPU matrix") == "success"
+    assert "Summary - **No failures" in change.outcome.log and not change.hub.writes
+
+
+def test_a_flake(change):
+    result = change.open(LEAKING_VARIABLE, PROSE).run()
+    if change.name == NO_RERUNS:
+        assert result == "failure" and "Not rerun" in change.comment
+        return
+    assert result == "success" and "**1 flaky** on `CPU`" in change.comment
+    assert (
+        "not caused by this change" in change.comment
+        and "after `test_a.py::test_interprets`" in change.comment
+    )
+    assert len(change.hub.issues) == (change.name != FORKS)
+
+
+def test_a_regression_and_a_re_run_that_passes_by_luck(change):
+    verdict = "Not rerun" if change.name == NO_RERUNS else "Regression"
+    assert change.open(KERNEL, WORSE).run() == "failure"
+    assert verdict in change.comment and not change.hub.issues
+    assert change.run(attempt=2, LUCKY="1") == "success"
+    assert verdict in change.comment
+
+
+def test_a_dead_job_and_its_re_run(change):
+    assert change.open(KERNEL, PROSE).run(DIES="1") == "failure"
+    assert "Summary - **Results missing" in change.outcome.log
+    assert "Summary - **No failures" not in change.outcome.log
+    assert change.run(attempt=2) == "success"
+    assert "Summary - **No failures" in change.outcome.log
+
+
+def test_a_persons_report_is_labelled(tmp_path):
+    with HubWithStore(tmp_path / "store") as hub:
+        issue = hub.add_issue("test_mean is flaky", "```\nE   assert 0.003 < 0.002\n```")
+        act = Act(Project(tmp_path / "project").commit(PROSE), hub, tmp_path)
+        act.run(WORKFLOWS["workflows: Label flaky reports"], "issues", {"action": "opened", "issue": issue})
+    assert issue["labels"] == [{"name": "flaky-numeric"}]

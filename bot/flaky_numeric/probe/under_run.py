@@ -53,7 +53,7 @@ class _Session:
         if own_options := self._environment.get("PYTEST_ADDOPTS"):
             os.environ["PYTEST_ADDOPTS"] = own_options
 
-    @pytest.hookimpl(tryfirst=True)
+    # By the order of registration, this comes after the conftests and before pytest's own JUnit plugin.
     def pytest_configure(self, config: pytest.Config) -> None:
         self._own_junit = recorder.junit_of(config)
         if not (self._own_junit or config.option.collectonly):

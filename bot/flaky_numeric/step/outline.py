@@ -57,6 +57,7 @@ def write_outline(ran: Ran, private: Path, results: Path) -> Outline:
     has_failures = any(session.failed for session in sessions)
     warnings = [*gaps, NOT_RERUN] if has_failures and not ran.ended_by else gaps
     report.update(warnings=warnings, unread=[SOURCE] if warnings else [], directory=directory)
+    report.update(tests=sum(session.ran for session in sessions))
     path.write_text(json.dumps(report), encoding="ascii")
     return Outline(gaps, has_failures)
 

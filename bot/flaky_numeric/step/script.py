@@ -10,6 +10,12 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, takewhile
 from posixpath import basename
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    Words = Sequence[str]
+    Read = Callable[[str], str]
+    """Gives a file's text, or an empty one where there is none."""
 
 MAX_NESTING = 5
 
@@ -23,10 +29,6 @@ _END_OF_ARGUMENTS = re.compile(r"\d*[<>|]")
 _EXPANDED = re.compile(r"[$`*?~{}()\[]")
 _ONLY_PREPARE = ("cd", "export", "unset", "set", "source", ".", "echo", "ulimit", "conda")
 _RUN_NO_TEST = ("--version", "-V", "--help", "-h", "--collect-only", "--co")
-
-Words = Sequence[str]
-Read = Callable[[str], str]
-"""Gives a file's text, or an empty one where there is none."""
 
 
 def ends_with_tests(command: Words, sessions: Sequence[Words], read: Read) -> bool:
