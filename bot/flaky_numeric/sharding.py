@@ -1,48 +1,77 @@
 """Splits the failures among GPU jobs. Those with a likely common cause stay together."""
 
 import hashlib
+import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+
+import msgspec
 
 from flaky_numeric.model.results import Case, name_of
 
 # GitHub's limit on a matrix.
 MAX_JOBS = 256
+# So many legs of this length fit in an output, which holds 1 MB at two bytes a character.
+MAX_LEG_LENGTH = 1_500
+MAX_LEG_TEXT = 10_000
+MAX_LEG_DEPTH = 4
 
 
 def group_of(case: Case) -> str:
-    """The same with and without a checkout, and wherever the files were downloaded to."""
-    classname = case.failed.key.partition("::")[0]
+    """The same with and without a checkout, and wherever the files were downloaded to.
+
+    So it uses nothing that a project's `patterns` can change, such as which of a test's failures is worst.
+    """
     if case.failure.kind == "device-fault":
         likely_cause = "device-fault"
     elif suspects := case.recorded_suspects:
-        likely_cause = " ".join(
-            name_of(suspect).removesuffix(".py").rpartition(".")[2] for suspect in suspects
-        )
-    elif case.failure.kind == "other" and case.failure.exception not in (None, "AssertionError"):
-        likely_cause = case.failure.message.partition("\n")[0]
+        likely_cause = " ".join(map(_bare_name, suspects))
     else:
-        likely_cause = classname
-    text = repr((case.run.runner_labels, case.run.device, likely_cause))
-    return hashlib.sha256(text.encode()).hexdigest()[:6]
+        likely_cause = case.failed.key.partition("::")[0]
+    text = repr((case.run.runner_labels, case.run.device, case.run.leg, likely_cause))
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def matrix_of(
     cases: Sequence[Case], jobs_per_runner: int, default_labels: Sequence[str]
 ) -> list[dict[str, object]]:
-    sizes: dict[tuple[tuple[str, ...], str | None], Counter[str]] = defaultdict(Counter)
+    sizes: dict[tuple[tuple[str, ...], str | None, str], Counter[str]] = defaultdict(Counter)
     for case in cases:
-        sizes[case.run.runner_labels or tuple(default_labels), case.run.device][group_of(case)] += 1
+        run = case.run
+        sizes[run.runner_labels or tuple(default_labels), run.device, run.leg][group_of(case)] += 1
     matrix: list[dict[str, object]] = []
-    for (labels, _), groups in sizes.items():
+    for (labels, _, leg), groups in sizes.items():
         shares: list[list[str]] = [[] for _ in range(min(jobs_per_runner, len(groups)))]
         # A group costs one search, however many victims it has.
         for index, (group, _) in enumerate(groups.most_common()):
             shares[index % len(shares)].append(group)
-        matrix += [{"share": ",".join(share), "runs_on": list(labels)} for share in shares]
+        matrix += [{"share": ",".join(each), "runs_on": list(labels), "leg": _values(leg)} for each in shares]
     return [{"id": number, **entry} for number, entry in enumerate(matrix[:MAX_JOBS], start=1)]
 
 
 def in_share(cases: Sequence[Case], share: str) -> list[Case]:
     groups = set(share.split(","))
     return [case for case in cases if group_of(case) in groups]
+
+
+def _bare_name(suspect: str) -> str:
+    """Only with a checkout is a module known by its path, and xdist's group taken off a test's name."""
+    return name_of(suspect).partition("@")[0].removesuffix(".py").rpartition(".")[2]
+
+
+def _values(leg: str) -> object:
+    """A test job wrote it, and a workflow will read it. What is no plain, small object counts as empty."""
+    try:
+        values = msgspec.json.decode(leg, type=dict) if len(leg) <= MAX_LEG_TEXT else {}
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return {}
+    return values if _is_plain(values, MAX_LEG_DEPTH) and len(json.dumps(values)) <= MAX_LEG_LENGTH else {}
+
+
+def _is_plain(value: object, depth: int) -> bool:
+    if isinstance(value, str):
+        return value.isprintable() and "${{" not in value
+    if isinstance(value, dict | list):
+        inside = [*value, *value.values()] if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(each, depth - 1) for each in inside)
+    return True
