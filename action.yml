@@ -6,14 +6,27 @@ branding:
 
 inputs:
   files:
-    description: JUnit files, folders or globs, one to a line, relative to the workspace.
+    description: >-
+      JUnit files, folders or globs, one to a line, relative to the workspace. If this and reports are
+      empty, the artifacts that the run action uploaded in this run are downloaded.
     default: ""
   reports:
     description: Reports of the rerun action, as files, folders or globs, one to a line.
     default: ""
+  tests_result:
+    description: >-
+      The results of the test jobs, such as needs.test.result, with commas or spaces between. A job that
+      failed or was cancelled, with nothing to account for it, is a missing result.
+    default: ""
   artifacts:
-    description: Under workflow_run, a pattern for the names of the artifacts to download.
+    description: Under workflow_run, with files or reports, a pattern for the artifacts to download.
     default: "*"
+  pull_request:
+    description: The number of the pull request that was tested, where the event does not show it.
+    default: ""
+  commit:
+    description: The full hash of the commit that was tested, where it is not the event's.
+    default: ""
   github_token:
     description: The token for the comment and the issues. If it is empty, no request is made.
     default: ${{ github.token }}
@@ -40,6 +53,9 @@ inputs:
       introduced, and missing results), introduced (real, less the failures that the base has too and
       no worse) or any.
     default: nothing
+  quiet:
+    description: Only set the outputs. There is no summary, annotation, comment or issue.
+    default: "false"
   dry_run:
     description: Read from GitHub, and only log what would be written.
     default: "false"
@@ -66,7 +82,7 @@ outputs:
   report:
     description: The path of the merged JSON report, relative to the workspace.
   matrix:
-    description: A JSON list of rerun jobs, each with id, share and runs_on. It is [] if nothing failed.
+    description: A JSON list of rerun jobs, each with id, share, runs_on and leg. It is [] if nothing failed.
 
 runs:
   using: docker

@@ -49,12 +49,19 @@ class Action:
     def payload(self, event, origin="o/r"):
         head = {"id": self.hub.head_repository[0], "full_name": origin}
         finished = {"id": 55, "event": "pull_request", "head_sha": HEAD, "head_branch": "change"}
+        repository = {"default_branch": "main", "has_issues": self.hub.has_issues}
         payloads = {
             "pull_request": {"number": PULL, "head": {"sha": HEAD, "repo": head}, "base": {"sha": BASE}},
             "merge_group": {"head_ref": f"refs/heads/gh-readonly-queue/main/pr-{PULL}-{BASE}"},
             "workflow_run": finished | {"head_repository": head, "pull_requests": [{"number": 999}]},
         }
-        return {"repository": {"default_branch": "main"}, event: payloads.get(event)}
+        return {"repository": repository, event: payloads.get(event)}
+
+    def upload(self, job, *findings, xml=None, **fields):
+        """As the `run` action does."""
+        report = Report(findings=findings, job=job, **{"tests": len(findings), **fields})
+        files = {"flaky-numeric-report.json": to_json(report)} | ({"results-1.xml": xml} if xml else {})
+        self.hub.add_artifact(f"flaky-numeric-{len(self.hub.artifacts)}", files)
 
     def __call__(self, *findings, xml=None, event="pull_request", payload=None, day=0, env=(), **inputs):
         self.runs += 1

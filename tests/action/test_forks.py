@@ -84,8 +84,18 @@ def test_a_folder_stands_for_all_results_and_other_files_are_passed_over(hub, ac
 def test_only_the_named_artifacts_are_fetched(hub, finished):
     hub.add_artifact("wheel", b"", size_in_bytes=2**32)
     hub.add_artifact("results", zipped({"results.xml": RED}))
-    assert "narrow" in finished().summary
     assert "narrow" not in finished(artifacts="results*").summary
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "conclusion"),
+    [("wheel-latest", "*", "clean"), ("results-h100", "*", "real"), ("wheel", "[rw]*", "real")],
+)
+def test_a_huge_artifact_is_missed_only_if_it_may_hold_results(hub, finished, name, pattern, conclusion):
+    hub.add_artifact(name, b"", size_in_bytes=2**32)
+    hub.add_artifact("results", zipped({"results.xml": junit(testcase("test_green"))}))
+    step = finished(artifacts=pattern)
+    assert step.outputs["conclusion"] == conclusion and f"`{name}`" in step.summary
 
 
 def test_a_download_that_breaks_off_is_repeated(hub, finished):

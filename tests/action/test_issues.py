@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.github import issues
 from support.fake_github import BOT
 from support.samples import GROSS_MISS, NEAR_MISS, bug, flake, junit, testcase, victim
 
@@ -190,7 +191,43 @@ def test_a_later_versions_history_is_left_whole(hub, action):
 
 def test_issues_switched_off_do_not_stop_the_comment(hub, action):
     hub.has_issues = False
-    assert "Issues are disabled" in action(flake()).log and len(hub.comments) == 1
+    assert "title=flaky-numeric" not in action(flake()).log and not hub.labels
+    payload = action.payload("pull_request") | {"repository": {}}
+    assert "Issues are disabled" in action(flake(), payload=payload).log and len(hub.comments) == 1
+
+
+def test_a_report_that_later_attempts_post_again_counts_once(hub, action):
+    for attempt in "123":
+        action(flake(), event="push", env={"GITHUB_RUN_ID": "5", "GITHUB_RUN_ATTEMPT": attempt})
+    assert "Occurrences: 1." in hub.issues[0]["body"]
+
+
+@pytest.mark.parametrize(
+    ("branch", "status", "state"),
+    [
+        ("release", "diverged", "closed"),
+        ("main", "behind", "closed"),
+        ("release", "ahead", "open"),
+        ("release", None, "closed"),
+    ],
+)
+def test_only_code_that_has_the_fix_reopens_an_issue(hub, action, branch, status, state):
+    issue = hub.add_issue("Fixed", VERSION_1, BOT, ["flaky-numeric"], closed_at="2026-02-02T00:00:00Z")
+    issue["state"], fix = "closed", "f" * 40
+    hub.mainline = [("2026-02-03T00:00:00Z", "e" * 40), ("2026-02-01T00:00:00Z", fix)] if status else []
+    hub.comparisons = {f"{fix}...{'d' * 40}": status}
+    action(flake(), event="push", env={"GITHUB_REF": f"refs/heads/{branch}"})
+    assert (issue["state"], len(hub.issues)) == (state, 1)
+
+
+def test_the_search_for_peoples_issues_is_bounded(hub, action, monkeypatch):
+    monkeypatch.setattr(issues, "MAX_UNLABELLED", 3)
+    hub.add_issue("test_running_mean, too far down")
+    for number in range(3):
+        hub.add_issue(f"Unrelated {number}")
+    hub.add_issue("test_running_mean, long ago", updated_at="2024-01-01T00:00:00Z")
+    action(flake(), event="push")
+    assert len(hub.issues) == 6
 
 
 def test_each_device_is_an_occurrence(hub, action):

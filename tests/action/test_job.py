@@ -4,7 +4,7 @@ import os
 import pytest
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.report import Report
+from flaky_numeric.model.report import Report, ToleranceChange
 from flaky_numeric.report.storage import read_report, to_json
 from support.fake_github import TOKEN
 from support.samples import NEAR_MISS, bug, flake, junit, testcase
@@ -49,7 +49,8 @@ def test_the_matrix_shares_out_the_failures_and_is_empty_when_green(action):
 
 
 def test_a_later_attempt_replaces_an_earlier_one(action):
-    reports = [("h100", 1, bug("test_old")), ("h100", 2, flake("test_new")), ("mi300", 1, bug("test_other"))]
+    old = bug("test_old", verdict="reproducible")
+    reports = [("h100", 1, old), ("h100", 2, flake("test_new")), ("mi300", 1, bug("test_other"))]
     for job, attempt, finding in reports:
         report = Report(findings=(finding,), job=job, attempt=attempt)
         (action.workspace / f"{job}-{attempt}.json").write_text(to_json(report))
@@ -70,10 +71,27 @@ def test_a_later_report_of_other_tests_settles_nothing(action):
     assert action(xml=red, reports="*.json").outputs["conclusion"] == "real"
 
 
-def test_an_earlier_attempts_report_lapses_once_its_test_passes(action):
-    for attempt, conclusion in (("1", "real"), ("2", "clean")):
-        step = action(bug(), xml=junit(testcase("test_gemm")), env={"GITHUB_RUN_ATTEMPT": attempt})
+@pytest.mark.parametrize(("verdict", "later"), [("reproducible", "clean"), ("regression", "real")])
+def test_once_its_test_passes_only_a_proven_bug_of_an_earlier_attempt_stays(action, verdict, later):
+    for attempt, conclusion in (("1", "real"), ("2", later)):
+        finding, green = bug(verdict=verdict), junit(testcase("test_gemm"))
+        step = action(finding, xml=green, env={"GITHUB_RUN_ATTEMPT": attempt}, github_token="")
         assert step.outputs["conclusion"] == conclusion
+    assert ("This is from attempt 1." in step.summary) == (later == "real")
+
+
+def test_a_quiet_step_only_sets_its_outputs(hub, action):
+    step = action(flake(), bug(), files="absent.xml", quiet="true", template_path="absent.j2")
+    assert step.outputs["failures"] == "2" and not (step.summary or hub.writes)
+    assert not [line for line in step.log.splitlines() if line.startswith("::")]
+
+
+@pytest.mark.parametrize(("directory", "folder"), [("libs/gemm", "libs/gemm/"), ("../x", ""), ("/x", "")])
+def test_annotations_have_paths_from_the_repositorys_top(action, directory, folder):
+    loosened = ToleranceChange("tests/test_a.py", 2, "atol", 1, 2)
+    write_report(action, "r.json", bug(), directory=directory, tolerance_changes=(loosened,))
+    log = action(reports="r.json", github_token="").log
+    assert f"file={folder}tests/test_mean.py,line=9" in log and f"file={folder}tests/test_a.py,line=2" in log
 
 
 def test_one_missing_report_of_two_is_a_missing_result(action):
@@ -111,7 +129,10 @@ def test_a_link_in_the_reports_place_is_not_followed(action):
 @pytest.mark.parametrize(
     ("inputs", "said"),
     [
-        ({}, "files is empty"),
+        ({"github_token": ""}, "files is empty"),
+        ({"tests_result": "failed"}, "tests_result cannot hold 'failed'"),
+        ({"commit": "../main"}, "commit cannot be"),
+        ({"pull_request": "0"}, "pull_request cannot be"),
         ({"fail_on": "some"}, "fail_on cannot be 'some': expected one of nothing, introduced, real, any"),
         ({"quiet_days": "0"}, "quiet_days cannot be '0'"),
         ({"dry_run": "perhaps"}, "dry_run cannot be"),

@@ -63,11 +63,13 @@ class FakeGitHub:
         self.comments, self.issues, self.labels, self.artifacts = [], [], set(), []
         self.head, self.head_repository, self.files = HEAD, (1, "o:change"), {}
         """`head_repository` has its id, and `owner:branch`. Every owner's repository is named `r`."""
-        self.base, self.base_ref, self.pull_state = BASE, "main", "open"
+        self.base, self.base_ref, self.base_repository, self.pull_state = BASE, "main", "o/r", "open"
         self.workflow_runs = []
         """Newest first, as GitHub lists them. One with no `path` belongs to every workflow."""
         self.comparisons = {}
         """The status of each `base...head` that is not simply `ahead`."""
+        self.parents, self.mainline = {}, []
+        """Each known commit's parents; and the default branch's `(time, commit)`, newest first."""
         self.omits_patches, self.can_read_actions = False, True
         self.traffic, self.faults, self.before = [], {}, {}
         self._ids, self._lock = itertools.count(100), threading.RLock()
@@ -161,7 +163,7 @@ class FakeGitHub:
             "number": PULL,
             "state": self.pull_state,
             "head": {"sha": self.head, "ref": branch, "repo": origin},
-            "base": {"sha": self.base, "ref": self.base_ref, "repo": {"id": 1, "full_name": "o/r"}},
+            "base": {"sha": self.base, "ref": self.base_ref, "repo": {"full_name": self.base_repository}},
         }
 
     def _list_pulls(self, request):
@@ -174,6 +176,15 @@ class FakeGitHub:
 
     def _compare(self, _, span):
         return 200, {"status": self.comparisons.get(span, "ahead"), "merge_base_commit": {"sha": MERGE_BASE}}
+
+    def _commit(self, _, commit):
+        if commit not in self.parents:
+            raise Refusal(404, "Not Found")
+        return 200, {"sha": commit, "parents": [{"sha": each} for each in self.parents[commit]]}
+
+    def _list_commits(self, request):
+        until = request.query.get("until", "9999")
+        return 200, self._page(request, [{"sha": commit} for time, commit in self.mainline if time <= until])
 
     def _list_workflow_runs(self, request, file):
         query = request.query
@@ -206,8 +217,6 @@ class FakeGitHub:
         }
 
     def _list_issues(self, request):
-        if not self.has_issues:
-            raise Refusal(410, "Issues are disabled for this repo")
         query = request.query
         matching = [
             issue
@@ -215,8 +224,14 @@ class FakeGitHub:
             if query.get("state", "open") in ("all", issue["state"])
             and ("labels" not in query or {"name": query["labels"]} in issue["labels"])
             and query.get("creator") in (None, issue["user"]["login"])
+            and issue.get("updated_at", "9999") >= query.get("since", "")
         ]
         return 200, self._page(request, matching)
+
+    def _create_issue(self, request):
+        if not self.has_issues:
+            raise Refusal(410, "Issues are disabled for this repo")
+        return 201, self.add_issue(user=self.user, **request.body)
 
     def _edit_issue(self, request, number):
         issue, given = _find(self.issues, "number", number), dict(request.body)
@@ -273,6 +288,8 @@ _ROUTES = {
     f"GET /pulls/{PULL}/files": FakeGitHub._list_files,
     "GET /contents/(.+)": FakeGitHub._content,
     "GET /compare/(.+)": FakeGitHub._compare,
+    "GET /git/commits/([^/]+)": FakeGitHub._commit,
+    "GET /commits": FakeGitHub._list_commits,
     "GET /commits/([^/]+)/pulls": FakeGitHub._list_pulls_of_commit,
     f"GET /issues/{PULL}/comments": lambda hub, request: (200, hub._page(request, hub.comments)),
     f"POST /issues/{PULL}/comments": lambda hub, request: (
@@ -282,7 +299,7 @@ _ROUTES = {
     r"PATCH /issues/comments/(\d+)": FakeGitHub._edit_comment,
     r"DELETE /issues/comments/(\d+)": FakeGitHub._delete_comment,
     "GET /issues": FakeGitHub._list_issues,
-    "POST /issues": lambda hub, request: (201, hub.add_issue(user=hub.user, **request.body)),
+    "POST /issues": FakeGitHub._create_issue,
     r"PATCH /issues/(\d+)": FakeGitHub._edit_issue,
     r"POST /issues/(\d+)/labels": FakeGitHub._add_labels,
     "POST /labels": FakeGitHub._create_label,

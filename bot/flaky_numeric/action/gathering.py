@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from flaky_numeric.action.accounting import is_red
+from flaky_numeric.action.admission import check_belongs, from_the_top
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
+from flaky_numeric.report.attempts import settle
 from flaky_numeric.report.merge import from_files, merge, without_now_passing
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
@@ -20,6 +24,12 @@ MERGED_REPORT = "flaky-numeric-merged.json"
 class Gathered:
     results: Results
     report: Report
+    """All in one."""
+    reports: Sequence[Report]
+    """Those that no later attempt replaces."""
+    red_jobs: int
+    incomplete_jobs: int
+    """How many test jobs are seen to have failures, and to lack results."""
 
 
 def gather(
@@ -27,30 +37,38 @@ def gather(
     files: Sequence[str],
     reports: Sequence[str],
     config: Config,
-    attempt: int,
+    event: Event,
     lost: Mapping[str, str],
 ) -> Gathered:
     """`lost` says why, for each source that is already known to be missing."""
-    results, read, problems = Results((), ()), [], dict(lost)
-    if files:
-        try:
-            results = load_results(files, root, config)
-        except UnusableInput as error:
-            results = Results((), (), (f"No results could be read: {quoted(error)}.",), tuple(files))
+    results, read, problems = results_in(root, files, config), [], dict(lost)
     for path in matching(root, reports):
         try:
-            read.append(read_report(root / path))
+            read.append(_admitted(read_report(root / path), event, bool(files)))
         except UnusableInput as error:
             problems[path] = str(error)
     # Beside JUnit files, a report that is not there only leaves its failures as not rerun.
     if not files:
         problems |= {pattern: "no file matches" for pattern in reports if not matching(root, [pattern])}
-    read = [without_now_passing(each, results) if each.attempt < attempt else each for each in read]
-    report = merge(from_files(results), read)
+    read = [without_now_passing(each, results) if each.attempt < event.attempt else each for each in read]
+    report = with_missing(merge(from_files(results), read), problems)
+    current = [read[position] for position in settle(read).current]
+    red_files = {run.source for run in results.runs for each in run.failures if not each.passed_on_retry}
+    # An earlier attempt's flake says nothing of why the job is red now.
+    red_reports = sum(is_red(each, each.attempt >= event.attempt, "introduced") for each in current)
+    return Gathered(results, report, current, len(red_files) or red_reports, len(report.unread))
+
+
+def results_in(root: Path, files: Sequence[str], config: Config) -> Results:
+    try:
+        return load_results(files, root, config) if files else Results((), ())
+    except UnusableInput as error:
+        return Results((), (), (f"No results could be read: {quoted(error)}.",), tuple(files))
+
+
+def with_missing(report: Report, problems: Mapping[str, str]) -> Report:
     warnings = (f"{quoted(source)} was left out: {quoted(why)}." for source, why in problems.items())
-    return Gathered(
-        results, replace(report, warnings=(*report.warnings, *warnings), unread=(*report.unread, *problems))
-    )
+    return replace(report, warnings=(*report.warnings, *warnings), unread=(*report.unread, *problems))
 
 
 def matching(root: Path, patterns: Sequence[str]) -> list[str]:
@@ -58,3 +76,11 @@ def matching(root: Path, patterns: Sequence[str]) -> list[str]:
     globs = (f"{glob.escape(each)}/**/*.json" if (root / each).is_dir() else each for each in patterns)
     paths = {path for each in globs for path in glob.glob(each, root_dir=root, recursive=True)}  # noqa: PTH207
     return sorted(path for path in paths if (root / path).is_file() and Path(path).name != MERGED_REPORT)
+
+
+def _admitted(report: Report, event: Event, has_files: bool) -> Report:
+    check_belongs(report, event)
+    # The `run` action writes such a report when it reruns nothing, also after red tests.
+    if report.run and not (has_files or report.tests or report.findings or report.unread):
+        raise UnusableInput("it leaves the results to its JUnit files, and the input files is empty")
+    return from_the_top(report)

@@ -6,14 +6,19 @@ from typing import Annotated, Literal, get_args, get_origin
 
 import msgspec
 
+from flaky_numeric.action.accounting import RESULTS
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.github.events import COMMIT
 from flaky_numeric.report.gate import FailOn
 
 
 class Inputs(msgspec.Struct, frozen=True):
     files: str = ""
     reports: str = ""
+    tests_result: str = ""
     artifacts: str = "*"
+    pull_request: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    commit: Annotated[str, msgspec.Meta(pattern=f"^{COMMIT.pattern}$")] = ""
     github_token: str = ""
     comment_mode: Literal["auto", "real", "off"] = "auto"
     comment_tag: Annotated[str, msgspec.Meta(max_length=100)] = ""
@@ -21,9 +26,14 @@ class Inputs(msgspec.Struct, frozen=True):
     issues: bool = True
     quiet_days: Annotated[int, msgspec.Meta(ge=1)] = 14
     fail_on: FailOn = "nothing"
+    quiet: bool = False
     dry_run: bool = False
     runner_labels: str = "self-hosted"
     jobs_per_runner: Annotated[int, msgspec.Meta(ge=1)] = 2
+
+    @property
+    def job_results(self) -> list[str]:
+        return self.tests_result.replace(",", " ").split()
 
 
 def read_inputs(environment: Mapping[str, str]) -> Inputs:
@@ -39,7 +49,12 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
             raise UnusableInput(f"the input {field.name} cannot be {value[:100]!r}: {expected}") from error
     if re.search(r"[^!-~]", given.get("github_token", "")):
         raise UnusableInput("the input github_token is no token: it holds spaces or other such characters")
-    return Inputs(**given)
+    inputs = Inputs(**given)
+    if unknown := [each for each in inputs.job_results if each not in RESULTS]:
+        raise UnusableInput(
+            f"the input tests_result cannot hold {unknown[0][:100]!r}: expected {', '.join(RESULTS[:4])}"
+        )
+    return inputs
 
 
 def lines_of(text: str) -> list[str]:

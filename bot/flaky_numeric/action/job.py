@@ -20,21 +20,25 @@ MAX_ANNOTATION_LENGTH = 4_000
 
 
 class Job:
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self.environment = environment
+    def __init__(self, environment: Mapping[str, str], is_quiet: bool = False) -> None:
+        """A quiet job writes no summary, and only logs what it would annotate."""
+        self.environment, self._is_quiet = environment, is_quiet
         self.secrets = Secrets(environment)
         self.workspace = Path(environment.get("GITHUB_WORKSPACE") or ".").resolve()
         self._written_by_others: dict[str, int] = {}
 
     @property
     def name(self) -> str:
-        """The jobs of a matrix share a name, but not a runner while they run side by side."""
-        return f"{self.environment.get('GITHUB_JOB', '')} {self.environment.get('RUNNER_NAME', '')}".strip()
+        """All the legs of a matrix have the same."""
+        return self.environment.get("GITHUB_JOB", "")
 
     def log(self, line: str) -> None:
         click.echo(for_log(self.secrets.hide(line)))
 
     def annotate(self, level: Level, message: str, title: str = "", location: Location | None = None) -> None:
+        if self._is_quiet:
+            self.log(message)
+            return
         properties = {"title": title or "flaky-numeric"}
         if location:
             properties |= {"file": location.path, "line": str(location.line)}
@@ -49,7 +53,8 @@ class Job:
         return safe.replace("%", "%25").replace("\n", "%0A")
 
     def set_summary(self, markdown: str) -> None:
-        self._set("GITHUB_STEP_SUMMARY", self.secrets.hide(markdown))
+        if not self._is_quiet:
+            self._set("GITHUB_STEP_SUMMARY", self.secrets.hide(markdown))
 
     def set_outputs(self, outputs: Mapping[str, object]) -> None:
         end = uuid.uuid4().hex

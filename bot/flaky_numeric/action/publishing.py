@@ -2,25 +2,28 @@
 
 import contextlib
 import datetime
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
+from flaky_numeric.action.gathering import Gathered
 from flaky_numeric.action.inputs import Inputs
 from flaky_numeric.action.job import Job
 from flaky_numeric.action.template import Template
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github import comment
 from flaky_numeric.github.api import Api
+from flaky_numeric.github.archives import Downloads
 from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.events import Event
+from flaky_numeric.github.fixes import has_fix
 from flaky_numeric.github.issues import Tracker
-from flaky_numeric.github.pulls import Pull, pull_in, tested_pull
+from flaky_numeric.github.pulls import Pull, assumed, find_pull
 from flaky_numeric.github.retries import Sleep
 from flaky_numeric.github.review import review
+from flaky_numeric.github.sections import Origin, section_of, writer_of
 from flaky_numeric.model.report import Report
-from flaky_numeric.model.results import Results
 from flaky_numeric.report import gate, wording
 from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
 from flaky_numeric.tracker.flakes import Flake, flakes_in
@@ -32,9 +35,10 @@ from flaky_numeric.tracker.plan import CurrentRun
 class Publisher:
     job: Job
     inputs: Inputs
-    event: Event
     today: datetime.date
     sleep: Sleep
+    event: Event
+    _pull: Pull | None = field(default=None, init=False)
     _touched: frozenset[str] | None = field(default=None, init=False)
 
     @cached_property
@@ -47,26 +51,29 @@ class Publisher:
             self.sleep,
         )
 
-    @cached_property
-    def _pull(self) -> Pull | None:
-        with self._despite_failure("The pull request was not looked up", "pull-requests: write"):
-            pull = tested_pull(self._api, self.event)
-            if pull is None and (self.event.pull or self.event.head):
-                self.job.log(
-                    "No open pull request is at this run's commit any more, so none is commented on."
-                )
-            return pull
-        # The comment's own stamp still keeps an older run from overwriting a newer one.
-        return pull_in(self.event)
-
-    def download(self, folder: Path) -> Mapping[str, str]:
-        # httpx takes a tenth of a second to import, and few runs need it.
+    def download(self, pattern: str, folder: Path) -> Downloads:
+        # httpx takes a tenth of a second to import, and not every run needs it.
         from flaky_numeric.github.artifacts import download
 
         with self._despite_failure("The artifacts were not downloaded", "actions: read"):
-            inputs = self.inputs
-            return download(self._api, self.event, inputs.github_token, inputs.artifacts, folder, self.sleep)
-        return {"artifacts": "they could not be listed"}
+            return download(self._api, self.event, self.inputs.github_token, pattern, folder, self.sleep)
+        why = "they could not be listed. Check that the job has the permission actions: read"
+        return Downloads(lost={"artifacts": why})
+
+    def look_up(self, event: Event) -> Event:
+        """Finds the pull request for the steps below, and returns the event with what that shows."""
+        # If the request fails, the comment's own stamp still keeps an older run from overwriting a newer.
+        self.event, found = event, assumed(event)
+        with self._despite_failure("The pull request was not looked up", "pull-requests: write"):
+            found = find_pull(self._api, event)
+            if found.pull is None and (event.pull or event.head):
+                self.job.log(
+                    "No open pull request is at this run's commit any more, so none is commented on."
+                )
+        self._pull, self.event = found.pull, replace(event, is_fork=found.is_fork)
+        if found.pull and not event.is_of_pull:
+            self.event = replace(self.event, commit=found.pull.head.sha, merge_commit=event.commit)
+        return self.event
 
     def with_review(self, report: Report) -> Report:
         if self._pull is None:
@@ -87,31 +94,34 @@ class Publisher:
             )
         return self.job.secrets.hide_in(report)
 
-    def track(self, report: Report, results: Results) -> Mapping[str, int]:
+    def track(self, report: Report, gathered: Gathered) -> Mapping[str, int]:
         """Returns the number of each known flake's issue, by test."""
         event, flakes = self.event, flakes_in(report.findings)
-        may_close = event.is_mainline and bool(results.runs) and not report.unread
-        if not self.inputs.issues or not (flakes or may_close):
+        may_close = event.is_mainline and bool(gathered.results.runs) and not report.unread
+        if not self._keeps_issues or not (flakes or may_close):
             return {}
         links: Mapping[str, int] = {}
         with self._despite_failure("The issues were not updated", "issues: write"):
-            tracker = Tracker(self._api, self._current_run(report, results))
+            tracker = Tracker(self._api, self._current_run(report, gathered))
             links = tracker.links(flakes)
             if not event.is_fork:
-                tracker.record(*self._to_record(report))
+                tracker.record(*self._to_record(report), cache(partial(has_fix, self._api, event)))
             if may_close:
                 tracker.close_quiet(self.inputs.quiet_days)
             return tracker.links(flakes)
         return links
 
     def label_new_issue(self) -> None:
-        if self.event.issue and self.inputs.issues:
+        if self.event.issue and self._keeps_issues:
             with self._despite_failure("The issue was not labelled", "issues: write"):
                 Tracker(self._api, CurrentRun(self.today)).label_if_flaky(self.event.issue)
 
-    def comment(self, report: Report, issues: Mapping[str, int], template: Template) -> None:
+    def comment(
+        self, report: Report, parts: Sequence[Report], issues: Mapping[str, int], template: Template
+    ) -> None:
+        """`parts` are the reports that `report` was merged from."""
         mode, event = self.inputs.comment_mode, self.event
-        if mode == "off" or self._pull is None:
+        if mode == "off" or self.inputs.quiet or self._pull is None:
             return
         is_news = bool(report.tolerance_changes) or any(
             mode == "auto" or gate.is_real(finding) for finding in report.findings
@@ -120,17 +130,20 @@ class Publisher:
             text = template.render(report, COMMENT_LIMIT, issues, event.run_url)
         else:
             text = render_comment(Report(commit=report.commit))
-        origin = comment.Origin(
+        writer = Origin(
             tag=self.inputs.comment_tag,
             commit=event.commit,
             run=event.run,
             attempt=event.attempt,
-            job=self.job.name[:100],
+            job=writer_of(event, self.job.name, parts if self.inputs.reports else ()),
         )
+        section = section_of(report, self.job.secrets.hide(text), writer)
         with self._despite_failure("The comment was not posted", "pull-requests: write"):
-            comment.publish(
-                self._api, self._pull.number, comment.Draft(self.job.secrets.hide(text), origin, is_news)
-            )
+            comment.publish(self._api, self._pull.number, section, is_news, self.sleep)
+
+    @property
+    def _keeps_issues(self) -> bool:
+        return self.inputs.issues and self.event.has_issues and not self.inputs.quiet
 
     def _to_record(self, report: Report) -> tuple[list[Flake], Callable[[Flake], bool]]:
         """The flakes, and which of them may have an issue opened."""
@@ -139,8 +152,9 @@ class Publisher:
         not_introduced = flakes_in(each for each in report.findings if not each.introduced)
         return not_introduced, lambda flake: flake.predates_change(self._touched)
 
-    def _current_run(self, report: Report, results: Results) -> CurrentRun:
-        event = self.event
+    def _current_run(self, report: Report, gathered: Gathered) -> CurrentRun:
+        event, results = self.event, gathered.results
+        oldest_first = sorted(gathered.reports, key=lambda each: each.attempt)
         return CurrentRun(
             self.today,
             event.commit or "",
@@ -149,6 +163,11 @@ class Publisher:
             event.run_url.rpartition("/")[0],
             suite=TestSet(test for run in results.runs for test in run.tests if test not in run.skipped),
             failing=TestSet(finding.test for finding in report.findings),
+            attempts={
+                (finding.test, finding.device): each.attempt
+                for each in oldest_first
+                for finding in each.findings
+            },
         )
 
     @contextlib.contextmanager
@@ -160,7 +179,8 @@ class Publisher:
                 raise UnusableInput(f"github_token was refused. {error}") from error
             advice = ""
             if error.status == 403 and not isinstance(error, Transient):
-                is_read_only = self.event.is_fork and self.event.name == "pull_request"
+                is_fork = self.event.is_fork and self.event.name == "pull_request"
+                is_read_only = is_fork and permission.endswith("write")
                 advice = (
                     " A fork's token is read-only." if is_read_only else f" The job needs `{permission}`."
                 )

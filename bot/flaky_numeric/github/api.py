@@ -56,7 +56,7 @@ class Api:
         self._root, self._dry_run, self._sleep = f"/repos/{repository}/", dry_run, sleep
         self._logins = {ACTIONS_BOT}
         self._is_installation = token.startswith("ghs_")
-        self._has_written = False
+        self._has_just_written = False
 
     def get(self, path: str, shape: type[T], **query: str) -> T:
         return _shaped(self._read(self._root + path, query)[1], shape)
@@ -75,6 +75,19 @@ class Api:
     def change(self, verb: str, path: str, **body: object) -> None:
         """A write that does no harm if it arrives twice."""
         retrying(self._sleep)(self._write, verb, path, body or None)
+
+    def revise(self, prepare: Callable[[], tuple[str, str] | None]) -> bool:
+        """Sets the `body` at a path, both of which `prepare` gives. Returns whether it was set.
+
+        GitHub has no conditional write. So each try asks `prepare` anew, after all waiting is over.
+        """
+        for attempt in retrying(self._sleep):
+            self._pause()
+            if (edit := prepare()) is None:
+                return attempt.retry_state.attempt_number > 1
+            with attempt:
+                self._write("PATCH", edit[0], {"body": edit[1]})
+        return not self._dry_run
 
     def create(self, path: str, is_there: Callable[[], bool], **body: object) -> None:
         """A reply can be lost after the write went through, so `is_there` is asked before another try."""
@@ -126,10 +139,14 @@ class Api:
     def _write(self, verb: str, path: str, body: object) -> Any:
         if self._dry_run:
             return self._dry_run(f"{verb} {path}")
-        if self._has_written:
-            self._sleep(SECONDS_BETWEEN_WRITES)
-        self._has_written = True
+        self._pause()
+        self._has_just_written = True
         return self._send(verb, self._root + path, {}, body)[1]
+
+    def _pause(self) -> None:
+        if self._has_just_written:
+            self._sleep(SECONDS_BETWEEN_WRITES)
+        self._has_just_written = False
 
     def _send(
         self, verb: str, url: str, query: Mapping[str, str], body: object

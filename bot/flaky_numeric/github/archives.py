@@ -4,12 +4,25 @@ import shutil
 import stat
 import zipfile
 import zlib
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from flaky_numeric.errors import UnusableInput
 
 RESULT_SUFFIXES = (".xml", ".json", ".jsonl")
 MAX_MEMBERS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Downloads:
+    """What became of a run's artifacts."""
+
+    folders: list[str] = field(default_factory=list)
+    """The name of each that was fetched. One that held no results has left nothing under it."""
+    lost: dict[str, str] = field(default_factory=dict)
+    """Why, for each that could not be had."""
+    passed_over: list[str] = field(default_factory=list)
+    """Too large to fetch, and by their names no results."""
 
 
 def unpack(archive: Path, folder: Path, room: int) -> int:

@@ -1,4 +1,4 @@
-"""Downloads the results of the run that a `workflow_run` event is about."""
+"""Downloads the results that a workflow's run has uploaded."""
 
 import re
 import tempfile
@@ -11,7 +11,7 @@ import msgspec
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.api import Api
-from flaky_numeric.github.archives import RESULT_SUFFIXES, unpack
+from flaky_numeric.github.archives import RESULT_SUFFIXES, Downloads, unpack
 from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.events import Event
 from flaky_numeric.github.retries import Sleep, error_for, retrying
@@ -19,9 +19,8 @@ from flaky_numeric.github.retries import Sleep, error_for, retrying
 MAX_ARCHIVE_SIZE = 256 * 2**20
 MAX_UNPACKED = 512 * 2**20
 
-_TOO_LARGE = (
-    f"it is over the limit of {MAX_ARCHIVE_SIZE >> 20} MiB; if it holds no results, narrow `artifacts`"
-)
+_TOO_LARGE = f"it is over the limit of {MAX_ARCHIVE_SIZE >> 20} MiB"
+_SPEAKS_OF_RESULTS = re.compile(r"result|report|junit|(?<!la)test|flaky-numeric", re.I)
 
 
 class _Artifact(msgspec.Struct, frozen=True):
@@ -31,16 +30,19 @@ class _Artifact(msgspec.Struct, frozen=True):
     expired: bool = False
 
 
-def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sleep: Sleep) -> dict[str, str]:
-    """Gives each artifact its own folder. Returns why, for each that could not be had."""
+def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sleep: Sleep) -> Downloads:
+    """Gives each artifact its own folder."""
     listed = api.pages(f"actions/runs/{event.run}/artifacts", _Artifact, key="artifacts")
     # A name can be there twice after a re-run.
     newest = {each.name: each for each in sorted(listed, key=lambda each: each.id)}
-    problems, room = {}, MAX_UNPACKED
+    done, room = Downloads(), MAX_UNPACKED
     # httpx drops the token when it is redirected to the storage host.
     client = httpx.Client(headers={"Authorization": f"Bearer {token}"}, follow_redirects=True, timeout=30)
     with client, tempfile.TemporaryDirectory() as scratch:
         for artifact in (each for each in newest.values() if fnmatchcase(each.name, pattern)):
+            if pattern == "*" and _is_bulk(artifact):
+                done.passed_over.append(artifact.name)
+                continue
             url = f"{event.api_url}/repos/{event.repository}/actions/artifacts/{artifact.id}/zip"
             archive, name = Path(scratch, "archive"), re.sub(r"[^\w.-]|^\.", "_", artifact.name)[-100:]
             # Two names can be alike once they are made safe.
@@ -53,9 +55,15 @@ def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sle
                     room -= unpack(archive, target, room)
                 elif name.endswith(RESULT_SUFFIXES):
                     room -= _keep_unzipped(archive, target, room)
+                done.folders.append(target.name)
             except (UnusableInput, GitHubError) as error:
-                problems[artifact.name] = str(error)
-    return problems
+                done.lost[artifact.name] = str(error)
+    return done
+
+
+def _is_bulk(artifact: _Artifact) -> bool:
+    """Such as a wheel or an image. One whose name speaks of results is missed if it is too large."""
+    return artifact.size_in_bytes > MAX_ARCHIVE_SIZE and not _SPEAKS_OF_RESULTS.search(artifact.name)
 
 
 def _keep_unzipped(file: Path, target: Path, room: int) -> int:

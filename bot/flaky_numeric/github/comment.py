@@ -1,23 +1,20 @@
-"""Keeps one comment on a pull request."""
+"""Keeps one comment on a pull request, which several jobs may write at the same moment."""
 
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, field
+from itertools import chain
 
 import msgspec
 
 from flaky_numeric.github.api import Api, User
+from flaky_numeric.github.comment_body import parse, render
 from flaky_numeric.github.errors import GitHubError
-from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
+from flaky_numeric.github.retries import Sleep
+from flaky_numeric.github.sections import Section, together
 
-
-class Origin(msgspec.Struct, frozen=True):
-    """Which job wrote a comment. It is the comment's first line."""
-
-    version: int = 1
-    tag: str = ""
-    commit: str | None = None
-    run: int = 0
-    attempt: int = 1
-    job: str = ""
+MAX_EDITS = 6
+# Longer than another job takes from reading the comment to writing it. The spread parts jobs that collide.
+SECONDS_UNTIL_CHECK = (2.0, 4.0)
 
 
 class _Comment(msgspec.Struct, frozen=True):
@@ -25,57 +22,52 @@ class _Comment(msgspec.Struct, frozen=True):
     body: str | None = None
     user: User | None = None
 
-    @property
-    def origin(self) -> Origin | None:
-        found = find_stamp("comment", self.body or "")
-        return read_stamp(found, Origin) if found and found.start() == 0 else None
+
+@dataclass
+class _Thread:
+    api: Api
+    path: str
+    tag: str
+    sections: list[Section]
+    """All that this job has seen, so that it can put back what a racing job overwrites."""
+    comments: dict[int, list[Section]] = field(default_factory=dict)
+
+    def read(self) -> bool:
+        """Returns whether the comment exists."""
+        listed = ((each, parse(each.body or "")) for each in self.api.pages(self.path, _Comment))
+        self.comments = {
+            each.id: sections
+            for each, sections in listed
+            if sections and sections[0].origin.tag == self.tag and self.api.is_us(each.user)
+        }
+        self.sections = together([*self.sections, *chain(*self.comments.values())])
+        return bool(self.comments)
+
+    def edit(self) -> tuple[str, str] | None:
+        """Of comments that were posted at the same moment, every job keeps the lowest id."""
+        if not self.read():
+            return None
+        kept, body = min(self.comments), render(self.sections)
+        if [each.origin for each in parse(body)] == [each.origin for each in self.comments[kept]]:
+            return None
+        return f"issues/comments/{kept}", body
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
-    text: str
-    origin: Origin
-    is_news: bool
-    """Whether it is worth a notification. If not, it only replaces an earlier comment."""
-
-    @property
-    def body(self) -> str:
-        return f"{stamp('comment', self.origin)}\n{self.text}"
-
-    def may_replace(self, earlier: Origin) -> bool:
-        ours = self.origin
-        if (earlier.run, earlier.attempt) == (ours.run, ours.attempt):
-            # A green job of a matrix must not wipe out what a red one said.
-            return self.is_news or earlier.job == ours.job
-        if earlier.run == ours.run:
-            return earlier.attempt < ours.attempt
-        return earlier.run < ours.run or earlier.commit == ours.commit
-
-
-def publish(api: Api, pull: int, draft: Draft) -> None:
-    path = f"issues/{pull}/comments"
-
-    def ours() -> list[_Comment]:
-        tagged = (each for each in api.pages(path, _Comment) if _tag_of(each) == draft.origin.tag)
-        return sorted((each for each in tagged if api.is_us(each.user)), key=lambda each: each.id)
-
-    comments = ours()
-    if not comments and draft.is_news:
-        api.create(path, lambda: bool(ours()), body=draft.body)
-        # Another job may have posted at the same moment. Each keeps the lowest id.
-        comments = ours()
-    if not comments:
-        return
-    kept, *extra = comments
-    if draft.may_replace(kept.origin or Origin()) and (kept.body or "").strip() != draft.body.strip():
-        api.change("PATCH", f"issues/comments/{kept.id}", body=draft.body)
-    for comment in extra:
+def publish(api: Api, pull: int, section: Section, is_news: bool, sleep: Sleep) -> None:
+    """`is_news` says whether it is worth a notification. If not, it only goes into an earlier comment."""
+    thread = _Thread(api, f"issues/{pull}/comments", section.origin.tag, [section])
+    was_edited = api.revise(thread.edit)
+    if not thread.comments and is_news:
+        api.create(thread.path, thread.read, body=render(thread.sections))
+        was_edited = api.revise(thread.edit)
+    for _ in range(MAX_EDITS):
+        if not was_edited or all(each.is_clean for each in thread.sections):
+            break
+        sleep(random.uniform(*SECONDS_UNTIL_CHECK))
+        was_edited = api.revise(thread.edit)
+    for extra in sorted(thread.comments)[1:]:
         try:
-            api.change("DELETE", f"issues/comments/{comment.id}")
+            api.change("DELETE", f"issues/comments/{extra}")
         except GitHubError as error:
             if error.status != 404:
                 raise
-
-
-def _tag_of(comment: _Comment) -> str | None:
-    return origin.tag if (origin := comment.origin) else None

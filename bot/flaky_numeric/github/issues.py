@@ -1,5 +1,6 @@
 """Carries out the tracker's plan on the repository's issues."""
 
+import datetime
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
@@ -14,6 +15,10 @@ from flaky_numeric.tracker import plan
 from flaky_numeric.tracker.flakes import Flake
 from flaky_numeric.tracker.plan import LABEL, CurrentRun, Edit, Issue
 
+# A large project has thousands of open issues, and each hundred costs a request.
+LOOKING_BACK = datetime.timedelta(days=365)
+MAX_UNLABELLED = 500
+
 
 class _Label(msgspec.Struct, frozen=True):
     name: str = ""
@@ -25,6 +30,7 @@ class _Listed(msgspec.Struct, frozen=True):
     body: str | None = None
     state: str = "open"
     state_reason: str | None = None
+    closed_at: str | None = None
     labels: tuple[_Label | str, ...] = ()
     user: User | None = None
     pull_request: Any = None
@@ -47,13 +53,20 @@ class Tracker:
             for finding in flake.findings
         }
 
-    def record(self, flakes: Sequence[Flake], may_open: Callable[[Flake], bool]) -> None:
+    def record(
+        self,
+        flakes: Sequence[Flake],
+        may_open: Callable[[Flake], bool],
+        has_fix: Callable[[str | None], bool],
+    ) -> None:
+        """`has_fix` is given the time at which an issue was closed."""
         flakes = [flake for flake in flakes if may_open(flake) or self._issue_for(flake)]
         if not all(map(self._issue_for, flakes)):
             # People's issues have no label yet, and ours may have lost it.
+            since = f"{self._current_run.today - LOOKING_BACK}T00:00:00Z"
             self._issues = {
-                **self._list(creator=self._api.login, state="closed"),
-                **self._list(),
+                **self._list(MAX_UNLABELLED, sort="updated", creator=self._api.login, state="all"),
+                **self._list(MAX_UNLABELLED, sort="updated", since=since),
                 **self._issues,
             }
         by_issue: dict[int, list[Flake]] = defaultdict(list)
@@ -67,7 +80,11 @@ class Tracker:
         if rest and (issue := next(shared, None)):
             by_issue[issue.number], rest = by_issue[issue.number] + rest, []
         for number, group in by_issue.items():
-            self._apply(plan.recurrence(self._issues[number], group, self._current_run))
+            known = self._issues[number]
+            edit = plan.recurrence(known, group, self._current_run)
+            # An old branch that still has the flake is no relapse.
+            if edit and (known.is_open or has_fix(known.closed_at)):
+                self._apply(edit)
         for flake in own:
             self._open([flake])
         if rest:
@@ -154,6 +171,7 @@ class Tracker:
             text,
             is_open,
             is_dismissed=not is_open and listed.state_reason in ("not_planned", "duplicate"),
+            closed_at=listed.closed_at,
             labels=tuple(labels),
             is_ours=bool(find_stamp("history", text)) and self._api.is_us(listed.user),
         )

@@ -1,39 +1,109 @@
 """Finds the pull request that a run tested."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
 import msgspec
 
 from flaky_numeric.github.api import Api
+from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.events import Event
+
+MAX_SCANNED = 300
 
 
 class _Repository(msgspec.Struct, frozen=True):
     id: int | None = None
+    full_name: str = ""
 
 
 class Tip(msgspec.Struct, frozen=True):
     sha: str
     repo: _Repository | None = None
+    ref: str = ""
+
+    def is_in(self, repository: str) -> bool:
+        return self.repo is not None and self.repo.full_name.lower() == repository.lower()
 
 
 class Pull(msgspec.Struct, frozen=True):
     number: int
     head: Tip
     base: Tip
+    state: str = "open"
 
 
-def pull_in(event: Event) -> Pull | None:
-    """As it stood when the run began."""
-    if event.pull and event.commit and not event.is_queued:
-        return Pull(event.pull, Tip(event.commit), Tip(event.base or ""))
-    return None
+class _Commit(msgspec.Struct, frozen=True):
+    parents: tuple[Tip, ...] = ()
 
 
-def tested_pull(api: Api, event: Event) -> Pull | None:
+@dataclass(frozen=True, slots=True)
+class Found:
+    pull: Pull | None = None
     """None also where it has moved on to another commit, so that this run's results are stale."""
+    is_fork: bool = False
+    """Also where the code's origin could not be established."""
+
+
+def assumed(event: Event) -> Found:
+    """What the event alone shows: the pull request as it stood when the run began."""
+    is_named = event.pull and event.commit and not event.is_queued
+    pull = Pull(event.pull or 0, Tip(event.commit or ""), Tip(event.base or "")) if is_named else None
+    if event.is_of_pull:
+        return Found(pull, event.is_fork)
+    is_anyones = event.trigger == "issue_comment" or (event.is_chosen and event.trigger != "schedule")
+    return Found(None, event.is_fork or is_anyones or bool(event.pull))
+
+
+def find_pull(api: Api, event: Event) -> Found:
     if event.pull:
         pull = api.get(f"pulls/{event.pull}", Pull)
-        return pull if event.is_queued or pull.head.sha == event.commit else None
-    for pull in api.pages("pulls", Pull, state="open", head=event.head) if event.head else ():
-        if pull.head.sha == event.commit and pull.head.repo == _Repository(event.head_repository):
-            return pull
-    return None
+        is_fork = event.is_fork or not (event.is_of_pull or pull.head.is_in(event.repository))
+        return Found(pull if _was_tested(api, event, pull) else None, is_fork)
+    if event.head:
+        listed = api.pages("pulls", Pull, state="open", head=event.head)
+        own = (each for each in listed if each.head.repo and each.head.repo.id == event.head_repository)
+        return Found(next((each for each in own if each.head.sha == event.commit), None), event.is_fork)
+    if by_commit := _by_commit(api, event):
+        return Found(by_commit, not by_commit.head.is_in(event.repository))
+    return assumed(event)
+
+
+def _was_tested(api: Api, event: Event, pull: Pull) -> bool:
+    if event.is_queued or event.commit in (None, pull.head.sha):
+        return True
+    return not event.is_of_pull and _merged_head(api, event) == pull.head.sha
+
+
+def _by_commit(api: Api, event: Event) -> Pull | None:
+    if event.is_mainline or event.is_of_pull or event.trigger == "schedule" or not event.commit:
+        return None
+    if not event.is_chosen:
+        return _with_head(api.pages(f"commits/{event.commit}/pulls", Pull), {event.commit}, event)
+    # That route knows neither a fork's commits nor merge commits.
+    listed = api.pages("pulls", Pull, state="open", sort="updated", direction="desc")
+    return _with_head(islice(listed, MAX_SCANNED), {event.commit, _merged_head(api, event)}, event)
+
+
+def _with_head(pulls: Iterable[Pull], heads: set[str | None], event: Event) -> Pull | None:
+    # In a fork, the list has the pull requests of the original repository too.
+    matching = (
+        each
+        for each in pulls
+        if each.state == "open"
+        and each.head.sha in heads
+        and (each.base.repo is None or each.base.is_in(event.repository))
+    )
+    return min(matching, key=lambda each: (each.head.ref != event.branch, each.number), default=None)
+
+
+def _merged_head(api: Api, event: Event) -> str | None:
+    """If the tested commit is a merge, what it brought in."""
+    try:
+        parents = api.get(f"git/commits/{event.commit}", _Commit).parents
+    except Transient:
+        raise
+    except GitHubError:
+        return None
+    return parents[1].sha if len(parents) == 2 else None

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Cost, Finding, Report
-from flaky_numeric.model.results import Results
+from flaky_numeric.model.results import NearMiss, Results
+from flaky_numeric.report.attempts import from_attempt, is_proven_bug, settle
 from flaky_numeric.report.findings import not_rerun
 from flaky_numeric.report.gate import is_real, is_the_changes
 
@@ -31,11 +32,9 @@ def from_files(results: Results, has_base: bool = False) -> Report:
 
 def merge(files: Report, reports: Sequence[Report]) -> Report:
     """A failure that is in no report stays as the files show it: not rerun."""
-    latest: dict[str | None, int] = {}
-    for report in reports:
-        latest[report.job] = max(report.attempt, latest.get(report.job, 0))
-    current = [report for report in reports if report.job is None or report.attempt == latest[report.job]]
-    findings = [finding for report in current for finding in report.findings]
+    settled = settle(reports)
+    current = [reports[position] for position in settled.current]
+    findings = [*(finding for report in current for finding in report.findings), *settled.earlier_bugs]
     reported: dict[str, list[Finding]] = defaultdict(list)
     # A superseded report's failure is settled if a later one speaks of the same test.
     spoken_of = {finding.key for finding in findings}
@@ -55,11 +54,7 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     changes = {
         (each.path, each.line, each.name): each for report in every for each in report.tolerance_changes
     }
-    near_misses = {
-        (each.location, each.device, each.test.rpartition("::")[2]): each
-        for report in every
-        for each in report.near_misses
-    }
+    near_misses = {_identity(each): each for report in every for each in report.near_misses}
     return replace(
         files,
         findings=(*examined.values(), *unreported),
@@ -69,7 +64,7 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
         devices=_distinct(device for report in every for device in report.devices),
         versions=next((report.versions for report in every if report.versions), {}),
         base=next((report.base for report in current if report.base), None),
-        warnings=_distinct(warning for report in every for warning in report.warnings),
+        warnings=_distinct(chain(*(report.warnings for report in every), settled.warnings)),
         unread=_distinct(source for report in every for source in report.unread),
         cost=Cost(
             sum(report.cost.seconds for report in current),
@@ -83,8 +78,18 @@ def without_now_passing(report: Report, results: Results) -> Report:
     """For an earlier attempt's report. If the tests pass now, no later report comes to replace it."""
     passing = {test for run in results.runs for test in run.tests if test not in run.skipped}
     passing -= {case.test for case in results.cases}
-    left = (each for each in report.findings if passing.isdisjoint((each.test, each.key)))
+    left = (
+        from_attempt(each, report.attempt) if is_proven_bug(each) else each
+        for each in report.findings
+        if is_proven_bug(each) or passing.isdisjoint((each.test, each.key))
+    )
     return replace(report, findings=tuple(left))
+
+
+def _identity(near: NearMiss) -> Hashable:
+    """The same in a file and in a report, whose paths and test ids may start from other folders."""
+    place = near.location and (near.location.path.rpartition("/")[2], near.location.line)
+    return place, near.device, near.test.rpartition("::")[2]
 
 
 def _is_about(finding: Finding, failure: Finding) -> bool:

@@ -2,7 +2,7 @@
 
 import datetime
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from flaky_numeric.model.measurement import badness
@@ -47,12 +47,19 @@ class Flake:
         is_prose = touched is not None and all(path.endswith((".md", ".rst")) for path in touched)
         return is_prose or any(finding.introduced is False for finding in self.findings)
 
-    def occurrences(self, today: datetime.date, commit: str, run: int, attempt: int) -> list[Occurrence]:
+    def occurrences(
+        self, today: datetime.date, commit: str, run: int, attempt_of: Callable[[Finding], int]
+    ) -> list[Occurrence]:
         """The worst on each device."""
         worst = {each.device: each for each in sorted(self.findings, key=lambda f: badness(f.measurement))}
         return [
             Occurrence(
-                today, commit[:12], shortened(device or "", 80), ratio_of(each.measurement), run, attempt
+                today,
+                commit[:12],
+                shortened(device or "", 80),
+                ratio_of(each.measurement),
+                run,
+                attempt_of(each),
             )
             for device, each in worst.items()
         ]

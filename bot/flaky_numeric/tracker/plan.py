@@ -2,13 +2,14 @@
 
 import datetime
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from flaky_numeric.model.measurement import worst_severity
+from flaky_numeric.model.report import Finding
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.tracker import body
 from flaky_numeric.tracker.flakes import Flake
@@ -33,6 +34,7 @@ class Issue:
     is_open: bool = True
     is_dismissed: bool = False
     """Closed as not planned, or as a duplicate."""
+    closed_at: str | None = None
     labels: tuple[str, ...] = ()
     is_ours: bool = False
 
@@ -67,6 +69,11 @@ class CurrentRun:
     suite: TestSet = field(default_factory=TestSet)
     """The tests that ran."""
     failing: TestSet = field(default_factory=TestSet)
+    attempts: Mapping[tuple[str, str | None], int] = field(default_factory=dict)
+    """In which attempt a test failed on a device. A report can be posted again by a later one."""
+
+    def attempt_of(self, finding: Finding) -> int:
+        return self.attempts.get((finding.test, finding.device), self.attempt)
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +132,7 @@ def _with(history: History, flakes: Sequence[Flake], current_run: CurrentRun) ->
         occurrence
         for flake in flakes
         for occurrence in flake.occurrences(
-            current_run.today, current_run.commit, current_run.run, current_run.attempt
+            current_run.today, current_run.commit, current_run.run, current_run.attempt_of
         )
     )
     cases = [case for flake in flakes for case in flake.cases]

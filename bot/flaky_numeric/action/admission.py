@@ -1,0 +1,64 @@
+"""Decides whether a report belongs to this run, and makes its paths the repository's."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.github.events import Event
+from flaky_numeric.model.report import Finding, Prose, Report, SettingChange
+from flaky_numeric.model.results import Location
+from flaky_numeric.report.wording import listed
+
+
+def check_belongs(report: Report, event: Event) -> None:
+    """Nothing cleans the workspace of a job that has no checkout, so old reports stay there."""
+    if report.run and event.run and report.run not in (event.run, event.own_run):
+        raise UnusableInput(f"it is from run {report.run}, and this is run {event.run}")
+    if report.commit and event.expected_commits and report.commit not in event.expected_commits:
+        raise UnusableInput(
+            f"it is about commit {report.commit[:7]}, which this run was not started for. "
+            "If the tests check that one out on purpose, give it as the input commit"
+        )
+
+
+def older_attempts(reports: Sequence[Report], attempt: int) -> list[Prose]:
+    jobs = list(dict.fromkeys(each.job or "a job" for each in reports if each.attempt < attempt))
+    warning = (
+        f"This is attempt {attempt}, and the latest report of {listed(jobs)} is from an earlier one. "
+        "If that job was re-run, its new results are not here."
+    )
+    return [warning] if jobs else []
+
+
+def from_the_top(report: Report) -> Report:
+    """GitHub places an annotation by its path in the repository. Test ids and commands stay as they are."""
+    directory = posixpath.normpath(report.directory)
+    if directory == "." or directory.partition("/")[0] in ("", ".."):
+        return report
+
+    def path(relative: str) -> str:
+        return posixpath.normpath(posixpath.join(directory, relative))
+
+    def place(location: Location | None) -> Location | None:
+        return location and Location(path(location.path), location.line)
+
+    def settings(changes: Sequence[SettingChange]) -> tuple[SettingChange, ...]:
+        return tuple(replace(each, location=place(each.location)) for each in changes)
+
+    def moved(finding: Finding) -> Finding:
+        return replace(
+            finding,
+            location=place(finding.location),
+            origin=finding.origin and replace(finding.origin, path=path(finding.origin.path)),
+            leaked=settings(finding.leaked),
+            ruled_out=settings(finding.ruled_out),
+        )
+
+    return replace(
+        report,
+        directory=".",
+        findings=tuple(map(moved, report.findings)),
+        near_misses=tuple(replace(each, location=place(each.location)) for each in report.near_misses),
+        tolerance_changes=tuple(replace(each, path=path(each.path)) for each in report.tolerance_changes),
+    )

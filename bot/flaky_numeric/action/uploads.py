@@ -1,0 +1,81 @@
+"""Reads what the `run` action uploads: an artifact for each use, with a report and its own JUnit files."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from flaky_numeric.action.accounting import is_red
+from flaky_numeric.action.admission import check_belongs, from_the_top
+from flaky_numeric.action.gathering import Gathered, results_in, with_missing
+from flaky_numeric.config import Config
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.github.archives import Downloads
+from flaky_numeric.github.events import Event
+from flaky_numeric.model.report import Report
+from flaky_numeric.model.results import Results
+from flaky_numeric.report.attempts import settle
+from flaky_numeric.report.merge import from_files, merge
+from flaky_numeric.report.storage import read_report
+
+ARTIFACTS = "flaky-numeric-*"
+REPORT = "flaky-numeric-report.json"
+
+
+@dataclass(frozen=True, slots=True)
+class _Upload:
+    report: Report
+    """With the failures that only its files show."""
+    results: Results
+
+
+def gather_uploads(root: Path, downloads: Downloads, config: Config, event: Event, fail_on: str) -> Gathered:
+    uploads, problems = [], dict(downloads.lost)
+    for name in downloads.folders:
+        try:
+            uploads.append(_read(root, name, config, event))
+        except UnusableInput as error:
+            problems[name] = str(error)
+    if not (uploads or problems):
+        problems[ARTIFACTS] = "this run has no such artifact. Use the run action, or give files or reports"
+    every = [each.report for each in uploads]
+    current = [uploads[position] for position in settle(every).current]
+    results = Results(
+        tuple(run for each in current for run in each.results.runs),
+        tuple(case for each in current for case in each.results.cases),
+    )
+    reports = [each.report for each in current]
+    return Gathered(
+        results,
+        with_missing(merge(Report(), every), problems),
+        reports,
+        red_jobs=sum(is_red(each, False, fail_on) and not each.unread for each in reports),
+        incomplete_jobs=sum(bool(each.unread) for each in reports) + len(problems),
+    )
+
+
+def _read(root: Path, name: str, config: Config, event: Event) -> _Upload:
+    try:
+        report = read_report(root / name / REPORT)
+    except UnusableInput as error:
+        # Its files may still show failures.
+        report = with_missing(Report(attempt=event.attempt), {f"{name}/{REPORT}": str(error)})
+    check_belongs(report, event)
+    has_files = any(path.suffix in (".xml", ".jsonl") for path in (root / name).glob("*"))
+    results = results_in(root, [name] if has_files else [], config)
+    if not (has_files or report.tests or report.findings or report.unread):
+        report = with_missing(report, {name: "it holds no results"})
+    files = replace(
+        _less_reported(from_files(results), report),
+        job=report.job,
+        attempt=report.attempt,
+        commit=report.commit,
+        directory=report.directory,
+    )
+    return _Upload(from_the_top(merge(files, [report])), results)
+
+
+def _less_reported(files: Report, report: Report) -> Report:
+    """The report is about these very files. A message in them may differ, once its secrets are masked."""
+    failures, findings = (Counter(finding.key for finding in each.findings) for each in (files, report))
+    left = (each for each in files.findings if failures[each.key] > findings[each.key])
+    return replace(files, findings=tuple(left))

@@ -1,0 +1,165 @@
+"""Each use of the action owns a section of the comment. This decides which sections a comment keeps."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from flaky_numeric.github.events import Event
+from flaky_numeric.model.report import Finding, Report
+from flaky_numeric.report import wording
+from flaky_numeric.report.attempts import is_proven_bug
+from flaky_numeric.report.gate import is_real
+
+# What a section's gravest finding is. "unknown" was written by a release that did not say.
+GRAVEST_FIRST = ("bug", "real", "unknown", "not-rerun", "flaky", "none")
+MAX_CLAIMS = 12
+MAX_FOLDED = 3
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Which job wrote a section, and what it says in brief. It stands hidden above the text."""
+
+    version: int = 1
+    tag: str = ""
+    commit: str | None = None
+    run: int = 0
+    attempt: int = 1
+    job: str = ""
+    """The same in every attempt. Legs of a matrix can share it, so it does not tell them apart."""
+    digest: str = ""
+    gravest: str = "unknown"
+    is_incomplete: bool = False
+    claims: tuple[str, ...] = ()
+    """A digest of each thing that it reports or, if there are many, one of them all."""
+    tally: str = ""
+    is_folded: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    origin: Origin
+    text: str
+    settles: frozenset[str] = frozenset()
+    """Further claims that it makes needless. Only the job that writes it knows these."""
+
+    @property
+    def has_findings(self) -> bool:
+        return self.origin.gravest != "none"
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.has_findings or self.origin.claims)
+
+
+def writer_of(event: Event, job: str, reports: Sequence[Report]) -> str:
+    """An action is not told its leg of a matrix. A report that the same job wrote does name it."""
+    legs = {each.job for each in reports if each.job and job and each.job.partition(" ")[0] == job}
+    return _digest(event.workflow, event.trigger, job, sorted(legs))
+
+
+def section_of(report: Report, text: str, writer: Origin) -> Section:
+    claims = {
+        *map(_claim, report.findings),
+        *(_digest(each.name, each.scope, each.old, each.new) for each in report.tolerance_changes),
+        *(_digest(writer.job, source) for source in report.unread),
+    }
+    origin = msgspec.structs.replace(
+        writer,
+        digest=_digest(writer.job, writer.run, writer.attempt, text),
+        gravest=min(map(_gravity, report.findings), key=GRAVEST_FIRST.index, default="none"),
+        is_incomplete=bool(report.unread),
+        claims=tuple(sorted(claims)) if len(claims) <= MAX_CLAIMS else (_digest(sorted(claims)),),
+        tally=wording.tally(report),
+    )
+    # An earlier step may have shown these very failures before they were rerun.
+    as_in_files = [replace(each, verdict="not-rerun") for each in report.findings]
+    unexamined = {*map(_claim, as_in_files)}, {_claim(replace(each, device=None)) for each in as_in_files}
+    settles = claims.union(*unexamined, (_digest(sorted(each)) for each in unexamined))
+    return Section(origin, text.strip(), frozenset(settles))
+
+
+def together(sections: Iterable[Section]) -> list[Section]:
+    """Those that stay, in the order shown. Jobs that race come to the same result in any order."""
+    distinct: dict[Origin, Section] = {}
+    for each in sections:
+        first = distinct.setdefault(key := msgspec.structs.replace(each.origin, is_folded=False), each)
+        distinct[key] = _folded(first) if each.origin.is_folded else first
+    every = sorted(distinct.values(), key=_age, reverse=True)
+    marked = [_folded(each) if _is_superseded(each, every) else each for each in every]
+    current = _without_repeats([each for each in marked if not each.origin.is_folded], [])
+    folded = [each for each in marked if each.origin.is_folded and _is_worth_keeping(each, current, every[0])]
+    folded = _without_repeats(folded, current)
+    bugs = [each for each in folded if each.origin.gravest == "bug"]
+    others = [each for each in folded if each.origin.gravest != "bug"]
+    return [*sorted(current, key=_urgency), *bugs, *others[:MAX_FOLDED]]
+
+
+def _is_superseded(section: Section, every: Sequence[Section]) -> bool:
+    ours = section.origin
+    if not _is_same_code(ours, every[0].origin):
+        return True
+    namesakes = [each.origin for each in every if each.origin.job == ours.job or not ours.digest]
+    same_run = [each for each in namesakes if each.run == ours.run]
+    # Where several legs have one name, nothing tells whose re-run the later attempt is.
+    if ours.gravest == "bug" and sum(each.attempt == ours.attempt for each in same_run) > 1:
+        return False
+    return any((each.run, each.attempt) > (ours.run, ours.attempt) for each in namesakes)
+
+
+def _is_worth_keeping(section: Section, current: Sequence[Section], newest: Section) -> bool:
+    ours, is_silent = section.origin, not any(each.has_findings for each in current)
+    if not _is_same_code(ours, newest.origin):
+        # A run that lost its results has not shown that the new commit is any better.
+        return section.has_findings and is_silent and any(each.origin.is_incomplete for each in current)
+    if ours.gravest == "not-rerun":
+        return ours.run == newest.origin.run or any(each.origin.is_incomplete for each in current)
+    return section.has_findings and (is_silent or ours.gravest != "flaky")
+
+
+def _without_repeats(sections: Sequence[Section], others: Sequence[Section]) -> list[Section]:
+    kept: list[Section] = []
+    for section in sections:
+        if not any(_says_all_of(each, section) for each in (*others, *kept)):
+            kept = [*(each for each in kept if not _says_all_of(section, each)), section]
+    return kept
+
+
+def _says_all_of(one: Section, other: Section) -> bool:
+    claims = set(other.origin.claims)
+    return other.is_clean or (bool(claims) and claims <= one.settles.union(one.origin.claims))
+
+
+def _is_same_code(one: Origin, other: Origin) -> bool:
+    return one.commit == other.commit or one.run == other.run
+
+
+def _folded(section: Section) -> Section:
+    return replace(section, origin=msgspec.structs.replace(section.origin, is_folded=True))
+
+
+def _age(section: Section) -> tuple[int, int, str]:
+    return section.origin.run, section.origin.attempt, section.origin.digest
+
+
+def _urgency(section: Section) -> tuple[int, bool]:
+    gravest = section.origin.gravest
+    if section.origin.is_incomplete and gravest in ("flaky", "none"):
+        gravest = "not-rerun"
+    return GRAVEST_FIRST.index(gravest if gravest in GRAVEST_FIRST else "unknown"), not section.has_findings
+
+
+def _gravity(finding: Finding) -> str:
+    if not is_real(finding):
+        return "flaky"
+    return "bug" if is_proven_bug(finding) else "not-rerun" if finding.verdict == "not-rerun" else "real"
+
+
+def _claim(finding: Finding) -> str:
+    verdict = () if finding.verdict == "not-rerun" else (finding.verdict, finding.flaky, finding.introduced)
+    return _digest(finding.key or finding.test, finding.digest, finding.device, verdict)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:10]

@@ -1,0 +1,62 @@
+"""Which reports still count after a workflow's jobs were re-run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from flaky_numeric.model.report import Finding, Prose, Report, quoted
+from flaky_numeric.report.gate import is_the_changes
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    current: tuple[int, ...]
+    """The positions of the reports that no later attempt replaces."""
+    earlier_bugs: tuple[Finding, ...]
+    """What the others proved. Running the same commit again cannot disprove it."""
+    warnings: tuple[Prose, ...]
+
+
+def settle(reports: Sequence[Report]) -> Settled:
+    """An attempt replaces a job's earlier ones, unless it has fewer reports of that job than one of them."""
+    counts: dict[str, Counter[int]] = defaultdict(Counter)
+    for report in reports:
+        if report.job is not None:
+            counts[report.job][report.attempt] += 1
+    # Two calls of one reusable workflow have the same `job`, and either can be re-run alone.
+    last_whole = {job: max(each, key=lambda n: (each[n], n)) for job, each in counts.items()}
+    warnings = (
+        f"Attempt {max(each)} has fewer reports of {quoted(job)} than attempt {last_whole[job]}. "
+        "Nothing tells which job was re-run, so the reports of both attempts count."
+        for job, each in counts.items()
+        if max(each) != last_whole[job]
+    )
+    is_current = [each.job is None or each.attempt >= last_whole[each.job] for each in reports]
+    earlier_bugs = (
+        from_attempt(finding, report.attempt)
+        for report, counts_still in zip(reports, is_current, strict=True)
+        if not counts_still
+        for finding in report.findings
+        if is_proven_bug(finding) and not _is_proven_again(finding, report, reports)
+    )
+    current = (position for position, counts_still in enumerate(is_current) if counts_still)
+    return Settled(tuple(current), tuple(earlier_bugs), tuple(warnings))
+
+
+def is_proven_bug(finding: Finding) -> bool:
+    return finding.verdict in ("regression", "intermittent-bug")
+
+
+def from_attempt(finding: Finding, attempt: int) -> Finding:
+    note = f"This is from attempt {attempt}. A later attempt does not clear a proven bug."
+    return finding if note in finding.notes else replace(finding, notes=(note, *finding.notes))
+
+
+def _is_proven_again(bug: Finding, report: Report, reports: Sequence[Report]) -> bool:
+    return any(
+        (each.test, each.device, each.verdict) == (bug.test, bug.device, bug.verdict)
+        and is_the_changes(each) >= is_the_changes(bug)
+        for later in reports
+        if later.job == report.job and later.attempt > report.attempt
+        for each in later.findings
+    )
