@@ -32,7 +32,22 @@ FIGURES = {
     },
     "thread 'norm' panicked at src/lib.rs:8:5:\nmax diff 0.004 exceeds tolerance 0.001": {"ratio": 4},
 }
+ADVICE = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
 KINDS = {
+    f"RuntimeError: CUDA error: out of memory{ADVICE}": "out-of-memory",
+    f"RuntimeError: CUDA error: invalid device ordinal{ADVICE}": "other",
+    f"RuntimeError: CUDA error: operation not permitted when stream is capturing{ADVICE}": "other",
+    "RuntimeError: HIP error: invalid device function\nDevice-side assertion tracking was not on": "other",
+    f"RuntimeError: CUDA error: device-side assert triggered{ADVICE}": "device-fault",
+    "RuntimeError: 1 CUDA device-side assertion failures were found on GPU #0!": "device-fault",
+    f"RuntimeError: CUDA error: misaligned address{ADVICE}": "device-fault",
+    "XlaRuntimeError: RESOURCE_EXHAUSTED: Failed to allocate request for 1.00MiB": "out-of-memory",
+    "RpcError: RESOURCE_EXHAUSTED: Received message larger than max": "other",
+    "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED": "out-of-memory",
+    "RuntimeError: HSA_STATUS_ERROR_OUT_OF_RESOURCES": "out-of-memory",
+    "OutOfResources: out of resource: shared memory, Required: 294912, Hardware limit: 232448": "other",
+    "ValueError: Free memory on startup is less than desired GPU memory utilization": "out-of-memory",
+    "ValueError: No available memory for the cache blocks.": "out-of-memory",
     "assert torch.Size([2, 3]) == torch.Size([3, 2])": "other",
     "AssertionError: The values for attribute 'dtype' do not match: torch.float16 != torch.float32.": "other",
     "assert 3 == 4\n +  where 3 = len([1, 2, 3])": "other",

@@ -5,8 +5,10 @@ import re
 from flaky_numeric.model.results import Kind
 
 # The errors after which a CUDA or HIP context is unusable, and what libraries say when they meet one.
+# torch ends errors of every kind with advice about "device-side assertions", which is none of these.
 _DEVICE_FAULT = r"""
-    illegal\ (?:memory\ access|instruction\ was|address) | misaligned\ address | device-side\ assert
+    illegal\ (?:memory\ access|instruction\ was|address) | misaligned\ address
+    | device-side\ assert(?:\b|ion\ failures\ were\ found)
     | unspecified\ launch\ failure | launch\ timed\ out\ and\ was\ terminated | hardware\ stack\ error
     | invalid\ program\ counter | global/shared\ address\ space | tensor\ memory\ not\ completely\ freed
     | peer\ GPU\ memory\ over\ nvlink | MPS\ client\ has\ been\ terminated | async\ error\ has\ occur
@@ -18,7 +20,10 @@ _DEVICE_FAULT = r"""
 _OUT_OF_MEMORY = r"""
     out\ of\ memory | OutOfMemory | OUT_OF_(?:DEVICE_)?MEMORY | \bMemoryError\b | ArrayMemoryError
     | _STATUS_ALLOC_FAILED | std::bad_alloc | can(?:'t|not)\ allocate\ memory | OOM\ when\ allocating
-    | memory\ allocation\ of\ \d+\ bytes\ failed | cudaErrorMemoryAllocation
+    | memory\ allocation\ of\ \d+\ bytes\ failed | (?:cuda|hip)ErrorMemoryAllocation
+    | resource[_\ ]exhausted:\ failed\ to\ allocate | Failed\ to\ allocate\ request\ for\ \d
+    | _(?:DEVICE|HOST)_ALLOCATION_FAILED | miopenStatusAllocFailed | HSA_STATUS_ERROR_OUT_OF_RESOURCES
+    | less\ than\ desired\ GPU\ memory\ utilization | No\ available\ memory\ for\ the\ cache\ blocks
 """
 _TIMEOUT = r"""
     Timeout\ \(?>\d | collective\ operation\ timeout | \btimed\ out\ (?:after|waiting) | ^test\ timeout$
