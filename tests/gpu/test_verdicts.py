@@ -193,6 +193,7 @@ def test_a_device_side_assert_and_its_collateral(project):
     assert findings["test_later"]["verdict"] == "collateral"
 
 
+@pytest.mark.skipif(bool(torch.version.hip), reason="ROCm may abort on a fault, and leave no later test")
 def test_a_fault_that_arrives_after_its_test_has_passed(project):
     pytest.importorskip("triton")
     source = """

@@ -82,3 +82,38 @@ def test_a_quick_traceback_has_the_text_of_pytests_own(project):
     texts = (project.pytest("--tb=long", *plugin).stdout for plugin in ([], ["-p", "quick"]))
     project.write({"quick.py": "from flaky_numeric.probe import tracebacks\ntracebacks.install()"})
     assert len({text[text.index("def test_a") : text.index("short test summary")] for text in texts}) == 1
+
+
+def test_repeats_do_not_use_up_dynamos_recompile_limit(project):
+    pytest.importorskip("torch")
+    library = """
+        import torch
+
+        torch._dynamo.config.recompile_limit = 2
+        graphs = []
+
+        def one_off(graph, _):
+            graphs.append(graph)
+            return lambda *inputs: [each + 1 for each in graph(*inputs)]
+
+        apply = torch.compile(lambda x, layer: layer.run(x), backend=one_off)
+        double = torch.compile(lambda x: 2 * x, backend=one_off)
+        """
+    test = """
+        import torch
+        from kernel import apply, double, graphs
+
+        def test_a():
+            class Layer:
+                def run(self, x):
+                    return 2 * x
+
+            double(torch.zeros(1))
+            result = apply(torch.zeros(1), Layer()).item()
+            print(len(graphs), file=open("graphs", "w"))
+            assert result == 0
+        """
+    project.write({"kernel.py": library, "test_a.py": test})
+    assert "4 of 4 runs failed" in project.run(*REPLAY, "test_a.py::test_a", "--repeat=4").stdout
+    # What needs no recompiling is compiled once.
+    assert (project.root / "graphs").read_text() == "5\n"

@@ -66,6 +66,9 @@ def _further_errors(sample: Sample) -> set[str]:
 
 def _symptoms(attempt: Attempt) -> list[str]:
     """The messages of its failures, apart from the one that its figures stand for."""
+    if attempt.has_died and attempt.failure:
+        # Last words hold clocks and process ids, or are whatever the test happened to print.
+        return [attempt.failure.kind + attempt.failure.message.rpartition("\n")[2]]
     has_figures = attempt.measurement is not None and attempt.measurement.error is not None
     failures = (None if has_figures else attempt.failure, *attempt.further_failures)
     return [_ADDRESS_OR_PATH.sub("", failure.message) for failure in failures if failure]

@@ -1,13 +1,13 @@
 """All that the judge is given about one failure."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from flaky_numeric.diagnosis.explanations import Explanation
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample, total
-from flaky_numeric.model.results import Case
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 
 
 class BaseResult(Enum):
@@ -43,6 +43,26 @@ class Evidence:
     explanation: Explanation
     baseline: Baseline
     ledger: Ledger = field(default_factory=Ledger)
+
+    @property
+    def failure(self) -> Failure:
+        """CI's. Where a retry hid that, or a crash lost its last words, a rerun's stands in."""
+        in_ci = self.case.failure
+        if in_ci == HIDDEN_ATTEMPT:
+            reruns = (each.failure for entry in self.ledger.on_change for each in entry.sample.failed)
+            return next(filter(None, reruns), in_ci)
+        death = self.death_with_last_words
+        return replace(in_ci, kind=death.kind, message=death.message) if death else in_ci
+
+    @property
+    def death_with_last_words(self) -> Failure | None:
+        """A rerun's, where CI crashed too. One that names a cause is preferred."""
+        if self.case.failure.kind != "crash":
+            return None
+        entries = (entry for entry in self.ledger.on_change if entry.role is not Role.ARM)
+        deaths = (each.failure for entry in entries for each in entry.sample.failed if each.has_died)
+        spoken = (each for each in deaths if each and "\n" in each.message)
+        return min(spoken, key=lambda each: each.kind == "crash", default=None)
 
     @property
     def spread(self) -> Sample | None:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from flaky_numeric.diagnosis.hardware import ran_on_cis_device
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
-from flaky_numeric.probe.devices import CPU
 
 # Wide enough for another CPU or driver, and far narrower than the gap between two causes.
 SAME_ERROR = 0.01
@@ -16,7 +16,6 @@ SAME_ERROR = 0.01
 # while the seed still decides.
 MATERIAL_MOVE = 0.1
 
-_ANY_GPU = frozenset(("cuda", "hip", "rocm", "xpu", "mps", "metal", "gpu"))
 _NO_RESULT = {"skipped": Reason.SKIPPED, "missing": Reason.MISSING, "broken": Reason.BROKEN}
 
 
@@ -99,7 +98,9 @@ def sample_of(trial: Trial, outcome: Outcome, case: Case) -> Sample:
     for attempt in (attempt for attempt in outcome.attempts if attempt.test == case.test):
         if problem := _why_invalid(attempt, outcome, case):
             invalid = invalid or problem
-        elif attempt.failure is None or _fails_the_same_way(attempt.failure, case):
+        elif (
+            attempt.failure is None or _dies_too(attempt, case) or _fails_the_same_way(attempt.failure, case)
+        ):
             attempts.append(attempt)
         else:
             others.append(attempt)
@@ -109,24 +110,21 @@ def sample_of(trial: Trial, outcome: Outcome, case: Case) -> Sample:
 def _why_invalid(attempt: Attempt, outcome: Outcome, case: Case) -> Problem | None:
     if attempt.status in _NO_RESULT:
         return Problem(_NO_RESULT[attempt.status], attempt.detail)
-    if attempt.failure and attempt.failure.kind == "out-of-memory" != case.failure.kind:
+    if (
+        attempt.failure
+        and attempt.failure.kind == "out-of-memory" != case.failure.kind
+        and not attempt.has_died
+    ):
         return Problem(Reason.OUT_OF_MEMORY)
-    if attempt.status == "passed" and not _is_same_device(case.device, outcome.device):
+    if attempt.status == "passed" and not ran_on_cis_device(case, outcome.device):
         return Problem(Reason.OTHER_DEVICE, outcome.device or "")
     return None
 
 
-def _is_same_device(in_ci: str | None, in_trial: str | None) -> bool:
-    """CI may name a model in part, as `H100`, or only a kind, as `cuda:0`."""
-    if in_ci is None or in_trial is None:
-        return in_ci is None
-    if in_ci.lower().partition(":")[0] in _ANY_GPU:
-        return in_trial != CPU
-    return _words(in_ci) <= _words(in_trial)
-
-
-def _words(device: str) -> set[str]:
-    return set(device.lower().replace("-", " ").replace("_", " ").split())
+def _dies_too(attempt: Attempt, case: Case) -> bool:
+    """A crash in CI loses its last words, so it may have been any death but a hang."""
+    is_hang = attempt.failure is not None and attempt.failure.kind == "timeout"
+    return attempt.has_died and case.failure.kind == "crash" and not is_hang
 
 
 def _fails_the_same_way(failure: Failure, case: Case) -> bool:

@@ -24,7 +24,8 @@ def parts_of(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
     for attempt in outcome.attempts:
         if culprit in (None, attempt.test):
             attempts[attempt.test].append(attempt)
-            culprit = attempt.test if attempt.failure and attempt.failure.kind in fatal else culprit
+            is_fatal = attempt.has_died or (attempt.failure and attempt.failure.kind in fatal)
+            culprit = attempt.test if is_fatal else culprit
     command = outcome.own_commands.get
     return {
         test: replace(outcome, attempts=tuple(own), command=command(test, outcome.command), is_shared=True)

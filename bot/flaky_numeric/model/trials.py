@@ -125,6 +125,8 @@ class Attempt:
     """Of the comparison that failed in CI, whether it passed here or not."""
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests and phases. `failure` is the worst."""
+    has_died: bool = False
+    """Whether its process ended under it. The failure's message then ends with a line that says how."""
     comparisons: tuple[Comparison, ...] = ()
     detail: str = ""
     """Why it was skipped, missing or broken."""

@@ -5,13 +5,20 @@ import platform
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 CPU = "CPU"
+UNNAMED = "Unnamed GPU"
+UNNAMED_AMD = "Unnamed AMD GPU"
 
 _LIBRARIES = ("torch", "triton", "numpy", "jax", "mlx.core", "pytest")
 _UNWATCHED_LIBRARIES = ("cupy", "tensorflow", "numba.cuda", "pycuda", "warp", "paddle")
 _DRIVERS = ("/proc/driver/nvidia/version", "/sys/module/amdgpu/version")
+
+
+class Gpu(NamedTuple):
+    name: str
+    visible: int
 
 
 def started_device() -> str | None:
@@ -20,7 +27,7 @@ def started_device() -> str | None:
         if torch := sys.modules.get("torch"):
             for backend in (torch.cuda, torch.xpu):
                 if backend.is_initialized():
-                    return _model(backend)
+                    return _name(backend)
     with contextlib.suppress(Exception):
         bridge = sys.modules.get("jax._src.xla_bridge")
         if bridge and bridge._backends and (device := bridge.devices()[0]).platform != "cpu":
@@ -37,26 +44,69 @@ def holds_gpu_memory() -> bool:
     return bool(started_device()) or any(name in sys.modules for name in _UNWATCHED_LIBRARIES)
 
 
+def has_context() -> bool:
+    """Whether torch has one on its current GPU. Most calls to the driver would make it, and take memory."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized() and not lacks_context(torch))
+
+
+def lacks_context(torch: Any) -> bool:
+    """Only for a CUDA that has started, or is starting."""
+    with contextlib.suppress(Exception):
+        return not torch._C._cuda_hasPrimaryContext(torch._C._cuda_getDevice())
+    return False
+
+
+def is_spoilt_fork() -> bool:
+    """Whether torch knows that this process's parent had touched the GPU's driver."""
+    with contextlib.suppress(Exception):
+        torch = sys.modules["torch"]
+        return bool(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
+    return False
+
+
 def final_device(may_start: bool) -> str:
     """For the end of a process. `may_start` also names a GPU that is there but was not used."""
     if started := started_device():
         return started
-    with contextlib.suppress(Exception):
-        if may_start:
-            import torch
-
-            for backend in (torch.cuda, torch.xpu):
-                if backend.is_available():
-                    return _model(backend)
+    if may_start and (gpu := available_gpu()):
+        return gpu.name
     with contextlib.suppress(Exception):
         if "torch" in sys.modules and sys.modules["torch"].backends.mps.is_available():
             return str(sys.modules["torch"].backends.mps.get_name())
     return CPU
 
 
-def _model(backend: Any) -> str:
+def available_gpu() -> Gpu | None:
+    """Imports torch, and starts the device."""
+    with contextlib.suppress(Exception):
+        import torch
+
+        for backend in (torch.cuda, torch.xpu):
+            if backend.is_available():
+                return Gpu(_name(backend), int(backend.device_count()))
+    return None
+
+
+def _name(backend: Any) -> str:
     # With no index, torch would ask a context that may be dead for the current one.
-    return str(backend.get_device_name(0))
+    name = str(backend.get_device_name(0)).strip()
+    if not getattr(sys.modules["torch"].version, "hip", None):
+        return name or UNNAMED
+    # Many ROCm installs give all cards one name, or none. The units tell a partition from a whole card.
+    properties = backend.get_device_properties(0)
+    architecture = getattr(properties, "gcnArchName", "").partition(":")[0]
+    units = getattr(properties, "multi_processor_count", None)
+    return described(name or UNNAMED_AMD, architecture, f"{units} CUs" if architecture and units else None)
+
+
+def described(model: str, *details: str | None) -> str:
+    return f"{model} ({', '.join(filter(None, details))})" if any(details) else model
+
+
+def model_of(device: str) -> str:
+    """Without what `described` added."""
+    return device.partition(" (gfx")[0]
 
 
 def gpu_count() -> int | None:

@@ -6,8 +6,11 @@ import ctypes
 import importlib
 import json
 import random
+import struct
 import sys
 from typing import Any
+
+from .devices import lacks_context
 
 # Raw states are cheap to take before every test; few are ever encoded.
 RawState = dict[str, Any]
@@ -23,6 +26,7 @@ _TWISTER_BYTES = 4 * 625
 _JUST_SEEDED = 623
 
 _unused_numpy: tuple[bytes, Any] = (b"", None)
+_cuda_at_start: RawState = {}
 
 
 def capture() -> RawState:
@@ -33,10 +37,37 @@ def capture() -> RawState:
     with contextlib.suppress(Exception):
         if torch := sys.modules.get("torch"):
             state["torch"] = torch.default_generator.get_state()
-            # Empty until CUDA has started, so this does not start it.
-            for index, generator in enumerate(torch.cuda.default_generators):
-                state[f"cuda:{index}"] = generator.get_state()
+            state.update(_cuda_states(torch))
     return state
+
+
+def _cuda_states(torch: Any) -> RawState:
+    # Empty until CUDA has started, so this does not start it.
+    made = torch.cuda.default_generators
+    is_free_to_ask = made and not lacks_context(torch)
+    return {
+        f"cuda:{index}": generator.get_state() if is_free_to_ask else _seed_and_offset(torch, generator)
+        for index, generator in enumerate(made)
+    }
+
+
+def _seed_and_offset(torch: Any, generator: Any) -> Any:
+    """What `get_state` gives. That asks whether a graph is being captured, and so makes a context."""
+    offset = generator.get_offset() if hasattr(generator, "get_offset") else 0
+    packed = bytearray(struct.pack("=QQ", generator.initial_seed(), offset))
+    return torch.frombuffer(packed, dtype=torch.uint8)
+
+
+def watch_cuda_start(torch: Any) -> None:
+    """Has the generators' state taken when CUDA starts, after the seeds that were queued until then."""
+    queued = torch.cuda._queued_calls
+
+    def take() -> None:
+        with contextlib.suppress(Exception):
+            _cuda_at_start.update(_cuda_states(torch))
+
+    # The seeds join the queue only as it is about to be worked off, so ours must join it again then.
+    queued.append((lambda: queued.append((take, [])), []))
 
 
 def _numpy_state(numpy_random: Any) -> Any:
@@ -65,15 +96,19 @@ def capture_all() -> RawState:
 def with_late_starters(state: RawState) -> RawState:
     """`state`, with the GPU generators that were made after it was taken, as they stood when made.
 
-    CUDA starts on first use, and only then has generators. Their state is a seed and an offset from 0.
+    CUDA starts on first use, and only then has generators.
     """
-    late = {}
+    return {**(_cuda_at_start or _cuda_as_last_seeded()), **state}
+
+
+def _cuda_as_last_seeded() -> RawState:
+    """A GPU generator's state is a seed and an offset from 0."""
     with contextlib.suppress(Exception):
-        for index, generator in enumerate(sys.modules["torch"].cuda.default_generators):
-            if f"cuda:{index}" not in state:
-                late[f"cuda:{index}"] = raw = generator.get_state()
-                raw[-_OFFSET_BYTES:] = 0
-    return {**late, **state}
+        states = _cuda_states(sys.modules["torch"])
+        for raw in states.values():
+            raw[-_OFFSET_BYTES:] = 0
+        return states
+    return {}
 
 
 def drawn_from() -> list[str]:
@@ -84,7 +119,8 @@ def drawn_from() -> list[str]:
         drawn += ["numpy"] if "numpy" in state and state["numpy"][2] < _JUST_SEEDED else []
         torch = sys.modules["torch"]
         just_seeded = {"torch": torch._C.Generator().manual_seed(torch.initial_seed()).get_state()}
-        drawn += [name for name, raw in with_late_starters(just_seeded).items() if not raw.equal(state[name])]
+        just_seeded |= _cuda_as_last_seeded()
+        drawn += [name for name, raw in just_seeded.items() if not raw.equal(state[name])]
     return drawn
 
 

@@ -6,6 +6,10 @@ from pathlib import Path
 
 # Set inside a trial, whose probe may be of another version than an installed recorder.
 TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
+# The folder beside a trial's journal that holds what pytest has captured.
+CAPTURED = "captured"
+# The exit code of a forked trial that finds that it cannot use the GPU.
+SPOILT_FORK = 86
 # torch's CPU generator ignores higher bits, and numpy refuses them.
 SEEDS = 2**32
 # Slow to import, and safe to import before a fork.

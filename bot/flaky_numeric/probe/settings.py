@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+from . import gpu_settings
+
 ENVIRONMENT = "env."
 
 _IMPLIED = "implied"
@@ -56,6 +58,21 @@ def _functions(name: str, getter: str, setter: str, default: object) -> Setting:
     get, put = attrgetter(getter), attrgetter(setter)
     leaf = setter.rpartition(".")[2]
     return Setting(f"torch.{name}", "torch", lambda t: get(t)(), lambda t, v: put(t)(v), default, leaf)
+
+
+def _last_written(function: str) -> Setting:
+    watched = gpu_settings.WATCHED_SETTERS[function]
+
+    def read(torch: Any) -> str:
+        return watched.read(torch) or _IMPLIED
+
+    def write(torch: Any, value: Any) -> None:
+        wanted = watched.before if value == _IMPLIED else value
+        attrgetter(function)(torch)(float(wanted) if function.endswith("fraction") else wanted)
+
+    name = "torch." + function.replace("set_per_process_", "")
+    pattern = function.removeprefix("backends.").removeprefix("cuda.") + r"\("
+    return Setting(name, "torch", read, write, _IMPLIED, pattern, peek=watched.read)
 
 
 def _sdpa(kernel: str) -> Setting:
@@ -176,6 +193,14 @@ SETTINGS = (
         "set_default_device",
     ),
     Setting(
+        "torch.default_tensor_type",
+        "torch",
+        lambda torch: torch._C._get_default_device(),
+        gpu_settings.set_tensor_device,
+        "cpu",
+        "set_default_tensor_type",
+    ),
+    Setting(
         "torch.tf32_matmul_precision",
         "torch",
         _matmul_precision,
@@ -215,6 +240,15 @@ SETTINGS = (
         "backends.cuda.allow_fp16_bf16_reduction_math_sdp",
         False,
     ),
+    Setting(
+        "torch.sdpa.priority",
+        "torch",
+        gpu_settings.sdpa_priority,
+        gpu_settings.set_sdpa_priority,
+        gpu_settings.DEFAULT,
+        "set_priority|_set_sdp_priority_order",
+    ),
+    *map(_last_written, gpu_settings.WATCHED_SETTERS),
     _functions(
         "mha.fastpath", "backends.mha.get_fastpath_enabled", "backends.mha.set_fastpath_enabled", True
     ),
@@ -225,6 +259,9 @@ SETTINGS = (
         lambda torch, mode: torch.use_deterministic_algorithms(mode != "off", warn_only=mode == "warn"),
         "off",
         "use_deterministic_algorithms|set_deterministic_debug_mode",
+    ),
+    _attribute(
+        "torch.fill_uninitialized_memory", "torch", "utils.deterministic.fill_uninitialized_memory", True
     ),
     Setting(
         "torch.flush_denormal",
@@ -253,6 +290,14 @@ SETTINGS = (
         lambda torch, index: torch.cuda.set_device(index),
         0,
         r"cuda\.set_device",
+    ),
+    Setting(
+        "torch.cuda.current_stream",
+        "torch",
+        gpu_settings.stream,
+        gpu_settings.set_stream,
+        gpu_settings.DEFAULT,
+        r"set_stream|stream\(.*__enter__",
     ),
     _compiler("dynamo", "disable", False),
     _compiler("dynamo", "suppress_errors", False),
@@ -298,6 +343,7 @@ VARIABLES = frozenset(
     PYTORCH_ENABLE_MPS_FALLBACK PYTORCH_MPS_FAST_MATH MIOPEN_FIND_MODE MIOPEN_DEBUG_CONVOLUTION_DETERMINISTIC
     TRITON_INTERPRET TRITON_F32_DEFAULT TRITON_DEFAULT_FP_FUSION TRITON_OVERRIDE_ARCH TRITON_CACHE_AUTOTUNING
     TRITON_PRINT_AUTOTUNING TRITON_HIP_USE_ASYNC_COPY TRITON_HIP_USE_BLOCK_PINGPONG
+    TRITON_HIP_USE_IN_THREAD_TRANSPOSE AMDGCN_USE_BUFFER_OPS AMDGCN_USE_BUFFER_ATOMICS DISABLE_PTXAS_OPT
     TORCHDYNAMO_DISABLE TORCH_COMPILE_DISABLE TORCHINDUCTOR_MAX_AUTOTUNE TORCHINDUCTOR_FREEZING
     JAX_ENABLE_X64 JAX_PLATFORMS JAX_DEFAULT_MATMUL_PRECISION XLA_FLAGS MLX_ENABLE_TF32
     """.split()  # noqa: SIM905
@@ -347,6 +393,7 @@ def write(name: str, value: str | None) -> None:
     if name.startswith(ENVIRONMENT):
         os.environ.pop(name.removeprefix(ENVIRONMENT), None)
         os.environ.update({} if value is None else {name.removeprefix(ENVIRONMENT): value})
+        _release_triton_knob(name.removeprefix(ENVIRONMENT))
         return
     setting = _BY_NAME[name]
     library = importlib.import_module(setting.module)
@@ -357,6 +404,14 @@ def write(name: str, value: str | None) -> None:
         setting.write(library, _typed(wanted))
     if (result := str(setting.read(library))) not in (wanted, _IMPLIED):
         raise RuntimeError(f"it is still {result}")
+
+
+def _release_triton_knob(variable: str) -> None:
+    """Setting a knob in code sets its variable too, but the knob then no longer follows the variable."""
+    for group in list(getattr(sys.modules.get("triton.knobs"), "__dict__", {}).values()):
+        for name, knob in vars(type(group)).items():
+            if getattr(knob, "__dict__", {}).get("key") == variable:
+                vars(group).pop(name, None)
 
 
 def _typed(value: str) -> object:

@@ -21,6 +21,7 @@ from .locator import Locator
 from .memory import MemoryFill
 from .plan import TRIAL_VARIABLE, Plan, read_plan
 from .project_imports import ProjectImports
+from .recompiles import Recompiles
 from .repeats import QUICK_IMPORT_SECONDS, Leftovers, ModuleRenewal
 from .same_start import SameStart
 from .seeding import Seeding
@@ -237,7 +238,7 @@ class TrialPlugin(TrialWatcher):
 
     def _repeat(self, victims: list[pytest.Item], seeding: Seeding) -> None:
         """Runs all victims once for each seed or repeat."""
-        at_first, renewal = self.settings, ModuleRenewal()
+        at_first, renewal, recompiles = self.settings, ModuleRenewal(), Recompiles()
         by_module = [list(items) for _, items in groupby(victims, lambda item: item.path)]
         for index, seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
             self._seed = seed
@@ -249,6 +250,7 @@ class TrialPlugin(TrialWatcher):
                 by_module = [self._renewed(items, seeding, renewal) for items in by_module]
             for item, following in _with_next([item for items in by_module for item in items]):
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+            recompiles.make_room()
 
     @property
     def _is_first_import_outdated(self) -> bool:

@@ -1,5 +1,6 @@
 """Journals a trial: what its victims measured and drew, and what the process cost."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -9,11 +10,11 @@ from typing import Any
 
 import pytest
 
-from . import conditions, devices, generators, hooks, isolation, server, settings
+from . import captured, conditions, devices, generators, hooks, isolation, server, settings
 from .imports import seconds_importing
 from .journal import FORMAT, Journal
 from .libraries import ImportedLibraries
-from .plan import PRELOADABLE, Plan
+from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, Plan
 from .provenance import Provenance
 from .unswept import UnsweptRandomness
 from .watcher import Execution, Watcher, Wrapper
@@ -52,7 +53,7 @@ class TrialWatcher(Watcher):
             return {}
         try:
             # A fault arrives late, and would otherwise be lost with the process.
-            if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+            if devices.has_context():
                 sys.modules["torch"].cuda.synchronize()
         except RuntimeError as error:
             execution.failures.append(f"RuntimeError: {error}")
@@ -74,6 +75,10 @@ class TrialWatcher(Watcher):
         flags = isolation.neutralising_flags(config)
         config.option.tbstyle = "short"
         self.prepare(config)
+        if devices.is_spoilt_fork():
+            os._exit(SPOILT_FORK)
+        with contextlib.suppress(Exception):  # It reaches for private names.
+            captured.keep_in(Path(self.plan.journal).with_name(CAPTURED), config)
         if self.plan.wait_for and hooks.acts_around_session(config):
             self._wait_for(Path(self.plan.wait_for))
         self.journal.write("session", format=FORMAT, options=flags, conditions=self._conditions)

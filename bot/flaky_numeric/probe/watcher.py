@@ -9,7 +9,9 @@ from typing import Any
 import pytest
 from _pytest.assertion import rewrite
 
-from . import assertions, collector, devices, generators, patches, settings
+from . import assertions, collector, devices, generators, gpu_settings, patches, settings
+from .children import Children, gpu_seen_by_a_child
+from .imports import when_imported
 from .journal import Journal
 from .snapshots import Snapshots
 
@@ -25,6 +27,8 @@ def install_measuring() -> None:
         for install in (assertions.install, patches.install):
             with contextlib.suppress(Exception):
                 install()
+        when_imported("torch", generators.watch_cuda_start)
+        when_imported("torch", gpu_settings.watch_setters)
 
 
 @dataclass
@@ -50,6 +54,8 @@ class Watcher:
         self._execution: Execution | None = None
         self._device: str | None = None
         self._was_stopped = False
+        self._children: Children | None = None
+        self._has_failure = self._may_have_failed_in_child = False
 
     def relative(self, path: str | os.PathLike[str]) -> str:
         return os.path.relpath(path, self.root).replace(os.sep, "/")
@@ -93,6 +99,10 @@ class Watcher:
                     changes=self.changes(),
                 )
 
+    def pytest_collection_finish(self) -> None:
+        # Not earlier, since many imports run a tool. A trial leaves this out: it is told to expect a GPU.
+        self._children = Children()
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
         with contextlib.suppress(Exception):
@@ -134,6 +144,7 @@ class Watcher:
     def _end(self, item: pytest.Item, execution: Execution) -> None:
         facts = self.further_facts(item, execution)
         failed = bool(execution.failures)
+        self._has_failure |= failed
         if failed or self.is_examined(item):
             random_state = generators.encode(generators.with_late_starters(execution.random_state))
             random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
@@ -151,16 +162,32 @@ class Watcher:
             self._device = device
             self._write_device(device)
 
-    def _write_device(self, name: str) -> None:
-        self.journal.write("device", name=name, count=devices.gpu_count(), versions=devices.versions())
+    def _write_device(self, name: str, count: int | None = None) -> None:
+        count = count or devices.gpu_count()
+        self.journal.write("device", name=name, count=count, versions=devices.versions())
+
+    def _final_device(self, may_start: bool) -> tuple[str, int | None]:
+        name = self._device or devices.final_device(may_start)
+        with contextlib.suppress(Exception):
+            if name == devices.CPU and self._may_have_failed_in_child and (gpu := gpu_seen_by_a_child()):
+                return gpu
+        return name, None
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ran_out = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
         self._was_stopped = exitstatus not in ran_out or bool(session.shouldfail or self._execution)
+        with contextlib.suppress(Exception):
+            self._may_have_failed_in_child = bool(
+                self._has_failure and self._children and self._children.have_run
+            )
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # pytest-forked runs our other hooks only in its children.
+        self._has_failure |= report.failed
 
     def finish(self, may_start_device: bool = False, **facts: Any) -> None:
         with contextlib.suppress(Exception):
-            self._write_device(self._device or devices.final_device(may_start_device))
+            self._write_device(*self._final_device(may_start_device))
             self.journal.write("finish", stopped=self._was_stopped, **facts)
         self.journal.close()
 

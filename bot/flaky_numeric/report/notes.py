@@ -88,6 +88,8 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
     if isinstance(explanation, NotRerun):
         return ()
     notes = [problem_text(explanation.problem, evidence)] if isinstance(explanation, Unknown) else []
+    if death := evidence.death_with_last_words:
+        notes.append(f"Before it died, a rerun printed {quoted(death.message.splitlines()[0])}.")
     notes += _on_objections(evidence, decision)
     notes += _on_base(evidence, decision) if not isinstance(explanation, Unknown) else []
     notes += _on_mechanism(evidence, decision)

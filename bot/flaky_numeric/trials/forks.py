@@ -1,14 +1,15 @@
 """Runs trials in forks of a process that has done their imports, for as long as that proves safe."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.plan import Plan
 from flaky_numeric.results import events
+from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
 from flaky_numeric.trials.fork_server import ForkServer
 from flaky_numeric.trials.import_statements import come_first, leading_imports
 from flaky_numeric.trials.launches import Launch, Place
@@ -19,8 +20,6 @@ from flaky_numeric.trials.processes import ProcessLauncher
 MAX_SERVERS = 8
 # Forking after the project's import has more ways to go wrong, so it has to save at least this much.
 SLOW_IMPORT_SECONDS = 1.0
-
-_BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
 
 
 class Forks:
@@ -33,6 +32,8 @@ class Forks:
         self._servers: dict[str, ForkServer] = {}
         self._slow_modules: set[str] = set()
         self._uses: Counter[str] = Counter()
+        self._on_gpu: set[str] = set()
+        self._was_doubted = False
 
     def warm_up(self, launch: Launch) -> None:
         """Start loading torch, if the victim's source shows that it will be needed."""
@@ -42,7 +43,14 @@ class Forks:
             self.preload += ["torch", *(["torch.distributed.tensor"] if b"assert_close" in source else [])]
             self._server(place)
 
-    def learn_from(self, trial: Trial, transcript: Transcript) -> None:
+    def learn_from(self, trial: Trial, case: Case, transcript: Transcript) -> None:
+        # The new process that took a doubted fork's place shows whether forking was to blame.
+        if self._was_doubted and not self._is_doubtful(transcript, trial, case):
+            self._stop_forking()
+        self._was_doubted = False
+        if not transcript.is_fork and _is_alone(trial) and (device := transcript.last(events.Device)):
+            self._on_gpu.difference_update(trial.victims)
+            self._on_gpu.update(trial.victims if device.name != CPU else ())
         if not (finish := transcript.last(events.Finish)):
             return
         self.preload = list(dict.fromkeys([*self.preload, *finish.preloadable]))
@@ -61,25 +69,39 @@ class Forks:
         if not self.is_on or trial.environment or trial.python or is_single_use:
             return None
         if trial.libraries_first and self._libraries and self._may_import_libraries:
-            forked = _try(self._server(launch.place, self._libraries), launch, trial, case, timeout)
+            forked = self._try(self._server(launch.place, self._libraries), launch, trial, case, timeout)
             self._may_import_libraries = forked is not None
         elif own := self._project_server_launch(launch, trial):
-            forked = _try(self._server(launch.place, own=own), launch, trial, case, timeout)
+            forked = self._try(self._server(launch.place, own=own), launch, trial, case, timeout)
             self._may_import_project = forked is not None or not _is_alone(trial)
         else:
             forked = None
         if forked:
-            return replace(forked, shares_imports=True)
+            return replace(forked, is_fork=True, shares_imports=True)
         try:
             forked = self._server(launch.place).run(launch, self.preload, timeout)
         except OSError:
             self._stop_forking()
             return None
-        return None if _may_be_the_forks_fault(forked, trial, case) else forked
+        self._was_doubted = self._is_doubtful(forked, trial, case)
+        return None if self._was_doubted else replace(forked, is_fork=True)
 
     def close(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
+
+    def _try(
+        self, server: ForkServer, launch: Launch, trial: Trial, case: Case, timeout: float
+    ) -> Transcript | None:
+        """None if the server or its child gave up, or if forking may have changed the result."""
+        try:
+            forked = server.run(launch, [], timeout)
+        except OSError:
+            return None
+        return forked if forked.all(events.Start) and not self._is_doubtful(forked, trial, case) else None
+
+    def _is_doubtful(self, transcript: Transcript, trial: Trial, case: Case) -> bool:
+        return may_be_a_forks_fault(transcript, trial, case, self._on_gpu.issuperset(trial.victims))
 
     def _project_server_launch(self, launch: Launch, trial: Trial) -> Launch | None:
         """That of a server which has imported the project as this trial would."""
@@ -110,26 +132,5 @@ class Forks:
         self.close()
 
 
-def _try(server: ForkServer, launch: Launch, trial: Trial, case: Case, timeout: float) -> Transcript | None:
-    """None if the server or its child gave up, or if forking may have changed the result."""
-    try:
-        forked = server.run(launch, [], timeout)
-    except OSError:
-        return None
-    return forked if forked.all(events.Start) and not _may_be_the_forks_fault(forked, trial, case) else None
-
-
 def _is_alone(trial: Trial) -> bool:
     return not trial.predecessors and not trial.imports
-
-
-def _may_be_the_forks_fault(forked: Transcript, trial: Trial, case: Case) -> bool:
-    """A forked child can hang, or find no GPU and skip."""
-    finish, victims = forked.last(events.Finish), set(trial.victims)
-    ends = [end for end in forked.all(events.End) if end.test in victims]
-    return (
-        (forked.exit.code is None and case.failure.kind != "timeout")
-        or bool(finish and finish.moved_variables)
-        or any(end.skip or _BAD_FORK.search("".join(end.failures)) for end in ends)
-        or any(_BAD_FORK.search(each.text) for each in forked.all(events.Import))
-    )

@@ -2,14 +2,16 @@
 
 import contextlib
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from flaky_numeric.probe.plan import TRIAL_VARIABLE, Plan
+from flaky_numeric.probe.plan import CAPTURED, TRIAL_VARIABLE, Plan
 from flaky_numeric.results import events
+from flaky_numeric.trials.deaths import KEPT_TEXT
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
 
@@ -25,6 +27,7 @@ class Place:
     cwd: Path
     python: str
     environment: Mapping[str, str]
+    gpu_prefix: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,7 @@ class Exchange:
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         self._journal, self._signal, path = (self._folder / name for name in ("journal", "go", "plan.json"))
         self._journal.touch()
+        (self._folder / CAPTURED).mkdir()
         plan = replace(plan, journal=str(self._journal), wait_for=str(self._signal) if waits else None)
         path.write_text(json.dumps(asdict(plan)))
         self.variables = {TRIAL_VARIABLE: str(path)}
@@ -53,14 +57,23 @@ class Exchange:
         self._signal.touch()
 
     def transcript(self, exit_: Exit) -> Transcript:
-        return Transcript(list(events.read_events(self._journal)), exit_)
+        captured = "\n".join(filter(None, map(_end_of, sorted(self._folder.glob(f"{CAPTURED}/*")))))
+        return Transcript(list(events.read_events(self._journal)), exit_, captured)
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
+def _end_of(path: Path) -> str:
+    # A launcher may have written it as another user.
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - KEPT_TEXT))
+        return file.read().decode(errors="replace")
+    return ""
+
+
 def command_of(launch: Launch) -> list[str]:
-    return [launch.place.python, "-m", "pytest", *launch.arguments]
+    return [*launch.place.gpu_prefix, launch.place.python, "-m", "pytest", *launch.arguments]
 
 
 def run_in_new_process(launch: Launch, launcher: ProcessLauncher, timeout: float) -> Transcript:

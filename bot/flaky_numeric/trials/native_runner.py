@@ -14,16 +14,14 @@ from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.trials.deaths import death
+from flaky_numeric.trials.gpu_listings import LISTINGS
 from flaky_numeric.trials.lines import moved_lines
 from flaky_numeric.trials.presets import JUNIT, Preset
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.worktree import Worktrees
 
-_GPU_QUERIES = (
-    (("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"), r"(.+)"),
-    (("rocm-smi", "--showproductname"), r"Card Series:\s*(.+)"),
-)
 _STARTED = re.compile(r"^(?:\[ RUN +\]|test) (\S+)", re.M)
 
 
@@ -36,7 +34,7 @@ class NativeRunner:
         launcher: ProcessLauncher,
         trees: Worktrees | None,
     ) -> None:
-        self.abilities = Abilities(order=preset.shares_process, hides_gpus=bool(launcher.gpus.own))
+        self.abilities = Abilities(order=preset.shares_process, hides_gpus=launcher.gpus.hides_some)
         self._preset, self._program = preset, program
         self._project, self._launcher, self._trees = project, launcher, trees
 
@@ -55,6 +53,7 @@ class NativeRunner:
             argv = [word.replace(JUNIT, str(junit)) for word in (*words, *self._preset.reporting)]
             root = base.root(trial.revision) if base else self._project.root
             gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
+            argv = [*self._launcher.gpus.prefix(trial.all_gpus), *argv]
             exit_ = self._launcher.run(argv, root, {**gpus, **trial.environment}, timeout)
             heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
         attempts = [heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims]
@@ -98,10 +97,10 @@ class NativeRunner:
     @cached_property
     def _device(self) -> str:
         """The machine's first GPU: there is no asking the test which it used."""
-        for query, pattern in _GPU_QUERIES:
+        for query, first_gpu in LISTINGS:
             answer = self._launcher.run(query, self._project.root, {}, 30)
-            if answer.code == 0 and (name := re.search(pattern, answer.output)):
-                return name[1].strip()
+            if answer.code == 0 and (name := first_gpu(answer.output)):
+                return name
         return CPU
 
 
@@ -114,7 +113,7 @@ def _unheard(test: str, exit_: Exit, tests: Sequence[str]) -> Attempt:
         exit_.code is None or exit_.code < 0 or exit_.code > 128 or "signal" in exit_.last_error.lower()
     )
     if was_running and has_died:
-        return Attempt(test, "failed", exit_.death())
+        return Attempt(test, "failed", death(exit_), has_died=True)
     return Attempt(test, "broken", detail=exit_.last_error)
 
 

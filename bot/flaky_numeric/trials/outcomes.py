@@ -12,6 +12,7 @@ from flaky_numeric.results import events
 from flaky_numeric.results.comparisons import measured_at
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.trials.deaths import death
 from flaky_numeric.trials.lines import moved_lines
 from flaky_numeric.trials.processes import Exit
 from flaky_numeric.trials.project import Project
@@ -25,6 +26,9 @@ class Transcript:
 
     journal: Sequence[events.Event]
     exit: Exit
+    captured: str = ""
+    """What pytest was still holding back of its output."""
+    is_fork: bool = False
     shares_imports: bool = False
 
     def all(self, kind: type[E]) -> list[E]:
@@ -58,7 +62,8 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
     if (test := transcript.died_in) in victims:
         ended = sum(each.test == test for each in attempts)
         seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][ended:]
-        attempts.append(Attempt(test, "failed", transcript.exit.death(), seed=next(iter(seeds), None)))
+        failure = death(transcript.exit, transcript.captured)
+        attempts.append(Attempt(test, "failed", failure, has_died=True, seed=next(iter(seeds), None)))
     if refusal := transcript.last(events.Refusal):
         attempts = [Attempt(test, "broken", detail=refusal.reason) for test in trial.victims]
     unheard = victims - {attempt.test for attempt in attempts}
@@ -143,7 +148,11 @@ def _without_result(test: str, transcript: Transcript, project: Project) -> Atte
         return Attempt(
             test, "broken", detail=f"--trial-timeout ran out in {transcript.died_in or 'collection'}"
         )
-    detail = f"the process died in {transcript.died_in}" if transcript.died_in else transcript.exit.last_error
+    words = death(transcript.exit, transcript.captured).message.rpartition("\n")[0]
+    if transcript.died_in:
+        detail = ": ".join(filter(None, (f"the process died in {transcript.died_in}", words)))
+    else:
+        detail = words if transcript.captured and words else transcript.exit.last_error
     return Attempt(test, "broken", detail=detail)
 
 

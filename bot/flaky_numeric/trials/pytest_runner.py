@@ -36,7 +36,7 @@ class PytestRunner:
         trees: Worktrees | None = None,
         may_fork: bool = True,
     ) -> None:
-        self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=bool(launcher.gpus.own))
+        self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=launcher.gpus.hides_some)
         self._project, self._launcher, self._trees = project, launcher, trees
         self._injected = Path(tempfile.mkdtemp(dir=launcher.scratch))
         shutil.copytree(
@@ -108,7 +108,7 @@ class PytestRunner:
             or (None if trial.fresh else self._forks.run(launch, trial, commands.case, timeout))
             or run_in_new_process(launch, self._launcher, timeout)
         )
-        self._forks.learn_from(trial, transcript)
+        self._forks.learn_from(trial, commands.case, transcript)
         if finish := transcript.last(events.Finish):
             self._imports_take_gpu = self._imports_take_gpu or finish.holds_gpu_after_imports
         # The first trial finds out what the project's `addopts` need.
@@ -169,7 +169,8 @@ class PytestRunner:
                 redirect.WORKTREE_VARIABLE: str(trees.top(trial.revision)),
             }
         python = runnable(trial.python or python, self._project.root)
-        return Place(root, root / case.run.directory, python, {**environment, **trial.environment})
+        prefix = self._launcher.gpus.prefix(trial.all_gpus)
+        return Place(root, root / case.run.directory, python, {**environment, **trial.environment}, prefix)
 
     def _options(self, case: Case, trial: Trial) -> list[str]:
         root, run = self._project.root, case.run

@@ -1,0 +1,36 @@
+"""Whether a trial ran on the hardware on which CI failed."""
+
+import re
+
+from flaky_numeric.model.results import Case
+from flaky_numeric.probe.devices import CPU, UNNAMED, UNNAMED_AMD, model_of
+
+_ANY_GPU = frozenset(("cuda", "hip", "rocm", "xpu", "mps", "metal", "gpu"))
+_VENDORS = frozenset(("nvidia", "amd", "intel"))
+_SLICE = frozenset(("mig",))
+# Each of these makes another product of a model.
+_VARIANTS = _SLICE | {"nvl", "pcie", "ti", "super", "ada", "xt", "xtx"}
+
+
+def ran_on_cis_device(case: Case, in_trial: str | None) -> bool:
+    in_ci = case.device
+    if in_ci is None or in_trial is None:
+        return in_ci is None
+    if in_ci.lower().partition(":")[0] in _ANY_GPU:
+        return in_trial != CPU
+    if not (case.run.recorded and case.run.device):
+        return _fits(_words(in_ci), _words(in_trial))
+    # The first release's records, which have no conditions, say CPU for a GPU without a name.
+    if in_ci == CPU and case.run.conditions is None and model_of(in_trial) in (UNNAMED, UNNAMED_AMD):
+        return "hip" in case.run.versions or "cuda" in case.run.versions
+    # Nor do they give an architecture.
+    return _words(in_ci) in (_words(in_trial), _words(model_of(in_trial)))
+
+
+def _fits(stated: frozenset[str], in_trial: frozenset[str]) -> bool:
+    """A JUnit property may name a model in part, as `H100`. With its vendor, it would name a variant too."""
+    return stated <= in_trial and (in_trial - stated).isdisjoint(_VARIANTS if stated & _VENDORS else _SLICE)
+
+
+def _words(device: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[^\W_]+", device.lower()))

@@ -1,0 +1,35 @@
+"""Keeps repeats from using up Dynamo's recompile limit, past which a function silently runs uncompiled."""
+
+import contextlib
+import sys
+from types import CodeType
+
+
+class Recompiles:
+    """A test that makes a new class or closure has its library's function compiled anew in each attempt."""
+
+    def __init__(self) -> None:
+        self._counts = _compiled_versions()
+
+    def make_room(self) -> None:
+        """Call it between attempts. It empties only the caches that one more like the last would overfill.
+
+        The others stay, since compiling is slow, and what a predecessor compiled may be the cause.
+        """
+        with contextlib.suppress(Exception):
+            dynamo = sys.modules["torch._dynamo"]
+            limit = getattr(dynamo.config, "recompile_limit", None) or dynamo.config.cache_size_limit
+            for key, (code, count) in _compiled_versions().items():
+                added = count - self._counts.get(key, (code, 0))[1]
+                if added > 0 and count + added > limit:
+                    dynamo.eval_frame.reset_code(code)
+        self._counts = _compiled_versions()
+
+
+def _compiled_versions() -> dict[int, tuple[CodeType, int]]:
+    """By identity, since the functions of a module that was imported again have equal code."""
+    with contextlib.suppress(Exception):
+        dynamo = sys.modules["torch._dynamo"]
+        codes = filter(None, (reference() for reference in dynamo.convert_frame.input_codes.seen))
+        return {id(code): (code, len(dynamo.eval_frame._debug_get_cache_entry_list(code))) for code in codes}
+    return {}

@@ -1,0 +1,31 @@
+"""Recognises a result that being forked may have caused: a child can hang, or find no GPU."""
+
+import re
+
+from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.devices import CPU
+from flaky_numeric.probe.plan import SPOILT_FORK
+from flaky_numeric.results import events
+from flaky_numeric.trials.outcomes import Transcript
+
+_BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
+
+
+def may_be_a_forks_fault(transcript: Transcript, trial: Trial, case: Case, had_gpu: bool) -> bool:
+    """`had_gpu` says whether the victims have had one in a process of their own."""
+    finish, device = transcript.last(events.Finish), transcript.last(events.Device)
+    ends, imports = transcript.all(events.End), transcript.all(events.Import)
+    victims = {*trial.victims, *map(module_of, trial.victims)}
+    # A predecessor that fails so has not left behind what it would have.
+    texts = [text for end in ends for text in (*end.failures, end.output)]
+    texts += [*(each.text for each in imports), transcript.captured]
+    return (
+        (transcript.exit.code is None and case.failure.kind != "timeout")
+        or transcript.exit.code == SPOILT_FORK
+        or bool(finish and finish.moved_variables)
+        or bool(had_gpu and device and device.name == CPU)
+        or any(end.skip and end.test in victims for end in ends)
+        or any(each.status == "skipped" and each.module in victims for each in imports)
+        or any(map(_BAD_FORK.search, texts))
+    )

@@ -1,0 +1,64 @@
+"""A result that forking may have caused is not believed, and forks that caused one are given up."""
+
+import sys
+import threading
+
+import pytest
+
+from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.trials import Trial
+from flaky_numeric.results import events
+from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
+from flaky_numeric.trials.factory import RunnerFactory
+from flaky_numeric.trials.outcomes import Transcript
+from flaky_numeric.trials.processes import Exit
+from flaky_numeric.trials.project import Project
+
+TEST = "test_a.py::test_a"
+TRIAL, CASE = Trial((TEST,)), stand_in_case(TEST, Run(""))
+SPOILT = "RuntimeError: Cannot re-initialize CUDA in forked subprocess."
+
+
+@pytest.mark.parametrize(
+    ("event", "captured", "is_doubted"),
+    [
+        (events.End("main", "test_a.py::test_earlier", 0, failures=(SPOILT,)), "", True),
+        (events.End("main", TEST, 0, failures=("assert 1 == 0",), output=SPOILT), "", True),
+        (events.Start("main", TEST), "CUDA error: initialization error", True),
+        (events.Import("main", "test_a.py", "failed", SPOILT), "", True),
+        (events.Import("main", "test_a.py", "skipped", "needs a GPU"), "", True),
+        (events.Import("main", "test_b.py", "skipped", "needs scipy"), "", False),
+        (events.Device("main", "CPU"), "", True),
+        (events.Device("main", "NVIDIA H100"), "", False),
+    ],
+)
+def test_the_signs(event, captured, is_doubted):
+    assert may_be_a_forks_fault(Transcript([event], Exit(1, ""), captured), TRIAL, CASE, True) == is_doubted
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.parametrize(
+    ("action", "runs"),
+    [("is_fork or start_gpu()", "new fork new new"), ("pytest.skip()", "new fork new fork new")],
+    ids=["only a fork finds no GPU", "all skip"],
+)
+def test_forking_ends_once_a_new_process_does_better(project, action, runs):
+    source = f"""
+        import sys, pytest
+        from types import SimpleNamespace as Fake
+
+        def start_gpu():
+            gpu = Fake(platform="gpu", device_kind="Stand-in")
+            sys.modules["jax._src.xla_bridge"] = Fake(_backends=True, devices=lambda: [gpu])
+
+        def test_a():
+            is_fork = sys.argv[0] == "pytest"
+            print("fork" if is_fork else "new", file=open("runs", "a"))
+            {action}
+        """
+    project.write({"test_a.py": source})
+    factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment))
+    with factory.runners(threading.Event()) as (runner,):
+        for is_fresh in (True, False, False):
+            runner.run(Trial((TEST,), fresh=is_fresh), CASE, 60)
+    assert (project.root / "runs").read_text().split() == runs.split()
