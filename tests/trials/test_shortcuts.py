@@ -30,6 +30,7 @@ def run(project, monkeypatch):
     monkeypatch.setattr(forks, "SLOW_IMPORT_SECONDS", 0)
     for name in ("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "PYTEST_PLUGINS"):
         monkeypatch.setenv(name, project.environment[name])
+    monkeypatch.setenv("PYTHONPATH", str(project.root / "site-packages"), prepend=os.pathsep)
     project.write({"test_z.py": "import kernel\n\ndef test_z():\n    raise ValueError(kernel.value())\n"})
     with RunnerFactory(Project(project.root, sys.executable)).runners(threading.Event()) as (runner,):
 
@@ -143,9 +144,8 @@ def test_no_process_waits_if_its_imports_may_have_taken_gpu_memory(project, run)
 
 @pytest.mark.parametrize(("setup", "imports"), [("", 1), ("os.environ['MODE'] = 'fast'", 2)])
 def test_libraries_are_imported_first_unless_the_project_sets_a_variable_for_them(
-    project, run, monkeypatch, setup, imports
+    project, run, setup, imports
 ):
-    monkeypatch.setenv("PYTHONPATH", str(project.root / "site-packages"), prepend=os.pathsep)
     library = COUNTED + "mode = os.environ.get('MODE')\nvalue = lambda: mode"
     project.write(
         {"site-packages/library.py": library, "kernel.py": f"import os\n{setup}\nfrom library import value"}
