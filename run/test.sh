@@ -71,7 +71,7 @@ output private "$private"
 output results "$results"
 output job "$job"
 # The random part is for two calls of one reusable workflow, which look alike from within.
-output artifact "flaky-numeric-$job-${GITHUB_RUN_ATTEMPT:-1}-${private##*.}"
+output artifact "flaky-numeric-${job// /-}-${GITHUB_RUN_ATTEMPT:-1}-${private##*.}"
 begin_results "The test step was killed before it gave its results."
 
 printf '%s\n' "$FLAKY_NUMERIC_INPUT_RUN" >"$private/command.sh"

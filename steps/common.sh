@@ -32,7 +32,7 @@ find_python() {
 job_name() {
     local sum
     sum=$(printf '%s\n' "$@" | cksum)
-    printf '%s-%08x' "${GITHUB_JOB//[^A-Za-z0-9_-]/_}" "${sum%% *}"
+    printf '%s %08x' "${GITHUB_JOB//[^A-Za-z0-9_-]/_}" "${sum%% *}"
 }
 
 # Writes to $1 the report that stands if nothing replaces it. $2 is the job's name, and $3 says what is missing.

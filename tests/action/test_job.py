@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -92,6 +93,14 @@ def test_annotations_have_paths_from_the_repositorys_top(action, directory, fold
     write_report(action, "r.json", bug(), directory=directory, tolerance_changes=(loosened,))
     log = action(reports="r.json", github_token="").log
     assert f"file={folder}tests/test_mean.py,line=9" in log and f"file={folder}tests/test_a.py,line=2" in log
+
+
+def test_a_report_with_rocms_longer_name_is_about_the_files_failure(action):
+    device = '<properties><property name="device" value="AMD Instinct MI300X"/></properties><failure'
+    red = junit(testcase("test_gemm", NEAR_MISS)).replace("<failure", device)
+    (found,) = read_report(action.workspace / action(xml=red).outputs["report"]).findings
+    rerun = replace(found, device=f"{found.device} (gfx942, 304 CUs)", verdict="seed-sensitive", flaky=True)
+    assert found.device == "AMD Instinct MI300X" and action(rerun, xml=red).outputs["conclusion"] == "flaky"
 
 
 def test_one_missing_report_of_two_is_a_missing_result(action):

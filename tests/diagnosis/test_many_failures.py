@@ -45,6 +45,15 @@ def test_one_edit_is_settled_in_ten_processes_however_many_tests_it_breaks(count
     assert all(each.introduced and each.repro == f"pytest {test}" for test, each in findings.items())
 
 
+@pytest.mark.parametrize(("count", "budget", "before_last"), [(3, 900, 10), (3, 3, 1), (4, 900, 0)])
+def test_the_first_of_a_few_is_settled_before_the_others_run_if_that_is_cheap(count, budget, before_last):
+    suite = Suite(functions(count), budget=budget)
+    run = suite.run
+    suite.run = lambda trial, *rest: time.sleep(0.02 * trial.fresh) or run(trial, *rest)
+    assert verdicts(suite.triage()) == {"regression": count}
+    assert [list(suite.tests)[-1] in trial.victims for trial in suite.trials].index(True) == before_last
+
+
 def test_a_change_that_also_edits_the_tests_is_tried_on_the_bases_library():
     tests = shapes(8) | {STRANGER: lambda process: 0.1 if process.has_old_tests else 50}
     findings = Suite(tests, edits_tests=True, new=("test_ops.py::test_softmax[3]",)).triage()

@@ -16,6 +16,7 @@ _HARMLESS = ("success", "skipped", "neutral")
 
 def is_red(report: Report, flakes_are_red: bool, fail_on: str) -> bool:
     """Whether its failures make a job fail. The `run` action is taken to have this step's `fail_on`."""
+    flakes_are_red |= fail_on == "any"
     counts = is_the_changes if fail_on == "introduced" else is_real
     return any(not each.passed_on_retry and (flakes_are_red or counts(each)) for each in report.findings)
 

@@ -17,6 +17,7 @@ from flaky_numeric.diagnosis.problems import Reason
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, total
 from flaky_numeric.diagnosis.sharing import parts_of, shared
 from flaky_numeric.model.measurement import worst_severity
+from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import Attempt, Outcome, Revision, Trial
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
@@ -31,18 +32,34 @@ OVERHEAD_SECONDS = 0.01
 MAX_SEEDS = 5
 # Seeds beyond the first may add so much to a process, as a share of what its start costs.
 SHARE_FOR_SEEDS = 1 / 8
+# Of so few failures, the first is settled by itself if that takes no more than this share of the budget.
+FEW = 3
+SHARE_FOR_EARLY_ANSWER = 1 / 30
 
 Members = Sequence[Investigation]
 
 
 def first_round(members: Members) -> Steps[None]:
     """`members` are of one run, in its order."""
-    has_base, alone = members[0].context.has_base, Trial((), fresh=True)
-    ahead = [_for(members, _pair(1, 1, Revision.BASE)[0])] if has_base else []
-    first = yield from _run(members, Role.ALONE, alone, ahead)
-    members = [each for each in members if _on(each, Revision.CHANGE).always_fails]
-    if has_base and members:
-        yield from _Pairs(members, first).run()
+    context, functions = members[0].context, {function_of(each.case.test) for each in members}
+    if context.has_base and 1 < len(functions) == len(members) <= FEW:
+        # Sharing saves little on so few, and one that hangs would hold up the first answer.
+        first = yield from _on_change(members[:1])
+        if 2 * PAIRS * first.seconds <= context.budget * SHARE_FOR_EARLY_ANSWER:
+            yield from _against_base(members[:1], first)
+            members = members[1:]
+    yield from _against_base(members, (yield from _on_change(members)))
+
+
+def _on_change(members: Members) -> Steps[Outcome]:
+    ahead = [_for(members, _pair(1, 1, Revision.BASE)[0])] if members[0].context.has_base else []
+    return (yield from _run(members, Role.ALONE, Trial((), fresh=True), ahead))
+
+
+def _against_base(members: Members, first: Outcome) -> Steps[None]:
+    failing = [each for each in members if _on(each, Revision.CHANGE).always_fails]
+    if failing and members[0].context.has_base:
+        yield from _Pairs(failing, first).run()
 
 
 class _Pairs:

@@ -20,7 +20,7 @@ from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.diagnosis.verdict import Decision, decide
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Finding, Origin, Spread, Suggestion
-from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
+from flaky_numeric.model.results import Case
 from flaky_numeric.report.experiments import experiments_of
 from flaky_numeric.report.notes import notes_on
 
@@ -40,7 +40,7 @@ def not_rerun(case: Case, has_base: bool = False) -> Finding:
 
 def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
     case, explanation, decision = evidence.case, evidence.explanation, decide(evidence)
-    failure, samples = _failure(evidence), [entry.sample for entry in evidence.ledger.on_change]
+    failure, samples = evidence.failure, [entry.sample for entry in evidence.ledger.on_change]
     order = explanation if isinstance(explanation, OrderDependence) else OrderDependence(predecessors=())
     series = None if order.predecessors else evidence.ledger.runs_of(explanation.series)
     advice = _advice(evidence, decision)
@@ -83,13 +83,6 @@ def _is_unfinished(explanation: Explanation) -> bool:
         Reason.OUT_OF_BUDGET,
         Reason.INTERRUPTED,
     )
-
-
-def _failure(evidence: Evidence) -> Failure:
-    """CI's. Where a retry hid that, a rerun's stands in."""
-    reruns = (attempt.failure for entry in evidence.ledger.on_change for attempt in entry.sample.failed)
-    in_ci = evidence.case.failure
-    return next(filter(None, reruns), in_ci) if in_ci == HIDDEN_ATTEMPT else in_ci
 
 
 def _origin(evidence: Evidence) -> Origin | None:

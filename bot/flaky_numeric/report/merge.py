@@ -9,6 +9,7 @@ from typing import TypeVar
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import NearMiss, Results
+from flaky_numeric.probe.devices import model_of
 from flaky_numeric.report.attempts import from_attempt, is_proven_bug, settle
 from flaky_numeric.report.findings import not_rerun
 from flaky_numeric.report.gate import is_real, is_the_changes
@@ -97,7 +98,8 @@ def _is_about(finding: Finding, failure: Finding) -> bool:
     is_same_failure = finding.digest == failure.digest or (
         finding.passed_on_retry and failure.passed_on_retry
     )
-    return is_same_failure and (failure.device in (None, finding.device) or ":" in (failure.device or ""))
+    names = (None, finding.device, model_of(finding.device or ""))
+    return is_same_failure and (failure.device in names or ":" in (failure.device or ""))
 
 
 def _distinct(values: Iterable[T]) -> tuple[T, ...]:

@@ -155,7 +155,17 @@ def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
     # Such as modules that could not be collected.
     if rest := {test: seconds for test, seconds in junit.tests.items() if test not in ran}:
         failures = tuple(failed for failed in junit.failures if failed.test in rest)
-        runs.append(replace(junit, tests=rest, failures=failures, warnings=()))
+        job = recorded[0]
+        runs.append(
+            replace(
+                junit,
+                tests=rest,
+                failures=failures,
+                warnings=(),
+                leg=job.leg,
+                runner_labels=job.runner_labels,
+            )
+        )
     return runs
 
 

@@ -27,7 +27,10 @@ def death(exit_: Exit, captured: str = "") -> Failure:
 
     The last words come first in the message. Its last line is the same for every such death.
     """
-    failure = replace(exit_, output="").death()
+    if exit_.code is None:
+        failure = Failure("timeout", "It did not end within --trial-timeout.")
+    else:
+        failure = Failure("crash", f"The process died with code {exit_.code}.")
     held, printed = _lines(captured), _lines(exit_.output)
     # A program that cannot allocate aborts or exits. One that segfaults had survived any such warning.
     causes: tuple[Kind, ...] = ("out-of-memory", "timeout") if exit_.code not in _BAD_ACCESS else ()

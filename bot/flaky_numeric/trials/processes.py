@@ -13,8 +13,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flaky_numeric.model.results import Failure
-from flaky_numeric.results.messages.faults import fault_kind
 from flaky_numeric.trials.environment import inherited
 from flaky_numeric.trials.family import POLL_SECONDS, Family
 from flaky_numeric.trials.gpus import GpuShare
@@ -48,14 +46,6 @@ class Exit:
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line.lower()]
         return (errors or lines or [f"exit code {self.code}"])[-1][:300]
-
-    def death(self) -> Failure:
-        """For the test that was running when the process ended."""
-        if self.code is None:
-            return Failure("timeout", "It did not end within --trial-timeout.")
-        printed = fault_kind(self.output[-20_000:])
-        kind = printed if printed in ("device-fault", "out-of-memory", "timeout") else "crash"
-        return Failure(kind, f"The process died with code {self.code}.")
 
 
 @dataclass(frozen=True, slots=True)
