@@ -97,6 +97,7 @@ def test_a_green_attempt_does_not_clear_a_regression(action):
             {"tests_result": "failure", "fail_on": "introduced"},
             True,
         ),
+        (flake(), {"tests_result": "failure", "fail_on": "any"}, False),
     ],
 )
 def test_what_accounts_for_a_red_job_of_the_run_action(action, finding, inputs, is_missing):
@@ -140,6 +141,7 @@ def test_a_dead_leg_beside_a_green_one_neither_posts_nor_wipes_a_comment(hub, ac
         ("pull_request", {"commit": "e" * 40}, {}, "real"),
         ("pull_request", {"commit": "e" * 40}, {"commit": "e" * 40}, "flaky"),
         ("pull_request", {"run": 99}, {}, "real"),
+        ("pull_request", {"run": 1, "commit": "e" * 40}, {}, "flaky"),
         ("push", {"commit": "e" * 40}, {}, "real"),
         ("workflow_dispatch", {"commit": "e" * 40}, {"commit": "f" * 40}, "real"),
         ("workflow_run", {"run": 55, "commit": "e" * 40}, {}, "flaky"),
@@ -150,3 +152,8 @@ def test_a_dead_leg_beside_a_green_one_neither_posts_nor_wipes_a_comment(hub, ac
 def test_which_reports_are_taken(action, event, fields, inputs, expected):
     (action.workspace / "r.json").write_text(to_json(Report(**{"findings": (flake(),), **fields})))
     assert conclusion(action, event=event, reports="r.json", github_token="", **inputs) == expected
+
+
+def test_a_push_that_tested_a_commit_of_its_own_says_so_and_opens_no_issue(hub, action):
+    action.upload("h100", flake(), run=1, commit="e" * 40)
+    assert "The tests ran on `eeeeeee`" in action(event="push").summary and not hub.issues

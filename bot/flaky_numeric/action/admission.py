@@ -15,11 +15,17 @@ def check_belongs(report: Report, event: Event) -> None:
     """Nothing cleans the workspace of a job that has no checkout, so old reports stay there."""
     if report.run and event.run and report.run not in (event.run, event.own_run):
         raise UnusableInput(f"it is from run {report.run}, and this is run {event.run}")
-    if report.commit and event.expected_commits and report.commit not in event.expected_commits:
+    # One that names this run is its own, whatever the job has checked out or merged.
+    if not report.run and event.is_unexpected(report.commit):
         raise UnusableInput(
-            f"it is about commit {report.commit[:7]}, which this run was not started for. "
+            f"it is about commit {str(report.commit)[:7]}, which this run was not started for. "
             "If the tests check that one out on purpose, give it as the input commit"
         )
+
+
+def other_commits(reports: Sequence[Report], event: Event) -> list[Prose]:
+    commits = sorted({str(each.commit)[:7] for each in reports if event.is_unexpected(each.commit)})
+    return [f"The tests ran on {listed(commits)}, and not on this event's commit."] if commits else []
 
 
 def older_attempts(reports: Sequence[Report], attempt: int) -> list[Prose]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.action.accounting import unaccounted
-from flaky_numeric.action.admission import older_attempts
+from flaky_numeric.action.admission import older_attempts, other_commits
 from flaky_numeric.action.gathering import Gathered, gather, matching
 from flaky_numeric.action.inputs import Inputs, lines_of
 from flaky_numeric.action.job import Job
@@ -24,7 +24,10 @@ Download = Callable[[str, Path], Downloads]
 
 def collect(job: Job, inputs: Inputs, event: Event, download: Download | None) -> Gathered:
     gathered = _from_source(job, inputs, event, download)
-    report = _warned(gathered.report, older_attempts(gathered.reports, event.attempt))
+    report = _warned(
+        gathered.report,
+        [*older_attempts(gathered.reports, event.attempt), *other_commits(gathered.reports, event)],
+    )
     if why := unaccounted(inputs.job_results, gathered.red_jobs, gathered.incomplete_jobs):
         report = replace(report, warnings=(why, *report.warnings), unread=(*report.unread, "tests_result"))
     return replace(gathered, report=report)

@@ -70,6 +70,9 @@ class Event:
         """Whether such an event leaves it to the workflow what is checked out."""
         return not self.is_of_pull and self.trigger != "push"
 
+    def is_unexpected(self, commit: str | None) -> bool:
+        return bool(commit and self.expected_commits) and commit not in self.expected_commits
+
 
 def read_event(environment: Mapping[str, str]) -> Event:
     path = environment.get("GITHUB_EVENT_PATH")
@@ -126,6 +129,8 @@ def as_told(event: Event, pull: int | None, commit: str) -> Event:
 
 def as_reported(event: Event, commits: Collection[str | None], told: str) -> Event:
     """With the `commits` that the reports name, and the input `commit`, which goes before them."""
+    if any(map(event.is_unexpected, commits)):
+        return replace(event, is_mainline=False)
     if told or not event.may_choose:
         return event
     if others := {each for each in commits if each} - {event.commit}:
