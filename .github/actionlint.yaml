@@ -1,2 +1,2 @@
 self-hosted-runner:
-  labels: [gpu, a100, h100, mi300]
+  labels: [gpu, a100, h100, mi300, trusted]

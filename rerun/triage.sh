@@ -18,7 +18,7 @@ if [[ ! $INPUT_PROGRAM ]]; then
     cp "$report" "$outline"
     python=$(find_python 8 "$INPUT_PYTHON") || exit 2
     next=$("$python" -I -S -B "$OURS/steps/launch.py" "" flaky_numeric.step "$INPUT_HOME" "$INPUT_HOME" 0 "" "$INPUT_FILES")
-    [[ $next == green ]] || exit 2
+    [[ $next == green || ($next == red && $INPUT_FAIL_ON == nothing) ]] || exit 2
     exec cp "$outline" "$report"
 fi
 

@@ -8,8 +8,8 @@ inputs:
     description: The test command, as in a run step. pytest must be the last thing that it runs.
     required: true
   shell:
-    description: How the command is run, with {0} for its file. conda needs bash -el {0}.
-    default: bash --noprofile --norc -eo pipefail {0}
+    description: bash, sh, or a command with {0} for the script's file. conda needs bash -el {0}.
+    default: bash
   working_directory:
     description: The project's root, in which the command starts.
     default: .
@@ -17,7 +17,7 @@ inputs:
     description: Seconds after which the command is ended, and the test that hung is named.
     default: ""
   files:
-    description: JUnit files of tests that run out of our reach, as in tox. One file, folder or glob to a line.
+    description: JUnit files of tests that are out of the recorder's reach. One file, folder or glob to a line.
     default: ""
   fail_on:
     description: What fails the step. One of nothing, introduced, real and any.

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
 # Removes all that the action made, and gives the step its result unless the reruns have.
 set -euo pipefail
+# shellcheck source=steps/processes.sh
+source "$GITHUB_ACTION_PATH/../steps/processes.sh"
 
+if [[ $PRIVATE ]]; then end_processes "$PRIVATE"; fi
 for folder in "$PRIVATE" "$RESULTS" "$INSTALLATION"; do
     if [[ $folder ]]; then rm -rf "$folder"; fi
 done

@@ -6,9 +6,8 @@ set -euo pipefail
 source "$GITHUB_ACTION_PATH/../steps/common.sh"
 # shellcheck source=steps/recorder.sh
 source "$OURS/steps/recorder.sh"
-
-# A runner kills this step 10 s after its first signal. Interrupted, pytest prints where it was, and writes JUnit.
-TENTHS_TO_UNWIND=30
+# shellcheck source=steps/processes.sh
+source "$OURS/steps/processes.sh"
 
 refuse() {
     echo "::error title=flaky-numeric::$1"
@@ -27,41 +26,44 @@ start_command() {
     (
         unset "${!FLAKY_NUMERIC_INPUT_@}"
         add_recorder "$private/injected"
-        export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:+$PYTEST_ADDOPTS }'--junitxml=$private/unrecorded.xml'"
-        FLAKY_NUMERIC_RUN=$private FLAKY_NUMERIC_STEP=$private exec "${test_command[@]}"
+        # For a pytest that cannot load the recorder. It must not override what the project says of JUnit.
+        if ! grep -qsE '(--|no:)junit-?xml' "$private/command.sh" pytest.{ini,toml} pyproject.toml setup.cfg tox.ini - \
+            <<<"${PYTEST_ADDOPTS:-}"; then
+            export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:+$PYTEST_ADDOPTS }'--junitxml=$private/unrecorded.xml'"
+        fi
+        # Its outputs must not replace ours, which say what is uploaded and removed.
+        export GITHUB_OUTPUT=$private/outputs FLAKY_NUMERIC_RUN=$private FLAKY_NUMERIC_STEP=$private
+        exec "${test_command[@]}"
     ) </dev/null &
     tests=$!
-    if [[ $FLAKY_NUMERIC_INPUT_TIMEOUT ]]; then
-        (sleep "$FLAKY_NUMERIC_INPUT_TIMEOUT" && kill -USR1 $$) >/dev/null 2>&1 &
-        watchdog=$!
-        disown "$watchdog"
-    fi
+    keep_watch >/dev/null 2>&1 &
+    watcher=$!
+    disown "$watcher"
     set +m
 }
 
-end_command() {
-    local tenth
-    signal_all INT
-    for ((tenth = 0; tenth < TENTHS_TO_UNWIND; tenth++)); do
-        kill -0 -- "-$tests" 2>/dev/null || [[ $(marked) ]] || return 0
-        sleep 0.1
+# Keeps the time, and clears up if this script is killed.
+keep_watch() {
+    local deadline=$((SECONDS + ${FLAKY_NUMERIC_INPUT_TIMEOUT:-10 ** 9}))
+    while kill -0 $$; do
+        if ((SECONDS > deadline)); then
+            kill -USR1 $$
+            deadline=$((10 ** 9))
+        fi
+        sleep 0.5
     done
-    signal_all KILL
+    end_processes "$private" "$tests"
+    rm -rf "$private/sessions"
 }
 
-# Those of the command's processes that Linux shows. torchrun's workers are in sessions of their own.
-marked() { grep -lszxF "FLAKY_NUMERIC_STEP=$private" /proc/[0-9]*/environ | cut -d/ -f3 || true; }
-
-signal_all() {
-    local process
-    # Each only once: a second SIGINT would break off pytest's report.
-    for process in $(marked); do kill "-$1" "$process" 2>/dev/null || true; done
-    if [[ $1 == KILL || ! -d /proc ]]; then kill "-$1" -- "-$tests" 2>/dev/null || true; fi
-}
-
+case $FLAKY_NUMERIC_INPUT_SHELL in
+    bash) shell='bash --noprofile --norc -eo pipefail {0}' ;;
+    sh) shell='sh -e {0}' ;;
+    *'{0}'*) shell=$FLAKY_NUMERIC_INPUT_SHELL ;;
+    *) refuse "The input shell must be bash, sh, or a command with {0}, such as: bash -el {0}" ;;
+esac
 [[ ${FLAKY_NUMERIC_INPUT_RUN//[[:space:]]/} ]] || refuse "The input run is empty. Give it the test command."
 [[ $FLAKY_NUMERIC_INPUT_TIMEOUT =~ ^([1-9][0-9]*)?$ ]] || refuse "The input timeout must be a whole number of seconds."
-[[ $FLAKY_NUMERIC_INPUT_SHELL == *'{0}'* ]] || refuse "The input shell needs {0}, as in: bash -el {0}"
 
 private=$(new_folder)
 job=$(job_name "$FLAKY_NUMERIC_INPUT_LEG" "$FLAKY_NUMERIC_INPUT_RUN")
@@ -75,18 +77,20 @@ output artifact "flaky-numeric-${job// /-}-${GITHUB_RUN_ATTEMPT:-1}-${private##*
 begin_results "The test step was killed before it gave its results."
 
 printf '%s\n' "$FLAKY_NUMERIC_INPUT_RUN" >"$private/command.sh"
-read -ra test_command <<<"$FLAKY_NUMERIC_INPUT_SHELL"
+test_command=()
+eval "test_command=($shell)"
 for index in "${!test_command[@]}"; do
-    if [[ ${test_command[index]} == '{0}' ]]; then test_command[index]=$private/command.sh; fi
+    test_command[index]=${test_command[index]//'{0}'/$private/command.sh}
 done
 
-code=0 ended_by='' watchdog=''
+code=0 ended_by=''
 trap 'ended_by=cancellation' INT TERM HUP
 trap 'ended_by=timeout' USR1
 start_command
 wait "$tests" || code=$?
-if [[ $watchdog ]]; then kill -- "-$watchdog" 2>/dev/null || true; fi
-if [[ $ended_by ]]; then end_command; fi
+# After a crash too, whose workers would keep their hold on the GPU through the reruns.
+if [[ $ended_by ]] || ((code > 128)); then end_processes "$private" "$tests"; fi
+kill -KILL -- "-$watcher" 2>/dev/null || true
 output code "$code"
 
 # Again, since the command may have cleaned the workspace.

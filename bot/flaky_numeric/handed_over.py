@@ -31,12 +31,24 @@ def by_conditions(
         if handed is None:
             groups[None].append((None, run))
         else:
-            key = handed.python, tuple(handed.options), frozenset(_variables(handed).items())
-            groups[key].append((handed, replace(run, options=tuple(handed.options))))
+            key = (
+                handed.python,
+                tuple(handed.options),
+                str(handed.cpus),
+                frozenset(_variables(handed).items()),
+            )
+            groups[key].append((handed, _unmasked(run, handed)))
     for group in groups.values():
         runs = tuple(run for _, run in group)
         if cases := cases_of(runs):
             yield group[0][0], Results(runs, cases)
+
+
+def _unmasked(run: Run, handed: Handover) -> Run:
+    """The record lacks the secrets that the tests had."""
+    listed = {name: value for name, value in handed.environment.items() if name in RESTORABLE}
+    conditions = run.conditions and replace(run.conditions, variables=listed)
+    return replace(run, options=tuple(handed.options), conditions=conditions)
 
 
 def environment_of(handed: Handover, own: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -25,7 +25,7 @@ class Remote:
     def commit_of(self, revision: str) -> str:
         with contextlib.suppress(UnusableInput):
             return resolved(self.folder, revision)
-        return self.fetched(revision)
+        return self.fetched(revision.removeprefix("origin/"))
 
     def fetched(self, revision: str) -> str:
         self._fetch(revision, depth=1 if _is_shallow(self.folder) else None)
@@ -37,10 +37,12 @@ class Remote:
         if commit in parents_of_head(self.folder):
             return commit
         for depth in DEPTHS:
-            if found := _merge_base(self.folder, commit):
-                return found
-            if _is_shallow(self.folder):
-                self._fetch(*self._oldest_commits(commit), depth=depth)
+            found = _merge_base(self.folder, commit)
+            # A path that is cut off may lead to a later merge base than the one that is in sight.
+            loose_ends = self._oldest_commits(commit, since=found)
+            if found == commit or not (loose_ends and _is_shallow(self.folder)):
+                break
+            self._fetch(*loose_ends, depth=depth)
         return _merge_base(self.folder, commit) or commit
 
     def fetch_files(self, commit: str) -> None:
@@ -54,9 +56,10 @@ class Remote:
             git(self.folder, "worktree", "remove", "--force", scratch)
         self._hand_back()
 
-    def _oldest_commits(self, commit: str) -> list[str]:
+    def _oldest_commits(self, commit: str, since: str | None) -> list[str]:
         """Where the clone was cut off. The remote has these, even if HEAD was made here."""
-        return git(self.folder, "rev-list", "--max-parents=0", "HEAD", commit, "--").split()
+        tips = ["HEAD", commit, *([f"^{since}"] if since else [])]
+        return git(self.folder, "rev-list", "--max-parents=0", *tips, "--").split()
 
     def _fetch(self, *revisions: str, depth: int | None) -> None:
         options = [

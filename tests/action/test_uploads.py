@@ -155,5 +155,5 @@ def test_which_reports_are_taken(action, event, fields, inputs, expected):
 
 
 def test_a_push_that_tested_a_commit_of_its_own_says_so_and_opens_no_issue(hub, action):
-    action.upload("h100", flake(), run=1, commit="e" * 40)
+    action.upload("h100", flake(introduced=None), run=1, commit="e" * 40)
     assert "The tests ran on `eeeeeee`" in action(event="push").summary and not hub.issues

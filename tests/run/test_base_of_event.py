@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from flaky_numeric import remote
 from flaky_numeric.base_of_event.finding import find_base
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import git
@@ -27,14 +28,19 @@ def origin(tmp_path_factory):
         ("change", "change", "pushed"),
         ("release", "release", "root"),
         ("backport", "backport", "release"),
+        ("third", "busy", "first"),
+        ("fourth", "busy", "third"),
+        ("fifth", "busy", "fourth"),
+        ("sixth", "busy", "fifth"),
         ("second", "main", "first"),
     ):
         if start:
             project.run("git", "checkout", "-qB", branch, project.commits[start])
         project.commit({"shared" if branch == "main" else name: name})
         project.commits[name] = git(project.root, "rev-parse", "HEAD").strip()
-    git(project.root, "checkout", "-qb", "merge")
-    git(project.root, "-c", "user.name=Test", "-c", "user.email=test@example.com", "merge", "change")
+    for branch, start, merged in (("busy", "busy", "release"), ("merge", "main", "change")):
+        git(project.root, "checkout", "-qB", branch, start)
+        git(project.root, "-c", "user.name=Test", "-c", "user.email=test@example.com", "merge", merged)
     project.commits["merge"] = git(project.root, "rev-parse", "HEAD").strip()
     return project
 
@@ -123,15 +129,20 @@ def test_a_pull_request_that_is_tested_otherwise_is_compared_with_its_own_target
     else:
         job.hub.head = commits["backport"] if how == "by its commit" else ""
         branch = "feature" if job.hub.head else f"pull-request/{PULL}"
-        found = job.base("push", branch, GITHUB_REF_PROTECTED="true")
+        found = job.base("push", branch)
     assert found == "release"
 
 
-def test_a_push_to_a_protected_branch_is_compared_with_the_commit_before(job):
+def test_a_commit_is_not_compared_with_itself(job):
     assert (
-        job.check_out("change").base("push", "v2", {"before": "pushed"}, GITHUB_REF_PROTECTED="true")
-        == "pushed"
+        job.check_out("second").base("push", payload={"before": "first"}, INPUT_BASE="origin/main") == "first"
     )
+
+
+def test_an_older_merge_base_that_comes_into_sight_first_is_not_taken(job, monkeypatch):
+    """`busy` reaches `root` through a side branch in two steps, and `first` only in five."""
+    monkeypatch.setattr(remote, "DEPTHS", (3, 30))
+    assert job.check_out("pushed").base("push", "feature", INPUT_BASE="busy") == "first"
 
 
 def test_a_nightly_is_compared_with_its_last_green_commit(job):

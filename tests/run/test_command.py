@@ -116,6 +116,8 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
     ("conftest", "arguments", "expected"),
     [
         ("import atexit, os\natexit.register(os.abort)", (), "SIGABRT"),
+        ("def pytest_sessionfinish(session): session.exitstatus = 1", (), "A plugin"),
+        ("def pytest_unconfigure(): raise OSError", (), "A plugin"),
         ("", ("-x",), "stopped before all had run"),
         (
             "def pytest_collection_finish(session): session.testsfailed += 1",
@@ -148,11 +150,35 @@ def test_the_installed_plugin_hands_over_where_the_path_is_replaced(project):
 
 
 def test_files_that_are_out_of_reach_count_only_if_the_command_wrote_them(project):
-    project.write(PASSING)
-    hidden = ("env", "-u", "PYTEST_ADDOPTS", "-u", "PYTHONPATH", *PYTEST, "--junitxml=own.xml")
-    assert project.run(*RUN, "--files=own.xml", "--", *hidden).returncode == 0
-    assert project.run(*RUN, "--files=own.xml", "--", "true").returncode == 1
-    assert "`own.xml` was not written" in said(project)
+    project.write({**PASSING, "pytest.ini": "[pytest]\naddopts = --junitxml=out/own.xml\n"})
+    assert project.run(*RUN, "--", "env", "PYTHONPATH=src", *PYTEST).returncode == 0
+    assert (project.root / "out/own.xml").exists() and project.report["tests"] == 1
+    assert project.run(*RUN, "--files=out/own.xml", "--", "true").returncode == 1
+    assert "`out/own.xml` was not written" in said(project)
+
+
+@pytest.mark.parametrize("arguments", [("-W", "error"), ("-p", "no:junitxml", "-k", "plain")])
+def test_our_junit_file_fails_no_green_run(project, arguments):
+    project.write(
+        {"test_a.py": "def test_plain(): pass\ndef test_noted(record_property): record_property('a', 1)\n"}
+    )
+    assert project.run(*RUN, "--", *PYTEST, *arguments).returncode == 0 and not project.report["unread"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has taskset")
+def test_trials_have_the_flags_and_cpus_of_the_tests_and_the_base_has_its_own_files(project):
+    test = """
+        import os, runpy, sys
+
+        def test_error():
+            is_as_in_ci = sys.flags.optimize and len(os.sched_getaffinity(0)) == 1
+            error = runpy.run_path(os.environ["KERNEL"])["ERROR"] if is_as_in_ci else 0.0
+            assert error < 0.001
+        """
+    project.commit({"test_a.py": test, "kernel.py": "ERROR = 1e-4\n"}).commit({"kernel.py": "ERROR = 3e-3\n"})
+    script = f"KERNEL=$PWD/kernel.py taskset -c {min(os.sched_getaffinity(0))} python -O -m pytest"
+    done = project.run(*RUN, "--base=HEAD~1", "--", "sh", "-c", script)
+    assert project.report["findings"][0]["verdict"] == "regression", done.stdout
 
 
 def test_a_base_that_is_not_there_leaves_the_tests_result(project):

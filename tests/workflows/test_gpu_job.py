@@ -86,14 +86,25 @@ def test_a_hang_is_named_and_its_worker_ended(job, tmp_path):
         import subprocess
 
         def test_waits():
-            worker = "trap '' INT; sleep 100 & echo $! >{tmp_path}/worker; wait"
+            worker = "trap '' INT; sleep 100 >{tmp_path}/lock & echo $! >{tmp_path}/worker; wait"
             subprocess.run(worker, shell=True, start_new_session=True)
         """
     assert job.run({"test_a.py": test}, use("run", run="python -m pytest", timeout=10)) == "failure"
     assert "`test_a.py::test_waits` may have hung" in job.report["warnings"][0]
     assert "test_a.py::test_waits may have hung" in job.log
+    assert not (tmp_path / "lock").exists()
     with contextlib.suppress(psutil.NoSuchProcess):
         assert psutil.Process(int((tmp_path / "worker").read_text())).status() == psutil.STATUS_ZOMBIE
+
+
+def test_the_commands_outputs_do_not_choose_what_is_uploaded_and_removed(job):
+    step = use(
+        "run",
+        run='echo "results=$PWD/data" >>"$GITHUB_OUTPUT"; python -m pytest',
+        shell='bash -c "source {0}"',
+    )
+    assert job.run({**PASSING, "data/kept": ""}, step, {"run": "test -f data/kept"}) == "success"
+    assert "results-1.xml" in job.uploads
 
 
 def test_a_flake_does_not_hide_the_rest_of_the_command(job):

@@ -48,7 +48,6 @@ class Trigger:
     payload: Payload
     ref: str
     commit: str
-    is_protected: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,17 +77,14 @@ def choose(trigger: Trigger, head: str, parents: Sequence[str], lookups: Lookups
     own_branch = trigger.ref.removeprefix("refs/heads/")
     # A schedule runs on the default branch, and its payload may not name it.
     default_branch = payload.repository.default_branch or (own_branch if trigger.event == "schedule" else "")
-    is_own_commit = head == trigger.commit
-    if is_own_commit and own_branch == default_branch:
-        return _on_shared_branch(trigger, own_branch, lookups)
+    if head == trigger.commit and own_branch == default_branch:
+        return _on_default_branch(trigger, own_branch, lookups)
     number = _pull_number(trigger)
     target = lookups.target_of_pull(number) if number else lookups.target_of_commit(head)
-    if is_own_commit and trigger.is_protected and not (number or target):
-        return _on_shared_branch(trigger, own_branch, lookups)
     return Choice(f"refs/heads/{branch}" if (branch := target or default_branch) else "HEAD")
 
 
-def _on_shared_branch(trigger: Trigger, branch: str, lookups: Lookups) -> Choice | None:
+def _on_default_branch(trigger: Trigger, branch: str, lookups: Lookups) -> Choice | None:
     if trigger.event in _RECURRING:
         earlier = lookups.last_green_commit(branch)
     else:

@@ -41,6 +41,9 @@ def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str]
             raise UnusableInput(f"the base cannot be had: {error}. To do without, set base: none") from error
         warn(f"No base is compared: {error}.")
         return None
+    if base == head and given != "auto":
+        # As for `base: main` on a push to main. Comparing a commit with itself would clear it of anything.
+        return find_base(folder, {**environment, "INPUT_BASE": "auto"}, warn)
     # The branch has this commit already, as it has a tag's, so there is no change to judge.
     return None if is_branch and base == head else base
 
@@ -52,4 +55,4 @@ def _trigger(environment: Mapping[str, str]) -> Trigger:
     except (OSError, msgspec.DecodeError) as error:
         raise UnusableInput(f"the event in {path} cannot be read: {error}") from error
     event, ref, commit = (environment.get(f"GITHUB_{name}", "") for name in ("EVENT_NAME", "REF", "SHA"))
-    return Trigger(event, payload, ref, commit, environment.get("GITHUB_REF_PROTECTED") == "true")
+    return Trigger(event, payload, ref, commit)

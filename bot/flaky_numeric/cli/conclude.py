@@ -86,7 +86,7 @@ def _part(options: Options, config: Config, handed: Handover | None, results: Re
     )
     python = options.python or ("python" if is_on_path else handed.python)
     project = project_of(config, python, options.pytest_args, options.launcher)
-    return Part(replace(project, environment=environment), results)
+    return Part(replace(project, environment=environment, cpus=handed.cpus), results)
 
 
 def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-_SECRET_OPTION = re.compile(r"--[\w-]*(?:token(?!s|iz)|secret|passw|credential|auth|key(?!word))", re.I)
+_SECRET_OPTION = re.compile(r"--[\w-]*(?:secret|passw|credential|(?:token|auth|key)(?:=|$))", re.I)
 _CREDENTIALS = re.compile(r"://[^/\s]*@")
 
 

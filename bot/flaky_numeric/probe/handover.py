@@ -36,11 +36,13 @@ class Handover:
     """Those of the options that a record leaves out."""
     own_junit: str | None = None
     """Where the command itself asked for a JUnit file."""
+    cpus: list[int] | None = None
+    """Those that it may run on."""
     status: int | None = None
     """pytest's exit status. None if it never got that far."""
     was_stopped: bool = False
     has_other_failure: bool = False
-    """Whether a plugin failed the session too, as for a coverage threshold."""
+    """Whether a plugin or a hook failed the session too, as for a coverage threshold."""
 
     def write(self, session: Path) -> None:
         # In one step, so that a kill leaves the earlier one.

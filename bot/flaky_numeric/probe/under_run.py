@@ -1,11 +1,13 @@
 """A session under `flaky-numeric run`: it is recorded, writes JUnit, and hands over how it was started."""
 
+import atexit
 import contextlib
 import os
 import re
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,11 +44,14 @@ class _Session:
         self._folder = private / handover.SESSIONS / f"{time.time_ns()}-{os.getpid()}"
         self._record = (self._folder / handover.JUNIT).with_suffix(SUFFIX)
         self._environment = _as_the_command_set_it(private)
+        self._cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
         self._handover: Handover | None = None
         self._own_junit: Path | None = None
         self._failed_reports = 0
         self._was_interrupted = False
-        for_next_session = {name: os.environ.get(name, "") for name in (RUN_VARIABLE, "PYTEST_ADDOPTS")}
+        for_next_session = {
+            name: os.environ[name] for name in {RUN_VARIABLE, "PYTEST_ADDOPTS"} & {*os.environ}
+        }
         config.add_cleanup(lambda: os.environ.update(for_next_session))
         os.environ[RUN_VARIABLE] = ""
         os.environ.pop("PYTEST_ADDOPTS", None)
@@ -58,6 +63,8 @@ class _Session:
         self._own_junit = recorder.junit_of(config)
         if not (self._own_junit or config.option.collectonly):
             config.option.xmlpath = str(self._folder / handover.JUNIT)
+            # The newer family warns of `record_property`, and a project may make warnings errors.
+            config._inicache["junit_family"] = "xunit1"
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -67,7 +74,7 @@ class _Session:
         options, arguments = options_of(config), list(map(str, config.invocation_params.args))
         secret = sorted(set(options) - set(without_secrets(options)))
         own_junit = str(self._own_junit) if self._own_junit else None
-        began = Handover(sys.executable, arguments, self._environment, options, secret, own_junit)
+        began = Handover(sys.executable, arguments, self._environment, options, secret, own_junit, self._cpus)
         try:
             self._folder.mkdir(parents=True)
             began.write(self._folder)
@@ -93,18 +100,27 @@ class _Session:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Any:
-        outcome = yield
+        with _noting_exit_statuses() as set_by_hooks:
+            outcome = yield
         if self._handover is None or outcome.excinfo:
             return
+        ended = replace(
+            self._handover,
+            status=int(session.exitstatus),
+            was_stopped=self._was_interrupted or bool(session.shouldfail or session.shouldstop),
+            has_other_failure=session.testsfailed > self._failed_reports or any(set_by_hooks[-1:]),
+        )
         with contextlib.suppress(OSError):
             if self._own_junit:
                 shutil.copyfile(self._own_junit, self._folder / handover.JUNIT)
-            replace(
-                self._handover,
-                status=int(session.exitstatus),
-                was_stopped=self._was_interrupted or bool(session.shouldfail or session.shouldstop),
-                has_other_failure=session.testsfailed > self._failed_reports,
-            ).write(self._folder)
+            ended.write(self._folder)
+        atexit.register(self._note_uncaught_error, ended, getattr(sys, "last_value", None))
+
+    def _note_uncaught_error(self, ended: Handover, last_failure: object) -> None:
+        """Python exits with 1 for that, as pytest does for a failing test."""
+        if getattr(sys, "last_value", None) not in (None, last_failure):
+            with contextlib.suppress(OSError):
+                replace(ended, has_other_failure=True).write(self._folder)
 
     def _leave_record_beside_junit(self, config: pytest.Config) -> None:
         """For a job that has switched the recorder on by itself, and so expects that."""
@@ -121,6 +137,33 @@ class _Worker:
             recorder.record_to(Path(record), session.config)
 
 
+@contextlib.contextmanager
+def _noting_exit_statuses() -> Iterator[list[int]]:
+    """A hook that fails the run sets the status to 1, which a failing test has made it already."""
+    statuses: list[int] = []
+
+    def write(session: pytest.Session, status: int) -> None:
+        statuses.append(status)
+        vars(session)["exitstatus"] = status
+
+    pytest.Session.exitstatus = property(lambda session: vars(session)["exitstatus"], write)  # type: ignore[assignment]
+    try:
+        yield statuses
+    finally:
+        del pytest.Session.exitstatus
+
+
+def _interpreters_flags() -> dict[str, str]:
+    """As the variables that have the same effect."""
+    flags = {
+        "PYTHONOPTIMIZE": sys.flags.optimize,
+        "PYTHONDEVMODE": int(sys.flags.dev_mode),
+        "PYTHONNOUSERSITE": sys.flags.no_user_site,
+        "PYTHONWARNINGS": ",".join(sys.warnoptions),
+    }
+    return {name: str(value) for name, value in flags.items() if value}
+
+
 def _as_the_command_set_it(private: Path) -> dict[str, str]:
     """The environment, without what `run` has added to it."""
     environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
@@ -132,4 +175,4 @@ def _as_the_command_set_it(private: Path) -> dict[str, str]:
     for name, (separator, entry) in added.items():
         if rest := re.sub(f"{separator}{entry}|^{entry}{separator}?", "", environment.pop(name, ""), count=1):
             environment[name] = rest
-    return environment
+    return environment | _interpreters_flags()

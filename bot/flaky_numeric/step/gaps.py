@@ -12,7 +12,7 @@ TESTS_FAILED = 1
 
 _NO_RESULTS = (
     "The command left no test results. If it runs the tests elsewhere, as in tox or a container, or with "
-    "another runner than pytest, name its JUnit files with `files`."
+    "another runner than pytest, have it write JUnit files into the project."
 )
 _NOT_HANDED_OVER = (
     "The tests ran without the recorder, so reruns may lack their conditions, and no failure is let through. "
@@ -20,8 +20,8 @@ _NOT_HANDED_OVER = (
     "`PYTEST_PLUGINS` and does not replace them."
 )
 _MAY_HAVE_MORE = (
-    "The command may have had more to do after the pytest that failed. A flake is let through only if "
-    "pytest is the last thing that the command runs."
+    "The command may have had more to do after the pytest that failed, or a failure of its own. A flake is "
+    "let through only if the command plainly ends with pytest, and not with a program such as tox."
 )
 
 
@@ -61,7 +61,7 @@ def _of_session(session: Session, ending: Ending) -> Iterator[str]:
     elif not session.is_readable:
         yield f"`{session.name}` was not written, or is not well-formed XML."
     elif handed and (handed.has_other_failure or (handed.status == TESTS_FAILED and not session.failed)):
-        yield "A plugin failed the run for a reason of its own, such as a coverage threshold."
+        yield "A plugin or a hook failed the run for a reason of its own, such as a coverage threshold."
 
 
 def _of_command(ending: Ending, sessions: Sequence[Session]) -> Iterator[str]:

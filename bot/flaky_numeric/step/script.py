@@ -1,6 +1,7 @@
-"""Tells whether a command has nothing left to do after its last pytest.
+"""Tells whether a command's exit code is its last pytest's, with nothing left to do after that.
 
-A shell stops at `pytest a && pytest b` when `a` has a flake, and exits just as if it had run both.
+A shell stops at `pytest a && pytest b` when `a` has a flake, and exits just as if it had run both. tox or a
+sanitizer exits with 1 for a flake, and with 1 for a finding of its own.
 """
 
 from __future__ import annotations
@@ -19,15 +20,21 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 5
 
+_PYTESTS = ("pytest", "py.test")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+# These run one program and exit as it does. With them come keywords, assignments, options and numbers.
+_WRAPPING = re.compile(
+    r"""(?:\S*/)? (?: env | exec | time | timeout | nice | stdbuf | xvfb-run | taskset | numactl | srun
+    | coverage | uv | poetry | pdm | pipenv | pixi | conda | mamba | micromamba | run | python[\d.]*t? )
+    | if | then | elif | else | do | [{!] | \$\S*python\S* | \w+=.* | -.* | \d[\w,.-]*""",
+    re.X | re.I | re.S,
+)
 _SHEBANG = re.compile(r"#!.*\b(?:ba|da|z|k)?sh\b")
 _COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#[^\n]*""", re.S)
 _SEPARATOR = re.compile(r"[;&\n]+|\|\|\n*")
 _REDIRECTION_WITH_AMPERSAND = re.compile(r">&|&>")
-_ASSIGNMENT = re.compile(r"\w+=")
 _END_OF_ARGUMENTS = re.compile(r"\d*[<>|]")
 _EXPANDED = re.compile(r"[$`*?~{}()\[]")
-_ONLY_PREPARE = ("cd", "export", "unset", "set", "source", ".", "echo", "ulimit", "conda")
 _RUN_NO_TEST = ("--version", "-V", "--help", "-h", "--collect-only", "--co")
 
 
@@ -37,41 +44,52 @@ def ends_with_tests(command: Words, sessions: Sequence[Words], read: Read) -> bo
         commands = list(_simple_commands(command, read, MAX_NESTING))
     except ValueError:
         return False
-    calls = [arguments for arguments in map(_pytest_arguments, commands) if arguments is not None]
-    if not calls:
-        # What a program such as tox does inside cannot be seen, so its exit code is taken at its word.
-        programs = [
-            words for words in map(_without_assignments, commands) if words and words[0] not in _ONLY_PREPARE
-        ]
-        return len(programs) == 1 and not any(map(_names_a_script, programs[0]))
-    has_loop = len(calls) > 1 and any(words[0] == "do" for words in commands)
-    is_last = _pytest_arguments(commands[-1]) is not None
-    return (
-        is_last and not has_loop and len(calls) == len(sessions) and _may_expand_to(calls[-1], sessions[-1])
-    )
+    calls = [words for words in commands if _runs_tests(words)]
+    if not calls or calls[-1] is not commands[-1] or len(calls) != len(sessions):
+        return False
+    first_words = {words[0] for words in commands if words}
+    if "trap" in first_words or (first_words & {"for", "while", "until"} and len(calls) > 1):
+        return False
+    arguments = takewhile(lambda word: not _END_OF_ARGUMENTS.match(word), calls[-1][1:])
+    return _may_expand_to(list(arguments), sessions[-1])
 
 
 def _simple_commands(words: Words, read: Read, depth: int) -> Iterator[Words]:
-    """With the commands of shell scripts in the place of those scripts."""
-    script = _script_of(words, read) if depth and _pytest_arguments(words) is None else ""
-    if not script:
+    """Without their wrappers, and with the commands of a shell script in the place of that script."""
+    words = _unwrapped(words)
+    script = _script_of(words, read) if words and depth else ""
+    if script:
+        text = _COMMENT.sub(lambda found: found[1] or "", script).replace("\\\n", "")
+        lexer = shlex.shlex(_REDIRECTION_WITH_AMPERSAND.sub(">", text), posix=True, punctuation_chars=";&|\n")
+        lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+        for is_separator, command in groupby(lexer, lambda word: bool(_SEPARATOR.fullmatch(word))):
+            if not is_separator:
+                yield from _simple_commands(list(command), read, depth - 1)
+    else:
         yield words
-        return
-    text = _COMMENT.sub(lambda found: found[1] or "", script).replace("\\\n", "")
-    lexer = shlex.shlex(_REDIRECTION_WITH_AMPERSAND.sub(">", text), posix=True, punctuation_chars=";&|\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    for is_separator, command in groupby(lexer, lambda word: bool(_SEPARATOR.fullmatch(word))):
-        if not is_separator:
-            yield from _simple_commands(list(command), read, depth - 1)
+    # What reads its output can fail too.
+    for pipe, reader in zip(words, words[1:]):  # noqa: B905, RUF007
+        if pipe.startswith("|") and reader != "tee":
+            yield [reader]
+
+
+def _unwrapped(words: Words) -> Words:
+    for index, word in enumerate(words):
+        previous = words[index - 1] if index else ""
+        is_known = basename(word) in (*_PYTESTS, *_SHELLS) and previous != "--with"
+        is_program = is_known or ("=" not in word and word.endswith((".py", ".sh")))
+        is_value = previous.startswith("-") and "=" not in previous and previous != "-m"
+        if is_program or not (is_value or _WRAPPING.fullmatch(word)):
+            return words[index:]
+    return words[:0]
 
 
 def _script_of(words: Words, read: Read) -> str:
-    shell = next((index for index, word in enumerate(words) if basename(word) in _SHELLS), None)
-    if shell is None:
-        texts = (read(word) for word in words if "/" in word)
-        return next((text for text in texts if _SHEBANG.match(text)), "")
+    if basename(words[0]) not in _SHELLS:
+        text = read(words[0]) if "/" in words[0] and basename(words[0]) not in _PYTESTS else ""
+        return text if _SHEBANG.match(text) else ""
     is_inline = False
-    for previous, word in zip(words[shell:], words[shell + 1 :]):  # noqa: B905
+    for previous, word in zip(words, words[1:]):  # noqa: B905, RUF007
         if word.startswith("-"):
             is_inline |= bool(re.fullmatch(r"-\w*c\w*", word))
         elif not re.fullmatch(r"-\w*o", previous):
@@ -79,15 +97,8 @@ def _script_of(words: Words, read: Read) -> str:
     return ""
 
 
-def _pytest_arguments(words: Words) -> Words | None:
-    """None unless it plainly runs tests with pytest."""
-    if any(word in _RUN_NO_TEST for word in words) or words[0] == "echo":
-        return None
-    for index, word in enumerate(words):
-        is_package = "--with" in words[index - 1 : index] or not {"install", "add"}.isdisjoint(words[:index])
-        if basename(word) in ("pytest", "py.test") and not is_package:
-            return list(takewhile(lambda each: not _END_OF_ARGUMENTS.match(each), words[index + 1 :]))
-    return None
+def _runs_tests(words: Words) -> bool:
+    return bool(words) and basename(words[0]) in _PYTESTS and not any(word in _RUN_NO_TEST for word in words)
 
 
 def _may_expand_to(written: Words, given: Words) -> bool:
@@ -96,11 +107,3 @@ def _may_expand_to(written: Words, given: Words) -> bool:
     elif not any(map(_EXPANDED.search, written)):
         return list(written) == list(given)
     return all(word in given for word in written if not _EXPANDED.search(word))
-
-
-def _without_assignments(words: Words) -> Words:
-    return words[len(list(takewhile(_ASSIGNMENT.match, words))) :]
-
-
-def _names_a_script(word: str) -> bool:
-    return word.endswith(".sh") or basename(word) in _SHELLS

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import glob
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,7 +18,8 @@ from flaky_numeric.probe.journal import SUFFIX
 
 # The events that can hold users' text. Most do not, and a green run has many thousands.
 _HAS_TEXT = re.compile(r'"(?:failures|skip|options)":|"text": "[^"]')
-_XML_TEXT = re.compile(r">[^<]+<|message=\"[^\"]*")
+_TEXTS = ("failures", "skip", "options", "text", "conditions", "test")
+_JUNIT_ROOT = re.compile(rb"<testsuites?\b")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ def collect(private: Path, patterns: Sequence[str], results: Path, masker: Maske
     found.update(
         (path, None) for paths in (unrecorded, *matches.values()) for path in paths if path not in own
     )
+    if not (found or patterns):
+        found = dict.fromkeys(_new_junit_files(private))
     copied = [
         _copied(junit, results / name_of_copy(index), each, masker)
         for index, (junit, each) in enumerate(found.items())
@@ -56,49 +60,76 @@ def collect(private: Path, patterns: Sequence[str], results: Path, masker: Maske
 
 
 def _written_since_start(pattern: str, private: Path) -> list[Path]:
+    names = glob.glob(f"{pattern}/**/*.xml" if Path(pattern).is_dir() else pattern, recursive=True)  # noqa: PTH207
+    return _new(map(Path, names), private)
+
+
+def _new_junit_files(private: Path) -> Iterator[Path]:
+    """Those in the project, for a command that has its own way to ask for them."""
+    for path in _new(
+        (Path(top, name) for top, _, names in os.walk(".") for name in names if name.endswith(".xml")),
+        private,
+    ):
+        with path.open("rb") as file:
+            if _JUNIT_ROOT.search(file.read(1024)):
+                yield path
+
+
+def _new(paths: Iterable[Path], private: Path) -> list[Path]:
     """An earlier job's file must not stand in for one that was never written."""
     loader = private / handover.INJECTED / f"{handover.LOADER}.py"
     started = loader.stat().st_mtime if loader.exists() else 0
-    names = glob.glob(f"{pattern}/**/*.xml" if Path(pattern).is_dir() else pattern, recursive=True)  # noqa: PTH207
-    paths = (Path(name).resolve() for name in sorted(names))
-    return [path for path in paths if path.is_file() and path.stat().st_mtime >= started]
+    return sorted(path.resolve() for path in paths if path.is_file() and path.stat().st_mtime >= started)
 
 
 def _copied(junit: Path, copy: Path, handed: Handover | None, masker: Masker) -> Session:
-    running: tuple[str, ...] = ()
-    if (record := junit.with_suffix(SUFFIX)).is_file():
-        lines = record.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]
-        masked = "".join(f"{_masked_event(line, masker)}\n" for line in lines)
-        copy.with_suffix(SUFFIX).write_text(masked, encoding="utf-8")
-        running = _running(lines) if handed and (handed.status is None or handed.was_stopped) else ()
+    root, record = _parsed(junit), junit.with_suffix(SUFFIX)
+    cases = [] if root is None else list(root.iter("testcase"))
+    # One look at all names is quick, and few suites have a secret in a test's parameters.
+    names = "\n".join(case.get("name", "") for case in cases)
+    has_plain_names = root is not None and masker.hide(names) == names
+    lines = record.read_text(encoding="utf-8", errors="replace").split("\n")[:-1] if record.is_file() else []
+    if lines:
+        masked = (
+            line if has_plain_names and not _HAS_TEXT.search(line) else _masked(line, masker)
+            for line in lines
+        )
+        copy.with_suffix(SUFFIX).write_text("".join(f"{line}\n" for line in masked), encoding="utf-8")
+    running = _running(lines) if handed and (handed.status is None or handed.was_stopped) else ()
+    if root is not None:
+        _mask(root, masker, ("testsuite", "testcase") if has_plain_names else ("testsuite",))
+        ElementTree.ElementTree(root).write(copy, encoding="utf-8", xml_declaration=True)
+        outcomes = [{child.tag for child in case} for case in cases]
+        failed = sum("failure" in tags or "error" in tags for tags in outcomes)
+        return Session(
+            copy.name, handed, sum("skipped" not in tags for tags in outcomes), failed, running=running
+        )
+    if junit.is_file():
+        # Triage's reader is more lenient, and may still get results out of it.
+        copy.write_text(masker.hide(junit.read_text(encoding="utf-8", errors="replace")), encoding="utf-8")
+    elif handed and handed.status in (0, 1):
+        # The project has switched pytest's JUnit plugin off.
+        ran = sum(each.get("event") == "end" and "skip" not in each for each in map(_event, lines))
+        return Session(copy.name, handed, ran, handed.status or 0, running=running)
+    return Session(copy.name, handed, is_readable=False, running=running)
+
+
+def _parsed(junit: Path) -> ElementTree.Element | None:
     try:
-        tree = ElementTree.parse(junit)
-    except (OSError, ElementTree.ParseError):
-        if junit.is_file():
-            # Triage's reader is more lenient, and may still get results out of it.
-            text = junit.read_text(encoding="utf-8", errors="replace")
-            copy.write_text(_XML_TEXT.sub(lambda found: masker.hide(found[0]), text), encoding="utf-8")
-        return Session(copy.name, handed, is_readable=False, running=running)
-    _mask_details(tree.getroot(), masker)
-    tree.write(copy, encoding="utf-8", xml_declaration=True)
-    outcomes = [{child.tag for child in case} for case in tree.iter("testcase")]
-    ran = sum("skipped" not in tags for tags in outcomes)
-    failed = sum("failure" in tags or "error" in tags for tags in outcomes)
-    return Session(copy.name, handed, ran, failed, running=running)
+        return ElementTree.parse(junit).getroot()
+    except (OSError, ElementTree.ParseError, LookupError, ValueError):
+        return None
 
 
-def _mask_details(root: ElementTree.Element, masker: Masker) -> None:
-    """The names of tests stay, since trials need them."""
-    for element in (each for each in root.iter() if not each.tag.startswith(("testsuite", "testcase"))):
+def _mask(root: ElementTree.Element, masker: Masker, but: tuple[str, ...]) -> None:
+    for element in (each for each in root.iter() if not each.tag.startswith(but)):
         element.attrib.update({name: masker.hide(value) for name, value in element.items()})
         element.text = element.text and masker.hide(element.text)
 
 
-def _masked_event(line: str, masker: Masker) -> str:
-    if not _HAS_TEXT.search(line):
-        return line
+def _masked(line: str, masker: Masker) -> str:
     event = _event(line)
-    texts = {name: event[name] for name in ("failures", "skip", "options", "text") if name in event}
+    texts = {name: event[name] for name in _TEXTS if name in event}
     return json.dumps({**event, **masker.hide_in_json(texts)}) if event else ""
 
 

@@ -1,8 +1,9 @@
 """Sets up what trials need (a scratch folder, the base, a runner for each device) and takes it down again."""
 
 import contextlib
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,7 @@ class RunnerFactory:
     def runners(self, stop: threading.Event) -> Iterator[list[Runner]]:
         shares = share_gpus(self.devices, self.project.environment, is_remote=bool(self.project.launcher))
         with contextlib.ExitStack() as stack:
+            stack.enter_context(_confined_to(self.project.cpus))
             scratch = stack.enter_context(scratch_for(self.project))
             trees = Worktrees(self.project.root, self.base, scratch) if self.base else None
             launchers = [
@@ -43,6 +45,16 @@ class RunnerFactory:
         if self.runner == "pytest":
             return PytestRunner(self.project, launcher, trees)
         return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, trees)
+
+
+@contextlib.contextmanager
+def _confined_to(cpus: Sequence[int] | None) -> Iterator[None]:
+    """The threads and processes that this one starts inherit it."""
+    with contextlib.ExitStack() as stack:
+        if cpus:
+            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, cpus)
+        yield
 
 
 @contextlib.contextmanager

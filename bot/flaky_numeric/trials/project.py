@@ -23,6 +23,8 @@ class Project:
     launcher: tuple[str, ...] = ()
     patterns: tuple[re.Pattern[str], ...] = ()
     environment: Mapping[str, str] = field(default_factory=inherited, repr=False)
+    cpus: Sequence[int] | None = None
+    """Those that the tests were confined to. Libraries choose their number of threads by this."""
 
 
 def find_python(given: str | None, is_launched: bool = False) -> str:

@@ -163,6 +163,7 @@ class PytestRunner:
         environment = {**variables, **gpus, "PYTHONPATH": str(self._injected)}
         if trees := self._trees_for(trial):
             root, python = trees.root(trial.revision), trees.python or python
+            environment = self._moved_variables(trees, trial.revision) | environment
             environment |= trees.compile_caches(trial.revision) | {
                 "PYTHONPATH": f"{self._injected}:{self._injected / 'site'}",
                 redirect.CHECKOUT_VARIABLE: str(trees.checkout),
@@ -172,9 +173,19 @@ class PytestRunner:
         prefix = self._launcher.gpus.prefix(trial.all_gpus)
         return Place(root, root / case.run.directory, python, {**environment, **trial.environment}, prefix)
 
+    def _moved_variables(self, trees: Worktrees, revision: Revision) -> dict[str, str]:
+        """Or the base would read the change's files through them. `probe/redirect.py` sees to imports."""
+        inherited = {} if self._project.launcher else self._launcher.environment
+        moved = {
+            name: trees.moved(value, revision) for name, value in inherited.items() if name != "PYTHONPATH"
+        }
+        return {name: value for name, value in moved.items() if value != inherited[name]}
+
     def _options(self, case: Case, trial: Trial) -> list[str]:
         root, run = self._project.root, case.run
         options = kept_options([*run.options, *self._project.pytest_args], root / run.directory)
+        if trees := self._trees_for(trial):
+            options = [trees.moved(option, trial.revision) for option in options]
         if any(option == "-c" or option.startswith(("--rootdir", "--config-file")) for option in options):
             return options
         return options + rootdir_options(root, run.rootdir, run.directory, [module_of(trial.victims[0])])

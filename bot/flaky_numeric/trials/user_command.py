@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -19,13 +20,20 @@ POLL_SECONDS = 0.02
 # A runner kills us 7.5 s after its first signal. Interrupted, pytest prints where it was, and writes JUnit.
 SECONDS_TO_UNWIND = 3
 
+# Where the project says something of JUnit itself, our option must not override that.
+_CONFIGURATION = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
+_OWN_JUNIT = re.compile(r"(?:--|no:)junit-?xml")
+
 
 def run_command(
     command: Sequence[str], private: Path, timeout: float | None, stop: threading.Event
 ) -> tuple[int, str]:
     """Returns its exit code as a shell reports it, and `timeout` or `cancellation` if we ended it."""
     mark = Mark(private)
-    family, environment = Family.from_now_on(mark), {**_with_recorder(os.environ, private), **mark.variables}
+    family, environment = (
+        Family.from_now_on(mark),
+        {**_with_recorder(os.environ, private, command), **mark.variables},
+    )
     try:
         process = subprocess.Popen(command, env=environment)
     except OSError as error:
@@ -45,8 +53,8 @@ def run_command(
     return 128 - code if code < 0 else code, ended_by
 
 
-def _with_recorder(environment: Mapping[str, str], private: Path) -> dict[str, str]:
-    """`steps/recorder.sh` does the same for the actions, where there may be no Python yet."""
+def _with_recorder(environment: Mapping[str, str], private: Path, command: Sequence[str]) -> dict[str, str]:
+    """`run/test.sh` does the same for the actions, where there may be no Python yet."""
     source, injected = Path(probe.__file__).parent, private / handover.INJECTED
     shutil.copytree(source, injected / handover.RECORDER_PACKAGE)
     shutil.copyfile(source / "loader.py", injected / f"{handover.LOADER}.py")
@@ -55,6 +63,9 @@ def _with_recorder(environment: Mapping[str, str], private: Path) -> dict[str, s
         "PYTEST_PLUGINS": (",", handover.LOADER),
         "PYTEST_ADDOPTS": (" ", f"'--junitxml={private / handover.UNRECORDED_JUNIT}'"),
     }
+    configuration = (path.read_text(errors="replace") for path in map(Path, _CONFIGURATION) if path.is_file())
+    if any(map(_OWN_JUNIT.search, (*command, environment.get("PYTEST_ADDOPTS", ""), *configuration))):
+        del added["PYTEST_ADDOPTS"]
     extended = {
         name: separator.join(filter(None, (environment.get(name), entry)))
         for name, (separator, entry) in added.items()

@@ -1,5 +1,7 @@
 """The base and its variants, each laid out beside the change when a trial first needs it."""
 
+import os
+import re
 import shutil
 import threading
 from dataclasses import dataclass
@@ -64,6 +66,15 @@ class Worktrees:
     def compile_caches(self, revision: Revision) -> dict[str, str]:
         """The variables that keep it from loading what another revision has compiled."""
         return {name: f"{self.top(revision)}-caches/{name.lower()}" for name in _COMPILE_CACHES}
+
+    def moved(self, text: str, revision: Revision) -> str:
+        """With its paths into the checkout leading into that revision, where that has them."""
+
+        def move(found: re.Match[str]) -> str:
+            path = f"{self.top(revision)}{found[1]}"
+            return path if os.path.lexists(path) else found[0]
+
+        return re.sub(rf"{re.escape(str(self.checkout))}((?:/[^\s:,;]*)?)(?![^\s:,;])", move, text)
 
     def overlay(self, revision: Revision) -> list[str]:
         """The changed paths that a revision has as the change has them."""
