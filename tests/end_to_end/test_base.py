@@ -39,9 +39,9 @@ def test_a_path_that_is_neither_python_nor_prose_casts_doubt_on_equal_errors(pro
 
 
 def test_gits_own_error_is_shown(project):
-    project.commit(RED | {".gitattributes": "*.bin filter=lfs", "w.bin": "pointer"}).commit({"a.md": ""})
+    project.commit(RED | {".gitattributes": "*.bin filter=crypt", "w.bin": "pointer"}).commit({"a.md": ""})
     for name, value in {"clean": "cat", "required": "true", "smudge": "echo Log in first >&2; false"}.items():
-        project.run("git", "config", f"filter.lfs.{name}", value)
+        project.run("git", "config", f"filter.crypt.{name}", value)
     assert ruling(project) == ("reproducible", None) and "Log in first" in notes(project)
 
 
