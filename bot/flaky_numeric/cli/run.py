@@ -29,7 +29,7 @@ RESULTS_PREFIX = "flaky-numeric-results-"
     "--timeout", type=SECONDS, metavar="SECONDS", help="End the command after this, and name the hang."
 )
 @click.option(
-    "--files", multiple=True, metavar="GLOB", help="JUnit files of tests that run out of our reach."
+    "--files", multiple=True, metavar="GLOB", help="JUnit files of tests that the recorder cannot reach."
 )
 def command(words: Sequence[str], timeout: float | None, files: Sequence[str], **given: Any) -> None:
     """Run the tests, then explain their failures in the same conditions. Run it in the project's root.
