@@ -16,7 +16,9 @@ from flaky_numeric.results.messages.figures import (
 from flaky_numeric.results.messages.raised import Raised
 
 _HEADLINE = re.compile(
-    r"(?:Tensor-likes|Tensors|Scalars|Sparse \w{3} \w{1,12}(?: \w{1,8})?) are not (?:close|equal)!"
+    r"(?:[Tt]ensor-likes|Tensors|Scalars|Sparse \w{3} \w{1,12}(?: \w{1,8})?) "
+    # Types of one byte, such as float8, are compared bit by bit, and then the word is in quotes.
+    r"are not (?:bitwise )?['\"]?(?:close|equal)['\"]?!"
 )
 _WHOLE_SCALARS = re.compile(rf"Scalars are not equal!\s+Expected -?{COUNT} but got -?{COUNT}\.$", re.M)
 _DIFFERENCE = (
@@ -44,7 +46,7 @@ def read(raised: Raised) -> Measurement | None:
     if reports:
         return worst(map(_current, reports))
     # `msg=` can replace the headline and keep the figures.
-    if "Greatest absolute difference" in before:
+    if "Greatest absolute difference" in before or "The first mismatched element is at" in before:
         return _current(before)
     if raised.exception == "GradcheckError" and "mismatch" in before.partition("\n")[0]:
         return Measurement()
