@@ -1,4 +1,5 @@
 import math
+import time
 import unittest
 
 import numpy
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import worst_severity
-from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.messages import freeform, read_failure
 from flaky_numeric.results.messages.freeform import compile_patterns
 from support.samples import NEAR_MISS
 
@@ -157,7 +158,178 @@ def test_scalars_nan_and_unittest():
     assert read_raised(unittest.TestCase().assertAlmostEqual, 1.003, 1, delta=1e-3).ratio == pytest.approx(3)
 
 
-FRAGMENTS = [word for text in (*FIGURES, *KINDS) for word in text.splitlines()] + [
+def figures_of(text):
+    """Those that were read, without the ones that follow from them."""
+    failure = read_failure(text)
+    assert failure.kind == "numeric"
+    read = {name: getattr(failure.measurement, name, None) for name in freeform.FIGURES}
+    return {name: figure for name, figure in read.items() if figure is not None}
+
+
+@pytest.mark.parametrize(
+    "message", [None, lambda text: text.partition("\n")[2]], ids=["whole", "no headline"]
+)
+def test_float8_is_compared_bit_by_bit_and_gives_only_a_count(message):
+    actual, expected = (torch.tensor([1.0, 2.0, last]).to(torch.float8_e4m3fn) for last in (3.0, 4.0))
+    measured = read_raised(torch.testing.assert_close, actual, expected, atol=0, rtol=0, msg=message)
+    assert (measured.mismatched, measured.total, measured.max_abs, measured.ratio) == (1, 3, None, None)
+
+
+def test_quantized_tensors_have_a_headline_of_their_own():
+    text = "AssertionError: Quantized tensor-likes are not 'equal'!\n\nMismatched elements: 2 / 8 (25.0%)"
+    assert figures_of(text) == {"mismatched": 2, "total": 8}
+
+
+AVERAGES = [
+    "mean abs error: 0.002, max abs error: 0.04",
+    "max abs error: 0.04, median abs error: 0.002",
+    "Average absolute difference: 0.002\nMaximum absolute difference: 0.04",
+    "avg. abs diff = 0.002; largest diff = 0.04",
+    "mean relative error 0.5, max_diff=0.04",
+    "mean abs error=0.002, max=0.04",
+    "abs error: mean=0.002, p99=0.03, max=0.04",
+    "abs error: max 0.04, min 0.0001",
+    "abs_err_mean=0.002 abs_err_max=0.04",
+    "MeanAbsErr=0.002 MaxAbsErr=0.04",
+    "abs diff (min/mean/max): 0.0/0.002/0.04",
+    "max/mean abs diff: 0.04 / 0.002",
+    "abs error 0.002 (mean), 0.04 (max)",
+    "abs error 0.002 on average, max abs error 0.04",
+    "max abs error 0.04 (mean 0.002)",
+    "Absolute error:\n  median: 0.002\n  max: 0.04\nOutput:\n  max: 7.5",
+    "Difference: max: 0.01, abs: 0.04, mean abs error: 0.002.\nMax: 7.5, 7.5",
+    "Difference: mean abs error: 0.002, abs: 0.04, max: -0.01",
+    "error stats: mean=0.002 max=0.04",
+    "mean |diff| = 0.002, max |diff| = 0.04",
+    "mean: max diff 0.04",
+    "max diff 0.04, reference max_abs=7.5",
+    "first abs diff 0.02, max_abs=0.04",
+]
+
+
+@pytest.mark.parametrize("text", AVERAGES)
+@pytest.mark.parametrize("layout", ["Given atol: 0.01.\n{}", "{}, atol=0.01"], ids=["above", "beside"])
+def test_an_average_is_not_taken_for_the_largest_error(text, layout):
+    assert figures_of("AssertionError: " + layout.format(text)) == {"max_abs": 0.04, "atol": 0.01}
+
+
+@pytest.mark.parametrize(
+    ("text", "figures"),
+    [
+        ("mean abs error 0.03 exceeds 0.01", {"value": 0.03, "bound": 0.01}),
+        ("mean abs error=0.03 tol=0.01", {"value": 0.03, "bound": 0.01, "atol": 0.01}),
+        ("rtol=0.01\nmedian relative error: 0.03", {"value": 0.03, "bound": 0.01, "rtol": 0.01}),
+        ("atol: 0.01\nDifference: mean: 0.2, max: inf", {"max_abs": math.inf, "atol": 0.01}),
+        ("outputs differ, mean abs error: 0.03", {}),
+        ("rel err: mean 0.1, max 0.3\nabs err: mean 0.2, max 0.4", {"max_rel": 0.3, "max_abs": 0.4}),
+        ("q: max diff 0.02 tol 0.01; k: max diff 0.3 tol 0.5", {"max_abs": 0.02, "atol": 0.01}),
+    ],
+)
+def test_each_statistic_keeps_its_meaning(text, figures):
+    assert figures_of(f"AssertionError: {text}") == figures
+
+
+PANIC = "thread 'softmax' panicked at src/ops.rs:40:5:\nTensors are not approx eq:"
+
+
+def position(index, relative, absolute):
+    return (
+        f"\n  => Position {index}: 1.5 != 1.75\n"
+        f"     diff (rel = {relative}, abs = {absolute}), tol (rel = +1.00e-2, abs = +1.00e-3)"
+    )
+
+
+# The largest absolute difference is not the worst, because its element is large too.
+POSITIONS = [
+    position(0, "+1.20e-2", "+9.00e-1"),
+    position(4, "+3.00e-2", "+6.00e-2"),
+    position(9, 0.5, 0.002),
+]
+LISTS = {
+    f"{PANIC}\n  => Position 1: 2 != 2.02 | difference 0.02 > tolerance 0.01"
+    "\n  => Position 3: 1 != 1.04 | difference 0.04 > tolerance 0.01": {"max_abs": 0.04, "atol": 0.01},
+    f"{PANIC}\n  => Position 1: 2 != 2.04\n"
+    "     tol (abs = 1e-2, rel = 1e-3), diff (abs = 4e-2, rel = 2e-2)": {
+        "max_abs": 0.04,
+        "max_rel": 0.02,
+        "atol": 0.01,
+        "rtol": 0.001,
+    },
+    "AssertionError: 2 mismatches, atol=0.01\n[0, 1]: diff=0.02\n[3, 1]: diff=-0.04": {
+        "max_abs": 0.04,
+        "atol": 0.01,
+        "mismatched": 2,
+    },
+    "AssertionError: max diff 0.09, atol=0.01\nindex 2: abs diff 0.02\n...": {"max_abs": 0.09, "atol": 0.01},
+    "AssertionError: Number of mismatched elements: 7\n"
+    "Mismatch at index (0, 2): a[(0, 2)] = 0.5, b[(0, 2)] = 0.75\n... and 6 more": {"mismatched": 7},
+    "AssertionError: too far\nindex 2: abs diff 0.02\nassert 0.3 < 0.1": {
+        "max_abs": 0.02,
+        "value": 0.3,
+        "bound": 0.1,
+    },
+}
+
+
+@pytest.mark.parametrize("first", range(3))
+def test_the_worst_position_counts_wherever_it_stands(first):
+    text = PANIC + "".join(POSITIONS[first:] + POSITIONS[:first])
+    assert figures_of(text) == {"max_abs": 0.06, "max_rel": 0.03, "atol": 0.001, "rtol": 0.01}
+    measured = read_failure(text).measurement
+    assert measured.ratio == pytest.approx(3) and measured.exact
+
+
+@pytest.mark.parametrize("text", LISTS, ids=range(len(LISTS)))
+def test_other_lists_of_positions(text):
+    assert figures_of(text) == LISTS[text]
+
+
+@pytest.mark.parametrize(
+    ("end", "severity"),
+    [
+        ("\n0 more errors...", "near"),
+        ("\n12 more errors...", "unmeasured"),
+        ("\n      ...", "unmeasured"),
+        (position(11, 0.9, 0.9) + "\n12 more errors...", "gross"),
+        (position(11, "NaN", "NaN") + position(12, 0.02, 0.02), "gross"),
+        (position(11, "NaN", "+inf"), "gross"),
+        ("\n  => Position 11: NaN != 1.5", "gross"),
+    ],
+)
+def test_a_list_is_a_near_miss_only_if_it_is_whole_and_finite(end, severity):
+    assert read_failure(PANIC + "".join(POSITIONS) + end).measurement.severity == severity
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AssertionError: token ids differ\n  index 3: 17 != 19\n  index 4: 5 != 6 (diff 1)",
+        "AssertionError: latency differs\n  index 3: 1.5 != 2.5",
+        "AssertionError: mean delta 1.5 ms",
+        "AssertionError: total errors: 3, max errors: 2",
+        "AssertionError: total diff 3",
+        "RuntimeError: launch error: maximum is 1024",
+        "RuntimeError: no such file\n  index 0: diff=0.001 tol=0.01",
+    ],
+)
+def test_these_lists_and_averages_are_not_numeric(text):
+    assert read_failure(text).kind == "other"
+
+
+@pytest.mark.parametrize("unit", [POSITIONS[0], "mean/", "mean:\n", "max diff: 0.1, ", "maxabs"])
+def test_reading_time_grows_with_the_text_and_no_faster(unit):
+    def seconds(size):
+        line = unit * (1_000 // len(unit)) + "\n"
+        started = time.process_time()
+        read_failure(PANIC + line * size)
+        return time.process_time() - started
+
+    assert seconds(80) < 40 * seconds(5) + 0.2
+
+
+FRAGMENTS = [
+    word for text in (*FIGURES, *KINDS, *AVERAGES, *POSITIONS, *LISTS) for word in text.splitlines()
+] + [
     "nan",
     "1e999",
     "-0",

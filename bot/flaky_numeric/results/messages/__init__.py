@@ -12,7 +12,15 @@ from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Failure, Kind
 from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results.colours import without_spelled_colours
-from flaky_numeric.results.messages import approx, comparisons, freeform, native, numpy_testing, torch_testing
+from flaky_numeric.results.messages import (
+    approx,
+    comparisons,
+    freeform,
+    native,
+    numpy_testing,
+    positions,
+    torch_testing,
+)
 from flaky_numeric.results.messages.faults import fault_kind
 from flaky_numeric.results.messages.figures import with_ratio_limit
 from flaky_numeric.results.messages.raised import Raised, cleaned, last_raised
@@ -24,6 +32,7 @@ FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
     approx.read,
     native.read_googletest,
     native.read_catch2,
+    positions.read,
 )
 # These can come with a message in the project's own words, which may hold more figures.
 WORDED_FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (

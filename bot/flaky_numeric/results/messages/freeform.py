@@ -17,23 +17,14 @@ from flaky_numeric.results.messages.figures import (
     with_ratio_limit,
     worst,
 )
+from flaky_numeric.results.messages.labels import Figure, labelled_figures
 
 FIGURES = ("max_abs", "max_rel", "atol", "rtol", "mismatched", "total", "non_finite", "value", "bound")
 
 _SIZES = ("max_abs", "max_rel", "non_finite")
-_ERROR = r"(?:diff(?:erence)?|err(?:or)?|delta|deviation)"
-_MAX = r"max(?:imum)?[_ -]?"
-_NAMES = {
-    "max_abs": rf"{_MAX}(?:abs(?:olute)?[_ -]?)?{_ERROR}|{_MAX}abs|abs(?:olute)?[_ ]{_ERROR}",
-    "max_rel": rf"(?:{_MAX})?rel(?:ative)?[_ -]?{_ERROR}|{_MAX}rel",
-    "atol": r"atol|abs_tol|(?<!relative )tol(?:erance)?",
-    "rtol": r"rtol|rel_tol|relative tolerance",
-    "non_finite": r"non[_ -]?finite|(?:num_|n_)nans?|nan_count",
-}
-_NAMED = {
-    figure: re.compile(rf"\b(?:{name})\b ?(?:[=:]|is|of|was)? {{0,20}}({NUMBER})", re.I)
-    for figure, name in _NAMES.items()
-}
+_NON_FINITE = re.compile(
+    rf"\b(?:non[_ -]?finite|(?:num_|n_)nans?|nan_count)\b ?(?:[=:]|is|of|was)? {{0,20}}({NUMBER})", re.I
+)
 _SHARE = re.compile(
     rf"(?:mismatch(?:ed|es)?(?: elements)?[=: ] ?({COUNT}) ?/ ?({COUNT})"
     rf"|\b({COUNT}) ?(?:/|of|out of) ?({COUNT}) (?:elements|values|mismatch))",
@@ -74,33 +65,100 @@ def read_patterns(text: str, patterns: Sequence[re.Pattern[str]]) -> Measurement
 
 def read(text: str) -> Measurement | None:
     """The worst line that holds an error and its bound; failing that, the figures of the whole text."""
-    if miss := read_misses(text):
+    miss = read_misses(text)
+    if miss and (miss.atol or miss.rtol or miss.value is not None):
         return miss
     figures = named_figures(text)
-    has_error = any(figures.get(name, 0) > 0 or math.isnan(figures.get(name, 0)) for name in _SIZES)
-    return _measured(figures, text) if has_error and not is_about_resources(text[:200]) else None
+    if miss:
+        # A NaN is a miss without a tolerance, which may stand on another line.
+        return replace(miss, atol=figures.get("atol"), rtol=figures.get("rtol"))
+    if is_about_resources(text[:200]):
+        return None
+    if any(_is_an_error(figures.get(name, 0)) for name in _SIZES):
+        return _measured(figures, text)
+    average = _average(unwrapped(text))
+    return None if average is None else _measured(figures | average, "error")
 
 
 def read_misses(text: str) -> Measurement | None:
     """For logs, where the figures of passing checks stand beside those of the failure."""
-    lines = (line for line in text.splitlines() if is_about_accuracy(line))
-    measured = (_measured(_figures_of_line(unwrapped(line)), line) for line in lines)
+    lines = [unwrapped(line) for line in text.splitlines() if is_about_accuracy(line)]
+    figures = list(map(_figures_of_line, lines))
+    if not any("max_abs" in each or "max_rel" in each for each in figures):
+        figures = [(_average(line) or {}) | each for line, each in zip(lines, figures, strict=True)]
+    measured = map(_measured, figures, lines)
     return worst(line for line in measured if line.ratio is not None and not line.ratio <= 1)
 
 
-def named_figures(text: str) -> dict[str, float]:
+def named_figures(text: str, lists_one_element: bool = False) -> dict[str, float]:
+    """Of one element, a bare `diff` is the absolute difference. Elsewhere it could be any statistic."""
     text = unwrapped(text)
-    figures = {name: float(match[1]) for name, pattern in _NAMED.items() if (match := pattern.search(text))}
+    labelled = list(labelled_figures(text))
+    figures = _tolerances(labelled)
+    errors = [
+        each
+        for each in labelled
+        if each.label.subject == "error"
+        and each.label.statistic != "average"
+        and (each.label.statistic or each.label.scale or lists_one_element)
+    ]
+    # With several tolerances, only the first error is known to go with the first of them.
+    is_one_check = len({each.value for each in labelled if _tolerance_name(each)}) <= len(figures)
+    for name, is_relative in (("max_abs", False), ("max_rel", True)):
+        if found := [each for each in errors if (each.label.scale == "relative") == is_relative]:
+            figures[name] = _largest(found, is_one_check)
+    if non_finite := _NON_FINITE.search(text):
+        figures["non_finite"] = float(non_finite[1])
     if share := _SHARE.search(text):
         figures["mismatched"], figures["total"] = map(float, filter(None, share.groups()))
     return figures
 
 
+def _is_an_error(size: float) -> bool:
+    return size > 0 or math.isnan(size)
+
+
+def _tolerance_name(figure: Figure) -> str | None:
+    if figure.label.subject == "tolerance":
+        return "rtol" if figure.label.scale == "relative" else "atol"
+    return None if figure.label.subject == "error" else figure.label.subject
+
+
+def _tolerances(labelled: Sequence[Figure]) -> dict[str, float]:
+    """The first of each."""
+    return {name: each.value for each in reversed(labelled) if (name := _tolerance_name(each))}
+
+
+def _largest(errors: Sequence[Figure], is_one_check: bool) -> float:
+    """The largest, since a `max` may be signed, and an error with no `max` may be that of any element."""
+    named = [each.value for each in errors if not each.is_implied]
+    implied = [each.value for each in errors if each.is_implied and each.label.statistic]
+    has_maximum = any(each.label.statistic and not each.is_implied for each in errors)
+    sizes = named if has_maximum else named + implied[:1]
+    if not (sizes and is_one_check):
+        return (sizes or [errors[0].value])[0]
+    return max(sizes, key=lambda size: math.inf if math.isnan(size) else size)
+
+
+def _average(text: str) -> dict[str, float] | None:
+    """An average error and its tolerance, as a threshold. None if there is none, or it may be a count."""
+    labelled = list(labelled_figures(text))
+    averages = (each for each in labelled if each.label.statistic == "average" and not each.is_implied)
+    average = next((each for each in averages if each.label.subject == "error"), None)
+    if average is None or not _is_an_error(average.value) or average.value.is_integer():
+        return None
+    tolerances = _tolerances(labelled)
+    bound = tolerances.get("rtol" if average.label.scale == "relative" else "atol", tolerances.get("atol"))
+    return {} if bound is None else {"value": average.value, "bound": bound}
+
+
 def _figures_of_line(line: str) -> dict[str, float]:
     figures = named_figures(line)
+    # In `max error 0.2, min 0.1`, the second is no bound.
+    averages = {each.start for each in labelled_figures(line) if each.label.statistic == "average"}
     for match in _THRESHOLD.finditer(line):
         label = line[max(0, match.start() - _LABEL_LENGTH) : match.start()]
-        if is_whole(match["value"]) or not is_about_accuracy(label):
+        if is_whole(match["value"]) or not is_about_accuracy(label) or match.start("bound") in averages:
             continue
         value, bound = float(match["value"]), float(match["bound"])
         if figures.get("max_abs") == value:
@@ -124,7 +182,7 @@ def _measured(figures: Mapping[str, float], naming: str) -> Measurement:
 
 def _is_a_score(naming: str) -> bool:
     """`err 1e-5 < 1e-3` in a log is a check that passed; `cosine 0.9 < 0.99` is one that failed."""
-    return not re.search(r"err|diff|mse|mae|mismatch|residual|loss", naming, re.I)
+    return not re.search(r"err|diff|delta|deviation|mse|mae|mismatch|residual|loss", naming, re.I)
 
 
 def with_figures(measurement: Measurement, figures: Mapping[str, float]) -> Measurement:
