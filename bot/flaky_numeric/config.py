@@ -1,5 +1,6 @@
 """The project's `[tool.flaky-numeric]` table, and the same things said on the command line."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -25,12 +26,18 @@ class Arm(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     patterns: tuple[str, ...] = ()
     """Regular expressions for the project's own assertion helpers; group names are figures."""
+    helpers: tuple[str, ...] = ()
+    """The project's own assertion helpers, for the recorder to measure."""
     arms: Mapping[str, Arm] = {}
     runner: str | None = None
     command: str | None = None
 
     def __post_init__(self) -> None:
         compile_patterns(self.patterns)
+        if wrong := [name for name in self.helpers if not re.search(r"(?:^|[.:])[^\W\d]\w*(?<!\.py)$", name)]:
+            raise UnusableInput(
+                f"the helper {wrong[0]!r} is no function's name, such as tests.utils.assert_close"
+            )
 
 
 def load_config(root: Path) -> Config:

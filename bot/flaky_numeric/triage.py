@@ -22,6 +22,7 @@ from flaky_numeric.report import terminal
 from flaky_numeric.report.checkpoints import Checkpoints
 from flaky_numeric.report.findings import finding_of, not_rerun
 from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.helpers import helpers_of
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.processes import Stopped
@@ -46,15 +47,17 @@ class Triage:
         cases = [case for case in results.cases if self._can_rerun(case.run)]
         if not cases and not from_files.tolerance_changes:
             return replace(from_files, findings=tuple(map(self._left_alone, results.cases))), []
-        sources = ProjectSources(Checkout(self.factory.project.root))
-        context = TriageContext(sources, self.budget, bool(self.factory.base), self.arms)
+        project, checkout = self.factory.project, Checkout(self.factory.project.root)
+        helpers = tuple(dict.fromkeys((*project.helpers, *helpers_of(cases, checkout))))
+        factory = replace(self.factory, project=replace(project, helpers=helpers))
+        context = TriageContext(ProjectSources(checkout), self.budget, bool(factory.base), self.arms)
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:
             settled = sum(each.evidence is not None for each in context.investigations)
             self.progress(terminal.progress(trial, outcome, settled, len(cases), scheduler.seconds_left))
             checkpoints.after_trial(settled)
 
-        with self.factory.runners(self.stop) as runners:
+        with factory.runners(self.stop) as runners:
             context.investigate(cases, runners[0].abilities)
             scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
             checkpoints = Checkpoints(

@@ -22,7 +22,7 @@ def touched_tests(change: ToleranceChange, tests: Iterable[str], importers: Sequ
 def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> ToleranceChange:
     measured = (each.measurement for attempt in attempts for each in attempt.comparisons)
     worst = max((each for each in measured if _is_held_to(each, change)), key=badness, default=None)
-    if worst is None or worst.ratio is None:
+    if worst is None or worst.ratio is None or worst.statistic == "p-value":
         return change
     if worst.value is not None:
         return replace(change, needed=worst.value)

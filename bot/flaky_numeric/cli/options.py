@@ -38,9 +38,8 @@ def project_of(config: Config, python: str | None, pytest_args: str, launcher: s
     if prefix and not shutil.which(prefix[0]):
         raise UnusableInput(f"the launcher {prefix[0]} does not exist, or cannot be run")
     arguments = words_in(pytest_args, "--pytest-args")
-    return Project(
-        Path.cwd(), find_python(python, bool(prefix)), arguments, prefix, compile_patterns(config.patterns)
-    )
+    interpreter, patterns = find_python(python, bool(prefix)), compile_patterns(config.patterns)
+    return Project(Path.cwd(), interpreter, arguments, prefix, patterns, helpers=config.helpers)
 
 
 def words_in(text: str, option: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from flaky_numeric.diagnosis.samples import seeds_of
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Case, Run, stand_in_case
 from flaky_numeric.model.trials import Fill, Trial, as_in_ci
+from flaky_numeric.probe.examples import arguments_of
 from flaky_numeric.probe.plan import SEEDS
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials.factory import scratch_for
@@ -28,6 +29,13 @@ from flaky_numeric.trials.pytest_runner import PytestRunner
 @click.option("--import", "imports", multiple=True, metavar="MODULE", help="Import this test module too.")
 @click.option(
     "--seed", "seeds", multiple=True, type=click.IntRange(0, SEEDS - 1), metavar="N", help="As in a sweep."
+)
+@click.option(
+    "--example",
+    "examples",
+    multiple=True,
+    metavar="CALL",
+    help="Give the first test this Hypothesis example.",
 )
 @click.option("--global-seeds-only", is_flag=True, help="Leave torch.Generator alone, for compiled code.")
 @click.option(
@@ -45,6 +53,7 @@ def command(
     after: Sequence[str],
     imports: Sequence[str],
     seeds: Sequence[int],
+    examples: Sequence[str],
     global_seeds_only: bool,
     seed_imports: bool,
     fill_memory: Fill | None,
@@ -57,10 +66,15 @@ def command(
 ) -> None:
     """Run tests as a trial did. Exits 1 if one fails, and 2 if one did not run."""
     config = load_config(Path.cwd())
+    if any("(" in each and not arguments_of(each) for each in examples):
+        raise UnusableInput(
+            "--example takes a call whose arguments are named literals, such as 'test(x=1.5)'"
+        )
     case = _case_in(as_in, tests[0], config) if as_in else stand_in_case(tests[0], Run(""))
     trial = replace(
         as_in_ci(case) if as_in else Trial(tuple(tests), tuple(after), tuple(imports)),
         seeds=tuple(seeds),
+        examples={tests[0]: tuple(examples)} if examples else {},
         global_seeds_only=global_seeds_only,
         seed_imports=seed_imports and bool(seeds),
         fill=fill_memory,

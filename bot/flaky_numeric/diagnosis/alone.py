@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import Sample, fingerprint, is_same_sequence
 from flaky_numeric.model.results import RandomState, Settings, is_test
-from flaky_numeric.probe.generators import ENTROPY
+from flaky_numeric.probe.generators import ENTROPY, UNSEEDED_CHILD
 
 ALONE_RUNS = 3
 MAX_REPEATS = 20
@@ -38,7 +38,7 @@ class SoloBehaviour:
 
     @property
     def draws(self) -> bool:
-        """From a global generator."""
+        """From a global generator, or in a child process."""
         return any(attempt.drew for attempt in self.alone.attempts)
 
     @property
@@ -51,7 +51,16 @@ class SoloBehaviour:
 
     @property
     def uses_entropy(self) -> bool:
-        return bool(self.same_input_runs and ENTROPY in self.same_input_runs.attempts[0].drew)
+        return self._drew_when_repeated(ENTROPY) or self.has_unseeded_child
+
+    @property
+    def has_unseeded_child(self) -> bool:
+        """Launchers draw too, as for a port, so the test's results must vary with it."""
+        is_steady = bool(self.same_input_runs and not self.same_input_runs.varies)
+        return self._drew_when_repeated(UNSEEDED_CHILD) and self.alone.varies and is_steady
+
+    def _drew_when_repeated(self, source: str) -> bool:
+        return bool(self.same_input_runs and source in self.same_input_runs.attempts[0].drew)
 
     @property
     def is_random(self) -> bool:

@@ -18,7 +18,6 @@ from flaky_numeric.diagnosis.series import (
     sweep_of,
     sweep_problem,
 )
-from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
@@ -124,10 +123,7 @@ class _Comparison:
 
     def _is_small_miss(self) -> bool:
         failing, in_ci = self.explanation.failing, self.investigation.case.failure
-        return (
-            in_ci.kind == "numeric"
-            and worst_severity([failing.worst if failing else in_ci.measurement]) != "gross"
-        )
+        return comparison.is_small_miss(in_ci.kind, failing.worst if failing else in_ci.measurement)
 
     def _sweep(self) -> Steps[Series | None]:
         investigation, series, failing = self.investigation, self.explanation.series, self.explanation.failing

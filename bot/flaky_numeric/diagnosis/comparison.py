@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from flaky_numeric.diagnosis import statistics
+from flaky_numeric.diagnosis import chance, statistics
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, has_error, measurements, total
 from flaky_numeric.diagnosis.statistics import ALPHA
-from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.model.measurement import Measurement, badness, worst_severity
+from flaky_numeric.model.results import Kind
 from flaky_numeric.model.trials import Attempt
 
 MIN_RUNS_TO_CLEAR = 50
@@ -79,7 +80,9 @@ def is_no_worse(change: Sample, base: Sample) -> bool:
     ours, its = change.ratios, base.ratios
     if min(len(change.runs), len(base.runs)) < MIN_RUNS_TO_CLEAR or not has_same_bound(change, base):
         return False
-    if _ratios_hide_a_rise(change, base):
+    if _ratios_hide_a_rise(change, base) or (
+        chance.is_statistical(change) and chance.may_fail_more_often(change, base)
+    ):
         return False
     if min(len(ours), len(its)) < MIN_RUNS_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
         return _fails_as_often_and_as_badly(change, base)
@@ -116,6 +119,11 @@ def level(sample: Sample) -> float:
     return fmean(
         min(max(badness(each.measurement), bool(each.failure)), _LEVEL_OF_NAN) for each in sample.runs
     )
+
+
+def is_small_miss(kind: Kind, miss: Measurement | None) -> bool:
+    """Whether other inputs alone could have caused it."""
+    return (kind == "numeric" or miss is not None) and worst_severity([miss]) != "gross"
 
 
 def has_same_expected_values(change: Sample, base: Sample) -> bool:

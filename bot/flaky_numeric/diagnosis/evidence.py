@@ -65,6 +65,11 @@ class Evidence:
         return min(spoken, key=lambda each: each.kind == "crash", default=None)
 
     @property
+    def is_mismeasured(self) -> bool:
+        """One answer of a helper's that does not fit its figures, on either side, discredits them all."""
+        return any(run.is_mismeasured for entry in self.ledger for run in entry.sample.runs)
+
+    @property
     def spread(self) -> Sample | None:
         """The runs under the explanation's conditions."""
         if series := self.ledger.runs_of(self.explanation.series):

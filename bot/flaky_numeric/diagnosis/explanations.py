@@ -61,6 +61,7 @@ class RandomInputs(Explanation):
     stream_moved: bool = False
     """Whether earlier tests decide which inputs it gets."""
     is_seeded: bool = False
+    has_unseeded_child: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

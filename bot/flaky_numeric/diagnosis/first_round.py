@@ -142,7 +142,7 @@ class _Pairs:
     def _inputs_may_differ(self, member: Investigation, own: Sample) -> bool:
         """Whether a small miss may come from inputs that no seed of ours reaches."""
         change, base = _on(member, Revision.CHANGE), _on(member, self._base)
-        if member.case.failure.kind != "numeric" or worst_severity([own.worst]) == "gross":
+        if not comparison.is_small_miss(member.case.failure.kind, own.worst):
             return False
         if any(each.has_unswept_randomness for each in change.runs):
             return not self._has_same_expected_values(member)

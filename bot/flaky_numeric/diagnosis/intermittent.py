@@ -146,6 +146,7 @@ def explain_without_predecessors(
         command=command,
         stream_moved=stream_moved,
         is_seeded=solo.is_seeded,
+        has_unseeded_child=solo.has_unseeded_child,
     )
 
 

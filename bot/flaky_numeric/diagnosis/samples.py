@@ -167,7 +167,8 @@ def has_error(attempt: Attempt, error: float | None) -> bool:
 def fingerprint(attempt: Attempt) -> str:
     """Equal for two attempts that had the same inputs and computed the same."""
     measured = attempt.measurement or Measurement()
-    return f"{attempt.status} {measured.scale} {measured.error} {measured.ratio} {measured.mismatched}"
+    figures = (measured.scale, measured.error, measured.ratio, measured.mismatched, measured.worst_element)
+    return f"{attempt.status} {figures}"
 
 
 def error_varies_materially(sample: Sample | None) -> bool:

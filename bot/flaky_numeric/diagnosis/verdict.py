@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from flaky_numeric.diagnosis import chance
 from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
@@ -149,14 +150,14 @@ def decide(evidence: Evidence) -> Decision:
 
 def _misses(evidence: Evidence) -> Iterator[Miss]:
     """CI's comes first."""
-    in_ci = evidence.case.failed
-    yield Miss(in_ci.failure.kind, in_ci.failure.measurement)
+    in_ci, is_trusted = evidence.case.failed, not evidence.is_mismeasured
+    yield Miss(in_ci.failure.kind, in_ci.failure.measurement if is_trusted else None)
     yield from (Miss(each.kind, each.measurement, None, False) for each in in_ci.further_failures)
     for entry in evidence.ledger.on_change:
         for runs, is_like_cis in ((entry.sample.attempts, True), (entry.sample.other_failures, False)):
             for run in runs:
                 if run.failure:
-                    yield Miss(run.failure.kind, run.measurement, entry, is_like_cis)
+                    yield Miss(run.failure.kind, run.measurement if is_trusted else None, entry, is_like_cis)
                 yield from (Miss(each.kind, each.measurement, entry, False) for each in run.further_failures)
 
 
@@ -168,7 +169,11 @@ def _objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Obj
     is_noise = isinstance(explanation, RandomInputs | Nondeterminism | HashSeed | Unreproduced)
     settings = explanation.settings if isinstance(explanation, Leak) else ()
     most = MAX_FAILING_SHARE_WITHOUT_BASE if base is BaseResult.NO_BASE else MAX_FAILING_SHARE
-    mostly_fails = spread is None or len(spread.all_failures) >= most * len(spread.runs)
+    mostly_fails = (
+        spread is None
+        or len(spread.all_failures) >= most * len(spread.runs)
+        or chance.fails_beyond_its_level(spread)
+    )
     holds = {
         Objection.NO_HARMLESS_MECHANISM: not (is_noise or settings),
         Objection.WRITTEN_BY_LIBRARY: not all(setting.by_test_code for setting in settings),
@@ -200,6 +205,8 @@ def _is_wrong_when_repeated(evidence: Evidence, miss: Miss) -> bool:
 
 
 def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:
+    if spread and chance.is_statistical(spread):
+        return chance.has_impossible_runs(spread)
     passes = measurements(each for each in spread.attempts if not each.failure) if spread else []
     near = [
         badness(miss.measurement)
@@ -307,7 +314,9 @@ def _is_under_a_proven_setting(evidence: Evidence, miss: Miss) -> bool:
 def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:
     measured = miss.measurement or Measurement()
     is_small = not measured.scale or (measured.max_abs or 0) <= MAX_ROUNDING_STEP * measured.scale
-    is_one_step = is_small and not measured.off_grid
+    # A helper's mask shows how many elements miss, and nothing of their values.
+    is_only_a_mask = miss.entry is not None and measured.exact and measured.scale is None
+    is_one_step = is_small and not measured.off_grid and not is_only_a_mask
     return isinstance(evidence.explanation, RandomInputs) and miss.is_like_cis and is_one_step
 
 
@@ -421,7 +430,9 @@ def _is_inconclusive(facts: _Facts) -> bool:
         spread = facts.evidence.spread
         has_error_figure = spread and spread.worst and spread.worst.error is not None
         is_open = base.result in (BaseResult.UNDECIDED, BaseResult.NOT_COMPARED) and not base.is_new_test
-        is_unjudged = Objection.UNMEASURED in objections and not has_error_figure
+        is_unjudged = Objection.UNMEASURED in objections and (
+            facts.evidence.is_mismeasured or not has_error_figure
+        )
         return (
             is_unjudged
             or Objection.CI_MISS_UNEXPLAINED in objections

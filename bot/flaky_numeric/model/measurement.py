@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from flaky_numeric.probe.thresholds import Statistic
+
 Severity = Literal["unmeasured", "near", "sparse", "gross"]
 
 # The pass rule, which says how the figures make a ratio and in which terms a new bound is written.
@@ -47,6 +49,10 @@ class Measurement:
     off_grid: bool | None = None
     """Whether the neighbours of the element that misses most expect values that are no whole number of its
     misses away. Then its miss is no step of a coarse rounding."""
+    worst_element: float | None = None
+    """Under a bound on how many elements may miss: the worst one's error, as a multiple of its tolerance."""
+    statistic: Statistic | None = None
+    """What `value` is, if it is an outcome of chance. Then `ratio` only ranks runs, and is in no report."""
 
     @property
     def error(self) -> float | None:
@@ -55,12 +61,15 @@ class Measurement:
 
     @property
     def severity(self) -> Severity:
-        figures = (self.max_abs, self.value)
+        figures = (self.max_abs, self.value, self.worst_element)
         if self.non_finite or any(figure is not None and not math.isfinite(figure) for figure in figures):
             return "gross"
+        if self.statistic:
+            return "near"
         if self.ratio is None:
             return "unmeasured"
-        if self.ratio <= (NEAR_RATIO_OF_LOOSE_BOUND if self._bound_is_loose else NEAR_RATIO):
+        most = NEAR_RATIO_OF_LOOSE_BOUND if self._bound_is_loose else NEAR_RATIO
+        if self.ratio <= most and (self.worst_element or 0) <= NEAR_RATIO:
             return "near"
         if self.mismatched and self.total and self.mismatched <= SPARSE_SHARE * self.total:
             return "sparse"

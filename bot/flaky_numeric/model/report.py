@@ -128,6 +128,8 @@ class Finding:
     """Of CI's message. With `key`, it tells which failure in a JUnit file this finding is about."""
     source: str = ""
     message: str = ""
+    examples: tuple[str, ...] = ()
+    """The calls that Hypothesis printed as falsifying."""
     location: Location | None = None
     measurement: Measurement | None = None
     severity: Severity = "unmeasured"

@@ -51,6 +51,12 @@ class Failure:
     """As the text gives it, such as `cuda:0`."""
     statement: str = ""
     """The source code at the last of `frames`, where the traceback shows it."""
+    entry_of_child: Location | None = None
+    """Where it quotes a child process's traceback: the first of that one's frames."""
+    examples: tuple[str, ...] = ()
+    """The calls that Hypothesis printed as falsifying."""
+    repeatable_examples: tuple[str, ...] = ()
+    """The same as `probe/examples.py` takes them, if they can be repeated."""
 
 
 HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trace of why.")
@@ -141,6 +147,8 @@ class Run:
     conditions: Conditions | None = None
     gpu_count: int | None = None
     rootdir_in_repository: str | None = None
+    failed_hooks: tuple[str, ...] = ()
+    """What the recorder could not hook, and why."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,6 +61,8 @@ class Trial:
     """Set them before the victims' modules are imported, too."""
     random_states: Mapping[str, RandomState] = field(default_factory=dict)
     """The state to restore before each victim."""
+    examples: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The only examples that each victim gets from Hypothesis. The runner adds those of CI's failures."""
     repeats: int = 1
     seeds: tuple[int, ...] = ()
     """`repeats` attempts for each, with the test's own seeding overridden."""
@@ -112,6 +114,9 @@ class Comparison:
     measurement: Measurement
     location: Location
     source: str = ""
+    is_in_child: bool = False
+    is_contradicted: bool = False
+    """Whether a helper's answer there did not fit what was measured inside it. Then it has no figures."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +134,7 @@ class Attempt:
     """Whether its process ended under it. The failure's message then ends with a line that says how."""
     comparisons: tuple[Comparison, ...] = ()
     detail: str = ""
-    """Why it was skipped, missing or broken."""
+    """Why it was skipped or broken. If it is missing: the options that may be needed for it."""
     seconds: float = 0.0
     seed: int | None = None
     own_seeds: tuple[int, ...] = ()
@@ -138,9 +143,12 @@ class Attempt:
     random_state: RandomState = field(default_factory=dict)
     """With `settings`, how things stood when it began."""
     drew: frozenset[str] = frozenset()
-    """The global generators that it moved, and `entropy` if it made an unseeded one of its own."""
+    """The global generators that it moved, `entropy` if it made an unseeded one of its own, and `child`
+    if a child process may have drawn."""
     has_unswept_randomness: bool = False
-    """Whether it may have drawn where no seed of ours reaches, as in a child process."""
+    """Whether it may have drawn where no seed of ours reaches, as in a child that could not be followed."""
+    is_mismeasured: bool = False
+    """Whether the helper that failed in CI gave an answer that did not fit the figures taken inside it."""
     allocations: tuple[Location, ...] = ()
     """Under a fill: the project's lines that allocated memory without initialising it."""
 
@@ -173,6 +181,7 @@ class Outcome:
     """Whether it was forked after more imports than those of torch and numpy."""
     contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""
+    failed_hooks: tuple[str, ...] = ()
     copied_files_used: tuple[str, ...] = ()
     """For a trial on the base: the checkout's untracked files that it read."""
     has_edited_tests: bool = False

@@ -12,7 +12,7 @@ from .handover import RUN_VARIABLE
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     recorder.serve_run(early_config, args)
     if _is_wanted(early_config.known_args_namespace):
-        recorder.prepare()
+        recorder.prepare(early_config)
 
 
 @pytest.hookimpl(trylast=True)

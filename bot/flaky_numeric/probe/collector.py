@@ -5,12 +5,27 @@ import math
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from . import operands
 from .layout import is_project_code
 from .ratios import Figures
 
 NEAR_MISS = 0.9
+
+_Key = tuple[str, int, bool]
+"""A file, a line, and whether the comparison passed."""
+
+
+class Noticed(NamedTuple):
+    """A comparison whose result is only a step towards an assertion, such as a mask of wrong elements."""
+
+    source: str
+    latest: Figures
+    worst: Figures
+    """Of all the times in a row that it was made."""
+    wrong: int | None
+    """How many elements its latest result had as wrong."""
 
 
 class ComparisonCollector:
@@ -19,18 +34,49 @@ class ComparisonCollector:
     def __init__(self, test_file: str, thorough: bool) -> None:
         self.thorough = thorough
         self._test_file = test_file
-        self._worst: dict[tuple[str, int, bool], Figures] = {}
+        self._worst: dict[_Key, Figures] = {}
+        self._contradicted: set[_Key] = set()
+        self.after_change: Callable[[], None] = lambda: None
+        self.added = 0
+        self.helpers_running = 0
+        self.noticed: Noticed | None = None
+        self.returned: tuple[str, Figures, Figures | None] | None = None
+        """From the helper that has just returned: its name, and what `settle` needs apart from its answer."""
 
-    def add(self, figures: Figures, passed: bool) -> None:
+    @property
+    def is_attentive(self) -> bool:
+        """Whether a comparison is worth measuring although it does not look like a tolerance."""
+        return self.thorough or self.helpers_running > 0
+
+    @property
+    def has_failure(self) -> bool:
+        return not all(passed for _, _, passed in self._worst)
+
+    def add(self, figures: Figures, passed: bool, start: FrameType | None = None) -> None:
+        """It is put down to a line at or above the frame `start`."""
+        self.added += 1
         if passed and not self.thorough and not (figures["ratio"] or 0) >= NEAR_MISS:
             return
-        if frame := self._asserting_frame():
+        if frame := self._asserting_frame(start or sys._getframe()):
             key = (frame.f_code.co_filename, frame.f_lineno, passed)
-            self._worst[key] = max(self._worst.get(key, figures), figures, key=_badness)
+            if key not in self._worst or badness(figures) > badness(self._worst[key]):
+                self._worst[key] = figures
+                self.after_change()
 
-    def _asserting_frame(self) -> FrameType | None:
+    def contradict(self, start: FrameType) -> None:
+        """A helper's answer did not fit what was measured inside it."""
+        self.added += 1
+        if frame := self._asserting_frame(start):
+            self._contradicted.add((frame.f_code.co_filename, frame.f_lineno, True))
+            self.after_change()
+
+    def notice(self, source: str, figures: Figures, wrong: int | None) -> None:
+        earlier = self.noticed.worst if self.noticed and self.noticed.source == source else figures
+        worst = max(figures, earlier, key=lambda each: (bool(each.get("non_finite")), badness(each)))
+        self.noticed = Noticed(source, figures, worst, wrong)
+
+    def _asserting_frame(self, frame: FrameType | None) -> FrameType | None:
         """A line of the test's own file tells apart the calls of a shared helper."""
-        frame: FrameType | None = sys._getframe(2)
         innermost = None
         while frame and frame.f_globals.get("__name__") != "_pytest.runner":
             if frame.f_code.co_filename == self._test_file:
@@ -42,18 +88,22 @@ class ComparisonCollector:
 
     def comparisons(self, test_failed: bool, relative: Callable[[str], str]) -> list[dict[str, Any]]:
         """A comparison that fails in a passing test was expected to."""
+        found: list[tuple[_Key, dict[str, Any]]] = [
+            *((key, {"measurement": figures}) for key, figures in self._worst.items()),
+            *((key, {"measurement": {}, "is_contradicted": True}) for key in self._contradicted),
+        ]
         return [
             {
-                "measurement": figures,
+                **fields,
                 "location": {"path": relative(path), "line": line},
                 "source": linecache.getline(path, line).strip(),
             }
-            for (path, line, passed), figures in self._worst.items()
+            for (path, line, passed), fields in found
             if passed or test_failed
         ]
 
 
-def _badness(figures: Figures) -> float:
+def badness(figures: Figures) -> float:
     ratio = figures["ratio"]
     return 1.0 if ratio is None else math.inf if math.isnan(ratio) else float(ratio)
 
@@ -69,10 +119,15 @@ def _never() -> bool:
 is_compiling: Callable[[], bool] = _never
 
 
-def measure(passed: bool | None, compute: Callable[..., Figures | None], *operands: Any) -> None:
-    """Never raises: an error of ours must not fail a user's test. With `passed` None, the ratio tells."""
+def quietly(act: Callable[..., object], *arguments: Any) -> None:
+    """Calls `act` with the active collector. An error of ours must not fail a user's test."""
     try:
-        if active and (figures := compute(*operands)):
-            active.add(figures, _badness(figures) <= 1 if passed is None else passed)
+        if active:
+            with operands.unobserved():
+                act(active, *arguments)
     except Exception:
         return
+
+
+def measure(passed: bool, compute: Callable[[], Figures | None]) -> None:
+    quietly(lambda collector: (figures := compute()) and collector.add(figures, passed))

@@ -19,6 +19,8 @@ RawState = dict[str, Any]
 FIXTURES = "fixtures"
 # Stands among the generators that a test drew from, if it made an unseeded one of its own.
 ENTROPY = "entropy"
+# And these, if one of its child processes may have drawn, and if one did so with no seed.
+CHILD, UNSEEDED_CHILD = "child", "unseeded child"
 
 _OFFSET_BYTES = 8
 # A Mersenne Twister has 624 words and a position, which stands at their end when it was just seeded.

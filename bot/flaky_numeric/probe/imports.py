@@ -1,20 +1,19 @@
 """Acts on a library once the project has imported it, so that the probe never has to."""
 
-import contextlib
 import importlib.util
 import sys
 import time
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
-
-import pytest
 
 Callback = Callable[[Any], None]
 
 # Of each library that was waited for.
 seconds_importing: dict[str, float] = {}
+# What could not be hooked, and why.
+failed_hooks: list[str] = []
 
 
 class _Finder:
@@ -30,7 +29,7 @@ class _Finder:
             spec = importlib.util.find_spec(name)
         finally:
             self.waiting[name] = callbacks
-        if spec and isinstance(spec.loader, SourceFileLoader):
+        if spec and isinstance(spec.loader, SourceFileLoader | ExtensionFileLoader):
             execute = spec.loader.exec_module
 
             def execute_then_call(module: ModuleType) -> None:
@@ -38,7 +37,7 @@ class _Finder:
                 execute(module)
                 seconds_importing[name] = time.monotonic() - started
                 for callback in self.waiting.pop(name, []):
-                    _call(callback, module)
+                    install_hook(name, callback, module)
 
             spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]
         return spec
@@ -49,32 +48,50 @@ _finder = _Finder()
 
 def when_imported(name: str, callback: Callback) -> None:
     if name in sys.modules:
-        _call(callback, sys.modules[name])
+        install_hook(name, callback, sys.modules[name])
         return
     _finder.waiting.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
 
 
-def _call(callback: Callback, module: ModuleType) -> None:
-    # The callbacks reach for private names, which another version may lack.
-    with contextlib.suppress(Exception):
-        callback(module)
+def install_hook(name: str, install: Callable[..., None], *arguments: object) -> None:
+    """Never raises. Hooks reach for private names, which another version of a library may lack."""
+    try:
+        install(*arguments)
+    except Exception as error:
+        note_failed_hook(name, error)
+
+
+def note_failed_hook(name: str, error: Exception) -> None:
+    if (text := f"{name} ({type(error).__name__}: {error})"[:200]) not in failed_hooks:
+        failed_hooks.append(text)
 
 
 class Replacements:
     """Stand-ins for libraries' functions, which can all be taken back."""
 
     def __init__(self) -> None:
-        self.is_undone = False
-        self._patch = pytest.MonkeyPatch()
+        self.is_undone = self.has_failed = False
+        self._originals: list[tuple[object, str, object]] = []
 
     def when_imported(self, name: str, callback: Callback) -> None:
-        when_imported(name, lambda module: None if self.is_undone else callback(module))
+        def unless_undone(module: Any) -> None:
+            try:
+                if not self.is_undone:
+                    callback(module)
+            except Exception:
+                self.has_failed = True
+                raise
+
+        when_imported(name, unless_undone)
 
     def replace(self, owner: object, name: str, stand_in_for: Callable[[Any], object]) -> None:
-        self._patch.setattr(owner, name, stand_in_for(getattr(owner, name)))
+        original = getattr(owner, name)
+        setattr(owner, name, stand_in_for(original))
+        self._originals.append((owner, name, original))
 
     def undo(self) -> None:
         self.is_undone = True
-        self._patch.undo()
+        while self._originals:
+            setattr(*self._originals.pop())

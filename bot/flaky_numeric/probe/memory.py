@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import ratios
+from . import operands
 from .imports import Replacements
 from .layout import innermost_project_frame
 
@@ -98,5 +98,5 @@ class MemoryFill:
                             result.untyped_storage().fill_(byte_for_caller())
                 return result
 
-        ratios.own_dispatch_modes = 1
+        operands.own_dispatch_modes = 1
         return Filling()  # type: ignore[no-untyped-call]

@@ -5,29 +5,32 @@
 
 import functools
 import linecache
-import unittest
 from collections.abc import Callable
 from typing import Any
 
-import pytest
-
-from . import collector, ratios
-from .assertions import threshold
+from . import collector, operands, ratios
+from .checks import threshold
 from .imports import when_imported
 from .layout import innermost_project_frame
 from .thresholds import is_about_resources
 
 __unittest = True  # Keeps our frames out of unittest's tracebacks.
 
+_ORDERINGS = {"assertLess": "lt", "assertLessEqual": "le", "assertGreater": "gt", "assertGreaterEqual": "ge"}
+
 
 def install() -> None:
     when_imported("torch", _guard_compilation)
     when_imported("torch.testing._comparison", _patch_torch)
     when_imported("numpy.testing._private.utils", _patch_numpy)
-    _observe(type(pytest.approx(1.0)), "__eq__", _of_approx)
+    when_imported("pytest", lambda pytest: _observe(type(pytest.approx(1.0)), "__eq__", _of_approx))
+    when_imported("unittest", _patch_unittest)
+
+
+def _patch_unittest(unittest: Any) -> None:
     _observe(unittest.TestCase, "assertAlmostEqual", _of_almost_equal)
-    for name in ("assertLess", "assertLessEqual", "assertGreater", "assertGreaterEqual"):
-        _observe(unittest.TestCase, name, functools.partial(_of_ordering, "Greater" in name))
+    for name, relation in _ORDERINGS.items():
+        _observe(unittest.TestCase, name, functools.partial(_of_ordering, relation))
 
 
 def _observe(owner: Any, name: str, compute: Callable[..., ratios.Figures | None]) -> None:
@@ -78,26 +81,23 @@ def _patch_numpy(utils: Any) -> None:
 
 
 def _of_approx(approx: Any, actual: Any) -> ratios.Figures | None:
-    if not _is_a_tolerance():
+    expected = operands.as_number(approx.expected)
+    if expected is None or not _is_a_tolerance():
         return None
-    return ratios.of_scalars(float(actual), approx.expected, 0, approx.tolerance, "max")
+    return ratios.of_scalars(actual, expected * 1.0, 0, approx.tolerance, "max")
 
 
 def _of_almost_equal(
     _case: object, first: Any, second: Any, places: int | None = None, msg: object = None, delta: Any = None
 ) -> ratios.Figures | None:
-    if not _is_a_tolerance() or not (isinstance(first, float) or hasattr(first, "dtype")):
+    if not _is_a_tolerance() or type(first) is int:
         return None
     allowed = 0.5 * 10.0 ** -(7 if places is None else places) if delta is None else delta
-    return ratios.of_scalars(_as_float(first), _as_float(second), 0, allowed, "max")
+    return ratios.of_scalars(first, second, 0, allowed, "max")
 
 
-def _as_float(number: Any) -> float:
-    return float(number.item() if hasattr(number, "item") else number)
-
-
-def _of_ordering(is_floor: bool, _case: object, a: Any, b: Any, msg: object = None) -> ratios.Figures | None:
-    return threshold(a, b, is_floor, _calling_line())
+def _of_ordering(relation: str, _case: object, a: Any, b: Any, msg: object = None) -> ratios.Figures | None:
+    return threshold(a, b, relation, _calling_line())
 
 
 def _is_a_tolerance() -> bool:

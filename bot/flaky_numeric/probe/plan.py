@@ -52,6 +52,9 @@ class Plan:
     fill: str | None = None
     fill_lines: list[str] = field(default_factory=list)
     locate: list[str] = field(default_factory=list)
+    helpers: list[str] = field(default_factory=list)
+    """The project's functions whose comparisons are to be measured."""
+    examples: dict[str, list[str]] = field(default_factory=dict)
     only_watch: bool = False
     """The command line chooses and orders the tests, as it will for a person who pastes it."""
     expects_gpu: bool = False

@@ -1,14 +1,15 @@
 """Measures a comparison from its operands. The results are the fields of `model.Measurement`."""
 
+import contextlib
 import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+from . import operands
 from .grids import is_one_step
-from .thresholds import ratio_of_inequality, threshold_ratio, threshold_rule
+from .thresholds import figures_of_threshold, ratio_of_inequality, statistic_of
 
 Figures = dict[str, Any]
 
@@ -17,39 +18,27 @@ CHUNK = 2**18
 # The fewest elements that share a scale in the common block formats.
 BLOCK = 16
 
-# Casting any other type, such as packed FP4, can assert on the device and kill its context.
-_FLOATS = frozenset(
-    f"torch.{name}"
-    for name in (
-        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-        *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
-    )
-)
-_CASTABLE = _FLOATS | {f"torch.{name}" for name in ("bool", "uint8", "int8", "int16", "int32", "int64")}
-
-# How many of torch's active dispatch modes are the probe's, and so do not mind being measured under.
-own_dispatch_modes = 0
-
 
 def of_tensors(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Figures | None:
     torch = sys.modules["torch"]
-    if not (_is_plain(actual) and _is_plain(expected)):
+    actual, expected = operands.as_tensor(actual), operands.as_tensor(expected)
+    if actual is None or expected is None:
         return None
-    names = {str(actual.dtype), str(expected.dtype)}
     # Integers that must be equal are indices or counts.
-    if not names <= _CASTABLE or (names.isdisjoint(_FLOATS) and atol < 1):
+    if operands.FLOATS.isdisjoint((str(actual.dtype), str(expected.dtype))) and atol < 1:
         return None
     dtypes = (side.dtype for side in (actual, expected) if side.itemsize > 1)
     wide = functools.reduce(torch.promote_types, dtypes, torch.float32)
-    chunks = list(_chunks(*torch.broadcast_tensors(actual.detach(), expected.detach())))
+    chunks = list(_chunks(*torch.broadcast_tensors(actual, expected)))
     return _Comparison(torch, lambda side: side.to(wide), rtol, atol, equal_nan).of(chunks)
 
 
 def of_arrays(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Figures | None:
     numpy = sys.modules["numpy"]
-    if any(type(side).__name__ == "MaskedArray" for side in (actual, expected)):
+    actual, expected = operands.as_array(actual), operands.as_array(expected)
+    if actual is None or expected is None:
         return None
-    actual, expected = numpy.broadcast_arrays(numpy.asarray(actual), numpy.asarray(expected))
+    actual, expected = numpy.broadcast_arrays(actual, expected)
     wide = numpy.result_type(actual.dtype, expected.dtype, numpy.float64)
     if wide.kind not in "fc":
         return None
@@ -58,15 +47,39 @@ def of_arrays(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: b
         return comparison.of(list(_chunks(actual, expected)))
 
 
-def _is_plain(tensor: Any) -> bool:
-    """Subclasses and dispatch modes would see our operations, and may count them."""
-    torch = sys.modules["torch"]
-    return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
-        and not (tensor.is_meta or tensor.is_quantized or tensor.is_nested)
-        and torch._C._len_torch_dispatch_stack() <= own_dispatch_modes
-    )
+def of_errors(errors: Any, allowed: Any) -> Figures | None:
+    """For `errors <= allowed`, element by element. Errors that are not finite are counted, and left out."""
+    errors, atol = operands.as_values(errors), operands.as_number(allowed)
+    allowed = operands.as_values(allowed) if atol is None else atol
+    if errors is None or allowed is None or not operands.has_floats(errors):
+        return None
+    library = sys.modules[operands.library_of(errors)]
+    is_torch = library.__name__ == "torch"
+    wide = library.promote_types(errors.dtype, library.float32)
+    place = {"dtype": wide, "device": errors.device} if is_torch else {"dtype": wide}
+    rows = []
+    with contextlib.nullcontext() if is_torch else library.errstate(all="ignore"):
+        for chunk in _chunks(errors, library.broadcast_to(library.asarray(allowed, **place), errors.shape)):
+            error, limit = (library.asarray(each, **place) for each in chunk)
+            finite = library.isfinite(error)
+            error = library.where(finite, error, 0.0)
+            shares = library.where(error > 0, error / limit, 0.0)
+            rows.append(library.stack([error.max(), shares.max(), (shares > 1).sum(), (~finite).sum()]))
+    largest, ratio, mismatched, non_finite = zip(*library.stack(rows).tolist(), strict=True)
+    return {
+        "max_abs": max(largest),
+        "atol": atol,
+        "mismatched": int(sum(mismatched)),
+        "total": math.prod(errors.shape),
+        "non_finite": int(sum(non_finite)),
+        "ratio": max(ratio),
+        "exact": True,
+        "rule": "max",
+    }
+
+
+def failing_if_not_finite(figures: Figures) -> Figures:
+    return {**figures, "max_abs": math.nan, "ratio": math.nan} if figures.get("non_finite") else figures
 
 
 def _chunks(actual: Any, expected: Any) -> Iterator[tuple[Any, Any]]:
@@ -186,7 +199,8 @@ def _without_tolerance(max_abs: float, max_rel: float) -> float | None:
 
 
 def of_scalars(actual: Any, expected: Any, rtol: float, atol: float, rule: str = "sum") -> Figures | None:
-    if isinstance(actual, Integral) and isinstance(expected, Integral):
+    actual, expected = operands.as_number(actual), operands.as_number(expected)
+    if actual is None or expected is None or (isinstance(actual, int) and isinstance(expected, int)):
         return None
     error, size = 0.0 if actual == expected else float(abs(actual - expected)), float(abs(expected))
     allowed = atol + rtol * size if rule == "sum" else max(atol, rtol * size)
@@ -204,37 +218,16 @@ def of_scalars(actual: Any, expected: Any, rtol: float, atol: float, rule: str =
 
 
 def of_threshold(measured: Any, limit: Any, is_floor: bool, source: str) -> Figures | None:
-    """None unless floats are held against one number: a count has no tolerance."""
-    value, bound = _extreme(measured, is_floor), _number(limit)
-    if value is None or bound is None:
+    """None unless floats, or a count of hits, are held against one number."""
+    value, bound = _extreme(measured, is_floor), operands.as_number(limit)
+    if not isinstance(value, int | float) or not isinstance(bound, int | float):
         return None
-    rule = threshold_rule(source, bound, is_floor)
-    return {
-        "value": value,
-        "bound": bound,
-        "ratio": threshold_ratio(rule, value, bound),
-        "exact": True,
-        "rule": rule,
-    }
-
-
-def _extreme(measured: Any, is_floor: bool) -> float | None:
-    if isinstance(measured, Real):
-        return None if isinstance(measured, Integral) else float(measured)
-    if not _is_array(measured) or "float" not in str(measured.dtype):
+    if isinstance(value, int) and statistic_of(source, is_floor) != "count":
         return None
-    measured = measured.detach() if hasattr(measured, "detach") else measured
-    return float(measured.min() if is_floor else measured.max())
+    return figures_of_threshold(float(value), float(bound), is_floor, source)
 
 
-def _number(limit: Any) -> float | None:
-    if isinstance(limit, Real):
-        return float(limit)
-    return float(limit.item()) if _is_array(limit) and math.prod(limit.shape) == 1 else None
-
-
-def _is_array(operand: object) -> bool:
-    library = type(operand).__module__.partition(".")[0]
-    if library == "torch":
-        return _is_plain(operand)
-    return library in ("numpy", "jax", "jaxlib", "mlx") and hasattr(operand, "dtype")
+def _extreme(measured: Any, is_floor: bool) -> operands.Number | None:
+    if (values := operands.as_values(measured)) is not None:
+        measured = values.min() if is_floor else values.max()
+    return operands.as_number(measured)

@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     serve_run(early_config, args)
     if early_config.known_args_namespace.flaky_numeric:
-        prepare()
+        prepare(early_config)
 
 
 @pytest.hookimpl(trylast=True)
@@ -43,13 +43,15 @@ def serve_run(config: pytest.Config, arguments: list[str]) -> None:
         take_up(config, arguments)
 
 
-def prepare() -> None:
+def prepare(config: pytest.Config) -> None:
     if TRIAL_VARIABLE not in os.environ:
         from . import conditions
+        from .helper_imports import Helpers, configured, parts_of
         from .watcher import install_measuring
 
         conditions.at_start()
-        install_measuring()
+        folders = (config.rootpath, config.invocation_params.dir)
+        install_measuring(lambda: Helpers(str(config.rootpath), tuple(map(parts_of, configured(*folders)))))
 
 
 def junit_of(config: pytest.Config) -> Path | None:
@@ -76,7 +78,7 @@ def record_to(path: Path, config: pytest.Config) -> None:
         or config.option.collectonly
     ):
         return
-    prepare()
+    prepare(config)
     worker = getattr(config, "workerinput", {})
     try:
         if not worker:

@@ -1,20 +1,27 @@
 """Takes over a test's seeding, to give it other inputs or the same ones again."""
 
+import contextlib
 import functools
+import operator
 import random
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
-import pytest
-
 from .imports import Replacements
 from .layout import is_project_code, package_of
+from .operands import library_of
 from .plan import SEEDS
 
 _STRIDE = 1_000_003
+_GLOBAL_SEEDERS = {
+    "random": operator.attrgetter("seed"),
+    "numpy": operator.attrgetter("random.seed"),
+    "torch": operator.attrgetter("manual_seed"),
+    "mlx.core": operator.attrgetter("random.seed"),
+}
 
 
 class Seeding:
@@ -29,6 +36,10 @@ class Seeding:
         self.own_seeds: list[int] = []
         self.entropy_requests = 0
         self.generators_made = 0
+        self.has_seeded_mlx = self._has_traced_key = False
+        self._start: int | None = None
+        """For the global generator of a library that is imported later."""
+        self._stream = 0
         self._seeding_globals = False
         self._replace_torch_generator = replace_torch_generator
         self.replacements = Replacements()
@@ -38,32 +49,56 @@ class Seeding:
         self.replacements.when_imported("numpy.random", self._take_over_numpy)
         self.replacements.when_imported("torch", self._take_over_torch)
         self.replacements.when_imported("jax.random", self._take_over_jax)
+        self.replacements.when_imported("mlx.core", self._take_over_mlx)
 
     def begin(self, seed: int | None, offset: int = 0) -> None:
         """None leaves all seeds as they are. `offset` gives a module's import a stream of its own."""
-        self.seed, self.own_seeds, self.entropy_requests = seed, [], 0
+        self.seed, self._start, self.own_seeds, self.entropy_requests = seed, seed, [], 0
+        if self._has_traced_key:
+            # Compiled code has the last seed's key built in.
+            self._has_traced_key = False
+            sys.modules["jax"].clear_caches()
         if seed is not None:
-            self._seed_globals((seed + offset) % SEEDS)
+            self._seed_globals((seed + offset) % SEEDS, *_GLOBAL_SEEDERS)
 
-    def _seed_globals(self, seed: int) -> None:
-        self._seeding_globals = True
+    def begin_child(self, seed: int | None, stream: int, is_fork: bool) -> None:
+        """Children that set one seed still share one. What each draws without a seed is its own stream."""
+        self.seed, self._stream, self.own_seeds, self.entropy_requests = seed, stream, [], 0
+        self._start = (stream + (seed or 0) * _STRIDE) % SEEDS
+        # A fork inherits the other generators, and only Python's asks for new entropy.
+        self._seed_globals(self._start, *(["random"] if is_fork else _GLOBAL_SEEDERS))
+
+    def _seed_globals(self, seed: int | None, *libraries: str) -> None:
+        with self._unmoved():
+            for name in libraries:
+                if name in sys.modules and seed is not None:
+                    _GLOBAL_SEEDERS[name](sys.modules[name])(seed)
+
+    @contextlib.contextmanager
+    def _unmoved(self) -> Iterator[None]:
+        was_seeding, self._seeding_globals = self._seeding_globals, True
+        # torch formats the whole stack for each kind of device that has not started.
+        limit, sys.tracebacklimit = getattr(sys, "tracebacklimit", None), 0
         try:
-            random.seed(seed)
-            if "numpy" in sys.modules:
-                sys.modules["numpy"].random.seed(seed)
-            if "torch" in sys.modules:
-                sys.modules["torch"].manual_seed(seed)
+            yield
         finally:
-            self._seeding_globals = False
+            self._seeding_globals = was_seeding
+            del sys.tracebacklimit
+            vars(sys).update({} if limit is None else {"tracebacklimit": limit})
 
     def _moved(self, own: Any) -> Any:
         if self._seeding_globals or self.replacements.is_undone:
             return own
         if own is None:
             self.entropy_requests += 1
-            return (self.entropy_requests * 7919 + (self.seed or 0) * _STRIDE) % SEEDS
+            return (self.entropy_requests * 7919 + self._stream + (self.seed or 0) * _STRIDE) % SEEDS
         if type(own).__name__ == "SeedSequence" and isinstance(entropy := own.entropy, Integral):
             return type(own)(self._moved(entropy), spawn_key=own.spawn_key)
+        if library_of(own) in ("jax", "jaxlib"):
+            # Perhaps traced, as under `vmap`, so it has no value to note.
+            self.own_seeds.append(0)
+            step = sys.modules["numpy"].uint32(((self.seed or 0) + 1) * _STRIDE % SEEDS)
+            return own if self.seed is None else own.astype("uint32") + step
         if not isinstance(own, Integral):
             return own
         self.own_seeds.append(int(own))
@@ -75,14 +110,8 @@ class Seeding:
             own = args[0] if args else kwargs.pop(keyword, None)
             seed = self._moved(own)
             # One seeding function calls others, as `torch.manual_seed` calls CUDA's.
-            was_seeding, self._seeding_globals = self._seeding_globals, True
-            try:
-                # torch formats the whole stack for each kind of device that has not started.
-                with pytest.MonkeyPatch.context() as patch:
-                    patch.setattr(sys, "tracebacklimit", 0, raising=False)
-                    return function(seed, *args[1:], **kwargs)
-            finally:
-                self._seeding_globals = was_seeding
+            with self._unmoved():
+                return function(seed, *args[1:], **kwargs)
 
         return moving
 
@@ -121,12 +150,35 @@ class Seeding:
         self._replace(numpy_random, "default_rng", self._moving_factory)
         for name in ("RandomState", "PCG64", "PCG64DXSM", "MT19937", "SFC64"):
             self._replace(numpy_random, name, functools.partial(self._subclass, method="__init__"))
-        if self.seed is not None:
-            numpy_random.mtrand.seed(self.seed)
+        if self._start is not None:
+            numpy_random.mtrand.seed(self._start)
 
     def _take_over_jax(self, jax_random: Any) -> None:
+        def making_keys(function: Callable[..., Any]) -> Callable[..., Any]:
+            making = self._moving_factory(function)
+
+            @functools.wraps(function)
+            def making_key(*args: Any, **kwargs: Any) -> Any:
+                key = making(*args, **kwargs)
+                self._has_traced_key |= type(key).__name__.startswith("DynamicJaxpr")
+                return key
+
+            return making_key
+
         for name in ("key", "PRNGKey"):
-            self._replace(jax_random, name, self._moving_factory)
+            self._replace(jax_random, name, making_keys)
+
+    def _take_over_mlx(self, core: Any) -> None:
+        def noting(function: Callable[..., Any]) -> Callable[..., Any]:
+            def noted(*args: Any, **kwargs: Any) -> Any:
+                self.has_seeded_mlx |= not self._seeding_globals
+                return function(*args, **kwargs)
+
+            return noted
+
+        self._replace(core.random, "seed", lambda function: noting(self._moving(function)))
+        self._replace(core.random, "key", lambda function: noting(self._moving_factory(function)))
+        self._seed_globals(self._start, "mlx.core")
 
     def _take_over_torch(self, torch: Any) -> None:
         if hasattr(torch.random, "_manual_seed_impl"):
@@ -139,8 +191,7 @@ class Seeding:
             self._replace(torch.cuda, name, self._moving)
         if self._replace_torch_generator:
             self._replace(torch, "Generator", functools.partial(self._subclass, method="manual_seed"))
-        if self.seed is not None:
-            self._seed_globals(self.seed)
+        self._seed_globals(self._start, "torch")
 
 
 def _called_by_standard_library() -> bool:

@@ -3,9 +3,10 @@
 import functools
 import math
 import re
-from typing import Literal
+from typing import Any, Literal
 
 ThresholdRule = Literal["ceiling", "floor", "similarity", "decibels"]
+Statistic = Literal["p-value", "count", "accuracy"]
 
 
 def _vocabulary(words: str) -> frozenset[str]:
@@ -24,6 +25,13 @@ _DECIBELS = _vocabulary("sqnr psnr snr sdr db")
 _SIMILARITIES = _vocabulary("cos cosine sim similarity corr correlation pcc ssim acc accuracy recall r2 iou")
 _ERRORS = _vocabulary("err error errors mse nmse rmse mae residual mismatch mismatched ulp ulps atol rtol")
 _DIFFERENCES = _vocabulary("diff difference abs fabs norm tol tolerance eps epsilon delta deviation loss")
+_HITS = _vocabulary("hit hits successes accepted wins")
+_TALLIES = _HITS | _vocabulary("correct success acceptance counts")
+_ACCURACIES = _vocabulary("acc accuracy recall f1 auc")
+# A count of wrong elements hides how wrong they are, and a cache's hits are no matter of chance.
+_NO_STATISTIC = _ERRORS | _vocabulary("bad wrong nan nans inf close isclose allclose cache")
+_P_VALUE = re.compile(r"(?<![a-z])p_?val(?:ue)?s?(?![a-z])", re.I)
+_BARE_P = re.compile(r"(?:^|assert |Greater\()p(?: >=?|,) (?:0\.0?0?0?[15]\b|1e-0?[2-6]\b|alpha\b)")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -51,6 +59,35 @@ def is_a_score(source: str) -> bool:
     """Whether more is better."""
     words = words_of(source)
     return bool(words & (_DECIBELS | _SIMILARITIES)) and not words & (_ERRORS | {"diff", "tol", "tolerance"})
+
+
+def statistic_of(source: str, is_floor: bool) -> Statistic | None:
+    """Whether it is an outcome of chance, which says nothing by how far it misses its bound."""
+    words = words_of(source)
+    is_a_difference = bool(words & _DIFFERENCES) or " - " in re.split("[<>]", source)[0]
+    if words & _NO_STATISTIC or (is_a_difference and not words & _HITS):
+        return None
+    if _P_VALUE.search(source) or _BARE_P.search(source):
+        return "p-value"
+    # Under a ceiling, `acc` is more often an accumulator.
+    return "accuracy" if is_floor and words & _ACCURACIES else "count" if words & _TALLIES else None
+
+
+def figures_of_threshold(value: float, bound: float, is_floor: bool, source: str) -> dict[str, Any]:
+    """The fields of `model.Measurement`."""
+    rule, statistic = threshold_rule(source, bound, is_floor), statistic_of(source, is_floor)
+    ratio = threshold_ratio(rule, value, bound)
+    if statistic == "p-value" and is_floor and 0 < value <= 1 and 0 < bound < 1:
+        # On this scale, a true hypothesis gives the exponential tail that the comparisons assume.
+        rule, ratio = "floor", math.log(value) / math.log(bound)
+    return {
+        "value": value,
+        "bound": bound,
+        "ratio": ratio,
+        "exact": ratio is not None,
+        "rule": rule,
+        "statistic": statistic,
+    }
 
 
 def threshold_rule(source: str, bound: float, is_floor: bool) -> ThresholdRule:

@@ -14,7 +14,8 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import generators, isolation, settings, tracebacks
+from . import examples, generators, isolation, settings, tracebacks
+from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_test_code
 from .locator import Locator
@@ -35,7 +36,7 @@ _OWN_GENERATOR = "own"
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if plan := _take_plan():
-        install_measuring()
+        install_measuring(lambda: Helpers(plan.root, tuple(map(parts_of, plan.helpers)), by_their_names=True))
         tracebacks.install()
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
@@ -59,7 +60,6 @@ class TrialPlugin(TrialWatcher):
         self._project_imports = ProjectImports() if is_server else None
         self._memory = MemoryFill(self.relative) if plan.fill or is_server else None
         self._seeding = Seeding(not plan.global_seeds_only) if _is_repeated(plan) or is_server else None
-        self._seed: int | None = None
         self._state_at_import: dict[str, dict[str, str]] = {}
         self._drawing_modules: set[str] = set()
         self._slow_modules: set[str] = set()
@@ -67,6 +67,7 @@ class TrialPlugin(TrialWatcher):
         self._leftovers = Leftovers()
         self._restored: dict[str, str] = {}
         self._forced = False
+        self._pinning = pytest.MonkeyPatch()
         self._same_start = SameStart()
         self._held: dict[str, generators.RawState] = {}
         if self._seeding and plan.seed_imports:
@@ -189,6 +190,8 @@ class TrialPlugin(TrialWatcher):
     def before(self, item: pytest.Item) -> None:
         super().before(item)
         self._restored = {}
+        # The parameters of a test share its function.
+        self._pinning.undo()
         if not self.is_examined(item):
             return
         self._locator.stop()
@@ -197,6 +200,8 @@ class TrialPlugin(TrialWatcher):
                 self._forced = True
                 self._force_settings()
             self._set_inputs(self.name_of(item))
+            if pinned := self.plan.examples.get(self.name_of(item)):
+                examples.pin(getattr(item, "obj", None), pinned, self._pinning.setattr)
         except Exception as error:
             self.journal.write("refusal", reason=f"{type(error).__name__}: {error}")
 
@@ -224,15 +229,15 @@ class TrialPlugin(TrialWatcher):
         else:
             generators.restore(self._restored)
 
-    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
-        facts = super().further_facts(item, execution)
-        if self._seeding and self.is_examined(item):
+    def own_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+        facts = super().own_facts(item, execution)
+        if self._seeding:
             facts["drew"] += [generators.ENTROPY] if self._seeding.entropy_requests else []
             execution.seconds, self._renewal_seconds = execution.seconds + self._renewal_seconds, 0.0
             facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
             # The seed says it all, and a long sweep would carry megabytes of state.
             facts.update({} if self._seed is None else {"random_state": {}})
-        if self._memory and self.is_examined(item):
+        if self._memory:
             facts["allocations"] = [{"path": path, "line": line} for path, line in self._memory.lines]
         return facts
 

@@ -10,13 +10,15 @@ from typing import Any
 
 import pytest
 
-from . import captured, conditions, devices, generators, hooks, isolation, server, settings
+from . import captured, conditions, devices, generators, hooks, isolation, server, settings, unswept
+from .following import Following
 from .imports import seconds_importing
 from .journal import FORMAT, Journal
 from .libraries import ImportedLibraries
+from .missing_options import likely_options, project_options
 from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, Plan
 from .provenance import Provenance
-from .unswept import UnsweptRandomness
+from .seeding import Seeding
 from .watcher import Execution, Watcher, Wrapper
 
 _POLL_SECONDS = 0.005
@@ -33,7 +35,9 @@ class TrialWatcher(Watcher):
         self._variables = settings.variables()
         self._conditions = conditions.at_start()
         self._provenance = Provenance(plan.tree) if plan.tree else None
-        self._unswept = UnsweptRandomness()
+        self._seeding: Seeding | None = None
+        self._seed: int | None = None
+        self._following: Following | None = None
         self._libraries = ImportedLibraries() if plan.lists_libraries else None
         self._after_imports: dict[str, Any] = {}
         self._started = time.monotonic()
@@ -51,6 +55,11 @@ class TrialWatcher(Watcher):
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         if not self.is_examined(item):
             return {}
+        facts = self.own_facts(item, execution)
+        return self._following.end(facts) if self._following else facts
+
+    def own_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+        """Of a victim, without its child processes."""
         try:
             # A fault arrives late, and would otherwise be lost with the process.
             if devices.has_context():
@@ -61,11 +70,25 @@ class TrialWatcher(Watcher):
             **super().further_facts(item, execution),
             "drew": generators.moved_since(generators.with_late_starters(execution.random_state)),
             "output": execution.output,
-            "has_unswept_randomness": self._unswept.is_possible,
+            "has_unswept_randomness": unswept.has_unreached_library(self._seeding),
         }
 
     def before(self, item: pytest.Item) -> None:
-        self._unswept.has_started_child = False
+        if self.is_examined(item):
+            self._following = self._following or Following(self.plan, self._seeding)
+            self._following.begin(str(item.path), self._seed)
+
+    @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
+    def pytest_note_ids(self, collector: pytest.Collector) -> Wrapper:
+        """Here, since pytest gives up before the tests are listed if one that was named is missing."""
+        outcome = yield
+        with contextlib.suppress(Exception):
+            ids = [self.name_of(each) for each in outcome.get_result().result]
+            functions = {each.partition("[")[0] for each in ids}
+            for test in self.victims.difference(ids):
+                if test.partition("[")[0] in functions:
+                    options = likely_options(test, ids, project_options(collector.config))
+                    self.journal.write("missing", test=test, options=options)
 
     def prepare(self, config: pytest.Config) -> None:
         """The conftests are imported, and pytest has not yet configured itself."""

@@ -36,7 +36,7 @@ def take_up(config: pytest.Config, arguments: list[str]) -> None:
         config.pluginmanager.register(_Worker(), recorder.RUN_PLUGIN)
     else:
         return
-    recorder.prepare()
+    recorder.prepare(config)
 
 
 class _Session:

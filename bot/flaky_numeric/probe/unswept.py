@@ -1,42 +1,14 @@
-"""Notices randomness that a sweep cannot reach: a child interpreter, or a library's own generator."""
+"""Notices a library whose randomness a sweep cannot reach."""
 
-import functools
-import re
 import sys
-from types import FrameType
-from typing import Any
 
-from .imports import when_imported
-from .layout import is_project_code, package_of
+from .seeding import Seeding
 
-_LIBRARIES = ("mlx.core", "tensorflow", "cupy")
-_INTERPRETER = re.compile(r"python|torchrun")
+_LIBRARIES = ("tensorflow", "cupy")
 
 
-class UnsweptRandomness:
-    def __init__(self) -> None:
-        self.has_started_child = False
-        sys.addaudithook(self._audit)
-        when_imported("multiprocessing.process", self._watch_multiprocessing)
-
-    @property
-    def is_possible(self) -> bool:
-        return self.has_started_child or any(name in sys.modules for name in _LIBRARIES)
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.fork" or (event == "subprocess.Popen" and _INTERPRETER.search(str(arguments[1]))):
-            # A library's own children, such as a compiler's workers, draw no inputs.
-            caller: FrameType | None = sys._getframe(1)
-            while caller and package_of(caller) in sys.stdlib_module_names:
-                caller = caller.f_back
-            self.has_started_child |= bool(caller and is_project_code(caller.f_code.co_filename))
-
-    def _watch_multiprocessing(self, module: Any) -> None:
-        start = module.BaseProcess.start
-
-        @functools.wraps(start)
-        def watched(process: object) -> None:
-            self.has_started_child = True
-            start(process)
-
-        module.BaseProcess.start = watched
+def has_unreached_library(seeding: Seeding | None) -> bool:
+    """MLX's global generator cannot be watched, so it is known to be reached only if the test seeds it."""
+    is_mlx_unseeded = seeding is not None and "mlx.core" in sys.modules and not seeding.has_seeded_mlx
+    is_unhooked = seeding is not None and seeding.replacements.has_failed
+    return is_mlx_unseeded or is_unhooked or any(name in sys.modules for name in _LIBRARIES)

@@ -2,16 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pytest
 from _pytest.assertion import rewrite
 
-from . import assertions, collector, devices, generators, gpu_settings, patches, settings
+from . import assertions, collector, devices, generators, gpu_settings, helper_imports, patches, settings
 from .children import Children, gpu_seen_by_a_child
-from .imports import when_imported
+from .imports import failed_hooks, install_hook, when_imported
 from .journal import Journal
 from .snapshots import Snapshots
 
@@ -21,12 +21,12 @@ KEPT_TEXT = 50_000
 Wrapper = Generator[None, Any, None]
 
 
-def install_measuring() -> None:
+def install_measuring(helpers: Callable[[], helper_imports.Helpers]) -> None:
     """Before the project's modules are imported, and once in a process, whichever copy of us asks."""
     if not hasattr(rewrite, "flaky_numeric_compared"):
-        for install in (assertions.install, patches.install):
-            with contextlib.suppress(Exception):
-                install()
+        install_hook("pytest's assertions", assertions.install)
+        install_hook("the project's helpers", lambda: helper_imports.install(helpers()))
+        patches.install()
         when_imported("torch", generators.watch_cuda_start)
         when_imported("torch", gpu_settings.watch_setters)
 
@@ -152,7 +152,7 @@ class Watcher:
         facts.update(
             failures=execution.failures[:20],
             skip=execution.skip,
-            comparisons=execution.collector.comparisons(failed, self.relative),
+            comparisons=execution.collector.comparisons(failed, self.relative) + facts.get("comparisons", []),
             changes=self.changes(),
         )
         stated = {name: fact for name, fact in facts.items() if fact or fact == 0}
@@ -188,7 +188,7 @@ class Watcher:
     def finish(self, may_start_device: bool = False, **facts: Any) -> None:
         with contextlib.suppress(Exception):
             self._write_device(*self._final_device(may_start_device))
-            self.journal.write("finish", stopped=self._was_stopped, **facts)
+            self.journal.write("finish", stopped=self._was_stopped, failed_hooks=failed_hooks, **facts)
         self.journal.close()
 
 

@@ -8,6 +8,7 @@ from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Experiment, Prose, quoted
 from flaky_numeric.model.results import is_test, name_of
 from flaky_numeric.model.trials import Revision
+from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import problem_text
 
 _SIDES = {
@@ -137,7 +138,7 @@ def _row(label: Prose, sample: Sample, evidence: Evidence) -> Experiment:
         label=label,
         runs=len(sample.attempts),
         failed=len(sample.failed),
-        measurement=sample.worst,
+        measurement=None if evidence.is_mismeasured else as_reported(sample.worst),
         as_in_ci=bool(sample.failed)
         and all(has_error(each, error_in_ci(evidence.case)) for each in sample.failed),
         device=sample.outcome.device,

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Spread
@@ -32,6 +33,11 @@ def times(factor: float) -> str:
     if factor < 0.01:
         return "under 0.01×"
     return f"{factor:.2f}×" if factor < 10 else f"{factor:,.0f}×" if factor < 1e7 else f"{number(factor)}×"
+
+
+def as_reported(measurement: Measurement | None) -> Measurement | None:
+    """How far a statistic is from its bound is no size of an error."""
+    return replace(measurement, ratio=None) if measurement and measurement.statistic else measurement
 
 
 def error_of(measurement: Measurement | None) -> str:

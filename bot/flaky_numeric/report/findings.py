@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.advice import NoBound, advise
+from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import (
     Explanation,
@@ -22,10 +23,12 @@ from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Finding, Origin, Spread, Suggestion
 from flaky_numeric.model.results import Case
 from flaky_numeric.report.experiments import experiments_of
+from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import notes_on
 
 MAX_SEEDS = 10
 MAX_SUSPECTS = 200
+MAX_EXAMPLE_LENGTH = 2_000
 
 
 def not_rerun(case: Case, has_base: bool = False) -> Finding:
@@ -57,8 +60,9 @@ def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
         digest=hashlib.sha256(case.failure.message.encode(errors="replace")).hexdigest()[:12],
         source=case.run.source,
         message=failure.message,
+        examples=tuple(each[:MAX_EXAMPLE_LENGTH] for each in case.failure.examples),
         location=case.location,
-        measurement=case.failure.measurement,
+        measurement=as_reported(case.failure.measurement),
         severity=decision.severity,
         device=case.device or next(filter(None, (each.outcome.device for each in samples)), None),
         passed_on=case.passed_on,
@@ -119,13 +123,14 @@ def _spread(evidence: Evidence) -> Spread | None:
     is_alike = (
         evidence.baseline.series is not None and evidence.baseline.series.over_seeds == series.over_seeds
     )
+    has_sizes = not (is_statistical(runs) or evidence.is_mismeasured)
     return Spread(
         "seeds" if series.over_seeds else "repeats",
         count,
         failed,
         *rate_interval(failed, count),
-        runs.ratios,
-        base.ratios if base and is_alike else (),
+        runs.ratios if has_sizes else (),
+        base.ratios if base and is_alike and has_sizes else (),
     )
 
 
@@ -133,7 +138,7 @@ def _advice(evidence: Evidence, decision: Decision) -> Suggestion | NoBound | No
     """A wider bound is only ever for noise that was reproduced and shown to be harmless."""
     runs, in_ci = evidence.ledger.runs_of(evidence.explanation.series), evidence.case.failure.measurement
     is_noise = decision.mechanism in ("random-inputs", "nondeterminism") and decision.severity == "near"
-    if not (decision.flaky and is_noise and runs and runs.worst and runs.ratios):
+    if not (decision.flaky and is_noise and runs and runs.worst and runs.ratios) or is_statistical(runs):
         return None
     worst = max((runs.worst, in_ci if in_ci and in_ci.exact else runs.worst), key=badness)
     return advise(runs.ratios, replace(runs.worst, ratio=worst.ratio))

@@ -1,8 +1,10 @@
 """The sentences that say why a failure was judged as it was, keyed by the diagnosis's enums."""
 
+import shlex
 from collections.abc import Iterator
 
 from flaky_numeric.diagnosis.advice import HEAVY_TAIL, MIN_SAMPLES, NoBound
+from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import (
@@ -20,6 +22,7 @@ from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.verdict import Decision, Exemption, Objection
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
+from flaky_numeric.report.figures import times
 from flaky_numeric.report.wording import listed
 
 REASONS = {
@@ -58,7 +61,8 @@ REASONS = {
     Reason.BOUND_EDITED: "This change edits the bound and moves the errors too, so they cannot be compared.",
     Reason.FAILS_DIFFERENTLY: "The base fails too, but with another message or in fewer subtests.",
     Reason.INPUTS_MAY_DIFFER: (
-        "The base does better, but the test may draw inputs where no seed reaches, as in a child process. "
+        "The base does better, but the test may draw inputs where no seed reaches, as in native code "
+        "or a child process that could not be followed. "
         "So this change may have given it other inputs, or may have made the error larger."
     ),
 }
@@ -70,6 +74,7 @@ _NO_BOUND = {
         "That may be a bug that only some inputs reach."
     ),
 }
+_STATISTICS = {"p-value": "a p-value", "count": "a count of hits", "accuracy": "an accuracy"}
 _WHAT_MAY_DIFFER = (
     "Something may differ between CI and the reruns: the runner's hardware, a variable of the test step, "
     "a library's version, or a file."
@@ -77,8 +82,26 @@ _WHAT_MAY_DIFFER = (
 
 
 def problem_text(problem: Problem, evidence: Evidence) -> Prose:
+    if problem.reason is Reason.MISSING and problem.detail:
+        return _missing_options(shlex.split(problem.detail))
     return REASONS[problem.reason].format(
         detail=quoted(problem.detail or "unknown"), device=quoted(evidence.case.device)
+    )
+
+
+def _missing_options(options: list[str]) -> Prose:
+    """Each has its value, or none has."""
+    has_values = "=" in options[0]
+    given = shlex.quote(shlex.join(options) if has_values else f"{options[0]}=...")
+    return (
+        "The rerun has this test only with other parameters, which the project's own options may choose. "
+        + (
+            f"It seems to lack {listed(options)}. "
+            if has_values
+            else f"These are {listed(options, most=8)}. "
+        )
+        + f"Pass what CI had, as in {quoted(f'--pytest-args={given}')} or the input `pytest_args`, "
+        "or record the tests' run."
     )
 
 
@@ -93,6 +116,7 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
     notes += _on_objections(evidence, decision)
     notes += _on_base(evidence, decision) if not isinstance(explanation, Unknown) else []
     notes += _on_mechanism(evidence, decision)
+    notes += _on_measuring(evidence)
     notes += [_NO_BOUND[no_bound]] if no_bound else []
     return tuple(dict.fromkeys(filter(None, notes)))
 
@@ -141,7 +165,7 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
 
 
 def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
-    base = evidence.baseline
+    base, is_chance = evidence.baseline, evidence.spread is not None and is_statistical(evidence.spread)
     outcomes = (
         entry.sample.outcome for entry in evidence.ledger if entry.sample.trial.revision is Revision.BASE
     )
@@ -152,17 +176,16 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if base.result is BaseResult.NO_BASE:
         yield "No base was compared." if decision.flaky else ""
     elif base.result is BaseResult.WORSE:
-        yield (
-            "Over the same runs, the base's errors are smaller."
-            if base.series and not base.is_identical
-            else ""
-        )
+        better = "the base does better" if is_chance else "the base's errors are smaller"
+        yield f"Over the same runs, {better}." if base.series and not base.is_identical else ""
     elif base.result is BaseResult.NO_WORSE and base.is_crossed:
         yield "This change's tests do no better with the base's library, so the library is no worse."
     elif base.result is BaseResult.NO_WORSE and base.series and decision.introduced is not None:
         yield (
             "On the same inputs, the base has exactly the same errors."
             if base.is_identical
+            else "It does not fail measurably more often than on the base."
+            if is_chance
             else "The errors are no larger than the base's, in the mean or the tail."
         )
     elif base.problem and base.result is BaseResult.UNDECIDED:
@@ -176,6 +199,30 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         )
 
 
+def _on_measuring(evidence: Evidence) -> Iterator[Prose]:
+    failure, spread = evidence.case.failure, evidence.spread
+    worst = spread.worst if spread else None
+    if evidence.is_mismeasured:
+        yield "The test's helper gave answers that do not fit what was measured in it, so no error is shown."
+    elif worst and worst.statistic:
+        yield f"It asserts on {_STATISTICS[worst.statistic]}, so it is judged by how often it fails."
+    elif worst and worst.worst_element and worst.mismatched:
+        yield (
+            f"The bound is on how many elements may miss. In the worst run {worst.mismatched:,} of "
+            f"{worst.total or 0:,} do, the furthest by {times(worst.worst_element)} its tolerance."
+        )
+    if failure.examples and any(entry.sample.runs for entry in evidence.ledger):
+        yield (
+            "Each rerun was given that example and no other."
+            if failure.repeatable_examples
+            else "The example could not be given to the reruns. With `print_blob=True` it can."
+        )
+    for hook in dict.fromkeys(
+        each for entry in evidence.ledger for each in entry.sample.outcome.failed_hooks
+    ):
+        yield f"The reruns saw less than they should, since a hook failed: {quoted(hook)}."
+
+
 def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     match evidence.explanation:
         case Leak(settings=()):
@@ -186,6 +233,11 @@ def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
             yield (
                 f"{quoted(culprit)} does not fault by itself, even with blocking launches. "
                 "It may only move memory so that this test's own fault shows."
+            )
+        case RandomInputs(has_unseeded_child=True):
+            yield (
+                "Its inputs are drawn in a child process that sets no seed, so they differ in every run. "
+                "A seed in the parent does not reach a spawned child: set one there too."
             )
         case HashSeed(failing=failing) if failing:
             yield f"It fails every time with {quoted(f'PYTHONHASHSEED={failing.trial.hash_seed}')}."

@@ -146,6 +146,8 @@ def _settings(settings: Sequence[SettingChange]) -> Prose:
 
 def remarks(cause: Cause) -> Iterator[Prose]:
     finding = cause.finding
+    for example in finding.examples[:MAX_NAMED]:
+        yield f"Hypothesis's falsifying example: {quoted(example)}."
     if (spread := finding.spread) and spread.failed:
         interval = f"{percent(spread.rate_low)} to {percent(spread.rate_high)}"
         yield f"It fails {spread.failed} of {spread.runs} {spread.over} (95% interval: {interval})."
@@ -214,6 +216,10 @@ def _fix_for_noise(finding: Finding) -> Prose:
         advice.append(
             f"A bound of {quoted(suggestion.bound)} ({times(suggestion.factor)} as wide) should fail "
             f"at most {rate}, going by {suggestion.samples} samples."
+        )
+    elif finding.flaky and any(each.measurement and each.measurement.statistic for each in finding.trials):
+        advice.append(
+            "Choose a bound that chance alone rarely misses, and more samples if it then tells too little."
         )
     elif finding.flaky and finding.severity == "sparse":
         advice.append("Keep the bound. Allow for those few elements, or keep the inputs away from ties.")

@@ -2,15 +2,37 @@
 
 from collections.abc import Sequence
 
-from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.results import Failure, Location
 from flaky_numeric.model.trials import Comparison
 from flaky_numeric.results.messages.figures import worst
 
 
 def measured_at(comparisons: Sequence[Comparison], failure: Failure) -> Measurement | None:
-    """A roomy comparison elsewhere in the test says nothing of the one that failed."""
-    return worst(each.measurement for each in comparisons if is_about(each.location, failure))
+    about = comparisons_about(comparisons, failure)
+    return None if any(each.is_contradicted for each in about) else worst(each.measurement for each in about)
+
+
+def comparisons_about(comparisons: Sequence[Comparison], failure: Failure) -> list[Comparison]:
+    """A roomy comparison elsewhere in the test says nothing of the one that failed.
+
+    A parent reports only the first rank to fail, or only an exit code. So each miss in a child counts, and
+    where the traceback leads to no comparison, all that the children compared.
+    """
+    in_children = [each for each in comparisons if each.is_in_child]
+    on_traceback = [each for each in comparisons if is_about(each.location, failure)]
+    return on_traceback + [each for each in in_children if not on_traceback or badness(each.measurement) > 1]
+
+
+def measurement_of(failure: Failure, comparisons: Sequence[Comparison]) -> Measurement | None:
+    """The probe's figures are exact, but may be of a comparison on that line that passed."""
+    measured = measured_at(comparisons, failure) if failure.kind in ("numeric", "other") else None
+    if measured is None:
+        return failure.measurement
+    if failure.kind == "other":
+        # Its text does not say that a bound was missed, so the figures must.
+        return measured if badness(measured) >= 1 else failure.measurement
+    return failure.measurement if measured.ratio is not None and measured.ratio < 0.99 else measured
 
 
 def is_about(location: Location, failure: Failure) -> bool:

@@ -73,6 +73,14 @@ class Refusal(_Event, frozen=True):
     reason: str
 
 
+class Missing(_Event, frozen=True):
+    """A victim's function was collected, but not with its parameters."""
+
+    test: str
+    options: tuple[str, ...] = ()
+    """Those of the project's own options that may be needed for it."""
+
+
 class Device(_Event, frozen=True):
     name: str
     versions: Mapping[str, str] = {}
@@ -82,6 +90,7 @@ class Device(_Event, frozen=True):
 class Finish(_Event, frozen=True):
     stopped: bool = False
     """Before all tests had run, as by `-x` or an interrupt."""
+    failed_hooks: tuple[str, ...] = ()
     preloadable: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     """If it was asked for them: the installed modules that the project imported, in order."""
@@ -101,7 +110,7 @@ class Finish(_Event, frozen=True):
     changed_modules_used: tuple[str, ...] = ()
 
 
-Event = Session | Import | Start | End | Refusal | Device | Finish
+Event = Session | Import | Start | End | Refusal | Missing | Device | Finish
 
 # Not strict, so that "nan" and "inf" are read as floats.
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False)

@@ -39,6 +39,10 @@ def load_results(globs: Sequence[str], root: Path, config: Config) -> Results:
         found, warnings = _read(path, source, checkout, patterns)
         runs += found
         problems += warnings
+        hooks = dict.fromkeys(hook for run in found for hook in run.failed_hooks)
+        problems += [
+            (source, f"some of its record is missing, since a hook failed: {quoted(each)}") for each in hooks
+        ]
         unread += [] if found and all(run.complete for run in found) else [source]
         idle.update([path] if found and all(len(run.tests) <= len(run.skipped) for run in found) else [])
     # One file of many may rightly be empty. If all are, the runner may have lost its GPU.

@@ -11,7 +11,7 @@ from flaky_numeric.model.results import HIDDEN_ATTEMPT, Change, FailedTest, Fail
 from flaky_numeric.probe.collector import NEAR_MISS
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
-from flaky_numeric.results.comparisons import measured_at
+from flaky_numeric.results.comparisons import measurement_of
 from flaky_numeric.results.junit import STOPPED_EARLY, worst_failure
 from flaky_numeric.results.messages import read_failure
 
@@ -26,6 +26,7 @@ class _Process:
     device: events.Device | None = None
     finished: bool = False
     stopped: bool = False
+    failed_hooks: tuple[str, ...] = ()
     running: str | None = None
     modules: list[str] = field(default_factory=list)
     tests: dict[str, float] = field(default_factory=dict)
@@ -49,7 +50,7 @@ class _Process:
             case events.Device():
                 self.device = event
             case events.Finish():
-                self.finished, self.stopped = True, event.stopped
+                self.finished, self.stopped, self.failed_hooks = True, event.stopped, event.failed_hooks
 
     def _id(self, nodeid: str) -> str:
         return self.names.id_of(*junit_names(nodeid))
@@ -62,9 +63,8 @@ class _Process:
         if end.failures:
             failure = worst_failure([read_failure(text, patterns=self.patterns) for text in end.failures])
             # The figures that a bare `allclose` does not print.
-            if failure.kind == "numeric" and badness(failure.measurement) < 0:
-                measured = measured_at(end.comparisons, failure)
-                failure = replace(failure, measurement=measured or failure.measurement)
+            if badness(failure.measurement) < 0:
+                failure = replace(failure, measurement=measurement_of(failure, end.comparisons))
             failure = replace(failure, seeds=failure.seeds or end.own_seeds)
             # Of a test's retries, the worst counts.
             earlier = self.failed.get(test)
@@ -111,6 +111,7 @@ class _Process:
             versions=self.device.versions if self.device else {},
             near_misses=tuple(replace(near, device=device) for near in self.near_misses),
             conditions=self.session.conditions if self.session else None,
+            failed_hooks=self.failed_hooks,
             gpu_count=self.device.count if self.device else None,
             rootdir_in_repository=self.session.rootdir if self.session else None,
         )
@@ -174,7 +175,7 @@ def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest
     if from_junit is None or from_junit.failure == HIDDEN_ATTEMPT:
         return recorded
     failure = replace(from_junit.failure, seeds=from_junit.failure.seeds or recorded.failure.seeds)
-    if failure.kind == "numeric" and badness(failure.measurement) < 0:
+    if failure.kind == recorded.failure.kind and badness(failure.measurement) < 0:
         failure = replace(failure, measurement=recorded.failure.measurement or failure.measurement)
     return replace(
         recorded, failure=failure, key=from_junit.key, further_failures=from_junit.further_failures

@@ -45,11 +45,17 @@ class Commands:
     def is_one_for_each(self) -> bool:
         """Whether it stands for each of several victims running alone."""
         trial = self.trial
-        return self.is_plain and len(trial.victims) > 1 and not (trial.predecessors or trial.imports)
+        is_plain = replace(self, trial=replace(trial, examples={})).is_plain
+        return is_plain and len(trial.victims) > 1 and not (trial.predecessors or trial.imports)
 
     def for_each_victim(self, neutralising: Sequence[str]) -> dict[str, str]:
         start = [self._python, "-m", "pytest", *self.options, *neutralising]
-        return {test: self._in_directory([*start, self.local(test)]) for test in self.trial.victims}
+        return {
+            test: replace(self, trial=Trial((test,), examples={test: examples})).with_replay()
+            if (examples := self.trial.examples.get(test))
+            else self._in_directory([*start, self.local(test)])
+            for test in self.trial.victims
+        }
 
     def local(self, test: str) -> str:
         """From the directory in which pytest starts."""
@@ -73,7 +79,7 @@ class Commands:
         trial, project = self.trial, self.project
         python = [] if project.python == "python" else [f"--python={self._python}"]
         launcher = [f"--launcher={shlex.join(project.launcher)}"] if project.launcher else []
-        if replace(trial, fresh=False, all_gpus=False) == as_in_ci(self.case):
+        if replace(trial, fresh=False, all_gpus=False, examples={}) == as_in_ci(self.case):
             given = [f"--pytest-args={shlex.join(project.pytest_args)}"] if project.pytest_args else []
             python = [f"--python={project.python}"] if python else []
             return shlex.join(
@@ -84,6 +90,7 @@ class Commands:
             *map(self.local, trial.victims),
             *(f"--import={self.local(module)}" for module in imports),
             *(f"--after={self.local(test)}" for test in trial.predecessors),
+            *(f"--example={each}" for each in trial.examples.get(trial.victims[0], ())),
             *(f"--seed={seed}" for seed in trial.seeds),
             *([f"--repeat={trial.repeats}"] if trial.repeats > 1 else []),
             *(["--global-seeds-only"] if trial.global_seeds_only else []),

@@ -1,15 +1,15 @@
 """From the journal of a pytest trial to its `Outcome`."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import Case, Change, Failure, module_of
+from flaky_numeric.model.results import Case, Change, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.results import events
-from flaky_numeric.results.comparisons import measured_at
+from flaky_numeric.results.comparisons import comparisons_about, measured_at, measurement_of
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.trials.deaths import death
@@ -80,6 +80,7 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         gpu_count=device.count if device else None,
         conditions=session.conditions if session else None,
         drew_on_import=finish.drew_on_import if finish else frozenset(),
+        failed_hooks=finish.failed_hooks if finish else (),
         copied_files_used=finish.copied_files_used if finish else (),
     )
 
@@ -107,25 +108,31 @@ def _attempt(end: events.End, project: Project) -> Attempt:
 
 def _measured(attempt: Attempt, case: Case | None) -> Attempt:
     """With the figures of the comparisons that failed or, if it passed, of the one that failed in CI."""
-    if attempt.failure is None:
-        return replace(attempt, measurement=measured_at(attempt.comparisons, case.failure) if case else None)
-    further = (replace(each, measurement=_measurement(attempt, each)) for each in attempt.further_failures)
-    return replace(
-        attempt, measurement=_measurement(attempt, attempt.failure), further_failures=tuple(further)
+    failure, comparisons = attempt.failure or (case.failure if case else None), attempt.comparisons
+    if failure is None:
+        return attempt
+    further = (
+        replace(each, measurement=measurement_of(each, comparisons)) for each in attempt.further_failures
     )
-
-
-def _measurement(attempt: Attempt, failure: Failure) -> Measurement | None:
-    measured = measured_at(attempt.comparisons, failure) if failure.kind == "numeric" else None
-    # The probe's figures are exact, but may be of a comparison on that line that passed.
-    has_passed = measured and measured.ratio is not None and measured.ratio < 0.99
-    return failure.measurement if measured is None or has_passed else measured
+    return replace(
+        attempt,
+        measurement=measurement_of(failure, comparisons)
+        if attempt.failure
+        else measured_at(comparisons, failure),
+        further_failures=tuple(further),
+        is_mismeasured=any(each.is_contradicted for each in comparisons_about(comparisons, failure)),
+    )
 
 
 def _ending(transcript: Transcript) -> list[events.Event]:
     """The journal without the tests that ended, of which there may be thousands."""
     unended = transcript.all(events.Start)[-1:] if transcript.died_in else []
-    return [*transcript.all(events.Import), *unended, *transcript.all(events.Finish)]
+    return [
+        *transcript.all(events.Import),
+        *transcript.all(events.Missing),
+        *unended,
+        *transcript.all(events.Finish),
+    ]
 
 
 def _without_result(test: str, transcript: Transcript, project: Project) -> Attempt:
@@ -143,7 +150,8 @@ def _without_result(test: str, transcript: Transcript, project: Project) -> Atte
         if test == module:
             return Attempt(test, "passed")
         if transcript.last(events.Finish) and not transcript.died_in:
-            return Attempt(test, "missing")
+            options = (each.options for each in transcript.all(events.Missing) if each.test == test)
+            return Attempt(test, "missing", detail=shlex.join(next(options, ())))
     if transcript.exit.code is None:
         return Attempt(
             test, "broken", detail=f"--trial-timeout ran out in {transcript.died_in or 'collection'}"

@@ -25,6 +25,8 @@ class Project:
     environment: Mapping[str, str] = field(default_factory=inherited, repr=False)
     cpus: Sequence[int] | None = None
     """Those that the tests were confined to. Libraries choose their number of threads by this."""
+    helpers: tuple[str, ...] = ()
+    """The functions whose comparisons trials measure."""
 
 
 def find_python(given: str | None, is_launched: bool = False) -> str:

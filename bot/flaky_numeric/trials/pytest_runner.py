@@ -129,7 +129,9 @@ class PytestRunner:
         if not any(_exists(module, root) for module in set(map(module_of, trial.victims))):
             return None
         options, variables = self._options(case, trial), self._variables(trial, case)
-        return Commands(self._project, case, _what_exists(trial, root), options, variables)
+        return Commands(
+            self._project, case, _with_examples(_what_exists(trial, root), case), options, variables
+        )
 
     def _launch(self, commands: Commands, by_plan: bool = False) -> Launch:
         """A fresh trial is run by the command that will be printed for it, and the probe only watches."""
@@ -209,11 +211,19 @@ class PytestRunner:
             fill=trial.fill,
             fill_lines=list(map(str, trial.fill_lines)),
             locate=list(trial.locate),
+            helpers=list(self._project.helpers),
+            examples={test: list(each) for test, each in trial.examples.items()},
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
             expects_gpu=commands.case.device not in (None, CPU),
             tree=_tree(trees, trial.revision) if trees else None,
         )
+
+
+def _with_examples(trial: Trial, case: Case) -> Trial:
+    in_ci = {each.test: each.failure.repeatable_examples for each in case.run.failures}
+    examples = {test: in_ci[test] for test in trial.victims if in_ci.get(test)}
+    return replace(trial, examples={**examples, **trial.examples})
 
 
 def _kept_order(transcript: Transcript, trial: Trial) -> bool:

@@ -23,6 +23,7 @@ from flaky_numeric.results.messages import (
 )
 from flaky_numeric.results.messages.faults import fault_kind
 from flaky_numeric.results.messages.figures import with_ratio_limit
+from flaky_numeric.results.messages.hypothesis_notes import falsifying_calls, repeatable_examples
 from flaky_numeric.results.messages.raised import Raised, cleaned, last_raised
 
 FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
@@ -68,6 +69,7 @@ def read_failure(
     measurement = None if fault else _measurement(raised, output, patterns)
     stated = f"{raised.text}\n{output}"
     device = _DEVICE.search(raised.text) or _DEVICE.search(output)
+    examples = falsifying_calls(text)
     return Failure(
         kind=fault or ("numeric" if measurement else "other"),
         message=_excerpt(raised, output),
@@ -77,6 +79,9 @@ def read_failure(
         seeds=tuple(dict.fromkeys(map(int, _SEED.findall(stated))))[:MAX_SEEDS],
         device=device[1] if device else None,
         statement=raised.source,
+        entry_of_child=raised.entry_of_child,
+        examples=tuple(examples),
+        repeatable_examples=repeatable_examples(text, examples),
     )
 
 

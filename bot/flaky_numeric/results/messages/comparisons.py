@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources, names_a_bound
+from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources, names_a_bound, statistic_of
 from flaky_numeric.results.messages.figures import (
     NUMBER,
     difference,
@@ -61,7 +61,8 @@ def read_unittest(raised: Raised) -> Measurement | None:
     if is_about_resources(raised.naming):
         return None
     text = unwrapped(raised.text)
-    if (ordered := _ORDERED.match(text)) and not is_whole(ordered[1]):
+    ordered = _ORDERED.match(text)
+    if ordered and (not is_whole(ordered[1]) or _counts_hits(raised.naming)):
         return threshold(float(ordered[1]), float(ordered[3]), ordered[2] == "greater", raised.naming)
     if (almost := _ALMOST.match(text)) and not is_whole(almost[3]):
         allowed, error = float(almost[1]), float(almost[3])
@@ -96,12 +97,17 @@ def read_comparison(expression: str, source: str, naming: str) -> Measurement | 
         is_floor = isinstance(node.ops[0], ast.Gt | ast.GtE)
         if _bound_comes_first(left, right, source):
             left, right, is_floor = right, left, not is_floor
-        if isinstance(left, int):
+        is_equality = isinstance(node.ops[0], ast.Eq)
+        if isinstance(left, int) and (is_equality or not _counts_hits(naming)):
             return None
-        if isinstance(node.ops[0], ast.Eq):
+        if is_equality:
             return Measurement()
-        return threshold(left, float(right), is_floor, naming)
+        return threshold(float(left), float(right), is_floor, naming)
     return None
+
+
+def _counts_hits(naming: str) -> bool:
+    return statistic_of(naming, is_floor=False) == "count"
 
 
 def _evaluated(node: ast.expr) -> float | None:

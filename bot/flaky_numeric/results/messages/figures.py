@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from flaky_numeric.model.measurement import Measurement, badness
-from flaky_numeric.probe.thresholds import ratio_of_inequality, threshold_ratio, threshold_rule
+from flaky_numeric.probe.thresholds import figures_of_threshold, ratio_of_inequality
 
 # Every repeat is bounded, so that no pattern built from these can backtrack far.
 _EXPONENT = r"[eE][-+]?\d{1,3}"
@@ -70,6 +70,4 @@ def difference(max_abs: float, atol: float) -> Measurement:
 
 
 def threshold(value: float, bound: float, is_floor: bool, naming: str) -> Measurement:
-    rule = threshold_rule(naming, bound, is_floor)
-    ratio = threshold_ratio(rule, value, bound)
-    return Measurement(value=value, bound=bound, ratio=ratio, exact=ratio is not None, rule=rule)
+    return Measurement(**figures_of_threshold(value, bound, is_floor, naming))

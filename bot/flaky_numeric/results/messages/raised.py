@@ -21,6 +21,7 @@ _NATIVE_FRAME = re.compile(
 )
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?P<name>_?[A-Z]\w*)(?::\s|:?$)")
 _LIBRARY = re.compile(r"(?:site|dist)-packages|(?:^|/)lib/python3|flaky_numeric[_/]|^<|\.pyx$")
+_RANK_PREFIX = re.compile(r"\[rank\d{1,6}\]: ?")
 _TRACEBACK = "Traceback (most recent call last):"
 
 
@@ -34,6 +35,7 @@ class Raised:
     source: str = ""
     """The innermost statement of the project's own code."""
     frames: tuple[Location, ...] = ()
+    entry_of_child: Location | None = None
 
     @property
     def naming(self) -> str:
@@ -62,10 +64,11 @@ def last_raised(text: str) -> Raised:
     if _TRACEBACK not in raised.text:
         return raised
     # A spawned rank's traceback, quoted in its parent's exception.
-    inner = _from_python(_CHAIN.split(raised.text)[-1].splitlines())
+    inner = _from_python(_CHAIN.split(_RANK_PREFIX.sub("", raised.text))[-1].splitlines())
     if inner.exception is None:
         return raised
-    return Raised(inner.text, inner.exception, inner.source or raised.source, raised.frames + inner.frames)
+    source, entry = inner.source or raised.source, next(iter(inner.frames), None)
+    return Raised(inner.text, inner.exception, source, raised.frames + inner.frames, entry)
 
 
 def _from_pytest(lines: list[str]) -> Raised:

@@ -1,0 +1,54 @@
+"""Statistical assertions, such as on a p-value or a count of hits. They are judged by how often they fail."""
+
+import math
+from statistics import pstdev
+
+from flaky_numeric.diagnosis import statistics
+from flaky_numeric.diagnosis.samples import Sample, measurements
+from flaky_numeric.model.measurement import Measurement
+
+# A rise in the rate that is this unlikely by chance proves nothing, but keeps the change from being cleared.
+DOUBT = 0.05
+# A test of a true hypothesis fails as often as its level says. This allows for ten of them on one line.
+MAX_TESTS_ON_A_LINE = 10
+# Chance does not go beyond these in any number of runs that could be made.
+IMPOSSIBLE_P_VALUE = 1e-9
+IMPOSSIBLE_DEVIATIONS = 10
+
+
+def is_statistical(sample: Sample) -> bool:
+    return any(each.statistic for each in measurements(sample.attempts))
+
+
+def may_fail_more_often(change: Sample, base: Sample) -> bool:
+    counts = len(change.all_failures), len(change.runs), len(base.all_failures), len(base.runs)
+    return statistics.p_fails_more_often(*counts) < DOUBT
+
+
+def fails_beyond_its_level(sample: Sample) -> bool:
+    """Whether a p-value is under its floor so often that the hypothesis must be false."""
+    worst = sample.worst
+    if not (worst and _is_floor_on_a_p_value(worst) and worst.bound):
+        return False
+    lowest_rate = statistics.rate_interval(len(sample.failed), len(sample.attempts))[0]
+    return lowest_rate > MAX_TESTS_ON_A_LINE * worst.bound
+
+
+def has_impossible_runs(sample: Sample) -> bool:
+    """Whether some failure is not of the distribution that the passes come from, as when a race spoils it."""
+    passes = [each.value for each in measurements(run for run in sample.attempts if not run.failure)]
+    values = [value for value in passes if value is not None and math.isfinite(value)]
+    deviation = pstdev(values) if len(values) > 1 else math.inf
+    return any(_is_impossible(each, deviation) for each in measurements(sample.failed))
+
+
+def _is_impossible(miss: Measurement, deviation: float) -> bool:
+    if miss.value is None or miss.bound is None:
+        return False
+    if _is_floor_on_a_p_value(miss):
+        return miss.value < IMPOSSIBLE_P_VALUE * miss.bound
+    return abs(miss.value - miss.bound) > IMPOSSIBLE_DEVIATIONS * deviation
+
+
+def _is_floor_on_a_p_value(measured: Measurement) -> bool:
+    return measured.statistic == "p-value" and measured.rule != "ceiling"

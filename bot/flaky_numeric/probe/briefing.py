@@ -1,0 +1,92 @@
+"""The files through which a trial tells its tests' child processes what to do, and hears what they found."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .journal import portable
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """For the children of one attempt."""
+
+    number: int
+    root: str
+    test_file: str
+    helpers: list[str]
+    is_seeded: bool
+    """Whether the trial has taken over seeding. If so and `seed` is None, it holds the inputs fixed."""
+    seed: int | None
+    global_seeds_only: bool
+
+
+@dataclass
+class Findings:
+    """What one child has found so far. It may be killed at any moment, so it writes them as they change."""
+
+    name: str
+    process: int
+    has_ended: bool = False
+    has_failed: bool = False
+    has_drawn: bool = False
+    is_unseeded: bool = False
+    """Known only where the trial has taken over seeding."""
+    has_unswept_randomness: bool = False
+    own_seeds: list[int] = field(default_factory=list)
+    started: list[str] = field(default_factory=list)
+    comparisons: list[dict[str, Any]] = field(default_factory=list)
+    failed_hooks: list[str] = field(default_factory=list)
+
+
+class Mailbox:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._current = folder, folder / "briefing.json"
+
+    def open(self, briefing: Briefing) -> None:
+        self._folder_of(briefing).mkdir(parents=True)
+        _write(self._current, asdict(briefing))
+
+    def close(self, briefing: Briefing) -> list[Findings]:
+        self._current.unlink(missing_ok=True)
+        findings = self.findings(briefing)
+        shutil.rmtree(self._folder_of(briefing), ignore_errors=True)
+        return findings
+
+    def briefing(self) -> Briefing | None:
+        """None between attempts."""
+        with contextlib.suppress(OSError):
+            return Briefing(**json.loads(self._current.read_bytes()))
+        return None
+
+    def claim(self, briefing: Briefing, name: str) -> str:
+        """A name that no other child has. Those that one shell command starts all inherit the same."""
+        for claimed in (f"{name}+{count}" for count in itertools.count()):
+            with contextlib.suppress(FileExistsError):
+                (self._folder_of(briefing) / claimed).touch(exist_ok=False)
+                break
+        return claimed
+
+    def post(self, briefing: Briefing, findings: Findings) -> None:
+        # The attempt may be over, and its folder gone.
+        with contextlib.suppress(OSError):
+            _write(self._folder_of(briefing) / f"{findings.name}.json", portable(asdict(findings)))
+
+    def findings(self, briefing: Briefing) -> list[Findings]:
+        paths = sorted(self._folder_of(briefing).glob("*.json"))
+        return [Findings(**json.loads(path.read_bytes())) for path in paths]
+
+    def _folder_of(self, briefing: Briefing) -> Path:
+        return self.folder / str(briefing.number)
+
+
+def _write(path: Path, fields: object) -> None:
+    """A reader never sees half of it."""
+    draft = path.with_suffix(f".{os.urandom(4).hex()}")
+    draft.write_text(json.dumps(fields))
+    draft.replace(path)

@@ -1,0 +1,147 @@
+"""Measures the comparisons and calls that rewritten code reports, once it has made them itself."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import collector, operands, ratios, shares
+from .answers import settle
+from .collector import ComparisonCollector, badness
+from .ratios import Figures
+from .thresholds import is_a_score, is_about_accuracy, is_about_resources, names_a_bound, statistic_of
+
+_CLOSENESS = ("allclose", "isclose", "equal", "array_equal")
+_EQUALITIES = (("torch", "equal"), ("numpy", "array_equal"))
+_LIBRARIES = ("torch", "numpy", "jax", "mlx")
+_FUNCTION_TYPES = ("builtins", "numpy", "jax", "jaxlib", "mlx", "nanobind")
+# An unnamed bound this small is taken for a tolerance; `assert x.max() < 1` is a range check.
+_SMALL_BOUND = 0.1
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+
+
+class Site(NamedTuple):
+    """What the source code says of one comparison."""
+
+    relation: str
+    is_bound_first: bool
+    must_be: bool | None
+    """The result that passes. None if it is only a step towards an assertion."""
+    source: str
+
+
+def compared(*, left: Any, right: Any, result: Any, site: tuple[Any, ...]) -> None:
+    if not collector.is_compiling():
+        collector.quietly(_measure_comparison, left, right, result, site)
+
+
+def _measure_comparison(active: ComparisonCollector, value: Any, bound: Any, result: Any, facts: Any) -> None:
+    relation, is_bound_first, must_be, source = Site(*facts)
+    if is_bound_first:
+        value, bound, relation = bound, value, _MIRRORED[relation]
+    if must_be is not None:
+        if figures := threshold(value, bound, relation if must_be else _NEGATED[relation], source):
+            active.add(figures, badness(figures) <= 1)
+    elif active.is_attentive and looks_like_a_tolerance(source):
+        is_floor = is_a_score(source)
+        if is_floor or operands.as_number(value) is not None:
+            figures, count = ratios.of_threshold(value, bound, is_floor, source), None
+        elif figures := ratios.of_errors(value, bound):
+            count = _count_of_wrong(result, marks_wrong=relation in ("gt", "ge"))
+        if figures:
+            active.notice(source, figures, count)
+
+
+def looks_like_a_tolerance(source: str) -> bool:
+    return is_about_accuracy(source) or (names_a_bound(source) and not is_about_resources(source))
+
+
+def _count_of_wrong(mask: Any, marks_wrong: bool) -> int | None:
+    """From the result itself, since a narrow type may decide borderline elements otherwise than we do."""
+    if (values := operands.as_values(mask)) is None or not values.shape:
+        return None
+    return int((values if marks_wrong else ~values).sum())
+
+
+def threshold(value: Any, bound: Any, relation: str, source: str) -> Figures | None:
+    """For a `value` that must stand in that relation to its `bound`."""
+    active, is_floor = collector.active, relation in ("gt", "ge")
+    if active is None or is_about_resources(source):
+        return None
+    if active.noticed and (share := shares.of_share(active.noticed, value, bound, relation)):
+        return share
+    is_small = type(bound) is float and bound <= _SMALL_BOUND and not is_floor
+    if not (is_small or is_about_accuracy(source) or active.is_attentive):
+        return None
+    if statistic_of(source, is_floor) and not active.thorough:
+        return None
+    if operands.as_number(bound) is None and not is_floor and looks_like_a_tolerance(source):
+        figures = ratios.of_errors(value, bound)
+        return figures and ratios.failing_if_not_finite(figures)
+    return ratios.of_threshold(value, bound, is_floor, source)
+
+
+def observed(function: Callable[..., Any], decides: bool = True) -> Callable[..., Any]:
+    if collector.is_compiling():
+        return function
+    return functools.partial(_call_and_report, function, decides)
+
+
+def _call_and_report(function: Callable[..., Any], decides: bool, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    result = function(*args, **kwargs)
+    called(function=function, result=result, decides=decides, args=args, kwargs=kwargs)
+    return result
+
+
+def called(*, function: Any, result: Any, decides: bool, args: Any, kwargs: Any) -> None:
+    if not collector.is_compiling():
+        collector.quietly(_measure_call, function, result, decides, args, kwargs)
+
+
+def _measure_call(
+    active: ComparisonCollector, function: Any, result: Any, decides: bool, args: Any, kwargs: Any
+) -> None:
+    if operands.library_of(function) not in _FUNCTION_TYPES or not (decides or active.is_attentive):
+        return
+    returned, active.returned = active.returned, None
+    if returned and returned[0] == function.__name__:
+        if decides and type(answer := operands.as_number(result)) is bool:
+            settle(active, *returned[1:], passed=answer, start=sys._getframe())
+    elif figures := _closeness(function, args, kwargs, active.thorough):
+        if decides:
+            active.add(figures, result if type(result) is bool else badness(figures) <= 1)
+        else:
+            active.notice(function.__name__, figures, _count_of_wrong(result, marks_wrong=False))
+
+
+def _closeness(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], thorough: bool
+) -> Figures | None:
+    """Only for the libraries' own functions: a project's `allclose` may have another rule."""
+    if function.__name__ not in _CLOSENESS:
+        return None
+    owner = getattr(function, "__self__", None)
+    if operands.library_of(owner) == "torch":
+        library, args = "torch", (owner, *args)
+    else:
+        library = function.__module__.partition(".")[0]
+    if library == "math":
+        numbers: list[Any] = list(map(operands.as_number, args))
+        actual, expected = sorted(numbers, key=abs)
+        return ratios.of_scalars(
+            actual, expected, kwargs.get("rel_tol", 1e-9), kwargs.get("abs_tol", 0), "max"
+        )
+    measure = ratios.of_tensors if library == "torch" else ratios.of_arrays
+    if function.__name__.endswith("equal"):
+        # Worth its cost only in a trial, where the size of a difference matters.
+        is_wanted = (library, function.__name__) in _EQUALITIES and thorough
+        return measure(args[0], args[1], 0, 0, False) if is_wanted else None
+    return measure(*_with_defaults(*args, **kwargs)) if library in _LIBRARIES else None
+
+
+def _with_defaults(
+    actual: Any, expected: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> tuple[Any, Any, float, float, bool]:
+    return actual, expected, rtol, atol, equal_nan

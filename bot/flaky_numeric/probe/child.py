@@ -1,0 +1,100 @@
+"""The inside of a test's child process: it is seeded and measured as the trial's own is.
+
+It does not import pytest, which would slow every rank of every attempt.
+"""
+
+import atexit
+import builtins
+import contextlib
+import importlib
+import os
+import sys
+import zlib
+from pathlib import Path
+from typing import Any
+
+from . import collector, generators, helper_imports, patches, unswept
+from .briefing import Briefing, Findings, Mailbox
+from .helper_imports import Helpers, parts_of
+from .imports import failed_hooks, when_imported
+from .offspring import NAME_VARIABLE, Offspring
+from .seeding import Seeding
+
+_RUN_FILE = "cpython.run_file"
+
+
+class Child:
+    """What a process does once it turns out to be a child. In a trial's own, that is after a fork."""
+
+    def __init__(self, mailbox: Mailbox, seeding: Seeding | None) -> None:
+        self._mailbox, self._seeding = mailbox, seeding
+        self._entered: tuple[Briefing, str] | None = None
+        self._is_fork = False
+        self.offspring = Offspring(mailbox, self.enter)
+        self.offspring.on_start, self.offspring.on_end = self._report, lambda: self._report(has_ended=True)
+        atexit.register(self.offspring.on_end)
+
+    def enter(self, name: str, is_fork: bool = True) -> None:
+        self._entered = collector.active = None
+        with contextlib.suppress(OSError):  # The attempt has just ended.
+            if briefing := self._mailbox.briefing():
+                self._begin(briefing, self._mailbox.claim(briefing, name), is_fork)
+
+    def _begin(self, briefing: Briefing, name: str, is_fork: bool) -> None:
+        self._entered, self._is_fork = (briefing, name), is_fork
+        self.offspring.reset(name)
+        if self._seeding:
+            self._seeding.begin_child(briefing.seed, zlib.crc32(name.encode()), is_fork)
+        collector.active = collector.ComparisonCollector(briefing.test_file, thorough=True)
+        collector.active.after_change = self._report
+        self._report(is_looking=False)
+
+    def _report(self, has_ended: bool = False, is_looking: bool = True) -> None:
+        if not (self._entered and (active := collector.active)):
+            return
+        (briefing, name), seeding = self._entered, self._seeding
+        has_drawn = is_looking and bool(generators.drawn_from())
+        # A fork inherits its parent's generators.
+        draws_afresh = has_drawn and not self._is_fork
+        findings = Findings(
+            name,
+            os.getpid(),
+            has_ended,
+            active.has_failure,
+            has_drawn,
+            bool(seeding and (seeding.entropy_requests or (draws_afresh and not seeding.own_seeds))),
+            unswept.has_unreached_library(seeding),
+            seeding.own_seeds[:5] if seeding else [],
+            self.offspring.started,
+            active.comparisons(True, lambda path: os.path.relpath(path, briefing.root)),
+            failed_hooks,
+        )
+        self._mailbox.post(briefing, findings)
+
+
+def start(folder: str) -> None:
+    """For a new interpreter, before it runs anything of the project's."""
+    mailbox, command = Mailbox(Path(folder)), " ".join(sys.orig_argv)
+    if not (briefing := mailbox.briefing()) or "multiprocessing.resource_tracker" in command:
+        return
+    patches.install()
+    # As for `torchrun -m pytest`, or a test function that was pickled with its rewritten asserts.
+    when_imported(
+        "_pytest.assertion.rewrite", lambda _: importlib.import_module(".assertions", __package__).install()
+    )
+    chosen = Helpers(briefing.root, tuple(map(parts_of, briefing.helpers)), True, True)
+    helper_imports.install(chosen)
+    sys.addaudithook(lambda event, arguments: _run_script(chosen, arguments) if event == _RUN_FILE else None)
+    child = Child(mailbox, Seeding(not briefing.global_seeds_only) if briefing.is_seeded else None)
+    if "multiprocessing.forkserver" not in command:
+        child.enter(os.environ.get(NAME_VARIABLE, ""), is_fork=False)
+
+
+def _run_script(chosen: Helpers, arguments: tuple[Any, ...]) -> None:
+    """No importer sees a script such as torchrun's. So if it has checks, it runs here, just ahead of time."""
+    path = os.path.abspath(arguments[0])  # noqa: PTH100
+    if code := helper_imports.instrumented(chosen, path, is_script=True):
+        variables = vars(sys.modules["__main__"])
+        variables.update(__file__=path, __cached__=None, __builtins__=builtins)
+        exec(code, variables)
+        sys.exit()

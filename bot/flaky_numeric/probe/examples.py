@@ -1,0 +1,57 @@
+"""Gives a Hypothesis test the examples that falsified it in CI, and no other."""
+
+import ast
+import base64
+import math
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+_SETTINGS = "_hypothesis_internal_use_settings"
+_NAMED_FLOATS = {"nan": math.nan, "inf": math.inf}
+
+
+def arguments_of(call: str) -> dict[str, Any] | None:
+    """Of a call as Hypothesis prints it. None unless all are literals: the text is never executed."""
+    try:
+        match _Floats().visit(ast.parse(call.strip(), mode="eval")).body:
+            case ast.Call(args=[], keywords=keywords):
+                named = (each for each in keywords if each.arg not in ("self", "cls"))
+                return {str(each.arg): ast.literal_eval(each.value) for each in named}
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    return None
+
+
+class _Floats(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_NAMED_FLOATS[node.id]) if node.id in _NAMED_FLOATS else node
+
+
+def pin(test: Any, examples: Sequence[str], set_attribute: Callable[..., None]) -> None:
+    """They are all calls, or all blobs such as Hypothesis prints for `@reproduce_failure`."""
+    hypothesis, test = sys.modules["hypothesis"], getattr(test, "__func__", test)
+    set_attribute(test, "hypothesis_explicit_examples", [], raising=False)
+    if "(" in examples[0]:
+        for call in examples:
+            hypothesis.example(**arguments_of(call) or {})(test)
+        changes = {"phases": [hypothesis.Phase.explicit], "database": None}
+    else:
+        # `@reproduce_failure` itself would fail the test wherever the example passes.
+        changes = {"phases": [hypothesis.Phase.reuse], "database": _database(list(map(_choices, examples)))}
+    set_attribute(
+        test, _SETTINGS, hypothesis.settings(getattr(test, _SETTINGS), derandomize=False, **changes)
+    )
+
+
+def _choices(blob: str) -> bytes:
+    """The first byte says whether the rest is compressed."""
+    data = base64.b64decode(blob)
+    return zlib.decompress(data[1:]) if data[0] else data[1:]
+
+
+def _database(choices: list[bytes]) -> Any:
+    """It has those examples under every key, and keeps no other."""
+    members = {"fetch": lambda *_: list(choices), "save": lambda *_: None, "delete": lambda *_: None}
+    return type("FixedExamples", (sys.modules["hypothesis.database"].ExampleDatabase,), members)()

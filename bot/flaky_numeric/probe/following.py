@@ -1,0 +1,68 @@
+"""Follows a trial's victim into its child processes, and adds what they found to its own results."""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from . import child_site, generators
+from .briefing import Briefing, Findings, Mailbox
+from .child import Child
+from .imports import failed_hooks
+from .plan import Plan
+from .seeding import Seeding
+
+
+class Following:
+    def __init__(self, plan: Plan, seeding: Seeding | None) -> None:
+        self._mailbox = Mailbox(Path(plan.journal).with_name("children"))
+        self._mailbox.folder.mkdir()
+        shutil.copy(child_site.__file__, self._mailbox.folder / "sitecustomize.py")
+        self._offspring = Child(self._mailbox, seeding).offspring
+        self._briefing = Briefing(0, plan.root, "", plan.helpers, bool(seeding), None, plan.global_seeds_only)
+        self._has_older_workers = False
+
+    def begin(self, test_file: str, seed: int | None) -> None:
+        # They keep the seed of the attempt that started them, if they have any.
+        multiprocessing = sys.modules.get("multiprocessing")
+        self._has_older_workers = bool(multiprocessing and multiprocessing.active_children())
+        self._briefing = replace(
+            self._briefing, number=self._briefing.number + 1, test_file=test_file, seed=seed
+        )
+        self._mailbox.open(self._briefing)
+        self._offspring.reset("")
+        # For an interpreter that another program starts, such as a shell script.
+        os.environ.update(self._offspring.with_probe(os.environ))
+
+    def end(self, own: dict[str, Any]) -> dict[str, Any]:
+        """`own` are the facts of the trial's own process."""
+        children = self._mailbox.close(self._briefing)
+        failed_hooks.extend({each for child in children for each in child.failed_hooks} - {*failed_hooks})
+        # One that was killed may have drawn after it last wrote.
+        may_have_drawn = any(
+            child.has_drawn or child.is_unseeded or not child.has_ended for child in children
+        )
+        return {
+            **own,
+            "drew": [
+                *own["drew"],
+                *([generators.CHILD] if may_have_drawn else []),
+                *([generators.UNSEEDED_CHILD] if any(child.is_unseeded for child in children) else []),
+            ],
+            "own_seeds": [*own.get("own_seeds", []), *(seed for each in children for seed in each.own_seeds)][
+                :5
+            ],
+            "has_unswept_randomness": own["has_unswept_randomness"] or self._has_lost_some(children),
+            "comparisons": [
+                {**each, "is_in_child": True} for child in children for each in child.comparisons
+            ],
+        }
+
+    def _has_lost_some(self, children: list[Findings]) -> bool:
+        """As when an interpreter is started with `-I`, or in a container."""
+        started = {*self._offspring.started, *(name for child in children for name in child.started)}
+        followed = {child.name.partition("+")[0] for child in children}
+        is_unswept = any(child.has_unswept_randomness for child in children)
+        return self._has_older_workers or is_unswept or not started <= followed

@@ -1,0 +1,140 @@
+"""Instruments the project's helpers as their modules are imported. Nothing instrumented is cached on disk."""
+
+import ast
+import builtins
+import functools
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from . import helpers
+from .decisions import can_fail
+from .imports import note_failed_hook, when_imported
+from .instrument import HOOKS, instrument
+from .layout import is_project_code, is_test_code
+from .thresholds import words_of
+
+_DEFINITION = re.compile(rb"\bdef (\w+)")
+_ABOUT_CLOSENESS = frozenset(("close", "allclose", "isclose", "mismatch", "mismatches", "mismatched"))
+_PLAIN_DECORATORS = ("staticmethod", "classmethod")
+
+Name = tuple[str, ...]
+
+
+def parts_of(name: str) -> Name:
+    """`tests.utils.check`, `tests.utils:check` and `tests/utils.py::check` are one name."""
+    return tuple(part for part in re.split(r"[./:\\]+", re.sub(r"\.py\b", "", name)) if part)
+
+
+@dataclass(frozen=True)
+class Helpers:
+    """Which functions are measured."""
+
+    root: str
+    named: tuple[Name, ...]
+    by_their_names: bool = False
+    """Also the project's functions whose names speak of closeness."""
+    all_test_code: bool = False
+    """Also all checks in test code. For a child process, where pytest rewrites no `assert`."""
+
+    def named_in(self, path: str) -> list[Name]:
+        """Installed code is touched only if a name leads to it."""
+        if is_project_code(path):
+            return list(self.named)
+        return [name for name in self.named if len(name) > 1 and name[0] in parts_of(path)]
+
+    def may_be_in(self, path: str) -> bool:
+        names, is_own = {name[-1] for name in self.named_in(path)}, is_project_code(path)
+        if not (names or (is_own and self.by_their_names)):
+            return False
+        defined = {name.decode() for name in _DEFINITION.findall(Path(path).read_bytes())}
+        is_likely = self.by_their_names and any(words_of(name) & _ABOUT_CLOSENESS for name in defined)
+        return bool(names & defined) or (is_own and is_likely) or self._takes_all_of(path)
+
+    def include(self, path: str, qualified: Name, function: ast.FunctionDef) -> bool:
+        place = (*parts_of(path), *qualified[:-1])
+        if any(name[-1] == function.name and _is_within(name[:-1], place) for name in self.named_in(path)):
+            return True
+        if self._takes_all_of(path) and any(map(can_fail, ast.walk(function))):
+            return True
+        # Another decorator may be a compiler's that reads bytecode, as Numba's does.
+        is_plain = all(ast.unparse(each) in _PLAIN_DECORATORS for each in function.decorator_list)
+        is_likely = self.by_their_names and bool(words_of(function.name) & _ABOUT_CLOSENESS)
+        return is_likely and is_plain and is_project_code(path)
+
+    def _takes_all_of(self, path: str) -> bool:
+        is_rank = "RANK" in os.environ and Path(path) == Path(sys.argv[0]).absolute()
+        is_inside = is_project_code(path) and Path(path).is_relative_to(self.root)
+        return (
+            self.all_test_code and is_inside and (is_rank or is_test_code(os.path.relpath(path, self.root)))
+        )
+
+
+def _is_within(some: Iterable[str], parts: Sequence[str]) -> bool:
+    """In order, perhaps with gaps: a package may export a helper from a module further down."""
+    remaining = iter(parts)
+    return all(part in remaining for part in some)
+
+
+def install(chosen: Helpers) -> None:
+    if not (chosen.named or chosen.by_their_names):
+        return
+    setattr(builtins, HOOKS, helpers)
+    get_code = SourceFileLoader.get_code
+
+    def get_instrumented_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        return instrumented(chosen, loader.path) or get_code(loader, name)
+
+    def hook_pytest(rewrite: Any) -> None:
+        read_cached = rewrite._read_pyc
+
+        def read_instrumented(source: Path, *rest: object) -> Any:
+            return instrumented(chosen, str(source), rewrite) or read_cached(source, *rest)
+
+        rewrite._read_pyc = read_instrumented
+
+    SourceFileLoader.get_code = get_instrumented_code  # type: ignore[method-assign,assignment]
+    when_imported("_pytest.assertion.rewrite", hook_pytest)
+
+
+def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: bool = False) -> CodeType | None:
+    """None if the file has no helper. `rewrite` is pytest's module, for a file whose asserts it rewrites."""
+    try:
+        has_helpers = chosen.may_be_in(path)
+        return _compiled(chosen, path, Path(path).read_bytes(), rewrite, is_script) if has_helpers else None
+    except (OSError, SyntaxError):
+        # The ordinary import will say so.
+        return None
+    except Exception as error:
+        note_failed_hook(Path(path).name, error)
+        return None
+
+
+# A sweep imports the test's module again for each seed.
+@functools.lru_cache(maxsize=16)
+def _compiled(chosen: Helpers, path: str, source: bytes, rewrite: Any, is_script: bool) -> CodeType | None:
+    module = ast.parse(source, path)
+    if not instrument(module, functools.partial(chosen.include, path), rewrite is not None, is_script):
+        return None
+    if rewrite:
+        rewrite.rewrite_asserts(module, source, path)
+    return compile(module, path, "exec", dont_inherit=True)
+
+
+def configured(*folders: Path) -> list[str]:
+    """The `helpers` of the nearest `pyproject.toml` that names some."""
+    files = (above / "pyproject.toml" for folder in folders for above in (folder, *folder.parents))
+    for text in (file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file.is_file()):
+        if "flaky-numeric" in text and "helpers" in text:
+            # Before Python 3.11, pytest itself needs tomli.
+            toml = importlib.import_module("tomllib" if sys.version_info >= (3, 11) else "tomli")
+            if names := toml.loads(text).get("tool", {}).get("flaky-numeric", {}).get("helpers"):
+                return list(names)
+    return []

@@ -1,0 +1,59 @@
+"""What an instrumented helper of the project's calls while it runs. `instrument.py` writes those calls."""
+
+import contextlib
+import operator
+import sys
+from types import FrameType, TracebackType
+from typing import Any
+
+from . import checks, collector
+from .answers import by_usual_rule, settle
+from .collector import ComparisonCollector, badness
+
+observed = checks.observed
+
+
+def is_measuring() -> bool:
+    return not collector.is_compiling() and collector.active is not None
+
+
+def compare(left: Any, right: Any, site: tuple[Any, ...]) -> Any:
+    __tracebackhide__ = True
+    result = getattr(operator, site[0])(left, right)
+    checks.compared(left=left, right=right, result=result, site=site)
+    return result
+
+
+class Call(contextlib.AbstractContextManager["Call"]):
+    """One call of a helper. If no assertion in it was measured, its last mask or threshold decided."""
+
+    def __init__(self, can_fail: bool, returns: bool) -> None:
+        self._can_fail, self._returns = can_fail, returns
+        self._active = collector.active or ComparisonCollector("", False)
+        self._added, self._earlier = self._active.added, self._active.noticed
+        self._active.helpers_running += 1
+        self._active.noticed = self._active.returned = None
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._active.helpers_running -= 1
+        # An error from further down, such as a kernel's, is no answer.
+        is_answer = (
+            kind is None or kind.__name__ in ("AssertionError", "Failed") or not (trace and trace.tb_next)
+        )
+        if is_answer and self._active.added == self._added:
+            collector.quietly(self._conclude, sys._getframe(1), kind is None)
+        self._active.noticed = self._active.noticed or self._earlier
+
+    def _conclude(self, active: ComparisonCollector, frame: FrameType, passed: bool) -> None:
+        if not (active.noticed and frame.f_back):
+            return
+        inside = active.noticed.worst
+        # With a returned value, such as a share of mismatches, the caller may yet fail the test.
+        is_open = passed and (not self._can_fail or (self._returns and badness(inside) > 1))
+        usual = by_usual_rule(inside, frame.f_locals)
+        if is_open:
+            active.returned = frame.f_code.co_name, inside, usual
+        else:
+            settle(active, inside, usual, passed, frame.f_back)

@@ -1,0 +1,142 @@
+"""Watches a process start others, and hands the probe on to each under a name that is the same in every run.
+
+A child's name decides the numbers that it draws without a seed. It is made from the parent's name and the
+function that started it, so a library's one-off children, such as a compiler's, shift no other's.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import signal
+import sys
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from .briefing import Mailbox
+from .imports import when_imported
+from .layout import is_project_code, package_of
+
+NAME_VARIABLE = "FLAKY_NUMERIC_CHILD"
+# Once one rank has failed, launchers end the others. They get so long to make their own comparison.
+GRACE_SECONDS = 5
+_POLL_SECONDS = 0.02
+_INTERPRETER = re.compile(r"python|torchrun|pytest")
+_SEARCH_PATH = "PYTHONPATH"
+# Among the arguments of `Popen` after the command.
+_POSITION_OF_ENV = 10
+
+
+class Offspring:
+    """There is one in a process. `enter` is called in a child that did not start a new interpreter."""
+
+    def __init__(self, mailbox: Mailbox, enter: Callable[[str], None]) -> None:
+        self._mailbox, self._enter = mailbox, enter
+        self.on_start: Callable[[], None] = lambda: None
+        self.on_end: Callable[[], None] = lambda: None
+        self._starting: str | None = None
+        self._forking = ""
+        self.reset("")
+        sys.addaudithook(self._audit)
+        os.register_at_fork(before=self._before_fork, after_in_child=lambda: self._enter(self._forking))
+        when_imported("subprocess", self._watch_subprocess)
+        when_imported("multiprocessing.process", self._watch_multiprocessing)
+
+    def reset(self, own_name: str) -> None:
+        self._own_name, self._starting = own_name, None
+        self._counts: Counter[str] = Counter()
+        self._patience: float | None = None
+        self.started: list[str] = []
+        """The children that may draw the test's inputs."""
+
+    def with_probe(self, environment: Mapping[Any, Any]) -> dict[str, str]:
+        """The variable that makes an interpreter load the probe."""
+        ours = [str(self._mailbox.folder), str(Path(__file__).parents[1])]
+        own = os.fsdecode(environment.get(_SEARCH_PATH, "")).split(os.pathsep)
+        return {_SEARCH_PATH: os.pathsep.join(dict.fromkeys(filter(None, [ours[0], *own, ours[1]])))}
+
+    def _next_name(self, is_surely_a_worker: bool = False) -> str:
+        caller: FrameType | None = sys._getframe()
+        while caller and package_of(caller) in (*sys.stdlib_module_names, __package__):
+            caller = caller.f_back
+        place = caller.f_code.co_name if caller else ""
+        self._counts[place] += 1
+        name = f"{zlib.crc32(f'{self._own_name} {place} {self._counts[place]}'.encode()):x}"
+        # A library's own children, such as a compiler's workers, draw no inputs.
+        if is_surely_a_worker or (caller and is_project_code(caller.f_code.co_filename)):
+            self.started.append(name)
+            self.on_start()
+        return name
+
+    def _before_fork(self) -> None:
+        self._forking = self._starting or self._next_name()
+
+    @contextlib.contextmanager
+    def _starting_as(self, name: str) -> Iterator[dict[str, str]]:
+        variables = {**self.with_probe(os.environ), NAME_VARIABLE: name}
+        before, self._starting = {each: os.environ.get(each) for each in variables}, name
+        os.environ.update(variables)
+        try:
+            yield variables
+        finally:
+            self._starting = None
+            del os.environ[NAME_VARIABLE]
+            os.environ.update({each: value for each, value in before.items() if value is not None})
+
+    def _watch_subprocess(self, subprocess: Any) -> None:
+        start = subprocess.Popen.__init__
+
+        @functools.wraps(start)
+        def watched(process: object, args: object, *rest: Any, **options: Any) -> None:
+            __tracebackhide__ = True
+            if _INTERPRETER.search(str(args)) and len(rest) < _POSITION_OF_ENV:
+                given = os.environ if options.get("env") is None else options["env"]
+                options["env"] = {**given, **self.with_probe(given), NAME_VARIABLE: self._next_name()}
+            start(process, args, *rest, **options)
+
+        subprocess.Popen.__init__ = watched
+
+    def _watch_multiprocessing(self, module: Any) -> None:
+        start, bootstrap = module.BaseProcess.start, module.BaseProcess._bootstrap
+
+        @functools.wraps(start)
+        def watched(process: Any) -> None:
+            __tracebackhide__ = True
+            process._flaky_numeric_name = self._next_name(is_surely_a_worker=True)
+            with self._starting_as(process._flaky_numeric_name):
+                start(process)
+
+        @functools.wraps(bootstrap)
+        def watched_inside(process: Any, *args: Any, **kwargs: Any) -> Any:
+            # A fork server's child learns its name only here.
+            name = vars(process).get("_flaky_numeric_name")
+            if name and not self._own_name.startswith(name):
+                self._enter(name)
+            try:
+                return bootstrap(process, *args, **kwargs)
+            finally:
+                self.on_end()
+
+        module.BaseProcess.start, module.BaseProcess._bootstrap = watched, watched_inside
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("os.kill", "os.killpg") and arguments[1] == signal.SIGTERM:
+            with contextlib.suppress(Exception):  # As when it is no child of this process.
+                self._wait_for_its_comparison(arguments[0])
+
+    def _wait_for_its_comparison(self, process: int) -> None:
+        """Or a race would decide whether the worst rank is heard."""
+        briefing = self._mailbox.briefing()
+        while briefing and not os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            failed = {each.process for each in self._mailbox.findings(briefing) if each.has_failed}
+            if not failed or process in failed:
+                return
+            self._patience = self._patience or time.monotonic() + GRACE_SECONDS
+            if time.monotonic() > self._patience:
+                return
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,95 @@
+"""Decides which of a comparison's operands may be touched. A test must not be able to see it measured.
+
+Only the libraries' own types qualify. Any other object can run the test's code at each look, as through
+`__array__`, `__float__` or `__getattr__`, and so is told apart by its type alone.
+"""
+
+import contextlib
+import math
+import sys
+from typing import Any
+
+Number = int | float | complex
+
+# Casting any other type, such as packed FP4, can assert on the device and kill its context.
+FLOATS = frozenset(
+    f"torch.{name}"
+    for name in (
+        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+        *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    )
+)
+_CASTABLE = FLOATS | {f"torch.{name}" for name in ("bool", "uint8", "int8", "int16", "int32", "int64")}
+_NUMBERS = (bool, int, float, complex)
+_OTHER_ARRAYS = (("jaxlib", "ArrayImpl"), ("jax", "ArrayImpl"), ("mlx", "array"))
+
+# How many of torch's active dispatch modes are the probe's, and so do not mind being measured under.
+own_dispatch_modes = 0
+
+
+def unobserved() -> contextlib.AbstractContextManager[object]:
+    """Hides what is done inside from torch's function modes."""
+    disable = getattr(getattr(sys.modules.get("torch"), "_C", None), "DisableTorchFunction", None)
+    return disable() if disable else contextlib.nullcontext()
+
+
+def library_of(thing: object) -> str:
+    return type(thing).__module__.partition(".")[0]
+
+
+def as_tensor(operand: Any) -> Any:
+    """An ordinary tensor without its gradient. None for anything else, or while operations are watched."""
+    if library_of(operand) != "torch":
+        return None
+    torch = sys.modules["torch"]
+    is_plain = (
+        type(operand) in (torch.Tensor, torch.nn.Parameter)
+        and operand.layout == torch.strided
+        and not (operand.is_meta or operand.is_quantized or operand.is_nested)
+        and str(operand.dtype) in _CASTABLE
+    )
+    return operand.detach() if is_plain and not _is_watched(torch, operand) else None
+
+
+def _is_watched(torch: Any, tensor: Any) -> bool:
+    return bool(
+        torch._C._len_torch_dispatch_stack() > own_dispatch_modes
+        or torch.autograd._profiler_enabled()
+        or torch._C._get_tracing_state()
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def as_array(operand: Any) -> Any:
+    """A numpy array of the values, or None."""
+    if (tensor := as_tensor(operand)) is not None:
+        return tensor.numpy()
+    numpy = sys.modules.get("numpy")
+    return numpy.asarray(operand) if numpy and _is_array_like(numpy, operand) else None
+
+
+def _is_array_like(numpy: Any, operand: Any) -> bool:
+    kind = type(operand)
+    if kind in (list, tuple):
+        return all(_is_array_like(numpy, each) for each in operand)
+    if issubclass(kind, numpy.ndarray | numpy.generic):
+        return kind.__name__ != "MaskedArray"
+    return kind in _NUMBERS or (library_of(operand), kind.__name__) in _OTHER_ARRAYS
+
+
+def as_values(operand: Any) -> Any:
+    """A tensor, which stays on its device, or else a numpy array. None for a list or a Python number."""
+    if type(operand) in (*_NUMBERS, list, tuple):
+        return None
+    return as_tensor(operand) if library_of(operand) == "torch" else as_array(operand)
+
+
+def as_number(operand: Any) -> Number | None:
+    """A Python number, also from a library's scalar or an array of one element."""
+    if type(operand) not in _NUMBERS and (values := as_values(operand)) is not None:
+        operand = values.item() if math.prod(values.shape) == 1 else None
+    return operand if type(operand) in _NUMBERS else None
+
+
+def has_floats(values: Any) -> bool:
+    return "float" in str(values.dtype)
