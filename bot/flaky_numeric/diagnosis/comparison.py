@@ -99,8 +99,12 @@ def _fails_as_often_and_as_badly(change: Sample, base: Sample) -> bool:
 
 def reaches(runs: Sample, miss: Measurement | None) -> bool:
     """Whether the runs gave that miss, or a spread whose tail reaches it. An unmeasured miss sets no test."""
-    if miss is None or (miss.error is None and miss.ratio is None):
+    if miss is None:
         return True
+    if miss.error is None and miss.ratio is None:
+        # A helper may print only how many elements missed.
+        counts = [each.mismatched for each in measurements(runs.attempts) if each.mismatched is not None]
+        return not counts or (miss.mismatched or 0) <= statistics.tail_limit(counts) + BORDERLINE_ELEMENTS
     if any(has_error(attempt, miss.error) for attempt in runs.attempts):
         return True
     if miss.error is not None and not miss.exact and miss.rule in _LESS_IS_BETTER:

@@ -221,11 +221,17 @@ def _accounts_for_ci(evidence: Evidence) -> bool:
     # With no explanation there is nothing to check against CI, and garbage in memory can give any error.
     if isinstance(explanation, NotRerun | Unknown | UninitialisedMemory):
         return True
+    is_reached = any(
+        runs is not None and reaches(runs, in_ci) for runs in (evidence.spread, explanation.failing)
+    )
     if (in_ci is None or in_ci.error is None) and not explanation.failing:
-        # With no figure to match, only a failure in a rerun and a replay of CI's order tie the two together.
+        # With no error to match, only a failure in a rerun and a replay of CI's order tie the two together.
         is_replayed = any(entry.sample.trial.predecessors for entry in evidence.ledger.on_change)
-        return not isinstance(explanation, Unreproduced) and (is_replayed or not evidence.case.earlier_tests)
-    return any(runs is not None and reaches(runs, in_ci) for runs in (evidence.spread, explanation.failing))
+        is_tied = not isinstance(explanation, Unreproduced) and (
+            is_replayed or not evidence.case.earlier_tests
+        )
+        return is_tied and (is_reached or in_ci is None or in_ci.mismatched is None)
+    return is_reached
 
 
 # What is excused. Each function says where one row of `EXEMPTIONS` applies.
@@ -315,7 +321,7 @@ def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:
     measured = miss.measurement or Measurement()
     is_small = not measured.scale or (measured.max_abs or 0) <= MAX_ROUNDING_STEP * measured.scale
     # A helper's mask shows how many elements miss, and nothing of their values.
-    is_only_a_mask = miss.entry is not None and measured.exact and measured.scale is None
+    is_only_a_mask = miss.entry is not None and measured.rule != "sum" and measured.scale is None
     is_one_step = is_small and not measured.off_grid and not is_only_a_mask
     return isinstance(evidence.explanation, RandomInputs) and miss.is_like_cis and is_one_step
 

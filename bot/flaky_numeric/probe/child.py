@@ -82,7 +82,7 @@ def start(folder: str) -> None:
     when_imported(
         "_pytest.assertion.rewrite", lambda _: importlib.import_module(".assertions", __package__).install()
     )
-    chosen = Helpers(briefing.root, tuple(map(parts_of, briefing.helpers)), True, True)
+    chosen = Helpers(briefing.root, tuple(map(parts_of, briefing.helpers)), guesses=True)
     helper_imports.install(chosen)
     sys.addaudithook(lambda event, arguments: _run_script(chosen, arguments) if event == _RUN_FILE else None)
     child = Child(mailbox, Seeding(not briefing.global_seeds_only) if briefing.is_seeded else None)

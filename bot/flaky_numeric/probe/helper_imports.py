@@ -23,7 +23,8 @@ from .thresholds import words_of
 
 _DEFINITION = re.compile(rb"\bdef (\w+)")
 _ABOUT_CLOSENESS = frozenset(("close", "allclose", "isclose", "mismatch", "mismatches", "mismatched"))
-_PLAIN_DECORATORS = ("staticmethod", "classmethod")
+# Some read bytecode, as Numba's do.
+_COMPILER = re.compile(r"jit|numba|vectorize|kernel")
 
 Name = tuple[str, ...]
 
@@ -39,42 +40,49 @@ class Helpers:
 
     root: str
     named: tuple[Name, ...]
-    by_their_names: bool = False
-    """Also the project's functions whose names speak of closeness."""
-    all_test_code: bool = False
-    """Also all checks in test code. For a child process, where pytest rewrites no `assert`."""
+    guesses: bool = False
+    """Also those whose names speak of closeness, and all checks in test code that pytest does not rewrite.
+    A child process's traceback is often lost, so nothing may have named them."""
 
-    def named_in(self, path: str) -> list[Name]:
+    def may_be_in(self, path: str, is_rewritten: bool) -> bool:
+        """Quick, since it is asked of every module."""
+        names, may_guess = {name[-1] for name in self._named_in(path)}, self._may_guess_in(path)
+        if not (names or may_guess):
+            return False
+        defined = {name.decode() for name in _DEFINITION.findall(Path(path).read_bytes())}
+        is_likely = any(map(_speaks_of_closeness, defined)) or (not is_rewritten and self._is_test_code(path))
+        return bool(names & defined) or (may_guess and is_likely)
+
+    def include(self, path: str, is_rewritten: bool, qualified: Name, function: ast.FunctionDef) -> bool:
+        place = (*parts_of(path), *qualified[:-1])
+        if any(name[-1] == function.name and _is_within(name[:-1], place) for name in self._named_in(path)):
+            return True
+        if not self._may_guess_in(path) or _COMPILER.search(
+            " ".join(map(ast.unparse, function.decorator_list))
+        ):
+            return False
+        is_a_check = not is_rewritten and self._is_test_code(path) and any(map(can_fail, ast.walk(function)))
+        return is_a_check or _speaks_of_closeness(function.name)
+
+    def _named_in(self, path: str) -> list[Name]:
         """Installed code is touched only if a name leads to it."""
         if is_project_code(path):
             return list(self.named)
         return [name for name in self.named if len(name) > 1 and name[0] in parts_of(path)]
 
-    def may_be_in(self, path: str) -> bool:
-        names, is_own = {name[-1] for name in self.named_in(path)}, is_project_code(path)
-        if not (names or (is_own and self.by_their_names)):
-            return False
-        defined = {name.decode() for name in _DEFINITION.findall(Path(path).read_bytes())}
-        is_likely = self.by_their_names and any(words_of(name) & _ABOUT_CLOSENESS for name in defined)
-        return bool(names & defined) or (is_own and is_likely) or self._takes_all_of(path)
+    def _may_guess_in(self, path: str) -> bool:
+        return self.guesses and is_project_code(path)
 
-    def include(self, path: str, qualified: Name, function: ast.FunctionDef) -> bool:
-        place = (*parts_of(path), *qualified[:-1])
-        if any(name[-1] == function.name and _is_within(name[:-1], place) for name in self.named_in(path)):
-            return True
-        if self._takes_all_of(path) and any(map(can_fail, ast.walk(function))):
-            return True
-        # Another decorator may be a compiler's that reads bytecode, as Numba's does.
-        is_plain = all(ast.unparse(each) in _PLAIN_DECORATORS for each in function.decorator_list)
-        is_likely = self.by_their_names and bool(words_of(function.name) & _ABOUT_CLOSENESS)
-        return is_likely and is_plain and is_project_code(path)
-
-    def _takes_all_of(self, path: str) -> bool:
-        is_rank = "RANK" in os.environ and Path(path) == Path(sys.argv[0]).absolute()
-        is_inside = is_project_code(path) and Path(path).is_relative_to(self.root)
-        return (
-            self.all_test_code and is_inside and (is_rank or is_test_code(os.path.relpath(path, self.root)))
+    def _is_test_code(self, path: str) -> bool:
+        """So is the script that torchrun was given."""
+        is_a_rank = "RANK" in os.environ and Path(path) == Path(sys.argv[0]).absolute()
+        return is_a_rank or (
+            Path(path).is_relative_to(self.root) and is_test_code(os.path.relpath(path, self.root))
         )
+
+
+def _speaks_of_closeness(name: str) -> bool:
+    return bool(words_of(name) & _ABOUT_CLOSENESS)
 
 
 def _is_within(some: Iterable[str], parts: Sequence[str]) -> bool:
@@ -84,7 +92,7 @@ def _is_within(some: Iterable[str], parts: Sequence[str]) -> bool:
 
 
 def install(chosen: Helpers) -> None:
-    if not (chosen.named or chosen.by_their_names):
+    if not (chosen.named or chosen.guesses):
         return
     setattr(builtins, HOOKS, helpers)
     get_code = SourceFileLoader.get_code
@@ -107,7 +115,7 @@ def install(chosen: Helpers) -> None:
 def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: bool = False) -> CodeType | None:
     """None if the file has no helper. `rewrite` is pytest's module, for a file whose asserts it rewrites."""
     try:
-        has_helpers = chosen.may_be_in(path)
+        has_helpers = chosen.may_be_in(path, rewrite is not None)
         return _compiled(chosen, path, Path(path).read_bytes(), rewrite, is_script) if has_helpers else None
     except (OSError, SyntaxError):
         # The ordinary import will say so.
@@ -121,7 +129,8 @@ def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: boo
 @functools.lru_cache(maxsize=16)
 def _compiled(chosen: Helpers, path: str, source: bytes, rewrite: Any, is_script: bool) -> CodeType | None:
     module = ast.parse(source, path)
-    if not instrument(module, functools.partial(chosen.include, path), rewrite is not None, is_script):
+    is_rewritten = rewrite is not None
+    if not instrument(module, functools.partial(chosen.include, path, is_rewritten), is_rewritten, is_script):
         return None
     if rewrite:
         rewrite.rewrite_asserts(module, source, path)

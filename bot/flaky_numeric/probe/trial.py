@@ -36,7 +36,7 @@ _OWN_GENERATOR = "own"
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if plan := _take_plan():
-        install_measuring(lambda: Helpers(plan.root, tuple(map(parts_of, plan.helpers)), by_their_names=True))
+        install_measuring(lambda: Helpers(plan.root, tuple(map(parts_of, plan.helpers)), guesses=True))
         tracebacks.install()
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)

@@ -79,7 +79,8 @@ class Commands:
         trial, project = self.trial, self.project
         python = [] if project.python == "python" else [f"--python={self._python}"]
         launcher = [f"--launcher={shlex.join(project.launcher)}"] if project.launcher else []
-        if replace(trial, fresh=False, all_gpus=False, examples={}) == as_in_ci(self.case):
+        needs_results = trial.predecessors or trial.imports or trial.random_states
+        if needs_results and replace(trial, fresh=False, all_gpus=False, examples={}) == as_in_ci(self.case):
             given = [f"--pytest-args={shlex.join(project.pytest_args)}"] if project.pytest_args else []
             python = [f"--python={project.python}"] if python else []
             return shlex.join(

@@ -1,0 +1,135 @@
+"""Assertions on p-values and counts of hits, and helpers that cannot be trusted."""
+
+from dataclasses import replace
+from statistics import NormalDist
+
+import pytest
+
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.results import Failure
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.messages.figures import threshold
+from support.simulation import Suite, measurement
+
+TEST = "test_init.py::test_init"
+
+
+def p_value(level, bias=0.0, bias_on_base=0.0):
+    def behaviour(process):
+        process.seed(0)
+        # The change draws once less, which gives it other inputs.
+        z = [process.draw().gauss(0, 1) for _ in range(1 + process.on_base)][-1]
+        z += bias_on_base if process.on_base else bias
+        p = 2 * NormalDist().cdf(-abs(z))
+        return threshold(
+            min(p, level / 2) if process.forced_seed is None and not process.on_base else p,
+            level,
+            True,
+            "p_value",
+        )
+
+    return behaviour
+
+
+def judged(behaviour, base=True):
+    return Suite({TEST: behaviour}).triage(base=base)[TEST]
+
+
+@pytest.mark.parametrize("level", [0.5, 0.05])
+def test_a_p_value_that_chance_fails_is_flaky_and_has_no_size(level):
+    finding = judged(p_value(level))
+    assert (finding.verdict, finding.flaky, finding.severity) == ("seed-sensitive", True, "near")
+    assert {each.measurement.ratio for each in (finding, *finding.trials)} == {None}
+    assert not finding.spread.ratios and not finding.suggestion
+
+
+def test_a_change_that_fails_more_often_is_a_regression():
+    assert judged(p_value(0.05, bias=2)).verdict == "regression"
+
+
+def test_a_doubtful_rise_in_the_rate_is_not_cleared():
+    def hits(process):
+        count = process.draw().gauss(100, 10)
+        slips = not process.on_base and process.forced_seed is not None and process.forced_seed % 10 == 0
+        return threshold(
+            79.0 if slips else count + process.on_base * process.draw().random(), 80, True, "hits"
+        )
+
+    assert not judged(hits).flaky
+
+
+def test_a_hypothesis_that_is_false_on_both_sides_is_not_flaky():
+    assert not judged(p_value(0.01, bias=2, bias_on_base=2)).flaky
+
+
+@pytest.mark.parametrize(("name", "bound", "spoilt"), [("accuracy", 0.9, 0.3), ("p_value", 0.9, 1e-40)])
+@pytest.mark.parametrize("has_bug", [False, True])
+def test_runs_that_chance_cannot_give_are_not_flaky(name, bound, spoilt, has_bug):
+    def behaviour(process):
+        generator = process.draw()
+        value = generator.gauss(0.92, 0.015)
+        return threshold(spoilt if has_bug and generator.random() < 0.1 else value, bound, True, name)
+
+    assert judged(behaviour).flaky is not has_bug
+
+
+@pytest.mark.parametrize(
+    ("source", "shown", "statistic"),
+    [
+        ("assert p_value > 0.5", "0.0002 > 0.5", "p-value"),
+        ("assert result.pvalue > 0.01", "1e-05 > 0.01", "p-value"),
+        ("assert p > 0.05", "0.0002 > 0.05", "p-value"),
+        ("assert hits >= 90", "8 >= 90", "count"),
+        ("assert abs(hits - mean) < 3 * sigma", "900.0 < (3 * 5.0)", "count"),
+        ("assert accuracy > 0.99", "0.5 > 0.99", "accuracy"),
+        ("assert (p_values - reference).max() < 0.001", "0.5 < 0.001", None),
+        ("assert abs(out - correct) < 0.001", "0.5 < 0.001", None),
+        ("assert acc.max() < 0.001", "0.5 < 0.001", None),
+        ("assert accuracy_error < 0.001", "0.5 < 0.001", None),
+    ],
+)
+def test_what_is_a_statistic(source, shown, statistic):
+    found = read_failure(f"test_a.py:3: in test_a\n    {source}\nE   assert {shown}").measurement
+    assert (found.statistic, found.severity) == (statistic, "near" if statistic else "gross")
+
+
+@pytest.mark.parametrize("source", ["cache_hits >= 90", "wrong_counts >= 90", "len(rows) >= 90"])
+def test_other_counts_are_no_tolerance(source):
+    assert read_failure(f"test_a.py:3: in test_a\n    assert {source}\nE   assert 8 >= 90").kind == "other"
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_one_answer_that_does_not_fit_discredits_all_of_a_helpers_figures(scale):
+    class Contradicted(Suite):
+        def _perform(self, member, process):
+            attempt, changes = super()._perform(member, process)
+            return replace(attempt, is_mismeasured=process.forced_seed == 7), changes
+
+    def behaviour(process):
+        ratio = process.draw().gauss(0.84, 0.1)
+        return ratio * (scale if ratio > 1 else 1)
+
+    finding = Contradicted({TEST: behaviour}).triage()[TEST]
+    assert (finding.verdict, finding.flaky) == ("inconclusive", False)
+    assert not any(each.measurement for each in finding.trials)
+
+
+@pytest.mark.parametrize(("scale", "is_flaky"), [(1.0, True), (None, False)])
+def test_a_mask_alone_does_not_show_a_rounding_tie(scale, is_flaky):
+    def behaviour(process):
+        return replace(
+            measurement(500 if process.draw().random() < 0.1 else 0.2, mismatched=1), scale=scale, rule="max"
+        )
+
+    assert judged(behaviour).flaky is is_flaky
+
+
+@pytest.mark.parametrize(("count_in_ci", "is_flaky"), [(2, True), (5_000, False)])
+def test_a_count_that_ci_printed_must_be_within_reach(count_in_ci, is_flaky):
+    def behaviour(process):
+        ratio = process.draw().gauss(0.84, 0.1)
+        if process.in_ci:
+            return Failure("numeric", "Mismatched elements", measurement=Measurement(mismatched=count_in_ci))
+        return measurement(ratio, mismatched=int(ratio > 1))
+
+    assert judged(behaviour).flaky is is_flaky
