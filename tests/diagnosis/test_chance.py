@@ -172,3 +172,38 @@ def test_each_arm_shows_its_error_or_that_it_made_no_difference():
     rows = {row.label: row for row in suite.triage(arms=arms)[TEST].trials}
     assert (rows["Arm `sync`"].failed, rows["Arm `sync`"].measurement.ratio) == (0, 0.2)
     assert rows["Arm `idle`"].note == "No difference."
+
+
+@pytest.mark.parametrize(
+    ("own", "outlier", "every", "shift", "expected"),
+    [
+        (1.04, 24, 100, 0, "seed-sensitive"),
+        (1.04, math.nan, 100, 0, "intermittent-bug"),
+        (1.04, 24, 12, 0, "intermittent-bug"),
+        (24, 24, 100, 0, "intermittent-bug"),
+        (5, 24, 100, 0, "intermittent-bug"),
+        (1.04, 24, 100, 0.1, "regression"),
+    ],
+)
+def test_a_rare_outlier_at_another_seed_is_never_flaky_but_need_not_be_cis_failure(
+    own, outlier, every, shift, expected
+):
+    def with_moved_stream(process):
+        process.seed(0)
+        ratio = [noisy(process, shift) for _ in range(1 + process.on_base)][-1]
+        if process.forced_seed is None:
+            return 0.5 if process.on_base else own
+        return outlier if process.forced_seed % every == 11 and not process.on_base else ratio
+
+    finding = judged(with_moved_stream)
+    assert (*verdict(finding), finding.introduced) == (expected, False, True)
+    assert ("seed 11 misses by 24×" in " ".join(finding.notes)) == (expected == "seed-sensitive")
+
+
+@pytest.mark.parametrize(("seconds", "runs", "is_flaky"), [(5, 50, True), (10, 10, False)])
+def test_a_slow_test_gets_the_runs_that_clearing_takes_if_the_budget_allows(seconds, runs, is_flaky):
+    def with_moved_stream(process):
+        return [noisy(process) + 0.1 for _ in range(1 + process.on_base)][-1]
+
+    finding = judged(with_moved_stream, seconds=seconds)
+    assert (finding.spread.runs, finding.flaky) == (runs, is_flaky)

@@ -8,7 +8,14 @@ from flaky_numeric.diagnosis.explanations import Constant, Explanation, HashSeed
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of, total, worst_first
+from flaky_numeric.diagnosis.samples import (
+    SAME_ERROR,
+    Sample,
+    seeds_of,
+    total,
+    without_rare_outliers,
+    worst_first,
+)
 from flaky_numeric.diagnosis.series import (
     FIRST_LOOK,
     FULL_SIZE,
@@ -250,5 +257,8 @@ def _unless_in_doubt(change: Sample, base: Sample, no_worse: Baseline) -> Baseli
 
 
 def _undecided(change: Sample, base: Sample) -> Baseline:
+    usual = without_rare_outliers(change)
+    if usual != change and comparison.is_no_worse(usual, without_rare_outliers(base)):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.ONLY_OUTLIERS_DIFFER))
     reason = Reason.TOO_CLOSE_TO_CALL if comparison.has_same_bound(change, base) else Reason.BOUND_EDITED
     return Baseline(BaseResult.UNDECIDED, Problem(reason))

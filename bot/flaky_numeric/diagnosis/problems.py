@@ -29,6 +29,7 @@ class Reason(Enum):
     NOT_RERUN = auto()
     CONTAMINATED = auto()
     TOO_CLOSE_TO_CALL = auto()
+    ONLY_OUTLIERS_DIFFER = auto()
     BOUND_EDITED = auto()
     FAILS_DIFFERENTLY = auto()
     INPUTS_MAY_DIFFER = auto()

@@ -1,12 +1,13 @@
 """The rules for reading a rerun: what counts as a pass, as the same failure, and as the same error."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.hardware import ran_on_cis_device
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.model.measurement import Measurement, badness, worst_severity
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
@@ -181,6 +182,20 @@ def error_varies_materially(sample: Sample | None) -> bool:
         or not ratios
         or not all(abs(ratio - min(ratios)) <= MATERIAL_MOVE for ratio in ratios)
     )
+
+
+def without_rare_outliers(sample: Sample) -> Sample:
+    """Leaves out its finite gross misses, if near misses outnumber them and so form a group of their own."""
+    sizes = Counter(worst_severity([each.measurement]) for each in sample.failed)
+    if sizes["gross"] >= sizes["near"]:
+        return sample
+    return replace(
+        sample, attempts=tuple(each for each in sample.attempts if not is_outlier(each.measurement))
+    )
+
+
+def is_outlier(measured: Measurement | None) -> bool:
+    return worst_severity([measured]) == "gross" and math.isfinite(badness(measured))
 
 
 def total(samples: Sequence[Sample]) -> Sample:

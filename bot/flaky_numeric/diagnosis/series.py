@@ -3,6 +3,7 @@
 from dataclasses import replace
 from statistics import median
 
+from flaky_numeric.diagnosis.comparison import MIN_RUNS_TO_CLEAR
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -12,6 +13,9 @@ from flaky_numeric.model.trials import Trial
 FIRST_LOOK = 25
 FULL_SIZE = 100
 SHARE_OF_BUDGET = 1 / 6
+# For each side, and all failures together.
+SHARE_TO_CLEAR = 1 / 3
+_SIZES = (FULL_SIZE, 50, FIRST_LOOK, 10)
 # So many processes show whether seeds reach what an import draws.
 TRIAL_SEEDS = 4
 
@@ -50,8 +54,11 @@ def seconds_per_run(investigation: Investigation, series: Series) -> float:
 
 
 def size_of(investigation: Investigation, series: Series) -> int:
-    allowed, seconds = investigation.context.budget * SHARE_OF_BUDGET, seconds_per_run(investigation, series)
-    return next((size for size in (FULL_SIZE, 50, FIRST_LOOK, 10) if size * seconds <= allowed), 5)
+    context, seconds = investigation.context, seconds_per_run(investigation, series)
+    size = next((size for size in _SIZES if size * seconds <= context.budget * SHARE_OF_BUDGET), 5)
+    # Fewer runs can never clear the change, as for a test that spends seconds on starting its ranks.
+    can_clear = MIN_RUNS_TO_CLEAR * seconds * len(context.investigations) <= context.budget * SHARE_TO_CLEAR
+    return max(size, MIN_RUNS_TO_CLEAR) if context.has_base and can_clear else size
 
 
 def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE) -> Steps[Sample]:

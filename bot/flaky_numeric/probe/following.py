@@ -44,12 +44,14 @@ class Following:
         may_have_drawn = any(
             child.has_drawn or child.is_unseeded or not child.has_ended for child in children
         )
+        # A launcher such as torchrun draws too, but no inputs.
+        is_unseeded = any(child.is_unseeded and not child.started for child in children)
         return {
             **own,
             "drew": [
                 *own["drew"],
                 *([generators.CHILD] if may_have_drawn else []),
-                *([generators.UNSEEDED_CHILD] if any(child.is_unseeded for child in children) else []),
+                *([generators.UNSEEDED_CHILD] if is_unseeded else []),
             ],
             "own_seeds": [*own.get("own_seeds", []), *(seed for each in children for seed in each.own_seeds)][
                 :5

@@ -41,7 +41,8 @@ def as_reported(measurement: Measurement | None) -> Measurement | None:
 
 
 def error_of(measurement: Measurement | None) -> str:
-    return number(measurement.error) if measurement else ""
+    name = "p = " if measurement and measurement.statistic == "p-value" else ""
+    return name + number(measurement.error) if measurement else ""
 
 
 def ratio_of(measurement: Measurement | None) -> str:

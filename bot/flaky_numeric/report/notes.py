@@ -7,6 +7,7 @@ from flaky_numeric.diagnosis.advice import HEAVY_TAIL, MIN_SAMPLES, NoBound
 from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
+from flaky_numeric.diagnosis.exemptions import Exemption
 from flaky_numeric.diagnosis.explanations import (
     Collateral,
     HashSeed,
@@ -18,11 +19,13 @@ from flaky_numeric.diagnosis.explanations import (
     Unreproduced,
 )
 from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.objections import Objection
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.verdict import Decision, Exemption, Objection
+from flaky_numeric.diagnosis.samples import worst_first
+from flaky_numeric.diagnosis.verdict import Decision
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.report.figures import times
+from flaky_numeric.report.figures import ratio_of, times
 from flaky_numeric.report.wording import listed
 
 REASONS = {
@@ -58,6 +61,10 @@ REASONS = {
     Reason.NOT_RERUN: "Nothing was rerun.",
     Reason.CONTAMINATED: "",
     Reason.TOO_CLOSE_TO_CALL: "The runs could not show whether this change made the error larger.",
+    Reason.ONLY_OUTLIERS_DIFFER: (
+        "Apart from its rare large misses, the errors are no larger than the base's. "
+        "Those are too few to show whether this change brought them."
+    ),
     Reason.BOUND_EDITED: "This change edits the bound and moves the errors too, so they cannot be compared.",
     Reason.FAILS_DIFFERENTLY: "The base fails too, but with another message or in fewer subtests.",
     Reason.INPUTS_MAY_DIFFER: (
@@ -156,6 +163,12 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         and objections & {Objection.OTHER_FAILURE, Objection.CRASH, Objection.GROSS_MISS}
     ):
         yield f"Some reruns failed with a different error: {quoted(other.detail)}."
+    runs = worst_first(evidence.spread.failed) if evidence.spread else []
+    if decision.verdict == "seed-sensitive" and Objection.GROSS_MISS in objections and runs:
+        yield (
+            f"CI's miss is like those of other seeds. But seed {runs[0].seed} misses by "
+            f"{ratio_of(runs[0].measurement)}, which may be a bug that only some inputs reach."
+        )
     if explanation.sweep_problem:
         yield problem_text(explanation.sweep_problem, evidence)
     elif is_noise and Objection.MOSTLY_FAILS in objections and decision.verdict != "regression":

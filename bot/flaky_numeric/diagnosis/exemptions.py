@@ -1,0 +1,182 @@
+"""The objections that are excused, and where. Each function says where one row of `EXEMPTIONS` applies."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from enum import Enum, auto
+
+from flaky_numeric.diagnosis.conditions import differences
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.explanations import (
+    Leak,
+    NotRerun,
+    RandomInputs,
+    Unknown,
+    Unreproduced,
+)
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.objections import Miss, Objection, accounts_for_ci, pollutes_itself
+from flaky_numeric.diagnosis.problems import Reason
+from flaky_numeric.diagnosis.samples import (
+    error_in_ci,
+    error_varies_materially,
+    has_error,
+)
+from flaky_numeric.model.measurement import Measurement, badness
+
+# One step of a coarse rounding, as a share of the largest value.
+MAX_ROUNDING_STEP = 0.25
+# How near the reruns must come to a miss that they never reached.
+MAX_SHORTFALL = 2
+
+
+class Exemption(Enum):
+    ARM = auto()
+    BROKEN_BY_PROBE = auto()
+    POLLUTES_ITSELF = auto()
+    FOREIGN_SEED = auto()
+    MEASURED_BY_RERUNS = auto()
+    PROVEN_SETTING = auto()
+    HARD_CODED_VALUES = auto()
+    ROUNDING_TIE = auto()
+    NEAR_MISS_ELSEWHERE = auto()
+    PASSED_ON_RETRY = auto()
+    CLOSE_IN_SAME_CONDITIONS = auto()
+    EXACT_REPRODUCTION = auto()
+
+
+def _is_an_arm(evidence: Evidence, miss: Miss) -> bool:
+    return miss.entry is not None and miss.entry.role is Role.ARM
+
+
+def _is_broken_by_the_probe(evidence: Evidence, miss: Miss) -> bool:
+    """Every run raised under one of the probe's stand-ins, so the inputs cannot be the reason."""
+    if miss.entry is None or not miss.entry.sample.always_raises:
+        return False
+    if miss.entry.role is Role.FILLED_MEMORY:
+        return any(
+            each.always_raises and each.trial.fill == "zeros"
+            for each in evidence.ledger.samples(Role.FILLED_MEMORY)
+        )
+    runs = evidence.ledger.runs_of(miss.entry.series) or miss.entry.sample
+    if miss.entry.role is Role.PAIRED:
+        # It may have been a single run, so a sweep must show it too.
+        return any(each.always_raises for each in evidence.ledger.samples(Role.SERIES))
+    return miss.entry.role in (Role.SAME_INPUTS, Role.SERIES, Role.DETERMINISTIC) and runs.always_raises
+
+
+def _is_at_a_foreign_seed(evidence: Evidence, miss: Miss) -> bool:
+    """Where nearly all other seeds fail, the expected values may simply belong to the test's own."""
+    is_swept = (
+        miss.entry is not None and bool(miss.entry.sample.trial.seeds) and miss.kind in ("numeric", "other")
+    )
+    return is_swept and _sweep_reason(evidence) in (
+        Reason.EXPECTED_VALUES_TIED_TO_SEED,
+        Reason.NEARLY_ALL_SEEDS_FAIL,
+    )
+
+
+def _is_measured_better_by_reruns(evidence: Evidence, miss: Miss) -> bool:
+    """CI printed no figure or only an upper limit, and reruns that account for it were measured exactly."""
+    is_rough = miss.severity == "unmeasured" or (miss.measurement is not None and not miss.measurement.exact)
+    if miss.entry or not (is_rough and miss.is_like_cis) or miss.kind not in ("numeric", "other"):
+        return False
+    failed = (
+        attempt
+        for entry in evidence.ledger.on_change
+        if entry.role is not Role.ARM
+        for attempt in entry.sample.failed
+    )
+    return (
+        any(badness(each.measurement) >= 0 for each in failed)
+        and accounts_for_ci(evidence)
+        and not isinstance(evidence.explanation, Unknown)
+    )
+
+
+def _is_under_a_proven_setting(evidence: Evidence, miss: Miss) -> bool:
+    names = (
+        {each.name for each in evidence.explanation.settings}
+        if isinstance(evidence.explanation, Leak)
+        else set()
+    )
+    if miss.entry is None or not names:
+        return bool(names)
+    sample = miss.entry.sample
+    if miss.entry.role is Role.RESET:
+        return not names <= sample.trial.settings.keys()
+    return not names.isdisjoint({*sample.trial.settings, *(change.name for change in sample.outcome.changes)})
+
+
+def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:
+    measured = miss.measurement or Measurement()
+    is_small = not measured.scale or (measured.max_abs or 0) <= MAX_ROUNDING_STEP * measured.scale
+    # A helper's mask shows how many elements miss, and nothing of their values.
+    is_only_a_mask = miss.entry is not None and measured.rule != "sum" and measured.scale is None
+    is_one_step = is_small and not measured.off_grid and not is_only_a_mask
+    return isinstance(evidence.explanation, RandomInputs) and miss.is_like_cis and is_one_step
+
+
+def _has_hard_coded_values(evidence: Evidence, miss: Miss) -> bool:
+    """Earlier tests move it off the one stream that its expected values were taken from."""
+    is_moved = isinstance(evidence.explanation, RandomInputs) and evidence.explanation.stream_moved
+    is_off_stream = miss.entry is None or miss.entry.role not in (
+        Role.ALONE,
+        Role.SAME_INPUTS,
+        Role.FILLED_MEMORY,
+    )
+    is_finite = math.isfinite(badness(miss.measurement))
+    return (
+        is_moved
+        and is_off_stream
+        and is_finite
+        and _sweep_reason(evidence) is Reason.EXPECTED_VALUES_TIED_TO_SEED
+    )
+
+
+def _is_a_near_miss_elsewhere(evidence: Evidence, miss: Miss) -> bool:
+    return miss.severity == "near"
+
+
+def _passed_on_retry(evidence: Evidence, miss: Miss) -> bool:
+    return isinstance(evidence.explanation, NotRerun) and evidence.case.failed.passed_on_retry
+
+
+def _is_close_in_cis_conditions(evidence: Evidence, miss: Miss) -> bool:
+    run, ratios = evidence.case.run, evidence.spread.ratios if evidence.spread else ()
+    is_close = 0 < badness(miss.measurement) <= MAX_SHORTFALL * max(ratios, default=0)
+    is_same = run.conditions is not None and not differences(run, evidence.ledger)
+    # Reruns that all give one error, and not CI's, show that something differs.
+    is_noisy = error_varies_materially(evidence.spread)
+    return isinstance(evidence.explanation, Unreproduced) and is_close and is_same and is_noisy
+
+
+def _gave_cis_error_on_cis_inputs(evidence: Evidence, miss: Miss) -> bool:
+    failing = evidence.explanation.failing
+    return failing is not None and any(has_error(each, error_in_ci(evidence.case)) for each in failing.failed)
+
+
+def _sweep_reason(evidence: Evidence) -> Reason | None:
+    return evidence.explanation.sweep_problem.reason if evidence.explanation.sweep_problem else None
+
+
+_WHOLE_MISS = {None}
+_ANY_SIZE = {Objection.GROSS_MISS, Objection.SPARSE_MISS, Objection.UNMEASURED}
+
+EXEMPTIONS: Mapping[Exemption, tuple[Collection[Objection | None], Callable[[Evidence, Miss], bool]]] = {
+    Exemption.ARM: (_WHOLE_MISS, _is_an_arm),
+    Exemption.BROKEN_BY_PROBE: (_WHOLE_MISS, _is_broken_by_the_probe),
+    Exemption.POLLUTES_ITSELF: (_WHOLE_MISS, pollutes_itself),
+    Exemption.FOREIGN_SEED: (_WHOLE_MISS, _is_at_a_foreign_seed),
+    Exemption.MEASURED_BY_RERUNS: (_WHOLE_MISS, _is_measured_better_by_reruns),
+    Exemption.PROVEN_SETTING: ({*_ANY_SIZE, Objection.OTHER_FAILURE}, _is_under_a_proven_setting),
+    Exemption.HARD_CODED_VALUES: (
+        {*_ANY_SIZE, Objection.MOSTLY_FAILS, Objection.OUTLIERS},
+        _has_hard_coded_values,
+    ),
+    Exemption.ROUNDING_TIE: ({Objection.SPARSE_MISS}, _is_a_rounding_tie),
+    Exemption.NEAR_MISS_ELSEWHERE: ({Objection.OTHER_FAILURE}, _is_a_near_miss_elsewhere),
+    Exemption.PASSED_ON_RETRY: ({Objection.NO_HARMLESS_MECHANISM}, _passed_on_retry),
+    Exemption.CLOSE_IN_SAME_CONDITIONS: ({Objection.CI_MISS_UNEXPLAINED}, _is_close_in_cis_conditions),
+    Exemption.EXACT_REPRODUCTION: ({Objection.CONDITIONS_DIFFER}, _gave_cis_error_on_cis_inputs),
+}
+"""For each, the objections that it waives and where. `_WHOLE_MISS` leaves a failure out altogether."""

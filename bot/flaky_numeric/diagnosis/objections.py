@@ -1,0 +1,165 @@
+"""What speaks against calling a failure flaky."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from flaky_numeric.diagnosis import chance
+from flaky_numeric.diagnosis.comparison import reaches
+from flaky_numeric.diagnosis.conditions import differences
+from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
+from flaky_numeric.diagnosis.explanations import (
+    HashSeed,
+    Leak,
+    Nondeterminism,
+    NotRerun,
+    RandomInputs,
+    UninitialisedMemory,
+    Unknown,
+    Unreproduced,
+)
+from flaky_numeric.diagnosis.ledger import Entry, Role
+from flaky_numeric.diagnosis.samples import (
+    Sample,
+    is_same_sequence,
+    measurements,
+)
+from flaky_numeric.model.measurement import Measurement, Severity, badness, worst_severity
+from flaky_numeric.model.results import Kind
+
+# A test that fails this often is broken, whatever the base does. With no base to ask, half is enough.
+MAX_FAILING_SHARE = 0.9
+MAX_FAILING_SHARE_WITHOUT_BASE = 0.5
+# Noise runs on across the bound. Failures this far above every pass are something else.
+MAX_GAP = 4
+
+
+class Objection(Enum):
+    # 1. A harmless mechanism is proven.
+    NO_HARMLESS_MECHANISM = auto()
+    WRITTEN_BY_LIBRARY = auto()
+    MOSTLY_FAILS = auto()
+    OUTLIERS = auto()
+    # 2. It accounts for CI's miss.
+    CI_MISS_UNEXPLAINED = auto()
+    # 3. No failure, in CI or in any trial, speaks against it.
+    CRASH = auto()
+    GROSS_MISS = auto()
+    SPARSE_MISS = auto()
+    OTHER_FAILURE = auto()
+    UNMEASURED = auto()
+    WRONG_WHEN_REPEATED = auto()
+    # 4. The reruns had CI's conditions.
+    CONDITIONS_DIFFER = auto()
+    # 5. The change is no worse than the base.
+    NOT_CLEARED_BY_BASE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    """One failure on the change. CI's own has no entry in the ledger."""
+
+    kind: Kind
+    measurement: Measurement | None
+    entry: Entry | None = None
+    is_like_cis: bool = True
+
+    @property
+    def severity(self) -> Severity:
+        return worst_severity([self.measurement])
+
+
+def misses_in(evidence: Evidence) -> Iterator[Miss]:
+    """CI's comes first."""
+    in_ci, is_trusted = evidence.case.failed, not evidence.is_mismeasured
+    yield Miss(in_ci.failure.kind, in_ci.failure.measurement if is_trusted else None)
+    yield from (Miss(each.kind, each.measurement, None, False) for each in in_ci.further_failures)
+    for entry in evidence.ledger.on_change:
+        for runs, is_like_cis in ((entry.sample.attempts, True), (entry.sample.other_failures, False)):
+            for run in runs:
+                if run.failure:
+                    yield Miss(run.failure.kind, run.measurement if is_trusted else None, entry, is_like_cis)
+                yield from (Miss(each.kind, each.measurement, entry, False) for each in run.further_failures)
+
+
+def objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Objection]:
+    explanation, spread, base = evidence.explanation, evidence.spread, evidence.baseline.result
+    is_noise = isinstance(explanation, RandomInputs | Nondeterminism | HashSeed | Unreproduced)
+    settings = explanation.settings if isinstance(explanation, Leak) else ()
+    most = MAX_FAILING_SHARE_WITHOUT_BASE if base is BaseResult.NO_BASE else MAX_FAILING_SHARE
+    mostly_fails = (
+        spread is None
+        or len(spread.all_failures) >= most * len(spread.runs)
+        or chance.fails_beyond_its_level(spread)
+    )
+    holds = {
+        Objection.NO_HARMLESS_MECHANISM: not (is_noise or settings),
+        Objection.WRITTEN_BY_LIBRARY: not all(setting.by_test_code for setting in settings),
+        Objection.MOSTLY_FAILS: is_noise and (mostly_fails or bool(explanation.sweep_problem)),
+        Objection.OUTLIERS: is_noise and _has_outliers(spread, misses),
+        Objection.CI_MISS_UNEXPLAINED: not accounts_for_ci(evidence),
+        Objection.WRONG_WHEN_REPEATED: any(
+            _is_wrong_when_repeated(evidence, each) for each in misses_in(evidence)
+        ),
+        Objection.CONDITIONS_DIFFER: bool(differences(evidence.case.run, evidence.ledger)),
+        Objection.NOT_CLEARED_BY_BASE: base not in (BaseResult.NO_BASE, BaseResult.NO_WORSE),
+    }
+    return [objection for objection, does_hold in holds.items() if does_hold]
+
+
+def objection_to(miss: Miss) -> Objection | None:
+    if miss.kind in ("crash", "device-fault"):
+        return Objection.CRASH
+    if miss.severity in ("gross", "sparse"):
+        return Objection.GROSS_MISS if miss.severity == "gross" else Objection.SPARSE_MISS
+    if not miss.is_like_cis:
+        return Objection.OTHER_FAILURE
+    return Objection.UNMEASURED if miss.severity == "unmeasured" else None
+
+
+def _is_wrong_when_repeated(evidence: Evidence, miss: Miss) -> bool:
+    """A test that changes its own inputs looks the same as a kernel that keeps a stale buffer."""
+    return miss.kind == "numeric" and miss.severity != "near" and pollutes_itself(evidence, miss)
+
+
+def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:
+    if spread and chance.is_statistical(spread):
+        return chance.has_impossible_runs(spread)
+    passes = measurements(each for each in spread.attempts if not each.failure) if spread else []
+    near = [
+        badness(miss.measurement)
+        for miss in misses
+        if miss.entry and miss.is_like_cis and miss.severity == "near"
+    ]
+    return bool(passes and near) and min(near) > MAX_GAP * max(map(badness, passes))
+
+
+def accounts_for_ci(evidence: Evidence) -> bool:
+    explanation, in_ci = evidence.explanation, evidence.case.failure.measurement
+    # With no explanation there is nothing to check against CI, and garbage in memory can give any error.
+    if isinstance(explanation, NotRerun | Unknown | UninitialisedMemory):
+        return True
+    is_reached = any(
+        runs is not None and reaches(runs, in_ci) for runs in (evidence.spread, explanation.failing)
+    )
+    if (in_ci is None or in_ci.error is None) and not explanation.failing:
+        # With no error to match, only a failure in a rerun and a replay of CI's order tie the two together.
+        is_replayed = any(entry.sample.trial.predecessors for entry in evidence.ledger.on_change)
+        is_tied = not isinstance(explanation, Unreproduced) and (
+            is_replayed or not evidence.case.earlier_tests
+        )
+        return is_tied and (is_reached or in_ci is None or in_ci.mismatched is None)
+    return is_reached
+
+
+def pollutes_itself(evidence: Evidence, miss: Miss) -> bool:
+    """Repeats in one process went wrong in the same order twice, where fresh processes do not."""
+    if miss.entry is None or miss.entry.role is not Role.SAME_INPUTS or objection_to(miss) is Objection.CRASH:
+        return False
+    runs = miss.entry.sample
+    twins = (
+        each
+        for each in evidence.ledger.samples(Role.SAME_INPUTS)
+        if each is not runs and each.trial == runs.trial
+    )
+    return bool(runs.varies or runs.other_failures) and any(is_same_sequence(runs, twin) for twin in twins)
