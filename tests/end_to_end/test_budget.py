@@ -42,7 +42,7 @@ def test_the_budget_ends_a_slow_checkout_of_the_base(project):
         {"test_a.py": "def test_a():\n    assert 0", ".gitattributes": "*.bin filter=slow", "a.bin": "a"}
     )
     project.commit({"README.md": "Unrelated."}).pytest()
-    project.run("git", "config", "filter.slow.smudge", f"sleep 60; touch '{project.root}/downloaded'; cat")
+    project.run("git", "config", "filter.slow.smudge", f"sleep 60 && touch '{project.root}/downloaded'; cat")
     finding = project.only_finding("--base=HEAD~1", "--budget=3")
     assert "The budget ran out" in finding["notes"][0] and not (project.root / "downloaded").exists()
     assert len(project.run("git", "worktree", "list").stdout.splitlines()) == 1
