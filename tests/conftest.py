@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,12 @@ from support.projects import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The simulated suites make many objects, and each full collection would also go through torch and scipy.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture
