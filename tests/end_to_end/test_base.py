@@ -10,6 +10,11 @@ TEST = "from kernel import error\n\ndef test_a():\n    assert error < 0.1\n"
 RED = {"kernel.py": "error = 0.3", "test_a.py": TEST}
 
 
+@pytest.fixture
+def project(project):
+    return project.with_two_hash_seeds()
+
+
 def ruling(project, *arguments):
     project.pytest()
     finding = project.only_finding("--base=HEAD~1", *arguments)

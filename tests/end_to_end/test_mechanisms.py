@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from support.projects import TRIAGE
+from support.projects import TRIAGE, WITH_TWO_HASH_SEEDS
 
 NUMPY_ACCUMULATOR = """
     import numpy
@@ -19,6 +19,11 @@ NUMPY_ACCUMULATOR = """
 TORCH_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy", "torch")
 # No stand-in for `empty` sees this, as none sees native code.
 UNSEEN_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy.empty", "numpy.ndarray")
+
+
+@pytest.fixture
+def project(project):
+    return project.with_two_hash_seeds()
 
 
 @pytest.mark.parametrize(
@@ -45,7 +50,7 @@ def test_uninitialised_memory_is_poisoned(project, kernel, line):
 def test_a_failing_hash_seed_is_in_the_command(project):
     project.write({"test_a.py": "def test_a():\n    error = hash('a') % 2 * 9.0\n    assert error < 0.1\n"})
     assert any(project.pytest().returncode for _ in range(40))
-    finding = project.only_finding()
+    finding = project.with_all_hash_seeds().only_finding()
     assert finding["mechanism"] == "hash-seed" and finding["repro"].startswith("PYTHONHASHSEED=")
     assert project.reproduces(finding)
 
@@ -57,7 +62,7 @@ def test_inputs_that_are_drawn_on_import_are_swept(project, place):
     files[place] += f"import random\nrandom.seed({unlucky})\nERROR = random.random() / 100\n"
     files["test_a.py"] += "def test_a():\n    assert ERROR < 0.008\n"
     project.write(files).pytest()
-    finding = project.only_finding("--budget=60")
+    finding = project.only_finding("--budget=30")
     assert (finding["verdict"], finding["mechanism"]) == ("seed-sensitive", "random-inputs")
 
 
@@ -176,11 +181,12 @@ def test_a_trial_that_runs_out_of_time_may_release_its_locks(project):
                 os.rename("lock", "released")
         """
     project.write({"test_a.py": source}).pytest()
-    project.triage("--trial-timeout=4", "--budget=12")
+    project.triage("--trial-timeout=4", "--budget=6")
+    assert project.report["cost"]["processes"] == 1
     assert (project.root / "released").exists() and not (project.root / "lock").exists()
 
 
 def test_verbose_shows_the_ledger_and_the_objections(project):
     project.write({"test_a.py": "def test_a():\n    error = 3.0\n    assert error < 0.1\n"}).pytest()
-    shown = project.run(*TRIAGE, "results.xml", "--verbose").stdout
+    shown = project.run(*WITH_TWO_HASH_SEEDS, "triage", "results.xml", "--verbose").stdout
     assert "1  alone" in shown and "objections: no-harmless-mechanism, gross-miss" in shown

@@ -1,5 +1,7 @@
 """The main verdicts on real torch."""
 
+import random
+
 import numpy
 import pytest
 import torch
@@ -19,9 +21,11 @@ LEAKED_DTYPE = {
 
         def test_sum():
             steps = torch.full((100,), 0.1).cumsum(0).double()
-            torch.testing.assert_close(steps, torch.arange(1, 101).double() / 10, atol=2e-3, rtol=0)
+            exact = torch.arange(1, 101).double() / 10
+            CHECK
         """,
 }
+PLAIN_CHECK = "error = (steps - exact).abs().max(); assert error < 2e-3"
 GEMM = """
     import torch
     from kernel import quantize
@@ -32,11 +36,30 @@ GEMM = """
         assert error < 0.0275
     """
 KERNEL = "def quantize(x):\n    return (x / STEP).round() * STEP\n"
+PLAIN_GEMM = """
+    import random
+    from kernel import quantize
+
+    def test_quantize():
+        generator = random.Random(SEED)
+        error = sum(abs(quantize(x) - x) for x in (generator.gauss(0, 1) for _ in range(64))) / 64
+        assert error < 0.0275
+    """
+PLAIN_KERNEL = "def quantize(x):\n    return round(x / STEP) * STEP\n"
+
+
+@pytest.fixture
+def project(project):
+    return project.with_two_hash_seeds()
 
 
 @pytest.mark.parametrize("recorder", [[], ["--flaky-numeric"]], ids=["junit", "record"])
 def test_a_leaked_dtype_is_proven_with_its_line(project, recorder):
-    project.write(LEAKED_DTYPE).pytest(*recorder)
+    # `assert_close` doubles the time that a process spends on imports, so only one case has it.
+    check = "torch.testing.assert_close(steps, exact, atol=2e-3, rtol=0)" if recorder else PLAIN_CHECK
+    project.write({name: text.replace("CHECK", check) for name, text in LEAKED_DTYPE.items()}).pytest(
+        *recorder
+    )
     finding = project.only_finding()
     (leaked,) = finding["leaked"]
     assert (finding["verdict"], finding["predecessors"]) == ("leaked-state", ["test_a.py::test_half"])
@@ -44,20 +67,31 @@ def test_a_leaked_dtype_is_proven_with_its_line(project, recorder):
     assert project.reproduces(finding)
 
 
-def unlucky_seed():
-    def error(seed):
-        x = torch.randn(64, generator=torch.Generator().manual_seed(seed))
-        return ((x / 0.1).round() * 0.1 - x).abs().mean()
-
-    return next(seed for seed in range(1_000) if error(seed) > 0.028)
+def error_with_torch(seed):
+    x = torch.randn(64, generator=torch.Generator().manual_seed(seed))
+    return ((x / 0.1).round() * 0.1 - x).abs().mean()
 
 
-@pytest.mark.parametrize(("base_step", "verdict"), [("0.1", "seed-sensitive"), ("0.09", "regression")])
-def test_the_base_tells_a_tight_bound_from_a_worse_kernel(project, base_step, verdict):
-    project.commit({"test_a.py": GEMM.replace("SEED", "0"), "kernel.py": KERNEL.replace("STEP", base_step)})
-    project.commit(
-        {"test_a.py": GEMM.replace("SEED", str(unlucky_seed())), "kernel.py": KERNEL.replace("STEP", "0.1")}
-    )
+def error_without_torch(seed):
+    generator = random.Random(seed)
+    return sum(abs(round(x / 0.1) * 0.1 - x) for x in (generator.gauss(0, 1) for _ in range(64))) / 64
+
+
+# The regression takes twice the processes, and the first case shows that seeds reach torch on both sides.
+@pytest.mark.parametrize(
+    ("test", "kernel", "error", "base_step", "verdict"),
+    [
+        (GEMM, KERNEL, error_with_torch, "0.1", "seed-sensitive"),
+        (PLAIN_GEMM, PLAIN_KERNEL, error_without_torch, "0.09", "regression"),
+    ],
+    ids=["tight bound", "worse kernel"],
+)
+def test_the_base_tells_a_tight_bound_from_a_worse_kernel(project, test, kernel, error, base_step, verdict):
+    unlucky = next(seed for seed in range(1_000) if error(seed) > 0.028)
+    for seed, step in ((0, base_step), (unlucky, "0.1")):
+        project.commit(
+            {"test_a.py": test.replace("SEED", str(seed)), "kernel.py": kernel.replace("STEP", step)}
+        )
     project.pytest()
     finding = project.only_finding("--base=HEAD~1")
     assert (finding["verdict"], finding["flaky"]) == (verdict, verdict == "seed-sensitive")

@@ -15,6 +15,11 @@ from support.projects import LEAKING_CACHE, TRIAGE
 POLLUTER = "test_a.py::test_fills_cache"
 
 
+@pytest.fixture
+def project(project):
+    return project.with_two_hash_seeds()
+
+
 def is_running(pid):
     for _ in range(100):
         if (
@@ -107,7 +112,9 @@ HANGS_IN_RERUNS = """
 @pytest.mark.parametrize("limit", ["--trial-timeout=3", "--budget=3"])
 def test_a_hang_costs_only_its_time_and_leaves_no_process(project, limit):
     project.write({"test_a.py": HANGS_IN_RERUNS}).pytest()
-    assert project.only_finding(limit)["verdict"] == "inconclusive"
+    # Every further trial would wait as long, and the first two show both a new process and a fork.
+    assert project.only_finding("--budget=8", limit)["verdict"] == "inconclusive"
+    assert bool(project.report["cost"]["processes"]) == limit.startswith("--trial-timeout")
     assert not is_running((project.root / "worker").read_text())
 
 
@@ -182,7 +189,7 @@ def test_a_generator_that_a_library_makes_on_import_is_no_input_of_the_test(proj
 
 def test_a_launcher_that_passes_on_no_environment(project):
     project.commit(LEAKING_CACHE).pytest()
-    launcher = shlex.join(["env", "-i", f"PATH={os.defpath}"])
+    launcher = shlex.join(["env", "-i", f"PATH={os.defpath}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"])
     finding = project.only_finding(f"--launcher={launcher}", f"--python={sys.executable}", "--base=HEAD")
     assert (finding["predecessors"], finding["introduced"]) == ([POLLUTER], False) and project.reproduces(
         finding

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support.projects import LEAKING_VARIABLE
+from support.projects import LEAKING_VARIABLE, WITH_TWO_HASH_SEEDS
 
 RUN = (sys.executable, "-m", "flaky_numeric", "run", "--json=report.json")
 PYTEST = ("python", "-m", "pytest", "-q")
@@ -93,7 +93,8 @@ def test_trials_get_the_folder_arguments_and_environment_and_the_report_no_secre
 
 def test_a_test_that_fails_under_two_conditions_is_two_failures(project):
     project.write({"test_a.py": "import os\ndef test_a():\n    assert float(os.environ['ERROR']) < 0.001\n"})
-    project.run(*RUN, "--", "sh", "-c", "ERROR=0.002 python -m pytest; ERROR=0.5 python -m pytest")
+    script = "ERROR=0.002 python -m pytest; ERROR=0.5 python -m pytest"
+    project.run(*WITH_TWO_HASH_SEEDS, "run", "--json=report.json", "--", "sh", "-c", script)
     alone = [finding["trials"][0]["measurement"]["value"] for finding in project.report["findings"]]
     assert alone == [0.002, 0.5]
 

@@ -8,6 +8,14 @@ import textwrap
 from pathlib import Path
 
 TRIAGE = (sys.executable, "-m", "flaky_numeric", "triage")
+# Each hash seed takes an interpreter of its own, and eight of them are half of a small triage. The second is
+# started ahead like the later ones, and results that differ still bring on all the rest.
+WITH_TWO_HASH_SEEDS = (
+    sys.executable,
+    "-c",
+    "from flaky_numeric.diagnosis import per_process; "
+    "per_process.MIN_PROCESSES = per_process.MAX_PROCESSES = 2; from flaky_numeric.cli import main; main()",
+)
 # Loading the others takes half of a small trial's time.
 _ONLY_OUR_PLUGIN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "flaky_numeric.probe.recorder"}
 
@@ -21,6 +29,15 @@ class Project:
         }
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.environment = inherited | {"PATH": path, "OMP_NUM_THREADS": "1"} | _ONLY_OUR_PLUGIN
+        self._triage = TRIAGE
+
+    def with_two_hash_seeds(self):
+        self._triage = (*WITH_TWO_HASH_SEEDS, "triage")
+        return self
+
+    def with_all_hash_seeds(self):
+        self._triage = TRIAGE
+        return self
 
     def with_all_plugins(self):
         self.environment = {
@@ -53,7 +70,7 @@ class Project:
         assert any(self.pytest(*arguments).returncode == 1 for _ in range(30))
 
     def triage(self, *arguments):
-        done = self.run(*TRIAGE, "results.xml", "--json=report.json", *arguments)
+        done = self.run(*self._triage, "results.xml", "--json=report.json", *arguments)
         assert done.returncode == 0, done.stderr
         return self.report
 
