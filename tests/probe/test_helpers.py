@@ -107,9 +107,19 @@ SHARES = {
         def check(left, right):
             assert 100 * (xp.isclose(left, right, atol=0.01, rtol=0) * 1.0).mean() >= 99
         """,
+    "early return": """
+        def check(left, right, percent=0.99):
+            match_ratio = (xp.isclose(left, right, atol=0.01, rtol=0) * 1.0).mean()
+            if match_ratio >= percent:
+                return
+            raise ValueError
+        """,
     "returned share": """
         def share_not_close(left, right):
-            return (~xp.isclose(left, right, atol=0.01, rtol=0)).sum().item() / len(left)
+            share = (~xp.isclose(left, right, atol=0.01, rtol=0)).sum().item() / len(left)
+            if float(abs(left - right).max()) > 100:
+                print("far off")
+            return share
 
         def check(left, right):
             assert share_not_close(left, right) <= 0.01

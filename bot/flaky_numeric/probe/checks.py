@@ -9,7 +9,13 @@ from . import collector, operands, ratios, shares
 from .answers import settle
 from .collector import ComparisonCollector, badness
 from .ratios import Figures
-from .thresholds import is_a_score, is_about_accuracy, is_about_resources, names_a_bound, statistic_of
+from .thresholds import (
+    is_a_score,
+    is_about_accuracy,
+    is_about_resources,
+    looks_like_a_tolerance,
+    statistic_of,
+)
 
 _CLOSENESS = ("allclose", "isclose", "equal", "array_equal")
 _EQUALITIES = (("torch", "equal"), ("numpy", "array_equal"))
@@ -43,18 +49,21 @@ def _measure_comparison(active: ComparisonCollector, value: Any, bound: Any, res
     if must_be is not None:
         if figures := threshold(value, bound, relation if must_be else _NEGATED[relation], source):
             active.add(figures, badness(figures) <= 1)
-    elif active.is_attentive and looks_like_a_tolerance(source):
-        is_floor = is_a_score(source)
-        if is_floor or operands.as_number(value) is not None:
-            figures, count = ratios.of_threshold(value, bound, is_floor, source), None
-        elif figures := ratios.of_errors(value, bound):
-            count = _count_of_wrong(result, marks_wrong=relation in ("gt", "ge"))
-        if figures:
-            active.notice(source, figures, count)
+    elif active.is_attentive and (noticed := _as_a_step(active, value, bound, source)):
+        is_mask = noticed["rule"] == "max"
+        active.notice(source, noticed, _count_of_wrong(result, relation in ("gt", "ge")) if is_mask else None)
 
 
-def looks_like_a_tolerance(source: str) -> bool:
-    return is_about_accuracy(source) or (names_a_bound(source) and not is_about_resources(source))
+def _as_a_step(active: ComparisonCollector, value: Any, bound: Any, source: str) -> Figures | None:
+    """Nothing says which way it must hold, so that is told from what it compares."""
+    for relation in ("le", "ge"):
+        if active.mask and (share := shares.of_share(active.mask, value, bound, relation)):
+            return share
+    if not looks_like_a_tolerance(source):
+        return None
+    if is_a_score(source) or operands.as_number(value) is not None:
+        return ratios.of_threshold(value, bound, is_a_score(source), source)
+    return ratios.of_errors(value, bound)
 
 
 def _count_of_wrong(mask: Any, marks_wrong: bool) -> int | None:
@@ -69,7 +78,7 @@ def threshold(value: Any, bound: Any, relation: str, source: str) -> Figures | N
     active, is_floor = collector.active, relation in ("gt", "ge")
     if active is None or is_about_resources(source):
         return None
-    if active.noticed and (share := shares.of_share(active.noticed, value, bound, relation)):
+    if active.mask and (share := shares.of_share(active.mask, value, bound, relation)):
         return share
     is_small = type(bound) is float and bound <= _SMALL_BOUND and not is_floor
     if not (is_small or is_about_accuracy(source) or active.is_attentive):

@@ -21,11 +21,14 @@ class Noticed(NamedTuple):
     """A comparison whose result is only a step towards an assertion, such as a mask of wrong elements."""
 
     source: str
-    latest: Figures
     worst: Figures
     """Of all the times in a row that it was made."""
-    wrong: int | None
-    """How many elements its latest result had as wrong."""
+
+
+class Mask(NamedTuple):
+    figures: Figures
+    wrong: int
+    """How many elements it has as wrong."""
 
 
 class ComparisonCollector:
@@ -40,6 +43,8 @@ class ComparisonCollector:
         self.added = 0
         self.helpers_running = 0
         self.noticed: Noticed | None = None
+        self.mask: Mask | None = None
+        """The latest."""
         self.returned: tuple[str, Figures, Figures | None] | None = None
         """From the helper that has just returned: its name, and what `settle` needs apart from its answer."""
 
@@ -70,10 +75,11 @@ class ComparisonCollector:
             self._contradicted.add((frame.f_code.co_filename, frame.f_lineno, True))
             self.after_change()
 
-    def notice(self, source: str, figures: Figures, wrong: int | None) -> None:
+    def notice(self, source: str, figures: Figures, wrong: int | None = None) -> None:
         earlier = self.noticed.worst if self.noticed and self.noticed.source == source else figures
         worst = max(figures, earlier, key=lambda each: (bool(each.get("non_finite")), badness(each)))
-        self.noticed = Noticed(source, figures, worst, wrong)
+        self.noticed = Noticed(source, worst)
+        self.mask = self.mask if wrong is None else Mask(figures, wrong)
 
     def _asserting_frame(self, frame: FrameType | None) -> FrameType | None:
         """A line of the test's own file tells apart the calls of a shared helper."""

@@ -10,9 +10,9 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .checks import Site, looks_like_a_tolerance
+from .checks import Site
 from .decisions import RELATIONS, can_fail, check_in, deciding_parts, is_bound_first, names_closeness
-from .thresholds import is_about_resources
+from .thresholds import is_about_a_share, is_about_resources, looks_like_a_tolerance
 
 # `helpers.py` stands under this name among the builtins.
 HOOKS = "_flaky_numeric_helpers"
@@ -139,7 +139,9 @@ class _Reporting(ast.NodeTransformer):
             node.func = _placed(_hook("observed", node.func, ast.Constant(bool(must_be))), node)
             return ast.copy_location(node, place)
         relation = RELATIONS.get(type(node.ops[0])) if len(node.ops) == 1 else None
-        if not relation or (must_be is None and not looks_like_a_tolerance(source)):
+        if not relation or not (
+            must_be is not None or looks_like_a_tolerance(source) or is_about_a_share(source)
+        ):
             return node
         self.has_sites = True
         site = Site(relation, is_bound_first(node.left, node.comparators[0]), must_be, source)

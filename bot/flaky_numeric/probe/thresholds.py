@@ -21,6 +21,7 @@ _RESOURCES = _vocabulary(
 )
 _RESOURCE_PAIRS = tuple(map(_vocabulary, ("per s", "t0 t1", "hit rate")))
 _COUNTS = _vocabulary("shape shapes len length count counts numel ndim size sizes stride strides")
+_SHARES = _vocabulary("ratio share fraction frac percent percentage pct rate")
 _DECIBELS = _vocabulary("sqnr psnr snr sdr db")
 _SIMILARITIES = _vocabulary("cos cosine sim similarity corr correlation pcc ssim acc accuracy recall r2 iou")
 _ERRORS = _vocabulary("err error errors mse nmse rmse mae residual mismatch mismatched ulp ulps atol rtol")
@@ -122,6 +123,14 @@ def names_a_bound(source: str) -> bool:
     """Whether one side of a comparison looks like its limit, as in `TOL > err`."""
     limits = _vocabulary("tol atol rtol tolerance threshold thresh bound limit eps epsilon allowed")
     return bool(words_of(source) & limits)
+
+
+def looks_like_a_tolerance(source: str) -> bool:
+    return is_about_accuracy(source) or (names_a_bound(source) and not is_about_resources(source))
+
+
+def is_about_a_share(source: str) -> bool:
+    return bool(words_of(source) & _SHARES)
 
 
 def ratio_of_inequality(max_abs: float, max_rel: float) -> float | None:

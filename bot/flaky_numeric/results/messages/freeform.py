@@ -22,6 +22,7 @@ from flaky_numeric.results.messages.labels import Figure, labelled_figures
 FIGURES = ("max_abs", "max_rel", "atol", "rtol", "mismatched", "total", "non_finite", "value", "bound")
 
 _SIZES = ("max_abs", "max_rel", "non_finite")
+_OF_ONE_CHECK = {"max_abs", "max_rel", "atol", "rtol", "mismatched"}
 _NON_FINITE = re.compile(
     rf"\b(?:non[_ -]?finite|(?:num_|n_)nans?|nan_count)\b ?(?:[=:]|is|of|was)? {{0,20}}({NUMBER})", re.I
 )
@@ -65,10 +66,12 @@ def read_patterns(text: str, patterns: Sequence[re.Pattern[str]]) -> Measurement
 
 def read(text: str) -> Measurement | None:
     """The worst line that holds an error and its bound; failing that, the figures of the whole text."""
-    miss = read_misses(text)
+    miss, figures = read_misses(text), named_figures(text)
+    # An elementwise check may give each tolerance a line of its own. Both apply to each element.
+    if figures.keys() >= _OF_ONE_CHECK and len(_SHARE.findall(text)) == 1:
+        return _measured(figures, text)
     if miss and (miss.atol or miss.rtol or miss.value is not None):
         return miss
-    figures = named_figures(text)
     if miss:
         # A NaN is a miss without a tolerance, which may stand on another line.
         return replace(miss, atol=figures.get("atol"), rtol=figures.get("rtol"))
