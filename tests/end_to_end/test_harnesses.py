@@ -4,6 +4,7 @@ import pytest
 
 from flaky_numeric.config import Config, load_config
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.results import FailedTest
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.missing_options import likely_options
 from flaky_numeric.results.checkout import Checkout
@@ -188,9 +189,13 @@ def test_which_options_seem_to_be_missing(test, likely):
 @pytest.mark.parametrize("prints_blob", [True, False])
 def test_the_falsifying_example_is_repeated(project, prints_blob):
     test = f"""
-        import os
+        import functools, os
         from hypothesis import given, settings, strategies
 
+        def decorated(test):
+            return functools.wraps(test)(lambda: test())
+
+        @decorated
         @settings(database=None, print_blob={prints_blob})
         @given(size=strategies.integers(0, 10**9))
         def test_a(size):
@@ -202,11 +207,10 @@ def test_the_falsifying_example_is_repeated(project, prints_blob):
     (case,) = load_results(["results.xml"], project.root, Config()).cases
     assert project.only_finding("--no-rerun")["examples"] == ["test_a(size=4321)"]
     (project.root / "sizes").unlink()
-    trial = Trial((case.test,), examples={case.test: case.failure.repeatable_examples})
-    assert outcome_of(project, trial).attempts[0].status == "failed"
+    assert outcome_of(project, Trial((case.test,)), case).attempts[0].status == "failed"
     project.environment["LIMIT"] = "4322"
-    passed = outcome_of(project, Trial(trial.victims, examples=trial.examples, fresh=True))
-    assert passed.attempts[0].status == "passed" and "--example=" in passed.command
+    passed = outcome_of(project, Trial((case.test,), fresh=True), case)
+    assert passed.attempts[0].status == "passed" and project.run("sh", "-c", passed.command).returncode == 0
     assert set((project.root / "sizes").read_text().split()) == {"4321"}
 
 
@@ -217,3 +221,9 @@ def test_the_falsifying_example_is_repeated(project, prints_blob):
 def test_only_an_example_of_literals_is_repeated_from_its_text(argument, is_repeatable):
     failure = read_failure(f"E   assert 0\nE   Falsifying example: test_a(\nE       x={argument}\nE   )")
     assert len(failure.examples) == 1 and bool(failure.repeatable_examples) == is_repeatable
+
+
+def test_the_example_of_another_function_is_not_given_to_the_test():
+    failure = read_failure("E   assert 0\nE   Falsifying example: inner(x=1)")
+    assert FailedTest("test_a.py::inner[1]", "", failure).repeatable_examples == ("inner(x=1)",)
+    assert FailedTest("test_a.py::test_a", "", failure).repeatable_examples == ()

@@ -368,12 +368,13 @@ def test_a_bare_allclose_can_show_a_nan_in_its_operands(library, actual, expecte
     assert worst_severity([read_raised(check, *operands)]) == severity
 
 
-def test_tolerances_on_lines_of_their_own_apply_together():
+@pytest.mark.parametrize("largest", ["Largest", "Greatest"])
+def test_tolerances_on_lines_of_their_own_apply_together(largest):
     lines = [
         "E   AssertionError: The outputs differ.",
         "E   Mismatched elements: 9 / 4096",
-        "E   Largest absolute difference: 0.03 (atol=0.02)",
-        "E   Largest relative difference: 40.0 (rtol=1e-5)",
+        f"E   {largest} absolute difference: 0.03 (atol=0.02)",
+        f"E   {largest} relative difference: 40.0 (rtol=1e-5)",
     ]
     found = read_failure("\n".join(lines)).measurement
     assert (found.ratio, found.exact) == (pytest.approx(1.5, rel=1e-3), False)

@@ -11,19 +11,19 @@ from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 
 
-def outcome_of(project, trial, helpers=()):
+def outcome_of(project, trial, case=None):
     in_ci = tuple(FailedTest(test, test, HIDDEN_ATTEMPT) for test in trial.victims)
-    described = Project(project.root, sys.executable, environment=project.environment, helpers=helpers)
+    described = Project(project.root, sys.executable, environment=project.environment)
     with scratch_for(described) as scratch:
         launcher = ProcessLauncher(scratch, environment=project.environment)
         with contextlib.closing(PytestRunner(described, launcher, may_fork=False)) as runner:
-            return runner.run(trial, Case(in_ci[0], Run("", failures=in_ci)), 200)
+            return runner.run(trial, case or Case(in_ci[0], Run("", failures=in_ci)), 200)
 
 
-def attempts_of(project, trial, helpers=()):
+def attempts_of(project, trial):
     """By the test's name."""
     attempts = defaultdict(list)
-    for attempt in outcome_of(project, trial, helpers).attempts:
+    for attempt in outcome_of(project, trial).attempts:
         assert attempt.status in ("passed", "failed"), attempt
         attempts[attempt.test.rpartition("::")[2]].append(attempt)
     return attempts

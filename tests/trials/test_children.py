@@ -69,7 +69,15 @@ TESTS = """
     def test_isolated():
         subprocess.run([sys.executable, "-I", "tests/worker.py", "0"], check=True)
 
-    def test_draws_nothing():
+    def test_expected_failure():
+        for process in launch("spawn", (0, 5), (1, 13)):
+            process.join()
+
+    def test_pytest():
+        subprocess.run([sys.executable, "-m", "pytest", "tests/inner.py"], check=True)
+
+    def test_draws_nothing(tmp_path):
+        subprocess.run(["ls", tmp_path], check=True)
         subprocess.run([sys.executable, "-c", "pass"], check=True)
 
     def test_leaves_a_pool():
@@ -79,7 +87,13 @@ WAYS = [
     *(f"test_multiprocessing[{method}]" for method in ("spawn", "fork", "forkserver")),
     *("test_script", "test_own_environment", "test_decorator"),
 ]
-OTHERS = ["test_first_failure_ends_the_others", "test_unseeded", "test_isolated", "test_draws_nothing"]
+OTHERS = [
+    "test_first_failure_ends_the_others",
+    "test_unseeded",
+    "test_isolated",
+    "test_draws_nothing",
+    "test_expected_failure",
+]
 
 
 def victims(*names):
@@ -89,6 +103,7 @@ def victims(*names):
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
     files = {"tests/__init__.py": "", "tests/worker.py": WORKER, "tests/test_ranks.py": TESTS}
+    files["tests/inner.py"] = "def test_a():\n    error = 0.004\n    assert error < 0.01\n"
     return Project(tmp_path_factory.mktemp("children") / "a project").write(files)
 
 
@@ -116,7 +131,17 @@ def test_the_worst_rank_counts_though_it_is_late(sweep):
 
 def test_what_the_children_drew_is_known(sweep):
     assert {"child", "unseeded child"} <= sweep["test_unseeded"][0].drew
-    assert not sweep["test_draws_nothing"][0].drew
+    (idle, *_) = sweep["test_draws_nothing"]
+    assert not idle.drew and not idle.has_unswept_randomness
+
+
+def test_a_miss_in_a_test_that_passes_was_expected(sweep):
+    assert sweep["test_expected_failure"][0].measurement.ratio == pytest.approx(0.3)
+
+
+def test_a_child_that_runs_pytest_is_measured(suite):
+    (attempt,) = attempts_of(suite, Trial(victims("test_pytest")))["test_pytest"]
+    assert attempt.measurement.ratio == pytest.approx(0.4)
 
 
 def test_a_child_that_no_seed_reached_is_noticed(suite, sweep):

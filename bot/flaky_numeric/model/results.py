@@ -102,6 +102,13 @@ class FailedTest:
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests, attempts and phases that are of another kind than `failure`."""
 
+    @property
+    def repeatable_examples(self) -> tuple[str, ...]:
+        """None where Hypothesis ran another function than the test itself, such as one defined inside it."""
+        name = name_of(function_of(self.test))
+        is_own = all(example.startswith(f"{name}(") for example in self.failure.examples)
+        return self.failure.repeatable_examples if is_own else ()
+
 
 @dataclass(frozen=True, slots=True)
 class NearMiss:

@@ -41,6 +41,7 @@ class Findings:
     own_seeds: list[int] = field(default_factory=list)
     started: list[str] = field(default_factory=list)
     comparisons: list[dict[str, Any]] = field(default_factory=list)
+    comparisons_that_passed: list[dict[str, Any]] = field(default_factory=list)
     failed_hooks: list[str] = field(default_factory=list)
 
 

@@ -6,6 +6,7 @@ It does not import pytest, which would slow every rank of every attempt.
 import atexit
 import builtins
 import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -53,21 +54,24 @@ class Child:
         if not (self._entered and (active := collector.active)):
             return
         (briefing, name), seeding = self._entered, self._seeding
-        has_drawn = is_looking and bool(generators.drawn_from())
-        # A fork inherits its parent's generators.
-        draws_afresh = has_drawn and not self._is_fork
+        # A fork inherits its parent's generators, and must not ask a GPU about them.
+        draws_afresh = is_looking and not self._is_fork and bool(generators.drawn_from())
+        relative = functools.partial(os.path.relpath, start=briefing.root)
         findings = Findings(
             name,
             os.getpid(),
-            has_ended,
-            active.has_failure,
-            has_drawn,
-            bool(seeding and (seeding.entropy_requests or (draws_afresh and not seeding.own_seeds))),
-            unswept.has_unreached_library(seeding),
-            seeding.own_seeds[:5] if seeding else [],
-            self.offspring.started,
-            active.comparisons(True, lambda path: os.path.relpath(path, briefing.root)),
-            failed_hooks,
+            has_ended=has_ended,
+            has_failed=active.has_failure,
+            has_drawn=draws_afresh or self._is_fork,
+            is_unseeded=bool(
+                seeding and (seeding.entropy_requests or (draws_afresh and not seeding.own_seeds))
+            ),
+            has_unswept_randomness=unswept.has_unreached_library(seeding),
+            own_seeds=seeding.own_seeds[:5] if seeding else [],
+            started=self.offspring.started,
+            comparisons=active.comparisons(True, relative),
+            comparisons_that_passed=active.comparisons(False, relative),
+            failed_hooks=failed_hooks,
         )
         self._mailbox.post(briefing, findings)
 

@@ -31,7 +31,11 @@ class _Floats(ast.NodeTransformer):
 
 def pin(test: Any, examples: Sequence[str], set_attribute: Callable[..., None]) -> None:
     """They are all calls, or all blobs such as Hypothesis prints for `@reproduce_failure`."""
-    hypothesis, test = sys.modules["hypothesis"], getattr(test, "__func__", test)
+    hypothesis = sys.modules["hypothesis"]
+    # A decorator around `@given` has only copies of its attributes.
+    test = getattr(test, "__func__", test)
+    while hasattr(getattr(test, "__wrapped__", None), "hypothesis"):
+        test = test.__wrapped__
     set_attribute(test, "hypothesis_explicit_examples", [], raising=False)
     if "(" in examples[0]:
         for call in examples:

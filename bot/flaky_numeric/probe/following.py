@@ -36,7 +36,7 @@ class Following:
         # For an interpreter that another program starts, such as a shell script.
         os.environ.update(self._offspring.with_probe(os.environ))
 
-    def end(self, own: dict[str, Any]) -> dict[str, Any]:
+    def end(self, own: dict[str, Any], test_failed: bool) -> dict[str, Any]:
         """`own` are the facts of the trial's own process."""
         children = self._mailbox.close(self._briefing)
         failed_hooks.extend({each for child in children for each in child.failed_hooks} - {*failed_hooks})
@@ -58,7 +58,9 @@ class Following:
             ],
             "has_unswept_randomness": own["has_unswept_randomness"] or self._has_lost_some(children),
             "comparisons": [
-                {**each, "is_in_child": True} for child in children for each in child.comparisons
+                {**each, "is_in_child": True}
+                for child in children
+                for each in (child.comparisons if test_failed else child.comparisons_that_passed)
             ],
         }
 

@@ -26,7 +26,7 @@ NAME_VARIABLE = "FLAKY_NUMERIC_CHILD"
 # Once one rank has failed, launchers end the others. They get so long to make their own comparison.
 GRACE_SECONDS = 5
 _POLL_SECONDS = 0.02
-_INTERPRETER = re.compile(r"python|torchrun|pytest")
+_INTERPRETER = re.compile(r"""\b(?:python[\d.]*t?|torchrun|pytest)(?=[\s'"]|$)""")
 _SEARCH_PATH = "PYTHONPATH"
 # Among the arguments of `Popen` after the command.
 _POSITION_OF_ENV = 10

@@ -12,7 +12,7 @@ import pytest
 
 from . import captured, conditions, devices, generators, hooks, isolation, server, settings, unswept
 from .following import Following
-from .imports import seconds_importing
+from .imports import install_hook, seconds_importing
 from .journal import FORMAT, Journal
 from .libraries import ImportedLibraries
 from .missing_options import likely_options, project_options
@@ -56,7 +56,7 @@ class TrialWatcher(Watcher):
         if not self.is_examined(item):
             return {}
         facts = self.own_facts(item, execution)
-        return self._following.end(facts) if self._following else facts
+        return self._following.end(facts, bool(execution.failures)) if self._following else facts
 
     def own_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         """Of a victim, without its child processes."""
@@ -70,13 +70,16 @@ class TrialWatcher(Watcher):
             **super().further_facts(item, execution),
             "drew": generators.moved_since(generators.with_late_starters(execution.random_state)),
             "output": execution.output,
-            "has_unswept_randomness": unswept.has_unreached_library(self._seeding),
+            "has_unswept_randomness": not self._following or unswept.has_unreached_library(self._seeding),
         }
 
     def before(self, item: pytest.Item) -> None:
         if self.is_examined(item):
-            self._following = self._following or Following(self.plan, self._seeding)
-            self._following.begin(str(item.path), self._seed)
+            install_hook("child processes", self._follow, item)
+
+    def _follow(self, item: pytest.Item) -> None:
+        self._following = self._following or Following(self.plan, self._seeding)
+        self._following.begin(str(item.path), self._seed)
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_note_ids(self, collector: pytest.Collector) -> Wrapper:

@@ -227,8 +227,8 @@ def _on_measuring(evidence: Evidence) -> Iterator[Prose]:
     if failure.examples and any(entry.sample.runs for entry in evidence.ledger):
         yield (
             "Each rerun was given that example and no other."
-            if failure.repeatable_examples
-            else "The example could not be given to the reruns. With `print_blob=True` it can."
+            if evidence.case.failed.repeatable_examples
+            else "The reruns could not be given it. That takes `@given` on the test, and `print_blob=True`."
         )
     for hook in dict.fromkeys(
         each for entry in evidence.ledger for each in entry.sample.outcome.failed_hooks

@@ -221,7 +221,7 @@ class PytestRunner:
 
 
 def _with_examples(trial: Trial, case: Case) -> Trial:
-    in_ci = {each.test: each.failure.repeatable_examples for each in case.run.failures}
+    in_ci = {each.test: each.repeatable_examples for each in case.run.failures}
     examples = {test: in_ci[test] for test in trial.victims if in_ci.get(test)}
     return replace(trial, examples={**examples, **trial.examples})
 

@@ -23,7 +23,8 @@ _HEADLINE = re.compile(
 _WHOLE_SCALARS = re.compile(rf"Scalars are not equal!\s+Expected -?{COUNT} but got -?{COUNT}\.$", re.M)
 _DIFFERENCE = (
     rf" difference: ({NUMBER})(?: at (?:index )?(?:\([^)]{{0,200}}\)|{COUNT}))?"
-    rf"(?: \(up to ({NUMBER}) allowed)?"
+    # Projects' own helpers copy this wording, and name the tolerance.
+    rf"(?: \((?:up to |[ar]tol=)({NUMBER}))?"
 )
 _ABSOLUTE = re.compile("(?:Greatest a|A)bsolute" + _DIFFERENCE)
 _RELATIVE = re.compile("(?:Greatest r|R)elative" + _DIFFERENCE)
