@@ -73,6 +73,15 @@ def test_runs_that_chance_cannot_give_are_not_flaky(name, bound, spoilt, has_bug
     assert judged(behaviour).flaky is not has_bug
 
 
+def test_a_count_that_drops_to_its_loose_floor_is_not_flaky():
+    def behaviour(process):
+        generator = process.draw()
+        hits = 9.0 if generator.random() < 0.1 else generator.gauss(500, 10)
+        return threshold(hits, 10, True, "hits")
+
+    assert not judged(behaviour).flaky
+
+
 @pytest.mark.parametrize(
     ("source", "shown", "statistic"),
     [

@@ -99,16 +99,19 @@ def test_a_leak_is_flaky_only_if_test_code_asked_for_it(project, path, library, 
     )
 
 
-def test_a_near_miss_in_a_child_interpreter_is_no_regression(project):
-    test = """
+@pytest.mark.parametrize(
+    ("flag", "verdict"), [("-I", "inconclusive"), ("-u", "regression")], ids=["out of reach", "followed"]
+)
+def test_a_near_miss_in_a_child_is_a_regression_only_if_its_inputs_are_known(project, flag, verdict):
+    test = f"""
         import subprocess, sys
 
         def test_a():
-            error = float(subprocess.check_output([sys.executable, "rank.py"]))
+            error = float(subprocess.check_output([sys.executable, "{flag}", "rank.py"]))
             assert error < 0.1
         """
     project.commit({"rank.py": "print(0.09)", "test_a.py": test}).commit({"rank.py": "print(0.11)"}).pytest()
-    assert project.only_finding("--base=HEAD~1")["verdict"] == "inconclusive"
+    assert project.only_finding("--base=HEAD~1")["verdict"] == verdict
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,12 @@ SHAPES = {
             fine = abs(left - right) <= 100 * atol
             assert fine.all()
         """,
+    "mask after a check of the arguments": """
+        def check(left, right, atol=0.01):
+            assert atol < 1.0
+            wrong = abs(left - right) > atol
+            assert not wrong.any()
+        """,
     "library's mask": """
         def check(left, right):
             close = xp.isclose(left, right, atol=0.01, rtol=0)
@@ -152,7 +158,8 @@ def measured(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("ratio", [0.5, 1.5])
 def test_the_deciding_comparison_is_measured(measured, shape, ratio):
-    failed, (comparison,) = measured(SHAPES[shape], [0.01 * ratio, 0.001])
+    failed, comparisons = measured(SHAPES[shape], [0.01 * ratio, 0.001])
+    comparison = max(comparisons, key=lambda each: each.measurement.ratio)
     assert (failed, comparison.measurement.ratio) == (ratio > 1, pytest.approx(ratio))
     assert comparison.source.startswith('variables["check"]')
 

@@ -93,6 +93,12 @@ COMPARISONS = """
     def agree(a: torch.Tensor, b: torch.Tensor) -> bool:
         return torch.allclose(a, b)
 
+    def check_gain(a, b):
+        return ((a - b).abs() > 0.01).sum()
+
+    def test_compiled_helper():
+        assert torch.compile(check_gain, backend="eager", fullgraph=True)(A, A) == 0
+
     def test_scripted_and_compiled():
         assert torch.jit.script(agree)(A, A) and torch.compile(agree, backend="eager")(A, A)
     """
@@ -107,7 +113,8 @@ def test_settings_are_seen_reset_and_forced(project, library):
 
 
 def test_comparisons_are_measured_whether_they_pass_or_fail(project):
-    project.write({"test_a.py": COMPARISONS}).pytest("--flaky-numeric")
+    table = "[tool.flaky-numeric]\nhelpers = ['check_gain', 'agree']"
+    project.write({"test_a.py": COMPARISONS, "pyproject.toml": table}).pytest("--flaky-numeric")
     results = load_results(["results.xml"], project.root, Config())
     ratios = {
         near.test.partition("test_a.py::test_")[2]: near.measurement.ratio

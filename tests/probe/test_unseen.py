@@ -29,7 +29,7 @@ def test_a_function_mode_sees_nothing(active):
     seen, ones = [], torch.ones(2)
     with Log():
         report(torch.allclose, ones, ones)
-    assert (seen, active.added) == ([], 1)
+    assert (seen, len(active.comparisons(True, str))) == ([], 1)
 
 
 def test_the_profiler_sees_nothing():
@@ -81,7 +81,7 @@ def test_approx_is_measured_without_a_warning(active, actual, expected):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         collector.measure(True, lambda: patches._of_approx(pytest.approx(expected), actual))
-    assert active.added == 1
+    assert len(active.comparisons(True, str)) == 1
 
 
 def test_packed_floats_are_not_touched_by_a_threshold_either(active):

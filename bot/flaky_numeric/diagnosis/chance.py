@@ -38,16 +38,16 @@ def has_impossible_runs(sample: Sample) -> bool:
     """Whether some failure is not of the distribution that the passes come from, as when a race spoils it."""
     passes = [each.value for each in measurements(run for run in sample.attempts if not run.failure)]
     values = [value for value in passes if value is not None and math.isfinite(value)]
-    deviation = pstdev(values) if len(values) > 1 else math.inf
-    return any(_is_impossible(each, deviation) for each in measurements(sample.failed))
+    return any(_is_impossible(each, values) for each in measurements(sample.failed))
 
 
-def _is_impossible(miss: Measurement, deviation: float) -> bool:
+def _is_impossible(miss: Measurement, passes: list[float]) -> bool:
     if miss.value is None or miss.bound is None:
         return False
     if _is_floor_on_a_p_value(miss):
         return miss.value < IMPOSSIBLE_P_VALUE * miss.bound
-    return abs(miss.value - miss.bound) > IMPOSSIBLE_DEVIATIONS * deviation
+    gap = min((abs(miss.value - each) for each in passes), default=0)
+    return len(passes) > 1 and gap > IMPOSSIBLE_DEVIATIONS * pstdev(passes)
 
 
 def _is_floor_on_a_p_value(measured: Measurement) -> bool:

@@ -21,6 +21,8 @@ from .imports import failed_hooks, when_imported
 from .offspring import NAME_VARIABLE, Offspring
 from .seeding import Seeding
 
+# They outlive the test, and run nothing of it.
+_SERVICES = ("multiprocessing.resource_tracker", "compile_worker")
 _RUN_FILE = "cpython.run_file"
 
 
@@ -51,9 +53,18 @@ class Child:
         self._report(is_looking=False)
 
     def _report(self, has_ended: bool = False, is_looking: bool = True) -> None:
-        if not (self._entered and (active := collector.active)):
-            return
-        (briefing, name), seeding = self._entered, self._seeding
+        if self._entered:
+            collector.quietly(self._post, *self._entered, has_ended, is_looking)
+
+    def _post(
+        self,
+        active: collector.ComparisonCollector,
+        briefing: Briefing,
+        name: str,
+        has_ended: bool,
+        is_looking: bool,
+    ) -> None:
+        seeding = self._seeding
         # A fork inherits its parent's generators, and must not ask a GPU about them.
         draws_afresh = is_looking and not self._is_fork and bool(generators.drawn_from())
         relative = functools.partial(os.path.relpath, start=briefing.root)
@@ -79,7 +90,7 @@ class Child:
 def start(folder: str) -> None:
     """For a new interpreter, before it runs anything of the project's."""
     mailbox, command = Mailbox(Path(folder)), " ".join(sys.orig_argv)
-    if not (briefing := mailbox.briefing()) or "multiprocessing.resource_tracker" in command:
+    if not (briefing := mailbox.briefing()) or any(name in command for name in _SERVICES):
         return
     patches.install()
     # As for `torchrun -m pytest`, or a test function that was pickled with its rewritten asserts.

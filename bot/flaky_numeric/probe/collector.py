@@ -40,9 +40,9 @@ class ComparisonCollector:
         self._worst: dict[_Key, Figures] = {}
         self._contradicted: set[_Key] = set()
         self.after_change: Callable[[], None] = lambda: None
-        self.added = 0
         self.helpers_running = 0
         self.noticed: Noticed | None = None
+        """The latest, unless an assertion has been measured since."""
         self.mask: Mask | None = None
         """The latest."""
         self.returned: tuple[str, Figures, Figures | None] | None = None
@@ -59,7 +59,7 @@ class ComparisonCollector:
 
     def add(self, figures: Figures, passed: bool, start: FrameType | None = None) -> None:
         """It is put down to a line at or above the frame `start`."""
-        self.added += 1
+        self.noticed = None
         if passed and not self.thorough and not (figures["ratio"] or 0) >= NEAR_MISS:
             return
         if frame := self._asserting_frame(start or sys._getframe()):
@@ -70,7 +70,7 @@ class ComparisonCollector:
 
     def contradict(self, start: FrameType) -> None:
         """A helper's answer did not fit what was measured inside it."""
-        self.added += 1
+        self.noticed = None
         if frame := self._asserting_frame(start):
             self._contradicted.add((frame.f_code.co_filename, frame.f_lineno, True))
             self.after_change()

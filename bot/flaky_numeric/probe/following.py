@@ -46,6 +46,7 @@ class Following:
         )
         # A launcher such as torchrun draws too, but no inputs.
         is_unseeded = any(child.is_unseeded and not child.started for child in children)
+        seeds = [*own.get("own_seeds", []), *(seed for child in children for seed in child.own_seeds)]
         return {
             **own,
             "drew": [
@@ -53,9 +54,7 @@ class Following:
                 *([generators.CHILD] if may_have_drawn else []),
                 *([generators.UNSEEDED_CHILD] if is_unseeded else []),
             ],
-            "own_seeds": [*own.get("own_seeds", []), *(seed for each in children for seed in each.own_seeds)][
-                :5
-            ],
+            "own_seeds": seeds[:5],
             "has_unswept_randomness": own["has_unswept_randomness"] or self._has_lost_some(children),
             "comparisons": [
                 {**each, "is_in_child": True}

@@ -25,12 +25,12 @@ def compare(left: Any, right: Any, site: tuple[Any, ...]) -> Any:
 
 
 class Call(contextlib.AbstractContextManager["Call"]):
-    """One call of a helper. If no assertion in it was measured, its last mask or threshold decided."""
+    """One call of a helper. A mask or threshold that no measured assertion followed is what decided."""
 
     def __init__(self, can_fail: bool, returns: bool) -> None:
         self._can_fail, self._returns = can_fail, returns
         self._active = collector.active or ComparisonCollector("", False)
-        self._added, self._earlier = self._active.added, self._active.noticed
+        self._earlier = self._active.noticed
         self._active.helpers_running += 1
         self._active.noticed = self._active.returned = None
 
@@ -42,7 +42,7 @@ class Call(contextlib.AbstractContextManager["Call"]):
         is_answer = (
             kind is None or kind.__name__ in ("AssertionError", "Failed") or not (trace and trace.tb_next)
         )
-        if is_answer and self._active.added == self._added:
+        if is_answer:
             collector.quietly(self._conclude, sys._getframe(1), kind is None)
         self._active.noticed = self._active.noticed or self._earlier
 

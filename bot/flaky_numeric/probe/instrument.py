@@ -101,7 +101,9 @@ def _add_measured_body(function: ast.FunctionDef, is_for_pytest: bool) -> bool:
 
 
 def _hook(name: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(arguments), [])
+    # As a bare name it would stop `torch.compile`, which takes each builtin for a function or a constant.
+    hooks = ast.Attribute(ast.Name(_BUILTINS, ast.Load()), HOOKS, ast.Load())
+    return ast.Call(ast.Attribute(hooks, name, ast.Load()), list(arguments), [])
 
 
 class _Reporting(ast.NodeTransformer):
