@@ -1,5 +1,6 @@
 """Assertions on p-values and counts of hits, and helpers that cannot be trusted."""
 
+import math
 from dataclasses import replace
 from statistics import NormalDist
 
@@ -94,6 +95,10 @@ def test_a_count_that_drops_to_its_loose_floor_is_not_flaky():
         ("assert (p_values - reference).max() < 0.001", "0.5 < 0.001", None),
         ("assert abs(out - correct) < 0.001", "0.5 < 0.001", None),
         ("assert acc.max() < 0.001", "0.5 < 0.001", None),
+        ("assert correct >= 90", "8 >= 90", "count"),
+        ("assert cosine(out, correct) > 0.9999", "0.3 > 0.9999", None),
+        ("assert cosine(acc, reference) > 0.9999", "0.3 > 0.9999", None),
+        ("assert distance(out, correct) < 0.001", "0.5 < 0.001", None),
         ("assert accuracy_error < 0.001", "0.5 < 0.001", None),
     ],
 )
@@ -140,5 +145,46 @@ def test_a_count_that_ci_printed_must_be_within_reach(count_in_ci, is_flaky):
         if process.in_ci:
             return Failure("numeric", "Mismatched elements", measurement=Measurement(mismatched=count_in_ci))
         return measurement(ratio, mismatched=int(ratio > 1))
+
+    assert judged(behaviour).flaky is is_flaky
+
+
+def test_a_p_value_beyond_chance_on_the_tests_own_seed_is_not_flaky():
+    def behaviour(process):
+        process.seed(0)
+        p = process.draw().random()
+        return threshold(1e-150 if process.forced_seed is None else p, 0.01, True, "p_value")
+
+    assert not judged(behaviour).flaky
+
+
+def share(worst_element, has_own_inputs=False):
+    """A test that lets ten elements miss. `worst_element` gives how far they do."""
+
+    def behaviour(process):
+        generator = None if has_own_inputs else process.draw()
+        wrong = round(generator.gauss(8, 2)) if generator else 11
+        worst = worst_element(process, generator)
+        return Measurement(
+            value=wrong, bound=10, ratio=wrong / 10, exact=True, rule="ceiling", worst_element=worst
+        )
+
+    return behaviour
+
+
+@pytest.mark.parametrize("has_own_inputs", [False, True])
+def test_as_many_wrong_elements_that_are_further_off_are_a_regression(has_own_inputs):
+    behaviour = share(lambda process, _: 1.2 if process.on_base else 9.0, has_own_inputs)
+    assert judged(behaviour).verdict == "regression"
+
+
+@pytest.mark.parametrize(("rare", "is_flaky"), [(1.2, True), (math.nan, False)])
+def test_a_nan_that_the_share_allows_is_not_cleared(rare, is_flaky):
+    def behaviour(process):
+        if not process.on_base:
+            process.draw()
+        measured = share(lambda *_: 1.2)(process)
+        is_rare = not process.on_base and measured.value == 5
+        return replace(measured, worst_element=rare) if is_rare else measured
 
     assert judged(behaviour).flaky is is_flaky

@@ -189,29 +189,36 @@ def test_which_options_seem_to_be_missing(test, likely):
 @pytest.mark.parametrize("prints_blob", [True, False])
 def test_the_falsifying_example_is_repeated(project, prints_blob):
     test = f"""
-        import functools, os
+        import functools, os, pytest
         from hypothesis import given, settings, strategies
 
         def decorated(test):
-            return functools.wraps(test)(lambda: test())
+            return functools.wraps(test)(lambda **given: test(**given))
 
+        @pytest.mark.parametrize("step", [1])
         @decorated
         @settings(database=None, print_blob={prints_blob})
         @given(size=strategies.integers(0, 10**9))
-        def test_a(size):
+        def test_a(step, size):
             print(size, file=open("sizes", "a"))
             assert size < int(os.environ["LIMIT"])
         """
     project.environment["LIMIT"] = "4321"
     project.write({"test_a.py": test}).pytest()
     (case,) = load_results(["results.xml"], project.root, Config()).cases
-    assert project.only_finding("--no-rerun")["examples"] == ["test_a(size=4321)"]
+    assert project.only_finding("--no-rerun")["examples"] == ["test_a(step=1, size=4321)"]
     (project.root / "sizes").unlink()
     assert outcome_of(project, Trial((case.test,)), case).attempts[0].status == "failed"
     project.environment["LIMIT"] = "4322"
     passed = outcome_of(project, Trial((case.test,), fresh=True), case)
     assert passed.attempts[0].status == "passed" and project.run("sh", "-c", passed.command).returncode == 0
     assert set((project.root / "sizes").read_text().split()) == {"4321"}
+
+    (project.root / "sizes").unlink()
+    project.environment["LIMIT"] = str(10**10)
+    outcome_of(project, Trial((case.test,), seeds=(1, 1, 2), new_examples=True), case)
+    sizes = (project.root / "sizes").read_text().split()
+    assert len(sizes) == 30 and sizes[:10] == sizes[10:20] != sizes[20:]
 
 
 @pytest.mark.parametrize(

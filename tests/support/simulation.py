@@ -36,6 +36,7 @@ class Process:
     has_untracked_files: bool = True
     in_ci: bool = False
     is_fresh: bool = False
+    has_new_examples: bool = False
     environment: dict = field(default_factory=dict)
     settings: dict = field(default_factory=dict)
     hidden: set = field(default_factory=set)
@@ -181,6 +182,7 @@ class Suite:
             has_untracked_files=trial.revision not in (Revision.CLEAN_CHANGE, Revision.CLEAN_BASE),
             environment=trial.environment,
             is_fresh=trial.fresh,
+            has_new_examples=trial.new_examples,
             hash_seed=own_hash_seed if trial.hash_seed is None else trial.hash_seed,
             gpus=1 if self.abilities.hides_gpus and not trial.all_gpus else self.rerun_gpus,
         )

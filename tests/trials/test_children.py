@@ -21,12 +21,28 @@ WORKER = """
         error = 0.003 * (number + 1)
         assert error < (0.002 if delay or seed == 13 else 0.01)
 
+    def with_control():
+        import pytest
+
+        with pytest.raises(AssertionError):
+            error = 5.0
+            assert error < 0.002
+        rank(0, 13)
+
+    def with_fallback():
+        try:
+            rank(0, 13)
+        except AssertionError:
+            rank(0, 5)
+        raise IndexError
+
     if __name__ == "__main__":
         rank(int(sys.argv[1]), 5)
     """
 TESTS = """
     import multiprocessing, os, subprocess, sys
     import pytest
+    from tests import worker
     from tests.worker import rank
 
     def launch(method, *ranks):
@@ -72,6 +88,14 @@ TESTS = """
     def test_expected_failure():
         for process in launch("spawn", (0, 5), (1, 13)):
             process.join()
+
+    @pytest.mark.parametrize("name", ["with_control", "with_fallback"])
+    def test_caught(name):
+        process = multiprocessing.get_context("fork").Process(target=getattr(worker, name))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise RuntimeError("It died.")
 
     def test_pytest():
         subprocess.run([sys.executable, "-m", "pytest", "tests/inner.py"], check=True)
@@ -137,6 +161,48 @@ def test_what_the_children_drew_is_known(sweep):
 
 def test_a_miss_in_a_test_that_passes_was_expected(sweep):
     assert sweep["test_expected_failure"][0].measurement.ratio == pytest.approx(0.3)
+
+
+def test_a_miss_that_a_child_caught_is_not_the_failures(suite):
+    names = ("test_caught[with_control]", "test_caught[with_fallback]")
+    (control,), (fallback,) = map(attempts_of(suite, Trial(victims(*names))).get, names)
+    assert control.measurement.ratio == pytest.approx(1.5) and fallback.measurement is None
+
+
+def test_children_start_as_they_would_without_the_probe(project):
+    script = """
+        import os, sys, beside
+
+        def check():
+            calls = []
+            sys.setprofile(lambda *_: calls.append(1))
+            assert len(calls) >= 1
+
+        check()
+        """
+    test = """
+        import multiprocessing, os, subprocess, sys
+        from concurrent.futures import ThreadPoolExecutor
+
+        def test_script_and_empty_path_entry():
+            subprocess.run([sys.executable, "tests/script.py"], env={"PYTHONPATH": ":src"}, check=True)
+
+        def test_variable_of_native_code():
+            os.putenv("NATIVE", "1")
+            subprocess.run([sys.executable, "-c", "import os; os.environ['NATIVE']"], check=True)
+
+        def launch(number):
+            command = [sys.executable, "-S", "-c", "import os; print(os.environ['FLAKY_NUMERIC_CHILD'])"]
+            return subprocess.run(command, check=True, capture_output=True).stdout
+
+        def test_threads():
+            with ThreadPoolExecutor(8) as pool:
+                assert len(set(pool.map(launch, range(16)))) == 16
+        """
+    project.write({"tests/test_a.py": test, "tests/script.py": script, "beside.py": ""})
+    names = ("test_script_and_empty_path_entry", "test_variable_of_native_code", "test_threads")
+    attempts = attempts_of(project, Trial(tuple(f"tests/test_a.py::{name}" for name in names)))
+    assert [attempts[name][0].failure for name in names] == [None] * 3
 
 
 def test_a_child_that_runs_pytest_is_measured(suite):

@@ -96,6 +96,8 @@ class _Comparison:
 
     def run(self) -> Steps[Baseline]:
         baseline = yield from self._compare()
+        if self.investigation.case.failed.repeatable_examples:
+            baseline = yield from self._with_new_examples(baseline)
         if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
             return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
         return baseline
@@ -120,6 +122,23 @@ class _Comparison:
         # An unseeded test has no inputs of its own, on which the base could be luckier.
         is_unseeded = isinstance(explanation, RandomInputs) and not explanation.is_seeded
         return replace(spread, lacks_failure=spread.lacks_failure or not is_unseeded)
+
+    def _with_new_examples(self, own: Baseline) -> Steps[Baseline]:
+        """Hypothesis chose CI's example as the simplest that the change fails, so it is no fair sample.
+
+        A near miss there may be the change's bad luck, and a failure that the base shares may hide worse.
+        """
+        is_worse, failing = own.result is BaseResult.WORSE, self.explanation.failing
+        if not (own.result is BaseResult.NO_WORSE or (is_worse and self._is_small_miss())):
+            return own
+        like = failing.trial if failing else self.investigation.alone
+        sweep = yield from sweep_of(self.investigation, replace(like, new_examples=True))
+        others = yield from self._over_series(sweep)
+        if others.result is not BaseResult.NO_WORSE:
+            return others
+        if is_worse and not others.is_identical:
+            return Baseline(BaseResult.UNDECIDED, Problem(Reason.ONLY_EXAMPLE_DIFFERS), series=others.series)
+        return own
 
     def _is_settled(self, own: Baseline) -> bool:
         if isinstance(self.explanation, RandomInputs) or own.result is BaseResult.UNDECIDED:

@@ -1,6 +1,7 @@
 """Statistical assertions, such as on a p-value or a count of hits. They are judged by how often they fail."""
 
 import math
+from collections.abc import Iterable
 from statistics import pstdev
 
 from flaky_numeric.diagnosis import statistics
@@ -34,11 +35,11 @@ def fails_beyond_its_level(sample: Sample) -> bool:
     return lowest_rate > MAX_TESTS_ON_A_LINE * worst.bound
 
 
-def has_impossible_runs(sample: Sample) -> bool:
-    """Whether some failure is not of the distribution that the passes come from, as when a race spoils it."""
+def is_beyond_chance(misses: Iterable[Measurement | None], sample: Sample) -> bool:
+    """Whether some miss is not of the distribution of the sample's passes, as when a race spoils a run."""
     passes = [each.value for each in measurements(run for run in sample.attempts if not run.failure)]
     values = [value for value in passes if value is not None and math.isfinite(value)]
-    return any(_is_impossible(each, values) for each in measurements(sample.failed))
+    return any(_is_impossible(each, values) for each in misses if each)
 
 
 def _is_impossible(miss: Measurement, passes: list[float]) -> bool:

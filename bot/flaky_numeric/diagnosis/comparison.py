@@ -31,6 +31,7 @@ def is_worse(change: Sample, base: Sample) -> bool:
     pairs = at_same_seeds(change, base)
     return has_same_bound(change, base) and (
         statistics.p_ranks_higher(_ranked(change), _ranked(base)) < ALPHA
+        or statistics.p_ranks_higher(_worst_elements(change), _worst_elements(base)) < ALPHA
         or _is_worse_seed_by_seed(pairs)
         or _is_worse_on_some_inputs(pairs)
     )
@@ -80,15 +81,29 @@ def is_no_worse(change: Sample, base: Sample) -> bool:
     ours, its = change.ratios, base.ratios
     if min(len(change.runs), len(base.runs)) < MIN_RUNS_TO_CLEAR or not has_same_bound(change, base):
         return False
-    if _ratios_hide_a_rise(change, base) or (
-        chance.is_statistical(change) and chance.may_fail_more_often(change, base)
-    ):
+    if _ratios_hide_a_rise(change, base) or _elements_may_be_worse(change, base):
+        return False
+    if chance.is_statistical(change) and chance.may_fail_more_often(change, base):
         return False
     if min(len(ours), len(its)) < MIN_RUNS_TO_CLEAR or not all(map(math.isfinite, (*ours, *its))):
         return _fails_as_often_and_as_badly(change, base)
-    is_level = statistics.largest_shift(ours, its) < 1
     has_no_new_failures = not change.other_failures or bool(base.other_failures)
-    return is_level and max(ours) <= statistics.tail_limit(its) and has_no_new_failures
+    return _is_level(ours, its) and has_no_new_failures
+
+
+def _is_level(ours: Sequence[float], its: Sequence[float]) -> bool:
+    return statistics.largest_shift(ours, its) < 1 and max(ours) <= statistics.tail_limit(its)
+
+
+def _elements_may_be_worse(change: Sample, base: Sample) -> bool:
+    """A bound on how many elements may miss lets those few get any worse, in passing runs too."""
+    ours, its = _worst_elements(change), _worst_elements(base)
+    return min(len(ours), len(its)) > 1 and max(ours) > min(its) and not _is_level(ours, its)
+
+
+def _worst_elements(sample: Sample) -> list[float]:
+    sizes = (each.worst_element for each in measurements(sample.attempts) if each.worst_element is not None)
+    return [size if math.isfinite(size) else _LEVEL_OF_NAN for size in sizes]
 
 
 def _fails_as_often_and_as_badly(change: Sample, base: Sample) -> bool:
@@ -158,6 +173,8 @@ def rise(change: Sequence[Sample], base: Sequence[Sample]) -> float:
         min(map(level, change)) / max(map(level, base)),
         min(_mismatches(ours)) / max(_mismatches(its)),
     ]
+    if any(elements := _worst_elements(its)):
+        rises.append(min(_worst_elements(ours), default=0) / max(elements))
     # A purely relative bound makes the ratio infinite wherever a zero is expected.
     if math.inf in its.ratios and any(_errors(its)):
         rises.append(min(_errors(ours), default=math.inf) / max(_errors(its)))

@@ -140,10 +140,12 @@ class _Pairs:
         member.conclude(explanation, baseline)
 
     def _inputs_may_differ(self, member: Investigation, own: Sample) -> bool:
-        """Whether a small miss may come from inputs that no seed of ours reaches."""
+        """Whether a small miss may come from inputs that no seed of ours reaches, such as CI's example."""
         change, base = _on(member, Revision.CHANGE), _on(member, self._base)
         if not comparison.is_small_miss(member.case.failure.kind, own.worst):
             return False
+        if member.case.failed.repeatable_examples:
+            return True
         if any(each.has_unswept_randomness for each in change.runs):
             return not self._has_same_expected_values(member)
         seeded = replace(change, attempts=tuple(each for each in change.attempts if each.seed is not None))

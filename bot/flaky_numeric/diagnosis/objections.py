@@ -49,6 +49,7 @@ class Objection(Enum):
     OTHER_FAILURE = auto()
     UNMEASURED = auto()
     WRONG_WHEN_REPEATED = auto()
+    SHRUNK_EXAMPLE = auto()
     # 4. The reruns had CI's conditions.
     CONDITIONS_DIFFER = auto()
     # 5. The change is no worse than the base.
@@ -101,6 +102,7 @@ def objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Obje
         Objection.WRONG_WHEN_REPEATED: any(
             _is_wrong_when_repeated(evidence, each) for each in misses_in(evidence)
         ),
+        Objection.SHRUNK_EXAMPLE: is_noise and bool(evidence.case.failed.repeatable_examples),
         Objection.CONDITIONS_DIFFER: bool(differences(evidence.case.run, evidence.ledger)),
         Objection.NOT_CLEARED_BY_BASE: base not in (BaseResult.NO_BASE, BaseResult.NO_WORSE),
     }
@@ -124,7 +126,7 @@ def _is_wrong_when_repeated(evidence: Evidence, miss: Miss) -> bool:
 
 def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:
     if spread and chance.is_statistical(spread):
-        return chance.has_impossible_runs(spread)
+        return chance.is_beyond_chance([miss.measurement for miss in misses if miss.is_like_cis], spread)
     passes = measurements(each for each in spread.attempts if not each.failure) if spread else []
     near = [
         badness(miss.measurement)

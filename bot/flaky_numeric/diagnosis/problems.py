@@ -33,6 +33,7 @@ class Reason(Enum):
     BOUND_EDITED = auto()
     FAILS_DIFFERENTLY = auto()
     INPUTS_MAY_DIFFER = auto()
+    ONLY_EXAMPLE_DIFFERS = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, measurements
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.examples import EXAMPLES_PER_SEED
 
 FIRST_LOOK = 25
 FULL_SIZE = 100
@@ -48,9 +49,9 @@ def seconds_per_run(investigation: Investigation, series: Series) -> float:
     solo = investigation.solo
     if series.over_hash_seeds:
         return investigation.ledger.samples(Role.ALONE)[0].outcome.seconds
-    if series.per_process:
-        return solo.alone.outcome.seconds
-    return min(attempt.seconds for attempt in (solo.same_input_runs or solo.alone).attempts)
+    once = min(attempt.seconds for attempt in (solo.same_input_runs or solo.alone).attempts)
+    further = once * (EXAMPLES_PER_SEED - 1) if series.like.new_examples else 0
+    return further + (solo.alone.outcome.seconds if series.per_process else once)
 
 
 def size_of(investigation: Investigation, series: Series) -> int:

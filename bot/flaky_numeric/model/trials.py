@@ -63,6 +63,8 @@ class Trial:
     """The state to restore before each victim."""
     examples: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The only examples that each victim gets from Hypothesis. The runner adds those of CI's failures."""
+    new_examples: bool = False
+    """Let Hypothesis draw others instead, from each seed."""
     repeats: int = 1
     seeds: tuple[int, ...] = ()
     """`repeats` attempts for each, with the test's own seeding overridden."""
@@ -115,6 +117,8 @@ class Comparison:
     location: Location
     source: str = ""
     is_in_child: bool = False
+    child_ended_on_miss: bool = False
+    """Whether the last comparison that its child process made was a miss."""
     is_contradicted: bool = False
     """Whether a helper's answer there did not fit what was measured inside it. Then it has no figures."""
 

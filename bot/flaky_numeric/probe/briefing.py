@@ -34,6 +34,7 @@ class Findings:
     process: int
     has_ended: bool = False
     has_failed: bool = False
+    """Whether its latest comparison missed."""
     has_drawn: bool = False
     is_unseeded: bool = False
     """Known only where the trial has taken over seeding."""

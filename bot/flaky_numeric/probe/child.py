@@ -72,7 +72,7 @@ class Child:
             name,
             os.getpid(),
             has_ended=has_ended,
-            has_failed=active.has_failure,
+            has_failed=active.has_just_missed,
             has_drawn=draws_afresh or self._is_fork,
             is_unseeded=bool(
                 seeding and (seeding.entropy_requests or (draws_afresh and not seeding.own_seeds))
@@ -99,14 +99,19 @@ def start(folder: str) -> None:
     )
     chosen = Helpers(briefing.root, tuple(map(parts_of, briefing.helpers)), guesses=True)
     helper_imports.install(chosen)
-    sys.addaudithook(lambda event, arguments: _run_script(chosen, arguments) if event == _RUN_FILE else None)
+    audit: Any = functools.partial(_run_script, chosen)
+    # Otherwise the script would be hidden from profilers and from coverage.
+    audit.__cantrace__ = True
+    sys.addaudithook(audit)
     child = Child(mailbox, Seeding(not briefing.global_seeds_only) if briefing.is_seeded else None)
     if "multiprocessing.forkserver" not in command:
         child.enter(os.environ.get(NAME_VARIABLE, ""), is_fork=False)
 
 
-def _run_script(chosen: Helpers, arguments: tuple[Any, ...]) -> None:
+def _run_script(chosen: Helpers, event: str, arguments: tuple[Any, ...]) -> None:
     """No importer sees a script such as torchrun's. So if it has checks, it runs here, just ahead of time."""
+    if event != _RUN_FILE:
+        return
     path = os.path.abspath(arguments[0])  # noqa: PTH100
     if code := helper_imports.instrumented(chosen, path, is_script=True):
         variables = vars(sys.modules["__main__"])

@@ -1,13 +1,16 @@
 """Collects what the running test's comparisons measure, by line."""
 
+import functools
 import linecache
 import math
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
 from . import operands
+from .decisions import lines_that_must_fail
 from .layout import is_project_code
 from .ratios import Figures
 
@@ -40,6 +43,8 @@ class ComparisonCollector:
         self._worst: dict[_Key, Figures] = {}
         self._contradicted: set[_Key] = set()
         self.after_change: Callable[[], None] = lambda: None
+        self.has_just_missed = False
+        """Whether the latest comparison missed its bound."""
         self.helpers_running = 0
         self.noticed: Noticed | None = None
         """The latest, unless an assertion has been measured since."""
@@ -53,20 +58,21 @@ class ComparisonCollector:
         """Whether a comparison is worth measuring although it does not look like a tolerance."""
         return self.thorough or self.helpers_running > 0
 
-    @property
-    def has_failure(self) -> bool:
-        return not all(passed for _, _, passed in self._worst)
-
     def add(self, figures: Figures, passed: bool, start: FrameType | None = None) -> None:
         """It is put down to a line at or above the frame `start`."""
         self.noticed = None
         if passed and not self.thorough and not (figures["ratio"] or 0) >= NEAR_MISS:
             return
-        if frame := self._asserting_frame(start or sys._getframe()):
-            key = (frame.f_code.co_filename, frame.f_lineno, passed)
-            if key not in self._worst or badness(figures) > badness(self._worst[key]):
-                self._worst[key] = figures
-                self.after_change()
+        start = start or sys._getframe()
+        frame = self._asserting_frame(start)
+        if not frame or (self.thorough and not passed and _is_meant_to_fail(start)):
+            return
+        key = (frame.f_code.co_filename, frame.f_lineno, passed)
+        if is_worst := key not in self._worst or badness(figures) > badness(self._worst[key]):
+            self._worst[key] = figures
+        had_missed, self.has_just_missed = self.has_just_missed, not passed
+        if is_worst or had_missed != self.has_just_missed:
+            self.after_change()
 
     def contradict(self, start: FrameType) -> None:
         """A helper's answer did not fit what was measured inside it."""
@@ -107,6 +113,17 @@ class ComparisonCollector:
             for (path, line, passed), fields in found
             if passed or test_failed
         ]
+
+
+def _is_meant_to_fail(frame: FrameType) -> bool:
+    """Whether it is a test's control, which shows that its check can fail."""
+    places = ((each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame))
+    return any(line in _controls_in(path) for path, line in places if is_project_code(path))
+
+
+@functools.cache
+def _controls_in(path: str) -> frozenset[int]:
+    return lines_that_must_fail("".join(linecache.getlines(path)))
 
 
 def badness(figures: Figures) -> float:

@@ -1,12 +1,15 @@
 """Reads from source code which comparisons decide whether a check fails."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from .thresholds import names_a_bound
 
 # By their names in the `operator` module.
 RELATIONS: dict[type[ast.cmpop], str] = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+
+_EXPECTS_FAILURE = re.compile(r"[Rr]aises\w*\(\(?(?:AssertionError|Exception)\b")
 
 Part = tuple[ast.expr, bool]
 """An expression, and the truth value that it must have."""
@@ -43,6 +46,18 @@ def check_in(statement: ast.AST) -> tuple[ast.expr, bool, ast.stmt] | None:
         case ast.If(test, _, [*_, last]) if _always_fails(last):
             return test, True, last
     return None
+
+
+def lines_that_must_fail(source: str) -> frozenset[int]:
+    """Those under `with pytest.raises(AssertionError)` and its relatives."""
+    nodes = ast.walk(ast.parse(source)) if "aises" in source else ()
+    return frozenset(
+        line
+        for node in nodes
+        if isinstance(node, ast.With)
+        and any(_EXPECTS_FAILURE.search(ast.unparse(each)) for each in node.items)
+        for line in range(node.lineno, (node.end_lineno or 0) + 1)
+    )
 
 
 def can_fail(node: ast.AST) -> bool:

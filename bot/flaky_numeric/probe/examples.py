@@ -1,4 +1,4 @@
-"""Gives a Hypothesis test the examples that falsified it in CI, and no other."""
+"""Chooses a Hypothesis test's examples: those that falsified it in CI, or new ones from a seed."""
 
 import ast
 import base64
@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+EXAMPLES_PER_SEED = 10
+_SEED = "_hypothesis_internal_use_seed"
 _SETTINGS = "_hypothesis_internal_use_settings"
 _NAMED_FLOATS = {"nan": math.nan, "inf": math.inf}
 
@@ -31,22 +33,37 @@ class _Floats(ast.NodeTransformer):
 
 def pin(test: Any, examples: Sequence[str], set_attribute: Callable[..., None]) -> None:
     """They are all calls, or all blobs such as Hypothesis prints for `@reproduce_failure`."""
-    hypothesis = sys.modules["hypothesis"]
-    # A decorator around `@given` has only copies of its attributes.
-    test = getattr(test, "__func__", test)
-    while hasattr(getattr(test, "__wrapped__", None), "hypothesis"):
-        test = test.__wrapped__
+    hypothesis, test = sys.modules["hypothesis"], _given(test)
     set_attribute(test, "hypothesis_explicit_examples", [], raising=False)
     if "(" in examples[0]:
-        for call in examples:
-            hypothesis.example(**arguments_of(call) or {})(test)
+        for arguments in (arguments_of(call) or {} for call in examples):
+            # The printed call has pytest's parameters and fixtures too.
+            hypothesis.example(**{name: arguments[name] for name in test.hypothesis._given_kwargs})(test)
         changes = {"phases": [hypothesis.Phase.explicit], "database": None}
     else:
         # `@reproduce_failure` itself would fail the test wherever the example passes.
         changes = {"phases": [hypothesis.Phase.reuse], "database": _database(list(map(_choices, examples)))}
-    set_attribute(
-        test, _SETTINGS, hypothesis.settings(getattr(test, _SETTINGS), derandomize=False, **changes)
-    )
+    _configure(test, set_attribute, **changes)
+
+
+def draw_new(test: Any, seed: int | None, set_attribute: Callable[..., None]) -> None:
+    """A few examples that are neither stored nor shrunk, so that neither side has chosen them."""
+    phases, test = [sys.modules["hypothesis"].Phase.generate], _given(test)
+    set_attribute(test, _SEED, seed)
+    _configure(test, set_attribute, phases=phases, database=None, max_examples=EXAMPLES_PER_SEED)
+
+
+def _given(test: Any) -> Any:
+    """The function that `@given` made. A decorator around it has only copies of its attributes."""
+    test = getattr(test, "__func__", test)
+    while hasattr(getattr(test, "__wrapped__", None), "hypothesis"):
+        test = test.__wrapped__
+    return test
+
+
+def _configure(test: Any, set_attribute: Callable[..., None], **changes: Any) -> None:
+    settings = sys.modules["hypothesis"].settings(getattr(test, _SETTINGS), derandomize=False, **changes)
+    set_attribute(test, _SETTINGS, settings)
 
 
 def _choices(blob: str) -> bytes:

@@ -10,6 +10,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 import zlib
 from collections import Counter
@@ -41,9 +42,10 @@ class Offspring:
         self.on_end: Callable[[], None] = lambda: None
         self._starting: str | None = None
         self._forking = ""
+        self._lock = threading.RLock()
         self.reset("")
         sys.addaudithook(self._audit)
-        os.register_at_fork(before=self._before_fork, after_in_child=lambda: self._enter(self._forking))
+        os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
         when_imported("subprocess", self._watch_subprocess)
         when_imported("multiprocessing.process", self._watch_multiprocessing)
 
@@ -57,8 +59,10 @@ class Offspring:
     def with_probe(self, environment: Mapping[Any, Any]) -> dict[str, str]:
         """The variable that makes an interpreter load the probe."""
         ours = [str(self._mailbox.folder), str(Path(__file__).parents[1])]
-        own = os.fsdecode(environment.get(_SEARCH_PATH, "")).split(os.pathsep)
-        return {_SEARCH_PATH: os.pathsep.join(dict.fromkeys(filter(None, [ours[0], *own, ours[1]])))}
+        own = os.fsdecode(environment.get(_SEARCH_PATH, ""))
+        # An empty entry is the working directory.
+        entries = [ours[0], *(own.split(os.pathsep) if own else []), ours[1]]
+        return {_SEARCH_PATH: os.pathsep.join(dict.fromkeys(entries))}
 
     def _next_name(self, is_surely_a_worker: bool = False) -> str:
         caller: FrameType | None = sys._getframe()
@@ -76,17 +80,24 @@ class Offspring:
     def _before_fork(self) -> None:
         self._forking = self._starting or self._next_name()
 
+    def _after_fork(self) -> None:
+        # The parent may have held it.
+        self._lock = threading.RLock()
+        self._enter(self._forking)
+
     @contextlib.contextmanager
-    def _starting_as(self, name: str) -> Iterator[dict[str, str]]:
-        variables = {**self.with_probe(os.environ), NAME_VARIABLE: name}
-        before, self._starting = {each: os.environ.get(each) for each in variables}, name
-        os.environ.update(variables)
-        try:
-            yield variables
-        finally:
-            self._starting = None
-            del os.environ[NAME_VARIABLE]
-            os.environ.update({each: value for each, value in before.items() if value is not None})
+    def _starting_as(self, name: str) -> Iterator[None]:
+        """The name travels in the environment, which all threads share."""
+        with self._lock:
+            variables = {**self.with_probe(os.environ), NAME_VARIABLE: name}
+            before, self._starting = {each: os.environ.get(each) for each in variables}, name
+            os.environ.update(variables)
+            try:
+                yield
+            finally:
+                self._starting = None
+                os.environ.pop(NAME_VARIABLE, None)
+                os.environ.update({each: value for each, value in before.items() if value is not None})
 
     def _watch_subprocess(self, subprocess: Any) -> None:
         start = subprocess.Popen.__init__
@@ -94,10 +105,15 @@ class Offspring:
         @functools.wraps(start)
         def watched(process: object, args: object, *rest: Any, **options: Any) -> None:
             __tracebackhide__ = True
+            naming: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if _INTERPRETER.search(str(args)) and len(rest) < _POSITION_OF_ENV:
-                given = os.environ if options.get("env") is None else options["env"]
-                options["env"] = {**given, **self.with_probe(given), NAME_VARIABLE: self._next_name()}
-            start(process, args, *rest, **options)
+                if (given := options.get("env")) is None:
+                    # A copy of `os.environ` would lack what native code has set.
+                    naming = self._starting_as(self._next_name())
+                else:
+                    options["env"] = {**given, **self.with_probe(given), NAME_VARIABLE: self._next_name()}
+            with naming:
+                start(process, args, *rest, **options)
 
         subprocess.Popen.__init__ = watched
 

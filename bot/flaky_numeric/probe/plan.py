@@ -55,6 +55,7 @@ class Plan:
     helpers: list[str] = field(default_factory=list)
     """The project's functions whose comparisons are to be measured."""
     examples: dict[str, list[str]] = field(default_factory=dict)
+    new_examples: bool = False
     only_watch: bool = False
     """The command line chooses and orders the tests, as it will for a person who pastes it."""
     expects_gpu: bool = False

@@ -27,8 +27,9 @@ _SIMILARITIES = _vocabulary("cos cosine sim similarity corr correlation pcc ssim
 _ERRORS = _vocabulary("err error errors mse nmse rmse mae residual mismatch mismatched ulp ulps atol rtol")
 _DIFFERENCES = _vocabulary("diff difference abs fabs norm tol tolerance eps epsilon delta deviation loss")
 _HITS = _vocabulary("hit hits successes accepted wins")
-_TALLIES = _HITS | _vocabulary("correct success acceptance counts")
+_TALLIES = _HITS | _vocabulary("success acceptance counts")
 _ACCURACIES = _vocabulary("acc accuracy recall f1 auc")
+_LIKENESSES = (_SIMILARITIES | _DECIBELS) - _ACCURACIES
 # A count of wrong elements hides how wrong they are, and a cache's hits are no matter of chance.
 _NO_STATISTIC = _ERRORS | _vocabulary("bad wrong nan nans inf close isclose allclose cache")
 _P_VALUE = re.compile(r"(?<![a-z])p_?val(?:ue)?s?(?![a-z])", re.I)
@@ -70,8 +71,12 @@ def statistic_of(source: str, is_floor: bool) -> Statistic | None:
         return None
     if _P_VALUE.search(source) or _BARE_P.search(source):
         return "p-value"
-    # Under a ceiling, `acc` is more often an accumulator.
-    return "accuracy" if is_floor and words & _ACCURACIES else "count" if words & _TALLIES else None
+    # Beside a measure of likeness or under a ceiling, `acc` is an accumulator and `correct` a reference.
+    if words & _LIKENESSES:
+        return None
+    if is_floor and words & _ACCURACIES:
+        return "accuracy"
+    return "count" if words & _TALLIES or (is_floor and "correct" in words) else None
 
 
 def figures_of_threshold(value: float, bound: float, is_floor: bool, source: str) -> dict[str, Any]:

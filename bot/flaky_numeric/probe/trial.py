@@ -200,8 +200,7 @@ class TrialPlugin(TrialWatcher):
                 self._forced = True
                 self._force_settings()
             self._set_inputs(self.name_of(item))
-            if pinned := self.plan.examples.get(self.name_of(item)):
-                examples.pin(getattr(item, "obj", None), pinned, self._pinning.setattr)
+            self._set_examples(item)
         except Exception as error:
             self.journal.write("refusal", reason=f"{type(error).__name__}: {error}")
 
@@ -209,6 +208,14 @@ class TrialPlugin(TrialWatcher):
         for name in settings.in_order(self.plan.settings):
             settings.write(name, self.plan.settings[name])
         self.settings = settings.snapshot()
+
+    def _set_examples(self, item: pytest.Item) -> None:
+        if not (in_ci := self.plan.examples.get(self.name_of(item))):
+            return
+        if self.plan.new_examples:
+            examples.draw_new(getattr(item, "obj", None), self._seed, self._pinning.setattr)
+        else:
+            examples.pin(getattr(item, "obj", None), in_ci, self._pinning.setattr)
 
     def _set_inputs(self, test: str) -> None:
         if self.plan.same_start:

@@ -82,7 +82,9 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
     trial, series = entry.sample.trial, entry.series
     if series:
         runs = (
-            "other seeds"
+            "new examples"
+            if trial.new_examples
+            else "other seeds"
             if series.over_seeds
             else "other hash seeds"
             if series.over_hash_seeds
@@ -117,6 +119,7 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
         f"with {quoted(f'PYTHONHASHSEED={trial.hash_seed}')}": trial.hash_seed is not None,
         f"seed {trial.seeds[0] if trial.seeds else ''}": len(trial.seeds) == 1
         and entry.role is not Role.AFTER,
+        "new examples": trial.new_examples,
         "the same seeds in several processes": len(trial.seeds) > 1,
         "one input repeated": trial.repeats > 1,
     }

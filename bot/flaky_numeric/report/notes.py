@@ -67,6 +67,10 @@ REASONS = {
     ),
     Reason.BOUND_EDITED: "This change edits the bound and moves the errors too, so they cannot be compared.",
     Reason.FAILS_DIFFERENTLY: "The base fails too, but with another message or in fewer subtests.",
+    Reason.ONLY_EXAMPLE_DIFFERS: (
+        "The base does better on that example, which Hypothesis chose because this change fails it. "
+        "On new examples, the errors are no larger than the base's."
+    ),
     Reason.INPUTS_MAY_DIFFER: (
         "The base does better, but the test may draw inputs where no seed reaches, as in native code "
         "or a child process that could not be followed. "
@@ -151,6 +155,8 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     yield from _on_conditions(evidence, decision)
     if is_noise and Objection.UNMEASURED in objections:
         yield "Its error could not be measured against a bound, so noise cannot be told from a bug."
+    if Objection.SHRUNK_EXAMPLE in objections and decision.verdict != "regression":
+        yield "Hypothesis reports the simplest example that fails, so others may miss by far more."
     if Objection.WRONG_WHEN_REPEATED in objections:
         yield REASONS[Reason.WORSE_WHEN_REPEATED]
     other = next(
@@ -226,7 +232,7 @@ def _on_measuring(evidence: Evidence) -> Iterator[Prose]:
         )
     if failure.examples and any(entry.sample.runs for entry in evidence.ledger):
         yield (
-            "Each rerun was given that example and no other."
+            "Each rerun was given that example and no other, unless its row says so."
             if evidence.case.failed.repeatable_examples
             else "The reruns could not be given it. That takes `@given` on the test, and `print_blob=True`."
         )

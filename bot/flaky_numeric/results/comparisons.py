@@ -17,11 +17,18 @@ def comparisons_about(comparisons: Sequence[Comparison], failure: Failure) -> li
     """A roomy comparison elsewhere in the test says nothing of the one that failed.
 
     A parent reports only the first rank to fail, or only an exit code. So each miss in a child counts, and
-    where the traceback leads to no comparison, all that the children compared.
+    where the traceback leads to no comparison, all that the children compared. But if every child went on
+    after its misses, something else has failed the test.
     """
     in_children = [each for each in comparisons if each.is_in_child]
-    on_traceback = [each for each in comparisons if is_about(each.location, failure)]
-    return on_traceback + [each for each in in_children if not on_traceback or badness(each.measurement) > 1]
+    if on_traceback := [each for each in comparisons if is_about(each.location, failure)]:
+        return on_traceback + list(filter(_is_a_miss, in_children))
+    has_failed = any(each.child_ended_on_miss for each in in_children)
+    return [each for each in in_children if has_failed or not _is_a_miss(each)]
+
+
+def _is_a_miss(comparison: Comparison) -> bool:
+    return badness(comparison.measurement) > 1
 
 
 def measurement_of(failure: Failure, comparisons: Sequence[Comparison]) -> Measurement | None:

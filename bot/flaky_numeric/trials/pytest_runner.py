@@ -213,6 +213,7 @@ class PytestRunner:
             locate=list(trial.locate),
             helpers=list(self._project.helpers),
             examples={test: list(each) for test, each in trial.examples.items()},
+            new_examples=trial.new_examples,
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
             expects_gpu=commands.case.device not in (None, CPU),

@@ -107,7 +107,7 @@ def read_comparison(expression: str, source: str, naming: str) -> Measurement | 
 
 
 def _counts_hits(naming: str) -> bool:
-    return statistic_of(naming, is_floor=False) == "count"
+    return statistic_of(naming, is_floor=True) == "count"
 
 
 def _evaluated(node: ast.expr) -> float | None:
