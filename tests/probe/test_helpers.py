@@ -164,6 +164,32 @@ def test_the_deciding_comparison_is_measured(measured, shape, ratio):
     assert comparison.source.startswith('variables["check"]')
 
 
+@pytest.mark.parametrize("count", [1, 7, 500])
+def test_a_count_that_allows_no_mismatch_or_only_shortens_the_message_is_no_bound(measured, count):
+    source = """
+        def check(left, right, atol=0.01, shown=5):
+            mismatched = int((abs(left - right) > atol).sum())
+            if len(left) and mismatched >= 1:
+                message = "They differ"
+                if mismatched > shown:
+                    message += " in many places"
+                raise AssertionError(message)
+        """
+    (comparison,) = measured(source, [0.025] * count)[1]
+    assert (comparison.measurement.ratio, comparison.measurement.error) == pytest.approx((2.5, 0.025))
+
+
+def test_a_block_that_can_still_return_decides(measured):
+    source = """
+        def check(left, right, atol=0.01):
+            if len(left):
+                if abs(left - right).max() < atol:
+                    return
+                raise AssertionError
+        """
+    assert measured(source, [0.005])[1][0].measurement.ratio == pytest.approx(0.5)
+
+
 def test_the_recorder_keeps_only_thin_margins(measured):
     assert measured(MASK, [0.005], thorough=False) == (False, [])
     assert measured(MASK, [0.0095], thorough=False)[1][0].measurement.ratio == pytest.approx(0.95)

@@ -49,15 +49,19 @@ def _measure_comparison(active: ComparisonCollector, value: Any, bound: Any, res
     if must_be is not None:
         if figures := threshold(value, bound, relation if must_be else _NEGATED[relation], source):
             active.add(figures, badness(figures) <= 1)
-    elif active.is_attentive and (noticed := _as_a_step(active, value, bound, source)):
+    elif active.is_attentive and (noticed := _as_a_step(active, value, bound, relation, source)):
         is_mask = noticed["rule"] == "max"
         active.notice(source, noticed, _count_of_wrong(result, relation in ("gt", "ge")) if is_mask else None)
 
 
-def _as_a_step(active: ComparisonCollector, value: Any, bound: Any, source: str) -> Figures | None:
+def _as_a_step(
+    active: ComparisonCollector, value: Any, bound: Any, relation: str, source: str
+) -> Figures | None:
     """Nothing says which way it must hold, so that is told from what it compares."""
-    for relation in ("le", "ge"):
-        if active.mask and (share := shares.of_share(active.mask, value, bound, relation)):
+    if active.mask:
+        is_floor = not shares.counts_the_wrong(active.mask, value)
+        passing = relation if (relation in ("gt", "ge")) == is_floor else _NEGATED[relation]
+        if share := shares.of_share(active.mask, value, bound, passing):
             return share
     if not looks_like_a_tolerance(source):
         return None

@@ -48,6 +48,16 @@ def check_in(statement: ast.AST) -> tuple[ast.expr, bool, ast.stmt] | None:
     return None
 
 
+def after_the_decision(statement: ast.AST) -> list[ast.stmt]:
+    """The statements of a check that only build its message, since it fails whatever they find."""
+    check = check_in(statement)
+    if not (check and isinstance(statement, ast.If)):
+        return []
+    block = statement.orelse if check[1] else statement.body
+    ways_out = (ast.Return, ast.Continue, ast.Break)
+    return [] if any(isinstance(node, ways_out) for each in block for node in ast.walk(each)) else block
+
+
 def lines_that_must_fail(source: str) -> frozenset[int]:
     """Those under `with pytest.raises(AssertionError)` and its relatives."""
     nodes = ast.walk(ast.parse(source)) if "aises" in source else ()

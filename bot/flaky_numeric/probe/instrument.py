@@ -11,7 +11,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .checks import Site
-from .decisions import RELATIONS, can_fail, check_in, deciding_parts, is_bound_first, names_closeness
+from .decisions import (
+    RELATIONS,
+    after_the_decision,
+    can_fail,
+    check_in,
+    deciding_parts,
+    is_bound_first,
+    names_closeness,
+)
 from .thresholds import is_about_a_share, is_about_resources, looks_like_a_tolerance
 
 # `helpers.py` stands under this name among the builtins.
@@ -117,6 +125,8 @@ class _Reporting(ast.NodeTransformer):
             for test, passing, raising in checks
             for part, must_be in deciding_parts(test, passing)
         }
+        messages = [each for node in _own_nodes(statements) for each in after_the_decision(node)]
+        self._in_messages = set(_own_nodes(messages))
         statements[:] = [self.visit(each) for each in statements]
 
     def visit(self, node: ast.AST) -> Any:
@@ -125,7 +135,7 @@ class _Reporting(ast.NodeTransformer):
             return ast.copy_location(ast.Pass(), node)
         if isinstance(node, _SCOPES) or (self._is_for_pytest and isinstance(node, ast.Assert)):
             return node
-        if not isinstance(node, ast.Compare | ast.Call):
+        if not isinstance(node, ast.Compare | ast.Call) or node in self._in_messages:
             return self.generic_visit(node)
         source = ast.unparse(node)
         must_be, place = self._deciding.get(node, (None, node))

@@ -11,15 +11,27 @@ from .ratios import Figures
 _SAME_SHARE = 1e-5
 
 
+def counts_the_wrong(mask: Mask, measured: Any) -> bool:
+    """Whether `measured` is of the mask's wrong elements, and not of those that agree."""
+    value = operands.as_number(measured)
+    return isinstance(value, int | float) and _whole_of(value, mask.wrong, mask.figures["total"]) is not None
+
+
+def _whole_of(value: float, count: int, total: int) -> int | None:
+    """What `value` would be for all elements, if it is that count, or its share or percentage."""
+    wholes = (total,) if isinstance(value, int) else (1, 100, total)
+    return next(
+        (each for each in wholes if math.isclose(value, count / total * each, rel_tol=_SAME_SHARE)), None
+    )
+
+
 def of_share(mask: Mask, measured: Any, limit: Any, relation: str) -> Figures | None:
     """None unless `measured` is the count, share or percentage of the elements in the mask just made."""
     value, bound, elements = operands.as_number(measured), operands.as_number(limit), mask.figures
     if not isinstance(value, int | float) or not isinstance(bound, int | float):
         return None
     total, is_floor = elements["total"], relation in ("gt", "ge")
-    share = (total - mask.wrong if is_floor else mask.wrong) / total
-    wholes = (total,) if isinstance(value, int) else (1, 100, total)
-    whole = next((each for each in wholes if math.isclose(value, share * each, rel_tol=_SAME_SHARE)), None)
+    whole = _whole_of(value, total - mask.wrong if is_floor else mask.wrong, total)
     if whole is None:
         return None
     allowed = total * (whole - bound if is_floor else bound) / whole
