@@ -49,9 +49,10 @@ def seconds_per_run(investigation: Investigation, series: Series) -> float:
     solo = investigation.solo
     if series.over_hash_seeds:
         return investigation.ledger.samples(Role.ALONE)[0].outcome.seconds
-    once = min(attempt.seconds for attempt in (solo.same_input_runs or solo.alone).attempts)
-    further = once * (EXAMPLES_PER_SEED - 1) if series.like.new_examples else 0
-    return further + (solo.alone.outcome.seconds if series.per_process else once)
+    examples = EXAMPLES_PER_SEED if series.like.new_examples else 1
+    if series.per_process:
+        return solo.alone.outcome.seconds + (examples - 1) * solo.alone.outcome.test_seconds
+    return examples * min(attempt.seconds for attempt in (solo.same_input_runs or solo.alone).attempts)
 
 
 def size_of(investigation: Investigation, series: Series) -> int:
