@@ -106,6 +106,7 @@ TESTS = """
 
     def test_leaves_a_pool():
         sys.pool = getattr(sys, "pool", None) or multiprocessing.get_context("fork").Pool(1)
+        sys.pool.apply(int)
     """
 WAYS = [
     *(f"test_multiprocessing[{method}]" for method in ("spawn", "fork", "forkserver")),
