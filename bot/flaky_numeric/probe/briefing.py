@@ -33,7 +33,7 @@ class Findings:
     name: str
     process: int
     has_ended: bool = False
-    has_failed: bool = False
+    has_just_missed: bool = False
     """Whether its latest comparison missed."""
     has_drawn: bool = False
     is_unseeded: bool = False

@@ -72,7 +72,7 @@ class Child:
             name,
             os.getpid(),
             has_ended=has_ended,
-            has_failed=active.has_just_missed,
+            has_just_missed=active.has_just_missed,
             has_drawn=draws_afresh or self._is_fork,
             is_unseeded=bool(
                 seeding and (seeding.entropy_requests or (draws_afresh and not seeding.own_seeds))

@@ -48,7 +48,7 @@ def check_in(statement: ast.AST) -> tuple[ast.expr, bool, ast.stmt] | None:
     return None
 
 
-def after_the_decision(statement: ast.AST) -> list[ast.stmt]:
+def message_building(statement: ast.AST) -> list[ast.stmt]:
     """The statements of a check that only build its message, since it fails whatever they find."""
     check = check_in(statement)
     if not (check and isinstance(statement, ast.If)):
@@ -60,7 +60,7 @@ def after_the_decision(statement: ast.AST) -> list[ast.stmt]:
 
 def lines_that_must_fail(source: str) -> frozenset[int]:
     """Those under `with pytest.raises(AssertionError)` and its relatives."""
-    nodes = ast.walk(ast.parse(source)) if "aises" in source else ()
+    nodes = ast.walk(ast.parse(source)) if "raises" in source.lower() else ()
     return frozenset(
         line
         for node in nodes

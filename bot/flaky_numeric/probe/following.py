@@ -57,7 +57,7 @@ class Following:
             "own_seeds": seeds[:5],
             "has_unswept_randomness": own["has_unswept_randomness"] or self._has_lost_some(children),
             "comparisons": [
-                {**each, "is_in_child": True, "child_ended_on_miss": child.has_failed}
+                {**each, "is_in_child": True, "child_ended_on_miss": child.has_just_missed}
                 for child in children
                 for each in (child.comparisons if test_failed else child.comparisons_that_passed)
             ],

@@ -13,11 +13,11 @@ from typing import Any
 from .checks import Site
 from .decisions import (
     RELATIONS,
-    after_the_decision,
     can_fail,
     check_in,
     deciding_parts,
     is_bound_first,
+    message_building,
     names_closeness,
 )
 from .thresholds import is_about_a_share, is_about_resources, looks_like_a_tolerance
@@ -125,7 +125,7 @@ class _Reporting(ast.NodeTransformer):
             for test, passing, raising in checks
             for part, must_be in deciding_parts(test, passing)
         }
-        messages = [each for node in _own_nodes(statements) for each in after_the_decision(node)]
+        messages = [each for node in _own_nodes(statements) for each in message_building(node)]
         self._in_messages = set(_own_nodes(messages))
         statements[:] = [self.visit(each) for each in statements]
 

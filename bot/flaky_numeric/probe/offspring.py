@@ -81,7 +81,7 @@ class Offspring:
         self._forking = self._starting or self._next_name()
 
     def _after_fork(self) -> None:
-        # The parent may have held it.
+        # A fork inherits the lock as it was, and no thread here would release it.
         self._lock = threading.RLock()
         self._enter(self._forking)
 
@@ -149,7 +149,7 @@ class Offspring:
         """Or a race would decide whether the worst rank is heard."""
         briefing = self._mailbox.briefing()
         while briefing and not os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            failed = {each.process for each in self._mailbox.findings(briefing) if each.has_failed}
+            failed = {each.process for each in self._mailbox.findings(briefing) if each.has_just_missed}
             if not failed or process in failed:
                 return
             self._patience = self._patience or time.monotonic() + GRACE_SECONDS

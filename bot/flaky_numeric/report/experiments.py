@@ -1,7 +1,7 @@
 """The ledger as the rows of a finding's table."""
 
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.ledger import Entry, Role
+from flaky_numeric.diagnosis.ledger import Entry, Role, Series
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
 from flaky_numeric.diagnosis.search import predecessors_of
 from flaky_numeric.model.measurement import worst_severity
@@ -81,16 +81,7 @@ def _order(entry: Entry) -> Prose:
 def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
     trial, series = entry.sample.trial, entry.series
     if series:
-        runs = (
-            "new examples"
-            if trial.new_examples
-            else "other seeds"
-            if series.over_seeds
-            else "other hash seeds"
-            if series.over_hash_seeds
-            else "repeated"
-        )
-        return [runs, *(["one process each"] if series.per_process else [])]
+        return [_what_varies(series), *(["one process each"] if series.per_process else [])]
     if entry.role is Role.PAIRED:
         return ["other seeds in several processes"]
     if entry.role is Role.OTHER_PROCESS:
@@ -124,6 +115,14 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
         "one input repeated": trial.repeats > 1,
     }
     return [words for words, holds in conditions.items() if holds]
+
+
+def _what_varies(series: Series) -> Prose:
+    if series.like.new_examples:
+        return "new examples"
+    if series.over_seeds:
+        return "other seeds"
+    return "other hash seeds" if series.over_hash_seeds else "repeated"
 
 
 def _row(label: Prose, sample: Sample, evidence: Evidence) -> Experiment:
