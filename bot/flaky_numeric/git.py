@@ -49,6 +49,14 @@ def git(folder: Path, *arguments: str, variables: Mapping[str, str] | None = Non
     return done.stdout
 
 
+def blob(folder: Path, commit: str, path: str) -> bytes | None:
+    """None where that commit has no such file."""
+    command = [*git_command(folder), "cat-file", "blob", f"{commit}:{path}"]
+    variables = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
+    return None if done.returncode else done.stdout
+
+
 def git_error(output: str, subcommand: str) -> UnusableInput:
     # The cause may be on any line: a filter or a helper speaks before git does.
     return UnusableInput(" ".join(output.split())[-MAX_ERROR_LENGTH:] or f"git {subcommand} failed")
@@ -62,12 +70,11 @@ def head_commit(folder: Path) -> str | None:
 
 
 def changed_files(
-    folder: Path, base: str, variables: Mapping[str, str] | None = None
+    folder: Path, base: str, variables: Mapping[str, str] | None = None, until: str = ""
 ) -> dict[str, str | None]:
-    """The files under `folder` that differ from `base`, each with its path there if it had one."""
-    listed = git(
-        folder, "diff", "--name-status", "--find-renames", "--relative", "-z", base, variables=variables
-    )
+    """The files under `folder`, or in the commit `until`, that differ from `base`, each with its old path."""
+    options = ("--name-status", "--find-renames", "--relative", "-z")
+    listed = git(folder, "diff", *options, *filter(None, (base, until)), variables=variables)
     fields = iter(listed.split("\0")[:-1])
     changed: dict[str, str | None] = {}
     for status in fields:

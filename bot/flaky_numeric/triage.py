@@ -50,14 +50,15 @@ class Triage:
         project, checkout = self.factory.project, Checkout(self.factory.project.root)
         helpers = tuple(dict.fromkeys((*project.helpers, *helpers_of(cases, checkout))))
         factory = replace(self.factory, project=replace(project, helpers=helpers))
-        context = TriageContext(ProjectSources(checkout), self.budget, bool(factory.base), self.arms)
+        history = factory.history()
+        context = TriageContext(ProjectSources(checkout), self.budget, bool(factory.base), self.arms, history)
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:
             settled = sum(each.evidence is not None for each in context.investigations)
             self.progress(terminal.progress(trial, outcome, settled, len(cases), scheduler.seconds_left))
             checkpoints.after_trial(settled)
 
-        with factory.runners(self.stop) as runners:
+        with factory.runners(self.stop, history) as runners:
             context.investigate(cases, runners[0].abilities)
             scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
             checkpoints = Checkpoints(

@@ -8,7 +8,7 @@ import pytest
 
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Case, FailedTest, Failure, Location, Run
-from flaky_numeric.report import gate, wording
+from flaky_numeric.report import fixes, gate, wording
 from flaky_numeric.report.causes import causes_of
 from flaky_numeric.report.findings import not_rerun
 from support.simulation import Suite, bystanders, leaves, measurement, sets
@@ -161,7 +161,7 @@ def test_a_kernel_that_is_right_at_one_seed_is_not_flaky(base):
         return replace(measurement(0.1 if generator.random() < 0.02 else 1_000), scale=generator.random())
 
     finding = seeded_on_import(nearly_always_wrong).triage(base=base)[TEST]
-    assert not finding.flaky and "Seed inside" not in wording.fix(finding)
+    assert not finding.flaky and "Seed inside" not in fixes.fix(finding)
 
 
 def test_a_nan_in_a_side_experiment_counts():

@@ -8,7 +8,7 @@ import pytest
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Conditions, Failure
 from flaky_numeric.model.trials import Abilities
-from flaky_numeric.report import wording
+from flaky_numeric.report import fixes, wording
 from support.simulation import Suite, leaves, measurement, sets
 
 DTYPE = "torch.default_dtype"
@@ -103,7 +103,7 @@ def test_a_setting_that_the_library_leaves_behind_is_the_librarys_bug():
     tests = {EARLIER: sets(DTYPE, "float16"), TEST: lambda process: 2 if process.settings else 0.1}
     finding = Suite(tests, library_leaks=(EARLIER,)).triage()[TEST]
     assert (finding.verdict, finding.flaky, finding.origin) == ("leaked-state", False, Origin("test_a.py", 1))
-    assert "library" in wording.fix(finding) and "test_earlier" not in wording.fix(finding)
+    assert "library" in fixes.fix(finding) and "test_earlier" not in fixes.fix(finding)
 
 
 def test_resetting_a_harmless_setting_leaves_the_gross_miss_excused():

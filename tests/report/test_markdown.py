@@ -21,7 +21,7 @@ def test_real_bugs_come_first_and_victims_of_one_cause_share_a_block():
     assert comment.index("Regression, caused by this change") < comment.index(
         "Flaky, not caused by this change"
     )
-    assert comment.count("**Fix:** Restore `torch.default_dtype` when `test_half_layer` ends.") == 1
+    assert comment.count("**Fix:** Restore `torch.default_dtype` when `test_half_layer` ends,") == 1
     assert "| Alone | 0/3 | 3.5e-8 | under 0.01× |" in comment
 
 

@@ -88,7 +88,12 @@ class Project:
 
 # Needs no library, so its trials start in a fraction of a second.
 LEAKING_CACHE = {
-    "scales.py": "cache = {}\n",
+    "scales.py": """
+        cache = {}
+
+        def step(wanted):
+            return cache.setdefault("step", wanted)
+        """,
     "test_a.py": """
         import scales
 
@@ -96,7 +101,7 @@ LEAKING_CACHE = {
             pass
 
         def test_fills_cache():
-            scales.cache["step"] = 0.003
+            assert scales.step(0.003)
         """,
     "test_b.py": """
         import scales

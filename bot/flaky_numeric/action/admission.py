@@ -3,12 +3,13 @@
 import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event
-from flaky_numeric.model.report import Finding, Prose, Report, SettingChange
+from flaky_numeric.model.report import Edit, Finding, Prose, Report, SettingChange
 from flaky_numeric.model.results import Location
-from flaky_numeric.report.wording import listed
+from flaky_numeric.report.phrases import listed
 
 
 def check_belongs(report: Report, event: Event) -> None:
@@ -50,13 +51,30 @@ def from_the_top(report: Report) -> Report:
         return location and Location(path(location.path), location.line)
 
     def settings(changes: Sequence[SettingChange]) -> tuple[SettingChange, ...]:
-        return tuple(replace(each, location=place(each.location)) for each in changes)
+        return tuple(
+            replace(each, location=place(each.location), called_from=place(each.called_from))
+            for each in changes
+        )
+
+    def edited(edit: Edit) -> Edit:
+        lines, suspects = (
+            tuple(replace(each, path=path(each.path)) for each in part)
+            for part in (edit.lines, edit.suspects)
+        )
+        return replace(edit, lines=lines, suspects=suspects)
+
+    def located(thing: Any) -> Any:
+        return thing and replace(thing, location=place(thing.location))
 
     def moved(finding: Finding) -> Finding:
         return replace(
             finding,
             location=place(finding.location),
             origin=finding.origin and replace(finding.origin, path=path(finding.origin.path)),
+            edit=finding.edit and edited(finding.edit),
+            operation=located(finding.operation),
+            precision=located(finding.precision),
+            tie=located(finding.tie),
             leaked=settings(finding.leaked),
             ruled_out=settings(finding.ruled_out),
         )

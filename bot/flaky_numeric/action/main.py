@@ -17,6 +17,7 @@ from flaky_numeric.action.sources import collect
 from flaky_numeric.action.template import Template
 from flaky_numeric.github.events import Event, as_reported, as_told, read_event
 from flaky_numeric.report import gate, terminal
+from flaky_numeric.report.links import source_url
 from flaky_numeric.sharding import matrix_of
 
 if TYPE_CHECKING:
@@ -46,7 +47,9 @@ def run(
     gathered = collect(job, inputs, event, (lambda *where: github().download(*where)) if has_token else None)
     event = as_reported(event, {each.commit for each in gathered.reports}, inputs.commit)
     report = job.secrets.hide_in(replace(gathered.report, commit=event.commit))
-    template = Template(job, inputs.template_path)
+    # A pull request is tested as merged, and the lines are that commit's.
+    tested = next((each.commit for each in gathered.reports if each.commit), None)
+    template = Template(job, inputs.template_path, source_url(event.repository_url, tested))
     present(job, report, _matrix(gathered, inputs, event), {}, template)
     try:
         if has_token:

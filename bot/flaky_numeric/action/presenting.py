@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from flaky_numeric.action.gathering import MERGED_REPORT
 from flaky_numeric.action.job import Job, Level
 from flaky_numeric.action.template import Template
-from flaky_numeric.model.report import Report
+from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.model.results import Location
 from flaky_numeric.report import gate, wording
 from flaky_numeric.report.causes import causes_of
@@ -51,6 +51,16 @@ def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | N
         yield "warning", warning, "", None
     for change in report.tolerance_changes:
         yield "warning", wording.loosening(change), "Loosened bound", Location(change.path, change.line)
-    for cause in causes_of(report.findings):
+    causes = causes_of(report.findings)
+    # Each cause has one before any has a second, at the test that failed.
+    places = [(each, _origin_of(each.finding) or each.finding.location) for each in causes]
+    places += [
+        (each, each.finding.location) for each, at in places if each.finding.location not in (None, at)
+    ]
+    for cause, location in places:
         level: Level = "error" if gate.is_real(cause.finding) else "warning"
-        yield level, wording.headline(cause), wording.title(cause.finding), cause.finding.location
+        yield level, wording.headline(cause), wording.title(cause.finding), location
+
+
+def _origin_of(finding: Finding) -> Location | None:
+    return Location(finding.origin.path, finding.origin.line) if finding.origin else None

@@ -24,8 +24,9 @@ from flaky_numeric.github.retries import Sleep
 from flaky_numeric.github.review import review
 from flaky_numeric.github.sections import Origin, section_of, writer_of
 from flaky_numeric.model.report import Report
-from flaky_numeric.report import gate, wording
+from flaky_numeric.report import gate
 from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
+from flaky_numeric.report.phrases import listed
 from flaky_numeric.tracker.flakes import Flake, flakes_in
 from flaky_numeric.tracker.names import TestSet
 from flaky_numeric.tracker.plan import CurrentRun
@@ -84,9 +85,7 @@ class Publisher:
             # A rerun's entries may have what the tests need. Its lines are the merge commit's.
             measured = {(each.scope, each.name, each.old, each.new) for each in report.tolerance_changes}
             further = (c for c in found.loosened if (c.scope, c.name, c.old, c.new) not in measured)
-            warnings = (
-                [f"Bounds not reviewed in {wording.listed(found.unreviewed)}."] if found.unreviewed else []
-            )
+            warnings = [f"Bounds not reviewed in {listed(found.unreviewed)}."] if found.unreviewed else []
             report = replace(
                 report,
                 tolerance_changes=(*report.tolerance_changes, *further),

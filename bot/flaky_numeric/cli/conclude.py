@@ -17,7 +17,8 @@ from flaky_numeric.handed_over import by_conditions, environment_of, set_by_comm
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.probe.handover import SESSIONS, Handover, read_handovers
-from flaky_numeric.report import gate, terminal, wording
+from flaky_numeric.report import gate, terminal
+from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
@@ -91,7 +92,7 @@ def _part(options: Options, config: Config, handed: Handover | None, results: Re
 
 def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:
     names = list(dict.fromkeys(name for each in handovers for name in set_by_command(each)))
-    sentence = f"The test command sets {wording.listed(names)}. Set the same before you reproduce a failure."
+    sentence = f"The test command sets {listed(names)}. Set the same before you reproduce a failure."
     return (sentence,) if names else ()
 
 

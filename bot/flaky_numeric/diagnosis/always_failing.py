@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.alone import ALONE_RUNS
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import Constant, NeedsPredecessor, Predecessors
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
@@ -12,7 +13,10 @@ from flaky_numeric.diagnosis.settings import MAX_CANDIDATES, locating, prove_set
 from flaky_numeric.model.results import function_of, module_of
 
 
-def needs_predecessor(investigation: Investigation, constant: Constant) -> Steps[NeedsPredecessor | None]:
+def needs_predecessor(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    constant = evidence.explanation
+    if not isinstance(constant, Constant) or constant.files or evidence.baseline.lacks_failure:
+        return None
     if not investigation.solo.same_input_runs:
         return None
     # On other inputs it might pass by luck.
@@ -35,7 +39,9 @@ def needs_predecessor(investigation: Investigation, constant: Constant) -> Steps
         ):
             settings, ruled_out = yield from prove_settings(investigation, after)
             found = NeedsPredecessor(predecessors=predecessors, settings=settings, ruled_out=ruled_out)
-            return replace(found, failing=constant.failing, command=constant.command)
+            return replace(
+                evidence, explanation=replace(found, failing=constant.failing, command=constant.command)
+            )
     return None
 
 

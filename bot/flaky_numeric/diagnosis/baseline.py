@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis import comparison
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
-from flaky_numeric.diagnosis.explanations import Constant, Explanation, HashSeed, RandomInputs
+from flaky_numeric.diagnosis.explanations import Constant, Explanation, HashSeed, Leak, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -47,6 +47,9 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
         has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
         if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
             baseline = yield from _crossed(investigation, explanation, baseline)
+        if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
+            given_state = yield from _Comparison(investigation, replace(explanation, failing=forced)).run()
+            baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
         is_shared = baseline.result is BaseResult.NO_WORSE and not baseline.lacks_failure
         if is_shared and (yield from _passes_in_ci_order(investigation, explanation)):
             baseline = replace(baseline, lacks_failure=True, passes_in_ci_order=True)
@@ -71,6 +74,18 @@ def _crossed(investigation: Investigation, explanation: Explanation, plain: Base
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
     return replace(crossed, is_crossed=True, is_new_test=plain.is_new_test, lacks_failure=lacks_failure)
+
+
+def _left_by_a_failure(investigation: Investigation, explanation: Explanation) -> Sample | None:
+    """The run with the state forced, if the test that leaves it fails and so may have missed its clean-up.
+
+    The base then lacks the leak, and only with that state can it show whether its library does any better.
+    """
+    failed = {each.test for each in investigation.case.run.failures}
+    if not isinstance(explanation, Leak) or failed.isdisjoint(explanation.predecessors):
+        return None
+    forced = (each for each in reversed(investigation.ledger.samples(Role.FORCED)) if each.always_fails)
+    return next((each for each in forced if explanation.settings and not each.trial.predecessors), None)
 
 
 def _passes_in_ci_order(investigation: Investigation, explanation: Explanation) -> Steps[bool]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 from flaky_numeric.diagnosis.explanations import Explanation
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
@@ -43,6 +44,10 @@ class Evidence:
     explanation: Explanation
     baseline: Baseline
     ledger: Ledger = field(default_factory=Ledger)
+
+    def adding(self, **fields: Any) -> "Evidence":
+        """With more known of its explanation."""
+        return replace(self, explanation=replace(self.explanation, **fields))
 
     @property
     def failure(self) -> Failure:

@@ -22,6 +22,9 @@ from flaky_numeric.diagnosis.samples import (
     has_error,
 )
 from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.model.results import module_of
+from flaky_numeric.model.state import Survey
+from flaky_numeric.model.trials import Trial
 
 # One step of a coarse rounding, as a share of the largest value.
 MAX_ROUNDING_STEP = 0.25
@@ -32,6 +35,7 @@ MAX_SHORTFALL = 2
 class Exemption(Enum):
     ARM = auto()
     BROKEN_BY_PROBE = auto()
+    BROKEN_BY_TRACING = auto()
     POLLUTES_ITSELF = auto()
     FOREIGN_SEED = auto()
     MEASURED_BY_RERUNS = auto()
@@ -64,6 +68,12 @@ def _is_broken_by_the_probe(evidence: Evidence, miss: Miss) -> bool:
     return miss.entry.role in (Role.SAME_INPUTS, Role.SERIES, Role.DETERMINISTIC) and runs.always_raises
 
 
+def _is_broken_by_tracing(evidence: Evidence, miss: Miss) -> bool:
+    """Tracing takes time and memory, and some code refuses it. A wrong result or a crash still counts."""
+    is_traced = miss.entry is not None and miss.entry.role is Role.TRACE
+    return is_traced and not miss.is_like_cis and miss.kind in ("other", "timeout", "out-of-memory")
+
+
 def _is_at_a_foreign_seed(evidence: Evidence, miss: Miss) -> bool:
     """Where nearly all other seeds fail, the expected values may simply belong to the test's own."""
     is_swept = (
@@ -94,17 +104,26 @@ def _is_measured_better_by_reruns(evidence: Evidence, miss: Miss) -> bool:
 
 
 def _is_under_a_proven_setting(evidence: Evidence, miss: Miss) -> bool:
-    names = (
-        {each.name for each in evidence.explanation.settings}
-        if isinstance(evidence.explanation, Leak)
-        else set()
-    )
-    if miss.entry is None or not names:
-        return bool(names)
-    sample = miss.entry.sample
+    leak = evidence.explanation
+    if not (isinstance(leak, Leak) and leak.settings):
+        return False
+    if miss.entry is None:
+        return True
+    names, sample = {each.name for each in leak.settings}, miss.entry.sample
+    if leak.settings[0].kind != "setting":
+        return _has_state(sample.trial, leak)
     if miss.entry.role is Role.RESET:
         return not names <= sample.trial.settings.keys()
     return not names.isdisjoint({*sample.trial.settings, *(change.name for change in sample.outcome.changes)})
+
+
+def _has_state(trial: Trial, leak: Leak) -> bool:
+    """Only a survey sees such state, so this goes by what ran. A file in the checkout is there for all."""
+    names, survey = {each.name for each in leak.settings}, trial.survey or Survey()
+    ran = {*trial.imports, *trial.predecessors, *map(module_of, trial.predecessors)}
+    is_left = ran.issuperset(leak.predecessors) and not names <= {each.name for each in survey.reset}
+    is_on_disk = leak.failing is not None and leak.failing.trial.variant is not None
+    return is_left or is_on_disk or not names.isdisjoint(each.name for each in survey.force)
 
 
 def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:
@@ -165,6 +184,7 @@ _ANY_SIZE = {Objection.GROSS_MISS, Objection.SPARSE_MISS, Objection.UNMEASURED}
 EXEMPTIONS: Mapping[Exemption, tuple[Collection[Objection | None], Callable[[Evidence, Miss], bool]]] = {
     Exemption.ARM: (_WHOLE_MISS, _is_an_arm),
     Exemption.BROKEN_BY_PROBE: (_WHOLE_MISS, _is_broken_by_the_probe),
+    Exemption.BROKEN_BY_TRACING: (_WHOLE_MISS, _is_broken_by_tracing),
     Exemption.POLLUTES_ITSELF: (_WHOLE_MISS, pollutes_itself),
     Exemption.FOREIGN_SEED: (_WHOLE_MISS, _is_at_a_foreign_seed),
     Exemption.MEASURED_BY_RERUNS: (_WHOLE_MISS, _is_measured_better_by_reruns),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from flaky_numeric.diagnosis.ledger import Series
 from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample
-from flaky_numeric.model.report import SettingChange
+from flaky_numeric.model.report import Edit, Operation, Precision, SettingChange, Tie
 from flaky_numeric.model.results import Location
 
 Predecessors = tuple[str, ...]
@@ -22,18 +22,24 @@ class Explanation:
     command: str | None = None
     """One that was seen to fail the test in a fresh process."""
     ruled_out: tuple[SettingChange, ...] = ()
+    edit: Edit | None = None
+    precision: Precision | None = None
+    tie: Tie | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Constant(Explanation):
     """It fails alone, whatever is varied."""
 
+    files: tuple[SettingChange, ...] = ()
+    """Untracked files without which it passes, and which no earlier test was seen to write."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class OrderDependence(Explanation):
     predecessors: Predecessors
     settings: tuple[SettingChange, ...] = ()
-    """Those that were proven to carry the effect."""
+    """The settings, or the other state, that were proven to carry the effect."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +75,7 @@ class Nondeterminism(Explanation):
     """The same inputs give different errors."""
 
     per_process: bool = False
+    operation: Operation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

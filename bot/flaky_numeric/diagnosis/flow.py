@@ -6,20 +6,26 @@ from flaky_numeric.diagnosis.alone import only_other_failures, study_alone
 from flaky_numeric.diagnosis.always_failing import needs_predecessor
 from flaky_numeric.diagnosis.arms import measure_arms
 from flaky_numeric.diagnosis.baseline import compare_with_base
+from flaky_numeric.diagnosis.edits import edit_behind
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import (
-    Constant,
     Explanation,
     Nondeterminism,
     RandomInputs,
     Unknown,
     Unreproduced,
 )
+from flaky_numeric.diagnosis.files import files_on_disk
 from flaky_numeric.diagnosis.intermittent import failure_alone, quick_sweep, recorded_random_state
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.leak import checked_in_ci_order, earlier_tests
 from flaky_numeric.diagnosis.memory import uninitialised_memory
+from flaky_numeric.diagnosis.precision import which_side_is_wrong
+from flaky_numeric.diagnosis.ties import tied_indices
 from flaky_numeric.diagnosis.unreproduced import not_reproduced, rare_failure, with_failing_seed
 from flaky_numeric.diagnosis.verdict import decide
+from flaky_numeric.diagnosis.wavering import wavering_operation
+from flaky_numeric.model.report import Verdict
 
 Experiment = Callable[[Investigation], Steps[Explanation | None]]
 
@@ -32,6 +38,18 @@ WITHOUT_PREDECESSORS: tuple[Experiment, ...] = (
     quick_sweep,
 )
 EXPERIMENTS = (*WITHOUT_PREDECESSORS, earlier_tests, rare_failure)
+
+_NOISE: tuple[Verdict, ...] = ("nondeterministic", "rng-order", "seed-sensitive")
+# Each adds to the evidence of a failure that has one of those verdicts by then.
+DEPTH: tuple[tuple[tuple[Verdict, ...], Callable[[Investigation, Evidence], Steps[Evidence | None]]], ...] = (
+    (("regression", "intermittent-bug", "inconclusive", "reproducible", *_NOISE), tied_indices),
+    (("reproducible", "inconclusive"), files_on_disk),
+    (("reproducible", "inconclusive"), needs_predecessor),
+    (("regression",), with_failing_seed),
+    (("regression",), edit_behind),
+    (("nondeterministic", "intermittent-bug", "inconclusive"), wavering_operation),
+    (("intermittent-bug", "inconclusive", "reproducible", *_NOISE), which_side_is_wrong),
+)
 
 
 def diagnose(investigation: Investigation) -> Steps[None]:
@@ -66,12 +84,10 @@ def with_control(investigation: Investigation, explanation: Explanation) -> Step
 
 def deepen(investigation: Investigation) -> Steps[None]:
     """The experiments that are worth their time only once every failure has a verdict."""
-    if not (evidence := investigation.evidence):
-        return
-    explanation, is_regression = evidence.explanation, decide(evidence).verdict == "regression"
-    if isinstance(explanation, Constant) and not evidence.baseline.lacks_failure and not is_regression:
-        explanation = (yield from needs_predecessor(investigation, explanation)) or explanation
-    elif isinstance(explanation, Unreproduced) and is_regression:
-        explanation = yield from with_failing_seed(investigation, explanation)
-    investigation.conclude(explanation, evidence.baseline)
-    yield from measure_arms(investigation, explanation)
+    for verdicts, experiment in DEPTH:
+        evidence = investigation.evidence
+        is_wanted = evidence is not None and decide(evidence).verdict in verdicts
+        if evidence and is_wanted and (deeper := (yield from experiment(investigation, evidence))):
+            investigation.evidence = deeper
+    if investigation.evidence:
+        yield from measure_arms(investigation, investigation.evidence.explanation)

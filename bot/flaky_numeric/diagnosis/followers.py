@@ -16,6 +16,7 @@ from flaky_numeric.diagnosis.memory import uninitialised_memory
 from flaky_numeric.diagnosis.samples import error_varies_materially
 from flaky_numeric.diagnosis.search import Search
 from flaky_numeric.diagnosis.sharing import side_by_side
+from flaky_numeric.diagnosis.state import with_state
 from flaky_numeric.model.results import is_test, module_of
 from flaky_numeric.model.trials import Revision
 
@@ -74,6 +75,7 @@ def _confirm_leak(member: Investigation, cause: Leak | Collateral) -> Steps[None
         return
     found = yield from Search(member).failure_after(cause.predecessors)
     if found and (leak := (yield from prove_leak(member, found))):
+        leak = yield from with_state(member, leak)
         member.conclude(leak, (yield from compare_with_base(member, leak)))
 
 

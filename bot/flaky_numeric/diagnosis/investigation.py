@@ -11,6 +11,8 @@ from flaky_numeric.diagnosis.explanations import Explanation, Predecessors, Unkn
 from flaky_numeric.diagnosis.ledger import Entry, Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample, sample_of
+from flaky_numeric.model.edits import Diff, Hunk
+from flaky_numeric.model.report import Lines
 from flaky_numeric.model.results import Case, is_test
 from flaky_numeric.model.trials import Abilities, Outcome, Trial
 
@@ -46,6 +48,29 @@ class Sources(Protocol):
         """Its test functions, in the file's order."""
 
 
+class History(Protocol):
+    """What git can tell of the change. Paths are from the top of the repository."""
+
+    @property
+    def commits(self) -> Sequence[str]:
+        """From the base to what was tested."""
+
+    def diff(self, start: str, end: str) -> Diff: ...
+
+    def lines_of(self, hunk: Hunk, commit: str) -> Lines:
+        """Where the code that `commit` has for that hunk is in the checkout."""
+
+    def commit_of(self, hunk: Hunk, start: str, end: str) -> str | None: ...
+
+    def from_root(self, path: str) -> str:
+        """From the project's root instead."""
+
+    def is_test_code(self, path: str) -> bool: ...
+
+    def gathered(self) -> Sequence[str]:
+        """The untracked files and folders that hold no code."""
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """What the scheduler runs."""
@@ -65,6 +90,7 @@ class TriageContext:
     budget: float
     has_base: bool = False
     arms: Mapping[str, Arm] = field(default_factory=dict)
+    history: History | None = None
     investigations: list["Investigation"] = field(default_factory=list)
     proven: list[Predecessors] = field(default_factory=list)
 

@@ -17,6 +17,7 @@ from flaky_numeric.diagnosis.samples import Sample, seeds_of
 from flaky_numeric.diagnosis.search import Search, predecessors_of
 from flaky_numeric.diagnosis.series import FIRST_LOOK, SHARE_OF_BUDGET, extend, sweep_of, sweep_problem
 from flaky_numeric.diagnosis.settings import locating, prove_settings
+from flaky_numeric.diagnosis.state import with_state
 from flaky_numeric.model.trials import Trial, as_in_ci
 
 SEEDS_TRIED = 10
@@ -40,7 +41,7 @@ def earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
         return (yield from explain_without_predecessors(investigation, leak.failing, stream_moved=True))
     if isinstance(leak, Collateral) and not _has_faulted_in_ci(investigation, leak.predecessors):
         return replace(leak, faults_when_blocking=(yield from _faults_when_blocking(investigation, leak)))
-    return leak
+    return leak and (yield from with_state(investigation, leak))
 
 
 def checked_in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:

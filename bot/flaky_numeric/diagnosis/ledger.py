@@ -29,6 +29,8 @@ class Role(Enum):
     """A failing trial again, on either side of a comparison with the base."""
     CHECK = auto()
     """A confirmation or a control that has no row of its own in the report."""
+    TRACE = auto()
+    """A run in which the probe watches more closely than usual."""
     ARM = auto()
 
 

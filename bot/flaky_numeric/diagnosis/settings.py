@@ -20,9 +20,18 @@ def left_changed(investigation: Investigation, changes: Iterable[Change]) -> Set
     last = {change.name: (index, change) for index, change in enumerate(changes)}
     recent_first = (change for _, change in sorted(last.values(), key=lambda entry: -entry[0]))
     return tuple(
-        SettingChange(change.name, change.value, change.by, change.location, change.by_test_code)
+        SettingChange(
+            change.name,
+            change.value,
+            change.by,
+            change.location,
+            change.by_test_code,
+            before=before,
+            default=change.default,
+            called_from=change.called_from,
+        )
         for change in recent_first
-        if change.value != investigation.solo.settings.get(change.name)
+        if change.value != (before := investigation.solo.settings.get(change.name))
     )[:MAX_CANDIDATES]
 
 

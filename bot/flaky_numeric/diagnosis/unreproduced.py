@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import Explanation, Unknown, Unreproduced
 from flaky_numeric.diagnosis.intermittent import (
-    confirmed,
     explain_without_predecessors,
     knows_cis_inputs,
     series_for,
@@ -83,23 +83,24 @@ def not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown
     return Unreproduced(series=None if problem else series, sweep_problem=problem, ruled_out=tuple(ruled_out))
 
 
-def with_failing_seed(investigation: Investigation, unreproduced: Unreproduced) -> Steps[Unreproduced]:
+def with_failing_seed(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
     """Sweeps on, since a change that is called a regression should come with a command that fails."""
-    series, seconds = unreproduced.series, investigation.context.budget * SHARE_OF_BUDGET
+    if not isinstance(evidence.explanation, Unreproduced):
+        return None
+    series, seconds = evidence.explanation.series, investigation.context.budget * SHARE_OF_BUDGET
     taken = investigation.ledger.runs_of(series)
     if not (series and taken and series.over_seeds) or series.per_process:
-        return unreproduced
+        return None
     start, batch = len(taken.runs), len(taken.runs)
     while start < MAX_SEEDS and seconds > 0:
         runs = yield from investigation.run(Role.CHECK, numbered(series, range(start, start + batch)))
         if seeds := seeds_of(runs.failed):
-            return replace(
-                unreproduced,
-                command=(yield from confirmed(investigation, [replace(series.like, seeds=(seeds[0],))])),
-            )
+            failing = replace(series.like, seeds=seeds[:1], fresh=True, all_gpus=investigation.alone.all_gpus)
+            fresh = yield from investigation.run(Role.CHECK, failing)
+            return evidence.adding(command=fresh.outcome.command) if fresh.failed else None
         start, batch, seconds = (
             start + batch,
             min(2 * batch, SEEDS_IN_A_BATCH),
             seconds - runs.outcome.seconds,
         )
-    return unreproduced
+    return None

@@ -131,8 +131,14 @@ def _is_noise_beside_outliers(facts: _Facts) -> bool:
     )
 
 
+def _differs_only_at_ties(facts: _Facts) -> bool:
+    """Indices can be any distance apart. It is not flaky: the test may be right to ask for one order."""
+    are_alike = all(miss.is_like_cis and miss.kind in ("numeric", "other") for miss in facts.bad_reruns)
+    return facts.evidence.explanation.tie is not None and are_alike
+
+
 def _is_intermittent_bug(facts: _Facts) -> bool:
-    if _is_noise_beside_outliers(facts):
+    if _is_noise_beside_outliers(facts) or _differs_only_at_ties(facts):
         return False
     if not facts.is_a(Unknown):
         return facts.is_a(UninitialisedMemory) or (bool(facts.bad_reruns) and not facts.is_a(Constant))
@@ -153,10 +159,9 @@ def _is_inconclusive(facts: _Facts) -> bool:
         is_unjudged = Objection.UNMEASURED in objections and (
             facts.evidence.is_mismeasured or not has_error_figure
         )
-        return (
-            is_unjudged
-            or Objection.CI_MISS_UNEXPLAINED in objections
-            or (is_open and facts.is_a(RandomInputs) and not _is_noise_beside_outliers(facts))
+        is_unlike_ci = is_unjudged or Objection.CI_MISS_UNEXPLAINED in objections
+        return (is_unlike_ci and not _differs_only_at_ties(facts)) or (
+            is_open and facts.is_a(RandomInputs) and not _is_noise_beside_outliers(facts)
         )
     return facts.is_a(Unknown)
 
@@ -198,10 +203,22 @@ def _mechanism(verdict: Verdict, explanation: Explanation) -> Mechanism | None:
     if verdict in ("regression", "inconclusive"):
         return "code-change" if verdict == "regression" else None
     if isinstance(explanation, OrderDependence) and explanation.settings:
-        return "variable" if explanation.settings[0].name.startswith(ENVIRONMENT) else "setting"
+        state = explanation.settings[0]
+        return (
+            "variable"
+            if state.name.startswith(ENVIRONMENT)
+            else _BY_KIND_OF_STATE.get(state.kind, "attribute")
+        )
+    if isinstance(explanation, Constant) and explanation.files:
+        return "files"
     return _MECHANISMS.get(type(explanation))
 
 
+_BY_KIND_OF_STATE: Mapping[str, Mechanism] = {
+    "setting": "setting",
+    "compiler-cache": "compiler-cache",
+    "file": "files",
+}
 _MECHANISMS: Mapping[type[Explanation], Mechanism] = {
     RandomInputs: "random-inputs",
     Nondeterminism: "nondeterminism",

@@ -57,8 +57,12 @@ class Event:
     """One that was just opened."""
 
     @property
+    def repository_url(self) -> str:
+        return f"{self.server_url}/{self.repository}"
+
+    @property
     def run_url(self) -> str:
-        return f"{self.server_url}/{self.repository}/actions/runs/{self.run}" if self.run else ""
+        return f"{self.repository_url}/actions/runs/{self.run}" if self.run else ""
 
     @property
     def is_of_pull(self) -> bool:

@@ -36,11 +36,18 @@ Mechanism = Literal[
     "code-change",
     "setting",
     "variable",
+    "attribute",
+    "compiler-cache",
+    "files",
     "random-inputs",
     "nondeterminism",
     "hash-seed",
     "uninitialised-memory",
 ]
+
+
+Difference = Literal["result", "unseen-write", "other-operation"]
+Reading = Literal["within-rounding", "reference-imprecise", "less-accurate", "formula-differs"]
 
 
 def quoted(text: object) -> Prose:
@@ -66,15 +73,22 @@ class Experiment:
 
 @dataclass(frozen=True, slots=True)
 class SettingChange:
-    """A setting that was left changed before the test."""
+    """A setting, or other state, that was left changed before the test."""
 
     name: str
     value: str | None
-    """None where it was put back to its default, or unset."""
+    """None where it was put back to its default, unset or removed."""
     set_by: str | None = None
     location: Location | None = None
     by_test_code: bool | None = None
     """False where a library wrote it as a side effect. None where the write was not traced."""
+    kind: str = "setting"
+    """A `StateKind`."""
+    before: str | None = None
+    """What the test finds when it runs alone. None as for `value`."""
+    default: str | None = None
+    called_from: Location | None = None
+    """The line of test code that led to the write, where that is in other code."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +98,66 @@ class Origin:
     path: str
     line: int
     commit: str | None = None
+    """The one that brought it, where commits were searched."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lines:
+    """Some changed lines of the checkout. For a deletion, the line that follows it."""
+
+    path: str
+    line: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}" + (f"-{self.last}" if self.last > self.line else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """What in the change makes the test worse."""
+
+    lines: tuple[Lines, ...] = ()
+    """The smallest set that gives the error."""
+    commit: str | None = None
+    is_only_cause: bool | None = None
+    """Whether the test does as well as on the base without that set."""
+    suspects: tuple[Lines, ...] = ()
+    """Where no set could be proven: the changed lines that the test may execute."""
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """Where two runs on the same inputs first differ."""
+
+    name: str
+    location: Location
+    difference: Difference
+
+
+@dataclass(frozen=True, slots=True)
+class Precision:
+    """The two sides against the reference in float64. Each figure is the largest absolute difference."""
+
+    reading: str
+    """A `Reading`."""
+    kernel: float | None = None
+    reference: float | None = None
+    """With `kernel`, None where the sides could not be told apart."""
+    formulas: float | None = None
+    """Between both sides in float64. None where the kernel could not be followed."""
+    location: Location | None = None
+    """Where most of the worse side's rounding error enters."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tie:
+    """The compared values are indices, and differ only among equal scores."""
+
+    scores: str
+    location: Location
+    runs: int
+    """How many failing runs were looked at. All had such a tie."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +196,10 @@ class Finding:
     mechanism: str | None = None
     """What was proven: a `Mechanism`."""
     origin: Origin | None = None
+    edit: Edit | None = None
+    operation: Operation | None = None
+    precision: Precision | None = None
+    tie: Tie | None = None
     key: str = ""
     """`classname::name` as JUnit has it."""
     digest: str = ""

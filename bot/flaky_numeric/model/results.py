@@ -72,6 +72,8 @@ class Change:
     location: Location | None = None
     by_test_code: bool | None = None
     """False where a library wrote it as a side effect. None where the write was not traced."""
+    called_from: Location | None = None
+    default: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
 """An experiment as data, and what came of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal
 
+from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import (
     Case,
@@ -16,6 +17,8 @@ from flaky_numeric.model.results import (
     Settings,
     module_of,
 )
+from flaky_numeric.model.state import LeftState, Survey
+from flaky_numeric.model.traces import Trace, Traced
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
 """`missing`: there is no such test. `broken`: the trial ended before the test had a result."""
@@ -33,6 +36,8 @@ class Revision(Enum):
     CLEAN_CHANGE = auto()
     CLEAN_BASE = auto()
     """With `CLEAN_CHANGE`, the two sides without the untracked files that the checkout has gathered."""
+    VARIANT = auto()
+    """The tree that the trial's `variant` describes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +85,12 @@ class Trial:
     all_gpus: bool = False
     locate: tuple[str, ...] = ()
     """Settings whose changes are traced to a line."""
+    survey: Survey | None = None
+    trace: Trace | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
     python: str | None = None
     revision: Revision = Revision.CHANGE
+    variant: Variant | None = None
     fresh: bool = False
     """Take no shortcut, and give the command that does the same."""
     same_start: bool = False
@@ -97,6 +105,9 @@ class Trial:
     @property
     def runs_of_each(self) -> int:
         return self.repeats * max(1, len(self.seeds))
+
+    def on(self, variant: Variant) -> "Trial":
+        return replace(self, revision=Revision.VARIANT, variant=variant, fresh=False)
 
 
 def as_in_ci(case: Case) -> Trial:
@@ -155,6 +166,7 @@ class Attempt:
     """Whether the helper that failed in CI gave an answer that did not fit the figures taken inside it."""
     allocations: tuple[Location, ...] = ()
     """Under a fill: the project's lines that allocated memory without initialising it."""
+    traced: Traced = field(default_factory=Traced)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +176,9 @@ class Outcome:
     ran: tuple[str, ...] = ()
     """The predecessors that were found and run."""
     changes: tuple[Change, ...] = ()
-    """Every change before the first victim, in order."""
+    """Every change of a setting before the first victim, in order."""
+    left: tuple[LeftState, ...] = ()
+    """Under a survey: the other state that had changed once the first victim was set up."""
     seconds: float = 0.0
     """From the trial's turn to its end."""
     test_seconds: float = 0.0

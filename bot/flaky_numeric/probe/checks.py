@@ -146,6 +146,8 @@ def _closeness(
         return ratios.of_scalars(
             actual, expected, kwargs.get("rel_tol", 1e-9), kwargs.get("abs_tol", 0), "max"
         )
+    if library == "numpy" and collector.on_arrays:
+        collector.on_arrays(*args[:2])
     measure = ratios.of_tensors if library == "torch" else ratios.of_arrays
     if function.__name__.endswith("equal"):
         # Worth its cost only in a trial, where the size of a difference matters.

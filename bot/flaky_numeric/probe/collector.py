@@ -132,6 +132,8 @@ def badness(figures: Figures) -> float:
 
 
 active: ComparisonCollector | None = None
+# A tracer that is told of the operands of numpy's comparisons, which torch's dispatcher does not see.
+on_arrays: Callable[[Any, Any], None] | None = None
 
 
 def _never() -> bool:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import operands
+from . import dispatch
 from .imports import Replacements
 from .layout import innermost_project_frame
 
@@ -36,7 +36,7 @@ class MemoryFill:
         """With `only_lines`, what other lines allocate is filled with zeros."""
         self.lines, self._byte, self._only_lines, self._is_on = {}, FILLS[fill], only_lines, True
         try:
-            with self._torch_mode() if "torch" in sys.modules else contextlib.nullcontext():
+            with dispatch.intercepted(self._run):
                 yield
         finally:
             self._is_on = False
@@ -75,28 +75,9 @@ class MemoryFill:
         for name in ("empty", "empty_like"):
             self.replacements.replace(numpy, name, filling)
 
-    def _torch_mode(self) -> Any:
+    def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """A dispatch mode also sees the `at::empty` of an extension, and changes no kernel."""
-        from torch.utils._python_dispatch import TorchDispatchMode
-
-        byte_for_caller, torch = self._byte_for_caller, sys.modules["torch"]
-
-        class Filling(TorchDispatchMode):  # type: ignore[no-untyped-call]
-            @classmethod
-            def _should_skip_dynamo(cls) -> bool:
-                # Or the first operation imports the compiler, which takes seconds.
-                return "torch._dynamo" in sys.modules
-
-            def __torch_dispatch__(
-                self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
-            ) -> Any:
-                result = operation(*args, **(kwargs or {}))
-                if operation.__name__.startswith(("empty", "new_empty")):
-                    # Not every kind of tensor has a storage.
-                    with contextlib.suppress(Exception):
-                        if result.dtype != torch.bool and result.numel():
-                            result.untyped_storage().fill_(byte_for_caller())
-                return result
-
-        operands.own_dispatch_modes = 1
-        return Filling()  # type: ignore[no-untyped-call]
+        result = operation(*args, **kwargs)
+        if dispatch.allocates(operation) and str(result.dtype) != "torch.bool" and result.numel():
+            dispatch.fill(result, self._byte_for_caller())
+        return result

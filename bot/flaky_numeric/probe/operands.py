@@ -28,9 +28,12 @@ own_dispatch_modes = 0
 
 
 def unobserved() -> contextlib.AbstractContextManager[object]:
-    """Hides what is done inside from torch's function modes."""
-    disable = getattr(getattr(sys.modules.get("torch"), "_C", None), "DisableTorchFunction", None)
-    return disable() if disable else contextlib.nullcontext()
+    """Hides what is done inside from torch's function modes, and from the probe's own dispatch modes."""
+    native = getattr(sys.modules.get("torch"), "_C", None)
+    guards = contextlib.ExitStack()
+    for name in ("DisableTorchFunction", *(["_DisableTorchDispatch"] if own_dispatch_modes else [])):
+        guards.enter_context(getattr(native, name, contextlib.nullcontext)())
+    return guards
 
 
 def library_of(thing: object) -> str:
@@ -39,16 +42,20 @@ def library_of(thing: object) -> str:
 
 def as_tensor(operand: Any) -> Any:
     """An ordinary tensor without its gradient. None for anything else, or while operations are watched."""
+    is_usable = is_plain_tensor(operand) and not _is_watched(sys.modules["torch"], operand)
+    return operand.detach() if is_usable else None
+
+
+def is_plain_tensor(operand: Any) -> bool:
     if library_of(operand) != "torch":
-        return None
+        return False
     torch = sys.modules["torch"]
-    is_plain = (
+    return (
         type(operand) in (torch.Tensor, torch.nn.Parameter)
         and operand.layout == torch.strided
         and not (operand.is_meta or operand.is_quantized or operand.is_nested)
         and str(operand.dtype) in _CASTABLE
     )
-    return operand.detach() if is_plain and not _is_watched(torch, operand) else None
 
 
 def _is_watched(torch: Any, tensor: Any) -> bool:

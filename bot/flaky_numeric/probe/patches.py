@@ -70,6 +70,8 @@ def _patch_torch(comparison: Any) -> None:
 
 def _patch_numpy(utils: Any) -> None:
     def of_arrays(comparison: Any, actual: Any, expected: Any, *_: Any, **__: Any) -> ratios.Figures | None:
+        if collector.on_arrays:
+            collector.on_arrays(actual, expected)
         # The tolerances are known only to the closure that numpy's assertion hands down.
         cells = zip(comparison.__code__.co_freevars, comparison.__closure__, strict=True)
         known = {name: cell.cell_contents for name, cell in cells}

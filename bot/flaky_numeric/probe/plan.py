@@ -32,6 +32,26 @@ class Tree:
 
 
 @dataclass(frozen=True)
+class Surveying:
+    """`model.Survey`, with each piece of state given by its key."""
+
+    from_imports: bool
+    reset: list[str]
+    force: list[str]
+    """Their recipes."""
+    locate: list[str]
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """`model.Trace`."""
+
+    subject: str
+    paths: list[str]
+    inputs: list[int]
+
+
+@dataclass(frozen=True)
 class Plan:
     """Most fields are those of `model.Trial`. Paths and ids are relative to `root`."""
 
@@ -52,6 +72,8 @@ class Plan:
     fill: str | None = None
     fill_lines: list[str] = field(default_factory=list)
     locate: list[str] = field(default_factory=list)
+    survey: Surveying | None = None
+    trace: Tracing | None = None
     helpers: list[str] = field(default_factory=list)
     """The project's functions whose comparisons are to be measured."""
     examples: dict[str, list[str]] = field(default_factory=dict)
@@ -71,4 +93,5 @@ class Plan:
 
 def read_plan(path: str) -> Plan:
     fields = json.loads(Path(path).read_text(encoding="utf-8"))
-    return Plan(**fields | {"tree": fields["tree"] and Tree(**fields["tree"])})
+    parts = {"tree": Tree, "survey": Surveying, "trace": Tracing}
+    return Plan(**fields | {name: fields[name] and kind(**fields[name]) for name, kind in parts.items()})

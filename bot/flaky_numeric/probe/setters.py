@@ -13,21 +13,36 @@ from types import CodeType
 _PLAIN_CALL = re.compile(
     r"""_*(?: (?:set|get|use|enable|disable|allow|is|has|are)(?:_\w+)? | \w*seed\w* | set(?:attr|err|default)
     | get(?:attr|env|err) | hasattr | isinstance | update | pop | lower | upper | strip | format | join
+    | items | super | __setattr__ | __setitem__
     | bool | int | str | device | print | warn\w* | debug | info | log | \w+Error )""",
     re.X,
 )
-_DOES_MORE = (ast.Yield, ast.YieldFrom, ast.Await, ast.For, ast.While, ast.With, ast.BinOp, ast.AugAssign)
+_DOES_MORE = (ast.Yield, ast.YieldFrom, ast.Await, ast.While, ast.With, ast.BinOp, ast.AugAssign)
+_NAMED_AS_SETTER = re.compile(r"_*(?:set|use|enable|disable|allow|config|register|update|toggle)|.*seed")
+_ASSIGNMENTS = ("__setattr__", "__setitem__", "__delattr__", "__delitem__")
 
 
 def is_plain_setter(code: CodeType) -> bool:
     # A constructor, a context manager's entry, or a module's import.
-    if code.co_name.startswith(("__", "<")):
+    if code.co_name.startswith(("__", "<")) and code.co_name not in _ASSIGNMENTS:
         return False
     try:
         function = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
     except (OSError, SyntaxError):
         return False
-    return isinstance(function, ast.FunctionDef) and all(map(_only_sets, function.body))
+    if not (isinstance(function, ast.FunctionDef) and all(map(_only_sets, function.body))):
+        return False
+    return bool(_NAMED_AS_SETTER.match(code.co_name)) or not any(
+        map(_may_have_another_job, ast.walk(function))
+    )
+
+
+def _may_have_another_job(node: ast.AST) -> bool:
+    """A function that fills a cache sets state too, but it is called for what it returns."""
+    match node:
+        case ast.Return(value=None | ast.Name(id="self") | ast.Constant()):
+            return False
+    return isinstance(node, ast.Return | ast.For)
 
 
 def _only_sets(node: ast.AST) -> bool:

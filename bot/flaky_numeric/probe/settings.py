@@ -329,7 +329,7 @@ SETTINGS = (
     ),
 )
 
-# No other variable's value is ever read: the environment holds secrets.
+# No other variable's value is ever recorded or shown: the environment holds secrets.
 VARIABLES = frozenset(
     """
     OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS ATEN_CPU_CAPABILITY ONEDNN_MAX_CPU_ISA MKL_CBWR
@@ -375,6 +375,10 @@ def read(name: str) -> str | None:
     if name.startswith(ENVIRONMENT):
         return os.environ.get(name.removeprefix(ENVIRONMENT))
     return _off_default(_BY_NAME[name])
+
+
+def default_of(name: str) -> str | None:
+    return _defaults.get(name)
 
 
 def _off_default(setting: Setting) -> str | None:

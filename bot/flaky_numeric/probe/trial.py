@@ -26,6 +26,9 @@ from .recompiles import Recompiles
 from .repeats import QUICK_IMPORT_SECONDS, Leftovers, ModuleRenewal
 from .same_start import SameStart
 from .seeding import Seeding
+from .stack import Stack
+from .survey import Survey
+from .tracers import Tracer, tracer_for
 from .trial_watcher import TrialWatcher
 from .watcher import PLUGIN_NAME, Execution, Wrapper, install_measuring
 
@@ -69,6 +72,8 @@ class TrialPlugin(TrialWatcher):
         self._forced = False
         self._pinning = pytest.MonkeyPatch()
         self._same_start = SameStart()
+        self._survey: Survey | None = None
+        self._tracer: Tracer | None = None
         self._held: dict[str, generators.RawState] = {}
         if self._seeding and plan.seed_imports:
             self._seeding.begin(plan.seeds[0], _IMPORT_STREAM)
@@ -77,7 +82,13 @@ class TrialPlugin(TrialWatcher):
         if self._project_imports and self._seeding:
             self._project_imports.serve(self.plan, config, self._seeding)
             self._adopt(_take_plan() or self.plan)
-        self._locator = Locator(self.plan.locate, self._is_test_code)
+        survey = self.plan.survey
+        self._locator = Locator(self.plan.locate, self._is_test_code, bool(survey and survey.locate))
+        if survey:
+            self._survey = Survey(survey, self, self._locator)
+            config.pluginmanager.register(self._survey)
+        if self.plan.trace:
+            self._tracer = tracer_for(self.plan.trace, Stack(self.root, self._is_test_code))
         if self.plan.same_start:
             config.pluginmanager.register(self._same_start)
         isolation.neutralise(config)
@@ -104,16 +115,16 @@ class TrialPlugin(TrialWatcher):
     def changes(self) -> list[dict[str, Any]]:
         changes = super().changes()
         for change in changes:
+            change["default"] = settings.default_of(change["name"])
             if write := self._locator.writes.get(change["name"]):
-                change["location"] = {"path": self.relative(write.path), "line": write.line}
-                change["by_test_code"] = write.by_test_code
+                change.update(write.facts(self.relative))
         return changes
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self._locator.start()
         if not isinstance(collector, pytest.Module):
             return
-        module = self.name_of(collector)
+        module = self._locator.running = self.name_of(collector)
         if self.plan.set_before_import and self.plan.victims[0].startswith(module + "::"):
             with contextlib.suppress(Exception):  # It is tried again, and reported, before the test.
                 self._force_settings()
@@ -163,11 +174,11 @@ class TrialPlugin(TrialWatcher):
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """Ahead of the retry plugins."""
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        with (
-            self._memory.switched_on(self.plan.fill, self.plan.fill_lines)
-            if self._memory and self.plan.fill and self.is_examined(item)
-            else contextlib.nullcontext()
-        ):
+        with contextlib.ExitStack() as stack:
+            if self._memory and self.plan.fill and self.is_examined(item):
+                stack.enter_context(self._memory.switched_on(self.plan.fill, self.plan.fill_lines))
+            if self._tracer and self.is_examined(item):
+                stack.enter_context(self._tracer.switched_on())
             reports = runtestprotocol(item, nextitem=nextitem)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         if self._is_one_of_many(item):
@@ -189,7 +200,7 @@ class TrialPlugin(TrialWatcher):
 
     def before(self, item: pytest.Item) -> None:
         super().before(item)
-        self._restored = {}
+        self._restored, self._locator.running = {}, self.name_of(item)
         # The parameters of a test share its function.
         self._pinning.undo()
         if not self.is_examined(item):
@@ -199,6 +210,8 @@ class TrialPlugin(TrialWatcher):
             if not self._forced:
                 self._forced = True
                 self._force_settings()
+            if self._survey:
+                self._survey.before_victim()
             self._set_inputs(self.name_of(item))
             self._set_examples(item)
         except Exception as error:
@@ -246,6 +259,8 @@ class TrialPlugin(TrialWatcher):
             facts.update({} if self._seed is None else {"random_state": {}})
         if self._memory:
             facts["allocations"] = [{"path": path, "line": line} for path, line in self._memory.lines]
+        if self._tracer:
+            facts["traced"] = self._tracer.facts()
         return facts
 
     def _repeat(self, victims: list[pytest.Item], seeding: Seeding) -> None:

@@ -60,7 +60,13 @@ def causes_of(findings: Sequence[Finding]) -> list[Cause]:
         is_one_of_many = finding.verdict == "inconclusive" or functions[finding.group] > MAX_SHOWN_APART
         name = finding.group if finding.group and is_one_of_many else function_of(finding.test)
         subject = finding.predecessors or (name, finding.kind, finding.mechanism)
-        groups[finding.verdict, finding.flaky, finding.introduced, subject].append(finding)
+        # A block's first sentence must hold for all of its tests.
+        edit, reading = (
+            finding.edit and finding.edit.lines[:1],
+            finding.precision and finding.precision.reading,
+        )
+        found = edit, reading, bool(finding.tie), tuple(each.name for each in finding.leaked)
+        groups[finding.verdict, finding.flaky, finding.introduced, subject, found].append(finding)
     faulters = {
         finding.test: key
         for key, group in groups.items()

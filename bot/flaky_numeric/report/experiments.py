@@ -1,15 +1,18 @@
 """The ledger as the rows of a finding's table."""
 
 from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.explanations import Constant, OrderDependence
 from flaky_numeric.diagnosis.ledger import Entry, Role, Series
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
 from flaky_numeric.diagnosis.search import predecessors_of
+from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Experiment, Prose, quoted
 from flaky_numeric.model.results import is_test, name_of
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import problem_text
+from flaky_numeric.report.phrases import listed
 
 _SIDES = {
     Revision.BASE: "Base",
@@ -32,6 +35,8 @@ def experiments_of(evidence: Evidence) -> tuple[Experiment, ...]:
 def _is_shown(entry: Entry, evidence: Evidence) -> bool:
     """Searches and controls have a row only where they found something that no other row shows."""
     sample = entry.sample
+    if sample.trial.variant:
+        return _shows_the_cause(entry, evidence)
     if sample.trial.revision is not Revision.CHANGE:
         return entry.role is not Role.CHECK and bool(sample.runs)
     if entry.role is Role.ARM:
@@ -42,10 +47,25 @@ def _is_shown(entry: Entry, evidence: Evidence) -> bool:
         ) and _fill_matters(evidence)
     if entry.role is Role.OTHER_PROCESS:
         return evidence.explanation.series is not None and evidence.explanation.series.over_hash_seeds
+    if sample.trial.survey or entry.role is Role.TRACE:
+        is_gross = worst_severity(each.measurement for each in sample.failed) == "gross"
+        is_news = is_gross and not evidence.explanation.command
+        return _shows_the_cause(entry, evidence) or is_news
     if entry.role in (Role.SEARCH, Role.CHECK, Role.REPLAY):
         is_gross = worst_severity(each.measurement for each in sample.failed) == "gross"
         return bool(sample.other_failures) or (is_gross and not evidence.explanation.command)
     return True
+
+
+def _shows_the_cause(entry: Entry, evidence: Evidence) -> bool:
+    """Of the trials that change the tree or the project's state, only the proof of what was named."""
+    explanation = evidence.explanation
+    is_named = (
+        (explanation.edit and explanation.edit.lines)
+        or (isinstance(explanation, OrderDependence) and explanation.settings)
+        or (isinstance(explanation, Constant) and explanation.files)
+    )
+    return bool(is_named) and entry.role in (Role.AFTER, Role.FORCED, Role.RESET)
 
 
 def _fill_matters(evidence: Evidence) -> bool:
@@ -57,13 +77,24 @@ def label_of(entry: Entry, evidence: Evidence) -> Prose:
     trial = entry.sample.trial
     if entry.arm:
         return f"Arm {quoted(entry.arm)}"
-    if trial.revision is Revision.CHANGE:
+    if trial.variant:
+        parts = [_of_variant(entry, trial.variant, evidence)]
+    elif trial.revision is Revision.CHANGE:
         parts = [_order(entry), *_conditions(entry, evidence)]
     else:
         conditions = _conditions(entry, evidence)
         order = ["in the same order"] if predecessors_of(entry.sample) else [] if conditions else ["alone"]
         parts = [_SIDES[trial.revision], *order, *conditions]
     return ", ".join(parts) + (" (with other failing tests)" if entry.is_shared else "")
+
+
+def _of_variant(entry: Entry, variant: Variant, evidence: Evidence) -> Prose:
+    if evidence.explanation.edit:
+        return "With only that edit" if entry.role is Role.FORCED else "With all the other edits"
+    order = _order(entry) if predecessors_of(entry.sample) else "Alone"
+    return f"{order}, in a copy of the checkout" + (
+        f" without {listed(variant.without)}" if variant.without else ""
+    )
 
 
 def _order(entry: Entry) -> Prose:
@@ -89,7 +120,11 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
     if entry.role is Role.DETERMINISTIC:
         return ["repeated with deterministic algorithms"]
     if entry.role is Role.RESET:
-        return [f"with {', '.join(map(quoted, trial.settings))} reset"]
+        names = [each.name for each in trial.survey.reset] if trial.survey else list(trial.settings)
+        return [f"with {listed(names, most=8)} reset"]
+    if trial.survey and (trial.survey.force or trial.survey.reset):
+        forced = listed([each.name for each in trial.survey.force])
+        return [f"with {forced} as it was left" if forced else "with other state reset"]
     is_cis_state = trial.random_states == {evidence.case.test: evidence.case.failed.random_state}
     is_restored = (
         bool(trial.random_states)
@@ -99,12 +134,16 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
             for each in evidence.ledger.samples(Role.RANDOM_STATE)
         )
     )
+    defaults = {
+        change.name: change.default for each in evidence.ledger for change in each.sample.outcome.changes
+    }
     conditions = {
         "from CI's random state" if is_cis_state else "from a failing random state": is_restored
         and entry.role in (Role.RANDOM_STATE, Role.REPLAY),
         "with "
         + ", ".join(
-            f"{quoted(name)} at {quoted(value or 'default')}" for name, value in trial.settings.items()
+            f"{quoted(name)} at {quoted(value or defaults.get(name) or 'default')}"
+            for name, value in trial.settings.items()
         ): trial.settings,
         f"with uninitialised memory holding {_FILLS.get(trial.fill or '')}": trial.fill,
         f"with {quoted(f'PYTHONHASHSEED={trial.hash_seed}')}": trial.hash_seed is not None,

@@ -7,7 +7,9 @@ from flaky_numeric.diagnosis.advice import NoBound, advise
 from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import (
+    Constant,
     Explanation,
+    Nondeterminism,
     NotRerun,
     OrderDependence,
     UninitialisedMemory,
@@ -20,7 +22,7 @@ from flaky_numeric.diagnosis.search import predecessors_of
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.diagnosis.verdict import Decision, decide
 from flaky_numeric.model.measurement import badness
-from flaky_numeric.model.report import Finding, Origin, Spread, Suggestion
+from flaky_numeric.model.report import Edit, Finding, Operation, Origin, Precision, Spread, Suggestion, Tie
 from flaky_numeric.model.results import Case
 from flaky_numeric.report.experiments import experiments_of
 from flaky_numeric.report.figures import as_reported
@@ -56,6 +58,10 @@ def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
         introduced=decision.introduced,
         mechanism=decision.mechanism,
         origin=_origin(evidence),
+        edit=explanation.edit,
+        operation=explanation.operation if isinstance(explanation, Nondeterminism) else None,
+        precision=explanation.precision,
+        tie=explanation.tie,
         key=case.failed.key,
         digest=hashlib.sha256(case.failure.message.encode(errors="replace")).hexdigest()[:12],
         source=case.run.source,
@@ -72,7 +78,7 @@ def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
         trials=experiments_of(evidence),
         suspects=_suspects(evidence)[-MAX_SUSPECTS:],
         predecessors=order.predecessors,
-        leaked=order.settings,
+        leaked=explanation.files if isinstance(explanation, Constant) else order.settings,
         ruled_out=explanation.ruled_out,
         spread=_spread(evidence) if series else None,
         suggestion=advice if isinstance(advice, Suggestion) else None,
@@ -91,12 +97,19 @@ def _is_unfinished(explanation: Explanation) -> bool:
 
 def _origin(evidence: Evidence) -> Origin | None:
     match evidence.explanation:
+        case Explanation(edit=Edit(lines=(first, *_), commit=commit)):
+            return Origin(first.path, first.line, commit)
         case OrderDependence(settings=settings):
             # A library's side effect is the first thing to mend.
             location = next(
                 (each.location for each in sorted(settings, key=lambda each: bool(each.by_test_code))), None
             )
-        case UninitialisedMemory(allocation=location):
+        case (
+            UninitialisedMemory(allocation=location)
+            | Nondeterminism(operation=Operation(location=location))
+            | Explanation(tie=Tie(location=location))
+            | Explanation(precision=Precision(location=location))
+        ):
             pass
         case _:
             location = None
@@ -123,7 +136,7 @@ def _spread(evidence: Evidence) -> Spread | None:
     is_alike = (
         evidence.baseline.series is not None and evidence.baseline.series.over_seeds == series.over_seeds
     )
-    has_sizes = not (is_statistical(runs) or evidence.is_mismeasured)
+    has_sizes = not (is_statistical(runs) or evidence.is_mismeasured or evidence.explanation.tie)
     return Spread(
         "seeds" if series.over_seeds else "repeats",
         count,
@@ -136,6 +149,9 @@ def _spread(evidence: Evidence) -> Spread | None:
 
 def _advice(evidence: Evidence, decision: Decision) -> Suggestion | NoBound | None:
     """A wider bound is only ever for noise that was reproduced and shown to be harmless."""
+    precision = evidence.explanation.precision
+    if precision and precision.reading != "within-rounding":
+        return None
     runs, in_ci = evidence.ledger.runs_of(evidence.explanation.series), evidence.case.failure.measurement
     is_noise = decision.mechanism in ("random-inputs", "nondeterminism") and decision.severity == "near"
     if not (decision.flaky and is_noise and runs and runs.worst and runs.ratios) or is_statistical(runs):

@@ -10,8 +10,9 @@ from markupsafe import Markup
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Finding, Prose, Report
 from flaky_numeric.model.results import function_of, name_of
-from flaky_numeric.report import escaping, figures, wording
+from flaky_numeric.report import escaping, figures, fixes, links, wording
 from flaky_numeric.report.causes import Cause, Standing, causes_of
+from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.table import Row, rows_of
 
 # GitHub refuses 65,536 characters; the rest is room for our marker.
@@ -44,6 +45,7 @@ class Block:
     message: str = ""
     other_tests: Sequence[str] = ()
     """Further victims, and collateral."""
+    origin_url: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +71,17 @@ def _ever_less_detail(causes: int) -> Iterator[_Detail]:
         yield replace(detail, listed=causes)
 
 
-def block_of(cause: Cause, issue: int | None = None, explained: bool = True, excerpts: bool = True) -> Block:
+def block_of(
+    cause: Cause,
+    issue: int | None = None,
+    explained: bool = True,
+    excerpts: bool = True,
+    source_url: str = "",
+) -> Block:
     finding = cause.finding
     icon = Markup(_ICONS[cause.standing])
     block = Block(finding, cause.standing, icon, wording.title(finding), wording.headline(cause), issue)
+    block = replace(block, origin_url=links.url_of(finding.origin, source_url))
     if not explained:
         return block
     repro = finding.repro or ""
@@ -81,7 +90,7 @@ def block_of(cause: Cause, issue: int | None = None, explained: bool = True, exc
         block,
         rows=rows_of(cause) if has_figures else (),
         remarks=list(wording.remarks(cause)),
-        fix=wording.fix(finding),
+        fix=fixes.fix(finding),
         # A command that is cut short would be worse than none. The report has it whole.
         repro=repro if len(repro) <= escaping.MAX_BLOCK_LENGTH else "",
     )
@@ -109,11 +118,15 @@ def environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.filters.update(code=escaping.code, cell=escaping.cell, block=escaping.block)
+    jinja.filters.update(code=escaping.code, cell=escaping.cell, block=escaping.block, linked=_linked)
     jinja.filters.update(
         number=figures.number, error=figures.error_of, ratio=figures.ratio_of, loosening=wording.loosening
     )
     return jinja
+
+
+def _linked(text: Prose, block: Block) -> Markup:
+    return links.linked(text, block.finding.origin, block.origin_url)
 
 
 def render_comment(
@@ -122,13 +135,15 @@ def render_comment(
     issues: Mapping[str, int] | None = None,
     run_url: str = "",
     template: str | None = None,
+    source_url: str = "",
 ) -> str:
     """`issues` has the number of each known flake's issue, by test. `template` is the user's own source."""
     try:
         compiled = _compiled(template)
         causes = causes_of(report.findings)
         for detail in _ever_less_detail(len(causes)):
-            text = compiled.render(_context(report, causes, detail, issues or {}), run_url=Markup(run_url))
+            context = _context(report, causes, detail, issues or {}, source_url)
+            text = compiled.render(context, run_url=Markup(run_url))
             if len(text) <= limit:
                 break
         return text[:limit].strip() + "\n"
@@ -149,15 +164,21 @@ def _compiled(source: str | None) -> jinja2.Template:
 
 
 def _context(
-    report: Report, causes: Sequence[Cause], detail: _Detail, issues: Mapping[str, int]
+    report: Report, causes: Sequence[Cause], detail: _Detail, issues: Mapping[str, int], source_url: str
 ) -> dict[str, object]:
     shown = [cause for cause in causes if detail.flaky or cause.standing != "flaky"][: detail.listed]
     blocks = [
-        block_of(cause, issues.get(cause.finding.test), index < detail.explained, detail.excerpts)
+        block_of(
+            cause,
+            issues.get(cause.finding.test),
+            index < detail.explained,
+            detail.excerpts,
+            source_url,
+        )
         for index, cause in enumerate(shown)
     ]
     if not detail.sentences:
-        blocks = [replace(block, headline=wording.listed([name_of(block.finding.test)])) for block in blocks]
+        blocks = [replace(block, headline=listed([name_of(block.finding.test)])) for block in blocks]
     most = MAX_LISTED if detail.explained else 3
     near_misses = report.near_misses[:most] if detail.margins else ()
     return {

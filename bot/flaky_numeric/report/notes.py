@@ -26,7 +26,7 @@ from flaky_numeric.diagnosis.verdict import Decision
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.figures import ratio_of, times
-from flaky_numeric.report.wording import listed
+from flaky_numeric.report.phrases import listed
 
 REASONS = {
     Reason.SKIPPED: "The rerun skipped it ({detail}), and a skip is not a pass.",
@@ -127,6 +127,7 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
     notes += _on_objections(evidence, decision)
     notes += _on_base(evidence, decision) if not isinstance(explanation, Unknown) else []
     notes += _on_mechanism(evidence, decision)
+    notes += _on_noise(evidence, decision)
     notes += _on_measuring(evidence)
     notes += [_NO_BOUND[no_bound]] if no_bound else []
     return tuple(dict.fromkeys(filter(None, notes)))
@@ -153,7 +154,7 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     explanation, objections = evidence.explanation, decision.objections
     is_noise = isinstance(explanation, RandomInputs | Nondeterminism | HashSeed)
     yield from _on_conditions(evidence, decision)
-    if is_noise and Objection.UNMEASURED in objections:
+    if is_noise and Objection.UNMEASURED in objections and not explanation.tie:
         yield "Its error could not be measured against a bound, so noise cannot be told from a bug."
     if Objection.SHRUNK_EXAMPLE in objections and decision.verdict != "regression":
         yield "Hypothesis reports the simplest example that fails, so others may miss by far more."
@@ -169,7 +170,7 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         and objections & {Objection.OTHER_FAILURE, Objection.CRASH, Objection.GROSS_MISS}
     ):
         yield f"Some reruns failed with a different error: {quoted(other.detail)}."
-    runs = worst_first(evidence.spread.failed) if evidence.spread else []
+    runs = worst_first(evidence.spread.failed) if evidence.spread and not explanation.tie else []
     if decision.verdict == "seed-sensitive" and Objection.GROSS_MISS in objections and runs:
         yield (
             f"CI's miss is like those of other seeds. But seed {runs[0].seed} misses by "
@@ -242,10 +243,24 @@ def _on_measuring(evidence: Evidence) -> Iterator[Prose]:
         yield f"The reruns saw less than they should, since a hook failed: {quoted(hook)}."
 
 
+def _follows_from(culprit: str, evidence: Evidence) -> bool:
+    """Whether it failed in CI too, and the base lacks the leak although its library does no better."""
+    base, has_failed = evidence.baseline, any(each.test == culprit for each in evidence.case.run.failures)
+    return has_failed and base.lacks_failure and base.is_identical and not base.is_crossed
+
+
 def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     match evidence.explanation:
         case Leak(settings=()):
-            yield "No watched setting explains it. It may be a cache or a global in the code under test."
+            yield (
+                "No setting, variable, attribute or cache that can be watched explains it. "
+                "It may be state in native code or in another library."
+            )
+        case Leak(predecessors=(culprit,)) if _follows_from(culprit, evidence):
+            yield (
+                f"This failure follows from that of {quoted(culprit)}. On the base, that test leaves nothing "
+                "behind that fails this one."
+            )
         case Collateral(faults_when_blocking=True, predecessors=(*_, culprit)):
             yield f"{quoted(culprit)} passed in CI, as faults come late. With blocking launches, it faults."
         case Collateral(faults_when_blocking=False, predecessors=(*_, culprit)):
@@ -264,6 +279,9 @@ def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
             yield "Each process settles on one result, as under an autotuner, so a process counts as one run."
         case Unreproduced() if decision.verdict == "regression":
             yield "No run in the sweep failed, but its errors come close enough to the bound to explain CI's."
+
+
+def _on_noise(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     for sample in evidence.ledger.samples(Role.DETERMINISTIC):
         effect = "do not stop" if sample.varies else "stop"
         yield "" if sample.problem else f"Deterministic algorithms {effect} the error from moving."

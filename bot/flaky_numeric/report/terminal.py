@@ -9,7 +9,7 @@ import click
 from flaky_numeric.model.report import Prose, Report
 from flaky_numeric.model.results import name_of
 from flaky_numeric.model.trials import Outcome, Revision, Trial
-from flaky_numeric.report import figures, wording
+from flaky_numeric.report import figures, fixes, wording
 from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.escaping import for_log, shortened
 from flaky_numeric.report.table import Row, rows_of
@@ -25,6 +25,7 @@ _REVISIONS = {
     Revision.BASE_LIBRARY: "on the base's library",
     Revision.CLEAN_BASE: "on a clean base",
     Revision.CLEAN_CHANGE: "in a clean checkout",
+    Revision.VARIANT: "in a copy of the checkout",
 }
 
 
@@ -56,7 +57,7 @@ def _cause(cause: Cause) -> Iterator[str]:
     )
     lines += wording.remarks(cause)
     lines += figures.histogram(finding.spread).splitlines() if finding.spread else []
-    lines += [f"Fix: {fix}"] if (fix := wording.fix(finding)) else []
+    lines += [f"Fix: {fix}"] if (fix := fixes.fix(finding)) else []
     yield from (_text(f"  {line}") for line in lines)
     if finding.repro:
         yield for_log(f"  Reproduce: {finding.repro}")
@@ -86,6 +87,8 @@ def progress(trial: Trial, outcome: Outcome, settled: int, failures: int, second
         f"setting {', '.join(trial.settings)}": trial.settings,
         f"over {figures.counted(len(trial.seeds), 'seed')}": trial.seeds,
         f"with hash seed {trial.hash_seed}": trial.hash_seed is not None,
+        f"tracing {trial.trace and trial.trace.subject}": trial.trace,
+        "watching the project's state": trial.survey,
         f"filling memory with {trial.fill}": trial.fill,
     }
     condition = " ".join(words for words, holds in conditions.items() if holds) or "alone"

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from flaky_numeric.model.report import Finding, Origin, Prose, Report, SettingChange, ToleranceChange, quoted
-from flaky_numeric.model.results import function_of, is_test, name_of
+from flaky_numeric.model.report import Finding, Prose, Report, ToleranceChange, quoted
+from flaky_numeric.model.results import is_test, name_of
+from flaky_numeric.report import depth
 from flaky_numeric.report.causes import Cause, standing_of
 from flaky_numeric.report.figures import counted, number, percent, ratio_of, times
-
-MAX_NAMED = 3
+from flaky_numeric.report.leaks import leaving
+from flaky_numeric.report.phrases import MAX_NAMED, listed, place
 
 _KINDS = {
     "numeric": "misses its bound",
@@ -28,10 +29,6 @@ _TITLES = {
     "inconclusive": "Inconclusive",
     "not-reproduced": "Not reproduced",
     "not-rerun": "Not rerun",
-}
-_FIXES = {
-    "uninitialised-memory": "Write all of that memory before reading it, or allocate it zeroed.",
-    "hash-seed": "Look for code that iterates over a set, and give it a fixed order.",
 }
 
 
@@ -67,13 +64,10 @@ def context_line(report: Report) -> Prose:
     return ", ".join(parts)
 
 
-def listed(names: Sequence[str], most: int = MAX_NAMED) -> Prose:
-    shown = [*map(quoted, names[:most]), *([f"{len(names) - most:,} more"] if len(names) > most else [])]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
 def title(finding: Finding) -> str:
     said = "Flaky" if finding.flaky else _TITLES.get(finding.verdict, "Not shown to be harmless")
+    if not finding.flaky and finding.leaked and all(each.kind == "shared" for each in finding.leaked):
+        said = "Tests share an object that is changed"
     if finding.introduced and finding.verdict != "inconclusive":
         return said + (", but brought on by this change" if finding.flaky else ", caused by this change")
     if finding.introduced is False and finding.verdict not in ("regression", "inconclusive"):
@@ -84,7 +78,14 @@ def title(finding: Finding) -> str:
 def headline(cause: Cause) -> Prose:
     finding, others = cause.finding, len(cause.tests) - 1
     subject = quoted(finding.test) + (f" (and {others:,} more)" if others else "")
-    sentence = f"{subject} {_what_happens(finding)}."
+    if because := depth.because_of(finding.edit):
+        return f"{because}{subject} {_KINDS[finding.kind]}."
+    why = (
+        depth.first_difference(finding.operation)
+        if finding.operation
+        else depth.float64_shows(finding.precision)
+    )
+    sentence = f"{subject} {_what_happens(finding)}{why and ', and ' + why}."
     if cause.collateral:
         later = counted(len(cause.collateral), "later test")
         sentence += f" {later} failed only because it killed the device context."
@@ -95,31 +96,33 @@ def _what_happens(finding: Finding) -> Prose:
     fails, predecessors = _KINDS[finding.kind], _named(finding.predecessors)
     if finding.passed_on_retry and finding.verdict == "not-rerun":
         fails = "passed only on a retry"
-    is_side_effect = any(setting.by_test_code is False for setting in finding.leaked)
-    which = "in which library code" if is_side_effect else "which"
-    leaving = f", {which} leaves {_settings(finding.leaked)}" if finding.leaked else ""
+    names = listed([each.name for each in finding.leaked])
+    if finding.tie and finding.verdict != "regression":
+        return depth.at_a_tie(finding.tie)
+    if finding.mechanism == "files" and not finding.predecessors:
+        return f"{fails} only with the untracked {names} in the checkout"
+    if finding.mechanism == "compiler-cache" and len(finding.predecessors) > 1:
+        earlier = f"{len(finding.predecessors):,} earlier tests"
+        return f"passes alone, and fails once {earlier} have filled the cache of {names}"
     if finding.mechanism == "uninitialised-memory":
         return "reads uninitialised memory" + (
-            f", allocated at {_place(finding.origin)}" if finding.origin else ""
+            f", allocated at {place(finding.origin)}" if finding.origin else ""
         )
     if finding.mechanism == "hash-seed":
         return "passes or fails depending on the process's hash seed"
+    where = "in a clean checkout" if finding.mechanism == "files" else "alone"
     return {
         "regression": f"{fails}, and the base does measurably better",
         "intermittent-bug": "fails on some runs, in a way that rounding does not explain",
         "reproducible": f"{fails} when run alone, every time",
-        "needs-predecessor": f"fails alone, and passes only after {predecessors}{leaving}",
-        "leaked-state": f"passes alone, and fails after {predecessors}{leaving}",
+        "needs-predecessor": f"fails alone, and passes only after {predecessors}{leaving(finding.leaked)}",
+        "leaked-state": f"passes {where}, and fails after {predecessors}{leaving(finding.leaked)}",
         "collateral": f"failed only because {predecessors} had killed the device context",
         "nondeterministic": "gives different errors on the same inputs",
         "rng-order": "draws its inputs from a random stream that earlier tests move",
         "seed-sensitive": "passes or fails depending on the seed",
         "not-reproduced": "failed in CI, and no rerun failed in that way",
     }.get(finding.verdict, fails + _by_how_much(finding))
-
-
-def _place(origin: Origin) -> Prose:
-    return quoted(f"{origin.path}:{origin.line}")
 
 
 def _by_how_much(finding: Finding) -> Prose:
@@ -136,16 +139,9 @@ def _named(predecessors: Sequence[str]) -> Prose:
     return listed(predecessors) + (" together" if len(predecessors) > 1 else "")
 
 
-def _settings(settings: Sequence[SettingChange]) -> Prose:
-    return " and ".join(
-        f"{quoted(setting.name)} at {quoted(setting.value or 'its default')}"
-        + (f" ({quoted(setting.location)})" if setting.location else "")
-        for setting in settings[:MAX_NAMED]
-    )
-
-
 def remarks(cause: Cause) -> Iterator[Prose]:
     finding = cause.finding
+    yield from depth.remarks_on_depth(finding)
     for example in finding.examples[:MAX_NAMED]:
         yield f"Hypothesis's falsifying example: {quoted(example)}."
     if (spread := finding.spread) and spread.failed:
@@ -161,69 +157,12 @@ def remarks(cause: Cause) -> Iterator[Prose]:
         yield "In CI, it passed on a retry."
     if finding.passed_on:
         yield f"In CI, it passed on {listed(finding.passed_on)}."
+    if finding.mechanism == "compiler-cache" and len(finding.predecessors) > 1:
+        yield f"The earlier tests are {listed([name_of(each) for each in finding.predecessors], most=16)}."
     if finding.ruled_out:
         yield f"Ruled out: {listed([setting.name for setting in finding.ruled_out], most=8)}."
     if finding.suspects:
         yield f"Suspected, not proven: {listed(finding.suspects[::-1], most=5)}."
-
-
-def fix(finding: Finding) -> Prose:
-    culprit = listed([name_of(function_of(member)) for member in finding.predecessors])
-    if finding.mechanism in _FIXES:
-        return _FIXES[finding.mechanism]
-    if finding.verdict == "leaked-state" and finding.leaked:
-        return _fix_for_settings(finding, culprit)
-    if finding.verdict in ("nondeterministic", "rng-order", "seed-sensitive"):
-        return _fix_for_noise(finding)
-    return {
-        "leaked-state": (
-            f"Find the state that is left after {culprit}. "
-            "If it is a cache in the library, check its key. If a test sets it, restore it there."
-        ),
-        "needs-predecessor": (
-            f"It passes only after {culprit}. Move that setup into a fixture, "
-            "or fix the code if it should not need it."
-        ),
-        "intermittent-bug": (
-            "Check both the code under test, and the test's inputs and reference in the failing runs. "
-            "A wider bound or a fixed seed would hide this."
-        ),
-        "regression": "Look for the cause in this change.",
-        "collateral": f"Fix the fault in {culprit}.",
-    }.get(finding.verdict, "")
-
-
-def _fix_for_settings(finding: Finding, culprit: Prose) -> Prose:
-    names = listed([setting.name for setting in finding.leaked])
-    if any(setting.by_test_code is False for setting in finding.leaked):
-        place = f" at {_place(finding.origin)}" if finding.origin else ""
-        return f"Restore {names} in the library code{place}, also when it raises. Its users meet this too."
-    if not any(map(is_test, finding.predecessors)):
-        return f"Set {names} in a fixture that restores it, not on import."
-    return f"Restore {names} when {culprit} ends."
-
-
-def _fix_for_noise(finding: Finding) -> Prose:
-    advice = (
-        ["Seed inside the test, so that its inputs do not depend on what ran before."]
-        if finding.verdict == "rng-order" and finding.flaky
-        else []
-    )
-    if suggestion := finding.suggestion:
-        rate = (
-            f"about 1 run in {1 / suggestion.failure_rate:,.0f}" if suggestion.failure_rate > 0 else "no run"
-        )
-        advice.append(
-            f"A bound of {quoted(suggestion.bound)} ({times(suggestion.factor)} as wide) should fail "
-            f"at most {rate}, going by {suggestion.samples} samples."
-        )
-    elif finding.flaky and any(each.measurement and each.measurement.statistic for each in finding.trials):
-        advice.append(
-            "Choose a bound that chance alone rarely misses, and more samples if it then tells too little."
-        )
-    elif finding.flaky and finding.severity == "sparse":
-        advice.append("Keep the bound. Allow for those few elements, or keep the inputs away from ties.")
-    return " ".join(advice)
 
 
 def loosening(change: ToleranceChange) -> Prose:

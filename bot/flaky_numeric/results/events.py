@@ -7,6 +7,8 @@ import msgspec
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Change, Conditions, Location, RandomState, Settings
+from flaky_numeric.model.state import LeftState
+from flaky_numeric.model.traces import Traced
 from flaky_numeric.model.trials import Comparison
 from flaky_numeric.probe.journal import FORMAT
 
@@ -20,9 +22,11 @@ class Changed(msgspec.Struct, frozen=True):
     value: str | None
     location: Location | None = None
     by_test_code: bool | None = None
+    called_from: Location | None = None
+    default: str | None = None
 
     def by(self, culprit: str) -> Change:
-        return Change(self.name, self.value, culprit, self.location, self.by_test_code)
+        return Change(by=culprit, **msgspec.structs.asdict(self))
 
 
 class Session(_Event, frozen=True):
@@ -65,6 +69,13 @@ class End(_Event, frozen=True):
     own_seeds: tuple[int, ...] = ()
     has_unswept_randomness: bool = False
     allocations: tuple[Location, ...] = ()
+    traced: Traced = Traced()
+
+
+class Left(_Event, frozen=True):
+    """What a survey found."""
+
+    state: tuple[LeftState, ...]
 
 
 class Refusal(_Event, frozen=True):
@@ -110,7 +121,7 @@ class Finish(_Event, frozen=True):
     changed_modules_used: tuple[str, ...] = ()
 
 
-Event = Session | Import | Start | End | Refusal | Missing | Device | Finish
+Event = Session | Import | Start | End | Left | Refusal | Missing | Device | Finish
 
 # Not strict, so that "nan" and "inf" are read as floats.
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from flaky_numeric.model.results import name_of
 from flaky_numeric.report.escaping import code, shortened
+from flaky_numeric.report.links import source_url
 from flaky_numeric.report.markdown import block_of, environment
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 from flaky_numeric.tracker.flakes import Flake
@@ -50,7 +51,7 @@ def render(body: Body, history: History, flakes: Sequence[Flake], runs_url: str)
     """None where people's text leaves no room. With no `flakes`, the evidence stays as it is."""
     evidence = body.evidence
     if flakes and body.is_evidence_ours:
-        evidence = _evidence(flakes, history.shared)
+        evidence = _evidence(flakes, history, runs_url.removesuffix("/actions/runs"))
         history = replace(history, evidence=_digest(evidence))
     table = environment().get_template("history.md.j2").render(history=history, runs_url=Markup(runs_url))
     ours = f"{_BEGIN}\n{evidence}\n\n{stamp('history', history)}\n{table.strip()}\n\n{_END}"
@@ -67,10 +68,11 @@ def title_of(flakes: Sequence[Flake], shared: bool) -> str:
     return f"Flaky: {code(shortened(tests[0], 120))}{others}{after}"[:256]
 
 
-def _evidence(flakes: Sequence[Flake], shared: bool) -> str:
-    template = environment().get_template("issue.md.j2")
+def _evidence(flakes: Sequence[Flake], history: History, repository_url: str) -> str:
+    template, shared = environment().get_template("issue.md.j2"), history.shared
+    source = source_url(repository_url, history.occurrences[-1].commit if history.occurrences else None)
     for explained, most in ((not shared, MAX_HEADLINES), (False, MAX_HEADLINES), (False, 3)):
-        blocks = [block_of(flake.cause, explained=explained) for flake in flakes[:most]]
+        blocks = [block_of(flake.cause, None, explained, True, source) for flake in flakes[:most]]
         text = template.render(causes=blocks, omitted=len(flakes) - len(blocks), shared=shared).strip()
         if len(text) <= MAX_EVIDENCE_LENGTH:
             break

@@ -23,14 +23,14 @@ def contamination(trees: Worktrees, finish: Finish | None) -> Prose:
     shared = map(PurePosixPath, finish.shared_libraries + finish.shared_data if finish else ())
     # Without a build of its own, the base is meant to have the checkout's.
     cached = [path for path in shared if trees.is_built or not path.is_relative_to(trees.checkout)]
-    if cached and not all(_is_prose(path) or trees.is_test_code(path) for path in trees.changed):
+    if cached and not all(is_prose(path) or trees.is_test_code(path) for path in trees.changed):
         return (
             f"The run on the base loaded {quoted('/'.join(cached[0].parts[-2:]))}, which both sides share, "
             "and which this change may have built or written."
         )
     if trees.is_built:
         return ""
-    suspects = [path for path in trees.changed if not (_is_python(path) or _is_prose(path))]
+    suspects = [path for path in trees.changed if not (_is_python(path) or is_prose(path))]
     if finish and (finish.shared_libraries or any(map(is_code, finish.copied_files_used))):
         # It ran code that was built in the checkout, perhaps by a script that no test imports.
         scripts = (path for path in trees.changed if path.endswith(".py") and not trees.is_test_code(path))
@@ -49,6 +49,6 @@ def _is_python(name: str) -> bool:
     return name.endswith((".py", ".pyi")) and PurePosixPath(name).name not in _BUILD_SCRIPTS
 
 
-def _is_prose(name: str) -> bool:
+def is_prose(name: str) -> bool:
     path = PurePosixPath(name)
     return path.suffix.lower() in _PROSE or path.name.removesuffix(".txt") in _PROSE_NAMES

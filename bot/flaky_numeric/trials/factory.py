@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git import head_commit
 from flaky_numeric.trials.gpus import share_gpus
+from flaky_numeric.trials.history import History
 from flaky_numeric.trials.leftovers import clear_abandoned_folders
 from flaky_numeric.trials.native_runner import NativeRunner
 from flaky_numeric.trials.presets import preset_for
@@ -17,6 +19,7 @@ from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scratch import claiming, scratch_folder
+from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Base, Worktrees, git_folder_of
 
 
@@ -28,22 +31,33 @@ class RunnerFactory:
     runner: str = "pytest"
     command: tuple[str, ...] = ()
 
+    def history(self) -> History | None:
+        """None outside a checkout. Without a base it starts at HEAD, which is enough for a clean tree."""
+        start = self.base.commit if self.base else head_commit(self.project.root)
+        return History(self.project.root, start) if start else None
+
     @contextlib.contextmanager
-    def runners(self, stop: threading.Event) -> Iterator[list[Runner]]:
+    def runners(self, stop: threading.Event, history: History | None = None) -> Iterator[list[Runner]]:
         shares = share_gpus(self.devices, self.project.environment, is_remote=bool(self.project.launcher))
         with contextlib.ExitStack() as stack:
             stack.enter_context(_confined_to(self.project.cpus))
             scratch = stack.enter_context(scratch_for(self.project))
-            trees = Worktrees(self.project.root, self.base, scratch) if self.base else None
+            base = self.base or (history and Base(history.base))
+            trees = Worktrees(self.project.root, base, scratch) if base else None
             launchers = [
                 ProcessLauncher(scratch, self.project.launcher, gpus, stop, self.project.environment)
                 for gpus in shares
             ]
-            yield [stack.enter_context(contextlib.closing(self._runner(each, trees))) for each in launchers]
+            runners = (
+                self._runner(launcher, trees and trees.for_device(number), history)
+                for number, launcher in enumerate(launchers)
+            )
+            yield [stack.enter_context(contextlib.closing(each)) for each in runners]
 
-    def _runner(self, launcher: ProcessLauncher, trees: Worktrees | None) -> Runner:
+    def _runner(self, launcher: ProcessLauncher, trees: Worktrees | None, history: History | None) -> Runner:
         if self.runner == "pytest":
-            return PytestRunner(self.project, launcher, trees)
+            variants = VariantTree(trees, history) if trees and history else None
+            return PytestRunner(self.project, launcher, trees, variants=variants)
         return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, trees)
 
 

@@ -48,6 +48,8 @@ def _counterparts(path: str, checkout: Path, tree: Path) -> dict[int, frozenset[
     """For each line of an edited file, the lines that stand in its place on the base."""
     # CI's path may be absolute, or from another folder.
     found = next((each for each in _tails(path) if (checkout / each).is_file()), "")
+    # A variant's files change from trial to trial.
+    linecache.checkcache(str(tree / found))
     old, new = ([line.strip() for line in linecache.getlines(str(root / found))] for root in (tree, checkout))
     blocks = difflib.SequenceMatcher(None, old, new, False).get_opcodes() if old != new else []
     counterparts = {}

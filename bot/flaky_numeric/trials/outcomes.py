@@ -73,6 +73,7 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         attempts=tuple(attempts),
         ran=tuple(test for test in transcript.order if test not in victims),
         changes=tuple(_changes_before(victims, transcript)),
+        left=left.state if (left := transcript.last(events.Left)) else (),
         test_seconds=finish.test_seconds if finish else 0.0,
         shares_imports=transcript.shares_imports,
         device=device.name if device else None,
@@ -103,6 +104,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         drew=end.drew,
         has_unswept_randomness=end.has_unswept_randomness,
         allocations=end.allocations,
+        traced=end.traced,
     )
 
 

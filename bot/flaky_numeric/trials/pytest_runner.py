@@ -9,12 +9,13 @@ from pathlib import Path
 
 from flaky_numeric import probe
 from flaky_numeric.model.results import Case, is_test, module_of
+from flaky_numeric.model.state import Survey
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
 from flaky_numeric.probe import redirect
 from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.plan import Plan, Tree
+from flaky_numeric.probe.plan import Plan, Surveying, Tracing, Tree
 from flaky_numeric.results import events
 from flaky_numeric.trials.ahead import MAX_WAITING, HeadStarts
 from flaky_numeric.trials.commands import Commands
@@ -25,6 +26,7 @@ from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 from flaky_numeric.trials.pytest_options import kept_options, rootdir_options
+from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Worktrees
 
 
@@ -35,9 +37,11 @@ class PytestRunner:
         launcher: ProcessLauncher,
         trees: Worktrees | None = None,
         may_fork: bool = True,
+        variants: VariantTree | None = None,
     ) -> None:
         self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=launcher.gpus.hides_some)
         self._project, self._launcher, self._trees = project, launcher, trees
+        self._variants = variants
         self._injected = Path(tempfile.mkdtemp(dir=launcher.scratch))
         shutil.copytree(
             Path(probe.__file__).parent, self._injected / PACKAGE, ignore=shutil.ignore_patterns("*.pyc")
@@ -52,7 +56,7 @@ class PytestRunner:
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
         trees = self._trees_for(trial)
-        if trees and (problem := trees.prepare(trial.revision, self._launcher)):
+        if trees and (problem := self._lay_out(trial, trees)):
             return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
         if not (commands := self._commands(trial, case)):
             return Outcome(tuple(Attempt(test, "missing") for test in trial.victims))
@@ -83,6 +87,12 @@ class PytestRunner:
     def close(self) -> None:
         self._ahead.close()
         self._forks.close()
+
+    def _lay_out(self, trial: Trial, trees: Worktrees) -> str:
+        """Returns what went wrong, if anything."""
+        if trial.variant and self._variants:
+            return trees.prepare(Revision.BASE, self._launcher) or self._variants.lay_out(trial.variant)
+        return trees.prepare(trial.revision, self._launcher)
 
     def _look_ahead(self, current: Launch, trial: Trial, case: Case) -> None:
         """Get the next trials' imports under way, unless they may take GPU memory from this one."""
@@ -211,14 +221,23 @@ class PytestRunner:
             fill=trial.fill,
             fill_lines=list(map(str, trial.fill_lines)),
             locate=list(trial.locate),
+            survey=_surveying(trial.survey) if trial.survey else None,
+            trace=Tracing(trace.subject, [*trace.paths], [*trace.inputs]) if (trace := trial.trace) else None,
             helpers=list(self._project.helpers),
             examples={test: list(each) for test, each in trial.examples.items()},
             new_examples=trial.new_examples,
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
             expects_gpu=commands.case.device not in (None, CPU),
-            tree=_tree(trees, trial.revision) if trees else None,
+            tree=_tree(trees, trial.revision) if trees and not trial.variant else None,
         )
+
+
+def _surveying(survey: Survey) -> Surveying:
+    reset, locate = ([each.key for each in states] for states in (survey.reset, survey.locate))
+    return Surveying(
+        survey.from_imports, reset, [each.recipe for each in survey.force if each.recipe], locate
+    )
 
 
 def _with_examples(trial: Trial, case: Case) -> Trial:

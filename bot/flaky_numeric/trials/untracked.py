@@ -3,9 +3,11 @@
 import fnmatch
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from flaky_numeric.git import unadded_modules, untracked
+from flaky_numeric.probe.journal import SUFFIX
 
 # Past either, as for a data set, the base gets a link and not a copy.
 MAX_COPIED_BYTES = 256 * 2**20
@@ -23,18 +25,33 @@ _BINARIES = ("*.so", "*.so.[0-9]*", "*.pyd", "*.dylib", "*.cubin", "*.fatbin", "
 _CODE = (*_BINARIES, "*.py", "*.o", "*.a")
 # Hypothesis keeps inputs there, and an installer writes the version. Neither carries the change's code.
 _NEUTRAL = (".hypothesis", "_version.py", "version.py")
+_RESULTS = ("*.xml", f"*{SUFFIX}", "*.md", ".coverage*")
 
 
 def is_code(path: str) -> bool:
     return _matches(path, _CODE)
 
 
-def copy_untracked(checkout: Path, tree: Path, with_code: bool) -> list[str]:
-    """Returns what was copied and may be a product of the change's code, such as a cache."""
-    copied = []
+def gathered_data(checkout: Path) -> list[str]:
+    """What a test may have left for later ones. Results and reports are left out, as every job has some."""
+    names = (
+        name for name in _gathered(checkout) if _what_tests_may_use(checkout / name) == [checkout / name]
+    )
+    return [
+        name for name in names if not (is_code(name) or _matches(Path(name).name, (*_NEUTRAL, *_RESULTS)))
+    ]
+
+
+def _gathered(checkout: Path) -> list[str]:
     # At someone's desk, these are part of the change.
     new = {str(path) for name in unadded_modules(checkout) for path in (name, *Path(name).parents)}
-    names = [name for name in untracked(checkout) if name not in new and (tree / name).parent.is_dir()]
+    return [name for name in untracked(checkout) if name not in new]
+
+
+def copy_untracked(checkout: Path, tree: Path, with_code: bool, without: Collection[str] = ()) -> list[str]:
+    """Returns what was copied and may be a product of the change's code, such as a cache."""
+    copied = []
+    names = [name for name in _gathered(checkout) if name not in without and (tree / name).parent.is_dir()]
     for source in (source for name in names for source in _what_tests_may_use(checkout / name)):
         name, is_neutral = str(source.relative_to(checkout)), source.name in _NEUTRAL
         if (is_neutral or with_code or not is_code(name)) and not os.path.lexists(tree / name):

@@ -1,5 +1,6 @@
 """The base and its variants, each laid out beside the change when a trial first needs it."""
 
+import copy
 import os
 import re
 import shutil
@@ -56,9 +57,18 @@ class Worktrees:
         self._own_untracked: set[str] = set()
         self._problems: dict[Revision, str] = {}
         self._lock = threading.RLock()
+        self._device = 0
+
+    def for_device(self, number: int) -> "Worktrees":
+        """They share all trees but the variant's, which is laid out anew for each trial."""
+        own = copy.copy(self)
+        own._device = number
+        return own
 
     def top(self, revision: Revision) -> Path:
-        return self._scratch / revision.name.lower()
+        return self._scratch / (
+            f"variant-{self._device}" if revision is Revision.VARIANT else revision.name.lower()
+        )
 
     def root(self, revision: Revision) -> Path:
         return self.top(revision) / self._prefix
@@ -112,7 +122,7 @@ class Worktrees:
             built = launcher.run(command, self.root(Revision.BASE), caches, UNLIMITED)
             if built.code:
                 return f"--base-setup failed: {built.last_error}"
-        self._own_untracked = set(untracked(self.top(Revision.BASE))) - set(self.copied)
+        self._own_untracked |= set(untracked(self.top(Revision.BASE))) - set(self.copied)
         return ""
 
     def _check_out(self, folder: Path, commit: str, here: ProcessLauncher) -> None:
@@ -140,6 +150,17 @@ class Worktrees:
 
     def _derive(self, revision: Revision) -> str:
         """From a copy of the base, which need then be built only once."""
+        top = self.copy_base(revision)
+        for path in self.overlay(revision):
+            if not (top / path).is_dir():
+                (top / path).unlink(missing_ok=True)
+            if (self.checkout / path).is_file():
+                (top / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(self.checkout / path, top / path)
+        return ""
+
+    def copy_base(self, revision: Revision) -> Path:
+        """Returns the top of the copy."""
         base, top = self.top(Revision.BASE), self.top(revision)
         gathered = {*self.copied, *untracked(base)} - self._own_untracked
         left_out = set() if revision is Revision.BASE_LIBRARY else {base / name for name in gathered}
@@ -150,10 +171,4 @@ class Worktrees:
             ]
 
         shutil.copytree(base, top, symlinks=True, ignore=ignored)
-        for path in self.overlay(revision):
-            if not (top / path).is_dir():
-                (top / path).unlink(missing_ok=True)
-            if (self.checkout / path).is_file():
-                (top / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(self.checkout / path, top / path)
-        return ""
+        return top

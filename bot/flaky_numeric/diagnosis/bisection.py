@@ -1,0 +1,67 @@
+"""Searches commits and hunks, where a tree that cannot be built or imported is neither good nor bad."""
+
+from collections.abc import Callable, Hashable
+from itertools import pairwise
+from typing import TypeVar
+
+from flaky_numeric.diagnosis.investigation import Steps
+
+MAX_BROKEN = 6
+MAX_NEEDED = 6
+
+T = TypeVar("T", bound=Hashable)
+IsBad = Steps[bool | None]
+"""None for a tree that is broken."""
+
+
+def boundary(last: int, is_bad: Callable[[int], IsBad]) -> Steps[tuple[int, int]]:
+    """The nearest good and bad positions that can be found, given that 0 is good and `last` is bad."""
+    good, bad = 0, last
+    broken: list[int] = []
+    while len(broken) < MAX_BROKEN:
+        known = sorted({good, bad, *(each for each in broken if good < each < bad)})
+        low, high = max(pairwise(known), key=lambda gap: gap[1] - gap[0])
+        if high - low < 2:
+            break
+        middle = (low + high) // 2
+        if (result := (yield from is_bad(middle))) is None:
+            broken.append(middle)
+        else:
+            good, bad = (good, middle) if result else (middle, bad)
+    return good, bad
+
+
+def fewest(whole: tuple[T, ...], is_bad: Callable[[frozenset[T]], IsBad]) -> Steps[tuple[T, ...]]:
+    """The smallest set that is bad, as all of `whole` is and none of it is not. Empty if it is too large.
+
+    Each member is found as the last of the shortest bad prefix, since an edit mostly needs earlier ones, if
+    any. Those that only keep the tree from being broken come last.
+    """
+    needed: frozenset[T] = frozenset()
+    rest, is_broken = whole, False
+
+    def with_prefix(length: int) -> IsBad:
+        result = yield from is_bad(needed.union(rest[:length]))
+        # Then a broken tree is one that still lacks what `needed` needs.
+        return bool(result) if is_broken else result
+
+    while rest:
+        if len(needed) == MAX_NEEDED:
+            return ()
+        _, bad = yield from boundary(len(rest), with_prefix)
+        found, rest = rest[bad - 1], rest[: bad - 1]
+        if (yield from is_bad(frozenset([found]))):
+            return (found,)
+        needed |= {found}
+        if result := (yield from is_bad(needed)):
+            break
+        is_broken = result is None
+
+    causes: list[T] = []
+    supports: list[T] = []
+    for member in (each for each in whole if each in needed):
+        if result := (yield from is_bad(needed - {member})):
+            needed -= {member}
+        else:
+            (supports if result is None else causes).append(member)
+    return (*causes, *reversed(supports))

@@ -1,0 +1,167 @@
+"""Which edit of the change is behind a regression? Bisects the commits, and then the hunks, on the error."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.bisection import IsBad, boundary, fewest
+from flaky_numeric.diagnosis.comparison import level
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of
+from flaky_numeric.model.edits import Diff, Hunk, Variant
+from flaky_numeric.model.report import Edit, Lines
+from flaky_numeric.model.results import module_of
+from flaky_numeric.model.traces import Trace
+from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.probe.layout import is_test_module
+
+MAX_SUSPECTS = 20
+MAX_HUNKS_TRACED = 200
+
+
+def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    if not (history := investigation.context.history):
+        return None
+    search = _Search(investigation, history, evidence.baseline.is_crossed)
+    whole = search.diff(history.commits[0], history.commits[-1])
+    # The comparison with the base was the experiment on a change's only hunk.
+    only = whole.hunks if len(whole.hunks) == 1 and not whole.additions else ()
+    is_settled = only and len(history.commits) == 2
+    trial = _showing_the_error(evidence) if investigation.abilities.state else None
+    edit = (yield from search.run(trial)) if trial and not is_settled else None
+    if not edit and only:
+        edit = Edit((history.lines_of(only[0], whole.end),), is_only_cause=True)
+    return evidence.adding(
+        edit=edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trial)))
+    )
+
+
+def _showing_the_error(evidence: Evidence) -> Trial | None:
+    """Where spreads were compared, all of their runs: a hunk that only moves the inputs could fail one."""
+    failing, series = evidence.explanation.failing, evidence.baseline.series
+    base, change = map(evidence.ledger.runs_of, (series, series and series.on(Revision.CHANGE)))
+    if not (series and base and change and _is_worse(change, base)):
+        return failing.pinned if failing else None
+    if series.per_process:
+        return None
+    like = series.on(Revision.CHANGE).like
+    return (
+        replace(like, seeds=seeds_of(base.runs))
+        if series.over_seeds
+        else replace(like, repeats=len(base.runs))
+    )
+
+
+def _is_worse(one: Sample, other: Sample) -> bool:
+    return bool(one.attempts and other.attempts) and level(one) > level(other) * (1 + SAME_ERROR)
+
+
+def has_the_error(sample: Sample, good: Sample, bad: Sample) -> bool | None:
+    """Whether it has most of the rise, so that an edit which only tips a near miss over is not blamed."""
+    if sample.invalid_reason or not sample.attempts:
+        return None
+    return (bool(sample.failed) or not bad.always_fails) and level(sample) >= (level(good) + level(bad)) / 2
+
+
+class _Search:
+    def __init__(self, investigation: Investigation, history: History, is_crossed: bool) -> None:
+        self._investigation, self._history, self._is_crossed = investigation, history, is_crossed
+        self._results: dict[Variant, bool | None] = {}
+
+    def diff(self, start: str, end: str) -> Diff:
+        """Without what the test cannot depend on, and without the tests' edits if they are known innocent."""
+        history, own = self._history, module_of(self._investigation.case.test)
+
+        def relevant(hunks: Iterable[Hunk]) -> tuple[Hunk, ...]:
+            return tuple(
+                each
+                for each in hunks
+                if not history.is_test_code(each.path)
+                or not (
+                    self._is_crossed or (is_test_module(each.path) and history.from_root(each.path) != own)
+                )
+            )
+
+        diff = history.diff(start, end)
+        return replace(diff, hunks=relevant(diff.hunks), additions=relevant(diff.additions))
+
+    def run(self, trial: Trial) -> Steps[Edit | None]:
+        commits, self._trial = self._history.commits, trial
+        # The controls. Both fail to differ where the edits take effect only through a build.
+        self._bad = yield from self._sample(self._at(commits[-1]))
+        self._good = yield from self._sample(self._at(commits[0]))
+        if not _is_worse(self._bad, self._good):
+            return None
+        good, bad = yield from boundary(len(commits) - 1, lambda at: self._is_bad(self._at(commits[at])))
+        self._results[self._at(commits[good])] = False
+        diff = self.diff(commits[good], commits[bad])
+        if not (found := (yield from self._hunks_in(diff))):
+            return Edit(commit=commits[bad] or None) if bad == good + 1 and len(commits) > 2 else None
+        needed, is_only_cause = found
+        return Edit(
+            lines=tuple(self._history.lines_of(each, diff.end) for each in needed),
+            commit=self._history.commit_of(needed[0], diff.start, diff.end) if len(commits) > 2 else None,
+            is_only_cause=is_only_cause,
+        )
+
+    def _hunks_in(self, diff: Diff) -> Steps[tuple[tuple[Hunk, ...], bool | None] | None]:
+        given, hunks = diff.additions, diff.hunks
+        if (yield from self._is_bad(self._with(diff, given))) is not False:
+            given, hunks = (), given + hunks
+
+        def is_bad(chosen: frozenset[Hunk]) -> IsBad:
+            return self._is_bad(self._with(diff, (*given, *chosen)))
+
+        if not (needed := (yield from fewest(hunks, is_bad))):
+            return None
+        if len(needed) == 1 and (lines := needed[0].single_lines):
+            hunks = (*(each for each in hunks if each not in needed), *lines)
+            needed = (yield from fewest(lines, is_bad)) or lines
+        # Again, since the search chose this set for having been bad.
+        alone = yield from self._sample(self._with(diff, given + needed), Role.FORCED)
+        if not has_the_error(alone, self._good, self._bad):
+            return None
+        others = self._with(diff, (*given, *(each for each in hunks if each not in needed)))
+        without = yield from self._sample(others, Role.RESET)
+        still_has = has_the_error(without, self._good, self._bad)
+        still_fails = bool(without.failed) and self._good.always_passes
+        return needed, None if still_has is None else not (still_has or still_fails)
+
+    def _at(self, commit: str) -> Variant:
+        return Variant(commit, with_changes_tests=self._is_crossed)
+
+    def _with(self, diff: Diff, hunks: Sequence[Hunk]) -> Variant:
+        in_order = tuple(sorted(hunks, key=lambda each: (each.path, each.old)))
+        return replace(self._at(diff.start), end=diff.end, hunks=in_order) if hunks else self._at(diff.start)
+
+    def _sample(self, variant: Variant, role: Role = Role.SEARCH) -> Steps[Sample]:
+        return self._investigation.run(role, self._trial.on(variant))
+
+    def _is_bad(self, variant: Variant) -> IsBad:
+        if variant not in self._results:
+            self._results[variant] = has_the_error((yield from self._sample(variant)), self._good, self._bad)
+        return self._results[variant]
+
+
+def _suspects(
+    investigation: Investigation, history: History, diff: Diff, trial: Trial | None
+) -> Steps[tuple[Lines, ...]]:
+    """The changed lines that the test executes, and those of files in which that cannot be seen."""
+    hunks = (diff.hunks + diff.additions)[:MAX_HUNKS_TRACED]
+    changed = [history.lines_of(each, diff.end) for each in hunks]
+    if paths := tuple(dict.fromkeys(each.path for each in changed if each.path.endswith(".py"))):
+        like = replace(trial, seeds=trial.seeds[:1], repeats=1) if trial else investigation.alone
+        can_trace = investigation.abilities.state
+        traced = can_trace and (
+            yield from investigation.run(Role.TRACE, replace(like, trace=Trace("lines", paths)))
+        )
+        if traced and traced.attempts:
+            executed = traced.attempts[0].traced.lines
+            changed = [
+                each
+                for each in changed
+                if each.path not in paths
+                or any(at.path == each.path and each.line <= at.line <= each.last for at in executed)
+            ]
+    return tuple(changed[:MAX_SUSPECTS])

@@ -1,0 +1,93 @@
+"""Does it fail because of a file that is left on disk? That outlives a process, so it fails alone too."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.explanations import Constant, Leak, Unknown
+from flaky_numeric.diagnosis.investigation import (
+    FAILURES_WITH_CAUSE,
+    PASSES_WITHOUT_CAUSE,
+    Investigation,
+    Steps,
+)
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.minimise import minimise
+from flaky_numeric.diagnosis.problems import Reason
+from flaky_numeric.diagnosis.series import SHARE_TO_CLEAR
+from flaky_numeric.diagnosis.state import as_change
+from flaky_numeric.model.edits import Variant
+from flaky_numeric.model.report import SettingChange
+from flaky_numeric.model.state import Survey
+from flaky_numeric.model.trials import Trial, as_in_ci
+
+
+def files_on_disk(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    explanation, history = evidence.explanation, investigation.context.history
+    # In a new checkout it passes alone at first, until a trial has run the test that writes the file.
+    has_turned = isinstance(explanation, Unknown) and explanation.problem.reason is Reason.RERUNS_DISAGREE
+    if not ((isinstance(explanation, Constant) or has_turned) and history and investigation.abilities.state):
+        return None
+    alone = investigation.solo.alone.pinned
+    if not (names := (yield from _needed(investigation, alone, tuple(history.gathered())))):
+        return None
+    paths = [history.from_root(name) for name in names]
+    if leak := (yield from _by_earlier_tests(investigation, alone.on(Variant(without=names)), paths)):
+        baseline = evidence.baseline
+        if leak.failing and investigation.context.has_base:
+            on_base = leak.failing.trial.on(Variant(history.commits[0], without=names))
+            is_new = yield from investigation.passes_every_time(Role.CHECK, on_base, 2)
+            baseline = replace(baseline, lacks_failure=baseline.lacks_failure or is_new)
+        return replace(evidence, explanation=leak, baseline=baseline)
+    files = tuple(SettingChange(path, "present", kind="file") for path in paths)
+    return None if has_turned else evidence.adding(files=files)
+
+
+def _needed(investigation: Investigation, alone: Trial, gathered: tuple[str, ...]) -> Steps[tuple[str, ...]]:
+    """The fewest untracked files without which it passes."""
+
+    def passes_without(names: tuple[str, ...]) -> Steps[bool]:
+        return investigation.passes_every_time(Role.SEARCH, alone.on(Variant(without=names)), 1)
+
+    if not (gathered and (yield from passes_without(gathered))):
+        return ()
+    # The control: the same copy of the checkout, with the files.
+    if not (yield from investigation.fails_every_time(Role.FORCED, alone.on(Variant()), FAILURES_WITH_CAUSE)):
+        return ()
+    names = yield from minimise(gathered, passes_without)
+    clean = alone.on(Variant(without=names))
+    return (
+        names if (yield from investigation.passes_every_time(Role.RESET, clean, PASSES_WITHOUT_CAUSE)) else ()
+    )
+
+
+def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequence[str]) -> Steps[Leak | None]:
+    case, in_ci = investigation.case, as_in_ci(investigation.case)
+    if case.earlier_seconds > investigation.context.budget * SHARE_TO_CLEAR:
+        return None
+    in_order = investigation.after(in_ci.imports + in_ci.predecessors, clean)
+    watched = yield from investigation.run(Role.TRACE, replace(in_order, survey=Survey(from_imports=True)))
+    written = [
+        each
+        for each in (watched.outcome.left if watched.always_fails else ())
+        if each.kind == "file" and any(map(PurePosixPath(each.name).is_relative_to, paths))
+    ]
+
+    def fails_after(writers: tuple[str, ...]) -> Steps[bool]:
+        return investigation.fails_every_time(Role.SEARCH, investigation.after(writers, clean), 1)
+
+    writers = tuple(dict.fromkeys(each.set_by for each in written if each.set_by))
+    if not (writers and (yield from fails_after(writers))):
+        return None
+    writers = yield from minimise(writers, fails_after)
+    failing = yield from investigation.run(Role.AFTER, investigation.after(writers, clean))
+    if not failing.always_fails:
+        return None
+    fresh = yield from investigation.run(Role.CHECK, replace(investigation.after(writers), fresh=True))
+    return Leak(
+        failing=failing,
+        command=fresh.outcome.command if fresh.failed else None,
+        predecessors=writers,
+        settings=tuple(as_change(each) for each in written if each.set_by in writers),
+    )

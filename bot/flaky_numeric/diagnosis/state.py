@@ -1,0 +1,129 @@
+"""Which state carries a leak that no listed setting explains? It must be needed, and it must suffice."""
+
+import re
+from dataclasses import replace
+from typing import TypeVar
+
+from flaky_numeric.diagnosis.explanations import Leak, OrderDependence
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.minimise import minimise
+from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.settings import MAX_CANDIDATES
+from flaky_numeric.model.report import SettingChange
+from flaky_numeric.model.results import Failure
+from flaky_numeric.model.state import LeftState, Survey
+from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.layout import is_test_code
+
+# So many times, more state is sought that is needed together with what was found.
+MAX_ROUNDS = 3
+
+_RECOMPILE_LIMIT = re.compile(r"recompile.?limit|cache.?(size.?)?limit", re.I)
+
+States = tuple[LeftState, ...]
+Found = TypeVar("Found", bound=OrderDependence)
+
+
+def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
+    if not (isinstance(leak, Leak) and leak.failing and investigation.abilities.state) or leak.settings:
+        return leak
+    proof = _Proof(investigation, replace(leak.failing.trial, locate=()))
+    if not (proven := (yield from proof.find())):
+        return leak
+    if unplaced := tuple(each for each in proven if not each.location and each.kind != "compiler-cache"):
+        traced = yield from proof.after(Role.TRACE, locate=unplaced)
+        located = {each.key: each for each in traced.outcome.left} if traced.always_fails else {}
+        proven = tuple(located.get(each.key, each) for each in proven)
+    failure = leak.failing.failed[0].failure or investigation.case.failure
+    return replace(leak, settings=tuple(as_change(_with_compilers_writer(each, failure)) for each in proven))
+
+
+def as_change(state: LeftState) -> SettingChange:
+    return SettingChange(
+        state.name,
+        state.value,
+        state.set_by,
+        state.location,
+        state.by_test_code,
+        state.kind,
+        state.before,
+        called_from=state.called_from,
+    )
+
+
+class _Proof:
+    def __init__(self, investigation: Investigation, in_order: Trial) -> None:
+        self._investigation, self._in_order = investigation, in_order
+        self._survey = Survey(from_imports=bool(in_order.imports))
+
+    def after(self, role: Role, reset: States = (), locate: States = ()) -> Steps[Sample]:
+        survey = replace(self._survey, reset=reset, locate=locate)
+        return self._investigation.run(role, replace(self._in_order, survey=survey))
+
+    def _alone(self, role: Role, force: States = ()) -> Steps[Sample]:
+        alone = self._investigation.after((), self._in_order)
+        return self._investigation.run(role, replace(alone, survey=replace(self._survey, force=force)))
+
+    def find(self) -> Steps[States]:
+        candidates = yield from self._candidates()
+        needed: States = ()
+        for _ in range(MAX_ROUNDS):
+            if not (more := (yield from self._needed(_without(candidates, needed)))):
+                break
+            needed += more
+            if (yield from self._suffices(needed, _without(candidates, needed))):
+                return needed if (yield from self.after(Role.RESET, needed)).always_passes else ()
+        return ()
+
+    def _candidates(self) -> Steps[States]:
+        """What the predecessors change, and the victim's own imports and fixtures do not."""
+        after = yield from self.after(Role.TRACE)
+        if not (after.always_fails and after.outcome.left):
+            return ()
+        alone = yield from self._alone(Role.TRACE)
+        if not alone.always_passes:
+            return ()
+        usual = {(each.key, each.value, each.recipe) for each in alone.outcome.left}
+        distinct = {
+            each.key: each
+            for each in after.outcome.left
+            if each.kind == "compiler-cache" or (each.key, each.value, each.recipe) not in usual
+        }
+        return tuple(distinct.values())
+
+    def _needed(self, candidates: States) -> Steps[States]:
+        """The fewest whose reset lets the victim pass."""
+
+        def passes(reset: States) -> Steps[bool]:
+            return (yield from self.after(Role.SEARCH, reset)).always_passes
+
+        if not candidates:
+            return ()
+        all_reset = yield from self.after(Role.SEARCH, candidates)
+        if all_reset.always_passes:
+            return (yield from minimise(candidates, passes))
+        # Some of them cannot be undone without breaking the test in another way.
+        for each in candidates[:MAX_CANDIDATES] if all_reset.problem and len(candidates) > 1 else ():
+            if (yield from passes((each,))):
+                return (each,)
+        return ()
+
+    def _suffices(self, needed: States, others: States) -> Steps[bool]:
+        if all(each.recipe for each in needed):
+            return (yield from self._alone(Role.FORCED, needed)).always_fails
+        # A function or a filled cache cannot be given to another process, so the predecessors make it.
+        return not others or (yield from self.after(Role.FORCED, others)).always_fails
+
+
+def _without(states: States, some: States) -> States:
+    return tuple(each for each in states if each not in some)
+
+
+def _with_compilers_writer(state: LeftState, failure: Failure) -> LeftState:
+    """Only a limit that the tests' own calls have used up is theirs. Stale compiled code is a bug."""
+    if state.kind != "compiler-cache":
+        return state
+    call = failure.frames[-1] if failure.frames else None
+    is_limit = _RECOMPILE_LIMIT.search(f"{failure.exception} {failure.message}")
+    return replace(state, location=call, by_test_code=bool(is_limit and call and is_test_code(call.path)))

@@ -1,0 +1,66 @@
+"""Which operation gives another result on the same inputs? The first at which two traced runs differ."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.explanations import Nondeterminism
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.samples import fingerprint, seeds_of, worst_first
+from flaky_numeric.model.report import Difference, Operation
+from flaky_numeric.model.results import Location
+from flaky_numeric.model.traces import Step, Trace
+from flaky_numeric.model.trials import Attempt
+
+RUNS = 6
+MAX_BATCHES = 3
+
+
+def wavering_operation(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    series, spread = evidence.explanation.series, evidence.spread
+    if not (isinstance(evidence.explanation, Nondeterminism) and series and spread and spread.attempts):
+        return None
+    if "torch" not in spread.outcome.versions or not investigation.abilities.state:
+        return None
+    like = replace(series.like, seeds=seeds_of(worst_first(spread.attempts))[:1], trace=Trace("operations"))
+    runs: list[Attempt] = []
+    for _ in range(RUNS if series.per_process else MAX_BATCHES):
+        traced = yield from investigation.run(
+            Role.TRACE, replace(like, repeats=1 if series.per_process else RUNS)
+        )
+        # A process's first run fills caches, with operations that the later ones lack.
+        runs += traced.attempts if series.per_process else traced.attempts[1:]
+        # Tracing waits for each operation, which can end a race. Such runs show nothing.
+        differences = [
+            found
+            for one, other in combinations(runs, 2)
+            if fingerprint(one) != fingerprint(other)
+            and (found := first_difference(one.traced.steps, other.traced.steps))
+        ]
+        if differences:
+            return evidence.adding(operation=min(differences, key=lambda each: each[0])[1])
+    return None
+
+
+def first_difference(one: Sequence[Step], other: Sequence[Step]) -> tuple[int, Operation] | None:
+    """Its position, and what it is. None if there is none, or if it has no line in the project."""
+    for position, (ours, its) in enumerate(zip(one, other, strict=False)):
+        inputs = zip(ours.last_written, ours.inputs, its.inputs, strict=False)
+        # All that torch has computed so far is equal, so something else has written these.
+        unseen = [written_at for written_at, first, second in inputs if first != second]
+        if (ours.name, ours.location) != (its.name, its.location):
+            found = _at(ours.location, ours.name, "other-operation")
+        elif unseen:
+            found = _at(unseen[0] or ours.location, ours.name, "unseen-write")
+        elif ours.outputs != its.outputs:
+            found = _at(ours.location, ours.name, "result")
+        else:
+            continue
+        return (position, found) if found else None
+    return None
+
+
+def _at(location: Location | None, name: str, difference: Difference) -> Operation | None:
+    return Operation(name, location, difference) if location else None

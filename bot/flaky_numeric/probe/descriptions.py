@@ -1,0 +1,66 @@
+"""Names state, and says what it holds, in words that are fit for a public comment."""
+
+import enum
+import os
+import re
+from collections.abc import Collection
+from types import FunctionType
+from typing import Any
+
+from . import contents, holders
+from .holders import ABSENT, is_a
+from .originals import Address
+
+NOT_SHOWN = "(not shown)"
+
+# A mode's name, such as `high` or `cuda:0`. Longer text may be anything.
+_WORD = re.compile(r"[\w.:+-]{0,16}", re.A)
+_PRIVATE = re.compile(r"token|secret|passw|credential|auth|key\b", re.I)
+_PART_OF_MODEL = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
+
+
+def name_of(address: Address) -> str:
+    """As one would write it in Python."""
+    unsaid = {f"[{value!r}]" for value in os.environ.values()}
+    return _PART_OF_MODEL.sub(r".\1", "".join("[...]" if label in unsaid else label for label in address))
+
+
+def described(value: Any, name: str, variables: Collection[str]) -> str | None:
+    """`variables` are the environment's values, which a project may have copied into its own state."""
+    if value is ABSENT:
+        return None
+    if contents.is_literal(value):
+        return repr(value)[:60] if _may_be_shown(value, name, variables) else NOT_SHOWN
+    if is_a(value, enum.Enum):
+        return f"{type(value).__name__}.{holders.attributes(value).get('_name_')}"
+    if is_a(value, type, FunctionType):
+        return str(value.__qualname__)
+    if holders.module_of(value) == "torch" and type(value).__name__ in ("dtype", "device"):
+        return str(value)
+    if contents.is_tensor(value) or (holders.module_of(value), type(value).__name__) == ("numpy", "ndarray"):
+        return f"{value.dtype}{list(value.shape)}"
+    return f"<{type(value).__name__}>"
+
+
+def described_contents(held: Any, holder: object) -> str:
+    if is_a(held, contents.Values):
+        dtype, shape, _, checksum = held.fingerprint
+        return f"{dtype}{list(shape)}, checksum {checksum:08x}"
+    if is_a(held, contents.Items):
+        return counted(len(held.items) // (2 if is_a(holder, dict) else 1))
+    return counted(held.fingerprint if held else 0)
+
+
+def counted(entries: int) -> str:
+    return "1 entry" if entries == 1 else f"{entries:,} entries"
+
+
+def _may_be_shown(value: Any, name: str, variables: Collection[str]) -> bool:
+    if type(value) is tuple:
+        return all(_may_be_shown(each, name, variables) for each in value)
+    if type(value) is int:
+        return abs(value) < 1000 or (abs(value) < 10**18 and str(value) not in variables)
+    if type(value) in (str, bytes):
+        is_word = type(value) is str and _WORD.fullmatch(value)
+        return bool(is_word) and value not in variables and not _PRIVATE.search(name)
+    return True

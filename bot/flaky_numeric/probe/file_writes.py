@@ -1,0 +1,77 @@
+"""Notes the files that the project's code writes, by the line that does it."""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from .layout import innermost_project_frame
+from .leftover_state import State
+from .locator import Write
+
+MAX_FILES = 200
+
+# These write in native code, which raises no audit event.
+_NATIVE_WRITERS = (("torch", "save", 1),)
+
+
+class FileWrites:
+    def __init__(self, write_at: Callable[[FrameType], Write], relative: Callable[[str], str]) -> None:
+        self.is_on = True
+        self._write_at, self._relative = write_at, relative
+        self._writes: dict[str, Write] = {}
+        self._created: set[str] = set()
+        sys.addaudithook(self._audit)
+
+    def watch_native_writers(self) -> None:
+        for module, name, position in _NATIVE_WRITERS:
+            if original := getattr(sys.modules.get(module), name, None):
+                setattr(sys.modules[module], name, self._noting(original, position))
+
+    def states(self) -> Iterator[State]:
+        """A temporary file has another name in each process, so the key is the line that wrote it."""
+        for path, write in self._writes.items():
+            if os.path.lexists(path):
+                name = self._relative(path)
+                yield State(
+                    json.dumps(["file", self._relative(write.path), write.line]),
+                    Path(path).name if name.startswith("..") else name,
+                    "file",
+                    "written",
+                    None,
+                    reset=functools.partial(self._remove, path),
+                    write=write,
+                )
+
+    def _remove(self, path: str) -> None:
+        """Never one that was there before this trial."""
+        if path in self._created:
+            Path(path).unlink(missing_ok=True)
+
+    def _noting(self, function: Callable[..., Any], position: int) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            self._note(args[position] if len(args) > position else None)
+            return function(*args, **kwargs)
+
+        return noting
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            self._note(arguments[0])
+        elif event == "os.rename":
+            self._note(arguments[1])
+
+    def _note(self, target: object) -> None:
+        if not (self.is_on and isinstance(target, str | Path)) or len(self._writes) >= MAX_FILES:
+            return
+        with contextlib.suppress(Exception):
+            path, frame = os.path.abspath(target), innermost_project_frame()  # noqa: PTH100
+            if frame and "__pycache__" not in path and not path.startswith("/dev/"):
+                self._created.update([] if os.path.lexists(path) else [path])
+                self._writes[path] = self._write_at(frame)

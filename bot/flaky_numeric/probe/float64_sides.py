@@ -1,0 +1,154 @@
+"""Measures both sides of a test's last comparison of tensors against their float64 twins."""
+
+import contextlib
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from . import dispatch, operands
+from .stack import Line, Place, Stack
+from .twins import CUSTOM, Node, Twins, largest
+
+# Whatever the assertion's form, it comes down to one of these on the two tensors.
+_COMPARISONS = ("sub", "allclose", "equal", "mse_loss")
+_COPIES = ("", "_to_copy", "copy_", "clone", "cat", "stack", "_unsafe_view")
+
+
+class _Compared(NamedTuple):
+    tensors: tuple[Any, Any]
+    nodes: tuple[int, ...]
+    line: Line | None
+
+
+class Float64Sides:
+    def __init__(self, stack: Stack, inputs: Collection[int]) -> None:
+        self._stack, self._inputs = stack, inputs
+        self._twins: Twins | None = None
+        self._compared: _Compared | None = None
+
+    def switched_on(self) -> contextlib.AbstractContextManager[None]:
+        self._twins, self._compared = Twins(self._stack, self._inputs), None
+        return dispatch.intercepted(self._run)
+
+    def facts(self) -> dict[str, Any]:
+        with self._or_giving_up(), operands.unobserved():
+            if self._twins and self._compared:
+                return {"sides": _measured(self._twins, self._compared)}
+        return {}
+
+    @contextlib.contextmanager
+    def _or_giving_up(self) -> Iterator[None]:
+        """As when memory runs short. The test goes on, and nothing is said of it."""
+        try:
+            yield
+        except Exception:
+            self._twins = self._compared = None
+
+    def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self._twins or (dispatch.is_view(operation) and dispatch.name_of(operation) != "lift_fresh"):
+            return operation(*args, **kwargs)
+        place, parents = self._stack.place(), []
+        with self._or_giving_up():
+            inputs = filter(operands.is_plain_tensor, dispatch.tensors_in([args, kwargs]))
+            parents = [self._twins.node_of(each, place) for each in inputs]
+            self._note_comparison(operation, args, place, parents)
+        result = operation(*args, **kwargs)
+        if dispatch.allocates(operation):
+            # Memory that is used again may already hold what a kernel is about to write.
+            dispatch.fill(result, 0)
+        with self._or_giving_up():
+            if self._twins and not dispatch.is_view(operation):
+                self._twins.follow(operation, args, kwargs, result, place, parents)
+        return result
+
+    def _note_comparison(self, operation: Any, args: Any, place: Place, parents: list[int]) -> None:
+        if place.by_library or dispatch.name_of(operation) not in _COMPARISONS or len(set(parents)) != 2:
+            return
+        first, second, last = args[0], args[1], self._compared
+        # The message of a failure may go on to subtract a few of the elements.
+        is_excerpt = last and last.line == place.test_line and first.numel() < last.tensors[0].numel()
+        if first.shape == second.shape and first.is_floating_point() and not is_excerpt:
+            self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
+
+
+def _measured(twins: Twins, compared: _Compared) -> dict[str, Any] | None:
+    """The fields of `model.Sides`."""
+    real, wide = [each.double() for each in compared.tensors], list(map(twins.wide, compared.tensors))
+    if not all((each.isfinite() == real[0].isfinite()).all() for each in (*real, *wide)):
+        return None
+    nodes = twins.nodes
+    first, second = (_ancestors(nodes, [each]) for each in compared.nodes)
+    own = first - second, second - first
+    sides = []
+    for ours, its, node, values in zip(own, own[::-1], compared.nodes, real, strict=True):
+        dtype = _narrowest(nodes, node, ours)
+        sides.append(
+            _lineage(nodes, ours, its)
+            | {
+                "bits": dtype.itemsize * 8,
+                "distances": [largest(values - truth) for truth in wide],
+                "rounding": max(largest(truth - truth.to(dtype).double()) for truth in wide),
+            }
+        )
+    return {
+        "first": sides[0],
+        "second": sides[1],
+        "miss": largest(real[0] - real[1]),
+        "gap": largest(wide[0] - wide[1]),
+        "location": compared.line,
+        "rounded_inputs": sorted(each for each in first & second if nodes[each].error),
+    }
+
+
+def _lineage(nodes: list[Node], ours: set[int], its: set[int]) -> dict[str, Any]:
+    """`ours` and `its` are the nodes that lead to only one of the sides."""
+    own, in_library = [nodes[each] for each in ours], {each for each in ours if _is_the_kernels(nodes[each])}
+    # Values that the other side lacks may be this side's result from numpy. An unseen kernel may have them.
+    has_own_source = any(each.is_source for each in own) and not any(nodes[each].is_unseen for each in its)
+    handed_over = _ancestors(nodes, in_library) & ours - in_library
+    return {
+        "is_followed": not (has_own_source or any(each.is_unseen for each in own)),
+        "by_library": bool(in_library),
+        "has_arithmetic": any(each.parents and each.name not in _COPIES for each in own),
+        "has_steps": any(each.is_step for each in own),
+        "has_coarser_inputs": any(nodes[each].error for each in handed_over),
+        "lossiest": _lossiest(nodes, own),
+    }
+
+
+def _is_the_kernels(node: Node) -> bool:
+    """A test may call an extension directly, with none of the library's Python in between."""
+    return node.place.by_library or node.name == CUSTOM
+
+
+def _ancestors(nodes: list[Node], starts: Iterable[int], stop: Collection[int] = ()) -> set[int]:
+    """With the `starts` themselves. The parents of a node in `stop` are not followed."""
+    found = set(starts)
+    waiting = list(found)
+    while waiting:
+        node = waiting.pop()
+        parents = set() if node in stop else set(nodes[node].parents) - found
+        found |= parents
+        waiting += parents
+    return found
+
+
+def _narrowest(nodes: list[Node], last: int, own: set[int]) -> Any:
+    """Of the type that the library returned, and those that the test has converted it to."""
+    torch = sys.modules["torch"]
+    stop = {each for each in range(len(nodes)) if each not in own or _is_the_kernels(nodes[each])}
+    types = (nodes[each].dtype for each in _ancestors(nodes, [last], stop) & own | {last})
+    floats = (each for each in types if each.is_floating_point)
+    return max(floats, key=lambda each: torch.finfo(each).eps, default=torch.float64)
+
+
+def _lossiest(nodes: list[Node], own: list[Node]) -> Line | None:
+    """The line that adds at least two thirds of the relative error."""
+    added: dict[tuple[str, int], float] = defaultdict(float)
+    for node in own:
+        if line := node.place.line:
+            inherited = max((nodes[each].error for each in node.parents), default=0.0)
+            added[line["path"], line["line"]] += max(0.0, node.error - inherited)
+    (path, number), most = max(added.items(), key=lambda each: each[1], default=(("", 0), 0.0))
+    return {"path": path, "line": number} if most > 2 / 3 * sum(added.values()) else None

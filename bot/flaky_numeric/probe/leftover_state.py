@@ -1,0 +1,178 @@
+"""Each kind of state that a survey can find changed: how it is reported, reset and forced."""
+
+import ast
+import contextlib
+import functools
+import importlib
+import json
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import contents, descriptions, holders, settings
+from .holders import ABSENT, CONTENTS, is_a
+from .locator import Write
+from .originals import Address, Difference, fingerprint, holder_at
+
+# More changed entries than this are one change of their dictionary.
+MAX_ENTRIES_APART = 3
+
+_ENVIRONMENT = "os.environ"
+_OUR_VARIABLES = ("PYTEST_", "FLAKY_NUMERIC_")
+# It chooses a test's inputs. A test that is wrong on other inputs must not pass for the victim of a leak.
+_RANDOM_STREAM = re.compile(r"(?<![a-z])(?:seeds?|p?rngs?|random|generator)(?![a-z])|\._?keys?$", re.I)
+_MODEL_PARTS = ("._modules", "._parameters", "._buffers")
+
+
+@dataclass(frozen=True)
+class State:
+    """The first six fields are those of `model.LeftState`."""
+
+    key: str
+    name: str
+    kind: str
+    value: str | None
+    before: str | None
+    recipe: str | None = None
+    reset: Callable[[], object] = field(kw_only=True)
+    write: Write | None = None
+    """Where it is known without tracing."""
+    is_data: bool = False
+    """Whether it is the values of an array that is no part of a model."""
+
+
+def of_variables(before: Mapping[str, str]) -> Iterator[State]:
+    """The listed ones are settings."""
+    for variable, value in sorted(settings.changes(dict(before), dict(os.environ)).items()):
+        if variable not in settings.VARIABLES and not variable.startswith(_OUR_VARIABLES):
+            name, address = settings.ENVIRONMENT + variable, (_ENVIRONMENT, variable)
+            shown = (
+                None if each is None else descriptions.NOT_SHOWN for each in (value, before.get(variable))
+            )
+            yield State(
+                json.dumps(address),
+                name,
+                "variable",
+                next(shown),
+                next(shown),
+                json.dumps([[address, None if value is None else repr(value)]]),
+                reset=functools.partial(settings.write, name, before.get(variable)),
+            )
+
+
+def of_compilers() -> Iterator[State]:
+    """Nothing can be seen of these but that the compiler is loaded."""
+    for module, name, reset in (
+        ("torch._dynamo", "torch.compile", lambda: sys.modules["torch"].compiler.reset()),
+        ("jax", "jax.jit", lambda: sys.modules["jax"].clear_caches()),
+    ):
+        if module in sys.modules:
+            yield State(json.dumps([name]), name, "compiler-cache", "compiled code", None, reset=reset)
+
+
+def of_objects(
+    differences: Sequence[Difference], is_the_tests: Callable[[str], bool], variables: Sequence[str]
+) -> Iterator[State]:
+    """`is_the_tests` tells a root that belongs to the tests."""
+    for address, group in _grouped(differences):
+        first, name = group[0], descriptions.name_of(address)
+        if _RANDOM_STREAM.search(name):
+            continue
+        values = first.new, first.old
+        value: str | None
+        before: str | None
+        if address != first.address:
+            added = sum((each.old is ABSENT) - (each.new is ABSENT) for each in group)
+            count = holders.size(first.holder)
+            value, before = map(descriptions.counted, (count, count - added))
+        elif address[-1] == CONTENTS:
+            value, before = (descriptions.described_contents(each, first.holder) for each in values)
+        else:
+            value, before = (descriptions.described(each, name, variables) for each in values)
+        is_cache = contents.is_cache(first.holder) and address[-1] == CONTENTS
+        yield State(
+            json.dumps(first.address),
+            name,
+            "cache" if is_cache else "shared" if is_the_tests(address[0]) else "attribute",
+            value,
+            before,
+            _recipe(group),
+            reset=functools.partial(_undo, group),
+            write=_definition_of(first.holder) if is_cache else None,
+            is_data=is_a(first.old, contents.Values) and not _model_in(first),
+        )
+
+
+def _grouped(differences: Sequence[Difference]) -> Iterator[tuple[Address, list[Difference]]]:
+    """What one call changes in every layer of a model is one piece of state, and so is a filled cache."""
+    entries: dict[Address, list[Difference]] = defaultdict(list)
+    for each in differences:
+        entries[each.address[:-1]] += [each] if each.address[-1].startswith("[") else []
+    groups: dict[Hashable, tuple[Address, list[Difference]]] = {}
+    for each in differences:
+        address = key = each.address
+        if is_a(each.holder, dict) and len(entries[address[:-1]]) > MAX_ENTRIES_APART:
+            address = key = (*address[:-1], CONTENTS)
+        elif model := _model_in(each):
+            key = (*model, address[-2] if address[-1] == CONTENTS else address[-1])
+        groups.setdefault(key, (address, []))[1].append(each)
+    yield from groups.values()
+
+
+def _model_in(difference: Difference) -> Address:
+    """The address of the outermost `torch.nn.Module` on the way to it, if there is one."""
+    address = difference.address
+    part = next((index for index, label in enumerate(address) if label in _MODEL_PARTS), None)
+    is_model = "_modules" in holders.attributes(difference.holder)
+    return address[:part] if part else address[:-1] if is_model else ()
+
+
+def _undo(group: Sequence[Difference]) -> None:
+    for each in group:
+        holders.write(each.holder, each.address[-1], each.old)
+
+
+def _definition_of(cache: Any) -> Write | None:
+    code = getattr(holders.attributes(cache).get("__wrapped__"), "__code__", None)
+    return Write(code.co_filename, code.co_firstlineno, by_test_code=False) if code else None
+
+
+def _recipe(group: Sequence[Difference]) -> str | None:
+    """Only literals can be given to another process."""
+    with contextlib.suppress(ValueError):  # As for `inf`.
+        if all(each.new is ABSENT or contents.is_literal(each.new) for each in group):
+            texts = [None if each.new is ABSENT else repr(each.new) for each in group]
+            list(map(ast.literal_eval, filter(None, texts)))
+            return json.dumps([[each.address, text] for each, text in zip(group, texts, strict=True)])
+    return None
+
+
+def force(recipe: str, roots: Callable[[], Mapping[str, object]]) -> bool:
+    """False if what holds the state does not exist yet, as before a fixture is set up."""
+    for address, text in json.loads(recipe):
+        value = ABSENT if text is None else ast.literal_eval(text)
+        if address[0] == _ENVIRONMENT:
+            settings.write(settings.ENVIRONMENT + address[1], None if value is ABSENT else value)
+            continue
+        # The victim may import the module only when it runs.
+        with contextlib.suppress(ImportError):
+            if address[0] not in roots():
+                importlib.import_module(address[0])
+        if (holder := holder_at(address, roots())) is ABSENT:
+            return False
+        holders.write(holder, address[-1], value)
+    return True
+
+
+def reader_of(key: str, roots: Mapping[str, object]) -> Callable[[], object] | None:
+    """A function whose result changes when that state does. None if what holds it does not exist."""
+    address = json.loads(key)
+    if address[0] == _ENVIRONMENT:
+        return functools.partial(os.environ.get, address[1])
+    if (holder := holder_at(address, roots)) is ABSENT:
+        return None
+    return lambda: fingerprint(holders.read(holder, address[-1]))

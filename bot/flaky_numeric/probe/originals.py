@@ -1,0 +1,115 @@
+"""Keeps a copy of each object that the project holds as it was first seen, and finds what differs since."""
+
+import contextlib
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from . import contents, holders
+from .holders import ABSENT, CONTENTS, is_a
+
+MAX_OBJECTS = 200_000
+MAX_DEPTH = 16
+MAX_ITEMS = 10_000
+MAX_COPIED_BYTES = 512 * 2**20
+
+# Their objects hold no input of a calculation, and lead to all else in the process.
+_NOT_WALKED = frozenset(
+    (*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "hypothesis", __name__.partition(".")[0])
+) - {"builtins", "types", "collections", "functools", "argparse", "_thread", "configparser", "abc"}
+
+Address = tuple[str, ...]
+"""The name of a root, and the labels that lead from it."""
+
+
+class Difference(NamedTuple):
+    address: Address
+    """Its last label is the slot's."""
+    holder: Any
+    old: Any
+    new: Any
+
+
+class Originals:
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
+        """`is_own` tells the names of the project's modules."""
+        self._is_own, self._bytes = is_own, 0
+        self._copies: dict[int, tuple[object, dict[str, Any]]] = {}
+
+    def remember(self, roots: Mapping[str, object]) -> None:
+        """Copies only what has not been seen before."""
+        for _, holder in self._walk(roots):
+            if id(holder) not in self._copies:
+                with contextlib.suppress(Exception):
+                    # Holding it keeps its id from being reused.
+                    self._copies[id(holder)] = holder, self._copy_of(holder)
+
+    def differences(self, roots: Mapping[str, object]) -> list[Difference]:
+        """The nearest to a root first."""
+        found: list[Difference] = []
+        for address, holder in self._walk(roots):
+            if id(holder) in self._copies:
+                with contextlib.suppress(Exception):
+                    found += self._compare(address, holder, self._copies[id(holder)][1])
+        return found
+
+    def _copy_of(self, holder: object) -> dict[str, Any]:
+        copy, held = holders.slots(holder), holders.read(holder, CONTENTS)
+        if held and self._bytes + held.nbytes <= MAX_COPIED_BYTES:
+            self._bytes += held.nbytes
+            held.keep()
+            copy[CONTENTS] = held
+        return copy
+
+    def _compare(self, address: Address, holder: object, copy: dict[str, Any]) -> Iterator[Difference]:
+        now = holders.slots(holder) | ({CONTENTS: holders.read(holder, CONTENTS)} if CONTENTS in copy else {})
+        is_foreign = is_a(holder, ModuleType) and not self._is_own(address[0])
+        for label in copy | now:
+            old, new = copy.get(label, ABSENT), now.get(label, ABSENT)
+            if old is new or fingerprint(old) == fingerprint(new):
+                continue
+            is_import = old is ABSENT and is_a(new, ModuleType)
+            if self._is_stand_in(old, new) if is_foreign else not is_import:
+                yield Difference((*address, label), holder, old, new)
+
+    def _is_stand_in(self, old: object, new: object) -> bool:
+        """All that is watched in another library: whether the project has replaced one of its functions."""
+        module = new.__globals__.get("__name__", "") if type(new) is FunctionType else holders.module_of(new)
+        return callable(old) and (self._is_own(module) or module == "unittest.mock")
+
+    def _walk(self, roots: Mapping[str, object]) -> Iterator[tuple[Address, object]]:
+        """Breadth first, so that each object has its shortest address, and the limit cuts off the deepest."""
+        waiting: deque[tuple[Address, object]] = deque(((name,), root) for name, root in roots.items())
+        seen: dict[int, object] = {}
+        while waiting and len(seen) < MAX_OBJECTS:
+            address, holder = waiting.popleft()
+            if id(holder) in seen or contents.is_literal(holder) or holders.size(holder) > MAX_ITEMS:
+                continue
+            seen[id(holder)] = holder
+            yield address, holder
+            if len(address) < MAX_DEPTH and (not is_a(holder, ModuleType) or self._is_own(address[0])):
+                with contextlib.suppress(Exception):
+                    members = holders.members(holder).items()
+                    waiting += (((*address, label), each) for label, each in members if self._is_walked(each))
+
+    def _is_walked(self, thing: object) -> bool:
+        if contents.is_literal(thing) or is_a(thing, ModuleType):
+            return False
+        module = holders.module_of(thing)
+        is_code = is_a(thing, type, FunctionType)
+        return self._is_own(module) or not (is_code or module.partition(".")[0] in _NOT_WALKED)
+
+
+def fingerprint(value: Any) -> object:
+    """Of what `holders.read` gave."""
+    return value.fingerprint if is_a(value, contents.Contents) else contents.identity(value)
+
+
+def holder_at(address: Address, roots: Mapping[str, object]) -> Any:
+    """The object that has the slot at that address, or `ABSENT`."""
+    holder = roots.get(address[0], ABSENT)
+    for label in address[1:-1]:
+        holder = holders.members(holder).get(label, ABSENT)
+    return holder

@@ -1,0 +1,70 @@
+"""Tells from the call stack where in the project an operation is, and on whose behalf."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from .layout import is_project_code
+from .locator import is_transparent
+
+Line = dict[str, Any]
+"""The fields of `model.Location`."""
+
+# A library may ship its own references, and the helpers that compare with them.
+_FOR_TESTING = re.compile(
+    r"(?<![a-z])(?:ref|reference|naive|baseline|golden|expected|testing|assert|(?:all|is)?close|compare|verify)"
+    r"(?![a-z])"
+)
+
+
+class Place(NamedTuple):
+    line: Line | None
+    """The innermost of the project's."""
+    test_line: Line | None
+    """The outermost in test code."""
+    by_library: bool
+    """Whether the test has called the code under test."""
+
+
+class Stack:
+    def __init__(self, root: str, is_test_code: Callable[[str], bool]) -> None:
+        self.root, self._is_test_code = root, is_test_code
+        self._files: dict[str, tuple[str | None, bool]] = {}
+
+    def place(self) -> Place:
+        frames = self.frames()
+        own = [each for each in frames if self._file(each)[0]]
+        tests = [each for each in own if self._file(each)[1]]
+        called = frames[: frames.index(tests[0])] if tests else frames
+        return Place(
+            self._line(own[0]) if own else None,
+            self._line(tests[-1]) if tests else None,
+            bool(called) and not _is_for_testing(called[-1]),
+        )
+
+    def frames(self) -> list[FrameType]:
+        """The running test's, innermost first, without those of torch, pytest and the standard library."""
+        frames: list[FrameType] = []
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_globals.get("__name__") != "_pytest.runner":
+            frames += [] if is_transparent(frame) else [frame]
+            frame = frame.f_back
+        return frames
+
+    def _line(self, frame: FrameType) -> Line:
+        return {"path": self._file(frame)[0], "line": frame.f_lineno}
+
+    def _file(self, frame: FrameType) -> tuple[str | None, bool]:
+        """Its path in the project, and whether it is test code."""
+        if (name := frame.f_code.co_filename) not in self._files:
+            path = os.path.relpath(name, self.root) if is_project_code(name) else None
+            self._files[name] = path, bool(path) and self._is_test_code(name)
+        return self._files[name]
+
+
+def _is_for_testing(frame: FrameType) -> bool:
+    name = f"{frame.f_globals.get('__name__')}.{getattr(frame.f_code, 'co_qualname', frame.f_code.co_name)}"
+    return bool(_FOR_TESTING.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))

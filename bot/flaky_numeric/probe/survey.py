@@ -1,0 +1,179 @@
+"""Finds the state that a trial's predecessors leave behind, and resets or forces it for the victims."""
+
+import builtins
+import contextlib
+import linecache
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from . import holders, leftover_state
+from .file_writes import FileWrites
+from .layout import is_project_code
+from .leftover_state import State
+from .locator import Locator
+from .originals import Originals
+from .plan import Surveying
+from .trial_watcher import TrialWatcher
+from .watcher import Wrapper
+
+MAX_REPORTED = 500
+
+_REPORTED_FIELDS = [each.name for each in fields(State)][:6]
+_IN_PLACE = re.compile(
+    r"[-+*/@%|&^\]] ?=(?!=)|\.data ?=|[a-z]_\(|\b(?:out|inplace)=|\.(?:backward|step|fill|sort)\("
+)
+
+
+class Survey:
+    """A pytest plugin. Each module and fixture is copied once it is there, before a test can reach it."""
+
+    def __init__(self, plan: Surveying, watcher: TrialWatcher, locator: Locator) -> None:
+        self._plan, self._watcher, self._locator = plan, watcher, locator
+        self._own: dict[str, str] = {}
+        """The files of the project's modules."""
+        self._modules: dict[str, object] = {}
+        self._held_by_tests: dict[str, object] = {}
+        self._originals = Originals(self._own.__contains__)
+        self._variables: dict[str, str] = {}
+        self._files: FileWrites | None = None
+        self._victims_fixtures: set[str] = set()
+        self._import: Callable[..., Any] = builtins.__import__
+        self._imports_running = 0
+        self._to_reset: list[State] | None = None
+        self._to_force: list[str] = []
+        self._to_locate = list(plan.locate)
+        self._has_reported = False
+        if plan.from_imports:
+            self._begin()
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for item in filter(self._watcher.is_examined, session.items):
+            self._victims_fixtures.update(getattr(item, "fixturenames", ()))
+            parameters = getattr(getattr(item, "callspec", None), "params", {})
+            self._held_by_tests = parameters | self._held_by_tests
+        if not self._plan.from_imports:
+            self._begin()
+        assert self._files
+        self._files.watch_native_writers()
+        self._remember(self._roots())
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
+        outcome = yield
+        if fixturedef.scope != "function" and fixturedef.argname in self._victims_fixtures:
+            with contextlib.suppress(Exception):
+                self._held_by_tests[fixturedef.argname] = outcome.get_result()
+            # All of the roots, since `setUpClass` puts its objects into the test's class.
+            if self._to_reset is None:
+                self._remember(self._roots())
+            self._force()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
+        yield
+        if not self._watcher.is_examined(item):
+            return
+        if self._to_force:
+            self._watcher.journal.write("refusal", reason="the state to be forced does not exist")
+        if not (self._has_reported or self._plan.reset or self._plan.force):
+            self._has_reported = True
+            self._watcher.journal.write(
+                "left", state=list(map(self._reported, self._states()[:MAX_REPORTED]))
+            )
+
+    def before_victim(self) -> None:
+        if self._to_reset is None:
+            builtins.__import__ = self._import
+            states = self._states() if self._plan.reset else []
+            self._to_reset = [each for each in states if each.key in self._plan.reset]
+        for state in self._to_reset:
+            with contextlib.suppress(Exception):  # Then the victim still fails, and the state is not named.
+                state.reset()
+        self._to_force = list(self._plan.force)
+        self._force()
+
+    def _force(self) -> None:
+        self._to_force = [each for each in self._to_force if not leftover_state.force(each, self._roots)]
+
+    def _begin(self) -> None:
+        self._variables = dict(os.environ)
+        self._files = FileWrites(self._locator.write_at, self._watcher.relative)
+        self._remember(self._roots())
+        self._import = builtins.__import__
+        vars(builtins).update(__import__=self._importing)
+
+    def _importing(self, name: str, importer: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """What a library does to itself while it is imported is part of its original state."""
+        count = len(sys.modules)
+        self._imports_running += 1
+        try:
+            return self._import(name, kwargs.pop("globals", importer), *args, **kwargs)
+        finally:
+            self._imports_running -= 1
+            if len(sys.modules) != count and (
+                not self._imports_running or self._is_test_file((importer or {}).get("__file__"))
+            ):
+                known = set(self._modules)
+                self._remember({name: each for name, each in self._roots().items() if name not in known})
+
+    def _remember(self, roots: dict[str, object]) -> None:
+        with self._locator.paused():
+            self._originals.remember(roots)
+            for key in list(self._to_locate):
+                if reader := leftover_state.reader_of(key, self._roots()):
+                    self._to_locate.remove(key)
+                    self._locator.watch(key, reader)
+
+    def _roots(self) -> dict[str, object]:
+        """In order, since an object is named after the first of its nearest roots."""
+        # `sys.modules` has them in the order in which their imports ended.
+        for name in list(sys.modules):
+            for each in () if name in self._modules else _with_packages(name):
+                if each not in self._modules and holders.is_a(module := sys.modules.get(each), ModuleType):
+                    self._add(each, module)
+        own = {name: self._modules[name] for name in sorted(self._own, key=self._is_the_tests)}
+        return self._held_by_tests | own | self._modules
+
+    def _add(self, name: str, module: object) -> None:
+        self._modules[name] = module
+        file = holders.attributes(module).get("__file__")
+        if type(file) is str and is_project_code(file) and not name.startswith(("flaky_numeric", "__main__")):
+            self._own[name] = file
+
+    def _is_the_tests(self, root: str) -> bool:
+        return root not in self._modules or self._is_test_file(self._own.get(root))
+
+    def _is_test_file(self, file: object) -> bool:
+        return type(file) is str and is_project_code(file) and self._locator.is_test_code(file)
+
+    def _states(self) -> list[State]:
+        assert self._files
+        self._files.is_on, values = False, [*self._variables.values(), *os.environ.values()]
+        differences = self._originals.differences(self._roots())
+        return [
+            *leftover_state.of_variables(self._variables),
+            *leftover_state.of_compilers(),
+            *self._files.states(),
+            *leftover_state.of_objects(differences, self._is_the_tests, values),
+        ]
+
+    def _reported(self, state: State) -> dict[str, Any]:
+        write = state.write or self._locator.writes.get(state.key)
+        # A native kernel has no frame, so one that overwrites its input would pass for the test's own write.
+        if write and state.is_data and not _IN_PLACE.search(linecache.getline(write.path, write.line)):
+            write = write._replace(by_test_code=False)
+        traced = {**write.facts(self._watcher.relative), "set_by": write.by} if write else {}
+        return {name: getattr(state, name) for name in _REPORTED_FIELDS} | traced
+
+
+def _with_packages(name: str) -> list[str]:
+    """Outermost first, so that what a package exports is named after it."""
+    parts = name.split(".")
+    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]

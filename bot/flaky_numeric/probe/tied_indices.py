@@ -1,0 +1,109 @@
+"""Tells whether two sets of indices that a test compares differ only where their scores are equal."""
+
+import contextlib
+import sys
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from . import collector, dispatch, operands
+from .stack import Stack
+
+MAX_SELECTIONS = 8
+MAX_DIFFERING_ROWS = 10_000
+
+_SELECTIONS = ("topk", "sort", "argsort", "argmax", "argmin", "max", "min", "kthvalue")
+_COMPARISONS = ("eq", "ne", "equal", "allclose", "sub")
+
+
+class TiedIndices:
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        self._selected_from: deque[tuple[str, Any]] = deque(maxlen=MAX_SELECTIONS)
+        self._found: dict[str, Any] | None = None
+        self._dimensions = 0
+
+    @contextlib.contextmanager
+    def switched_on(self) -> Iterator[None]:
+        self._selected_from.clear()
+        self._found, collector.on_arrays = None, self._compare
+        try:
+            with dispatch.intercepted(self._run):
+                yield
+        finally:
+            collector.on_arrays = None
+
+    def facts(self) -> dict[str, Any]:
+        return {"indices": self._found}
+
+    def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name, result = dispatch.name_of(operation), operation(*args, **kwargs)
+        with contextlib.suppress(Exception):
+            if name in _SELECTIONS and any(map(_holds_integers, dispatch.tensors_in(result))):
+                # Only the reference's: the kernel's own scores may be the very thing that is wrong.
+                if not self._stack.place().by_library:
+                    self._selected_from.append((f"torch.{name}", args[0].detach().clone()))
+            elif name in _COMPARISONS:
+                self._compare(*args[:2])
+        return result
+
+    def _compare(self, first: Any, second: Any) -> None:
+        first, second = operands.as_values(first), operands.as_values(second)
+        place = self._stack.place()
+        if first is None or second is None or place.by_library or not place.test_line:
+            return
+        is_same_line = self._found is not None and self._found["location"] == place.test_line
+        # The message of a failure compares them once more, flattened.
+        if first.shape != second.shape or (is_same_line and first.ndim < self._dimensions):
+            return
+        if _holds_integers(first) and _holds_integers(second) and (first != second).any():
+            tied = (name for name, scores in self._scores() if _differ_at_ties(first, second, scores))
+            self._found = {"location": place.test_line, "tied_scores": next(tied, None)}
+            self._dimensions = first.ndim
+
+    def _scores(self) -> Iterator[tuple[str, Any]]:
+        """What the test has selected from with torch, or else its arrays: numpy's methods are unseen."""
+        if self._selected_from:
+            yield from reversed(self._selected_from)
+            return
+        for frame in self._stack.frames():
+            for name, value in list(frame.f_locals.items()):
+                scores = operands.as_values(value) if name.isidentifier() else None
+                # Any indices tie in an array of zeros, or in a mask.
+                if scores is not None and len(sys.modules[operands.library_of(scores)].unique(scores)) > 2:
+                    yield name, scores
+
+
+def _holds_integers(values: Any) -> bool:
+    return "int" in str(values.dtype)
+
+
+def _differ_at_ties(first: Any, second: Any, scores: Any) -> bool:
+    """Along any axis of the scores. `argmax` drops that axis, and `topk` shortens it."""
+    for axis in range(scores.ndim):
+        others = (*scores.shape[:axis], *scores.shape[axis + 1 :])
+        if tuple(first.shape) == others:
+            pair = [each.reshape(*others[:axis], 1, *others[axis:]) for each in (first, second)]
+        elif first.ndim == scores.ndim and (*first.shape[:axis], *first.shape[axis + 1 :]) == others:
+            pair = [first, second]
+        else:
+            continue
+        ours, its, rows = (each.swapaxes(axis, -1).reshape(-1, each.shape[axis]) for each in (*pair, scores))
+        differing = [row for row, differs in enumerate((ours != its).any(-1).tolist()) if differs]
+        if len(differing) <= MAX_DIFFERING_ROWS and all(
+            is_tie(ours[row].tolist(), its[row].tolist(), rows[row].tolist()) for row in differing
+        ):
+            return True
+    return False
+
+
+def is_tie(ours: list[int], its: list[int], scores: list[float]) -> bool:
+    """Whether both are right selections of the largest or the smallest scores, in an equally right order."""
+    if any(len(set(side)) < len(side) or min(side) < 0 or max(side) >= len(scores) for side in (ours, its)):
+        return False
+    one, other = ([scores[index] for index in side] for side in (ours, its))
+    # A test that does not care for the order sorts the indices.
+    if ours == sorted(ours) and its == sorted(its):
+        one, other = sorted(one), sorted(other)
+    ranked = sorted(scores)
+    return one == other and sorted(one) in (ranked[: len(one)], ranked[-len(one) :])

@@ -1,0 +1,206 @@
+"""Repeats each of torch's operations in float64, on a twin of each tensor, and notes what came from what.
+
+A twin belongs to a tensor's storage, so that views and changes in place need no care. Beside it lies a copy
+of the real values, which shows where a custom kernel has written them out of torch's sight.
+"""
+
+import contextlib
+import math
+import sys
+import weakref
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from . import dispatch, operands
+from .stack import Place, Stack
+
+MAX_BYTES = 4 * 2**30
+MAX_NODES = 200_000
+# In place of an operation's name: a kernel that is not torch's own.
+CUSTOM = "custom"
+
+# Rounding to a coarse grid on purpose. The twin takes the real result, or a tie could fall the other way.
+_STEPS = ("round", "floor", "ceil", "trunc", "sign")
+_OVERWRITES = ("copy_", "fill_", "zero_")
+# They are tagged as random, for their dropout.
+_RARELY_RANDOM = ("attention", "rnn", "lstm", "gru")
+
+
+class TooLarge(Exception):
+    pass
+
+
+@dataclass
+class Node:
+    """What one operation wrote, or values that came from elsewhere."""
+
+    name: str
+    place: Place
+    dtype: Any
+    parents: tuple[int, ...] = ()
+    is_source: bool = False
+    """Whether it brings in several values that were not computed here: random ones, or another library's."""
+    is_unseen: bool = False
+    """Whether something computed it that cannot be repeated in float64."""
+    is_step: bool = False
+    error: float = 0.0
+    """Against its twin, as a share of the largest value."""
+    at_hand: tuple[int, ...] = ()
+    """For memory that a kernel may go on to write: the tensors of the function that allocated it."""
+
+
+@dataclass
+class Twin:
+    real: Any
+    wide: Any
+    """None unless it holds real floats."""
+    node: int
+
+
+class Twins:
+    def __init__(self, stack: Stack, exact: Collection[int]) -> None:
+        """The nodes in `exact` keep their real values."""
+        self.nodes: list[Node] = []
+        self._stack, self._exact, self._bytes = stack, frozenset(exact), 0
+        self._twins: weakref.WeakKeyDictionary[Any, Twin] = weakref.WeakKeyDictionary()
+
+    def wide(self, tensor: Any) -> Any:
+        """The tensor's twin. One that holds no floats is its own."""
+        wide = self._twins[tensor.untyped_storage()].wide
+        return tensor if wide is None else _like(tensor, wide)
+
+    def node_of(self, tensor: Any, place: Place) -> int:
+        """Call it on each input before the operation runs."""
+        twin = self._twins.get(tensor.untyped_storage())
+        if twin is None:
+            node = Node("", place, tensor.dtype, is_source=tensor.numel() > 1)
+            if node.is_source and place.by_library:
+                node.parents, node.is_unseen = self._at_hand(), True
+        elif not _fits(twin, tensor) or not _has_same_bits(tensor, _like(tensor, twin.real)):
+            last = self.nodes[twin.node]
+            node = Node(CUSTOM, last.place, tensor.dtype, (twin.node, *last.at_hand), is_unseen=True)
+        else:
+            return twin.node
+        return self._take_over(tensor, self._add(node)).node
+
+    def follow(self, operation: Any, args: Any, kwargs: Any, result: Any, place: Place, parents: Any) -> None:
+        """Call it once the operation has run. `parents` are its inputs' nodes."""
+        name, written = dispatch.name_of(operation), dispatch.written_by(operation, args, kwargs)
+        results = dispatch.tensors_in(result) or written
+        if not (outputs := list(filter(operands.is_plain_tensor, results))):
+            return
+        node = Node(name, place, outputs[0].dtype, tuple(parents))
+        if _is_random(operation):
+            node.parents, node.is_source = (), outputs[0].numel() > 1
+        elif not parents or name.endswith("_like") or name.startswith("new_"):
+            node.parents, node.at_hand = (), self._at_hand()
+        elif name in _OVERWRITES and outputs[0].nbytes == outputs[0].untyped_storage().nbytes():
+            node.parents = node.parents[1:]
+        node.is_step = _is_step(name, args, outputs[0])
+        if operation.namespace not in ("aten", "prims"):
+            node.name, node.is_unseen = CUSTOM, True
+        node.is_unseen |= any(each.dtype.is_complex for each in outputs)
+        index, twins = self._add(node), None
+        is_computed = node.parents and not (node.is_step or node.is_unseen or index in self._exact)
+        # An integer has no twin, so it would be changed a second time.
+        if is_computed and any(map(_holds_floats, outputs)) and all(map(_holds_floats, written)):
+            twins = self._in_float64(operation, args, kwargs, len(outputs))
+            node.is_unseen = twins is None
+        for output, twin in zip(outputs, twins or outputs, strict=True):
+            node.error = max(node.error, self._store(output, twin, index))
+
+    def _in_float64(self, operation: Any, args: Any, kwargs: Any, count: int) -> list[Any] | None:
+        torch = sys.modules["torch"]
+
+        def widened(thing: Any) -> Any:
+            if isinstance(thing, torch.dtype):
+                return torch.float64 if thing.is_floating_point else thing
+            return self.wide(thing) if isinstance(thing, torch.Tensor) else thing
+
+        # Many kernels for the GPU have no float64, and a tensor subclass has no twin.
+        with contextlib.suppress(RuntimeError, TypeError, KeyError):
+            args, kwargs = torch.utils._pytree.tree_map(widened, (args, kwargs))
+            if dispatch.name_of(operation) in ("_softmax", "_log_softmax"):
+                args = (*args[:2], False)  # `half_to_float`
+            twins = dispatch.tensors_in(operation(*args, **kwargs)) or dispatch.written_by(
+                operation, args, kwargs
+            )
+            return twins if len(twins) == count else None
+        return None
+
+    def _store(self, output: Any, values: Any, node: int) -> float:
+        """Returns the output's error."""
+        twin = self._twins.get(output.untyped_storage())
+        if twin is None or not _fits(twin, output):
+            twin = self._take_over(output, node)
+        twin.node = node
+        _like(output, twin.real).copy_(output)
+        if twin.wide is None or not output.numel():
+            return 0.0
+        wide = _like(output, twin.wide).copy_(values)
+        scale = largest(wide)
+        return largest(wide - output.double()) / scale if scale and values is not output else 0.0
+
+    def _take_over(self, tensor: Any, node: int) -> Twin:
+        """A new twin, with the real values."""
+        storage = tensor.untyped_storage()
+        count = storage.nbytes() // tensor.itemsize
+        size = count * (tensor.itemsize + 8)
+        if self._bytes + size > MAX_BYTES:
+            raise TooLarge
+        real = tensor.detach().as_strided((count,), (1,), 0).clone()
+        twin = Twin(real, real.double().clone() if _holds_floats(tensor) else None, node)
+        self._twins[storage], self._bytes = twin, self._bytes + size
+        weakref.finalize(twin, self._release, size)
+        return twin
+
+    def _release(self, size: int) -> None:
+        self._bytes -= size
+
+    def _add(self, node: Node) -> int:
+        if len(self.nodes) >= MAX_NODES:
+            raise TooLarge
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def _at_hand(self) -> tuple[int, ...]:
+        values = [each for frame in self._stack.frames()[:1] for each in frame.f_locals.values()]
+        twins = (self._twins.get(each.untyped_storage()) for each in values if operands.is_plain_tensor(each))
+        return tuple(twin.node for twin in twins if twin)
+
+
+def largest(values: Any) -> float:
+    """The largest finite magnitude. A mask of infinities is no error."""
+    return float(values.abs().nan_to_num(0.0, 0.0).max()) if values.numel() else math.nan
+
+
+def _like(tensor: Any, flat: Any) -> Any:
+    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def _fits(twin: Twin, tensor: Any) -> bool:
+    return bool(twin.real.dtype == tensor.dtype and twin.real.nbytes == tensor.untyped_storage().nbytes())
+
+
+def _has_same_bits(one: Any, other: Any) -> bool:
+    torch = sys.modules["torch"]
+    return bool(
+        torch.equal(*(each.detach().reshape(-1).contiguous().view(torch.uint8) for each in (one, other)))
+    )
+
+
+def _holds_floats(tensor: Any) -> bool:
+    return bool(tensor.dtype.is_floating_point)
+
+
+def _is_random(operation: Any) -> bool:
+    is_tagged = sys.modules["torch"].Tag.nondeterministic_seeded in operation.tags
+    return is_tagged and not any(word in operation.__name__ for word in _RARELY_RANDOM)
+
+
+def _is_step(name: str, args: Any, output: Any) -> bool:
+    if name in ("_to_copy", "copy_"):
+        is_coarse = output.itemsize == 1 or not _holds_floats(output)
+        return bool(is_coarse and _holds_floats(args[name == "copy_"]))
+    return name.rstrip("_") in _STEPS

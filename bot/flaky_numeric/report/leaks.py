@@ -1,0 +1,96 @@
+"""The words for state that was left behind: what it is, and how to stop leaving it."""
+
+from collections.abc import Sequence
+
+from flaky_numeric.model.report import Finding, Prose, SettingChange, quoted
+from flaky_numeric.model.results import function_of, is_test, name_of
+from flaky_numeric.probe.descriptions import NOT_SHOWN
+from flaky_numeric.report.phrases import MAX_NAMED, listed
+
+_RESETS = {"torch.compile": "torch.compiler.reset()", "jax.jit": "jax.clear_caches()"}
+
+
+def leaving(states: Sequence[SettingChange]) -> Prose:
+    """A clause about the predecessors."""
+    if not states:
+        return ""
+    is_side_effect = any(each.by_test_code is False and each.kind != "compiler-cache" for each in states)
+    what = " and ".join(_state(each) + _written_at(each) for each in states[:MAX_NAMED])
+    return f", {'in which library code' if is_side_effect else 'which'} leaves {what}"
+
+
+def _state(state: SettingChange) -> Prose:
+    name, value, before = quoted(state.name), state.value or state.default, state.before or state.default
+    if state.kind == "compiler-cache":
+        return f"compiled code in the cache of {name}"
+    if state.kind == "file":
+        return f"the file {name}"
+    if value is None:
+        return f"{name} unset" + ("" if before in (None, NOT_SHOWN) else f" instead of {quoted(before)}")
+    if value in (NOT_SHOWN, before):
+        return f"{name} {'set' if before is None else 'changed'}"
+    instead = "" if before in (None, NOT_SHOWN) else f" instead of {quoted(before)}"
+    return f"{name} {'with' if _is_a_count(value) else 'at'} {quoted(value)}{instead}"
+
+
+def _written_at(state: SettingChange) -> Prose:
+    if not state.location or state.kind == "compiler-cache":
+        return ""
+    caller = f", called from {quoted(state.called_from)}" if state.called_from else ""
+    return f" ({quoted(state.location)}{caller})"
+
+
+def fix_for_leak(finding: Finding) -> Prose:
+    culprit = listed(list(dict.fromkeys(name_of(function_of(each)) for each in finding.predecessors)))
+    if not finding.leaked:
+        return (
+            f"Find the state that is left after {culprit}. "
+            "If it is a cache in the library, check its key. If a test sets it, restore it there."
+        )
+    if side_effect := next((each for each in finding.leaked if each.by_test_code is False), None):
+        return _fix_for_side_effect(side_effect)
+    state, names = finding.leaked[0], listed([each.name for each in finding.leaked])
+    if state.kind == "compiler-cache":
+        return (
+            f"Call {quoted(_RESETS.get(state.name, 'its reset'))} before each test, as in a fixture. "
+            "The earlier ones do nothing wrong: together they use up the limit on recompilations."
+        )
+    if state.kind == "file":
+        return f"Let {culprit} write to a temporary folder of its own, and delete {names}."
+    if not any(map(is_test, finding.predecessors)):
+        return f"Set {names} in a fixture that restores it, not on import."
+    earlier = " to the value that it had before" if state.value is None and state.before else ""
+    other_way = ", or give each test its own" if state.kind == "shared" else ""
+    return f"Restore {names}{earlier} when {culprit} ends, also if it fails{other_way}."
+
+
+def _fix_for_side_effect(state: SettingChange) -> Prose:
+    name, at = quoted(state.name), f" at {quoted(state.location)}" if state.location else ""
+    users = "The library's users meet this too."
+    if state.kind == "compiler-cache":
+        return (
+            f"{quoted(_RESETS.get(state.name, 'Its reset'))} makes it pass, but would only hide this. "
+            f"Check what the compiled code assumes, and how often it is compiled. {users}"
+        )
+    if state.kind == "cache":
+        return (
+            f"{quoted(state.name + '.cache_clear()')} makes it pass. Check that the arguments of the "
+            f"function{at} are all that its result depends on, and that no caller changes the result."
+        )
+    if state.kind == "shared":
+        return (
+            f"The tests share {name}, so give each test its own. "
+            f"But if the code{at} is not meant to change it, mend that instead."
+        )
+    if state.kind == "file" or (state.kind == "attribute" and not _is_a_switch(state)):
+        return f"The library writes {name}{at}. If it is a cache, check its key. If not, restore it. {users}"
+    return f"Restore {name} in the library code{at}, also when it raises. {users}"
+
+
+def _is_a_switch(state: SettingChange) -> bool:
+    """Whether it had a value of its own before, unlike a cache that starts empty."""
+    return state.before is not None and state.before != "None" and not _is_a_count(state.before)
+
+
+def _is_a_count(value: str) -> bool:
+    return value.endswith((" entry", " entries"))

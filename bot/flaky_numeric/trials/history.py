@@ -1,0 +1,172 @@
+"""The commits and the hunks that lie between the base and the checkout."""
+
+import ast
+import contextlib
+import functools
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git import blob, changed_files, git, unadded_modules
+from flaky_numeric.model.edits import CHECKOUT, Diff, Hunk
+from flaky_numeric.model.report import Lines
+from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.trials.contamination import is_prose
+from flaky_numeric.trials.untracked import gathered_data
+
+# Past this, each file is one hunk.
+MAX_FILES_DIVIDED = 500
+
+_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.M)
+# Not `#define`, which a kernel's source in a string may have.
+_BLANK_OR_COMMENT = re.compile(rb"\s*(#( (?!define|if|el|endif|include|pragma).*)?)?\s*")
+_DECLARATIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+_PLAIN_DIFF = (
+    "diff",
+    "--unified=0",
+    "--inter-hunk-context=0",
+    "--no-color",
+    "--no-ext-diff",
+    "--no-textconv",
+)
+
+
+class History:
+    def __init__(self, root: Path, base: str) -> None:
+        self.base, self._checkout = base, Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
+        self._prefix = git(root, "rev-parse", "--show-prefix").rstrip("\n") or "."
+        self._lines = functools.lru_cache(maxsize=2 * MAX_FILES_DIVIDED)(self._read_lines)
+        self.changed = functools.cache(self._changed)
+
+    @functools.cached_property
+    def commits(self) -> Sequence[str]:
+        """From the base to what was tested, along first parents. A shallow clone shows only the two ends."""
+        head = git(self._checkout, "rev-parse", "HEAD").strip()
+        listed = git(self._checkout, "rev-list", "--first-parent", "--parents", f"{self.base}..{head}", "--")
+        line = [each.split() for each in reversed(listed.splitlines())]
+        is_whole = not line or line[0][1:2] == [self.base]
+        is_edited = bool(changed_files(self._checkout, head) or unadded_modules(self._checkout))
+        if not is_whole:
+            return self.base, CHECKOUT
+        return self.base, *(each[0] for each in line), *([CHECKOUT] if is_edited else [])
+
+    def gathered(self) -> Sequence[str]:
+        """The untracked files and folders that hold no code."""
+        return gathered_data(self._checkout)
+
+    def diff(self, start: str, end: str) -> Diff:
+        """An edit that cannot change a result is left out."""
+        changed, hunks, additions = self.changed(start, end), [], []
+        for path, old_path in changed.items():
+            is_module = path.endswith(".py") and posixpath.basename(path) != "conftest.py"
+            if is_prose(path) or (is_module and self._lines(end, path) is None):
+                continue
+            if old_path not in (path, None):
+                additions.append(Hunk(path, old_path))
+            parts = list(self._hunks(start, end, path, old_path)) if len(changed) <= MAX_FILES_DIVIDED else []
+            for hunk in parts or [self._whole(start, end, path, old_path)]:
+                old, new = self._code(start, old_path, hunk.old), self._code(end, path, hunk.new)
+                if is_module and not old and (old_path is None or (new and _only_declares(new))):
+                    additions.append(hunk)
+                elif old != new or (hunk.is_whole_file and old_path == path):
+                    hunks.append(hunk)
+        return Diff(start, end, tuple(hunks), tuple(additions))
+
+    def from_root(self, path: str) -> str:
+        return posixpath.relpath(path, self._prefix)
+
+    def is_test_code(self, path: str) -> bool:
+        return not self.from_root(path).startswith("../") and is_test_code(self.from_root(path))
+
+    def lines_of(self, hunk: Hunk, commit: str) -> Lines:
+        """Where the code that `commit` has for that hunk is in the checkout."""
+        text, whole = self._lines(commit, hunk.path) or [], range(*hunk.new)
+        code = [each for each in whole if not _BLANK_OR_COMMENT.fullmatch(text[each])] or [whole.start]
+        renamed = {old: new for new, old in self.changed(commit, CHECKOUT).items()}
+        path = renamed.get(hunk.path, hunk.path)
+        later = list(self._hunks(commit, CHECKOUT, path, hunk.path))
+        length = max(1, len(self._lines(CHECKOUT, path) or []))
+        first, last = (min(_moved(each, later) + 1, length) for each in (code[0], code[-1]))
+        return Lines(self.from_root(path), first, last)
+
+    def commit_of(self, hunk: Hunk, start: str, end: str) -> str | None:
+        """The one after `start` that wrote it."""
+        between = self.commits[self.commits.index(start) + 1 : self.commits.index(end) + 1]
+        if len(between) > 1 and range(*hunk.new):
+            lines, until = f"-L{hunk.new[0] + 1},{hunk.new[1]}", [end] if end else []
+            blame = git(
+                self._checkout, "blame", "--first-parent", "--porcelain", lines, *until, "--", hunk.path
+            )
+            between = [each for each in between if each in re.findall(r"^[0-9a-f]{40,}", blame, re.M)]
+        return between[0] or None if len(between) == 1 else None
+
+    def content(self, commit: str, path: str) -> bytes | None:
+        """None where there is no such file."""
+        if commit not in (CHECKOUT, self.commits[-1]):
+            return blob(self._checkout, commit, path)
+        # Git LFS has filled this one in.
+        return (self._checkout / path).read_bytes() if (self._checkout / path).is_file() else None
+
+    def patched(self, start: str, end: str, hunks: Sequence[Hunk]) -> bytes | None:
+        """`hunks` are all of one file."""
+        path, old_path = hunks[0].path, hunks[0].old_path
+        if old_path is None or any(each.is_whole_file for each in hunks):
+            return self.content(end, path)
+        lines, new = list(self._lines(start, old_path) or []), self._lines(end, path) or []
+        for hunk in sorted(hunks, key=lambda each: each.old, reverse=True):
+            lines[slice(*hunk.old)] = new[slice(*hunk.new)]
+        return b"".join(lines)
+
+    def _changed(self, start: str, end: str) -> dict[str, str | None]:
+        """Each file that differs, with its path at `start` if it had one."""
+        changed = changed_files(self._checkout, start, until=end) if start != end else {}
+        return changed | dict.fromkeys(unadded_modules(self._checkout) if start and not end else [])
+
+    def _hunks(self, start: str, end: str, path: str, old_path: str | None) -> Iterator[Hunk]:
+        if old_path is None or start == end:
+            return
+        paths = (f":(literal){each}" for each in (old_path, path))
+        with contextlib.suppress(UnusableInput):  # As for a file that a partial clone lacks.
+            patch = git(
+                self._checkout, *_PLAIN_DIFF, "--find-renames", *filter(None, (start, end)), "--", *paths
+            )
+            # A submodule's hunk is its commit.
+            for found in _HUNK.finditer(patch) if self._lines(end, path) is not None else ():
+                yield Hunk(path, old_path, _span(found[1], found[2]), _span(found[3], found[4]))
+
+    def _whole(self, start: str, end: str, path: str, old_path: str | None) -> Hunk:
+        old, new = old_path and self._lines(start, old_path), self._lines(end, path)
+        return Hunk(path, old_path, (0, len(old or ())), (0, len(new or ())), is_whole_file=True)
+
+    def _read_lines(self, commit: str, path: str) -> list[bytes] | None:
+        content = self.content(commit, path)
+        return None if content is None else re.findall(rb"[^\n]*\n|[^\n]+", content)
+
+    def _code(self, commit: str, path: str | None, span: tuple[int, int]) -> list[bytes]:
+        lines = (path and self._lines(commit, path)) or []
+        return [each.rstrip() for each in lines[slice(*span)] if not _BLANK_OR_COMMENT.fullmatch(each)]
+
+
+def _span(first: str, count: str | None) -> tuple[int, int]:
+    """git numbers an empty side by the line before it."""
+    length = 1 if count is None else int(count)
+    start = int(first) - bool(length)
+    return start, start + length
+
+
+def _moved(line: int, later: Sequence[Hunk]) -> int:
+    shift = 0
+    for old, new in ((range(*hunk.old), range(*hunk.new)) for hunk in later):
+        if line in old:
+            return new.start + min(line - old.start, max(0, len(new) - 1))
+        shift = new.stop - old.stop if old.stop <= line else shift
+    return line + shift
+
+
+def _only_declares(code: list[bytes]) -> bool:
+    try:
+        return all(isinstance(each, _DECLARATIONS) for each in ast.parse(b"\n".join(code)).body)
+    except (SyntaxError, ValueError):
+        return False
