@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.report import Report, ToleranceChange
+from flaky_numeric.model.report import Edit, Lines, Origin, Report, ToleranceChange
 from flaky_numeric.report.storage import read_report, to_json
 from support.fake_github import TOKEN
 from support.samples import NEAR_MISS, bug, flake, junit, testcase
@@ -151,3 +151,12 @@ def test_a_link_in_the_reports_place_is_not_followed(action):
 def test_a_bad_input_is_named(action, inputs, said):
     with pytest.raises(UnusableInput, match=said):
         action(**inputs)
+
+
+def test_the_origin_is_annotated_and_linked_at_the_commit_that_was_tested(action):
+    finding = bug(origin=Origin("k.py", 7), edit=Edit((Lines("k.py", 7, 7),)))
+    report = Report(findings=(finding,), commit="d" * 40, directory="pkg")
+    (action.workspace / "report.json").write_text(to_json(report))
+    step = action(reports="report.json")
+    assert step.log.index("file=pkg/k.py,line=7::") < step.log.index("file=pkg/tests/test_mean.py,line=9::")
+    assert f"[`pkg/k.py:7`](https://github.com/o/r/blob/{'d' * 40}/pkg/k.py#L7)" in step.summary

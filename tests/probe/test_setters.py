@@ -41,16 +41,27 @@ def fast():
     yield
 
 
+def configure(**modes):
+    for name, value in modes.items():
+        os.environ[name] = value
+
+
+def current_mode():
+    if "MODE" not in os.environ:
+        set_mode("fast")
+    return os.environ["MODE"]
+
+
 class Trainer:
     def __init__(self):
         set_mode("fast")
 
 
-@pytest.mark.parametrize("function", [set_mode, go_fast])
+@pytest.mark.parametrize("function", [set_mode, go_fast, configure])
 def test_these_only_set(function):
     assert is_plain_setter(function.__code__)
 
 
-@pytest.mark.parametrize("function", [load, matmul, fast.__wrapped__, Trainer.__init__])
+@pytest.mark.parametrize("function", [load, matmul, current_mode, fast.__wrapped__, Trainer.__init__])
 def test_these_do_something_else_too(function):
     assert not is_plain_setter(function.__code__)

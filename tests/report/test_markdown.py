@@ -1,10 +1,11 @@
+import re
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flaky_numeric.model.report import Experiment, Report, Suggestion, ToleranceChange
+from flaky_numeric.model.report import Edit, Experiment, Lines, Origin, Report, Suggestion, ToleranceChange
 from flaky_numeric.model.results import NearMiss
 from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
 from support.rendering import Page, assert_inert
@@ -25,9 +26,30 @@ def test_real_bugs_come_first_and_victims_of_one_cause_share_a_block():
     assert "| Alone | 0/3 | 3.5e-8 | under 0.01× |" in comment
 
 
+def edited(path):
+    return bug(origin=Origin(path, 7), edit=Edit((Lines(path, 7, 8),)))
+
+
+def test_the_cause_comes_first_with_a_link_and_the_experiments_are_folded():
+    comment = render_comment(
+        Report(findings=(edited("a b/k.py"),)), source_url="https://host/o/r/blob/abc1234"
+    )
+    seen, _, folded = comment.partition("<details>")
+    assert "Because of the edit at [`a b/k.py:7-8`](https://host/o/r/blob/abc1234/a%20b/k.py#L7), " in seen
+    assert "**Fix:**" in seen and "|" not in seen and "| Alone |" in folded and "**Reproduce:**" in folded
+
+
+@pytest.mark.parametrize("path", ["../../../../other/repo", "/etc/passwd", *HOSTILE])
+def test_an_origin_links_only_into_the_repository(path):
+    comment = render_comment(Report(findings=(edited(path),)), source_url="https://host/o/r/blob/abc1234")
+    links = re.findall(r"\]\(https://host/o/r/blob/abc1234/(\S*)#L7\)", comment)
+    assert all(re.fullmatch(r"[\w%./~-]+", each) and ".." not in each and each[0] != "/" for each in links)
+    assert_inert(re.sub(r"\]\(https://host/o/r/blob/abc1234/\S*#L7\)", "]", comment))
+
+
 def test_a_table_with_no_figures_has_no_columns_for_them():
     comment = rendered(bug(kind="crash", measurement=None, trials=(Experiment("Alone", 3, 3),)))
-    assert "| Alone | 3/3 |\n" in comment and "Error" not in comment.partition("<details>")[0]
+    assert "| Alone | 3/3 |\n" in comment and "| Error" not in comment
 
 
 def test_thousands_of_parameters_are_one_group():

@@ -11,6 +11,8 @@ from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Change, Conditions, FailedTest, Failure, Location, Run, module_of
+from flaky_numeric.model.state import LeftState
+from flaky_numeric.model.traces import Traced
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.load import cases_of
@@ -41,6 +43,13 @@ class Process:
     settings: dict = field(default_factory=dict)
     hidden: set = field(default_factory=set)
     """State that the probe does not watch."""
+    state: dict = field(default_factory=dict)
+    """State that a survey sees."""
+    files: set = field(default_factory=set)
+    edits: set = field(default_factory=set)
+    """Those of the suite's history that its tree has."""
+    trace: str | None = None
+    traced: Traced = field(default_factory=Traced)
     forced_seed: int | None = None
     own_seeds: tuple = ()
     drew: bool = False
@@ -94,6 +103,9 @@ class Suite:
     reads_untracked_files: bool = False
     library_leaks: tuple = ()
     """The tests whose settings are written by library code that they call."""
+    kinds: dict = field(default_factory=dict)
+    """Of the surveyed state that is no attribute. Only an attribute or a variable can be forced."""
+    history: object = None
     conditions: Conditions = field(default_factory=Conditions)
     rerun_conditions: Conditions = field(default_factory=Conditions)
     gpus: int = 1
@@ -118,7 +130,7 @@ class Suite:
         )
         if run is None and until_failing:
             return {}
-        context, stop = TriageContext(self, self.budget, base, arms or {}), threading.Event()
+        context, stop = TriageContext(self, self.budget, base, arms or {}, self.history), threading.Event()
         context.investigate(cases_of([run]), self.abilities)
         scheduler = Scheduler(
             [self] * devices, self.budget, stop, lambda *_: len(self.trials) == stop_after and stop.set()
@@ -155,6 +167,7 @@ class Suite:
                     else failed
                 )
             changes += changed
+        self._keep_files(process)
         seconds = dict.fromkeys(tests, self.seconds)
         return Run(
             "results.xml",
@@ -186,11 +199,17 @@ class Suite:
             hash_seed=own_hash_seed if trial.hash_seed is None else trial.hash_seed,
             gpus=1 if self.abilities.hides_gpus and not trial.all_gpus else self.rerun_gpus,
         )
+        self._lay_out(process, trial)
         exists = self.tests.keys() - (self.new if process.has_old_tests else ())
         ran = tuple(test for test in trial.predecessors if test in exists)
         needed = {*trial.imports, *map(module_of, ran + trial.victims)}
         modules = [module for module in dict.fromkeys(map(module_of, self.tests)) if module in needed]
-        changes = [change for member in (*modules, *ran) for change in self._perform(member, process)[1]]
+        changes, writers = [], {}
+        for member in (*modules, *ran):
+            changes += self._perform(member, process)[1]
+            writers = dict.fromkeys((*process.state, *process.files), member) | writers
+        left = self._survey(process, trial, writers) if trial.survey else ()
+        self._keep_files(process if trial.revision is Revision.CHANGE else None)
         process.settings = {
             name: value for name, value in {**process.settings, **trial.settings}.items() if value
         }
@@ -211,6 +230,7 @@ class Suite:
             tuple(attempts),
             ran,
             tuple(changes),
+            left,
             # The scheduler times the trial, and all that is not the tests' counts as the process's start.
             test_seconds=-self.start_seconds,
             own_commands={test: f"pytest {test}" for test in trial.victims if trial.fresh and not ran},
@@ -233,7 +253,49 @@ class Suite:
         pass
 
     def _process(self, **fields):
-        return Process(self._chance, str(self._chance.random()), **fields)
+        process = Process(self._chance, str(self._chance.random()), **fields)
+        if self.history:
+            process.files = set(self.history.disk)
+            process.edits = set() if process.on_base else set(self.history.until(""))
+        return process
+
+    def _lay_out(self, process, trial):
+        process.trace = trial.trace and trial.trace.subject
+        if trial.variant:
+            process.edits = self.history.applied_in(trial.variant)
+            process.files -= set(trial.variant.without)
+            process.on_base = trial.variant.start == self.history.commits[0]
+
+    def _keep_files(self, process):
+        if self.history and process:
+            self.history.disk |= process.files
+
+    def _survey(self, process, trial, writers):
+        found = [(name, self.kinds.get(name, "attribute"), value) for name, value in process.state.items()]
+        found += [
+            (name, "file", "written")
+            for name in (trial.variant.without if trial.variant else ())
+            if name in process.files
+        ]
+        located = {each.key for each in trial.survey.locate}
+        left = [
+            LeftState(name, name, kind, value, recipe=value if kind in ("attribute", "variable") else None)
+            for name, kind, value in found
+        ]
+        for each in trial.survey.reset:
+            process.state.pop(each.key, None)
+        process.state |= {each.key: each.recipe for each in trial.survey.force}
+        return tuple(
+            replace(
+                each,
+                set_by=by,
+                location=Location(module_of(by), 2),
+                by_test_code=by not in self.library_leaks,
+            )
+            if (by := writers.get(each.key)) and (each.key in located or each.kind == "file")
+            else each
+            for each in left
+        )
 
     def _perform(self, member, process):
         before, process.drew, process.own_seeds = dict(process.settings), False, ()
@@ -262,6 +324,7 @@ class Suite:
             drew=frozenset(["torch"] if process.drew else []),
             allocations=tuple(dict.fromkeys(process.allocations)),
             has_unswept_randomness=process.started_child,
+            traced=process.traced if process.trace else Traced(),
         ), [
             Change(
                 name,
@@ -301,6 +364,10 @@ def sets(name, value):
 
 def leaves(*names):
     return lambda process: process.hidden.update(names)
+
+
+def writes(**state):
+    return lambda process: process.state.update(state)
 
 
 def bystanders(count, module="test_other.py"):

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.bisection import IsBad, boundary, fewest
-from flaky_numeric.diagnosis.comparison import level
+from flaky_numeric.diagnosis.comparison import is_small_miss, level
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of
+from flaky_numeric.diagnosis.series import FIRST_LOOK
 from flaky_numeric.model.edits import Diff, Hunk, Variant
 from flaky_numeric.model.report import Edit, Lines
 from flaky_numeric.model.results import module_of
@@ -16,6 +17,8 @@ from flaky_numeric.model.traces import Trace
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.probe.layout import is_test_module
 
+MIN_SEEDS = 4
+SHARE_FOR_A_SWEEP = 1 / 100
 MAX_SUSPECTS = 20
 MAX_HUNKS_TRACED = 200
 
@@ -28,29 +31,32 @@ def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evide
     # The comparison with the base was the experiment on a change's only hunk.
     only = whole.hunks if len(whole.hunks) == 1 and not whole.additions else ()
     is_settled = only and len(history.commits) == 2
-    trial = _showing_the_error(evidence) if investigation.abilities.state else None
-    edit = (yield from search.run(trial)) if trial and not is_settled else None
+    trials = _showing_the_error(investigation, evidence) if investigation.abilities.state else []
+    edit = None if is_settled else (yield from search.run(trials))
     if not edit and only:
         edit = Edit((history.lines_of(only[0], whole.end),), is_only_cause=True)
     return evidence.adding(
-        edit=edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trial)))
+        edit=edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trials)))
     )
 
 
-def _showing_the_error(evidence: Evidence) -> Trial | None:
-    """Where spreads were compared, all of their runs: a hunk that only moves the inputs could fail one."""
+def _showing_the_error(investigation: Investigation, evidence: Evidence) -> list[Trial]:
+    """The fairest first. On one input, a hunk that only moves the random stream can cause a small miss."""
     failing, series = evidence.explanation.failing, evidence.baseline.series
     base, change = map(evidence.ledger.runs_of, (series, series and series.on(Revision.CHANGE)))
-    if not (series and base and change and _is_worse(change, base)):
-        return failing.pinned if failing else None
-    if series.per_process:
-        return None
-    like = series.on(Revision.CHANGE).like
-    return (
-        replace(like, seeds=seeds_of(base.runs))
-        if series.over_seeds
-        else replace(like, repeats=len(base.runs))
-    )
+    if series and base and change and _is_worse(change, base):
+        like, seeds = series.on(Revision.CHANGE).like, seeds_of(base.runs)
+        return (
+            [] if series.per_process else [replace(like, seeds=seeds, repeats=1 if seeds else len(base.runs))]
+        )
+    if not failing:
+        return []
+    run = failing.all_failures[0]
+    if series or not (run.drew and is_small_miss(evidence.case.failure.kind, failing.worst)):
+        return [failing.pinned]
+    affordable = int(investigation.context.budget * SHARE_FOR_A_SWEEP / max(run.seconds, 0.001))
+    seeds = tuple(range(max(MIN_SEEDS, min(FIRST_LOOK, affordable))))
+    return [replace(failing.pinned, random_states={}, seeds=seeds), failing.pinned]
 
 
 def _is_worse(one: Sample, other: Sample) -> bool:
@@ -86,12 +92,21 @@ class _Search:
         diff = history.diff(start, end)
         return replace(diff, hunks=relevant(diff.hunks), additions=relevant(diff.additions))
 
-    def run(self, trial: Trial) -> Steps[Edit | None]:
-        commits, self._trial = self._history.commits, trial
-        # The controls. Both fail to differ where the edits take effect only through a build.
-        self._bad = yield from self._sample(self._at(commits[-1]))
-        self._good = yield from self._sample(self._at(commits[0]))
-        if not _is_worse(self._bad, self._good):
+    def _choose(self, trials: Sequence[Trial]) -> Steps[bool]:
+        """The first whose two controls differ. None does where the edits take effect only through a build."""
+        commits = self._history.commits
+        for trial in trials:
+            self._trial = trial
+            self._bad = yield from self._sample(self._at(commits[-1]))
+            self._good = yield from self._sample(self._at(commits[0]))
+            # Expected values may belong to the test's own seed.
+            if _is_worse(self._bad, self._good) and not (self._good.always_fails and trial is not trials[-1]):
+                return True
+        return False
+
+    def run(self, trials: Sequence[Trial]) -> Steps[Edit | None]:
+        commits = self._history.commits
+        if not (yield from self._choose(trials)):
             return None
         good, bad = yield from boundary(len(commits) - 1, lambda at: self._is_bad(self._at(commits[at])))
         self._results[self._at(commits[good])] = False
@@ -145,13 +160,13 @@ class _Search:
 
 
 def _suspects(
-    investigation: Investigation, history: History, diff: Diff, trial: Trial | None
+    investigation: Investigation, history: History, diff: Diff, trials: Sequence[Trial]
 ) -> Steps[tuple[Lines, ...]]:
     """The changed lines that the test executes, and those of files in which that cannot be seen."""
     hunks = (diff.hunks + diff.additions)[:MAX_HUNKS_TRACED]
     changed = [history.lines_of(each, diff.end) for each in hunks]
     if paths := tuple(dict.fromkeys(each.path for each in changed if each.path.endswith(".py"))):
-        like = replace(trial, seeds=trial.seeds[:1], repeats=1) if trial else investigation.alone
+        like = replace(trials[-1], seeds=trials[-1].seeds[:1], repeats=1) if trials else investigation.alone
         can_trace = investigation.abilities.state
         traced = can_trace and (
             yield from investigation.run(Role.TRACE, replace(like, trace=Trace("lines", paths)))

@@ -12,6 +12,7 @@ from .holders import ABSENT, is_a
 from .originals import Address
 
 NOT_SHOWN = "(not shown)"
+MIN_SECRET_LENGTH = 6
 
 # A mode's name, such as `high` or `cuda:0`. Longer text may be anything.
 _WORD = re.compile(r"[\w.:+-]{0,16}", re.A)
@@ -20,8 +21,8 @@ _PART_OF_MODEL = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 
 
 def name_of(address: Address) -> str:
-    """As one would write it in Python."""
-    unsaid = {f"[{value!r}]" for value in os.environ.values()}
+    """As one would write it in Python, but without a key that is some variable's value."""
+    unsaid = {f"[{value!r}]" for value in os.environ.values() if len(value) >= MIN_SECRET_LENGTH}
     return _PART_OF_MODEL.sub(r".\1", "".join("[...]" if label in unsaid else label for label in address))
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from . import dispatch, operands
 from .stack import Line, Place, Stack
-from .twins import CUSTOM, Node, Twins, largest
+from .twins import BROUGHT_IN, CUSTOM, Node, Twins, largest
 
 # Whatever the assertion's form, it comes down to one of these on the two tensors.
 _COMPARISONS = ("sub", "allclose", "equal", "mse_loss")
-_COPIES = ("", "_to_copy", "copy_", "clone", "cat", "stack", "_unsafe_view")
+_COPIES = ("", BROUGHT_IN, "_to_copy", "copy_", "clone", "cat", "stack", "_unsafe_view")
 
 
 class _Compared(NamedTuple):
@@ -46,12 +46,12 @@ class Float64Sides:
             self._twins = self._compared = None
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if not self._twins or (dispatch.is_view(operation) and dispatch.name_of(operation) != "lift_fresh"):
+        if not self._twins or (dispatch.is_view(operation) and dispatch.name_of(operation) != BROUGHT_IN):
             return operation(*args, **kwargs)
         place, parents = self._stack.place(), []
         with self._or_giving_up():
             inputs = filter(operands.is_plain_tensor, dispatch.tensors_in([args, kwargs]))
-            parents = [self._twins.node_of(each, place) for each in inputs]
+            parents = [self._twins.node_of(each, place, dispatch.name_of(operation)) for each in inputs]
             self._note_comparison(operation, args, place, parents)
         result = operation(*args, **kwargs)
         if dispatch.allocates(operation):
@@ -104,8 +104,9 @@ def _measured(twins: Twins, compared: _Compared) -> dict[str, Any] | None:
 def _lineage(nodes: list[Node], ours: set[int], its: set[int]) -> dict[str, Any]:
     """`ours` and `its` are the nodes that lead to only one of the sides."""
     own, in_library = [nodes[each] for each in ours], {each for each in ours if _is_the_kernels(nodes[each])}
-    # Values that the other side lacks may be this side's result from numpy. An unseen kernel may have them.
-    has_own_source = any(each.is_source for each in own) and not any(nodes[each].is_unseen for each in its)
+    # Values that the other side lacks may be this side's result. But an unseen kernel may have read inputs.
+    may_share = any(nodes[each].is_unseen for each in its)
+    has_own_source = any(each.is_source and (each.name == BROUGHT_IN or not may_share) for each in own)
     handed_over = _ancestors(nodes, in_library) & ours - in_library
     return {
         "is_followed": not (has_own_source or any(each.is_unseen for each in own)),

@@ -22,7 +22,8 @@ from .originals import Address, Difference, fingerprint, holder_at
 MAX_ENTRIES_APART = 3
 
 _ENVIRONMENT = "os.environ"
-_OUR_VARIABLES = ("PYTEST_", "FLAKY_NUMERIC_")
+# pytest and the probe set these for each test.
+_OUR_VARIABLES = ("PYTEST_", "FLAKY_NUMERIC_", "PYTHONPATH")
 # It chooses a test's inputs. A test that is wrong on other inputs must not pass for the victim of a leak.
 _RANDOM_STREAM = re.compile(r"(?<![a-z])(?:seeds?|p?rngs?|random|generator)(?![a-z])|\._?keys?$", re.I)
 _MODEL_PARTS = ("._modules", "._parameters", "._buffers")

@@ -81,11 +81,13 @@ class Originals:
 
     def _walk(self, roots: Mapping[str, object]) -> Iterator[tuple[Address, object]]:
         """Breadth first, so that each object has its shortest address, and the limit cuts off the deepest."""
-        waiting: deque[tuple[Address, object]] = deque(((name,), root) for name, root in roots.items())
+        waiting: deque[tuple[Address, object]] = deque(
+            ((name,), root) for name, root in roots.items() if is_a(root, ModuleType) or self._is_walked(root)
+        )
         seen: dict[int, object] = {}
         while waiting and len(seen) < MAX_OBJECTS:
             address, holder = waiting.popleft()
-            if id(holder) in seen or contents.is_literal(holder) or holders.size(holder) > MAX_ITEMS:
+            if id(holder) in seen or holders.size(holder) > MAX_ITEMS:
                 continue
             seen[id(holder)] = holder
             yield address, holder

@@ -19,6 +19,8 @@ MAX_BYTES = 4 * 2**30
 MAX_NODES = 200_000
 # In place of an operation's name: a kernel that is not torch's own.
 CUSTOM = "custom"
+# The operation through which values from numpy or from a list arrive.
+BROUGHT_IN = "lift_fresh"
 
 # Rounding to a coarse grid on purpose. The twin takes the real result, or a tie could fall the other way.
 _STEPS = ("round", "floor", "ceil", "trunc", "sign")
@@ -70,11 +72,16 @@ class Twins:
         wide = self._twins[tensor.untyped_storage()].wide
         return tensor if wide is None else _like(tensor, wide)
 
-    def node_of(self, tensor: Any, place: Place) -> int:
-        """Call it on each input before the operation runs."""
+    def node_of(self, tensor: Any, place: Place, operation: str) -> int:
+        """Call it on each input before that operation runs."""
         twin = self._twins.get(tensor.untyped_storage())
         if twin is None:
-            node = Node("", place, tensor.dtype, is_source=tensor.numel() > 1)
+            node = Node(
+                BROUGHT_IN if operation == BROUGHT_IN else "",
+                place,
+                tensor.dtype,
+                is_source=tensor.numel() > 1,
+            )
             if node.is_source and place.by_library:
                 node.parents, node.is_unseen = self._at_hand(), True
         elif not _fits(twin, tensor) or not _has_same_bits(tensor, _like(tensor, twin.real)):

@@ -1,0 +1,119 @@
+"""The commit and the edit behind a regression."""
+
+import pytest
+
+from flaky_numeric.model.report import Origin
+from flaky_numeric.model.results import Failure, Location
+from flaky_numeric.model.traces import Traced
+from flaky_numeric.report import fixes
+from support.history import SimulatedHistory
+from support.simulation import Suite
+
+TEST = "test_block.py::test_block"
+BROKEN = Failure("other", "NameError: helper", "NameError")
+PATHS = [f"f{number:02}.py" for number in range(32)]
+
+
+def triaged(behaviour, *commits, **fields):
+    suite = Suite({TEST: behaviour}, history=SimulatedHistory(list(commits), **fields))
+    finding = suite.triage()[TEST]
+    assert finding.verdict == "regression"
+    return finding, sum(bool(each.variant or each.trace) for each in suite.trials)
+
+
+def bad_with(*paths):
+    return lambda process: 50.0 if process.edits >= set(paths) else 0.1
+
+
+def paths_in(finding):
+    return [each.path for each in finding.edit.lines]
+
+
+@pytest.mark.parametrize("culprit", PATHS)
+def test_one_edit_among_32_takes_at_most_ten_trials(culprit):
+    finding, trials = triaged(bad_with(culprit), PATHS)
+    assert (finding.origin, finding.edit.is_only_cause) == (Origin(culprit, 7), True) and trials <= 10
+
+
+def test_a_lone_hunk_takes_no_trial_and_nor_does_another_test_module():
+    finding, trials = triaged(bad_with("f.py"), ["f.py", "test_other.py"])
+    assert (finding.origin, trials) == (Origin("f.py", 7), 0)
+
+
+def test_a_lone_hunk_is_not_blamed_for_a_module_that_is_added_beside_it():
+    finding, _ = triaged(bad_with("plugin.py"), ["version.py", "plugin.py"], additions=("plugin.py",))
+    assert paths_in(finding) == ["plugin.py"]
+
+
+def test_edits_that_do_it_only_together_are_all_named():
+    assert paths_in(triaged(bad_with("f03.py", "f20.py"), PATHS)[0]) == ["f03.py", "f20.py"]
+
+
+@pytest.mark.parametrize("culprit", ["f02.py", "f15.py", "f30.py"])
+def test_two_edits_that_break_the_tree_apart_are_not_blamed(culprit):
+    def behaviour(process):
+        return BROKEN if len(process.edits & {"f08.py", "f24.py"}) == 1 else bad_with(culprit)(process)
+
+    assert paths_in(triaged(behaviour, PATHS)[0]) == [culprit]
+
+
+@pytest.mark.parametrize("support", ["f02.py", "f30.py"])
+def test_an_edit_that_the_culprit_only_needs_is_not_the_origin(support):
+    def behaviour(process):
+        is_broken = "f15.py" in process.edits and support not in process.edits
+        return BROKEN if is_broken else bad_with("f15.py")(process)
+
+    assert paths_in(triaged(behaviour, PATHS)[0]) == ["f15.py", support]
+
+
+def test_an_edit_that_only_tips_the_error_over_is_not_blamed():
+    def behaviour(process):
+        return 0.9 + 0.2 * ("f00.py" in process.edits) + 50 * ("f20.py" in process.edits)
+
+    finding, _ = triaged(behaviour, PATHS)
+    assert (paths_in(finding), finding.edit.is_only_cause) == (["f20.py"], False)
+
+
+def test_an_edit_that_only_moves_the_inputs_is_not_blamed():
+    def behaviour(process):
+        process.seed(7)
+        _ = process.draw() if "f00.py" in process.edits else None
+        return process.draw().gauss(1.15 if "f05.py" in process.edits else 0.7, 0.15)
+
+    assert paths_in(triaged(behaviour, PATHS[:8])[0]) == ["f05.py"]
+
+
+@pytest.mark.parametrize("broken", [(), (7,), (8, 9, 10), (10, 11, 12)], ids=str)
+def test_commits_are_bisected_first_and_a_broken_one_is_neither_good_nor_bad(broken):
+    def behaviour(process):
+        is_broken = len(process.edits) in [2 * number for number in broken] and process.edits == set(
+            PATHS[: len(process.edits)]
+        )
+        return BROKEN if is_broken else bad_with("f21.py")(process)
+
+    finding, _ = triaged(behaviour, *(PATHS[at : at + 2] for at in range(0, 32, 2)))
+    assert finding.origin == Origin("f21.py", 7, "commit11")
+
+
+def test_where_edits_need_a_build_the_executed_lines_are_suspects():
+    def behaviour(process):
+        process.traced = Traced(lines=(Location("used.py", 7), Location("unused.py", 1)))
+        return bad_with("kernel.cu")(process)
+
+    finding, _ = triaged(behaviour, ["used.py", "unused.py", "kernel.cu"], needs_build=True)
+    assert finding.origin is None and [each.path for each in finding.edit.suspects] == [
+        "used.py",
+        "kernel.cu",
+    ]
+    assert "suspects" in fixes.fix(finding)
+
+
+def test_a_set_that_is_not_bad_again_is_not_named():
+    seen = []
+
+    def behaviour(process):
+        seen.append(frozenset(process.edits))
+        is_luck = process.edits == {"f00.py"} and seen.count(seen[-1]) == 1
+        return 50.0 if is_luck else bad_with("f00.py", "f01.py")(process)
+
+    assert triaged(behaviour, PATHS[:2])[0].origin is None

@@ -1,0 +1,183 @@
+"""Leaks that no listed setting explains: other state in the process, and files."""
+
+import pytest
+
+from flaky_numeric.model.report import Origin
+from flaky_numeric.model.results import Failure, Location
+from flaky_numeric.report import fixes
+from support.history import SimulatedHistory
+from support.simulation import Suite, bystanders, passes, writes
+
+POLLUTER, VICTIM = "test_a.py::test_earlier", "test_b.py::test_error"
+BROKEN = Failure("other", "AttributeError: gone", "AttributeError")
+
+
+def hurt_by(*names, ratio=50.0):
+    return lambda process: ratio if process.state.keys() >= set(names) else 0.01
+
+
+def finding_after(polluter, victim, **fields):
+    return Suite({POLLUTER: polluter, **bystanders(5), VICTIM: victim}, **fields).triage()[VICTIM]
+
+
+def names(finding):
+    return sorted(each.name for each in finding.leaked)
+
+
+def test_the_state_that_matters_is_named_among_many_that_do_not():
+    harmless = {f"counter{number}": "1" for number in range(40)}
+    finding = finding_after(writes(fast="True", **harmless), hurt_by("fast"))
+    assert (finding.verdict, finding.mechanism, finding.flaky) == ("leaked-state", "attribute", True)
+    assert (names(finding), finding.origin) == (["fast"], Origin("test_a.py", 2))
+    rows = {row.label: row.failed for row in finding.trials}
+    assert (rows["Alone, with `fast` as it was left"], rows["After it, with `fast` reset"]) == (1, 0)
+
+
+def test_state_that_the_library_writes_is_named_and_is_not_flaky():
+    finding = finding_after(writes(fast="True"), hurt_by("fast"), library_leaks=(POLLUTER,))
+    assert (names(finding), finding.flaky) == (["fast"], False)
+
+
+def test_state_that_cannot_be_forced_is_kept_while_the_rest_is_reset():
+    kinds = {"model": "shared"}
+    finding = finding_after(writes(model="<Model>", calls="3"), hurt_by("model"), kinds=kinds)
+    assert (names(finding), finding.mechanism, finding.flaky) == (["model"], "attribute", True)
+
+
+@pytest.mark.parametrize("kinds", [{}, {"table": "shared"}], ids=["forced", "kept"])
+def test_two_that_are_needed_together_are_both_named(kinds):
+    finding = finding_after(writes(fast="1", table="2", calls="3"), hurt_by("fast", "table"), kinds=kinds)
+    assert names(finding) == ["fast", "table"]
+
+
+def test_a_switch_that_only_exposes_an_unseen_cache_is_not_named():
+    def polluter(process):
+        process.state["use_cache"] = "True"
+        process.hidden.add("stale")
+
+    def victim(process):
+        return 50.0 if "use_cache" in process.state and "stale" in process.hidden else 0.01
+
+    finding = finding_after(polluter, victim)
+    assert (finding.verdict, finding.flaky, finding.leaked, finding.origin) == (
+        "leaked-state",
+        False,
+        (),
+        None,
+    )
+
+
+def test_what_the_victims_own_import_changes_is_no_candidate():
+    def victim(process):
+        return BROKEN if "registry" not in process.state else hurt_by("fast")(process)
+
+    tests = {POLLUTER: writes(fast="True"), "test_b.py": writes(registry="1"), VICTIM: victim}
+    finding = Suite(tests).triage()[VICTIM]
+    assert (names(finding), finding.flaky) == (["fast"], True)
+
+
+def test_state_whose_reset_breaks_the_test_does_not_hide_the_cause():
+    def polluter(process):
+        process.state.update(handle="<Handle>", fast="True")
+        process.hidden.add("opened")
+
+    def victim(process):
+        is_broken = "opened" in process.hidden and "handle" not in process.state
+        return BROKEN if is_broken else hurt_by("fast")(process)
+
+    assert names(finding_after(polluter, victim)) == ["fast"]
+
+
+def test_a_gross_miss_without_the_state_still_speaks_against_flaky():
+    once = iter([50.0])
+
+    def victim(process):
+        return next(once, 0.01) if process.fill else hurt_by("fast")(process)
+
+    finding = finding_after(writes(fast="True"), victim)
+    assert (names(finding), finding.flaky) == (["fast"], False)
+
+
+@pytest.mark.parametrize(
+    ("exception", "caller", "flaky"),
+    [
+        ("FailOnRecompileLimitHit", "test_b.py", True),
+        ("FailOnRecompileLimitHit", "layers.py", False),
+        ("RuntimeError", "test_b.py", False),
+    ],
+    ids=["the test's limit", "the library's limit", "stale code"],
+)
+def test_a_compilers_cache_is_flaky_only_at_a_limit_that_tests_use_up(exception, caller, flaky):
+    failure = Failure("other", "it raised", exception, (Location(caller, 3),))
+    finding = finding_after(
+        writes(**{"torch.compile": "compiled code"}),
+        lambda process: failure if "torch.compile" in process.state else None,
+        kinds={"torch.compile": "compiler-cache"},
+    )
+    assert (finding.mechanism, finding.flaky) == ("compiler-cache", flaky)
+    assert "`torch.compiler.reset()`" in fixes.fix(finding)
+
+
+@pytest.mark.parametrize(
+    ("on_base", "flaky"), [(50.0, True), (0.5, False)], ids=["same library", "worse library"]
+)
+def test_a_leak_that_follows_from_a_failure_is_compared_with_the_state_forced(on_base, flaky):
+    def polluter(process):
+        process.state.update({} if process.on_base else {"env.FAST": "1"})
+        return 0.01 if process.on_base else 30.0
+
+    def victim(process):
+        return hurt_by("env.FAST", ratio=on_base if process.on_base else 50.0)(process)
+
+    finding = finding_after(polluter, victim, kinds={"env.FAST": "variable"})
+    assert (finding.mechanism, finding.flaky, finding.introduced) == ("variable", flaky, True)
+    assert any("follows from" in note for note in finding.notes) == flaky
+
+
+def test_a_leak_that_the_change_brings_without_a_failure_is_not_cleared_that_way():
+    finding = finding_after(
+        lambda process: process.state.update({} if process.on_base else {"a": "1"}), hurt_by("a")
+    )
+    assert (names(finding), finding.flaky, finding.introduced) == (["a"], False, True)
+
+
+def reads_file(process):
+    return 50.0 if "table.npy" in process.files else 0.01
+
+
+@pytest.mark.parametrize("by_library", [False, True])
+def test_a_file_that_an_earlier_test_leaves_is_a_leak(by_library):
+    finding = finding_after(
+        lambda process: process.files.add("table.npy"),
+        reads_file,
+        history=SimulatedHistory([[]], disk=frozenset(["data", "log.txt"])),
+        library_leaks=(POLLUTER,) * by_library,
+    )
+    assert (finding.verdict, finding.mechanism, finding.predecessors) == (
+        "leaked-state",
+        "files",
+        (POLLUTER,),
+    )
+    assert (names(finding), finding.flaky, finding.introduced) == (["table.npy"], not by_library, False)
+
+
+def test_a_file_that_only_the_change_writes_is_introduced():
+    def polluter(process):
+        process.files.update([] if process.on_base else ["table.npy"])
+
+    assert finding_after(polluter, reads_file, history=SimulatedHistory([[]])).introduced
+
+
+def test_a_file_that_no_test_writes_is_named_and_blames_nobody():
+    finding = finding_after(
+        passes, reads_file, history=SimulatedHistory([[]], disk=frozenset(["a", "table.npy"]))
+    )
+    assert (finding.verdict, finding.mechanism, finding.flaky) == ("reproducible", "files", False)
+    assert (names(finding), finding.predecessors) == (["table.npy"], ())
+
+
+def test_no_file_is_named_where_the_copy_passes_with_them_too():
+    history = SimulatedHistory([["kernel.cu"]], needs_build=True, disk=frozenset(["log.txt"]))
+    suite = Suite({VICTIM: lambda process: 50.0 if process.edits else 0.01}, history=history)
+    finding = suite.triage(base=False)[VICTIM]
+    assert (finding.verdict, finding.mechanism) == ("reproducible", None)

@@ -1,0 +1,186 @@
+"""What is made of traced runs: the operation that wavers, the float64 reading, and ties."""
+
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.diagnosis.precision import reading_of
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.report import Origin
+from flaky_numeric.model.results import Failure, Location
+from flaky_numeric.model.traces import Indices, Side, Sides, Step, Traced
+from flaky_numeric.report import fixes, wording
+from flaky_numeric.report.causes import causes_of
+from support.simulation import ATOL, Suite
+
+TEST, LINE = "test_a.py::test_kernel", Location("test_a.py", 9)
+
+
+def triaged(behaviour):
+    return Suite({TEST: behaviour}).triage(until_failing=TEST)[TEST]
+
+
+def sides(kernel, reference, gap=0.0, miss=0.02, **of_kernel):
+    def side(distance, by_library):
+        return Side(True, by_library, True, False, False, 16, (distance, distance), 3e-3)
+
+    return Sides(replace(side(kernel, True), **of_kernel), side(reference, False), miss, gap)
+
+
+@pytest.mark.parametrize("is_swapped", [False, True], ids=["kernel first", "reference first"])
+@pytest.mark.parametrize(
+    ("measured", "reading"),
+    [
+        (sides(3e-3, 3e-3), "within-rounding"),
+        (sides(5e-3, 0), "within-rounding"),
+        (sides(3e-3, 2e-2), "reference-imprecise"),
+        (sides(2e-2, 3e-3), "less-accurate"),
+        (sides(2e-2, 8e-3, gap=2e-2), "formula-differs"),
+        (sides(2e-2, 3e-3, gap=4e-3), "less-accurate"),
+        (sides(2e-2, 3e-3, gap=2e-2, is_followed=False), "less-accurate"),
+        (sides(2e-2, 0, bits=32), "within-rounding"),
+        (sides(2e-2, 0, bits=64), None),
+        (sides(2e-2, 3e-3, has_coarser_inputs=True), None),
+        (sides(2e-2, 3e-3, has_steps=True), None),
+        (sides(2e-2, 3e-3, gap=2e-2, has_steps=True), "formula-differs"),
+        (sides(2e-2, 3e-3, by_library=False), None),
+        (sides(3e-3, 3e-3, by_library=False), "within-rounding"),
+    ],
+)
+def test_readings(measured, reading, is_swapped):
+    found = reading_of(
+        replace(measured, first=measured.second, second=measured.first) if is_swapped else measured
+    )
+    assert (found and found.reading) == reading
+
+
+@pytest.mark.parametrize("lack", ["is_followed", "has_arithmetic"])
+def test_a_reference_that_cannot_be_followed_gives_no_reading(lack):
+    measured = sides(2e-2, 0)
+    assert reading_of(replace(measured, second=replace(measured.second, **{lack: False}))) is None
+
+
+def noise_with(measured, traced_factor=1.0):
+    def behaviour(process):
+        ratio = process.draw().gauss(0.8, 0.15) * (traced_factor if process.trace else 1)
+        process.traced = Traced(sides=replace(measured, miss=measured.miss * ratio * ATOL))
+        return ratio
+
+    return behaviour
+
+
+@pytest.mark.parametrize(
+    ("measured", "is_suggested"),
+    [
+        (sides(3e-3, 3e-3, miss=1), True),
+        (sides(3e-3, 2e-2, miss=1), False),
+        (sides(2e-2, 3e-3, miss=1), False),
+    ],
+)
+def test_a_wider_bound_is_withheld_where_a_side_should_be_mended(measured, is_suggested):
+    finding = triaged(noise_with(measured))
+    assert finding.flaky and finding.precision and bool(finding.suggestion) == is_suggested
+
+
+def test_an_imprecise_reference_does_not_get_advice_to_mend_the_library():
+    advice = fixes.fix(triaged(noise_with(sides(3e-3, 2e-2, miss=1))))
+    assert "reference" in advice and "code under test" not in advice
+
+
+def test_a_traced_run_counts_only_if_it_has_the_error():
+    assert triaged(noise_with(sides(3e-3, 2e-2, miss=1), traced_factor=1.1)).precision is None
+
+
+def test_two_tensors_that_the_assertion_is_not_about_give_no_reading():
+    assert triaged(noise_with(sides(3e-3, 2e-2, miss=7))).precision is None
+
+
+def test_a_reading_never_makes_a_failure_flaky():
+    def behaviour(process):
+        process.traced = Traced(sides=sides(3e-3, 3e-3, miss=2 * ATOL))
+        return 2.0
+
+    finding = triaged(behaviour)
+    assert (finding.precision.reading, finding.verdict, finding.flaky) == (
+        "within-rounding",
+        "reproducible",
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("failure", "flaky"),
+    [
+        (Failure("other", "RuntimeError: no", "RuntimeError"), True),
+        (Failure("crash", "it died"), False),
+        (500.0, False),
+    ],
+    ids=["refused", "crash", "gross miss"],
+)
+def test_a_traced_run_is_excused_only_what_tracing_can_cause(failure, flaky):
+    assert (
+        triaged(lambda process: failure if process.trace else process.draw().gauss(0.8, 0.15)).flaky == flaky
+    )
+
+
+def wavering(step_for, is_steady_when_traced=False):
+    def behaviour(process):
+        ratio = 0.9 if process.trace and is_steady_when_traced else process.chance.gauss(0.8, 0.15)
+        noise = process.chance.getrandbits(32)
+        first, last = (
+            Step("aten.mul", (1,), (2,), Location("k.py", 1)),
+            Step("aten.div", (noise,), (noise,), LINE),
+        )
+        process.traced = Traced(steps=(first, step_for(noise), last))
+        return ratio
+
+    return behaviour
+
+
+@pytest.mark.parametrize(
+    ("step_for", "difference", "line"),
+    [
+        (lambda noise: Step("aten.index_add", (2,), (noise,), Location("k.py", 5), (None,)), "result", 5),
+        (lambda noise: Step("aten.mean", (noise,), (3,), LINE, (Location("k.py", 4),)), "unseen-write", 4),
+        (lambda noise: Step(f"aten.op{noise}", (2,), (3,), Location("k.py", 6)), "other-operation", 6),
+    ],
+)
+def test_the_first_operation_that_differs_is_the_origin(step_for, difference, line):
+    finding = triaged(wavering(step_for))
+    assert (finding.operation.difference, finding.origin) == (difference, Origin("k.py", line))
+    assert f"`k.py:{line}`" in wording.headline(causes_of([finding])[0])
+
+
+def test_no_operation_is_named_where_tracing_stops_the_error_from_moving():
+    finding = triaged(
+        wavering(lambda noise: Step("aten.rand", (), (noise,), LINE), is_steady_when_traced=True)
+    )
+    assert (finding.verdict, finding.origin) == ("nondeterministic", None)
+
+
+def indices(tied_share, line=LINE):
+    def behaviour(process):
+        chance = process.draw()
+        if chance.random() < 0.6:
+            return None
+        process.traced = Traced(indices=Indices(line, "torch.topk" if chance.random() < tied_share else None))
+        miss = Measurement(
+            max_abs=float(chance.randrange(50, 300)), ratio=float("inf"), mismatched=2, total=48
+        )
+        return Failure("numeric", "ids differ", "AssertionError", (LINE,), miss)
+
+    return behaviour
+
+
+def test_indices_that_differ_at_ties_are_no_bug_and_not_flaky():
+    finding = triaged(indices(tied_share=1))
+    assert (finding.verdict, finding.flaky, finding.suggestion) == ("seed-sensitive", False, None)
+    assert finding.origin == Origin(LINE.path, LINE.line) and not any("bug" in note for note in finding.notes)
+
+
+@pytest.mark.parametrize(
+    "behaviour", [indices(0.9), indices(1, Location("test_a.py", 3))], ids=["some", "elsewhere"]
+)
+def test_ties_explain_nothing_unless_they_are_every_failure(behaviour):
+    finding = triaged(behaviour)
+    assert (finding.verdict, finding.tie) == ("intermittent-bug", None)

@@ -1,0 +1,130 @@
+"""A survey in real processes: what it finds, whose write that was, and that resetting and forcing work."""
+
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.model.state import Survey
+from flaky_numeric.model.trials import Trial
+from support.projects import Project
+from support.running import outcome_of
+
+FILES = {
+    "lib.py": """
+        import functools, math, types
+
+        options = types.SimpleNamespace(fast=False, level=0)
+        _table = None
+
+        def set_level(level):
+            options.level = level
+
+        def table(dtype):
+            global _table
+            if _table is None:
+                _table = dtype
+            return _table
+
+        @functools.cache
+        def scale():
+            return 2 if options.fast else 1
+
+        class Model:
+            training = False
+        """,
+    "late.py": "eps = 1\n",
+    "test_a.py": """
+        import math, os, numpy, pytest, lib
+
+        SHARED, OVERWRITTEN = numpy.zeros(2), numpy.zeros(2)
+
+        @pytest.fixture(scope="module")
+        def model():
+            return lib.Model()
+
+        def test_leaks(model, tmp_path):
+            os.environ["MY_SWITCH"] = "s3cret-value"
+            lib.options.fast = True
+            lib.set_level(3)
+            lib.table("half"), lib.scale()
+            model.training = True
+            math.erf = lambda x: x
+            import late
+            late.eps = 2
+            SHARED[0] = 1
+            numpy.copyto(OVERWRITTEN, 1)
+            (tmp_path.parent / "left").write_text("x")
+
+        def test_victim(model, tmp_path):
+            import late
+            wrong = [
+                "MY_SWITCH" in os.environ, lib.options.fast, lib.options.level, lib._table, lib.scale() - 1,
+                model.training, math.erf(9) - 1, late.eps - 1, SHARED[0], OVERWRITTEN[0],
+                (tmp_path.parent / "left").exists(),
+            ]
+            if count := sum(map(bool, wrong)):
+                raise ValueError(count)
+        """,
+}
+AFTER = Trial(("test_a.py::test_victim",), ("test_a.py::test_leaks",))
+
+
+@pytest.fixture(scope="module")
+def surveyed(tmp_path_factory):
+    pytest.importorskip("numpy")
+    project = Project(tmp_path_factory.mktemp("survey") / "project").write(FILES)
+    return project, outcome_of(project, replace(AFTER, survey=Survey())).left
+
+
+def test_each_kind_is_found_with_its_line_and_its_writer(surveyed):
+    project, left = surveyed
+    located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
+    assert {each.name: (each.kind, str(each.location), each.by_test_code) for each in located} == {
+        "env.MY_SWITCH": ("variable", "test_a.py:10", True),
+        "lib.options.fast": ("attribute", "test_a.py:11", True),
+        "lib.options.level": ("attribute", "lib.py:7", True),
+        "lib._table": ("attribute", "lib.py:12", False),
+        "lib.scale": ("cache", "lib.py:15", False),
+        "model.training": ("shared", "test_a.py:14", True),
+        "math.erf": ("attribute", "test_a.py:15", True),
+        "late.eps": ("attribute", "test_a.py:17", True),
+        "test_a.SHARED": ("shared", "test_a.py:18", True),
+        "test_a.OVERWRITTEN": ("shared", "test_a.py:19", False),
+        "left": ("file", "test_a.py:20", True),
+    }
+    assert not any("s3cret" in f"{each.name} {each.value} {each.before}" for each in located)
+
+
+def test_resetting_all_of_it_lets_the_victim_pass(surveyed):
+    project, left = surveyed
+    assert outcome_of(project, replace(AFTER, survey=Survey(reset=left))).attempts[0].status == "passed"
+
+
+def test_literals_are_forced_without_the_predecessor(surveyed):
+    project, left = surveyed
+    (attempt,) = outcome_of(project, Trial(AFTER.victims, survey=Survey(force=left))).attempts
+    # The six literals, and the cached function that reads one of them.
+    assert attempt.failure.message == "ValueError: 7"
+
+
+def test_an_import_is_surveyed_but_not_what_a_library_does_to_itself(project):
+    project.write(
+        {
+            "pkg/__init__.py": "from pkg.core import registry, options\nimport pkg.plugin\n",
+            "pkg/core.py": "registry, options = [], {'fast': False}\n",
+            "pkg/plugin.py": "from pkg.core import registry\nregistry.append(1)\n",
+            "test_a.py": "import pkg\npkg.options['fast'] = True\n",
+            "test_b.py": "import pkg\ndef test_b(): pass\n",
+        }
+    )
+    trial = Trial(("test_b.py::test_b",), imports=("test_a.py",), survey=Survey(from_imports=True))
+    assert [each.name for each in outcome_of(project, trial).left] == ["pkg.options['fast']"]
+
+
+def test_a_reset_never_deletes_a_file_that_was_there(project):
+    tests = "def test_a(): open('data.txt', 'a').write('x')\ndef test_b(): pass\n"
+    project.write({"data.txt": "mine", "test_a.py": tests})
+    trial = Trial(("test_a.py::test_b",), ("test_a.py::test_a",), survey=Survey())
+    (file,) = outcome_of(project, trial).left
+    outcome_of(project, replace(trial, survey=Survey(reset=(file,))))
+    assert (project.root / "data.txt").read_text() == "minexx"

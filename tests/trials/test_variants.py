@@ -1,0 +1,92 @@
+"""The hunks of a real repository, and the trees that are put together from them."""
+
+import pytest
+
+from flaky_numeric.model.edits import CHECKOUT, Variant
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.trials.history import History
+from flaky_numeric.trials.processes import ProcessLauncher
+from flaky_numeric.trials.variants import VariantTree
+from flaky_numeric.trials.worktree import Base, Worktrees
+
+LONG = "".join(f"line{number} = {number}\n" for number in range(20))
+
+
+def history_of(project, base, folder="."):
+    return History(project.root / folder, project.run("git", "rev-parse", base).stdout.strip())
+
+
+def lines(history, hunks, end=CHECKOUT):
+    return [str(history.lines_of(each, end)) for each in hunks]
+
+
+def test_what_cannot_change_a_result_is_no_hunk_and_declarations_are_additions(project):
+    project.commit({"a.py": LONG, "gone.py": "x = 1\n", "README.md": "Old.\n", "k.cu": "#define B 8\n"})
+    (project.root / "gone.py").unlink()
+    edited = "import math\n" + LONG.replace("line5 =", "# Five.\nline5 =").replace("= 9", "= 90")
+    project.commit({"a.py": edited, "new.py": "y = 2\n", "README.md": "New.\n", "k.cu": "#define B 16\n"})
+    history = history_of(project, "HEAD~1")
+    diff = history.diff(*history.commits)
+    assert (lines(history, diff.hunks), lines(history, diff.additions)) == (
+        ["a.py:12", "k.cu:1"],
+        ["a.py:1", "new.py:1"],
+    )
+
+
+def test_an_earlier_commits_line_is_followed_into_the_checkout(project):
+    project.commit({"pkg/a.py": LONG}).commit({"pkg/a.py": (edited := LONG.replace("= 9", "= 90"))})
+    (project.root / "pkg/a.py").unlink()
+    project.commit({"pkg/b [1].py": "# One.\n# Two.\n" + edited})
+    history = history_of(project, "HEAD~2", "pkg")
+    base, first, last = history.commits
+    assert lines(history, history.diff(base, first).hunks, first) == ["b [1].py:12"]
+    assert history.commit_of(*history.diff(base, last).hunks, base, last) == first
+
+
+def test_uncommitted_edits_come_after_the_last_commit(project):
+    project.commit({"a.py": LONG}).write({"a.py": LONG + "x = 1\n", "unadded.py": "y = 1\n"})
+    history = history_of(project, "HEAD")
+    diff = history.diff(*history.commits)
+    assert (diff.end, lines(history, diff.hunks + diff.additions)) == (CHECKOUT, ["a.py:21", "unadded.py:1"])
+
+
+@pytest.fixture
+def laid_out(project, tmp_path):
+    project.commit({"a.py": LONG, "test_a.py": "old\n"})
+    project.commit({"a.py": LONG.replace("= 2\n", "= 3\n").replace("line9 = 9\n", ""), "test_a.py": "new\n"})
+    project.write({"table.npy": "stale"})
+    history, scratch = history_of(project, "HEAD~1"), tmp_path / "scratch"
+    scratch.mkdir()
+    trees = Worktrees(project.root, Base(history.base), scratch)
+    assert not trees.prepare(Revision.BASE, ProcessLauncher(scratch))
+    tree = VariantTree(trees, history)
+
+    def lay_out(variant):
+        assert not tree.lay_out(variant)
+        return trees.top(Revision.VARIANT)
+
+    return history.diff(*history.commits), lay_out
+
+
+def test_a_variant_has_only_its_hunks_and_nothing_of_the_last_trial(laid_out):
+    diff, lay_out = laid_out
+    top = lay_out(Variant(diff.start, diff.end, diff.hunks[1:2], with_changes_tests=True))
+    assert ((top / "a.py").read_text(), (top / "test_a.py").read_text()) == (
+        LONG.replace("line9 = 9\n", ""),
+        "new\n",
+    )
+    (top / "made").mkdir()
+    (top / "made/by-a-test").touch()
+    (top / ".gitignore").unlink()
+    lay_out(Variant(diff.start, without=("table.npy",)))
+    assert sorted(each.name for each in top.iterdir()) == [".gitignore", "a.py", "test_a.py"]
+    assert ((top / "a.py").read_text(), (top / "test_a.py").read_text()) == (LONG, "old\n")
+
+
+def test_bytecode_of_another_variant_is_removed(laid_out):
+    diff, lay_out = laid_out
+    bytecode = lay_out(Variant(diff.start)) / "__pycache__/a.cpython-311.pyc"
+    bytecode.parent.mkdir()
+    bytecode.touch()
+    lay_out(Variant(diff.start, diff.end, diff.hunks[:1]))
+    assert not bytecode.exists()
