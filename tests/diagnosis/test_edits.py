@@ -2,6 +2,7 @@
 
 import pytest
 
+from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure, Location
 from flaky_numeric.model.traces import Traced
@@ -35,9 +36,21 @@ def test_one_edit_among_32_takes_at_most_ten_trials(culprit):
     assert (finding.origin, finding.edit.is_only_cause) == (Origin(culprit, 7), True) and trials <= 10
 
 
-def test_a_lone_hunk_takes_no_trial_and_nor_does_another_test_module():
-    finding, trials = triaged(bad_with("f.py"), ["f.py", "test_other.py"])
+def test_a_lone_hunk_takes_no_trial():
+    finding, trials = triaged(bad_with("f.py"), ["f.py"])
     assert (finding.origin, trials) == (Origin("f.py", 7), 0)
+
+
+def test_a_test_module_that_the_test_imports_can_be_the_cause():
+    assert paths_in(triaged(bad_with("test_utils.py"), ["f.py", "test_utils.py"])[0]) == ["test_utils.py"]
+
+
+def test_a_failure_of_git_loses_only_the_edit(monkeypatch):
+    def refuse(*_):
+        raise UnusableInput("unable to read a blob")
+
+    monkeypatch.setattr(SimulatedHistory, "diff", refuse)
+    assert triaged(bad_with("f.py"), ["f.py"])[0].edit is None
 
 
 def test_a_lone_hunk_is_not_blamed_for_a_module_that_is_added_beside_it():

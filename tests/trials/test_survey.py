@@ -32,9 +32,10 @@ FILES = {
         class Model:
             training = False
         """,
+    "model.py": "",
     "late.py": "eps = 1\n",
     "test_a.py": """
-        import math, os, numpy, pytest, lib
+        import math, os, numpy, pytest, lib, model as _
 
         SHARED, OVERWRITTEN = numpy.zeros(2), numpy.zeros(2)
 

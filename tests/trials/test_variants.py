@@ -28,7 +28,7 @@ def test_what_cannot_change_a_result_is_no_hunk_and_declarations_are_additions(p
     history = history_of(project, "HEAD~1")
     diff = history.diff(*history.commits)
     assert (lines(history, diff.hunks), lines(history, diff.additions)) == (
-        ["a.py:12", "k.cu:1"],
+        ["a.py:12", "k.cu:1", "gone.py:1"],
         ["a.py:1", "new.py:1"],
     )
 

@@ -1,6 +1,7 @@
 """Which edit of the change is behind a regression? Bisects the commits, and then the hunks, on the error."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.bisection import IsBad, boundary, fewest
@@ -10,6 +11,7 @@ from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of
 from flaky_numeric.diagnosis.series import FIRST_LOOK
+from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import Diff, Hunk, Variant
 from flaky_numeric.model.report import Edit, Lines
 from flaky_numeric.model.results import module_of
@@ -24,8 +26,14 @@ MAX_HUNKS_TRACED = 200
 
 
 def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
-    if not (history := investigation.context.history):
-        return None
+    # git may lack what it needs of the commits between, as in a partial clone. The verdict stands.
+    with contextlib.suppress(UnusableInput):
+        if history := investigation.context.history:
+            return evidence.adding(edit=(yield from _edit(investigation, evidence, history)))
+    return None
+
+
+def _edit(investigation: Investigation, evidence: Evidence, history: History) -> Steps[Edit]:
     search = _Search(investigation, history, evidence.baseline.is_crossed)
     whole = search.diff(history.commits[0], history.commits[-1])
     # The comparison with the base was the experiment on a change's only hunk.
@@ -35,9 +43,7 @@ def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evide
     edit = None if is_settled else (yield from search.run(trials))
     if not edit and only:
         edit = Edit((history.lines_of(only[0], whole.end),), is_only_cause=True)
-    return evidence.adding(
-        edit=edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trials)))
-    )
+    return edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trials)))
 
 
 def _showing_the_error(investigation: Investigation, evidence: Evidence) -> list[Trial]:
@@ -76,21 +82,16 @@ class _Search:
         self._results: dict[Variant, bool | None] = {}
 
     def diff(self, start: str, end: str) -> Diff:
-        """Without what the test cannot depend on, and without the tests' edits if they are known innocent."""
+        """Without the tests' edits, if the base's library has passed with them."""
         history, own = self._history, module_of(self._investigation.case.test)
-
-        def relevant(hunks: Iterable[Hunk]) -> tuple[Hunk, ...]:
-            return tuple(
-                each
-                for each in hunks
-                if not history.is_test_code(each.path)
-                or not (
-                    self._is_crossed or (is_test_module(each.path) and history.from_root(each.path) != own)
-                )
-            )
-
         diff = history.diff(start, end)
-        return replace(diff, hunks=relevant(diff.hunks), additions=relevant(diff.additions))
+        hunks, additions = (
+            [each for each in part if not (self._is_crossed and history.is_test_code(each.path))]
+            for part in (diff.hunks, diff.additions)
+        )
+        # A test seldom imports another test module. The control shows where it does.
+        others = [each for each in hunks if is_test_module(each.path) and history.from_root(each.path) != own]
+        return Diff(start, end, tuple(each for each in hunks if each not in others), (*additions, *others))
 
     def _choose(self, trials: Sequence[Trial]) -> Steps[bool]:
         """The first whose two controls differ. None does where the edits take effect only through a build."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import contents, holders
 from .holders import ABSENT, is_a
-from .originals import Address
+from .originals import ARGUMENT, Address
 
 NOT_SHOWN = "(not shown)"
 MIN_SECRET_LENGTH = 6
@@ -23,7 +23,8 @@ _PART_OF_MODEL = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 def name_of(address: Address) -> str:
     """As one would write it in Python, but without a key that is some variable's value."""
     unsaid = {f"[{value!r}]" for value in os.environ.values() if len(value) >= MIN_SECRET_LENGTH}
-    return _PART_OF_MODEL.sub(r".\1", "".join("[...]" if label in unsaid else label for label in address))
+    name = "".join("[...]" if label in unsaid else label for label in address)
+    return _PART_OF_MODEL.sub(r".\1", name).removeprefix(ARGUMENT)
 
 
 def described(value: Any, name: str, variables: Collection[str]) -> str | None:

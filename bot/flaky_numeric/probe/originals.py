@@ -20,6 +20,9 @@ _NOT_WALKED = frozenset(
     (*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "hypothesis", __name__.partition(".")[0])
 ) - {"builtins", "types", "collections", "functools", "argparse", "_thread", "configparser", "abc"}
 
+# Begins the name of a root that is a test's argument, since a module may have that name too.
+ARGUMENT = "@"
+
 Address = tuple[str, ...]
 """The name of a root, and the labels that lead from it."""
 

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import fields
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import pytest
@@ -18,7 +18,7 @@ from .file_writes import FileWrites
 from .layout import is_project_code
 from .leftover_state import State
 from .locator import Locator
-from .originals import Originals
+from .originals import ARGUMENT, Originals
 from .plan import Surveying
 from .trial_watcher import TrialWatcher
 from .watcher import Wrapper
@@ -57,7 +57,10 @@ class Survey:
         for item in filter(self._watcher.is_examined, session.items):
             self._victims_fixtures.update(getattr(item, "fixturenames", ()))
             parameters = getattr(getattr(item, "callspec", None), "params", {})
-            self._held_by_tests = parameters | self._held_by_tests
+            for name, value in parameters.items():
+                # A class or a function has a better name in its module.
+                if not holders.is_a(value, type, FunctionType):
+                    self._held_by_tests.setdefault(ARGUMENT + name, value)
         if not self._plan.from_imports:
             self._begin()
         assert self._files
@@ -69,7 +72,7 @@ class Survey:
         outcome = yield
         if fixturedef.scope != "function" and fixturedef.argname in self._victims_fixtures:
             with contextlib.suppress(Exception):
-                self._held_by_tests[fixturedef.argname] = outcome.get_result()
+                self._held_by_tests[ARGUMENT + fixturedef.argname] = outcome.get_result()
             # All of the roots, since `setUpClass` puts its objects into the test's class.
             if self._to_reset is None:
                 self._remember(self._roots())

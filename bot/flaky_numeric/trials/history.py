@@ -61,7 +61,7 @@ class History:
         changed, hunks, additions = self.changed(start, end), [], []
         for path, old_path in changed.items():
             is_module = path.endswith(".py") and posixpath.basename(path) != "conftest.py"
-            if is_prose(path) or (is_module and self._lines(end, path) is None):
+            if is_prose(path):
                 continue
             if old_path not in (path, None):
                 additions.append(Hunk(path, old_path))
@@ -72,6 +72,8 @@ class History:
                     additions.append(hunk)
                 elif old != new or (hunk.is_whole_file and old_path == path):
                     hunks.append(hunk)
+        # A file can go only once the other hunks have stopped using it.
+        hunks.sort(key=lambda each: self._lines(end, each.path) is None)
         return Diff(start, end, tuple(hunks), tuple(additions))
 
     def from_root(self, path: str) -> str:
