@@ -11,7 +11,8 @@ from . import contents, holders
 from .holders import ABSENT, CONTENTS, is_a
 
 MAX_OBJECTS = 200_000
-MAX_DEPTH = 16
+# Each layer of a model takes two steps.
+MAX_DEPTH = 48
 MAX_ITEMS = 10_000
 MAX_COPIED_BYTES = 512 * 2**20
 
