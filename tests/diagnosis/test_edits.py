@@ -1,5 +1,7 @@
 """The commit and the edit behind a regression."""
 
+from dataclasses import replace
+
 import pytest
 
 from flaky_numeric.errors import UnusableInput
@@ -130,3 +132,41 @@ def test_a_set_that_is_not_bad_again_is_not_named():
         return 50.0 if is_luck else bad_with("f00.py", "f01.py")(process)
 
     assert triaged(behaviour, PATHS[:2])[0].origin is None
+
+
+def test_half_of_a_refactoring_is_not_blamed_for_its_far_larger_error():
+    def behaviour(process):
+        return 1e4 if len(process.edits & {"f00.py", "f01.py"}) == 1 else bad_with("f02.py")(process)
+
+    assert paths_in(triaged(behaviour, PATHS[:3])[0]) == ["f02.py"]
+
+
+def test_an_edit_that_a_later_commit_takes_back_is_not_blamed(monkeypatch):
+    def without_the_slip(history, start, end):
+        diff = whole_diff(history, start, end)
+        is_all = (start, end) == (history.commits[0], history.commits[-1])
+        return replace(diff, hunks=diff.hunks[-2:]) if is_all else diff
+
+    def behaviour(process):
+        has_slip = "slip.py" in process.edits and "undo.py" not in process.edits
+        return 50.0 if has_slip else bad_with("real.py")(process)
+
+    whole_diff = SimulatedHistory.diff
+    monkeypatch.setattr(SimulatedHistory, "diff", without_the_slip)
+    finding, _ = triaged(behaviour, ["slip.py"], [], ["undo.py"], ["other.py", "real.py"])
+    assert finding.origin == Origin("real.py", 7, "commit4")
+
+
+def test_an_import_that_brings_in_the_edit_is_not_the_origin():
+    finding, _ = triaged(bad_with("a.py", "b.py"), ["a.py", "b.py"], imports=("a.py",))
+    assert paths_in(finding) == ["b.py"]
+
+
+def test_where_only_an_import_is_needed_the_new_code_is_a_suspect():
+    def behaviour(process):
+        process.traced = Traced(lines=(Location("new.py", 7),))
+        return bad_with("a.py")(process)
+
+    added = ("new.py", "unused.py")
+    finding, _ = triaged(behaviour, ["a.py", *added], imports=("a.py",), additions=added)
+    assert (paths_in(finding), [each.path for each in finding.edit.suspects]) == (["a.py"], ["new.py"])

@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.precision import reading_of
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure, Location
-from flaky_numeric.model.traces import Indices, Side, Sides, Step, Traced
+from flaky_numeric.model.traces import Errors, Indices, Side, Sides, Step, Traced
 from flaky_numeric.report import fixes, wording
 from flaky_numeric.report.causes import causes_of
 from support.simulation import ATOL, Suite
@@ -20,11 +20,18 @@ def triaged(behaviour):
     return Suite({TEST: behaviour}).triage(until_failing=TEST)[TEST]
 
 
-def sides(kernel, reference, gap=0.0, miss=0.02, **of_kernel):
-    def side(distance, by_library):
-        return Side(True, by_library, True, False, False, 16, (distance, distance), 3e-3)
+def sides(kernel, reference, gap=0.0, miss=0.02, elements=4096, reference_bits=16, **of_kernel):
+    def side(distance, by_library, bits):
+        errors = Errors((distance, distance), 3e-3, miss, gap)
+        return Side(True, by_library, True, False, False, bits, bits, errors, errors)
 
-    return Sides(replace(side(kernel, True), **of_kernel), side(reference, False), miss, gap)
+    return Sides(
+        replace(side(kernel, True, 16), **of_kernel), side(reference, False, reference_bits), elements
+    )
+
+
+FLOAT32 = {"bits": 32, "working_bits": 32}
+WRONG_IN_SMALL_VALUES = Errors((2e-3, 2e-3), 1e-5, 2e-3, 2e-3)
 
 
 @pytest.mark.parametrize("is_swapped", [False, True], ids=["kernel first", "reference first"])
@@ -40,6 +47,14 @@ def sides(kernel, reference, gap=0.0, miss=0.02, **of_kernel):
         (sides(2e-2, 3e-3, gap=2e-2, is_followed=False), "less-accurate"),
         (sides(2e-2, 0, bits=32), "within-rounding"),
         (sides(2e-2, 0, bits=64), None),
+        (sides(2e-2, 3e-3, elements=1), None),
+        (sides(0.2, 3e-3, elements=1), "less-accurate"),
+        (sides(0.5, 0, reference_bits=32, **FLOAT32), "less-accurate"),
+        (sides(0.5, 0, reference_bits=64, **FLOAT32), None),
+        (sides(0.5, 0, reference_bits=64, is_followed=False, **FLOAT32), None),
+        (sides(50, 0, reference_bits=64, is_followed=False, **FLOAT32), "less-accurate"),
+        (sides(0.5, 0, reference_bits=64, bits=32), "less-accurate"),
+        (sides(3e-3, 3e-3, at_miss=WRONG_IN_SMALL_VALUES), "formula-differs"),
         (sides(2e-2, 3e-3, has_coarser_inputs=True), None),
         (sides(2e-2, 3e-3, has_steps=True), None),
         (sides(2e-2, 3e-3, gap=2e-2, has_steps=True), "formula-differs"),
@@ -54,6 +69,12 @@ def test_readings(measured, reading, is_swapped):
     assert (found and found.reading) == reading
 
 
+def test_an_unseen_kernel_that_is_wrong_in_its_small_values_is_not_within_rounding():
+    measured = sides(3e-3, 3e-3, is_followed=False, at_miss=WRONG_IN_SMALL_VALUES)
+    exact = replace(measured.second, at_miss=Errors((1e-5, 1e-5), 1e-5, 2e-3, 2e-3))
+    assert reading_of(replace(measured, second=exact)) is None
+
+
 @pytest.mark.parametrize("lack", ["is_followed", "has_arithmetic"])
 def test_a_reference_that_cannot_be_followed_gives_no_reading(lack):
     measured = sides(2e-2, 0)
@@ -63,7 +84,8 @@ def test_a_reference_that_cannot_be_followed_gives_no_reading(lack):
 def noise_with(measured, traced_factor=1.0):
     def behaviour(process):
         ratio = process.draw().gauss(0.8, 0.15) * (traced_factor if process.trace else 1)
-        process.traced = Traced(sides=replace(measured, miss=measured.miss * ratio * ATOL))
+        errors = replace(measured.first.overall, miss=measured.first.overall.miss * ratio * ATOL)
+        process.traced = Traced(sides=replace(measured, first=replace(measured.first, overall=errors)))
         return ratio
 
     return behaviour

@@ -1,6 +1,7 @@
 """A survey's walk: it finds and undoes changes, stays within its limits, and runs nobody's code."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
 import importlib.util
@@ -66,6 +67,7 @@ def with_default():
         ),
         (Slotted, lambda lib: setattr(lib.x, "eps", 0.1), "lib.x.eps", "0.1", "1e-06"),
         (threading.local, lambda lib: setattr(lib.x, "a", True), "lib.x.a", "True", None),
+        (lambda: contextvars.ContextVar("x", default=1), lambda lib: lib.x.set(2), "lib.x.get()", "2", "1"),
         (counter, lambda lib: lib.x(), "lib.x.calls", "1", "0"),
         (with_default, lambda lib: lib.x(), "lib.x.__defaults__[0]", "1 entry", "0 entries"),
         (lambda: {"mode": 1}, lambda lib: lib.x.update(mode=2), "lib.x['mode']", "2", "1"),
@@ -148,3 +150,9 @@ def test_what_chooses_the_inputs_is_no_candidate(name):
     watched = Watched(**{name: 1})
     setattr(watched.module, name, 2)
     assert not watched.states()
+
+
+def test_a_model_may_be_called_generator():
+    watched = Watched(generator=SimpleNamespace(half=False))
+    watched.module.generator.half = True
+    assert [each.name for each in watched.states()] == ["lib.generator.half"]

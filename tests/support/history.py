@@ -12,6 +12,7 @@ class SimulatedHistory:
     """For each commit after the base, the paths that it edits."""
     additions: tuple = ()
     """Those of them that only add a module."""
+    imports: tuple = ()
     needs_build: bool = False
     disk: frozenset = frozenset()
 
@@ -31,7 +32,10 @@ class SimulatedHistory:
         )
 
     def diff(self, start, end):
-        hunks = [Hunk(path, path, (6, 7), (6, 7)) for path in self.until(end)[len(self.until(start)) :]]
+        hunks = [
+            Hunk(path, path, (6, 7), (6, 7), only_imports=path in self.imports)
+            for path in self.until(end)[len(self.until(start)) :]
+        ]
         added = tuple(each for each in hunks if each.path in self.additions)
         return Diff(start, end, tuple(each for each in hunks if each not in added), added)
 

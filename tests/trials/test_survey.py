@@ -129,3 +129,98 @@ def test_a_reset_never_deletes_a_file_that_was_there(project):
     (file,) = outcome_of(project, trial).left
     outcome_of(project, replace(trial, survey=Survey(reset=(file,))))
     assert (project.root / "data.txt").read_text() == "minexx"
+
+
+SIDE_EFFECTS = {
+    "lib.py": """
+        import numpy
+
+        low, steps, level, tables, GAINS = False, 20, 0, {}, numpy.ones(4)
+
+        def matmul(size):
+            global low
+            low = size * size > 8
+
+        def set_mode(mode):
+            global steps
+            if mode == "fast":
+                steps = 2
+
+        def set_level(new):
+            global level
+            level = new
+
+        def table(name):
+            tables[name] = len(name) * 2
+
+        def gains():
+            return GAINS[:2]
+
+        class Solver:
+            options = {}
+            dtype = None
+
+            def set_option(self, name, value):
+                self.options[name] = value
+
+        def note(array):
+            Solver.dtype = array.ndim
+        """,
+    "test_a.py": """
+        from unittest import mock
+        import fractions, lib
+
+        def test_leaks():
+            lib.matmul(9)
+            with mock.patch.object(lib, "low", False):
+                pass
+            lib.set_mode("fast")
+            lib.set_mode("exact")
+            lib.set_level(1)
+            lib.set_level(2)
+            lib.tables["own"] = 1
+            lib.table("a"), lib.table("b"), lib.table("c")
+            lib.tables["last"] = 1
+            mine = lib.gains()
+            mine /= 2
+            lib.Solver().set_option("steps", 1)
+            lib.note(mine)
+            fractions.Fraction.limit_denominator = lambda self: 0
+
+        def test_victim():
+            pass
+        """,
+}
+
+
+def test_what_only_looks_like_the_tests_own_write_is_the_librarys(project):
+    pytest.importorskip("numpy")
+    left = outcome_of(project.write(SIDE_EFFECTS), replace(AFTER, survey=Survey())).left
+    located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
+    assert {each.name: each.by_test_code for each in located} == {
+        "lib.low": False,
+        "lib.steps": False,
+        "lib.level": True,
+        "lib.tables": False,
+        "lib.GAINS": False,
+        "lib.Solver.options['steps']": False,
+        "lib.Solver.dtype": False,
+        "fractions.Fraction.limit_denominator": True,
+    }
+
+
+def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project):
+    tests = """
+        import os
+        copied = {}
+
+        def test_leaks(monkeypatch):
+            monkeypatch.setenv("ACCOUNT", "me:hunter2@host")
+            monkeypatch.setenv("GAIN", "1.0003")
+            copied.update(account=os.environ["ACCOUNT"][3:10], gain=float(os.environ["GAIN"]), mode="high")
+
+        def test_victim():
+            pass
+        """
+    left = outcome_of(project.write({"test_a.py": tests}), replace(AFTER, survey=Survey())).left
+    assert [each.value for each in left] == ["(not shown)", "(not shown)", "'high'"]

@@ -36,6 +36,9 @@ KERNELS = """
     def gelu(x):
         return torch.nn.functional.gelu(x, approximate="tanh")
 
+    def softplus(x):
+        return (1 + x.float().exp()).log().masked_fill(x < -6, 0).to(x.dtype)
+
     class Square(torch.autograd.Function):
         @staticmethod
         def forward(context, x):
@@ -73,6 +76,9 @@ TESTS = """
     def test_unseen_right(): assert_close(unseen_sums(X), sum(X), **exactly)
     def test_unseen_wrong(): assert_close(unseen_sums(X, 1.01), X.float().sum(0).half(), **exactly)
     def test_approximation(): assert_close(gelu(X.float()), torch.nn.functional.gelu(X.float()), **exactly)
+    def test_small_values():
+        x = X * 8
+        assert_close(softplus(x), torch.nn.functional.softplus(x.float()).half(), atol=1e-4, rtol=0.01)
     def test_gradient():
         ours, its = X.float().requires_grad_(), X.float().requires_grad_()
         Square.apply(ours).sum().backward(), (its**2).sum().backward()
@@ -97,6 +103,9 @@ TESTS = """
         assert_close(best(scores, 2), torch.tensor([[3, 2], [0, 2]]))
     def test_tie_of_argmax():
         assert torch.equal(2 - best(SCORES[:, :3].flip(-1), 1)[:, 0], SCORES[:, :3].argmax(-1))
+    def test_tie_in_another_array():
+        classes = numpy.array([[3.0, 3, 1], [0, 1, 2]])
+        numpy.testing.assert_array_equal(numpy.array([0, 1]), numpy.array([1, 1]))
     def test_tie_in_numpy():
         scores = numpy.array([3.0, 1, 1, 2])
         numpy.testing.assert_array_equal(scores.argsort(kind="stable"), numpy.array([2, 1, 3, 0]))
@@ -111,6 +120,7 @@ READINGS = {
     "test_unseen_right": "reference-imprecise",
     "test_unseen_wrong": "less-accurate",
     "test_approximation": "formula-differs",
+    "test_small_values": "formula-differs",
     "test_gradient": "formula-differs",
     "test_numpy_reference": None,
     "test_inputs_rounded_for_the_kernel_only": None,
@@ -132,7 +142,7 @@ def traced(project, trace, names, **fields):
 
 
 def test_float64_tells_which_side_is_wrong(project):
-    runs = traced(project, Trace("float64"), [*READINGS, "test_rounded_inputs"])
+    runs = traced(project, Trace("float64", atol=1e-4, rtol=0.01), [*READINGS, "test_rounded_inputs"])
     found = {name: reading_of(runs[name][0].sides) for name in READINGS}
     assert {name: each and each.reading for name, each in found.items()} == READINGS
     assert str(found["test_narrow_accumulator"].location) == "kernels.py:10"
@@ -147,7 +157,7 @@ def test_float64_tells_which_side_is_wrong(project):
 def test_a_kernel_that_writes_unseen_is_found_where_its_output_is_allocated(project):
     one, other = traced(project, Trace("operations"), ["test_wavers"], repeats=2)["test_wavers"]
     _, operation = first_difference(one.steps, other.steps)
-    assert (operation.difference, str(operation.location)) == ("unseen-write", "kernels.py:35")
+    assert (operation.difference, str(operation.location)) == ("unseen-write", "kernels.py:38")
 
 
 def test_ties(project):
@@ -155,6 +165,7 @@ def test_ties(project):
         "test_tie": "scores",
         "test_tie_beside_a_bug": None,
         "test_tie_of_argmax": "torch.argmax",
+        "test_tie_in_another_array": None,
         "test_tie_in_numpy": "scores",
     }
     runs = traced(project, Trace("ties"), expected)

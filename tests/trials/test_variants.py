@@ -90,3 +90,17 @@ def test_bytecode_of_another_variant_is_removed(laid_out):
     bytecode.touch()
     lay_out(Variant(diff.start, diff.end, diff.hunks[:1]))
     assert not bytecode.exists()
+
+
+def test_new_line_endings_are_no_edit(project):
+    project.commit({"a.py": LONG})
+    (project.root / "a.py").write_bytes(LONG.replace("= 9", "= 90").replace("\n", "\r\n").encode())
+    history = history_of(project, "HEAD")
+    assert lines(history, history.diff(*history.commits).hunks) == ["a.py:10"]
+
+
+def test_a_file_under_lfs_is_taken_whole(project):
+    project.commit({"t.npy": f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 3\n"})
+    history = history_of(project.write({"t.npy": "new"}), "HEAD")
+    (hunk,) = history.diff(*history.commits).hunks
+    assert hunk.is_whole_file and history.patched(*history.commits, [hunk]) == b"new"

@@ -19,6 +19,7 @@ from flaky_numeric.model.traces import Trace
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.probe.layout import is_test_module
 
+MAX_OVERSHOOT = 3
 MIN_SEEDS = 4
 SHARE_FOR_A_SWEEP = 1 / 100
 MAX_SUSPECTS = 20
@@ -40,9 +41,12 @@ def _edit(investigation: Investigation, evidence: Evidence, history: History) ->
     only = whole.hunks if len(whole.hunks) == 1 and not whole.additions else ()
     is_settled = only and len(history.commits) == 2
     trials = _showing_the_error(investigation, evidence) if investigation.abilities.state else []
-    edit = None if is_settled else (yield from search.run(trials))
+    edit = None if is_settled else (yield from search.run(trials, whole))
     if not edit and only:
         edit = Edit((history.lines_of(only[0], whole.end),), is_only_cause=True)
+    if edit and search.has_found_only_imports:
+        imported = replace(whole, hunks=())
+        return replace(edit, suspects=(yield from _suspects(investigation, history, imported, trials)))
     return edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trials)))
 
 
@@ -71,7 +75,8 @@ def _is_worse(one: Sample, other: Sample) -> bool:
 
 def has_the_error(sample: Sample, good: Sample, bad: Sample) -> bool | None:
     """Whether it has most of the rise, so that an edit which only tips a near miss over is not blamed."""
-    if sample.invalid_reason or not sample.attempts:
+    # A far larger error is another one, as from half of a refactoring.
+    if sample.invalid_reason or not sample.attempts or level(sample) > MAX_OVERSHOOT * level(bad):
         return None
     return (bool(sample.failed) or not bad.always_fails) and level(sample) >= (level(good) + level(bad)) / 2
 
@@ -80,6 +85,7 @@ class _Search:
     def __init__(self, investigation: Investigation, history: History, is_crossed: bool) -> None:
         self._investigation, self._history, self._is_crossed = investigation, history, is_crossed
         self._results: dict[Variant, bool | None] = {}
+        self.has_found_only_imports = False
 
     def diff(self, start: str, end: str) -> Diff:
         """Without the tests' edits, if the base's library has passed with them."""
@@ -105,19 +111,36 @@ class _Search:
                 return True
         return False
 
-    def run(self, trials: Sequence[Trial]) -> Steps[Edit | None]:
+    def run(self, trials: Sequence[Trial], whole: Diff) -> Steps[Edit | None]:
         commits = self._history.commits
         if not (yield from self._choose(trials)):
             return None
         good, bad = yield from boundary(len(commits) - 1, lambda at: self._is_bad(self._at(commits[at])))
-        self._results[self._at(commits[good])] = False
-        diff = self.diff(commits[good], commits[bad])
+        self._results |= {self._at(commits[0]): False, self._at(commits[good]): False}
+        if len(commits) == 2:
+            return (yield from self._edit_in(whole))
+        if not (edit := (yield from self._edit_in(self.diff(commits[good], commits[bad])))):
+            return Edit(commit=commits[bad]) if bad == good + 1 and commits[bad] else None
+        # A later commit may have taken that edit back, and another have brought the error again.
+        ours, standing = edit.lines[0], (self._history.lines_of(each, whole.end) for each in whole.all)
+        if any(
+            each.path == ours.path and each.line <= ours.last and ours.line <= each.last for each in standing
+        ):
+            return edit
+        return (yield from self._edit_in(whole))
+
+    def _edit_in(self, diff: Diff) -> Steps[Edit | None]:
         if not (found := (yield from self._hunks_in(diff))):
-            return Edit(commit=commits[bad] or None) if bad == good + 1 and len(commits) > 2 else None
+            return None
         needed, is_only_cause = found
+        # Where code has moved, the import and the deletion that go with that are not the place to look.
+        if imports := [each for each in needed if each.only_imports]:
+            needed = tuple(each for each in needed if range(*each.new) and not each.only_imports)
+        self.has_found_only_imports, needed = not needed, needed or tuple(imports)
+        was_searched = len(self._history.commits) > 2
         return Edit(
             lines=tuple(self._history.lines_of(each, diff.end) for each in needed),
-            commit=self._history.commit_of(needed[0], diff.start, diff.end) if len(commits) > 2 else None,
+            commit=self._history.commit_of(needed[0], diff.start, diff.end) if was_searched else None,
             is_only_cause=is_only_cause,
         )
 
@@ -164,7 +187,7 @@ def _suspects(
     investigation: Investigation, history: History, diff: Diff, trials: Sequence[Trial]
 ) -> Steps[tuple[Lines, ...]]:
     """The changed lines that the test executes, and those of files in which that cannot be seen."""
-    hunks = (diff.hunks + diff.additions)[:MAX_HUNKS_TRACED]
+    hunks = diff.all[:MAX_HUNKS_TRACED]
     changed = [history.lines_of(each, diff.end) for each in hunks]
     if paths := tuple(dict.fromkeys(each.path for each in changed if each.path.endswith(".py"))):
         like = replace(trials[-1], seeds=trials[-1].seeds[:1], repeats=1) if trials else investigation.alone

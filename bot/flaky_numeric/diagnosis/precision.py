@@ -10,15 +10,17 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, has_error, seeds_of, worst_first
 from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.report import Precision, Reading
-from flaky_numeric.model.traces import Sides, Trace
+from flaky_numeric.model.traces import Errors, Side, Sides, Trace
 from flaky_numeric.model.trials import Attempt
 
 # FlashAttention's rule: a kernel may be twice as far from the truth as a plain calculation is.
 MAX_FACTOR = 2
+# Among fewer elements, one side is often several times as far off as the other by luck.
+MIN_ELEMENTS = 16
 # A narrow type's sums are taken in float32 and rounded once. Those of a wider type round at every step.
 ROUNDINGS_OF_WIDE_TYPES = 16
-# A smaller difference between the formulas is not what the miss comes from.
-SHARE_OF_MISS = 1 / 4
+# Beside a more exact reference, right float32 code may be this far off, where its input is ill-conditioned.
+ROUNDINGS_WITHOUT_PEER = 1_000
 # Where the same inputs give different errors, a run need only come this near to the bound.
 NEAR_ENOUGH = 0.5
 
@@ -37,7 +39,8 @@ def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Ste
     trial = (
         runs.pinned if explanation.failing or not series else replace(series.like, seeds=seeds_of([worst]))
     )
-    trace = Trace("float64")
+    bound = worst.measurement or Measurement()
+    trace = Trace("float64", atol=bound.atol or 0, rtol=bound.rtol or 0)
     # The first run finds the inputs that the two sides share. If they are rounded, the second starts there.
     for _ in range(2):
         traced = yield from investigation.run(Role.TRACE, replace(trial, trace=trace))
@@ -65,7 +68,7 @@ def _has_same_error(run: Attempt, untraced: Attempt) -> bool:
 def _is_about_the_miss(sides: Sides, run: Attempt) -> bool:
     """Whether the two tensors are those that the assertion is about, and not a step in the reference."""
     error = run.measurement.error if run.measurement else None
-    if error is not None and math.isclose(sides.miss, error, rel_tol=SAME_ERROR):
+    if error is not None and math.isclose(sides.first.overall.miss, error, rel_tol=SAME_ERROR):
         return True
     frames, location = run.failure.frames if run.failure else (), sides.location
     is_on_failing_line = location is not None and any(map(location.is_same, frames))
@@ -78,33 +81,47 @@ def reading_of(sides: Sides) -> Precision | None:
     kernel, reference = (sides.second, sides.first) if is_swapped else (sides.first, sides.second)
     if not (reference.is_followed and reference.has_arithmetic and (knows_sides or kernel.is_followed)):
         return None
-    of_kernel, of_reference = (side.distances[0 if is_swapped else 1] for side in (kernel, reference))
-    coarsest = kernel if knows_sides else max(kernel, reference, key=lambda side: side.rounding)
+    coarsest = kernel if knows_sides else max(kernel, reference, key=lambda side: side.overall.rounding)
     # A test in float64 has no wider type to be held against.
-    if coarsest.bits == 64:
+    if coarsest.bits == 64 or (kernel.has_steps and reference.has_steps):
         return None
-    unavoidable = coarsest.rounding * (ROUNDINGS_OF_WIDE_TYPES if coarsest.bits >= 32 else 1)
-
-    reading: Reading
-    if kernel.has_steps and reference.has_steps:
-        return None
-    if kernel.is_followed and sides.gap > max(unavoidable, SHARE_OF_MISS * sides.miss):
-        reading = "formula-differs"
-    elif kernel.has_steps or reference.has_steps:
-        return None
-    elif of_kernel > MAX_FACTOR * max(of_reference, unavoidable):
-        reading = "less-accurate"
-    elif of_reference > MAX_FACTOR * max(of_kernel, unavoidable):
-        reading = "reference-imprecise"
-    else:
-        reading = "within-rounding"
-    worse = {"less-accurate": kernel, "reference-imprecise": reference}.get(reading)
-    if worse and (not knows_sides or (worse is kernel and kernel.has_coarser_inputs)):
+    truth = 0 if is_swapped else 1
+    reading: Reading | None = "formula-differs"
+    if not (kernel.is_followed and any(map(_has_gap, (coarsest.overall, coarsest.at_miss)))):
+        is_quantised = kernel.has_steps or reference.has_steps
+        reading = None if is_quantised else _by_distance(kernel, reference, coarsest, truth, sides.elements)
+    worse = {"less-accurate": kernel, "reference-imprecise": reference}.get(reading or "")
+    if not reading or (worse and not knows_sides):
         return None
     return Precision(
         reading,
-        of_kernel if knows_sides else None,
-        of_reference if knows_sides else None,
-        sides.gap if kernel.is_followed else None,
+        kernel.overall.distances[truth] if knows_sides else None,
+        reference.overall.distances[truth] if knows_sides else None,
+        kernel.overall.gap if kernel.is_followed else None,
         worse.lossiest if worse and worse.is_followed else None,
     )
+
+
+def _has_gap(errors: Errors) -> bool:
+    """Whether the difference between the formulas is a good part of the miss."""
+    return errors.gap > errors.miss / (4 if errors.gap > errors.rounding else 2)
+
+
+def _by_distance(kernel: Side, reference: Side, coarsest: Side, truth: int, elements: int) -> Reading | None:
+    roundings = ROUNDINGS_OF_WIDE_TYPES if coarsest.bits >= 32 else 1
+
+    def times_worse(one: Errors, other: Errors, unavoidable: Errors) -> float:
+        return one.distances[truth] / max(other.distances[truth], roundings * unavoidable.rounding)
+
+    of_kernel = times_worse(kernel.overall, reference.overall, coarsest.overall)
+    of_reference = times_worse(reference.overall, kernel.overall, coarsest.overall)
+    clearly = MAX_FACTOR * max(1, MIN_ELEMENTS / elements)
+    if of_kernel > clearly:
+        has_no_peer = min(kernel.bits, kernel.working_bits) >= 32 and reference.working_bits > 32
+        may_be_right = has_no_peer and (kernel.is_followed or of_kernel * roundings < ROUNDINGS_WITHOUT_PEER)
+        return None if may_be_right or kernel.has_coarser_inputs else "less-accurate"
+    if of_reference > clearly:
+        return "reference-imprecise"
+    # An unseen kernel may be wrong in its small values, which the largest error does not show.
+    at_miss = 0 if kernel.is_followed else times_worse(kernel.at_miss, reference.at_miss, coarsest.at_miss)
+    return "within-rounding" if max(of_kernel, of_reference, at_miss) <= MAX_FACTOR else None

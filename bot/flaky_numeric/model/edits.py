@@ -17,6 +17,8 @@ class Hunk:
     new: tuple[int, int] = (0, 0)
     """With `old`, the start and the end of the lines that are replaced, and of those that replace them."""
     is_whole_file: bool = False
+    only_imports: bool = False
+    """Whether it brings in code from elsewhere, and has none of its own."""
 
     @property
     def single_lines(self) -> tuple["Hunk", ...]:
@@ -33,6 +35,10 @@ class Diff:
     hunks: tuple[Hunk, ...]
     additions: tuple[Hunk, ...] = ()
     """New modules, imports and definitions, and renamings. Hunks need them, and they seldom act alone."""
+
+    @property
+    def all(self) -> tuple[Hunk, ...]:
+        return self.hunks + self.additions
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,7 +123,7 @@ class Edit:
     is_only_cause: bool | None = None
     """Whether the test does as well as on the base without that set."""
     suspects: tuple[Lines, ...] = ()
-    """Where no set could be proven: the changed lines that the test may execute."""
+    """The changed lines that the test may execute, where no set was proven or it has only imports."""
 
 
 @dataclass(frozen=True, slots=True)

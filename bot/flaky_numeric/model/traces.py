@@ -15,6 +15,9 @@ class Trace:
     """For `lines`: the files in which to note them."""
     inputs: tuple[int, ...] = ()
     """For `float64`: the operations whose results are the test's inputs, and so count as exact."""
+    atol: float = 0.0
+    rtol: float = 0.0
+    """For `float64`: with `atol`, the bound of the comparison."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,20 @@ class Step:
     location: Location | None = None
     last_written: tuple[Location | None, ...] = ()
     """For each input, the line at which torch last wrote or allocated its memory."""
+
+
+@dataclass(frozen=True, slots=True)
+class Errors:
+    """Of one side. Each figure is the largest absolute difference."""
+
+    distances: tuple[float, float]
+    """From the float64 result of the first side, and of the second."""
+    rounding: float
+    """The most that rounding once to the side's type can add."""
+    miss: float
+    """From the other side."""
+    gap: float
+    """Between the two float64 results."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,23 +60,22 @@ class Side:
     """Whether the test rounded the inputs for this side alone."""
     bits: int
     """Of the narrowest type in which its result was held."""
-    distances: tuple[float, float]
-    """From the float64 result of the first side, and of the second."""
-    rounding: float
-    """The error of rounding once to that type."""
+    working_bits: int
+    """Of the narrowest type that it was rounded to before that."""
+    overall: Errors
+    at_miss: Errors
+    """Of the elements whose tolerance is about as tight as that of the worst miss, or tighter."""
     lossiest: Location | None = None
     """The line at which most of its rounding error enters, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sides:
-    """The last comparison of two tensors. Each figure is the largest absolute difference."""
+    """The last comparison of two tensors."""
 
     first: Side
     second: Side
-    miss: float
-    gap: float
-    """Between the two float64 results."""
+    elements: int
     location: Location | None = None
     rounded_inputs: tuple[int, ...] = ()
     """The operations that both sides start from, if the float64 run did not yet take them as exact."""

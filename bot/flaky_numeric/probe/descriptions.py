@@ -1,9 +1,9 @@
 """Names state, and says what it holds, in words that are fit for a public comment."""
 
+import contextlib
 import enum
-import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -16,13 +16,13 @@ MIN_SECRET_LENGTH = 6
 
 # A mode's name, such as `high` or `cuda:0`. Longer text may be anything.
 _WORD = re.compile(r"[\w.:+-]{0,16}", re.A)
-_PRIVATE = re.compile(r"token|secret|passw|credential|auth|key\b", re.I)
+_PRIVATE = re.compile(r"token|secret|pass|pwd|credential|auth|key\b", re.I)
 _PART_OF_MODEL = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 
 
-def name_of(address: Address) -> str:
+def name_of(address: Address, variables: Collection[str]) -> str:
     """As one would write it in Python, but without a key that is some variable's value."""
-    unsaid = {f"[{value!r}]" for value in os.environ.values() if len(value) >= MIN_SECRET_LENGTH}
+    unsaid = {f"[{value!r}]" for value in variables if len(value) >= MIN_SECRET_LENGTH}
     name = "".join("[...]" if label in unsaid else label for label in address)
     return _PART_OF_MODEL.sub(r".\1", name).removeprefix(ARGUMENT)
 
@@ -60,9 +60,21 @@ def counted(entries: int) -> str:
 def _may_be_shown(value: Any, name: str, variables: Collection[str]) -> bool:
     if type(value) is tuple:
         return all(_may_be_shown(each, name, variables) for each in value)
-    if type(value) is int:
-        return abs(value) < 1000 or (abs(value) < 10**18 and str(value) not in variables)
+    if type(value) in (int, float):
+        is_small = abs(value) < 1000 and value == int(value)
+        return is_small or not (
+            abs(value) > 10**18 or value in _numbers_in(variables) or _PRIVATE.search(name)
+        )
     if type(value) in (str, bytes):
-        is_word = type(value) is str and _WORD.fullmatch(value)
-        return bool(is_word) and value not in variables and not _PRIVATE.search(name)
+        is_word = type(value) is str and _WORD.fullmatch(value) and not _PRIVATE.search(name)
+        # A part may be a password from a URL.
+        return bool(is_word) and not any(
+            value in each if len(value) >= MIN_SECRET_LENGTH else value == each for each in variables
+        )
     return True
+
+
+def _numbers_in(variables: Collection[str]) -> Iterator[float]:
+    for each in variables:
+        with contextlib.suppress(ValueError):
+            yield float(each)

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from .authorship import Write
 from .layout import innermost_project_frame
 from .leftover_state import State
-from .locator import Write
 
 MAX_FILES = 200
 
@@ -39,7 +39,7 @@ class FileWrites:
             if os.path.lexists(path):
                 name = self._relative(path)
                 yield State(
-                    json.dumps(["file", self._relative(write.path), write.line]),
+                    json.dumps([["a file", self._relative(write.path), str(write.line)]]),
                     Path(path).name if name.startswith("..") else name,
                     "file",
                     "written",

@@ -1,12 +1,14 @@
 """Measures both sides of a test's last comparison of tensors against their float64 twins."""
 
 import contextlib
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from . import dispatch, operands
+from .plan import Tracing
 from .stack import Line, Place, Stack
 from .twins import BROUGHT_IN, CUSTOM, Node, Twins, largest
 
@@ -22,19 +24,19 @@ class _Compared(NamedTuple):
 
 
 class Float64Sides:
-    def __init__(self, stack: Stack, inputs: Collection[int]) -> None:
-        self._stack, self._inputs = stack, inputs
+    def __init__(self, stack: Stack, tracing: Tracing) -> None:
+        self._stack, self._tracing = stack, tracing
         self._twins: Twins | None = None
         self._compared: _Compared | None = None
 
     def switched_on(self) -> contextlib.AbstractContextManager[None]:
-        self._twins, self._compared = Twins(self._stack, self._inputs), None
+        self._twins, self._compared = Twins(self._stack, self._tracing.inputs), None
         return dispatch.intercepted(self._run)
 
     def facts(self) -> dict[str, Any]:
         with self._or_giving_up(), operands.unobserved():
             if self._twins and self._compared:
-                return {"sides": _measured(self._twins, self._compared)}
+                return {"sides": _measured(self._twins, self._compared, self._tracing)}
         return {}
 
     @contextlib.contextmanager
@@ -72,38 +74,68 @@ class Float64Sides:
             self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
 
 
-def _measured(twins: Twins, compared: _Compared) -> dict[str, Any] | None:
+def _measured(twins: Twins, compared: _Compared, tracing: Tracing) -> dict[str, Any] | None:
     """The fields of `model.Sides`."""
     real, wide = [each.double() for each in compared.tensors], list(map(twins.wide, compared.tensors))
     if not all((each.isfinite() == real[0].isfinite()).all() for each in (*real, *wide)):
         return None
-    nodes = twins.nodes
+    nodes, tight = twins.nodes, _tightest(real, tracing)
     first, second = (_ancestors(nodes, [each]) for each in compared.nodes)
     own = first - second, second - first
+    kernel = _the_kernels(nodes, first ^ second)
     sides = []
-    for ours, its, node, values in zip(own, own[::-1], compared.nodes, real, strict=True):
-        dtype = _narrowest(nodes, node, ours)
+    for index, (ours, its) in enumerate((own, own[::-1])):
+        dtype = _narrowest(nodes, compared.nodes[index], ours, kernel)
+        last_cast = {each for each in compared.nodes if nodes[each].name in _COPIES}
+        before_last = (nodes[each] for each in ours - last_cast if nodes[each].error)
         sides.append(
-            _lineage(nodes, ours, its)
+            _lineage(nodes, ours, its, kernel & ours)
             | {
                 "bits": dtype.itemsize * 8,
-                "distances": [largest(values - truth) for truth in wide],
-                "rounding": max(largest(truth - truth.to(dtype).double()) for truth in wide),
+                "working_bits": min((each.dtype.itemsize * 8 for each in before_last), default=64),
+                "overall": _errors(index, real, wide, dtype),
+                "at_miss": _errors(
+                    index, [each[tight] for each in real], [each[tight] for each in wide], dtype
+                ),
             }
         )
     return {
         "first": sides[0],
         "second": sides[1],
-        "miss": largest(real[0] - real[1]),
-        "gap": largest(wide[0] - wide[1]),
+        "elements": real[0].numel(),
         "location": compared.line,
         "rounded_inputs": sorted(each for each in first & second if nodes[each].error),
     }
 
 
-def _lineage(nodes: list[Node], ours: set[int], its: set[int]) -> dict[str, Any]:
+def _tightest(real: list[Any], tracing: Tracing) -> Any:
+    """A mask. Under a relative bound, a miss may be in values smaller than the largest one's rounding."""
+    allowed = (tracing.atol + tracing.rtol * real[0].abs().maximum(real[1].abs())).nan_to_num(0.0, 0.0)
+    worst = ((real[0] - real[1]).abs() / allowed).nan_to_num(0.0).argmax()
+    return allowed <= 2 * allowed.flatten()[worst]
+
+
+def _errors(index: int, real: list[Any], wide: list[Any], dtype: Any) -> dict[str, Any]:
+    _, exponent = math.frexp(max(map(largest, wide)))
+    return {
+        "distances": [largest(real[index] - truth) for truth in wide],
+        "rounding": math.ldexp(sys.modules["torch"].finfo(dtype).eps, exponent - 2),
+        "miss": largest(real[0] - real[1]),
+        "gap": largest(wide[0] - wide[1]),
+    }
+
+
+def _the_kernels(nodes: list[Node], either: set[int]) -> set[int]:
+    """The project's own library comes before an installed one, which may be the reference."""
+    by_project = {each for each in either if nodes[each].place.by_project}
+    by_any = {each for each in either if nodes[each].place.by_library}
+    # A test may call an extension directly, with none of the library's Python in between.
+    return (by_project or by_any) | {each for each in either if nodes[each].name == CUSTOM}
+
+
+def _lineage(nodes: list[Node], ours: set[int], its: set[int], in_library: set[int]) -> dict[str, Any]:
     """`ours` and `its` are the nodes that lead to only one of the sides."""
-    own, in_library = [nodes[each] for each in ours], {each for each in ours if _is_the_kernels(nodes[each])}
+    own = [nodes[each] for each in ours]
     # Values that the other side lacks may be this side's result. But an unseen kernel may have read inputs.
     may_share = any(nodes[each].is_unseen for each in its)
     has_own_source = any(each.is_source and (each.name == BROUGHT_IN or not may_share) for each in own)
@@ -118,11 +150,6 @@ def _lineage(nodes: list[Node], ours: set[int], its: set[int]) -> dict[str, Any]
     }
 
 
-def _is_the_kernels(node: Node) -> bool:
-    """A test may call an extension directly, with none of the library's Python in between."""
-    return node.place.by_library or node.name == CUSTOM
-
-
 def _ancestors(nodes: list[Node], starts: Iterable[int], stop: Collection[int] = ()) -> set[int]:
     """With the `starts` themselves. The parents of a node in `stop` are not followed."""
     found = set(starts)
@@ -135,10 +162,10 @@ def _ancestors(nodes: list[Node], starts: Iterable[int], stop: Collection[int] =
     return found
 
 
-def _narrowest(nodes: list[Node], last: int, own: set[int]) -> Any:
+def _narrowest(nodes: list[Node], last: int, own: set[int], kernel: set[int]) -> Any:
     """Of the type that the library returned, and those that the test has converted it to."""
     torch = sys.modules["torch"]
-    stop = {each for each in range(len(nodes)) if each not in own or _is_the_kernels(nodes[each])}
+    stop = set(range(len(nodes))) - own | kernel
     types = (nodes[each].dtype for each in _ancestors(nodes, [last], stop) & own | {last})
     floats = (each for each in types if each.is_floating_point)
     return max(floats, key=lambda each: torch.finfo(each).eps, default=torch.float64)

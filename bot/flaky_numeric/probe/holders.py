@@ -6,6 +6,7 @@ are told by `type()` alone, which `isinstance` does not keep to, and only the bu
 
 import collections
 import contextlib
+import contextvars
 import re
 import threading
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType
@@ -59,6 +60,9 @@ def slots(holder: Any) -> dict[str, object]:
             found[f".{name}"] = place.cell_contents if is_a(place, CellType) else place.__get__(holder)
     if is_a(holder, dict):
         found |= {f"[{key!r}]": value for key, value in list(dict.items(holder)) if _is_named(key)}
+    if type(holder) is contextvars.ContextVar:
+        with contextlib.suppress(LookupError):
+            found[".get()"] = holder.get()
     if contents.is_tensor(holder) and holder.is_leaf:
         found |= {label: getattr(holder, label[1:]) for label in _OF_TENSORS}
     return found
@@ -96,6 +100,8 @@ def write(holder: Any, label: str, value: Any) -> None:
         _refill(holder, value.items) if is_a(value, contents.Items) else value.put_into(holder)
     elif label.startswith("["):
         _put(holder, label[2:-2], value)
+    elif type(holder) is contextvars.ContextVar and value is not ABSENT:
+        holder.set(value)
     elif contents.is_tensor(holder) and label in _OF_TENSORS:
         setattr(holder, name, None if value is ABSENT else value)
     elif is_a(place := _places(holder).get(name), CellType):

@@ -9,23 +9,32 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import contents, descriptions, holders, settings
+from .authorship import Watched, Write
 from .holders import ABSENT, CONTENTS, is_a
-from .locator import Write
-from .originals import Address, Difference, fingerprint, holder_at
+from .originals import Address, Difference, fingerprint, way_to
 
 # More changed entries than this are one change of their dictionary.
 MAX_ENTRIES_APART = 3
+# So many members of a group are read after each line, to find who writes them.
+MAX_TRACED = 16
 
 _ENVIRONMENT = "os.environ"
+# In place of a label: all of a dictionary's entries.
+_ALL = "*"
 # pytest and the probe set these for each test.
 _OUR_VARIABLES = ("PYTEST_", "FLAKY_NUMERIC_", "PYTHONPATH")
 # It chooses a test's inputs. A test that is wrong on other inputs must not pass for the victim of a leak.
-_RANDOM_STREAM = re.compile(r"(?<![a-z])(?:seeds?|p?rngs?|random|generator)(?![a-z])|\._?keys?$", re.I)
+_RANDOM_STREAM = re.compile(
+    r"(?<![a-z])(?:seeds?|p?rngs?|random)(?![a-z])|\._?(?:keys?|generator(?:\._?(?:state|offset))?)$", re.I
+)
+_IN_PLACE = re.compile(
+    r"[-+*/@%|&^\]] ?=(?!=)|\.data ?=|[a-z]_\(|\b(?:out|inplace)=|\.(?:backward|step|fill|sort)\("
+)
 _MODEL_PARTS = ("._modules", "._parameters", "._buffers")
 
 
@@ -45,6 +54,14 @@ class State:
     is_data: bool = False
     """Whether it is the values of an array that is no part of a model."""
 
+    def may_be_written_by(self, source: str) -> bool:
+        """Whether a test's line shows that write. An array can also change under a native kernel's call.
+
+        One that the library holds must be named there: the test may not know that it was handed a view of it.
+        """
+        is_named = self.kind == "shared" or re.findall(r"\w+", self.name)[-1] in source
+        return not self.is_data or bool(is_named and _IN_PLACE.search(source))
+
 
 def of_variables(before: Mapping[str, str]) -> Iterator[State]:
     """The listed ones are settings."""
@@ -55,7 +72,7 @@ def of_variables(before: Mapping[str, str]) -> Iterator[State]:
                 None if each is None else descriptions.NOT_SHOWN for each in (value, before.get(variable))
             )
             yield State(
-                json.dumps(address),
+                json.dumps([address]),
                 name,
                 "variable",
                 next(shown),
@@ -72,15 +89,17 @@ def of_compilers() -> Iterator[State]:
         ("jax", "jax.jit", lambda: sys.modules["jax"].clear_caches()),
     ):
         if module in sys.modules:
-            yield State(json.dumps([name]), name, "compiler-cache", "compiled code", None, reset=reset)
+            yield State(
+                json.dumps([["a compiler", name]]), name, "compiler-cache", "compiled code", None, reset=reset
+            )
 
 
 def of_objects(
-    differences: Sequence[Difference], is_the_tests: Callable[[str], bool], variables: Sequence[str]
+    differences: Sequence[Difference], is_the_tests: Callable[[str], bool], variables: Collection[str]
 ) -> Iterator[State]:
     """`is_the_tests` tells a root that belongs to the tests."""
     for address, group in _grouped(differences):
-        first, name = group[0], descriptions.name_of(address)
+        first, name = group[0], descriptions.name_of(address, variables)
         if _RANDOM_STREAM.search(name):
             continue
         values = first.new, first.old
@@ -94,9 +113,11 @@ def of_objects(
             value, before = (descriptions.described_contents(each, first.holder) for each in values)
         else:
             value, before = (descriptions.described(each, name, variables) for each in values)
+        traced = [each.address for each in group[:: -(-len(group) // MAX_TRACED)]]
+        traced = traced if address == first.address else [(*address[:-1], _ALL)]
         is_cache = contents.is_cache(first.holder) and address[-1] == CONTENTS
         yield State(
-            json.dumps(first.address),
+            json.dumps(traced),
             name,
             "cache" if is_cache else "shared" if is_the_tests(address[0]) else "attribute",
             value,
@@ -163,17 +184,29 @@ def force(recipe: str, roots: Callable[[], Mapping[str, object]]) -> bool:
         with contextlib.suppress(ImportError):
             if address[0] not in roots():
                 importlib.import_module(address[0])
-        if (holder := holder_at(address, roots())) is ABSENT:
+        if (holder := way_to(address, roots())[-1]) is ABSENT:
             return False
         holders.write(holder, address[-1], value)
     return True
 
 
-def reader_of(key: str, roots: Mapping[str, object]) -> Callable[[], object] | None:
-    """A function whose result changes when that state does. None if what holds it does not exist."""
-    address = json.loads(key)
-    if address[0] == _ENVIRONMENT:
-        return functools.partial(os.environ.get, address[1])
-    if (holder := holder_at(address, roots)) is ABSENT:
+def watched(key: str, roots: Mapping[str, object]) -> Watched | None:
+    """None while what holds the state does not exist."""
+    addresses = json.loads(key)
+    if addresses[0][0] == _ENVIRONMENT:
+        return Watched(functools.partial(os.environ.get, addresses[0][1]))
+    ways = [way_to(address, roots) for address in addresses]
+    slots = [(way[-1], address[-1]) for way, address in zip(ways, addresses, strict=True)]
+    if any(holder is ABSENT for holder, _ in slots):
         return None
-    return lambda: fingerprint(holders.read(holder, address[-1]))
+    return Watched(
+        lambda: [_fingerprint_of(*slot) for slot in slots],
+        holders={id(each) for way in ways for each in way},
+        has_parts=len(slots) > 1 or slots[0][1] in (CONTENTS, _ALL),
+    )
+
+
+def _fingerprint_of(holder: object, label: str) -> object:
+    if label != _ALL:
+        return fingerprint(holders.read(holder, label))
+    return [*map(fingerprint, holders.slots(holder).values()), _fingerprint_of(holder, CONTENTS)]

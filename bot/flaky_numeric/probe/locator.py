@@ -4,13 +4,14 @@ import contextlib
 import functools
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-from . import settings
+from . import contents, settings
+from .authorship import SetterCall, Watched, Write
 from .layout import is_project_code, package_of
-from .setters import is_plain_setter
+from .setters import is_plain_setter, subject_of
 
 # A call into the library that owns a setting is the caller's own write.
 _TRANSPARENT = frozenset(
@@ -22,39 +23,21 @@ _TRANSPARENT = frozenset(
 )
 
 
-class Write(NamedTuple):
-    path: str
-    line: int
-    by_test_code: bool
-    called_from: tuple[str, int] | None = None
-    """The line of test code that led to it, where that is another."""
-    by: str | None = None
-    """The test that was running, or the module that was being imported."""
-
-    def facts(self, relative: Callable[[str], str]) -> dict[str, Any]:
-        places = {"location": (self.path, self.line), "called_from": self.called_from}
-        located = {name: {"path": relative(at[0]), "line": at[1]} for name, at in places.items() if at}
-        return {**located, "by_test_code": self.by_test_code}
-
-
 class Locator:
     """Reads the state after each line of the project's code, and after each call into another library."""
 
     def __init__(self, names: Iterable[str], is_test_code: Callable[[str], bool], expects_more: bool) -> None:
-        """`names` are those of settings. With `expects_more`, `watch` may add other state later."""
-        self.writes: dict[str, Write] = {}
-        self.is_test_code = is_test_code
+        """`names` are those of settings. With `expects_more`, other state may be added to `watched` later."""
+        self.watched = {name: Watched(functools.partial(settings.read, name)) for name in names}
+        self.is_test_code = functools.cache(is_test_code)
         self.running: str | None = None
-        self._readers: dict[str, Callable[[], object]] = {}
-        self._values: dict[str, object] = {}
         self._traced: list[FrameType] = []
+        self._setter: tuple[FrameType, SetterCall] | None = None
         self._line = 0
-        for name in names:
-            self.watch(name, functools.partial(settings.read, name))
-        self._is_wanted = expects_more or bool(self._readers)
+        self._is_wanted = expects_more or bool(self.watched)
 
-    def watch(self, name: str, read: Callable[[], object]) -> None:
-        self._readers[name], self._values[name] = read, read()
+    def write_of(self, name: str) -> Write | None:
+        return self.watched[name].write if name in self.watched else None
 
     def start(self) -> None:
         if self._is_wanted:
@@ -74,20 +57,20 @@ class Locator:
         finally:
             sys.settrace(tracer)
 
-    def write_at(self, innermost: FrameType, line: int = 0) -> Write:
+    def write_at(self, innermost: FrameType, line: int = 0, holders: Collection[int] | None = None) -> Write:
         """That which `innermost` is making. `line` is the one that it last ran, if it is the project's."""
         frames = [frame for frame, _ in traceback.walk_stack(innermost) if not is_transparent(frame)]
-        own = next(filter(_is_project, frames))
-        tests = (each for each in frames if _is_project(each) and self.is_test_code(each.f_code.co_filename))
-        test = next(tests, None)
+        own, test = next(filter(_is_project, frames)), next(filter(self._is_test, frames), None)
         return Write(
             own.f_code.co_filename,
             (own is innermost and line) or own.f_lineno,
-            # Only plain setters may lie between test code and the write.
-            test is not None and all(is_plain_setter(each.f_code) for each in frames[: frames.index(test)]),
+            test is not None and _only_set(frames[: frames.index(test)], holders),
             (test.f_code.co_filename, test.f_lineno) if test and test is not own else None,
             self.running,
         )
+
+    def _is_test(self, frame: FrameType) -> bool:
+        return _is_project(frame) and self.is_test_code(frame.f_code.co_filename)
 
     def _enter(self, frame: FrameType, event: str, argument: object) -> Any:
         if not _is_project(frame):
@@ -95,6 +78,8 @@ class Locator:
                 return None
             frame.f_trace_lines = False
         self._look()
+        if self._traced and self._is_test(self._traced[-1]) and (call := _setter_call(frame)):
+            self._setter = frame, call
         self._traced.append(frame)
         self._line = frame.f_lineno
         return self._step
@@ -103,16 +88,36 @@ class Locator:
         self._look()
         if event == "return" and self._traced and self._traced[-1] is frame:
             self._traced.pop()
+        if event == "return" and self._setter and self._setter[0] is frame:
+            for state in self.watched.values():
+                state.setter_returned(self._setter[1])
+            self._setter = None
         self._line = self._traced[-1].f_lineno if self._traced else 0
         return self._step
 
     def _look(self) -> None:
-        for name, read in self._readers.items():
-            if (value := read()) != self._values[name]:
-                self._values[name] = value
-                self.writes.pop(name, None)
-                if self._traced:
-                    self.writes[name] = self.write_at(self._traced[-1], self._line)
+        for state in self.watched.values():
+            if (value := state.read()) != state.value:
+                write = self.write_at(self._traced[-1], self._line, state.holders) if self._traced else None
+                state.changed(value, write, self._setter[1] if self._setter else None)
+
+
+def _only_set(frames: list[FrameType], holders: Collection[int] | None) -> bool:
+    """Whether they are all plain setters. A method's caller has asked to change only the method's object."""
+    receiver = frames[-1].f_locals.get("self") if frames else None
+    is_its_own = receiver is None or holders is None or id(receiver) in holders
+    return is_its_own and all(is_plain_setter(each.f_code) for each in frames)
+
+
+def _setter_call(frame: FrameType) -> SetterCall | None:
+    code = frame.f_code
+    values = [
+        value for name, value in frame.f_locals.items() if name not in ("self", "cls", *code.co_freevars)
+    ]
+    if len(values) > 1 or type(values[0] if values else None) is dict or not is_plain_setter(code):
+        return None
+    request = code.co_name, [*map(contents.identity, values)]
+    return SetterCall((code.co_filename, subject_of(code.co_name)), request)
 
 
 def _is_project(frame: FrameType) -> bool:

@@ -19,7 +19,18 @@ MAX_COPIED_BYTES = 512 * 2**20
 # Their objects hold no input of a calculation, and lead to all else in the process.
 _NOT_WALKED = frozenset(
     (*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "hypothesis", __name__.partition(".")[0])
-) - {"builtins", "types", "collections", "functools", "argparse", "_thread", "configparser", "abc"}
+) - {
+    "builtins",
+    "types",
+    "collections",
+    "functools",
+    "argparse",
+    "_thread",
+    "configparser",
+    "abc",
+    "_contextvars",
+}
+_HOOKED_BY_PYTEST = ("sys", "warnings", "threading", "pdb")
 
 # Begins the name of a root that is a test's argument, since a module may have that name too.
 ARGUMENT = "@"
@@ -69,19 +80,17 @@ class Originals:
 
     def _compare(self, address: Address, holder: object, copy: dict[str, Any]) -> Iterator[Difference]:
         now = holders.slots(holder) | ({CONTENTS: holders.read(holder, CONTENTS)} if CONTENTS in copy else {})
-        is_foreign = is_a(holder, ModuleType) and not self._is_own(address[0])
         for label in copy | now:
             old, new = copy.get(label, ABSENT), now.get(label, ABSENT)
             if old is new or fingerprint(old) == fingerprint(new):
                 continue
             is_import = old is ABSENT and is_a(new, ModuleType)
-            if self._is_stand_in(old, new) if is_foreign else not is_import:
+            if _is_stand_in(old, new, address[0]) if self._is_foreign(address) else not is_import:
                 yield Difference((*address, label), holder, old, new)
 
-    def _is_stand_in(self, old: object, new: object) -> bool:
-        """All that is watched in another library: whether the project has replaced one of its functions."""
-        module = new.__globals__.get("__name__", "") if type(new) is FunctionType else holders.module_of(new)
-        return callable(old) and (self._is_own(module) or module == "unittest.mock")
+    def _is_foreign(self, address: Address) -> bool:
+        """Of another library, only the functions and the methods are watched."""
+        return not (address[0].startswith(ARGUMENT) or self._is_own(address[0]))
 
     def _walk(self, roots: Mapping[str, object]) -> Iterator[tuple[Address, object]]:
         """Breadth first, so that each object has its shortest address, and the limit cuts off the deepest."""
@@ -95,10 +104,19 @@ class Originals:
                 continue
             seen[id(holder)] = holder
             yield address, holder
-            if len(address) < MAX_DEPTH and (not is_a(holder, ModuleType) or self._is_own(address[0])):
-                with contextlib.suppress(Exception):
-                    members = holders.members(holder).items()
-                    waiting += (((*address, label), each) for label, each in members if self._is_walked(each))
+            with contextlib.suppress(Exception):
+                waiting += (((*address, label), each) for label, each in self._members(address, holder))
+
+    def _members(self, address: Address, holder: object) -> list[tuple[str, object]]:
+        if not self._is_foreign(address):
+            members = holders.members(holder).items() if len(address) < MAX_DEPTH else ()
+            return [(label, each) for label, each in members if self._is_walked(each)]
+        slots = holders.slots(holder).items() if len(address) == 1 else ()
+        return [
+            (label, each)
+            for label, each in slots
+            if is_a(each, type) and holders.module_of(each) == address[0]
+        ]
 
     def _is_walked(self, thing: object) -> bool:
         if contents.is_literal(thing) or is_a(thing, ModuleType):
@@ -108,14 +126,22 @@ class Originals:
         return self._is_own(module) or not (is_code or module.partition(".")[0] in _NOT_WALKED)
 
 
+def _is_stand_in(old: object, new: object, library: str) -> bool:
+    """Whether a function was replaced by one from elsewhere than that library, or the probe."""
+    module = new.__globals__.get("__name__", "") if type(new) is FunctionType else holders.module_of(new)
+    insiders = (library.partition(".")[0], __name__.partition(".")[0])
+    is_function = callable(old) and callable(new)
+    return is_function and library not in _HOOKED_BY_PYTEST and module.partition(".")[0] not in insiders
+
+
 def fingerprint(value: Any) -> object:
     """Of what `holders.read` gave."""
     return value.fingerprint if is_a(value, contents.Contents) else contents.identity(value)
 
 
-def holder_at(address: Address, roots: Mapping[str, object]) -> Any:
-    """The object that has the slot at that address, or `ABSENT`."""
-    holder = roots.get(address[0], ABSENT)
+def way_to(address: Address, roots: Mapping[str, object]) -> list[Any]:
+    """The objects from the root to the one that has the slot at that address, which may be `ABSENT`."""
+    way = [roots.get(address[0], ABSENT)]
     for label in address[1:-1]:
-        holder = holders.members(holder).get(label, ABSENT)
-    return holder
+        way.append(holders.members(way[-1]).get(label, ABSENT))
+    return way

@@ -49,6 +49,8 @@ class Tracing:
     subject: str
     paths: list[str]
     inputs: list[int]
+    atol: float
+    rtol: float
 
 
 @dataclass(frozen=True)

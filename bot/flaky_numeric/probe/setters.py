@@ -4,6 +4,7 @@ A test that calls one has asked for the state. Any other library code leaves it 
 """
 
 import ast
+import functools
 import inspect
 import re
 import textwrap
@@ -22,6 +23,7 @@ _NAMED_AS_SETTER = re.compile(r"_*(?:set|use|enable|disable|allow|config|registe
 _ASSIGNMENTS = ("__setattr__", "__setitem__", "__delattr__", "__delitem__")
 
 
+@functools.cache
 def is_plain_setter(code: CodeType) -> bool:
     # A constructor, a context manager's entry, or a module's import.
     if code.co_name.startswith(("__", "<")) and code.co_name not in _ASSIGNMENTS:
@@ -32,16 +34,23 @@ def is_plain_setter(code: CodeType) -> bool:
         return False
     if not (isinstance(function, ast.FunctionDef) and all(map(_only_sets, function.body))):
         return False
-    return bool(_NAMED_AS_SETTER.match(code.co_name)) or not any(
-        map(_may_have_another_job, ast.walk(function))
-    )
+    given = {each.arg for each in function.args.args} - {"self", "cls"}
+    has_another_job = any(_suggests_another_job(node, given) for node in ast.walk(function))
+    return bool(_NAMED_AS_SETTER.match(code.co_name)) or not has_another_job
 
 
-def _may_have_another_job(node: ast.AST) -> bool:
-    """A function that fills a cache sets state too, but it is called for what it returns."""
+def subject_of(name: str) -> str:
+    """What a setter of that name sets."""
+    return re.sub(r"^_*(?:set|reset|unset|restore|clear|use|enable|disable)_?", "", name)
+
+
+def _suggests_another_job(node: ast.AST, parameters: set[str]) -> bool:
+    """A function that fills a cache, or notes something of its input, sets state too, but not on request."""
     match node:
         case ast.Return(value=None | ast.Name(id="self") | ast.Constant()):
             return False
+        case ast.Attribute(value=ast.Name(id=name), ctx=ast.Load()) if name in parameters:
+            return True
     return isinstance(node, ast.Return | ast.For)
 
 

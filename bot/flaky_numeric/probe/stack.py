@@ -16,7 +16,7 @@ Line = dict[str, Any]
 # A library may ship its own references, and the helpers that compare with them.
 _FOR_TESTING = re.compile(
     r"(?<![a-z])(?:ref|reference|naive|baseline|golden|expected|testing|assert|(?:all|is)?close|compare|verify)"
-    r"(?![a-z])"
+    r"(?![a-z])|^(?:einops|opt_einsum|scipy)\."
 )
 
 
@@ -26,7 +26,9 @@ class Place(NamedTuple):
     test_line: Line | None
     """The outermost in test code."""
     by_library: bool
-    """Whether the test has called the code under test."""
+    """Whether the test has called what may be the code under test."""
+    by_project: bool
+    """Whether that is in the checkout, and no installed library."""
 
 
 class Stack:
@@ -39,10 +41,12 @@ class Stack:
         own = [each for each in frames if self._file(each)[0]]
         tests = [each for each in own if self._file(each)[1]]
         called = frames[: frames.index(tests[0])] if tests else frames
+        by_library = bool(called) and not _is_for_testing(called[-1])
         return Place(
             self._line(own[0]) if own else None,
             self._line(tests[-1]) if tests else None,
-            bool(called) and not _is_for_testing(called[-1]),
+            by_library,
+            by_library and any(each in own for each in called),
         )
 
     def frames(self) -> list[FrameType]:

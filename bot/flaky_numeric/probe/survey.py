@@ -4,7 +4,6 @@ import builtins
 import contextlib
 import linecache
 import os
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import fields
@@ -26,9 +25,6 @@ from .watcher import Wrapper
 MAX_REPORTED = 500
 
 _REPORTED_FIELDS = [each.name for each in fields(State)][:6]
-_IN_PLACE = re.compile(
-    r"[-+*/@%|&^\]] ?=(?!=)|\.data ?=|[a-z]_\(|\b(?:out|inplace)=|\.(?:backward|step|fill|sort)\("
-)
 
 
 class Survey:
@@ -42,6 +38,8 @@ class Survey:
         self._held_by_tests: dict[str, object] = {}
         self._originals = Originals(self._own.__contains__)
         self._variables: dict[str, str] = {}
+        self._values_ever_set = set(os.environ.values())
+        sys.addaudithook(self._audit)
         self._files: FileWrites | None = None
         self._victims_fixtures: set[str] = set()
         self._import: Callable[..., Any] = builtins.__import__
@@ -102,6 +100,10 @@ class Survey:
         self._to_force = list(self._plan.force)
         self._force()
 
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.putenv":
+            self._values_ever_set.add(os.fsdecode(arguments[1]))
+
     def _force(self) -> None:
         self._to_force = [each for each in self._to_force if not leftover_state.force(each, self._roots)]
 
@@ -130,9 +132,9 @@ class Survey:
         with self._locator.paused():
             self._originals.remember(roots)
             for key in list(self._to_locate):
-                if reader := leftover_state.reader_of(key, self._roots()):
+                if watched := leftover_state.watched(key, self._roots()):
                     self._to_locate.remove(key)
-                    self._locator.watch(key, reader)
+                    self._locator.watched[key] = watched
 
     def _roots(self) -> dict[str, object]:
         """In order, since an object is named after the first of its nearest roots."""
@@ -158,19 +160,18 @@ class Survey:
 
     def _states(self) -> list[State]:
         assert self._files
-        self._files.is_on, values = False, [*self._variables.values(), *os.environ.values()]
+        self._files.is_on = False
         differences = self._originals.differences(self._roots())
         return [
             *leftover_state.of_variables(self._variables),
             *leftover_state.of_compilers(),
             *self._files.states(),
-            *leftover_state.of_objects(differences, self._is_the_tests, values),
+            *leftover_state.of_objects(differences, self._is_the_tests, self._values_ever_set),
         ]
 
     def _reported(self, state: State) -> dict[str, Any]:
-        write = state.write or self._locator.writes.get(state.key)
-        # A native kernel has no frame, so one that overwrites its input would pass for the test's own write.
-        if write and state.is_data and not _IN_PLACE.search(linecache.getline(write.path, write.line)):
+        write = state.write or self._locator.write_of(state.key)
+        if write and not state.may_be_written_by(linecache.getline(write.path, write.line)):
             write = write._replace(by_test_code=False)
         traced = {**write.facts(self._watcher.relative), "set_by": write.by} if write else {}
         return {name: getattr(state, name) for name in _REPORTED_FIELDS} | traced

@@ -11,6 +11,7 @@ from .stack import Stack
 
 MAX_SELECTIONS = 8
 MAX_DIFFERING_ROWS = 10_000
+AGREEING_ROWS = 100
 
 _SELECTIONS = ("topk", "sort", "argsort", "argmax", "argmin", "max", "min", "kthvalue")
 _COMPARISONS = ("eq", "ne", "equal", "allclose", "sub")
@@ -90,8 +91,10 @@ def _differ_at_ties(first: Any, second: Any, scores: Any) -> bool:
             continue
         ours, its, rows = (each.swapaxes(axis, -1).reshape(-1, each.shape[axis]) for each in (*pair, scores))
         differing = [row for row, differs in enumerate((ours != its).any(-1).tolist()) if differs]
+        # The rows that agree show that these are the scores at all.
+        checked = {*differing, *range(min(len(rows), AGREEING_ROWS))}
         if len(differing) <= MAX_DIFFERING_ROWS and all(
-            is_tie(ours[row].tolist(), its[row].tolist(), rows[row].tolist()) for row in differing
+            is_tie(ours[row].tolist(), its[row].tolist(), rows[row].tolist()) for row in checked
         ):
             return True
     return False

@@ -23,5 +23,5 @@ def tracer_for(tracing: Tracing, stack: Stack) -> Tracer:
     if tracing.subject == "lines":
         return ExecutedLines(stack.root, tracing.paths)
     if tracing.subject == "float64":
-        return Float64Sides(stack, tracing.inputs)
+        return Float64Sides(stack, tracing)
     return OperationLog(stack) if tracing.subject == "operations" else TiedIndices(stack)

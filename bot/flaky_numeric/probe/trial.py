@@ -116,7 +116,7 @@ class TrialPlugin(TrialWatcher):
         changes = super().changes()
         for change in changes:
             change["default"] = settings.default_of(change["name"])
-            if write := self._locator.writes.get(change["name"]):
+            if write := self._locator.write_of(change["name"]):
                 change.update(write.facts(self.relative))
         return changes
 

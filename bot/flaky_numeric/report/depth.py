@@ -64,6 +64,8 @@ def remarks_on_depth(finding: Finding) -> Iterator[Prose]:
 
 
 def fix_for_edit(edit: Edit | None) -> Prose:
+    if edit and edit.lines and edit.suspects:
+        return f"That edit only changes an import. Look at the new code in {listed(edit.suspects)}."
     if edit and edit.lines:
         return "Mend that edit. If its effect is intended, update the test."
     if edit and edit.suspects:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from flaky_numeric.model.report import Finding, Prose, SettingChange, quoted
 from flaky_numeric.model.results import function_of, is_test, name_of
 from flaky_numeric.probe.descriptions import NOT_SHOWN
+from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.report.phrases import MAX_NAMED, listed
 
 _RESETS = {"torch.compile": "torch.compiler.reset()", "jax.jit": "jax.clear_caches()"}
@@ -14,9 +15,14 @@ def leaving(states: Sequence[SettingChange]) -> Prose:
     """A clause about the predecessors."""
     if not states:
         return ""
-    is_side_effect = any(each.by_test_code is False and each.kind != "compiler-cache" for each in states)
+    is_side_effect = any(map(_is_in_library, states))
     what = " and ".join(_state(each) + _written_at(each) for each in states[:MAX_NAMED])
     return f", {'in which library code' if is_side_effect else 'which'} leaves {what}"
+
+
+def _is_in_library(state: SettingChange) -> bool:
+    is_on_tests_line = state.location is not None and is_test_code(state.location.path)
+    return state.by_test_code is False and state.kind != "compiler-cache" and not is_on_tests_line
 
 
 def _state(state: SettingChange) -> Prose:
@@ -81,6 +87,11 @@ def _fix_for_side_effect(state: SettingChange) -> Prose:
         return (
             f"The tests share {name}, so give each test its own. "
             f"But if the code{at} is not meant to change it, mend that instead."
+        )
+    if not _is_in_library(state):
+        return (
+            f"{name} changes{at}. If the library writes it there, or has handed it out, mend that. "
+            "If the test does, restore it there."
         )
     if state.kind == "file" or (state.kind == "attribute" and not _is_a_switch(state)):
         return f"The library writes {name}{at}. If it is a cache, check its key. If not, restore it. {users}"

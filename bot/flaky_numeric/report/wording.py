@@ -108,6 +108,8 @@ def _what_happens(finding: Finding) -> Prose:
         return "reads uninitialised memory" + (
             f", allocated at {place(finding.origin)}" if finding.origin else ""
         )
+    if finding.verdict == "intermittent-bug" and finding.precision:
+        return "misses its bound by far on some runs"
     if finding.mechanism == "hash-seed":
         return "passes or fails depending on the process's hash seed"
     where = "in a clean checkout" if finding.mechanism == "files" else "alone"

@@ -6,6 +6,7 @@ import functools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
@@ -14,6 +15,7 @@ from flaky_numeric.model.edits import CHECKOUT, Diff, Hunk
 from flaky_numeric.model.report import Lines
 from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.contamination import is_prose
+from flaky_numeric.trials.lfs import is_pointer
 from flaky_numeric.trials.untracked import gathered_data
 
 # Past this, each file is one hunk.
@@ -22,7 +24,8 @@ MAX_FILES_DIVIDED = 500
 _HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.M)
 # Not `#define`, which a kernel's source in a string may have.
 _BLANK_OR_COMMENT = re.compile(rb"\s*(#( (?!define|if|el|endif|include|pragma).*)?)?\s*")
-_DECLARATIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_DECLARATIONS = (*_IMPORTS, ast.FunctionDef, ast.ClassDef)
 _PLAIN_DIFF = (
     "diff",
     "--unified=0",
@@ -30,6 +33,7 @@ _PLAIN_DIFF = (
     "--no-color",
     "--no-ext-diff",
     "--no-textconv",
+    "--ignore-cr-at-eol",
 )
 
 
@@ -68,10 +72,12 @@ class History:
             parts = list(self._hunks(start, end, path, old_path)) if len(changed) <= MAX_FILES_DIVIDED else []
             for hunk in parts or [self._whole(start, end, path, old_path)]:
                 old, new = self._code(start, old_path, hunk.old), self._code(end, path, hunk.new)
-                if is_module and not old and (old_path is None or (new and _only_declares(new))):
+                if is_module and not old and (old_path is None or (new and _has_only(new, _DECLARATIONS))):
                     additions.append(hunk)
                 elif old != new or (hunk.is_whole_file and old_path == path):
-                    hunks.append(hunk)
+                    hunks.append(
+                        replace(hunk, only_imports=is_module and bool(new) and _has_only(new, _IMPORTS))
+                    )
         # A file can go only once the other hunks have stopped using it.
         hunks.sort(key=lambda each: self._lines(end, each.path) is None)
         return Diff(start, end, tuple(hunks), tuple(additions))
@@ -85,7 +91,8 @@ class History:
     def lines_of(self, hunk: Hunk, commit: str) -> Lines:
         """Where the code that `commit` has for that hunk is in the checkout."""
         text, whole = self._lines(commit, hunk.path) or [], range(*hunk.new)
-        code = [each for each in whole if not _BLANK_OR_COMMENT.fullmatch(text[each])] or [whole.start]
+        numbered = list(enumerate(text))[whole.start : whole.stop]
+        code = [at for at, line in numbered if not _BLANK_OR_COMMENT.fullmatch(line)] or [whole.start]
         renamed = {old: new for new, old in self.changed(commit, CHECKOUT).items()}
         path = renamed.get(hunk.path, hunk.path)
         later = list(self._hunks(commit, CHECKOUT, path, hunk.path))
@@ -98,10 +105,12 @@ class History:
         between = self.commits[self.commits.index(start) + 1 : self.commits.index(end) + 1]
         if len(between) > 1 and range(*hunk.new):
             lines, until = f"-L{hunk.new[0] + 1},{hunk.new[1]}", [end] if end else []
-            blame = git(
-                self._checkout, "blame", "--first-parent", "--porcelain", lines, *until, "--", hunk.path
-            )
-            between = [each for each in between if each in re.findall(r"^[0-9a-f]{40,}", blame, re.M)]
+            with contextlib.suppress(UnusableInput):  # The file is not yet added.
+                options = ("--first-parent", "--porcelain", lines, *until)
+                blamed = re.findall(
+                    r"^[0-9a-f]{40,}", git(self._checkout, "blame", *options, "--", hunk.path), re.M
+                )
+                between = [each for each in between if each in blamed]
         return between[0] or None if len(between) == 1 else None
 
     def content(self, commit: str, path: str) -> bytes | None:
@@ -127,7 +136,8 @@ class History:
         return changed | dict.fromkeys(unadded_modules(self._checkout) if start and not end else [])
 
     def _hunks(self, start: str, end: str, path: str, old_path: str | None) -> Iterator[Hunk]:
-        if old_path is None or start == end:
+        # The hunks of a file under Git LFS would be those of its pointer.
+        if old_path is None or start == end or is_pointer(blob(self._checkout, start, old_path) or b""):
             return
         paths = (f":(literal){each}" for each in (old_path, path))
         with contextlib.suppress(UnusableInput):  # As for a file that a partial clone lacks.
@@ -167,8 +177,8 @@ def _moved(line: int, later: Sequence[Hunk]) -> int:
     return line + shift
 
 
-def _only_declares(code: list[bytes]) -> bool:
+def _has_only(code: list[bytes], statements: tuple[type, ...]) -> bool:
     try:
-        return all(isinstance(each, _DECLARATIONS) for each in ast.parse(b"\n".join(code)).body)
+        return all(isinstance(each, statements) for each in ast.parse(b"\n".join(code)).body)
     except (SyntaxError, ValueError):
         return False

@@ -14,6 +14,10 @@ _MAX_POINTER_BYTES = 1024
 _POINTER = re.compile(rb"version https://\S+\n(?:.*\n)*?oid sha256:([0-9a-f]{64})\r?\n")
 
 
+def is_pointer(content: bytes) -> bool:
+    return bool(_POINTER.match(content))
+
+
 def pointers(tree: Path) -> dict[str, str]:
     """The id of the object that each stands for, by its path."""
     names = git(tree, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")[:-1]

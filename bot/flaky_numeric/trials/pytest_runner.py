@@ -4,7 +4,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from flaky_numeric import probe
@@ -222,7 +222,7 @@ class PytestRunner:
             fill_lines=list(map(str, trial.fill_lines)),
             locate=list(trial.locate),
             survey=_surveying(trial.survey) if trial.survey else None,
-            trace=Tracing(trace.subject, [*trace.paths], [*trace.inputs]) if (trace := trial.trace) else None,
+            trace=Tracing(**asdict(trial.trace)) if trial.trace else None,
             helpers=list(self._project.helpers),
             examples={test: list(each) for test, each in trial.examples.items()},
             new_examples=trial.new_examples,

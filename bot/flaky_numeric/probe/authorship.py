@@ -1,0 +1,69 @@
+"""Decides whose write left some state as it is. In doubt it is the library's, and so is not harmless."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Write(NamedTuple):
+    path: str
+    line: int
+    by_test_code: bool
+    called_from: tuple[str, int] | None = None
+    """The line of test code that led to it, where that is another."""
+    by: str | None = None
+    """The test that was running, or the module that was being imported."""
+
+    def facts(self, relative: Callable[[str], str]) -> dict[str, Any]:
+        places = {"location": (self.path, self.line), "called_from": self.called_from}
+        located = {name: {"path": relative(at[0]), "line": at[1]} for name, at in places.items() if at}
+        return {**located, "by_test_code": self.by_test_code}
+
+
+class SetterCall(NamedTuple):
+    """A test's call of a setter that takes one value or none."""
+
+    subject: tuple[str, str]
+    """Its file, and its name without the verb. `enable_tf32` and `disable_tf32` have the same."""
+    request: object
+    """Its whole name and its argument."""
+
+
+class _SideEffect(NamedTuple):
+    before: object
+    after: object
+    write: Write
+
+
+@dataclass
+class Watched:
+    """One piece of state, and the write that is to answer for it."""
+
+    read: Callable[[], object]
+    """Its result changes when the state does."""
+    holders: Collection[int] | None = None
+    """The ids of the objects on the way to it, if it is an object's."""
+    has_parts: bool = False
+    """Whether one write can leave another's standing, as in a dictionary."""
+
+    def __post_init__(self) -> None:
+        self.value = self.read()
+        self.write: Write | None = None
+        self._side_effect: _SideEffect | None = None
+        self._set_by: SetterCall | None = None
+
+    def changed(self, value: object, write: Write | None, call: SetterCall | None) -> None:
+        earlier, before = self._side_effect, self.value
+        self.value, self.write, self._set_by = value, write, call
+        if write and not write.by_test_code:
+            first = earlier.before if earlier else before
+            self._side_effect = None if value == first else _SideEffect(first, value, write)
+        # A patch that ends only puts back what the library had left.
+        elif earlier and (self.has_parts or value == earlier.after):
+            self.write = earlier.write
+
+    def setter_returned(self, call: SetterCall) -> None:
+        """If the test has asked for another value and this state stayed, the setter has failed to undo it."""
+        first = self._set_by
+        if self.write and first and first.subject == call.subject and first.request != call.request:
+            self.write = self.write._replace(by_test_code=False)
