@@ -224,3 +224,19 @@ def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project)
         """
     left = outcome_of(project.write({"test_a.py": tests}), replace(AFTER, survey=Survey())).left
     assert [each.value for each in left] == ["(not shown)", "(not shown)", "'high'"]
+
+
+def test_a_variable_that_an_import_sets_is_reset_and_forced_before_the_library_reads_it(project):
+    project.write(
+        {
+            "lib.py": "import os\nFAST = 'FAST' in os.environ\n",
+            "test_a.py": "import os\nos.environ['FAST'] = '1'\nimport lib\n",
+            "test_b.py": "import lib\ndef test_b(): assert not lib.FAST\n",
+        }
+    )
+    alone, survey = Trial(("test_b.py::test_b",)), Survey(from_imports=True)
+    after = replace(alone, imports=("test_a.py",))
+    left = outcome_of(project, replace(after, survey=survey)).left
+    reset = outcome_of(project, replace(after, survey=replace(survey, reset=left)))
+    forced = outcome_of(project, replace(alone, survey=replace(survey, force=left)))
+    assert (reset.attempts[0].status, forced.attempts[0].status) == ("passed", "failed")

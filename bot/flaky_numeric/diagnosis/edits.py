@@ -195,7 +195,7 @@ def _suspects(
         traced = can_trace and (
             yield from investigation.run(Role.TRACE, replace(like, trace=Trace("lines", paths)))
         )
-        if traced and traced.attempts:
+        if traced and traced.attempts and (traced.failed or like.seeds):
             executed = traced.attempts[0].traced.lines
             changed = [
                 each

@@ -64,9 +64,9 @@ class State:
 
 
 def of_variables(before: Mapping[str, str]) -> Iterator[State]:
-    """The listed ones are settings."""
+    """The listed ones too, which may matter only together with other state."""
     for variable, value in sorted(settings.changes(dict(before), dict(os.environ)).items()):
-        if variable not in settings.VARIABLES and not variable.startswith(_OUR_VARIABLES):
+        if not variable.startswith(_OUR_VARIABLES):
             name, address = settings.ENVIRONMENT + variable, (_ENVIRONMENT, variable)
             shown = (
                 None if each is None else descriptions.NOT_SHOWN for each in (value, before.get(variable))
@@ -171,6 +171,10 @@ def _recipe(group: Sequence[Difference]) -> str | None:
             list(map(ast.literal_eval, filter(None, texts)))
             return json.dumps([[each.address, text] for each, text in zip(group, texts, strict=True)])
     return None
+
+
+def is_of_variable(recipe: str) -> bool:
+    return bool(json.loads(recipe)[0][0][0] == _ENVIRONMENT)
 
 
 def force(recipe: str, roots: Callable[[], Mapping[str, object]]) -> bool:

@@ -12,11 +12,12 @@ from . import contents, settings
 from .authorship import SetterCall, Watched, Write
 from .layout import is_project_code, package_of
 from .setters import is_plain_setter, subject_of
+from .setting_table import SETTINGS
 
 # A call into the library that owns a setting is the caller's own write.
 _TRANSPARENT = frozenset(
     (
-        *(setting.module.partition(".")[0] for setting in settings.SETTINGS),
+        *(setting.module.partition(".")[0] for setting in SETTINGS),
         *sys.stdlib_module_names,
         *("pytest", "_pytest", "pluggy", __name__.partition(".")[0]),
     )

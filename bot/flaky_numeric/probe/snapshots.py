@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable
 
 from . import settings
+from .setting_table import SETTINGS
 
-_LIBRARIES = tuple(dict.fromkeys(setting.module for setting in settings.SETTINGS))
+_LIBRARIES = tuple(dict.fromkeys(setting.module for setting in SETTINGS))
 
 
 class Snapshots:
@@ -35,7 +36,7 @@ class Snapshots:
 def _working_readers() -> list[Callable[[], object]]:
     """Those of the settings that the loaded libraries have in their version."""
     readers: list[Callable[[], object]] = []
-    for setting in settings.SETTINGS:
+    for setting in SETTINGS:
         with contextlib.suppress(Exception):
             read = functools.partial(setting.peek or setting.read, sys.modules[setting.module])
             read()

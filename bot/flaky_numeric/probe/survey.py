@@ -48,10 +48,15 @@ class Survey:
         self._to_force: list[str] = []
         self._to_locate = list(plan.locate)
         self._has_reported = False
+        self._is_collecting = True
         if plan.from_imports:
+            # A library may read a variable only once, when it is imported.
+            for recipe in filter(leftover_state.is_of_variable, plan.force):
+                leftover_state.force(recipe, self._roots)
             self._begin()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._is_collecting = False
         for item in filter(self._watcher.is_examined, session.items):
             self._victims_fixtures.update(getattr(item, "fixturenames", ()))
             parameters = getattr(getattr(item, "callspec", None), "params", {})
@@ -116,6 +121,10 @@ class Survey:
 
     def _importing(self, name: str, importer: Any = None, *args: Any, **kwargs: Any) -> Any:
         """What a library does to itself while it is imported is part of its original state."""
+        if self._is_collecting and self._plan.reset and name not in sys.modules:
+            for state in leftover_state.of_variables(self._variables):
+                if state.key in self._plan.reset:
+                    state.reset()
         count = len(sys.modules)
         self._imports_running += 1
         try:
