@@ -68,14 +68,12 @@ class Suite:
     def forget_record(self):
         (self.root / "results.flaky-numeric.jsonl").unlink()
 
-    def ours(self, proves_setting=True):
+    def ours(self):
         run = timed(*OURS, "triage", "results.xml", "--json=report.json", cwd=self.root)
         report = json.loads((self.root / "report.json").read_text())
         assert report["findings"], run.output
         for finding in report["findings"]:
-            assert (finding["predecessors"], bool(finding["leaked"])) == ([self.polluter], proves_setting), (
-                run.output
-            )
+            assert finding["predecessors"] == [self.polluter] and finding["origin"], run.output
         return run.seconds, report["cost"]["processes"], report["cost"]["tests_executed"]
 
     def peer(self):
@@ -128,8 +126,8 @@ def main():
 
         suite = Suite(scratch, CACHE)
         suite.forget_record()
-        ours, peer = suite.ours(proves_setting=False), suite.peer()
-        row("A leaked cache: the peer", peer)
+        ours, peer = suite.ours(), suite.peer()
+        row("A leaked entry of a dictionary: the peer", peer)
         row("From JUnit alone", ours, f"{peer[0] / ours[0]:.1f}× faster")
         sweep(scratch)
 
