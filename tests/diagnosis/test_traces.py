@@ -206,3 +206,12 @@ def test_indices_that_differ_at_ties_are_no_bug_and_not_flaky():
 def test_ties_explain_nothing_unless_they_are_every_failure(behaviour):
     finding = triaged(behaviour)
     assert (finding.verdict, finding.tie) == ("intermittent-bug", None)
+
+
+def test_nondeterminism_is_not_read_from_a_traced_run_that_passes():
+    def behaviour(process):
+        ratio = 0.9 if process.trace else process.chance.gauss(0.8, 0.15)
+        process.traced = Traced(sides=sides(3e-3, 3e-3, miss=ratio * ATOL))
+        return ratio
+
+    assert triaged(behaviour).precision is None

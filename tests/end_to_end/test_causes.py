@@ -79,3 +79,39 @@ def test_a_cache_on_disk_is_traced_to_the_librarys_line_even_without_a_base(proj
     assert (finding["verdict"], finding["mechanism"], finding["flaky"]) == ("leaked-state", "files", False)
     assert (finding["predecessors"], finding["origin"]["line"]) == (["test_a.py::test_coarse"], 5)
     assert project.reproduces(finding) and (project.root / "step.txt").exists()
+
+
+def test_a_tightened_bound_is_the_origin_where_the_library_is_no_worse(project):
+    project.with_two_hash_seeds().commit({**layers("1e-6"), "test_a.py": TEST})
+    project.commit({**layers("1e-6", name="'Layers'"), "test_a.py": TEST.replace("1e-5", "1e-7")}).pytest()
+    finding = project.only_finding("--base=HEAD~1")
+    assert (finding["verdict"], finding["origin"]["path"], finding["origin"]["line"]) == (
+        "reproducible",
+        "test_a.py",
+        5,
+    )
+
+
+def test_a_variable_that_the_library_reads_on_import_is_proven_by_a_command_that_fails(project):
+    files = {
+        "lib.py": "import os\nERROR = 0.3 if 'FAST' in os.environ else 0.01\n",
+        "test_a.py": "import os\nos.environ['FAST'] = '1'\nimport lib\ndef test_a(): pass\n",
+        "test_b.py": "import lib\ndef test_b():\n    error = lib.ERROR\n    assert error < 0.1\n",
+    }
+    project.with_two_hash_seeds().write(files).pytest()
+    finding = project.only_finding()
+    assert (finding["mechanism"], finding["origin"]["line"]) == ("variable", 2) and project.reproduces(
+        finding
+    )
+
+
+def test_code_that_a_later_commit_has_moved_is_not_sought_where_it_was(project):
+    kept, scale = "def norm(x):\n    return x\n\n\n", "def scale(x):\n    return x * {}\n"
+    project.with_two_hash_seeds().commit({"layers.py": kept + scale.format(1), "test_a.py": TEST})
+    culprit = (
+        project.commit({"layers.py": kept + scale.format(1.1)}).run("git", "rev-parse", "HEAD").stdout.strip()
+    )
+    project.commit({"layers.py": "from moved import scale\n" + kept, "moved.py": scale.format(1.1)}).pytest()
+    finding = project.only_finding("--base=HEAD~2")
+    assert (finding["origin"], finding["edit"]["commit"]) == (None, culprit)
+    assert "moved.py" in [each["path"] for each in finding["edit"]["suspects"]]

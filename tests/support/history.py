@@ -33,7 +33,7 @@ class SimulatedHistory:
 
     def diff(self, start, end):
         hunks = [
-            Hunk(path, path, (6, 7), (6, 7), only_imports=path in self.imports)
+            Hunk(path, path, (6, 7), (6, 7), only_rewires=path in self.imports)
             for path in self.until(end)[len(self.until(start)) :]
         ]
         added = tuple(each for each in hunks if each.path in self.additions)

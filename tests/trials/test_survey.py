@@ -132,6 +132,7 @@ def test_a_reset_never_deletes_a_file_that_was_there(project):
 
 
 SIDE_EFFECTS = {
+    "switch.py": "import os\nFAST = 'FAST' in os.environ\n",
     "lib.py": """
         import numpy
 
@@ -163,12 +164,22 @@ SIDE_EFFECTS = {
             def set_option(self, name, value):
                 self.options[name] = value
 
+        DEFAULTS, flags = {"terms": 9}, {}
+
+        class Exp:
+            def __init__(self, options=DEFAULTS, seen=[]):
+                self.options = options
+                seen.append(1)
+
+        def enable(name):
+            flags[name] = True
+
         def note(array):
             Solver.dtype = array.ndim
         """,
     "test_a.py": """
         from unittest import mock
-        import fractions, lib
+        import fractions, importlib, os, lib, switch
 
         def test_leaks():
             lib.matmul(9)
@@ -185,6 +196,12 @@ SIDE_EFFECTS = {
             mine /= 2
             lib.Solver().set_option("steps", 1)
             lib.note(mine)
+            exp = lib.Exp()
+            exp.options["terms"] = 3
+            lib.enable("fast")
+            lib.enable("verbose")
+            os.environ["FAST"] = "1"
+            importlib.reload(switch)
             fractions.Fraction.limit_denominator = lambda self: 0
 
         def test_victim():
@@ -205,6 +222,12 @@ def test_what_only_looks_like_the_tests_own_write_is_the_librarys(project):
         "lib.GAINS": False,
         "lib.Solver.options['steps']": False,
         "lib.Solver.dtype": False,
+        "lib.DEFAULTS['terms']": False,
+        "lib.Exp.__init__.__defaults__[1]": False,
+        "lib.flags['fast']": True,
+        "lib.flags['verbose']": True,
+        "env.FAST": True,
+        "switch.FAST": True,
         "fractions.Fraction.limit_denominator": True,
     }
 

@@ -79,6 +79,13 @@ TESTS = """
     def test_small_values():
         x = X * 8
         assert_close(softplus(x), torch.nn.functional.softplus(x.float()).half(), atol=1e-4, rtol=0.01)
+    def test_through_numpy(): numpy.testing.assert_allclose(narrow_sums(X).numpy(), X.float().sum(0).numpy())
+    def test_two_outputs(): assert_close((narrow_sums(X), sums(X)), [X.float().sum(0).half()] * 2, **exactly)
+    def test_storage_copied_as_bytes():
+        x = X.clone()
+        result = narrow_sums(x)
+        x.untyped_storage().copy_(x.untyped_storage().clone())
+        assert_close(result, x.float().sum(0).half(), **exactly)
     def test_gradient():
         ours, its = X.float().requires_grad_(), X.float().requires_grad_()
         Square.apply(ours).sum().backward(), (its**2).sum().backward()
@@ -121,6 +128,9 @@ READINGS = {
     "test_unseen_wrong": "less-accurate",
     "test_approximation": "formula-differs",
     "test_small_values": "formula-differs",
+    "test_through_numpy": "less-accurate",
+    "test_two_outputs": "less-accurate",
+    "test_storage_copied_as_bytes": "less-accurate",
     "test_gradient": "formula-differs",
     "test_numpy_reference": None,
     "test_inputs_rounded_for_the_kernel_only": None,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flaky_numeric.diagnosis.bisection import IsBad, boundary, fewest
 from flaky_numeric.diagnosis.comparison import is_small_miss, level
-from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of
@@ -27,6 +27,12 @@ MAX_HUNKS_TRACED = 200
 
 
 def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    base = evidence.baseline
+    # Where the library is no worse and the base passes, the change's edit of the tests has done it.
+    if not (
+        base.result is BaseResult.WORSE or (base.is_crossed and base.lacks_failure and not base.is_new_test)
+    ):
+        return None
     # git may lack what it needs of the commits between, as in a partial clone. The verdict stands.
     with contextlib.suppress(UnusableInput):
         if history := investigation.context.history:
@@ -35,7 +41,8 @@ def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evide
 
 
 def _edit(investigation: Investigation, evidence: Evidence, history: History) -> Steps[Edit]:
-    search = _Search(investigation, history, evidence.baseline.is_crossed)
+    is_the_librarys = evidence.baseline.is_crossed and evidence.baseline.result is BaseResult.WORSE
+    search = _Search(investigation, history, is_the_librarys)
     whole = search.diff(history.commits[0], history.commits[-1])
     # The comparison with the base was the experiment on a change's only hunk.
     only = whole.hunks if len(whole.hunks) == 1 and not whole.additions else ()
@@ -44,7 +51,7 @@ def _edit(investigation: Investigation, evidence: Evidence, history: History) ->
     edit = None if is_settled else (yield from search.run(trials, whole))
     if not edit and only:
         edit = Edit((history.lines_of(only[0], whole.end),), is_only_cause=True)
-    if edit and search.has_found_only_imports:
+    if edit and search.has_only_rewired:
         imported = replace(whole, hunks=())
         return replace(edit, suspects=(yield from _suspects(investigation, history, imported, trials)))
     return edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trials)))
@@ -85,7 +92,7 @@ class _Search:
     def __init__(self, investigation: Investigation, history: History, is_crossed: bool) -> None:
         self._investigation, self._history, self._is_crossed = investigation, history, is_crossed
         self._results: dict[Variant, bool | None] = {}
-        self.has_found_only_imports = False
+        self.has_only_rewired = self._has_found_deletion = False
 
     def diff(self, start: str, end: str) -> Diff:
         """Without the tests' edits, if the base's library has passed with them."""
@@ -122,24 +129,29 @@ class _Search:
         if not (edit := (yield from self._edit_in(self.diff(commits[good], commits[bad])))):
             return Edit(commit=commits[bad]) if bad == good + 1 and commits[bad] else None
         # A later commit may have taken that edit back, and another have brought the error again.
-        ours, standing = edit.lines[0], (self._history.lines_of(each, whole.end) for each in whole.all)
-        if any(
-            each.path == ours.path and each.line <= ours.last and ours.line <= each.last for each in standing
-        ):
+        if not edit.lines:
             return edit
-        return (yield from self._edit_in(whole))
+        ours = edit.lines[0]
+        standing = [each for each in whole.all if ours.overlaps(self._history.lines_of(each, whole.end))]
+        # Or it has moved the code, and left only a deletion here.
+        if any(range(*each.new) or self._has_found_deletion for each in standing):
+            return edit
+        now = yield from self._edit_in(whole)
+        return replace(now, commit=edit.commit) if now and standing else now
 
     def _edit_in(self, diff: Diff) -> Steps[Edit | None]:
         if not (found := (yield from self._hunks_in(diff))):
             return None
         needed, is_only_cause = found
         # Where code has moved, the import and the deletion that go with that are not the place to look.
-        if imports := [each for each in needed if each.only_imports]:
-            needed = tuple(each for each in needed if range(*each.new) and not each.only_imports)
-        self.has_found_only_imports, needed = not needed, needed or tuple(imports)
+        own_code = [each for each in needed if not each.only_rewires]
+        self.has_only_rewired = not own_code and bool(diff.additions)
+        needed = tuple(own_code) or needed
+        shown = [each for each in needed if range(*each.new) or not self.has_only_rewired]
+        self._has_found_deletion = not range(*needed[0].new)
         was_searched = len(self._history.commits) > 2
         return Edit(
-            lines=tuple(self._history.lines_of(each, diff.end) for each in needed),
+            lines=tuple(self._history.lines_of(each, diff.end) for each in shown),
             commit=self._history.commit_of(needed[0], diff.start, diff.end) if was_searched else None,
             is_only_cause=is_only_cause,
         )

@@ -46,7 +46,7 @@ DEPTH: tuple[tuple[tuple[Verdict, ...], Callable[[Investigation, Evidence], Step
     (("reproducible", "inconclusive"), files_on_disk),
     (("reproducible", "inconclusive"), needs_predecessor),
     (("regression",), with_failing_seed),
-    (("regression",), edit_behind),
+    (("regression", "reproducible"), edit_behind),
     (("nondeterministic", "intermittent-bug", "inconclusive"), wavering_operation),
     (("intermittent-bug", "inconclusive", "reproducible", *_NOISE), which_side_is_wrong),
 )

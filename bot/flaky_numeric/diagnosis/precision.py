@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.explanations import Constant, Nondeterminism, Rando
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, has_error, seeds_of, worst_first
-from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Precision, Reading
 from flaky_numeric.model.traces import Errors, Side, Sides, Trace
 from flaky_numeric.model.trials import Attempt
@@ -21,8 +21,8 @@ MIN_ELEMENTS = 16
 ROUNDINGS_OF_WIDE_TYPES = 16
 # Beside a more exact reference, right float32 code may be this far off, where its input is ill-conditioned.
 ROUNDINGS_WITHOUT_PEER = 1_000
-# Where the same inputs give different errors, a run need only come this near to the bound.
-NEAR_ENOUGH = 0.5
+# Where the same inputs give different errors, the worst of so many runs is read, if it fails.
+NOISY_RUNS = 10
 
 
 def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
@@ -39,15 +39,16 @@ def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Ste
     trial = (
         runs.pinned if explanation.failing or not series else replace(series.like, seeds=seeds_of([worst]))
     )
+    repeats = NOISY_RUNS if is_noisy and not (series and series.per_process) else 1
     bound = worst.measurement or Measurement()
     trace = Trace("float64", atol=bound.atol or 0, rtol=bound.rtol or 0)
     # The first run finds the inputs that the two sides share. If they are rounded, the second starts there.
     for _ in range(2):
-        traced = yield from investigation.run(Role.TRACE, replace(trial, trace=trace))
-        run = next(iter(traced.attempts), None)
+        traced = yield from investigation.run(Role.TRACE, replace(trial, trace=trace, repeats=repeats))
+        run = next(iter(worst_first(traced.attempts)), None)
         if not (run and (sides := run.traced.sides) and _is_about_the_miss(sides, run)):
             return None
-        if not (badness(run.measurement) >= NEAR_ENOUGH if is_noisy else _has_same_error(run, worst)):
+        if not (run.failure if is_noisy else _has_same_error(run, worst)):
             return None
         if not sides.rounded_inputs:
             return evidence.adding(precision=reading_of(sides))

@@ -17,8 +17,8 @@ class Hunk:
     new: tuple[int, int] = (0, 0)
     """With `old`, the start and the end of the lines that are replaced, and of those that replace them."""
     is_whole_file: bool = False
-    only_imports: bool = False
-    """Whether it brings in code from elsewhere, and has none of its own."""
+    only_rewires: bool = False
+    """Whether it only changes imports or removes whole definitions, as when code has moved."""
 
     @property
     def single_lines(self) -> tuple["Hunk", ...]:

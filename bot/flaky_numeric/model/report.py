@@ -112,6 +112,9 @@ class Lines:
     def __str__(self) -> str:
         return f"{self.path}:{self.line}" + (f"-{self.last}" if self.last > self.line else "")
 
+    def overlaps(self, other: "Lines") -> bool:
+        return self.path == other.path and self.line <= other.last and other.line <= self.last
+
 
 @dataclass(frozen=True, slots=True)
 class Edit:

@@ -1,5 +1,6 @@
 """Decides whose write left some state as it is. In doubt it is the library's, and so is not harmless."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,10 +24,10 @@ class Write(NamedTuple):
 class SetterCall(NamedTuple):
     """A test's call of a setter that takes one value or none."""
 
-    subject: tuple[str, str]
-    """Its file, and its name without the verb. `enable_tf32` and `disable_tf32` have the same."""
-    request: object
-    """Its whole name and its argument."""
+    subject: object
+    """Its file, its object, and its name without the verb. `enable_tf32` and `disable_tf32` have the same."""
+    name: str
+    argument: str
 
 
 class _SideEffect(NamedTuple):
@@ -39,9 +40,10 @@ class _SideEffect(NamedTuple):
 class Watched:
     """One piece of state, and the write that is to answer for it."""
 
+    name: str
     read: Callable[[], object]
     """Its result changes when the state does."""
-    holders: Collection[int] | None = None
+    way: Collection[int] | None = None
     """The ids of the objects on the way to it, if it is an object's."""
     has_parts: bool = False
     """Whether one write can leave another's standing, as in a dictionary."""
@@ -65,5 +67,10 @@ class Watched:
     def setter_returned(self, call: SetterCall) -> None:
         """If the test has asked for another value and this state stayed, the setter has failed to undo it."""
         first = self._set_by
-        if self.write and first and first.subject == call.subject and first.request != call.request:
+        if not (self.write and first and first.subject == call.subject and first != call):
+            return
+        # In `enable("fast")` the argument says what to set, and a call for another thing undoes nothing.
+        key = first.argument.strip("'").lower()
+        is_keyed = self.has_parts or (key.isidentifier() and key in re.findall(r"\w+", self.name.lower()))
+        if not is_keyed or first.argument == call.argument:
             self.write = self.write._replace(by_test_code=False)

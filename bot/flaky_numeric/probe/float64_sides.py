@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from . import dispatch, operands
+from . import collector, dispatch, operands
 from .plan import Tracing
 from .stack import Line, Place, Stack
 from .twins import BROUGHT_IN, CUSTOM, Node, Twins, largest
@@ -29,9 +29,15 @@ class Float64Sides:
         self._twins: Twins | None = None
         self._compared: _Compared | None = None
 
-    def switched_on(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def switched_on(self) -> Iterator[None]:
         self._twins, self._compared = Twins(self._stack, self._tracing.inputs), None
-        return dispatch.intercepted(self._run)
+        collector.on_arrays = self._note_arrays
+        try:
+            with dispatch.intercepted(self._run):
+                yield
+        finally:
+            collector.on_arrays = None
 
     def facts(self) -> dict[str, Any]:
         with self._or_giving_up(), operands.unobserved():
@@ -54,7 +60,8 @@ class Float64Sides:
         with self._or_giving_up():
             inputs = filter(operands.is_plain_tensor, dispatch.tensors_in([args, kwargs]))
             parents = [self._twins.node_of(each, place, dispatch.name_of(operation)) for each in inputs]
-            self._note_comparison(operation, args, place, parents)
+            if dispatch.name_of(operation) in _COMPARISONS:
+                self._note_comparison(args, place, parents)
         result = operation(*args, **kwargs)
         if dispatch.allocates(operation):
             # Memory that is used again may already hold what a kernel is about to write.
@@ -64,14 +71,25 @@ class Float64Sides:
                 self._twins.follow(operation, args, kwargs, result, place, parents)
         return result
 
-    def _note_comparison(self, operation: Any, args: Any, place: Place, parents: list[int]) -> None:
-        if place.by_library or dispatch.name_of(operation) not in _COMPARISONS or len(set(parents)) != 2:
+    def _note_arrays(self, *arrays: Any) -> None:
+        """numpy's assertions are often given the arrays of two tensors."""
+        tensors = [each.base for each in arrays if operands.library_of(each) == "numpy"]
+        if self._twins and len(tensors) == 2 and all(map(operands.is_plain_tensor, tensors)):
+            place = self._stack.place()
+            self._note_comparison(tensors, place, [self._twins.node_of(each, place, "") for each in tensors])
+
+    def _note_comparison(self, args: Any, place: Place, parents: list[int]) -> None:
+        if place.by_library or len(set(parents)) != 2:
             return
         first, second, last = args[0], args[1], self._compared
-        # The message of a failure may go on to subtract a few of the elements.
-        is_excerpt = last and last.line == place.test_line and first.numel() < last.tensors[0].numel()
-        if first.shape == second.shape and first.is_floating_point() and not is_excerpt:
-            self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
+        if first.shape != second.shape or not first.is_floating_point():
+            return
+        # An assertion may go on to other pairs, and its message may subtract a few of the elements.
+        if last and last.line == place.test_line:
+            bound = {"atol": self._tracing.atol, "rtol": self._tracing.rtol}
+            if first.numel() < last.tensors[0].numel() or first.allclose(second.to(first), **bound):
+                return
+        self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
 
 
 def _measured(twins: Twins, compared: _Compared, tracing: Tracing) -> dict[str, Any] | None:

@@ -75,6 +75,9 @@ def members(holder: Any) -> dict[str, object]:
         return slots(holder) | {f".__defaults__[{index}]": each for index, each in enumerate(items)}
     if is_a(holder, staticmethod, classmethod):
         return {".__func__": holder.__func__}
+    if is_a(holder, type):
+        # For its default arguments.
+        return slots(holder) | {".__init__": attributes(holder).get("__init__")}
     items = _items(holder) or []
     values = items[1::2] if is_a(holder, dict) else [] if is_a(holder, set) else items
     return slots(holder) | {f"[{index}]": each for index, each in enumerate(values)}

@@ -198,14 +198,15 @@ def watched(key: str, roots: Mapping[str, object]) -> Watched | None:
     """None while what holds the state does not exist."""
     addresses = json.loads(key)
     if addresses[0][0] == _ENVIRONMENT:
-        return Watched(functools.partial(os.environ.get, addresses[0][1]))
+        return Watched(addresses[0][1], functools.partial(os.environ.get, addresses[0][1]))
     ways = [way_to(address, roots) for address in addresses]
     slots = [(way[-1], address[-1]) for way, address in zip(ways, addresses, strict=True)]
     if any(holder is ABSENT for holder, _ in slots):
         return None
     return Watched(
+        addresses[0][-1],
         lambda: [_fingerprint_of(*slot) for slot in slots],
-        holders={id(each) for way in ways for each in way},
+        way={id(each) for way in ways for each in way},
         has_parts=len(slots) > 1 or slots[0][1] in (CONTENTS, _ALL),
     )
 

@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import importlib
+import linecache
+import re
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from . import contents, settings
+from . import contents, holders, settings
 from .authorship import SetterCall, Watched, Write
 from .layout import is_project_code, package_of
 from .setters import is_plain_setter, subject_of
@@ -29,7 +32,7 @@ class Locator:
 
     def __init__(self, names: Iterable[str], is_test_code: Callable[[str], bool], expects_more: bool) -> None:
         """`names` are those of settings. With `expects_more`, other state may be added to `watched` later."""
-        self.watched = {name: Watched(functools.partial(settings.read, name)) for name in names}
+        self.watched = {name: Watched(name, functools.partial(settings.read, name)) for name in names}
         self.is_test_code = functools.cache(is_test_code)
         self.running: str | None = None
         self._traced: list[FrameType] = []
@@ -58,17 +61,31 @@ class Locator:
         finally:
             sys.settrace(tracer)
 
-    def write_at(self, innermost: FrameType, line: int = 0, holders: Collection[int] | None = None) -> Write:
+    def write_at(self, innermost: FrameType, line: int = 0, way: Collection[int] | None = None) -> Write:
         """That which `innermost` is making. `line` is the one that it last ran, if it is the project's."""
-        frames = [frame for frame, _ in traceback.walk_stack(innermost) if not is_transparent(frame)]
+        stack = [frame for frame, _ in traceback.walk_stack(innermost)]
+        # Whoever reloads a module has asked for all that it does.
+        start = next((at for at, each in enumerate(stack) if each.f_code is importlib.reload.__code__), 0)
+        frames = [frame for frame in stack[start:] if not is_transparent(frame)]
         own, test = next(filter(_is_project, frames)), next(filter(self._is_test, frames), None)
+        line = (own is innermost and line) or own.f_lineno
+        is_asked_for = test is not None and _only_set(frames[: frames.index(test)], way)
         return Write(
             own.f_code.co_filename,
-            (own is innermost and line) or own.f_lineno,
-            test is not None and _only_set(frames[: frames.index(test)], holders),
+            line,
+            is_asked_for and not (own is test and self._is_through_an_alias(own, line, way)),
             (test.f_code.co_filename, test.f_lineno) if test and test is not own else None,
             self.running,
         )
+
+    def _is_through_an_alias(self, test: FrameType, line: int, way: Collection[int] | None) -> bool:
+        """Whether the line changes an object of the library's that merely shares that state with others."""
+        root = re.match(r"\s*(\w+)[.\[]", linecache.getline(test.f_code.co_filename, line))
+        target = root and {**test.f_globals, **test.f_locals}.get(root[1])
+        if way is None or id(target) in way or holders.is_a(target, type):
+            return False
+        file = holders.attributes(sys.modules.get(holders.module_of(target))).get("__file__")
+        return type(file) is str and is_project_code(file) and not self.is_test_code(file)
 
     def _is_test(self, frame: FrameType) -> bool:
         return _is_project(frame) and self.is_test_code(frame.f_code.co_filename)
@@ -99,14 +116,14 @@ class Locator:
     def _look(self) -> None:
         for state in self.watched.values():
             if (value := state.read()) != state.value:
-                write = self.write_at(self._traced[-1], self._line, state.holders) if self._traced else None
+                write = self.write_at(self._traced[-1], self._line, state.way) if self._traced else None
                 state.changed(value, write, self._setter[1] if self._setter else None)
 
 
-def _only_set(frames: list[FrameType], holders: Collection[int] | None) -> bool:
+def _only_set(frames: list[FrameType], way: Collection[int] | None) -> bool:
     """Whether they are all plain setters. A method's caller has asked to change only the method's object."""
     receiver = frames[-1].f_locals.get("self") if frames else None
-    is_its_own = receiver is None or holders is None or id(receiver) in holders
+    is_its_own = receiver is None or way is None or id(receiver) in way
     return is_its_own and all(is_plain_setter(each.f_code) for each in frames)
 
 
@@ -117,8 +134,8 @@ def _setter_call(frame: FrameType) -> SetterCall | None:
     ]
     if len(values) > 1 or type(values[0] if values else None) is dict or not is_plain_setter(code):
         return None
-    request = code.co_name, [*map(contents.identity, values)]
-    return SetterCall((code.co_filename, subject_of(code.co_name)), request)
+    subject = code.co_filename, id(frame.f_locals.get("self")), subject_of(code.co_name)
+    return SetterCall(subject, code.co_name, "".join(str(contents.identity(each)) for each in values))
 
 
 def _is_project(frame: FrameType) -> bool:

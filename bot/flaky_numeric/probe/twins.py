@@ -84,6 +84,8 @@ class Twins:
             )
             if node.is_source and place.by_library:
                 node.parents, node.is_unseen = self._at_hand(), True
+        elif _is_as_bytes(twin, tensor):
+            return twin.node
         elif not _fits(twin, tensor) or not _has_same_bits(tensor, _like(tensor, twin.real)):
             last = self.nodes[twin.node]
             node = Node(CUSTOM, last.place, tensor.dtype, (twin.node, *last.at_hand), is_unseen=True)
@@ -139,6 +141,8 @@ class Twins:
     def _store(self, output: Any, values: Any, node: int) -> float:
         """Returns the output's error."""
         twin = self._twins.get(output.untyped_storage())
+        if twin and _is_as_bytes(twin, output):
+            return 0.0
         if twin is None or not _fits(twin, output):
             twin = self._take_over(output, node)
         twin.node = node
@@ -188,6 +192,11 @@ def _like(tensor: Any, flat: Any) -> Any:
 
 def _fits(twin: Twin, tensor: Any) -> bool:
     return bool(twin.real.dtype == tensor.dtype and twin.real.nbytes == tensor.untyped_storage().nbytes())
+
+
+def _is_as_bytes(twin: Twin, tensor: Any) -> bool:
+    """As when a storage is copied. If that changes its values, their next use shows it."""
+    return twin.wide is not None and str(tensor.dtype) == "torch.uint8"
 
 
 def _has_same_bits(one: Any, other: Any) -> bool:

@@ -31,7 +31,9 @@ def first_difference(operation: Operation) -> Prose:
     name, at = quoted(operation.name), quoted(operation.location)
     return {
         "result": f"the first operation to differ is {name} at {at}",
-        "unseen-write": f"the first difference is what a custom kernel writes to the tensor from {at}",
+        "unseen-write": (
+            f"the first difference is what code outside torch, such as a kernel, puts in the tensor from {at}"
+        ),
         "other-operation": f"the runs first differ in which operation they choose, as {name} at {at}",
     }[operation.difference]
 
@@ -70,7 +72,7 @@ def fix_for_edit(edit: Edit | None) -> Prose:
         return "Mend that edit. If its effect is intended, update the test."
     if edit and edit.suspects:
         return (
-            "The edits could not be tried one by one. These changed lines are suspects, since the test "
+            "No edit could be proven to be the cause. These changed lines are suspects, since the test "
             f"may execute them: {listed(edit.suspects, most=8)}."
         )
     return (

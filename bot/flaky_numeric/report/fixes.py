@@ -28,7 +28,12 @@ def fix(finding: Finding) -> Prose:
     if finding.verdict in ("nondeterministic", "rng-order", "seed-sensitive"):
         return " ".join(filter(None, [_fix_for_noise(finding), of_a_side])) or _for_a_tight_bound(finding)
     if finding.verdict == "reproducible":
-        return of_a_side or _for_a_tight_bound(finding)
+        of_an_edit = (
+            "The library is no worse, so check that edit of the tests."
+            if finding.edit and finding.edit.lines
+            else ""
+        )
+        return " ".join(filter(None, [of_an_edit, of_a_side or _for_a_tight_bound(finding)]))
     return of_a_side or {
         "needs-predecessor": (
             f"It passes only after {culprit}. Move that setup into a fixture, "

@@ -93,7 +93,12 @@ def _fix_for_side_effect(state: SettingChange) -> Prose:
             f"{name} changes{at}. If the library writes it there, or has handed it out, mend that. "
             "If the test does, restore it there."
         )
-    if state.kind == "file" or (state.kind == "attribute" and not _is_a_switch(state)):
+    if state.kind == "file":
+        return (
+            f"The library writes {name}{at}. If it is a cache, check its key. "
+            "If the test asks for that file, let it use a temporary folder."
+        )
+    if state.kind == "attribute" and not _is_a_switch(state):
         return f"The library writes {name}{at}. If it is a cache, check its key. If not, restore it. {users}"
     return f"Restore {name} in the library code{at}, also when it raises. {users}"
 

@@ -68,7 +68,13 @@ class Commands:
         modules, with_tests = self.modules, set(map(module_of, tests))
         imported = [module for module in modules if module not in with_tests]
         early = [module for module in imported if modules.index(module) < modules.index(module_of(tests[-1]))]
-        targets = (*early, *tests, *(module for module in imported if module not in early))
+        # pytest imports the modules of the tests that are named before those that are given whole.
+        first_tests = {module_of(test): test for test in reversed(self.case.earlier_tests)}
+        targets = (
+            *(first_tests.get(module, module) for module in early),
+            *tests,
+            *(module for module in imported if module not in early),
+        )
         deselected = [f"--deselect={posixpath.relpath(module, self.case.run.rootdir)}" for module in imported]
         return [*self.options, *neutralising, *map(self.local, targets), *deselected]
 

@@ -75,9 +75,8 @@ class History:
                 if is_module and not old and (old_path is None or (new and _has_only(new, _DECLARATIONS))):
                     additions.append(hunk)
                 elif old != new or (hunk.is_whole_file and old_path == path):
-                    hunks.append(
-                        replace(hunk, only_imports=is_module and bool(new) and _has_only(new, _IMPORTS))
-                    )
+                    rewires = _has_only(new, _IMPORTS) if new else _has_only(old, _DECLARATIONS)
+                    hunks.append(replace(hunk, only_rewires=is_module and rewires and not hunk.is_whole_file))
         # A file can go only once the other hunks have stopped using it.
         hunks.sort(key=lambda each: self._lines(end, each.path) is None)
         return Diff(start, end, tuple(hunks), tuple(additions))
