@@ -34,6 +34,12 @@ inputs:
   budget:
     description: Seconds for all trials.
     default: "900"
+  scan:
+    description: Seconds for a scan of the tests that passed, which never fails the step. Empty means no scan.
+    default: ""
+  scan_shard:
+    description: The part of those tests that this job scans, such as 2/4, where a matrix's jobs run the same ones.
+    default: ""
   trial_timeout:
     description: Seconds for one trial. Empty derives it from the budget and the tests' times.
     default: ""
@@ -68,13 +74,15 @@ runs:
         FLAKY_NUMERIC_INPUT_SHELL: ${{ inputs.shell }}
         FLAKY_NUMERIC_INPUT_TIMEOUT: ${{ inputs.timeout }}
         FLAKY_NUMERIC_INPUT_FILES: ${{ inputs.files }}
+        FLAKY_NUMERIC_INPUT_SCAN: ${{ inputs.scan }}
+        FLAKY_NUMERIC_INPUT_SCAN_SHARD: ${{ inputs.scan_shard }}
         FLAKY_NUMERIC_INPUT_LEG: ${{ toJSON(matrix) }} ${{ strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.job }}
       # exec, so that a cancelled job's signal arrives.
       run: exec bash "$GITHUB_ACTION_PATH/test.sh"
 
     - name: Install flaky-numeric apart from the project, and find the base
       id: prepare
-      if: ${{ steps.tests.outputs.next == 'triage' }}
+      if: ${{ steps.tests.outputs.next == 'triage' || steps.tests.outputs.next == 'scan' }}
       shell: bash
       working-directory: ${{ inputs.working_directory }}
       env:
@@ -83,8 +91,10 @@ runs:
         INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
       run: bash "$GITHUB_ACTION_PATH/../steps/prepare.sh"
 
-    - name: Rerun the failures
+    - name: Rerun the failures, and scan
       if: ${{ steps.prepare.outputs.program }}
+      # Green tests stay green, even if their scan is killed.
+      continue-on-error: ${{ steps.tests.outputs.next == 'scan' }}
       shell: bash
       working-directory: ${{ inputs.working_directory }}
       env:
@@ -99,6 +109,9 @@ runs:
         INPUT_TRIAL_TIMEOUT: ${{ inputs.trial_timeout }}
         INPUT_DEVICES: ${{ inputs.devices }}
         INPUT_ARMS: ${{ inputs.arms }}
+        INPUT_SCAN: ${{ inputs.scan }}
+        INPUT_SCAN_SHARD: ${{ inputs.scan_shard }}
+        INPUT_NEXT: ${{ steps.tests.outputs.next }}
         INPUT_FAIL_ON: ${{ inputs.fail_on }}
       run: exec bash "$GITHUB_ACTION_PATH/triage.sh"
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the user's command with the recorder on, and leaves its results in a folder. It installs nothing.
-# The output `next` is green, red, or triage where there are failures to explain.
+# The output `next` is green, red, triage where there are failures to explain, or scan for green tests to scan.
 set -euo pipefail
 # shellcheck source=steps/common.sh
 source "$GITHUB_ACTION_PATH/../steps/common.sh"
@@ -64,6 +64,11 @@ case $FLAKY_NUMERIC_INPUT_SHELL in
 esac
 [[ ${FLAKY_NUMERIC_INPUT_RUN//[[:space:]]/} ]] || refuse "The input run is empty. Give it the test command."
 [[ $FLAKY_NUMERIC_INPUT_TIMEOUT =~ ^([1-9][0-9]*)?$ ]] || refuse "The input timeout must be a whole number of seconds."
+[[ $FLAKY_NUMERIC_INPUT_SCAN =~ ^[0-9]{0,6}$ ]] || refuse "The input scan must be a whole number of seconds."
+if [[ $FLAKY_NUMERIC_INPUT_SCAN_SHARD ]]; then
+    [[ $FLAKY_NUMERIC_INPUT_SCAN_SHARD =~ ^([1-9][0-9]{0,3})/([1-9][0-9]{0,3})$ ]] && ((BASH_REMATCH[1] <= BASH_REMATCH[2])) ||
+        refuse "The input scan_shard must be a shard's number, from 1, and how many there are, such as 2/4."
+fi
 
 private=$(new_folder)
 job=$(job_name "$FLAKY_NUMERIC_INPUT_LEG" "$FLAKY_NUMERIC_INPUT_RUN")
@@ -103,5 +108,6 @@ if ! next=$(python=$(find_python 8 "$of_tests") && "$python" -I -S -B "$OURS/ste
     warn "The results were not read, which takes Python 3.8 or later. The tests' own result stands."
     next=unread
 fi
+if [[ $next == green && ${FLAKY_NUMERIC_INPUT_SCAN//0/} ]]; then next=scan; fi
 output next "$next"
-[[ $next == triage ]] || rm -rf "$private/sessions"
+[[ $next == triage || $next == scan ]] || rm -rf "$private/sessions"

@@ -4,6 +4,7 @@ set -euo pipefail
 # shellcheck source=steps/common.sh
 source "$GITHUB_ACTION_PATH/../steps/common.sh"
 
-collect_options base base-setup base-python budget trial-timeout devices fail-on job
+collect_options base base-setup base-python budget trial-timeout devices fail-on job scan scan-shard
 arguments+=("--json=$INPUT_RESULTS/flaky-numeric-report.json" -- "$INPUT_PRIVATE" "$INPUT_RESULTS")
-exec "$INPUT_PROGRAM" conclude "${arguments[@]}"
+if [[ $INPUT_NEXT == triage ]]; then exec "$INPUT_PROGRAM" conclude "${arguments[@]}"; fi
+exec "$INPUT_PROGRAM" conclude --only-scan "${arguments[@]}"

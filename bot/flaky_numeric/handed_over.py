@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from flaky_numeric.model.results import Results, Run
+from flaky_numeric.model.results import Results, Run, is_test, module_of
 from flaky_numeric.probe.conditions import RESTORABLE
 from flaky_numeric.probe.handover import Handover
 from flaky_numeric.results.load import cases_of
@@ -40,8 +40,27 @@ def by_conditions(
             groups[key].append((handed, _unmasked(run, handed)))
     for group in groups.values():
         runs = tuple(run for _, run in group)
-        if cases := cases_of(runs):
-            yield group[0][0], Results(runs, cases)
+        yield group[0][0], Results(runs, cases_of(runs))
+
+
+def green_suites(results: Results) -> Iterator[Run]:
+    """The tests that passed, as one run for each folder in which a pytest started. Workers count as one."""
+    failed = {case.test for case in results.cases}
+    by_folder: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in results.runs:
+        by_folder[run.rootdir, run.directory] += [run] if run.recorded else []
+    for runs in filter(None, by_folder.values()):
+        passed = {
+            test: seconds
+            for run in runs
+            for test, seconds in run.tests.items()
+            if is_test(test) and test not in run.skipped and test not in failed
+        }
+        position = {module: index for index, module in enumerate(runs[0].modules)}
+        in_order = sorted(passed, key=lambda test: position.get(module_of(test), -1))
+        yield replace(
+            runs[0], tests={test: passed[test] for test in in_order}, skipped=frozenset(), failures=()
+        )
 
 
 def _unmasked(run: Run, handed: Handover) -> Run:

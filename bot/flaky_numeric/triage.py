@@ -55,7 +55,8 @@ class Triage:
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:
             settled = sum(each.evidence is not None for each in context.investigations)
-            self.progress(terminal.progress(trial, outcome, settled, len(cases), scheduler.seconds_left))
+            standing = f"{settled:,} of {len(cases):,} settled"
+            self.progress(terminal.progress(trial, outcome, standing, scheduler.seconds_left))
             checkpoints.after_trial(settled)
 
         with factory.runners(self.stop, history) as runners:

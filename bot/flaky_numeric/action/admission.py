@@ -83,6 +83,9 @@ def from_the_top(report: Report) -> Report:
         report,
         directory=".",
         findings=tuple(map(moved, report.findings)),
+        risks=tuple(map(moved, report.risks)),
+        drift=tuple(replace(located(each), edit=each.edit and edited(each.edit)) for each in report.drift),
+        margins=tuple(map(located, report.margins)),
         near_misses=tuple(replace(each, location=place(each.location)) for each in report.near_misses),
         tolerance_changes=tuple(replace(each, path=path(each.path)) for each in report.tolerance_changes),
     )

@@ -81,6 +81,6 @@ def matching(root: Path, patterns: Sequence[str]) -> list[str]:
 def _admitted(report: Report, event: Event, has_files: bool) -> Report:
     check_belongs(report, event)
     # The `run` action writes such a report when it reruns nothing, also after red tests.
-    if report.run and not (has_files or report.tests or report.findings or report.unread):
+    if report.run and not (has_files or report.tests or report.findings or report.unread or report.scans):
         raise UnusableInput("it leaves the results to its JUnit files, and the input files is empty")
     return from_the_top(report)

@@ -9,7 +9,7 @@ from flaky_numeric.action.job import Job, Level
 from flaky_numeric.action.template import Template
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.model.results import Location
-from flaky_numeric.report import gate, wording
+from flaky_numeric.report import gate, scans, wording
 from flaky_numeric.report.causes import causes_of
 from flaky_numeric.report.markdown import SUMMARY_LIMIT
 from flaky_numeric.report.storage import to_json
@@ -22,7 +22,7 @@ def present(
     job: Job, report: Report, matrix: Sequence[object], issues: Mapping[str, int], template: Template
 ) -> None:
     real = sum(map(gate.is_real, report.findings))
-    job.set_summary(template.render(report, SUMMARY_LIMIT, issues))
+    job.set_summary(template.render(report, SUMMARY_LIMIT, issues, is_summary=True))
     job.set_outputs(
         {
             "conclusion": gate.conclusion_of(report),
@@ -60,6 +60,13 @@ def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | N
     for cause, location in places:
         level: Level = "error" if gate.is_real(cause.finding) else "warning"
         yield level, wording.headline(cause), wording.title(cause.finding), location
+    for risk in causes_of(report.risks):
+        place = _origin_of(risk.finding) or risk.finding.location
+        yield "warning", wording.headline(risk), wording.title(risk.finding), place
+    for drift in report.drift:
+        edited = drift.edit.lines[:1] if drift.edit else ()
+        place = next((Location(each.path, each.line) for each in edited), drift.location)
+        yield "warning", scans.headline_of(drift), "Less accurate", place
 
 
 def _origin_of(finding: Finding) -> Location | None:

@@ -12,13 +12,20 @@ class Template:
     def __init__(self, job: Job, path: str, source_url: str) -> None:
         self._job, self._path, self._source_url = job, path, source_url
 
-    def render(self, report: Report, limit: int, issues: Mapping[str, int], run_url: str = "") -> str:
+    def render(
+        self,
+        report: Report,
+        limit: int,
+        issues: Mapping[str, int],
+        run_url: str = "",
+        is_summary: bool = False,
+    ) -> str:
         if self._path:
             try:
                 return render_comment(
-                    report, limit, issues, run_url, self._job.read(self._path), self._source_url
+                    report, limit, issues, run_url, self._job.read(self._path), self._source_url, is_summary
                 )
             except UnusableInput as error:
                 self._job.annotate("warning", f"The built-in template is used instead: {error}")
                 self._path = ""
-        return render_comment(report, limit, issues, run_url, None, self._source_url)
+        return render_comment(report, limit, issues, run_url, None, self._source_url, is_summary)

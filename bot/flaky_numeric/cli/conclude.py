@@ -1,8 +1,10 @@
 """The second half of `run`, which the `run` action calls by itself once it has installed us."""
 
+import os
 import shutil
 import sys
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,14 @@ import click
 
 from flaky_numeric.cli.examining import Examiner, Options, Part, examining_options
 from flaky_numeric.cli.options import project_of, stop_on_signals
+from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, scanned
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.handed_over import by_conditions, environment_of, set_by_command
+from flaky_numeric.handed_over import by_conditions, environment_of, green_suites, set_by_command
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.probe.handover import SESSIONS, Handover, read_handovers
+from flaky_numeric.remote import base_commit
 from flaky_numeric.report import gate, terminal
 from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets
@@ -31,27 +35,41 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.argument("private", type=_FOLDER)
 @click.argument("results", type=_FOLDER)
 @examining_options(fail_on="real")
-def command(private: Path, results: Path, **given: Any) -> None:
+@scan_after_options
+@click.option("--only-scan", is_flag=True)
+def command(
+    private: Path, results: Path, scan: float | None, scan_shard: Shard, only_scan: bool, **given: Any
+) -> None:
     """For the `run` action. PRIVATE has the hand-overs, and RESULTS the outline of the report."""
-    options = Options(**given)
-    report, problem = conclude(options, private, results.resolve(), True, stop_on_signals())
+    options, folder, stop = Options(**given), results.resolve(), stop_on_signals()
+    is_whole = os.environ.get("GITHUB_EVENT_NAME") in ("schedule", "workflow_dispatch")
+    after = ScanAfter(scan, scan_shard, is_whole) if scan else None
+    if only_scan and after:
+        # The outline stays as it is, so that the report job judges the tests as it would without a scan.
+        handovers, examiner = _taken_over(options, private, folder, stop)
+        report = _with_scan(examiner, read_report(folder / REPORT), handovers, folder, after)
+        click.echo("\n".join(terminal.summary(report)))
+        return
+    report, problem = conclude(options, private, folder, True, stop, after)
     if problem:
         raise UnusableInput(problem)
     sys.exit(gate.fails(report, options.fail_on))
 
 
 def conclude(
-    options: Options, private: Path, folder: Path, may_rerun: bool, stop: threading.Event
+    options: Options,
+    private: Path,
+    folder: Path,
+    may_rerun: bool,
+    stop: threading.Event,
+    scan: ScanAfter | None = None,
 ) -> tuple[Report, str]:
     """Returns the report, and what was wrong with the input if that kept it from being finished."""
-    handovers = list(read_handovers(private).values())
-    shutil.rmtree(private / SESSIONS, ignore_errors=True)
-    secrets, results = Secrets(further=secrets_of(handovers)), _results(folder, Config())
-    examiner = Examiner(options, results, secrets, stop)
+    handovers, examiner = _taken_over(options, private, folder, stop)
     try:
         config = options.config()
-        results = _results(folder, config) if config.patterns else results
-        groups = list(by_conditions(results, handovers))
+        results = _results(folder, config) if config.patterns else examiner.results
+        groups = [(handed, own) for handed, own in by_conditions(results, handovers) if own.cases]
         cases = tuple(case for _, own in groups for case in own.cases)
         lacking = _lacking_in_commands([handed for handed, _ in groups if handed])
         examiner = replace(
@@ -62,9 +80,45 @@ def conclude(
             report = examiner.after_trials(report, [_part(options, config, *each) for each in groups], config)
         problem = ""
     except UnusableInput as error:
-        report, problem = _despite(error, examiner), secrets.hide(str(error))
+        report, problem = _despite(error, examiner), examiner.secrets.hide(str(error))
+    if scan and not problem:
+        report = _with_scan(examiner, report, handovers, folder, scan)
     click.echo("\n".join(terminal.summary(report)))
     return report, problem
+
+
+def _taken_over(
+    options: Options, private: Path, folder: Path, stop: threading.Event
+) -> tuple[list[Handover], Examiner]:
+    """The hand-overs hold secrets, so their files are removed before any trial."""
+    handovers = list(read_handovers(private).values())
+    shutil.rmtree(private / SESSIONS, ignore_errors=True)
+    secrets = Secrets(further=secrets_of(handovers))
+    return handovers, Examiner(options, _results(folder, Config()), secrets, stop)
+
+
+def _with_scan(
+    examiner: Examiner, report: Report, handovers: list[Handover], folder: Path, scan: ScanAfter
+) -> Report:
+    options, deadline = examiner.options, time.monotonic() + scan.seconds
+    try:
+        config = options.config()
+        base = base_commit(Path.cwd(), options.base) if options.base and not scan.is_whole else None
+        suites = [
+            (_part(options, config, handed, own).project, suite)
+            for handed, own in by_conditions(_results(folder, config), handovers)
+            for suite in green_suites(own)
+        ]
+        if not suites:
+            raise UnusableInput("no pytest was recorded")
+        report = replace(report, base=report.base or base)
+        for index, (project, suite) in enumerate(suites):
+            budget = max(0.0, deadline - time.monotonic()) / (len(suites) - index)
+            report = scanned(examiner, report, project, config, suite, scan.shard, budget, base)
+    # Whatever goes wrong in a scan, the tests' own result must stand.
+    except Exception as error:
+        report = replace(report, warnings=(*report.warnings, f"The scan ended early: {quoted(error)}."))
+    return examiner.write(report)
 
 
 def _results(folder: Path, config: Config) -> Results:

@@ -1,14 +1,14 @@
-"""What `triage` and `run` share: their options, and the way from results to a written report."""
+"""What `triage`, `run` and `scan` share: their options, and the way from results to a written report."""
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
 
-from flaky_numeric.cli.options import Command, project_options, words_in
+from flaky_numeric.cli.options import Decorator, project_options, together, words_in
 from flaky_numeric.config import Config, load_config, with_arm
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import head_commit, top_of
@@ -33,7 +33,6 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    no_rerun: bool
     base: str | None
     base_setup: str | None
     base_python: str | None
@@ -43,14 +42,16 @@ class Options:
     pytest_args: str
     launcher: str
     devices: int
-    arm: Sequence[str]
-    runner: str | None
-    command: str | None
     job: str | None
     json: Path | None
     markdown: Path | None
-    fail_on: str
-    verbose: bool
+    # `scan` has none of these.
+    no_rerun: bool = False
+    arm: Sequence[str] = ()
+    runner: str | None = None
+    command: str | None = None
+    fail_on: str = "nothing"
+    verbose: bool = False
 
     def config(self) -> Config:
         config = load_config(Path.cwd())
@@ -59,28 +60,31 @@ class Options:
         return config
 
 
-def examining_options(fail_on: gate.FailOn) -> Callable[[Command], Command]:
+trial_options = together(
+    click.option("--base", metavar="REF", help="Compare with the revision that the change branched off."),
+    click.option("--base-setup", metavar="COMMAND", help="Build the base, in its worktree."),
+    click.option("--base-python", metavar="PATH", help="An interpreter in which the base is installed."),
+    click.option(
+        "--budget", type=SECONDS, default=900, show_default=True, metavar="SECONDS", help="For all trials."
+    ),
+    click.option(
+        "--trial-timeout", type=SECONDS, metavar="SECONDS", help="For one.  [default: from the budget]"
+    ),
+    project_options,
+    click.option(
+        "--devices", type=click.IntRange(1, 64), default=1, metavar="N", help="Use N GPUs side by side."
+    ),
+    click.option("--job", metavar="NAME", help="Tells this report from those of a matrix's other jobs."),
+    click.option("--json", type=_FILE, help="Write the report here."),
+    click.option("--markdown", type=_FILE, help="Write the comment here."),
+)
+
+
+def examining_options(fail_on: gate.FailOn) -> Decorator:
     """`fail_on` is that option's default."""
-    options = (
+    return together(
         click.option("--no-rerun", is_flag=True, help="Only read the results."),
-        click.option("--base", metavar="REF", help="Compare with the revision that the change branched off."),
-        click.option("--base-setup", metavar="COMMAND", help="Build the base, in its worktree."),
-        click.option("--base-python", metavar="PATH", help="An interpreter in which the base is installed."),
-        click.option(
-            "--budget",
-            type=SECONDS,
-            default=900,
-            show_default=True,
-            metavar="SECONDS",
-            help="For all trials.",
-        ),
-        click.option(
-            "--trial-timeout", type=SECONDS, metavar="SECONDS", help="For one.  [default: from the budget]"
-        ),
-        project_options,
-        click.option(
-            "--devices", type=click.IntRange(1, 64), default=1, metavar="N", help="Use N GPUs side by side."
-        ),
+        trial_options,
         click.option(
             "--arm", multiple=True, metavar="NAME:VARIABLE=VALUE", help="Measure under this variation too."
         ),
@@ -88,9 +92,6 @@ def examining_options(fail_on: gate.FailOn) -> Callable[[Command], Command]:
         click.option(
             "--command", metavar="COMMAND", help="That runner's program, or the template for 'command'."
         ),
-        click.option("--job", metavar="NAME", help="Tells this report from those of a matrix's other jobs."),
-        click.option("--json", type=_FILE, help="Write the report here."),
-        click.option("--markdown", type=_FILE, help="Write the comment here."),
         click.option(
             "--fail-on",
             type=click.Choice(gate.FAIL_ON),
@@ -102,13 +103,6 @@ def examining_options(fail_on: gate.FailOn) -> Callable[[Command], Command]:
             "--verbose", is_flag=True, help="Show every trial of each failure, and why it got its verdict."
         ),
     )
-
-    def decorated(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorated
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,9 +158,9 @@ class Examiner:
             return self.write(replace(own, findings=findings, cost=report.cost + own.cost))
 
         triage = Triage(
-            self._factory(part.project, config, report.base),
+            self.factory(part.project, config, report.base),
             budget,
-            lambda line: click.echo(self.secrets.hide(line), err=True),
+            self.show_progress,
             write,
             self.options.trial_timeout,
             config.arms,
@@ -178,7 +172,10 @@ class Examiner:
             click.echo(self.secrets.hide("\n".join(ledger_lines(each))) + "\n")
         return written
 
-    def _factory(self, project: Project, config: Config, base: str | None) -> RunnerFactory:
+    def show_progress(self, line: str) -> None:
+        click.echo(self.secrets.hide(line), err=True)
+
+    def factory(self, project: Project, config: Config, base: str | None) -> RunnerFactory:
         options, base_python = self.options, self.options.base_python
         if base_python and not options.base_setup:
             base_python = find_python(base_python, bool(project.launcher))

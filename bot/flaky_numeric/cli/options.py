@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -15,22 +15,26 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.results.messages.freeform import compile_patterns
 from flaky_numeric.trials.project import Project, find_python
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 
-def project_options(command: Command) -> Command:
-    options = (
-        click.option(
-            "--python", metavar="PATH", help="The project's interpreter.  [default: the active one]"
-        ),
-        click.option("--pytest-args", default="", metavar="ARGS", help="Options that the tests need."),
-        click.option(
-            "--launcher", default="", metavar="PREFIX", help="Run trials through this, such as 'srun -G1'."
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+def together(*options: Decorator) -> Decorator:
+    def decorated(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorated
+
+
+project_options = together(
+    click.option("--python", metavar="PATH", help="The project's interpreter.  [default: the active one]"),
+    click.option("--pytest-args", default="", metavar="ARGS", help="Options that the tests need."),
+    click.option(
+        "--launcher", default="", metavar="PREFIX", help="Run trials through this, such as 'srun -G1'."
+    ),
+)
 
 
 def project_of(config: Config, python: str | None, pytest_args: str, launcher: str) -> Project:

@@ -13,6 +13,7 @@ import click
 from flaky_numeric.cli.conclude import conclude
 from flaky_numeric.cli.examining import SECONDS, Options, examining_options
 from flaky_numeric.cli.options import stop_on_signals
+from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options
 from flaky_numeric.report import gate
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.step.outline import Ran, write_outline
@@ -31,7 +32,15 @@ RESULTS_PREFIX = "flaky-numeric-results-"
 @click.option(
     "--files", multiple=True, metavar="GLOB", help="JUnit files of tests that the recorder cannot reach."
 )
-def command(words: Sequence[str], timeout: float | None, files: Sequence[str], **given: Any) -> None:
+@scan_after_options
+def command(
+    words: Sequence[str],
+    timeout: float | None,
+    files: Sequence[str],
+    scan: float | None,
+    scan_shard: Shard,
+    **given: Any,
+) -> None:
     """Run the tests, then explain their failures in the same conditions. Run it in the project's root.
 
     It exits with 0 if the tests pass, or if every failure is a proven flake that the change did not bring.
@@ -42,10 +51,11 @@ def command(words: Sequence[str], timeout: float | None, files: Sequence[str], *
         results = _results_folder(private)
         removal.callback(shutil.rmtree, results, ignore_errors=True)
         outline = write_outline(ran, private, results)
-        if outline.is_green and not (options.json or options.markdown):
+        if outline.is_green and not (options.json or options.markdown or scan):
             return
         may_rerun = outline.has_failures and not ran.ended_by
-        report, problem = conclude(options, private, results, may_rerun, stop)
+        after = ScanAfter(scan, scan_shard) if scan and not ran.ended_by else None
+        report, problem = conclude(options, private, results, may_rerun, stop, after)
         if any(results.name in (finding.repro or "") for finding in report.findings):
             removal.pop_all()
     if problem:

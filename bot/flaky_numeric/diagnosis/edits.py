@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flaky_numeric.diagnosis.bisection import IsBad, boundary, fewest
 from flaky_numeric.diagnosis.comparison import is_small_miss, level
-from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of
@@ -33,21 +33,29 @@ def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evide
         base.result is BaseResult.WORSE or (base.is_crossed and base.lacks_failure and not base.is_new_test)
     ):
         return None
+    trials = _showing_the_error(investigation, evidence) if investigation.abilities.state else []
+    edit = yield from find_edit(investigation, trials, base)
+    return evidence.adding(edit=edit) if edit else None
+
+
+def find_edit(investigation: Investigation, trials: Sequence[Trial], base: Baseline) -> Steps[Edit | None]:
+    """`trials` may show the larger error. The first that does is run on parts of the change."""
     # git may lack what it needs of the commits between, as in a partial clone. The verdict stands.
     with contextlib.suppress(UnusableInput):
         if history := investigation.context.history:
-            return evidence.adding(edit=(yield from _edit(investigation, evidence, history)))
+            return (yield from _edit(investigation, trials, base, history))
     return None
 
 
-def _edit(investigation: Investigation, evidence: Evidence, history: History) -> Steps[Edit]:
-    is_the_librarys = evidence.baseline.is_crossed and evidence.baseline.result is BaseResult.WORSE
-    search = _Search(investigation, history, is_the_librarys)
+def _edit(
+    investigation: Investigation, trials: Sequence[Trial], base: Baseline, history: History
+) -> Steps[Edit]:
+    is_worse = base.result is BaseResult.WORSE
+    search = _Search(investigation, history, is_crossed=base.is_crossed and is_worse)
     whole = search.diff(history.commits[0], history.commits[-1])
-    # The comparison with the base was the experiment on a change's only hunk.
-    only = whole.hunks if len(whole.hunks) == 1 and not whole.additions else ()
+    # A comparison that found the change worse than the base was the experiment on its only hunk.
+    only = whole.hunks if is_worse and len(whole.hunks) == 1 and not whole.additions else ()
     is_settled = only and len(history.commits) == 2
-    trials = _showing_the_error(investigation, evidence) if investigation.abilities.state else []
     edit = None if is_settled else (yield from search.run(trials, whole))
     if not edit and only:
         edit = Edit((history.lines_of(only[0], whole.end),), is_only_cause=True)
@@ -61,7 +69,7 @@ def _showing_the_error(investigation: Investigation, evidence: Evidence) -> list
     """The fairest first. On one input, a hunk that only moves the random stream can cause a small miss."""
     failing, series = evidence.explanation.failing, evidence.baseline.series
     base, change = map(evidence.ledger.runs_of, (series, series and series.on(Revision.CHANGE)))
-    if series and base and change and _is_worse(change, base):
+    if series and base and change and _has_larger_error(change, base):
         like, seeds = series.on(Revision.CHANGE).like, seeds_of(base.runs)
         return (
             [] if series.per_process else [replace(like, seeds=seeds, repeats=1 if seeds else len(base.runs))]
@@ -76,7 +84,7 @@ def _showing_the_error(investigation: Investigation, evidence: Evidence) -> list
     return [replace(failing.pinned, random_states={}, seeds=seeds), failing.pinned]
 
 
-def _is_worse(one: Sample, other: Sample) -> bool:
+def _has_larger_error(one: Sample, other: Sample) -> bool:
     return bool(one.attempts and other.attempts) and level(one) > level(other) * (1 + SAME_ERROR)
 
 
@@ -114,7 +122,9 @@ class _Search:
             self._bad = yield from self._sample(self._at(commits[-1]))
             self._good = yield from self._sample(self._at(commits[0]))
             # Expected values may belong to the test's own seed.
-            if _is_worse(self._bad, self._good) and not (self._good.always_fails and trial is not trials[-1]):
+            if _has_larger_error(self._bad, self._good) and not (
+                self._good.always_fails and trial is not trials[-1]
+            ):
                 return True
         return False
 
@@ -128,9 +138,9 @@ class _Search:
             return (yield from self._edit_in(whole))
         if not (edit := (yield from self._edit_in(self.diff(commits[good], commits[bad])))):
             return Edit(commit=commits[bad]) if bad == good + 1 and commits[bad] else None
-        # A later commit may have taken that edit back, and another have brought the error again.
         if not edit.lines:
             return edit
+        # A later commit may have taken that edit back, and another have brought the error again.
         ours = edit.lines[0]
         standing = [each for each in whole.all if ours.overlaps(self._history.lines_of(each, whole.end))]
         # Or it has moved the code, and left only a deletion here.

@@ -82,7 +82,10 @@ def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequenc
         return None
     writers = yield from minimise(writers, fails_after)
     failing = yield from investigation.run(Role.AFTER, investigation.after(writers, clean))
-    if not failing.always_fails:
+    if not (
+        failing.always_fails
+        and (yield from investigation.fails_every_time(Role.AFTER, failing.trial, FAILURES_WITH_CAUSE - 1))
+    ):
         return None
     fresh = yield from investigation.run(Role.CHECK, replace(investigation.after(writers), fresh=True))
     return Leak(

@@ -16,7 +16,12 @@ from flaky_numeric.diagnosis.explanations import (
     Unreproduced,
 )
 from flaky_numeric.diagnosis.files import files_on_disk
-from flaky_numeric.diagnosis.intermittent import failure_alone, quick_sweep, recorded_random_state
+from flaky_numeric.diagnosis.intermittent import (
+    failure_alone,
+    quick_sweep,
+    recorded_random_state,
+    seed_of_a_scan,
+)
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.leak import checked_in_ci_order, earlier_tests
 from flaky_numeric.diagnosis.memory import uninitialised_memory
@@ -33,6 +38,7 @@ Experiment = Callable[[Investigation], Steps[Explanation | None]]
 WITHOUT_PREDECESSORS: tuple[Experiment, ...] = (
     uninitialised_memory,
     only_other_failures,
+    seed_of_a_scan,
     failure_alone,
     recorded_random_state,
     quick_sweep,

@@ -20,6 +20,7 @@ from flaky_numeric.diagnosis.samples import (
 )
 from flaky_numeric.diagnosis.series import (
     FIRST_LOOK,
+    FULL_SIZE,
     extend,
     repeats_of,
     seconds_per_run,
@@ -36,6 +37,17 @@ CONFIRMATIONS = 3
 CHEAP_REPLAY_SECONDS = 5
 DETERMINISTIC = {"torch.deterministic_algorithms": "on"}
 FIXED_WORKSPACE = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+
+
+def seed_of_a_scan(investigation: Investigation) -> Steps[Explanation | None]:
+    """A scan made it fail with a seed, so the sweep goes over that scan's seeds, even if it has its own."""
+    if not (seeds := investigation.case.scanned_seeds):
+        return None
+    series = yield from sweep_of(investigation, investigation.alone)
+    runs = yield from extend(investigation, series, max(FULL_SIZE, len(seeds)))
+    if not runs.failed:
+        raise Stop(runs.problem or Problem(Reason.ONLY_IN_THE_SCAN))
+    return (yield from explain_without_predecessors(investigation, None, series=series))
 
 
 def failure_alone(investigation: Investigation) -> Steps[Explanation | None]:

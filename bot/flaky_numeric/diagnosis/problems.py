@@ -16,6 +16,7 @@ class Reason(Enum):
     OUT_OF_BUDGET = auto()
     INTERRUPTED = auto()
     NOT_CONFIRMED = auto()
+    ONLY_IN_THE_SCAN = auto()
     OTHER_ERROR_THAN_IN_CI = auto()
     RERUNS_DISAGREE = auto()
     WORSE_IN_CI_ORDER = auto()

@@ -57,19 +57,22 @@ def seconds_per_run(investigation: Investigation, series: Series) -> float:
 
 def size_of(investigation: Investigation, series: Series) -> int:
     context, seconds = investigation.context, seconds_per_run(investigation, series)
+    # The scan could afford its seeds, and the one that failed is among them.
+    scanned = len(investigation.case.scanned_seeds) if series.over_seeds and not series.per_process else 0
     size = next((size for size in _SIZES if size * seconds <= context.budget * SHARE_OF_BUDGET), 5)
     # Fewer runs can never clear the change, as for a test that spends seconds on starting its ranks.
     can_clear = MIN_RUNS_TO_CLEAR * seconds * len(context.investigations) <= context.budget * SHARE_TO_CLEAR
-    return max(size, MIN_RUNS_TO_CLEAR) if context.has_base and can_clear else size
+    return max(size, scanned, MIN_RUNS_TO_CLEAR if context.has_base and can_clear else 0)
 
 
 def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE) -> Steps[Sample]:
     """Run the series until it has `count` runs, as far as the budget allows, and return them all."""
     wanted = min(count, size_of(investigation, series))
     runs = investigation.ledger.runs_of(series)
+    first = investigation.case.scanned_seeds.start
     while runs is None or (len(runs.runs) < wanted and not runs.invalid_reason):
         start = len(runs.runs) if runs else 0
-        trial = numbered(series, range(start, start + 1 if series.per_process else wanted))
+        trial = numbered(series, range(first + start, first + (start + 1 if series.per_process else wanted)))
         latest = yield from investigation.run(Role.SERIES, trial, series)
         runs = runs + latest if runs else latest
     return runs

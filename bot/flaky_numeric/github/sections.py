@@ -63,6 +63,8 @@ def section_of(report: Report, text: str, writer: Origin) -> Section:
     claims = {
         *map(_claim, report.findings),
         *(_digest(each.name, each.scope, each.old, each.new) for each in report.tolerance_changes),
+        *(_digest("risk", each.test, each.device, each.verdict) for each in report.risks),
+        *(_digest("drift", each.test, each.device) for each in report.drift),
         *(_digest(writer.job, source) for source in report.unread),
     }
     origin = msgspec.structs.replace(

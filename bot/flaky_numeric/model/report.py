@@ -1,4 +1,4 @@
-"""The report: what `triage` writes as JSON, and all that a comment is rendered from.
+"""The report: what `triage` and `scan` write as JSON, and all that a comment is rendered from.
 
 Fields of type `Prose` are our own sentences, with users' text between backticks. A report can come
 from a fork, so a renderer trusts neither part.
@@ -233,6 +233,66 @@ class Finding:
     """What the fields do not say. Under `inconclusive`, the first is the reason."""
     group: str | None = None
     """For a regression or an unfinished study: the first of several tests that behaved alike."""
+    is_risk: bool = False
+    """Whether the test is green, and the failure is one that a scan brought about."""
+
+
+@dataclass(frozen=True, slots=True)
+class Margin:
+    """How near one comparison of a green test comes to its bound. Each figure is a multiple of that bound."""
+
+    test: str
+    location: Location
+    runs: int
+    worst: float
+    mean: float
+    base_mean: float | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """A green test whose error the change makes larger. The figures are means over `runs` on each side."""
+
+    test: str
+    location: Location
+    runs: int
+    ratio: float
+    base_ratio: float
+    error: float | None = None
+    base_error: float | None = None
+    edit: Edit | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What one scan has looked at."""
+
+    tests: int = 0
+    """Those that it was given, or its shard of them."""
+    ran: int = 0
+    """Those of them that it reached, skipped ones included."""
+    edited: int | None = None
+    """With a base: those that the change adds or edits."""
+    swept: int = 0
+    """Those that got other seeds and passed with all of them."""
+    fewest_seeds: int = 0
+    rate_high: float | None = None
+    """The 95% bound on the failure rate of a test that passed with `fewest_seeds`."""
+    tied_to_seed: int = 0
+    """Those whose expected values seem to belong to their own seed."""
+    forced: tuple[str, ...] = ()
+    """The leaked settings that were forced on other tests."""
+    compared: int | None = None
+    """With a base: those whose errors were compared with it."""
+    failing: tuple[str, ...] = ()
+    """Those that failed in every run, and so are not green."""
+    unconfirmed: tuple[str, ...] = ()
+    """Those that failed or did worse beside other tests, and were not seen to in fresh processes."""
+    is_complete: bool = True
+    """False where the budget or a signal left something undone."""
+    device: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -272,6 +332,11 @@ class Report:
     findings: tuple[Finding, ...] = ()
     near_misses: tuple[NearMiss, ...] = ()
     tolerance_changes: tuple[ToleranceChange, ...] = ()
+    risks: tuple[Finding, ...] = ()
+    drift: tuple[Drift, ...] = ()
+    margins: tuple[Margin, ...] = ()
+    """The thinnest that a scan measured."""
+    scans: tuple[Coverage, ...] = ()
     tests: int = 0
     devices: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)

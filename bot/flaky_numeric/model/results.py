@@ -89,8 +89,17 @@ class Conditions:
 
 
 @dataclass(frozen=True, slots=True)
+class Provocation:
+    """How a scan made a green test fail. That failure takes the place of CI's."""
+
+    command: str | None = None
+    seeds: range = range(0)
+    """If a seed did it: all that the scan gave the test."""
+
+
+@dataclass(frozen=True, slots=True)
 class FailedTest:
-    """A test that failed in CI, or passed only on a retry."""
+    """A test that failed in CI or in a scan, or passed only on a retry."""
 
     test: str
     """The node id, relative to the project's root, or `key` where the checkout has no such test."""
@@ -103,6 +112,7 @@ class FailedTest:
     """What the record shows had changed, and was not undone, when the test began."""
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests, attempts and phases that are of another kind than `failure`."""
+    provocation: Provocation | None = None
 
     @property
     def repeatable_examples(self) -> tuple[str, ...]:
@@ -185,6 +195,10 @@ class Case:
     def identity(self) -> tuple[str, str]:
         """Where no file names its device, only the failure's text tells two devices apart."""
         return self.test, f"{self.failure.kind} {self.run.device or self.failure.message} {self.run.leg}"
+
+    @property
+    def scanned_seeds(self) -> range:
+        return self.failed.provocation.seeds if self.failed.provocation else range(0)
 
     @property
     def earlier_tests(self) -> tuple[str, ...]:

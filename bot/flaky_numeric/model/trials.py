@@ -99,6 +99,8 @@ class Trial:
     """Import the project anew, so that whatever it decides on import is decided again."""
     libraries_first: bool = False
     """Let the installed libraries be imported before the project. Another trial must check the result."""
+    time_limit: float | None = None
+    """Begin no further victim after so many seconds of tests. Those that are left out count as missing."""
     followed_by: tuple["Trial", ...] = field(default=(), compare=False, repr=False)
     """The trials that are likely to be wanted next, whose processes can be started ahead."""
 
@@ -157,6 +159,8 @@ class Attempt:
     settings: Settings = field(default_factory=dict)
     random_state: RandomState = field(default_factory=dict)
     """With `settings`, how things stood when it began."""
+    changed: Mapping[str, str | None] = field(default_factory=dict)
+    """The settings that it left at another value than it found. None is the default."""
     drew: frozenset[str] = frozenset()
     """The global generators that it moved, `entropy` if it made an unseeded one of its own, and `child`
     if a child process may have drawn."""

@@ -82,6 +82,9 @@ class Plan:
     new_examples: bool = False
     only_watch: bool = False
     """The command line chooses and orders the tests, as it will for a person who pastes it."""
+    only_list: bool = False
+    """Journal the tests that the command line chooses, and run none."""
+    time_limit: float | None = None
     expects_gpu: bool = False
     tree: Tree | None = None
     lists_libraries: bool = False

@@ -18,6 +18,7 @@ from . import examples, generators, isolation, settings, tracebacks
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_test_code
+from .listing import Lister
 from .locator import Locator
 from .memory import MemoryFill
 from .plan import TRIAL_VARIABLE, Plan, read_plan
@@ -38,13 +39,16 @@ _OWN_GENERATOR = "own"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    if plan := _take_plan():
+    plan = _take_plan()
+    if plan and plan.only_list:
+        early_config.pluginmanager.register(Lister(plan), PLUGIN_NAME)
+    elif plan:
         install_measuring(lambda: Helpers(plan.root, tuple(map(parts_of, plan.helpers)), guesses=True))
         tracebacks.install()
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
-        if not plan.only_watch:
-            vars(early_config.known_args_namespace).update(no_cov=True)
+    if plan and not plan.only_watch:
+        vars(early_config.known_args_namespace).update(no_cov=True)
 
 
 def _take_plan() -> Plan | None:
@@ -69,7 +73,7 @@ class TrialPlugin(TrialWatcher):
         self._renewal_seconds = 0.0
         self._leftovers = Leftovers()
         self._restored: dict[str, str] = {}
-        self._forced = False
+        self._forced = self._has_begun = False
         self._pinning = pytest.MonkeyPatch()
         self._same_start = SameStart()
         self._survey: Survey | None = None
@@ -164,11 +168,22 @@ class TrialPlugin(TrialWatcher):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         victims = list(filter(self.is_examined, session.items)) if self._seeding else []
-        for item, following in _with_next(session.items)[: len(session.items) - len(victims)]:
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        self._run(_with_next(session.items)[: len(session.items) - len(victims)])
         if self._seeding and victims:
             self._repeat(victims, self._seeding)
         return True
+
+    def _run(self, items: Sequence[tuple[pytest.Item, pytest.Item | None]]) -> None:
+        for item, following in items:
+            if self._is_out_of_time:
+                return
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+
+    @property
+    def _is_out_of_time(self) -> bool:
+        """Never before the first victim, so that a trial always gets somewhere."""
+        limit = self.plan.time_limit
+        return limit is not None and self._has_begun and time.monotonic() - self._started > limit
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
@@ -205,6 +220,7 @@ class TrialPlugin(TrialWatcher):
         self._pinning.undo()
         if not self.is_examined(item):
             return
+        self._has_begun = True
         self._locator.stop()
         try:
             if not self._forced:
@@ -218,9 +234,12 @@ class TrialPlugin(TrialWatcher):
             self.journal.write("refusal", reason=f"{type(error).__name__}: {error}")
 
     def _force_settings(self) -> None:
+        self._write_settings()
+        self.settings = settings.snapshot()
+
+    def _write_settings(self) -> None:
         for name in settings.in_order(self.plan.settings):
             settings.write(name, self.plan.settings[name])
-        self.settings = settings.snapshot()
 
     def _set_examples(self, item: pytest.Item) -> None:
         if not (in_ci := self.plan.examples.get(self.name_of(item))):
@@ -233,6 +252,8 @@ class TrialPlugin(TrialWatcher):
     def _set_inputs(self, test: str) -> None:
         if self.plan.same_start:
             self._same_start.restore(is_seeded=self._seed is not None)
+            # Again, since the last victim's fixtures may have put the default back.
+            self._write_settings()
             self.settings = self._snapshots.take()
         if self._seeding:
             self._seeding.begin(self._seed)
@@ -268,6 +289,8 @@ class TrialPlugin(TrialWatcher):
         at_first, renewal, recompiles = self.settings, ModuleRenewal(), Recompiles()
         by_module = [list(items) for _, items in groupby(victims, lambda item: item.path)]
         for index, seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
+            if self._is_out_of_time:
+                return
             self._seed = seed
             if index or self._is_first_import_outdated:
                 # A predecessor leaves its module set up for a victim, which is about to be replaced.
@@ -275,8 +298,7 @@ class TrialPlugin(TrialWatcher):
                 settings.restore(at_first)
                 self._forced = False
                 by_module = [self._renewed(items, seeding, renewal) for items in by_module]
-            for item, following in _with_next([item for items in by_module for item in items]):
-                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+            self._run(_with_next([item for items in by_module for item in items]))
             recompiles.make_room()
 
     @property

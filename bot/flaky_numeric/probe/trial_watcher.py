@@ -15,6 +15,7 @@ from .following import Following
 from .imports import install_hook, seconds_importing
 from .journal import FORMAT, Journal
 from .libraries import ImportedLibraries
+from .listing import id_from
 from .missing_options import likely_options, project_options
 from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, Plan
 from .provenance import Provenance
@@ -46,8 +47,7 @@ class TrialWatcher(Watcher):
         gc.set_threshold(0)
 
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
-        _, separator, name = node.nodeid.partition("::")
-        return self.relative(node.path) + separator + name
+        return id_from(self.root, node)
 
     def is_examined(self, item: pytest.Item) -> bool:
         return self.name_of(item) in self.victims

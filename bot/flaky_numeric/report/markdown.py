@@ -10,7 +10,7 @@ from markupsafe import Markup
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Finding, Prose, Report
 from flaky_numeric.model.results import function_of, name_of
-from flaky_numeric.report import escaping, figures, fixes, links, wording
+from flaky_numeric.report import escaping, figures, fixes, links, scans, wording
 from flaky_numeric.report.causes import Cause, Standing, causes_of
 from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.table import Row, rows_of
@@ -23,6 +23,8 @@ SUMMARY_LIMIT = 250_000
 COMMENT_TEMPLATE = "comment.md.j2"
 MAX_LISTED = 20
 MAX_FUNCTIONS_LISTED = 50
+MAX_RISKS_IN_A_COMMENT = 5
+MAX_MARGINS = 10
 
 _ICONS = {"real": "🔴", "unexplained": "🔴", "flaky": "🟡"}
 
@@ -79,7 +81,10 @@ def block_of(
     source_url: str = "",
 ) -> Block:
     finding = cause.finding
-    icon = Markup(_ICONS[cause.standing])
+    # Red would say that the job has failed.
+    icon = Markup(
+        "🟠" if finding.is_risk and not finding.flaky else "🟡" if finding.is_risk else _ICONS[cause.standing]
+    )
     block = Block(finding, cause.standing, icon, wording.title(finding), wording.headline(cause), issue)
     block = replace(block, origin_url=links.url_of(finding.origin, source_url))
     if not explained:
@@ -122,6 +127,7 @@ def environment() -> jinja2.Environment:
     jinja.filters.update(
         number=figures.number, error=figures.error_of, ratio=figures.ratio_of, loosening=wording.loosening
     )
+    jinja.filters.update(times=figures.times)
     return jinja
 
 
@@ -136,13 +142,15 @@ def render_comment(
     run_url: str = "",
     template: str | None = None,
     source_url: str = "",
+    is_summary: bool = False,
 ) -> str:
     """`issues` has the number of each known flake's issue, by test. `template` is the user's own source."""
     try:
         compiled = _compiled(template)
-        causes = causes_of(report.findings)
+        causes, risks = causes_of(report.findings), causes_of(report.risks)
         for detail in _ever_less_detail(len(causes)):
             context = _context(report, causes, detail, issues or {}, source_url)
+            context |= _scan_context(report, risks, detail, issues or {}, source_url, is_summary)
             text = compiled.render(context, run_url=Markup(run_url))
             if len(text) <= limit:
                 break
@@ -192,4 +200,31 @@ def _context(
         "near_misses": near_misses,
         "omitted_near_misses": len(report.near_misses) - len(near_misses),
         "warnings": report.warnings[:most],
+    }
+
+
+def _scan_context(
+    report: Report,
+    risks: Sequence[Cause],
+    detail: _Detail,
+    issues: Mapping[str, int],
+    source_url: str,
+    is_summary: bool,
+) -> dict[str, object]:
+    """A comment is kept short. The job's summary has more, and the margins."""
+    most = min(MAX_LISTED if is_summary else MAX_RISKS_IN_A_COMMENT, detail.explained)
+    margins = scans.margin_rows(report, MAX_MARGINS) if is_summary and detail.margins else []
+    return {
+        "risks": [
+            block_of(each, issues.get(each.finding.test), True, detail.excerpts, source_url)
+            for each in risks[:most]
+        ],
+        "omitted_risks": max(0, len(risks) - most),
+        "drift": [
+            f"{scans.headline_of(each)} {scans.suspects_of(each)}".strip() for each in report.drift[:most]
+        ],
+        "omitted_drift": max(0, len(report.drift) - most),
+        "coverage": list(map(scans.coverage_text, report.scans[:MAX_LISTED] if detail.margins else ())),
+        "margins": margins,
+        "chart": scans.chart_of(margins),
     }

@@ -61,6 +61,12 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
         findings=(*examined.values(), *unreported),
         near_misses=tuple(sorted(near_misses.values(), key=lambda near: -badness(near.measurement))),
         tolerance_changes=tuple(changes.values()),
+        risks=tuple({(each.test, each.device): each for report in every for each in report.risks}.values()),
+        drift=tuple({(each.test, each.device): each for report in every for each in report.drift}.values()),
+        margins=tuple(
+            sorted((each for report in every for each in report.margins), key=lambda each: -each.worst)
+        ),
+        scans=tuple(each for report in every for each in report.scans),
         tests=files.tests or sum(report.tests for report in current),
         devices=_distinct(device for report in every for device in report.devices),
         versions=next((report.versions for report in every if report.versions), {}),

@@ -40,6 +40,7 @@ REASONS = {
     ),
     Reason.INTERRUPTED: "The triage was interrupted before the experiments were done.",
     Reason.NOT_CONFIRMED: "It failed in some reruns, but not again in a fresh process.",
+    Reason.ONLY_IN_THE_SCAN: "It failed twice in the scan, but in none of the experiments that followed.",
     Reason.OTHER_ERROR_THAN_IN_CI: (
         "It passes alone and fails after the suspects, but with a different error than in CI."
     ),

@@ -6,6 +6,7 @@ from flaky_numeric.model.report import Experiment, Finding, Prose, quoted
 from flaky_numeric.model.results import name_of
 from flaky_numeric.report.causes import Cause
 from flaky_numeric.report.figures import error_of, ratio_of
+from flaky_numeric.report.phrases import first_failure
 
 MAX_FROM_CI = 6
 MAX_EXPERIMENTS = 30
@@ -37,7 +38,8 @@ def _in_ci(finding: Finding, names_test: bool, names_device: bool) -> Row:
     facts = [f"seed {seed}" for seed in finding.seeds_in_ci[:1]]
     if measured and measured.mismatched and measured.total:
         facts.append(f"{measured.mismatched:,} of {measured.total:,} elements out")
-    label = "CI" + (f", {quoted(name_of(finding.test))}" if names_test else "")
+    label = "The scan" if finding.is_risk else "CI"
+    label += f", {quoted(name_of(finding.test))}" if names_test else ""
     label += f" on {quoted(finding.device)}" if names_device and finding.device else ""
     label += f" ({', '.join(facts)})" if facts else ""
     return Row(label, "1/2" if finding.passed_on_retry else "1/1", error_of(measured), ratio_of(measured))
@@ -46,7 +48,9 @@ def _in_ci(finding: Finding, names_test: bool, names_device: bool) -> Row:
 def _rerun(experiment: Experiment, finding: Finding) -> Row:
     is_elsewhere = experiment.device and finding.device != experiment.device
     label = experiment.label + (f", on {quoted(experiment.device)}" if is_elsewhere else "")
-    error = error_of(experiment.measurement) + (", as in CI" if experiment.as_in_ci else "")
+    error = error_of(experiment.measurement) + (
+        f", as in {first_failure(finding)}" if experiment.as_in_ci else ""
+    )
     note = "" if experiment.note in finding.notes else experiment.note
     failed = f"{experiment.failed}/{experiment.runs}" if experiment.runs else "no result"
     return Row(label, failed, ". ".join(filter(None, [error, note])), ratio_of(experiment.measurement))

@@ -9,13 +9,14 @@ import click
 from flaky_numeric.model.report import Prose, Report
 from flaky_numeric.model.results import name_of
 from flaky_numeric.model.trials import Outcome, Revision, Trial
-from flaky_numeric.report import figures, fixes, wording
+from flaky_numeric.report import figures, fixes, scans, wording
 from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.escaping import for_log, shortened
 from flaky_numeric.report.table import Row, rows_of
 
 MAX_CAUSES = 50
 MAX_NEAR_MISSES = 10
+THIN_MARGIN = 0.5
 MAX_LINE_LENGTH = 1_000
 
 _COLOURS = {"real": "red", "unexplained": "red", "flaky": "yellow"}
@@ -31,7 +32,7 @@ _REVISIONS = {
 
 def summary(report: Report) -> Iterator[str]:
     yield click.style(wording.tally(report), bold=True) + " " + _text(wording.context_line(report))
-    causes = causes_of(report.findings)
+    causes = [*causes_of(report.findings), *causes_of(report.risks)]
     for cause in causes[:MAX_CAUSES]:
         yield ""
         yield from _cause(cause)
@@ -41,13 +42,29 @@ def summary(report: Report) -> Iterator[str]:
         yield _text(f"Loosened at {change.path}:{change.line}: {wording.loosening(change)}")
     for near in report.near_misses[:MAX_NEAR_MISSES]:
         yield _text(f"Thin margin: {near.test} passes at {figures.ratio_of(near.measurement)} of its bound.")
+    yield from _scan(report)
     yield from (_text(f"Warning: {warning}") for warning in report.warnings)
+
+
+def _scan(report: Report) -> Iterator[str]:
+    yield from [""] if report.scans else []
+    for drift in report.drift[:MAX_CAUSES]:
+        yield _text(f"Less accurate: {scans.headline_of(drift)} {scans.suspects_of(drift)}".strip())
+    for margin in report.margins[:MAX_NEAR_MISSES]:
+        runs = figures.counted(margin.runs, "run")
+        if margin.worst >= THIN_MARGIN:
+            yield _text(
+                f"Thin margin: {margin.test} reaches {figures.times(margin.worst)} of its bound in {runs}."
+            )
+    yield from (_text(f"Scan: {scans.coverage_text(each)}") for each in report.scans)
 
 
 def _cause(cause: Cause) -> Iterator[str]:
     finding = cause.finding
     title = click.style(
-        f"{wording.title(finding)} [{finding.verdict}]", fg=_COLOURS[cause.standing], bold=True
+        f"{wording.title(finding)} [{finding.verdict}]",
+        fg="yellow" if finding.is_risk else _COLOURS[cause.standing],
+        bold=True,
     )
     yield f"{title}: {_text(wording.headline(cause))}"
     lines = (
@@ -77,9 +94,9 @@ def _text(prose: Prose) -> str:
     return for_log(shortened(prose.replace("`", ""), MAX_LINE_LENGTH))
 
 
-def progress(trial: Trial, outcome: Outcome, settled: int, failures: int, seconds_left: float) -> str:
+def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float) -> str:
     victims = trial.victims
-    subject = name_of(victims[0]) if len(victims) == 1 else figures.counted(len(victims), "failing test")
+    subject = name_of(victims[0]) if len(victims) == 1 else figures.counted(len(victims), "test")
     conditions = {
         _REVISIONS[trial.revision]: trial.revision is not Revision.CHANGE,
         f"after {figures.counted(len(trial.predecessors), 'test')}": trial.predecessors,
@@ -95,5 +112,5 @@ def progress(trial: Trial, outcome: Outcome, settled: int, failures: int, second
     statuses = Counter(attempt.status for attempt in outcome.attempts)
     is_single = statuses.total() == 1
     result = ", ".join(status if is_single else f"{count:,} {status}" for status, count in statuses.items())
-    standing = f"[{settled:,} of {failures:,} settled, {seconds_left:.0f} s left]"
-    return _text(f"{standing} {outcome.seconds:5.1f} s  {shortened(subject, 80)} {condition}: {result}")
+    times = f"[{standing}, {seconds_left:.0f} s left] {outcome.seconds:5.1f} s"
+    return _text(f"{times}  {shortened(subject, 80)} {condition}: {result}")

@@ -9,7 +9,7 @@ from flaky_numeric.report import depth
 from flaky_numeric.report.causes import Cause, standing_of
 from flaky_numeric.report.figures import counted, number, percent, ratio_of, times
 from flaky_numeric.report.leaks import leaving
-from flaky_numeric.report.phrases import MAX_NAMED, listed, place
+from flaky_numeric.report.phrases import MAX_NAMED, first_failure, listed, place
 
 _KINDS = {
     "numeric": "misses its bound",
@@ -43,7 +43,11 @@ def tally(report: Report) -> str:
     parts += [f"{counts['flaky']:,} flaky"] if counts["flaky"] else []
     parts += [counted(len(report.tolerance_changes), "loosened bound")] if report.tolerance_changes else []
     parts += ["results missing"] if report.unread else []
-    return ", ".join(parts).capitalize() or "No failures"
+    from_scan = [counted(len({each.test for each in report.risks}), "risk")] if report.risks else []
+    from_scan += [f"{len({each.test for each in report.drift}):,} less accurate"] if report.drift else []
+    # A scan by itself has not looked for failures.
+    nothing = "no failures" if report.tests or not report.scans else "" if from_scan else "no risks found"
+    return ", ".join(filter(None, [*(parts or [nothing]), *from_scan])).capitalize()
 
 
 def _tallied_as(finding: Finding) -> str:
@@ -65,6 +69,10 @@ def context_line(report: Report) -> Prose:
 
 
 def title(finding: Finding) -> str:
+    return f"Risk ({_title(finding).lower()})" if finding.is_risk else _title(finding)
+
+
+def _title(finding: Finding) -> str:
     said = "Flaky" if finding.flaky else _TITLES.get(finding.verdict, "Not shown to be harmless")
     if not finding.flaky and finding.leaked and all(each.kind == "shared" for each in finding.leaked):
         said = "Tests share an object that is changed"
@@ -123,7 +131,7 @@ def _what_happens(finding: Finding) -> Prose:
         "nondeterministic": "gives different errors on the same inputs",
         "rng-order": "draws its inputs from a random stream that earlier tests move",
         "seed-sensitive": "passes or fails depending on the seed",
-        "not-reproduced": "failed in CI, and no rerun failed in that way",
+        "not-reproduced": f"failed in {first_failure(finding)}, and no rerun failed in that way",
     }.get(finding.verdict, fails + _by_how_much(finding))
 
 

@@ -92,6 +92,14 @@ class Missing(_Event, frozen=True):
     """Those of the project's own options that may be needed for it."""
 
 
+class Listed(_Event, frozen=True):
+    """The tests that a command line chooses."""
+
+    tests: tuple[str, ...]
+    options: tuple[str, ...]
+    rootdir: str
+
+
 class Device(_Event, frozen=True):
     name: str
     versions: Mapping[str, str] = {}
@@ -121,7 +129,7 @@ class Finish(_Event, frozen=True):
     changed_modules_used: tuple[str, ...] = ()
 
 
-Event = Session | Import | Start | End | Left | Refusal | Missing | Device | Finish
+Event = Session | Import | Start | End | Left | Refusal | Missing | Listed | Device | Finish
 
 # Not strict, so that "nan" and "inf" are read as floats.
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False)

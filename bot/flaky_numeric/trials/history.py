@@ -84,6 +84,9 @@ class History:
     def from_root(self, path: str) -> str:
         return posixpath.relpath(path, self._prefix)
 
+    def from_top(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self._prefix, path))
+
     def is_test_code(self, path: str) -> bool:
         return not self.from_root(path).startswith("../") and is_test_code(self.from_root(path))
 

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from flaky_numeric import probe
+from flaky_numeric.probe import redirect
 from flaky_numeric.probe.plan import CAPTURED, TRIAL_VARIABLE, Plan
 from flaky_numeric.results import events
 from flaky_numeric.trials.deaths import KEPT_TEXT
@@ -17,6 +19,7 @@ from flaky_numeric.trials.processes import Exit, ProcessLauncher
 
 # Not our own name, which the project may have installed in another version.
 PACKAGE = "_flaky_numeric_probe"
+LOADS_PROBE = ("-p", f"{PACKAGE}.trial")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,16 @@ class Launch:
 
     @property
     def arguments(self) -> list[str]:
-        return ["-p", f"{PACKAGE}.trial", *self.pytest_arguments]
+        return [*LOADS_PROBE, *self.pytest_arguments]
+
+
+def inject_probe(scratch: Path) -> Path:
+    """A folder for `PYTHONPATH` with a copy of the probe. Its `site` leads imports to another revision."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    shutil.copytree(Path(probe.__file__).parent, folder / PACKAGE, ignore=shutil.ignore_patterns("*.pyc"))
+    (folder / "site").mkdir()
+    shutil.copy(redirect.__file__, folder / "site" / "sitecustomize.py")
+    return folder
 
 
 class Exchange:

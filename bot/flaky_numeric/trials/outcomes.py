@@ -101,6 +101,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         own_seeds=end.own_seeds,
         settings=end.settings,
         random_state=end.random_state,
+        changed={each.name: each.value for each in end.changes},
         drew=end.drew,
         has_unswept_randomness=end.has_unswept_randomness,
         allocations=end.allocations,

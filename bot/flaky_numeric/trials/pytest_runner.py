@@ -1,13 +1,10 @@
 """Runs trials with pytest, in the project's interpreter, with the probe injected."""
 
-import shutil
 import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from flaky_numeric import probe
 from flaky_numeric.model.results import Case, is_test, module_of
 from flaky_numeric.model.state import Survey
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
@@ -21,7 +18,7 @@ from flaky_numeric.trials.ahead import MAX_WAITING, HeadStarts
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination
 from flaky_numeric.trials.forks import Forks
-from flaky_numeric.trials.launches import PACKAGE, Launch, Place, run_in_new_process
+from flaky_numeric.trials.launches import Launch, Place, inject_probe, run_in_new_process
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
@@ -42,12 +39,7 @@ class PytestRunner:
         self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=launcher.gpus.hides_some)
         self._project, self._launcher, self._trees = project, launcher, trees
         self._variants = variants
-        self._injected = Path(tempfile.mkdtemp(dir=launcher.scratch))
-        shutil.copytree(
-            Path(probe.__file__).parent, self._injected / PACKAGE, ignore=shutil.ignore_patterns("*.pyc")
-        )
-        (self._injected / "site").mkdir()
-        shutil.copy(redirect.__file__, self._injected / "site" / "sitecustomize.py")
+        self._injected = inject_probe(launcher.scratch)
         self._forks = Forks(launcher, may_fork and sys.platform == "linux" and not project.launcher)
         self._ahead = HeadStarts(launcher)
         self._imports_take_gpu: bool | None = None
@@ -228,6 +220,7 @@ class PytestRunner:
             new_examples=trial.new_examples,
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
+            time_limit=trial.time_limit,
             expects_gpu=commands.case.device not in (None, CPU),
             tree=_tree(trees, trial.revision) if trees and not trial.variant else None,
         )

@@ -1,0 +1,42 @@
+"""`flaky-numeric scan`."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from flaky_numeric.cli.examining import Examiner, Options, trial_options
+from flaky_numeric.cli.options import project_of, stop_on_signals, words_in
+from flaky_numeric.cli.scanning import Shard, scanned, shard_in
+from flaky_numeric.model.results import Results
+from flaky_numeric.report import terminal
+from flaky_numeric.report.secrets import Secrets
+from flaky_numeric.trials.listing import list_tests
+from flaky_numeric.trials.processes import Stopped
+
+
+@click.command()
+@click.argument("arguments", nargs=-1, metavar="[-- PYTEST_ARGS...]")
+@trial_options
+@click.option("--shard", callback=shard_in, metavar="I/N", help="Take the I-th of N parts, as in a matrix.")
+def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
+    """Find the green tests that can be made to fail. Run it in the project's root.
+
+    With --base, it looks at the tests that the change adds or edits, and for errors that it makes larger.
+    """
+    options, stop, started = Options(**given), stop_on_signals(), time.monotonic()
+    config, examiner = options.config(), Examiner(options, Results((), ()), Secrets(), stop)
+    project = project_of(config, options.python, "", options.launcher)
+    report = examiner.before_trials()
+    try:
+        chosen = (*words_in(options.pytest_args, "--pytest-args"), *arguments)
+        suite = list_tests(project, chosen, options.budget, stop)
+    except Stopped:
+        raise click.Abort from None
+    # Written now as well: a path that cannot be written should not cost a scan.
+    report = examiner.write(replace(report, warnings=suite.warnings))
+    budget = max(0.0, options.budget - (time.monotonic() - started))
+    report = scanned(examiner, report, project, config, suite, shard, budget, report.base)
+    click.echo("\n".join(terminal.summary(report)))

@@ -1,0 +1,71 @@
+"""What `scan` and `run --scan` share: their options, and the way from a suite to a written report."""
+
+import os
+import re
+import time
+from dataclasses import dataclass, replace
+
+import click
+
+from flaky_numeric.cli.examining import SECONDS, Examiner
+from flaky_numeric.cli.options import together
+from flaky_numeric.config import Config
+from flaky_numeric.model.report import Report
+from flaky_numeric.model.results import Run
+from flaky_numeric.scan import Scan
+from flaky_numeric.scanning.parts import in_shard
+from flaky_numeric.trials.project import Project
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    number: int = 1
+    of: int = 1
+
+
+def shard_in(context: click.Context, parameter: click.Parameter, text: str | None) -> Shard:
+    found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", (text or "1/1").strip())
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise click.BadParameter("it takes a shard's number, from 1, and how many there are, such as 2/4")
+    return Shard(int(found[1]), int(found[2]))
+
+
+@dataclass(frozen=True, slots=True)
+class ScanAfter:
+    """The scan that follows a run's own tests."""
+
+    seconds: float
+    shard: Shard
+    is_whole: bool = False
+    """Whether it takes the whole suite although the failures have a base."""
+
+
+scan_after_options = together(
+    click.option("--scan", type=SECONDS, metavar="SECONDS", help="Then scan the green tests, for this long."),
+    click.option("--scan-shard", callback=shard_in, metavar="I/N", help="Scan the I-th of N parts of them."),
+)
+
+
+def scanned(
+    examiner: Examiner,
+    report: Report,
+    project: Project,
+    config: Config,
+    suite: Run,
+    shard: Shard,
+    budget: float,
+    base: str | None,
+) -> Report:
+    """The report as it was written, with what a scan of that shard of the suite has found."""
+    tests = {test: suite.tests[test] for test in in_shard(list(suite.tests), shard.number, shard.of)}
+    run_number = os.environ.get("GITHUB_RUN_NUMBER", "")
+    scan = Scan(
+        examiner.factory(project, config, base),
+        budget,
+        examiner.show_progress,
+        examiner.write,
+        int(run_number) if run_number.isdecimal() else int(time.time()),
+        examiner.options.trial_timeout,
+        examiner.stop,
+    )
+    return examiner.write(scan.examine(replace(suite, tests=tests), report))

@@ -1,0 +1,48 @@
+"""Journals which tests a command line chooses, for a scan."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from . import isolation
+from .arguments import options_of
+from .journal import Journal
+from .plan import Plan
+from .watcher import Wrapper
+
+
+def id_from(root: str, node: pytest.Item | pytest.Collector) -> str:
+    """Its node id, with the path taken from the project's root instead of pytest's."""
+    _, separator, name = node.nodeid.partition("::")
+    return os.path.relpath(node.path, root).replace(os.sep, "/") + separator + name
+
+
+class Lister:
+    def __init__(self, plan: Plan) -> None:
+        self._root, self._journal = plan.root, Journal(Path(plan.journal), "main")
+        self._options: list[str] = []
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        # Before pytest-randomly has chosen a seed, which no later run would have.
+        self._options = options_of(config)
+        isolation.neutralise(config)
+        config.option.collectonly = True
+        yield
+        self._journal.close()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        report = (yield).get_result()
+        if report.failed:
+            module = id_from(self._root, collector)
+            self._journal.write("import", module=module, status="failed", text=report.longreprtext)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._journal.write(
+            "listed",
+            tests=[id_from(self._root, item) for item in session.items],
+            options=self._options,
+            rootdir=os.path.relpath(session.config.rootpath, self._root),
+        )

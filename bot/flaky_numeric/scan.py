@@ -1,0 +1,106 @@
+"""The second job: from a green suite, through the trials, to the risks and the drift of a report."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from flaky_numeric.audit.edited_tests import edited_tests
+from flaky_numeric.diagnosis.investigation import TriageContext
+from flaky_numeric.model.edits import CHECKOUT
+from flaky_numeric.model.report import Coverage, Report, quoted
+from flaky_numeric.model.results import Run
+from flaky_numeric.model.trials import Outcome, Trial
+from flaky_numeric.probe.layout import is_test_module
+from flaky_numeric.report import terminal
+from flaky_numeric.report.checkpoints import Checkpoints
+from flaky_numeric.report.risks import risks_of
+from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.sources import ProjectSources
+from flaky_numeric.scanning import parts
+from flaky_numeric.scanning.coverage import coverage_of, margins_of
+from flaky_numeric.scanning.rounds import ScanContext, rounds
+from flaky_numeric.trials.factory import RunnerFactory
+from flaky_numeric.trials.history import History
+from flaky_numeric.trials.scheduler import Scheduler
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    factory: RunnerFactory
+    budget: float
+    progress: Callable[[str], None]
+    publish: Callable[[Report], object]
+    """Given the report so far, whenever there is more to lose."""
+    turn: int
+    """Counts the scans, so that successive ones take other tests first, and other seeds."""
+    trial_timeout: float | None = None
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Set it to end the trials and get what is known so far."""
+
+    def examine(self, suite: Run, report: Report) -> Report:
+        """Adds what it finds in the tests of `suite` to the report."""
+        factory, tests = self.factory, list(suite.tests)
+        history = factory.history()
+        change = history if factory.base else None
+        paths = [each.path for each in change.diff(change.base, CHECKOUT).all] if change else []
+        if not tests or (change and not paths):
+            nothing = Coverage(len(tests), edited=0, compared=0) if change else Coverage()
+            return replace(report, scans=(*report.scans, nothing))
+        subjects = parts.subjects_of(tests, _edited(tests, change) if change else None, self.turn)
+        triage = TriageContext(
+            ProjectSources(Checkout(factory.project.root)), self.budget, bool(change), {}, history
+        )
+
+        def after_trial(trial: Trial, outcome: Outcome) -> None:
+            standing = f"{sum(bool(each.own) for each in subjects):,} of {len(subjects):,} tests reached"
+            self.progress(terminal.progress(trial, outcome, standing, scheduler.seconds_left))
+            checkpoints.after_trial(sum(each.evidence is not None for each in scan.investigations))
+
+        with factory.runners(self.stop, history) as runners:
+            scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
+            scan = ScanContext(
+                suite,
+                subjects,
+                parts.first_seed(self.turn),
+                triage,
+                runners[0].abilities,
+                lambda: scheduler.seconds_left,
+                len(runners),
+                may_drift=not all(map(is_test_module, paths)),
+            )
+            checkpoints = Checkpoints(lambda: self.publish(report_of(scan, scheduler, report)))
+            for jobs in takewhile(lambda _: not scheduler.is_stopped, rounds(scan)):
+                scheduler.run(jobs)
+                checkpoints.after_round()
+            return report_of(scan, scheduler, report)
+
+
+def report_of(scan: ScanContext, scheduler: Scheduler, report: Report) -> Report:
+    coverage = coverage_of(scan)
+    no_base = f"Some tests were not compared with the base: {quoted(scan.base_problem)}."
+    return replace(
+        report,
+        risks=(*report.risks, *risks_of(scan, scheduler.problem)),
+        drift=(*report.drift, *scan.drifted.values()),
+        margins=tuple(sorted((*report.margins, *margins_of(scan)), key=lambda each: -each.worst)),
+        scans=(
+            *report.scans,
+            replace(coverage, is_complete=coverage.is_complete and not scheduler.is_stopped),
+        ),
+        devices=report.devices or tuple(filter(None, [scan.device])),
+        versions=report.versions or scheduler.versions,
+        warnings=(*report.warnings, *([no_base] if scan.base_problem else [])),
+        cost=report.cost + scheduler.cost,
+    )
+
+
+def _edited(tests: list[str], history: History) -> set[str]:
+    renamed = history.changed(history.base, CHECKOUT)
+
+    def before(path: str) -> bytes | None:
+        path = history.from_top(path)
+        old = renamed.get(path, path)
+        return None if old is None else history.content(history.base if path in renamed else CHECKOUT, old)
+
+    return edited_tests(tests, before, lambda path: history.content(CHECKOUT, history.from_top(path)))

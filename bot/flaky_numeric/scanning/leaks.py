@@ -1,0 +1,65 @@
+"""Forces each setting that a test leaves changed on the other tests, to find the victims of another order."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.model.results import module_of
+from flaky_numeric.model.trials import Attempt, Trial
+from flaky_numeric.scanning.batches import Clock, run_together, share_of
+from flaky_numeric.scanning.subjects import Subject
+
+# A module's first test seems to leak what the module's fixture sets. So many modules are asked.
+MAX_SUSPECTS = 6
+
+Settings = tuple[tuple[str, str], ...]
+
+
+@dataclass
+class LeakedSettings:
+    """What one test leaves changed, even once all its fixtures have ended."""
+
+    settings: Settings
+    leaker: Subject
+    tried: set[Subject] = field(default_factory=set)
+    victims: list[Subject] = field(default_factory=list)
+    """Those that failed under it."""
+
+    def is_due(self, subject: Subject) -> bool:
+        """Of a change, only those orders are asked about in which one of its own tests has a part."""
+        is_wanted = subject.is_searched or self.leaker.is_searched
+        is_new = subject is not self.leaker and subject not in self.tried
+        return is_wanted and is_new and subject.passes_on_own_inputs and not subject.was_tried_alone
+
+
+def find_leaks(subjects: Sequence[Subject], known: list[LeakedSettings], seconds_left: Clock) -> Steps[None]:
+    """Adds to `known`."""
+    suspects: dict[Settings, dict[str, Subject]] = defaultdict(dict)
+    for each in sorted(subjects, key=lambda each: (not each.is_searched, each.seconds)):
+        if each.own and each.passes_on_own_inputs and (settings := _left_by(each.own)):
+            suspects[settings].setdefault(module_of(each.test), each)
+    for settings, by_module in suspects.items():
+        for suspect in list(by_module.values())[:MAX_SUSPECTS]:
+            if seconds_left() <= 0 or any(each.settings == settings for each in known):
+                break
+            left = _left_by((yield Trial((suspect.test,))).attempts[0])
+            if left and all(each.settings != left for each in known):
+                known.append(LeakedSettings(left, suspect))
+
+
+def force_leaks(leaks: Sequence[LeakedSettings], subjects: Sequence[Subject], clock: Clock) -> Steps[None]:
+    for index, leak in enumerate(leaks):
+        due = [each for each in subjects if leak.is_due(each)]
+        like, seconds_left = (
+            Trial((), settings=dict(leak.settings)),
+            share_of(clock, 1 / (len(leaks) - index)),
+        )
+        parts = yield from run_together(like, [each.test for each in due], seconds_left)
+        results = {each: parts[each.test].attempts[0] for each in due if each.test in parts}
+        leak.tried.update(results)
+        leak.victims += (each for each, attempt in results.items() if attempt.failure)
+
+
+def _left_by(attempt: Attempt) -> Settings:
+    return tuple(sorted((name, value) for name, value in attempt.changed.items() if value is not None))

@@ -1,0 +1,70 @@
+"""How near a green test comes to its bounds, and how likely another seed is to take it past one."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, median
+
+from flaky_numeric.model.report import Margin
+from flaky_numeric.model.trials import Comparison
+from flaky_numeric.probe.thresholds import looks_like_a_tolerance
+from flaky_numeric.scanning.subjects import Subject, by_place, mean_ratio, ratio_of
+
+# Of the logarithm of an error. It counts as one more run, so that a few equal errors do not pass for steady.
+USUAL_SPREAD = 0.3
+# `x.max() <= 1` may come as near as it likes and never fail, so such a check is not followed far.
+CHANCE_OF_A_RANGE_CHECK = 1e-3
+
+
+def chance_of_missing(subject: Subject) -> float:
+    """For its next run, going by the comparison that is likeliest to. It only steers the search."""
+    chances = (
+        min(
+            chance_past_one(list(map(ratio_of, each))),
+            CHANCE_OF_A_RANGE_CHECK if _is_a_range_check(each) else 1,
+        )
+        for each in by_place(subject.runs).values()
+    )
+    return max(chances, default=0.0)
+
+
+def chance_past_one(ratios: Sequence[float]) -> float:
+    """By Student's t on the logarithms. The upper half gives the spread, as small errors say little."""
+    logs = sorted(math.log(each) for each in ratios if each > 0)
+    if not logs:
+        return 0.0
+    middle, upper, freedom = median(logs), logs[len(logs) // 2 :], max(1, len(ratios) - 1)
+    spread = math.sqrt((USUAL_SPREAD**2 + sum((each - middle) ** 2 for each in upper)) / (1 + len(upper)))
+    t = -middle / spread
+    # Wallace's approximation, from t to a normal deviate.
+    z = math.sqrt(freedom * math.log1p(t * t / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
+    return NormalDist().cdf(-math.copysign(z, t))
+
+
+def thinnest_margin(subject: Subject, is_tied_to_seed: bool, device: str | None) -> Margin | None:
+    runs = subject.runs[:1] if is_tied_to_seed else subject.seeded or subject.runs
+    ours = {place: each for place, each in by_place(runs).items() if is_an_error(each)}
+    if not ours:
+        return None
+    place = max(ours, key=lambda each: max(map(ratio_of, ours[each])))
+    measured, its = ours[place], by_place(subject.on_base).get(place)
+    return Margin(
+        subject.test,
+        measured[0].location,
+        len(measured),
+        worst=max(map(ratio_of, measured)),
+        # Over the seeds that the base had too.
+        mean=mean_ratio(measured[: len(its)] if its else measured),
+        base_mean=mean_ratio(its) if its else None,
+        device=device,
+    )
+
+
+def is_an_error(comparisons: Sequence[Comparison]) -> bool:
+    """Whether its ratio is the size of an error against a tolerance."""
+    return not (comparisons[0].measurement.statistic or _is_a_range_check(comparisons))
+
+
+def _is_a_range_check(comparisons: Sequence[Comparison]) -> bool:
+    measured, source = comparisons[0].measurement, comparisons[0].source
+    is_plain = measured.rule in ("ceiling", "floor") and not measured.statistic and measured.total is None
+    return is_plain and (measured.bound or 0) >= 1 and not looks_like_a_tolerance(source)

@@ -1,0 +1,94 @@
+"""One test of a scan, with all its runs, and what its comparisons measured in them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from flaky_numeric.model.trials import Attempt, Comparison
+
+Place = tuple[str, str, int]
+"""A comparison's file, its source, and how many of that source stand above it. Its line may have moved."""
+
+
+@dataclass(eq=False)
+class Subject:
+    test: str
+    is_edited: bool = False
+    """Whether the change adds or edits it."""
+    is_searched: bool = True
+    """Whether risks are sought in it."""
+    own: Attempt | None = None
+    """Its run on the inputs that it chooses itself. None until the scan has reached it."""
+    seeded: list[Attempt] = field(default_factory=list)
+    """One run for each of the scan's seeds, in order."""
+    on_base: list[Attempt] = field(default_factory=list)
+    was_tried_alone: bool = False
+    """Whether a fresh process was asked to repeat a failure of it."""
+
+    @property
+    def runs(self) -> list[Attempt]:
+        return [self.own, *self.seeded] if self.own else []
+
+    @property
+    def can_run(self) -> bool:
+        """Whether every run so far had a result, and left its process alive."""
+        return bool(self.own) and all(
+            each.status in ("passed", "failed") and not each.has_died for each in self.runs
+        )
+
+    @property
+    def passes_on_own_inputs(self) -> bool:
+        return self.own is not None and self.own.status == "passed"
+
+    @property
+    def is_green(self) -> bool:
+        """A test without a seed may have had bad luck in its first run."""
+        has_passed = any(each.status == "passed" for each in self.seeded)
+        return self.passes_on_own_inputs or (has_passed and not self.has_own_seed)
+
+    @property
+    def failed(self) -> list[Attempt]:
+        """Under the scan's seeds."""
+        return [each for each in self.seeded if each.failure]
+
+    @property
+    def has_own_seed(self) -> bool:
+        return any(each.own_seeds for each in self.seeded)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it draws numbers, or else its errors move, as when an import draws its inputs."""
+        if self.has_own_seed or any(each.drew for each in self.runs):
+            return True
+        return any(len(set(map(ratio_of, each))) > 1 for each in by_place(self.runs).values())
+
+    @property
+    def seconds(self) -> float:
+        """For one run. The first may pay for an import or a compilation."""
+        return min((each.seconds for each in self.runs), default=0.0)
+
+
+def by_place(attempts: Iterable[Attempt]) -> dict[Place, list[Comparison]]:
+    """For each comparison that has a finite ratio: its worst figures in each run that reached it."""
+    found: dict[Place, list[Comparison]] = defaultdict(list)
+    for attempt in attempts:
+        measured = (each for each in attempt.comparisons if math.isfinite(ratio_of(each)))
+        by_line = {each.location: each for each in sorted(measured, key=ratio_of)}
+        above: Counter[tuple[str, str]] = Counter()
+        for comparison in sorted(by_line.values(), key=lambda each: each.location.line):
+            statement = comparison.location.path, comparison.source
+            found[(*statement, above[statement])].append(comparison)
+            above[statement] += 1
+    return found
+
+
+def ratio_of(comparison: Comparison) -> float:
+    """NaN if it was not measured against a bound."""
+    ratio = comparison.measurement.ratio
+    return math.nan if ratio is None else ratio
+
+
+def mean_ratio(comparisons: Iterable[Comparison]) -> float:
+    return fmean(map(ratio_of, comparisons))

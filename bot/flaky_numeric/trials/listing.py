@@ -1,0 +1,48 @@
+"""Asks the project's pytest which tests a command line chooses."""
+
+import threading
+from collections.abc import Sequence
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.report import quoted
+from flaky_numeric.model.results import Run
+from flaky_numeric.probe.plan import Plan
+from flaky_numeric.results import events
+from flaky_numeric.results.messages import read_failure
+from flaky_numeric.trials.factory import scratch_for
+from flaky_numeric.trials.launches import LOADS_PROBE, Launch, Place, inject_probe, run_in_new_process
+from flaky_numeric.trials.processes import ProcessLauncher
+from flaky_numeric.trials.project import Project, runnable
+
+SOURCE = "scan"
+
+
+def list_tests(project: Project, arguments: Sequence[str], timeout: float, stop: threading.Event) -> Run:
+    """As a run in which no test has taken any time. A module that cannot be collected is a warning."""
+    root = project.root
+    with scratch_for(project) as scratch:
+        place = Place(root, root, runnable(project.python, root), {"PYTHONPATH": str(inject_probe(scratch))})
+        launch = Launch(place, tuple(arguments), Plan("", str(root), [], [], only_list=True))
+        launcher = ProcessLauncher(scratch, project.launcher, stop=stop, environment=project.environment)
+        transcript = run_in_new_process(launch, launcher, timeout)
+    errors = {
+        each.module: read_failure(each.text).message.partition("\n")[0]
+        for each in transcript.all(events.Import)
+    }
+    listed = transcript.last(events.Listed)
+    if transcript.exit.code is None:
+        raise UnusableInput("the budget ran out before pytest had collected the tests")
+    if not (listed and listed.tests):
+        why = next((f"{module}: {error}" for module, error in errors.items()), transcript.exit.last_error)
+        raise UnusableInput(f"pytest collected no tests: {why}")
+    return Run(
+        SOURCE,
+        "pytest",
+        dict.fromkeys(listed.tests, 0.0),
+        rootdir="." if listed.rootdir.startswith("..") else listed.rootdir,
+        options=listed.options[len(LOADS_PROBE) :],
+        warnings=tuple(
+            f"{quoted(module)} was not scanned, since it cannot be collected: {quoted(error)}."
+            for module, error in errors.items()
+        ),
+    )
