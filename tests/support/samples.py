@@ -4,7 +4,7 @@ from dataclasses import replace
 from xml.sax.saxutils import escape, quoteattr
 
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.report import Experiment, Finding, SettingChange
+from flaky_numeric.model.report import Drift, Edit, Experiment, Finding, Lines, Margin, SettingChange
 from flaky_numeric.model.results import Location
 
 NEAR_MISS = """AssertionError: Tensor-likes are not close!
@@ -69,3 +69,19 @@ def victim(name="test_running_mean", polluter="tests/test_half.py::test_half_lay
 
 def bug(name="test_gemm", **fields):
     return flake(name, **{"verdict": "regression", "flaky": False, "introduced": True, **fields})
+
+
+def risk(name="test_half_sum", **fields):
+    return flake(name, **{"is_risk": True, "introduced": None, **fields})
+
+
+def drift(name="test_rows", **fields):
+    entry = Drift(
+        f"tests/test_sums.py::{name}", Location("tests/test_sums.py", 8), 40, 0.3, 0.003, 6e-3, 6e-5
+    )
+    return replace(entry, **{"edit": Edit((Lines("sums.py", 5, 5),)), **fields})
+
+
+def margin(name="test_thin", worst=0.9, **fields):
+    entry = Margin(f"tests/test_sums.py::{name}", Location("tests/test_sums.py", 20), 4, worst, 0.8 * worst)
+    return replace(entry, **fields)

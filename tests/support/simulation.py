@@ -10,12 +10,17 @@ from itertools import takewhile
 from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Change, Conditions, FailedTest, Failure, Location, Run, module_of
 from flaky_numeric.model.state import LeftState
 from flaky_numeric.model.traces import Traced
-from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
+from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, Trial
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.load import cases_of
+from flaky_numeric.scan import report_of
+from flaky_numeric.scanning import parts
+from flaky_numeric.scanning.rounds import ScanContext
+from flaky_numeric.scanning.rounds import rounds as scan_rounds
 from flaky_numeric.trials.scheduler import Scheduler
 
 ATOL = 1e-4
@@ -117,7 +122,7 @@ class Suite:
     abilities: Abilities = field(default_factory=lambda: Abilities(order=True, state=True, seeds=True))
 
     def __post_init__(self):
-        self.trials, self._chance = [], random.Random(self.seed)
+        self.trials, self._chance, self.elapsed = [], random.Random(self.seed), 0.0
 
     def tests_in(self, module):
         return [test for test in self.tests if test.startswith(f"{module}::")]
@@ -144,6 +149,24 @@ class Suite:
             each.case.test: finding_of(self.evidence[each.case.test], each.group)
             for each in context.investigations
         }
+
+    def scan(self, base=False, edited=(), turn=0, devices=1):
+        """The report. Its clock goes by `seconds` and `start_seconds`."""
+        tests, self.elapsed = [test for test in self.tests if "::" in test], 0.0
+        scheduler = Scheduler([self] * devices, 10**6, threading.Event(), lambda *_: None)
+        scan = ScanContext(
+            Run("scan", "pytest", dict.fromkeys(tests, 0.0)),
+            parts.subjects_of(tests, edited if base else None, turn),
+            parts.first_seed(turn),
+            TriageContext(self, self.budget, base, {}, self.history),
+            self.abilities,
+            lambda: max(0.0, self.budget - self.elapsed),
+            devices,
+            may_drift=base,
+        )
+        for jobs in scan_rounds(scan):
+            scheduler.run(jobs)
+        return report_of(scan, scheduler, Report())
 
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in self.left_out]
@@ -217,6 +240,8 @@ class Suite:
         starts, first = {}, (process.stream, dict(process.settings))
         for seed in [seed for seed in trial.seeds or (None,) for _ in range(trial.repeats)]:
             for victim in trial.victims:
+                if trial.time_limit is not None and len(attempts) * self.seconds > trial.time_limit:
+                    break
                 if trial.same_start:
                     process.stream, process.settings = first[0], dict(first[1])
                 start = starts.setdefault(
@@ -226,13 +251,15 @@ class Suite:
                 attempts.append(
                     self._perform(victim, process)[0] if victim in exists else Attempt(victim, "missing")
                 )
+        seconds, reached = len(attempts) * self.seconds, {each.test for each in attempts}
+        self.elapsed += self.start_seconds + seconds
         return Outcome(
-            tuple(attempts),
+            (*attempts, *(Attempt(test, "missing") for test in trial.victims if test not in reached)),
             ran,
             tuple(changes),
             left,
             # The scheduler times the trial, and all that is not the tests' counts as the process's start.
-            test_seconds=-self.start_seconds,
+            test_seconds=-self.start_seconds if trial.time_limit is None else seconds,
             own_commands={test: f"pytest {test}" for test in trial.victims if trial.fresh and not ran},
             device=self.rerun_device,
             versions={"torch": "simulated"},
@@ -312,7 +339,8 @@ class Suite:
             result = self.tests.get(member, passes)(process)
         except Skip:
             return replace(attempt, status="skipped", detail="needs a GPU"), []
-        (failure, measured), *further = map(_judged, result if isinstance(result, list) else [result])
+        judged = list(map(_judged, result if isinstance(result, list) else [result]))
+        (failure, measured), *further = judged
         names = [name for name in before | process.settings if before.get(name) != process.settings.get(name)]
         return replace(
             attempt,
@@ -320,6 +348,12 @@ class Suite:
             failure=failure,
             measurement=measured,
             further_failures=tuple(failure for failure, _ in further if failure),
+            comparisons=tuple(
+                Comparison(figures, Location(module_of(member), line))
+                for line, (_, figures) in enumerate(judged, start=1)
+                if figures
+            ),
+            changed={name: process.settings.get(name) for name in names},
             own_seeds=process.own_seeds,
             drew=frozenset(["torch"] if process.drew else []),
             allocations=tuple(dict.fromkeys(process.allocations)),

@@ -137,3 +137,11 @@ def test_rerun_that_cannot_be_installed_fails_no_green_job(job, files, result):
     upload = {"if": "always()", "uses": "actions/upload-artifact@v7", "with": {"name": "r", "path": "*.json"}}
     assert job.run(files, tests, use("rerun", files="results.xml"), upload, has_index=False) == result
     assert bool(job.report["unread"]) == (result == "failure")
+
+
+def test_a_scan_reports_a_risk_and_leaves_green_tests_green(job):
+    victim_first = {"test_a.py": LEAKING_VARIABLE["test_b.py"], "test_b.py": LEAKING_VARIABLE["test_a.py"]}
+    step = use("run", run="python -m pytest", scan=120, base="none", fail_on="any")
+    assert job.run(victim_first, step, {"if": "always()", "run": LEFT_BEHIND}) == "success"
+    assert [each["verdict"] for each in job.report["risks"]] == ["leaked-state"]
+    assert job.report["job"] and not job.report["unread"] and "| Nothing is left." in job.log

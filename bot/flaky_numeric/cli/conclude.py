@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import click
 
 from flaky_numeric.cli.examining import Examiner, Options, Part, examining_options
-from flaky_numeric.cli.options import project_of, stop_on_signals
+from flaky_numeric.cli.options import Interruption, project_of, stop_on_signals
 from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, scanned
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
@@ -61,7 +60,7 @@ def conclude(
     private: Path,
     folder: Path,
     may_rerun: bool,
-    stop: threading.Event,
+    stop: Interruption,
     scan: ScanAfter | None = None,
 ) -> tuple[Report, str]:
     """Returns the report, and what was wrong with the input if that kept it from being finished."""
@@ -88,7 +87,7 @@ def conclude(
 
 
 def _taken_over(
-    options: Options, private: Path, folder: Path, stop: threading.Event
+    options: Options, private: Path, folder: Path, stop: Interruption
 ) -> tuple[list[Handover], Examiner]:
     """The hand-overs hold secrets, so their files are removed before any trial."""
     handovers = list(read_handovers(private).values())

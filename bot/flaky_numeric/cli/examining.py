@@ -1,14 +1,13 @@
 """What `triage`, `run` and `scan` share: their options, and the way from results to a written report."""
 
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
 
-from flaky_numeric.cli.options import Decorator, project_options, together, words_in
+from flaky_numeric.cli.options import Decorator, Interruption, project_options, together, words_in
 from flaky_numeric.config import Config, load_config, with_arm
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import head_commit, top_of
@@ -118,7 +117,7 @@ class Examiner:
     options: Options
     results: Results
     secrets: Secrets
-    stop: threading.Event
+    stop: Interruption
 
     def without_base(self) -> Report:
         """What the results alone say. It is not written yet."""
@@ -164,7 +163,7 @@ class Examiner:
             write,
             self.options.trial_timeout,
             config.arms,
-            self.stop,
+            self.stop.for_one_budget(),
         )
         own, evidence = triage.examine(part.results, replace(report, cost=Cost()))
         written = write(own)

@@ -53,9 +53,29 @@ def words_in(text: str, option: str) -> tuple[str, ...]:
         raise UnusableInput(f"{option} cannot be split into words: {error}") from error
 
 
-def stop_on_signals() -> threading.Event:
+class Interruption(threading.Event):
+    """Set by a signal."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._followers: list[threading.Event] = []
+
+    def set(self) -> None:
+        super().set()
+        for each in self._followers:
+            each.set()
+
+    def for_one_budget(self) -> threading.Event:
+        """An event that follows this one. The end of that budget sets it too, and must not end later work."""
+        self._followers.append(follower := threading.Event())
+        if self.is_set():
+            follower.set()
+        return follower
+
+
+def stop_on_signals() -> Interruption:
     """Trials run in sessions of their own, so they must be ended by us."""
-    stop = threading.Event()
+    stop = Interruption()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
     return stop

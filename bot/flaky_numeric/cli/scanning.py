@@ -66,6 +66,6 @@ def scanned(
         examiner.write,
         int(run_number) if run_number.isdecimal() else int(time.time()),
         examiner.options.trial_timeout,
-        examiner.stop,
+        examiner.stop.for_one_budget(),
     )
     return examiner.write(scan.examine(replace(suite, tests=tests), report))

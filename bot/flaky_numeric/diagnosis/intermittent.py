@@ -184,7 +184,7 @@ def _in_other_processes(
 
 def _check_sweep(investigation: Investigation, sweep: Series, runs: Sample) -> Steps[None]:
     """Its worst seed must do as badly in a process of its own. If not, the runs before it were the cause."""
-    worst = replace(runs, attempts=tuple(worst_first(runs.attempts)[:1]))
+    worst = replace(runs, attempts=tuple(worst_first(runs.attempts)[:1]), other_failures=())
     # An autotuner may take many processes to make the sweep's choice again.
     for _ in range(MAX_PROCESSES_IF_DIFFERING):
         own = yield from investigation.run(Role.CHECK, replace(sweep.like, seeds=seeds_of(worst.attempts)))

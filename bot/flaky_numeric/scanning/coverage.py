@@ -48,11 +48,7 @@ def _unconfirmed(scan: ScanContext, searched: list[Subject]) -> list[Subject]:
 
 
 def margins_of(scan: ScanContext) -> tuple[Margin, ...]:
-    found = (
-        thinnest_margin(each, seeds.is_tied_to_seed(each), scan.device)
-        for each in scan.subjects
-        if each.is_green
-    )
+    found = (thinnest_margin(each, scan.device) for each in scan.subjects if each.passes_on_own_inputs)
     return tuple(sorted((each for each in found if each and each.worst), key=lambda each: -each.worst))[
         :MAX_MARGINS
     ]

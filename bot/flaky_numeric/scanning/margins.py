@@ -40,13 +40,15 @@ def chance_past_one(ratios: Sequence[float]) -> float:
     return NormalDist().cdf(-math.copysign(z, t))
 
 
-def thinnest_margin(subject: Subject, is_tied_to_seed: bool, device: str | None) -> Margin | None:
-    runs = subject.runs[:1] if is_tied_to_seed else subject.seeded or subject.runs
+def thinnest_margin(subject: Subject, device: str | None) -> Margin | None:
+    """Where other seeds fail, the test's own inputs are all that has a margin."""
+    runs = subject.runs[:1] if subject.failed else subject.seeded or subject.runs
     ours = {place: each for place, each in by_place(runs).items() if is_an_error(each)}
     if not ours:
         return None
     place = max(ours, key=lambda each: max(map(ratio_of, ours[each])))
-    measured, its = ours[place], by_place(subject.on_base).get(place)
+    base = [each for each in subject.on_base if (each.seed is None) == (runs[0].seed is None)]
+    measured, its = ours[place], by_place(base).get(place)
     return Margin(
         subject.test,
         measured[0].location,

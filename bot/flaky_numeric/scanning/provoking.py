@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
 
+from flaky_numeric.diagnosis.alone import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import seeds_of, worst_first
 from flaky_numeric.diagnosis.sharing import parts_of, shared
@@ -11,17 +12,17 @@ from flaky_numeric.model.results import Case, FailedTest, Provocation, Run
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.scanning.subjects import Subject
 
-MAX_REPEATS = 100
+MAX_REPEATS = 200
 
 
 def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None]:
     seeds = seeds_of(worst_first(subject.failed))[:1]
     trial = Trial((subject.test,), seeds=seeds, fresh=True)
     outcome = yield trial
-    # Chance is followed by a pass. A test that spoils its own next run is not, and CI runs it once.
-    later = dropwhile(lambda each: not each.failure, subject.seeded)
-    if not _has_failed(outcome) and any(each.status == "passed" for each in later):
-        outcome = yield replace(trial, repeats=min(MAX_REPEATS, 4 * len(subject.seeded)))
+    if not any(each.failure for each in outcome.attempts):
+        # Then it was not the seed. It may have been chance, as in the order of atomic additions.
+        affordable = int(SECONDS_FOR_REPEATS / max(subject.seconds, 0.001))
+        outcome = yield replace(trial, repeats=min(MAX_REPEATS, max(affordable, len(subject.seeded))))
         outcome = outcome if _varies_by_chance(outcome) else Outcome(())
     failed = _failed_test(outcome, range(first, first + len(subject.seeded)))
     return _cases(suite, {subject.test: subject.seconds}, [failed], outcome)[0] if failed else None
@@ -35,11 +36,8 @@ def after_leaker(leaker: Subject, victims: Sequence[Subject], suite: Run) -> Ste
     return _cases(suite, {each.test: each.seconds for each in (leaker, *victims)}, failures, outcome)
 
 
-def _has_failed(outcome: Outcome) -> bool:
-    return any(each.failure for each in outcome.attempts)
-
-
 def _varies_by_chance(outcome: Outcome) -> bool:
+    """Whether a pass follows a failure. A test that spoils its own next run is no risk: CI runs it once."""
     return any(not each.failure for each in dropwhile(lambda each: not each.failure, outcome.attempts))
 
 

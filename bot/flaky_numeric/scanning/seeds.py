@@ -12,6 +12,8 @@ from flaky_numeric.scanning.subjects import Subject, by_place, ratio_of
 
 FEW_SEEDS = 4
 MAX_SEEDS = 512
+# Whether all other seeds fail, or only many, tells copied values from a lucky seed.
+SEEDS_TO_SEE_A_PASS = 16
 # Some failures come with no warning in the margins, so all tests share this many runs, whatever theirs are.
 BLIND_RUNS = 8_000
 MAX_BLIND_SEEDS = 128
@@ -63,11 +65,12 @@ def blind_seeds(tests: int) -> int:
 def promise_of(subject: Subject, blind: int) -> float:
     """The failures to be expected from a second of further seeds. Zero if it has had enough."""
     count = len(subject.seeded)
-    if not (subject.is_searched and subject.can_run and subject.is_random) or subject.failed:
+    if not (subject.is_searched and subject.can_run and subject.is_random) or count >= MAX_SEEDS:
         return 0.0
-    least = CHANCE_WORTH_FOLLOWING * min(1.0, max(count, 1) / RUNS_FOR_AN_ESTIMATE)
-    chance = chance_of_missing(subject) if subject.passes_on_own_inputs else 1.0
-    if count >= MAX_SEEDS or not subject.is_green or (chance <= least and count >= blind):
+    if subject.failed and (subject.passes_with_some_seed or count >= SEEDS_TO_SEE_A_PASS):
+        return 0.0
+    chance = chance_of_missing(subject) if subject.passes_on_own_inputs and not subject.failed else 1.0
+    if count >= blind and chance <= CHANCE_WORTH_FOLLOWING * min(1.0, count / RUNS_FOR_AN_ESTIMATE):
         return 0.0
     # After so many passes, no estimate above one failure in all of them is to be believed.
     expected = min(max(chance, CHANCE_WORTH_FOLLOWING / RUNS_FOR_AN_ESTIMATE / (count + 1)), 1 / (count + 1))
@@ -76,7 +79,7 @@ def promise_of(subject: Subject, blind: int) -> float:
 
 def is_tied_to_seed(subject: Subject) -> bool:
     """Whether it fails with other seeds only because its expected values were taken from its own."""
-    has_passed = any(each.status == "passed" for each in subject.seeded)
+    has_passed = subject.passes_with_some_seed
     # A seed that a module or a conftest sets shows only in that every other one fails.
     if not (subject.own and subject.failed and (subject.has_own_seed or not has_passed)):
         return False

@@ -43,10 +43,13 @@ class Subject:
         return self.own is not None and self.own.status == "passed"
 
     @property
+    def passes_with_some_seed(self) -> bool:
+        return any(each.status == "passed" for each in self.seeded)
+
+    @property
     def is_green(self) -> bool:
         """A test without a seed may have had bad luck in its first run."""
-        has_passed = any(each.status == "passed" for each in self.seeded)
-        return self.passes_on_own_inputs or (has_passed and not self.has_own_seed)
+        return self.passes_on_own_inputs or (self.passes_with_some_seed and not self.has_own_seed)
 
     @property
     def failed(self) -> list[Attempt]:
