@@ -50,8 +50,8 @@ def test_the_summary_ranks_the_margins_of_all_shards_and_charts_them(action):
     upload(action, "2/2", margins=(margin("test_a", 0.9),))
     summary = action().summary
     assert re.findall(r"^\| \d \| `.*?::(\w+)`", summary, re.M) == ["test_a", "test_b", "test_rows"]
-    assert 'x-axis ["1", "2 change", "2 base", "3 change", "3 base"]' in summary
-    assert "bar [0.720, 0.400, 0.000, 0.300, 0.000]\nbar [0.000, 0.000, 0.100, 0.000, 0.003]" in summary
+    assert 'x-axis ["Row 1", "Row 2, change", "Row 2, base", "Row 3, change", "Row 3, base"]' in summary
+    assert "bar [0.72, 0.4, 0.1, 0.3, 0.003]\nline [1, 1, 1, 1, 1]" in summary
     assert summary.count("104 of 104") == 2
 
 

@@ -1,5 +1,6 @@
 """What is said of a scan, as `Prose`: its drift, what it covered, and the chart of the errors."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from flaky_numeric.report.figures import counted, number, percent, times
 from flaky_numeric.report.phrases import listed
 
 MAX_CHARTED = 8
+# Beside a longer bar, the bound could not be seen.
+MAX_CHARTED_RATIO = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,30 +93,27 @@ def margin_rows(report: Report, most: int) -> list[MarginRow]:
 
 def chart_of(rows: Sequence[MarginRow]) -> str:
     """In Mermaid, of the rows that have grown most. They go by their numbers, so it has no user's text."""
-    numbered = [(index, row) for index, row in enumerate(rows, start=1) if 0 <= row.mean < 10**6]
-    numbered = sorted(numbered, key=lambda each: (each[1].base_mean or each[1].mean) - each[1].mean)
-    if not (charted := sorted(numbered[:MAX_CHARTED], key=lambda each: each[0])):
+    most_grown = sorted(enumerate(rows, start=1), key=lambda each: -_growth(each[1]))[:MAX_CHARTED]
+    # Mermaid draws several series over one another, so both sides are bars of one.
+    bars = {
+        f"Row {index}{side}": mean
+        for index, row in sorted(most_grown, key=lambda each: each[0])
+        for side, mean in (("" if row.base_mean is None else ", change", row.mean), (", base", row.base_mean))
+        if mean is not None and 0 <= mean < MAX_CHARTED_RATIO
+    }
+    if not bars:
         return ""
-    # Mermaid draws series over one another, so each bar has its own line, which the other leaves empty.
-    bars: list[tuple[str, float, float]] = []
-    for index, row in charted:
-        has_base = row.base_mean is not None and 0 <= row.base_mean < 10**6
-        bars.append((f"{index} change" if has_base else str(index), row.mean, 0))
-        bars += [(f"{index} base", 0, row.base_mean or 0)] if has_base else []
-    labels, ours, its = zip(*bars, strict=True)
-
-    def values(figures: Sequence[float]) -> str:
-        return "[" + ", ".join(f"{each:.3f}" for each in figures) + "]"
-
-    colours = '"themeVariables": {"xyChart": {"plotColorPalette": "#0969da, #8c959f, #cf222e"}}'
-    return "\n".join(
-        [
-            f'%%{{init: {{"xyChart": {{"height": {110 + 22 * len(bars)}}}, {colours}}}}}%%',
-            "xychart-beta horizontal",
-            "x-axis [" + ", ".join(f'"{each}"' for each in labels) + "]",
-            f'y-axis "Mean error, as a multiple of the bound (red)" 0 --> {1.1 * max(1, *ours, *its):.2f}',
-            f"bar {values(ours)}",
-            f"bar {values(its)}",
-            f"line {values([1] * len(bars))}",
-        ]
+    size, colours = {"height": 110 + 22 * len(bars)}, {"plotColorPalette": "#0969da, #cf222e"}
+    lines = (
+        f"%%{{init: {json.dumps({'xyChart': size, 'themeVariables': {'xyChart': colours}})}}}%%",
+        "xychart-beta horizontal",
+        f"x-axis {json.dumps(list(bars))}",
+        f'y-axis "Mean error, as a multiple of the bound (red)" 0 --> {1.1 * max(1, *bars.values()):.2f}',
+        f"bar {[round(each, 3) for each in bars.values()]}",
+        f"line {[1] * len(bars)}",
     )
+    return "\n".join(lines)
+
+
+def _growth(row: MarginRow) -> float:
+    return 0.0 if row.base_mean is None else row.mean - row.base_mean
