@@ -43,6 +43,15 @@ def test_a_lone_hunk_takes_no_trial():
     assert (finding.origin, trials) == (Origin("f.py", 7), 0)
 
 
+def test_a_lone_hunk_of_the_tests_is_not_blamed_without_a_trial():
+    def behaviour(process):
+        return 0.1 if process.has_old_tests else 50.0
+
+    suite = Suite({TEST: behaviour}, edits_tests=True, history=SimulatedHistory([["test_block.py"]]))
+    finding = suite.triage()[TEST]
+    assert finding.verdict == "reproducible" and not finding.edit.lines
+
+
 def test_a_test_module_that_the_test_imports_can_be_the_cause():
     assert paths_in(triaged(bad_with("test_utils.py"), ["f.py", "test_utils.py"])[0]) == ["test_utils.py"]
 

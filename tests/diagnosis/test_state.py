@@ -159,6 +159,7 @@ def test_a_file_that_an_earlier_test_leaves_is_a_leak(by_library):
         (POLLUTER,),
     )
     assert (names(finding), finding.flaky, finding.introduced) == (["table.npy"], not by_library, False)
+    assert [(each.failed, each.runs) for each in finding.trials if each.label.startswith("After")] == [(5, 5)]
 
 
 def test_a_file_that_only_the_change_writes_is_introduced():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.model.results import Failure
+from flaky_numeric.model.results import Failure, Location
 from flaky_numeric.scanning import parts
 from support.simulation import Skip, Suite, bystanders, measurement, passes, sets
 
@@ -210,3 +210,15 @@ def test_shards_divide_the_suite_whatever_its_order():
 
 def test_several_devices_find_what_one_does():
     assert [each.test for each in Suite({TEST: failing_on(0.1), **steady(9)}).scan(devices=3).risks] == [TEST]
+
+
+def test_a_larger_miss_at_another_line_is_not_taken_for_a_test_that_spoils_itself():
+    def at(line, ratio):
+        return Failure("numeric", frames=(Location("test_a.py", line),), measurement=measurement(ratio))
+
+    def behaviour(process):
+        process.draw()
+        return {2: at(5, 1.2), 50: at(4, 9.0)}.get(process.forced_seed, 0.5)
+
+    (risk,) = Suite({TEST: behaviour}).scan().risks
+    assert risk.mechanism == "random-inputs"

@@ -1,11 +1,12 @@
 """Collects what the running test's comparisons measure, by line."""
 
+import contextlib
 import functools
 import linecache
 import math
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -134,6 +135,16 @@ def badness(figures: Figures) -> float:
 active: ComparisonCollector | None = None
 # A tracer that is told of the operands of numpy's comparisons, which torch's dispatcher does not see.
 on_arrays: Callable[[Any, Any], None] | None = None
+
+
+@contextlib.contextmanager
+def telling_of_arrays(tracer: Callable[[Any, Any], None]) -> Iterator[None]:
+    global on_arrays
+    on_arrays = tracer
+    try:
+        yield
+    finally:
+        on_arrays = None
 
 
 def _never() -> bool:

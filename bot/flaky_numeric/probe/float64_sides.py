@@ -32,12 +32,8 @@ class Float64Sides:
     @contextlib.contextmanager
     def switched_on(self) -> Iterator[None]:
         self._twins, self._compared = Twins(self._stack, self._tracing.inputs), None
-        collector.on_arrays = self._note_arrays
-        try:
-            with dispatch.intercepted(self._run):
-                yield
-        finally:
-            collector.on_arrays = None
+        with collector.telling_of_arrays(self._note_arrays), dispatch.intercepted(self._run):
+            yield
 
     def facts(self) -> dict[str, Any]:
         with self._or_giving_up(), operands.unobserved():

@@ -27,12 +27,9 @@ class TiedIndices:
     @contextlib.contextmanager
     def switched_on(self) -> Iterator[None]:
         self._selected_from.clear()
-        self._found, collector.on_arrays = None, self._compare
-        try:
-            with dispatch.intercepted(self._run):
-                yield
-        finally:
-            collector.on_arrays = None
+        self._found = None
+        with collector.telling_of_arrays(self._compare), dispatch.intercepted(self._run):
+            yield
 
     def facts(self) -> dict[str, Any]:
         return {"indices": self._found}
