@@ -280,6 +280,8 @@ class Coverage:
     fewest_seeds: int = 0
     rate_high: float | None = None
     """The 95% bound on the failure rate of a test that passed with `fewest_seeds`."""
+    median_seeds: int = 0
+    median_rate_high: float | None = None
     tied_to_seed: int = 0
     """Those whose expected values seem to belong to their own seed."""
     forced: tuple[str, ...] = ()

@@ -65,6 +65,9 @@ def _sentences(scan: Coverage) -> Iterator[Prose]:
     if scan.rate_high is not None:
         yield f"{counted(scan.swept, 'random test')} passed {counted(scan.fewest_seeds, 'seed')} or more,"
         yield f"which puts the failure rate of each under {percent(scan.rate_high)} (95% confidence)."
+    if scan.median_rate_high is not None and scan.median_seeds > scan.fewest_seeds:
+        rate = percent(scan.median_rate_high)
+        yield f"Half of them passed {scan.median_seeds:,} or more, which puts it under {rate}."
     if scan.tied_to_seed:
         yield f"The expected values of {scan.tied_to_seed:,} may belong to one seed, which is no risk."
     if scan.forced:

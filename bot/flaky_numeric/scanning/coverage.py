@@ -1,5 +1,7 @@
 """What a scan has looked at, and the thinnest margins that it has seen."""
 
+from statistics import median_low
+
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.model.report import Coverage, Margin
 from flaky_numeric.scanning import seeds
@@ -14,7 +16,8 @@ def coverage_of(scan: ScanContext) -> Coverage:
     reached = [each for each in scan.subjects if each.own]
     searched = [each for each in reached if each.is_searched and each.is_green]
     swept = [each for each in searched if each.is_random and each.can_run and each.seeded and not each.failed]
-    fewest = min((len(each.seeded) for each in swept), default=0)
+    counts = [len(each.seeded) for each in swept] or [0]
+    fewest, median = min(counts), median_low(counts)
     has_base, blind = scan.triage.has_base, scan.blind_seeds
     return Coverage(
         tests=len(scan.subjects),
@@ -23,6 +26,8 @@ def coverage_of(scan: ScanContext) -> Coverage:
         swept=len(swept),
         fewest_seeds=fewest,
         rate_high=rate_interval(0, fewest)[1] if swept else None,
+        median_seeds=median,
+        median_rate_high=rate_interval(0, median)[1] if swept else None,
         tied_to_seed=sum(each.is_random and seeds.is_tied_to_seed(each) for each in searched),
         forced=tuple(dict.fromkeys(name for leak in scan.leaked if leak.tried for name, _ in leak.settings)),
         compared=sum(bool(each.on_base) for each in reached) if has_base else None,
