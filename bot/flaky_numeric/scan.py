@@ -8,17 +8,18 @@ from itertools import takewhile
 from flaky_numeric.audit.edited_tests import edited_tests
 from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.model.edits import CHECKOUT
-from flaky_numeric.model.report import Coverage, Report, quoted
+from flaky_numeric.model.report import Coverage, Report
 from flaky_numeric.model.results import Run
-from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.probe.layout import is_test_module
+from flaky_numeric.model.trials import Outcome, Revision, Trial
 from flaky_numeric.report import terminal
 from flaky_numeric.report.checkpoints import Checkpoints
 from flaky_numeric.report.risks import risks_of
+from flaky_numeric.report.scans import warnings_on
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.scanning import parts
 from flaky_numeric.scanning.coverage import coverage_of, margins_of
+from flaky_numeric.scanning.first_look import FirstLook
 from flaky_numeric.scanning.rounds import ScanContext, rounds
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.history import History
@@ -67,7 +68,7 @@ class Scan:
                 runners[0].abilities,
                 lambda: scheduler.seconds_left,
                 len(runners),
-                may_drift=not all(map(is_test_module, paths)),
+                _first_look(change, paths, parts.first_seed(self.turn)) if change else None,
             )
             checkpoints = Checkpoints(lambda: self.publish(report_of(scan, scheduler, report)))
             for jobs in takewhile(lambda _: not scheduler.is_stopped, rounds(scan)):
@@ -78,7 +79,6 @@ class Scan:
 
 def report_of(scan: ScanContext, scheduler: Scheduler, report: Report) -> Report:
     coverage = coverage_of(scan)
-    no_base = f"Some tests were not compared with the base: {quoted(scan.base_problem)}."
     return replace(
         report,
         risks=(*report.risks, *risks_of(scan, scheduler.problem)),
@@ -90,9 +90,16 @@ def report_of(scan: ScanContext, scheduler: Scheduler, report: Report) -> Report
         ),
         devices=report.devices or tuple(filter(None, [scan.device])),
         versions=report.versions or scheduler.versions,
-        warnings=(*report.warnings, *([no_base] if scan.base_problem else [])),
+        warnings=(*report.warnings, *warnings_on(scan.first_look)),
         cost=report.cost + scheduler.cost,
     )
+
+
+def _first_look(history: History, paths: list[str], first_seed: int) -> FirstLook | None:
+    """`paths` are those that the change edits."""
+    is_test_code = list(map(history.is_test_code, paths))
+    revision = Revision.BASE_LIBRARY if any(is_test_code) else Revision.BASE
+    return None if all(is_test_code) else FirstLook(first_seed, revision)
 
 
 def _edited(tests: list[str], history: History) -> set[str]:

@@ -9,17 +9,21 @@ MODULE = '''
 import pytest
 from kernels import add, mul
 
+from helpers import RTOL
+from . import limits
+
 ATOL = 1e-3
 
 def check(x):
-    assert x < ATOL
+    """Checks."""
+    assert x < ATOL + RTOL
 
 @pytest.mark.parametrize("n", [1, 2])
 def test_add(n):
     check(add(n))
 
-def test_mul(data):
-    assert mul(data)
+def test_mul(data, tol):
+    assert mul(data) < limits.LARGE
 
 class Base:
     def test_inherited(self):
@@ -38,6 +42,10 @@ CONFTEST = """
 @fixture
 def data():
     return 3
+
+@fixture(name="tol")
+def _tolerance():
+    return 0.1
 """
 NAMES = ["test_add[1]", "test_mul", "TestBig::test_inherited", "TestBig::test_own"]
 
@@ -49,6 +57,11 @@ NAMES = ["test_add[1]", "test_mul", "TestBig::test_inherited", "TestBig::test_ow
         ('"""Tests."""', '"""The tests."""', []),
         ("add, mul", "add, div, mul", []),
         ("def test_mul", "def test_new():\n    pass\n\ndef test_mul", []),
+        ("Checks.", "It checks.", []),
+        ("UNUSED = 1", "UNUSED = 2", []),
+        ("RTOL = 5", "RTOL = 6", ["test_add[1]"]),
+        ("LARGE = 7", "LARGE = 8", ["test_mul"]),
+        ("return 0.1", "return 0.02", ["test_mul"]),
         ("[1, 2]", "[1, 3]", ["test_add[1]"]),
         ("1e-3", "1e-4", ["test_add[1]"]),
         ("return 3", "return 4", ["test_mul"]),
@@ -64,6 +77,7 @@ NAMES = ["test_add[1]", "test_mul", "TestBig::test_inherited", "TestBig::test_ow
 )
 def test_a_test_is_edited_with_what_it_uses(old, new, edited):
     before = {"tests/test_a.py": MODULE.encode(), "conftest.py": CONFTEST.encode()}
+    before |= {"tests/helpers.py": b"RTOL = 5\nUNUSED = 1", "tests/limits.py": b"LARGE = 7"}
     after = {path: text.replace(old.encode(), new.encode()) for path, text in before.items()}
     assert after != before
     found = edited_tests([f"tests/test_a.py::{name}" for name in NAMES], before.get, after.get)
@@ -73,3 +87,8 @@ def test_a_test_is_edited_with_what_it_uses(old, new, edited):
 def test_every_test_of_a_new_module_is_added():
     tests = {f"test_a.py::{name}" for name in NAMES}
     assert edited_tests(tests, {}.get, {"test_a.py": MODULE.encode()}.get) == tests
+
+
+def test_a_test_that_is_only_renamed_is_not_edited():
+    after = {"test_a.py": MODULE.replace("test_add", "test_sum").encode()}
+    assert not edited_tests(["test_a.py::test_sum[1]"], {"test_a.py": MODULE.encode()}.get, after.get)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Lines
 from flaky_numeric.scanning import drift
 from support.history import SimulatedHistory
@@ -114,12 +115,22 @@ def test_more_candidates_take_more_processes(comparisons):
     assert comparisons / math.comb(2 * processes, processes) < 1 / 20
 
 
-@pytest.mark.parametrize(
-    "fault", [{"base_is_broken": True}, {"base_contamination": "It imported the change."}]
-)
-def test_a_base_that_cannot_be_compared_with_is_said_to_be_so(fault):
-    report = Suite({TEST: moving(0.001, 0.3)}, **fault).scan(base=True)
-    assert not report.drift and report.scans[0].compared == 0 and "not compared" in report.warnings[0]
+def test_a_base_that_does_not_run_is_said_not_to():
+    report = Suite({TEST: moving(0.001, 0.3)}, base_is_broken=True).scan(base=True)
+    assert not report.drift and report.scans[0].compared == 0 and "the build failed" in report.warnings[0]
+
+
+def test_a_base_that_may_have_the_changes_code_can_show_drift_but_not_rule_it_out():
+    report = Suite({TEST: moving(0.001, 0.3)}, base_contamination="It has the same build.").scan(base=True)
+    assert len(report.drift) == 1 and "may have missed drift. It has the same build." in report.warnings[0]
+
+
+def test_a_plain_value_under_a_threshold_is_no_error():
+    def dropout(process):
+        value = 0.1 if process.on_base else 0.4
+        return Measurement(value=value, bound=0.5, ratio=2 * value, rule="ceiling", exact=True)
+
+    assert not drifted(dropout)
 
 
 def test_risks_are_sought_in_the_changes_own_tests_only():

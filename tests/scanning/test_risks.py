@@ -7,7 +7,7 @@ import pytest
 
 from flaky_numeric.model.results import Failure, Location
 from flaky_numeric.scanning import parts
-from support.simulation import Skip, Suite, bystanders, measurement, passes, sets
+from support.simulation import ATOL, Skip, Suite, bystanders, measurement, passes, sets
 
 TEST = "test_a.py::test_it"
 
@@ -36,9 +36,15 @@ def seeded(behaviour, own):
     return run
 
 
-def against(scale, behaviour):
-    """`scale` gives the size of the expected values."""
-    return lambda process: replace(measurement(behaviour(process)), scale=scale(process))
+def at(ratio, scale):
+    """`scale` is the size of the values that are given as expected."""
+    return replace(measurement(ratio), scale=scale)
+
+
+def given_first(process):
+    """The copied number is given as the actual value, so the scale is that of the result."""
+    ratio = process.draw().uniform(0, 10)
+    return at(ratio, 0.9767 + ratio * ATOL)
 
 
 def seeds_given(suite, test):
@@ -80,31 +86,81 @@ def test_a_result_that_wavers_on_the_same_inputs_is_a_risk():
     assert risk.verdict == "nondeterministic"
 
 
-def test_a_lucky_seed_is_a_risk_and_says_that_it_is_one():
-    (risk,) = Suite({TEST: seeded(noisy(1.05), own=0.9)}).scan().risks
-    assert risk.verdict == "seed-sensitive" and "its own seed" in risk.notes[-1]
+@pytest.mark.parametrize(
+    "other_seeds",
+    [noisy(1.05), lambda p: at(noisy(1.05)(p), 1.0), lambda p: at(noisy(1.05)(p), p.draw().random())],
+    ids=["under a threshold", "against an identity", "against a reference"],
+)
+def test_a_lucky_seed_is_a_risk_and_says_that_it_is_one(other_seeds):
+    def behaviour(process):
+        other = other_seeds(process)
+        is_own = process.forced_seed is None
+        return other if not is_own else 0.9 if isinstance(other, float) else at(0.9, other.scale)
+
+    (risk,) = Suite({TEST: lambda process: process.seed(0) or behaviour(process)}).scan().risks
+    assert risk.verdict == "seed-sensitive" and any("Its own seed passes" in each for each in risk.notes)
+
+
+def test_only_a_few_lucky_seeds_are_reported_and_the_others_are_named():
+    report = Suite({f"test_a.py::test_{n}": seeded(noisy(0.95), own=0.9) for n in range(9)}).scan()
+    assert (len(report.risks), len(report.scans[0].unconfirmed)) == (5, 4)
 
 
 def test_a_seed_that_hides_a_frequent_gross_miss_is_a_risk():
-    broken = against(
-        lambda process: process.draw().random(), lambda p: 1e4 if p.draw().random() < 0.7 else 0.01
-    )
-    (risk,) = Suite({TEST: seeded(broken, own=0.01)}).scan().risks
+    def broken(process):
+        return at(1e4 if process.draw().random() < 0.7 else 0.01, process.draw().random())
+
+    (risk,) = Suite({TEST: seeded(broken, own=at(0.01, 0.5))}).scan().risks
     assert risk.verdict == "intermittent-bug"
 
 
+def unmeasured(process):
+    return Failure("other", "assert 2 == 3") if process.draw().random() < 0.3 else None
+
+
+def test_a_test_that_seeds_only_some_of_its_inputs_is_a_risk():
+    def behaviour(process):
+        process.own_seeds = (0,)
+        return unmeasured(process) if process.forced_seed is not None else process.draw() and None
+
+    assert len(Suite({TEST: behaviour}).scan().risks) == 1
+
+
+def test_a_seed_that_is_set_on_import_is_the_tests_own_too():
+    def behaviour(process):
+        return unmeasured(process) if process.forced_seed is not None else process.draw() and None
+
+    report = Suite({"test_a.py": lambda process: process.seed(3), TEST: behaviour}).scan()
+    assert not report.risks and report.scans[0].tied_to_seed == 1
+
+
+def test_inputs_that_no_seed_reaches_get_no_bound_on_their_rate():
+    def drawn_by_a_conftest(process):
+        return process.choices.setdefault("inputs", process.chance.uniform(0.1, 0.9))
+
+    (coverage,) = Suite({TEST: drawn_by_a_conftest}).scan().scans
+    assert (coverage.swept, coverage.rate_high, coverage.out_of_reach) == (0, None, (TEST,))
+
+
+def test_a_hang_on_some_seed_is_named_and_not_diagnosed():
+    report = Suite({TEST: lambda p: Failure("timeout") if p.draw().random() < 0.1 else 0.5}).scan()
+    assert not report.risks and report.scans[0].unconfirmed == (TEST,)
+
+
 @pytest.mark.parametrize(
-    "other_seeds",
+    ("other_seeds", "own"),
     [
-        against(lambda _: 1.764, noisy(1e6)),
-        against(lambda process: process.draw().random(), noisy(1e6)),
-        against(lambda _: 0.9312, noisy(0.8, 0.5)),
-        lambda process: Failure("other", "assert 2 == 3") if process.draw().random() < 0.3 else None,
+        (lambda process: at(noisy(1e6)(process), 1.764), at(0.01, 1.764)),
+        (given_first, at(0.01, 0.9767)),
+        (lambda process: at(noisy(0.8, 0.5)(process), 0.9312), at(0.01, 0.9312)),
+        (lambda process: at(noisy(2, 0.7)(process), 0.98), at(0.65, 0.98)),
+        (noisy(4, 0.7), 0.65),
+        (unmeasured, None),
     ],
-    ids=["copied", "copied and given first", "copied under a loose bound", "unmeasured"],
+    ids=["copied", "given first", "under a loose bound", "rounded", "under a threshold", "unmeasured"],
 )
-def test_expected_values_of_one_seed_are_no_risk(other_seeds):
-    report = Suite({TEST: seeded(other_seeds, own=0.01)}).scan()
+def test_expected_values_of_one_seed_are_no_risk(other_seeds, own):
+    report = Suite({TEST: seeded(other_seeds, own)}).scan()
     assert not report.risks and (report.scans[0].tied_to_seed, report.scans[0].unconfirmed) == (1, ())
 
 
@@ -125,6 +181,7 @@ def test_a_red_test_is_no_risk_and_a_skipped_one_is_not_swept():
 
     report = Suite({TEST: noisy(5), "test_a.py::test_skips": skips}).scan()
     assert not report.risks and (report.scans[0].failing, report.scans[0].swept) == ((TEST,), 0)
+    assert (report.scans[0].ran, report.scans[0].skipped) == (1, 1)
 
 
 def test_a_crash_does_not_keep_the_tests_after_it_from_being_scanned():
@@ -213,12 +270,12 @@ def test_several_devices_find_what_one_does():
 
 
 def test_a_larger_miss_at_another_line_is_not_taken_for_a_test_that_spoils_itself():
-    def at(line, ratio):
+    def miss(line, ratio):
         return Failure("numeric", frames=(Location("test_a.py", line),), measurement=measurement(ratio))
 
     def behaviour(process):
         process.draw()
-        return {2: at(5, 1.2), 50: at(4, 9.0)}.get(process.forced_seed, 0.5)
+        return {2: miss(5, 1.2), 50: miss(4, 9.0)}.get(process.forced_seed, 0.5)
 
     (risk,) = Suite({TEST: behaviour}).scan().risks
     assert risk.mechanism == "random-inputs"

@@ -19,6 +19,7 @@ from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.load import cases_of
 from flaky_numeric.scan import report_of
 from flaky_numeric.scanning import parts
+from flaky_numeric.scanning.first_look import FirstLook
 from flaky_numeric.scanning.rounds import ScanContext
 from flaky_numeric.scanning.rounds import rounds as scan_rounds
 from flaky_numeric.trials.scheduler import Scheduler
@@ -162,7 +163,9 @@ class Suite:
             self.abilities,
             lambda: max(0.0, self.budget - self.elapsed),
             devices,
-            may_drift=base,
+            FirstLook(parts.first_seed(turn), Revision.BASE_LIBRARY if edited else Revision.BASE)
+            if base
+            else None,
         )
         for jobs in scan_rounds(scan):
             scheduler.run(jobs)
@@ -355,6 +358,7 @@ class Suite:
             ),
             changed={name: process.settings.get(name) for name in names},
             own_seeds=process.own_seeds,
+            draws=process.stream if process.drew else "",
             drew=frozenset(["torch"] if process.drew else []),
             allocations=tuple(dict.fromkeys(process.allocations)),
             has_unswept_randomness=process.started_child,

@@ -1,4 +1,4 @@
-"""Which tests a change adds or edits, from two versions of their modules and conftests."""
+"""Which tests a change adds or edits, from two versions of the test code."""
 
 import ast
 import functools
@@ -7,21 +7,29 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from flaky_numeric.model.results import function_of
+from flaky_numeric.model.results import function_of, module_of
+from flaky_numeric.probe.layout import is_test_code
 
 Reader = Callable[[str], bytes | None]
 """Gives a file of one version, by its path in the checkout. None where there is no such file."""
 
-_Definitions = Mapping[str, Sequence[ast.stmt]]
+_Definitions = Mapping[str, Sequence[ast.AST]]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # The key of what acts on a test without being named by it.
 _IMPLICIT = ""
 
 
 def edited_tests(tests: Iterable[str], before: Reader, after: Reader) -> set[str]:
-    """Those whose code differs beyond its layout, with the fixtures, helpers and constants that it names."""
+    """Those whose code is that of no test which their module had. Layout and a test's name do not count."""
     old, new = _Version(before), _Version(after)
-    is_edited = functools.cache(lambda function: old.code_of(function) != new.code_of(function))
+
+    @functools.cache
+    def is_edited(function: str) -> bool:
+        code = new.code_of(function)
+        return code != old.code_of(function) and code not in map(
+            old.code_of, old.tests_in(module_of(function))
+        )
+
     return {test for test in tests if is_edited(function_of(test))}
 
 
@@ -29,37 +37,54 @@ class _Version:
     def __init__(self, read: Reader) -> None:
         self._read = read
         self._module = functools.cache(self._parse)
-        self._text = functools.cache(ast.dump)
-        self._names = functools.cache(_names_in)
+        self._text, self._names = functools.cache(_text_of), functools.cache(_names_in)
+        self._members = functools.cache(lambda node: _definitions(node.body))
+        self.code_of = functools.cache(self._code_of)
 
-    def code_of(self, function: str) -> set[str]:
+    def tests_in(self, module: str) -> Iterator[str]:
+        for name, nodes in self._module(module).items():
+            members = (
+                each for node in nodes if isinstance(node, ast.ClassDef) for each in self._members(node)
+            )
+            yield from (f"{module}::{name}::{each}" for each in members if each.startswith("test"))
+            yield from [f"{module}::{name}"] if name.startswith("test") else []
+
+    def _code_of(self, function: str) -> set[str]:
+        """With the fixtures, helpers and constants that it names, and those that they name."""
         module, *path = function.split("::")
         conftests = [posixpath.normpath(folder / "conftest.py") for folder in PurePosixPath(module).parents]
         scopes = [self._module(each) for each in (module, *conftests)]
-        # A class stands among the definitions under its name, and its members under theirs.
-        wanted, seen = [_IMPLICIT, *path], set()
-        code: set[str] = set()
-        while wanted:
-            if (name := wanted.pop()) in seen:
-                continue
-            seen.add(name)
-            for node in [node for scope in scopes for node in scope.get(name, ())]:
-                if isinstance(node, ast.ClassDef):
-                    members = _definitions(node.body)
-                    scopes.append(members)
-                    nodes: list[ast.AST] = [*node.bases, *node.decorator_list]
-                    nodes += (each for known in seen for each in members.get(known, ()) if each is not node)
-                else:
-                    nodes = [node]
-                code.update(map(self._text, nodes))
-                wanted += (name for each in nodes for name in self._names(each))
-        return code
+        wanted = {_IMPLICIT, *path}
+        seen: set[ast.AST] = set()
+        # A class or an import brings in further definitions, so it goes on until nothing more is found.
+        while found := {node for scope in scopes for name in wanted for node in scope.get(name, ())} - seen:
+            seen |= found
+            for node in found:
+                wanted |= self._names(node)
+                scopes += self._scopes_of(node, module)
+        return set(map(self._text, seen))
+
+    def _scopes_of(self, node: ast.AST, module: str) -> list[_Definitions]:
+        if isinstance(node, ast.ClassDef):
+            return [self._members(node)]
+        if not isinstance(node, ast.ImportFrom):
+            return []
+        package, name = (node.module or "").replace(".", "/"), node.names[0].name.replace(".", "/")
+        stems = (folder / package / last for folder in PurePosixPath(module).parents for last in ("", name))
+        return [self._module(path) for stem in stems if is_test_code(path := f"{stem}.py")]
 
     def _parse(self, path: str) -> _Definitions:
         try:
-            return _definitions(ast.parse(self._read(path) or b"").body)
+            module = ast.parse(self._read(path) or b"")
         except (SyntaxError, ValueError, RecursionError):
             return {}
+        for node in ast.walk(module):
+            if (
+                isinstance(node, (ast.Module, ast.ClassDef, *_FUNCTIONS))
+                and ast.get_docstring(node) is not None
+            ):
+                del node.body[0]
+        return _definitions(module.body)
 
 
 def _definitions(body: Sequence[ast.stmt]) -> _Definitions:
@@ -69,32 +94,47 @@ def _definitions(body: Sequence[ast.stmt]) -> _Definitions:
     return found
 
 
-def _defined_by(node: ast.stmt) -> Iterator[tuple[str, ast.stmt]]:
+def _defined_by(node: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
     if isinstance(node, ast.Import | ast.ImportFrom):
         # One at a time, so that a further name on the line edits no test.
         for alias in node.names:
             alone = ast.ImportFrom(getattr(node, "module", None), [alias], 0)
-            yield (alias.asname or alias.name).partition(".")[0], alone
+            yield _IMPLICIT if alias.name == "*" else (alias.asname or alias.name).partition(".")[0], alone
     elif isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-        is_automatic = any("autouse" in ast.dump(each) for each in node.decorator_list)
-        is_set_up = node.name.lower().startswith(("setup", "pytest_generate_tests"))
-        yield _IMPLICIT if is_automatic or is_set_up else node.name, node
-    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        options = {
+            each.arg: each.value for call in node.decorator_list for each in getattr(call, "keywords", ())
+        }
+        is_automatic = "autouse" in options or node.name.lower().startswith(
+            ("setup", "pytest_generate_tests")
+        )
+        name = options.get("name")
+        yield (
+            _IMPLICIT if is_automatic else str(name.value) if isinstance(name, ast.Constant) else node.name,
+            node,
+        )
+    else:
         inside = list(ast.walk(node))
         names = {each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         names |= {each.name for each in inside if isinstance(each, (*_FUNCTIONS, ast.ClassDef))}
         yield from ((name, node) for name in names - {"pytestmark"} or [_IMPLICIT])
 
 
+def _parts_of(node: ast.AST) -> list[ast.AST]:
+    """Without its name, and a class without its members."""
+    if isinstance(node, ast.ClassDef):
+        return [*node.bases, *node.decorator_list]
+    return [node.args, *node.decorator_list, *node.body] if isinstance(node, _FUNCTIONS) else [node]
+
+
+def _text_of(node: ast.AST) -> str:
+    return " ".join(map(ast.dump, _parts_of(node)))
+
+
 def _names_in(node: ast.AST) -> set[str]:
-    """An argument may be a fixture, and an attribute of `self` a member of the test's class."""
+    """An argument may be a fixture, and an attribute a member of the test's class or of a helper module."""
     names = set()
-    for each in ast.walk(node):
+    for each in (each for part in _parts_of(node) for each in ast.walk(part)):
         match each:
-            case (
-                ast.Name(id=name)
-                | ast.arg(arg=name)
-                | ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name)
-            ):
+            case ast.Name(id=name) | ast.arg(arg=name) | ast.Attribute(attr=name) | ast.alias(name=name):
                 names.add(name)
     return names

@@ -272,7 +272,7 @@ class Coverage:
     tests: int = 0
     """Those that it was given, or its shard of them."""
     ran: int = 0
-    """Those of them that it reached, skipped ones included."""
+    skipped: int = 0
     edited: int | None = None
     """With a base: those that the change adds or edits."""
     swept: int = 0
@@ -284,12 +284,15 @@ class Coverage:
     median_rate_high: float | None = None
     tied_to_seed: int = 0
     """Those whose expected values seem to belong to their own seed."""
+    out_of_reach: tuple[str, ...] = ()
+    """Those whose results differ between processes, and not with the seed."""
     forced: tuple[str, ...] = ()
     """The leaked settings that were forced on other tests."""
     compared: int | None = None
     """With a base: those whose errors were compared with it."""
     failing: tuple[str, ...] = ()
     """Those that failed in every run, and so are not green."""
+    timed_out: tuple[str, ...] = ()
     unconfirmed: tuple[str, ...] = ()
     """Those that failed or did worse beside other tests, and were not seen to in fresh processes."""
     is_complete: bool = True

@@ -164,6 +164,10 @@ class Attempt:
     drew: frozenset[str] = frozenset()
     """The global generators that it moved, `entropy` if it made an unseeded one of its own, and `child`
     if a child process may have drawn."""
+    module_drew: bool = False
+    """Under a seed: whether the import of its own module drew numbers."""
+    draws: str = ""
+    """In a scan, without a seed: a digest of the state in which it left the generators in use."""
     has_unswept_randomness: bool = False
     """Whether it may have drawn where no seed of ours reaches, as in a child that could not be followed."""
     is_mismeasured: bool = False

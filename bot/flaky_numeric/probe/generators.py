@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import ctypes
+import hashlib
 import importlib
 import json
 import random
@@ -124,6 +125,13 @@ def drawn_from() -> list[str]:
         just_seeded |= _cuda_as_last_seeded()
         drawn += [name for name, raw in just_seeded.items() if not raw.equal(state[name])]
     return drawn
+
+
+def digest_of_draws() -> str:
+    """Of the generators that have given out a number. Two processes agree in it if those were seeded."""
+    state = capture()
+    drawn = [_comparable(name, state[name]) for name in drawn_from()]
+    return hashlib.sha256(repr(drawn).encode()).hexdigest()[:16] if drawn else ""
 
 
 def moved_since(state: RawState) -> list[str]:

@@ -278,6 +278,9 @@ class TrialPlugin(TrialWatcher):
             facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
             # The seed says it all, and a long sweep would carry megabytes of state.
             facts.update({} if self._seed is None else {"random_state": {}})
+            facts["module_drew"] = self.relative(item.path) in self._drawing_modules
+        elif self.plan.time_limit is not None:  # Only a scan has a use for it.
+            facts["draws"] = generators.digest_of_draws()
         if self._memory:
             facts["allocations"] = [{"path": path, "line": line} for path, line in self._memory.lines]
         if self._tracer:

@@ -274,6 +274,8 @@ def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
                 "Its inputs are drawn in a child process that sets no seed, so they differ in every run. "
                 "A seed in the parent does not reach a spawned child: set one there too."
             )
+        case RandomInputs(is_seeded=True) if evidence.case.scanned_seeds:
+            yield "Its own seed passes, so it stays green until an edit or an upgrade changes what it draws."
         case HashSeed(failing=failing) if failing:
             yield f"It fails every time with {quoted(f'PYTHONHASHSEED={failing.trial.hash_seed}')}."
         case Nondeterminism(per_process=True):

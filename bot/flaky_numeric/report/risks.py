@@ -12,10 +12,6 @@ from flaky_numeric.model.results import Provocation
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.scanning.rounds import ScanContext
 
-LUCKY_SEED = (
-    "It passes with its own seed, so it stays green until an edit or an upgrade changes what it draws."
-)
-
 _CI = re.compile(r"`[^`]*`|\bCI\b")
 
 
@@ -24,8 +20,7 @@ def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[Finding]:
     subjects = {each.test: each for each in scan.subjects}
     for investigation in scan.investigations:
         evidence, case = investigation.evidence_so_far(why_unfinished), investigation.case
-        is_lucky = bool(case.scanned_seeds) and subjects[case.test].has_own_seed
-        risk = _as_risk(finding_of(evidence), case.failed.provocation or Provocation(), is_lucky)
+        risk = _as_risk(finding_of(evidence), case.failed.provocation or Provocation())
         has_edited_test = any(subjects[each].is_edited for each in (case.test, *case.earlier_tests[:1]))
         if (has_edited_test or risk.introduced or not scan.triage.has_base) and not _is_tied(evidence):
             yield risk
@@ -37,13 +32,13 @@ def _is_tied(evidence: Evidence) -> bool:
     return problem is not None and problem.reason is Reason.EXPECTED_VALUES_TIED_TO_SEED
 
 
-def _as_risk(finding: Finding, provocation: Provocation, is_lucky: bool) -> Finding:
+def _as_risk(finding: Finding, provocation: Provocation) -> Finding:
     return replace(
         finding,
         is_risk=True,
         repro=finding.repro or provocation.command,
         seeds_in_ci=(),
-        notes=(*map(_of_a_scan, finding.notes), *([LUCKY_SEED] if is_lucky else [])),
+        notes=tuple(map(_of_a_scan, finding.notes)),
         trials=tuple(
             replace(each, label=_of_a_scan(each.label), note=_of_a_scan(each.note)) for each in finding.trials
         ),

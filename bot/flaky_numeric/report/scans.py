@@ -9,6 +9,7 @@ from flaky_numeric.model.results import Location
 from flaky_numeric.report.depth import because_of
 from flaky_numeric.report.figures import counted, number, percent, times
 from flaky_numeric.report.phrases import listed
+from flaky_numeric.scanning.first_look import FirstLook
 
 MAX_CHARTED = 8
 # Beside a longer bar, the bound could not be seen.
@@ -52,16 +53,23 @@ def coverage_text(scan: Coverage) -> Prose:
 
 
 def _sentences(scan: Coverage) -> Iterator[Prose]:
-    if not scan.ran and scan.is_complete:
+    if not (scan.ran or scan.skipped) and scan.is_complete and (scan.edited == 0 or not scan.tests):
         yield (
             "The change edits no code, so no test was scanned." if scan.tests else "It had no tests to scan."
         )
         return
     device = f" on {quoted(scan.device)}" if scan.device else ""
-    yield f"It ran {scan.ran:,} of {counted(scan.tests, 'test')}{device}."
+    skipped = (
+        f", and {scan.skipped:,} were skipped" if scan.skipped > 1 else ", and 1 was skipped" * scan.skipped
+    )
+    yield f"It ran {scan.ran:,} of {counted(scan.tests, 'test')}{device}{skipped}."
     if scan.edited is not None:
-        yield f"It sought risks in the {scan.edited:,} that the change adds or edits,"
-        yield f"and compared the errors of {scan.compared or 0:,} with the base."
+        yield f"The change adds or edits {scan.edited:,}." if scan.edited else "The change edits no test."
+        yield (
+            f"The errors of {scan.compared:,} were compared with the base."
+            if scan.compared
+            else "No errors were compared with the base."
+        )
     if scan.rate_high is not None:
         yield f"{counted(scan.swept, 'random test')} passed {counted(scan.fewest_seeds, 'seed')} or more,"
         yield f"which puts the failure rate of each under {percent(scan.rate_high)} (95% confidence)."
@@ -72,12 +80,22 @@ def _sentences(scan: Coverage) -> Iterator[Prose]:
         yield f"The expected values of {scan.tied_to_seed:,} may belong to one seed, which is no risk."
     if scan.forced:
         yield f"Tests leave {listed(scan.forced)} changed, so the others were run that way too."
-    if scan.failing:
-        yield f"Not green in the scan, and left out: {listed(scan.failing)}."
-    if scan.unconfirmed:
-        yield f"Seen to fail or do worse, but not confirmed in a fresh process: {listed(scan.unconfirmed)}."
+    lists = {
+        "Not green in the scan, and left out": scan.failing,
+        "Ended by `--trial-timeout`": scan.timed_out,
+        "No seed reaches the inputs of these, whose results differ between processes": scan.out_of_reach,
+        "Seen to fail or do worse, but not confirmed in a fresh process": scan.unconfirmed,
+    }
+    yield from (f"{words}: {listed(tests)}." for words, tests in lists.items() if tests)
     if not scan.is_complete:
-        yield "The time ran out before it was done. The next scan begins elsewhere, with other seeds."
+        yield "It had to stop before it was done. The next scan begins elsewhere, with other seeds."
+
+
+def warnings_on(look: FirstLook | None) -> Iterator[Prose]:
+    if look and look.error:
+        yield f"Some tests did not run on the base, so their errors were not compared: {quoted(look.error)}."
+    if look and look.contamination:
+        yield f"The scan may have missed drift. {look.contamination}"
 
 
 def margin_rows(report: Report, most: int) -> list[MarginRow]:

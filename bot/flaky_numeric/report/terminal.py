@@ -109,7 +109,12 @@ def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float)
         f"filling memory with {trial.fill}": trial.fill,
     }
     condition = " ".join(words for words, holds in conditions.items() if holds) or "alone"
-    statuses = Counter(attempt.status for attempt in outcome.attempts)
+    left_out = (
+        "not reached"
+        if trial.time_limit is not None and outcome.test_seconds > trial.time_limit
+        else "missing"
+    )
+    statuses = Counter(left_out if each.status == "missing" else each.status for each in outcome.attempts)
     is_single = statuses.total() == 1
     result = ", ".join(status if is_single else f"{count:,} {status}" for status, count in statuses.items())
     times = f"[{standing}, {seconds_left:.0f} s left] {outcome.seconds:5.1f} s"

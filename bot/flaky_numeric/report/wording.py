@@ -46,7 +46,8 @@ def tally(report: Report) -> str:
     from_scan = [counted(len({each.test for each in report.risks}), "risk")] if report.risks else []
     from_scan += [f"{len({each.test for each in report.drift}):,} less accurate"] if report.drift else []
     # A scan by itself has not looked for failures.
-    nothing = "no failures" if report.tests or not report.scans else "" if from_scan else "no risks found"
+    of_a_scan = "no risks found" if any(each.ran for each in report.scans) else "nothing was scanned"
+    nothing = "no failures" if report.tests or not report.scans else "" if from_scan else of_a_scan
     return ", ".join(filter(None, [*(parts or [nothing]), *from_scan])).capitalize()
 
 

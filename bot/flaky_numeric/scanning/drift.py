@@ -16,10 +16,10 @@ from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, Tri
 from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run, stand_in_case
-from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, Trial
+from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Revision, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
-from flaky_numeric.scanning.seeds import FEW_SEEDS, MAX_SEEDS, OVERHEAD_SECONDS, is_tied_to_seed
+from flaky_numeric.scanning.seeds import MAX_SEEDS, OVERHEAD_SECONDS
 from flaky_numeric.scanning.subjects import Place, Subject, by_place, mean_ratio
 
 # The chance of any false entry in a scan. The promise is 1 in 20.
@@ -51,47 +51,6 @@ class Candidate:
     @property
     def is_open(self) -> bool:
         return bool(self.places) and not self.is_measured
-
-
-def base_of(subject: Subject) -> Revision:
-    """An edited test is compared with itself on the base's library: the edit may mean to ask for more."""
-    return Revision.BASE_LIBRARY if subject.is_edited else Revision.BASE
-
-
-def has_figures(subject: Subject) -> bool:
-    return subject.passes_on_own_inputs and any(map(is_an_error, by_place(subject.runs[:1]).values()))
-
-
-def first_look(subjects: Sequence[Subject], first: int, seconds_left: Clock) -> Steps[str]:
-    """Gives them the same runs on the base. Returns why the base cannot be compared with, if so."""
-    wanted = [(base_of(each), _has_seeds(each), each) for each in subjects if has_figures(each)]
-    problems = []
-    for revision, has_seeds in dict.fromkeys(each[:2] for each in wanted):
-        batch = [each[2] for each in wanted if each[:2] == (revision, has_seeds)]
-        like = Trial((), revision=revision, seeds=tuple(range(first, first + FEW_SEEDS * has_seeds)))
-        parts = yield from run_together(like, [each.test for each in batch], seconds_left)
-        for subject in (each for each in batch if each.test in parts):
-            problems.append(_take_base(subject, parts[subject.test]))
-    return next(filter(None, problems), "")
-
-
-def _take_base(subject: Subject, outcome: Outcome) -> str:
-    attempt = outcome.attempts[0]
-    if attempt.status == "missing":
-        # Its parameters may come from anywhere, such as a list in the library.
-        subject.is_edited = subject.is_searched = True
-    elif attempt.status == "broken" or outcome.contamination:
-        # An edited test may well need something that the base's library lacks.
-        return "" if subject.is_edited else " ".join(filter(None, (attempt.detail, outcome.contamination)))
-    else:
-        subject.on_base = list(outcome.attempts)
-        passed = {each.seed for each in subject.on_base if each.status == "passed"}
-        subject.is_searched |= any(each.seed in passed for each in subject.failed)
-    return ""
-
-
-def _has_seeds(subject: Subject) -> bool:
-    return subject.is_random and bool(subject.seeded) and not is_tied_to_seed(subject)
 
 
 def candidates_among(subjects: Sequence[Subject]) -> list[Candidate]:
@@ -165,7 +124,7 @@ def _in_one_process(candidates: Sequence[Candidate], seeds: range, number: int, 
     """Even numbers are on the change. One process for each kind of candidate."""
 
     def trial_for(candidate: Candidate) -> tuple[Revision, bool]:
-        return base_of(candidate.subject) if number % 2 else Revision.CHANGE, candidate.has_seeds
+        return candidate.subject.base if number % 2 else Revision.CHANGE, candidate.has_seeds
 
     for revision, has_seeds in dict.fromkeys(map(trial_for, candidates)):
         batch = [each for each in candidates if trial_for(each) == (revision, has_seeds)]
@@ -218,7 +177,7 @@ def name_edits(
     def search(candidate: Candidate, failed: FailedTest) -> Steps[None]:
         investigation = Investigation(Case(failed, run), abilities, context)
         trial = replace(investigation.alone, seeds=seeds if candidate.has_seeds else ())
-        base = Baseline(BaseResult.WORSE, is_crossed=candidate.subject.is_edited)
+        base = Baseline(BaseResult.WORSE, is_crossed=candidate.subject.base is Revision.BASE_LIBRARY)
         drift[candidate] = replace(
             drift[candidate], edit=(yield from find_edit(investigation, [trial], base))
         )

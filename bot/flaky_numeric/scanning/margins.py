@@ -13,6 +13,8 @@ from flaky_numeric.scanning.subjects import Subject, by_place, mean_ratio, ratio
 USUAL_SPREAD = 0.3
 # `x.max() <= 1` may come as near as it likes and never fail, so such a check is not followed far.
 CHANCE_OF_A_RANGE_CHECK = 1e-3
+# Under this, a plain threshold is taken for a tolerance, whatever its names are.
+SMALLEST_RANGE = 0.1
 
 
 def chance_of_missing(subject: Subject) -> float:
@@ -69,4 +71,4 @@ def is_an_error(comparisons: Sequence[Comparison]) -> bool:
 def _is_a_range_check(comparisons: Sequence[Comparison]) -> bool:
     measured, source = comparisons[0].measurement, comparisons[0].source
     is_plain = measured.rule in ("ceiling", "floor") and not measured.statistic and measured.total is None
-    return is_plain and (measured.bound or 0) >= 1 and not looks_like_a_tolerance(source)
+    return is_plain and (measured.bound or 0) >= SMALLEST_RANGE and not looks_like_a_tolerance(source)

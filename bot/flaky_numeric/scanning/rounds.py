@@ -3,15 +3,17 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from flaky_numeric.diagnosis import rounds as diagnosis
 from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
 from flaky_numeric.model.report import Drift
-from flaky_numeric.model.results import Case, Run, function_of, stand_in_case
+from flaky_numeric.model.results import Case, Run, function_of, module_of, stand_in_case
 from flaky_numeric.model.trials import Abilities, Outcome, Trial
-from flaky_numeric.scanning import drift, leaks, provoking, seeds
+from flaky_numeric.scanning import copied_values, drift, leaks, provoking, seeds
 from flaky_numeric.scanning.batches import Clock, run_together, share_of
-from flaky_numeric.scanning.subjects import Subject
+from flaky_numeric.scanning.first_look import FirstLook, has_figures
+from flaky_numeric.scanning.subjects import FEW_SEEDS, Subject
 
 # Each is a share of the time that is left when that step begins. The diagnosis has all the rest.
 SHARE_FOR_BREADTH = 2 / 5
@@ -23,6 +25,8 @@ SHARE_FOR_CONFIRMING = 1 / 4
 SHARE_FOR_ANOTHER_PART = 1 / 6
 MAX_BATCH_SIZE = 500
 MAX_VICTIMS = 50
+# A suite that seeds every test can have hundreds. So many are reported, beside those that a change edits.
+MAX_LUCKY_SEEDS = 5
 
 
 @dataclass
@@ -39,10 +43,9 @@ class ScanContext:
     abilities: Abilities
     seconds_left: Clock
     devices: int = 1
-    may_drift: bool = False
-    """Whether there is a base, and the change edits more than test modules."""
+    first_look: FirstLook | None = None
+    """None unless there is a base, and the change edits more than test code."""
     device: str | None = None
-    base_problem: str = ""
     candidates: list[drift.Candidate] = field(default_factory=list)
     drifted: dict[drift.Candidate, Drift] = field(default_factory=dict)
     leaked: list[leaks.LeakedSettings] = field(default_factory=list)
@@ -95,7 +98,7 @@ def rounds(scan: ScanContext) -> Iterator[list[Job]]:
 
 def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], clock: Clock) -> Steps[None]:
     """Takes batches from `waiting` into `part`. Each test gets its own inputs, a few seeds, and the base."""
-    runs_of_each = 1 + seeds.FEW_SEEDS * (2 if scan.may_drift else 1)
+    runs_of_each = 1 + FEW_SEEDS * (2 if scan.first_look else 1)
     size = min(MAX_BATCH_SIZE, -(-len(waiting) // scan.devices))
     while waiting and clock() > 0:
         batch = [waiting.popleft() for _ in range(min(size, len(waiting)))]
@@ -110,11 +113,10 @@ def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], cl
         part += batch
         # A batch that was begun is finished, even if that takes longer than was planned.
         to_finish = share_of(scan.seconds_left, 1 / 2)
-        wanted = [each for each in batch if each.is_searched or (scan.may_drift and drift.has_figures(each))]
+        wanted = [each for each in batch if each.is_searched or (scan.first_look and has_figures(each))]
         yield from seeds.first_seeds(wanted, scan.first_seed, to_finish)
-        if scan.may_drift:
-            problem = yield from drift.first_look(wanted, scan.first_seed, to_finish)
-            scan.base_problem = scan.base_problem or problem
+        if scan.first_look:
+            yield from scan.first_look.take(wanted, to_finish)
 
 
 def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
@@ -137,6 +139,12 @@ def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
     clock = share_of(scan.seconds_left, SHARE_FOR_SEEDS)
     yield scan.on_each_device(reached, lambda some: seeds.further_seeds(some, scan.first_seed, blind, clock))
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
+    in_doubt = [each for each in reached if each.is_searched and copied_values.is_in_doubt(each)]
+    yield [
+        scan.job(copied_values.compare_own_runs(list(some), clock))
+        for _, some in groupby(in_doubt, lambda each: module_of(each.test))
+    ]
+    clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
     yield [scan.job(_confirm_seed(scan, each, cases, clock)) for each in _failed_with_a_seed(reached)]
 
     clock = share_of(scan.seconds_left, SHARE_FOR_LEAKS)
@@ -151,14 +159,23 @@ def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
 
 
 def _failed_with_a_seed(subjects: Sequence[Subject]) -> list[Subject]:
-    """A test with a lucky seed stays green until its inputs move, so it waits for those without."""
-    failed = [
-        each
-        for each in subjects
-        if each.is_searched and each.is_green and each.is_random and each.failed and not each.was_tried_alone
+    """Those with a lucky seed come last, and the one that most seeds fail is the first of them."""
+    tried = sum(each.was_tried_alone and each.has_own_seed for each in subjects)
+    wanted = [each for each in subjects if _is_worth_a_process(each)]
+    lucky = [each for each in wanted if each.has_own_seed and not each.is_edited]
+    lucky.sort(key=lambda each: -len(each.failed) / len(each.seeded))
+    return [
+        *_one_of_each_function_first([each for each in wanted if each.is_edited or not each.has_own_seed]),
+        *_one_of_each_function_first(lucky)[: max(0, MAX_LUCKY_SEEDS - tried)],
     ]
-    wanted = _one_of_each_function_first([each for each in failed if not seeds.is_tied_to_seed(each)])
-    return sorted(wanted, key=lambda each: each.has_own_seed)
+
+
+def _is_worth_a_process(subject: Subject) -> bool:
+    """A hang is not, since each trial of its diagnosis would run until its timeout."""
+    has_failed = any(each.failure and each.failure.kind != "timeout" for each in subject.failed)
+    is_candidate = subject.is_searched and subject.is_green and subject.is_random and has_failed
+    is_excused = copied_values.is_tied_to_seed(subject) or copied_values.is_in_doubt(subject)
+    return is_candidate and not (is_excused or subject.was_tried_alone)
 
 
 def _confirm_seed(scan: ScanContext, subject: Subject, cases: list[Case], clock: Clock) -> Steps[None]:

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from flaky_numeric.model.trials import Attempt, Comparison
+from flaky_numeric.model.trials import Attempt, Comparison, Revision
+
+FEW_SEEDS = 4
 
 Place = tuple[str, str, int]
 """A comparison's file, its source, and how many of that source stand above it. Its line may have moved."""
@@ -24,6 +26,10 @@ class Subject:
     seeded: list[Attempt] = field(default_factory=list)
     """One run for each of the scan's seeds, in order."""
     on_base: list[Attempt] = field(default_factory=list)
+    base: Revision = Revision.BASE
+    """The one that `on_base` is from."""
+    has_fixed_inputs: bool | None = None
+    """Whether every process gives it the same ones. It is found out only where it matters."""
     was_tried_alone: bool = False
     """Whether a fresh process was asked to repeat a failure of it."""
 
@@ -33,10 +39,9 @@ class Subject:
 
     @property
     def can_run(self) -> bool:
-        """Whether every run so far had a result, and left its process alive."""
-        return bool(self.own) and all(
-            each.status in ("passed", "failed") and not each.has_died for each in self.runs
-        )
+        """Whether it is not skipped, and every run so far came to its end."""
+        has_ended = (each.status not in ("missing", "broken") and not each.has_died for each in self.runs)
+        return self.own is not None and self.own.status != "skipped" and all(has_ended)
 
     @property
     def passes_on_own_inputs(self) -> bool:
@@ -62,15 +67,27 @@ class Subject:
 
     @property
     def is_random(self) -> bool:
-        """Whether it draws numbers, or else its errors move, as when an import draws its inputs."""
-        if self.has_own_seed or any(each.drew for each in self.runs):
+        """Whether seeds reach its inputs, or its results waver. At first, only whether that may be so."""
+        if self.has_own_seed or any(each.drew or each.module_drew for each in self.runs):
             return True
-        return any(len(set(map(ratio_of, each))) > 1 for each in by_place(self.runs).values())
+        # Those ran in one process.
+        return _varies(self.seeded[1:FEW_SEEDS] if len(self.seeded) >= FEW_SEEDS else self.runs)
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether its results differ between processes only, as when a conftest draws its inputs."""
+        return not self.is_random and (
+            _varies(self.runs) or (self.passes_on_own_inputs and bool(self.failed))
+        )
 
     @property
     def seconds(self) -> float:
         """For one run. The first may pay for an import or a compilation."""
         return min((each.seconds for each in self.runs), default=0.0)
+
+
+def _varies(runs: Iterable[Attempt]) -> bool:
+    return any(len({each.measurement for each in place}) > 1 for place in by_place(runs).values())
 
 
 def by_place(attempts: Iterable[Attempt]) -> dict[Place, list[Comparison]]:

@@ -103,6 +103,8 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         random_state=end.random_state,
         changed={each.name: each.value for each in end.changes},
         drew=end.drew,
+        module_drew=end.module_drew,
+        draws=end.draws,
         has_unswept_randomness=end.has_unswept_randomness,
         allocations=end.allocations,
         traced=end.traced,

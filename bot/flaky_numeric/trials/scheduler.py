@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from flaky_numeric.diagnosis.first_round import OVERHEAD_SECONDS
 from flaky_numeric.diagnosis.investigation import Job, Stop
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.report import Cost
@@ -141,8 +142,17 @@ class Scheduler:
 
     def _timeout(self, begun: _Begun) -> float:
         # Another revision has compile caches of its own, so it may have to build what CI had built.
-        share = 1 / 4 if begun.trial.revision is Revision.CHANGE else 1 / 2
+        trial = begun.trial
+        share = 1 / 4 if trial.revision is Revision.CHANGE else 1 / 2
         start_up = max(MIN_TIMEOUT_SECONDS, self._budget * share)
+        if trial.seeds and trial.time_limit is not None and trial.revision is Revision.CHANGE:
+            # Or one test that hangs on some seed would take the time of all the others.
+            start_up = min(
+                start_up,
+                MIN_TIMEOUT_SECONDS
+                + 3 * self._start_up
+                + 3 * OVERHEAD_SECONDS * len(trial.victims) * len(trial.seeds),
+            )
         return self._trial_timeout or start_up + 3 * begun.expected_seconds
 
     def _abandon(self, job: Job) -> None:

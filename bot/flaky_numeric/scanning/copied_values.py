@@ -1,0 +1,86 @@
+"""Tells a test whose expected values were copied from one seed's run from a test that may really fail."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.trials import Attempt, Comparison, Trial
+from flaky_numeric.probe.generators import ENTROPY, UNSEEDED_CHILD
+from flaky_numeric.scanning.batches import Clock, run_together
+from flaky_numeric.scanning.subjects import Subject, by_place, ratio_of
+
+# Whether all other seeds fail, or only some, takes so many to see.
+SEEDS_TO_TELL = 16
+# Values that were copied from one run fit that run so many times better than they fit others.
+COPIED_FIT = 10
+NEARLY_ALL = 0.85
+
+
+def is_tied_to_seed(subject: Subject) -> bool:
+    is_surely_fixed = len(subject.seeded) >= SEEDS_TO_TELL and not subject.passes_with_some_seed
+    return looks_copied(subject) and bool(subject.has_fixed_inputs or is_surely_fixed)
+
+
+def is_in_doubt(subject: Subject) -> bool:
+    """Whether `compare_own_runs` has yet to decide that."""
+    return subject.has_fixed_inputs is None and looks_copied(subject) and not is_tied_to_seed(subject)
+
+
+def looks_copied(subject: Subject) -> bool:
+    """Whether other seeds fail as against copied values. That matters only if its inputs are fixed."""
+    if not (subject.own and subject.passes_on_own_inputs and subject.failed):
+        return False
+    has_nan = any(each.measurement and each.measurement.non_finite for each in subject.failed)
+    if any(each.has_died for each in subject.failed) or (has_nan and subject.passes_with_some_seed):
+        return False
+    own, others = by_place([subject.own]), by_place(subject.seeded)
+    missed = [place for place in own if any(ratio_of(each) > 1 for each in others.get(place, ()))]
+    # With no figures, `== 3` cannot be told from a property that should hold for any input.
+    return all(_fits_only_its_own(own[place][0], others[place]) for place in missed)
+
+
+def _fits_only_its_own(own: Comparison, others: Sequence[Comparison]) -> bool:
+    if any(_has_other_reference(own.measurement, each.measurement) for each in others):
+        return False
+    failing_share = sum(ratio_of(each) > 1 for each in others) / len(others)
+    is_far_off = median(map(ratio_of, others)) > COPIED_FIT * ratio_of(own)
+    scale = own.measurement.scale or 0
+    # Zeros, ones or an identity hold for any seed, and under a plain threshold the values are not seen.
+    if not scale % 1:
+        return failing_share >= NEARLY_ALL or (is_far_off and (failing_share > 0.5 or scale > 1))
+    return is_far_off or failing_share > 0.5
+
+
+def _has_other_reference(one: Measurement, other: Measurement) -> bool:
+    """Whichever side of the comparison is fixed, its `scale` can move by no more than the two errors."""
+    if one.scale is None or other.scale is None:
+        return False
+    return abs(one.scale - other.scale) > 1.01 * ((one.max_abs or 0) + (other.max_abs or 0))
+
+
+def compare_own_runs(subjects: Sequence[Subject], seconds_left: Clock) -> Steps[None]:
+    """Sees whether two processes give tests of one module the same inputs, wherever a seed is set."""
+    if seconds_left() <= 0:
+        return
+    like, tests = Trial((), independent=True), [each.test for each in subjects]
+    first = yield from run_together(like, tests, seconds_left)
+    second = yield from run_together(like, tests, seconds_left)
+    for each in (each for each in subjects if each.test in first and each.test in second):
+        runs = first[each.test].attempts[0], second[each.test].attempts[0]
+        each.has_fixed_inputs = _had_same_inputs(each, *runs)
+
+
+def _had_same_inputs(subject: Subject, one: Attempt, other: Attempt) -> bool:
+    if one.status != "passed" or other.status != "passed":
+        return False
+    own = by_place([one])
+    has_telling_figures = any(
+        len({each.measurement for each in by_place(subject.seeded).get(place, ())}) > 1 for place in own
+    )
+    if has_telling_figures and own == by_place([other]):
+        return True
+    # A kernel may give other figures on the same inputs, and a test may have none.
+    is_out_of_sight = any(each.drew & {ENTROPY, UNSEEDED_CHILD} for each in subject.seeded)
+    has_seed = subject.has_own_seed or bool(one.draws)
+    return has_seed and one.draws == other.draws and not is_out_of_sight
