@@ -132,3 +132,10 @@ def test_a_triage_that_uses_up_its_budget_leaves_the_scan_its_own(project):
     arguments = ("run", "--budget=0.5", "--scan=60", "--json=report.json", "--", "python", "-m", "pytest")
     assert project.run(sys.executable, "-m", "flaky_numeric", *arguments).returncode == 1
     assert [(each["ran"], each["is_complete"]) for each in project.report["scans"]] == [(1, True)]
+
+
+def test_seeds_reach_what_a_test_module_draws_on_import_and_not_what_its_helper_does(project):
+    draws, test = "import random\nX = random.random()\n", "def test_it():\n    pass\n"
+    project.write({"test_a.py": draws + test, "inputs.py": draws, "test_b.py": "import inputs\n" + test})
+    outcome = outcome_of(project, Trial(("test_a.py::test_it", "test_b.py::test_it"), seeds=(1,)))
+    assert [each.module_drew for each in outcome.attempts] == [True, False]

@@ -6,7 +6,7 @@ A fork server has imported it already, so: PYTEST_DONT_REWRITE
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,8 @@ class TrialPlugin(TrialWatcher):
         self._seeding = Seeding(not plan.global_seeds_only) if _is_repeated(plan) or is_server else None
         self._state_at_import: dict[str, dict[str, str]] = {}
         self._drawing_modules: set[str] = set()
+        # Unlike those, these do not draw only through a helper module, which is imported once.
+        self._redrawing_modules: set[str] = set()
         self._slow_modules: set[str] = set()
         self._renewal_seconds = 0.0
         self._leftovers = Leftovers()
@@ -140,11 +142,8 @@ class TrialPlugin(TrialWatcher):
         if not (self._seeding and isinstance(collector, pytest.Module)):
             yield
             return
-        state, made = generators.capture(), self._seeding.generators_made
-        yield
-        has_drawn = set(generators.moved_since(state)).intersection(generators.drawn_from())
-        if has_drawn or self._seeding.generators_made > made:
-            self._drawing_modules.add(self.name_of(collector))
+        with _noting_draws(self._seeding, self.name_of(collector), self._drawing_modules):
+            yield
 
     def pytest_collection_finish(self) -> None:
         if self._project_imports:
@@ -278,7 +277,7 @@ class TrialPlugin(TrialWatcher):
             facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
             # The seed says it all, and a long sweep would carry megabytes of state.
             facts.update({} if self._seed is None else {"random_state": {}})
-            facts["module_drew"] = self.relative(item.path) in self._drawing_modules
+            facts["module_drew"] = self.relative(item.path) in self._redrawing_modules
         elif self.plan.time_limit is not None:  # Only a scan has a use for it.
             facts["draws"] = generators.digest_of_draws()
         if self._memory:
@@ -321,11 +320,21 @@ class TrialPlugin(TrialWatcher):
         seeding.begin(self._seed, _IMPORT_STREAM)
         if self._seed is None:
             generators.restore(self._state_at_import.get(module, {}))
-        renewed = renewal.renewed(items)
+        with _noting_draws(seeding, module, self._redrawing_modules):
+            renewed = renewal.renewed(items)
         seconds = time.monotonic() - started
         self._renewal_seconds += seconds
         self._slow_modules.update([module] if seconds > QUICK_IMPORT_SECONDS else [])
         return renewed
+
+
+@contextlib.contextmanager
+def _noting_draws(seeding: Seeding, module: str, drawing: set[str]) -> Iterator[None]:
+    state, made = generators.capture(), seeding.generators_made
+    yield
+    has_drawn = set(generators.moved_since(state)).intersection(generators.drawn_from())
+    if has_drawn or seeding.generators_made > made:
+        drawing.add(module)
 
 
 def _is_repeated(plan: Plan) -> bool:
