@@ -66,6 +66,16 @@ SHAPES = {
         def check(left, right):
             assert xp.allclose(left, right, atol=0.01, rtol=0)
         """,
+    "allclose, and then a look for NaNs": """
+        def check(left, right):
+            if xp.allclose(left, right, atol=0.01, rtol=0):
+                return True
+            import torch
+            tensor = torch.as_tensor(left)
+            if not torch.equal(tensor, tensor):
+                raise AssertionError("it has NaNs")
+            raise AssertionError("too far")
+        """,
     "a tolerance for each element": """
         def check(left, right):
             assert not (abs(left - right) > 0.01 * xp.ones_like(right)).any()

@@ -118,6 +118,9 @@ def _measure_call(
 ) -> None:
     if operands.library_of(function) not in _FUNCTION_TYPES or not (decides or active.is_attentive):
         return
+    # `torch.equal(x, x)` only looks for NaNs, as when a helper words its message for a miss.
+    if result is True and len(args) > 1 and args[0] is args[1] and function.__name__.endswith("equal"):
+        return
     returned, active.returned = active.returned, None
     if returned and returned[0] == function.__name__:
         if decides and type(answer := operands.as_number(result)) is bool:
