@@ -19,8 +19,8 @@ from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.load import cases_of
 from flaky_numeric.scan import report_of
 from flaky_numeric.scanning import parts
+from flaky_numeric.scanning.context import ScanContext
 from flaky_numeric.scanning.first_look import FirstLook
-from flaky_numeric.scanning.rounds import ScanContext
 from flaky_numeric.scanning.rounds import rounds as scan_rounds
 from flaky_numeric.trials.scheduler import Scheduler
 

@@ -10,7 +10,7 @@ from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.report import Finding, Prose
 from flaky_numeric.model.results import Provocation
 from flaky_numeric.report.findings import finding_of
-from flaky_numeric.scanning.rounds import ScanContext
+from flaky_numeric.scanning.context import ScanContext
 
 _CI = re.compile(r"`[^`]*`|\bCI\b")
 

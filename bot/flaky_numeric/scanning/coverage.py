@@ -5,10 +5,9 @@ from statistics import median_low
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.model.report import Coverage, Margin
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.scanning import seeds
+from flaky_numeric.scanning.context import ScanContext
 from flaky_numeric.scanning.copied_values import is_tied_to_seed
 from flaky_numeric.scanning.margins import thinnest_margin
-from flaky_numeric.scanning.rounds import ScanContext
 from flaky_numeric.scanning.subjects import Subject, by_place
 
 MAX_MARGINS = 20
@@ -21,7 +20,10 @@ def coverage_of(scan: ScanContext) -> Coverage:
     swept = [each for each in searched if each.is_random and each.passes_with_some_seed and not each.failed]
     counts = [sum(run.status == "passed" for run in each.seeded) for each in swept] or [0]
     fewest, median = min(counts), median_low(counts)
-    has_base, blind = scan.triage.has_base, scan.blind_seeds
+    has_base = scan.triage.has_base
+    compared = sum(
+        bool(by_place(each.on_base).keys() & by_place(each.runs)) for each in reached if each.on_base
+    )
     return Coverage(
         tests=len(scan.subjects),
         ran=sum(each.status in ("passed", "failed") for each in own),
@@ -35,22 +37,18 @@ def coverage_of(scan: ScanContext) -> Coverage:
         tied_to_seed=sum(each.is_random and is_tied_to_seed(each) for each in searched),
         out_of_reach=tuple(each.test for each in searched if each.is_out_of_reach),
         forced=tuple(dict.fromkeys(name for leak in scan.leaked if leak.tried for name, _ in leak.settings)),
-        compared=sum(bool(by_place(each.on_base).keys() & by_place(each.runs)) for each in reached)
-        if has_base
-        else None,
-        failing=tuple(
-            each.test
-            for each in reached
-            if each.own and each.own.failure and not (each.is_green or _has_timed_out(each.own))
-        ),
+        compared=compared if has_base else None,
+        failing=tuple(each.test for each in reached if _is_red(each)),
         timed_out=tuple(each.test for each in reached if any(map(_has_timed_out, each.runs))),
         unconfirmed=tuple(each.test for each in _unconfirmed(scan, searched)),
-        is_complete=len(reached) == len(scan.subjects)
-        and not any(seeds.promise_of(each, blind) for each in searched)
-        and not any(leak.is_due(each) for leak in scan.leaked for each in reached)
-        and not any(each.is_open for each in scan.candidates),
+        is_complete=not (scan.has_more_to_try or any(each.is_open for each in scan.candidates)),
         device=scan.device,
     )
+
+
+def _is_red(subject: Subject) -> bool:
+    own = subject.own
+    return own is not None and own.status == "failed" and not (subject.is_green or _has_timed_out(own))
 
 
 def _has_timed_out(run: Attempt) -> bool:

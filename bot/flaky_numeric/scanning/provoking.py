@@ -1,5 +1,6 @@
 """Has a fresh process repeat what a scan saw. Only a failure there is a case for the diagnosis."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
@@ -8,14 +9,54 @@ from flaky_numeric.diagnosis.alone import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import seeds_of, worst_first
 from flaky_numeric.diagnosis.sharing import parts_of, shared
-from flaky_numeric.model.results import Case, FailedTest, Provocation, Run
+from flaky_numeric.model.results import Case, FailedTest, Provocation, Run, function_of
 from flaky_numeric.model.trials import Outcome, Trial
+from flaky_numeric.scanning import copied_values
 from flaky_numeric.scanning.subjects import Subject
 
 MAX_REPEATS = 200
+MAX_VICTIMS = 50
+# A suite that seeds every test can have hundreds. So many are reported, beside those that a change edits.
+MAX_LUCKY_SEEDS = 5
+
+
+def seeds_to_confirm(subjects: Sequence[Subject]) -> list[Subject]:
+    """Those with a lucky seed come last, and the one that most seeds fail is the first of them."""
+    tried = sum(each.was_tried_alone and each.has_own_seed for each in subjects)
+    wanted = [each for each in subjects if _is_worth_a_process(each)]
+    lucky = [each for each in wanted if each.has_own_seed and not each.is_edited]
+    lucky.sort(key=lambda each: -len(each.failed) / len(each.seeded))
+    return [
+        *_one_of_each_function_first([each for each in wanted if each.is_edited or not each.has_own_seed]),
+        *_one_of_each_function_first(lucky)[: max(0, MAX_LUCKY_SEEDS - tried)],
+    ]
+
+
+def victims_to_confirm(victims: Sequence[Subject]) -> list[Subject]:
+    """In the order in which they are given."""
+    chosen = _one_of_each_function_first([each for each in victims if not each.was_tried_alone])[:MAX_VICTIMS]
+    return [each for each in victims if each in chosen]
+
+
+def _is_worth_a_process(subject: Subject) -> bool:
+    """A hang is not, since each trial of its diagnosis would run until its timeout."""
+    has_failed = any(each.failure and each.failure.kind != "timeout" for each in subject.failed)
+    is_candidate = subject.is_searched and subject.is_green and subject.is_random and has_failed
+    is_excused = copied_values.is_tied_to_seed(subject) or copied_values.is_in_doubt(subject)
+    return is_candidate and not (is_excused or subject.was_tried_alone)
+
+
+def _one_of_each_function_first(subjects: Sequence[Subject]) -> list[Subject]:
+    earlier: Counter[str] = Counter()
+    turns = {}
+    for each in subjects:
+        turns[each] = earlier[function_of(each.test)]
+        earlier[function_of(each.test)] += 1
+    return sorted(subjects, key=turns.__getitem__)
 
 
 def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None]:
+    subject.was_tried_alone = True
     seeds = seeds_of(worst_first(subject.failed))[:1]
     trial = Trial((subject.test,), seeds=seeds, fresh=True)
     outcome = yield trial
@@ -29,6 +70,8 @@ def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None
 
 
 def after_leaker(leaker: Subject, victims: Sequence[Subject], suite: Run) -> Steps[list[Case]]:
+    for victim in victims:
+        victim.was_tried_alone = True
     like = Trial((), predecessors=(leaker.test,), fresh=True)
     trial = shared(like, [each.test for each in victims])
     outcome = yield trial

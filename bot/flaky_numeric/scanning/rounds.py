@@ -1,18 +1,18 @@
 """The order of a scan's work: breadth, drift, further seeds, leaks, and then the usual diagnosis."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from flaky_numeric.diagnosis import rounds as diagnosis
-from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
-from flaky_numeric.model.report import Drift
-from flaky_numeric.model.results import Case, Run, function_of, module_of, stand_in_case
-from flaky_numeric.model.trials import Abilities, Outcome, Trial
+from flaky_numeric.diagnosis.investigation import Job, Steps
+from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.trials import Trial
 from flaky_numeric.scanning import copied_values, drift, leaks, provoking, seeds
 from flaky_numeric.scanning.batches import Clock, run_together, share_of
-from flaky_numeric.scanning.first_look import FirstLook, has_figures
+from flaky_numeric.scanning.context import ScanContext
+from flaky_numeric.scanning.first_look import has_figures
 from flaky_numeric.scanning.subjects import FEW_SEEDS, Subject
 
 # Each is a share of the time that is left when that step begins. The diagnosis has all the rest.
@@ -24,58 +24,6 @@ SHARE_FOR_CONFIRMING = 1 / 4
 # With less of the budget than this, what a further part turned up could not be explained.
 SHARE_FOR_ANOTHER_PART = 1 / 6
 MAX_BATCH_SIZE = 500
-MAX_VICTIMS = 50
-# A suite that seeds every test can have hundreds. So many are reported, beside those that a change edits.
-MAX_LUCKY_SEEDS = 5
-
-
-@dataclass
-class ScanContext:
-    """All that a scan is given, and all that it has found."""
-
-    suite: Run
-    """Says how and where the tests start."""
-    subjects: Sequence[Subject]
-    """In the order in which they are taken up."""
-    first_seed: int
-    triage: TriageContext
-    """The pattern for the diagnosis of each part's risks."""
-    abilities: Abilities
-    seconds_left: Clock
-    devices: int = 1
-    first_look: FirstLook | None = None
-    """None unless there is a base, and the change edits more than test code."""
-    device: str | None = None
-    candidates: list[drift.Candidate] = field(default_factory=list)
-    drifted: dict[drift.Candidate, Drift] = field(default_factory=dict)
-    leaked: list[leaks.LeakedSettings] = field(default_factory=list)
-    investigations: list[Investigation] = field(default_factory=list)
-    _seconds: dict[str, float] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        # The scheduler sets a trial's timeout by these.
-        self._seconds = dict(self.suite.tests)
-        self.suite = replace(self.suite, tests=self._seconds)
-
-    @property
-    def blind_seeds(self) -> int:
-        """A test that has not run yet is taken to be random."""
-        return seeds.blind_seeds(
-            sum(each.is_searched and (each.is_random or not each.own) for each in self.subjects)
-        )
-
-    def job(self, steps: Steps[None]) -> Job:
-        return Job(stand_in_case(self.subjects[0].test, self.suite), steps)
-
-    def on_each_device(
-        self, subjects: Sequence[Subject], steps: Callable[[Sequence[Subject]], Steps[None]]
-    ) -> list[Job]:
-        size = max(1, -(-len(subjects) // self.devices))
-        return [self.job(steps(subjects[start : start + size])) for start in range(0, len(subjects), size)]
-
-    def take_own_run(self, subject: Subject, outcome: Outcome) -> None:
-        subject.own, self.device = outcome.attempts[0], self.device or outcome.device
-        self._seconds[subject.test] = subject.own.seconds
 
 
 def rounds(scan: ScanContext) -> Iterator[list[Job]]:
@@ -87,12 +35,7 @@ def rounds(scan: ScanContext) -> Iterator[list[Job]]:
         yield [scan.job(_breadth(scan, waiting, part, clock)) for _ in range(scan.devices)]
         yield from _drift(scan, part)
         yield from _risks(scan, part)
-        blind = scan.blind_seeds
-        has_more = waiting or any(
-            seeds.promise_of(each, blind) or any(leak.is_due(each) for leak in scan.leaked)
-            for each in scan.subjects
-        )
-        if not has_more or scan.seconds_left() < budget * SHARE_FOR_ANOTHER_PART:
+        if not scan.has_more_to_try or scan.seconds_left() < budget * SHARE_FOR_ANOTHER_PART:
             return
 
 
@@ -145,7 +88,7 @@ def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
         for _, some in groupby(in_doubt, lambda each: module_of(each.test))
     ]
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
-    yield [scan.job(_confirm_seed(scan, each, cases, clock)) for each in _failed_with_a_seed(reached)]
+    yield [scan.job(_confirm_seed(scan, each, cases, clock)) for each in provoking.seeds_to_confirm(reached)]
 
     clock = share_of(scan.seconds_left, SHARE_FOR_LEAKS)
     yield [scan.job(leaks.find_leaks(part, scan.leaked, clock))]
@@ -158,46 +101,12 @@ def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
     yield from diagnosis.rounds(context)
 
 
-def _failed_with_a_seed(subjects: Sequence[Subject]) -> list[Subject]:
-    """Those with a lucky seed come last, and the one that most seeds fail is the first of them."""
-    tried = sum(each.was_tried_alone and each.has_own_seed for each in subjects)
-    wanted = [each for each in subjects if _is_worth_a_process(each)]
-    lucky = [each for each in wanted if each.has_own_seed and not each.is_edited]
-    lucky.sort(key=lambda each: -len(each.failed) / len(each.seeded))
-    return [
-        *_one_of_each_function_first([each for each in wanted if each.is_edited or not each.has_own_seed]),
-        *_one_of_each_function_first(lucky)[: max(0, MAX_LUCKY_SEEDS - tried)],
-    ]
-
-
-def _is_worth_a_process(subject: Subject) -> bool:
-    """A hang is not, since each trial of its diagnosis would run until its timeout."""
-    has_failed = any(each.failure and each.failure.kind != "timeout" for each in subject.failed)
-    is_candidate = subject.is_searched and subject.is_green and subject.is_random and has_failed
-    is_excused = copied_values.is_tied_to_seed(subject) or copied_values.is_in_doubt(subject)
-    return is_candidate and not (is_excused or subject.was_tried_alone)
-
-
 def _confirm_seed(scan: ScanContext, subject: Subject, cases: list[Case], clock: Clock) -> Steps[None]:
     if clock() > 0:
-        subject.was_tried_alone = True
         case = yield from provoking.with_its_seed(subject, scan.suite, scan.first_seed)
         cases += [case] if case else []
 
 
 def _confirm_victims(scan: ScanContext, leak: leaks.LeakedSettings, cases: list[Case]) -> Steps[None]:
-    victims = _one_of_each_function_first([each for each in leak.victims if not each.was_tried_alone])
-    for each in (victims := victims[:MAX_VICTIMS]):
-        each.was_tried_alone = True
-    if victims:
-        in_order = [each for each in leak.victims if each in victims]
-        cases += yield from provoking.after_leaker(leak.leaker, in_order, scan.suite)
-
-
-def _one_of_each_function_first(subjects: Sequence[Subject]) -> list[Subject]:
-    earlier: Counter[str] = Counter()
-    turns = {}
-    for each in subjects:
-        turns[each] = earlier[function_of(each.test)]
-        earlier[function_of(each.test)] += 1
-    return sorted(subjects, key=turns.__getitem__)
+    if victims := provoking.victims_to_confirm(leak.victims):
+        cases += yield from provoking.after_leaker(leak.leaker, victims, scan.suite)

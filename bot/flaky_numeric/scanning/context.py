@@ -1,0 +1,71 @@
+"""What the steps of one scan share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
+from flaky_numeric.model.report import Drift
+from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.trials import Abilities, Outcome
+from flaky_numeric.scanning import drift, leaks, seeds
+from flaky_numeric.scanning.batches import Clock
+from flaky_numeric.scanning.first_look import FirstLook
+from flaky_numeric.scanning.subjects import Subject
+
+
+@dataclass
+class ScanContext:
+    """All that a scan is given, and all that it has found."""
+
+    suite: Run
+    """Says how and where the tests start."""
+    subjects: Sequence[Subject]
+    """In the order in which they are taken up."""
+    first_seed: int
+    triage: TriageContext
+    """The pattern for the diagnosis of each part's risks."""
+    abilities: Abilities
+    seconds_left: Clock
+    devices: int = 1
+    first_look: FirstLook | None = None
+    """None unless there is a base, and the change edits more than test code."""
+    device: str | None = None
+    candidates: list[drift.Candidate] = field(default_factory=list)
+    drifted: dict[drift.Candidate, Drift] = field(default_factory=dict)
+    leaked: list[leaks.LeakedSettings] = field(default_factory=list)
+    investigations: list[Investigation] = field(default_factory=list)
+    _seconds: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # The scheduler sets a trial's timeout by these.
+        self._seconds = dict(self.suite.tests)
+        self.suite = replace(self.suite, tests=self._seconds)
+
+    @property
+    def blind_seeds(self) -> int:
+        """A test that has not run yet is taken to be random."""
+        return seeds.blind_seeds(
+            sum(each.is_searched and (each.is_random or not each.own) for each in self.subjects)
+        )
+
+    @property
+    def has_more_to_try(self) -> bool:
+        """Whether some test has not been reached, is worth more seeds, or has not had a leak forced on it."""
+        blind = self.blind_seeds
+        return any(
+            not each.own or seeds.promise_of(each, blind) or any(leak.is_due(each) for leak in self.leaked)
+            for each in self.subjects
+        )
+
+    def job(self, steps: Steps[None]) -> Job:
+        return Job(stand_in_case(self.subjects[0].test, self.suite), steps)
+
+    def on_each_device(
+        self, subjects: Sequence[Subject], steps: Callable[[Sequence[Subject]], Steps[None]]
+    ) -> list[Job]:
+        size = max(1, -(-len(subjects) // self.devices))
+        return [self.job(steps(subjects[start : start + size])) for start in range(0, len(subjects), size)]
+
+    def take_own_run(self, subject: Subject, outcome: Outcome) -> None:
+        subject.own, self.device = outcome.attempts[0], self.device or outcome.device
+        self._seconds[subject.test] = subject.own.seconds
