@@ -278,4 +278,4 @@ def test_a_larger_miss_at_another_line_is_not_taken_for_a_test_that_spoils_itsel
         return {2: miss(5, 1.2), 50: miss(4, 9.0)}.get(process.forced_seed, 0.5)
 
     (risk,) = Suite({TEST: behaviour}).scan().risks
-    assert risk.mechanism == "random-inputs"
+    assert risk.mechanism == "random-inputs" and any("it fails 2 of 100" in each for each in risk.notes)

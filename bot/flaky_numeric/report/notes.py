@@ -288,7 +288,9 @@ def _on_noise(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     for sample in evidence.ledger.samples(Role.DETERMINISTIC):
         effect = "do not stop" if sample.varies else "stop"
         yield "" if sample.problem else f"Deterministic algorithms {effect} the error from moving."
-    worst = evidence.spread.worst if evidence.spread else None
+    if (spread := evidence.spread) and spread.other_failures and evidence.case.scanned_seeds:
+        yield f"With its other failures, it fails {len(spread.all_failures)} of {len(spread.runs)} runs."
+    worst = spread.worst if spread else None
     counted = next(
         (each for each in (worst, evidence.case.failure.measurement) if each and each.mismatched), None
     )
