@@ -35,7 +35,7 @@ inputs:
     description: Seconds for all trials.
     default: "900"
   scan:
-    description: Seconds for a scan of the tests that passed, which never fails the step. Empty means no scan.
+    description: Seconds for a scan of the tests that passed. Nothing that it finds fails the step. Empty means no scan.
     default: ""
   scan_shard:
     description: The part of those tests that this job scans, such as 2/4, where a matrix's jobs run the same ones.

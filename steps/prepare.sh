@@ -14,5 +14,5 @@ if "$home/flaky-numeric" find-base; then
     output program "$home/flaky-numeric"
 else
     # Going on would judge a change by the laxer rules for a run with no base.
-    warn "Nothing is rerun, because the base was not found. The line above says why."
+    warn "Nothing is rerun or scanned, because the base was not found. The line above says why."
 fi

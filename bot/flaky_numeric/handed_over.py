@@ -44,12 +44,12 @@ def by_conditions(
 
 
 def green_suites(results: Results) -> Iterator[Run]:
-    """The tests that passed, as one run for each folder in which a pytest started. Workers count as one."""
+    """The tests that passed, as one run for each pytest with its workers. No leak passes between two."""
     failed = {case.test for case in results.cases}
-    by_folder: dict[tuple[str, str], list[Run]] = defaultdict(list)
-    for run in results.runs:
-        by_folder[run.rootdir, run.directory] += [run] if run.recorded else []
-    for runs in filter(None, by_folder.values()):
+    by_session: dict[str, list[Run]] = defaultdict(list)
+    for run in (run for run in results.runs if run.recorded):
+        by_session[run.source].append(run)
+    for runs in by_session.values():
         passed = {
             test: seconds
             for run in runs

@@ -42,7 +42,9 @@ class Scan:
 
     def examine(self, suite: Run, report: Report) -> Report:
         """Adds what it finds in the tests of `suite` to the report."""
-        factory, tests = self.factory, list(suite.tests)
+        # A failing example that a scan had stored would fail the next ordinary run.
+        factory = replace(self.factory, project=replace(self.factory.project, stores_examples=False))
+        tests = list(suite.tests)
         history = factory.history()
         change = history if factory.base else None
         paths = [each.path for each in change.diff(change.base, CHECKOUT).all] if change else []

@@ -55,8 +55,8 @@ def test_the_summary_ranks_the_margins_of_all_shards_and_charts_them(action):
     assert summary.count("104 of 104") == 2
 
 
-def test_on_the_default_branch_a_flaky_risk_gets_an_issue_and_a_possible_bug_none(hub, action):
-    upload(action, risks=(risk(), risk("test_gemm", **BUG)))
+def test_on_the_default_branch_a_flaky_risk_gets_an_issue_and_a_bug_or_a_lucky_seed_none(hub, action):
+    upload(action, risks=(risk(), risk("test_gemm", **BUG), risk("test_seeded", has_lucky_seed=True)))
     action(event="schedule")
     (issue,) = hub.issues
     assert "test_half_sum" in issue["title"] and issue["labels"] == [{"name": "flaky-numeric"}]
@@ -80,7 +80,9 @@ def test_paths_are_from_the_top_of_the_repository(action):
 
 @pytest.mark.parametrize("text", HOSTILE)
 def test_users_text_stays_text(action, text):
-    coverage = Coverage(1, 1, forced=(text,), failing=(text,), unconfirmed=(text,), device=text)
+    coverage = Coverage(
+        1, 1, tied_to_seed=(text,), forced=(text,), failing=(text,), unconfirmed=(text,), device=text
+    )
     upload(action, risks=(risk(text),), drift=(drift(text),), margins=(margin(text),), scans=(coverage,))
     assert_inert(action().summary)
 
@@ -90,3 +92,11 @@ def test_figures_that_no_scan_gives_are_no_error(action):
     entries = tuple(drift(f"test_{a}_{b}", ratio=a, base_ratio=b) for a in odd for b in odd)
     upload(action, drift=entries, margins=tuple(margin(worst=each) for each in odd))
     assert "16 less accurate" in action().summary
+
+
+def test_one_legs_flake_or_small_drift_does_not_replace_anothers_bug_or_large_one(action):
+    upload(action, "a", risks=(risk(**BUG),), drift=(drift(ratio=0.9),), margins=(margin(),))
+    upload(action, "b", risks=(risk(),), drift=(drift(ratio=0.02),), margins=(margin(),))
+    report = json.loads((action.workspace / action().outputs["report"]).read_text())
+    assert {each["flaky"] for each in report["risks"]} == {True, False}
+    assert [each["ratio"] for each in report["drift"]] == [0.9] and len(report["margins"]) == 1

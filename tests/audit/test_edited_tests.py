@@ -18,9 +18,15 @@ def check(x):
     """Checks."""
     assert x < ATOL + RTOL
 
+class Net:
+    def forward(self):
+        return 11
+
+@pytest.mark.usefixtures("seeded")
 @pytest.mark.parametrize("n", [1, 2])
 def test_add(n):
     check(add(n))
+    Net()()
 
 def test_mul(data, tol):
     assert mul(data) < limits.LARGE
@@ -43,6 +49,10 @@ CONFTEST = """
 def data():
     return 3
 
+@fixture
+def seeded():
+    seed(12)
+
 @fixture(name="tol")
 def _tolerance():
     return 0.1
@@ -62,6 +72,11 @@ NAMES = ["test_add[1]", "test_mul", "TestBig::test_inherited", "TestBig::test_ow
         ("RTOL = 5", "RTOL = 6", ["test_add[1]"]),
         ("LARGE = 7", "LARGE = 8", ["test_mul"]),
         ("return 0.1", "return 0.02", ["test_mul"]),
+        ("return 11", "return 13", ["test_add[1]"]),
+        ("seed(12)", "pass", ["test_add[1]"]),
+        ("ATOL = ", "if __name__ == '__main__':\n    main()\nATOL = ", []),
+        ("ATOL = ", "try:\n    import extra\nexcept ImportError:\n    pass\nATOL = ", []),
+        ("ATOL = ", "def setup_model():\n    pass\nATOL = ", []),
         ("[1, 2]", "[1, 3]", ["test_add[1]"]),
         ("1e-3", "1e-4", ["test_add[1]"]),
         ("return 3", "return 4", ["test_mul"]),

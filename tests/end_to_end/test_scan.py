@@ -51,7 +51,7 @@ def test_a_seed_and_an_order_that_fail_green_tests_are_found_with_their_commands
     }
     assert all(map(project.reproduces, risks.values()))
     (coverage,) = project.report["scans"]
-    assert (coverage["tests"], coverage["tied_to_seed"]) == (5, 1)
+    assert (coverage["tests"], coverage["tied_to_seed"]) == (5, ["test_c.py::test_copied"])
     assert "`test_d.py` was not scanned" in project.report["warnings"][0]
 
 
@@ -139,3 +139,39 @@ def test_seeds_reach_what_a_test_module_draws_on_import_and_not_what_its_helper_
     project.write({"test_a.py": draws + test, "inputs.py": draws, "test_b.py": "import inputs\n" + test})
     outcome = outcome_of(project, Trial(("test_a.py::test_it", "test_b.py::test_it"), seeds=(1,)))
     assert [each.module_drew for each in outcome.attempts] == [True, False]
+
+
+def test_a_secret_option_reaches_no_report(project):
+    conftest = "def pytest_addoption(parser):\n    parser.addoption('--api-token')\n"
+    module = (
+        "import pytest\n@pytest.mark.parametrize('_', ['made-up-value-4711'])\ndef test_a(_):\n    1 / 0\n"
+    )
+    done = scan(
+        project.write({"conftest.py": conftest, "test_a.py": module}), "--", "--api-token=made-up-value-4711"
+    )
+    assert project.report["scans"][0]["failing"] == ["test_a.py::test_a[***]"]
+    assert "made-up" not in done.stdout + done.stderr
+
+
+def test_a_scan_stores_no_example_for_the_next_run_to_fail_with(project):
+    project.environment.pop("CI", None)
+    module = """
+        from hypothesis import given, settings, strategies
+        from hypothesis.database import DirectoryBasedExampleDatabase
+
+        @settings(database=DirectoryBasedExampleDatabase("stored"), derandomize=False)
+        @given(strategies.integers())
+        def test_a(number):
+            assert number < 5
+        """
+    scan(project.write({"test_a.py": module}))
+    assert project.report["scans"][0]["failing"] and not (project.root / "stored").exists()
+
+
+def test_no_leak_is_sought_between_two_pytests_of_one_command(project):
+    command = "python -m pytest test_a.py && python -m pytest test_b.py"
+    arguments = ("run", "--scan=100", "--json=report.json", "--", "sh", "-c", command)
+    assert (
+        project.write(LEAKING_VARIABLE).run(sys.executable, "-m", "flaky_numeric", *arguments).returncode == 0
+    )
+    assert len(project.report["scans"]) == 2 and not project.report["risks"]

@@ -163,3 +163,21 @@ def test_an_old_flake_is_no_risk_of_a_change_that_only_moves_its_inputs():
 def test_a_leak_is_a_risk_if_the_change_has_the_leaker_or_the_victim(edited, risks):
     tests = {TEST: lambda p: 3.0 if p.settings else 0.1, OTHER: sets("torch.default_dtype", "float16")}
     assert [each.test for each in Suite(tests).scan(base=True, edited=edited).risks] == risks
+
+
+def test_an_old_test_that_the_change_fails_often_is_found_whichever_runs_fail_first():
+    def run(process):
+        return 5.0 if process.draw().random() < 0.6 and not process.on_base else 0.1
+
+    reports = [Suite({TEST: run}, seed=turn).scan(base=True, turn=turn) for turn in range(20)]
+    assert sum(len(each.risks) for each in reports) >= 18
+
+
+def test_one_input_is_not_compared_if_the_change_has_moved_it():
+    def run(process):
+        process.seed(0)
+        process.stream += str(process.on_base)
+        other = 5 * noise(process)
+        return other if process.forced_seed is not None else 0.1 if process.on_base else 0.9
+
+    assert not drifted(run)

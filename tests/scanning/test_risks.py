@@ -98,6 +98,7 @@ def test_a_lucky_seed_is_a_risk_and_says_that_it_is_one(other_seeds):
         return other if not is_own else 0.9 if isinstance(other, float) else at(0.9, other.scale)
 
     (risk,) = Suite({TEST: lambda process: process.seed(0) or behaviour(process)}).scan().risks
+    assert risk.has_lucky_seed
     assert risk.verdict == "seed-sensitive" and any("Its own seed passes" in each for each in risk.notes)
 
 
@@ -115,7 +116,7 @@ def test_a_seed_that_hides_a_frequent_gross_miss_is_a_risk():
 
 
 def unmeasured(process):
-    return Failure("other", "assert 2 == 3") if process.draw().random() < 0.3 else None
+    return Failure("other", "assert 2 == 3", "AssertionError") if process.draw().random() < 0.3 else None
 
 
 def test_a_test_that_seeds_only_some_of_its_inputs_is_a_risk():
@@ -131,7 +132,7 @@ def test_a_seed_that_is_set_on_import_is_the_tests_own_too():
         return unmeasured(process) if process.forced_seed is not None else process.draw() and None
 
     report = Suite({"test_a.py": lambda process: process.seed(3), TEST: behaviour}).scan()
-    assert not report.risks and report.scans[0].tied_to_seed == 1
+    assert not report.risks and report.scans[0].tied_to_seed == (TEST,)
 
 
 def test_inputs_that_no_seed_reaches_get_no_bound_on_their_rate():
@@ -161,7 +162,7 @@ def test_a_hang_on_some_seed_is_named_and_not_diagnosed():
 )
 def test_expected_values_of_one_seed_are_no_risk(other_seeds, own):
     report = Suite({TEST: seeded(other_seeds, own)}).scan()
-    assert not report.risks and (report.scans[0].tied_to_seed, report.scans[0].unconfirmed) == (1, ())
+    assert not report.risks and (report.scans[0].tied_to_seed, report.scans[0].unconfirmed) == ((TEST,), ())
 
 
 def test_a_test_that_only_fails_when_it_has_run_before_is_no_risk():
@@ -279,3 +280,15 @@ def test_a_larger_miss_at_another_line_is_not_taken_for_a_test_that_spoils_itsel
 
     (risk,) = Suite({TEST: behaviour}).scan().risks
     assert risk.mechanism == "random-inputs" and any("it fails 2 of 100" in each for each in risk.notes)
+
+
+def test_an_exception_on_some_other_seeds_is_not_put_down_to_copied_values():
+    def off_by_one(process):
+        return (
+            Failure("other", "index 8 is out of bounds", "IndexError")
+            if process.draw().random() < 0.1
+            else None
+        )
+
+    (risk,) = Suite({TEST: seeded(off_by_one, own=None)}).scan().risks
+    assert not risk.flaky

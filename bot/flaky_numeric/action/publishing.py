@@ -95,7 +95,7 @@ class Publisher:
 
     def track(self, report: Report, gathered: Gathered) -> Mapping[str, int]:
         """Returns the number of each known flake's issue, by test."""
-        event, flakes = self.event, flakes_in((*report.findings, *report.risks))
+        event, flakes = self.event, flakes_in(report.findings_and_risks)
         may_close = event.is_mainline and bool(gathered.results.runs) and not report.unread
         if not self._keeps_issues or not (flakes or may_close):
             return {}
@@ -150,7 +150,7 @@ class Publisher:
     def _to_record(self, report: Report) -> tuple[list[Flake], Callable[[Flake], bool]]:
         """The flakes, and which of them may have an issue opened."""
         if self.event.is_mainline:
-            return flakes_in((*report.findings, *report.risks)), lambda _: True
+            return flakes_in(report.findings_and_risks), lambda _: True
         not_introduced = flakes_in(each for each in report.findings if not each.introduced)
         return not_introduced, lambda flake: flake.predates_change(self._touched)
 
@@ -164,11 +164,11 @@ class Publisher:
             event.attempt,
             event.run_url.rpartition("/")[0],
             suite=TestSet(test for run in results.runs for test in run.tests if test not in run.skipped),
-            failing=TestSet(finding.test for finding in (*report.findings, *report.risks)),
+            failing=TestSet(finding.test for finding in report.findings_and_risks),
             attempts={
                 (finding.test, finding.device): each.attempt
                 for each in oldest_first
-                for finding in (*each.findings, *each.risks)
+                for finding in each.findings_and_risks
             },
         )
 

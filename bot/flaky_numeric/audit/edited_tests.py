@@ -3,6 +3,7 @@
 import ast
 import functools
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -15,6 +16,9 @@ Reader = Callable[[str], bytes | None]
 
 _Definitions = Mapping[str, Sequence[ast.AST]]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_CALLED_BY_PYTEST = re.compile(
+    r"setUp(?:Class|Module)?|setup(?:_(?:method|class|module|function))?|pytest_generate_tests"
+)
 # The key of what acts on a test without being named by it.
 _IMPLICIT = ""
 
@@ -104,25 +108,28 @@ def _defined_by(node: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
         options = {
             each.arg: each.value for call in node.decorator_list for each in getattr(call, "keywords", ())
         }
-        is_automatic = "autouse" in options or node.name.lower().startswith(
-            ("setup", "pytest_generate_tests")
-        )
+        is_automatic = "autouse" in options or _CALLED_BY_PYTEST.fullmatch(node.name)
         name = options.get("name")
         yield (
             _IMPLICIT if is_automatic else str(name.value) if isinstance(name, ast.Constant) else node.name,
             node,
         )
-    else:
+    elif not (isinstance(node, ast.If) and "__main__" in ast.dump(node.test)):
         inside = list(ast.walk(node))
         names = {each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         names |= {each.name for each in inside if isinstance(each, (*_FUNCTIONS, ast.ClassDef))}
+        names |= {
+            (each.asname or each.name).partition(".")[0] for each in inside if isinstance(each, ast.alias)
+        }
         yield from ((name, node) for name in names - {"pytestmark"} or [_IMPLICIT])
 
 
 def _parts_of(node: ast.AST) -> list[ast.AST]:
-    """Without its name, and a class without its members."""
+    """Without its name, and a class of tests without its members. A model's `forward` is named by nobody."""
     if isinstance(node, ast.ClassDef):
-        return [*node.bases, *node.decorator_list]
+        holds_tests = any(name.startswith("test") for name in _definitions(node.body))
+        is_of_tests = holds_tests or "test" in node.name.lower()
+        return [*node.bases, *node.decorator_list, *(() if is_of_tests else node.body)]
     return [node.args, *node.decorator_list, *node.body] if isinstance(node, _FUNCTIONS) else [node]
 
 
@@ -136,5 +143,8 @@ def _names_in(node: ast.AST) -> set[str]:
     for each in (each for part in _parts_of(node) for each in ast.walk(part)):
         match each:
             case ast.Name(id=name) | ast.arg(arg=name) | ast.Attribute(attr=name) | ast.alias(name=name):
+                names.add(name)
+            # As in `usefixtures`.
+            case ast.Constant(value=str(name)):
                 names.add(name)
     return names

@@ -12,7 +12,7 @@ import click
 
 from flaky_numeric.cli.examining import Examiner, Options, Part, examining_options
 from flaky_numeric.cli.options import Interruption, project_of, stop_on_signals
-from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, scanned
+from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, scan_of
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.handed_over import by_conditions, environment_of, green_suites, set_by_command
@@ -100,6 +100,11 @@ def _with_scan(
     examiner: Examiner, report: Report, handovers: list[Handover], folder: Path, scan: ScanAfter
 ) -> Report:
     options, deadline = examiner.options, time.monotonic() + scan.seconds
+
+    def keep(so_far: Report) -> None:
+        nonlocal report
+        report = examiner.write(so_far)
+
     try:
         config = options.config()
         base = base_commit(Path.cwd(), options.base) if options.base and not scan.is_whole else None
@@ -113,7 +118,8 @@ def _with_scan(
         report = replace(report, base=report.base or base)
         for index, (project, suite) in enumerate(suites):
             budget = max(0.0, deadline - time.monotonic()) / (len(suites) - index)
-            report = scanned(examiner, report, project, config, suite, scan.shard, budget, base)
+            part = scan_of(examiner, examiner.factory(project, config, base), budget, keep)
+            keep(part.examine(scan.shard.of_suite(suite), report))
     # Whatever goes wrong in a scan, the tests' own result must stand.
     except Exception as error:
         report = replace(report, warnings=(*report.warnings, f"The scan ended early: {quoted(error)}."))

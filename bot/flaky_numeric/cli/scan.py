@@ -9,10 +9,11 @@ import click
 
 from flaky_numeric.cli.examining import Examiner, Options, trial_options
 from flaky_numeric.cli.options import project_of, stop_on_signals, words_in
-from flaky_numeric.cli.scanning import Shard, scanned, shard_in
+from flaky_numeric.cli.scanning import Shard, scan_of, shard_in
 from flaky_numeric.model.results import Results
 from flaky_numeric.report import terminal
 from flaky_numeric.report.secrets import Secrets
+from flaky_numeric.step.outline import secrets_in_options
 from flaky_numeric.trials.listing import list_tests
 from flaky_numeric.trials.processes import Stopped
 
@@ -32,11 +33,13 @@ def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
     report = examiner.before_trials()
     try:
         chosen = (*words_in(options.pytest_args, "--pytest-args"), *arguments)
-        suite = list_tests(project, chosen, options.budget, stop)
+        suite, secret_options = list_tests(project, chosen, options.budget, stop)
     except Stopped:
         raise click.Abort from None
+    examiner = replace(examiner, secrets=Secrets(further=secrets_in_options(secret_options)))
     # Written now as well: a path that cannot be written should not cost a scan.
     report = examiner.write(replace(report, warnings=suite.warnings))
     budget = max(0.0, options.budget - (time.monotonic() - started))
-    report = scanned(examiner, report, project, config, suite, shard, budget, report.base)
+    scan = scan_of(examiner, examiner.factory(project, config, report.base), budget, examiner.write)
+    report = examiner.write(scan.examine(shard.of_suite(suite), report))
     click.echo("\n".join(terminal.summary(report)))

@@ -1,26 +1,30 @@
-"""What `scan` and `run --scan` share: their options, and the way from a suite to a written report."""
+"""What `scan` and `run --scan` share: their options, and how a scan is set up."""
 
 import os
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import click
 
 from flaky_numeric.cli.examining import SECONDS, Examiner
 from flaky_numeric.cli.options import together
-from flaky_numeric.config import Config
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Run
 from flaky_numeric.scan import Scan
 from flaky_numeric.scanning.parts import in_shard
-from flaky_numeric.trials.project import Project
+from flaky_numeric.trials.factory import RunnerFactory
 
 
 @dataclass(frozen=True, slots=True)
 class Shard:
     number: int = 1
-    of: int = 1
+    shards: int = 1
+
+    def of_suite(self, suite: Run) -> Run:
+        tests = in_shard(list(suite.tests), self.number, self.shards)
+        return replace(suite, tests={test: suite.tests[test] for test in tests})
 
 
 def shard_in(context: click.Context, parameter: click.Parameter, text: str | None) -> Shard:
@@ -46,26 +50,10 @@ scan_after_options = together(
 )
 
 
-def scanned(
-    examiner: Examiner,
-    report: Report,
-    project: Project,
-    config: Config,
-    suite: Run,
-    shard: Shard,
-    budget: float,
-    base: str | None,
-) -> Report:
-    """The report as it was written, with what a scan of that shard of the suite has found."""
-    tests = {test: suite.tests[test] for test in in_shard(list(suite.tests), shard.number, shard.of)}
+def scan_of(
+    examiner: Examiner, factory: RunnerFactory, budget: float, publish: Callable[[Report], object]
+) -> Scan:
     run_number = os.environ.get("GITHUB_RUN_NUMBER", "")
-    scan = Scan(
-        examiner.factory(project, config, base),
-        budget,
-        examiner.show_progress,
-        examiner.write,
-        int(run_number) if run_number.isdecimal() else int(time.time()),
-        examiner.options.trial_timeout,
-        examiner.stop.for_one_budget(),
-    )
-    return examiner.write(scan.examine(replace(suite, tests=tests), report))
+    turn = int(run_number) if run_number.isdecimal() else int(time.time())
+    stop, trial_timeout = examiner.stop.for_one_budget(), examiner.options.trial_timeout
+    return Scan(factory, budget, examiner.show_progress, publish, turn, trial_timeout, stop)

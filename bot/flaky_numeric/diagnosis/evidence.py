@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
-from flaky_numeric.diagnosis.explanations import Explanation
+from flaky_numeric.diagnosis.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample, total
@@ -68,6 +68,12 @@ class Evidence:
         deaths = (each.failure for entry in entries for each in entry.sample.failed if each.has_died)
         spoken = (each for each in deaths if each and "\n" in each.message)
         return min(spoken, key=lambda each: each.kind == "crash", default=None)
+
+    @property
+    def has_lucky_seed(self) -> bool:
+        """Whether only a scan's seeds fail a test that has its own."""
+        is_seeded = isinstance(self.explanation, RandomInputs) and self.explanation.is_seeded
+        return is_seeded and bool(self.case.scanned_seeds)
 
     @property
     def is_mismeasured(self) -> bool:

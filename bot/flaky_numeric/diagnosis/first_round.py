@@ -18,7 +18,7 @@ from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, tota
 from flaky_numeric.diagnosis.sharing import parts_of, shared
 from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.results import function_of
-from flaky_numeric.model.trials import Attempt, Outcome, Revision, Trial
+from flaky_numeric.model.trials import OVERHEAD_SECONDS, Attempt, Outcome, Revision, Trial
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
 PAIRS = 5
@@ -27,8 +27,6 @@ PAIRS_FOR_OTHERS = 4
 # and so many for a gross miss on inputs that are known to be the base's.
 PAIRS_FOR_GROSS_MISS = 3
 SLOW_SECONDS = 5
-# What a test costs beyond its own time, as for the report of its failure.
-OVERHEAD_SECONDS = 0.01
 MAX_SEEDS = 5
 # Seeds beyond the first may add so much to a process, as a share of what its start costs.
 SHARE_FOR_SEEDS = 1 / 8

@@ -235,6 +235,8 @@ class Finding:
     """For a regression or an unfinished study: the first of several tests that behaved alike."""
     is_risk: bool = False
     """Whether the test is green, and the failure is one that a scan brought about."""
+    has_lucky_seed: bool = False
+    """For a risk: whether it passes with a seed of its own, and so does not fail in CI yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -282,7 +284,7 @@ class Coverage:
     """The 95% bound on the failure rate of a test that passed with `fewest_seeds`."""
     median_seeds: int = 0
     median_rate_high: float | None = None
-    tied_to_seed: int = 0
+    tied_to_seed: tuple[str, ...] = ()
     """Those whose expected values seem to belong to their own seed."""
     out_of_reach: tuple[str, ...] = ()
     """Those whose results differ between processes, and not with the seed."""
@@ -291,7 +293,7 @@ class Coverage:
     compared: int | None = None
     """With a base: those whose errors were compared with it."""
     failing: tuple[str, ...] = ()
-    """Those that failed in every run, and so are not green."""
+    """Those that failed on their own inputs and with every seed that they got."""
     timed_out: tuple[str, ...] = ()
     unconfirmed: tuple[str, ...] = ()
     """Those that failed or did worse beside other tests, and were not seen to in fresh processes."""
@@ -359,3 +361,7 @@ class Report:
     unread: tuple[str, ...] = ()
     """Files and patterns whose results are missing, wholly or in part."""
     cost: Cost = Cost()
+
+    @property
+    def findings_and_risks(self) -> tuple[Finding, ...]:
+        return (*self.findings, *self.risks)

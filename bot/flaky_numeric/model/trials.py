@@ -23,6 +23,9 @@ from flaky_numeric.model.traces import Trace, Traced
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
 """`missing`: there is no such test. `broken`: the trial ended before the test had a result."""
 
+# What an attempt costs beyond its test's own time, as for the report of its failure.
+OVERHEAD_SECONDS = 0.01
+
 Fill = Literal["nan", "large", "zeros"]
 
 
@@ -101,6 +104,8 @@ class Trial:
     """Let the installed libraries be imported before the project. Another trial must check the result."""
     time_limit: float | None = None
     """Begin no further victim after so many seconds of tests. Those that are left out count as missing."""
+    notes_draws: bool = False
+    """Give each attempt its `draws`."""
     followed_by: tuple["Trial", ...] = field(default=(), compare=False, repr=False)
     """The trials that are likely to be wanted next, whose processes can be started ahead."""
 
@@ -167,7 +172,7 @@ class Attempt:
     module_drew: bool = False
     """Under a seed: whether the import of its own module drew numbers."""
     draws: str = ""
-    """In a scan, without a seed: a digest of the state in which it left the generators in use."""
+    """If the trial asks: a digest of the state in which it left the generators in use."""
     has_unswept_randomness: bool = False
     """Whether it may have drawn where no seed of ours reaches, as in a child that could not be followed."""
     is_mismeasured: bool = False

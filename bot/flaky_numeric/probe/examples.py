@@ -53,6 +53,12 @@ def draw_new(test: Any, seed: int | None, set_attribute: Callable[..., None]) ->
     _configure(test, set_attribute, phases=phases, database=None, max_examples=EXAMPLES_PER_SEED)
 
 
+def store_none(test: Any) -> None:
+    """Keeps it from Hypothesis's database, if it is a test of Hypothesis's."""
+    if hasattr(test := _given(test), _SETTINGS):
+        setattr(test, _SETTINGS, sys.modules["hypothesis"].settings(getattr(test, _SETTINGS), database=None))
+
+
 def _given(test: Any) -> Any:
     """The function that `@given` made. A decorator around it has only copies of its attributes."""
     test = getattr(test, "__func__", test)

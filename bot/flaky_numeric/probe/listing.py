@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from . import isolation
-from .arguments import options_of
+from .arguments import options_of, without_secrets
 from .journal import Journal
 from .plan import Plan
 from .watcher import Wrapper
@@ -44,5 +44,6 @@ class Lister:
             "listed",
             tests=[id_from(self._root, item) for item in session.items],
             options=self._options,
+            secret_options=sorted(set(self._options) - set(without_secrets(self._options))),
             rootdir=os.path.relpath(session.config.rootpath, self._root),
         )

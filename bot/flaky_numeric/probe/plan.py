@@ -85,6 +85,8 @@ class Plan:
     only_list: bool = False
     """Journal the tests that the command line chooses, and run none."""
     time_limit: float | None = None
+    notes_draws: bool = False
+    stores_examples: bool = True
     expects_gpu: bool = False
     tree: Tree | None = None
     lists_libraries: bool = False

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from . import captured, conditions, devices, generators, hooks, isolation, server, settings, unswept
+from . import captured, conditions, devices, examples, generators, hooks, isolation, server, settings, unswept
 from .following import Following
 from .imports import install_hook, seconds_importing
 from .journal import FORMAT, Journal
@@ -76,6 +76,8 @@ class TrialWatcher(Watcher):
     def before(self, item: pytest.Item) -> None:
         if self.is_examined(item):
             install_hook("child processes", self._follow, item)
+        if not self.plan.stores_examples:
+            examples.store_none(getattr(item, "obj", None))
 
     def _follow(self, item: pytest.Item) -> None:
         self._following = self._following or Following(self.plan, self._seeding)

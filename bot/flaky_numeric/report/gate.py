@@ -35,6 +35,9 @@ def fails(report: Report, fail_on: str) -> bool:
 
 def earns_label(finding: Finding) -> bool:
     """Flaky, and about numbers. A leaked dtype counts, though it often shows as a `RuntimeError`."""
-    return finding.flaky and (
-        finding.kind == "numeric" or bool(finding.leaked) or finding.verdict == "rng-order"
+    # Seeding a test is one way to close its issue, so a lucky seed must not open that again.
+    return (
+        finding.flaky
+        and not finding.has_lucky_seed
+        and (finding.kind == "numeric" or bool(finding.leaked) or finding.verdict == "rng-order")
     )

@@ -1,7 +1,7 @@
 """Makes one report of those from a matrix of jobs, and of the JUnit files that they were about."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
@@ -61,10 +61,20 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
         findings=(*examined.values(), *unreported),
         near_misses=tuple(sorted(near_misses.values(), key=lambda near: -badness(near.measurement))),
         tolerance_changes=tuple(changes.values()),
-        risks=tuple({(each.test, each.device): each for report in every for each in report.risks}.values()),
-        drift=tuple({(each.test, each.device): each for report in every for each in report.drift}.values()),
-        margins=tuple(
-            sorted((each for report in every for each in report.margins), key=lambda each: -each.worst)
+        risks=_gravest(
+            chain(*(each.risks for each in every)),
+            lambda each: (each.test, each.device, each.verdict, each.flaky),
+            lambda each: bool(each.introduced),
+        ),
+        drift=_gravest(
+            chain(*(each.drift for each in every)),
+            lambda each: (each.test, each.device),
+            lambda each: each.ratio,
+        ),
+        margins=_gravest(
+            chain(*(each.margins for each in every)),
+            lambda each: (each.test, each.device),
+            lambda each: each.worst,
         ),
         scans=tuple(each for report in every for each in report.scans),
         tests=files.tests or sum(report.tests for report in current),
@@ -110,3 +120,13 @@ def _is_about(finding: Finding, failure: Finding) -> bool:
 
 def _distinct(values: Iterable[T]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(values))
+
+
+def _gravest(
+    entries: Iterable[T], key: Callable[[T], Hashable], gravity: Callable[[T], float]
+) -> tuple[T, ...]:
+    """Of those with one key only the gravest, and the gravest of all first."""
+    kept: dict[Hashable, T] = {}
+    for each in sorted(entries, key=gravity, reverse=True):
+        kept.setdefault(key(each), each)
+    return tuple(kept.values())

@@ -274,7 +274,7 @@ def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
                 "Its inputs are drawn in a child process that sets no seed, so they differ in every run. "
                 "A seed in the parent does not reach a spawned child: set one there too."
             )
-        case RandomInputs(is_seeded=True) if evidence.case.scanned_seeds:
+        case RandomInputs() if evidence.has_lucky_seed:
             yield "Its own seed passes, so it stays green until an edit or an upgrade changes what it draws."
         case HashSeed(failing=failing) if failing:
             yield f"It fails every time with {quoted(f'PYTHONHASHSEED={failing.trial.hash_seed}')}."

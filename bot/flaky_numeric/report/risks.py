@@ -35,7 +35,6 @@ def _is_tied(evidence: Evidence) -> bool:
 def _as_risk(finding: Finding, provocation: Provocation) -> Finding:
     return replace(
         finding,
-        is_risk=True,
         repro=finding.repro or provocation.command,
         seeds_in_ci=(),
         notes=tuple(map(_of_a_scan, finding.notes)),

@@ -64,9 +64,13 @@ def _sentences(scan: Coverage) -> Iterator[Prose]:
     )
     yield f"It ran {scan.ran:,} of {counted(scan.tests, 'test')}{device}{skipped}."
     if scan.edited is not None:
-        yield f"The change adds or edits {scan.edited:,}." if scan.edited else "The change edits no test."
         yield (
-            f"The errors of {scan.compared:,} were compared with the base."
+            f"The change adds or edits {counted(scan.edited, 'test')}."
+            if scan.edited
+            else "The change edits no test."
+        )
+        yield (
+            f"The errors of {counted(scan.compared, 'test')} were compared with the base."
             if scan.compared
             else "No errors were compared with the base."
         )
@@ -76,11 +80,10 @@ def _sentences(scan: Coverage) -> Iterator[Prose]:
     if scan.median_rate_high is not None and scan.median_seeds > scan.fewest_seeds:
         rate = percent(scan.median_rate_high)
         yield f"Half of them passed {scan.median_seeds:,} or more, which puts it under {rate}."
-    if scan.tied_to_seed:
-        yield f"The expected values of {scan.tied_to_seed:,} may belong to one seed, which is no risk."
     if scan.forced:
-        yield f"Tests leave {listed(scan.forced)} changed, so the others were run that way too."
+        yield f"Some tests leave {listed(scan.forced)} changed, so it forced those values on the others."
     lists = {
+        "Left out, as the expected values may belong to one seed": scan.tied_to_seed,
         "Not green in the scan, and left out": scan.failing,
         "Ended by `--trial-timeout`": scan.timed_out,
         "No seed reaches the inputs of these, whose results differ between processes": scan.out_of_reach,

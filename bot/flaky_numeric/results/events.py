@@ -99,6 +99,7 @@ class Listed(_Event, frozen=True):
 
     tests: tuple[str, ...]
     options: tuple[str, ...]
+    secret_options: tuple[str, ...]
     rootdir: str
 
 

@@ -22,7 +22,7 @@ def run_together(like: Trial, tests: Sequence[str], seconds_left: Clock) -> Step
     parts: dict[str, Outcome] = {}
     while tests:
         limit = max(0.0, seconds_left())
-        trial = replace(shared(like, tests), time_limit=limit)
+        trial = replace(shared(like, tests), time_limit=limit, notes_draws=not like.seeds)
         outcome = yield trial
         is_cut_short = outcome.test_seconds > limit
         for test, part in parts_of(trial, outcome).items():

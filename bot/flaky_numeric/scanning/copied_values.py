@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.diagnosis.samples import has_raised
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.trials import Attempt, Comparison, Trial
 from flaky_numeric.probe.generators import ENTROPY, UNSEEDED_CHILD
@@ -32,7 +33,8 @@ def looks_copied(subject: Subject) -> bool:
     if not (subject.own and subject.passes_on_own_inputs and subject.failed):
         return False
     has_nan = any(each.measurement and each.measurement.non_finite for each in subject.failed)
-    if any(each.has_died for each in subject.failed) or (has_nan and subject.passes_with_some_seed):
+    is_broken = (has_nan or any(map(has_raised, subject.failed))) and subject.passes_with_some_seed
+    if is_broken or any(each.has_died for each in subject.failed):
         return False
     own, others = by_place([subject.own]), by_place(subject.seeded)
     missed = [place for place in own if any(ratio_of(each) > 1 for each in others.get(place, ()))]
@@ -47,8 +49,8 @@ def _fits_only_its_own(own: Comparison, others: Sequence[Comparison]) -> bool:
     is_far_off = median(map(ratio_of, others)) > COPIED_FIT * ratio_of(own)
     scale = own.measurement.scale or 0
     # Zeros, ones or an identity hold for any seed, and under a plain threshold the values are not seen.
-    if not scale % 1:
-        return failing_share >= NEARLY_ALL or (is_far_off and (failing_share > 0.5 or scale > 1))
+    if scale in (0, 1):
+        return failing_share >= NEARLY_ALL or (is_far_off and failing_share > 0.5)
     return is_far_off or failing_share > 0.5
 
 

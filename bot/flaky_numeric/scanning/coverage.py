@@ -34,7 +34,7 @@ def coverage_of(scan: ScanContext) -> Coverage:
         rate_high=rate_interval(0, fewest)[1] if swept else None,
         median_seeds=median,
         median_rate_high=rate_interval(0, median)[1] if swept else None,
-        tied_to_seed=sum(each.is_random and is_tied_to_seed(each) for each in searched),
+        tied_to_seed=tuple(each.test for each in searched if each.is_random and is_tied_to_seed(each)),
         out_of_reach=tuple(each.test for each in searched if each.is_out_of_reach),
         forced=tuple(dict.fromkeys(name for leak in scan.leaked if leak.tried for name, _ in leak.settings)),
         compared=compared if has_base else None,
@@ -56,7 +56,9 @@ def _has_timed_out(run: Attempt) -> bool:
 
 
 def _unconfirmed(scan: ScanContext, searched: list[Subject]) -> list[Subject]:
-    confirmed = {each.case.test for each in scan.investigations}
+    # With a base, an old test's failure is reported only once its diagnosis has tied it to the change.
+    edited = {each.test for each in searched if each.is_edited or not scan.triage.has_base}
+    confirmed = {each.case.test for each in scan.investigations if each.evidence or each.case.test in edited}
     suspects = (
         *(each for each in searched if not each.passes_on_own_inputs),
         *(each for each in searched if each.is_random and each.failed and not is_tied_to_seed(each)),

@@ -16,10 +16,10 @@ from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, Tri
 from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run, stand_in_case
-from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Revision, Trial
+from flaky_numeric.model.trials import OVERHEAD_SECONDS, Abilities, Attempt, Comparison, Revision, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
-from flaky_numeric.scanning.seeds import MAX_SEEDS, OVERHEAD_SECONDS
+from flaky_numeric.scanning.seeds import MAX_SEEDS
 from flaky_numeric.scanning.subjects import Place, Subject, by_place, mean_ratio
 
 # The chance of any false entry in a scan. The promise is 1 in 20.
@@ -44,7 +44,7 @@ class Candidate:
     """Its comparisons that may have drifted, the clearest first."""
     ours: list[Sequence[Attempt]] = field(default_factory=list)
     its: list[Sequence[Attempt]] = field(default_factory=list)
-    """With `ours`, the runs of each process on the base and on the change."""
+    """The runs of each process on the base. `ours` has those on the change."""
     is_measured: bool = False
     """Whether it has had all of its processes."""
 
@@ -56,7 +56,7 @@ class Candidate:
 def candidates_among(subjects: Sequence[Subject]) -> list[Candidate]:
     """The largest errors first."""
     found = []
-    for subject in (each for each in subjects if each.on_base):
+    for subject in (each for each in subjects if each.on_base and each.is_green):
         has_seeds = subject.on_base[0].seed is not None
         ours = by_place(subject.seeded[: len(subject.on_base)] if has_seeds else subject.runs[:1])
         its = by_place(subject.on_base)
@@ -128,7 +128,9 @@ def _in_one_process(candidates: Sequence[Candidate], seeds: range, number: int, 
 
     for revision, has_seeds in dict.fromkeys(map(trial_for, candidates)):
         batch = [each for each in candidates if trial_for(each) == (revision, has_seeds)]
-        like = Trial((), seeds=tuple(seeds) if has_seeds else (), hash_seed=number + 1, revision=revision)
+        like = Trial(
+            (), seeds=tuple(seeds) if has_seeds else (), hash_seed=number // 2 + 1, revision=revision
+        )
         parts = yield from run_together(like, sorted(each.subject.test for each in batch), clock)
         for each in (each for each in batch if each.subject.test in parts):
             (each.its if number % 2 else each.ours).append(parts[each.subject.test].attempts)

@@ -1,10 +1,10 @@
 """Gives a scan's tests the same runs on the base as they had on the change."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.model.trials import Outcome, Revision, Trial
+from flaky_numeric.model.trials import Attempt, Revision, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
 from flaky_numeric.scanning.subjects import FEW_SEEDS, Subject, by_place
@@ -20,46 +20,66 @@ class FirstLook:
     contamination: str = ""
 
     def take(self, subjects: Sequence[Subject], seconds_left: Clock) -> Steps[None]:
-        broken = yield from self._on(self.revision, list(filter(has_figures, subjects)), seconds_left)
+        broken = yield from self._on(self.revision, list(filter(is_worth_comparing, subjects)), seconds_left)
         if self.revision is Revision.BASE_LIBRARY:
             # Their module may import something new, for the sake of another test.
-            broken = yield from self._on(
-                Revision.BASE, [each for each in broken if not each.is_edited], seconds_left
-            )
+            unedited = [each for each in broken if not each.is_edited]
+            broken = yield from self._on(Revision.BASE, unedited, seconds_left)
         self.error = self.error or next(iter(broken.values()), "")
 
     def _on(self, revision: Revision, subjects: Sequence[Subject], clock: Clock) -> Steps[dict[Subject, str]]:
         """Returns the error of each that could not run."""
-        broken: dict[Subject, str] = {}
-        for seeds in (range(self.first_seed, self.first_seed + FEW_SEEDS), range(0)):
-            batch = [each for each in subjects if _is_compared_over_seeds(each) == bool(seeds)]
-            like = Trial((), revision=revision, seeds=tuple(seeds))
-            parts = yield from run_together(like, [each.test for each in batch], clock)
-            reached = {each: parts[each.test] for each in batch if each.test in parts}
-            for subject, part in reached.items():
-                if part.attempts[0].status == "broken":
-                    broken[subject] = part.attempts[0].detail
-                elif part.attempts[0].status != "missing":
-                    _take(subject, revision, part)
-                elif revision is self.revision:
-                    # Its parameters may come from anywhere, such as a list in the library.
-                    subject.is_edited = subject.is_searched = True
-            # Beside a test that is broken, the runner only advises how to build the base.
-            if reached and broken.keys().isdisjoint(reached):
-                self.contamination = self.contamination or next(iter(reached.values())).contamination
+        like = Trial((), revision=revision)
+        swept = [each for each in subjects if _has_seeds(each)]
+        seeds = tuple(range(self.first_seed, self.first_seed + FEW_SEEDS))
+        broken = yield from self._run(replace(like, seeds=seeds), swept, clock)
+        # Where most seeds fail on both sides, the expected values may belong to the test's own.
+        others = [
+            each for each in subjects if not _has_seeds(each) or _mostly_fail(each.seeded, each.on_base)
+        ]
+        return broken | (yield from self._run(like, others, clock))
+
+    def _run(self, like: Trial, subjects: Sequence[Subject], clock: Clock) -> Steps[dict[Subject, str]]:
+        parts = yield from run_together(like, [each.test for each in subjects], clock)
+        reached, broken = {each: parts[each.test] for each in subjects if each.test in parts}, {}
+        for subject, part in reached.items():
+            if part.attempts[0].status == "broken":
+                broken[subject] = part.attempts[0].detail
+            elif part.attempts[0].status != "missing":
+                _take(subject, like.revision, part.attempts)
+            elif like.revision is self.revision:
+                # Its parameters may come from anywhere, such as a list in the library.
+                subject.is_edited = subject.is_searched = True
+        # Beside a test that is broken, the runner only advises how to build the base.
+        if reached and not broken:
+            self.contamination = self.contamination or next(iter(reached.values())).contamination
         return broken
 
 
-def has_figures(subject: Subject) -> bool:
-    return subject.passes_on_own_inputs and any(map(is_an_error, by_place(subject.runs[:1]).values()))
+def is_worth_comparing(subject: Subject) -> bool:
+    """Whether it has an error that may have grown, or has failed, perhaps on inputs that it seldom draws."""
+    has_error = any(map(is_an_error, by_place(subject.runs[:1]).values()))
+    return subject.can_run and (has_error or not subject.passes_on_own_inputs)
 
 
-def _is_compared_over_seeds(subject: Subject) -> bool:
-    """Where most seeds fail, the expected values may belong to the test's own."""
-    return subject.is_random and len(subject.failed) < len(subject.seeded) / 2
+def _has_seeds(subject: Subject) -> bool:
+    return subject.is_random and bool(subject.seeded)
 
 
-def _take(subject: Subject, revision: Revision, outcome: Outcome) -> None:
-    subject.base, subject.on_base = revision, list(outcome.attempts)
-    passed = {each.seed for each in subject.on_base if each.status == "passed"}
-    subject.is_searched |= any(each.seed in passed for each in subject.failed)
+def _mostly_fail(*sides: Sequence[Attempt]) -> bool:
+    return all(sum(bool(each.failure) for each in side) > len(side) / 2 for side in sides)
+
+
+def _take(subject: Subject, revision: Revision, attempts: Sequence[Attempt]) -> None:
+    # On one input, a change that only moves the random stream can give any error.
+    if (
+        subject.own
+        and attempts[0].seed is None
+        and attempts[0].draws != subject.own.draws
+        and subject.is_random
+    ):
+        return
+    subject.base, subject.on_base = revision, list(attempts)
+    passed = {each.seed for each in attempts if each.status == "passed"}
+    is_unlucky = not subject.passes_on_own_inputs and len(passed) == len(attempts)
+    subject.is_searched |= is_unlucky or any(each.seed in passed for each in subject.failed)

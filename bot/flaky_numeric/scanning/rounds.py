@@ -12,7 +12,7 @@ from flaky_numeric.model.trials import Trial
 from flaky_numeric.scanning import copied_values, drift, leaks, provoking, seeds
 from flaky_numeric.scanning.batches import Clock, run_together, share_of
 from flaky_numeric.scanning.context import ScanContext
-from flaky_numeric.scanning.first_look import has_figures
+from flaky_numeric.scanning.first_look import is_worth_comparing
 from flaky_numeric.scanning.subjects import FEW_SEEDS, Subject
 
 # Each is a share of the time that is left when that step begins. The diagnosis has all the rest.
@@ -56,7 +56,9 @@ def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], cl
         part += batch
         # A batch that was begun is finished, even if that takes longer than was planned.
         to_finish = share_of(scan.seconds_left, 1 / 2)
-        wanted = [each for each in batch if each.is_searched or (scan.first_look and has_figures(each))]
+        wanted = [
+            each for each in batch if each.is_searched or (scan.first_look and is_worth_comparing(each))
+        ]
         yield from seeds.first_seeds(wanted, scan.first_seed, to_finish)
         if scan.first_look:
             yield from scan.first_look.take(wanted, to_finish)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.model.trials import Trial
+from flaky_numeric.model.trials import OVERHEAD_SECONDS, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.copied_values import SEEDS_TO_TELL
 from flaky_numeric.scanning.margins import chance_of_missing
@@ -20,8 +20,6 @@ CHANCE_WORTH_FOLLOWING = 1e-3
 RUNS_FOR_AN_ESTIMATE = 80
 # A test with a seed of its own stays green for now, so its failure is worth less than that of one without.
 WORTH_OF_A_LUCKY_SEED = 0.1
-# What a test costs beyond its own time.
-OVERHEAD_SECONDS = 0.003
 SHARE_FOR_ONE_BATCH = 1 / 3
 
 

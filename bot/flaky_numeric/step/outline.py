@@ -65,8 +65,12 @@ def write_outline(ran: Ran, private: Path, results: Path) -> Outline:
 def secrets_of(handovers: Sequence[Handover]) -> list[str]:
     options = [option for each in handovers for option in each.secret_options]
     variables = [value for each in handovers for value in secrets_in(each.environment)]
-    # A printed command has the whole option, and a test may print its value.
-    return [*variables, *options, *(option.partition("=")[2] for option in options)]
+    return [*variables, *secrets_in_options(options)]
+
+
+def secrets_in_options(options: Sequence[str]) -> list[str]:
+    """A printed command has the whole option, and a test may print its value."""
+    return [*options, *(option.partition("=")[2] for option in options)]
 
 
 def _read(name: str) -> str:

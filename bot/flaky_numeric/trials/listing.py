@@ -17,8 +17,10 @@ from flaky_numeric.trials.project import Project, runnable
 SOURCE = "scan"
 
 
-def list_tests(project: Project, arguments: Sequence[str], timeout: float, stop: threading.Event) -> Run:
-    """As a run in which no test has taken any time. A module that cannot be collected is a warning."""
+def list_tests(
+    project: Project, arguments: Sequence[str], timeout: float, stop: threading.Event
+) -> tuple[Run, Sequence[str]]:
+    """Returns them as a run in which no test has taken any time, and the options that hold secrets."""
     root = project.root
     with scratch_for(project) as scratch:
         place = Place(root, root, runnable(project.python, root), {"PYTHONPATH": str(inject_probe(scratch))})
@@ -35,7 +37,7 @@ def list_tests(project: Project, arguments: Sequence[str], timeout: float, stop:
     if not (listed and listed.tests):
         why = next((f"{module}: {error}" for module, error in errors.items()), transcript.exit.last_error)
         raise UnusableInput(f"pytest collected no tests: {why}")
-    return Run(
+    suite = Run(
         SOURCE,
         "pytest",
         dict.fromkeys(listed.tests, 0.0),
@@ -46,3 +48,4 @@ def list_tests(project: Project, arguments: Sequence[str], timeout: float, stop:
             for module, error in errors.items()
         ),
     )
+    return suite, listed.secret_options

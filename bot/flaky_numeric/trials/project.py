@@ -27,6 +27,8 @@ class Project:
     """Those that the tests were confined to. Libraries choose their number of threads by this."""
     helpers: tuple[str, ...] = ()
     """The functions whose comparisons trials measure."""
+    stores_examples: bool = True
+    """Whether Hypothesis may use its database."""
 
 
 def find_python(given: str | None, is_launched: bool = False) -> str:

@@ -221,6 +221,8 @@ class PytestRunner:
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
             time_limit=trial.time_limit,
+            notes_draws=trial.notes_draws,
+            stores_examples=self._project.stores_examples,
             expects_gpu=commands.case.device not in (None, CPU),
             tree=_tree(trees, trial.revision) if trees and not trial.variant else None,
         )

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from flaky_numeric.diagnosis.first_round import OVERHEAD_SECONDS
 from flaky_numeric.diagnosis.investigation import Job, Stop
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.report import Cost
-from flaky_numeric.model.trials import Outcome, Revision, Trial
+from flaky_numeric.model.trials import OVERHEAD_SECONDS, Outcome, Revision, Trial
 from flaky_numeric.trials.processes import Stopped
 from flaky_numeric.trials.runner import Runner
 
