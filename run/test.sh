@@ -65,10 +65,8 @@ esac
 [[ ${FLAKY_NUMERIC_INPUT_RUN//[[:space:]]/} ]] || refuse "The input run is empty. Give it the test command."
 [[ $FLAKY_NUMERIC_INPUT_TIMEOUT =~ ^([1-9][0-9]*)?$ ]] || refuse "The input timeout must be a whole number of seconds."
 [[ $FLAKY_NUMERIC_INPUT_SCAN =~ ^[0-9]{0,6}$ ]] || refuse "The input scan must be a whole number of seconds."
-if [[ $FLAKY_NUMERIC_INPUT_SCAN_SHARD ]]; then
-    [[ $FLAKY_NUMERIC_INPUT_SCAN_SHARD =~ ^([1-9][0-9]{0,3})/([1-9][0-9]{0,3})$ ]] && ((BASH_REMATCH[1] <= BASH_REMATCH[2])) ||
-        refuse "The input scan_shard must be a shard's number, from 1, and how many there are, such as 2/4."
-fi
+[[ ${FLAKY_NUMERIC_INPUT_SCAN_SHARD:-1/1} =~ ^([1-9][0-9]{0,3})/([1-9][0-9]{0,3})$ && ${BASH_REMATCH[1]} -le ${BASH_REMATCH[2]} ]] ||
+    refuse "The input scan_shard must be a shard's number, from 1, and how many there are, such as 2/4."
 
 private=$(new_folder)
 job=$(job_name "$FLAKY_NUMERIC_INPUT_LEG" "$FLAKY_NUMERIC_INPUT_RUN")
