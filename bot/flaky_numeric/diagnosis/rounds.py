@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.first_round import first_round
 from flaky_numeric.diagnosis.flow import deepen, diagnose
 from flaky_numeric.diagnosis.followers import MAX_BATCH_SIZE, confirm_on_others
 from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
-from flaky_numeric.diagnosis.sharing import side_by_side
+from flaky_numeric.diagnosis.sharing import side_by_side, turns_of
 from flaky_numeric.model.results import function_of, is_test
 
 # The first round runs each test up to ten times. If that does not fit, smaller batches settle some at least.
@@ -56,7 +56,7 @@ def _batches(members: Group, budget: float) -> Iterator[Group]:
         return
     batch: list[Investigation] = []
     spent = 0.0
-    for member in sorted(members, key=_turns(members).__getitem__):
+    for member in sorted(members, key=turns_of(members, _test_of).__getitem__):
         if batch and spent + seconds[member.case.test] > budget * SHARE_FOR_EACH_OF_SEVERAL:
             yield batch
             batch, spent = [], 0.0
@@ -65,10 +65,8 @@ def _batches(members: Group, budget: float) -> Iterator[Group]:
     yield batch
 
 
-def _turns(members: Iterable[Investigation]) -> dict[Investigation, int]:
-    """For each, how many parameters of its function come before it."""
-    by_function = _grouped(members, lambda each: function_of(each.case.test))
-    return {member: turn for group in by_function for turn, member in enumerate(group)}
+def _test_of(member: Investigation) -> str:
+    return member.case.test
 
 
 def _behaviour(member: Investigation) -> Hashable:
@@ -79,7 +77,7 @@ def _behaviour(member: Investigation) -> Hashable:
 
 
 def _studies(groups: Sequence[Group]) -> list[Job]:
-    turns = _turns(group[0] for group in groups)
+    turns = turns_of((group[0] for group in groups), _test_of)
     return [
         Job(
             leader.case, _study(leader, others), not any(leader.ledger) and turns[leader] < OWED_TO_A_FUNCTION

@@ -2,11 +2,22 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
+from typing import TypeVar
 
 from flaky_numeric.diagnosis.investigation import Steps, Stop
+from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
+
+Member = TypeVar("Member")
+
+
+def turns_of(members: Iterable[Member], test_of: Callable[[Member], str]) -> dict[Member, int]:
+    """For each, how many parameters of its function come before it."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return {member: next(counters[function_of(test_of(member))]) for member in members}
 
 
 def shared(like: Trial, victims: Sequence[str]) -> Trial:

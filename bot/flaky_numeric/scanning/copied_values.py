@@ -76,10 +76,8 @@ def compare_own_runs(subjects: Sequence[Subject], seconds_left: Clock) -> Steps[
 def _had_same_inputs(subject: Subject, one: Attempt, other: Attempt) -> bool:
     if one.status != "passed" or other.status != "passed":
         return False
-    own = by_place([one])
-    has_telling_figures = any(
-        len({each.measurement for each in by_place(subject.seeded).get(place, ())}) > 1 for place in own
-    )
+    own, seeded = by_place([one]), by_place(subject.seeded)
+    has_telling_figures = any(len({each.measurement for each in seeded.get(place, ())}) > 1 for place in own)
     if has_telling_figures and own == by_place([other]):
         return True
     # A kernel may give other figures on the same inputs, and a test may have none.

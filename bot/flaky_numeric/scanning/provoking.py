@@ -1,6 +1,5 @@
 """Has a fresh process repeat what a scan saw. Only a failure there is a case for the diagnosis."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
@@ -8,8 +7,8 @@ from itertools import dropwhile
 from flaky_numeric.diagnosis.alone import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import seeds_of, worst_first
-from flaky_numeric.diagnosis.sharing import parts_of, shared
-from flaky_numeric.model.results import Case, FailedTest, Provocation, Run, function_of
+from flaky_numeric.diagnosis.sharing import parts_of, shared, turns_of
+from flaky_numeric.model.results import Case, FailedTest, Provocation, Run
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.scanning import copied_values
 from flaky_numeric.scanning.subjects import Subject
@@ -47,12 +46,7 @@ def _is_worth_a_process(subject: Subject) -> bool:
 
 
 def _one_of_each_function_first(subjects: Sequence[Subject]) -> list[Subject]:
-    earlier: Counter[str] = Counter()
-    turns = {}
-    for each in subjects:
-        turns[each] = earlier[function_of(each.test)]
-        earlier[function_of(each.test)] += 1
-    return sorted(subjects, key=turns.__getitem__)
+    return sorted(subjects, key=turns_of(subjects, lambda each: each.test).__getitem__)
 
 
 def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None]:
