@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from flaky_numeric.audit.edited_tests import edited_tests
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.model.edits import CHECKOUT
-from flaky_numeric.model.report import Coverage, Report
+from flaky_numeric.model.report import Coverage, Finding, Report
 from flaky_numeric.model.results import Run
 from flaky_numeric.model.trials import Outcome, Revision, Trial
 from flaky_numeric.report import terminal
@@ -40,8 +41,8 @@ class Scan:
     stop: threading.Event = field(default_factory=threading.Event)
     """Set it to end the trials and get what is known so far."""
 
-    def examine(self, suite: Run, report: Report) -> Report:
-        """Adds what it finds in the tests of `suite` to the report."""
+    def examine(self, suite: Run, report: Report) -> tuple[Report, list[tuple[Finding, Evidence]]]:
+        """Adds what it finds in the tests of `suite` to the report. Also gives each new risk's evidence."""
         # A failing example that a scan had stored would fail the next ordinary run.
         factory = replace(self.factory, project=replace(self.factory.project, stores_examples=False))
         tests = list(suite.tests)
@@ -50,7 +51,7 @@ class Scan:
         paths = [each.path for each in change.diff(change.base, CHECKOUT).all] if change else []
         if not tests or (change and not paths):
             nothing = Coverage(len(tests), edited=0, compared=0) if change else Coverage()
-            return replace(report, scans=(*report.scans, nothing))
+            return replace(report, scans=(*report.scans, nothing)), []
         subjects = parts.subjects_of(tests, _edited(tests, change) if change else None, self.turn)
         triage = TriageContext(
             ProjectSources(Checkout(factory.project.root)), self.budget, bool(change), {}, history
@@ -73,18 +74,20 @@ class Scan:
                 len(runners),
                 _first_look(change, paths, parts.first_seed(self.turn)) if change else None,
             )
-            checkpoints = Checkpoints(lambda: self.publish(report_of(scan, scheduler, report)))
+            checkpoints = Checkpoints(lambda: self.publish(report_of(scan, scheduler, report)[0]))
             for jobs in takewhile(lambda _: not scheduler.is_stopped, rounds(scan)):
                 scheduler.run(jobs)
                 checkpoints.after_round()
             return report_of(scan, scheduler, report)
 
 
-def report_of(scan: ScanContext, scheduler: Scheduler, report: Report) -> Report:
-    coverage = coverage_of(scan)
+def report_of(
+    scan: ScanContext, scheduler: Scheduler, report: Report
+) -> tuple[Report, list[tuple[Finding, Evidence]]]:
+    coverage, risks = coverage_of(scan), list(risks_of(scan, scheduler.problem))
     return replace(
         report,
-        risks=(*report.risks, *risks_of(scan, scheduler.problem)),
+        risks=(*report.risks, *(risk for risk, _ in risks)),
         drift=(*report.drift, *scan.drifted.values()),
         margins=tuple(sorted((*report.margins, *margins_of(scan)), key=lambda each: -each.worst)),
         scans=(
@@ -95,7 +98,7 @@ def report_of(scan: ScanContext, scheduler: Scheduler, report: Report) -> Report
         versions=report.versions or scheduler.versions,
         warnings=(*report.warnings, *warnings_on(scan.first_look)),
         cost=report.cost + scheduler.cost,
-    )
+    ), risks
 
 
 def _first_look(history: History, paths: list[str], first_seed: int) -> FirstLook | None:

@@ -42,8 +42,8 @@ class Triage:
     stop: threading.Event = field(default_factory=threading.Event)
     """Set it to end the trials and get what is known so far."""
 
-    def examine(self, results: Results, from_files: Report) -> tuple[Report, list[Evidence]]:
-        """The report, and the evidence behind each finding that was rerun."""
+    def examine(self, results: Results, from_files: Report) -> tuple[Report, list[tuple[Finding, Evidence]]]:
+        """The report, and each of its findings that was rerun, with the evidence behind it."""
         cases = [case for case in results.cases if self._can_rerun(case.run)]
         if not cases and not from_files.tolerance_changes:
             return replace(from_files, findings=tuple(map(self._left_alone, results.cases))), []
@@ -73,7 +73,11 @@ class Triage:
                 deadline, changes = time.monotonic() + scheduler.seconds_left, report.tolerance_changes
                 changes = tuple(self._with_needs(changes, results.runs, runners[0], deadline))
                 report = replace(report, tolerance_changes=changes)
-        return report, [each.evidence_so_far(scheduler.problem) for each in context.investigations]
+        findings = dict(zip((case.identity for case in results.cases), report.findings, strict=True))
+        return report, [
+            (findings[each.case.identity], each.evidence_so_far(scheduler.problem))
+            for each in context.investigations
+        ]
 
     def _report(
         self, results: Results, from_files: Report, context: TriageContext, scheduler: Scheduler

@@ -169,7 +169,7 @@ class Suite:
         )
         for jobs in scan_rounds(scan):
             scheduler.run(jobs)
-        return report_of(scan, scheduler, Report())
+        return report_of(scan, scheduler, Report())[0]
 
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in self.left_out]

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from flaky_numeric.audit.bounds import Bound, Definition, bounds_in
+from flaky_numeric.audit.measured_bounds import is_measured
 from flaky_numeric.audit.names import TORCH_DEFAULTS
 from flaky_numeric.model.report import ToleranceChange
 from flaky_numeric.probe.thresholds import threshold_ratio, threshold_rule
@@ -43,7 +44,18 @@ def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChang
     distinct: dict[Hashable, ToleranceChange] = {}
     for change in changes:
         distinct.setdefault((change.line, change.old, change.new, _last_word(change.name)), change)
-    return sorted(distinct.values(), key=lambda change: (change.line, change.name))
+    unmeasured = _without_measured(list(distinct.values()), new_source, new_tree)
+    return sorted(unmeasured, key=lambda change: (change.line, change.name))
+
+
+def _without_measured(changes: list[ToleranceChange], source: str, tree: ast.Module) -> list[ToleranceChange]:
+    lines = source.split("\n")
+    # The walk goes from the outside in, so the innermost statement is the one that stays.
+    statements = (each for each in ast.walk(tree) if changes and isinstance(each, ast.stmt))
+    starts = {
+        line: each.lineno for each in statements for line in range(each.lineno, (each.end_lineno or 0) + 1)
+    }
+    return [each for each in changes if not is_measured(each, lines, starts.get(each.line, each.line))]
 
 
 def _last_word(name: str) -> str:

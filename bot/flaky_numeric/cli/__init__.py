@@ -9,7 +9,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.report.secrets import Secrets
 
-_COMMANDS = ("run", "triage", "scan", "replay", "action", "conclude", "find-base")
+_COMMANDS = ("run", "triage", "scan", "fix", "replay", "action", "conclude", "find-base")
 
 
 class _Commands(click.Group):

@@ -12,7 +12,7 @@ import click
 
 from flaky_numeric.cli.examining import Examiner, Options, Part, examining_options
 from flaky_numeric.cli.options import Interruption, project_of, stop_on_signals
-from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, scan_of
+from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, with_scan
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.handed_over import by_conditions, environment_of, green_suites, set_by_command
@@ -118,8 +118,8 @@ def _with_scan(
         report = replace(report, base=report.base or base)
         for index, (project, suite) in enumerate(suites):
             budget = max(0.0, deadline - time.monotonic()) / (len(suites) - index)
-            part = scan_of(examiner, examiner.factory(project, config, base), budget, keep)
-            keep(part.examine(scan.shard.of_suite(suite), report))
+            factory = examiner.factory(project, config, base)
+            keep(with_scan(examiner, factory, scan.shard.of_suite(suite), report, budget, keep))
     # Whatever goes wrong in a scan, the tests' own result must stand.
     except Exception as error:
         report = replace(report, warnings=(*report.warnings, f"The scan ended early: {quoted(error)}."))

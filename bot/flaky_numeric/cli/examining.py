@@ -9,9 +9,10 @@ import click
 
 from flaky_numeric.cli.options import Decorator, Interruption, project_options, together, words_in
 from flaky_numeric.config import Config, load_config, with_arm
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import head_commit, top_of
-from flaky_numeric.model.report import Cost, Report
+from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import Results
 from flaky_numeric.remote import base_commit
 from flaky_numeric.report import gate
@@ -41,6 +42,7 @@ class Options:
     pytest_args: str
     launcher: str
     devices: int
+    fix: bool
     job: str | None
     json: Path | None
     markdown: Path | None
@@ -73,6 +75,7 @@ trial_options = together(
     click.option(
         "--devices", type=click.IntRange(1, 64), default=1, metavar="N", help="Use N GPUs side by side."
     ),
+    click.option("--fix", is_flag=True, help="Write a patch for each proven flake, and verify it by rerun."),
     click.option("--job", metavar="NAME", help="Tells this report from those of a matrix's other jobs."),
     click.option("--json", type=_FILE, help="Write the report here."),
     click.option("--markdown", type=_FILE, help="Write the comment here."),
@@ -165,11 +168,28 @@ class Examiner:
             config.arms,
             self.stop.for_one_budget(),
         )
-        own, evidence = triage.examine(part.results, replace(report, cost=Cost()))
+        own, examined = triage.examine(part.results, replace(report, cost=Cost()))
         written = write(own)
-        for each in evidence if self.options.verbose else ():
-            click.echo(self.secrets.hide("\n".join(ledger_lines(each))) + "\n")
-        return written
+        for _, evidence in examined if self.options.verbose else ():
+            click.echo(self.secrets.hide("\n".join(ledger_lines(evidence))) + "\n")
+        if not self.options.fix:
+            return written
+        return write(self.with_patches(own, examined, triage.factory, budget - own.cost.seconds))
+
+    def with_patches(
+        self,
+        report: Report,
+        examined: Sequence[tuple[Finding, Evidence]],
+        factory: RunnerFactory,
+        budget: float,
+    ) -> Report:
+        # LibCST is slow to import, and the actions install it only for this.
+        from flaky_numeric.fix import Fix
+
+        stop = self.stop.for_one_budget()
+        return Fix(factory, max(0.0, budget), self.show_progress, self.options.trial_timeout, stop).examine(
+            report, examined
+        )
 
     def show_progress(self, line: str) -> None:
         click.echo(self.secrets.hide(line), err=True)

@@ -9,7 +9,7 @@ import click
 
 from flaky_numeric.cli.examining import Examiner, Options, trial_options
 from flaky_numeric.cli.options import project_of, stop_on_signals, words_in
-from flaky_numeric.cli.scanning import Shard, scan_of, shard_in
+from flaky_numeric.cli.scanning import Shard, shard_in, with_scan
 from flaky_numeric.model.results import Results
 from flaky_numeric.report import terminal
 from flaky_numeric.report.secrets import Secrets
@@ -40,6 +40,8 @@ def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
     # Written now as well: a path that cannot be written should not cost a scan.
     report = examiner.write(replace(report, warnings=suite.warnings))
     budget = max(0.0, options.budget - (time.monotonic() - started))
-    scan = scan_of(examiner, examiner.factory(project, config, report.base), budget, examiner.write)
-    report = examiner.write(scan.examine(shard.of_suite(suite), report))
+    factory = examiner.factory(project, config, report.base)
+    report = examiner.write(
+        with_scan(examiner, factory, shard.of_suite(suite), report, budget, examiner.write)
+    )
     click.echo("\n".join(terminal.summary(report)))

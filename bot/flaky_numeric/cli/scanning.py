@@ -16,6 +16,9 @@ from flaky_numeric.scan import Scan
 from flaky_numeric.scanning.parts import in_shard
 from flaky_numeric.trials.factory import RunnerFactory
 
+# A scan of a large suite uses all the time that it is given.
+SHARE_FOR_PATCHES = 1 / 4
+
 
 @dataclass(frozen=True, slots=True)
 class Shard:
@@ -50,10 +53,22 @@ scan_after_options = together(
 )
 
 
-def scan_of(
-    examiner: Examiner, factory: RunnerFactory, budget: float, publish: Callable[[Report], object]
-) -> Scan:
+def with_scan(
+    examiner: Examiner,
+    factory: RunnerFactory,
+    suite: Run,
+    report: Report,
+    budget: float,
+    publish: Callable[[Report], object],
+) -> Report:
+    """Adds a scan of `suite` to the report and, if they are asked for, the patches for its risks."""
+    deadline, options = time.monotonic() + budget, examiner.options
     run_number = os.environ.get("GITHUB_RUN_NUMBER", "")
     turn = int(run_number) if run_number.isdecimal() else int(time.time())
-    stop, trial_timeout = examiner.stop.for_one_budget(), examiner.options.trial_timeout
-    return Scan(factory, budget, examiner.show_progress, publish, turn, trial_timeout, stop)
+    seconds, stop = budget * (1 - SHARE_FOR_PATCHES * options.fix), examiner.stop.for_one_budget()
+    scan = Scan(factory, seconds, examiner.show_progress, publish, turn, options.trial_timeout, stop)
+    report, risks = scan.examine(suite, report)
+    if not options.fix:
+        return report
+    publish(report)
+    return examiner.with_patches(report, risks, factory, deadline - time.monotonic())

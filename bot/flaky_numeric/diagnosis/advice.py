@@ -35,22 +35,27 @@ def advise(ratios: Sequence[float], worst: Measurement) -> Suggestion | NoBound:
 
 
 def _widened(measured: Measurement, factor: float) -> str:
-    bound = measured.bound
-    if bound is None:
+    if measured.bound is None:
         tolerances = {"atol": measured.atol, "rtol": measured.rtol}
         if measured.rule == "max" and not measured.rtol:
-            return f"± {_rounded((measured.atol or 0) * factor):g}"
-        return ", ".join(f"{name}={_rounded((old or 0) * factor):g}" for name, old in tolerances.items())
+            return f"± {rounded_up((measured.atol or 0) * factor):g}"
+        return ", ".join(f"{name}={rounded_up((old or 0) * factor):g}" for name, old in tolerances.items())
+    return f"{'<' if measured.rule == 'ceiling' else '>'} {widened_limit(measured, factor):.12g}"
+
+
+def widened_limit(measured: Measurement, factor: float) -> float:
+    """For a comparison of one value with its `bound`."""
+    bound = measured.bound or 0
     if measured.rule == "ceiling":
-        return f"< {_rounded(bound * factor):g}"
+        return rounded_up(bound * factor)
     if measured.rule == "similarity":
-        return f"> {1 - _rounded((1 - bound) * factor):.12g}"
+        return 1 - rounded_up((1 - bound) * factor)
     if measured.rule == "decibels":
-        return f"> {math.floor(10 * (bound - 20 * math.log10(factor))) / 10:g}"
-    return f"> {-_rounded(-bound / factor):g}"
+        return math.floor(10 * (bound - 20 * math.log10(factor))) / 10
+    return -rounded_up(-bound / factor)
 
 
-def _rounded(value: float) -> float:
-    """Up, to two digits."""
+def rounded_up(value: float) -> float:
+    """To two digits."""
     unit = 10.0 ** (math.floor(math.log10(abs(value))) - 1) if value else 1
     return math.ceil(value / unit) * unit

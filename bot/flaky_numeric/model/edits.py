@@ -52,3 +52,5 @@ class Variant:
     """Take the test code from the checkout."""
     without: tuple[str, ...] = ()
     """The untracked files and folders that it lacks."""
+    patch: tuple[tuple[str, str], ...] | None = None
+    """Test files, each with the text that is put in its place. It is empty for a patch's control."""

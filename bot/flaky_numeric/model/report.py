@@ -228,6 +228,12 @@ class Finding:
     ruled_out: tuple[SettingChange, ...] = ()
     spread: Spread | None = None
     suggestion: Suggestion | None = None
+    patch: str | None = None
+    """A unified diff that was verified by rerun. Its paths are from the top of the repository."""
+    patch_trials: tuple[Experiment, ...] = ()
+    """Those that verified it."""
+    patch_note: Prose | None = None
+    """Why there is none although one was asked for, or what else to know of it."""
     repro: str | None = None
     notes: tuple[Prose, ...] = ()
     """What the fields do not say. Under `inconclusive`, the first is the reason."""

@@ -42,6 +42,11 @@ class Cause:
         return tuple(dict.fromkeys(finding.test for finding in self.findings))
 
     @property
+    def patched(self) -> tuple[Finding, ...]:
+        """One finding for each of its patches."""
+        return tuple({each.patch: each for each in reversed(self.findings) if each.patch}.values())[::-1]
+
+    @property
     def standing(self) -> Standing:
         return standing_of(self.finding)
 

@@ -8,7 +8,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from markupsafe import Markup
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.report import Finding, Prose, Report
+from flaky_numeric.model.report import Experiment, Finding, Prose, Report
 from flaky_numeric.model.results import function_of, name_of
 from flaky_numeric.report import escaping, figures, fixes, links, scans, wording
 from flaky_numeric.report.causes import Cause, Standing, causes_of
@@ -25,8 +25,18 @@ MAX_LISTED = 20
 MAX_FUNCTIONS_LISTED = 50
 MAX_RISKS_IN_A_COMMENT = 5
 MAX_MARGINS = 10
+MAX_PATCHES = 3
 
 _ICONS = {"real": "🔴", "unexplained": "🔴", "flaky": "🟡"}
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    diff: str
+    """Empty where it is too long to be shown whole."""
+    trials: Sequence[Experiment]
+    device: str
+    note: Prose
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +58,9 @@ class Block:
     other_tests: Sequence[str] = ()
     """Further victims, and collateral."""
     origin_url: str = ""
+    patches: Sequence[Patch] = ()
+    no_patch: Prose = ""
+    """Why there is none, if one was asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +111,8 @@ def block_of(
         fix=fixes.fix(finding),
         # A command that is cut short would be worse than none. The report has it whole.
         repro=repro if len(repro) <= escaping.MAX_BLOCK_LENGTH else "",
+        patches=list(map(patch_of, cause.patched[:MAX_PATCHES])),
+        no_patch="" if cause.patched else finding.patch_note or "",
     )
     if not excerpts:
         return block
@@ -111,6 +126,13 @@ def block_of(
         message=finding.message,
         other_tests=others[: max(MAX_LISTED, min(len(first), MAX_FUNCTIONS_LISTED))],
     )
+
+
+def patch_of(finding: Finding) -> Patch:
+    diff, trials = (finding.patch or "").replace("\r\n", "\n").removesuffix("\n"), finding.patch_trials
+    device = next(filter(None, (each.device for each in trials)), "")
+    shown = diff if len(diff) <= escaping.MAX_BLOCK_LENGTH else ""
+    return Patch(shown, trials[:MAX_LISTED], device, finding.patch_note or "")
 
 
 def environment() -> jinja2.Environment:

@@ -15,15 +15,15 @@ from flaky_numeric.scanning.context import ScanContext
 _CI = re.compile(r"`[^`]*`|\bCI\b")
 
 
-def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[Finding]:
-    """Of a change, only those in which it has a part."""
+def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Finding, Evidence]]:
+    """Each with its evidence. Of a change, only those in which it has a part."""
     subjects = {each.test: each for each in scan.subjects}
     for investigation in scan.investigations:
         evidence, case = investigation.evidence_so_far(why_unfinished), investigation.case
         risk = _as_risk(finding_of(evidence), case.failed.provocation or Provocation())
         has_edited_test = any(subjects[each].is_edited for each in (case.test, *case.earlier_tests[:1]))
         if (has_edited_test or risk.introduced or not scan.triage.has_base) and not _is_tied(evidence):
-            yield risk
+            yield risk, evidence
 
 
 def _is_tied(evidence: Evidence) -> bool:

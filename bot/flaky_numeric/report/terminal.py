@@ -18,6 +18,7 @@ MAX_CAUSES = 50
 MAX_NEAR_MISSES = 10
 THIN_MARGIN = 0.5
 MAX_LINE_LENGTH = 1_000
+MAX_DIFF_LINES = 200
 
 _COLOURS = {"real": "red", "unexplained": "red", "flaky": "yellow"}
 _REVISIONS = {
@@ -78,6 +79,13 @@ def _cause(cause: Cause) -> Iterator[str]:
     yield from (_text(f"  {line}") for line in lines)
     if finding.repro:
         yield for_log(f"  Reproduce: {finding.repro}")
+    for each in cause.patched:
+        yield "  Patch, verified by rerun. `flaky-numeric fix` applies it from the JSON report:"
+        # The bar keeps a line of the user's code from being read as a runner's command.
+        yield from (for_log(f"  | {line}") for line in (each.patch or "").splitlines()[2:MAX_DIFF_LINES])
+        yield from [_text(f"  {each.patch_note}")] if each.patch_note else []
+    if finding.patch_note and not cause.patched:
+        yield _text(f"  No patch: {finding.patch_note}")
 
 
 def _table(rows: Sequence[Row]) -> Iterator[str]:
@@ -99,6 +107,7 @@ def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float)
     subject = name_of(victims[0]) if len(victims) == 1 else figures.counted(len(victims), "test")
     conditions = {
         _REVISIONS[trial.revision]: trial.revision is not Revision.CHANGE,
+        "with the patch": trial.variant and trial.variant.patch,
         f"after {figures.counted(len(trial.predecessors), 'test')}": trial.predecessors,
         f"with {figures.counted(len(trial.imports), 'import')}": trial.imports,
         f"setting {', '.join(trial.settings)}": trial.settings,

@@ -48,6 +48,12 @@ def kept_options(arguments: Sequence[str], directory: Path) -> list[str]:
     return kept
 
 
+def marker_options(arguments: Sequence[str]) -> list[str]:
+    """The last `-m`, by which a job leaves out the tests that are not meant for its machine."""
+    pairs = zip(arguments, [*arguments[1:], ""], strict=False)
+    return [f"-m{flag[2:] or value}" for flag, value in pairs if flag.startswith("-m")][-1:]
+
+
 def rootdir_options(root: Path, rootdir: str, directory: str, modules: Sequence[str]) -> list[str]:
     """pytest takes the configuration nearest to the files that it is given. CI's may lie further up."""
     top = PurePosixPath(rootdir)

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
@@ -22,6 +23,7 @@ class VariantTree:
     def __init__(self, trees: Worktrees, history: History) -> None:
         self._trees, self._history, self._top = trees, history, trees.top(Revision.VARIANT)
         self._of_base: dict[Path, _Stamp] | None = None
+        self._last: Variant | None = None
 
     def lay_out(self, variant: Variant) -> str:
         """Returns what went wrong, if anything."""
@@ -32,8 +34,11 @@ class VariantTree:
             copy_untracked(self._trees.checkout, self._top, not self._trees.is_built, variant.without)
         except (UnusableInput, OSError) as error:
             return str(error)
-        for cache in self._trees.compile_caches(Revision.VARIANT).values():
+        # A patch edits only tests, so the library need not be built again for each of its trials.
+        has_same_library = variant.patch is not None and replace(variant, patch=()) == self._last
+        for cache in () if has_same_library else self._trees.compile_caches(Revision.VARIANT).values():
             shutil.rmtree(cache, ignore_errors=True)
+        self._last = replace(variant, patch=())
         return ""
 
     def _differences(self, variant: Variant) -> dict[str, bytes | None]:
@@ -53,7 +58,7 @@ class VariantTree:
         if variant.with_changes_tests:
             later = as_at(CHECKOUT, since=variant.start)
             files |= {path: content for path, content in later.items() if history.is_test_code(path)}
-        return files
+        return files | {path: text.encode() for path, text in variant.patch or ()}
 
     def _back_to_base(self) -> None:
         if self._of_base is None:

@@ -1,0 +1,123 @@
+"""Writes a patch as git does, reads it again, and applies several at once.
+
+A patch names the exact contents that it was verified on, by git's hash of each file.
+"""
+
+import difflib
+import hashlib
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.probe.layout import is_test_code
+
+_NO_NEWLINE = "\n\\ No newline at end of file\n"
+_FILE = re.compile(r"^(?:diff --git .*\nindex (\w+)\.\.\w+\n)?--- a/(.+?)\t?\n\+\+\+ b/\2\t?\n(?=@@)", re.M)
+_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@.*\n", re.M)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class _Replacement:
+    """Of the lines from `start` to before `stop`, which count from 0."""
+
+    start: int
+    stop: int
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _FilePatch:
+    path: str
+    old_hash: str | None
+    hunks: str
+
+
+def diff_of(path: str, old: str, new: str) -> str:
+    # git ends a name that has a space with a tab.
+    end = "\t" if " " in path else ""
+    lines = difflib.unified_diff(_lines(old), _lines(new), f"a/{path}{end}", f"b/{path}{end}")
+    header = f"diff --git a/{path} b/{path}\nindex {_hash(old)}..{_hash(new)}\n"
+    return header + "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
+
+
+def paths_in(patch: str) -> list[str]:
+    return [each.path for each in _files_in(patch)]
+
+
+def patched(patches: Iterable[str], read: Callable[[str], str]) -> dict[str, str]:
+    """The new text of each file. An edit that several patches share is made once."""
+    by_path: dict[str, list[_FilePatch]] = defaultdict(list)
+    for each in (each for patch in dict.fromkeys(patches) for each in _files_in(patch)):
+        by_path[each.path].append(each)
+    return {path: _with_all(read(path), own) for path, own in by_path.items()}
+
+
+def may_be_patched(path: str) -> bool:
+    """A report can come from anywhere, and must reach nothing but the repository's tests."""
+    is_plain = posixpath.normpath(path) == path and path.isprintable() and "\\" not in path
+    # A first dot rules out `..`, `.git` and `.github`.
+    is_inside = all(part and not part.startswith(".") for part in path.split("/"))
+    return is_plain and is_inside and path.endswith(".py") and is_test_code(path)
+
+
+def moved(line: int, old: str, new: str) -> int:
+    """Where a line of `old` is in `new`. Both count from 1."""
+    blocks = difflib.SequenceMatcher(None, _lines(old), _lines(new), autojunk=False).get_opcodes()
+    _, _, stop, _, new_stop = next((each for each in blocks if each[1] < line <= each[2]), blocks[-1])
+    return line + new_stop - stop
+
+
+def _files_in(patch: str) -> Iterator[_FilePatch]:
+    before, *fields = _FILE.split(patch)
+    if before or not fields:
+        raise UnusableInput("a patch is not a unified diff of existing files")
+    for old_hash, path, hunks in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        if not may_be_patched(path):
+            raise UnusableInput(f"a patch would edit {path}, which is not test code")
+        yield _FilePatch(path, old_hash, hunks)
+
+
+def _with_all(text: str, patches: Sequence[_FilePatch]) -> str:
+    lines, path = _lines(text), patches[0].path
+    if any(each.old_hash not in (None, _hash(text)) for each in patches):
+        raise _changed(path)
+    ordered = sorted({replacement for each in patches for replacement in _replacements(each, lines)})
+    if any(later.start < earlier.stop for earlier, later in pairwise(ordered)):
+        raise UnusableInput(f"two patches edit the same lines of {path}")
+    for each in reversed(ordered):
+        lines[each.start : each.stop] = each.lines
+    return "".join(lines)
+
+
+def _replacements(patch: _FilePatch, old: Sequence[str]) -> Iterator[_Replacement]:
+    _, *fields = _HUNK.split(patch.hunks)
+    for first, count, hunk in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        # A hunk that replaces no lines is numbered by the line before it.
+        at = int(first) - (count != "0")
+        marked = re.findall(r"(?m)^(.)(.*)(?:\n\\.*\n|(\n))", hunk)
+        for is_context, run in groupby(marked, lambda line: line[0] == " "):
+            lines = [(mark, text + end) for mark, text, end in run]
+            expected = [line for mark, line in lines if mark != "+"]
+            if list(old[at : at + len(expected)]) != expected:
+                raise _changed(patch.path)
+            if not is_context:
+                yield _Replacement(at, at + len(expected), tuple(line for mark, line in lines if mark == "+"))
+            at += len(expected)
+
+
+def _changed(path: str) -> UnusableInput:
+    return UnusableInput(f"{path} has changed since its patch was verified")
+
+
+def _lines(text: str) -> list[str]:
+    """As git counts them: only a line feed ends one."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _hash(text: str) -> str:
+    content = text.encode(errors="replace")
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()[:12]

@@ -1,0 +1,145 @@
+"""The patches for harmless noise: a seed inside the test, or a wider bound."""
+
+import math
+from dataclasses import replace
+from statistics import median
+
+from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.samples import Sample, fingerprint, measurements, sample_of, seeds_of
+from flaky_numeric.diffs import moved
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.results import module_of
+from flaky_numeric.model.trials import Trial
+from flaky_numeric.patching import neighbours
+from flaky_numeric.patching.bench import Bench, objection_to, require_failure, trials_of
+from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
+from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.rewriting.bounds import Widening, widened
+from flaky_numeric.rewriting.seeds import seeded
+
+NEW_SEEDS = 100
+MAX_FAILING_SEEDS = 10
+# The usual error may seem this many times smaller on other seeds. Beyond it, more was widened than was meant.
+MAX_SHRINKING = 2
+
+
+def seed(bench: Bench) -> Steps[Files]:
+    controls = yield from _controls(bench)
+    test = bench.members[0].case.test
+    drawn = {name for sample in controls.values() for run in sample.runs for name in run.drew}
+    refusal = NoPatch(Why.NO_SAFE_EDIT, test)
+    for text in seeded(bench.tests.text_of(module_of(test)), test, drawn):
+        files = {module_of(test): text}
+        try:
+            passes = yield from _passes(bench, controls, files)
+            for flake, sample in passes.items():
+                alone = yield from bench.sample(flake, [Trial((flake.case.test,))], files)
+                if not (alone.always_passes and _has_same_inputs(flake, alone, sample)):
+                    raise NoPatch(Why.INPUTS_STILL_MOVE, flake.case.test)
+        except NoPatch as no_patch:
+            refusal = no_patch
+            continue
+        bench.note(Stage.PATCHED, list(passes.values()))
+        yield from _check_in_order(bench, controls, files)
+        yield from neighbours.check_edited_files(bench, files)
+        return files
+    raise refusal
+
+
+def widen(bench: Bench) -> Steps[Files]:
+    path = module_of(bench.members[0].case.test)
+    original = text = bench.tests.text_of(path)
+    for flake in bench.members:
+        lines = [each.line for each in flake.case.failure.frames if each.is_in(path)]
+        text = widened(
+            text,
+            _widening(flake, lines if text == original else [moved(each, original, text) for each in lines]),
+        )
+    files = {path: text}
+    passes = yield from _passes(bench, (yield from _controls(bench)), files)
+    bench.note(Stage.PATCHED, list(passes.values()))
+    unused = []
+    for flake in bench.members:
+        unused.append((yield from _holds_on_new_seeds(bench, flake, files)))
+    bench.note(Stage.NEW_SEEDS, unused)
+    yield from neighbours.check_edited_files(bench, files)
+    return files
+
+
+def _measured_series(flake: Flake) -> tuple[Series, Sample]:
+    series = flake.evidence.explanation.series
+    runs = flake.evidence.ledger.runs_of(series)
+    assert series and runs
+    return series, runs
+
+
+def _failing_trials(flake: Flake) -> list[Trial]:
+    if failing := flake.evidence.explanation.failing:
+        return [replace(failing.trial, locate=())]
+    series, runs = _measured_series(flake)
+    if flake.finding.mechanism == "random-inputs":
+        return trials_of(series, seeds_of(runs.failed)[:MAX_FAILING_SEEDS])
+    # No seed brings back a miss of chance, and only as many runs are likely to.
+    return trials_of(series, seeds_of(runs.runs) or range(len(runs.runs)))
+
+
+def _controls(bench: Bench) -> Steps[dict[Flake, Sample]]:
+    controls = {}
+    for flake in bench.members:
+        if not (trials := _failing_trials(flake)):
+            raise NoPatch(Why.PASSES_IN_COPY, flake.case.test)
+        controls[flake] = yield from bench.sample(flake, trials, {})
+        require_failure(controls[flake], flake)
+    bench.note(Stage.UNPATCHED, list(controls.values()))
+    return controls
+
+
+def _passes(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[dict[Flake, Sample]]:
+    passes = {}
+    for flake, control in controls.items():
+        passes[flake] = yield from bench.sample(flake, _failing_trials(flake), files)
+        if objection := objection_to(passes[flake], control, flake):
+            raise objection
+    return passes
+
+
+def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
+    """By the result or, where that varies on the same inputs, by the size of the expected values."""
+    first, second = one.attempts[0], other.attempts[0]
+    if not any(each.varies for each in flake.evidence.ledger.samples(Role.SAME_INPUTS)):
+        return fingerprint(first) == fingerprint(second)
+    scales = [each.scale for each in measurements((first, second)) if each.scale]
+    return len(scales) == 2 and math.isclose(*scales, rel_tol=1e-3)
+
+
+def _check_in_order(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[None]:
+    stage, trial = neighbours.in_cis_order(bench, files)
+    outcome = yield from bench.run(trial, files)
+    for flake, control in controls.items():
+        if objection := objection_to(sample_of(trial, outcome, flake.case), control, flake):
+            raise objection
+    yield from neighbours.check_others_in_order(bench, stage, trial, outcome)
+
+
+def _widening(flake: Flake, lines: list[int]) -> Widening:
+    suggestion, measured = flake.finding.suggestion, measurements(_measured_series(flake)[1].attempts)
+    assert suggestion
+    is_steady = len({(each.atol, each.rtol, each.bound) for each in measured}) == 1
+    worst = max(measured, key=badness)
+    return Widening(flake.case.test, lines, worst, is_steady, suggestion.factor, suggestion.samples)
+
+
+def _holds_on_new_seeds(bench: Bench, flake: Flake, files: Files) -> Steps[Sample]:
+    series, chosen_on = _measured_series(flake)
+    used = (seed for entry in flake.evidence.ledger for seed in seeds_of(entry.sample.runs))
+    first = max(*used, flake.case.scanned_seeds.stop, 0) + 1
+    sweep = replace(series, like=replace(series.like, random_states={}, repeats=1), over_seeds=True)
+    runs = yield from bench.sample(flake, trials_of(sweep, range(first, first + NEW_SEEDS)), files)
+    if not runs.always_passes or len(runs.attempts) < NEW_SEEDS:
+        raise NoPatch(Why.BOUND_MISSED, flake.case.test, runs.problem)
+    assert flake.finding.suggestion
+    expected = median(chosen_on.ratios) / flake.finding.suggestion.factor
+    if len(runs.ratios) < NEW_SEEDS or median(runs.ratios) * MAX_SHRINKING < expected:
+        raise NoPatch(Why.NO_LONGER_COMPARES, flake.case.test)
+    return runs

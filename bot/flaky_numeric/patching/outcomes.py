@@ -1,0 +1,71 @@
+"""What comes of seeking a patch: one that was verified, or the reason why there is none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from flaky_numeric.diagnosis.problems import Problem
+
+Files = Mapping[str, str]
+"""The new text of each edited file, by its path from the project's root."""
+
+
+class Remedy(Enum):
+    RESTORE = auto()
+    SEED = auto()
+    WIDEN = auto()
+
+
+class Why(Enum):
+    NOT_FLAKY = auto()
+    NO_KNOWN_PATCH = auto()
+    IMPRECISE_SIDE = auto()
+    SPARSE_MISS = auto()
+    SEED_WOULD_HIDE = auto()
+    NO_BOUND = auto()
+    NO_CHECKOUT = auto()
+    NO_SAFE_EDIT = auto()
+    PASSES_IN_COPY = auto()
+    STILL_FAILS = auto()
+    INPUTS_STILL_MOVE = auto()
+    BOUND_MISSED = auto()
+    OTHER_TEST_FAILS = auto()
+    NO_LONGER_COMPARES = auto()
+    COMPUTES_OTHERWISE = auto()
+    CONFLICT = auto()
+    UNFINISHED = auto()
+
+
+@dataclass
+class NoPatch(Exception):
+    why: Why
+    subject: str = ""
+    """The test or the file that it is about."""
+    problem: Problem | None = None
+
+
+class Stage(Enum):
+    UNPATCHED = auto()
+    """The control: the trial that failed, in the copy of the checkout that the patch is tried in."""
+    PATCHED = auto()
+    WHOLE_RUN = auto()
+    PART_OF_RUN = auto()
+    EDITED_FILES = auto()
+    NEW_SEEDS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    stage: Stage
+    runs: int
+    failed: int = 0
+    device: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    remedy: Remedy
+    files: Files
+    checks: tuple[Check, ...]
+    excused: tuple[str, ...] = ()
+    """Tests of the edited files that fail without the patch too, and are flakes or were not run by CI."""

@@ -1,0 +1,60 @@
+"""Which kind of patch a finding may get, and which findings share one."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.series import FIRST_LOOK
+from flaky_numeric.model.report import Finding
+from flaky_numeric.model.results import Case, function_of
+from flaky_numeric.patching.outcomes import NoPatch, Remedy, Why
+
+# A test that misses on more of its inputs than this has a bound that does not fit, whatever its seed is.
+FREQUENT_MISSES = 0.2
+
+_RESTORABLE = ("setting", "variable", "attribute")
+_NOISE = ("random-inputs", "nondeterminism")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Flake:
+    finding: Finding
+    evidence: Evidence
+
+    @property
+    def case(self) -> Case:
+        return self.evidence.case
+
+
+def remedy_for(finding: Finding) -> Remedy | NoPatch:
+    if not finding.flaky:
+        return NoPatch(Why.NOT_FLAKY)
+    if finding.verdict == "leaked-state" and finding.mechanism in _RESTORABLE:
+        return Remedy.RESTORE
+    if finding.mechanism not in _NOISE:
+        return NoPatch(Why.NO_KNOWN_PATCH)
+    if finding.precision and finding.precision.reading != "within-rounding":
+        return NoPatch(Why.IMPRECISE_SIDE)
+    if finding.severity == "sparse":
+        return NoPatch(Why.SPARSE_MISS)
+    if finding.verdict == "rng-order" and _misses_rarely(finding):
+        return Remedy.SEED
+    if finding.suggestion:
+        return Remedy.WIDEN
+    return NoPatch(Why.SEED_WOULD_HIDE if finding.verdict == "rng-order" else Why.NO_BOUND)
+
+
+def _misses_rarely(finding: Finding) -> bool:
+    spread = finding.spread
+    return spread is not None and spread.runs >= FIRST_LOOK and spread.failed <= FREQUENT_MISSES * spread.runs
+
+
+def groups_of(flakes: Iterable[Flake]) -> list[tuple[Remedy, list[Flake]]]:
+    """Of one process in CI: the victims of one write, or the cases of one test function."""
+    groups: dict[tuple[Remedy, Hashable], list[Flake]] = defaultdict(list)
+    for flake in flakes:
+        if isinstance(remedy := remedy_for(flake.finding), Remedy):
+            writes = frozenset((each.name, each.location) for each in flake.finding.leaked)
+            groups[remedy, (id(flake.case.run), writes or function_of(flake.finding.test))].append(flake)
+    return [(remedy, members) for (remedy, _), members in groups.items()]

@@ -1,0 +1,142 @@
+"""The patch for leaked state. Mending one writer can reveal another, so it goes on until none is left."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.diagnosis.samples import sample_of
+from flaky_numeric.diagnosis.state import as_change
+from flaky_numeric.diffs import moved
+from flaky_numeric.model.report import SettingChange
+from flaky_numeric.model.results import function_of, is_test, module_of
+from flaky_numeric.model.state import Survey
+from flaky_numeric.model.trials import Trial
+from flaky_numeric.patching import neighbours
+from flaky_numeric.patching.bench import Bench, objection_to, require_failure
+from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
+from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.rewriting.restores import restored_around, restored_at
+from flaky_numeric.rewriting.source import CannotRewrite
+
+MAX_WRITERS = 10
+
+States = Sequence[SettingChange]
+
+
+def restore(bench: Bench) -> Steps[Files]:
+    patcher = _Restoring(bench)
+    yield from patcher.run_control()
+    files = yield from patcher.without_leaks()
+    yield from neighbours.check_edited_files(bench, files, patcher.moved_from_import)
+    return files
+
+
+class _Restoring:
+    def __init__(self, bench: Bench) -> None:
+        self._bench, first = bench, bench.members[0]
+        assert first.evidence.explanation.failing
+        random_states = {
+            test: state
+            for each in bench.members
+            if (failing := each.evidence.explanation.failing)
+            for test, state in failing.trial.random_states.items()
+        }
+        victims = tuple(each.case.test for each in bench.members)
+        self._failing = replace(
+            first.evidence.explanation.failing.trial, victims=victims, random_states=random_states, locate=()
+        )
+        self.moved_from_import: set[str] = set()
+
+    def run_control(self) -> Steps[None]:
+        outcome = yield from self._bench.run(self._failing, {})
+        self._controls = {each: sample_of(self._failing, outcome, each.case) for each in self._bench.members}
+        require_failure(self._controls[self._bench.members[0]], self._bench.members[0])
+        self._bench.note(Stage.UNPATCHED, list(self._controls.values()))
+
+    def without_leaks(self) -> Steps[Files]:
+        files: Files = {}
+        states: States = self._bench.members[0].finding.leaked
+        for _ in range(MAX_WRITERS):
+            files, states = yield from self._mend(files, states)
+            if not states:
+                return files
+        raise NoPatch(Why.STILL_FAILS, self._bench.members[0].case.test)
+
+    def _mend(self, files: Files, states: States) -> Steps[tuple[Files, States]]:
+        """Also returns the writes of other tests, if the victims still fail because of them."""
+        refusal = NoPatch(Why.NO_SAFE_EDIT, str(states[0].called_from or states[0].location or ""))
+        for candidate in self._rewritten(files, files, states):
+            if not (failure := (yield from self._first_failure(candidate))):
+                return candidate, ()
+            refusal, flake, trial = failure
+            writes = yield from self._last_writes(flake, trial, candidate)
+            if writes and set(map(_writer, writes)).isdisjoint(map(_writer, states)):
+                return candidate, writes
+        raise refusal
+
+    def _first_failure(self, files: Files) -> Steps[tuple[NoPatch, Flake, Trial] | None]:
+        bench, passes = self._bench, []
+        stage, in_order = neighbours.in_cis_order(bench, files)
+        for trial in (self._failing, replace(in_order, random_states=self._failing.random_states)):
+            outcome = yield from bench.run(trial, files)
+            passes.append([sample_of(trial, outcome, each.case) for each in bench.members])
+            for flake, sample in zip(bench.members, passes[-1], strict=True):
+                if objection := objection_to(sample, self._controls[flake], flake):
+                    return objection, flake, trial
+        bench.note(Stage.PATCHED, passes[0])
+        yield from neighbours.check_others_in_order(bench, stage, trial, outcome)
+        return None
+
+    def _last_writes(self, flake: Flake, failed: Trial, files: Files) -> Steps[States]:
+        """Of the flake's state, if test code made them all."""
+        test, leaked = flake.case.test, {each.name: each for each in flake.finding.leaked}
+        surveyed = {
+            each.key: each
+            for entry in flake.evidence.ledger
+            for each in entry.sample.outcome.left
+            if each.name in leaked
+        }
+        trial = replace(
+            failed,
+            victims=(test,),
+            predecessors=(*failed.predecessors, *failed.victims[: failed.victims.index(test)]),
+            locate=() if surveyed else tuple(leaked),
+            survey=Survey(bool(failed.imports), locate=tuple(surveyed.values())) if surveyed else None,
+        )
+        outcome = yield from self._bench.run(trial, files)
+        writes = {each.name: as_change(each) for each in outcome.left} | {
+            each.name: SettingChange(
+                each.name, each.value, each.by, each.location, each.by_test_code, called_from=each.called_from
+            )
+            for each in (() if surveyed else outcome.changes)
+        }
+        own = [each for name, each in writes.items() if name in leaked and each.value != leaked[name].before]
+        return own if all(each.by_test_code for each in own) else ()
+
+    def _rewritten(self, traced: Files, files: Files, states: States) -> Iterator[Files]:
+        """Each way of restoring them all in `files`. Their lines are those of `traced`."""
+        if not states:
+            yield files
+            return
+        for path, text in self._ways(traced, files, states[0]):
+            yield from self._rewritten(traced, {**files, path: text}, states[1:])
+
+    def _ways(self, traced: Files, files: Files, state: SettingChange) -> Iterator[tuple[str, str]]:
+        writer = state.set_by or ""
+        if place := state.called_from or state.location:
+            with contextlib.suppress(CannotRewrite):
+                old, text = (self._bench.text_of(place.path, each) for each in (traced, files))
+                line = place.line if old == text else moved(place.line, old, text)
+                # What a conftest or a helper sets on import is meant for more than one module.
+                if is_test(writer) or writer == place.path:
+                    self.moved_from_import |= set() if is_test(writer) else {writer}
+                    yield place.path, restored_at(text, line, state)
+        if is_test(writer):
+            with contextlib.suppress(CannotRewrite):
+                text = self._bench.text_of(module_of(writer), files)
+                yield from ((module_of(writer), each) for each in restored_around(text, writer, state))
+
+
+def _writer(state: SettingChange) -> tuple[str, str]:
+    return state.name, function_of(state.set_by or "")

@@ -1,0 +1,64 @@
+"""Gives a finding its patch and the trials that verified it, or says why it has none."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from flaky_numeric.model.report import Experiment, Finding, Prose, quoted
+from flaky_numeric.model.results import name_of
+from flaky_numeric.patching.outcomes import NoPatch, Remedy, Stage, Verified, Why
+from flaky_numeric.report.phrases import first_failure, listed
+
+# Nobody expects a patch of the tests for these.
+_PLAINLY_REAL = ("regression", "reproducible", "collateral", "not-rerun")
+
+_STAGES: Mapping[Stage, Prose] = {
+    Stage.UNPATCHED: "Without the patch: the trial that failed",
+    Stage.PATCHED: "With it: the same trial",
+    Stage.WHOLE_RUN: "With it: the tests of {source}, in the same order",
+    Stage.PART_OF_RUN: "With it: the files that have a part in this, in the order of {source}",
+    Stage.EDITED_FILES: "With it: the tests of the edited files",
+    Stage.NEW_SEEDS: "With it: seeds that were not used to choose the bound",
+}
+_REASONS: Mapping[Why, Prose] = {
+    Why.NOT_FLAKY: "The failure was not shown to be harmless, and a patch of the test could hide a bug.",
+    Why.NO_KNOWN_PATCH: "No patch is known for this cause.",
+    Why.IMPRECISE_SIDE: "One side of the comparison is too inaccurate, and a patch would hide that.",
+    Why.SPARSE_MISS: "A few elements miss by far, which neither a seed nor a wider bound should hide.",
+    Why.SEED_WOULD_HIDE: "Misses were not shown to be rare, and a fixed seed would only hide them.",
+    Why.NO_BOUND: "The runs support no wider bound.",
+    Why.NO_CHECKOUT: "A patch is verified in a copy of a git checkout, and this project is not in one.",
+    Why.NO_SAFE_EDIT: "No safe edit is known for the code at {subject}.",
+    Why.PASSES_IN_COPY: "{subject} did not fail in a copy of the checkout, so a pass there proves nothing.",
+    Why.STILL_FAILS: "One was tried, and {subject} did not pass with it.",
+    Why.INPUTS_STILL_MOVE: "A seed was tried, and the inputs of {subject} still depended on earlier tests.",
+    Why.BOUND_MISSED: "The suggested bound was tried, and {subject} did not pass with it on 100 new seeds.",
+    Why.OTHER_TEST_FAILS: "One was tried, and {subject} did not pass with it.",
+    Why.NO_LONGER_COMPARES: "One was tried, and with it {subject} no longer made the same comparisons.",
+    Why.COMPUTES_OTHERWISE: "With the setting moved into a fixture, {subject} computed less accurately.",
+    Why.CONFLICT: "One was verified, but it edits the same lines as the patch for {subject}.",
+    Why.UNFINISHED: "The budget ran out, or the job was interrupted, before one was verified.",
+}
+
+
+def with_patch(finding: Finding, diff: str, verified: Verified) -> Finding:
+    source = first_failure(finding)
+    trials = tuple(
+        Experiment(_STAGES[each.stage].format(source=source), each.runs, each.failed, device=each.device)
+        for each in verified.checks
+    )
+    notes = []
+    if finding.verdict == "rng-order" and verified.remedy is Remedy.WIDEN:
+        notes.append("A fixed seed would hide how often the test misses, so the patch widens the bound.")
+    if verified.excused:
+        notes.append(f"Failing with and without the patch: {listed(list(map(name_of, verified.excused)))}.")
+    return replace(finding, patch=diff, patch_trials=trials, patch_note=" ".join(notes) or None)
+
+
+def without_patch(finding: Finding, no_patch: NoPatch) -> Finding:
+    if finding.verdict in _PLAINLY_REAL:
+        return finding
+    subject = name_of(no_patch.subject) if "::" in no_patch.subject else no_patch.subject
+    reason = _REASONS[no_patch.why].format(subject=quoted(subject))
+    problem = no_patch.problem
+    detail = f" Its trial gave {quoted(problem.detail)}." if problem and problem.detail else ""
+    return replace(finding, patch_note=reason + detail)

@@ -1,0 +1,108 @@
+"""Tests, fixtures and set-up methods, as pytest and unittest know them."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from flaky_numeric.model.results import function_of
+from flaky_numeric.rewriting.source import CannotRewrite, Source, body_of
+
+TEARDOWN_OF = {
+    "setUp": "tearDown",
+    "setUpClass": "tearDownClass",
+    "setUpModule": "tearDownModule",
+    "setup_method": "teardown_method",
+    "setup_class": "teardown_class",
+    "setup_module": "teardown_module",
+    "setup_function": "teardown_function",
+}
+_BEFORE_EACH_TEST = ("setUp", "setup_method", "setup_function")
+
+
+def function_for(source: Source, test: str) -> cst.FunctionDef:
+    """It must be written out in that place: an inherited or generated test shares its code with others."""
+    scope: cst.CSTNode = source.module
+    for name in function_of(test).split("::")[1:]:
+        if not (found := definition_in(source, scope, name)):
+            raise CannotRewrite
+        scope = found
+    if not isinstance(scope, cst.FunctionDef):
+        raise CannotRewrite
+    return scope
+
+
+def definition_in(source: Source, scope: cst.CSTNode, name: str) -> cst.FunctionDef | cst.ClassDef | None:
+    definitions: list[cst.FunctionDef | cst.ClassDef] = [
+        *source.all(cst.FunctionDef, scope),
+        *source.all(cst.ClassDef, scope),
+    ]
+    own = [each for each in definitions if each.name.value == name and scope_of(source, each) is scope]
+    return own[-1] if own else None
+
+
+def scope_of(source: Source, node: cst.CSTNode) -> cst.CSTNode:
+    scopes = cst.FunctionDef | cst.ClassDef | cst.Module
+    return next(each for each in source.parents(node) if isinstance(each, scopes))
+
+
+def what_runs_for(source: Source, test: cst.FunctionDef) -> Iterator[cst.FunctionDef]:
+    """The test, and then the file's set-up methods and fixtures that run before it each time."""
+    yield test
+    scopes = scope_of(source, test), source.module
+    for each in (each for each in source.all(cst.FunctionDef) if scope_of(source, each) in scopes):
+        fixture = decorator(source, each, "fixture")
+        is_used = each.name.value in parameters_of(test) or "autouse=True" in fixture
+        if each.name.value in _BEFORE_EACH_TEST or (fixture and is_used and is_for_one_test(source, each)):
+            yield each
+
+
+def decorator(source: Source, function: cst.FunctionDef, name: str) -> str:
+    """Its code, or nothing if the function has none of that name."""
+    codes = (source.code(each.decorator) for each in function.decorators)
+    return next((code for code in codes if code.partition("(")[0].rpartition(".")[2] == name), "")
+
+
+def is_for_one_test(source: Source, function: cst.FunctionDef) -> bool:
+    fixture = decorator(source, function, "fixture")
+    return "scope" not in fixture or "function" in fixture
+
+
+def is_test_case(source: Source, scope: cst.CSTNode) -> bool:
+    """Whether it is a class of unittest's. Its base may be from another file, so its habits count too."""
+    if not isinstance(scope, cst.ClassDef) or not scope.bases:
+        return False
+    bases = [source.code(each.value) for each in scope.bases]
+    local = filter(None, (definition_in(source, source.module, each) for each in bases))
+    code = "".join(map(source.code, body_of(scope)))
+    return (
+        any("TestCase" in each for each in bases)
+        or any(habit in code for habit in ("self.assert", "def setUp"))
+        or any(is_test_case(source, each) for each in local if each is not scope)
+    )
+
+
+def parameters_of(function: cst.FunctionDef) -> list[str]:
+    return [each.name.value for each in (*function.params.params, *function.params.kwonly_params)]
+
+
+def request_fixture(source: Source, function: cst.FunctionDef, name: str) -> None:
+    """Adds the parameter, unless the function has it."""
+    if name in parameters_of(function):
+        return
+    if is_test_case(source, scope_of(source, function)) and not decorator(source, function, "fixture"):
+        raise CannotRewrite
+    parameters, new = list(function.params.params), cst.Param(cst.Name(name))
+    # `mock.patch` fills the first parameters, and Hypothesis the last.
+    position = sum(each.default is None for each in parameters)
+    if decorator(source, function, "given"):
+        position = int(isinstance(scope_of(source, function), cst.ClassDef))
+    if 0 < position == len(parameters):
+        # The last one's comma and line break close the list.
+        last, comma = (
+            parameters[-1],
+            parameters[-2].comma if len(parameters) > 1 else cst.MaybeSentinel.DEFAULT,
+        )
+        new = new.with_changes(comma=last.comma, whitespace_after_param=last.whitespace_after_param)
+        parameters[-1] = last.with_changes(comma=comma, whitespace_after_param=cst.SimpleWhitespace(""))
+    parameters.insert(position, new)
+    source.replace(function.params, function.params.with_changes(params=parameters))

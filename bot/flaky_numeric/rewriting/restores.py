@@ -1,0 +1,160 @@
+"""Makes test code put back the state that it changes, also when it fails."""
+
+import contextlib
+import textwrap
+from collections.abc import Iterator
+
+import libcst as cst
+import libcst.matchers as m
+
+from flaky_numeric.model.report import SettingChange
+from flaky_numeric.probe.settings import ENVIRONMENT
+from flaky_numeric.rewriting import functions
+from flaky_numeric.rewriting.functions import TEARDOWN_OF
+from flaky_numeric.rewriting.source import (
+    IS_IMPORT,
+    CannotRewrite,
+    Source,
+    Statement,
+    body_of,
+    first_statement,
+)
+from flaky_numeric.rewriting.undoing import Undo, target_of, undo_of, with_monkeypatch
+
+_CLEANUPS = {"self": "self.addCleanup", "cls": "cls.addClassCleanup"}
+_BINDS_A_NAME = m.FunctionDef() | m.ClassDef() | m.ImportAlias() | m.AssignTarget(m.Name())
+
+
+def restored_at(text: str, line: int, state: SettingChange) -> str:
+    """For a write in a test, a fixture or a set-up method, or at the top of a module."""
+    source = Source(text)
+    write = source.statement_at(line)
+    if not (enclosing := source.around(write, cst.FunctionDef)):
+        _move_out_of_import(source, write, state)
+        return source.edited()
+    function = enclosing[-1]
+    is_fixture = functions.decorator(source, function, "fixture")
+    if not (is_fixture or function.name.value.startswith("test") or function.name.value in TEARDOWN_OF):
+        raise CannotRewrite
+    first = next(
+        each
+        for each in (*source.all(cst.SimpleStatementLine, function), write)
+        if _is_alike(source, each, write, state)
+    )
+    if first is not write and _always_runs(source, write, function):
+        # It does restore the state, but to a constant.
+        undo = undo_of(source, state, function, write)
+        name = source.unused_name(undo.variable, function)
+        source.insert_before(source.outermost(first, function), *undo.saving(name))
+        source.replace_statement(write, undo.restoring(name))
+    else:
+        _register(source, function, state, first)
+    return source.edited()
+
+
+def restored_around(text: str, test: str, state: SettingChange) -> Iterator[str]:
+    """For a write in a helper or a tear-down method: each way of saving the state before that runs."""
+    for index, _ in enumerate(
+        functions.what_runs_for(whole := Source(text), functions.function_for(whole, test))
+    ):
+        source = Source(text)
+        function = list(functions.what_runs_for(source, functions.function_for(source, test)))[index]
+        with contextlib.suppress(CannotRewrite):
+            _register(source, function, state, None)
+            yield source.edited()
+
+
+def _is_alike(source: Source, statement: Statement, write: Statement, state: SettingChange) -> bool:
+    """Whether it writes the same state."""
+
+    def subject(each: Statement) -> str:
+        if target := target_of(each):
+            return source.code(target)
+        is_call = m.matches(each, m.SimpleStatementLine([m.Expr(m.Call())]))
+        return source.code(source.all(cst.Call, each)[0].func) if is_call else ""
+
+    if state.name.startswith(ENVIRONMENT) and target_of(statement):
+        return statement is write or state.name.removeprefix(ENVIRONMENT) in subject(statement)
+    return statement is write or "" != subject(statement) == subject(write)
+
+
+def _always_runs(source: Source, statement: Statement, function: cst.FunctionDef) -> bool:
+    """Whether it is in a `finally`, or in the part of a fixture that follows the test."""
+    yields = source.all(cst.Yield, function)
+    is_after_test = bool(yields) and source.lines(yields[0]).stop <= source.lines(statement).start
+    return is_after_test or bool(source.around(statement, cst.Finally))
+
+
+def _register(
+    source: Source, function: cst.FunctionDef, state: SettingChange, write: Statement | None
+) -> None:
+    """Has the framework restore the state, by the means that it offers to that kind of function."""
+    scope, is_fixture = functions.scope_of(source, function), functions.decorator(source, function, "fixture")
+    uses_cleanups = functions.is_test_case(source, scope) and not is_fixture
+    takes_fixtures = not uses_cleanups and function.name.value not in TEARDOWN_OF
+    # Hypothesis refuses a fixture that is not renewed for each example.
+    may_monkeypatch = functions.is_for_one_test(source, function) and not functions.decorator(
+        source, function, "given"
+    )
+    if takes_fixtures and may_monkeypatch and write and (patched := with_monkeypatch(source, write, state)):
+        functions.request_fixture(source, function, "monkeypatch")
+        source.replace_statement(write, patched)
+        return
+    undo, at = undo_of(source, state, function, write), write or first_statement(function)
+    name = source.unused_name(undo.variable, function)
+    # Each turn of a loop would save the value of the turn before.
+    if any(source.around(at, kind) for kind in (cst.For, cst.While)):
+        at = source.outermost(at, function)
+    if takes_fixtures:
+        functions.request_fixture(source, function, "request")
+        source.insert_before(at, *undo.as_finalizer(name))
+    elif uses_cleanups and (register := _CLEANUPS.get(next(iter(functions.parameters_of(function)), ""))):
+        source.insert_before(at, *undo.as_cleanup(register, name))
+    else:
+        _restore_in_teardown(source, function, undo, source.outermost(at, function))
+
+
+def _restore_in_teardown(source: Source, setup: cst.FunctionDef, undo: Undo, at: Statement) -> None:
+    scope, teardown = functions.scope_of(source, setup), TEARDOWN_OF.get(setup.name.value)
+    if teardown is None:
+        raise CannotRewrite
+    name, is_method = source.unused_name(undo.variable), isinstance(scope, cst.ClassDef)
+    name = f"{functions.parameters_of(setup)[0]}.{name}" if is_method else name
+    source.insert_before(at, *([] if is_method else [f"global {name}"]), *undo.saving(name))
+    if isinstance(existing := functions.definition_in(source, scope, teardown), cst.FunctionDef):
+        source.insert_after(body_of(existing)[-1], undo.restoring(name))
+    else:
+        decorators = "".join(f"@{source.code(each.decorator)}\n" for each in setup.decorators)
+        definition = f"{decorators}def {teardown}({source.code(setup.params)}):\n\t{undo.restoring(name)}"
+        source.insert_after(setup, ("\n" if is_method else "\n\n") + definition)
+
+
+def _move_out_of_import(source: Source, write: Statement, state: SettingChange) -> None:
+    whole, module = source.outermost(write, source.module), source.module
+    later = module.body[module.body.index(whole) + 1 :]
+    # A library may read the variable only once, when one of those lines imports it.
+    may_be_read = state.name.startswith(ENVIRONMENT) and any(m.matches(each, IS_IMPORT) for each in later)
+    if may_be_read or m.findall(whole, _BINDS_A_NAME):
+        raise CannotRewrite
+    undo = undo_of(source, state, whole, write)
+    name = source.unused_name(undo.variable)
+    moved = source.code(whole.with_changes(leading_lines=())).strip().replace("\r\n", "\n")
+    uses_unittest = (
+        any(functions.is_test_case(source, each) for each in module.body) and "pytest" not in source.text
+    )
+    if uses_unittest and not any(
+        functions.definition_in(source, module, each) for each in ("setUpModule", "tearDownModule")
+    ):
+        setup = _function("setUpModule", f"global {name}", *undo.saving(name), moved)
+        definitions = [setup, _function("tearDownModule", undo.restoring(name))]
+    else:
+        fixture = f"@{source.spelled('pytest.fixture')}(autouse=True, scope={source.string('module')})\n"
+        body = (*undo.saving(name), moved, "yield", undo.restoring(name))
+        definitions = [fixture + _function(source.unused_name(f"set_{undo.subject}"), *body)]
+    source.replace_statement(whole, *(f"\n\n{each}" for each in definitions))
+    if later and isinstance(later[0], cst.SimpleStatementLine):
+        source.set_apart(later[0], blank_lines=2)
+
+
+def _function(name: str, *statements: str) -> str:
+    return f"def {name}():\n" + textwrap.indent("\n".join(statements), "\t")

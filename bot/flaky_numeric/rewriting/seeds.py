@@ -1,0 +1,52 @@
+"""Seeds a test at its start, so that earlier tests no longer decide its inputs."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import product
+
+import libcst as cst
+
+from flaky_numeric.rewriting import functions
+from flaky_numeric.rewriting.source import Source, first_statement
+
+# By the names of `probe/generators.py`. torch's also seeds every GPU.
+_SEEDERS = {"python": "random.seed", "numpy": "numpy.random.seed", "torch": "torch.manual_seed"}
+_SEEDS_GLOBALLY = re.compile(r"(?:\w+\.)*\w*seed\w*\(.*\)", re.I)
+_MAKES_GENERATOR = re.compile(r"(\w+) = (?:\w+\.)*(?:default_rng|RandomState|Random|Generator)\(.+\)")
+
+
+def seeded(text: str, test: str, generators: Collection[str]) -> Iterator[str]:
+    """Each way, the best first: in the test before its fixtures, and with the module's seed before ours."""
+    whole = Source(text)
+    places = len(list(functions.what_runs_for(whole, functions.function_for(whole, test))))
+    for place, seed in product(range(places), (None, 0, 1)):
+        source = Source(text)
+        function = list(functions.what_runs_for(source, functions.function_for(source, test)))[place]
+        lines = (
+            _as_in_module(source, function)
+            if seed is None
+            else _with_seed(source, function, generators, seed)
+        )
+        if lines:
+            source.insert_before(first_statement(function), *lines)
+            yield source.edited()
+
+
+def _as_in_module(source: Source, function: cst.FunctionDef) -> list[str]:
+    """The module's own lines that seed a global generator, or make one that the function draws from."""
+    used = {each.value for each in source.all(cst.Name, function)}
+    simple = (each for each in source.module.body if isinstance(each, cst.SimpleStatementLine))
+    lines = (source.code(statement).rstrip("; ") for each in simple for statement in each.body)
+    return [
+        line
+        for line in lines
+        if _SEEDS_GLOBALLY.fullmatch(line) or ((made := _MAKES_GENERATOR.fullmatch(line)) and made[1] in used)
+    ]
+
+
+def _with_seed(
+    source: Source, function: cst.FunctionDef, generators: Collection[str], seed: int
+) -> list[str]:
+    libraries = {"torch" if name.startswith("cuda") else name for name in generators}
+    seeders = (seeder for library, seeder in _SEEDERS.items() if library in libraries)
+    return [f"{source.spelled(seeder, function)}({seed})" for seeder in seeders]

@@ -1,0 +1,208 @@
+"""One test file: finds its parts, collects edits to them, and gives the new text."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count, takewhile
+from typing import TypeVar
+
+import libcst as cst
+import libcst.matchers as m
+from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
+
+N = TypeVar("N", bound=cst.CSTNode)
+Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
+
+IS_IMPORT = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
+_IS_DOCSTRING = m.SimpleStatementLine([m.Expr(m.SimpleString() | m.ConcatenatedString())])
+
+
+class CannotRewrite(Exception):
+    """The code has no shape for which a safe edit is known."""
+
+
+class Source:
+    def __init__(self, text: str) -> None:
+        try:
+            wrapper = MetadataWrapper(cst.parse_module(text.encode()), unsafe_skip_copy=True)
+        except (cst.ParserSyntaxError, RecursionError) as error:
+            raise CannotRewrite from error
+        self.module, self.text = wrapper.module, text
+        self._positions, self._parents = (
+            wrapper.resolve(PositionProvider),
+            wrapper.resolve(ParentNodeProvider),
+        )
+        self._edits = _Edits()
+        self._names = {each.value for each in self.all(cst.Name)}
+        self._imported: set[str] = set()
+
+    def all(self, kind: type[N], within: cst.CSTNode | None = None) -> list[N]:
+        """In the order of the source."""
+        return [node for node in _walk(within or self.module) if isinstance(node, kind)]
+
+    def parents(self, node: cst.CSTNode) -> list[cst.CSTNode]:
+        """Innermost first."""
+        parent = self._parents.get(node)
+        return [] if parent is None else [parent, *self.parents(parent)]
+
+    def around(self, node: cst.CSTNode, kind: type[N]) -> list[N]:
+        return [each for each in self.parents(node) if isinstance(each, kind)]
+
+    def lines(self, node: cst.CSTNode) -> range:
+        return range(self._positions[node].start.line, self._positions[node].end.line + 1)
+
+    def code(self, node: cst.CSTNode) -> str:
+        return self.module.code_for_node(node)
+
+    def statement_at(self, line: int) -> Statement:
+        """The innermost."""
+        found = [
+            node for node in _walk(self.module) if isinstance(node, Statement) and line in self.lines(node)
+        ]
+        if not found:
+            raise CannotRewrite
+        return found[-1]
+
+    def statement_of(self, node: cst.CSTNode) -> Statement:
+        return next(each for each in (node, *self.parents(node)) if isinstance(each, Statement))
+
+    def outermost(self, statement: Statement, within: cst.FunctionDef | cst.Module) -> Statement:
+        """The statement of that body which holds `statement`."""
+        body = within.body if isinstance(within, cst.Module) else body_of(within)
+        return next(each for each in body if each is statement or each in self.parents(statement))
+
+    def string(self, text: str) -> str:
+        quotes = [each.quote for each in self.all(cst.SimpleString)]
+        return f"'{text}'" if quotes.count("'") > quotes.count('"') else f'"{text}"'
+
+    def unused_name(self, wanted: str, within: cst.CSTNode | None = None) -> str:
+        taken = {each.value for each in self.all(cst.Name, within)} if within else self._names
+        numbered = (f"{wanted}_{number}" for number in count(2))
+        return next(name for name in numbered if name not in taken) if wanted in taken else wanted
+
+    def spelled(self, dotted: str, at: cst.CSTNode | None = None) -> str:
+        """A name such as `numpy.random.seed` as this file's imports have it. A missing import is added."""
+        for target, name in sorted(self._bindings(at), key=lambda binding: -len(binding[0])):
+            if dotted == target or dotted.startswith((f"{target}.", f"{target}[")):
+                return name + dotted.removeprefix(target)
+        if dotted.startswith("unittest.mock."):
+            self._add_import("from unittest import mock")
+            return dotted.removeprefix("unittest.")
+        self._add_import("import " + dotted.partition(".")[0])
+        return dotted
+
+    def _bindings(self, at: cst.CSTNode | None) -> Iterator[tuple[str, str]]:
+        """What each import that `at` can see brings in, and under which name."""
+        visible = [at, *self.around(at, cst.FunctionDef)] if at else []
+        for alias in self.all(cst.ImportAlias):
+            statement, name = self._parents[alias], alias.evaluated_name
+            if any(each not in visible for each in self.around(alias, cst.FunctionDef)):
+                continue
+            if isinstance(statement, cst.Import):
+                yield (
+                    (name, alias.evaluated_alias) if alias.evaluated_alias else (name.partition(".")[0],) * 2
+                )
+            elif isinstance(statement, cst.ImportFrom) and statement.module and not statement.relative:
+                yield f"{self.code(statement.module)}.{name}", alias.evaluated_alias or name
+
+    def _add_import(self, line: str) -> None:
+        """Where isort would put it, as far as the file follows that order."""
+        if line in self._imported:
+            return
+        self._imported.add(line)
+        body = [each for each in self.module.body if not m.matches(each, _IS_DOCSTRING)]
+        imports = list(takewhile(lambda each: m.matches(each, IS_IMPORT), body))
+        keys = [_import_order(self.code(each.with_changes(leading_lines=()))) for each in imports]
+        key = _import_order(line)
+        position = next((at for at, each in enumerate(keys) if each > key), len(keys))
+        if position and (keys[position - 1][0] == key[0] or position == len(keys)):
+            self.insert_after(imports[position - 1], line if keys[position - 1][0] == key[0] else f"\n{line}")
+        else:
+            self.insert_before(body[position], line)
+            if not keys or keys[position][0] != key[0]:
+                self.set_apart(body[position], blank_lines=1 if keys else 2)
+
+    def insert_before(self, statement: Statement, *lines: str) -> None:
+        """Above its comments, which stay with it."""
+        self._edits.before[statement] += map(self.parsed, lines)
+
+    def insert_after(self, statement: Statement, *lines: str) -> None:
+        self._edits.after[statement] += map(self.parsed, lines)
+
+    def set_apart(self, statement: Statement, blank_lines: int) -> None:
+        """From what is put in above it."""
+        self._edits.blank_lines[statement] = blank_lines
+
+    def comment_on(self, statement: Statement, text: str) -> None:
+        self._edits.comments[statement] = cst.EmptyLine(comment=cst.Comment(f"# {text}"))
+
+    def replace(self, node: cst.CSTNode, new: cst.CSTNode) -> None:
+        self._edits.replaced[node] = new
+
+    def replace_statement(self, statement: Statement, *lines: str) -> None:
+        """Its comments stay."""
+        first, *rest = map(self.parsed, lines)
+        if isinstance(statement, cst.SimpleStatementLine) and isinstance(first, cst.SimpleStatementLine):
+            self.replace(statement, statement.with_changes(body=first.body))
+        else:
+            comments = [each for each in statement.leading_lines if each.comment]
+            self.replace(statement, first.with_changes(leading_lines=[*first.leading_lines, *comments]))
+        self._edits.after[statement] += rest
+
+    def parsed(self, code: str) -> Statement:
+        """`code` is indented with tabs, for which the file's own indentation is put."""
+        text = code.replace("\t", self.module.default_indent).replace("\n", self.module.default_newline)
+        return cst.parse_statement(text, self.module.config_for_parsing)
+
+    def edited(self) -> str:
+        return self.module.visit(self._edits).bytes.decode()
+
+
+def body_of(definition: cst.FunctionDef | cst.ClassDef) -> Sequence[Statement]:
+    if not isinstance(definition.body, cst.IndentedBlock):
+        raise CannotRewrite
+    return [each for each in definition.body.body if isinstance(each, Statement)]
+
+
+def first_statement(function: cst.FunctionDef) -> Statement:
+    """After its docstring and its imports."""
+    body = body_of(function)
+    return next((each for each in body if not m.matches(each, _IS_DOCSTRING | IS_IMPORT)), body[-1])
+
+
+def _walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    yield node
+    for child in node.children:
+        yield from _walk(child)
+
+
+def _import_order(line: str) -> tuple[int, bool, str]:
+    keyword, module = line.split()[:2]
+    package = module.partition(".")[0]
+    group = 0 if package == "__future__" else 1 if package in sys.stdlib_module_names else 2
+    return group, keyword == "from", module.lower()
+
+
+class _Edits(cst.CSTTransformer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.replaced: dict[cst.CSTNode, cst.CSTNode] = {}
+        self.before: dict[cst.CSTNode, list[Statement]] = defaultdict(list)
+        self.after: dict[cst.CSTNode, list[Statement]] = defaultdict(list)
+        self.comments: dict[cst.CSTNode, cst.EmptyLine] = {}
+        self.blank_lines: dict[cst.CSTNode, int] = {}
+
+    def on_leave(self, original_node: N, updated_node: N) -> N | cst.FlattenSentinel[N]:
+        node = self.replaced.get(original_node, updated_node)
+        if not isinstance(node, Statement):
+            return node  # type: ignore[return-value]
+        before, leading = list(self.before.get(original_node, ())), list(node.leading_lines)
+        blank = list(takewhile(lambda line: not line.comment, leading))
+        if before:
+            before[0] = before[0].with_changes(leading_lines=blank)
+        if before or original_node in self.blank_lines:
+            leading[: len(blank)] = [cst.EmptyLine(indent=False)] * self.blank_lines.get(original_node, 0)
+        if comment := self.comments.get(original_node):
+            leading.append(comment)
+        nodes = [*before, node.with_changes(leading_lines=leading), *self.after.get(original_node, ())]
+        return cst.FlattenSentinel(nodes) if len(nodes) > 1 else nodes[0]  # type: ignore[arg-type,return-value]
