@@ -44,6 +44,11 @@ inputs:
   issues:
     description: Whether to keep a labelled issue for each flaky numeric test.
     default: "true"
+  fix_pull_requests:
+    description: >-
+      Whether to open a pull request with the verified patch of each flake of the default branch. The
+      test job needs the input fix, and this job the permissions contents and pull-requests, to write.
+    default: "false"
   quiet_days:
     description: An issue is closed when its test is seen passing this many days after it last failed.
     default: "14"

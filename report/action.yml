@@ -42,6 +42,11 @@ inputs:
   issues:
     description: Whether to keep a labelled issue for each flaky numeric test.
     default: "true"
+  fix_pull_requests:
+    description: >-
+      Whether to open a pull request with the verified patch of each flake of the default branch. The
+      test job needs the input fix, and this job the permissions contents and pull-requests, to write.
+    default: "false"
   quiet_days:
     description: An issue is closed when its test is seen passing this many days after it last failed.
     default: "14"
@@ -108,6 +113,7 @@ runs:
         INPUT_COMMENT_TAG: ${{ inputs.comment_tag }}
         INPUT_TEMPLATE_PATH: ${{ inputs.template_path }}
         INPUT_ISSUES: ${{ inputs.issues }}
+        INPUT_FIX_PULL_REQUESTS: ${{ inputs.fix_pull_requests }}
         INPUT_QUIET_DAYS: ${{ inputs.quiet_days }}
         INPUT_FAIL_ON: ${{ inputs.fail_on }}
         INPUT_QUIET: ${{ inputs.quiet }}

@@ -22,6 +22,9 @@ inputs:
   budget:
     description: Seconds for all trials.
     default: "900"
+  fix:
+    description: Whether to write a patch for each proven flake, and verify it by rerun.
+    default: "false"
   trial_timeout:
     description: Seconds for one trial. Empty derives it from the budget and the tests' times in CI.
     default: ""
@@ -74,6 +77,7 @@ runs:
       env:
         INPUT_PYTHON: ${{ inputs.python }}
         INPUT_BASE: ${{ inputs.base }}
+        INPUT_FIX: ${{ inputs.fix }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
       run: bash "$GITHUB_ACTION_PATH/../steps/prepare.sh"
 
@@ -91,6 +95,7 @@ runs:
         INPUT_BASE_SETUP: ${{ inputs.base_setup }}
         INPUT_BASE_PYTHON: ${{ inputs.base_python }}
         INPUT_BUDGET: ${{ inputs.budget }}
+        INPUT_FIX: ${{ inputs.fix }}
         INPUT_TRIAL_TIMEOUT: ${{ inputs.trial_timeout }}
         INPUT_PYTHON: ${{ inputs.python }}
         INPUT_PYTEST_ARGS: ${{ inputs.pytest_args }}

@@ -40,6 +40,9 @@ inputs:
   scan_shard:
     description: The part of those tests that this job scans, such as 2/4, where a matrix's jobs run the same ones.
     default: ""
+  fix:
+    description: Whether to write a patch for each proven flake, and verify it by rerun.
+    default: "false"
   trial_timeout:
     description: Seconds for one trial. Empty derives it from the budget and the tests' times.
     default: ""
@@ -88,6 +91,7 @@ runs:
       env:
         INPUT_PYTHON: ${{ steps.tests.outputs.python }}
         INPUT_BASE: ${{ inputs.base }}
+        INPUT_FIX: ${{ inputs.fix }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
       run: bash "$GITHUB_ACTION_PATH/../steps/prepare.sh"
 
@@ -106,6 +110,7 @@ runs:
         INPUT_BASE_SETUP: ${{ inputs.base_setup }}
         INPUT_BASE_PYTHON: ${{ inputs.base_python }}
         INPUT_BUDGET: ${{ inputs.budget }}
+        INPUT_FIX: ${{ inputs.fix }}
         INPUT_TRIAL_TIMEOUT: ${{ inputs.trial_timeout }}
         INPUT_DEVICES: ${{ inputs.devices }}
         INPUT_ARMS: ${{ inputs.arms }}

@@ -44,7 +44,9 @@ write_missing_report() {
         "$2" "${GITHUB_RUN_ATTEMPT:-1}" "${GITHUB_RUN_ID:-0}" "$commit" "$2" "$3" >"$1"
 }
 
-# Sets `arguments` to the command's options for the given inputs, and for `arms`.
+wants_patches() { [[ ${INPUT_FIX:-} == [Tt]rue || ${INPUT_FIX:-} == TRUE ]]; }
+
+# Sets `arguments` to the command's options for the given inputs, and for `arms` and `fix`.
 collect_options() {
     local option variable arm
     arguments=()
@@ -52,6 +54,7 @@ collect_options() {
         variable=INPUT_$(tr 'a-z-' 'A-Z_' <<<"$option")
         if [[ ${!variable} ]]; then arguments+=("--$option=${!variable}"); fi
     done
+    if wants_patches; then arguments+=(--fix); fi
     while read -r arm; do
         if [[ $arm ]]; then arguments+=("--arm=$arm"); fi
     done <<<"${INPUT_ARMS//$'\r'/}"

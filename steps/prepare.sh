@@ -9,7 +9,9 @@ source "$OURS/steps/install.sh"
 
 home=$(new_folder)
 output home "$home"
-INPUT_GITHUB_TOKEN='' install_into "$home" triage "$INPUT_PYTHON" || exit 0
+lock=triage
+if wants_patches; then lock=fix; fi
+INPUT_GITHUB_TOKEN='' install_into "$home" "$lock" "$INPUT_PYTHON" || exit 0
 if "$home/flaky-numeric" find-base; then
     output program "$home/flaky-numeric"
 else

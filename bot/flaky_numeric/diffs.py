@@ -44,16 +44,20 @@ def diff_of(path: str, old: str, new: str) -> str:
     return header + "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
 
 
-def paths_in(patch: str) -> list[str]:
-    return [each.path for each in _files_in(patch)]
-
-
 def patched(patches: Iterable[str], read: Callable[[str], str]) -> dict[str, str]:
     """The new text of each file. An edit that several patches share is made once."""
     by_path: dict[str, list[_FilePatch]] = defaultdict(list)
     for each in (each for patch in dict.fromkeys(patches) for each in _files_in(patch)):
         by_path[each.path].append(each)
     return {path: _with_all(read(path), own) for path, own in by_path.items()}
+
+
+def go_together(patches: Iterable[str], read: Callable[[str], str]) -> bool:
+    try:
+        patched(patches, read)
+    except UnusableInput:
+        return False
+    return True
 
 
 def may_be_patched(path: str) -> bool:

@@ -75,7 +75,9 @@ def findings_with(results: Results, flakes: Sequence[Flake], history: History | 
             read = functools.partial(_text_at, history)
             edited = sorted((history.from_top(path), text) for path, text in result.files.items())
             diff = "".join(diffs.diff_of(path, read(path), text) for path, text in edited)
-            if rival := next((test for other, test in offered.items() if _conflict(other, diff, read)), None):
+            if rival := next(
+                (test for other, test in offered.items() if not diffs.go_together((other, diff), read)), None
+            ):
                 result = NoPatch(Why.CONFLICT, rival)
             else:
                 offered.setdefault(diff, flake.finding.test)
@@ -84,14 +86,6 @@ def findings_with(results: Results, flakes: Sequence[Flake], history: History | 
         unfinished = NoPatch(Why.UNFINISHED if history else Why.NO_CHECKOUT)
         findings.append(without_patch(flake.finding, result if isinstance(result, NoPatch) else unfinished))
     return findings
-
-
-def _conflict(one: str, other: str, read: Callable[[str], str]) -> bool:
-    try:
-        diffs.patched((one, other), read)
-    except UnusableInput:
-        return True
-    return False
 
 
 def _text_at(history: History, path: str) -> str:

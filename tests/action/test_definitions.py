@@ -26,7 +26,10 @@ def test_its_twin_has_the_same_inputs_and_outputs():
     assert twin["inputs"] == root["inputs"] and list(twin["outputs"]) == list(root["outputs"])
 
 
-@pytest.mark.parametrize(("lock", "left_out"), [("action", set()), ("triage", {"pygithub", "httpx"})])
+@pytest.mark.parametrize(
+    ("lock", "left_out"),
+    [("action", {"libcst"}), ("fix", {"pygithub", "httpx"}), ("triage", {"pygithub", "httpx", "libcst"})],
+)
 def test_a_lock_file_has_the_projects_dependencies(lock, left_out):
     text = (manual.ROOT / f"requirements/{lock}.txt").read_text()
     pinned = dict(re.findall(r"^([\w-]+)==(\S+)", text, re.M))

@@ -82,6 +82,9 @@ class Project:
         (finding,) = self.triage(*arguments)["findings"]
         return finding
 
+    def fix(self):
+        return self.run(sys.executable, "-m", "flaky_numeric", "fix", "report.json")
+
     def reproduces(self, finding):
         return self.run("sh", "-c", finding["repro"]).returncode == 1
 

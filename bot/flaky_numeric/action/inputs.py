@@ -24,6 +24,7 @@ class Inputs(msgspec.Struct, frozen=True):
     comment_tag: Annotated[str, msgspec.Meta(max_length=100)] = ""
     template_path: str = ""
     issues: bool = True
+    fix_pull_requests: bool = False
     quiet_days: Annotated[int, msgspec.Meta(ge=1)] = 14
     fail_on: FailOn = "nothing"
     quiet: bool = False

@@ -59,6 +59,7 @@ def run(
             if issues or found != event or reviewed.tolerance_changes or reviewed.warnings:
                 present(job, report := reviewed, _matrix(gathered, inputs, found), issues, template)
             github().comment(report, gathered.reports, issues, template)
+            github().propose_patches(report, gathered.reports)
     finally:
         click.echo("\n".join(terminal.summary(report)))
         if not inputs.quiet:

@@ -19,6 +19,7 @@ from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.events import Event
 from flaky_numeric.github.fixes import has_fix
 from flaky_numeric.github.issues import Tracker
+from flaky_numeric.github.proposals import Proposer
 from flaky_numeric.github.pulls import Pull, assumed, find_pull
 from flaky_numeric.github.retries import Sleep
 from flaky_numeric.github.review import review
@@ -31,6 +32,8 @@ from flaky_numeric.tracker.flakes import Flake, flakes_in
 from flaky_numeric.tracker.names import TestSet
 from flaky_numeric.tracker.plan import CurrentRun
 
+MAY_OPEN_PULLS = ", and the repository's setting that allows GitHub Actions to create pull requests"
+
 
 @dataclass
 class Publisher:
@@ -41,6 +44,7 @@ class Publisher:
     event: Event
     _pull: Pull | None = field(default=None, init=False)
     _touched: frozenset[str] | None = field(default=None, init=False)
+    _tracker: Tracker | None = field(default=None, init=False)
 
     @cached_property
     def _api(self) -> Api:
@@ -107,8 +111,34 @@ class Publisher:
                 tracker.record(*self._to_record(report), cache(partial(has_fix, self._api, event)))
             if may_close:
                 tracker.close_quiet(self.inputs.quiet_days)
+            self._tracker = tracker
             return tracker.links(flakes)
         return links
+
+    def propose_patches(self, report: Report, parts: Sequence[Report]) -> None:
+        """After `track`. `parts` are the reports that `report` was merged from."""
+        event, tracker = self.event, self._tracker
+        is_own_run = (
+            event.is_mainline and not event.is_fork and {each.commit for each in parts} == {event.commit}
+        )
+        if not (self.inputs.fix_pull_requests and tracker and is_own_run):
+            return
+        proposer, consequence = (
+            Proposer(self._api, event, self.job.log),
+            "A patch was not proposed, and is in its issue",
+        )
+        with self._despite_failure(
+            consequence, "contents: write", "pull-requests: write", setting=MAY_OPEN_PULLS
+        ):
+            for flake in flakes_in(report.findings_and_risks):
+                issue = tracker.issue_for(flake)
+                if issue and issue.is_open and any(each.patch for each in flake.findings):
+                    try:
+                        proposer.propose(flake, issue)
+                    except UnusableInput as error:
+                        self.job.annotate(
+                            "warning", f"Nothing is proposed for issue {issue.number}, because {error}."
+                        )
 
     def label_new_issue(self) -> None:
         if self.event.issue and self._keeps_issues:
@@ -173,7 +203,7 @@ class Publisher:
         )
 
     @contextlib.contextmanager
-    def _despite_failure(self, consequence: str, permission: str) -> Iterator[None]:
+    def _despite_failure(self, consequence: str, *permissions: str, setting: str = "") -> Iterator[None]:
         try:
             yield
         except GitHubError as error:
@@ -182,10 +212,9 @@ class Publisher:
             advice = ""
             if error.status == 403 and not isinstance(error, Transient):
                 is_fork = self.event.is_fork and self.event.name == "pull_request"
-                is_read_only = is_fork and permission.endswith("write")
-                advice = (
-                    " A fork's token is read-only." if is_read_only else f" The job needs `{permission}`."
-                )
+                is_read_only = is_fork and permissions[0].endswith("write")
+                needs = f" The job needs {listed(permissions)}{setting}."
+                advice = " A fork's token is read-only." if is_read_only else needs
             self.job.annotate(
                 "warning", f"{consequence}. {error}.{advice} The results are in the job's summary."
             )

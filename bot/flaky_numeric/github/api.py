@@ -31,6 +31,10 @@ class _Created(msgspec.Struct):
     user: User | None = None
 
 
+class _Stored(msgspec.Struct):
+    sha: str
+
+
 class Api:
     """Paths are relative to the repository's URL."""
 
@@ -75,6 +79,11 @@ class Api:
     def change(self, verb: str, path: str, **body: object) -> None:
         """A write that does no harm if it arrives twice."""
         retrying(self._sleep)(self._write, verb, path, body or None)
+
+    def store(self, path: str, **body: object) -> str:
+        """Makes a git object and returns its hash. A second one that nothing refers to does no harm."""
+        reply = retrying(self._sleep)(self._write, "POST", path, body)
+        return "" if self._dry_run else _shaped(reply, _Stored).sha
 
     def revise(self, prepare: Callable[[], tuple[str, str] | None]) -> bool:
         """Sets the `body` at a path, both of which `prepare` gives. Returns whether it was set.

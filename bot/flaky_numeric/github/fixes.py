@@ -12,13 +12,19 @@ class _Comparison(msgspec.Struct, frozen=True):
     status: str = ""
 
 
+def contains(api: Api, commit: str, ancestor: str) -> bool:
+    return api.get(f"compare/{ancestor}...{commit}", _Comparison, per_page="1").status in (
+        "ahead",
+        "identical",
+    )
+
+
 def has_fix(api: Api, event: Event, closed_at: str | None) -> bool:
     """The fix is taken to lie in what the default branch held when the issue was closed."""
     tested = event.merge_commit or event.commit
     try:
         if closed_at and tested and (tips := api.get("commits", list[Tip], until=closed_at, per_page="1")):
-            comparison = api.get(f"compare/{tips[0].sha}...{tested}", _Comparison, per_page="1")
-            return comparison.status in ("ahead", "identical")
+            return contains(api, tested, tips[0].sha)
     except Transient:
         raise
     except GitHubError:

@@ -49,7 +49,7 @@ class Tracker:
         return {
             finding.test: issue.number
             for flake in flakes
-            if (issue := self._issue_for(flake))
+            if (issue := self.issue_for(flake))
             for finding in flake.findings
         }
 
@@ -60,8 +60,8 @@ class Tracker:
         has_fix: Callable[[str | None], bool],
     ) -> None:
         """`has_fix` is given the time at which an issue was closed."""
-        flakes = [flake for flake in flakes if may_open(flake) or self._issue_for(flake)]
-        if not all(map(self._issue_for, flakes)):
+        flakes = [flake for flake in flakes if may_open(flake) or self.issue_for(flake)]
+        if not all(map(self.issue_for, flakes)):
             # People's issues have no label yet, and ours may have lost it.
             since = f"{self._current_run.today - LOOKING_BACK}T00:00:00Z"
             self._issues = {
@@ -72,7 +72,7 @@ class Tracker:
         by_issue: dict[int, list[Flake]] = defaultdict(list)
         unknown: list[Flake] = []
         for flake in flakes:
-            (by_issue[issue.number] if (issue := self._issue_for(flake)) else unknown).append(flake)
+            (by_issue[issue.number] if (issue := self.issue_for(flake)) else unknown).append(flake)
         own, rest = unknown[: plan.MAX_NEW_ISSUES], unknown[plan.MAX_NEW_ISSUES :]
         shared = (
             each for each in self._issues.values() if each.is_open and each.history and each.history.shared
@@ -103,13 +103,13 @@ class Tracker:
         if not issue.is_labelled and plan.deserves_label(issue, list(self._issues.values())):
             self._apply(Edit(issue.number, needs_label=True))
 
-    def _issue_for(self, flake: Flake) -> Issue | None:
+    def issue_for(self, flake: Flake) -> Issue | None:
         return plan.issue_for(flake, list(self._issues.values()), self._current_run.suite)
 
     def _open(self, flakes: Sequence[Flake], shared: bool = False) -> None:
         def is_there() -> bool:
             self._refresh()
-            return self._issue_for(flakes[0]) is not None
+            return self.issue_for(flakes[0]) is not None
 
         self._ensure_label()
         title, text = plan.new_issue(flakes, self._current_run, shared)

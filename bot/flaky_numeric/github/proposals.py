@@ -1,0 +1,124 @@
+"""Opens and updates the pull requests that propose patches. What a person has touched is left alone."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import msgspec
+
+from flaky_numeric import diffs
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.github import git_data
+from flaky_numeric.github.api import Api, User
+from flaky_numeric.github.errors import GitHubError
+from flaky_numeric.github.events import Event
+from flaky_numeric.github.fixes import contains
+from flaky_numeric.github.pulls import Tip
+from flaky_numeric.model.report import Finding
+from flaky_numeric.tracker import proposals
+from flaky_numeric.tracker.flakes import Flake
+from flaky_numeric.tracker.plan import Issue
+from flaky_numeric.tracker.proposals import Proposal
+
+
+class _Pull(msgspec.Struct, frozen=True):
+    number: int
+    base: Tip
+    title: str = ""
+    body: str | None = None
+    state: str = "open"
+    merged_at: str | None = None
+    user: User | None = None
+
+
+class Proposer:
+    """For a run of the default branch."""
+
+    def __init__(self, api: Api, event: Event, log: Callable[[str], None]) -> None:
+        self._api, self._event, self._log = api, event, log
+        self._opened = 0
+
+    @cached_property
+    def _files(self) -> git_data.Files | None:
+        tip = git_data.tip_of(self._api, self._event.branch)
+        # A tag can have the name of the default branch.
+        is_its_own = tip and self._event.commit and contains(self._api, tip.sha, self._event.commit)
+        return git_data.Files(self._api, tip) if tip and is_its_own else None
+
+    def propose(self, flake: Flake, issue: Issue) -> None:
+        if not (files := self._files):
+            raise UnusableInput("the tested commit is not on the default branch")
+        proposal = Proposal(flake, issue, _applicable(flake, files))
+        pulls, tip = self._pulls(proposal), git_data.tip_of(self._api, proposal.branch)
+        if why := self._why_not(proposal, pulls, tip):
+            self._log(f"Nothing is proposed for issue {issue.number}: {why}.")
+            return
+        current = next((each for each in pulls if each.state == "open"), None)
+        is_pushed = tip and proposal.is_in_commit(tip.message)
+        if not (is_pushed or self._push(proposal, files, tip)):
+            return
+        if current is None:
+            self._open(proposal)
+        elif not proposal.is_in_text(current.body or ""):
+            self._update(proposal, current.number)
+
+    def _why_not(self, proposal: Proposal, pulls: list[_Pull], tip: git_data.Commit | None) -> str:
+        if any(each.state == "closed" and not each.merged_at for each in pulls):
+            return "its pull request was closed"
+        if any(each.merged_at and proposal.is_in_text(each.body or "") for each in pulls):
+            return "the same patch was merged before"
+        current = [each for each in pulls if each.state == "open"]
+        is_pushed_to = tip and not proposals.is_our_commit(tip.message, tip.tree.sha)
+        if is_pushed_to or not all(map(self._is_untouched, current)):
+            return "someone has edited its pull request or its branch"
+        return "this run has opened enough" if not current and self._opened >= proposals.MAX_NEW else ""
+
+    def _is_untouched(self, pull: _Pull) -> bool:
+        is_as_written = proposals.is_our_text(pull.title, pull.body or "")
+        return is_as_written and pull.base.ref == self._event.branch and self._api.is_us(pull.user)
+
+    def _pulls(self, proposal: Proposal) -> list[_Pull]:
+        owner = self._event.repository.partition("/")[0]
+        return list(self._api.pages("pulls", _Pull, state="all", head=f"{owner}:{proposal.branch}"))
+
+    def _push(self, proposal: Proposal, files: git_data.Files, tip: git_data.Commit | None) -> bool:
+        tree = files.tree_with(diffs.patched((each.patch or "" for each in proposal.patched), files.read))
+        # With the branch's tip as a parent, the push needs no force.
+        parents = [*([tip.sha] if tip else []), files.commit.sha]
+        if tip and contains(self._api, tip.sha, files.commit.sha):
+            parents.pop()
+        commit = files.commit_of(tree, proposal.message(tree), parents)
+        return git_data.advance(self._api, proposal.branch, commit, exists=bool(tip))
+
+    def _open(self, proposal: Proposal) -> None:
+        def is_there() -> bool:
+            return any(each.state == "open" for each in self._pulls(proposal))
+
+        self._opened += 1
+        fields = {"title": proposal.title, "body": proposal.text(proposal.title), "head": proposal.branch}
+        try:
+            self._api.create("pulls", is_there, base=self._event.branch, **fields)
+        except GitHubError as error:
+            # GitHub refuses a second one for a branch, as when another job was first.
+            if not (error.status == 422 and is_there()):
+                raise
+
+    def _update(self, proposal: Proposal, number: int) -> None:
+        def prepare() -> tuple[str, str] | None:
+            pull = self._api.get(f"pulls/{number}", _Pull)
+            is_due = (
+                pull.state == "open" and self._is_untouched(pull) and not proposal.is_in_text(pull.body or "")
+            )
+            return (f"pulls/{number}", proposal.text(pull.title)) if is_due else None
+
+        self._api.revise(prepare)
+
+
+def _applicable(flake: Flake, files: git_data.Files) -> list[Finding]:
+    """The first patch, and those that go with it. Two devices may each have widened the same bound."""
+    first, *others = {each.patch: each for each in flake.findings if each.patch}.values()
+    chosen = [first]
+    diffs.patched([first.patch or ""], files.read)
+    for other in others:
+        if diffs.go_together([each.patch or "" for each in (*chosen, other)], files.read):
+            chosen.append(other)
+    return chosen
