@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+from support.fake_git import GIT_ROUTES, FakeGit, Refusal
+
 TOKEN = "ghs_TheFakeServersOnlyToken0123456789"
 BOT = {"login": "github-actions[bot]", "type": "Bot"}
 PERSON = {"login": "maintainer", "type": "User"}
@@ -46,10 +48,6 @@ class Exchange:
     headers: dict = field(default_factory=dict)
 
 
-class Refusal(Exception):
-    pass
-
-
 def zipped(files, compression=zipfile.ZIP_DEFLATED):
     with zipfile.ZipFile(content := io.BytesIO(), "w", compression) as archive:
         for name, text in files.items():
@@ -71,6 +69,7 @@ class FakeGitHub:
         self.parents, self.mainline = {}, []
         """Each known commit's parents; and the default branch's `(time, commit)`, newest first."""
         self.omits_patches, self.can_read_actions = False, True
+        self.git = FakeGit(self)
         self.traffic, self.faults, self.before = [], {}, {}
         self._ids, self._lock = itertools.count(100), threading.RLock()
         # Artifacts are served from a second port, as GitHub's are from another host.
@@ -167,6 +166,8 @@ class FakeGitHub:
         }
 
     def _list_pulls(self, request):
+        if request.query.get("head", "").startswith("o:flaky-numeric/"):
+            return self.git.list_pulls(request)
         is_asked_for = request.query.get("head") in (None, self.head_repository[1])
         return 200, [self._pull()] if is_asked_for and self.pull_state == "open" else []
 
@@ -175,9 +176,12 @@ class FakeGitHub:
         return 200, [self._pull()] if commit == self.head and self.head_repository[0] == 1 else []
 
     def _compare(self, _, span):
-        return 200, {"status": self.comparisons.get(span, "ahead"), "merge_base_commit": {"sha": MERGE_BASE}}
+        status = self.comparisons.get(span) or self.git.status_of(*span.split("..."))
+        return 200, {"status": status, "merge_base_commit": {"sha": MERGE_BASE}}
 
     def _commit(self, _, commit):
+        if commit in self.git.objects:
+            return 200, self.git.objects[commit]
         if commit not in self.parents:
             raise Refusal(404, "Not Found")
         return 200, {"sha": commit, "parents": [{"sha": each} for each in self.parents[commit]]}
@@ -286,6 +290,10 @@ _ROUTES = {
     "GET /pulls": FakeGitHub._list_pulls,
     f"GET /pulls/{PULL}": lambda hub, _: (200, hub._pull()),
     f"GET /pulls/{PULL}/files": FakeGitHub._list_files,
+    **{
+        pattern: lambda hub, *given, handle=handle: handle(hub.git, *given)
+        for pattern, handle in GIT_ROUTES.items()
+    },
     "GET /contents/(.+)": FakeGitHub._content,
     "GET /compare/(.+)": FakeGitHub._compare,
     "GET /git/commits/([^/]+)": FakeGitHub._commit,

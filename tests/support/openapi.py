@@ -13,7 +13,16 @@ class Description:
         # Literal segments before parameters, so that `issues/comments/1` is no issue's number.
         templates = sorted(self._document["paths"], key=lambda template: template.replace("{", "~"))
         self._routes = [
-            (re.compile(re.sub(r"{\w[\w-]*}", "[^/]+", each.replace("{path}", ".+"))), each)
+            (
+                re.compile(
+                    re.sub(
+                        r"{\w[\w-]*}",
+                        "[^/]+",
+                        re.sub(r"{path}|(?<=/git/ref/){ref}|(?<=/git/refs/){ref}", ".+", each),
+                    )
+                ),
+                each,
+            )
             for each in templates
         ]
 

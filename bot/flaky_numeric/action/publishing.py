@@ -19,7 +19,7 @@ from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.events import Event
 from flaky_numeric.github.fixes import has_fix
 from flaky_numeric.github.issues import Tracker
-from flaky_numeric.github.proposals import Proposer
+from flaky_numeric.github.proposals import Proposer, default_branch_of
 from flaky_numeric.github.pulls import Pull, assumed, find_pull
 from flaky_numeric.github.retries import Sleep
 from flaky_numeric.github.review import review
@@ -123,22 +123,18 @@ class Publisher:
         )
         if not (self.inputs.fix_pull_requests and tracker and is_own_run):
             return
-        proposer, consequence = (
-            Proposer(self._api, event, self.job.log),
-            "A patch was not proposed, and is in its issue",
-        )
-        with self._despite_failure(
-            consequence, "contents: write", "pull-requests: write", setting=MAY_OPEN_PULLS
-        ):
-            for flake in flakes_in(report.findings_and_risks):
-                issue = tracker.issue_for(flake)
-                if issue and issue.is_open and any(each.patch for each in flake.findings):
-                    try:
-                        proposer.propose(flake, issue)
-                    except UnusableInput as error:
-                        self.job.annotate(
-                            "warning", f"Nothing is proposed for issue {issue.number}, because {error}."
-                        )
+        patched = (each for each in flakes_in(report.findings_and_risks) if each.has_patch)
+        due = [(flake, issue) for flake in patched if (issue := tracker.issue_for(flake)) and issue.is_open]
+        permissions = "contents: write", "pull-requests: write"
+        with self._despite_failure("A patch is only in its issue", *permissions, setting=MAY_OPEN_PULLS):
+            if not (due and (files := default_branch_of(self._api, event))):
+                return
+            proposer = Proposer(self._api, event, files, self.job.log)
+            for flake, issue in due:
+                try:
+                    proposer.propose(flake, issue)
+                except UnusableInput as error:
+                    self.job.annotate("warning", f"Nothing is proposed for issue {issue.number}: {error}.")
 
     def label_new_issue(self) -> None:
         if self.event.issue and self._keeps_issues:

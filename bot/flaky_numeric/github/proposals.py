@@ -1,12 +1,10 @@
 """Opens and updates the pull requests that propose patches. What a person has touched is left alone."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import msgspec
 
 from flaky_numeric import diffs
-from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github import git_data
 from flaky_numeric.github.api import Api, User
 from flaky_numeric.github.errors import GitHubError
@@ -30,31 +28,27 @@ class _Pull(msgspec.Struct, frozen=True):
     user: User | None = None
 
 
-class Proposer:
-    """For a run of the default branch."""
+def default_branch_of(api: Api, event: Event) -> git_data.Files | None:
+    """Its files as they are now. None unless it has the tested commit: a tag can bear the same name."""
+    tip = git_data.tip_of(api, event.branch)
+    return git_data.Files(api, tip) if tip and event.commit and contains(api, tip.sha, event.commit) else None
 
-    def __init__(self, api: Api, event: Event, log: Callable[[str], None]) -> None:
-        self._api, self._event, self._log = api, event, log
+
+class Proposer:
+    def __init__(self, api: Api, event: Event, files: git_data.Files, log: Callable[[str], None]) -> None:
+        self._api, self._event, self._files, self._log = api, event, files, log
         self._opened = 0
 
-    @cached_property
-    def _files(self) -> git_data.Files | None:
-        tip = git_data.tip_of(self._api, self._event.branch)
-        # A tag can have the name of the default branch.
-        is_its_own = tip and self._event.commit and contains(self._api, tip.sha, self._event.commit)
-        return git_data.Files(self._api, tip) if tip and is_its_own else None
-
     def propose(self, flake: Flake, issue: Issue) -> None:
-        if not (files := self._files):
-            raise UnusableInput("the tested commit is not on the default branch")
-        proposal = Proposal(flake, issue, _applicable(flake, files))
+        """Raises `UnusableInput` for a patch that does not fit the default branch's files."""
+        proposal = Proposal(flake, issue, _applicable(flake, self._files))
         pulls, tip = self._pulls(proposal), git_data.tip_of(self._api, proposal.branch)
         if why := self._why_not(proposal, pulls, tip):
             self._log(f"Nothing is proposed for issue {issue.number}: {why}.")
             return
         current = next((each for each in pulls if each.state == "open"), None)
         is_pushed = tip and proposal.is_in_commit(tip.message)
-        if not (is_pushed or self._push(proposal, files, tip)):
+        if not (is_pushed or self._push(proposal, tip)):
             return
         if current is None:
             self._open(proposal)
@@ -80,7 +74,8 @@ class Proposer:
         owner = self._event.repository.partition("/")[0]
         return list(self._api.pages("pulls", _Pull, state="all", head=f"{owner}:{proposal.branch}"))
 
-    def _push(self, proposal: Proposal, files: git_data.Files, tip: git_data.Commit | None) -> bool:
+    def _push(self, proposal: Proposal, tip: git_data.Commit | None) -> bool:
+        files = self._files
         tree = files.tree_with(diffs.patched((each.patch or "" for each in proposal.patched), files.read))
         # With the branch's tip as a parent, the push needs no force.
         parents = [*([tip.sha] if tip else []), files.commit.sha]

@@ -1,5 +1,6 @@
 """Renders the templates, dropping detail until the text fits."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -135,6 +136,7 @@ def patch_of(finding: Finding) -> Patch:
     return Patch(shown, trials[:MAX_LISTED], device, finding.patch_note or "")
 
 
+@functools.cache
 def environment() -> jinja2.Environment:
     """Whatever a template prints is escaped as `Prose`, unless a filter has escaped it already."""
     jinja = ImmutableSandboxedEnvironment(

@@ -152,7 +152,10 @@ class Source:
     def parsed(self, code: str) -> Statement:
         """`code` is indented with tabs, for which the file's own indentation is put."""
         text = code.replace("\t", self.module.default_indent).replace("\n", self.module.default_newline)
-        return cst.parse_statement(text, self.module.config_for_parsing)
+        statement = cst.parse_statement(text, self.module.config_for_parsing)
+        return statement.with_changes(
+            leading_lines=[cst.EmptyLine(indent=False)] * len(statement.leading_lines)
+        )
 
     def edited(self) -> str:
         return self.module.visit(self._edits).bytes.decode()

@@ -1,0 +1,75 @@
+"""`--fix` and `flaky-numeric fix`, on real processes."""
+
+from support.projects import WITH_TWO_HASH_SEEDS
+
+LEAKS = """
+    import os
+    import unittest
+
+    import solver
+
+
+    class Fast(unittest.TestCase):
+        def setUp(self):
+            solver.options.refine = False
+
+        def test_fast(self):
+            self.assertFalse(solver.options.refine)
+
+
+    def test_fast_too():
+        solver.set_refine(False)
+    """
+SOLVER = """
+    import types
+
+    options = types.SimpleNamespace(refine=True)
+
+    def set_refine(refine):
+        options.refine = refine
+    """
+VICTIM = """
+    import solver
+
+    def test_error():
+        error = 0.0001 if solver.options.refine else 0.003
+        assert error < 0.002
+    """
+NOISE = """
+    import random
+
+    import pytest
+
+    LIMIT = 0.001
+
+    @pytest.mark.parametrize("mean", [0.1, 0.87])
+    def test_noise(mean):
+        error = 0.001 * random.gauss(mean, mean / 9)
+        assert error < LIMIT
+    """
+
+
+def test_two_writers_are_restored_in_a_project_below_the_top_of_its_checkout(project):
+    files = {
+        "solver.py": SOLVER,
+        "tests/test_a.py": LEAKS,
+        "tests/test_b.py": VICTIM,
+        "pytest.ini": "[pytest]",
+    }
+    project.with_two_hash_seeds().commit({f"python/{name}": text for name, text in files.items()})
+    project.root /= "python"
+    project.pytest()
+    finding = project.only_finding("--fix")
+    assert finding["patch"].startswith("diff --git a/python/tests/test_a.py"), finding["patch_note"]
+    assert "self.addCleanup(" in finding["patch"] and "request.addfinalizer(" in finding["patch"]
+    assert not project.run("git", "status", "--porcelain").stdout
+    assert project.fix().returncode == project.pytest().returncode == 0
+
+
+def test_a_scan_widens_one_case_and_the_review_accepts_it(project):
+    project.commit({"README.md": ""}).write({"test_a.py": NOISE})
+    project.run(*WITH_TWO_HASH_SEEDS, "scan", "--fix", "--json=report.json")
+    (risk,) = project.report["risks"]
+    assert "if mean == 0.87 else LIMIT" in risk["patch"], risk["patch_note"]
+    assert project.commit({}).fix().returncode == project.pytest().returncode == 0
+    assert project.triage("--base=HEAD")["tolerance_changes"] == []

@@ -1,0 +1,394 @@
+"""The text of each kind of patch. A case is its file, with `-` and `+` before the lines that go and come."""
+
+import re
+import textwrap
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.audit.changes import loosened
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.report import SettingChange
+from flaky_numeric.probe.setting_table import SETTINGS
+from flaky_numeric.rewriting.bounds import Widening, widened
+from flaky_numeric.rewriting.restores import restored_around, restored_at
+from flaky_numeric.rewriting.seeds import seeded
+from flaky_numeric.rewriting.source import CannotRewrite
+from flaky_numeric.rewriting.undoing import ACCESSORS
+
+DTYPE = SettingChange("torch.default_dtype", "float64")
+TF32 = SettingChange("torch.tf32_matmul_precision", "high")
+MODE = SettingChange("env.MODE", "1", kind="variable")
+OPTION = SettingChange("solver.options.refine", "False", kind="attribute", before="True")
+CLOSE = Measurement(atol=1e-3, rtol=0, ratio=1.2, exact=True)
+BELOW = Measurement(bound=0.01, ratio=1.2, rule="ceiling")
+NOTE = "# flaky-numeric measured 1.20x the old bound in 100 runs, and chose"
+
+
+def sides(case):
+    """The text before and after, and the line of the first that ends in ` <`."""
+    lines = textwrap.dedent(case.replace("NOTE", NOTE)).strip("\n").split("\n")
+    old, new = ([line[2:] for line in lines if not line.startswith(other)] for other in "+-")
+    marked = next((number for number, line in enumerate(old, 1) if line.endswith(" <")), 0)
+    return *("".join(line.removesuffix(" <") + "\n" for line in side) for side in (old, new)), marked
+
+
+RESTORES = {
+    "a setter in a test": (DTYPE, """
+        . import torch
+        .
+        - def test_a(size, flag=False):
+        + def test_a(size, request, flag=False):
+        .     x = 1
+        .
+        +     previous_dtype = torch.get_default_dtype()
+        +     request.addfinalizer(lambda: torch.set_default_dtype(previous_dtype))
+        .     # On purpose.
+        .     torch.set_default_dtype(torch.float64) <
+        """),
+    "in a loop, with a parameter on each line": (DTYPE, """
+        . import torch as t
+        . def test_a(
+        .     size,
+        .     dtypes,
+        +     request,
+        . ):
+        +     previous_dtype = t.get_default_dtype()
+        +     request.addfinalizer(lambda: t.set_default_dtype(previous_dtype))
+        .     for dtype in dtypes:
+        .         t.set_default_dtype(dtype) <
+        """),
+    "an attribute, in the file's quotes": (TF32, """
+        . import torch
+        - def test_a():
+        -   torch.backends.cuda.matmul.allow_tf32 = True  # Fast. <
+        + def test_a(monkeypatch):
+        +   monkeypatch.setattr(torch.backends.cuda.matmul, 'allow_tf32', True)  # Fast.
+        .   assert 'a'
+        """),
+    "a variable that only a pass removes": (MODE, """
+        . import os
+        - def test_a():
+        -     os.environ["MODE"] = "1" <
+        + def test_a(monkeypatch):
+        +     monkeypatch.setenv("MODE", "1")
+        .     del os.environ["MODE"]
+        """),
+    "under Hypothesis": (OPTION, """
+        . import solver
+        . @given(integers())
+        - def test_a(size):
+        + def test_a(request, size):
+        +     previous_refine = solver.options.refine
+        +     request.addfinalizer(lambda: setattr(solver.options, "refine", previous_refine))
+        .     solver.options.refine = False <
+        """),
+    "the library's own setter": (OPTION, """
+        . from solver import options, set_refine
+        - def test_a():
+        + def test_a(request):
+        +     previous_refine = options.refine
+        +     request.addfinalizer(lambda: setattr(options, "refine", previous_refine))
+        .     set_refine(False) <
+        """),
+    "a wide fixture": (MODE, """
+        . import os
+        + from unittest import mock
+        .
+        . import pytest
+        . @pytest.fixture(scope="module")
+        - def mode():
+        + def mode(request):
+        +     environ_patch = mock.patch.dict(os.environ)
+        +     environ_patch.start()
+        +     request.addfinalizer(environ_patch.stop)
+        .     os.environ["MODE"] = "1" <
+        """),
+    "a fixture that restores a constant": (DTYPE, """
+        . import torch
+        . @pytest.fixture
+        . def double():
+        +     previous_dtype = torch.get_default_dtype()
+        .     torch.set_default_dtype(torch.float64)
+        .     yield
+        -     torch.set_default_dtype(torch.float32) <
+        +     torch.set_default_dtype(previous_dtype)
+        """),
+    "a finally that restores a constant": (TF32, """
+        . def test_a():
+        +     previous_allow_tf32 = matmul.allow_tf32
+        .     try:
+        .         matmul.allow_tf32 = False
+        .     finally:
+        -         matmul.allow_tf32 = True <
+        +         matmul.allow_tf32 = previous_allow_tf32
+        """),
+    "unittest": (DTYPE, """
+        . import torch
+        . class A(unittest.TestCase):
+        .     def setUp(self):
+        +         self.addCleanup(torch.set_default_dtype, torch.get_default_dtype())
+        .         torch.set_default_dtype(torch.float64) <
+        """),
+    "unittest, for a class": (SettingChange("numpy.seterr.over", "raise"), """
+        . import numpy as np
+        . class A(TestCase):
+        .     @classmethod
+        .     def setUpClass(cls):
+        +         cls.addClassCleanup(np.seterr, **np.geterr())
+        .         np.seterr(over="raise") <
+        """),
+    "pytest's set-up method": (SettingChange("jax.enable_x64", "True"), """
+        . import jax
+        . class TestA:
+        .     def setup_method(self):
+        +         self.previous_enable_x64 = jax.config.jax_enable_x64
+        .         jax.config.update("jax_enable_x64", True) <
+        +
+        +     def teardown_method(self):
+        +         jax.config.update("jax_enable_x64", self.previous_enable_x64)
+        """),
+    "on import": (DTYPE, """
+        + import pytest
+        . import torch
+        .
+        +
+        . # For accuracy.
+        - torch.set_default_dtype(torch.float64) <
+        + @pytest.fixture(autouse=True, scope="module")
+        + def set_dtype():
+        +     previous_dtype = torch.get_default_dtype()
+        +     torch.set_default_dtype(torch.float64)
+        +     yield
+        +     torch.set_default_dtype(previous_dtype)
+        +
+        +
+        . SIZE = 3
+        """),
+    "on import, under unittest": (TF32, """
+        . import torch
+        - if fast:
+        -     torch.backends.cuda.matmul.allow_tf32 = True <
+        +
+        +
+        + def setUpModule():
+        +     global previous_allow_tf32
+        +     previous_allow_tf32 = torch.backends.cuda.matmul.allow_tf32
+        +     if fast:
+        +         torch.backends.cuda.matmul.allow_tf32 = True
+        +
+        +
+        + def tearDownModule():
+        +     torch.backends.cuda.matmul.allow_tf32 = previous_allow_tf32
+        . class A(unittest.TestCase):
+        .     pass
+        """),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("state", "case"), RESTORES.values(), ids=RESTORES)
+@pytest.mark.parametrize(
+    ("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")], ids=["plain", "from Windows"]
+)
+def test_state_is_restored(state, case, start, newline):
+    old, new, line = sides(case)
+    old, new = (start + each.replace("\n", newline) for each in (old, new))
+    assert restored_at(old, line, state) == new
+
+
+@pytest.mark.parametrize(
+    ("state", "case"),
+    [
+        (DTYPE, ". def use_double():\n.     torch.set_default_dtype(torch.float64) <"),
+        (MODE, '. os.environ["MODE"] = "1" <\n. import kernels'),
+        (DTYPE, ". if fast:\n.     size = 1\n.     torch.set_default_dtype(torch.float64) <"),
+        (
+            SettingChange("torch.flush_denormal", "True"),
+            ". def test_a():\n.     torch.set_flush_denormal(True) <",
+        ),
+        (DTYPE, ". def test_a(: <"),
+    ],
+    ids=["a helper", "read by a later import", "beside a global", "no getter", "no Python"],
+)
+def test_these_writes_are_not_edited(state, case):
+    old, _, line = sides(case)
+    with pytest.raises(CannotRewrite):
+        restored_at(old, line, state)
+
+
+def test_a_helpers_write_is_undone_by_the_test_or_else_by_its_set_up():
+    text = "import torch\nclass A(TestCase):\n  def setUp(self):\n    pass\n"
+    text += "  def test_a(self):\n    'Doc.'\n    go()\n"
+    cleanup = "    self.addCleanup(torch.set_default_dtype, torch.get_default_dtype())\n"
+    assert list(restored_around(text, "test_a.py::A::test_a", DTYPE)) == [
+        text.replace("    go", f"{cleanup}    go"),
+        text.replace("    pass", f"{cleanup}    pass"),
+    ]
+
+
+def test_each_accessor_is_of_a_watched_setting_and_exists_in_torch():
+    torch = pytest.importorskip("torch")
+    assert ACCESSORS.keys() <= {each.name for each in SETTINGS}
+    names = [each for pair in ACCESSORS.values() for each in pair if each.startswith("torch.")]
+    assert all(callable(eval(each, {"torch": torch})) for each in names)
+
+
+def test_a_seed_is_the_modules_own_before_it_is_ours():
+    old, new, _ = sides("""
+        . import numpy as np
+        . set_seed(SEED)
+        . rng = np.random.default_rng(3)
+        . other = np.random.default_rng(4)
+        . def test_a():
+        .     "Doc."
+        +     set_seed(SEED)
+        +     rng = np.random.default_rng(3)
+        .     rng.random()
+        """)
+    first, second, _ = seeded(old, "test_a.py::test_a[1]", {"numpy", "cuda:0"})
+    assert first == new
+    assert "import torch\n" in second and "    np.random.seed(0)\n    torch.manual_seed(0)\n" in second
+
+
+def test_a_seed_goes_into_a_fixture_last():
+    text = "import torch\n@pytest.fixture\ndef x():\n    return torch.rand(1)\ndef test_a(x):\n    pass\n"
+    *in_test, in_fixture, _ = seeded(text, "test_a.py::test_a", {"torch"})
+    assert len(in_test) == 2 and "def x():\n    torch.manual_seed(0)\n" in in_fixture
+
+
+WIDENINGS = {
+    "a shared constant": (CLOSE, "", """
+        . ATOL = 1e-3
+        . def test_a():
+        .     # Half precision.
+        -     assert_close(a, b, atol=ATOL, rtol=0) <
+        +     NOTE 1.5e-3.
+        +     assert_close(a, b, atol=1.5e-3, rtol=0)
+        .     assert_close(c, d, atol=ATOL, rtol=0)
+        """),
+    "both defaults": (replace(CLOSE, atol=1e-5, rtol=1.6e-2), "", """
+        . def test_a():
+        +     NOTE 1.5e-5 and 2.4e-2.
+        .     torch.testing.assert_close(
+        .         a,
+        .         b, <
+        +         atol=1.5e-5,
+        +         rtol=2.4e-2,
+        .     )
+        """),
+    "by position": (replace(CLOSE, rtol=0.002), "", """
+        . def test_a():
+        -     assert np.allclose(a, b, 0.002, 0.001) <
+        +     NOTE 0.003 and 0.0015.
+        +     assert np.allclose(a, b, 0.003, 0.0015)
+        """),
+    "a local variable": (CLOSE, "", """
+        . def test_a():
+        -     atol = 1e-3
+        +     NOTE 1.5e-3.
+        +     atol = 1.5e-3
+        .     check(a, b, atol=atol) <
+        """),
+    "a threshold": (BELOW, "", """
+        . def test_a():
+        -     assert LIMIT > (a - b).abs().max(), "too far" <
+        +     NOTE 1.5e-2.
+        +     assert 1.5e-2 > (a - b).abs().max(), "too far"
+        """),
+    "a cosine": (Measurement(bound=0.999, ratio=1.2, rule="similarity"), "", """
+        . def test_a():
+        -     self.assertGreater(cosine(a, b), 0.999) <
+        +     NOTE 0.9985.
+        +     self.assertGreater(cosine(a, b), 0.9985)
+        """),
+    "approx": (replace(CLOSE, atol=0.04, rule="max"), "", """
+        . def test_a():
+        -     assert a == pytest.approx(4, rel=0.01) <
+        +     NOTE 0.015.
+        +     assert a == pytest.approx(4, rel=0.015)
+        """),
+    "places": (replace(CLOSE, atol=5e-4, rule="max"), "", """
+        . def test_a():
+        -     self.assertAlmostEqual(a, b, places=3) <
+        +     NOTE 7.5e-4.
+        +     self.assertAlmostEqual(a, b, delta=7.5e-4)
+        """),
+    "one case": (CLOSE, "[dtype1-64]", """
+        . DTYPES = [torch.float32, torch.half]
+        . @pytest.mark.parametrize("size", [8, 64])
+        . @pytest.mark.parametrize("dtype", DTYPES)
+        . def test_a(dtype, size):
+        -     assert_close(found, wanted, atol=1e-3, rtol=0) <
+        +     NOTE 1.5e-3.
+        +     assert_close(
+        +         found, wanted, atol=1.5e-3 if dtype == torch.half and size == 64 else 1e-3, rtol=0
+        +     )
+        """),
+    "a bound among the parameters": (BELOW, "[fast]", """
+        . @pytest.mark.parametrize("tol, mode", [(0.1, "a"), pytest.param(0.01, "b", id="fast")])
+        . def test_a(tol, mode):
+        -     assert error < tol <
+        +     NOTE 1.5e-2.
+        +     assert error < (1.5e-2 if mode == "b" else tol)
+        """),
+    "a case that is not written out": (BELOW, "[cuda-3]", """
+        . @pytest.mark.parametrize("size", sizes())
+        - def test_a(device, size):
+        -     assert error < 0.01 <
+        + def test_a(device, size, request):
+        +     NOTE 0.015.
+        +     assert error < (0.015 if request.node.callspec.id == "cuda-3" else 0.01)
+        """),
+}  # fmt: skip
+
+
+def widening(measured, line, case="", is_steady=True):
+    return Widening(f"test_a.py::test_a{case}", [line], measured, is_steady, 1.499, 100)
+
+
+@pytest.mark.parametrize(("measured", "parameters", "case"), WIDENINGS.values(), ids=WIDENINGS)
+def test_a_bound_is_widened_and_the_review_accepts_it(measured, parameters, case):
+    old, new, line = sides(case)
+    assert widened(old, widening(measured, line, parameters)) == new
+    assert not loosened("test_a.py", old, new)
+
+
+def test_the_review_accepts_only_the_value_that_was_measured():
+    old, new, _ = sides(WIDENINGS["a shared constant"][2])
+    assert [each.new for each in loosened("test_a.py", old, new.replace("atol=1.5e-3", "atol=0.1"))] == [0.1]
+    assert [
+        each.line for each in loosened("test_a.py", old, new.replace("d, atol=ATOL", "d, atol=1.5e-3"))
+    ] == [6]
+    assert loosened("test_a.py", old, re.sub(r".*flaky-numeric.*\n", "", new))
+
+
+def test_a_bound_that_depends_on_the_inputs_is_multiplied():
+    text = "def test_a():\n    assert error < 2 * reference_error + 1e-5\n"
+    patched = widened(text, widening(BELOW, 2, is_steady=False))
+    assert patched.endswith("assert error < 1.5 * (2 * reference_error + 1e-5)\n")
+    assert not loosened("test_a.py", text, patched)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ". def check(a, b):\n.     assert_close(a, b, atol=1e-3) <\n. def test_a():\n.     check(a, b)",
+        ". def test_a():\n.     check(a, b) <",
+        ". def test_a():\n.     assert_close(a, b, **TOLERANCES) <",
+        ". def test_a():\n.     assert_almost_equal(a, b, decimal=3) <",
+        ". def test_a():\n.     for tol in (1, 1e-3):\n.         assert_close(a, b, atol=tol, rtol=0) <",
+        ". def test_a():\n.     assert allclose(a, b, atol=1e-3) and allclose(c, d, atol=1e-3) <",
+    ],
+    ids=["in a helper", "a helper's default", "unpacked", "digits", "one turn of a loop", "one of two"],
+)
+def test_these_bounds_are_not_widened(case):
+    old, _, line = sides(case)
+    with pytest.raises(CannotRewrite):
+        widened(old, widening(CLOSE, line))
+
+
+def test_the_bound_of_a_test_that_another_class_inherits_is_not_widened():
+    text = "class A:\n    def test_a(self):\n        assert error < 0.01\nclass B(A):\n    pass\n"
+    for owner in "AB":
+        with pytest.raises(CannotRewrite):
+            widened(text, replace(widening(BELOW, 3), test=f"test_a.py::{owner}::test_a"))

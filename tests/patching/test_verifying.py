@@ -1,0 +1,211 @@
+"""Which flakes get a patch, and what keeps one from being offered."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.model.report import Precision, Spread, Suggestion
+from flaky_numeric.patching.outcomes import Remedy, Why
+from flaky_numeric.patching.remedies import remedy_for
+from support.patching import PatchableSuite
+from support.samples import flake, victim
+from support.simulation import ATOL, Skip, measurement
+
+DTYPE, SETS = "torch.default_dtype", "torch.set_default_dtype(torch.float16)"
+RARELY, OFTEN, BOUND = (
+    Spread("seeds", 100, 20, 0, 1),
+    Spread("seeds", 100, 21, 0, 1),
+    Suggestion("< 1", 2, 100, 0),
+)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, Remedy.WIDEN),
+        ({"flaky": False}, Why.NOT_FLAKY),
+        ({"suggestion": None}, Why.NO_BOUND),
+        ({"mechanism": "hash-seed"}, Why.NO_KNOWN_PATCH),
+        ({"verdict": "rng-order"}, Remedy.SEED),
+        ({"verdict": "rng-order", "spread": OFTEN}, Remedy.WIDEN),
+        ({"verdict": "rng-order", "spread": OFTEN, "suggestion": None}, Why.SEED_WOULD_HIDE),
+        (
+            {"verdict": "rng-order", "spread": Spread("seeds", 10, 0, 0, 1), "suggestion": None},
+            Why.SEED_WOULD_HIDE,
+        ),
+        ({"verdict": "rng-order", "severity": "sparse"}, Why.SPARSE_MISS),
+        ({"verdict": "rng-order", "precision": Precision("reference-imprecise")}, Why.IMPRECISE_SIDE),
+    ],
+)
+def test_the_remedy_for_noise(fields, expected):
+    remedy = remedy_for(
+        flake(**{"mechanism": "random-inputs", "spread": RARELY, "suggestion": BOUND, **fields})
+    )
+    assert getattr(remedy, "why", remedy) is expected
+
+
+def test_only_state_that_a_line_has_written_is_restored():
+    assert remedy_for(victim(mechanism="setting")) is Remedy.RESTORE
+    assert remedy_for(victim(mechanism="compiler-cache")).why is Why.NO_KNOWN_PATCH
+
+
+def polluter(process):
+    if "previous_dtype" not in process.code:
+        process.settings[DTYPE] = "float16"
+    return 0.5
+
+
+def reader(process):
+    return 3.0 if DTYPE in process.settings else 0.1
+
+
+def leak(victim=reader, before=(), after=(), **fields):
+    tests = {"test_a.py::test_half": polluter, **dict(before), "test_b.py::test_mean": victim, **dict(after)}
+    bodies = {test: SETS for test, behaviour in tests.items() if behaviour is polluter}
+    return PatchableSuite(tests, bodies=bodies, **fields)
+
+
+def skipped(_):
+    raise Skip
+
+
+def if_patched(then, otherwise):
+    return lambda process: (then if process.is_patched else otherwise)(process)
+
+
+def test_all_writers_are_mended_in_one_patch_for_all_victims():
+    findings = leak(before={"test_a.py::test_again": polluter}, after={"test_b.py::test_sum": reader}).fix()
+    assert findings["test_mean"].patch == findings["test_sum"].patch
+    assert findings["test_mean"].patch.count("+    request.addfinalizer") == 2
+    assert [(each.failed, each.runs) for each in findings["test_mean"].patch_trials] == [
+        (2, 2),
+        (0, 2),
+        (0, 4),
+        (0, 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("suite", "reason"),
+    [
+        (leak(lambda process: 0.1 if process.is_copy else reader(process)), "did not fail in a copy"),
+        (leak(if_patched(lambda _: 3.0, reader)), "`test_mean` did not pass"),
+        (leak(if_patched(skipped, reader)), "`test_mean` did not pass"),
+        (leak(if_patched(lambda _: None, reader)), "`test_mean` no longer made the same comparisons"),
+        (
+            leak(before={"test_a.py::test_b": if_patched(lambda _: None, lambda _: 0.1)}),
+            "`test_b` no longer made",
+        ),
+        (leak(before={"test_a.py::test_b": if_patched(skipped, lambda _: 0.1)}), "`test_b` did not pass"),
+        (leak(before={"test_a.py::test_b": lambda _: 50.0}), "`test_b` did not pass"),
+        (leak(after={"test_c.py::test_c": lambda process: 3.1 - reader(process)}), "`test_c` did not pass"),
+        (
+            leak(
+                after={"test_a.py::test_b": lambda process: 3.1 - reader(process)},
+                left_out=("test_a.py::test_b",),
+            ),
+            "`test_b` did not pass",
+        ),
+    ],
+    ids=[
+        *("no control", "still fails", "skipped", "does not compare", "neighbour does not compare"),
+        *(
+            "neighbour skipped",
+            "neighbour is red",
+            "another file needs the leak",
+            "a test that CI left out needs it",
+        ),
+    ],
+)
+def test_a_patch_that_fails_a_check_is_not_offered(suite, reason):
+    finding = suite.fix()["test_mean"]
+    assert finding.flaky and finding.patch is None and reason in finding.patch_note
+
+
+def test_a_neighbour_may_stay_skipped_and_one_that_ci_leaves_out_may_stay_red():
+    others = {"test_a.py::test_gpus": skipped, "test_a.py::test_slow": lambda _: 50.0}
+    finding = leak(before=others, left_out=("test_a.py::test_slow",)).fix()["test_mean"]
+    assert finding.patch and finding.patch_note == "Failing with and without the patch: `test_slow`."
+
+
+def test_a_long_run_is_not_repeated_whole():
+    finding = leak(after={"test_c.py::test_c": lambda _: 0.1}, seconds_left=0.1).fix()["test_mean"]
+    assert "the files that have a part" in finding.patch_trials[2].label and finding.patch_trials[2].runs == 2
+
+
+@pytest.mark.parametrize(("error", "is_offered"), [(2e-9, True), (0.1, False)])
+def test_a_setting_leaves_the_import_only_if_the_module_computes_the_same(error, is_offered):
+    tests = {"test_a.py": polluter, "test_a.py::test_own": if_patched(lambda _: error, lambda _: 1e-9)}
+    finding = PatchableSuite({**tests, "test_b.py::test_mean": reader}, bodies={"test_a.py": SETS}).fix()[
+        "test_mean"
+    ]
+    assert "autouse=True" in finding.patch if is_offered else "computed less accurately" in finding.patch_note
+
+
+@pytest.mark.parametrize("trials", range(1, 5))
+def test_a_patch_is_not_offered_before_its_last_check(trials):
+    finding = leak().fix(stop_after=trials)["test_mean"]
+    assert finding.patch is None and "before one was verified" in finding.patch_note
+
+
+def noisy(process):
+    atol = float(re.search(r"atol=([^,]+)", process.code)[1])
+    return replace(measurement(process.draw().gauss(0.85, 0.1) * ATOL / atol), atol=atol)
+
+
+def test_a_wider_bound_holds_on_seeds_that_did_not_choose_it():
+    suite = PatchableSuite({"test_a.py::test_sum": noisy})
+    finding = suite.fix()["test_sum"]
+    assert (
+        f"atol={finding.suggestion.factor:.0f}"[:5] in finding.patch and finding.patch_trials[2].runs == 100
+    )
+    *earlier, last = (each.seeds for each in suite.trials if each.seeds)
+    assert len(set(last)) == 100 and not any(set(last) & set(each) for each in earlier)
+
+
+@pytest.mark.parametrize(
+    ("on_new_seeds", "reason"),
+    [
+        (lambda process: 1.1 if process.forced_seed == 170 else noisy(process), "on 100 new seeds"),
+        (
+            lambda process: skipped(process) if process.forced_seed == 170 else noisy(process),
+            "on 100 new seeds",
+        ),
+        (lambda _: None, "no longer made"),
+        (lambda _: 0.01, "no longer made"),
+    ],
+    ids=["one miss", "one skip", "no comparison", "far wider than meant"],
+)
+def test_a_wider_bound_that_does_not_hold_is_not_offered(on_new_seeds, reason):
+    def behaviour(process):
+        return (on_new_seeds if process.is_patched and (process.forced_seed or 0) > 99 else noisy)(process)
+
+    finding = PatchableSuite({"test_a.py::test_sum": behaviour}).fix()["test_sum"]
+    assert finding.patch is None and reason in finding.patch_note
+
+
+def moved_stream(is_seeded_in_time):
+    def draws(process):
+        process.draw()
+
+    def norm(process):
+        if "manual_seed" in process.code and is_seeded_in_time:
+            process.seed(0)
+        ratio = process.draw().gauss(0.85, 0.1)
+        return min(ratio, 0.99) if process.is_patched else ratio
+
+    def suite_with(seed, **fields):
+        tests = {"test_a.py::test_draws": draws, "test_a.py::test_norm": norm}
+        return PatchableSuite({"test_a.py": lambda process: process.seed(seed), **tests}, **fields)
+
+    def fails_only_after_the_draw(seed):
+        alone = suite_with(seed, left_out=("test_a.py::test_draws",))
+        return suite_with(seed).run_in_ci().failures and not alone.run_in_ci().failures
+
+    return suite_with(next(filter(fails_only_after_the_draw, range(999)))).fix(recorded=True)["test_norm"]
+
+
+def test_a_seed_is_offered_only_if_it_frees_the_inputs_from_earlier_tests():
+    assert "+    torch.manual_seed(0)" in moved_stream(is_seeded_in_time=True).patch
+    assert "still depended on earlier tests" in moved_stream(is_seeded_in_time=False).patch_note
