@@ -7,7 +7,7 @@ import difflib
 import hashlib
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -17,7 +17,7 @@ from flaky_numeric.probe.layout import is_test_code
 
 _NO_NEWLINE = "\n\\ No newline at end of file\n"
 _FILE = re.compile(r"^(?:diff --git .*\nindex (\w+)\.\.\w+\n)?--- a/(.+?)\t?\n\+\+\+ b/\2\t?\n(?=@@)", re.M)
-_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,\d+)? @@.*\n", re.M)
+_HUNK = re.compile(r"^@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@.*\n", re.M)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -90,27 +90,41 @@ def _with_all(text: str, patches: Sequence[_FilePatch]) -> str:
     if any(each.old_hash not in (None, _hash(text)) for each in patches):
         raise _changed(path)
     ordered = sorted({replacement for each in patches for replacement in _replacements(each, lines)})
-    if any(later.start < earlier.stop for earlier, later in pairwise(ordered)):
-        raise UnusableInput(f"two patches edit the same lines of {path}")
+    # The second of two functions with one name would hide the first.
+    added = [{name for each in _replacements(one, lines) for name in _defined_by(each)} for one in patches]
+    defined = Counter(name for each in ordered for name in _defined_by(each))
+    is_hidden = any(defined[name] > 1 and sum(name in own for own in added) > 1 for name in defined)
+    if is_hidden or any(later.start < earlier.stop for earlier, later in pairwise(ordered)):
+        raise UnusableInput(f"two patches edit the same lines of {path}. Apply one job's report at a time")
     for each in reversed(ordered):
         lines[each.start : each.stop] = each.lines
     return "".join(lines)
 
 
 def _replacements(patch: _FilePatch, old: Sequence[str]) -> Iterator[_Replacement]:
-    _, *fields = _HUNK.split(patch.hunks)
-    for first, count, hunk in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+    before, *fields = _HUNK.split(patch.hunks)
+    if before:
+        raise UnusableInput(f"the patch of {patch.path} is damaged")
+    for first, count, new_count, hunk in zip(*(fields[start::4] for start in range(4)), strict=True):
         # A hunk that replaces no lines is numbered by the line before it.
         at = int(first) - (count != "0")
         marked = re.findall(r"(?m)^(.)(.*)(?:\n\\.*\n|(\n))", hunk)
+        marks = Counter(mark for mark, _, _ in marked)
+        if (marks[" "] + marks["-"], marks[" "] + marks["+"]) != (int(count or 1), int(new_count or 1)):
+            raise UnusableInput(f"the patch of {patch.path} is damaged")
         for is_context, run in groupby(marked, lambda line: line[0] == " "):
             lines = [(mark, text + end) for mark, text, end in run]
             expected = [line for mark, line in lines if mark != "+"]
-            if list(old[at : at + len(expected)]) != expected:
+            if at > len(old) or list(old[at : at + len(expected)]) != expected:
                 raise _changed(patch.path)
             if not is_context:
                 yield _Replacement(at, at + len(expected), tuple(line for mark, line in lines if mark == "+"))
             at += len(expected)
+
+
+def _defined_by(replacement: _Replacement) -> list[str]:
+    """The functions that it adds."""
+    return re.findall(r"^\s*def (?!test)(\w+)\(", "".join(replacement.lines), re.M)
 
 
 def _changed(path: str) -> UnusableInput:

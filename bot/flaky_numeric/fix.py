@@ -58,7 +58,11 @@ class Fix:
                 scheduler.run(jobs_for(flakes, tests, lambda: scheduler.seconds_left, results))
             report = replace(report, cost=report.cost + scheduler.cost)
         new = dict(
-            zip((id(each.finding) for each in flakes), findings_with(results, flakes, history), strict=True)
+            zip(
+                (id(each.finding) for each in flakes),
+                findings_with(results, flakes, history, report),
+                strict=True,
+            )
         )
         findings, risks = (
             tuple(new.get(id(each), each) for each in part) for part in (report.findings, report.risks)
@@ -66,9 +70,11 @@ class Fix:
         return replace(report, findings=findings, risks=risks)
 
 
-def findings_with(results: Results, flakes: Sequence[Flake], history: History | None) -> list[Finding]:
-    """Of two patches that cannot both be applied, the first stays."""
-    findings, offered = [], dict[str, str]()
+def findings_with(
+    results: Results, flakes: Sequence[Flake], history: History | None, report: Report
+) -> list[Finding]:
+    """Of two patches that cannot both be applied, the first stays. Those that `report` has come first."""
+    findings, offered = [], {each.patch: each.test for each in report.findings_and_risks if each.patch}
     for flake in flakes:
         result = results.get(flake) or remedy_for(flake.finding)
         if isinstance(result, Verified) and history:

@@ -162,6 +162,18 @@ def test_of_two_devices_bounds_for_one_line_the_first_is_proposed(hub, nightly):
     assert proposed(hub) == "0.2"
 
 
+def test_a_persons_issue_about_two_tests_gets_two_and_is_not_closed_by_them(hub, nightly):
+    hub.add_issue("test_first_sum and test_second_sum are flaky")
+    nightly(patched("0.2", "test_first_sum"), patched("0.3", "test_second_sum"))
+    assert [each["body"][:7] for each in hub.git.pulls] == ["Part of"] * 2
+
+
+def test_an_update_does_not_drop_another_cases_bound(hub, nightly):
+    nightly(patched("0.2", "test_running_mean[a]"))
+    nightly(patched("0.3", "test_running_mean[b]"))
+    assert proposed(hub) == "0.2"
+
+
 def test_a_tests_name_reaches_no_commit_or_branch(hub, nightly):
     nightly(patched(name=f"test_a_{HOSTILE[0]}"))
     branch = hub.git.pulls[0]["head"]["ref"]

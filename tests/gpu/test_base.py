@@ -39,7 +39,6 @@ CUDA_SOURCE = """
     extern "C" void scale(float *x, int count) { kernel<<<1, count>>>(x); }
     """
 TUNED = """
-    import torch
     import triton
     import triton.language as tl
 
@@ -49,6 +48,11 @@ TUNED = """
     def copy(x, out, ERROR: tl.constexpr):
         offsets = tl.arange(0, 64)
         tl.store(out + offsets, tl.load(x + offsets) + ERROR)
+
+    """
+TUNED_TEST = """
+    import torch
+    from kernels import copy
 
     def test_copy():
         x, out = torch.zeros(64, device="cuda"), torch.zeros(64, device="cuda")
@@ -95,8 +99,8 @@ def test_the_base_builds_its_own_extension(project, tmp_path):
 
 def test_an_autotuners_choice_is_not_blamed_on_the_change(project):
     pytest.importorskip("triton")
-    project.commit({"test_a.py": TUNED}).commit({"README.md": "Unrelated."}).pytest_until_red(
-        "--flaky-numeric"
-    )
+    project.commit({"kernels.py": TUNED, "test_a.py": TUNED_TEST}).commit(
+        {"README.md": "Unrelated."}
+    ).pytest_until_red("--flaky-numeric")
     finding = project.only_finding("--base=HEAD~1", "--budget=120")
     assert finding["verdict"] != "regression" and not finding["introduced"]

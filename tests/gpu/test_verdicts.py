@@ -187,10 +187,13 @@ def test_a_device_side_assert_and_its_collateral(project):
 
         def test_later():
             assert torch.ones(4, device="cuda").sum().item() == 4
+
+        def test_random():
+            assert torch.rand(4, device="cuda").max().item() < 1
         """
     findings = findings_of(project, source)
     assert (findings["test_gather"]["kind"], findings["test_gather"]["flaky"]) == ("device-fault", False)
-    assert findings["test_later"]["verdict"] == "collateral"
+    assert findings["test_later"]["verdict"] == findings["test_random"]["verdict"] == "collateral"
 
 
 @pytest.mark.skipif(bool(torch.version.hip), reason="ROCm may abort on a fault, and leave no later test")

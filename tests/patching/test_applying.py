@@ -43,6 +43,25 @@ def test_patches_of_one_file_combine_and_share_an_edit():
         patched([patch("test_a.py", "one", "1"), patch("test_a.py", "one", "I")], lambda _: OLD)
 
 
+def test_two_patches_may_not_add_the_same_function():
+    patches = [
+        patch("test_a.py", line, f"{line}def tearDownModule():\n    {index}\n")
+        for index, line in enumerate(("os\n", "two()\n"))
+    ]
+    with pytest.raises(UnusableInput, match="two patches"):
+        patched(patches, lambda _: OLD)
+
+
+@pytest.mark.parametrize(
+    "hunks",
+    ["@@ junk\n", "@@ -1 +1 @@\n-import os\n+b", "@@ -999,0 +1 @@\n+a\n", f"@@ -{'9' * 5_000} +1 @@\n"],
+    ids=range(4),
+)
+def test_a_damaged_patch_is_refused(hunks):
+    with pytest.raises(UnusableInput):
+        patched([f"--- a/test_a.py\n+++ b/test_a.py\n{hunks}"], lambda _: OLD)
+
+
 @pytest.mark.parametrize(
     "path",
     [

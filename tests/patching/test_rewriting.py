@@ -22,7 +22,7 @@ MODE = SettingChange("env.MODE", "1", kind="variable")
 OPTION = SettingChange("solver.options.refine", "False", kind="attribute", before="True")
 CLOSE = Measurement(atol=1e-3, rtol=0, ratio=1.2, exact=True)
 BELOW = Measurement(bound=0.01, ratio=1.2, rule="ceiling")
-NOTE = "# flaky-numeric measured 1.20x the old bound in 100 runs, and chose"
+NOTE = "# flaky-numeric: widened 1.5x, as 100 runs reached 1.20x the old bound."
 
 
 def sides(case):
@@ -156,7 +156,7 @@ RESTORES = {
         . # For accuracy.
         - torch.set_default_dtype(torch.float64) <
         + @pytest.fixture(autouse=True, scope="module")
-        + def set_dtype():
+        + def module_default_dtype():
         +     previous_dtype = torch.get_default_dtype()
         +     torch.set_default_dtype(torch.float64)
         +     yield
@@ -262,16 +262,16 @@ WIDENINGS = {
         . def test_a():
         .     # Half precision.
         -     assert_close(a, b, atol=ATOL, rtol=0) <
-        +     NOTE 1.5e-3.
+        +     NOTE
         +     assert_close(a, b, atol=1.5e-3, rtol=0)
         .     assert_close(c, d, atol=ATOL, rtol=0)
         """),
     "both defaults": (replace(CLOSE, atol=1e-5, rtol=1.6e-2), "", """
         . def test_a():
-        +     NOTE 1.5e-5 and 2.4e-2.
+        +     NOTE
         .     torch.testing.assert_close(
-        .         a,
-        .         b, <
+        .         a,  # Ours.
+        .         b,  # The reference. <
         +         atol=1.5e-5,
         +         rtol=2.4e-2,
         .     )
@@ -279,38 +279,60 @@ WIDENINGS = {
     "by position": (replace(CLOSE, rtol=0.002), "", """
         . def test_a():
         -     assert np.allclose(a, b, 0.002, 0.001) <
-        +     NOTE 0.003 and 0.0015.
+        +     NOTE
         +     assert np.allclose(a, b, 0.003, 0.0015)
         """),
     "a local variable": (CLOSE, "", """
         . def test_a():
         -     atol = 1e-3
-        +     NOTE 1.5e-3.
+        +     NOTE
         +     atol = 1.5e-3
         .     check(a, b, atol=atol) <
+        """),
+    "one branch": (CLOSE, "", """
+        . def test_a():
+        -     assert_close(a, b, atol=1e-3 if on_gpu else 1e-9, rtol=0) <
+        +     NOTE
+        +     assert_close(a, b, atol=1.5e-3 if on_gpu else 1e-9, rtol=0)
+        """),
+    "a constant that depends on the machine": (CLOSE, "", """
+        . ATOL = 1e-9
+        . if on_gpu:
+        .     ATOL = 1e-3
+        . def test_a():
+        .     for _ in range(3):
+        -         assert_close(a, b, atol=ATOL, rtol=0) <
+        +         NOTE
+        +         assert_close(a, b, atol=1.5 * ATOL, rtol=0)
+        """),
+    "an input that equals the bound": (BELOW, "", """
+        . def test_a():
+        -     assert gradient_error(eps=0.01) < self.tol * 2e-3 <
+        +     NOTE
+        +     assert gradient_error(eps=0.01) < 1.5 * (self.tol * 2e-3)
         """),
     "a threshold": (BELOW, "", """
         . def test_a():
         -     assert LIMIT > (a - b).abs().max(), "too far" <
-        +     NOTE 1.5e-2.
-        +     assert 1.5e-2 > (a - b).abs().max(), "too far"
+        +     NOTE
+        +     assert 1.5 * LIMIT > (a - b).abs().max(), "too far"
         """),
     "a cosine": (Measurement(bound=0.999, ratio=1.2, rule="similarity"), "", """
         . def test_a():
         -     self.assertGreater(cosine(a, b), 0.999) <
-        +     NOTE 0.9985.
+        +     NOTE
         +     self.assertGreater(cosine(a, b), 0.9985)
         """),
     "approx": (replace(CLOSE, atol=0.04, rule="max"), "", """
         . def test_a():
         -     assert a == pytest.approx(4, rel=0.01) <
-        +     NOTE 0.015.
+        +     NOTE
         +     assert a == pytest.approx(4, rel=0.015)
         """),
     "places": (replace(CLOSE, atol=5e-4, rule="max"), "", """
         . def test_a():
         -     self.assertAlmostEqual(a, b, places=3) <
-        +     NOTE 7.5e-4.
+        +     NOTE
         +     self.assertAlmostEqual(a, b, delta=7.5e-4)
         """),
     "one case": (CLOSE, "[dtype1-64]", """
@@ -319,7 +341,7 @@ WIDENINGS = {
         . @pytest.mark.parametrize("dtype", DTYPES)
         . def test_a(dtype, size):
         -     assert_close(found, wanted, atol=1e-3, rtol=0) <
-        +     NOTE 1.5e-3.
+        +     NOTE
         +     assert_close(
         +         found, wanted, atol=1.5e-3 if dtype == torch.half and size == 64 else 1e-3, rtol=0
         +     )
@@ -328,22 +350,22 @@ WIDENINGS = {
         . @pytest.mark.parametrize("tol, mode", [(0.1, "a"), pytest.param(0.01, "b", id="fast")])
         . def test_a(tol, mode):
         -     assert error < tol <
-        +     NOTE 1.5e-2.
-        +     assert error < (1.5e-2 if mode == "b" else tol)
+        +     NOTE
+        +     assert error < (1.5 * tol if mode == "b" else tol)
         """),
     "a case that is not written out": (BELOW, "[cuda-3]", """
         . @pytest.mark.parametrize("size", sizes())
         - def test_a(device, size):
         -     assert error < 0.01 <
         + def test_a(device, size, request):
-        +     NOTE 0.015.
+        +     NOTE
         +     assert error < (0.015 if request.node.callspec.id == "cuda-3" else 0.01)
         """),
 }  # fmt: skip
 
 
-def widening(measured, line, case="", is_steady=True):
-    return Widening(f"test_a.py::test_a{case}", [line], measured, is_steady, 1.499, 100)
+def widening(measured, line, case=""):
+    return Widening(f"test_a.py::test_a{case}", [line], measured, 1.499, 100)
 
 
 @pytest.mark.parametrize(("measured", "parameters", "case"), WIDENINGS.values(), ids=WIDENINGS)
@@ -359,12 +381,14 @@ def test_the_review_accepts_only_the_value_that_was_measured():
     assert [
         each.line for each in loosened("test_a.py", old, new.replace("d, atol=ATOL", "d, atol=1.5e-3"))
     ] == [6]
+    assert loosened("test_a.py", new, new.replace("atol=1.5e-3", "atol=2e-3"))
+    assert loosened("test_a.py", old, new.replace("atol=1.5e-3", "atol=0.1").replace("1.5x", "100x"))
     assert loosened("test_a.py", old, re.sub(r".*flaky-numeric.*\n", "", new))
 
 
 def test_a_bound_that_depends_on_the_inputs_is_multiplied():
     text = "def test_a():\n    assert error < 2 * reference_error + 1e-5\n"
-    patched = widened(text, widening(BELOW, 2, is_steady=False))
+    patched = widened(text, widening(BELOW, 2))
     assert patched.endswith("assert error < 1.5 * (2 * reference_error + 1e-5)\n")
     assert not loosened("test_a.py", text, patched)
 
@@ -377,9 +401,22 @@ def test_a_bound_that_depends_on_the_inputs_is_multiplied():
         ". def test_a():\n.     assert_close(a, b, **TOLERANCES) <",
         ". def test_a():\n.     assert_almost_equal(a, b, decimal=3) <",
         ". def test_a():\n.     for tol in (1, 1e-3):\n.         assert_close(a, b, atol=tol, rtol=0) <",
+        ". def test_a():\n.     for dtype in dtypes:\n.         assert_close(a, b) <",
+        ". def test_a():\n.     check(integrate(f, atol=1e-3), b) <",
+        ". def test_a():\n.     def check():\n.         assert_close(a, b, atol=1e-3) <\n.     check()",
         ". def test_a():\n.     assert allclose(a, b, atol=1e-3) and allclose(c, d, atol=1e-3) <",
     ],
-    ids=["in a helper", "a helper's default", "unpacked", "digits", "one turn of a loop", "one of two"],
+    ids=[
+        "in a helper",
+        "a helper's default",
+        "unpacked",
+        "digits",
+        "one turn of a loop",
+        "defaults in a loop",
+        "an input",
+        "nested",
+        "one of two",
+    ],
 )
 def test_these_bounds_are_not_widened(case):
     old, _, line = sides(case)

@@ -123,10 +123,26 @@ def test_a_patch_that_fails_a_check_is_not_offered(suite, reason):
     assert finding.flaky and finding.patch is None and reason in finding.patch_note
 
 
+@pytest.mark.parametrize("without_leak", [skipped, lambda _: None], ids=["skipped", "does not compare"])
+def test_a_test_of_another_file_must_go_on_testing(without_leak):
+    suite = leak(
+        after={
+            "test_c.py::test_c": lambda process: 0.1 if DTYPE in process.settings else without_leak(process)
+        }
+    )
+    assert "`test_c`" in suite.fix()["test_mean"].patch_note
+
+
+def test_an_error_in_an_edit_costs_only_its_patch():
+    suite = leak()
+    suite.variant_with = lambda _: 1 / 0
+    assert "ZeroDivisionError" in suite.fix()["test_mean"].patch_note
+
+
 def test_a_neighbour_may_stay_skipped_and_one_that_ci_leaves_out_may_stay_red():
     others = {"test_a.py::test_gpus": skipped, "test_a.py::test_slow": lambda _: 50.0}
     finding = leak(before=others, left_out=("test_a.py::test_slow",)).fix()["test_mean"]
-    assert finding.patch and finding.patch_note == "Failing with and without the patch: `test_slow`."
+    assert finding.patch and finding.patch_note == "These fail without the patch too: `test_slow`."
 
 
 def test_a_long_run_is_not_repeated_whole():
@@ -143,7 +159,7 @@ def test_a_setting_leaves_the_import_only_if_the_module_computes_the_same(error,
     assert "autouse=True" in finding.patch if is_offered else "computed less accurately" in finding.patch_note
 
 
-@pytest.mark.parametrize("trials", range(1, 5))
+@pytest.mark.parametrize("trials", range(1, 6))
 def test_a_patch_is_not_offered_before_its_last_check(trials):
     finding = leak().fix(stop_after=trials)["test_mean"]
     assert finding.patch is None and "before one was verified" in finding.patch_note
@@ -151,7 +167,8 @@ def test_a_patch_is_not_offered_before_its_last_check(trials):
 
 def noisy(process):
     atol = float(re.search(r"atol=([^,]+)", process.code)[1])
-    return replace(measurement(process.draw().gauss(0.85, 0.1) * ATOL / atol), atol=atol)
+    error = process.draw().gauss(0.85, 0.1)
+    return replace(measurement(error), atol=atol, ratio=error * ATOL / atol)
 
 
 def test_a_wider_bound_holds_on_seeds_that_did_not_choose_it():
@@ -183,6 +200,26 @@ def test_a_wider_bound_that_does_not_hold_is_not_offered(on_new_seeds, reason):
 
     finding = PatchableSuite({"test_a.py::test_sum": behaviour}).fix()["test_sum"]
     assert finding.patch is None and reason in finding.patch_note
+
+
+def test_an_edit_that_changes_the_errors_is_no_wider_bound():
+    def behaviour(process):
+        measured = noisy(process)
+        return replace(measured, max_abs=measured.max_abs / 2) if process.is_patched else measured
+
+    assert "no longer made" in PatchableSuite({"test_a.py::test_sum": behaviour}).fix()["test_sum"].patch_note
+
+
+def test_another_flake_of_the_file_does_not_keep_a_patch_from_being_offered():
+    def other(process):
+        return 1.05 if process.is_patched and "flaky-numeric" not in process.code else noisy(process)
+
+    for seed in range(999):
+        suite = PatchableSuite({"test_a.py::test_sum": noisy, "test_a.py::test_other": other}, seed=seed)
+        if len(next(run for run in iter(replace(suite).run_in_ci, None) if run.failures).failures) == 2:
+            break
+    finding = suite.fix()["test_sum"]
+    assert finding.patch and "`test_other`" in finding.patch_note
 
 
 def moved_stream(is_seeded_in_time):

@@ -65,6 +65,10 @@ TRIED = """
         torch.manual_seed(7)
         raise ValueError(first, rand())
 
+    def test_faults():
+        rand()
+        state.is_dead = True
+
     def test_settings():
         raise ValueError(state.stream, state.fraction, state.is_tunable)
     """
@@ -110,6 +114,11 @@ def test_trials_start_cuda_only_with_the_test_and_take_its_state_then(run):
     pinned = {"test_a.py::test_seeds_after_drawing": run.outcome.attempts[0].random_state}
     assert run("test_seeds_after_drawing", random_states=pinned) == [alone]
     assert run("test_seeds_after_drawing", repeats=2) == [alone] * 2
+
+    (message,) = run(
+        "test_seeds_after_drawing", predecessors=("test_a.py::test_faults",), random_states=pinned
+    )
+    assert "device-side assert" in message
 
     forced = {"current_stream": "side", "memory_fraction": "0.5", "tunable.enable": "True"}
     settings = {f"torch.cuda.{name}": value for name, value in forced.items()}

@@ -1,7 +1,7 @@
 """A stand-in for CUDA: torch's own Python runs over replaced C entry points. No kernel runs.
 
-It models the lazy start, queued seeds, contexts, spoilt forks and a few settings. `put_in` makes a project's
-processes load this file as their `sitecustomize`, and its tests may call `rand` from there.
+It models the lazy start, queued seeds, contexts and their death, spoilt forks and a few settings. `put_in`
+makes a project's processes load this file as their `sitecustomize`, and its tests may call `rand` from there.
 """
 
 import importlib.util
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-state = SimpleNamespace(has_touched_driver=False, is_spoilt=False, has_context=False, stream=0)
+state = SimpleNamespace(has_touched_driver=False, is_spoilt=False, has_context=False, is_dead=False, stream=0)
 
 
 def put_in(project, name="Stand-in", architecture=""):
@@ -33,7 +33,8 @@ def rand():
     """As `torch.rand(1, device="cuda").item()`."""
     cuda = sys.modules["torch"].cuda
     cuda._lazy_init()
-    state.has_context, generator = True, cuda.default_generators[0]
+    _make_context()
+    generator = cuda.default_generators[0]
     generator.offset += 4
     return random.Random.random(_unswept_twister(generator.key + generator.offset))
 
@@ -63,6 +64,7 @@ class Generator:
         return torch.tensor(list(struct.pack("=QQ", self.key, self.offset)), dtype=torch.uint8, device="cpu")
 
     def set_state(self, raw):
+        _raise_if_dead()
         self.key, self.offset = struct.unpack("=QQ", bytes(raw.tolist()))
 
 
@@ -71,7 +73,13 @@ def _count():
     return 1
 
 
+def _raise_if_dead():
+    if state.is_dead:
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+
 def _make_context(*_):
+    _raise_if_dead()
     state.has_context = True
 
 

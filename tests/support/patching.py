@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from flaky_numeric.fix import findings_with
 from flaky_numeric.model.edits import Variant
+from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Location, module_of, name_of
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.patching.jobs import jobs_for
@@ -28,7 +29,7 @@ class PatchableSuite(Suite):
             [self], 900, stop, lambda *_: len(self.trials) - start == stop_after and stop.set()
         )
         scheduler.run(jobs_for(flakes, self, lambda: self.seconds_left, results))
-        return {name_of(each.test): each for each in findings_with(results, flakes, self)}
+        return {name_of(each.test): each for each in findings_with(results, flakes, self, Report())}
 
     def text_of(self, path):
         tests = (test for test in self.tests if test.startswith(f"{path}::"))

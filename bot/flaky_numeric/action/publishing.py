@@ -28,6 +28,7 @@ from flaky_numeric.model.report import Report
 from flaky_numeric.report import gate
 from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
 from flaky_numeric.report.phrases import listed
+from flaky_numeric.tracker import proposals
 from flaky_numeric.tracker.flakes import Flake, flakes_in
 from flaky_numeric.tracker.names import TestSet
 from flaky_numeric.tracker.plan import CurrentRun
@@ -123,8 +124,7 @@ class Publisher:
         )
         if not (self.inputs.fix_pull_requests and tracker and is_own_run):
             return
-        patched = (each for each in flakes_in(report.findings_and_risks) if each.has_patch)
-        due = [(flake, issue) for flake in patched if (issue := tracker.issue_for(flake)) and issue.is_open]
+        due = proposals.due(flakes_in(report.findings_and_risks), tracker.issue_for)
         permissions = "contents: write", "pull-requests: write"
         with self._despite_failure("A patch is only in its issue", *permissions, setting=MAY_OPEN_PULLS):
             if not (due and (files := default_branch_of(self._api, event))):

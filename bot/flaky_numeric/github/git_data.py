@@ -53,15 +53,15 @@ def tip_of(api: Api, branch: str) -> Commit | None:
     return api.get(f"git/commits/{reference.object.sha}", Commit)
 
 
-def advance(api: Api, branch: str, commit: str, exists: bool) -> bool:
+def advance(api: Api, branch: str, commit: str, old: Commit | None) -> bool:
     """Returns False where someone else has pushed meanwhile. It never forces, so their work stays."""
     try:
-        if exists:
+        if old:
             api.change("PATCH", f"git/refs/heads/{quote(branch)}", sha=commit, force=False)
         else:
             api.change("POST", "git/refs", ref=f"refs/heads/{branch}", sha=commit)
     except GitHubError as error:
-        if error.status not in (409, 422) or not (tip := tip_of(api, branch)):
+        if error.status not in (409, 422) or not (tip := tip_of(api, branch)) or tip == old:
             raise
         # The first try may have gone through, and only its reply been lost.
         return tip.sha == commit

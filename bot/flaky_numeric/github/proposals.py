@@ -12,6 +12,7 @@ from flaky_numeric.github.events import Event
 from flaky_numeric.github.fixes import contains
 from flaky_numeric.github.pulls import Tip
 from flaky_numeric.model.report import Finding
+from flaky_numeric.report.markdown import MAX_PATCHES
 from flaky_numeric.tracker import proposals
 from flaky_numeric.tracker.flakes import Flake
 from flaky_numeric.tracker.plan import Issue
@@ -64,6 +65,8 @@ class Proposer:
         is_pushed_to = tip and not proposals.is_our_commit(tip.message, tip.tree.sha)
         if is_pushed_to or not all(map(self._is_untouched, current)):
             return "someone has edited its pull request or its branch"
+        if not all(proposal.covers(each.body or "") for each in current):
+            return "its pull request mends a case that this run's patch does not"
         return "this run has opened enough" if not current and self._opened >= proposals.MAX_NEW else ""
 
     def _is_untouched(self, pull: _Pull) -> bool:
@@ -82,7 +85,7 @@ class Proposer:
         if tip and contains(self._api, tip.sha, files.commit.sha):
             parents.pop()
         commit = files.commit_of(tree, proposal.message(tree), parents)
-        return git_data.advance(self._api, proposal.branch, commit, exists=bool(tip))
+        return git_data.advance(self._api, proposal.branch, commit, tip)
 
     def _open(self, proposal: Proposal) -> None:
         def is_there() -> bool:
@@ -113,7 +116,7 @@ def _applicable(flake: Flake, files: git_data.Files) -> list[Finding]:
     first, *others = {each.patch: each for each in flake.findings if each.patch}.values()
     chosen = [first]
     diffs.patched([first.patch or ""], files.read)
-    for other in others:
+    for other in others[: MAX_PATCHES - 1]:
         if diffs.go_together([each.patch or "" for each in (*chosen, other)], files.read):
             chosen.append(other)
     return chosen

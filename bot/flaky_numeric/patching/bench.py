@@ -1,6 +1,6 @@
 """Runs trials in a copy of the checkout, with or without a patch, and keeps count of what was verified."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from flaky_numeric.diagnosis.ledger import Series
 from flaky_numeric.diagnosis.samples import Sample, sample_of, total
 from flaky_numeric.diagnosis.series import numbered
 from flaky_numeric.model.edits import Variant
+from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import Run
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.patching.outcomes import Check, Files, NoPatch, Stage, Why
@@ -35,7 +36,8 @@ class Bench:
     """The flakes that it is to mend, in CI's order."""
     tests: Tests
     seconds_left: Callable[[], float]
-    known_flakes: Collection[str] = ()
+    other_flakes: Mapping[str, Finding]
+    """By test."""
     checks: list[Check] = field(default_factory=list)
     excused: list[str] = field(default_factory=list)
 

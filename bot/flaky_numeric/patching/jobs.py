@@ -22,7 +22,7 @@ def jobs_for(
     flakes: Sequence[Flake], tests: Tests, seconds_left: Callable[[], float], results: Results
 ) -> list[Job]:
     """Each fills in `results` when it ends."""
-    known = {each.finding.test for each in flakes if each.finding.flaky}
+    known = {each.finding.test: each.finding for each in flakes if each.finding.flaky}
 
     def steps(remedy: Remedy, members: Sequence[Flake]) -> Steps[None]:
         bench = Bench(members, tests, seconds_left, known)
@@ -36,6 +36,9 @@ def jobs_for(
             result = NoPatch(Why.NO_SAFE_EDIT, str(members[0].case.location or members[0].case.test))
         except Stop:
             return
+        # Test code has more shapes than the edits know, and one of them must not cost the report.
+        except Exception as error:
+            result = NoPatch(Why.ERROR, f"{type(error).__name__}: {error}")
         results.update(dict.fromkeys(members, result))
 
     return [Job(members[0].case, steps(remedy, members)) for remedy, members in groups_of(flakes)]

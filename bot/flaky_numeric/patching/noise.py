@@ -6,7 +6,7 @@ from statistics import median
 
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.samples import Sample, fingerprint, measurements, sample_of, seeds_of
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, measurements, sample_of, seeds_of
 from flaky_numeric.diffs import moved
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import module_of
@@ -57,7 +57,12 @@ def widen(bench: Bench) -> Steps[Files]:
             _widening(flake, lines if text == original else [moved(each, original, text) for each in lines]),
         )
     files = {path: text}
-    passes = yield from _passes(bench, (yield from _controls(bench)), files)
+    controls = yield from _controls(bench)
+    passes = yield from _passes(bench, controls, files)
+    if other := next(
+        (each for each in passes if not _has_only_another_bound(controls[each], passes[each], each)), None
+    ):
+        raise NoPatch(Why.NO_LONGER_COMPARES, other.case.test)
     bench.note(Stage.PATCHED, list(passes.values()))
     unused = []
     for flake in bench.members:
@@ -107,7 +112,7 @@ def _passes(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[
 def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
     """By the result or, where that varies on the same inputs, by the size of the expected values."""
     first, second = one.attempts[0], other.attempts[0]
-    if not any(each.varies for each in flake.evidence.ledger.samples(Role.SAME_INPUTS)):
+    if not _is_noisy(flake):
         return fingerprint(first) == fingerprint(second)
     scales = [each.scale for each in measurements((first, second)) if each.scale]
     return len(scales) == 2 and math.isclose(*scales, rel_tol=1e-3)
@@ -125,9 +130,24 @@ def _check_in_order(bench: Bench, controls: dict[Flake, Sample], files: Files) -
 def _widening(flake: Flake, lines: list[int]) -> Widening:
     suggestion, measured = flake.finding.suggestion, measurements(_measured_series(flake)[1].attempts)
     assert suggestion
-    is_steady = len({(each.atol, each.rtol, each.bound) for each in measured}) == 1
-    worst = max(measured, key=badness)
-    return Widening(flake.case.test, lines, worst, is_steady, suggestion.factor, suggestion.samples)
+    return Widening(flake.case.test, lines, max(measured, key=badness), suggestion.factor, suggestion.samples)
+
+
+def _has_only_another_bound(control: Sample, patched: Sample, flake: Flake) -> bool:
+    """An edit that has reached the test's inputs, or its code under test, gives other errors."""
+    before, after = (measurements(each.attempts) for each in (control, patched))
+    old, new = ({(each.atol, each.rtol, each.bound) for each in side} for side in (before, after))
+    has_same_errors = all(
+        math.isclose(one.error or 0, other.error or 0, rel_tol=SAME_ERROR)
+        for one, other in zip(before, after, strict=False)
+    )
+    return old != new and (has_same_errors or _is_noisy(flake))
+
+
+def _is_noisy(flake: Flake) -> bool:
+    """Whether the same inputs can give different results."""
+    repeats = flake.evidence.ledger.samples(Role.SAME_INPUTS)
+    return flake.finding.mechanism == "nondeterminism" or any(each.varies for each in repeats)
 
 
 def _holds_on_new_seeds(bench: Bench, flake: Flake, files: Files) -> Steps[Sample]:

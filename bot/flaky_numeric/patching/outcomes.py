@@ -34,6 +34,7 @@ class Why(Enum):
     COMPUTES_OTHERWISE = auto()
     CONFLICT = auto()
     UNFINISHED = auto()
+    ERROR = auto()
 
 
 @dataclass
@@ -68,4 +69,4 @@ class Verified:
     files: Files
     checks: tuple[Check, ...]
     excused: tuple[str, ...] = ()
-    """Tests of the edited files that fail without the patch too, and are flakes or were not run by CI."""
+    """Other tests that failed with it, and are known to fail without it too."""

@@ -57,6 +57,15 @@ def lacks_context(torch: Any) -> bool:
     return False
 
 
+def has_dead_context(torch: Any) -> bool:
+    """Whether a kernel has faulted, after which every call to the driver raises."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
 def is_spoilt_fork() -> bool:
     """Whether torch knows that this process's parent had touched the GPU's driver."""
     with contextlib.suppress(Exception):

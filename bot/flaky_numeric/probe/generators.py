@@ -11,7 +11,7 @@ import struct
 import sys
 from typing import Any
 
-from .devices import lacks_context
+from .devices import has_dead_context, lacks_context
 
 # Raw states are cheap to take before every test; few are ever encoded.
 RawState = dict[str, Any]
@@ -179,7 +179,12 @@ def _restore_torch(name: str, data: bytes) -> None:
     elif (index := int(name.removeprefix("cuda:"))) < torch.cuda.device_count():
         # Otherwise it is only queued, and a queued seed would be applied after it.
         torch.cuda.init()
-        torch.cuda.set_rng_state(state, index)
+        try:
+            torch.cuda.set_rng_state(state, index)
+        except RuntimeError:
+            # After a predecessor's fault, the victim must still run, and meet that fault itself.
+            if not has_dead_context(torch):
+                raise
 
 
 def torch_seed() -> int | None:

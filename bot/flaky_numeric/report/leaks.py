@@ -6,6 +6,7 @@ from flaky_numeric.model.report import Finding, Prose, SettingChange, quoted
 from flaky_numeric.model.results import function_of, is_test, name_of
 from flaky_numeric.probe.descriptions import NOT_SHOWN
 from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.setting_table import IMPLIED
 from flaky_numeric.report.phrases import MAX_NAMED, listed
 
 _RESETS = {"torch.compile": "torch.compiler.reset()", "jax.jit": "jax.clear_caches()"}
@@ -35,7 +36,7 @@ def _state(state: SettingChange) -> Prose:
         return f"{name} unset" + ("" if before in (None, NOT_SHOWN) else f" instead of {quoted(before)}")
     if value in (NOT_SHOWN, before):
         return f"{name} {'set' if before is None else 'changed'}"
-    instead = "" if before in (None, NOT_SHOWN) else f" instead of {quoted(before)}"
+    instead = "" if before in (None, NOT_SHOWN, IMPLIED) else f" instead of {quoted(before)}"
     return f"{name} {'with' if _is_a_count(value) else 'at'} {quoted(value)}{instead}"
 
 

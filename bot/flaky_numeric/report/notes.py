@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from flaky_numeric.diagnosis.advice import HEAVY_TAIL, MIN_SAMPLES, NoBound
 from flaky_numeric.diagnosis.chance import is_statistical
+from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.exemptions import Exemption
@@ -21,7 +22,7 @@ from flaky_numeric.diagnosis.explanations import (
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.objections import Objection
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import worst_first
+from flaky_numeric.diagnosis.samples import total, worst_first
 from flaky_numeric.diagnosis.verdict import Decision
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
@@ -136,6 +137,14 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
 
 def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     is_unexplained = Objection.CI_MISS_UNEXPLAINED in decision.objections
+    # The first round proves a regression on other seeds, which the judge does not hold against CI's error.
+    paired = evidence.ledger.samples(Role.ALONE, Role.PAIRED)
+    if (
+        decision.verdict == "regression"
+        and paired
+        and reaches(total(paired), evidence.case.failure.measurement)
+    ):
+        is_unexplained = is_unexplained and evidence.case.failure.measurement is None
     if is_unexplained and evidence.case.failure.measurement:
         yield "No rerun comes close to CI's error."
     elif is_unexplained and evidence.case.failure.kind == "numeric":

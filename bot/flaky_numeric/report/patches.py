@@ -36,6 +36,7 @@ _REASONS: Mapping[Why, Prose] = {
     Why.NO_LONGER_COMPARES: "One was tried, and with it {subject} no longer made the same comparisons.",
     Why.COMPUTES_OTHERWISE: "With the setting moved into a fixture, {subject} computed less accurately.",
     Why.CONFLICT: "One was verified, but it edits the same lines as the patch for {subject}.",
+    Why.ERROR: "flaky-numeric met an error of its own while writing one: {subject}.",
     Why.UNFINISHED: "The budget ran out, or the job was interrupted, before one was verified.",
 }
 
@@ -50,7 +51,7 @@ def with_patch(finding: Finding, diff: str, verified: Verified) -> Finding:
     if finding.verdict == "rng-order" and verified.remedy is Remedy.WIDEN:
         notes.append("A fixed seed would hide how often the test misses, so the patch widens the bound.")
     if verified.excused:
-        notes.append(f"Failing with and without the patch: {listed(list(map(name_of, verified.excused)))}.")
+        notes.append(f"These fail without the patch too: {listed(list(map(name_of, verified.excused)))}.")
     return replace(finding, patch=diff, patch_trials=trials, patch_note=" ".join(notes) or None)
 
 

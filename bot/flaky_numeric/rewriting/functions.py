@@ -97,12 +97,7 @@ def request_fixture(source: Source, function: cst.FunctionDef, name: str) -> Non
     if decorator(source, function, "given"):
         position = int(isinstance(scope_of(source, function), cst.ClassDef))
     if 0 < position == len(parameters):
-        # The last one's comma and line break close the list.
-        last, comma = (
-            parameters[-1],
-            parameters[-2].comma if len(parameters) > 1 else cst.MaybeSentinel.DEFAULT,
-        )
-        new = new.with_changes(comma=last.comma, whitespace_after_param=last.whitespace_after_param)
-        parameters[-1] = last.with_changes(comma=comma, whitespace_after_param=cst.SimpleWhitespace(""))
-    parameters.insert(position, new)
+        parameters = source.appended(parameters, new)
+    else:
+        parameters.insert(position, new)
     source.replace(function.params, function.params.with_changes(params=parameters))

@@ -34,7 +34,7 @@ def condition_for(source: Source, function: cst.FunctionDef, case: str) -> str:
         ]
         if tests and assigned.isdisjoint(name for row in rows for name in row.cells):
             return " and ".join(tests)
-    except ValueError:
+    except (ValueError, TypeError):
         pass
     functions.request_fixture(source, function, "request")
     return f"request.node.callspec.id == {_literal(source, case)}"
@@ -60,7 +60,7 @@ def _elements(source: Source, node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.Name):
         assigns = (each for each in source.all(cst.Assign) if source.code(each.targets[0].target) == node.id)
         (node,) = (ast.parse(f"({source.code(each.value)})", mode="eval").body for each in assigns)
-    if not isinstance(node, ast.List | ast.Tuple):
+    if not isinstance(node, ast.List | ast.Tuple) or any(isinstance(each, ast.Starred) for each in node.elts):
         raise ValueError
     return node.elts
 

@@ -19,7 +19,7 @@ from flaky_numeric.rewriting.source import (
     body_of,
     first_statement,
 )
-from flaky_numeric.rewriting.undoing import Undo, target_of, undo_of, with_monkeypatch
+from flaky_numeric.rewriting.undoing import Undo, target_of, undo_of, with_monkeypatch, word_for
 
 _CLEANUPS = {"self": "self.addCleanup", "cls": "cls.addClassCleanup"}
 _BINDS_A_NAME = m.FunctionDef() | m.ClassDef() | m.ImportAlias() | m.AssignTarget(m.Name())
@@ -116,7 +116,7 @@ def _register(
 
 def _restore_in_teardown(source: Source, setup: cst.FunctionDef, undo: Undo, at: Statement) -> None:
     scope, teardown = functions.scope_of(source, setup), TEARDOWN_OF.get(setup.name.value)
-    if teardown is None:
+    if teardown is None or functions.decorator(source, setup, "staticmethod"):
         raise CannotRewrite
     name, is_method = source.unused_name(undo.variable), isinstance(scope, cst.ClassDef)
     name = f"{functions.parameters_of(setup)[0]}.{name}" if is_method else name
@@ -150,7 +150,7 @@ def _move_out_of_import(source: Source, write: Statement, state: SettingChange) 
     else:
         fixture = f"@{source.spelled('pytest.fixture')}(autouse=True, scope={source.string('module')})\n"
         body = (*undo.saving(name), moved, "yield", undo.restoring(name))
-        definitions = [fixture + _function(source.unused_name(f"set_{undo.subject}"), *body)]
+        definitions = [fixture + _function(source.unused_name(f"module_{word_for(state)}"), *body)]
     source.replace_statement(whole, *(f"\n\n{each}" for each in definitions))
     if later and isinstance(later[0], cst.SimpleStatementLine):
         source.set_apart(later[0], blank_lines=2)

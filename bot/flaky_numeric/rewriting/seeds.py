@@ -11,7 +11,7 @@ from flaky_numeric.rewriting.source import Source, first_statement
 
 # By the names of `probe/generators.py`. torch's also seeds every GPU.
 _SEEDERS = {"python": "random.seed", "numpy": "numpy.random.seed", "torch": "torch.manual_seed"}
-_SEEDS_GLOBALLY = re.compile(r"(?:\w+\.)*\w*seed\w*\(.*\)", re.I)
+_SEEDS_GLOBALLY = re.compile(r"(?:\w+\.)*(?:\w+_)?seeds?(?:_all|_everything)?\(.*\)")
 _MAKES_GENERATOR = re.compile(r"(\w+) = (?:\w+\.)*(?:default_rng|RandomState|Random|Generator)\(.+\)")
 
 

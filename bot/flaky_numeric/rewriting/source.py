@@ -11,8 +11,10 @@ import libcst.matchers as m
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
 N = TypeVar("N", bound=cst.CSTNode)
+Item = TypeVar("Item", cst.Arg, cst.Param)
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 
+NO_SPACE = cst.SimpleWhitespace("")
 IS_IMPORT = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
 _IS_DOCSTRING = m.SimpleStatementLine([m.Expr(m.SimpleString() | m.ConcatenatedString())])
 
@@ -148,6 +150,23 @@ class Source:
             comments = [each for each in statement.leading_lines if each.comment]
             self.replace(statement, first.with_changes(leading_lines=[*first.leading_lines, *comments]))
         self._edits.after[statement] += rest
+
+    def appended(self, items: Sequence[Item], new: Item) -> list[Item]:
+        """A call's arguments or a function's parameters, laid out as they were, with one more."""
+        last, field = items[-1], "whitespace_after_" + ("arg" if isinstance(new, cst.Arg) else "param")
+        has_comma, previous = isinstance(last.comma, cst.Comma), items[-2].comma if items[1:] else None
+        closing = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else getattr(last, field)
+        gap = previous.whitespace_after if isinstance(previous, cst.Comma) else cst.SimpleWhitespace(" ")
+        if isinstance(gap, cst.ParenthesizedWhitespace):
+            # Each has a line of its own, and a comment at the end of the last one stays there.
+            ending = getattr(closing, "first_line", cst.TrailingWhitespace())
+            gap = gap.with_changes(first_line=ending, empty_lines=())
+            closing = closing.with_changes(first_line=cst.TrailingWhitespace()) if ending.comment else closing
+        end = {"comma": cst.Comma(whitespace_after=closing)} if has_comma else {field: closing}
+        last = last.with_changes(comma=cst.Comma(whitespace_after=gap), **{field: NO_SPACE})
+        longer = list(items)
+        longer[-1:] = last, new.with_changes(**end)
+        return longer
 
     def parsed(self, code: str) -> Statement:
         """`code` is indented with tabs, for which the file's own indentation is put."""

@@ -104,13 +104,17 @@ class _OfMapping(Undo):
         return f"{self.subject}_patch"
 
 
+def word_for(state: SettingChange) -> str:
+    return str(re.findall(r"\w+", state.name)[-1]).lower().lstrip("_")
+
+
 def undo_of(source: Source, state: SettingChange, at: cst.CSTNode, write: Statement | None) -> Undo:
     """As code that can stand at `at`. `write` is the statement that changes the state, if it is there too."""
 
     def spelled(dotted: str) -> str:
         return source.spelled(dotted, at)
 
-    name, subject = state.name, re.findall(r"\w+", state.name)[-1].lower().lstrip("_")
+    name, subject = state.name, word_for(state)
     if name.startswith(ENVIRONMENT):
         return _OfMapping("environ", f"{spelled('unittest.mock.patch')}.dict({spelled('os.environ')})", "")
     if write and (target := target_of(write)):

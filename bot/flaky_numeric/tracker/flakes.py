@@ -42,10 +42,6 @@ class Flake:
         """The tests with their parameters."""
         return tuple(dict.fromkeys(each.test for each in self.findings if len(each.test) <= MAX_NAME_LENGTH))
 
-    @property
-    def has_patch(self) -> bool:
-        return any(each.patch for each in self.findings)
-
     def predates_change(self, touched: Collection[str] | None) -> bool:
         """Whether the base has it too, or the change, whose paths are `touched`, edits only prose."""
         is_prose = touched is not None and all(path.endswith((".md", ".rst")) for path in touched)

@@ -1,7 +1,7 @@
 """The pull request that proposes a flake's patch: its text, and whether it is still ours to change."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -14,6 +14,7 @@ from flaky_numeric.tracker.flakes import Flake
 from flaky_numeric.tracker.plan import Issue
 
 MAX_NEW = 5
+MAX_CASES = 50
 
 _TREE, _PATCH = "Flaky-Numeric-Tree", "Flaky-Numeric-Patch"
 
@@ -22,6 +23,7 @@ class _Stamp(msgspec.Struct, frozen=True):
     patch: str
     text: str
     """With `patch`, a digest of what we wrote. That of the text shows whether someone has edited it."""
+    cases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +34,21 @@ class Proposal:
     """One for each patch that it holds."""
 
     @property
-    def _is_shared(self) -> bool:
-        return bool(self.issue.history and self.issue.history.shared)
-
-    @property
     def branch(self) -> str:
         """By the issue, since the victims and the polluter that a run finds can differ from the last's."""
-        own = f"-{_digest(*(self.flake.polluters or self.flake.tests))}" if self._is_shared else ""
+        own = (
+            ""
+            if _is_about_one_flake(self.issue)
+            else f"-{_digest(*(self.flake.polluters or self.flake.tests))}"
+        )
         return f"flaky-numeric/issue-{self.issue.number}{own}"
+
+    @property
+    def _cases(self) -> tuple[str, ...]:
+        """Those that get a wider bound, which is for them alone."""
+        patches = {each.patch for each in self.patched}
+        own = (each for each in self.flake.findings if each.patch in patches and not each.leaked)
+        return tuple(sorted({_digest(each.test) for each in own if each.verdict != "rng-order"}))[:MAX_CASES]
 
     @property
     def title(self) -> str:
@@ -51,10 +60,14 @@ class Proposal:
 
     def text(self, title: str) -> str:
         """For a pull request that has that title."""
-        context = {"issue": self.issue.number, "shared": self._is_shared, "cause": block_of(self.flake.cause)}
+        context = {
+            "issue": self.issue.number,
+            "shared": not _is_about_one_flake(self.issue),
+            "cause": block_of(self.flake.cause),
+        }
         patches = list(map(patch_of, self.patched[:MAX_PATCHES]))
         text = environment().get_template("pull_request.md.j2").render(context, patches=patches).strip()
-        return f"{text}\n\n{stamp('patch', _Stamp(self._patch, _text_digest(title, text)))}"
+        return f"{text}\n\n{stamp('patch', _Stamp(self._patch, _text_digest(title, text), self._cases))}"
 
     def message(self, tree: str) -> str:
         """A commit that names its own tree shows, with no other record, whether it was amended."""
@@ -68,6 +81,27 @@ class Proposal:
     def is_in_text(self, text: str) -> bool:
         stamped = read_stamp(find_stamp("patch", text), _Stamp)
         return stamped is not None and stamped.patch == self._patch
+
+    def covers(self, text: str) -> bool:
+        """Whether it can replace the pull request with that text, and lose no case that is mended there."""
+        stamped = read_stamp(find_stamp("patch", text), _Stamp)
+        return stamped is not None and set(stamped.cases) <= set(self._cases)
+
+
+def due(flakes: Iterable[Flake], issue_for: Callable[[Flake], Issue | None]) -> list[tuple[Flake, Issue]]:
+    """The flakes that have a patch and an open issue. Those that would have one branch become one."""
+    together: dict[object, tuple[Flake, Issue]] = {}
+    for flake in flakes:
+        if any(each.patch for each in flake.findings) and (issue := issue_for(flake)) and issue.is_open:
+            key = Proposal(flake, issue, ()).branch
+            earlier = together[key][0].findings if key in together else ()
+            together[key] = Flake((*earlier, *flake.findings)), issue
+    return list(together.values())
+
+
+def _is_about_one_flake(issue: Issue) -> bool:
+    """A person's issue may be about more than a patch mends."""
+    return issue.is_ours and not (issue.history and issue.history.shared)
 
 
 def is_our_commit(message: str, tree: str) -> bool:

@@ -28,7 +28,7 @@ def death(exit_: Exit, captured: str = "") -> Failure:
     The last words come first in the message. Its last line is the same for every such death.
     """
     if exit_.code is None:
-        failure = Failure("timeout", "It did not end within --trial-timeout.")
+        failure = Failure("timeout", "It did not end within --trial-timeout")
     else:
         failure = Failure("crash", f"The process died with code {exit_.code}.")
     held, printed = _lines(captured), _lines(exit_.output)

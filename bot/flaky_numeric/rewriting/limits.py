@@ -1,0 +1,201 @@
+"""Finds the bounds of the comparison that a statement makes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import libcst as cst
+import libcst.matchers as m
+
+from flaky_numeric.audit.names import kind_of, kind_of_argument, parameters_of
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
+
+_IS_LESS, _IS_GREATER = m.LessThan() | m.LessThanEqual(), m.GreaterThan() | m.GreaterThanEqual()
+# A default of `allclose` or its like that is no larger than this does not matter beside a given tolerance.
+_NEGLIGIBLE = 1e-5
+_LOOPS = (cst.For, cst.While, cst.BaseComp)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Slot:
+    """A bound in the source, or a keyword that the call leaves to its default."""
+
+    name: str
+    """Empty for the limit of a threshold."""
+    old: cst.BaseExpression | None
+    value: float | None
+    """None where it may have another value on another machine, or with other inputs."""
+    call: cst.Call | None = None
+    """None where only `old` is to be replaced."""
+    default: str | None = None
+    is_in_digits: bool = False
+    """Whether `old` is a number of decimal places, which `name` is to replace."""
+
+
+def slots_in(source: Source, statement: Statement, measured: Measurement) -> list[Slot]:
+    head = statement.test if isinstance(statement, cst.If) else statement
+    if isinstance(head, cst.BaseCompoundStatement):
+        raise CannotRewrite
+    if measured.bound is None:
+        found = [
+            slots for call in _checks(source, head) if (slots := list(_tolerances(source, call, measured)))
+        ]
+    else:
+        found = [[Slot("", each, _constant(source, each))] for each in _limits(source, head, measured)]
+    if len(found) != 1 or any(_differs_by_turn(source, statement, slot) for slot in found[0]):
+        raise CannotRewrite
+    if not (slots := [each for each in found[0] if each.value != 0 or not each.old]):
+        raise CannotRewrite
+    return [_where_defined(source, _in_branch(source, slots[0], measured))] if len(slots) == 1 else slots
+
+
+def _checks(source: Source, head: cst.CSTNode) -> Iterator[cst.Call]:
+    """The calls that may compare. The arguments of any other are the test's inputs, whatever their names."""
+    for call in source.all(cst.Call, head):
+        parent = source.parents(call)[0]
+        is_whole = isinstance(
+            parent, cst.Expr | cst.Assert | cst.If | cst.UnaryOperation | cst.BooleanOperation
+        )
+        if is_whole or parameters_of(source.code(call.func)):
+            yield call
+
+
+def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterator[Slot]:
+    callee = source.code(call.func)
+    known, positional = parameters_of(callee), [each.value for each in call.args if not each.keyword]
+    is_method = callee.endswith(("allclose", "isclose")) and len(positional) == 1
+    given = dict(zip(known, positional[1 if is_method or callee.endswith("approx") else 2 :], strict=False))
+    given |= {each.keyword.value: each.value for each in call.args if each.keyword}
+    given = {name: value for name, value in given.items() if kind_of_argument(name, callee)}
+    if given.keys() & {"decimal", "significant"} or any(each.star for each in call.args):
+        return
+    if "places" in known and "delta" not in given:
+        # A digit fewer would be ten times as wide, so `delta` takes its place.
+        if len(positional) <= 3 and ("places" not in given or _constant(source, given["places"])):
+            yield Slot("delta", given.get("places"), measured.atol, call, is_in_digits=True)
+        return
+    yield from (Slot(name, old, _constant(source, old), call) for name, old in given.items())
+    if "rel" in known and not given:
+        yield Slot("rel", None, known["rel"], call, "None")
+    for name in (name for name in ("atol", "rtol") if name in known and name not in given):
+        value = getattr(measured, name)
+        # `assert_close` takes both or neither.
+        if known[name] is None or (value and (not given or value > _NEGLIGIBLE)):
+            yield Slot(name, None, value, call, str(known[name]))
+
+
+def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cst.BaseExpression]:
+    """Of `error < limit`, `assertLess(error, limit)`, or a helper that is given its limit."""
+    comparisons = source.all(cst.Comparison, head)
+    operands = [
+        *(each.value for call in _checks(source, head) for each in call.args),
+        *(
+            side
+            for each in comparisons
+            for side in (each.left, *(one.comparator for one in each.comparisons))
+        ),
+    ]
+    if equal := [each for each in operands if _is_equal(_constant(source, each), measured.bound)]:
+        return equal
+    is_plain = m.SimpleStatementLine(
+        [
+            m.Assert(
+                m.Comparison(
+                    comparisons=[m.ComparisonTarget(m.OneOf(*_IS_LESS.options, *_IS_GREATER.options))]
+                )
+            )
+        ]
+    )
+    if m.matches(head, is_plain):
+        left, (right,) = comparisons[0].left, comparisons[0].comparisons
+        is_right = m.matches(right.operator, _IS_LESS) == (measured.rule == "ceiling")
+        return [right.comparator if is_right else left]
+    return [
+        each for each in operands if isinstance(each, cst.Name | cst.Attribute) and kind_of(source.code(each))
+    ]
+
+
+def _differs_by_turn(source: Source, statement: Statement, slot: Slot) -> bool:
+    """Whether a loop gives each turn parameters or a bound of its own. It is not known which turn missed."""
+    loops = [each for each in source.parents(slot.call or slot.old or statement) if isinstance(each, _LOOPS)]
+    if not loops:
+        return False
+    targets = [each.target for loop in loops for each in source.all(cst.For, loop)]
+    targets += [each.target for loop in loops for each in source.all(cst.AssignTarget, loop)]
+    changing = {name.value for target in targets for name in source.all(cst.Name, target)}
+    has_subtests = any(
+        "subTest(" in source.code(each) or "subtests.test(" in source.code(each) for each in loops
+    )
+    is_comprehension = not all(isinstance(each, cst.For | cst.While) for each in loops)
+    if has_subtests or slot.old is None or (is_comprehension and slot.value is None):
+        return True
+    return any(each.value in changing for each in source.all(cst.Name, slot.old))
+
+
+def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
+    """Of `1e-3 if on_gpu else 1e-6`, only the branch that was measured."""
+    if not isinstance(slot.old, cst.IfExp):
+        return slot
+    value = measured.bound if not slot.name else measured.rtol if slot.name.startswith("r") else measured.atol
+    taken = [each for each in (slot.old.body, slot.old.orelse) if _is_equal(_constant(source, each), value)]
+    return replace(slot, old=taken[0], value=value, call=None) if len(taken) == 1 else slot
+
+
+def _where_defined(source: Source, slot: Slot) -> Slot:
+    """A local variable that only this comparison uses is edited itself, and not left unused."""
+    if not (isinstance(slot.old, cst.Name) and slot.value and not slot.is_in_digits):
+        return slot
+    function, name = source.around(slot.old, cst.FunctionDef)[0], slot.old.value
+    uses = [each for each in source.all(cst.Name, function) if each.value == name]
+    uses = [each for each in uses if getattr(source.parents(each)[0], "keyword", None) is not each]
+    assigns = [each for each in source.all(cst.Assign, function) if each.targets[0].target is uses[0]]
+    return replace(slot, old=assigns[0].value, call=None) if assigns and len(uses) == 2 else slot
+
+
+def _constant(source: Source, node: cst.BaseExpression, depth: int = 5) -> float | None:
+    """The value of a number, or of arithmetic on names that are given a number once and for all."""
+    match node:
+        case cst.Float() | cst.Integer():
+            return float(node.evaluated_value)
+        case cst.BinaryOperation(operator=cst.Multiply() | cst.Divide() as operator):
+            left, right = _constant(source, node.left, depth), _constant(source, node.right, depth)
+            if left is not None and right:
+                return left * right if isinstance(operator, cst.Multiply) else left / right
+        case cst.Name() if depth and (value := _only_value(source, node)):
+            return _constant(source, value, depth - 1)
+    return None
+
+
+def _only_value(source: Source, name: cst.Name) -> cst.BaseExpression | None:
+    scopes: list[cst.FunctionDef | cst.Module] = [*source.around(name, cst.FunctionDef)[:1], source.module]
+    for scope in scopes:
+        is_local = isinstance(scope, cst.FunctionDef)
+        bindings = [
+            each
+            for each in source.all(cst.Name, scope)
+            if each.value == name.value
+            and _is_bound(source, each)
+            and (is_local or not source.around(each, cst.FunctionDef))
+        ]
+        if bindings:
+            _, assign, _, block, *_ = *source.parents(bindings[0]), None, None
+            is_unconditional = block is (scope.body if is_local else scope)
+            return (
+                assign.value
+                if len(bindings) == 1 and isinstance(assign, cst.Assign) and is_unconditional
+                else None
+            )
+    return None
+
+
+def _is_bound(source: Source, name: cst.Name) -> bool:
+    parent, *_ = (each for each in source.parents(name) if not isinstance(each, cst.Element | cst.Tuple))
+    target = getattr(parent, "target", None) or (
+        parent.name if isinstance(parent, cst.Param | cst.ImportAlias | cst.AsName) else None
+    )
+    return target is name or target in source.parents(name)
+
+
+def _is_equal(one: float | None, other: float | None) -> bool:
+    return one is not None and other is not None and math.isclose(one, other)
