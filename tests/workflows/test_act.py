@@ -102,7 +102,7 @@ def change(request, tmp_path, wheels):
 
 
 def test_every_workflow_is_run_here():
-    assert set(WORKFLOWS) == {*GATES, "workflows: Label flaky reports"}
+    assert set(WORKFLOWS) == {*GATES, "workflows: Label flaky reports", "workflows: Nightly patches"}
 
 
 def test_a_green_change(change):
@@ -138,6 +138,21 @@ def test_a_dead_job_and_its_re_run(change):
     assert "Summary - **No failures" not in change.outcome.log
     assert change.run(attempt=2) == "success"
     assert "Summary - **No failures" in change.outcome.log
+
+
+def test_a_nightly_proposes_a_verified_patch(tmp_path, wheels):
+    project = Project(tmp_path / "project")
+    project.run("git", "init", "-qb", "main")
+    commit = project.commit(LEAKING_VARIABLE).run("git", "rev-parse", "HEAD").stdout.strip()
+    with HubWithStore(tmp_path / "store") as hub:
+        files = {name: (project.root / name).read_text() for name in LEAKING_VARIABLE}
+        hub.git.objects[commit] = hub.git.objects[hub.git.push("main", files)] | {"sha": commit}
+        hub.git.branches["main"], payload = commit, {"repository": {"default_branch": "main"}}
+        act = Act(project, hub, tmp_path)
+        outcome = act.run(WORKFLOWS["workflows: Nightly patches"], "schedule", payload, PIP_FIND_LINKS=wheels)
+    (pull,) = hub.git.pulls
+    assert outcome.result_of("test") == "success" and f"Fixes #{hub.issues[0]['number']}" in pull["body"]
+    assert 'monkeypatch.setenv("TRITON_INTERPRET", "1")' in hub.git.file(pull["head"]["ref"], "test_a.py")[1]
 
 
 def test_a_persons_report_is_labelled(tmp_path):
