@@ -16,7 +16,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.probe.layout import is_test_code
 
 _NO_NEWLINE = "\n\\ No newline at end of file\n"
-_FILE = re.compile(r"^(?:diff --git .*\nindex (\w+)\.\.\w+\n)?--- a/(.+?)\t?\n\+\+\+ b/\2\t?\n(?=@@)", re.M)
+_FILE = re.compile(r"^(?:diff --git .*\nindex (\w+)\.\.(\w+)\n)?--- a/(.+?)\t?\n\+\+\+ b/\3\t?\n(?=@@)", re.M)
 _HUNK = re.compile(r"^@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@.*\n", re.M)
 
 
@@ -33,15 +33,15 @@ class _Replacement:
 class _FilePatch:
     path: str
     old_hash: str | None
+    new_hash: str | None
     hunks: str
 
 
 def diff_of(path: str, old: str, new: str) -> str:
     # git ends a name that has a space with a tab.
     end = "\t" if " " in path else ""
-    lines = difflib.unified_diff(_lines(old), _lines(new), f"a/{path}{end}", f"b/{path}{end}")
     header = f"diff --git a/{path} b/{path}\nindex {_hash(old)}..{_hash(new)}\n"
-    return header + "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
+    return f"{header}--- a/{path}{end}\n+++ b/{path}{end}\n{_hunks(old, new)}"
 
 
 def patched(patches: Iterable[str], read: Callable[[str], str]) -> dict[str, str]:
@@ -50,6 +50,14 @@ def patched(patches: Iterable[str], read: Callable[[str], str]) -> dict[str, str
     for each in (each for patch in dict.fromkeys(patches) for each in _files_in(patch)):
         by_path[each.path].append(each)
     return {path: _with_all(read(path), own) for path, own in by_path.items()}
+
+
+def merged(edits: Sequence[tuple[str, str, str]]) -> dict[str, str]:
+    """As `patched` would give it. Each edit is a path, that file's text, and a new text for it."""
+    by_path: dict[str, list[_FilePatch]] = defaultdict(list)
+    for path, old, new in edits:
+        by_path[path].append(_FilePatch(path, None, None, _hunks(old, new)))
+    return {path: _with_all(old, by_path[path]) for path, old, _ in edits}
 
 
 def go_together(patches: Iterable[str], read: Callable[[str], str]) -> bool:
@@ -75,18 +83,25 @@ def moved(line: int, old: str, new: str) -> int:
     return line + new_stop - stop
 
 
+def _hunks(old: str, new: str) -> str:
+    lines = list(difflib.unified_diff(_lines(old), _lines(new)))[2:]
+    return "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
+
+
 def _files_in(patch: str) -> Iterator[_FilePatch]:
     before, *fields = _FILE.split(patch)
     if before or not fields:
         raise UnusableInput("a patch is not a unified diff of existing files")
-    for old_hash, path, hunks in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+    for old_hash, new_hash, path, hunks in _in_fours(fields):
         if not may_be_patched(path):
             raise UnusableInput(f"a patch would edit {path}, which is not test code")
-        yield _FilePatch(path, old_hash, hunks)
+        yield _FilePatch(path, old_hash, new_hash, hunks)
 
 
 def _with_all(text: str, patches: Sequence[_FilePatch]) -> str:
     lines, path = _lines(text), patches[0].path
+    if any(each.new_hash == _hash(text) for each in patches):
+        raise UnusableInput(f"{path} has changed since its patch was verified: it has that patch already")
     if any(each.old_hash not in (None, _hash(text)) for each in patches):
         raise _changed(path)
     ordered = sorted({replacement for each in patches for replacement in _replacements(each, lines)})
@@ -105,7 +120,7 @@ def _replacements(patch: _FilePatch, old: Sequence[str]) -> Iterator[_Replacemen
     before, *fields = _HUNK.split(patch.hunks)
     if before:
         raise UnusableInput(f"the patch of {patch.path} is damaged")
-    for first, count, new_count, hunk in zip(*(fields[start::4] for start in range(4)), strict=True):
+    for first, count, new_count, hunk in _in_fours(fields):
         # A hunk that replaces no lines is numbered by the line before it.
         at = int(first) - (count != "0")
         marked = re.findall(r"(?m)^(.)(.*)(?:\n\\.*\n|(\n))", hunk)
@@ -125,6 +140,10 @@ def _replacements(patch: _FilePatch, old: Sequence[str]) -> Iterator[_Replacemen
 def _defined_by(replacement: _Replacement) -> list[str]:
     """The functions that it adds."""
     return re.findall(r"^\s*def (?!test)(\w+)\(", "".join(replacement.lines), re.M)
+
+
+def _in_fours(fields: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    return zip(*(fields[start::4] for start in range(4)), strict=True)
 
 
 def _changed(path: str) -> UnusableInput:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flaky_numeric import diffs
@@ -13,7 +13,7 @@ from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.model.results import Run, module_of
 from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.patching.jobs import Results, jobs_for
+from flaky_numeric.patching.jobs import Patching
 from flaky_numeric.patching.outcomes import Files, NoPatch, Verified, Why
 from flaky_numeric.patching.remedies import Flake, groups_of, remedy_for
 from flaky_numeric.report import terminal
@@ -46,7 +46,7 @@ class Fix:
         factory = replace(
             self.factory, project=replace(project, helpers=helpers, stores_examples=False), base=None
         )
-        history, results = factory.history(), Results()
+        history, results = factory.history(), dict[Flake, Verified | NoPatch]()
         if history and groups_of(flakes):
 
             def after_trial(trial: Trial, outcome: Outcome) -> None:
@@ -55,7 +55,8 @@ class Fix:
             with factory.runners(self.stop, history) as runners:
                 scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
                 tests = _Tests(project, history, lambda: scheduler.seconds_left, self.stop)
-                scheduler.run(jobs_for(flakes, tests, lambda: scheduler.seconds_left, results))
+                for jobs in Patching(flakes, tests, lambda: scheduler.seconds_left, results).rounds():
+                    scheduler.run(jobs)
             report = replace(report, cost=report.cost + scheduler.cost)
         new = dict(
             zip(
@@ -71,9 +72,12 @@ class Fix:
 
 
 def findings_with(
-    results: Results, flakes: Sequence[Flake], history: History | None, report: Report
+    results: Mapping[Flake, Verified | NoPatch],
+    flakes: Sequence[Flake],
+    history: History | None,
+    report: Report,
 ) -> list[Finding]:
-    """Of two patches that cannot both be applied, the first stays. Those that `report` has come first."""
+    """A patch must go together with those that `report` has already, as from the triage before a scan."""
     findings, offered = [], {each.patch: each.test for each in report.findings_and_risks if each.patch}
     for flake in flakes:
         result = results.get(flake) or remedy_for(flake.finding)
@@ -86,7 +90,6 @@ def findings_with(
             ):
                 result = NoPatch(Why.CONFLICT, rival)
             else:
-                offered.setdefault(diff, flake.finding.test)
                 findings.append(with_patch(flake.finding, diff, result))
                 continue
         unfinished = NoPatch(Why.UNFINISHED if history else Why.NO_CHECKOUT)

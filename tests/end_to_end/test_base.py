@@ -25,6 +25,11 @@ def notes(project):
     return " ".join(project.report["findings"][0]["notes"])
 
 
+def test_the_base_is_in_a_folder_with_the_checkouts_name(project):
+    test = "from pathlib import Path\n\ndef test_a():\n    assert Path.cwd().name != 'a project'\n"
+    assert ruling(project.commit({"test_a.py": test}).commit({"a.md": ""})) == ("reproducible", False)
+
+
 def test_the_base_has_its_submodules_and_leaves_no_worktree_in_them(project, tmp_path):
     vendored = Project(tmp_path / "vendored").commit({"limits.py": "STEP = 0.01"})
     project.commit({"kernel.py": "from vendor.limits import STEP as error", "test_a.py": TEST})

@@ -18,7 +18,7 @@ LEAKS = """
 
 
     def test_fast_too():
-        solver.set_refine(False)
+        solver.set_refine(0)
     """
 SOLVER = """
     import types

@@ -130,6 +130,17 @@ RESTORES = {
         +         self.addCleanup(torch.set_default_dtype, torch.get_default_dtype())
         .         torch.set_default_dtype(torch.float64) <
         """),
+    "unittest, and a variable": (MODE, """
+        . import os
+        . import unittest
+        + from unittest import mock
+        . class A(unittest.TestCase):
+        .     def test_a(self):
+        +         environ_patch = mock.patch.dict(os.environ)
+        +         environ_patch.start()
+        +         self.addCleanup(environ_patch.stop)
+        .         os.environ["MODE"] = "1" <
+        """),
     "unittest, for a class": (SettingChange("numpy.seterr.over", "raise"), """
         . import numpy as np
         . class A(TestCase):
@@ -163,7 +174,7 @@ RESTORES = {
         +     torch.set_default_dtype(previous_dtype)
         +
         +
-        . SIZE = 3
+        . SIZES = list(range(3))
         """),
     "on import, under unittest": (TF32, """
         . import torch
@@ -207,8 +218,16 @@ def test_state_is_restored(state, case, start, newline):
             ". def test_a():\n.     torch.set_flush_denormal(True) <",
         ),
         (DTYPE, ". def test_a(: <"),
+        (DTYPE, ". torch.set_default_dtype(torch.float64) <\n. X = torch.linspace(0, 1, 5)"),
     ],
-    ids=["a helper", "read by a later import", "beside a global", "no getter", "no Python"],
+    ids=[
+        "a helper",
+        "read by a later import",
+        "beside a global",
+        "no getter",
+        "no Python",
+        "shapes a global",
+    ],
 )
 def test_these_writes_are_not_edited(state, case):
     old, _, line = sides(case)
@@ -250,6 +269,15 @@ def test_a_seed_is_the_modules_own_before_it_is_ours():
     assert "import torch\n" in second and "    np.random.seed(0)\n    torch.manual_seed(0)\n" in second
 
 
+def test_cases_that_differ_only_by_their_inputs_get_a_seed_each():
+    text = (
+        "import torch\n@pytest.mark.parametrize('size, turn', CASES)\ndef test_a(size, turn):\n    go(size)\n"
+    )
+    assert list(seeded(text, "test_a.py::test_a", {"torch"})) == [
+        text.replace("    go", "    torch.manual_seed(turn)\n    go")
+    ]
+
+
 def test_a_seed_goes_into_a_fixture_last():
     text = "import torch\n@pytest.fixture\ndef x():\n    return torch.rand(1)\ndef test_a(x):\n    pass\n"
     *in_test, in_fixture, _ = seeded(text, "test_a.py::test_a", {"torch"})
@@ -288,6 +316,26 @@ WIDENINGS = {
         +     NOTE
         +     atol = 1.5e-3
         .     check(a, b, atol=atol) <
+        """),
+    "a helper's default": (BELOW, "", """
+        . def check(a, b, tol=0.01):
+        .     assert error(a, b) < tol
+        . def test_a():
+        -     check(a, b) <
+        +     NOTE
+        +     check(a, b, tol=1.5e-2)
+        """),
+    "the default of another file's helper": (CLOSE, "", """
+        . def test_a():
+        -     check(integrate(f, atol=1e-3), b) <
+        +     NOTE
+        +     check(integrate(f, atol=1e-3), b, atol=1.5e-3)
+        """),
+    "a shared dictionary": (CLOSE, "", """
+        . def test_a():
+        -     assert_close(a, b, **TOLERANCES) <
+        +     NOTE
+        +     assert_close(a, b, **{**TOLERANCES, "atol": 1.5 * TOLERANCES["atol"]})
         """),
     "one branch": (CLOSE, "", """
         . def test_a():
@@ -396,20 +444,20 @@ def test_a_bound_that_depends_on_the_inputs_is_multiplied():
 @pytest.mark.parametrize(
     "case",
     [
-        ". def check(a, b):\n.     assert_close(a, b, atol=1e-3) <\n. def test_a():\n.     check(a, b)",
-        ". def test_a():\n.     check(a, b) <",
-        ". def test_a():\n.     assert_close(a, b, **TOLERANCES) <",
+        ". def check(a):\n.     assert_close(a, b, atol=1e-3)\n. def test_a():\n.     check(a) <",
+        ". def test_a():\n.     assert_close(a, b, **tolerances()) <",
+        ". def test_a():\n.     for kernel in (exact, fast):\n.         assert_close(a, b, atol=1e-3) <",
         ". def test_a():\n.     assert_almost_equal(a, b, decimal=3) <",
-        ". def test_a():\n.     for tol in (1, 1e-3):\n.         assert_close(a, b, atol=tol, rtol=0) <",
-        ". def test_a():\n.     for dtype in dtypes:\n.         assert_close(a, b) <",
-        ". def test_a():\n.     check(integrate(f, atol=1e-3), b) <",
+        ". def test_a():\n.     for n in range(3):\n.         assert_close(a, b, atol=n / 9, rtol=0) <",
+        ". def test_a():\n.     for n in range(3):\n.         assert_close(a, b) <",
+        ". def test_a():\n.     assert integrate(f, atol=1e-3).ok <",
         ". def test_a():\n.     def check():\n.         assert_close(a, b, atol=1e-3) <\n.     check()",
         ". def test_a():\n.     assert allclose(a, b, atol=1e-3) and allclose(c, d, atol=1e-3) <",
     ],
     ids=[
         "in a helper",
-        "a helper's default",
         "unpacked",
+        "several kernels",
         "digits",
         "one turn of a loop",
         "defaults in a loop",

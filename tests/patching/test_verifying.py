@@ -12,7 +12,7 @@ from support.patching import PatchableSuite
 from support.samples import flake, victim
 from support.simulation import ATOL, Skip, measurement
 
-DTYPE, SETS = "torch.default_dtype", "torch.set_default_dtype(torch.float16)"
+DTYPE, THREADS, SETS = "torch.default_dtype", "torch.num_threads", "torch.set_default_dtype(torch.float16)"
 RARELY, OFTEN, BOUND = (
     Spread("seeds", 100, 20, 0, 1),
     Spread("seeds", 100, 21, 0, 1),
@@ -98,7 +98,7 @@ def test_all_writers_are_mended_in_one_patch_for_all_victims():
             "`test_b` no longer made",
         ),
         (leak(before={"test_a.py::test_b": if_patched(skipped, lambda _: 0.1)}), "`test_b` did not pass"),
-        (leak(before={"test_a.py::test_b": lambda _: 50.0}), "`test_b` did not pass"),
+        (leak(before={"test_a.py::test_b": lambda _: 50.0}), "while `test_b`, in the file"),
         (leak(after={"test_c.py::test_c": lambda process: 3.1 - reader(process)}), "`test_c` did not pass"),
         (
             leak(
@@ -220,6 +220,38 @@ def test_another_flake_of_the_file_does_not_keep_a_patch_from_being_offered():
             break
     finding = suite.fix()["test_sum"]
     assert finding.patch and "`test_other`" in finding.patch_note
+
+
+@pytest.mark.parametrize("get_on", [True, False])
+def test_two_patches_of_one_file_are_also_run_together(get_on):
+    def neighbour(process):
+        return 50.0 if process.patches == 2 and not get_on else 0.1
+
+    def rarely(process):
+        return 1.01 if process.in_ci else noisy(process)
+
+    tests = {"test_a.py::test_one": rarely, "test_a.py::test_mean": neighbour, "test_a.py::test_two": rarely}
+    findings = PatchableSuite(tests).fix()
+    assert findings["test_one"].patch and bool(findings["test_two"].patch) == get_on
+    assert get_on or "does not go together with the patch for `test_one`" in findings["test_two"].patch_note
+
+
+def test_the_victims_of_one_test_share_a_patch_whatever_state_they_read():
+    def two_writes(process):
+        process.settings |= {
+            name: "on" for name in (DTYPE, THREADS) if name.rpartition("_")[2] + " =" not in process.code
+        }
+
+    tests = {
+        "test_b.py::test_mean": reader,
+        "test_b.py::test_sum": lambda process: 3.0 if THREADS in process.settings else 0.1,
+    }
+    findings = PatchableSuite(
+        {"test_a.py::test_sets": two_writes, **tests}, bodies={"test_a.py::test_sets": "go()"}
+    ).fix()
+    assert (
+        findings["test_mean"].patch == findings["test_sum"].patch and "threads" in findings["test_mean"].patch
+    )
 
 
 def moved_stream(is_seeded_in_time):

@@ -8,7 +8,7 @@ from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Location, module_of, name_of
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.patching.jobs import jobs_for
+from flaky_numeric.patching.jobs import Patching
 from flaky_numeric.patching.remedies import Flake
 from flaky_numeric.trials.scheduler import Scheduler
 from support.simulation import Suite
@@ -28,7 +28,8 @@ class PatchableSuite(Suite):
         scheduler = Scheduler(
             [self], 900, stop, lambda *_: len(self.trials) - start == stop_after and stop.set()
         )
-        scheduler.run(jobs_for(flakes, self, lambda: self.seconds_left, results))
+        for jobs in Patching(flakes, self, lambda: self.seconds_left, results).rounds():
+            scheduler.run(jobs)
         return {name_of(each.test): each for each in findings_with(results, flakes, self, Report())}
 
     def text_of(self, path):
@@ -64,6 +65,7 @@ class PatchableSuite(Suite):
             patch is not None,
             bool(patch),
         )
+        process.patches = text.count("# flaky-numeric")
         place = Location(path, head.count("\n") + (2 if "::" in member else 1))
         attempt, changes = super()._perform(member, process)
         failure = attempt.failure and replace(attempt.failure, frames=() if patch else (place,))

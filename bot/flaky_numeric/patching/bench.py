@@ -72,16 +72,20 @@ def trials_of(series: Series, numbers: Sequence[int]) -> list[Trial]:
     ]
 
 
+def detail_of(sample: Sample) -> str:
+    return sample.problem.detail if sample.problem else ""
+
+
 def require_failure(control: Sample, flake: Flake) -> None:
     """Or the copy, and not the patch, may be what makes it pass."""
     if not control.failed:
-        raise NoPatch(Why.PASSES_IN_COPY, flake.case.test, control.problem)
+        raise NoPatch(Why.PASSES_IN_COPY, flake.case.test, detail_of(control))
 
 
 def objection_to(patched: Sample, control: Sample, flake: Flake) -> NoPatch | None:
     """A skip is no pass, and neither is a run that does not get to the comparison that failed."""
     if not patched.always_passes:
-        return NoPatch(Why.STILL_FAILS, flake.case.test, patched.problem)
+        return NoPatch(Why.STILL_FAILS, flake.case.test, detail_of(patched))
     was_measured = any(each.measurement and each.measurement.exact for each in control.failed)
     if was_measured and not all(each.measurement for each in patched.attempts):
         return NoPatch(Why.NO_LONGER_COMPARES, flake.case.test)

@@ -1,9 +1,12 @@
-"""One job for each patch, and what it leaves for each of its flakes."""
+"""The jobs that verify patches: each by itself, and then those of one file together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from flaky_numeric import diffs
 from flaky_numeric.diagnosis.investigation import Job, Steps, Stop
-from flaky_numeric.patching import noise, restoring
+from flaky_numeric.errors import UnusableInput
+from flaky_numeric.patching import neighbours, noise, restoring
 from flaky_numeric.patching.bench import Bench, Tests
 from flaky_numeric.patching.outcomes import Files, NoPatch, Remedy, Verified, Why
 from flaky_numeric.patching.remedies import Flake, groups_of
@@ -15,30 +18,80 @@ _PATCHERS: Mapping[Remedy, Callable[[Bench], Steps[Files]]] = {
     Remedy.WIDEN: noise.widen,
 }
 
-Results = dict[Flake, Verified | NoPatch]
 
+@dataclass
+class Patching:
+    flakes: Sequence[Flake]
+    tests: Tests
+    seconds_left: Callable[[], float]
+    results: dict[Flake, Verified | NoPatch] = field(default_factory=dict)
+    """It lacks the flakes that may get no patch, and those whose turn has not come."""
+    _offered: list[tuple[Sequence[Flake], Files]] = field(default_factory=list)
+    _waiting: list[tuple[Sequence[Flake], Verified]] = field(default_factory=list)
 
-def jobs_for(
-    flakes: Sequence[Flake], tests: Tests, seconds_left: Callable[[], float], results: Results
-) -> list[Job]:
-    """Each fills in `results` when it ends."""
-    known = {each.finding.test: each.finding for each in flakes if each.finding.flaky}
+    def rounds(self) -> Iterator[list[Job]]:
+        """Run each before asking for the next."""
+        yield [
+            Job(members[0].case, self._alone(remedy, members)) for remedy, members in groups_of(self.flakes)
+        ]
+        yield [Job(members[0].case, self._together()) for members, _ in self._waiting[:1]]
 
-    def steps(remedy: Remedy, members: Sequence[Flake]) -> Steps[None]:
-        bench = Bench(members, tests, seconds_left, known)
-        result: Verified | NoPatch
-        try:
-            files = yield from _PATCHERS[remedy](bench)
-            result = Verified(remedy, files, tuple(bench.checks), tuple(dict.fromkeys(bench.excused)))
-        except NoPatch as no_patch:
-            result = no_patch
-        except CannotRewrite:
-            result = NoPatch(Why.NO_SAFE_EDIT, str(members[0].case.location or members[0].case.test))
-        except Stop:
+    def _bench(self, members: Sequence[Flake]) -> Bench:
+        known = {each.finding.test: each.finding for each in self.flakes if each.finding.flaky}
+        return Bench(members, self.tests, self.seconds_left, known)
+
+    def _alone(self, remedy: Remedy, members: Sequence[Flake]) -> Steps[None]:
+        bench = self._bench(members)
+        files = yield from _guarded(_PATCHERS[remedy](bench), members[0])
+        if isinstance(files, NoPatch):
+            self.results.update(dict.fromkeys(members, files))
             return
-        # Test code has more shapes than the edits know, and one of them must not cost the report.
-        except Exception as error:
-            result = NoPatch(Why.ERROR, f"{type(error).__name__}: {error}")
-        results.update(dict.fromkeys(members, result))
+        patch = Verified(remedy, files, tuple(bench.checks), tuple(dict.fromkeys(bench.excused)))
+        if self._beside(files):
+            self._waiting.append((members, patch))
+        else:
+            self._offer(members, patch)
 
-    return [Job(members[0].case, steps(remedy, members)) for remedy, members in groups_of(flakes)]
+    def _together(self) -> Steps[None]:
+        """`flaky-numeric fix` applies all patches, so it is their combination that must work."""
+        for members, patch in self._waiting:
+            rivals, beside = zip(*self._beside(patch.files), strict=True)
+            bench = self._bench([*members, *(each for group in rivals for each in group)])
+            files = yield from _guarded(_check_combination(bench, [*beside, patch.files]), members[0])
+            if not isinstance(files, NoPatch):
+                self._offer(members, patch)
+            elif files.why is not Why.UNFINISHED:
+                self.results.update(dict.fromkeys(members, NoPatch(Why.CONFLICT, rivals[0][0].case.test)))
+
+    def _beside(self, files: Files) -> list[tuple[Sequence[Flake], Files]]:
+        """The other patches on offer that edit one of the same files."""
+        return [
+            (members, other)
+            for members, other in self._offered
+            if other != files and other.keys() & files.keys()
+        ]
+
+    def _offer(self, members: Sequence[Flake], patch: Verified) -> None:
+        self._offered.append((members, patch.files))
+        self.results.update(dict.fromkeys(members, patch))
+
+
+def _check_combination(bench: Bench, patches: Sequence[Files]) -> Steps[Files]:
+    read = bench.tests.text_of
+    files = diffs.merged([(path, read(path), text) for each in patches for path, text in each.items()])
+    yield from neighbours.check_edited_files(bench, files)
+    return files
+
+
+def _guarded(steps: Steps[Files], flake: Flake) -> Steps[Files | NoPatch]:
+    try:
+        return (yield from steps)
+    except NoPatch as no_patch:
+        return no_patch
+    except (CannotRewrite, UnusableInput):
+        return NoPatch(Why.NO_SAFE_EDIT, str(flake.case.location or flake.case.test))
+    except Stop:
+        return NoPatch(Why.UNFINISHED)
+    # Test code has more shapes than the edits know, and one of them must not cost the report.
+    except Exception as error:
+        return NoPatch(Why.ERROR, f"{type(error).__name__}: {error}")

@@ -76,7 +76,9 @@ def _compare(bench: Bench, control: Outcome, patched: Outcome, may_stay_red: Cal
         ):
             bench.excused.append(test)
         elif not after.status == before.status == "skipped":
-            raise NoPatch(Why.OTHER_TEST_FAILS, test)
+            why = Why.OTHER_TEST_IS_RED if after.status == before.status else Why.OTHER_TEST_FAILS
+            said = after.failure.message.partition("\n")[0] if after.failure else after.detail
+            raise NoPatch(why, test, said)
 
 
 def _is_known_noise(bench: Bench, attempt: Attempt) -> bool:

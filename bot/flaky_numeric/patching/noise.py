@@ -12,7 +12,7 @@ from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.patching import neighbours
-from flaky_numeric.patching.bench import Bench, objection_to, require_failure, trials_of
+from flaky_numeric.patching.bench import Bench, detail_of, objection_to, require_failure, trials_of
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
 from flaky_numeric.patching.remedies import Flake
 from flaky_numeric.rewriting.bounds import Widening, widened
@@ -121,8 +121,8 @@ def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
 def _check_in_order(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[None]:
     stage, trial = neighbours.in_cis_order(bench, files)
     outcome = yield from bench.run(trial, files)
-    for flake, control in controls.items():
-        if objection := objection_to(sample_of(trial, outcome, flake.case), control, flake):
+    for flake in (each for each in controls if each.case.test in trial.victims):
+        if objection := objection_to(sample_of(trial, outcome, flake.case), controls[flake], flake):
             raise objection
     yield from neighbours.check_others_in_order(bench, stage, trial, outcome)
 
@@ -157,7 +157,7 @@ def _holds_on_new_seeds(bench: Bench, flake: Flake, files: Files) -> Steps[Sampl
     sweep = replace(series, like=replace(series.like, random_states={}, repeats=1), over_seeds=True)
     runs = yield from bench.sample(flake, trials_of(sweep, range(first, first + NEW_SEEDS)), files)
     if not runs.always_passes or len(runs.attempts) < NEW_SEEDS:
-        raise NoPatch(Why.BOUND_MISSED, flake.case.test, runs.problem)
+        raise NoPatch(Why.BOUND_MISSED, flake.case.test, detail_of(runs))
     assert flake.finding.suggestion
     expected = median(chosen_on.ratios) / flake.finding.suggestion.factor
     if len(runs.ratios) < NEW_SEEDS or median(runs.ratios) * MAX_SHRINKING < expected:

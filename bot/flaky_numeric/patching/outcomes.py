@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from flaky_numeric.diagnosis.problems import Problem
-
 Files = Mapping[str, str]
 """The new text of each edited file, by its path from the project's root."""
 
@@ -27,9 +25,11 @@ class Why(Enum):
     NO_SAFE_EDIT = auto()
     PASSES_IN_COPY = auto()
     STILL_FAILS = auto()
+    FAILS_IN_ORDER = auto()
     INPUTS_STILL_MOVE = auto()
     BOUND_MISSED = auto()
     OTHER_TEST_FAILS = auto()
+    OTHER_TEST_IS_RED = auto()
     NO_LONGER_COMPARES = auto()
     COMPUTES_OTHERWISE = auto()
     CONFLICT = auto()
@@ -42,7 +42,8 @@ class NoPatch(Exception):
     why: Why
     subject: str = ""
     """The test or the file that it is about."""
-    problem: Problem | None = None
+    detail: str = ""
+    """What that test said, such as its error or the reason for a skip."""
 
 
 class Stage(Enum):

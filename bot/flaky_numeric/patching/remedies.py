@@ -51,10 +51,14 @@ def _misses_rarely(finding: Finding) -> bool:
 
 
 def groups_of(flakes: Iterable[Flake]) -> list[tuple[Remedy, list[Flake]]]:
-    """Of one process in CI: the victims of one write, or the cases of one test function."""
+    """The victims of one test in one process of CI, or the cases of one test function on one device."""
     groups: dict[tuple[Remedy, Hashable], list[Flake]] = defaultdict(list)
     for flake in flakes:
+        run, writers = (
+            flake.case.run,
+            frozenset(function_of(each.set_by or "") for each in flake.finding.leaked),
+        )
+        key = (id(run), writers) if writers else (run.device, run.leg, function_of(flake.finding.test))
         if isinstance(remedy := remedy_for(flake.finding), Remedy):
-            writes = frozenset((each.name, each.location) for each in flake.finding.leaked)
-            groups[remedy, (id(flake.case.run), writes or function_of(flake.finding.test))].append(flake)
+            groups[remedy, key].append(flake)
     return [(remedy, members) for (remedy, _), members in groups.items()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.samples import sample_of
+from flaky_numeric.diagnosis.samples import Sample, sample_of
 from flaky_numeric.diagnosis.state import as_change
 from flaky_numeric.diffs import moved
 from flaky_numeric.model.report import SettingChange
@@ -55,55 +55,68 @@ class _Restoring:
         self._bench.note(Stage.UNPATCHED, list(self._controls.values()))
 
     def without_leaks(self) -> Steps[Files]:
-        files: Files = {}
-        states: States = self._bench.members[0].finding.leaked
+        bench, flake, trial = self._bench, self._bench.members[0], self._failing
+        states: States = list(
+            {each.name: each for one in bench.members for each in one.finding.leaked}.values()
+        )
+        files, passes = yield from self._mended({}, states, trial, bench.members)
+        bench.note(Stage.PATCHED, passes)
+        mended = {function_of(each.set_by or "") for each in states}
         for _ in range(MAX_WRITERS):
-            files, states = yield from self._mend(files, states)
-            if not states:
+            stage, in_order = neighbours.in_cis_order(bench, files)
+            in_order = replace(in_order, random_states=self._failing.random_states)
+            outcome = yield from bench.run(in_order, files)
+            samples = {each: sample_of(in_order, outcome, each.case) for each in bench.members}
+            if not (
+                failing := [
+                    each for each in samples if objection_to(samples[each], self._controls[each], each)
+                ]
+            ):
+                yield from neighbours.check_others_in_order(bench, stage, in_order, outcome)
                 return files
-        raise NoPatch(Why.STILL_FAILS, self._bench.members[0].case.test)
+            flake, test = failing[0], failing[0].case.test
+            # A mended test writes the state too, when it puts back what another has leaked.
+            earlier = (
+                each
+                for each in in_order.victims[: in_order.victims.index(test)]
+                if function_of(each) not in mended
+            )
+            trial = replace(in_order, victims=(test,), predecessors=tuple(earlier))
+            states = yield from self._last_writes(flake, trial, files)
+            writers = tuple(each.set_by or "" for each in states)
+            if not states or not mended.isdisjoint(map(function_of, writers)):
+                break
+            mended |= set(map(function_of, writers))
+            imports = tuple(each for each in writers if not is_test(each))
+            trial = replace(trial, predecessors=tuple(filter(is_test, writers)), imports=imports)
+            files, _ = yield from self._mended(files, states, trial, [flake])
+        raise NoPatch(Why.FAILS_IN_ORDER, flake.case.test)
 
-    def _mend(self, files: Files, states: States) -> Steps[tuple[Files, States]]:
-        """Also returns the writes of other tests, if the victims still fail because of them."""
+    def _mended(
+        self, files: Files, states: States, trial: Trial, victims: Sequence[Flake]
+    ) -> Steps[tuple[Files, list[Sample]]]:
+        """By the first edit with which the victims pass after the writers."""
         refusal = NoPatch(Why.NO_SAFE_EDIT, str(states[0].called_from or states[0].location or ""))
         for candidate in self._rewritten(files, files, states):
-            if not (failure := (yield from self._first_failure(candidate))):
-                return candidate, ()
-            refusal, flake, trial = failure
-            writes = yield from self._last_writes(flake, trial, candidate)
-            if writes and set(map(_writer, writes)).isdisjoint(map(_writer, states)):
-                return candidate, writes
+            outcome = yield from self._bench.run(trial, candidate)
+            samples = {each: sample_of(trial, outcome, each.case) for each in victims}
+            objections = (objection_to(samples[each], self._controls[each], each) for each in victims)
+            if not (objection := next(filter(None, objections), None)):
+                return candidate, list(samples.values())
+            refusal = objection
         raise refusal
 
-    def _first_failure(self, files: Files) -> Steps[tuple[NoPatch, Flake, Trial] | None]:
-        bench, passes = self._bench, []
-        stage, in_order = neighbours.in_cis_order(bench, files)
-        for trial in (self._failing, replace(in_order, random_states=self._failing.random_states)):
-            outcome = yield from bench.run(trial, files)
-            passes.append([sample_of(trial, outcome, each.case) for each in bench.members])
-            for flake, sample in zip(bench.members, passes[-1], strict=True):
-                if objection := objection_to(sample, self._controls[flake], flake):
-                    return objection, flake, trial
-        bench.note(Stage.PATCHED, passes[0])
-        yield from neighbours.check_others_in_order(bench, stage, trial, outcome)
-        return None
-
-    def _last_writes(self, flake: Flake, failed: Trial, files: Files) -> Steps[States]:
+    def _last_writes(self, flake: Flake, failing: Trial, files: Files) -> Steps[States]:
         """Of the flake's state, if test code made them all."""
-        test, leaked = flake.case.test, {each.name: each for each in flake.finding.leaked}
+        leaked = {each.name: each for each in flake.finding.leaked}
         surveyed = {
             each.key: each
             for entry in flake.evidence.ledger
             for each in entry.sample.outcome.left
             if each.name in leaked
         }
-        trial = replace(
-            failed,
-            victims=(test,),
-            predecessors=(*failed.predecessors, *failed.victims[: failed.victims.index(test)]),
-            locate=() if surveyed else tuple(leaked),
-            survey=Survey(bool(failed.imports), locate=tuple(surveyed.values())) if surveyed else None,
-        )
+        survey = Survey(bool(failing.imports), locate=tuple(surveyed.values())) if surveyed else None
+        trial = replace(failing, locate=() if surveyed else tuple(leaked), survey=survey)
         outcome = yield from self._bench.run(trial, files)
         writes = {each.name: as_change(each) for each in outcome.left} | {
             each.name: SettingChange(
@@ -136,7 +149,3 @@ class _Restoring:
             with contextlib.suppress(CannotRewrite):
                 text = self._bench.text_of(module_of(writer), files)
                 yield from ((module_of(writer), each) for each in restored_around(text, writer, state))
-
-
-def _writer(state: SettingChange) -> tuple[str, str]:
-    return state.name, function_of(state.set_by or "")

@@ -33,7 +33,7 @@ class Provenance:
         files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
         imported = [file for file in files if isinstance(file, str)]
         # Under a launcher, the scratch folder lies inside the checkout.
-        scratch = str(Path(self._tree.top).parent) + os.sep
+        scratch = str(Path(self._tree.top).parent.parent) + os.sep
         foreign = (
             file for file in imported if not file.startswith(scratch) and self._is_the_changes(Path(file))
         )

@@ -37,7 +37,7 @@ class Redirect:
     def moved(self, place: str) -> str:
         path = Path(os.path.realpath(place))
         # An environment may lie inside the checkout, and so may the folder with the worktree and the probe.
-        is_ours = path.is_relative_to(self._worktree.parent)
+        is_ours = path.is_relative_to(self._worktree.parent.parent)
         is_elsewhere = "-packages" in place or is_ours or _is_interpreters(path)
         if is_elsewhere or not path.is_relative_to(self._checkout):
             return place

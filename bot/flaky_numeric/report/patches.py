@@ -30,12 +30,14 @@ _REASONS: Mapping[Why, Prose] = {
     Why.NO_SAFE_EDIT: "No safe edit is known for the code at {subject}.",
     Why.PASSES_IN_COPY: "{subject} did not fail in a copy of the checkout, so a pass there proves nothing.",
     Why.STILL_FAILS: "One was tried, and {subject} did not pass with it.",
+    Why.FAILS_IN_ORDER: "One was tried, and {subject} still failed after the other tests that precede it.",
+    Why.OTHER_TEST_IS_RED: "None can be verified while {subject}, in the file to be edited, fails.",
     Why.INPUTS_STILL_MOVE: "A seed was tried, and the inputs of {subject} still depended on earlier tests.",
     Why.BOUND_MISSED: "The suggested bound was tried, and {subject} did not pass with it on 100 new seeds.",
     Why.OTHER_TEST_FAILS: "One was tried, and {subject} did not pass with it.",
     Why.NO_LONGER_COMPARES: "One was tried, and with it {subject} no longer made the same comparisons.",
     Why.COMPUTES_OTHERWISE: "With the setting moved into a fixture, {subject} computed less accurately.",
-    Why.CONFLICT: "One was verified, but it edits the same lines as the patch for {subject}.",
+    Why.CONFLICT: "One was verified, but it does not go together with the patch for {subject}.",
     Why.ERROR: "flaky-numeric met an error of its own while writing one: {subject}.",
     Why.UNFINISHED: "The budget ran out, or the job was interrupted, before one was verified.",
 }
@@ -60,6 +62,5 @@ def without_patch(finding: Finding, no_patch: NoPatch) -> Finding:
         return finding
     subject = name_of(no_patch.subject) if "::" in no_patch.subject else no_patch.subject
     reason = _REASONS[no_patch.why].format(subject=quoted(subject))
-    problem = no_patch.problem
-    detail = f" Its trial gave {quoted(problem.detail)}." if problem and problem.detail else ""
+    detail = f" It ended with {quoted(no_patch.detail)}." if no_patch.detail else ""
     return replace(finding, patch_note=reason + detail)

@@ -10,7 +10,7 @@ from flaky_numeric.diagnosis.advice import rounded_up, widened_limit
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import function_of
 from flaky_numeric.rewriting import functions
-from flaky_numeric.rewriting.limits import Slot, slots_in
+from flaky_numeric.rewriting.limits import UNPACKED, Slot, slots_in
 from flaky_numeric.rewriting.parameters import condition_for
 from flaky_numeric.rewriting.source import NO_SPACE, CannotRewrite, Source
 
@@ -54,22 +54,29 @@ def widened(text: str, widening: Widening) -> str:
 
 
 def _expression(source: Source, slot: Slot, widening: Widening, condition: str) -> str:
-    old = source.code(slot.old) if slot.old else slot.default
+    old, measured = source.code(slot.old) if slot.old else slot.default, widening.measured
+    if slot.name == UNPACKED:
+        keys = (source.string(name) for name in ("atol", "rtol") if getattr(measured, name))
+        entries = ", ".join(f"{key}: {rounded_up(widening.factor):g} * {old}[{key}]" for key in keys)
+        return (
+            f"({{**{old}, {entries}}} if {condition} else {old})" if condition else f"{{**{old}, {entries}}}"
+        )
     if slot.value is not None:
+        is_tolerance = measured.bound is None
         value = (
             rounded_up(slot.value * widening.factor)
-            if slot.name
-            else widened_limit(widening.measured, widening.factor)
+            if is_tolerance
+            else widened_limit(measured, widening.factor)
         )
         new = _number(value, slot.old)
-    elif slot.old and widening.measured.rule in ("sum", "max", "ceiling"):
+    elif slot.old and measured.rule in ("sum", "max", "ceiling"):
         is_compound = (
             isinstance(slot.old, cst.BinaryOperation | cst.IfExp | cst.BooleanOperation) and not slot.old.lpar
         )
         new = f"{rounded_up(widening.factor):g} * " + (f"({old})" if is_compound else f"{old}")
     else:
         raise CannotRewrite
-    if condition and slot.is_in_digits:
+    if condition and (slot.is_in_digits or old is None):
         raise CannotRewrite
     return f"{new} if {condition} else {old}" if condition else new
 
@@ -90,14 +97,15 @@ def _parsed(code: str) -> cst.BaseExpression:
 def _with_arguments(source: Source, call: cst.Call, new: dict[Slot, str]) -> cst.Call:
     arguments = list(call.args)
     for slot, code in new.items():
-        named = {"keyword": cst.Name(slot.name), "equal": cst.AssignEqual(NO_SPACE, NO_SPACE)}
+        is_named = slot.old is None or slot.is_in_digits
+        named = (
+            {"keyword": cst.Name(slot.name), "equal": cst.AssignEqual(NO_SPACE, NO_SPACE)} if is_named else {}
+        )
         at = next((at for at, each in enumerate(arguments) if each.value is slot.old), None)
         if at is None:
             arguments = source.appended(arguments, cst.Arg(_parsed(code)).with_changes(**named))
         else:
-            arguments[at] = arguments[at].with_changes(
-                value=_parsed(code), **(named if slot.is_in_digits else {})
-            )
+            arguments[at] = arguments[at].with_changes(value=_parsed(code), **named)
     return call.with_changes(args=arguments)
 
 

@@ -11,6 +11,8 @@ from flaky_numeric.audit.names import kind_of, kind_of_argument, parameters_of
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
 
+UNPACKED = "**"
+
 _IS_LESS, _IS_GREATER = m.LessThan() | m.LessThanEqual(), m.GreaterThan() | m.GreaterThanEqual()
 # A default of `allclose` or its like that is no larger than this does not matter beside a given tolerance.
 _NEGLIGIBLE = 1e-5
@@ -22,7 +24,7 @@ class Slot:
     """A bound in the source, or a keyword that the call leaves to its default."""
 
     name: str
-    """Empty for the limit of a threshold."""
+    """Empty for the limit of a threshold, and `UNPACKED` for a dictionary of tolerances."""
     old: cst.BaseExpression | None
     value: float | None
     """None where it may have another value on another machine, or with other inputs."""
@@ -43,6 +45,9 @@ def slots_in(source: Source, statement: Statement, measured: Measurement) -> lis
         ]
     else:
         found = [[Slot("", each, _constant(source, each))] for each in _limits(source, head, measured)]
+    found = found or [
+        slots for call in _checks(source, head) if (slots := _of_helper(source, call, measured))
+    ]
     if len(found) != 1 or any(_differs_by_turn(source, statement, slot) for slot in found[0]):
         raise CannotRewrite
     if not (slots := [each for each in found[0] if each.value != 0 or not each.old]):
@@ -63,12 +68,19 @@ def _checks(source: Source, head: cst.CSTNode) -> Iterator[cst.Call]:
 
 def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterator[Slot]:
     callee = source.code(call.func)
-    known, positional = parameters_of(callee), [each.value for each in call.args if not each.keyword]
+    known, positional = (
+        parameters_of(callee),
+        [each.value for each in call.args if not (each.keyword or each.star)],
+    )
     is_method = callee.endswith(("allclose", "isclose")) and len(positional) == 1
     given = dict(zip(known, positional[1 if is_method or callee.endswith("approx") else 2 :], strict=False))
     given |= {each.keyword.value: each.value for each in call.args if each.keyword}
     given = {name: value for name, value in given.items() if kind_of_argument(name, callee)}
-    if given.keys() & {"decimal", "significant"} or any(each.star for each in call.args):
+    if given.keys() & {"decimal", "significant"}:
+        return
+    if starred := [each for each in call.args if each.star]:
+        is_table = len(starred) == 1 and m.matches(starred[0], m.Arg(m.Name() | m.Attribute(), star="**"))
+        yield from [Slot(UNPACKED, starred[0].value, None, call)] if is_table and not given else []
         return
     if "places" in known and "delta" not in given:
         # A digit fewer would be ten times as wide, so `delta` takes its place.
@@ -83,6 +95,25 @@ def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterat
         # `assert_close` takes both or neither.
         if known[name] is None or (value and (not given or value > _NEGLIGIBLE)):
             yield Slot(name, None, value, call, str(known[name]))
+
+
+def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Slot]:
+    """The keywords with which the call can override a helper's defaults."""
+    name = source.code(call.func).removeprefix("self.")
+    if parameters_of(name) or any(
+        each.star or (each.keyword and kind_of(each.keyword.value)) for each in call.args
+    ):
+        return []
+    in_run = {"atol": measured.atol, "rtol": measured.rtol}
+    if not (helpers := [each for each in source.all(cst.FunctionDef) if each.name.value == name]):
+        # It is from another file. If it has no such keywords, the patch will not pass.
+        return [Slot(keyword, None, value, call) for keyword, value in in_run.items() if value]
+    return [
+        Slot(each.name.value, None, value, call, source.code(each.default))
+        for each in (*helpers[0].params.params[len(call.args) :], *helpers[0].params.kwonly_params)
+        if each.default and kind_of(each.name.value) and (value := _constant(source, each.default))
+        if any(_is_equal(value, figure) for figure in (measured.bound, *in_run.values()))
+    ]
 
 
 def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cst.BaseExpression]:
@@ -119,17 +150,14 @@ def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cs
 def _differs_by_turn(source: Source, statement: Statement, slot: Slot) -> bool:
     """Whether a loop gives each turn parameters or a bound of its own. It is not known which turn missed."""
     loops = [each for each in source.parents(slot.call or slot.old or statement) if isinstance(each, _LOOPS)]
+    counting = [each for each in loops if m.matches(each, m.While() | m.For(iter=m.Call(m.Name("range"))))]
     if not loops:
         return False
+    if counting != loops or slot.old is None:
+        return True
     targets = [each.target for loop in loops for each in source.all(cst.For, loop)]
     targets += [each.target for loop in loops for each in source.all(cst.AssignTarget, loop)]
     changing = {name.value for target in targets for name in source.all(cst.Name, target)}
-    has_subtests = any(
-        "subTest(" in source.code(each) or "subtests.test(" in source.code(each) for each in loops
-    )
-    is_comprehension = not all(isinstance(each, cst.For | cst.While) for each in loops)
-    if has_subtests or slot.old is None or (is_comprehension and slot.value is None):
-        return True
     return any(each.value in changing for each in source.all(cst.Name, slot.old))
 
 

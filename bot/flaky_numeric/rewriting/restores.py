@@ -1,6 +1,8 @@
 """Makes test code put back the state that it changes, also when it fails."""
 
+import builtins
 import contextlib
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -22,6 +24,9 @@ from flaky_numeric.rewriting.source import (
 from flaky_numeric.rewriting.undoing import Undo, target_of, undo_of, with_monkeypatch, word_for
 
 _CLEANUPS = {"self": "self.addCleanup", "cls": "cls.addClassCleanup"}
+_NO_COMPUTATION = re.compile(
+    r"^(pytest|unittest|mock|os|sys|logging|itertools|math)\.|^Path|(fixture|parametrize|patch|skip\w*|device|is_\w+)$"
+)
 _BINDS_A_NAME = m.FunctionDef() | m.ClassDef() | m.ImportAlias() | m.AssignTarget(m.Name())
 
 
@@ -134,7 +139,7 @@ def _move_out_of_import(source: Source, write: Statement, state: SettingChange) 
     later = module.body[module.body.index(whole) + 1 :]
     # A library may read the variable only once, when one of those lines imports it.
     may_be_read = state.name.startswith(ENVIRONMENT) and any(m.matches(each, IS_IMPORT) for each in later)
-    if may_be_read or m.findall(whole, _BINDS_A_NAME):
+    if may_be_read or m.findall(whole, _BINDS_A_NAME) or any(_computes(source, each) for each in later):
         raise CannotRewrite
     undo = undo_of(source, state, whole, write)
     name = source.unused_name(undo.variable)
@@ -154,6 +159,18 @@ def _move_out_of_import(source: Source, write: Statement, state: SettingChange) 
     source.replace_statement(whole, *(f"\n\n{each}" for each in definitions))
     if later and isinstance(later[0], cst.SimpleStatementLine):
         source.set_apart(later[0], blank_lines=2)
+
+
+def _computes(source: Source, statement: Statement) -> bool:
+    """Whether importing it makes a value that the setting may have shaped, such as a tensor."""
+    calls = (each for each in source.all(cst.Call, statement) if _runs_on_import(source, each))
+    kept = (source.code(each.func) for each in calls if not isinstance(source.parents(each)[0], cst.Expr))
+    return not all(hasattr(builtins, each) or _NO_COMPUTATION.search(each) for each in kept)
+
+
+def _runs_on_import(source: Source, node: cst.CSTNode) -> bool:
+    bodies = [each.body for each in source.around(node, cst.FunctionDef)]
+    return not any(each in bodies for each in source.parents(node))
 
 
 def _function(name: str, *statements: str) -> str:

@@ -18,18 +18,28 @@ _MAKES_GENERATOR = re.compile(r"(\w+) = (?:\w+\.)*(?:default_rng|RandomState|Ran
 def seeded(text: str, test: str, generators: Collection[str]) -> Iterator[str]:
     """Each way, the best first: in the test before its fixtures, and with the module's seed before ours."""
     whole = Source(text)
-    places = len(list(functions.what_runs_for(whole, functions.function_for(whole, test))))
-    for place, seed in product(range(places), (None, 0, 1)):
+    own = functions.function_for(whole, test)
+    # Cases that differ only by their random inputs must not all get the same ones.
+    seeds: tuple[str | None, ...] = tuple(_repeat_counters(whole, own)[:1]) or (None, "0", "1")
+    has_repeats = any(_repeat_counters(whole, each) for each in whole.all(cst.FunctionDef))
+    places = 1 if has_repeats else len(list(functions.what_runs_for(whole, own)))
+    for place, seed in product(range(places), seeds):
         source = Source(text)
         function = list(functions.what_runs_for(source, functions.function_for(source, test)))[place]
-        lines = (
-            _as_in_module(source, function)
-            if seed is None
-            else _with_seed(source, function, generators, seed)
-        )
-        if lines:
+        if (
+            lines := _with_seed(source, function, generators, seed)
+            if seed
+            else _as_in_module(source, function)
+        ):
             source.insert_before(first_statement(function), *lines)
             yield source.edited()
+
+
+def _repeat_counters(source: Source, function: cst.FunctionDef) -> list[str]:
+    """Its parameters that `parametrize` varies and its body ignores."""
+    marks = " ".join(source.code(each) for each in function.decorators if "parametrize" in source.code(each))
+    unused = set(re.findall(r"\w+", marks)) - {each.value for each in source.all(cst.Name, function.body)}
+    return [name for name in functions.parameters_of(function) if name in unused]
 
 
 def _as_in_module(source: Source, function: cst.FunctionDef) -> list[str]:
@@ -45,7 +55,7 @@ def _as_in_module(source: Source, function: cst.FunctionDef) -> list[str]:
 
 
 def _with_seed(
-    source: Source, function: cst.FunctionDef, generators: Collection[str], seed: int
+    source: Source, function: cst.FunctionDef, generators: Collection[str], seed: str
 ) -> list[str]:
     libraries = {"torch" if name.startswith("cuda") else name for name in generators}
     seeders = (seeder for library, seeder in _SEEDERS.items() if library in libraries)

@@ -84,7 +84,10 @@ class Source:
 
     def spelled(self, dotted: str, at: cst.CSTNode | None = None) -> str:
         """A name such as `numpy.random.seed` as this file's imports have it. A missing import is added."""
-        for target, name in sorted(self._bindings(at), key=lambda binding: -len(binding[0])):
+        # `import unittest` does not import its `mock`.
+        shortest = len("unittest.mock") if dotted.startswith("unittest.mock.") else 0
+        bindings = (each for each in self._bindings(at) if len(each[0]) >= shortest)
+        for target, name in sorted(bindings, key=lambda binding: -len(binding[0])):
             if dotted == target or dotted.startswith((f"{target}.", f"{target}[")):
                 return name + dotted.removeprefix(target)
         if dotted.startswith("unittest.mock."):
@@ -101,9 +104,8 @@ class Source:
             if any(each not in visible for each in self.around(alias, cst.FunctionDef)):
                 continue
             if isinstance(statement, cst.Import):
-                yield (
-                    (name, alias.evaluated_alias) if alias.evaluated_alias else (name.partition(".")[0],) * 2
-                )
+                yield name, alias.evaluated_alias or name
+                yield from [] if alias.evaluated_alias else [(name.partition(".")[0],) * 2]
             elif isinstance(statement, cst.ImportFrom) and statement.module and not statement.relative:
                 yield f"{self.code(statement.module)}.{name}", alias.evaluated_alias or name
 

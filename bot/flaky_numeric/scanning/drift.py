@@ -22,7 +22,7 @@ from flaky_numeric.scanning.margins import is_an_error
 from flaky_numeric.scanning.seeds import MAX_SEEDS
 from flaky_numeric.scanning.subjects import Place, Subject, by_place, mean_ratio
 
-# The chance of any false entry in a scan. The promise is 1 in 20.
+# The chance of any false entry in a scan.
 FALSE_ENTRY = 1 / 100
 MIN_PROCESSES = 5
 SEEDS_IN_A_PROCESS = 8

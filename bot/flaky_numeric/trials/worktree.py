@@ -66,16 +66,16 @@ class Worktrees:
         return own
 
     def top(self, revision: Revision) -> Path:
-        return self._scratch / (
-            f"variant-{self._device}" if revision is Revision.VARIANT else revision.name.lower()
-        )
+        """It has the checkout's name, which pytest imports as a package if there is an `__init__.py`."""
+        folder = f"variant-{self._device}" if revision is Revision.VARIANT else revision.name.lower()
+        return self._scratch / folder / self.checkout.name
 
     def root(self, revision: Revision) -> Path:
         return self.top(revision) / self._prefix
 
     def compile_caches(self, revision: Revision) -> dict[str, str]:
         """The variables that keep it from loading what another revision has compiled."""
-        return {name: f"{self.top(revision)}-caches/{name.lower()}" for name in _COMPILE_CACHES}
+        return {name: f"{self.top(revision).parent}-caches/{name.lower()}" for name in _COMPILE_CACHES}
 
     def moved(self, text: str, revision: Revision) -> str:
         """With its paths into the checkout leading into that revision, where that has them."""
