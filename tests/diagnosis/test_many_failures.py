@@ -54,6 +54,15 @@ def test_the_first_of_a_few_is_settled_before_the_others_run_if_that_is_cheap(co
     assert [list(suite.tests)[-1] in trial.victims for trial in suite.trials].index(True) == before_last
 
 
+def test_a_regression_on_random_inputs_is_not_said_to_be_unlike_cis():
+    def kernel(process):
+        process.draw()
+        return broken_by_change(process, 50 if process.in_ci else 20 if process.forced_seed is None else 55)
+
+    (finding,) = Suite(functions(1, kernel)).triage().values()
+    assert finding.verdict == "regression" and not finding.notes
+
+
 def test_a_change_that_also_edits_the_tests_is_tried_on_the_bases_library():
     tests = shapes(8) | {STRANGER: lambda process: 0.1 if process.has_old_tests else 50}
     findings = Suite(tests, edits_tests=True, new=("test_ops.py::test_softmax[3]",)).triage()

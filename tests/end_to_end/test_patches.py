@@ -1,6 +1,6 @@
 """`--fix` and `flaky-numeric fix`, on real processes."""
 
-from support.projects import WITH_TWO_HASH_SEEDS
+from support.projects import LEAKING_VARIABLE, WITH_TWO_HASH_SEEDS
 
 LEAKS = """
     import os
@@ -66,9 +66,24 @@ def test_two_writers_are_restored_in_a_project_below_the_top_of_its_checkout(pro
     assert project.fix().returncode == project.pytest().returncode == 0
 
 
+def test_a_conftests_fixture_is_mended_without_running_the_tests_that_ci_deselects(project):
+    conftest = (
+        "import os, pytest\n\n@pytest.fixture\ndef interpreted():\n    os.environ['TRITON_INTERPRET'] = '1'\n"
+    )
+    uses = "import pytest\ndef test_uses(interpreted): pass\n@pytest.mark.slow\ndef test_slow(): 1 / 0\n"
+    project.with_two_hash_seeds().write({**LEAKING_VARIABLE, "conftest.py": conftest, "test_a.py": uses})
+    project.pytest("--flaky-numeric", "-m", "not slow")
+    assert "this project is not in one" in project.only_finding("--fix")["patch_note"]
+    finding = project.commit({}).only_finding("--fix")
+    assert "+def interpreted(monkeypatch):" in finding["patch"] and finding["patch_note"] is None
+    assert finding["patch_trials"][-1]["runs"] == 1
+
+
 def test_a_scan_widens_one_case_and_the_review_accepts_it(project):
     project.commit({"README.md": ""}).write({"test_a.py": NOISE})
-    project.run(*WITH_TWO_HASH_SEEDS, "scan", "--fix", "--json=report.json")
+    done = project.run(*WITH_TWO_HASH_SEEDS, "scan", "--fix")
+    assert done.stdout.endswith("To apply the patches: flaky-numeric fix flaky-numeric-report.json\n")
+    (project.root / "flaky-numeric-report.json").rename(project.root / "report.json")
     (risk,) = project.report["risks"]
     assert "if mean == 0.87 else LIMIT" in risk["patch"], risk["patch_note"]
     assert project.commit({}).fix().returncode == project.pytest().returncode == 0

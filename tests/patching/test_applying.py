@@ -109,6 +109,10 @@ class TestCommand:
         assert done.exit_code == 2 and f"nothing was changed, because {self.PATHS[1]}" in done.output
         assert first.read_text() == OLD
 
+    def test_it_says_when_a_patch_is_there_already(self, fix):
+        once = patch(self.PATHS[0], "one", "1")
+        assert fix(once).exit_code == 0 and "has that patch already" in fix(once).output
+
     def test_a_diff_with_no_hash_must_fit_its_lines(self, fix):
         bare = patch(self.PATHS[0], "one", "1").split("\n", 2)[2]
         assert [fix(bare).exit_code, fix(bare).exit_code, fix("no diff").exit_code] == [0, 2, 2]

@@ -20,7 +20,7 @@ from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.probe.handover import SESSIONS, Handover, read_handovers
 from flaky_numeric.remote import base_commit
-from flaky_numeric.report import gate, terminal
+from flaky_numeric.report import gate
 from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import read_report
@@ -47,7 +47,7 @@ def command(
         # The outline stays as it is, so that the report job judges the tests as it would without a scan.
         handovers, examiner = _taken_over(options, private, folder, stop)
         report = _with_scan(examiner, read_report(folder / REPORT), handovers, folder, after)
-        click.echo("\n".join(terminal.summary(report)))
+        examiner.show(report)
         return
     report, problem = conclude(options, private, folder, True, stop, after)
     if problem:
@@ -82,7 +82,7 @@ def conclude(
         report, problem = _despite(error, examiner), examiner.secrets.hide(str(error))
     if scan and not problem:
         report = _with_scan(examiner, report, handovers, folder, scan)
-    click.echo("\n".join(terminal.summary(report)))
+    examiner.show(report)
     return report, problem
 
 

@@ -1,6 +1,7 @@
 """What `triage`, `run` and `scan` share: their options, and the way from results to a written report."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from flaky_numeric.git import head_commit, top_of
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import Results
 from flaky_numeric.remote import base_commit
-from flaky_numeric.report import gate
+from flaky_numeric.report import gate, terminal
 from flaky_numeric.report.ledger import ledger_lines
 from flaky_numeric.report.markdown import render_comment
 from flaky_numeric.report.merge import from_files
@@ -28,6 +29,7 @@ from flaky_numeric.trials.project import Project, find_python
 from flaky_numeric.trials.worktree import Base
 
 SECONDS = click.FloatRange(0, 10**6)
+REPORT_WITH_PATCHES = Path("flaky-numeric-report.json")
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -206,13 +208,24 @@ class Examiner:
             words_in(options.command or config.command or "", "--command"),
         )
 
+    def show(self, report: Report) -> None:
+        click.echo("\n".join(terminal.summary(report)))
+        if _has_patches(report):
+            click.echo(
+                f"\nTo apply the patches: flaky-numeric fix {shlex.quote(str(self._json_for(report)))}"
+            )
+
+    def _json_for(self, report: Report) -> Path | None:
+        """A patch can be applied only from a file, and would take long to verify again."""
+        return self.options.json or (REPORT_WITH_PATCHES if _has_patches(report) else None)
+
     def write(self, report: Report) -> Report:
         """Returns it as written, with its secrets masked."""
         report, inputs = (
             self.secrets.hide_in(report),
             {Path(run.source).resolve() for run in self.results.runs},
         )
-        for path, render in ((self.options.json, to_json), (self.options.markdown, render_comment)):
+        for path, render in ((self._json_for(report), to_json), (self.options.markdown, render_comment)):
             if path is None:
                 continue
             if path.resolve() in inputs:
@@ -223,3 +236,7 @@ class Examiner:
             except OSError as error:
                 raise UnusableInput(f"{path} cannot be written: {error.strerror}") from error
         return report
+
+
+def _has_patches(report: Report) -> bool:
+    return any(each.patch for each in report.findings_and_risks)

@@ -18,7 +18,10 @@ from flaky_numeric.report.storage import read_report
 @click.command()
 @click.argument("report", type=click.Path(dir_okay=False, path_type=Path))
 def command(report: Path) -> None:
-    """Apply the verified patches of a JSON report to this checkout: all of them, or none."""
+    """Apply the verified patches of a JSON report.
+
+    Run it anywhere in the checkout. It applies all of them, or none if a file has changed since.
+    """
     try:
         findings = read_report(report).findings_and_risks
     except UnusableInput as error:

@@ -11,7 +11,6 @@ from flaky_numeric.cli.examining import Examiner, Options, trial_options
 from flaky_numeric.cli.options import project_of, stop_on_signals, words_in
 from flaky_numeric.cli.scanning import Shard, shard_in, with_scan
 from flaky_numeric.model.results import Results
-from flaky_numeric.report import terminal
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.step.outline import secrets_in_options
 from flaky_numeric.trials.listing import list_tests
@@ -44,4 +43,4 @@ def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
     report = examiner.write(
         with_scan(examiner, factory, shard.of_suite(suite), report, budget, examiner.write)
     )
-    click.echo("\n".join(terminal.summary(report)))
+    examiner.show(report)

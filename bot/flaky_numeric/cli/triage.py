@@ -12,7 +12,7 @@ from flaky_numeric.cli.examining import Examiner, Options, Part, examining_optio
 from flaky_numeric.cli.options import project_of, stop_on_signals
 from flaky_numeric.model.report import quoted
 from flaky_numeric.model.results import Results
-from flaky_numeric.report import gate, terminal
+from flaky_numeric.report import gate
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.results.load import load_results
 from flaky_numeric.sharding import in_share
@@ -36,7 +36,7 @@ def command(files: Sequence[str], share: str | None, **given: Any) -> None:
         python = options.python or (None if options.launcher else recorded_python(results.cases))
         project = project_of(config, python, options.pytest_args, options.launcher)
         report = examiner.after_trials(report, [Part(project, results)], config)
-    click.echo("\n".join(terminal.summary(report)))
+    examiner.show(report)
     sys.exit(gate.fails(report, options.fail_on))
 
 

@@ -80,7 +80,7 @@ def _cause(cause: Cause) -> Iterator[str]:
     if finding.repro:
         yield for_log(f"  Reproduce: {finding.repro}")
     for each in cause.patched:
-        yield "  Patch, verified by rerun. `flaky-numeric fix` applies it from the JSON report:"
+        yield "  Patch, verified by rerun:"
         # The bar keeps a line of the user's code from being read as a runner's command.
         yield from (for_log(f"  | {line}") for line in (each.patch or "").splitlines()[2:MAX_DIFF_LINES])
         yield from [_text(f"  {each.patch_note}")] if each.patch_note else []
