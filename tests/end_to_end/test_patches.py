@@ -42,7 +42,7 @@ NOISE = """
 
     LIMIT = 0.001
 
-    @pytest.mark.parametrize("mean", [0.1, 0.87])
+    @pytest.mark.parametrize("mean", [0.1, 0.86, 0.87])
     def test_noise(mean):
         error = 0.001 * random.gauss(mean, mean / 9)
         assert error < LIMIT
@@ -79,12 +79,13 @@ def test_a_conftests_fixture_is_mended_without_running_the_tests_that_ci_deselec
     assert finding["patch_trials"][-1]["runs"] == 1
 
 
-def test_a_scan_widens_one_case_and_the_review_accepts_it(project):
+def test_a_scan_widens_two_cases_and_the_review_accepts_it(project):
     project.commit({"README.md": ""}).write({"test_a.py": NOISE})
     done = project.run(*WITH_TWO_HASH_SEEDS, "scan", "--fix")
     assert done.stdout.endswith("To apply the patches: flaky-numeric fix flaky-numeric-report.json\n")
     (project.root / "flaky-numeric-report.json").rename(project.root / "report.json")
-    (risk,) = project.report["risks"]
-    assert "if mean == 0.87 else LIMIT" in risk["patch"], risk["patch_note"]
+    risk, other = project.report["risks"]
+    assert risk["patch"] == other["patch"] and "mean == 0.86" in str(risk["patch"]), risk["patch_note"]
+    assert "mean == 0.87" in risk["patch"] and "else LIMIT" in risk["patch"]
     assert project.commit({}).fix().returncode == project.pytest().returncode == 0
     assert project.triage("--base=HEAD")["tolerance_changes"] == []

@@ -1,11 +1,12 @@
 """The jobs that verify patches: each by itself, and then those of one file together."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from flaky_numeric import diffs
 from flaky_numeric.diagnosis.investigation import Job, Steps, Stop
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.results import Case
 from flaky_numeric.patching import neighbours, noise, restoring
 from flaky_numeric.patching.bench import Bench, Tests
 from flaky_numeric.patching.outcomes import Files, NoPatch, Remedy, Verified, Why
@@ -32,7 +33,7 @@ class Patching:
     def rounds(self) -> Iterator[list[Job]]:
         """Run each before asking for the next."""
         yield [
-            Job(members[0].case, self._alone(remedy, members)) for remedy, members in groups_of(self.flakes)
+            Job(_case_of(members), self._alone(remedy, members)) for remedy, members in groups_of(self.flakes)
         ]
         yield [Job(members[0].case, self._together()) for members, _ in self._waiting[:1]]
 
@@ -74,6 +75,13 @@ class Patching:
     def _offer(self, members: Sequence[Flake], patch: Verified) -> None:
         self._offered.append((members, patch.files))
         self.results.update(dict.fromkeys(members, patch))
+
+
+def _case_of(members: Sequence[Flake]) -> Case:
+    """The first one's, with all of their failures: a runner measures a test at the line where it failed."""
+    case = members[0].case
+    others = (each.case.failed for each in members if each.case.run is not case.run)
+    return replace(case, run=replace(case.run, failures=(*case.run.failures, *others)))
 
 
 def _check_combination(bench: Bench, patches: Sequence[Files]) -> Steps[Files]:
