@@ -78,6 +78,8 @@ def may_be_patched(path: str) -> bool:
 
 def moved(line: int, old: str, new: str) -> int:
     """Where a line of `old` is in `new`. Both count from 1."""
+    if old == new:
+        return line
     blocks = difflib.SequenceMatcher(None, _lines(old), _lines(new), autojunk=False).get_opcodes()
     _, _, stop, _, new_stop = next((each for each in blocks if each[1] < line <= each[2]), blocks[-1])
     return line + new_stop - stop

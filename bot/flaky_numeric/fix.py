@@ -18,8 +18,6 @@ from flaky_numeric.patching.outcomes import Files, NoPatch, Verified, Why
 from flaky_numeric.patching.remedies import Flake, groups_of, remedy_for
 from flaky_numeric.report import terminal
 from flaky_numeric.report.patches import with_patch, without_patch
-from flaky_numeric.results.checkout import Checkout
-from flaky_numeric.results.helpers import helpers_of
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.history import History
 from flaky_numeric.trials.listing import list_tests
@@ -40,61 +38,55 @@ class Fix:
     def examine(self, report: Report, examined: Sequence[tuple[Finding, Evidence]]) -> Report:
         """`examined` has findings and risks of the report, each with the evidence behind it."""
         flakes = [Flake(*each) for each in examined]
-        cases, project = [each.case for each in flakes], self.factory.project
-        helpers = tuple(dict.fromkeys((*project.helpers, *helpers_of(cases, Checkout(project.root)))))
         # With no base, the copy has the checkout's own build and interpreter.
-        factory = replace(
-            self.factory, project=replace(project, helpers=helpers, stores_examples=False), base=None
+        factory = replace(self.factory.measuring([each.case for each in flakes]), base=None)
+        factory = replace(factory, project=replace(factory.project, stores_examples=False))
+        history = factory.history()
+        if not (history and groups_of(flakes)):
+            return with_results(report, flakes, {}, history)
+
+        def after_trial(trial: Trial, outcome: Outcome) -> None:
+            self.progress(terminal.progress(trial, outcome, "patching", scheduler.seconds_left))
+
+        with factory.runners(self.stop, history) as runners:
+            scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
+            tests = _Tests(self.factory.project, history, lambda: scheduler.seconds_left, self.stop)
+            patching = Patching(flakes, tests, lambda: scheduler.seconds_left)
+            for jobs in patching.rounds():
+                scheduler.run(jobs)
+        return with_results(
+            replace(report, cost=report.cost + scheduler.cost), flakes, patching.results, history
         )
-        history, results = factory.history(), dict[Flake, Verified | NoPatch]()
-        if history and groups_of(flakes):
-
-            def after_trial(trial: Trial, outcome: Outcome) -> None:
-                self.progress(terminal.progress(trial, outcome, "patching", scheduler.seconds_left))
-
-            with factory.runners(self.stop, history) as runners:
-                scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
-                tests = _Tests(project, history, lambda: scheduler.seconds_left, self.stop)
-                for jobs in Patching(flakes, tests, lambda: scheduler.seconds_left, results).rounds():
-                    scheduler.run(jobs)
-            report = replace(report, cost=report.cost + scheduler.cost)
-        new = dict(
-            zip(
-                (id(each.finding) for each in flakes),
-                findings_with(results, flakes, history, report),
-                strict=True,
-            )
-        )
-        findings, risks = (
-            tuple(new.get(id(each), each) for each in part) for part in (report.findings, report.risks)
-        )
-        return replace(report, findings=findings, risks=risks)
 
 
-def findings_with(
-    results: Mapping[Flake, Verified | NoPatch],
-    flakes: Sequence[Flake],
-    history: History | None,
+def with_results(
     report: Report,
-) -> list[Finding]:
-    """A patch must go together with those that `report` has already, as from the triage before a scan."""
-    findings, offered = [], {each.patch: each.test for each in report.findings_and_risks if each.patch}
-    for flake in flakes:
+    flakes: Sequence[Flake],
+    results: Mapping[Flake, Verified | NoPatch],
+    history: History | None,
+) -> Report:
+    """Gives each flake's finding its patch, or the reason why it has none."""
+    # The triage before a scan may have written some.
+    earlier = {each.patch: each.test for each in report.findings_and_risks if each.patch}
+
+    def concluded(flake: Flake) -> Finding:
         result = results.get(flake) or remedy_for(flake.finding)
-        if isinstance(result, Verified) and history:
-            read = functools.partial(_text_at, history)
-            edited = sorted((history.from_top(path), text) for path, text in result.files.items())
-            diff = "".join(diffs.diff_of(path, read(path), text) for path, text in edited)
-            if rival := next(
-                (test for other, test in offered.items() if not diffs.go_together((other, diff), read)), None
-            ):
-                result = NoPatch(Why.CONFLICT, rival)
-            else:
-                findings.append(with_patch(flake.finding, diff, result))
-                continue
-        unfinished = NoPatch(Why.UNFINISHED if history else Why.NO_CHECKOUT)
-        findings.append(without_patch(flake.finding, result if isinstance(result, NoPatch) else unfinished))
-    return findings
+        if isinstance(result, NoPatch):
+            return without_patch(flake.finding, result)
+        if not (isinstance(result, Verified) and history):
+            return without_patch(flake.finding, NoPatch(Why.UNFINISHED if history else Why.NO_CHECKOUT))
+        read = functools.partial(_text_at, history)
+        edited = sorted((history.from_top(path), text) for path, text in result.files.items())
+        diff = "".join(diffs.diff_of(path, read(path), text) for path, text in edited)
+        if rivals := [test for other, test in earlier.items() if not diffs.go_together((other, diff), read)]:
+            return without_patch(flake.finding, NoPatch(Why.CONFLICT, rivals[0]))
+        return with_patch(flake.finding, diff, result)
+
+    new = {id(each.finding): concluded(each) for each in flakes}
+    findings, risks = (
+        tuple(new.get(id(each), each) for each in part) for part in (report.findings, report.risks)
+    )
+    return replace(report, findings=findings, risks=risks)
 
 
 def _text_at(history: History, path: str) -> str:

@@ -22,7 +22,6 @@ from flaky_numeric.report import terminal
 from flaky_numeric.report.checkpoints import Checkpoints
 from flaky_numeric.report.findings import finding_of, not_rerun
 from flaky_numeric.results.checkout import Checkout
-from flaky_numeric.results.helpers import helpers_of
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.processes import Stopped
@@ -47,9 +46,7 @@ class Triage:
         cases = [case for case in results.cases if self._can_rerun(case.run)]
         if not cases and not from_files.tolerance_changes:
             return replace(from_files, findings=tuple(map(self._left_alone, results.cases))), []
-        project, checkout = self.factory.project, Checkout(self.factory.project.root)
-        helpers = tuple(dict.fromkeys((*project.helpers, *helpers_of(cases, checkout))))
-        factory = replace(self.factory, project=replace(project, helpers=helpers))
+        factory, checkout = self.factory.measuring(cases), Checkout(self.factory.project.root)
         history = factory.history()
         context = TriageContext(ProjectSources(checkout), self.budget, bool(factory.base), self.arms, history)
 

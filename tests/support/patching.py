@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric.fix import findings_with
+from flaky_numeric.fix import with_results
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Location, module_of, name_of
@@ -24,13 +24,17 @@ class PatchableSuite(Suite):
     def fix(self, stop_after=None, **options):
         """The findings by the test's name, with their patches."""
         flakes = [Flake(each, self.evidence[test]) for test, each in self.triage(**options).items()]
-        results, stop, start = {}, threading.Event(), len(self.trials)
+        stop, start = threading.Event(), len(self.trials)
         scheduler = Scheduler(
             [self], 900, stop, lambda *_: len(self.trials) - start == stop_after and stop.set()
         )
-        for jobs in Patching(flakes, self, lambda: self.seconds_left, results).rounds():
+        patching = Patching(flakes, self, lambda: self.seconds_left)
+        for jobs in patching.rounds():
             scheduler.run(jobs)
-        return {name_of(each.test): each for each in findings_with(results, flakes, self, Report())}
+        report = Report(findings=tuple(each.finding for each in flakes))
+        return {
+            name_of(each.test): each for each in with_results(report, flakes, patching.results, self).findings
+        }
 
     def text_of(self, path):
         tests = (test for test in self.tests if test.startswith(f"{path}::"))

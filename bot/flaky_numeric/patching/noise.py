@@ -51,18 +51,14 @@ def widen(bench: Bench) -> Steps[Files]:
     path = module_of(bench.members[0].case.test)
     original = text = bench.tests.text_of(path)
     for flake in bench.members:
-        lines = [each.line for each in flake.case.failure.frames if each.is_in(path)]
-        text = widened(
-            text,
-            _widening(flake, lines if text == original else [moved(each, original, text) for each in lines]),
-        )
+        lines = [moved(each.line, original, text) for each in flake.case.failure.frames if each.is_in(path)]
+        text = widened(text, _widening(flake, lines))
     files = {path: text}
     controls = yield from _controls(bench)
     passes = yield from _passes(bench, controls, files)
-    if other := next(
-        (each for each in passes if not _has_only_another_bound(controls[each], passes[each], each)), None
-    ):
-        raise NoPatch(Why.NO_LONGER_COMPARES, other.case.test)
+    for flake, patched in passes.items():
+        if not _has_only_another_bound(controls[flake], patched, flake):
+            raise NoPatch(Why.NO_LONGER_COMPARES, flake.case.test)
     bench.note(Stage.PATCHED, list(passes.values()))
     unused = []
     for flake in bench.members:

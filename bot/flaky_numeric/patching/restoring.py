@@ -11,7 +11,7 @@ from flaky_numeric.diffs import moved
 from flaky_numeric.model.report import SettingChange
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.state import Survey
-from flaky_numeric.model.trials import Trial
+from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.patching import neighbours
 from flaky_numeric.patching.bench import Bench, objection_to, require_failure
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
@@ -47,6 +47,9 @@ class _Restoring:
             first.evidence.explanation.failing.trial, victims=victims, random_states=random_states, locate=()
         )
         self.moved_from_import: set[str] = set()
+        self._writers: set[str] = set()
+        """The test functions and modules that have been mended."""
+        self._controls: dict[Flake, Sample] = {}
 
     def run_control(self) -> Steps[None]:
         outcome = yield from self._bench.run(self._failing, {})
@@ -55,42 +58,38 @@ class _Restoring:
         self._bench.note(Stage.UNPATCHED, list(self._controls.values()))
 
     def without_leaks(self) -> Steps[Files]:
-        bench, flake, trial = self._bench, self._bench.members[0], self._failing
-        states: States = list(
-            {each.name: each for one in bench.members for each in one.finding.leaked}.values()
-        )
-        files, passes = yield from self._mended({}, states, trial, bench.members)
+        bench = self._bench
+        leaked = {each.name: each for flake in bench.members for each in flake.finding.leaked}
+        files, passes = yield from self._mended({}, list(leaked.values()), self._failing, bench.members)
         bench.note(Stage.PATCHED, passes)
-        mended = {function_of(each.set_by or "") for each in states}
         for _ in range(MAX_WRITERS):
             stage, in_order = neighbours.in_cis_order(bench, files)
             in_order = replace(in_order, random_states=self._failing.random_states)
             outcome = yield from bench.run(in_order, files)
-            samples = {each: sample_of(in_order, outcome, each.case) for each in bench.members}
-            if not (
-                failing := [
-                    each for each in samples if objection_to(samples[each], self._controls[each], each)
-                ]
-            ):
+            if not (objections := self._objections(in_order, outcome, bench.members)):
                 yield from neighbours.check_others_in_order(bench, stage, in_order, outcome)
                 return files
-            flake, test = failing[0], failing[0].case.test
-            # A mended test writes the state too, when it puts back what another has leaked.
-            earlier = (
-                each
-                for each in in_order.victims[: in_order.victims.index(test)]
-                if function_of(each) not in mended
-            )
-            trial = replace(in_order, victims=(test,), predecessors=tuple(earlier))
-            states = yield from self._last_writes(flake, trial, files)
-            writers = tuple(each.set_by or "" for each in states)
-            if not states or not mended.isdisjoint(map(function_of, writers)):
-                break
-            mended |= set(map(function_of, writers))
-            imports = tuple(each for each in writers if not is_test(each))
-            trial = replace(trial, predecessors=tuple(filter(is_test, writers)), imports=imports)
-            files, _ = yield from self._mended(files, states, trial, [flake])
-        raise NoPatch(Why.FAILS_IN_ORDER, flake.case.test)
+            files = yield from self._with_next_writer(files, next(iter(objections)), in_order)
+        raise NoPatch(Why.FAILS_IN_ORDER, bench.members[0].case.test)
+
+    def _with_next_writer(self, files: Files, flake: Flake, in_order: Trial) -> Steps[Files]:
+        test, tests = flake.case.test, in_order.victims
+        # A mended test writes the state too, when it puts back what another has leaked.
+        earlier = tuple(each for each in tests[: tests.index(test)] if function_of(each) not in self._writers)
+        trial = replace(in_order, victims=(test,), predecessors=earlier)
+        states = yield from self._last_writes(flake, trial, files)
+        writers = [each.set_by or "" for each in states]
+        if not states or not self._writers.isdisjoint(map(function_of, writers)):
+            raise NoPatch(Why.FAILS_IN_ORDER, test)
+        imports = tuple(each for each in writers if not is_test(each))
+        trial = replace(trial, predecessors=tuple(filter(is_test, writers)), imports=imports)
+        return (yield from self._mended(files, states, trial, [flake]))[0]
+
+    def _objections(self, trial: Trial, outcome: Outcome, victims: Sequence[Flake]) -> dict[Flake, NoPatch]:
+        samples = {each: sample_of(trial, outcome, each.case) for each in victims}
+        return {
+            each: why for each in victims if (why := objection_to(samples[each], self._controls[each], each))
+        }
 
     def _mended(
         self, files: Files, states: States, trial: Trial, victims: Sequence[Flake]
@@ -99,11 +98,10 @@ class _Restoring:
         refusal = NoPatch(Why.NO_SAFE_EDIT, str(states[0].called_from or states[0].location or ""))
         for candidate in self._rewritten(files, files, states):
             outcome = yield from self._bench.run(trial, candidate)
-            samples = {each: sample_of(trial, outcome, each.case) for each in victims}
-            objections = (objection_to(samples[each], self._controls[each], each) for each in victims)
-            if not (objection := next(filter(None, objections), None)):
-                return candidate, list(samples.values())
-            refusal = objection
+            if not (objections := self._objections(trial, outcome, victims)):
+                self._writers |= {function_of(each.set_by or "") for each in states}
+                return candidate, [sample_of(trial, outcome, each.case) for each in victims]
+            refusal = next(iter(objections.values()))
         raise refusal
 
     def _last_writes(self, flake: Flake, failing: Trial, files: Files) -> Steps[States]:
@@ -140,7 +138,7 @@ class _Restoring:
         if place := state.called_from or state.location:
             with contextlib.suppress(CannotRewrite):
                 old, text = (self._bench.text_of(place.path, each) for each in (traced, files))
-                line = place.line if old == text else moved(place.line, old, text)
+                line = moved(place.line, old, text)
                 # What a conftest or a helper sets on import is meant for more than one module.
                 if is_test(writer) or writer == place.path:
                     self.moved_from_import |= set() if is_test(writer) else {writer}

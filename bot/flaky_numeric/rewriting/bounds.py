@@ -16,6 +16,8 @@ from flaky_numeric.rewriting.source import NO_SPACE, CannotRewrite, Source
 
 LINE_LENGTH = 88
 
+_COMPOUND = (cst.BinaryOperation, cst.IfExp, cst.BooleanOperation)
+
 
 @dataclass(frozen=True, slots=True)
 class Widening:
@@ -54,31 +56,30 @@ def widened(text: str, widening: Widening) -> str:
 
 
 def _expression(source: Source, slot: Slot, widening: Widening, condition: str) -> str:
-    old, measured = source.code(slot.old) if slot.old else slot.default, widening.measured
+    old, measured, factor = (
+        source.code(slot.old) if slot.old else slot.default,
+        widening.measured,
+        widening.factor,
+    )
+    times = f"{rounded_up(factor):g} * "
     if slot.name == UNPACKED:
         keys = (source.string(name) for name in ("atol", "rtol") if getattr(measured, name))
-        entries = ", ".join(f"{key}: {rounded_up(widening.factor):g} * {old}[{key}]" for key in keys)
-        return (
-            f"({{**{old}, {entries}}} if {condition} else {old})" if condition else f"{{**{old}, {entries}}}"
-        )
-    if slot.value is not None:
-        is_tolerance = measured.bound is None
-        value = (
-            rounded_up(slot.value * widening.factor)
-            if is_tolerance
-            else widened_limit(measured, widening.factor)
-        )
+        new = "{" + ", ".join([f"**{old}", *(f"{key}: {times}{old}[{key}]" for key in keys)]) + "}"
+    elif slot.value is not None:
+        value = rounded_up(slot.value * factor) if measured.bound is None else widened_limit(measured, factor)
         new = _number(value, slot.old)
     elif slot.old and measured.rule in ("sum", "max", "ceiling"):
-        is_compound = (
-            isinstance(slot.old, cst.BinaryOperation | cst.IfExp | cst.BooleanOperation) and not slot.old.lpar
-        )
-        new = f"{rounded_up(widening.factor):g} * " + (f"({old})" if is_compound else f"{old}")
+        new = times + (f"({old})" if isinstance(slot.old, _COMPOUND) and not slot.old.lpar else f"{old}")
     else:
         raise CannotRewrite
-    if condition and (slot.is_in_digits or old is None):
+    if not condition:
+        return new
+    # The other cases need their old bound back, in the same terms.
+    if slot.is_in_digits or old is None:
         raise CannotRewrite
-    return f"{new} if {condition} else {old}" if condition else new
+    return (
+        f"({new} if {condition} else {old})" if slot.name == UNPACKED else f"{new} if {condition} else {old}"
+    )
 
 
 def _number(value: float, old: cst.BaseExpression | None) -> str:

@@ -9,13 +9,15 @@ import libcst.matchers as m
 
 from flaky_numeric.audit.names import kind_of, kind_of_argument, parameters_of
 from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.rewriting.constants import constant
 from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
 
 UNPACKED = "**"
 
-_IS_LESS, _IS_GREATER = m.LessThan() | m.LessThanEqual(), m.GreaterThan() | m.GreaterThanEqual()
+_LESS, _GREATER = (cst.LessThan, cst.LessThanEqual), (cst.GreaterThan, cst.GreaterThanEqual)
 # A default of `allclose` or its like that is no larger than this does not matter beside a given tolerance.
 _NEGLIGIBLE = 1e-5
+_DECIDES = (cst.Expr, cst.Assert, cst.If, cst.UnaryOperation, cst.BooleanOperation)
 _LOOPS = (cst.For, cst.While, cst.BaseComp)
 
 
@@ -39,15 +41,14 @@ def slots_in(source: Source, statement: Statement, measured: Measurement) -> lis
     head = statement.test if isinstance(statement, cst.If) else statement
     if isinstance(head, cst.BaseCompoundStatement):
         raise CannotRewrite
+    checks = list(_checks(source, head))
     if measured.bound is None:
-        found = [
-            slots for call in _checks(source, head) if (slots := list(_tolerances(source, call, measured)))
-        ]
+        given = [list(_tolerances(source, each, measured)) for each in checks]
     else:
-        found = [[Slot("", each, _constant(source, each))] for each in _limits(source, head, measured)]
-    found = found or [
-        slots for call in _checks(source, head) if (slots := _of_helper(source, call, measured))
-    ]
+        given = [[Slot("", each, constant(source, each))] for each in _limits(source, head, measured)]
+    found = list(
+        filter(None, given if any(given) else [_of_helper(source, each, measured) for each in checks])
+    )
     if len(found) != 1 or any(_differs_by_turn(source, statement, slot) for slot in found[0]):
         raise CannotRewrite
     if not (slots := [each for each in found[0] if each.value != 0 or not each.old]):
@@ -58,20 +59,14 @@ def slots_in(source: Source, statement: Statement, measured: Measurement) -> lis
 def _checks(source: Source, head: cst.CSTNode) -> Iterator[cst.Call]:
     """The calls that may compare. The arguments of any other are the test's inputs, whatever their names."""
     for call in source.all(cst.Call, head):
-        parent = source.parents(call)[0]
-        is_whole = isinstance(
-            parent, cst.Expr | cst.Assert | cst.If | cst.UnaryOperation | cst.BooleanOperation
-        )
-        if is_whole or parameters_of(source.code(call.func)):
+        if isinstance(source.parents(call)[0], _DECIDES) or parameters_of(source.code(call.func)):
             yield call
 
 
 def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterator[Slot]:
     callee = source.code(call.func)
-    known, positional = (
-        parameters_of(callee),
-        [each.value for each in call.args if not (each.keyword or each.star)],
-    )
+    known = parameters_of(callee)
+    positional = [each.value for each in call.args if not (each.keyword or each.star)]
     is_method = callee.endswith(("allclose", "isclose")) and len(positional) == 1
     given = dict(zip(known, positional[1 if is_method or callee.endswith("approx") else 2 :], strict=False))
     given |= {each.keyword.value: each.value for each in call.args if each.keyword}
@@ -84,10 +79,10 @@ def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterat
         return
     if "places" in known and "delta" not in given:
         # A digit fewer would be ten times as wide, so `delta` takes its place.
-        if len(positional) <= 3 and ("places" not in given or _constant(source, given["places"])):
+        if len(positional) <= 3 and ("places" not in given or constant(source, given["places"])):
             yield Slot("delta", given.get("places"), measured.atol, call, is_in_digits=True)
         return
-    yield from (Slot(name, old, _constant(source, old), call) for name, old in given.items())
+    yield from (Slot(name, old, constant(source, old), call) for name, old in given.items())
     if "rel" in known and not given:
         yield Slot("rel", None, known["rel"], call, "None")
     for name in (name for name in ("atol", "rtol") if name in known and name not in given):
@@ -111,7 +106,7 @@ def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Sl
     return [
         Slot(each.name.value, None, value, call, source.code(each.default))
         for each in (*helpers[0].params.params[len(call.args) :], *helpers[0].params.kwonly_params)
-        if each.default and kind_of(each.name.value) and (value := _constant(source, each.default))
+        if each.default and kind_of(each.name.value) and (value := constant(source, each.default))
         if any(_is_equal(value, figure) for figure in (measured.bound, *in_run.values()))
     ]
 
@@ -119,29 +114,16 @@ def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Sl
 def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cst.BaseExpression]:
     """Of `error < limit`, `assertLess(error, limit)`, or a helper that is given its limit."""
     comparisons = source.all(cst.Comparison, head)
-    operands = [
-        *(each.value for call in _checks(source, head) for each in call.args),
-        *(
-            side
-            for each in comparisons
-            for side in (each.left, *(one.comparator for one in each.comparisons))
-        ),
-    ]
-    if equal := [each for each in operands if _is_equal(_constant(source, each), measured.bound)]:
+    operands = [each.value for call in _checks(source, head) for each in call.args]
+    operands += [each.left for each in comparisons]
+    operands += [each.comparator for each in source.all(cst.ComparisonTarget, head)]
+    if equal := [each for each in operands if _is_equal(constant(source, each), measured.bound)]:
         return equal
-    is_plain = m.SimpleStatementLine(
-        [
-            m.Assert(
-                m.Comparison(
-                    comparisons=[m.ComparisonTarget(m.OneOf(*_IS_LESS.options, *_IS_GREATER.options))]
-                )
-            )
-        ]
-    )
-    if m.matches(head, is_plain):
-        left, (right,) = comparisons[0].left, comparisons[0].comparisons
-        is_right = m.matches(right.operator, _IS_LESS) == (measured.rule == "ceiling")
-        return [right.comparator if is_right else left]
+    match head:
+        case cst.SimpleStatementLine(body=[cst.Assert(test=cst.Comparison(left=left, comparisons=[right]))]):
+            if isinstance(right.operator, (*_LESS, *_GREATER)):
+                is_right = isinstance(right.operator, _LESS) == (measured.rule == "ceiling")
+                return [right.comparator if is_right else left]
     return [
         each for each in operands if isinstance(each, cst.Name | cst.Attribute) and kind_of(source.code(each))
     ]
@@ -166,7 +148,7 @@ def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
     if not isinstance(slot.old, cst.IfExp):
         return slot
     value = measured.bound if not slot.name else measured.rtol if slot.name.startswith("r") else measured.atol
-    taken = [each for each in (slot.old.body, slot.old.orelse) if _is_equal(_constant(source, each), value)]
+    taken = [each for each in (slot.old.body, slot.old.orelse) if _is_equal(constant(source, each), value)]
     return replace(slot, old=taken[0], value=value, call=None) if len(taken) == 1 else slot
 
 
@@ -179,50 +161,6 @@ def _where_defined(source: Source, slot: Slot) -> Slot:
     uses = [each for each in uses if getattr(source.parents(each)[0], "keyword", None) is not each]
     assigns = [each for each in source.all(cst.Assign, function) if each.targets[0].target is uses[0]]
     return replace(slot, old=assigns[0].value, call=None) if assigns and len(uses) == 2 else slot
-
-
-def _constant(source: Source, node: cst.BaseExpression, depth: int = 5) -> float | None:
-    """The value of a number, or of arithmetic on names that are given a number once and for all."""
-    match node:
-        case cst.Float() | cst.Integer():
-            return float(node.evaluated_value)
-        case cst.BinaryOperation(operator=cst.Multiply() | cst.Divide() as operator):
-            left, right = _constant(source, node.left, depth), _constant(source, node.right, depth)
-            if left is not None and right:
-                return left * right if isinstance(operator, cst.Multiply) else left / right
-        case cst.Name() if depth and (value := _only_value(source, node)):
-            return _constant(source, value, depth - 1)
-    return None
-
-
-def _only_value(source: Source, name: cst.Name) -> cst.BaseExpression | None:
-    scopes: list[cst.FunctionDef | cst.Module] = [*source.around(name, cst.FunctionDef)[:1], source.module]
-    for scope in scopes:
-        is_local = isinstance(scope, cst.FunctionDef)
-        bindings = [
-            each
-            for each in source.all(cst.Name, scope)
-            if each.value == name.value
-            and _is_bound(source, each)
-            and (is_local or not source.around(each, cst.FunctionDef))
-        ]
-        if bindings:
-            _, assign, _, block, *_ = *source.parents(bindings[0]), None, None
-            is_unconditional = block is (scope.body if is_local else scope)
-            return (
-                assign.value
-                if len(bindings) == 1 and isinstance(assign, cst.Assign) and is_unconditional
-                else None
-            )
-    return None
-
-
-def _is_bound(source: Source, name: cst.Name) -> bool:
-    parent, *_ = (each for each in source.parents(name) if not isinstance(each, cst.Element | cst.Tuple))
-    target = getattr(parent, "target", None) or (
-        parent.name if isinstance(parent, cst.Param | cst.ImportAlias | cst.AsName) else None
-    )
-    return target is name or target in source.parents(name)
 
 
 def _is_equal(one: float | None, other: float | None) -> bool:

@@ -1,9 +1,6 @@
 """Makes test code put back the state that it changes, also when it fails."""
 
-import builtins
 import contextlib
-import re
-import textwrap
 from collections.abc import Iterator
 
 import libcst as cst
@@ -13,21 +10,17 @@ from flaky_numeric.model.report import SettingChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.functions import TEARDOWN_OF
+from flaky_numeric.rewriting.imported_state import move_into_fixture
 from flaky_numeric.rewriting.source import (
-    IS_IMPORT,
     CannotRewrite,
     Source,
     Statement,
     body_of,
     first_statement,
 )
-from flaky_numeric.rewriting.undoing import Undo, target_of, undo_of, with_monkeypatch, word_for
+from flaky_numeric.rewriting.undoing import Undo, target_of, undo_of, with_monkeypatch
 
 _CLEANUPS = {"self": "self.addCleanup", "cls": "cls.addClassCleanup"}
-_NO_COMPUTATION = re.compile(
-    r"^(pytest|unittest|mock|os|sys|logging|itertools|math)\.|^Path|(fixture|parametrize|patch|skip\w*|device|is_\w+)$"
-)
-_BINDS_A_NAME = m.FunctionDef() | m.ClassDef() | m.ImportAlias() | m.AssignTarget(m.Name())
 
 
 def restored_at(text: str, line: int, state: SettingChange) -> str:
@@ -35,17 +28,14 @@ def restored_at(text: str, line: int, state: SettingChange) -> str:
     source = Source(text)
     write = source.statement_at(line)
     if not (enclosing := source.around(write, cst.FunctionDef)):
-        _move_out_of_import(source, write, state)
+        move_into_fixture(source, write, state)
         return source.edited()
     function = enclosing[-1]
     is_fixture = functions.decorator(source, function, "fixture")
     if not (is_fixture or function.name.value.startswith("test") or function.name.value in TEARDOWN_OF):
         raise CannotRewrite
-    first = next(
-        each
-        for each in (*source.all(cst.SimpleStatementLine, function), write)
-        if _is_alike(source, each, write, state)
-    )
+    statements = (*source.all(cst.SimpleStatementLine, function), write)
+    first = next(each for each in statements if _is_alike(source, each, write, state))
     if first is not write and _always_runs(source, write, function):
         # It does restore the state, but to a constant.
         undo = undo_of(source, state, function, write)
@@ -59,11 +49,9 @@ def restored_at(text: str, line: int, state: SettingChange) -> str:
 
 def restored_around(text: str, test: str, state: SettingChange) -> Iterator[str]:
     """For a write in a helper or a tear-down method: each way of saving the state before that runs."""
-    for index, _ in enumerate(
-        functions.what_runs_for(whole := Source(text), functions.function_for(whole, test))
-    ):
-        source = Source(text)
-        function = list(functions.what_runs_for(source, functions.function_for(source, test)))[index]
+    source = Source(text)
+    for function in functions.what_runs_for(source, functions.function_for(source, test)):
+        source.discard_edits()
         with contextlib.suppress(CannotRewrite):
             _register(source, function, state, None)
             yield source.edited()
@@ -98,9 +86,8 @@ def _register(
     uses_cleanups = functions.is_test_case(source, scope) and not is_fixture
     takes_fixtures = not uses_cleanups and function.name.value not in TEARDOWN_OF
     # Hypothesis refuses a fixture that is not renewed for each example.
-    may_monkeypatch = functions.is_for_one_test(source, function) and not functions.decorator(
-        source, function, "given"
-    )
+    has_examples = functions.decorator(source, function, "given")
+    may_monkeypatch = functions.is_for_one_test(source, function) and not has_examples
     if takes_fixtures and may_monkeypatch and write and (patched := with_monkeypatch(source, write, state)):
         functions.request_fixture(source, function, "monkeypatch")
         source.replace_statement(write, patched)
@@ -132,46 +119,3 @@ def _restore_in_teardown(source: Source, setup: cst.FunctionDef, undo: Undo, at:
         decorators = "".join(f"@{source.code(each.decorator)}\n" for each in setup.decorators)
         definition = f"{decorators}def {teardown}({source.code(setup.params)}):\n\t{undo.restoring(name)}"
         source.insert_after(setup, ("\n" if is_method else "\n\n") + definition)
-
-
-def _move_out_of_import(source: Source, write: Statement, state: SettingChange) -> None:
-    whole, module = source.outermost(write, source.module), source.module
-    later = module.body[module.body.index(whole) + 1 :]
-    # A library may read the variable only once, when one of those lines imports it.
-    may_be_read = state.name.startswith(ENVIRONMENT) and any(m.matches(each, IS_IMPORT) for each in later)
-    if may_be_read or m.findall(whole, _BINDS_A_NAME) or any(_computes(source, each) for each in later):
-        raise CannotRewrite
-    undo = undo_of(source, state, whole, write)
-    name = source.unused_name(undo.variable)
-    moved = source.code(whole.with_changes(leading_lines=())).strip().replace("\r\n", "\n")
-    uses_unittest = (
-        any(functions.is_test_case(source, each) for each in module.body) and "pytest" not in source.text
-    )
-    if uses_unittest and not any(
-        functions.definition_in(source, module, each) for each in ("setUpModule", "tearDownModule")
-    ):
-        setup = _function("setUpModule", f"global {name}", *undo.saving(name), moved)
-        definitions = [setup, _function("tearDownModule", undo.restoring(name))]
-    else:
-        fixture = f"@{source.spelled('pytest.fixture')}(autouse=True, scope={source.string('module')})\n"
-        body = (*undo.saving(name), moved, "yield", undo.restoring(name))
-        definitions = [fixture + _function(source.unused_name(f"module_{word_for(state)}"), *body)]
-    source.replace_statement(whole, *(f"\n\n{each}" for each in definitions))
-    if later and isinstance(later[0], cst.SimpleStatementLine):
-        source.set_apart(later[0], blank_lines=2)
-
-
-def _computes(source: Source, statement: Statement) -> bool:
-    """Whether importing it makes a value that the setting may have shaped, such as a tensor."""
-    calls = (each for each in source.all(cst.Call, statement) if _runs_on_import(source, each))
-    kept = (source.code(each.func) for each in calls if not isinstance(source.parents(each)[0], cst.Expr))
-    return not all(hasattr(builtins, each) or _NO_COMPUTATION.search(each) for each in kept)
-
-
-def _runs_on_import(source: Source, node: cst.CSTNode) -> bool:
-    bodies = [each.body for each in source.around(node, cst.FunctionDef)]
-    return not any(each in bodies for each in source.parents(node))
-
-
-def _function(name: str, *statements: str) -> str:
-    return f"def {name}():\n" + textwrap.indent("\n".join(statements), "\t")

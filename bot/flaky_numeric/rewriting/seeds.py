@@ -17,15 +17,13 @@ _MAKES_GENERATOR = re.compile(r"(\w+) = (?:\w+\.)*(?:default_rng|RandomState|Ran
 
 def seeded(text: str, test: str, generators: Collection[str]) -> Iterator[str]:
     """Each way, the best first: in the test before its fixtures, and with the module's seed before ours."""
-    whole = Source(text)
-    own = functions.function_for(whole, test)
+    source = Source(text)
+    own = functions.function_for(source, test)
     # Cases that differ only by their random inputs must not all get the same ones.
-    seeds: tuple[str | None, ...] = tuple(_repeat_counters(whole, own)[:1]) or (None, "0", "1")
-    has_repeats = any(_repeat_counters(whole, each) for each in whole.all(cst.FunctionDef))
-    places = 1 if has_repeats else len(list(functions.what_runs_for(whole, own)))
-    for place, seed in product(range(places), seeds):
-        source = Source(text)
-        function = list(functions.what_runs_for(source, functions.function_for(source, test)))[place]
+    seeds: tuple[str | None, ...] = tuple(_repeat_counters(source, own)[:1]) or (None, "0", "1")
+    has_repeats = any(_repeat_counters(source, each) for each in source.all(cst.FunctionDef))
+    for function, seed in product([own] if has_repeats else functions.what_runs_for(source, own), seeds):
+        source.discard_edits()
         if (
             lines := _with_seed(source, function, generators, seed)
             if seed

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import libcst as cst
 import libcst.matchers as m
-from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
+from libcst.metadata import MetadataWrapper, PositionProvider
 
 N = TypeVar("N", bound=cst.CSTNode)
 Item = TypeVar("Item", cst.Arg, cst.Param)
@@ -30,17 +30,28 @@ class Source:
         except (cst.ParserSyntaxError, RecursionError) as error:
             raise CannotRewrite from error
         self.module, self.text = wrapper.module, text
-        self._positions, self._parents = (
-            wrapper.resolve(PositionProvider),
-            wrapper.resolve(ParentNodeProvider),
-        )
-        self._edits = _Edits()
-        self._names = {each.value for each in self.all(cst.Name)}
-        self._imported: set[str] = set()
+        self._positions = wrapper.resolve(PositionProvider)
+        self._nodes: list[cst.CSTNode] = []
+        self._spans: dict[cst.CSTNode, slice] = {}
+        self._parents: dict[cst.CSTNode, cst.CSTNode] = {}
+        self._index(self.module)
+        self.discard_edits()
+
+    def _index(self, node: cst.CSTNode) -> None:
+        """Once, since LibCST is slow to list a node's children."""
+        start = len(self._nodes)
+        self._nodes.append(node)
+        for child in node.children:
+            self._parents[child] = node
+            self._index(child)
+        self._spans[node] = slice(start, len(self._nodes))
+
+    def discard_edits(self) -> None:
+        self._edits, self._imported = _Edits(), set[str]()
 
     def all(self, kind: type[N], within: cst.CSTNode | None = None) -> list[N]:
         """In the order of the source."""
-        return [node for node in _walk(within or self.module) if isinstance(node, kind)]
+        return [node for node in self._nodes[self._spans[within or self.module]] if isinstance(node, kind)]
 
     def parents(self, node: cst.CSTNode) -> list[cst.CSTNode]:
         """Innermost first."""
@@ -58,9 +69,7 @@ class Source:
 
     def statement_at(self, line: int) -> Statement:
         """The innermost."""
-        found = [
-            node for node in _walk(self.module) if isinstance(node, Statement) and line in self.lines(node)
-        ]
+        found = [node for node in self._nodes if isinstance(node, Statement) and line in self.lines(node)]
         if not found:
             raise CannotRewrite
         return found[-1]
@@ -78,7 +87,7 @@ class Source:
         return f"'{text}'" if quotes.count("'") > quotes.count('"') else f'"{text}"'
 
     def unused_name(self, wanted: str, within: cst.CSTNode | None = None) -> str:
-        taken = {each.value for each in self.all(cst.Name, within)} if within else self._names
+        taken = {each.value for each in self.all(cst.Name, within)}
         numbered = (f"{wanted}_{number}" for number in count(2))
         return next(name for name in numbered if name not in taken) if wanted in taken else wanted
 
@@ -192,12 +201,6 @@ def first_statement(function: cst.FunctionDef) -> Statement:
     """After its docstring and its imports."""
     body = body_of(function)
     return next((each for each in body if not m.matches(each, _IS_DOCSTRING | IS_IMPORT)), body[-1])
-
-
-def _walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    yield node
-    for child in node.children:
-        yield from _walk(child)
 
 
 def _import_order(line: str) -> tuple[int, bool, str]:

@@ -4,11 +4,14 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import head_commit
+from flaky_numeric.model.results import Case
+from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.helpers import helpers_of
 from flaky_numeric.trials.gpus import share_gpus
 from flaky_numeric.trials.history import History
 from flaky_numeric.trials.leftovers import clear_abandoned_folders
@@ -30,6 +33,11 @@ class RunnerFactory:
     devices: int = 1
     runner: str = "pytest"
     command: tuple[str, ...] = ()
+
+    def measuring(self, cases: Sequence[Case]) -> "RunnerFactory":
+        """Its trials also measure the helpers on these failures' tracebacks."""
+        helpers = (*self.project.helpers, *helpers_of(cases, Checkout(self.project.root)))
+        return replace(self, project=replace(self.project, helpers=tuple(dict.fromkeys(helpers))))
 
     def history(self) -> History | None:
         """None outside a checkout. Without a base it starts at HEAD, which is enough for a clean tree."""

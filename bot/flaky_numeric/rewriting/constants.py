@@ -1,0 +1,44 @@
+"""The value of an expression, where the file itself fixes it."""
+
+import libcst as cst
+
+from flaky_numeric.rewriting.source import Source
+
+MAX_NAMES_FOLLOWED = 5
+
+
+def constant(source: Source, node: cst.BaseExpression, depth: int = MAX_NAMES_FOLLOWED) -> float | None:
+    """Of a number, or of arithmetic on names that are given a number once and for all."""
+    match node:
+        case cst.Float() | cst.Integer():
+            return float(node.evaluated_value)
+        case cst.BinaryOperation(operator=cst.Multiply() | cst.Divide() as operator):
+            left, right = constant(source, node.left, depth), constant(source, node.right, depth)
+            if left is not None and right:
+                return left * right if isinstance(operator, cst.Multiply) else left / right
+        case cst.Name() if depth and (value := _only_value(source, node)):
+            return constant(source, value, depth - 1)
+    return None
+
+
+def _only_value(source: Source, name: cst.Name) -> cst.BaseExpression | None:
+    """None unless the name is assigned once, and under no condition."""
+    function = next(iter(source.around(name, cst.FunctionDef)), None)
+    namesakes = [
+        each for each in source.all(cst.Name) if each.value == name.value and _is_bound(source, each)
+    ]
+    local = [each for each in namesakes if function in source.parents(each)]
+    bindings = local or [each for each in namesakes if not source.around(each, cst.FunctionDef)]
+    if len(bindings) != 1:
+        return None
+    match source.parents(bindings[0]):
+        case [cst.AssignTarget(), cst.Assign(value=value), _, block, *_]:
+            return value if block is (function.body if function and local else source.module) else None
+    return None
+
+
+def _is_bound(source: Source, name: cst.Name) -> bool:
+    parent = next(each for each in source.parents(name) if not isinstance(each, cst.Element | cst.Tuple))
+    is_named = isinstance(parent, cst.Param | cst.ImportAlias | cst.AsName)
+    target = getattr(parent, "name" if is_named else "target", None)
+    return target is name or target in source.parents(name)

@@ -1,0 +1,63 @@
+"""Moves a write from the top of a test module into a fixture for that module, which also undoes it."""
+
+import builtins
+import re
+import textwrap
+
+import libcst as cst
+import libcst.matchers as m
+
+from flaky_numeric.model.report import SettingChange
+from flaky_numeric.probe.settings import ENVIRONMENT
+from flaky_numeric.rewriting import functions
+from flaky_numeric.rewriting.source import IS_IMPORT, CannotRewrite, Source, Statement
+from flaky_numeric.rewriting.undoing import undo_of, word_for
+
+_NO_COMPUTATION = re.compile(
+    r"^(pytest|unittest|mock|os|sys|logging|itertools|math)\.|^Path|(fixture|parametrize|patch|skip\w*|device|is_\w+)$"
+)
+_BINDS_A_NAME = m.FunctionDef() | m.ClassDef() | m.ImportAlias() | m.AssignTarget(m.Name())
+
+
+def move_into_fixture(source: Source, write: Statement, state: SettingChange) -> None:
+    whole, module = source.outermost(write, source.module), source.module
+    later = module.body[module.body.index(whole) + 1 :]
+    # A library may read the variable only once, when one of those lines imports it.
+    may_be_read = state.name.startswith(ENVIRONMENT) and any(m.matches(each, IS_IMPORT) for each in later)
+    if may_be_read or m.findall(whole, _BINDS_A_NAME) or any(_computes(source, each) for each in later):
+        raise CannotRewrite
+    undo = undo_of(source, state, whole, write)
+    name = source.unused_name(undo.variable)
+    moved = source.code(whole.with_changes(leading_lines=())).strip().replace("\r\n", "\n")
+    if _takes_unittests_hooks(source):
+        setup = _function("setUpModule", f"global {name}", *undo.saving(name), moved)
+        definitions = [setup, _function("tearDownModule", undo.restoring(name))]
+    else:
+        fixture = f"@{source.spelled('pytest.fixture')}(autouse=True, scope={source.string('module')})\n"
+        body = (*undo.saving(name), moved, "yield", undo.restoring(name))
+        definitions = [fixture + _function(source.unused_name(f"module_{word_for(state)}"), *body)]
+    source.replace_statement(whole, *(f"\n\n{each}" for each in definitions))
+    if later and isinstance(later[0], cst.SimpleStatementLine):
+        source.set_apart(later[0], blank_lines=2)
+
+
+def _takes_unittests_hooks(source: Source) -> bool:
+    """Whether it uses only unittest, and has neither `setUpModule` nor `tearDownModule` yet."""
+    has_cases = any(functions.is_test_case(source, each) for each in source.module.body)
+    return has_cases and not any(word in source.text for word in ("pytest", "setUpModule", "tearDownModule"))
+
+
+def _computes(source: Source, statement: Statement) -> bool:
+    """Whether importing it makes a value that the setting may have shaped, such as a tensor."""
+    calls = (each for each in source.all(cst.Call, statement) if _runs_on_import(source, each))
+    kept = (source.code(each.func) for each in calls if not isinstance(source.parents(each)[0], cst.Expr))
+    return not all(hasattr(builtins, each) or _NO_COMPUTATION.search(each) for each in kept)
+
+
+def _runs_on_import(source: Source, node: cst.CSTNode) -> bool:
+    bodies = [each.body for each in source.around(node, cst.FunctionDef)]
+    return not any(each in bodies for each in source.parents(node))
+
+
+def _function(name: str, *statements: str) -> str:
+    return f"def {name}():\n" + textwrap.indent("\n".join(statements), "\t")
