@@ -52,3 +52,29 @@ def test_a_graph_that_is_captured_in_a_fixture_is_replayed(project):
             torch.testing.assert_close(noise.mean().item(), 0.5, atol=0.1, rtol=0)
         """
     assert "2 passed" in project.write({"test_a.py": source}).pytest("--flaky-numeric").stdout
+
+
+def test_measuring_waits_for_the_gpu_once_and_does_not_raise_the_peak_of_memory(project):
+    source = """
+        import warnings
+
+        import pytest
+        import torch
+
+        @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+        def test_large(dtype):
+            a = torch.randn(4096, 4096, device="cuda", dtype=dtype)
+            b = a.clone()
+            torch.cuda.reset_peak_memory_stats()
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                torch.cuda.set_sync_debug_mode("warn")
+                torch.testing.assert_close(a, b)
+                torch.cuda.set_sync_debug_mode("default")
+            waits = sum("synchronizing" in str(each.message) for each in caught)
+            print(waits, torch.cuda.max_memory_allocated() >> 20, file=open("figures", "a"))
+        """
+    project.write({"test_a.py": source}).pytest()
+    project.pytest("--flaky-numeric")
+    rows = [tuple(map(int, line.split())) for line in (project.root / "figures").read_text().splitlines()]
+    assert rows[2:] == [(waits + 1, megabytes) for waits, megabytes in rows[:2]]

@@ -378,3 +378,10 @@ def test_tolerances_on_lines_of_their_own_apply_together(largest):
     ]
     found = read_failure("\n".join(lines)).measurement
     assert (found.ratio, found.exact) == (pytest.approx(1.5, rel=1e-3), False)
+
+
+def test_a_message_of_several_lines_is_read_whole_under_tb_line():
+    text = "E   AssertionError: Tensor-likes are not close!\n    \n    Mismatched elements: 1 / 9 (11.1%)\n"
+    text += "    Greatest absolute difference: 0.003 at index (3,) (up to 0.002 allowed)\n"
+    text += "    Greatest relative difference: 0.1 at index (3,) (up to 0 allowed)\n"
+    assert read_failure(text).measurement.ratio == 1.5

@@ -15,6 +15,8 @@ Figures = dict[str, Any]
 
 # Elements at a time, so that measuring a large tensor needs no copy of it.
 CHUNK = 2**18
+# There the time goes into launching kernels. An eighth still takes less memory than the assertion itself did.
+CHUNKS_ON_GPU = 8
 # The fewest elements that share a scale in the common block formats.
 BLOCK = 16
 
@@ -83,16 +85,21 @@ def failing_if_not_finite(figures: Figures) -> Figures:
 
 
 def _chunks(actual: Any, expected: Any) -> Iterator[tuple[Any, Any]]:
-    """Slices, because flattening a transposed tensor copies it."""
+    is_on_gpu = getattr(getattr(actual, "device", None), "type", "cpu") != "cpu"
+    return _slices(actual, expected, max(CHUNK, math.prod(actual.shape) // CHUNKS_ON_GPU if is_on_gpu else 0))
+
+
+def _slices(actual: Any, expected: Any, most: int) -> Iterator[tuple[Any, Any]]:
+    """Flattening a transposed tensor would copy it."""
     size = math.prod(actual.shape)
-    if size <= CHUNK:
+    if size <= most:
         yield from [(actual, expected)] if size else []
-    elif rows := CHUNK * len(actual) // size:
+    elif rows := most * len(actual) // size:
         for start in range(0, len(actual), rows):
             yield actual[start : start + rows], expected[start : start + rows]
     else:
         for row in range(len(actual)):
-            yield from _chunks(actual[row], expected[row])
+            yield from _slices(actual[row], expected[row], most)
 
 
 class _Chunk(NamedTuple):

@@ -81,7 +81,12 @@ def _from_pytest(lines: list[str]) -> Raised:
         elif frame := _PYTEST_FRAME.match(line):
             frames.append((_location(frame), _indented_below(lines, index) if frame["short"] else marked))
     blocks = [list(block) for is_error, block in groupby(lines, _is_pytest_error) if is_error]
-    return _raised(textwrap.dedent("\n".join(line[1:] for line in blocks[-1])).strip(), frames)
+    error = blocks[-1]
+    if not frames and len(error) == 1:
+        # Under `--tb=line` and `--tb=no`, only the first line of the message is marked.
+        after = lines[len(lines) - lines[::-1].index(error[0]) :]
+        error += takewhile(lambda line: line.startswith("    ") or not line, after)
+    return _raised(textwrap.dedent("\n".join(line[1:] for line in error)).strip(), frames)
 
 
 def _is_pytest_error(line: str) -> bool:
