@@ -73,7 +73,6 @@ def test_a_conftests_fixture_is_mended_without_running_the_tests_that_ci_deselec
     uses = "import pytest\ndef test_uses(interpreted): pass\n@pytest.mark.slow\ndef test_slow(): 1 / 0\n"
     project.with_two_hash_seeds().write({**LEAKING_VARIABLE, "conftest.py": conftest, "test_a.py": uses})
     project.pytest("--flaky-numeric", "-m", "not slow")
-    assert "this project is not in one" in project.only_finding("--fix")["patch_note"]
     finding = project.commit({}).only_finding("--fix")
     assert "+def interpreted(monkeypatch):" in finding["patch"] and finding["patch_note"] is None
     assert finding["patch_trials"][-1]["runs"] == 1

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.model.report import Precision, Spread, Suggestion
+from flaky_numeric.fix import with_results
+from flaky_numeric.model.report import Precision, Report, Spread, Suggestion
 from flaky_numeric.patching.outcomes import Remedy, Why
-from flaky_numeric.patching.remedies import remedy_for
+from flaky_numeric.patching.remedies import Flake, remedy_for
 from support.patching import PatchableSuite
 from support.samples import flake, victim
 from support.simulation import ATOL, Skip, measurement
@@ -48,6 +49,12 @@ def test_the_remedy_for_noise(fields, expected):
 def test_only_state_that_a_line_has_written_is_restored():
     assert remedy_for(victim(mechanism="setting")) is Remedy.RESTORE
     assert remedy_for(victim(mechanism="compiler-cache")).why is Why.NO_KNOWN_PATCH
+
+
+def test_outside_a_checkout_there_is_no_patch():
+    finding = victim(mechanism="setting")
+    (finding,) = with_results(Report(findings=(finding,)), [Flake(finding, None)], {}, None).findings
+    assert "this project is not in one" in finding.patch_note
 
 
 def polluter(process):

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from flaky_numeric.diagnosis.hardware import ran_on_cis_device
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -76,7 +77,7 @@ class Sample:
 
     @property
     def varies(self) -> bool:
-        return len(set(map(fingerprint, self.attempts))) > 1
+        return any(one != other for one, other in pairwise(map(fingerprint, self.attempts)))
 
     @property
     def ratios(self) -> tuple[float, ...]:
@@ -212,8 +213,9 @@ def worst_first(attempts: Iterable[Attempt]) -> list[Attempt]:
 
 def is_same_sequence(one: Sample, other: Sample) -> bool:
     """Whether two trials' runs had the same results in the same order."""
-    ours, its = (
-        [fingerprint(each) for each in sample.outcome.attempts if each in sample.runs]
-        for sample in (one, other)
-    )
-    return ours == its
+
+    def in_order(sample: Sample) -> list[str]:
+        own = set(map(id, sample.runs))
+        return [fingerprint(each) for each in sample.outcome.attempts if id(each) in own]
+
+    return in_order(one) == in_order(other)
