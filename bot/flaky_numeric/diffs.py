@@ -101,14 +101,15 @@ def _files_in(patch: str) -> Iterator[_FilePatch]:
 
 
 def _with_all(text: str, patches: Sequence[_FilePatch]) -> str:
-    lines, path = _lines(text), patches[0].path
-    if any(each.new_hash == _hash(text) for each in patches):
+    lines, path, current_hash = _lines(text), patches[0].path, _hash(text)
+    if any(each.new_hash == current_hash for each in patches):
         raise UnusableInput(f"{path} has changed since its patch was verified: it has that patch already")
-    if any(each.old_hash not in (None, _hash(text)) for each in patches):
+    if any(each.old_hash not in (None, current_hash) for each in patches):
         raise _changed(path)
-    ordered = sorted({replacement for each in patches for replacement in _replacements(each, lines)})
+    by_patch = [list(_replacements(patch, lines)) for patch in patches]
+    ordered = sorted({each for replacements in by_patch for each in replacements})
     # The second of two functions with one name would hide the first.
-    added = [{name for each in _replacements(one, lines) for name in _defined_by(each)} for one in patches]
+    added = [{name for each in replacements for name in _defined_by(each)} for replacements in by_patch]
     defined = Counter(name for each in ordered for name in _defined_by(each))
     is_hidden = any(defined[name] > 1 and sum(name in own for own in added) > 1 for name in defined)
     if is_hidden or any(later.start < earlier.stop for earlier, later in pairwise(ordered)):

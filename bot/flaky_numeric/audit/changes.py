@@ -53,10 +53,12 @@ def _without_measured(
     changes: list[ToleranceChange], old: str, new: str, tree: ast.Module
 ) -> list[ToleranceChange]:
     """A comment counts only above the bound's own statement, and only in the change that adds it."""
+    if not changes:
+        return []
     lines = [line.strip() for line in new.split("\n")]
     added = Counter(lines) - Counter(line.strip() for line in old.split("\n"))
     # The walk goes from the outside in, so the innermost statement is the one that stays.
-    statements = (each for each in ast.walk(tree) if changes and isinstance(each, ast.stmt))
+    statements = (each for each in ast.walk(tree) if isinstance(each, ast.stmt))
     starts = {
         line: each.lineno for each in statements for line in range(each.lineno, (each.end_lineno or 0) + 1)
     }

@@ -36,8 +36,8 @@ class Bench:
     """The flakes that it is to mend, in CI's order."""
     tests: Tests
     seconds_left: Callable[[], float]
-    other_flakes: Mapping[str, Finding]
-    """By test."""
+    proven_flakes: Mapping[str, Finding]
+    """By test, the members included."""
     checks: list[Check] = field(default_factory=list)
     excused: list[str] = field(default_factory=list)
 

@@ -27,7 +27,7 @@ def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection
     if not trial.victims:
         raise NoPatch(Why.NO_SAFE_EDIT, next(iter(files)))
     before, after = (yield from bench.run(trial, {})), (yield from bench.run(trial, files))
-    _compare(bench, before, after, lambda test: test in bench.other_flakes or test not in bench.ci.tests)
+    _compare(bench, before, after, lambda test: test in bench.proven_flakes or test not in bench.ci.tests)
     for old, new in zip(before.attempts, after.attempts, strict=False):
         pairs = zip(old.comparisons, new.comparisons, strict=False)
         # What the module builds on import no longer has the setting, and its tests may pass all the same.
@@ -83,7 +83,7 @@ def _compare(bench: Bench, control: Outcome, patched: Outcome, may_stay_red: Cal
 
 def _is_known_noise(bench: Bench, attempt: Attempt) -> bool:
     """Such a test can pass in the control by chance."""
-    flake = bench.other_flakes.get(attempt.test)
+    flake = bench.proven_flakes.get(attempt.test)
     is_near_miss = attempt.status == "failed" and worst_severity([attempt.measurement]) == "near"
     return flake is not None and flake.verdict in ("seed-sensitive", "nondeterministic") and is_near_miss
 

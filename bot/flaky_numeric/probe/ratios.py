@@ -15,7 +15,8 @@ Figures = dict[str, Any]
 
 # Elements at a time, so that measuring a large tensor needs no copy of it.
 CHUNK = 2**18
-# There the time goes into launching kernels. An eighth still takes less memory than the assertion itself did.
+# On a GPU the time goes into launching kernels, so the chunks are few.
+# An eighth of a tensor still takes less memory than the assertion itself did.
 CHUNKS_ON_GPU = 8
 # The fewest elements that share a scale in the common block formats.
 BLOCK = 16

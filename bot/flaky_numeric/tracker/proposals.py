@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from flaky_numeric.model.report import Finding
-from flaky_numeric.report.markdown import MAX_PATCHES, block_of, environment, patch_of
+from flaky_numeric.report.markdown import block_of, environment, patch_of
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 from flaky_numeric.tracker.body import title_of
 from flaky_numeric.tracker.flakes import Flake
@@ -35,13 +35,7 @@ class Proposal:
 
     @property
     def branch(self) -> str:
-        """By the issue, since the victims and the polluter that a run finds can differ from the last's."""
-        own = (
-            ""
-            if _is_about_one_flake(self.issue)
-            else f"-{_digest(*(self.flake.polluters or self.flake.tests))}"
-        )
-        return f"flaky-numeric/issue-{self.issue.number}{own}"
+        return _branch_for(self.flake, self.issue)
 
     @property
     def _cases(self) -> tuple[str, ...]:
@@ -65,7 +59,7 @@ class Proposal:
             "shared": not _is_about_one_flake(self.issue),
             "cause": block_of(self.flake.cause),
         }
-        patches = list(map(patch_of, self.patched[:MAX_PATCHES]))
+        patches = list(map(patch_of, self.patched))
         text = environment().get_template("pull_request.md.j2").render(context, patches=patches).strip()
         return f"{text}\n\n{stamp('patch', _Stamp(self._patch, _text_digest(title, text), self._cases))}"
 
@@ -93,10 +87,16 @@ def due(flakes: Iterable[Flake], issue_for: Callable[[Flake], Issue | None]) -> 
     together: dict[object, tuple[Flake, Issue]] = {}
     for flake in flakes:
         if any(each.patch for each in flake.findings) and (issue := issue_for(flake)) and issue.is_open:
-            key = Proposal(flake, issue, ()).branch
+            key = _branch_for(flake, issue)
             earlier = together[key][0].findings if key in together else ()
             together[key] = Flake((*earlier, *flake.findings)), issue
     return list(together.values())
+
+
+def _branch_for(flake: Flake, issue: Issue) -> str:
+    """Named after the issue, since the victims and the polluter can differ from one run to the next."""
+    own = "" if _is_about_one_flake(issue) else f"-{_digest(*(flake.polluters or flake.tests))}"
+    return f"flaky-numeric/issue-{issue.number}{own}"
 
 
 def _is_about_one_flake(issue: Issue) -> bool:
