@@ -94,6 +94,8 @@ class Trial:
     python: str | None = None
     revision: Revision = Revision.CHANGE
     variant: Variant | None = None
+    cold: bool = False
+    """Hide the stored files that its victims were seen to read, so that the process makes its own."""
     fresh: bool = False
     """Take no shortcut, and give the command that does the same."""
     same_start: bool = False
@@ -183,6 +185,21 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
+class StoredFile:
+    """A file that a trial read and an earlier process left, such as a cached table or a tuning.
+
+    It is neither committed nor installed, and is no part of a compile cache that each side has for itself.
+    """
+
+    name: str
+    """The same for the two sides' counterparts."""
+    digest: str
+    """Equal where the contents are."""
+    may_be_the_changes: bool = field(default=True, compare=False)
+    """False for what only the tests read, as their data, and where the change touches only tests."""
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     attempts: tuple[Attempt, ...]
     """At least one for each victim."""
@@ -212,6 +229,8 @@ class Outcome:
     """Whether it was forked after more imports than those of torch and numpy."""
     contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""
+    stored: frozenset[StoredFile] = frozenset()
+    """Those that it read. In a `cold` trial, those that could not be hidden."""
     failed_hooks: tuple[str, ...] = ()
     copied_files_used: tuple[str, ...] = ()
     """For a trial on the base: the checkout's untracked files that it read."""
