@@ -104,3 +104,89 @@ def test_an_autotuners_choice_is_not_blamed_on_the_change(project):
     ).pytest_until_red("--flaky-numeric")
     finding = project.only_finding("--base=HEAD~1", "--budget=120")
     assert finding["verdict"] != "regression" and not finding["introduced"]
+
+
+SCALED = """
+    import triton
+    import triton.language as tl
+
+    import constants
+
+    @triton.jit
+    def copy(x, out):
+        offsets = tl.arange(0, 64)
+        tl.store(out + offsets, tl.load(x + offsets) + constants.ERROR)
+    """
+CONSTANTS = "import triton.language as tl\n\nERROR = tl.constexpr({})\n"
+
+
+def test_the_base_does_not_get_the_kernel_that_triton_cached_for_the_change(project, tmp_path):
+    """Triton's key leaves out a constant that is read from another module."""
+    project.environment["TRITON_CACHE_DIR"] = str(tmp_path / "triton")
+    project.commit({"kernels.py": SCALED, "constants.py": CONSTANTS.format(0.0), "test_a.py": TUNED_TEST})
+    project.commit({"constants.py": CONSTANTS.format(2e-3)}).pytest("--flaky-numeric")
+    finding = project.only_finding("--base=HEAD~1")
+    assert finding["verdict"] == "regression"
+    assert finding["origin"]["path"] == "constants.py"
+
+
+# A clock that a variable can mislead stands for the luck of one timing.
+STORED_TUNING = TUNED.replace(
+    "key=[])",
+    "key=[], cache_results=True, do_bench=clock)",
+).replace(
+    "# Equally fast, so that each process may choose either.",
+    """import itertools, os
+    ticks = itertools.count(0, -1 if "SLOW_CLOCK" in os.environ else 1)
+    def clock(call, quantiles):
+        call()
+        return [next(ticks)] * 3
+    """,
+)
+
+
+def test_a_choice_that_triton_has_stored_is_not_blamed_on_the_change(project, tmp_path):
+    project.environment["TRITON_CACHE_DIR"] = str(tmp_path / "triton")
+    project.commit({"kernels.py": STORED_TUNING, "test_a.py": TUNED_TEST})
+    assert project.pytest().returncode == 0
+    project.commit({"kernels.py": "\n    def unused():\n        return 1\n" + STORED_TUNING})
+    assert project.run("env", "SLOW_CLOCK=1", "python", "-m", "pytest").returncode == 1
+    project.pytest("--flaky-numeric")
+    finding = project.only_finding("--base=HEAD~1", "--budget=200")
+    assert finding["verdict"] != "regression"
+    assert not finding["introduced"]
+
+
+NOISY_SUM = """
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def _sums(x, out):
+        row = tl.program_id(0)
+        values = tl.load(x + row * 256 + tl.arange(0, 256)).to(tl.float16)
+        tl.store(out + row, tl.sum(values.to(tl.float32)))
+
+    def row_sums(x):
+        out = x.new_zeros(len(x))
+        _sums[(len(x),)](x, out)
+        return out
+    """
+NOISY_SUM_TEST = """
+    import torch
+    from kernels import row_sums
+
+    def test_row_sums():
+        x = torch.randn(8, 256, device="cuda")
+        torch.testing.assert_close(row_sums(x), x.sum(1), atol=7e-3, rtol=0)
+    """
+
+
+def test_a_flake_of_a_triton_kernel_is_cleared_by_a_base_that_compiles_its_own(project, tmp_path):
+    project.environment["TRITON_CACHE_DIR"] = str(tmp_path / "triton")
+    project.commit({"kernels.py": NOISY_SUM, "test_a.py": NOISY_SUM_TEST})
+    project.commit({"other.py": "NAME = 1", ".github/workflows/docs.yml": "name: docs"})
+    project.pytest_until_red("--flaky-numeric")
+    finding = project.only_finding("--base=HEAD~1")
+    assert (finding["flaky"], finding["introduced"]) == (True, False), finding["notes"]
