@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .layout import path_in_repository
-from .setting_table import VARIABLES
+from .variables import VARIABLES
 
 HASH_SEED = "PYTHONHASHSEED"
 # Which GPUs a process may use is this runner's affair, and not CI's.

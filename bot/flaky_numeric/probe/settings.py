@@ -6,7 +6,8 @@ import os
 import sys
 from collections.abc import Iterable
 
-from .setting_table import IMPLIED, SETTINGS, VARIABLES, Setting
+from .setting_table import IMPLIED, SETTINGS, Setting
+from .variables import VARIABLES
 
 ENVIRONMENT = "env."
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.setting_table import SETTINGS, VARIABLES
+from flaky_numeric.probe.setting_table import SETTINGS
 from flaky_numeric.probe.settings import ENVIRONMENT
+from flaky_numeric.probe.variables import VARIABLES
 from flaky_numeric.results.checkout import Checkout
 
 _PATTERNS = {setting.name: re.compile(setting.written_by) for setting in SETTINGS} | {
