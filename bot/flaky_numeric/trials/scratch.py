@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,14 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         if place:
             leftovers.clear_abandoned_folders(place)
     scratch = Path(tempfile.mkdtemp(prefix=leftovers.PREFIX, dir=parent)).resolve()
-    with claims.holding(scratch / leftovers.OWNER), _keeper(scratch):
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(claims.holding(scratch / leftovers.OWNER))
+        except OSError:
+            # With no claim in it, as on a full disk, no later run would clear it away.
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise
+        held.enter_context(_keeper(scratch))
         try:
             (scratch / ".gitignore").write_text("*\n")
             with _noting_locks(scratch):
