@@ -134,3 +134,28 @@ LEAKING_VARIABLE = {
             assert error < 0.002
         """,
 }
+
+# A conftest that retries as pytest-retry does. That plugin cannot be installed beside pytest-rerunfailures.
+RETRYING_IN_PLACE = """
+    import pytest
+
+    def pytest_configure(config):
+        config.addinivalue_line("markers", "flaky")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(item):
+        report, mark, hook = (yield).get_result(), item.get_closest_marker("flaky"), item.ihook
+        if not (report.failed and mark and mark.kwargs.get("condition", True)):
+            return
+        report.outcome = "retried"
+        hook.pytest_runtest_logreport(report=report)
+        while not report.passed:
+            hook.pytest_runtest_teardown(item=item, nextitem=None)
+            item._initrequest()
+            hook.pytest_runtest_setup(item=item)
+            call = pytest.CallInfo.from_call(lambda: hook.pytest_runtest_call(item=item), "call")
+            retry = pytest.TestReport.from_item_and_call(item, call)
+            if retry.failed:
+                hook.pytest_exception_interact(node=item, call=call, report=retry)
+            report.outcome, report.longrepr = retry.outcome, retry.longrepr
+    """

@@ -33,6 +33,12 @@ def neutralise(config: pytest.Config) -> None:
         options["randomly_reset_seed"] = False
 
 
+def forbid_retries(item: pytest.Item) -> None:
+    """Switches off pytest-retry, which would retry inside any protocol, while the report is being made."""
+    if item.get_closest_marker("flaky"):
+        item.add_marker(pytest.mark.flaky(condition=False), append=False)
+
+
 def neutralising_flags(config: pytest.Config) -> list[str]:
     """The same for a command that a person runs, as far as this project needs it."""
     options = vars(config.option)

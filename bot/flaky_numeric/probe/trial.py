@@ -187,6 +187,7 @@ class TrialPlugin(TrialWatcher):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """Ahead of the retry plugins."""
+        isolation.forbid_retries(item)
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         with contextlib.ExitStack() as stack:
             if self._memory and self.plan.fill and self.is_examined(item):

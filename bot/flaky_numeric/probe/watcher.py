@@ -43,6 +43,8 @@ class Execution:
     output: str = ""
     skip: str | None = None
     seconds: float = 0.0
+    last_report: pytest.TestReport | None = None
+    """Of a failure, for an attempt that ends with no report of its teardown."""
 
 
 class Watcher:
@@ -106,11 +108,25 @@ class Watcher:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
         with contextlib.suppress(Exception):
+            self._end_abandoned_attempt(item)
+        with contextlib.suppress(Exception):
             self.journal.write("start", test=self.name_of(item))
             self.before(item)
             collector.active = collector.ComparisonCollector(str(item.path), self.is_examined(item))
             self._execution = Execution(collector.active, self.settings, generators.capture())
         yield
+
+    def _end_abandoned_attempt(self, item: pytest.Item) -> None:
+        """Ends an attempt of pytest-retry, which sets the test up again while its report is being made."""
+        execution = self._execution
+        if execution and (report := execution.last_report) and report.nodeid == item.nodeid:
+            execution.seconds += report.duration
+            execution.failures.append(_text(report))
+            self._end(item, execution)
+
+    def pytest_exception_interact(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        if self._execution and isinstance(report, pytest.TestReport):
+            self._execution.last_report = report
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
@@ -184,6 +200,8 @@ class Watcher:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # pytest-forked runs our other hooks only in its children.
         self._has_failure |= report.failed
+        if self._execution and report.longrepr and not report.skipped:
+            self._execution.last_report = report
 
     def finish(self, may_start_device: bool = False, **facts: Any) -> None:
         with contextlib.suppress(Exception):

@@ -36,6 +36,15 @@ class Commands:
     @property
     def is_plain(self) -> bool:
         """Whether pytest alone can do it."""
+        return self._only_names_tests and self._retried.isdisjoint(self.trial.victims)
+
+    @property
+    def _retried(self) -> set[str]:
+        """Finds the tests that pytest would pass on a retry. No flag switches off a test's own marker."""
+        return {failed.test for failed in self.case.run.failures if failed.passed_on_retry}
+
+    @property
+    def _only_names_tests(self) -> bool:
         trial = self.trial
         is_short = len(trial.predecessors) + len(trial.imports) <= MAX_LIST_LENGTH
         rest = replace(trial, predecessors=(), imports=(), hash_seed=None, all_gpus=False, fresh=False)
@@ -45,14 +54,14 @@ class Commands:
     def is_one_for_each(self) -> bool:
         """Whether it stands for each of several victims running alone."""
         trial = self.trial
-        is_plain = replace(self, trial=replace(trial, examples={})).is_plain
+        is_plain = replace(self, trial=replace(trial, examples={}))._only_names_tests
         return is_plain and len(trial.victims) > 1 and not (trial.predecessors or trial.imports)
 
     def for_each_victim(self, neutralising: Sequence[str]) -> dict[str, str]:
         start = [self._python, "-m", "pytest", *self.options, *neutralising]
         return {
             test: replace(self, trial=Trial((test,), examples={test: examples})).with_replay()
-            if (examples := self.trial.examples.get(test))
+            if (examples := self.trial.examples.get(test, ())) or test in self._retried
             else self._in_directory([*start, self.local(test)])
             for test in self.trial.victims
         }
