@@ -204,12 +204,10 @@ def test_a_failure_that_the_change_makes_worse_is_introduced():
     assert (finding.verdict, finding.introduced) == ("regression", True)
 
 
-@pytest.mark.parametrize(
-    ("ratio", "has_base", "flaky"), [(1.2, False, True), (math.nan, False, False), (1.2, True, False)]
-)
-def test_a_retry_clears_only_a_near_miss_and_only_where_no_base_was_asked_for(ratio, has_base, flaky):
-    failed = FailedTest(TEST, TEST, Failure("numeric", measurement=measurement(ratio)), passed_on_retry=True)
-    assert not_rerun(Case(failed, Run("results.xml")), has_base).flaky is flaky
+@pytest.mark.parametrize("has_base", [False, True])
+def test_a_pass_on_a_retry_proves_nothing(has_base):
+    failed = FailedTest(TEST, TEST, Failure("numeric", measurement=measurement(1.2)), passed_on_retry=True)
+    assert not not_rerun(Case(failed, Run("results.xml")), has_base).flaky
 
 
 def test_a_flake_that_the_change_brings_is_real_in_the_tally_and_the_colours_too():

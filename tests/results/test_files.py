@@ -104,10 +104,10 @@ def test_retries_that_look_like_passes(load):
     assert retried == {"test_a": True, "test_b": False}
 
 
-def test_a_near_miss_that_passed_on_a_retry_is_flaky_and_a_gross_one_is_not(load):
+def test_a_miss_that_passed_on_a_retry_is_a_failure_and_not_flaky_by_that_alone(load):
     tries = [f'<flakyFailure message="assert {error} &lt; 0.001"/>' for error in (0.002, 9.5)]
     report = from_files(load(junit(*(testcase(f"test_{n}", inside=each) for n, each in enumerate(tries)))))
-    assert [(each.passed_on_retry, each.flaky) for each in report.findings] == [(True, True), (True, False)]
+    assert [(each.passed_on_retry, each.flaky) for each in report.findings] == [(True, False), (True, False)]
 
 
 def test_a_teardown_error_does_not_hide_the_failure(load):

@@ -8,7 +8,6 @@ from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import (
     Leak,
-    NotRerun,
     RandomInputs,
     Unknown,
     Unreproduced,
@@ -43,7 +42,6 @@ class Exemption(Enum):
     HARD_CODED_VALUES = auto()
     ROUNDING_TIE = auto()
     NEAR_MISS_ELSEWHERE = auto()
-    PASSED_ON_RETRY = auto()
     CLOSE_IN_SAME_CONDITIONS = auto()
     EXACT_REPRODUCTION = auto()
 
@@ -156,10 +154,6 @@ def _is_a_near_miss_elsewhere(evidence: Evidence, miss: Miss) -> bool:
     return miss.severity == "near"
 
 
-def _passed_on_retry(evidence: Evidence, miss: Miss) -> bool:
-    return isinstance(evidence.explanation, NotRerun) and evidence.case.failed.passed_on_retry
-
-
 def _is_close_in_cis_conditions(evidence: Evidence, miss: Miss) -> bool:
     run, ratios = evidence.case.run, evidence.spread.ratios if evidence.spread else ()
     is_close = 0 < badness(miss.measurement) <= MAX_SHORTFALL * max(ratios, default=0)
@@ -195,7 +189,6 @@ EXEMPTIONS: Mapping[Exemption, tuple[Collection[Objection | None], Callable[[Evi
     ),
     Exemption.ROUNDING_TIE: ({Objection.SPARSE_MISS}, _is_a_rounding_tie),
     Exemption.NEAR_MISS_ELSEWHERE: ({Objection.OTHER_FAILURE}, _is_a_near_miss_elsewhere),
-    Exemption.PASSED_ON_RETRY: ({Objection.NO_HARMLESS_MECHANISM}, _passed_on_retry),
     Exemption.CLOSE_IN_SAME_CONDITIONS: ({Objection.CI_MISS_UNEXPLAINED}, _is_close_in_cis_conditions),
     Exemption.EXACT_REPRODUCTION: ({Objection.CONDITIONS_DIFFER}, _gave_cis_error_on_cis_inputs),
 }
