@@ -1,19 +1,27 @@
 """Tells the project's files from libraries, and its tests from its own library."""
 
 import fnmatch
+import functools
 import os
+import re
 import sys
 from pathlib import Path, PurePosixPath
 from types import FrameType
 
 _NOT_THE_PROJECT = ("<", os.path.dirname(__file__), os.path.dirname(os.__file__))  # noqa: PTH120
+# Inductor names a generated module by its hash, in a folder that the user may choose.
+_INDUCTORS = re.compile(r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
 _TEST_FOLDERS = frozenset(("test", "tests"))
 
 
+@functools.cache
 def is_project_code(filename: str) -> bool:
-    return not (
-        "site-packages" in filename or "dist-packages" in filename or filename.startswith(_NOT_THE_PROJECT)
-    )
+    is_installed = "site-packages" in filename or "dist-packages" in filename
+    return not (is_installed or filename.startswith(_NOT_THE_PROJECT) or is_inductors(filename))
+
+
+def is_inductors(filename: str) -> bool:
+    return bool(_INDUCTORS.search(filename))
 
 
 def is_test_module(path: str) -> bool:
