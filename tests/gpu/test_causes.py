@@ -121,3 +121,42 @@ def test_a_tie_among_the_top_scores(project):
         """
     project.write({"test_a.py": test}).pytest_until_red("--flaky-numeric")
     assert project.only_finding()["tie"]
+
+
+TAIL = """
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def blocks(x, out):
+        offsets = 64 * tl.program_id(0) + tl.arange(0, 64)
+        tl.store(out + offsets, 2 * tl.load(x + offsets))
+
+    def doubled(x):
+        out = torch.empty_like(x)
+        blocks[(len(x) // 64,)](x, out)
+        return out
+    """
+TAIL_TEST = """
+    import torch
+    from kernels import doubled
+
+    @torch.compile(fullgraph=True)
+    def reference(x):
+        return 2 * x
+
+    def test_doubled():
+        x = (torch.arange(1000) < 960).float().cuda()
+        torch.testing.assert_close(doubled(x), reference(x))
+    """
+
+
+def test_a_triton_kernels_unwritten_tail_is_named_beside_a_fullgraph_reference(project):
+    pytest.importorskip("triton")
+    # Zeros are the right answer in the tail, and the earlier test leaves other values there.
+    litter = 'import torch\n\ndef test_litters():\n    [torch.ones(1000, device="cuda") for _ in range(64)]\n'
+    project.write({"kernels.py": TAIL, "test_a.py": litter, "test_b.py": TAIL_TEST}).pytest("--flaky-numeric")
+    finding = project.only_finding()
+    assert (finding["mechanism"], finding["flaky"]) == ("uninitialised-memory", False)
+    assert (finding["origin"]["path"], finding["origin"]["line"]) == ("kernels.py", 11)

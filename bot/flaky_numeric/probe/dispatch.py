@@ -1,11 +1,13 @@
 """Lets the probe stand between a test and each of torch's operations."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import operands
+from .imports import when_imported
 
 Handler = Callable[[Any, Any, dict[str, Any]], Any]
 """Given an operation and its arguments, it runs the operation and returns the result."""
@@ -13,27 +15,63 @@ Handler = Callable[[Any, Any, dict[str, Any]], Any]
 
 @contextlib.contextmanager
 def intercepted(handle: Handler) -> Iterator[None]:
-    """Does nothing without torch. Meanwhile, `torch.compile` runs its functions uncompiled."""
+    """Hand each operation to `handle`. Do nothing without torch.
+
+    Compiled functions stay compiled, so their fused kernels are as unseen as a custom kernel is.
+    A torch that lacks `ignore_compile_internals` runs them uncompiled.
+    """
     if "torch" not in sys.modules:
         yield
         return
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    class Intercepting(TorchDispatchMode):  # type: ignore[no-untyped-call]
-        @classmethod
-        def _should_skip_dynamo(cls) -> bool:
-            # Or the first operation imports the compiler, which takes seconds.
-            return "torch._dynamo" in sys.modules
-
-        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return handle(operation, args, kwargs or {})
-
     operands.own_dispatch_modes += 1
     try:
-        with Intercepting():  # type: ignore[no-untyped-call]
+        with _mode_class()(handle):
             yield
     finally:
         operands.own_dispatch_modes -= 1
+
+
+@functools.cache
+def _mode_class() -> Any:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Intercepting(TorchDispatchMode):  # type: ignore[no-untyped-call]
+        # Such as `cond` and `flex_attention`. Each arrives as one operation.
+        supports_higher_order_operators = True
+
+        def __init__(self, handle: Handler) -> None:
+            super().__init__()  # type: ignore[no-untyped-call]
+            self._handle = handle
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            # Or the first operation imports the compiler, which takes seconds. See `hide_from`.
+            return False
+
+        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return self._handle(operation, args, kwargs or {})
+
+    def hide_from(dynamo: Any) -> None:
+        # Between the graphs of a compiled function, Dynamo would compile the probe too.
+        Intercepting.__torch_dispatch__ = dynamo.disable(Intercepting.__torch_dispatch__)  # type: ignore[method-assign]
+
+    when_imported("torch._dynamo", hide_from)
+    return Intercepting
+
+
+def is_being_captured() -> bool:
+    """Return whether operations go into a CUDA graph, so that reading a tensor would be an error."""
+    cuda = sys.modules["torch"].cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
+def is_higher_order(operation: Any) -> bool:
+    """Return whether it runs functions that it is given. It has no schema and no tags."""
+    return not hasattr(operation, "_schema")
 
 
 def name_of(operation: Any) -> str:
@@ -53,7 +91,11 @@ def fill(tensor: Any, byte: int) -> None:
 
 def is_view(operation: Any) -> bool:
     """Whether it only gives another shape to memory, and computes nothing."""
-    return bool(operation.is_view or sys.modules["torch"].Tag.inplace_view in operation.tags)
+    return bool(getattr(operation, "is_view", False)) or has_tag(operation, "inplace_view")
+
+
+def has_tag(operation: Any, tag: str) -> bool:
+    return not is_higher_order(operation) and getattr(sys.modules["torch"].Tag, tag) in operation.tags
 
 
 def tensors_in(thing: Any) -> list[Any]:
@@ -65,7 +107,7 @@ def tensors_in(thing: Any) -> list[Any]:
 
 def written_by(operation: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     """The arguments that it changes in place."""
-    declared = operation._schema.arguments
+    declared = [] if is_higher_order(operation) else operation._schema.arguments
     given = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
     return tensors_in(
         [given.get(each.name) for each in declared if each.alias_info and each.alias_info.is_write]

@@ -50,6 +50,9 @@ class Float64Sides:
             self._twins = self._compared = None
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if dispatch.is_being_captured():
+            # Nothing could be seen of the graph's replays.
+            self._twins = self._compared = None
         if not self._twins or (dispatch.is_view(operation) and dispatch.name_of(operation) != BROUGHT_IN):
             return operation(*args, **kwargs)
         place, parents = self._stack.place(), []

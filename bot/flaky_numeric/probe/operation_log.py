@@ -23,7 +23,7 @@ class OperationLog:
         return {"steps": self._steps}
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if len(self._steps) >= MAX_STEPS:
+        if len(self._steps) >= MAX_STEPS or dispatch.is_being_captured():
             return operation(*args, **kwargs)
         line, inputs = self._stack.place().line, _plain([args, kwargs])
         is_logged = not (dispatch.is_view(operation) or dispatch.allocates(operation))
@@ -36,7 +36,7 @@ class OperationLog:
         if is_logged:
             self._steps.append(
                 {
-                    "name": str(operation).rpartition(".")[0],
+                    "name": f"{operation.namespace}.{dispatch.name_of(operation)}",
                     "inputs": before,
                     "outputs": list(map(contents.checksum, outputs)),
                     "location": line,

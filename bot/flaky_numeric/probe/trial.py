@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import examples, generators, isolation, settings, tracebacks
+from . import compiled, examples, generators, isolation, settings, tracebacks
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_test_code
@@ -66,6 +66,8 @@ class TrialPlugin(TrialWatcher):
         is_server = plan.serve_after is not None
         self._project_imports = ProjectImports() if is_server else None
         self._memory = MemoryFill(self.relative) if plan.fill or is_server else None
+        if plan.fill or plan.trace or is_server:
+            compiled.expose_allocations()
         self._seeding = Seeding(not plan.global_seeds_only) if _is_repeated(plan) or is_server else None
         self._state_at_import: dict[str, dict[str, str]] = {}
         self._drawing_modules: set[str] = set()

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from . import dispatch, operands
+from . import compiled, dispatch, operands
 from .stack import Place, Stack
 
 MAX_BYTES = 4 * 2**30
@@ -84,6 +84,9 @@ class Twins:
             )
             if node.is_source and place.by_library:
                 node.parents, node.is_unseen = self._at_hand(), True
+            elif operation != BROUGHT_IN and compiled.exists():
+                # It may be a result. Inductor's C++ wrapper, and its CUDA graphs, allocate out of sight.
+                node.is_unseen = True
         elif _is_as_bytes(twin, tensor):
             return twin.node
         elif not _fits(twin, tensor) or not _has_same_bits(tensor, _like(tensor, twin.real)):
@@ -107,7 +110,10 @@ class Twins:
         elif name in _OVERWRITES and outputs[0].nbytes == outputs[0].untyped_storage().nbytes():
             node.parents = node.parents[1:]
         node.is_step = _is_step(name, args, outputs[0])
-        if operation.namespace not in ("aten", "prims"):
+        if compiled.running_frame():
+            # It shows only some operations, and not whose they are. Most of its buffers are never seen read.
+            node.name, node.is_unseen, node.parents = CUSTOM, True, node.parents + node.at_hand
+        elif operation.namespace not in ("aten", "prims"):
             node.name, node.is_unseen = CUSTOM, True
         node.is_unseen |= any(each.dtype.is_complex for each in outputs)
         index, twins = self._add(node), None
@@ -176,7 +182,8 @@ class Twins:
         return len(self.nodes) - 1
 
     def _at_hand(self) -> tuple[int, ...]:
-        values = [each for frame in self._stack.frames()[:1] for each in frame.f_locals.values()]
+        frames = [frame] if (frame := compiled.running_frame()) else self._stack.frames()[:1]
+        values = [value for frame in frames for value in frame.f_locals.values()]
         twins = (self._twins.get(each.untyped_storage()) for each in values if operands.is_plain_tensor(each))
         return tuple(twin.node for twin in twins if twin)
 
@@ -211,7 +218,7 @@ def _holds_floats(tensor: Any) -> bool:
 
 
 def _is_random(operation: Any) -> bool:
-    is_tagged = sys.modules["torch"].Tag.nondeterministic_seeded in operation.tags
+    is_tagged = dispatch.has_tag(operation, "nondeterministic_seeded")
     return is_tagged and not any(word in operation.__name__ for word in _RARELY_RANDOM)
 
 
