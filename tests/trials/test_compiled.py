@@ -144,3 +144,23 @@ def test_float64_takes_compiled_code_for_a_custom_kernel_and_never_for_the_truth
     attempts = attempts_of(project, Trial(ids(*expected), trace=Trace("float64", atol=1e-9)))
     found = {name: reading_of(attempts[f"test_{name}"][0].traced.sides) for name in expected}
     assert {name: precision and precision.reading for name, precision in found.items()} == expected
+
+
+def test_a_function_of_the_tests_own_file_is_compiled_for_each_import(project):
+    test = """
+        import torch
+
+        X = torch.randn(4)
+
+        def twice(x):
+            return 2 * x
+
+        def assert_close(one, other):
+            assert (one - other).abs().max() < 1e-6
+
+        def test_twice():
+            assert_close(torch.compile(twice, backend="eager")(X), X + X)
+        """
+    trial = Trial(("test_b.py::test_twice",), seeds=(1, 2, 3))
+    attempts = attempts_of(project.write({"test_b.py": test}), trial)["test_twice"]
+    assert [attempt.failure for attempt in attempts] == [None] * 3

@@ -4,6 +4,7 @@ import ast
 import builtins
 import functools
 import importlib
+import marshal
 import os
 import re
 import sys
@@ -116,7 +117,9 @@ def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: boo
     """None if the file has no helper. `rewrite` is pytest's module, for a file whose asserts it rewrites."""
     try:
         has_helpers = chosen.may_be_in(path, rewrite is not None)
-        return _compiled(chosen, path, Path(path).read_bytes(), rewrite, is_script) if has_helpers else None
+        code = _compiled(chosen, path, Path(path).read_bytes(), rewrite, is_script) if has_helpers else None
+        # New objects for each import: what Dynamo keeps on one refers to the first module's globals.
+        return marshal.loads(code) if code else None
     except (OSError, SyntaxError):
         # The ordinary import will say so.
         return None
@@ -127,14 +130,14 @@ def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: boo
 
 # A sweep imports the test's module again for each seed.
 @functools.lru_cache(maxsize=16)
-def _compiled(chosen: Helpers, path: str, source: bytes, rewrite: Any, is_script: bool) -> CodeType | None:
+def _compiled(chosen: Helpers, path: str, source: bytes, rewrite: Any, is_script: bool) -> bytes | None:
     module = ast.parse(source, path)
     is_rewritten = rewrite is not None
     if not instrument(module, functools.partial(chosen.include, path, is_rewritten), is_rewritten, is_script):
         return None
     if rewrite:
         rewrite.rewrite_asserts(module, source, path)
-    return compile(module, path, "exec", dont_inherit=True)
+    return marshal.dumps(compile(module, path, "exec", dont_inherit=True))
 
 
 def configured(*folders: Path) -> list[str]:
