@@ -1,6 +1,7 @@
 """The rules for reading a rerun: what counts as a pass, as the same failure, and as the same error."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ SAME_ERROR = 0.01
 # while the seed still decides.
 MATERIAL_MOVE = 0.1
 
+_FIGURE = re.compile(r"-?\d[\d.]*(?:e[-+]?\d+)?")
 _NO_RESULT = {"skipped": Reason.SKIPPED, "missing": Reason.MISSING, "broken": Reason.BROKEN}
 
 
@@ -131,7 +133,7 @@ def _dies_too(attempt: Attempt, case: Case) -> bool:
 
 def _fails_the_same_way(failure: Failure, case: Case) -> bool:
     original = case.failure
-    if original == HIDDEN_ATTEMPT:
+    if original == HIDDEN_ATTEMPT or _differs_only_in_style(failure, original):
         return True
     if failure.kind != original.kind:
         return False
@@ -141,6 +143,17 @@ def _fails_the_same_way(failure: Failure, case: Case) -> bool:
     if failure.exception and original.exception and failure.exception != original.exception:
         return False
     return case.location is None or not failure.frames or any(map(case.location.is_same, failure.frames))
+
+
+def _differs_only_in_style(one: Failure, other: Failure) -> bool:
+    """Return whether both say the same, figures apart, and one's traceback only shows less than the other's.
+
+    `--tb` decides which frames and how much source are shown, and the source decides what counts as numeric.
+    """
+    fewer, more = sorted((one.frames, other.frames), key=len)
+    wordings = {_FIGURE.sub("", failure.message.partition("\n")[0]) for failure in (one, other)}
+    is_within = all(any(map(frame.is_same, more)) for frame in fewer)
+    return {one.kind, other.kind} <= {"numeric", "other"} and len(wordings) == 1 and is_within
 
 
 def has_raised(attempt: Attempt) -> bool:
