@@ -137,16 +137,18 @@ class Watcher:
 
     # Reports are taken as they are made: retry plugins and subtests keep some from being logged.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Wrapper:
         outcome = yield
         with contextlib.suppress(Exception):
             if self._execution:
-                self._note(item, self._execution, outcome.get_result())
+                self._note(item, call, self._execution, outcome.get_result())
 
-    def _note(self, item: pytest.Item, execution: Execution, report: pytest.TestReport) -> None:
+    def _note(
+        self, item: pytest.Item, call: pytest.CallInfo[None], execution: Execution, report: pytest.TestReport
+    ) -> None:
         execution.seconds += report.duration
         if report.failed:
-            execution.failures.append(_text(report))
+            execution.failures.append(_omitted_traceback(item, call) or _text(report))
             execution.output = (report.capstdout + report.capstderr)[-KEPT_TEXT:]
         elif report.skipped:
             execution.skip = _text(report)
@@ -214,5 +216,16 @@ def _text(report: pytest.TestReport | pytest.CollectReport) -> str:
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "it is expected to fail"
         return str(reason).removeprefix("Skipped: ") or "no reason given"
-    text = report.longreprtext
+    return _ends_of(report.longreprtext)
+
+
+def _omitted_traceback(item: pytest.Item, call: pytest.CallInfo[None]) -> str:
+    """Return the short traceback if the chosen style shows none. It tells which assertion failed."""
+    with contextlib.suppress(Exception):
+        if call.excinfo and item.config.getoption("tbstyle") in ("line", "no"):
+            return _ends_of(str(item._repr_failure_py(call.excinfo, style="short")))
+    return ""
+
+
+def _ends_of(text: str) -> str:
     return text if len(text) <= 2 * KEPT_TEXT else f"{text[:KEPT_TEXT]}\n{text[-KEPT_TEXT:]}"

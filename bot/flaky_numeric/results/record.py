@@ -9,6 +9,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Change, FailedTest, Failure, NearMiss, Run
 from flaky_numeric.probe.collector import NEAR_MISS
+from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
 from flaky_numeric.results.comparisons import measurement_of
@@ -175,8 +176,22 @@ def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest
     if from_junit is None or from_junit.failure == HIDDEN_ATTEMPT:
         return recorded
     failure = replace(from_junit.failure, seeds=from_junit.failure.seeds or recorded.failure.seeds)
+    if not failure.frames:
+        failure = _with_traceback_of(recorded.failure, failure)
     if failure.kind == recorded.failure.kind and badness(failure.measurement) < 0:
         failure = replace(failure, measurement=recorded.failure.measurement or failure.measurement)
     return replace(
         recorded, failure=failure, key=from_junit.key, further_failures=from_junit.further_failures
+    )
+
+
+def _with_traceback_of(recorded: Failure, bare: Failure) -> Failure:
+    """Complete what `--tb=line` or `--tb=no` left. The source tells an error from a timing or a count."""
+    if not recorded.frames or recorded.message.partition("\n")[0] != bare.message.partition("\n")[0]:
+        return bare
+    # Only JUnit has the figures that the test printed.
+    keeps_reading = bare.kind != "other" and not is_about_resources(recorded.statement)
+    reading = bare if keeps_reading else recorded
+    return replace(
+        recorded, kind=reading.kind, measurement=reading.measurement, seeds=bare.seeds, device=bare.device
     )
