@@ -171,7 +171,12 @@ def test_a_mistake_in_the_settings_is_named(tmp_path, table, said):
 
 
 @pytest.mark.parametrize(
-    ("message", "kinds"), [("ValueError: overflow", ["other"]), ("contains 1 failed subtest", [])]
+    ("message", "kinds"),
+    [
+        ("ValueError: overflow", ["other"]),
+        ("AssertionError: Tensor-likes are not close!", ["numeric"]),
+        ("contains 1 failed subtest", []),
+    ],
 )
 def test_a_near_miss_keeps_the_failures_of_other_subtests_beside_it(load, message, kinds):
     (case,) = load(junit(testcase("test_a", NEAR_MISS, inside=f'<failure message="{message}"/>'))).cases

@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element, ParseError
 from junitparser import xunit2
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.measurement import badness
-from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Run
+from flaky_numeric.model.measurement import badness, worst_severity
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Kind, Run
 from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.xml_stream import cases_and_properties
@@ -45,6 +45,10 @@ def read_junit(path: Path, source: str, checkout: Checkout, patterns: Sequence[r
 def worst_failure(failures: Sequence[Failure]) -> Failure:
     """Of one test's subtests, attempts or phases. The first wins a tie."""
     return max(failures, key=lambda failure: (_GRAVITY.get(failure.kind, 0), badness(failure.measurement)))
+
+
+def _sort_of(failure: Failure) -> tuple[Kind, bool]:
+    return failure.kind, worst_severity([failure.measurement]) == "unmeasured"
 
 
 class _Reader:
@@ -107,13 +111,14 @@ class _Reader:
         if earlier := self._failed.get(test):
             failures = [earlier.failure, *earlier.further_failures, *failures]
         worst = worst_failure(failures)
-        other_kinds = {each.kind: each for each in failures if each.kind != worst.kind}
+        # A near miss cannot stand for a miss of unknown size, though it ranks above one.
+        others = {_sort_of(failure): failure for failure in failures if _sort_of(failure) != _sort_of(worst)}
         self._failed[test] = FailedTest(
             test,
             key,
             replace(worst, device=_device(properties) or worst.device),
             passed_on_retry=not (case.is_failure or case.is_error),
-            further_failures=tuple(other_kinds.values()),
+            further_failures=tuple(others.values()),
         )
 
     def _read(self, attempt: Element, output: str) -> Failure:
