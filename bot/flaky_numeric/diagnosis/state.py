@@ -33,7 +33,13 @@ def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
         return leak
     if unplaced := tuple(each for each in proven if not each.location and each.kind != "compiler-cache"):
         traced = yield from proof.after(Role.TRACE, locate=unplaced)
-        located = {each.key: each for each in traced.outcome.left} if traced.always_fails else {}
+        # Tracing can end the failure, as when it keeps an address from being reused. Such a run may
+        # still show where the library writes the state, but cannot show that only the test does.
+        located = {
+            state.key: state
+            for state in traced.outcome.left
+            if traced.always_fails or state.by_test_code is False
+        }
         proven = tuple(located.get(each.key, each) for each in proven)
     failure = leak.failing.failed[0].failure or investigation.case.failure
     return replace(leak, settings=tuple(as_change(_with_compilers_writer(each, failure)) for each in proven))
