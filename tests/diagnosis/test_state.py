@@ -1,10 +1,12 @@
 """Leaks that no listed setting explains: other state in the process, and files."""
 
+from dataclasses import replace
+
 import pytest
 
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure, Location
-from flaky_numeric.report import fixes
+from flaky_numeric.report import fixes, leaks
 from support.history import SimulatedHistory
 from support.simulation import Suite, bystanders, passes, writes
 
@@ -182,3 +184,31 @@ def test_no_file_is_named_where_the_copy_passes_with_them_too():
     suite = Suite({VICTIM: lambda process: 50.0 if process.edits else 0.01}, history=history)
     finding = suite.triage(base=False)[VICTIM]
     assert (finding.verdict, finding.mechanism) == ("reproducible", None)
+
+
+class SpoiledByTracing(Suite):
+    """Its victim passes in the trial that traces the writer."""
+
+    def run(self, trial, *arguments):
+        outcome = super().run(trial, *arguments)
+        if not (trial.survey and trial.survey.locate):
+            return outcome
+        passed = tuple(replace(attempt, status="passed", failure=None) for attempt in outcome.attempts)
+        return replace(outcome, attempts=passed)
+
+
+def finding_with_spoiled_trace(**fields):
+    tests = {POLLUTER: writes(mode="fast"), VICTIM: hurt_by("mode")}
+    return SpoiledByTracing(tests, **fields).triage()[VICTIM]
+
+
+def test_the_librarys_line_is_named_though_tracing_ends_the_failure():
+    finding = finding_with_spoiled_trace(library_leaks={POLLUTER})
+    assert (finding.flaky, finding.origin) == (False, Origin("test_a.py", 2))
+
+
+def test_an_unknown_writer_is_not_taken_for_the_test():
+    finding = finding_with_spoiled_trace()
+    assert (finding.flaky, finding.origin) == (False, None)
+    assert fixes.fix(finding).startswith("Find what writes")
+    assert leaks.leaving(finding.leaked).startswith(", in which some code leaves")

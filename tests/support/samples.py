@@ -61,7 +61,7 @@ def flake(name="test_running_mean", **fields):
 
 
 def victim(name="test_running_mean", polluter="tests/test_half.py::test_half_layer", **fields):
-    lead = SettingChange("torch.default_dtype", "float16", polluter, Location("tests/test_half.py", 5))
+    lead = SettingChange("torch.default_dtype", "float16", polluter, Location("tests/test_half.py", 5), True)
     return flake(
         name, **{"verdict": "leaked-state", "predecessors": (polluter,), "leaked": (lead,), **fields}
     )

@@ -263,3 +263,38 @@ def test_a_variable_that_an_import_sets_is_reset_and_forced_before_the_library_r
     reset = outcome_of(project, replace(after, survey=replace(survey, reset=left)))
     forced = outcome_of(project, replace(alone, survey=replace(survey, force=left)))
     assert (reset.attempts[0].status, forced.attempts[0].status) == ("passed", "failed")
+
+
+def test_a_write_that_the_tests_own_thread_did_not_show_is_not_the_tests(project):
+    library = """
+        scale, level = 1, 0
+
+        def calibrate(size):
+            global scale
+            scale = size * 2
+
+        def tune(size):
+            global level
+            level = size * 2
+        """
+    tests = """
+        import sys, threading, lib
+
+        def test_leaks():
+            worker = threading.Thread(target=lib.calibrate, args=(2,))
+            worker.start(), worker.join()
+            lib.level = 1
+            sys.settrace(None)
+            lib.tune(2)
+
+        def test_victim():
+            pass
+        """
+    left = outcome_of(
+        project.write({"lib.py": library, "test_a.py": tests}), replace(AFTER, survey=Survey())
+    ).left
+    located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
+    assert {state.name: (state.by_test_code, str(state.location)) for state in located} == {
+        "lib.scale": (False, "lib.py:5"),
+        "lib.level": (None, "None"),
+    }

@@ -6,6 +6,7 @@ import importlib
 import linecache
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType
@@ -27,6 +28,15 @@ _TRANSPARENT = frozenset(
 )
 
 
+class _Thread(threading.local):
+    """Where one thread is. Untraced, a worker's write would be put down to the line that waits for it."""
+
+    def __init__(self) -> None:
+        self.traced: list[FrameType] = []
+        self.setter: tuple[FrameType, SetterCall] | None = None
+        self.line = 0
+
+
 class Locator:
     """Reads the state after each line of the project's code, and after each call into another library."""
 
@@ -35,20 +45,24 @@ class Locator:
         self.watched = {name: Watched(name, functools.partial(settings.read, name)) for name in names}
         self.is_test_code = functools.cache(is_test_code)
         self.running: str | None = None
-        self._traced: list[FrameType] = []
-        self._setter: tuple[FrameType, SetterCall] | None = None
-        self._line = 0
+        self._thread = _Thread()
         self._is_wanted = expects_more or bool(self.watched)
 
     def write_of(self, name: str) -> Write | None:
-        return self.watched[name].write if name in self.watched else None
+        """Return the write that left the state as it is now. None if that was not seen."""
+        state = self.watched.get(name)
+        if state and (value := state.read()) != state.value:
+            state.changed(value, None, None)
+        return state.write if state else None
 
     def start(self) -> None:
         if self._is_wanted:
+            threading.settrace(self._enter)
             sys.settrace(self._enter)
 
     def stop(self) -> None:
         if self._is_wanted:
+            threading.settrace(None)
             sys.settrace(None)
 
     @contextlib.contextmanager
@@ -92,32 +106,36 @@ class Locator:
 
     def _enter(self, frame: FrameType, event: str, argument: object) -> Any:
         if not _is_project(frame):
-            if not (self._traced and _is_project(self._traced[-1])) or is_transparent(frame):
+            if not (self._thread.traced and _is_project(self._thread.traced[-1])) or is_transparent(frame):
                 return None
             frame.f_trace_lines = False
         self._look()
-        if self._traced and self._is_test(self._traced[-1]) and (call := _setter_call(frame)):
-            self._setter = frame, call
-        self._traced.append(frame)
-        self._line = frame.f_lineno
+        if self._thread.traced and self._is_test(self._thread.traced[-1]) and (call := _setter_call(frame)):
+            self._thread.setter = frame, call
+        self._thread.traced.append(frame)
+        self._thread.line = frame.f_lineno
         return self._step
 
     def _step(self, frame: FrameType, event: str, argument: object) -> Any:
         self._look()
-        if event == "return" and self._traced and self._traced[-1] is frame:
-            self._traced.pop()
-        if event == "return" and self._setter and self._setter[0] is frame:
-            for state in self.watched.values():
-                state.setter_returned(self._setter[1])
-            self._setter = None
-        self._line = self._traced[-1].f_lineno if self._traced else 0
+        if event == "return" and self._thread.traced and self._thread.traced[-1] is frame:
+            self._thread.traced.pop()
+        if event == "return" and self._thread.setter and self._thread.setter[0] is frame:
+            for state in list(self.watched.values()):
+                state.setter_returned(self._thread.setter[1])
+            self._thread.setter = None
+        self._thread.line = self._thread.traced[-1].f_lineno if self._thread.traced else 0
         return self._step
 
     def _look(self) -> None:
-        for state in self.watched.values():
+        for state in list(self.watched.values()):
             if (value := state.read()) != state.value:
-                write = self.write_at(self._traced[-1], self._line, state.way) if self._traced else None
-                state.changed(value, write, self._setter[1] if self._setter else None)
+                write = (
+                    self.write_at(self._thread.traced[-1], self._thread.line, state.way)
+                    if self._thread.traced
+                    else None
+                )
+                state.changed(value, write, self._thread.setter[1] if self._thread.setter else None)
 
 
 def _only_set(frames: list[FrameType], way: Collection[int] | None) -> bool:

@@ -18,7 +18,9 @@ def leaving(states: Sequence[SettingChange]) -> Prose:
         return ""
     is_side_effect = any(map(_is_in_library, states))
     what = " and ".join(_state(each) + _written_at(each) for each in states[:MAX_NAMED])
-    return f", {'in which library code' if is_side_effect else 'which'} leaves {what}"
+    is_untraced = any(state.by_test_code is None for state in states)
+    writer = "in which library code" if is_side_effect else "in which some code" if is_untraced else "which"
+    return f", {writer} leaves {what}"
 
 
 def _is_in_library(state: SettingChange) -> bool:
@@ -56,6 +58,11 @@ def fix_for_leak(finding: Finding) -> Prose:
         )
     if side_effect := next((each for each in finding.leaked if each.by_test_code is False), None):
         return _fix_for_side_effect(side_effect)
+    if untraced := [state.name for state in finding.leaked if state.by_test_code is None]:
+        return (
+            f"Find what writes {listed(untraced)} during {culprit}; the reruns could not trace it. "
+            "If the library does, mend it there, and check the key of a cache. If the test does, restore it."
+        )
     state, names = finding.leaked[0], listed([each.name for each in finding.leaked])
     if state.kind == "compiler-cache":
         return (
