@@ -9,7 +9,7 @@ marked() { grep -lszxF "FLAKY_NUMERIC_STEP=$1" /proc/[0-9]*/environ | cut -d/ -f
 
 # $1 is the mark, and $2 the command's process group if it may still run.
 end_processes() {
-    local group=${2:+-$2} processes tenth locks lock
+    local group=${2:+-$2} processes tenth locks still_held lock
     # Not the group as well: a second SIGINT would break off pytest's report.
     processes=$(marked "$1")
     # shellcheck disable=SC2086
@@ -19,12 +19,57 @@ end_processes() {
         [[ $processes ]] || { [[ $group ]] && kill -0 -- "$group" 2>/dev/null; } || return 0
         sleep 0.1
     done
-    locks=$(for process in $processes; do readlink /proc/"$process"/fd/* || true; done | grep -E '/lock(_[^/]+)?$') || true
+    # Stopped, none can take a lock between our look and its death.
+    # shellcheck disable=SC2086
+    kill -STOP -- $processes 2>/dev/null || true
+    # shellcheck disable=SC2086
+    locks=$(locks_held_by $processes)
     # shellcheck disable=SC2086
     kill -KILL -- $processes $group 2>/dev/null || true
-    # Every later build of `cpp_extension` would wait for such a file. It is empty, and not held by `flock`.
     sleep 0.1
-    while read -r lock; do
-        if [[ -f $lock && ! -s $lock ]]; then flock --nonblock "$lock" rm -f "$lock" || true; fi
+    # shellcheck disable=SC2046
+    still_held=$(locks_held_by $(marked "$1"))
+    while IFS= read -r lock; do
+        if [[ $lock ]] && ! grep -qxF -- "$lock" <<<"$still_held"; then remove_lock "$lock"; fi
     done <<<"$locks"
+}
+
+# Every later build of `cpp_extension` would wait for a killed build's lock. The rules for removing one are
+# those of `trials/build_locks.py`.
+
+# Prints "IDENTITY PATH" for each empty lock that one of the given processes has open, and is older than.
+locks_held_by() {
+    local process started descriptor path
+    for process; do
+        started=$(start_of "$process") || continue
+        for descriptor in /proc/"$process"/fd/*; do
+            path=$(readlink "$descriptor") || continue
+            [[ $path =~ /lock(_[^/]+)?$ && -f $descriptor && ! -s $descriptor ]] || continue
+            # A process's start is known only to the second.
+            if [[ $(stat -L -c %Y "$descriptor") -ge $((started - 1)) ]]; then
+                printf '%s %s\n' "$(identity_of "$descriptor")" "$path"
+            fi
+        done
+    done 2>/dev/null
+}
+
+# Prints when process $1 started, in seconds since the epoch.
+start_of() {
+    local status fields booted ticks
+    status=$(cat /proc/"$1"/stat) && booted=$(grep '^btime ' /proc/stat) && ticks=$(getconf CLK_TCK) || return
+    # The process's name, in brackets, may have spaces.
+    read -ra fields <<<"${status##*) }"
+    echo $((${booted#btime } + fields[19] / ticks))
+}
+
+# Prints one word that tells file $1 from a later one at its path.
+identity_of() { stat -L -c %i:%y "$1" | tr -d ' '; }
+
+# Removes the lock "IDENTITY PATH" in $1, if it is still that file and nobody has an `flock` on it.
+remove_lock() {
+    local path=${1#* }
+    [[ -f $path ]] || return 0
+    # By its descriptor, since `flock` would create a path that is gone.
+    # shellcheck disable=SC2094
+    { flock -n 9 && [[ $(identity_of "$path") == "${1%% *}" ]] && rm -f -- "$path"; } 2>/dev/null 9<"$path" || true
 }

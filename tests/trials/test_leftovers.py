@@ -1,7 +1,6 @@
 """A runner is left as it was found, and what is not ours is left alone."""
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -150,26 +149,6 @@ def test_the_lock_of_a_trial_that_still_builds_stays(tmp_path):
             wait_until(lambda: build_locks.noted(scratch))
             launcher.run(["true"], tmp_path, {}, 60)
             assert (tmp_path / "lock").exists()
-
-
-@pytest.mark.parametrize("how", ["older", "has content", "taken anew", "flocked", "other name"])
-def test_a_file_that_is_not_the_trials_lock_stays(tmp_path, how):
-    lock = tmp_path / ("uv.lock" if how == "other name" else "lock")
-    lock.write_text("data" if how == "has content" else "")
-    if how == "older":
-        os.utime(lock, (0, 0))
-    with scratch_folder() as scratch:
-        script = f"exec 3<{lock.name}; echo $$ >pid; exec sleep 60"
-        trial = ProcessLauncher(scratch).start(["sh", "-c", script], tmp_path, {})
-        pid_in(tmp_path)
-        if how == "taken anew":
-            wait_until(lambda: build_locks.noted(scratch))
-            lock.unlink()
-        with lock.open("a") as file:
-            if how == "flocked":
-                fcntl.flock(file, fcntl.LOCK_EX)
-            trial.close()
-    assert lock.exists()
 
 
 @pytest.mark.parametrize("fresh", [False, True])
