@@ -2,14 +2,14 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 
 MAX_ERROR_LENGTH = 500
 
-_SUBMODULE_MODE = "160000"
+_SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
 
 
 def git_command(folder: Path) -> list[str]:
@@ -94,7 +94,29 @@ def unadded_modules(folder: Path) -> list[str]:
     return git(folder, "ls-files", "-z", "--others", "--exclude-standard", "*.py").split("\0")[:-1]
 
 
+def tracked(folder: Path) -> list[str]:
+    """List the files that git tracks, in submodules too."""
+    return git(folder, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
+
+
 def submodules(folder: Path) -> dict[str, str]:
     """The commit of each submodule, by its path."""
+    return _entries_with(_SUBMODULE_MODE, folder)
+
+
+def tracked_links(folder: Path) -> list[str]:
+    return list(_entries_with(_LINK_MODE, folder))
+
+
+def _entries_with(mode: str, folder: Path) -> dict[str, str]:
     entries = (entry.partition("\t") for entry in git(folder, "ls-files", "-z", "--stage").split("\0"))
-    return {path: fields.split()[1] for fields, _, path in entries if fields.startswith(_SUBMODULE_MODE)}
+    return {path: fields.split()[1] for fields, _, path in entries if fields.startswith(mode)}
+
+
+def changed_since(folder: Path, base: str, overwritten: Collection[str]) -> dict[str, str | None]:
+    """Return the files that differ from `base`. Those that the tests overwrote count as committed."""
+    changed = changed_files(folder, base)
+    committed = changed_files(folder, base, until="HEAD") if overwritten else {}
+    return {path: old for path, old in changed.items() if path not in overwritten} | {
+        path: old for path, old in committed.items() if path in overwritten
+    }

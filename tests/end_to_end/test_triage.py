@@ -103,7 +103,7 @@ HANGS_IN_RERUNS = """
     def test_a():
         if os.path.exists("results.xml"):
             pathlib.Path("worker.new").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
-            os.rename("worker.new", "worker")
+            os.rename("worker.new", "../worker")
             time.sleep(600)
         assert 0.3 < 0.1
     """
@@ -115,18 +115,18 @@ def test_a_hang_costs_only_its_time_and_leaves_no_process(project, limit):
     # Every further trial would wait as long, and the first two show both a new process and a fork.
     assert project.only_finding("--budget=8", limit)["verdict"] == "inconclusive"
     assert bool(project.report["cost"]["processes"]) == limit.startswith("--trial-timeout")
-    assert not is_running((project.root / "worker").read_text())
+    assert not is_running((project.root.parent / "worker").read_text())
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_still_gives_a_report(project, number):
     project.write({"test_a.py": HANGS_IN_RERUNS}).pytest()
     with subprocess.Popen([*TRIAGE, "results.xml", "--json=report.json"], cwd=project.root) as triage:
-        while not (project.root / "worker").exists() and triage.poll() is None:
+        while not (project.root.parent / "worker").exists() and triage.poll() is None:
             time.sleep(0.05)
         triage.send_signal(number)
     assert triage.returncode == 0 and "interrupted" in project.report["findings"][0]["notes"][0]
-    assert not is_running((project.root / "worker").read_text())
+    assert not is_running((project.root.parent / "worker").read_text())
 
 
 def test_the_base_runs_its_own_code_where_the_checkout_is_installed(project):
@@ -154,7 +154,7 @@ def test_trials_get_one_of_the_runners_devices_each_and_no_token(project):
         import os
 
         def test_a(error=ValueError):
-            print(os.environ["CUDA_VISIBLE_DEVICES"], os.environ.get("GITHUB_TOKEN"), file=open("seen", "a"))
+            print(os.environ["CUDA_VISIBLE_DEVICES"], os.environ.get("GITHUB_TOKEN"), file=open("../seen", "a"))
             raise error
 
         def test_b():
@@ -162,9 +162,9 @@ def test_trials_get_one_of_the_runners_devices_each_and_no_token(project):
         """
     project.environment |= {"CUDA_VISIBLE_DEVICES": "5,7,2", "GITHUB_TOKEN": "private"}
     project.write({"test_a.py": source}).pytest()
-    (project.root / "seen").unlink()
+    (project.root.parent / "seen").unlink()
     project.triage("--devices=2")
-    assert set((project.root / "seen").read_text().splitlines()) == {"5 None", "7 None"}
+    assert set((project.root.parent / "seen").read_text().splitlines()) == {"5 None", "7 None"}
 
 
 def test_an_arm_runs_in_its_own_process(project):
@@ -188,9 +188,9 @@ def test_a_generator_that_a_library_makes_on_import_is_no_input_of_the_test(proj
 
 
 def test_a_launcher_that_passes_on_no_environment(project):
-    project.commit(LEAKING_CACHE).pytest()
+    project.commit(LEAKING_CACHE).commit({"a.md": ""}).pytest()
     launcher = shlex.join(["env", "-i", f"PATH={os.defpath}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"])
-    finding = project.only_finding(f"--launcher={launcher}", f"--python={sys.executable}", "--base=HEAD")
+    finding = project.only_finding(f"--launcher={launcher}", f"--python={sys.executable}", "--base=HEAD~1")
     assert (finding["predecessors"], finding["introduced"]) == ([POLLUTER], False) and project.reproduces(
         finding
     )

@@ -53,7 +53,7 @@ def test_forking_ends_once_a_new_process_does_better(project, action, runs):
 
         def test_a():
             is_fork = sys.argv[0] == "pytest"
-            print("fork" if is_fork else "new", file=open("runs", "a"))
+            print("fork" if is_fork else "new", file=open("../runs", "a"))
             {action}
         """
     project.write({"test_a.py": source})
@@ -61,4 +61,4 @@ def test_forking_ends_once_a_new_process_does_better(project, action, runs):
     with factory.runners(threading.Event()) as (runner,):
         for is_fresh in (True, False, False):
             runner.run(Trial((TEST,), fresh=is_fresh), CASE, 60)
-    assert (project.root / "runs").read_text().split() == runs.split()
+    assert (project.root.parent / "runs").read_text().split() == runs.split()

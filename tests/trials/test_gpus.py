@@ -63,11 +63,11 @@ def test_a_launched_trial_keeps_what_a_scheduler_gave_it(here, there, seen):
     ("runner", "command"), [("pytest", ()), ("command", (sys.executable, "test_a.py", "{name}"))]
 )
 def test_both_runners_choose_over_there(project, runner, command):
-    project.write({"test_a.py": f"import os\nprint(os.environ['{CUDA}'], file=open('seen', 'w'))"})
+    project.write({"test_a.py": f"import os\nprint(os.environ['{CUDA}'], file=open('../seen', 'w'))"})
     launched = Project(project.root, sys.executable, (), ("env", f"{CUDA}=4,6"), (), project.environment)
     with RunnerFactory(launched, None, 2, runner, command).runners(threading.Event()) as (_, second):
         second.run(Trial(("test_a.py::test_a",)), stand_in_case("test_a.py::test_a", Run("")), 60)
-    assert (project.root / "seen").read_text() == "6\n" and second.abilities.hides_gpus
+    assert (project.root.parent / "seen").read_text() == "6\n" and second.abilities.hides_gpus
 
 
 def test_more_than_rocm_shows_are_refused(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.trials.history import History
 from flaky_numeric.trials.processes import ProcessLauncher
+from flaky_numeric.trials.tested_change import TestedChange
 from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Base, Worktrees
 
@@ -57,7 +58,7 @@ def laid_out(project, tmp_path):
     project.write({"table.npy": "stale"})
     history, scratch = history_of(project, "HEAD~1"), tmp_path / "scratch"
     scratch.mkdir()
-    trees = Worktrees(project.root, Base(history.base), scratch)
+    trees = Worktrees(TestedChange(project.root, history.base), Base(history.base), scratch)
     assert not trees.prepare(Revision.BASE, ProcessLauncher(scratch))
     tree = VariantTree(trees, history)
 

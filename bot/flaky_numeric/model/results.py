@@ -157,6 +157,8 @@ class Run:
     """pytest's rootdir, and where it was started, both relative to the project's root."""
     options: tuple[str, ...] = ()
     """What is known of the test runner's command line."""
+    period: tuple[float, float] | None = None
+    """When its tests began and ended."""
     warnings: tuple[str, ...] = ()
     recorded: bool = False
     """Whether a record gave the order and the fields below."""

@@ -14,12 +14,15 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from . import collector, generators, helper_imports, patches, unswept
+from . import collector, generators, helper_imports, patches, undo_hooks, unswept
 from .briefing import Briefing, Findings, Mailbox
 from .helper_imports import Helpers, parts_of
 from .imports import failed_hooks, when_imported
 from .offspring import NAME_VARIABLE, Offspring
+from .plan import PLAN, read_plan
+from .provenance import Provenance
 from .seeding import Seeding
+from .undo import UndoLog
 
 # They outlive the test, and run nothing of it.
 _SERVICES = ("multiprocessing.resource_tracker", "compile_worker")
@@ -92,6 +95,10 @@ def start(folder: str) -> None:
     mailbox, command = Mailbox(Path(folder)), " ".join(sys.orig_argv)
     if not (briefing := mailbox.briefing()) or any(name in command for name in _SERVICES):
         return
+    plan = read_plan(str(mailbox.folder.with_name(PLAN)))
+    Provenance(plan)
+    if plan.undo:
+        undo_hooks.install(UndoLog(*plan.undo))
     patches.install()
     # As for `torchrun -m pytest`, or a test function that was pickled with its rewritten asserts.
     when_imported(

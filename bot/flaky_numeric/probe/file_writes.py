@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from .authorship import Write
-from .layout import innermost_project_frame
+from .layout import innermost_project_frame, package_of
 from .leftover_state import State
 
 MAX_FILES = 200
@@ -62,10 +62,9 @@ class FileWrites:
         return noting
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            self._note(arguments[0])
-        elif event == "os.rename":
-            self._note(arguments[1])
+        is_write = event == "os.rename" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        if is_write and not _is_the_probes(sys._getframe(1)):
+            self._note(arguments[1 if event == "os.rename" else 0])
 
     def _note(self, target: object) -> None:
         if not (self.is_on and isinstance(target, str | Path)) or len(self._writes) >= MAX_FILES:
@@ -75,3 +74,10 @@ class FileWrites:
             if frame and "__pycache__" not in path and not path.startswith("/dev/"):
                 self._created.update([] if os.path.lexists(path) else [path])
                 self._writes[path] = self._write_at(frame)
+
+
+def _is_the_probes(frame: FrameType | None) -> bool:
+    """Return whether the probe is writing a note of its own, while the project's code waits."""
+    while frame and package_of(frame) in sys.stdlib_module_names:
+        frame = frame.f_back
+    return frame is not None and package_of(frame) == __name__.partition(".")[0]

@@ -1,5 +1,8 @@
 """Switches off those of the project's own pytest options that would derail a trial."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 _NEUTRAL = {
@@ -18,7 +21,6 @@ _NEUTRAL = {
     "failedfirst": False,
     "stepwise": False,
     "usepdb": False,
-    "basetemp": None,
     "randomly_reorganize": False,
     "tbstyle": "short",
     "showlocals": False,
@@ -37,6 +39,14 @@ def forbid_retries(item: pytest.Item) -> None:
     """Switches off pytest-retry, which would retry inside any protocol, while the report is being made."""
     if item.get_closest_marker("flaky"):
         item.add_marker(pytest.mark.flaky(condition=False), append=False)
+
+
+def keep_to(temporary: Path, config: pytest.Config) -> None:
+    """Keep pytest from emptying the test run's log file, and from removing its temporary folders."""
+    temporary.mkdir(exist_ok=True)
+    vars(config.option).update(basetemp=str(temporary / "0"), log_file=os.devnull)
+    # For a pytest that a test starts.
+    os.environ["PYTEST_DEBUG_TEMPROOT"] = str(temporary)
 
 
 def neutralising_flags(config: pytest.Config) -> list[str]:

@@ -8,7 +8,7 @@ import pytest
 from . import isolation
 from .arguments import options_of, without_secrets
 from .journal import Journal
-from .plan import Plan
+from .plan import TEMPORARY, Plan
 from .watcher import Wrapper
 
 
@@ -21,6 +21,7 @@ def id_from(root: str, node: pytest.Item | pytest.Collector) -> str:
 class Lister:
     def __init__(self, plan: Plan) -> None:
         self._root, self._journal = plan.root, Journal(Path(plan.journal), "main")
+        self._temporary = Path(plan.journal).with_name(TEMPORARY)
         self._options: list[str] = []
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -28,6 +29,7 @@ class Lister:
         # Before pytest-randomly has chosen a seed, which no later run would have.
         self._options = options_of(config)
         isolation.neutralise(config)
+        isolation.keep_to(self._temporary, config)
         config.option.collectonly = True
         yield
         self._journal.close()

@@ -6,29 +6,17 @@ from pathlib import Path
 
 # Set inside a trial, whose probe may be of another version than an installed recorder.
 TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
-# The folder beside a trial's journal that holds what pytest has captured.
+# Beside a trial's journal: its plan, what pytest has captured, the files that it read, and its `tmp_path`.
+PLAN = "plan.json"
 CAPTURED = "captured"
+OPENED = "opened"
+TEMPORARY = "t"
 # The exit code of a forked trial that finds that it cannot use the GPU.
 SPOILT_FORK = 86
 # torch's CPU generator ignores higher bits, and numpy refuses them.
 SEEDS = 2**32
 # Slow to import, and safe to import before a fork.
 PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
-
-
-@dataclass(frozen=True)
-class Tree:
-    """A copy of the project outside the checkout, such as the base's."""
-
-    top: str
-    checkout: str
-    """Nothing may be imported from here."""
-    changed_modules: list[str]
-    """The Python files in which the checkout differs. An installed copy of one is the change's too."""
-    copied: list[str]
-    """The untracked files and folders that were copied from the checkout."""
-    base_time: int
-    """When the base was committed. What was built before that has nothing of the change's."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +76,10 @@ class Plan:
     notes_draws: bool = False
     stores_examples: bool = True
     expects_gpu: bool = False
-    tree: Tree | None = None
+    changed_names: list[str] = field(default_factory=list)
+    """Outside the checkout: the names of the edited files, of which a copy may be installed."""
+    undo: tuple[str, tuple[str, ...], float] | None = None
+    """The fields of the `UndoLog`, where the probe has to keep it."""
     lists_libraries: bool = False
     wait_for: str | None = None
     """For a process that is started ahead: the file that appears when its tests may run."""
@@ -100,5 +91,5 @@ class Plan:
 
 def read_plan(path: str) -> Plan:
     fields = json.loads(Path(path).read_text(encoding="utf-8"))
-    parts = {"tree": Tree, "survey": Surveying, "trace": Tracing}
+    parts = {"survey": Surveying, "trace": Tracing}
     return Plan(**fields | {name: fields[name] and kind(**fields[name]) for name, kind in parts.items()})

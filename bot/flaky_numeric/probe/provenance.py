@@ -1,102 +1,119 @@
-"""For a trial outside the checkout: which of the files that it used may have come from the change."""
+"""Notes the files that a trial's processes load and read, and for whom. The runner decides what they mean."""
 
 import contextlib
-import filecmp
+import json
 import os
 import re
+import stat
 import sys
-import time
-from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from .caches import COMPILE_CACHES
 from .layout import is_project_code, is_test_code
-from .plan import Tree
+from .plan import OPENED, Plan
 
-_SYSTEM = ("/usr", "/lib", "/lib64", "/opt", "/nix", "/etc", "/proc", "/sys")
 _MAPPED_LIBRARY = re.compile(r" (/.*\.so(?:\.[\d.]+)?)$", re.M)
-# A cache with a hash in its paths, as Triton's, is keyed on the source.
-_HASH = re.compile(r"[0-9a-f]{16}|[0-9A-Z]{32}")
+_BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 
 
 class Provenance:
-    def __init__(self, tree: Tree) -> None:
-        self._tree, self._checkout = tree, Path(tree.checkout)
-        self._opened: set[str] = set()
-        self._read_by_library: set[str] = set()
-        self._started = time.time()
+    """There is one in each process. It writes as it goes, since a child may be killed at any moment."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._changed_names = frozenset(plan.changed_names)
+        self._notes: dict[str, list[Any] | None] = {}
         sys.addaudithook(self._audit)
 
-    def facts(self) -> dict[str, Any]:
-        """The fields that it adds to the journal's `finish` event."""
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        imported = [file for file in files if isinstance(file, str)]
-        # Under a launcher, the scratch folder lies inside the checkout.
-        scratch = str(Path(self._tree.top).parent.parent) + os.sep
-        foreign = (
-            file for file in imported if not file.startswith(scratch) and self._is_the_changes(Path(file))
-        )
+    def adopt(self, plan: Plan) -> None:
+        """Repeat the notes for the trial of a server's child, which has the server's imports."""
+        self._plan = plan
+        for note in filter(None, list(self._notes.values())):
+            self._write(note)
+
+    def finish(self) -> dict[str, Any]:
+        """Note what was loaded unseen, and return the fields that it adds to the `finish` event."""
         libraries = _mapped_libraries()
-        used = {os.path.relpath(file, self._tree.top) for file in [*imported, *self._opened, *libraries]}
-        copied = set(self._tree.copied)
-
-        def shared(files: Iterable[str]) -> list[str]:
-            outside = (file for file in files if not file.startswith(scratch))
-            return [file for file in outside if self._may_be_the_changes(Path(file))]
-
+        for library in libraries:
+            self._note(library, "library")
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        for file in files:
+            if isinstance(file, str):
+                self._note(file, "import")
         return {
-            "foreign": next(foreign, None),
-            "shared_libraries": shared(libraries),
-            "shared_data": shared(sorted(self._read_by_library)),
-            "copied_files_used": sorted(
-                path for path in used if not copied.isdisjoint((path, *map(str, Path(path).parents)))
-            ),
-            "changed_modules_used": sorted(used.intersection(self._tree.changed_modules)),
+            "environments": [sys.prefix, sys.base_prefix],
+            "compile_caches": [os.environ[name] for name in COMPILE_CACHES if os.environ.get(name)],
+            "has_installed_build": bool(self._changed_names) and _has_installed_build(libraries),
         }
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "ctypes.dlopen", "sqlite3.connect") and isinstance(arguments[0], str | Path):
-            is_write_only = event == "open" and arguments[2] & os.O_WRONLY
-            if arguments[0] and not is_write_only:
-                path = os.fspath(arguments[0])
-                self._opened.add(path)
-                if self._is_called_by_library():
-                    self._read_by_library.add(os.path.abspath(path))  # noqa: PTH100
+            is_write_only = event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC)
+            if not is_write_only:
+                self._note(os.fspath(arguments[0]))
 
-    def _is_called_by_library(self) -> bool:
-        """By the project's own library, and neither by its tests nor by an import."""
+    def _note(self, file: str, reader: str | None = None) -> None:
+        # The file may be absent, or the working directory gone.
+        with contextlib.suppress(OSError, ValueError):
+            path = os.path.abspath(source_of(file))  # noqa: PTH100
+            if path in self._notes or not is_worth_noting(path, self._changed_names):
+                return
+            self._notes[path] = None
+            status = os.stat(path)  # noqa: PTH116
+            if stat.S_ISREG(status.st_mode):
+                note = self._notes[path] = [path, reader or self._reader(), status.st_size, status.st_mtime]
+                self._write(note)
+
+    def _reader(self) -> str:
+        """Return for whom the file is being opened: an import, the project's library, or its tests."""
         frame: FrameType | None = sys._getframe()
-        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
-            if (path := frame.f_code.co_filename).startswith(self._tree.top + os.sep):
-                return not is_test_code(path.removeprefix(self._tree.top + os.sep))
+        while frame:
+            path = frame.f_code.co_filename
+            if path.startswith("<frozen importlib"):
+                return "import"
+            if is_project_code(path):
+                return "tests" if is_test_code(path.removeprefix(self._plan.root + os.sep)) else "library"
             frame = frame.f_back
-        return False
+        return "tests"
 
-    def _may_be_the_changes(self, file: Path) -> bool:
-        """Whether another process has written it since the base's commit, in the checkout or in a cache."""
-        folders = (sys.prefix, sys.base_prefix, *(() if file.is_relative_to(self._checkout) else _SYSTEM))
-        is_installed = not is_project_code(str(file)) or any(map(file.is_relative_to, folders))
-        is_keyed = _HASH.search(str(file).removeprefix(str(self._checkout)))
-        with contextlib.suppress(OSError):
-            is_recent = self._tree.base_time <= file.stat().st_mtime < self._started
-            return is_recent and file.is_file() and not (is_installed or is_keyed)
-        return False
+    def _write(self, note: list[Any]) -> None:
+        # Not kept open, or a fork server would be taken for unsafe to fork.
+        with contextlib.suppress(OSError), Path(self._plan.journal).with_name(OPENED).open("a") as file:
+            file.write(json.dumps(note) + "\n")
 
-    def _is_the_changes(self, path: Path) -> bool:
-        """Whether it lies in the checkout, or is an installed copy of a file that the change edits."""
-        if path.is_relative_to(self._checkout) and is_project_code(str(path)):
-            return True
-        names = (name for name in self._tree.changed_modules if name.endswith(path.name))
-        with contextlib.suppress(OSError):
-            return any(
-                path.stat().st_size and filecmp.cmp(path, self._checkout / name, shallow=False)
-                for name in names
-            )
+
+def source_of(path: str) -> str:
+    """Return the source file for cached bytecode, and any other path as it is."""
+    return _BYTECODE.sub(r"/\1.py", path) if path.endswith(".pyc") else path
+
+
+def is_worth_noting(path: str, changed_names: frozenset[str]) -> bool:
+    """Return whether it is not installed, or may be an installed copy of a file that the change edits."""
+    if path.startswith(("/proc/", "/sys/", "/dev/")):
         return False
+    return is_project_code(path) or path.rpartition("/")[2] in changed_names
+
+
+def _has_installed_build(libraries: list[str]) -> bool:
+    """Return whether pip installed one of them from a folder or a file, and not from an index."""
+    by_site: dict[str, list[str]] = {}
+    for library in libraries:
+        site, separator, name = library.rpartition("-packages/")
+        by_site.setdefault(site + separator, []).append(name)
+    for site in filter(None, by_site):
+        for origin in Path(site).glob("*.dist-info/direct_url.json"):
+            with contextlib.suppress(OSError):
+                # conda's packages were all installed from a folder, by their maintainers.
+                is_local = "conda" not in origin.with_name("INSTALLER").read_text()
+                record = origin.with_name("RECORD").read_text()
+                if is_local and any(name in record for name in by_site[site]):
+                    return True
+    return False
 
 
 def _mapped_libraries() -> list[str]:
-    """Those of this process, however they were loaded. Only Linux tells."""
+    """List those of this process, however they were loaded. Only Linux tells."""
     maps = Path("/proc/self/maps")
     return sorted(set(_MAPPED_LIBRARY.findall(os.fsdecode(maps.read_bytes())))) if maps.exists() else []

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import compiled, examples, generators, isolation, settings, tracebacks
+from . import compiled, examples, generators, isolation, settings, tracebacks, undo_hooks
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_test_code
@@ -31,6 +31,7 @@ from .stack import Stack
 from .survey import Survey
 from .tracers import Tracer, tracer_for
 from .trial_watcher import TrialWatcher
+from .undo import UndoLog
 from .watcher import PLUGIN_NAME, Execution, Wrapper, install_measuring
 
 _IMPORT_STREAM = 2**31
@@ -40,6 +41,8 @@ _OWN_GENERATOR = "own"
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     plan = _take_plan()
+    if plan and plan.undo:
+        undo_hooks.install(UndoLog(*plan.undo))
     if plan and plan.only_list:
         early_config.pluginmanager.register(Lister(plan), PLUGIN_NAME)
     elif plan:
@@ -109,6 +112,7 @@ class TrialPlugin(TrialWatcher):
             frozenset(plan.victims),
             Journal(Path(plan.journal), "main"),
         )
+        self._provenance.adopt(plan)
         if self._memory and not plan.fill:
             self._memory.replacements.undo()
             self._memory = None

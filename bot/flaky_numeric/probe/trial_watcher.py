@@ -17,7 +17,7 @@ from .journal import FORMAT, Journal
 from .libraries import ImportedLibraries
 from .listing import id_from
 from .missing_options import likely_options, project_options
-from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, Plan
+from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan
 from .provenance import Provenance
 from .seeding import Seeding
 from .watcher import Execution, Watcher, Wrapper
@@ -35,7 +35,7 @@ class TrialWatcher(Watcher):
         self._parent = os.getppid()
         self._variables = settings.variables()
         self._conditions = conditions.at_start()
-        self._provenance = Provenance(plan.tree) if plan.tree else None
+        self._provenance = Provenance(plan)
         self._seeding: Seeding | None = None
         self._seed: int | None = None
         self._following: Following | None = None
@@ -103,6 +103,7 @@ class TrialWatcher(Watcher):
         flags = isolation.neutralising_flags(config)
         config.option.tbstyle = "short"
         self.prepare(config)
+        isolation.keep_to(Path(self.plan.journal).with_name(TEMPORARY), config)
         if devices.is_spoilt_fork():
             os._exit(SPOILT_FORK)
         with contextlib.suppress(Exception):  # It reaches for private names.
@@ -117,7 +118,7 @@ class TrialWatcher(Watcher):
             drew_on_import=self.drew_on_import,
             test_seconds=time.monotonic() - self._started,
             **self._after_imports,
-            **(self._provenance.facts() if self._provenance else {}),
+            **self._provenance.finish(),
         )
 
     def pytest_collection_finish(self) -> None:

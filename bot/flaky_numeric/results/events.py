@@ -122,14 +122,12 @@ class Finish(_Event, frozen=True):
     """Those of the conftests and the test modules, with all that they import apart from torch."""
     test_seconds: float = 0.0
     holds_gpu_after_imports: bool = False
-    foreign: str | None = None
-    """On the base: a file of the change's that was imported."""
-    shared_libraries: tuple[str, ...] = ()
-    """On the base: native libraries from outside its tree, which the change may have built."""
-    shared_data: tuple[str, ...] = ()
-    """On the base: other such files, which the project's library read."""
-    copied_files_used: tuple[str, ...] = ()
-    changed_modules_used: tuple[str, ...] = ()
+    environments: tuple[str, ...] = ()
+    """The interpreter's prefixes."""
+    compile_caches: tuple[str, ...] = ()
+    """Where the variables put them in the end, which the project may have had a say in."""
+    has_installed_build: bool = False
+    """Whether it loaded native code that was installed from a folder or a file."""
 
 
 Event = Session | Import | Start | End | Left | Refusal | Missing | Listed | Device | Finish

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -20,6 +21,8 @@ _DEVICE_PROPERTIES = {"device", "device_name", "gpu", "gpu_name", "accelerator"}
 # A near miss must not hide a fault.
 _GRAVITY = {"device-fault": 3, "crash": 2, "numeric": 1}
 STOPPED_EARLY = "the tests were stopped before all had run"
+# For the hooks that run once the file is written.
+_SECONDS_TO_FINISH = 1
 _NATIVE = ("gtest", "ctest", "nextest", "catch2")
 _SUBTEST = re.compile(r" [(\[].*", re.S)
 _COUNT_OF_SUBTESTS = re.compile(r"contains \d+ failed subtests?")
@@ -151,6 +154,7 @@ class _Reader:
             complete=not self._was_stopped,
             warnings=(STOPPED_EARLY,) if self._was_stopped else (),
             options=self._options,
+            period=_period(self._suite) if framework == "pytest" and self._suite is not None else None,
             device=_device(self.properties),
             rootdir=rootdir,
             directory=rootdir if source.startswith(rootdir + "/") else ".",
@@ -175,6 +179,14 @@ def _seconds(text: str) -> float:
     except ValueError:
         return 0.0
     return seconds if 0 < seconds < 1e9 else 0.0
+
+
+def _period(suite: Element) -> tuple[float, float] | None:
+    try:
+        began = datetime.fromisoformat(suite.get("timestamp", "")).timestamp()
+    except (ValueError, OverflowError):
+        return None
+    return began, began + _seconds(suite.get("time", "")) + _SECONDS_TO_FINISH
 
 
 def _stated(properties: dict[str, str]) -> str:

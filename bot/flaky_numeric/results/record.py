@@ -150,6 +150,7 @@ def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
             run,
             failures=tuple(_together(from_junit.get(failed.test), failed) for failed in run.failures),
             device=run.device or junit.device,
+            period=junit.period,
             complete=junit.complete and not run.warnings,
         )
         for run in recorded

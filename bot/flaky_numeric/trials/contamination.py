@@ -1,54 +1,125 @@
 """Says why a run on the base may have run some of the change's code. Equal errors then prove nothing."""
 
-from pathlib import PurePosixPath
+import contextlib
+import filecmp
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
 from flaky_numeric.model.report import Prose, quoted
-from flaky_numeric.results.events import Finish
-from flaky_numeric.trials.untracked import is_code
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.probe.layout import is_project_code
+from flaky_numeric.results import events
+from flaky_numeric.trials.outcomes import Transcript
+from flaky_numeric.trials.reads import Read, is_within
+from flaky_numeric.trials.stored import Used
+from flaky_numeric.trials.untracked import is_prose
 from flaky_numeric.trials.worktree import Worktrees
 
 HOW_TO_COMPARE = (
     "To compare, build the base with `--base-setup COMMAND`, or give its interpreter as `--base-python`."
 )
 
-_PROSE = (".md", ".mdx", ".rst", ".adoc", ".png", ".jpg", ".gif", ".svg", ".pdf")
-_PROSE_NAMES = ("README", "LICENSE", "NOTICE", "AUTHORS", "CHANGELOG", "CODEOWNERS", "CITATION", ".gitignore")
 _BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
+# These reach a test only through what they build, install or set.
+_CI_FILES = (
+    *(".github/*", ".buildkite/*", ".circleci/*", ".devcontainer/*", ".gitlab-ci.yml", "*Jenkinsfile"),
+    *("*Dockerfile*", "*.dockerfile", "*Containerfile", "*.dockerignore", "*docker-compose*.y*ml"),
+    *(".pre-commit-config.yaml", ".readthedocs.y*ml", ".editorconfig", "*codecov.y*ml"),
+)
 
 
-def contamination(trees: Worktrees, finish: Finish | None) -> Prose:
-    if finish and finish.foreign:
-        file = "/".join(PurePosixPath(finish.foreign).parts[-2:])
-        return f"The run on the base imported the change's {quoted(file)}. {HOW_TO_COMPARE}"
-    shared = map(PurePosixPath, finish.shared_libraries + finish.shared_data if finish else ())
-    # Without a build of its own, the base is meant to have the checkout's.
-    cached = [path for path in shared if trees.is_built or not path.is_relative_to(trees.checkout)]
-    if cached and not all(is_prose(path) or trees.is_test_code(path) for path in trees.changed):
+def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, used: Used) -> Prose:
+    """Return the reason for a pytest trial outside the checkout, or nothing if there is none."""
+    if reason := plain_contamination(trees, transcript.reads):
+        return reason
+    if used.compiled and trees.change.edits_library:
         return (
-            f"The run on the base loaded {quoted('/'.join(cached[0].parts[-2:]))}, which both sides share, "
-            "and which this change may have built or written."
+            f"The run on the base loaded {_short(used.compiled[0])}, from a compile cache that both sides "
+            "share. Each side gets its own if the project leaves the cache's variable as it finds it."
         )
-    if trees.is_built:
-        return ""
-    suspects = [path for path in trees.changed if not (_is_python(path) or is_prose(path))]
-    if finish and (finish.shared_libraries or any(map(is_code, finish.copied_files_used))):
-        # It ran code that was built in the checkout, perhaps by a script that no test imports.
-        scripts = (path for path in trees.changed if path.endswith(".py") and not trees.is_test_code(path))
-        suspects += [
-            path for path in scripts if trees.changed[path] and path not in finish.changed_modules_used
-        ]
-    if not suspects:
-        return ""
-    return (
-        f"The change touches {quoted(suspects[0])}, which may be part of what is built or installed, "
-        f"and both sides use the same build. {HOW_TO_COMPARE}"
+    suspects = () if trees.is_built else _in_the_shared_build(trees, revision, transcript, used)
+    if suspect := next(iter(suspects), None):
+        return (
+            f"The change touches {quoted(suspect)}, which may be part of what is built or installed, "
+            f"and both sides use the same build. {HOW_TO_COMPARE}"
+        )
+    return ""
+
+
+def plain_contamination(trees: Worktrees, reads: Iterable[Read]) -> Prose:
+    """Return a reason that holds for any test runner."""
+    if trees.change.is_empty:
+        return "The base is the tested commit itself. Give `--base` a revision from before the change."
+    if foreign := next((read.path for read in reads if _is_the_changes(read, trees)), None):
+        return f"The run on the base loaded the change's {_short(foreign)}. {HOW_TO_COMPARE}"
+    if removed := next(
+        (name for name in trees.change.overwritten if not (trees.checkout / name).exists()), None
+    ):
+        return f"{quoted(removed)} is missing, and either this change or a test has removed it."
+    return ""
+
+
+def _is_the_changes(read: Read, trees: Worktrees) -> bool:
+    """Return whether it is the checkout's code or an edited file of it, or an installed copy of one."""
+    originals = trees.change.by_name.get(read.path.rpartition("/")[2], ())
+    if not (originals or read.reader == "import"):
+        return False
+    path = os.path.realpath(read.path)
+    if is_within(path, [trees.scratch]):
+        return False
+    if is_within(path, [trees.checkout]) and is_project_code(path):
+        name = str(Path(path).relative_to(trees.checkout))
+        return name in originals or (read.reader == "import" and trees.change.is_committed(name))
+    with contextlib.suppress(OSError):
+        return bool(Path(path).stat().st_size) and any(
+            filecmp.cmp(path, trees.checkout / name, shallow=False) for name in originals
+        )
+    return False
+
+
+def _in_the_shared_build(
+    trees: Worktrees, revision: Revision, transcript: Transcript, used: Used
+) -> Iterator[str]:
+    """Yield the changed files that may reach the test other than by being imported."""
+    finish = transcript.last(events.Finish)
+    has_installed_build = bool(finish and finish.has_installed_build)
+    loaded = {trees.name_in(revision, read.path) for read in transcript.reads}
+    for path, old_path in trees.change.changed.items():
+        if is_prose(path):
+            continue
+        if any(fnmatch.fnmatch(path, pattern) for pattern in _CI_FILES):
+            is_suspect = bool(used.built) or has_installed_build or _sets_conditions(path, trees, transcript)
+        elif path.endswith((".py", ".pyi")) and PurePosixPath(path).name not in _BUILD_SCRIPTS:
+            # A script that no test imports may have generated what was built.
+            is_in_package = (trees.checkout / path).with_name("__init__.py").exists()
+            may_have_built = bool(used.built) or (has_installed_build and not is_in_package)
+            is_suspect = (
+                may_have_built
+                and bool(old_path)
+                and not (trees.change.is_test_code(path) or old_path in loaded)
+            )
+        else:
+            is_suspect = True
+        if is_suspect:
+            yield path
+
+
+def _sets_conditions(path: str, trees: Worktrees, transcript: Transcript) -> bool:
+    """Return whether its new lines name a version that the trial loaded, or a listed variable that it had."""
+    session, device = transcript.last(events.Session), transcript.last(events.Device)
+    variables = session.conditions.variables if session and session.conditions else {}
+    pins = (
+        rf"{re.escape(name)}\W{{1,3}}{re.escape('.'.join(version.split('.')[:2]))}\b"
+        for name, version in (device.versions.items() if device else ())
+        if name != "python"
+    )
+    return any(
+        re.search(pattern, trees.change.added_to(path)) for pattern in (*map(re.escape, variables), *pins)
     )
 
 
-def _is_python(name: str) -> bool:
-    return name.endswith((".py", ".pyi")) and PurePosixPath(name).name not in _BUILD_SCRIPTS
-
-
-def is_prose(name: str) -> bool:
-    path = PurePosixPath(name)
-    return path.suffix.lower() in _PROSE or path.name.removesuffix(".txt") in _PROSE_NAMES
+def _short(path: str) -> Prose:
+    return quoted("/".join(PurePosixPath(path).parts[-2:]))

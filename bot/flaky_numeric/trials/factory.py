@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import head_commit
+from flaky_numeric.git import head_commit, top_of
 from flaky_numeric.model.results import Case
+from flaky_numeric.model.trials import Revision
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.helpers import helpers_of
+from flaky_numeric.trials.cold import ColdRunner, Seen
 from flaky_numeric.trials.gpus import share_gpus
+from flaky_numeric.trials.guard import Guard
 from flaky_numeric.trials.history import History
 from flaky_numeric.trials.leftovers import clear_abandoned_folders
 from flaky_numeric.trials.native_runner import NativeRunner
@@ -22,6 +25,8 @@ from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scratch import claiming, scratch_folder
+from flaky_numeric.trials.tested_change import TestedChange, Testing
+from flaky_numeric.trials.untracked import overwritten_during
 from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Base, Worktrees, git_folder_of
 
@@ -33,16 +38,26 @@ class RunnerFactory:
     devices: int = 1
     runner: str = "pytest"
     command: tuple[str, ...] = ()
+    period: tuple[float, float] | None = None
+    """When CI's tests ran."""
+    overwritten: frozenset[str] = frozenset()
+    """The tracked files that CI's tests wrote."""
 
     def measuring(self, cases: Sequence[Case]) -> "RunnerFactory":
-        """Its trials also measure the helpers on these failures' tracebacks."""
-        helpers = (*self.project.helpers, *helpers_of(cases, Checkout(self.project.root)))
-        return replace(self, project=replace(self.project, helpers=tuple(dict.fromkeys(helpers))))
+        """Return one for these failures: it measures their helpers, and knows what their runs wrote."""
+        root, periods = self.project.root, [case.run.period for case in cases if case.run.period]
+        helpers = (*self.project.helpers, *helpers_of(cases, Checkout(root)))
+        factory = replace(self, project=replace(self.project, helpers=tuple(dict.fromkeys(helpers))))
+        if not periods:
+            return factory
+        period, top = (min(periods)[0], max(end for _, end in periods)), top_of(root)
+        overwritten = overwritten_during(top, period) if top and head_commit(root) else frozenset()
+        return replace(factory, period=period, overwritten=overwritten)
 
     def history(self) -> History | None:
         """None outside a checkout. Without a base it starts at HEAD, which is enough for a clean tree."""
         start = self.base.commit if self.base else head_commit(self.project.root)
-        return History(self.project.root, start) if start else None
+        return History(self.project.root, start, self.overwritten) if start else None
 
     @contextlib.contextmanager
     def runners(self, stop: threading.Event, history: History | None = None) -> Iterator[list[Runner]]:
@@ -51,22 +66,36 @@ class RunnerFactory:
             stack.enter_context(_confined_to(self.project.cpus))
             scratch = stack.enter_context(scratch_for(self.project))
             base = self.base or (history and Base(history.base))
-            trees = Worktrees(self.project.root, base, scratch) if base else None
+            change = base and TestedChange(
+                self.project.root, base.commit, Testing(self.period), self.overwritten
+            )
+            trees = Worktrees(change, base, scratch) if base and change else None
+            guard, seen = guard_for(self.project, scratch, trees), Seen()
             launchers = [
-                ProcessLauncher(scratch, self.project.launcher, gpus, stop, self.project.environment)
+                ProcessLauncher(scratch, self.project.launcher, gpus, stop, self.project.environment, guard)
                 for gpus in shares
             ]
             runners = (
-                self._runner(launcher, trees and trees.for_device(number), history)
+                self._runner(launcher, trees and trees.for_device(number), history, seen)
                 for number, launcher in enumerate(launchers)
             )
             yield [stack.enter_context(contextlib.closing(each)) for each in runners]
 
-    def _runner(self, launcher: ProcessLauncher, trees: Worktrees | None, history: History | None) -> Runner:
+    def _runner(
+        self, launcher: ProcessLauncher, trees: Worktrees | None, history: History | None, seen: Seen
+    ) -> Runner:
         if self.runner == "pytest":
             variants = VariantTree(trees, history) if trees and history else None
-            return PytestRunner(self.project, launcher, trees, variants=variants)
+            return ColdRunner(
+                PytestRunner(self.project, launcher, trees, variants=variants), launcher, trees, seen
+            )
         return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, trees)
+
+
+def guard_for(project: Project, scratch: Path, trees: Worktrees | None = None) -> Guard:
+    """Guard the checkout, and the base's trees, so that each trial finds them as the first did."""
+    bases = [trees.top(revision) for revision in (Revision.BASE, Revision.BASE_LIBRARY)] if trees else []
+    return Guard.over([trees.checkout if trees else top_of(project.root) or project.root, *bases], scratch)
 
 
 @contextlib.contextmanager

@@ -80,7 +80,7 @@ class ForkServer:
             code = self._launcher.wait(self._poll_child, timeout)
         finally:
             end_trial(family, is_running=self._exit_code is None)
-        exit_ = Exit(code, self._process.log.tail())
+        exit_ = self._process.exit(code)
         # The server waits for as long as a child that cannot be killed lives.
         if self._launcher.wait(self._poll_child, SECONDS_TO_UNWIND) is None:
             self.close()

@@ -10,13 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import blob, changed_files, git, unadded_modules
+from flaky_numeric.git import blob, changed_files, changed_since, git, unadded_modules
 from flaky_numeric.model.edits import CHECKOUT, Diff, Hunk
 from flaky_numeric.model.report import Lines
 from flaky_numeric.probe.layout import is_test_code
-from flaky_numeric.trials.contamination import is_prose
 from flaky_numeric.trials.lfs import is_pointer
-from flaky_numeric.trials.untracked import gathered_data
+from flaky_numeric.trials.untracked import gathered_data, is_prose
 
 # Past this, each file is one hunk.
 MAX_FILES_DIVIDED = 500
@@ -38,7 +37,9 @@ _PLAIN_DIFF = (
 
 
 class History:
-    def __init__(self, root: Path, base: str) -> None:
+    def __init__(self, root: Path, base: str, overwritten: frozenset[str] = frozenset()) -> None:
+        """`overwritten` are the tracked files that the tests have written. That is no part of the change."""
+        self.overwritten = overwritten
         self.base, self._checkout = base, Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
         self._prefix = git(root, "rev-parse", "--show-prefix").rstrip("\n") or "."
         self._lines = functools.lru_cache(maxsize=2 * MAX_FILES_DIVIDED)(self._read_lines)
@@ -51,14 +52,14 @@ class History:
         listed = git(self._checkout, "rev-list", "--first-parent", "--parents", f"{self.base}..{head}", "--")
         line = [each.split() for each in reversed(listed.splitlines())]
         is_whole = not line or line[0][1:2] == [self.base]
-        is_edited = bool(changed_files(self._checkout, head) or unadded_modules(self._checkout))
+        is_edited = bool(self.changed(head, CHECKOUT))
         if not is_whole:
             return self.base, CHECKOUT
         return self.base, *(each[0] for each in line), *([CHECKOUT] if is_edited else [])
 
     def gathered(self) -> Sequence[str]:
-        """The untracked files and folders that hold no code."""
-        return gathered_data(self._checkout)
+        """The untracked files and folders that hold no code, and the files that the tests overwrote."""
+        return [*gathered_data(self._checkout), *sorted(self.overwritten)]
 
     def diff(self, start: str, end: str) -> Diff:
         """An edit that cannot change a result is left out."""
@@ -117,8 +118,8 @@ class History:
 
     def content(self, commit: str, path: str) -> bytes | None:
         """None where there is no such file."""
-        if commit not in (CHECKOUT, self.commits[-1]):
-            return blob(self._checkout, commit, path)
+        if commit not in (CHECKOUT, self.commits[-1]) or path in self.overwritten:
+            return blob(self._checkout, commit or "HEAD", path)
         # Git LFS has filled this one in.
         return (self._checkout / path).read_bytes() if (self._checkout / path).is_file() else None
 
@@ -134,13 +135,16 @@ class History:
 
     def _changed(self, start: str, end: str) -> dict[str, str | None]:
         """Each file that differs, with its path at `start` if it had one."""
-        changed = changed_files(self._checkout, start, until=end) if start != end else {}
-        return changed | dict.fromkeys(unadded_modules(self._checkout) if start and not end else [])
+        if start and not end:
+            changed = changed_since(self._checkout, start, self.overwritten)
+            return changed | dict.fromkeys(unadded_modules(self._checkout))
+        return changed_files(self._checkout, start, until=end) if start != end else {}
 
     def _hunks(self, start: str, end: str, path: str, old_path: str | None) -> Iterator[Hunk]:
         # The hunks of a file under Git LFS would be those of its pointer.
         if old_path is None or start == end or is_pointer(blob(self._checkout, start, old_path) or b""):
             return
+        end = "HEAD" if path in self.overwritten and not end else end
         paths = (f":(literal){each}" for each in (old_path, path))
         with contextlib.suppress(UnusableInput):  # As for a file that a partial clone lacks.
             patch = git(

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from flaky_numeric import probe
 from flaky_numeric.probe import redirect
-from flaky_numeric.probe.plan import CAPTURED, TRIAL_VARIABLE, Plan
+from flaky_numeric.probe.plan import CAPTURED, OPENED, PLAN, TRIAL_VARIABLE, Plan
 from flaky_numeric.results import events
 from flaky_numeric.trials.deaths import KEPT_TEXT
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
+from flaky_numeric.trials.reads import reads_in
 
 # Not our own name, which the project may have installed in another version.
 PACKAGE = "_flaky_numeric_probe"
@@ -58,11 +59,12 @@ class Exchange:
 
     def __init__(self, scratch: Path, plan: Plan, waits: bool = False) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._journal, self._signal, path = (self._folder / name for name in ("journal", "go", "plan.json"))
+        self._journal, self._signal, path = (self._folder / name for name in ("journal", "go", PLAN))
         self._journal.touch()
         (self._folder / CAPTURED).mkdir()
         plan = replace(plan, journal=str(self._journal), wait_for=str(self._signal) if waits else None)
         path.write_text(json.dumps(asdict(plan)))
+        self._began = path.stat().st_mtime
         self.variables = {TRIAL_VARIABLE: str(path)}
 
     def let_run(self) -> None:
@@ -70,7 +72,8 @@ class Exchange:
 
     def transcript(self, exit_: Exit) -> Transcript:
         captured = "\n".join(filter(None, map(_end_of, sorted(self._folder.glob(f"{CAPTURED}/*")))))
-        return Transcript(list(events.read_events(self._journal)), exit_, captured)
+        reads = list(reads_in(self._folder / OPENED, exit_.read))
+        return Transcript(list(events.read_events(self._journal)), exit_, captured, reads, self._began)
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,12 +1,15 @@
-"""Clears away what belongs to a scratch folder: processes, build locks, worktrees, and the folder itself."""
+"""Clears away what belongs to a scratch folder: processes, changes to files, worktrees, and itself."""
 
 import contextlib
+import math
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from flaky_numeric.probe import undo
 from flaky_numeric.trials import claims
 from flaky_numeric.trials.family import Family
 from flaky_numeric.trials.mark import Mark
@@ -15,6 +18,8 @@ PREFIX = ".flaky-numeric-"
 # The folder's claim. It lists git's folders, the checkout's first, and then those of its submodules.
 OWNER = "owner"
 SECONDS_TO_UNWIND = 0.5
+# A file that was written this long after a dead run last touched one is taken for its owner's work.
+SECONDS_TO_WRITE = 60
 
 
 def claim_in(git_folder: Path, scratch: Path) -> Path:
@@ -22,8 +27,11 @@ def claim_in(git_folder: Path, scratch: Path) -> Path:
     return git_folder / scratch.name
 
 
-def clear(scratch: Path) -> None:
+def clear(scratch: Path, is_abandoned: bool = False) -> None:
     Family(Mark(scratch)).end(SECONDS_TO_UNWIND)
+    changed_until = undo.last_used(scratch) + SECONDS_TO_WRITE if is_abandoned else math.inf
+    undo.put_back(scratch, changed_until)
+    undo.remove_created(scratch, changed_until)
     forget_worktrees(scratch, claims.listed(scratch / OWNER))
     _remove_folder(scratch)
 
@@ -31,7 +39,7 @@ def clear(scratch: Path) -> None:
 def clear_abandoned_folders(parent: Path) -> None:
     for folder in _named_like_ours(parent):
         if _is_abandoned(folder):
-            clear(folder.resolve())
+            clear(folder.resolve(), is_abandoned=True)
 
 
 def clear_abandoned_in_repository(git_folder: Path) -> None:
@@ -39,7 +47,7 @@ def clear_abandoned_in_repository(git_folder: Path) -> None:
         if not (listed := claims.listed(claim)):
             forget_worktrees(claim, [git_folder])
         elif _is_abandoned(scratch := listed[0]) or not os.path.lexists(scratch):
-            clear(scratch)
+            clear(scratch, is_abandoned=True)
             forget_worktrees(scratch, [git_folder, *listed[1:]])
 
 
@@ -66,8 +74,11 @@ def _is_abandoned(folder: Path) -> bool:
 
 def _remove_folder(scratch: Path) -> None:
     """Its claim goes last, so that the next run finishes what this one could not."""
+    still_kept = undo.not_put_back(scratch)
+    for path, kept in still_kept.items():
+        print(f"flaky-numeric: {path!r} could not be put back, and is kept as {kept}", file=sys.stderr)
     for entry in _entries(scratch):
-        if entry.name not in (OWNER, ".gitignore"):
+        if entry.name not in (OWNER, ".gitignore") and not (still_kept and entry.name == undo.FOLDER):
             _remove(entry)
     if {entry.name for entry in _entries(scratch)} <= {OWNER, ".gitignore"}:
         shutil.rmtree(scratch, ignore_errors=True)

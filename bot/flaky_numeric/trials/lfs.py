@@ -1,12 +1,11 @@
 """Gives the base its Git LFS files from what the checkout has. Nothing is downloaded: there is no token."""
 
 import re
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 
 from flaky_numeric.git import git
-from flaky_numeric.trials.untracked import MAX_COPIED_BYTES
+from flaky_numeric.trials.copying import Allowance
 
 WITHOUT_FILTER = ("-c", "filter.lfs.process=", "-c", "filter.lfs.smudge=", "-c", "filter.lfs.required=false")
 
@@ -29,20 +28,24 @@ def store_of(checkout: Path, git_folder: Path) -> Path:
     return git_folder / storage / "objects"
 
 
-def fill_in(name: str, oid: str, tree: Path, checkout: Path, store: Path, changed: Collection[str]) -> None:
+def fill_in(
+    name: str,
+    oid: str,
+    tree: Path,
+    checkout: Path,
+    store: Path,
+    changed: Collection[str],
+    allowance: Allowance,
+) -> None:
     """Replace the pointer, unless the change's tests see a pointer too."""
     own, stored, target = checkout / name, store / oid[:2] / oid[2:4] / oid, tree / name
     if _object_of(own):
         return
     source = own if name not in changed and own.is_file() else stored
-    if not source.is_file():
-        # A test could take the pointer for its data, and so seem to fail on the base as on the change.
-        target.unlink()
-    elif source.stat().st_size > MAX_COPIED_BYTES:
-        target.unlink()
-        target.symlink_to(source)
-    else:
-        shutil.copyfile(source, target)
+    # Also without a source: a test could take the pointer for its data, and so seem to fail as on the change.
+    target.unlink()
+    if source.is_file():
+        allowance.give({source: target})
 
 
 def _object_of(path: Path) -> str | None:

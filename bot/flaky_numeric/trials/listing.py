@@ -9,7 +9,7 @@ from flaky_numeric.model.results import Run
 from flaky_numeric.probe.plan import Plan
 from flaky_numeric.results import events
 from flaky_numeric.results.messages import read_failure
-from flaky_numeric.trials.factory import scratch_for
+from flaky_numeric.trials.factory import guard_for, scratch_for
 from flaky_numeric.trials.launches import LOADS_PROBE, Launch, Place, inject_probe, run_in_new_process
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
@@ -24,9 +24,12 @@ def list_tests(
     root = project.root
     with scratch_for(project) as scratch:
         place = Place(root, root, runnable(project.python, root), {"PYTHONPATH": str(inject_probe(scratch))})
-        launch = Launch(place, tuple(arguments), Plan("", str(root), [], [], only_list=True))
-        launcher = ProcessLauncher(scratch, project.launcher, stop=stop, environment=project.environment)
-        transcript = run_in_new_process(launch, launcher, timeout)
+        guard = guard_for(project, scratch)
+        launcher = ProcessLauncher(
+            scratch, project.launcher, stop=stop, environment=project.environment, guard=guard
+        )
+        plan = Plan("", str(root), [], [], only_list=True, undo=launcher.undo_for_probe)
+        transcript = run_in_new_process(Launch(place, tuple(arguments), plan), launcher, timeout)
     errors = {
         each.module: read_failure(each.text).message.partition("\n")[0]
         for each in transcript.all(events.Import)

@@ -14,12 +14,14 @@ from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.trials.contamination import plain_contamination
 from flaky_numeric.trials.deaths import death
 from flaky_numeric.trials.gpu_listings import LISTINGS
 from flaky_numeric.trials.lines import moved_lines
 from flaky_numeric.trials.presets import JUNIT, Preset
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
 from flaky_numeric.trials.project import Project
+from flaky_numeric.trials.reads import Read
 from flaky_numeric.trials.worktree import Worktrees
 
 _STARTED = re.compile(r"^(?:\[ RUN +\]|test) (\S+)", re.M)
@@ -39,6 +41,10 @@ class NativeRunner:
         self._project, self._launcher, self._trees = project, launcher, trees
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+        with self._launcher.trial():
+            return self._run(trial, case, timeout)
+
+    def _run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
         base = None if trial.revision is Revision.CHANGE else self._trees
         problem = base.prepare(trial.revision, self._launcher) if base else ""
         if trial.settings or trial.python:
@@ -61,12 +67,14 @@ class NativeRunner:
             moved_lines({case.test: case.location}, self._project.root, root).get(case.test) if base else None
         )
         is_built = base is None or base.is_built or self._preset.builds_itself
+        reads = (Read(path, "unknown", *stamp) for path, stamp in exit_.read.items())
+        hint = "" if is_built else "To compare, build the base with `--base-setup COMMAND`."
         return Outcome(
             attempts=tuple(map(moved.attempt, attempts) if moved else attempts),
             ran=tuple(test for test in trial.predecessors if test in heard),
             device=self._device,
             command=_printed(words, exit_),
-            contamination="" if is_built else "To compare, build the base with `--base-setup COMMAND`.",
+            contamination=hint or (plain_contamination(base, reads) if base else ""),
         )
 
     def cancel_next(self) -> None:

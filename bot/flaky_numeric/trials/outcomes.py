@@ -16,6 +16,7 @@ from flaky_numeric.trials.deaths import death
 from flaky_numeric.trials.lines import moved_lines
 from flaky_numeric.trials.processes import Exit
 from flaky_numeric.trials.project import Project
+from flaky_numeric.trials.reads import Read
 
 E = TypeVar("E", bound=events.Event)
 
@@ -28,6 +29,9 @@ class Transcript:
     exit: Exit
     captured: str = ""
     """What pytest was still holding back of its output."""
+    reads: Sequence[Read] = ()
+    began: float = 0.0
+    """By the clock that stamps files."""
     is_fork: bool = False
     shares_imports: bool = False
 
@@ -82,7 +86,6 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         conditions=session.conditions if session else None,
         drew_on_import=finish.drew_on_import if finish else frozenset(),
         failed_hooks=finish.failed_hooks if finish else (),
-        copied_files_used=finish.copied_files_used if finish else (),
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import math
 import os
 import shlex
@@ -10,12 +11,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
+from flaky_numeric.trials import syscalls
 from flaky_numeric.trials.environment import inherited
 from flaky_numeric.trials.family import POLL_SECONDS, Family
 from flaky_numeric.trials.gpus import GpuShare
+from flaky_numeric.trials.guard import Guard, Stamp, Visit
 from flaky_numeric.trials.mark import Mark
 
 SECONDS_TO_UNWIND = 2
@@ -40,6 +43,8 @@ class Exit:
     """Negative for a signal; None where the time ran out."""
     output: str
     """The end of its standard output and error."""
+    read: Mapping[str, Stamp] = field(default_factory=dict, repr=False)
+    """The files that it and its descendants opened for reading, where the kernel tells."""
 
     @property
     def last_error(self) -> str:
@@ -59,6 +64,21 @@ class ProcessLauncher:
     gpus: GpuShare = field(default_factory=GpuShare)
     stop: threading.Event = field(default_factory=threading.Event)
     environment: Mapping[str, str] = field(default_factory=inherited, repr=False)
+    guard: Guard | None = None
+
+    @property
+    def hears_system_calls(self) -> bool:
+        """Return whether the kernel tells the guard what the processes do. A launcher's are elsewhere."""
+        return self.guard is not None and not self.prefix and syscalls.can_be_observed()
+
+    @property
+    def undo_for_probe(self) -> tuple[str, tuple[str, ...], float] | None:
+        """Return the fields of the undo log, if it falls to the probe to keep it."""
+        return astuple(self.guard.log) if self.guard and not self.hears_system_calls else None
+
+    def trial(self) -> contextlib.AbstractContextManager[None]:
+        """Return the context for one trial, after which the user's files are as they were."""
+        return self.guard.trial() if self.guard else contextlib.nullcontext()
 
     def run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
         """Run to the end, with `environment` added."""
@@ -100,7 +120,9 @@ class ProcessLauncher:
         has_pipes: bool = False,
     ) -> "Process":
         log = Log(self.scratch)
-        started = subprocess.Popen(
+        visit = Visit(self.guard) if self.guard and self.hears_system_calls else None
+        popen: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
+        started = (functools.partial(syscalls.start, observer=visit) if visit else popen)(
             argv,
             cwd=cwd,
             env=self.child_environment({**environment, **mark.variables}),
@@ -112,7 +134,7 @@ class ProcessLauncher:
         )
         mark.put_on(started.pid)
         family.adopt(started.pid)
-        return Process(started, log, family, self)
+        return Process(started, log, visit, family, self)
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
         environment = {**self.environment, **self.gpus.own, **added}
@@ -147,6 +169,7 @@ class Log:
 class Process:
     started: "subprocess.Popen[bytes]"
     log: Log
+    _visit: Visit | None
     _family: Family
     _launcher: ProcessLauncher
     _has_ended: bool = False
@@ -154,7 +177,11 @@ class Process:
     def finish(self, timeout: float) -> Exit:
         code = self._launcher.wait(self.started.poll, timeout)
         self._end()
-        return Exit(code, self.log.tail())
+        return self.exit(code)
+
+    def exit(self, code: int | None) -> Exit:
+        """Describe the end of the process or, for a fork server, of its latest child."""
+        return Exit(code, self.log.tail(), self._visit.take_reads() if self._visit else {})
 
     def close(self) -> None:
         self._end()

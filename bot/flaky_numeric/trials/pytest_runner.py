@@ -1,6 +1,7 @@
 """Runs trials with pytest, in the project's interpreter, with the probe injected."""
 
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from flaky_numeric.probe import redirect
 from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.plan import Plan, Surveying, Tracing, Tree
+from flaky_numeric.probe.plan import Plan, Surveying, Tracing
 from flaky_numeric.results import events
 from flaky_numeric.trials.ahead import MAX_WAITING, HeadStarts
 from flaky_numeric.trials.commands import Commands
@@ -23,6 +24,8 @@ from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 from flaky_numeric.trials.pytest_options import kept_options, rootdir_options
+from flaky_numeric.trials.stored import Places, stored_outside_git, used_in
+from flaky_numeric.trials.tested_change import Testing
 from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Worktrees
 
@@ -44,9 +47,14 @@ class PytestRunner:
         self._ahead = HeadStarts(launcher)
         self._imports_take_gpu: bool | None = None
         self._neutralising: dict[str, tuple[str, ...]] = {}
+        self._began = time.time()
         self.last_output = ""
 
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+        with self._launcher.trial():
+            return self._run(trial, case, timeout)
+
+    def _run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
         trees = self._trees_for(trial)
         if trees and (problem := self._lay_out(trial, trees)):
             return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
@@ -63,13 +71,27 @@ class PytestRunner:
         outcome = outcome_of(transcript, commands.trial, case, self._project, launch.place.root)
         if trial.fresh:
             outcome = self._with_command(outcome, commands, is_plain)
+        places = Places.of(self._launcher.environment, transcript.last(events.Finish))
+        if not self._trees:
+            return replace(
+                outcome, stored=stored_outside_git(transcript, Testing(case.run.period, self._began), places)
+            )
+        if (
+            self._trees.is_built
+            and trial.fresh
+            and used_in(transcript, self._trees, trial.revision, places).stored
+        ):
+            # Only the base's build shows which of those files are built.
+            self._trees.prepare(Revision.BASE, self._launcher)
+        used = used_in(transcript, self._trees, trial.revision, places)
         if not trees:
-            return outcome
+            return replace(outcome, stored=used.stored)
         is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
         hint = HOW_TO_COMPARE if is_broken and not trees.is_built else ""
         return replace(
             outcome,
-            contamination=contamination(trees, transcript.last(events.Finish)) or hint,
+            stored=used.stored,
+            contamination=contamination(trees, trial.revision, transcript, used) or hint,
             has_edited_tests=_has_edited_tests(trees, trial),
         )
 
@@ -224,7 +246,8 @@ class PytestRunner:
             notes_draws=trial.notes_draws,
             stores_examples=self._project.stores_examples,
             expects_gpu=commands.case.device not in (None, CPU),
-            tree=_tree(trees, trial.revision) if trees and not trial.variant else None,
+            changed_names=list(trees.change.by_name) if trees else [],
+            undo=self._launcher.undo_for_probe,
         )
 
 
@@ -243,14 +266,6 @@ def _with_examples(trial: Trial, case: Case) -> Trial:
 
 def _kept_order(transcript: Transcript, trial: Trial) -> bool:
     return transcript.order == (*trial.predecessors, *trial.victims) or not is_test(trial.victims[0])
-
-
-def _tree(trees: Worktrees, revision: Revision) -> Tree:
-    overlay = set(trees.overlay(revision))
-    changed = [path for path in trees.changed if path.endswith(".py") and path not in overlay]
-    is_clean = revision in (Revision.CLEAN_BASE, Revision.CLEAN_CHANGE)
-    copied = [] if is_clean else trees.copied
-    return Tree(str(trees.top(revision)), str(trees.checkout), changed, copied, trees.base_time)
 
 
 def _has_edited_tests(trees: Worktrees, trial: Trial) -> bool:

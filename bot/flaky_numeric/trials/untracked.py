@@ -1,17 +1,14 @@
 """Gives the base the checkout's untracked files, so that the two sides differ only by the change."""
 
 import fnmatch
+import math
 import os
-import shutil
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from flaky_numeric.git import unadded_modules, untracked
+from flaky_numeric.git import changed_files, unadded_modules, untracked
 from flaky_numeric.probe.journal import SUFFIX
-
-# Past either, as for a data set, the base gets a link and not a copy.
-MAX_COPIED_BYTES = 256 * 2**20
-MAX_COPIED_FILES = 5_000
+from flaky_numeric.trials.copying import Allowance, redirect_links
 
 _TOOLS_STATE = (
     *(".git", "__pycache__", "*.pyc", ".tox", ".nox", "node_modules", ".flaky-numeric-*"),
@@ -26,10 +23,41 @@ _CODE = (*_BINARIES, "*.py", "*.o", "*.a")
 # Hypothesis keeps inputs there, and an installer writes the version. Neither carries the change's code.
 _NEUTRAL = (".hypothesis", "_version.py", "version.py")
 _RESULTS = ("*.xml", f"*{SUFFIX}", "*.md", ".coverage*")
+_PROSE = (".md", ".mdx", ".rst", ".adoc", ".png", ".jpg", ".gif", ".svg", ".pdf")
+_PROSE_NAMES = ("README", "LICENSE", "NOTICE", "AUTHORS", "CHANGELOG", "CODEOWNERS", "CITATION", ".gitignore")
 
 
 def is_code(path: str) -> bool:
     return _matches(path, _CODE)
+
+
+def is_prose(name: str) -> bool:
+    path = PurePosixPath(name)
+    return path.suffix.lower() in _PROSE or path.name.removesuffix(".txt") in _PROSE_NAMES
+
+
+def is_tools_own(name: str) -> bool:
+    """Return whether a tool keeps the file for itself, and no code of the project's decides its contents."""
+    return any(_matches(part, (*_TOOLS_STATE, *_NEUTRAL)) for part in name.split("/"))
+
+
+def is_in_build_folder(name: str) -> bool:
+    return any(_matches(folder, _BUILD_FOLDERS) for folder in name.split("/")[:-1])
+
+
+def overwritten_during(checkout: Path, period: tuple[float, float]) -> frozenset[str]:
+    """Return the tracked files, other than code, that were written or removed while the tests ran."""
+
+    def modified(path: Path) -> float:
+        return next(each for each in (path, *path.parents) if os.path.lexists(each)).lstat().st_mtime
+
+    edited = (name for name, old in changed_files(checkout, "HEAD").items() if old == name)
+    return frozenset(
+        name
+        for name in edited
+        if not (is_code(name) or (checkout / name).is_dir())
+        and period[0] <= modified(checkout / name) <= (period[1] if (checkout / name).exists() else math.inf)
+    )
 
 
 def gathered_data(checkout: Path) -> list[str]:
@@ -48,16 +76,30 @@ def _gathered(checkout: Path) -> list[str]:
     return [name for name in untracked(checkout) if name not in new]
 
 
-def copy_untracked(checkout: Path, tree: Path, with_code: bool, without: Collection[str] = ()) -> list[str]:
-    """Returns what was copied and may be a product of the change's code, such as a cache."""
-    copied = []
-    names = [name for name in _gathered(checkout) if name not in without and (tree / name).parent.is_dir()]
-    for source in (source for name in names for source in _what_tests_may_use(checkout / name)):
-        name, is_neutral = str(source.relative_to(checkout)), source.name in _NEUTRAL
-        if (is_neutral or with_code or not is_code(name)) and not os.path.lexists(tree / name):
-            _copy(source, tree / name)
-            copied += [] if is_neutral else [name]
-    return copied
+def copy_untracked(
+    checkout: Path, tree: Path, allowance: Allowance, with_code: bool, without: Collection[str] = ()
+) -> list[str]:
+    """Give the tree those that it lacks, and return their names."""
+    gathered = (name for name in _gathered(checkout) if name not in without and (tree / name).parent.is_dir())
+    sources = (source for name in gathered for source in _what_tests_may_use(checkout / name))
+    names = [
+        name
+        for name in (str(source.relative_to(checkout)) for source in sources)
+        if (with_code or Path(name).name in _NEUTRAL or not is_code(name))
+        and not os.path.lexists(tree / name)
+    ]
+    allowance.give({checkout / name: tree / name for name in names})
+    copies = [tree / name for name in names]
+    inside = (path for copy in copies if copy.is_dir() and not copy.is_symlink() for path in copy.rglob("*"))
+    redirect_links(checkout, tree, [path for path in (*copies, *inside) if path.is_symlink()])
+    return names
+
+
+def copy_overwritten(checkout: Path, tree: Path, names: Collection[str], allowance: Allowance) -> None:
+    """Give the tree the tracked files as the tests have left them."""
+    for name in names:
+        (tree / name).unlink(missing_ok=True)
+    allowance.give({checkout / name: tree / name for name in names if os.path.lexists(checkout / name)})
 
 
 def _what_tests_may_use(path: Path) -> list[Path]:
@@ -75,24 +117,3 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 def _has(folder: Path, name: str) -> bool:
     """False, and no error, where the folder may not be read."""
     return os.path.lexists(folder / name)
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink():
-        shutil.copy(source, target, follow_symlinks=False)
-    elif _is_large(source):
-        target.symlink_to(source)
-    elif source.is_dir():
-        shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", ".git"))
-    else:
-        shutil.copy2(source, target)
-
-
-def _is_large(source: Path) -> bool:
-    size = 0
-    for count, path in enumerate(source.rglob("*") if source.is_dir() else [source]):
-        size += path.lstat().st_size
-        if size > MAX_COPIED_BYTES or count > MAX_COPIED_FILES:
-            return True
-    return False

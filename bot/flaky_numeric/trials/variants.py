@@ -3,15 +3,16 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import CHECKOUT, Hunk, Variant
 from flaky_numeric.model.trials import Revision
+from flaky_numeric.trials.copying import Allowance, hide
 from flaky_numeric.trials.history import History
-from flaky_numeric.trials.untracked import copy_untracked
+from flaky_numeric.trials.untracked import copy_overwritten, copy_untracked
 from flaky_numeric.trials.worktree import Worktrees
 
 _Stamp = tuple[int, int]
@@ -31,7 +32,7 @@ class VariantTree:
             self._back_to_base()
             for path, content in self._differences(variant).items():
                 self._put(self._top / path, content)
-            copy_untracked(self._trees.checkout, self._top, not self._trees.is_built, variant.without)
+            self._give_what_tests_left(variant.without)
         except (UnusableInput, OSError) as error:
             return str(error)
         # A patch edits only tests, so the library need not be built again for each of its trials.
@@ -40,6 +41,13 @@ class VariantTree:
             shutil.rmtree(cache, ignore_errors=True)
         self._last = replace(variant, patch=())
         return ""
+
+    def _give_what_tests_left(self, without: Collection[str]) -> None:
+        trees, allowance = self._trees, Allowance()
+        copy_overwritten(trees.checkout, self._top, trees.change.overwritten.difference(without), allowance)
+        copy_untracked(trees.checkout, self._top, allowance, not trees.is_built, without)
+        for name in set(without) - trees.change.overwritten:
+            hide(self._top, name)
 
     def _differences(self, variant: Variant) -> dict[str, bytes | None]:
         history = self._history
@@ -51,6 +59,7 @@ class VariantTree:
             }
 
         files = as_at(variant.start, since=history.base)
+        files |= {path: history.content(variant.start, path) for path in history.overwritten}
         by_file: dict[str, list[Hunk]] = defaultdict(list)
         for hunk in variant.hunks:
             by_file[hunk.path].append(hunk)

@@ -5,26 +5,28 @@ import os
 import re
 import shutil
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import changed_files, git, git_command, git_error, submodules, untracked
-from flaky_numeric.model.trials import Revision
-from flaky_numeric.probe.layout import is_test_code
-from flaky_numeric.trials import lfs
-from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
-from flaky_numeric.trials.scratch import expect_worktree
-from flaky_numeric.trials.untracked import copy_untracked
-
-# These are keyed by an extension's name, or on only a part of the source. Triton's is keyed on all of it.
-_COMPILE_CACHES = (
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TORCH_EXTENSIONS_DIR",
-    "FLASHINFER_WORKSPACE_BASE",
-    "AITER_JIT_DIR",
-    "VLLM_CACHE_ROOT",
+from flaky_numeric.git import (
+    changed_files,
+    git,
+    git_command,
+    git_error,
+    submodules,
+    tracked_links,
+    untracked,
 )
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.probe.caches import COMPILE_CACHES
+from flaky_numeric.trials import lfs
+from flaky_numeric.trials.copying import Allowance, redirect_links
+from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
+from flaky_numeric.trials.reads import is_within
+from flaky_numeric.trials.scratch import expect_worktree
+from flaky_numeric.trials.tested_change import TestedChange
+from flaky_numeric.trials.untracked import copy_overwritten, copy_untracked
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,18 +45,13 @@ def git_folder_of(checkout: Path) -> Path:
 class Worktrees:
     """They are removed with the scratch folder."""
 
-    def __init__(self, root: Path, base: Base, scratch: Path) -> None:
-        self.python = base.python
+    def __init__(self, change: TestedChange, base: Base, scratch: Path) -> None:
+        self.change, self.checkout, self.python, self.scratch = change, change.checkout, base.python, scratch
         self.is_built = bool(base.setup or base.python)
-        self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
-        self.changed = changed_files(self.checkout, base.commit)
-        self.base_time = int(
-            git(root, "show", "--no-patch", "--no-show-signature", "--format=%ct", base.commit)
-        )
-        self.copied: list[str] = []
-        """The checkout's untracked files that the base was given, and that the change may have produced."""
-        self._base, self._scratch, self._prefix = base, scratch, root.relative_to(self.checkout)
+        self._base = base
+        self._copied: list[str] = []
         self._own_untracked: set[str] = set()
+        self._setup_ran: list[float] = []
         self._problems: dict[Revision, str] = {}
         self._lock = threading.RLock()
         self._device = 0
@@ -68,14 +65,14 @@ class Worktrees:
     def top(self, revision: Revision) -> Path:
         """It has the checkout's name, which pytest imports as a package if there is an `__init__.py`."""
         folder = f"variant-{self._device}" if revision is Revision.VARIANT else revision.name.lower()
-        return self._scratch / folder / self.checkout.name
+        return self.scratch / folder / self.checkout.name
 
     def root(self, revision: Revision) -> Path:
-        return self.top(revision) / self._prefix
+        return self.top(revision) / self.change.prefix
 
     def compile_caches(self, revision: Revision) -> dict[str, str]:
         """The variables that keep it from loading what another revision has compiled."""
-        return {name: f"{self.top(revision).parent}-caches/{name.lower()}" for name in _COMPILE_CACHES}
+        return {name: f"{self.top(revision).parent}-caches/{name.lower()}" for name in COMPILE_CACHES}
 
     def moved(self, text: str, revision: Revision) -> str:
         """With its paths into the checkout leading into that revision, where that has them."""
@@ -88,13 +85,17 @@ class Worktrees:
 
     def overlay(self, revision: Revision) -> list[str]:
         """The changed paths that a revision has as the change has them."""
-        paths = dict.fromkeys([*self.changed, *filter(None, self.changed.values())])
-        if revision is Revision.BASE_LIBRARY:
-            return [path for path in paths if self.is_test_code(path)]
-        return list(paths) if revision is Revision.CLEAN_CHANGE else []
+        paths = dict.fromkeys([*self.change.changed, *filter(None, self.change.changed.values())])
+        return [
+            path for path in paths if revision is Revision.BASE_LIBRARY and self.change.is_test_code(path)
+        ]
 
-    def is_test_code(self, path: str) -> bool:
-        return Path(path).is_relative_to(self._prefix) and is_test_code(path.removeprefix(f"{self._prefix}/"))
+    def name_in(self, revision: Revision, path: str) -> str | None:
+        """Return a path from the top of that revision's tree or of the checkout. None if it is in neither."""
+        if revision is not Revision.CHANGE and is_within(path, [top := self.top(revision)]):
+            return path.removeprefix(f"{top}/")
+        is_in_checkout = is_within(path, [self.checkout]) and not is_within(path, [self.scratch])
+        return path.removeprefix(f"{self.checkout}/") if is_in_checkout else None
 
     def has(self, revision: Revision) -> bool:
         return self._problems.get(revision) == ""
@@ -115,21 +116,41 @@ class Worktrees:
             return self._problems[revision]
 
     def _create_base(self, launcher: ProcessLauncher) -> str:
-        self._check_out(Path(), self._base.commit, ProcessLauncher(self._scratch, stop=launcher.stop))
+        top, allowance = self.top(Revision.BASE), Allowance()
+        self._check_out(
+            Path(), self._base.commit, ProcessLauncher(self.scratch, stop=launcher.stop), allowance
+        )
+        copy_overwritten(self.checkout, top, self.change.overwritten, allowance)
         if self._base.setup:
-            # The budget is what ends a long build.
+            # A build is meant to change the worktree and an environment, but not what is linked into it.
+            links = [path for name in self._copied if (path := top / name).is_symlink()]
+            launcher = replace(launcher, guard=launcher.guard and launcher.guard.only_over(links))
             command, caches = ["sh", "-c", self._base.setup], self.compile_caches(Revision.BASE)
+            began = self._file_time()
+            # The budget is what ends a long build.
             built = launcher.run(command, self.root(Revision.BASE), caches, UNLIMITED)
+            self._setup_ran += [began, self._file_time()]
             if built.code:
                 return f"--base-setup failed: {built.last_error}"
-        self._own_untracked |= set(untracked(self.top(Revision.BASE))) - set(self.copied)
+        self._own_untracked |= set(untracked(top)) - set(self._copied)
         return ""
 
-    def _check_out(self, folder: Path, commit: str, here: ProcessLauncher) -> None:
+    def _file_time(self) -> float:
+        """Return the time by the clock that stamps files, which lags behind the process's."""
+        (clock := self.scratch / "clock").touch()
+        return clock.stat().st_mtime
+
+    def is_made_by_setup(self, name: str) -> bool:
+        """Return whether the base's build has written that file, so that each side has its own."""
+        path = self.top(Revision.BASE) / name
+        is_own = bool(self._setup_ran) and path.is_file() and path.resolve().is_relative_to(self.scratch)
+        return is_own and self._setup_ran[0] <= path.stat().st_mtime <= self._setup_ran[1]
+
+    def _check_out(self, folder: Path, commit: str, here: ProcessLauncher, allowance: Allowance) -> None:
         """Submodules too, from the objects that the checkout has of them."""
         repository, worktree = self.checkout / folder, self.top(Revision.BASE) / folder
         git_folder = git_folder_of(repository)
-        expect_worktree(git_folder, self._scratch)
+        expect_worktree(git_folder, self.scratch)
         # Run like a trial, since a filter may take longer than the budget.
         add = ["worktree", "add", "--quiet", "--detach", str(worktree), commit]
         added = here.run([*git_command(repository), *lfs.WITHOUT_FILTER, *add], repository, {}, UNLIMITED)
@@ -141,12 +162,14 @@ class Worktrees:
             for name, oid in pointers.items():
                 if here.stop.is_set():
                     raise Stopped
-                lfs.fill_in(name, oid, worktree, repository, store, changed)
+                lfs.fill_in(name, oid, worktree, repository, store, changed, allowance)
         for path, pinned in submodules(worktree).items():
             if (repository / path / ".git").exists():
-                self._check_out(folder / path, pinned, here)
-        copied = copy_untracked(repository, worktree, with_code=not self.is_built)
-        self.copied += [str(folder / name) for name in copied]
+                self._check_out(folder / path, pinned, here, allowance)
+        copied = copy_untracked(repository, worktree, allowance, with_code=not self.is_built)
+        links = (worktree / name for name in tracked_links(worktree))
+        redirect_links(self.checkout, self.top(Revision.BASE), filter(Path.is_symlink, links))
+        self._copied += [str(folder / name) for name in copied]
 
     def _derive(self, revision: Revision) -> str:
         """From a copy of the base, which need then be built only once."""
@@ -162,7 +185,7 @@ class Worktrees:
     def copy_base(self, revision: Revision) -> Path:
         """Returns the top of the copy."""
         base, top = self.top(Revision.BASE), self.top(revision)
-        gathered = {*self.copied, *untracked(base)} - self._own_untracked
+        gathered = {*self._copied, *untracked(base)} - self._own_untracked
         left_out = set() if revision is Revision.BASE_LIBRARY else {base / name for name in gathered}
 
         def ignored(folder: str, names: list[str]) -> list[str]:

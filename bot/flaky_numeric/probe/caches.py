@@ -1,0 +1,29 @@
+"""The caches that are known by name."""
+
+# The variable that moves each compile cache, and where it lies otherwise. None can be trusted to be keyed on
+# all of the source: Triton's leaves out constants of other modules, and aiter's hashes only arguments.
+COMPILE_CACHES = {
+    "TRITON_CACHE_DIR": "{home}/.triton",
+    "TORCHINDUCTOR_CACHE_DIR": "{temporary}/torchinductor_",
+    "TORCH_EXTENSIONS_DIR": "{cache}/torch_extensions",
+    "FLASHINFER_WORKSPACE_BASE": "{home}/.cache/flashinfer",
+    "AITER_JIT_DIR": "{home}/.aiter",
+    "AITER_ROOT_DIR": "{home}/.aiter",
+    "VLLM_CACHE_ROOT": "{cache}/vllm",
+    "CUPY_CACHE_DIR": "{home}/.cupy",
+    "TILELANG_CACHE_DIR": "{home}/.tilelang",
+    "DG_JIT_CACHE_DIR": "{home}/.deep_gemm",
+}
+# An autotuner's choice, as Triton and Inductor store it among what they compile.
+STORED_CHOICES = (".autotune.json", ".best_config")
+# These hold downloads, or are keyed on all that goes into them. The project's code has no say in them.
+NEUTRAL_CACHES = {
+    "HF_HOME": "{cache}/huggingface/hub",
+    "HF_HUB_CACHE": "{cache}/huggingface/hub",
+    "TORCH_HOME": "{cache}/torch/hub",
+    "PYTORCH_KERNEL_CACHE_PATH": "{cache}/torch/kernels",
+    "CUDA_CACHE_PATH": "{home}/.nv",
+    "CCACHE_DIR": "{cache}/ccache",
+    "MPLCONFIGDIR": "{cache}/matplotlib",
+    "UV_CACHE_DIR": "{cache}/uv",
+}

@@ -1,0 +1,311 @@
+"""Keeps each of the user's files just before a trial changes it, so that it can be put back.
+
+Only what a trial's own processes touch is kept. So whatever else changes meanwhile, such as a file that its
+owner is editing, is left alone. The log is on disk, so it outlasts a kill, and any process can add to it.
+"""
+
+import contextlib
+import errno
+import hashlib
+import json
+import math
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+FOLDER = "undo"
+
+_CHANGED, _CREATED, _UNDONE, _CONTENTS = "changed", "created", "undone", "contents"
+_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+
+
+class Act(Enum):
+    """What is about to be done to a path. Each of the first four creates it if it is absent."""
+
+    APPEND = auto()
+    """Also a change of its permissions: the contents that it has stay."""
+    UPDATE = auto()
+    OVERWRITE = auto()
+    CREATE = auto()
+    REMOVE = auto()
+
+
+def act_of(flags: int) -> Act | None:
+    """Return what opening a file with these flags may do to it, or None if it is only read."""
+    if flags & os.O_TRUNC:
+        return Act.OVERWRITE
+    if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
+        return None
+    return Act.APPEND if flags & os.O_APPEND else Act.UPDATE
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """How a path was. `mode` is 0 where there was nothing."""
+
+    path: str
+    mode: int = 0
+    size: int = 0
+    modified_ns: int = 0
+    owner: int = -1
+    group: int = -1
+    contents: str = ""
+    """A link's target, or the name under which a file's contents are kept."""
+
+
+@dataclass(frozen=True)
+class UndoLog:
+    scratch: str
+    projects: tuple[str, ...]
+    """The folders in which every change is undone: the checkout, and the base's trees."""
+    older_than: float
+    """Elsewhere, only files from before this time are kept, and only from being lost."""
+
+    def before(self, act: Act, path: str) -> None:
+        """Keep what `act` would lose. Raise OSError if that is impossible, and the act must not happen."""
+        if path.startswith(_NOT_FILES):
+            return
+        is_followed = act not in (Act.CREATE, Act.REMOVE)
+        real = os.path.realpath(path) if is_followed else _resolved(path)
+        status = _status_of(real)
+        if status and is_followed and act is not Act.APPEND:
+            self._unshare(real, status)
+        is_in_project = self._is_in_project(real) or (self._is_in_project(path) and not self._is_ours(real))
+        if _is_made_again(real) or self._file_of(_CREATED, real).exists():
+            return
+        if status is None:
+            is_removed = self._file_of(_CHANGED, real).exists()
+            if is_in_project and act is not Act.REMOVE and not is_removed:
+                self._add(_CREATED, _Entry(real))
+        elif act is not Act.CREATE and (is_in_project or self._would_lose(act, real, status)):
+            self._keep(act, real, status)
+
+    def before_removing_tree(self, path: str) -> None:
+        """Keep a folder with all that it holds."""
+        for name in _names_in(path):
+            self.before(Act.REMOVE, path + name)
+
+    def before_moving(self, source: str, target: str) -> None:
+        """Keep both ends of a renaming."""
+        for name in _names_in(source):
+            self.before(Act.REMOVE, source + name)
+            self.before(Act.REMOVE, target + name)
+            is_users = self._file_of(_CHANGED, _resolved(source + name)).exists()
+            if is_users and self._is_in_project(target) and not os.path.lexists(target + name):
+                # It would be in the way when the next trial makes the same move.
+                self._add(_CHANGED, _Entry(_resolved(target + name)))
+            self.before(Act.CREATE, target + name)
+
+    def _is_in_project(self, path: str) -> bool:
+        """Return whether it lies in one of `projects`. The scratch folder may lie in one, and hold others."""
+        path = os.path.normpath(path)
+        return any(
+            f"{path}/".startswith(project + "/") and self._is_ours(path) == self._is_ours(project)
+            for project in self.projects
+        )
+
+    def _is_ours(self, path: str) -> bool:
+        return f"{path}/".startswith(self.scratch + "/")
+
+    def _would_lose(self, act: Act, path: str, status: os.stat_result) -> bool:
+        # Other jobs may be updating a tool's database in a hidden folder, such as the GPU driver's cache.
+        is_harmless = act is Act.APPEND or (act is Act.UPDATE and "/." in path)
+        # By the inode's time, which unpacking an archive cannot set back. Keeping a file renews it.
+        is_older = status.st_ctime < self.older_than or any(
+            self._file_of(kind, path).exists() for kind in (_CHANGED, _UNDONE)
+        )
+        return is_older and not (is_harmless or self._is_ours(path) or path.startswith(_NOT_FILES))
+
+    def _keep(self, act: Act, path: str, status: os.stat_result) -> None:
+        mode, contents = status.st_mode, ""
+        if stat.S_ISLNK(mode):
+            contents = str(Path(path).readlink())
+        elif stat.S_ISREG(mode):
+            contents = _name_of(status)
+        elif not stat.S_ISDIR(mode):
+            return
+        entry = _Entry(path, mode, status.st_size, status.st_mtime_ns, status.st_uid, status.st_gid, contents)
+        self._add(_CHANGED, entry)
+        # After an append, the entry is the earlier one, and names the contents.
+        first = _read(self._file_of(_CHANGED, path)) or entry
+        kept = self._folder(_CONTENTS) / first.contents
+        if stat.S_ISREG(first.mode) and stat.S_ISREG(mode) and act is not Act.APPEND and not kept.exists():
+            try:
+                # A file that is only removed needs no copy.
+                os.link(path, kept) if act is Act.REMOVE else _copy(path, kept)
+            except OSError:
+                _copy(path, kept)
+
+    def _unshare(self, path: str, status: os.stat_result) -> None:
+        """Copy a file that is kept as a hard link, since writing to it would change what is kept."""
+        kept = self._folder(_CONTENTS) / _name_of(status)
+        if status.st_nlink > 1 and kept.exists() and kept.samefile(path):
+            _copy(path, kept)
+
+    def _add(self, kind: str, entry: _Entry) -> None:
+        with contextlib.suppress(FileExistsError), self._file_of(kind, entry.path).open("x") as file:
+            file.write(json.dumps(asdict(entry)))
+
+    def _file_of(self, kind: str, path: str) -> Path:
+        return self._folder(kind) / hashlib.sha256(os.fsencode(path)).hexdigest()
+
+    def _folder(self, kind: str) -> Path:
+        return Path(self.scratch, FOLDER, kind)
+
+
+def begin(scratch: Path) -> float:
+    """Make an empty log, and return the time by the file system's clock."""
+    for kind in (_CHANGED, _CREATED, _UNDONE, _CONTENTS):
+        (scratch / FOLDER / kind).mkdir(parents=True, exist_ok=True)
+    return (scratch / FOLDER).stat().st_mtime
+
+
+def last_used(scratch: Path) -> float:
+    """Return when an entry was last added or removed."""
+    statuses = (_status_of(str(scratch / FOLDER / kind)) for kind in (_CHANGED, _CREATED))
+    return max((status.st_mtime for status in statuses if status), default=0)
+
+
+def put_back(scratch: Path, changed_until: float = math.inf) -> None:
+    """Undo the changes and removals. A file that was written after `changed_until` stays as it is."""
+    _undo(scratch, _CHANGED, changed_until)
+
+
+def remove_created(scratch: Path, changed_until: float = math.inf) -> None:
+    """Remove what trials have added. Until now it may have saved later ones a build."""
+    _undo(scratch, _CREATED, changed_until)
+
+
+def not_put_back(scratch: Path) -> dict[str, Path]:
+    """Return where the contents are kept of each file that could not be put back."""
+    entries = filter(None, map(_read, (scratch / FOLDER).glob(f"{_CHANGED}/*")))
+    kept = {
+        entry.path: scratch / FOLDER / _CONTENTS / entry.contents
+        for entry in entries
+        if stat.S_ISREG(entry.mode)
+    }
+    return {path: contents for path, contents in kept.items() if contents.exists()}
+
+
+def _undo(scratch: Path, kind: str, changed_until: float) -> None:
+    entries = {file: entry for file in (scratch / FOLDER).glob(f"{kind}/*") if (entry := _read(file))}
+    in_order = sorted(entries, key=lambda file: entries[file].path)
+    # What was added goes first, from the inside out. Then folders come back before what they held.
+    added = [file for file in reversed(in_order) if not entries[file].mode]
+    for file in (*added, *(file for file in in_order if entries[file].mode)):
+        entry = entries[file]
+        status = _status_of(entry.path)
+        # On an error the entry stays, for the next attempt.
+        with contextlib.suppress(OSError):
+            # A link that has come back in place of a trial's folder leads to other files.
+            is_same_place = entry.mode or os.path.realpath(Path(entry.path).parent) == str(
+                Path(entry.path).parent
+            )
+            if is_same_place and (status is None or status.st_mtime <= changed_until):
+                _restore(entry, status, scratch / FOLDER / _CONTENTS)
+            file.replace(scratch / FOLDER / _UNDONE / file.name)
+
+
+def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> None:
+    path = Path(entry.path)
+    is_same_kind = status is not None and stat.S_IFMT(status.st_mode) == stat.S_IFMT(entry.mode)
+    if status and (not is_same_kind or stat.S_ISLNK(entry.mode)):
+        _remove(path, status, with_contents=bool(entry.mode))
+        status = None
+    if not entry.mode:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if stat.S_ISLNK(entry.mode):
+        path.symlink_to(entry.contents)
+        return
+    if stat.S_ISDIR(entry.mode):
+        path.mkdir(exist_ok=True)
+    elif status is None or _name_of(status) != entry.contents:
+        _restore_contents(entry, status, contents / entry.contents)
+    status = path.stat()
+    if status.st_mode != entry.mode:
+        path.chmod(stat.S_IMODE(entry.mode))
+    if (status.st_uid, status.st_gid) != (entry.owner, entry.group):
+        with contextlib.suppress(PermissionError):
+            os.chown(path, entry.owner, entry.group)
+
+
+def _restore_contents(entry: _Entry, status: os.stat_result | None, kept: Path) -> None:
+    path = Path(entry.path)
+    if kept.exists() and not (status and kept.samefile(path)):
+        if status and entry.contents.startswith(_inode_of(status)):
+            # In place, for whoever has it open, and for its other hard links.
+            shutil.copyfile(kept, path)
+        else:
+            path.unlink(missing_ok=True)
+            is_the_original = entry.contents.startswith(_inode_of(kept.stat()))
+            os.link(kept, path) if is_the_original else shutil.copyfile(kept, path)
+    if path.stat().st_size > entry.size:
+        os.truncate(path, entry.size)
+    os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
+
+
+def _remove(path: Path, status: os.stat_result, with_contents: bool) -> None:
+    if not stat.S_ISDIR(status.st_mode):
+        path.unlink()
+    elif with_contents:
+        shutil.rmtree(path)
+    else:
+        # It stays if someone else has put a file into it.
+        shutil.rmtree(path / "__pycache__", ignore_errors=True)
+        path.rmdir()
+
+
+def _copy(source: str, target: Path) -> None:
+    # Leave room for the trial itself, and for putting the file back.
+    if shutil.disk_usage(target.parent).free < 2 * Path(source).stat().st_size:
+        raise OSError(errno.ENOSPC, "flaky-numeric has no room to keep the file", source)
+    draft = target.with_name(os.urandom(8).hex())
+    shutil.copyfile(source, draft)
+    draft.replace(target)
+
+
+def _resolved(path: str) -> str:
+    """Follow the links on the way to a path, but not the path itself."""
+    folder, name = os.path.split(path.rstrip("/"))
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))  # noqa: PTH118
+
+
+def _is_made_again(path: str) -> bool:
+    """Return whether Python or git keeps the file up to date by itself."""
+    return "/__pycache__" in path or path.endswith(("/.git/index", "/.git/index.lock"))
+
+
+def _names_in(path: str) -> Iterator[str]:
+    """Yield what to add to a path to name it and all that it holds."""
+    yield ""
+    for folder, folders, files in () if Path(path).is_symlink() else os.walk(path):
+        yield from (f"{folder.removeprefix(path)}/{name}" for name in (*folders, *files))
+
+
+def _name_of(status: os.stat_result) -> str:
+    """Name one version of one file, so that it is copied once however many trials write to it."""
+    return f"{_inode_of(status)}{status.st_size}-{status.st_mtime_ns}"
+
+
+def _inode_of(status: os.stat_result) -> str:
+    return f"{status.st_dev}-{status.st_ino}-"
+
+
+def _status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def _read(file: Path) -> _Entry | None:
+    """Return None for an entry that another process is still writing."""
+    try:
+        return _Entry(**json.loads(file.read_bytes()))
+    except (OSError, ValueError):
+        return None

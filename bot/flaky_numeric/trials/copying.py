@@ -1,0 +1,78 @@
+"""Puts the checkout's files into another tree: as copies while there is room, and then as links."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+# For all the files of one tree together.
+MAX_COPIED_BYTES = 256 * 2**20
+MAX_COPIED_FILES = 5_000
+
+
+@dataclass
+class Allowance:
+    """How much more may be copied into one tree. What a trial changes through a link is put back."""
+
+    size: int = MAX_COPIED_BYTES
+    files: int = MAX_COPIED_FILES
+
+    def give(self, targets: Mapping[Path, Path]) -> None:
+        """Copy or link each source to its target. The smallest are copied, so that few need a link."""
+        amounts = {source: self._amount_of(source) for source in targets}
+        for source in sorted(targets, key=amounts.__getitem__):
+            (size, files), target = amounts[source], targets[source]
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_symlink():
+                target.symlink_to(source.readlink())
+            elif size > self.size or files > self.files or not (source.is_dir() or source.is_file()):
+                target.symlink_to(source)
+            else:
+                self.size, self.files = self.size - size, self.files - files
+                _copy(source, target)
+
+    def _amount_of(self, source: Path) -> tuple[int, int]:
+        """Count its bytes and its files, but no further than the allowance."""
+        size = files = 0
+        for path in source.rglob("*") if source.is_dir() and not source.is_symlink() else [source]:
+            size, files = size + path.lstat().st_size, files + 1
+            if size > self.size or files > self.files:
+                break
+        return size, files
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", ".git"))
+    else:
+        shutil.copy2(source, target)
+
+
+def redirect_links(checkout: Path, tree: Path, links: Iterable[Path]) -> None:
+    """Make links in `tree` lead where they would in the checkout, or to the tree's own version of that."""
+    for link in links:
+        in_checkout = checkout / link.relative_to(tree)
+        end = Path(os.path.normpath(in_checkout.parent / link.readlink()))
+        own = tree / end.relative_to(checkout) if end.is_relative_to(checkout) else None
+        if own == link:
+            continue
+        link.unlink()
+        link.symlink_to(os.path.relpath(own, link.parent) if own and os.path.lexists(own) else end)
+
+
+def hide(tree: Path, name: str) -> None:
+    """Take one file out of a tree, and leave the original alone where the way to it leads through a link."""
+    if not os.path.lexists(path := tree / name):
+        return
+    for folder in (tree / parent for parent in reversed(Path(name).parents)):
+        if folder.is_symlink():
+            original = folder.resolve()
+            folder.unlink()
+            folder.mkdir()
+            for entry in original.iterdir():
+                (folder / entry.name).symlink_to(entry)
+    path.unlink()
+    # A cache may take the folder as a sign that the entry is there.
+    if path.parent != tree and not any(path.parent.iterdir()):
+        path.parent.rmdir()

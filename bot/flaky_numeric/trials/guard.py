@@ -1,0 +1,83 @@
+"""Makes trials guests: what one changes or removes of the user's files is put back when it ends."""
+
+import contextlib
+import os
+import stat
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from flaky_numeric.probe import undo
+from flaky_numeric.probe.layout import is_project_code
+from flaky_numeric.probe.provenance import source_of
+from flaky_numeric.probe.undo import Act, UndoLog
+
+Stamp = tuple[int, float]
+"""A file's size, and when it was last written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """All devices share one. What trials have added is removed with the scratch folder."""
+
+    log: UndoLog
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _running: list[object] = field(default_factory=list)
+
+    @classmethod
+    def over(cls, projects: Sequence[Path], scratch: Path) -> "Guard":
+        """Guard these folders against any change, and older files elsewhere against loss."""
+        return cls(UndoLog(str(scratch), tuple(map(os.path.realpath, projects)), undo.begin(scratch)))
+
+    def only_over(self, paths: Sequence[Path]) -> "Guard":
+        """Return a guard for a command that is meant to change other files, as a build does."""
+        return replace(self, log=UndoLog(self.log.scratch, tuple(map(os.path.realpath, paths)), 0))
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """Put the files back afterwards, unless another device's trial may be using them."""
+        with self._lock:
+            self._running.append(None)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running.pop()
+                if not self._running:
+                    undo.put_back(Path(self.log.scratch))
+
+    def before(self, act: Act, path: str) -> None:
+        with self._lock:
+            self.log.before(act, path)
+
+    def before_moving(self, source: str, target: str) -> None:
+        with self._lock:
+            self.log.before_moving(source, target)
+
+
+class Visit:
+    """Observes one process and its descendants."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.before, self.before_moving = guard.before, guard.before_moving
+        self._read: dict[str, Stamp | None] = {}
+
+    def read(self, path: str) -> None:
+        """Note how the file is, which the process may go on to change. Installed ones need only be named."""
+        path = os.path.normpath(source_of(path))
+        if path not in self._read:
+            self._read[path] = stamp_of(path) if is_project_code(path) else (0, 0.0)
+
+    def take_reads(self) -> dict[str, Stamp]:
+        """Return the files that were read since the last call."""
+        read, self._read = self._read, {}
+        return {path: stamp for path, stamp in list(read.items()) if stamp}
+
+
+def stamp_of(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return (status.st_size, status.st_mtime) if stat.S_ISREG(status.st_mode) else None

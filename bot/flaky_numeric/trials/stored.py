@@ -1,0 +1,144 @@
+"""Tells which of the files that a trial read were left by an earlier process, and may decide its result."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from flaky_numeric.model.trials import Revision, StoredFile
+from flaky_numeric.probe.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES
+from flaky_numeric.probe.layout import is_project_code
+from flaky_numeric.results.events import Finish
+from flaky_numeric.trials import untracked
+from flaky_numeric.trials.guard import stamp_of
+from flaky_numeric.trials.outcomes import Transcript
+from flaky_numeric.trials.reads import Read, is_within
+from flaky_numeric.trials.tested_change import Testing
+from flaky_numeric.trials.worktree import Worktrees
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix", "/etc", "/run", "/proc", "/sys", "/dev")
+
+
+@dataclass(frozen=True, slots=True)
+class Used:
+    """What a trial used that is neither committed nor installed, nor its own work."""
+
+    stored: frozenset[StoredFile] = frozenset()
+    built: tuple[str, ...] = ()
+    """Code that was built or generated before the tests ran."""
+    compiled: tuple[str, ...] = ()
+    """Entries of a compile cache that the change's side uses."""
+
+
+@dataclass(frozen=True, slots=True)
+class Places:
+    """The folders outside the project that are known for what they hold."""
+
+    installed: tuple[str, ...]
+    neutral: tuple[str, ...]
+    compiled: tuple[str, ...]
+    caches: tuple[str, ...]
+
+    @classmethod
+    def of(cls, environment: Mapping[str, str], finish: Finish | None) -> "Places":
+        home = environment.get("HOME", "~")
+        cache = environment.get("XDG_CACHE_HOME") or f"{home}/.cache"
+        defaults = {
+            "home": home,
+            "cache": cache,
+            "temporary": environment.get("TMPDIR") or tempfile.gettempdir(),
+        }
+
+        def folders(known: Mapping[str, str]) -> tuple[str, ...]:
+            moved = (f"{os.path.normpath(environment[name])}/" for name in known if environment.get(name))
+            return (*moved, *(default.format(**defaults) for default in known.values()))
+
+        named = (value for name, value in environment.items() if "CACHE" in name and value.startswith("/"))
+        return cls(
+            finish.environments if finish else (),
+            folders(NEUTRAL_CACHES),
+            folders(COMPILE_CACHES) + tuple(f"{path}/" for path in (finish.compile_caches if finish else ())),
+            tuple(map(os.path.normpath, (cache, *named))),
+        )
+
+
+def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places: Places) -> Used:
+    """Sort the files that a trial on that revision read."""
+    stored: list[StoredFile] = []
+    built: list[str] = []
+    compiled: list[str] = []
+    for read in _left_earlier(transcript, places):
+        path = read.path if trees.name_in(revision, read.path) else os.path.realpath(read.path)
+        if name := trees.name_in(revision, path):
+            if trees.change.is_committed(name) or untracked.is_tools_own(name):
+                continue
+            built += [name] if untracked.is_code(name) else []
+            stored += _in_project(name, read, trees)
+        elif path.endswith(STORED_CHOICES):
+            stored.append(_stored(path if is_within(read.path, [trees.scratch]) else read.path, read, False))
+        elif _may_be_a_product(path, read, trees, places):
+            built += [path] if untracked.is_code(path) else []
+            if path.startswith(places.compiled):
+                compiled.append(path)
+            else:
+                name = path if is_within(read.path, [trees.scratch]) else read.path
+                stored.append(_stored(name, read, trees.change.edits_library))
+    return Used(frozenset(stored), tuple(built), tuple(compiled))
+
+
+def _left_earlier(transcript: Transcript, places: Places) -> Iterable[Read]:
+    return (
+        read
+        for read in transcript.reads
+        if read.modified <= transcript.began
+        and is_project_code(read.path)
+        and not is_within(read.path, places.installed)
+    )
+
+
+def _in_project(name: str, read: Read, trees: Worktrees) -> list[StoredFile]:
+    """Return the file as a stored one, unless both sides have it from before the change or from a build."""
+    if name in trees.change.overwritten:
+        # A variant may have the committed version instead.
+        is_as_left = stamp_of(str(trees.checkout / name)) == (read.size, read.modified)
+        return [_stored(name, read, True)] if is_as_left else []
+    is_from_tests = trees.change.testing.includes(read.modified)
+    if untracked.is_code(name):
+        # What a build puts beside the sources cannot be made again by a test, unlike a compiler's cache.
+        may_be_cached = not (
+            trees.is_built or untracked.is_in_build_folder(name) or trees.change.has_sources_beside(name)
+        )
+        is_stored, may_be_the_changes = is_from_tests or may_be_cached, is_from_tests
+    else:
+        is_stored = read.modified >= trees.change.began or untracked.is_in_build_folder(name)
+        may_be_the_changes = read.reader != "tests"
+    if not is_stored or trees.is_made_by_setup(name):
+        return []
+    return [_stored(name, read, may_be_the_changes and trees.change.edits_library)]
+
+
+def _may_be_a_product(path: str, read: Read, trees: Worktrees, places: Places) -> bool:
+    """Return whether the library may have made this file outside the project since the change was begun."""
+    is_in_cache = is_within(read.path, places.caches) or path.startswith(places.compiled)
+    is_for_library = read.reader == "library" or is_in_cache
+    is_known = is_within(path, (*_SYSTEM, trees.scratch)) and not is_in_cache
+    is_own = is_within(path, [trees.scratch]) or path.startswith(places.neutral)
+    return is_for_library and read.modified >= trees.change.began and not (is_known or is_own)
+
+
+def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:
+    # A copy keeps both, and two files that were made apart differ at least in their time.
+    return StoredFile(name, f"{read.size} {read.modified}", may_be_the_changes)
+
+
+def stored_outside_git(transcript: Transcript, testing: Testing, places: Places) -> frozenset[StoredFile]:
+    """Return what the library read of the files that were written while tests ran."""
+    return frozenset(
+        _stored(read.path, read, True)
+        for read in _left_earlier(transcript, places)
+        if read.reader == "library"
+        and testing.includes(read.modified)
+        and Path(read.path).is_file()
+        and not read.path.startswith((*places.compiled, *places.neutral))
+    )

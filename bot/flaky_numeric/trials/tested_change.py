@@ -1,0 +1,98 @@
+"""What git tells of the change that was tested, for deciding which files it may have made."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+from flaky_numeric.git import changed_since, git, head_commit, tracked, unadded_modules
+from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.trials.untracked import is_prose
+
+
+@dataclass(frozen=True, slots=True)
+class Testing:
+    """The times at which tests ran: in CI, where that is known, and in the trials from now on."""
+
+    __test__ = False
+
+    in_ci: tuple[float, float] | None = None
+    trials_began: float = field(default_factory=time.time)
+
+    @property
+    def began(self) -> float:
+        return self.in_ci[0] if self.in_ci else self.trials_began
+
+    def includes(self, moment: float) -> bool:
+        return moment >= self.trials_began or bool(self.in_ci and self.in_ci[0] <= moment <= self.in_ci[1])
+
+
+class TestedChange:
+    """Paths are from the top of the checkout. All is read before the first trial, or is committed."""
+
+    __test__ = False
+
+    def __init__(
+        self, root: Path, base: str, testing: Testing | None = None, overwritten: frozenset[str] = frozenset()
+    ) -> None:
+        self.base, self.testing, self.overwritten = base, testing or Testing(), overwritten
+        self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
+        self.prefix = root.relative_to(self.checkout)
+        self.changed = changed_since(self.checkout, base, overwritten)
+        self.added_to = cache(self._added_to)
+        self._unadded = {
+            name
+            for name in unadded_modules(self.checkout)
+            if not self.testing.includes((self.checkout / name).lstat().st_mtime)
+        }
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Return whether the base is the very commit that was tested, with no edit."""
+        return not self.changed and head_commit(self.checkout) == self.base
+
+    @cached_property
+    def began(self) -> float:
+        """Return the earliest time at which the change's code can have run."""
+        base = git(self.checkout, "show", "--no-patch", "--no-show-signature", "--format=%ct", self.base)
+        # A rebase or a merge can make the base younger than the change's first commit.
+        own = git(self.checkout, "log", "--no-show-signature", "--format=%at", f"{self.base}..HEAD", "--")
+        return min(self.testing.began, *map(float, (base + own).split()))
+
+    @cached_property
+    def edits_library(self) -> bool:
+        return not all(is_prose(path) or self.is_test_code(path) for path in self.changed)
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Sequence[str]]:
+        """Return the changed files that a test may load, by their last names."""
+        paths = defaultdict(list)
+        for path in self.changed:
+            if not is_prose(path):
+                paths[path.rpartition("/")[2]].append(path)
+        return dict(paths)
+
+    def is_test_code(self, path: str) -> bool:
+        return Path(path).is_relative_to(self.prefix) and is_test_code(path.removeprefix(f"{self.prefix}/"))
+
+    def is_committed(self, path: str) -> bool:
+        """Return whether either side has the file from git, or it is a new module of the change's."""
+        return path in self._sources and path not in self.overwritten
+
+    def has_sources_beside(self, path: str) -> bool:
+        return path.rpartition("/")[0] in self._folders
+
+    @cached_property
+    def _sources(self) -> set[str]:
+        return {*tracked(self.checkout), *self._unadded, *filter(None, self.changed.values())}
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {path.rpartition("/")[0] for path in self._sources}
+
+    def _added_to(self, path: str) -> str:
+        options = ("--unified=0", "--no-color", "--no-ext-diff")
+        patch = git(self.checkout, "diff", *options, self.base, "--", f":(literal){path}")
+        return "\n".join(line for line in patch.splitlines() if line.startswith("+"))

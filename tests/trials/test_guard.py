@@ -1,0 +1,204 @@
+"""Whatever a trial does to the user's files is undone, whether the kernel or the probe tells of it."""
+
+import contextlib
+import os
+import shutil
+import stat
+import sys
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe import undo
+from flaky_numeric.probe.undo import Act
+from flaky_numeric.trials import leftovers, syscalls
+from flaky_numeric.trials.factory import RunnerFactory
+from flaky_numeric.trials.guard import Guard
+from flaky_numeric.trials.processes import ProcessLauncher
+from flaky_numeric.trials.project import Project
+
+needs_seccomp = pytest.mark.skipif(not syscalls.can_be_observed(), reason="needs seccomp's listeners")
+FILES = {"a.txt": "a", "b.txt": "b", "data/c.txt": "c", "data/more/d.txt": "d"}
+IN_PYTHON = {
+    "overwrite": "Path('a.txt').write_text('new')",
+    "update": "open('a.txt', 'r+').write('n')",
+    "append": "open('a.txt', 'a').write('more')",
+    "append, then overwrite": "open('a.txt', 'a').write('more'); Path('a.txt').write_text('')",
+    "truncate": "os.truncate('a.txt', 0)",
+    "remove": "os.remove('a.txt')",
+    "remove, then write": "os.remove('a.txt'); Path('a.txt').write_text('new')",
+    "replace": "os.replace('a.txt', 'b.txt')",
+    "move, then write": "os.rename('a.txt', 'moved'); open('moved', 'r+').write('n')",
+    "move a folder": "os.rename('data', 'old'); os.mkdir('data')",
+    "remove a folder": "shutil.rmtree('data')",
+    "a folder for a file": "os.remove('a.txt'); os.makedirs('a.txt/inside')",
+    "permissions": "os.chmod('a.txt', 0o400)",
+    "remove a link": "os.remove('link')",
+    "a folder for a link": "os.remove('link'); os.mkdir('link'); Path('link/e.txt').touch()",
+    "write through a link": "Path('link/e.txt').write_text('new')",
+    "remove elsewhere": "shutil.rmtree('../elsewhere')",
+    "database": "sqlite3.connect('empty.db').execute('create table t (x)')",
+    "child": "subprocess.run([sys.executable, '-c', 'import os; os.remove(\"a.txt\")'], env={}, check=True)",
+}
+
+
+def state_of(folder):
+    paths = (path for path in folder.rglob("*") if not {"__pycache__", "scratch"} & {*path.parts})
+    return {
+        path: (status.st_mode, path.read_bytes(), status.st_mtime_ns)
+        if stat.S_ISREG(status.st_mode)
+        else None
+        for path in paths
+        if (status := path.lstat())
+    }
+
+
+@pytest.fixture
+def files(project, tmp_path):
+    project.write(FILES | {"empty.db": "", "../elsewhere/e.txt": "e"})
+    (project.root / "link").symlink_to("../elsewhere")
+    # Files elsewhere are kept only if they are older than the run.
+    time.sleep(0.02)
+    return project
+
+
+@pytest.fixture
+def guard(files, tmp_path):
+    return Guard.over([files.root], tmp_path / "scratch")
+
+
+def run(guard, project, *argv):
+    launcher = ProcessLauncher(project.root.with_name("scratch"), guard=guard)
+    with launcher.trial():
+        return launcher.run(argv, project.root, {}, 60)
+
+
+@needs_seccomp
+@pytest.mark.parametrize("statement", IN_PYTHON.values(), ids=IN_PYTHON)
+def test_each_trial_finds_the_files_as_the_first_did(files, guard, tmp_path, statement):
+    before = state_of(tmp_path)
+    source = f"import os, shutil, sqlite3, subprocess, sys; from pathlib import Path; {statement}"
+    for _ in range(2):
+        assert run(guard, files, sys.executable, "-S", "-c", source).code == 0
+        assert before.items() <= state_of(tmp_path).items()
+    undo.remove_created(tmp_path / "scratch")
+    assert state_of(tmp_path) == before
+
+
+@needs_seccomp
+def test_other_programs_are_guests_too(files, guard, tmp_path):
+    before = state_of(tmp_path)
+    script = "sed -i s/a/x/ a.txt; rm -r data link/*; mkdir -p made/here; echo new | tee b.txt made/here/f"
+    assert run(guard, files, "sh", "-ec", script).code == 0
+    undo.remove_created(tmp_path / "scratch")
+    assert state_of(tmp_path) == before
+
+
+def test_the_probe_keeps_the_files_where_the_kernel_does_not_tell(files, tmp_path, monkeypatch):
+    monkeypatch.setattr(syscalls, "can_be_observed", lambda: False)
+    folders = {f"case {number}/project": statement for number, statement in enumerate(IN_PYTHON.values())}
+    for folder in folders:
+        shutil.copytree(
+            files.root, files.root / folder, symlinks=True, ignore=shutil.ignore_patterns("case *")
+        )
+        shutil.copytree(tmp_path / "elsewhere", files.root / folder / "../elsewhere")
+    test = f"""
+        import os, shutil, sqlite3, subprocess, sys
+        from pathlib import Path
+
+        def test_a(monkeypatch):
+            for folder, statement in {folders!r}.items():
+                monkeypatch.chdir(Path(__file__).parent / folder)
+                exec(statement)
+        """
+    before = state_of(files.write({"test_a.py": test}).root)
+    with runner_for(files) as runner:
+        assert passes(runner)
+    assert state_of(files.root) == before
+
+
+@contextlib.contextmanager
+def runner_for(project):
+    described = Project(project.root, sys.executable, environment=project.environment)
+    with RunnerFactory(described).runners(threading.Event()) as (runner,):
+        yield runner
+
+
+def passes(runner, **fields):
+    test = "test_a.py::test_a"
+    outcome = runner.run(Trial((test,), **fields), stand_in_case(test, Run("")), 60)
+    return [attempt.status for attempt in outcome.attempts] == ["passed"]
+
+
+def test_pytest_leaves_the_log_and_the_temporary_folder_of_the_test_run_alone(project, tmp_path):
+    settings = (
+        f"[pytest]\naddopts = --basetemp='{tmp_path}/kept'\nlog_file = {tmp_path}/log\nlog_file_mode = a"
+    )
+    test = "import logging\ndef test_a(tmp_path):\n    logging.error('here')\n    (tmp_path / 'plot').touch()"
+    project.write({"pytest.ini": settings, "test_a.py": test}).pytest()
+    before = state_of(tmp_path)
+    with runner_for(project) as runner:
+        # The second is run by the command that would be printed.
+        assert passes(runner, fresh=True)
+        assert passes(runner, fresh=True)
+    assert state_of(tmp_path) == before
+
+
+@needs_seccomp
+def test_what_the_user_edits_during_a_trial_stays(files, guard):
+    with guard.trial():
+        run(guard, files, "sh", "-c", "cat a.txt; echo new >b.txt")
+        files.write({"a.txt": "edited", "notes.txt": "mine"})
+    undo.remove_created(files.root.with_name("scratch"))
+    assert [(files.root / name).read_text() for name in ("a.txt", "b.txt", "notes.txt")] == [
+        "edited",
+        "b",
+        "mine",
+    ]
+
+
+@needs_seccomp
+def test_a_trials_own_temporary_files_do_not_come_back(files, guard, tmp_path):
+    run(guard, files, "sh", "-ec", "mkdir ../own; cp -p a.txt ../own; rm -r ../own")
+    assert not (tmp_path / "own").exists()
+
+
+@needs_seccomp
+def test_a_file_that_cannot_be_kept_is_not_written(files, guard, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    assert "No space left" in run(guard, files, "sh", "-c", "echo new >a.txt").output
+    assert (files.root / "a.txt").read_text() == "a"
+
+
+def test_nothing_is_put_back_under_another_devices_trial(files, guard):
+    path = files.root / "a.txt"
+    with guard.trial():
+        guard.before(Act.OVERWRITE, str(path))
+        path.write_text("in use")
+        with guard.trial():
+            pass
+        assert path.read_text() == "in use"
+    assert path.read_text() == "a"
+
+
+def test_what_a_dead_run_changed_is_put_back_unless_its_owner_has_written_it_since(files, guard, tmp_path):
+    for name in ("a.txt", "b.txt"):
+        guard.before(Act.OVERWRITE, str(files.root / name))
+        files.write({name: "later"})
+    an_hour_later = undo.last_used(tmp_path / "scratch") + 3600
+    os.utime(files.root / "b.txt", (an_hour_later, an_hour_later))
+    leftovers.clear(tmp_path / "scratch", is_abandoned=True)
+    assert [(files.root / name).read_text() for name in ("a.txt", "b.txt")] == ["a", "later"]
+
+
+def test_a_file_that_cannot_be_put_back_stays_kept(files, guard, tmp_path, capsys):
+    guard.before(Act.REMOVE, str(files.root / "data/c.txt"))
+    shutil.rmtree(files.root / "data")
+    files.write({"data": "in the way"})
+    leftovers.clear(tmp_path / "scratch")
+    assert Path(capsys.readouterr().err.rpartition("kept as ")[2].strip()).read_text() == "c"

@@ -1,0 +1,191 @@
+"""What each side's processes read shows whether the base is the base, and a cold trial does without it."""
+
+import contextlib
+import os
+import sys
+import threading
+
+import pytest
+
+from flaky_numeric.config import Config
+from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.results.load import load_results
+from flaky_numeric.trials import syscalls
+from flaky_numeric.trials.copying import Allowance
+from flaky_numeric.trials.factory import RunnerFactory
+from flaky_numeric.trials.project import Project
+from flaky_numeric.trials.untracked import copy_untracked
+from flaky_numeric.trials.worktree import Base
+
+TEST = "import kernel\n\ndef test_a():\n    assert kernel.error() < 0.1\n"
+RED = {"kernel.py": "def error():\n    return 0.3\n", "test_a.py": TEST}
+CACHED = """
+    import os, pathlib
+
+    def error():
+        cache = pathlib.Path(FOLDER, "3f9c0e7a51b2d864", "NAME")
+        if not cache.parent.exists():
+            cache.parent.mkdir(parents=True)
+            cache.write_text("VALUE")
+        return float(cache.read_text())
+    """
+
+
+@contextlib.contextmanager
+def trials_of(project, base="HEAD~1", setup=None):
+    """Run CI, and give a function that runs one trial of its failure."""
+    project.pytest()
+    (case,) = load_results([str(project.root / "results.xml")], project.root, Config()).cases
+    described = Project(project.root, sys.executable, environment=project.environment)
+    commit = project.run("git", "rev-parse", base).stdout.strip()
+    factory = RunnerFactory(described, Base(commit, setup)).measuring([case])
+    with factory.runners(threading.Event(), factory.history()) as (runner,):
+        yield lambda **fields: runner.run(Trial((case.test,), **fields), case, 60)
+
+
+def on_base(project, **options):
+    with trials_of(project, **options) as run:
+        return run(revision=Revision.BASE)
+
+
+def result(outcome):
+    return outcome.attempts[0].status, sorted(os.path.basename(file.name) for file in outcome.stored)  # noqa: PTH119
+
+
+def caching(project, folder, name="table"):
+    source = CACHED.replace("FOLDER", folder).replace("NAME", name)
+    project.commit({"kernel.py": source.replace("VALUE", "0.01"), "test_a.py": TEST})
+    return project.commit({"kernel.py": source.replace("VALUE", "0.3")})
+
+
+@pytest.mark.parametrize(
+    "folder", ['os.environ["HOME"], ".cache"', 'os.environ["TABLES"]', '"results-cache"']
+)
+def test_a_cold_trial_makes_its_own_cache_wherever_that_lies(project, tmp_path, folder):
+    project.environment |= {"HOME": str(tmp_path / "home"), "TABLES": str(tmp_path / "tables")}
+    with trials_of(caching(project, folder)) as run:
+        assert result(run(revision=Revision.BASE)) == ("failed", ["table"])
+        assert result(run(revision=Revision.BASE, cold=True)) == ("passed", [])
+        assert result(run(cold=True)) == ("failed", [])
+    assert [path.read_text() for path in tmp_path.rglob("table")] == ["0.3"]
+
+
+def test_a_cache_that_no_variable_leads_to_cannot_be_hidden(project, tmp_path):
+    with trials_of(caching(project, repr(str(tmp_path / "fixed")))) as run:
+        (file,) = run(revision=Revision.BASE, cold=True).stored
+    assert file.may_be_the_changes
+
+
+def test_the_base_has_its_own_compile_cache_and_only_a_tuning_in_one_is_stored(project, tmp_path):
+    project.environment["TRITON_CACHE_DIR"] = str(tmp_path / "triton")
+    source = CACHED.replace("FOLDER", 'os.environ["TRITON_CACHE_DIR"]').replace("VALUE", "0.3")
+    both = (
+        source.replace('"NAME")', "name)")
+        .replace("error()", "read(name)")
+        .replace('"3f9c0e7a51b2d864"', "name")
+    )
+    kernel = both + "\n    error = lambda: read('k.cubin') + read('k.autotune.json')"
+    with trials_of(project.commit({"kernel.py": kernel, "test_a.py": TEST}).commit({"other.py": ""})) as run:
+        assert result(run()) == ("failed", ["k.autotune.json"])
+        first = run(revision=Revision.BASE)
+        assert (first.stored, first.contamination) == (frozenset(), "")
+        assert result(run(revision=Revision.BASE)) == ("failed", ["k.autotune.json"])
+        assert result(run(revision=Revision.BASE, cold=True)) == ("failed", [])
+
+
+def test_a_compile_cache_that_the_project_pins_is_shared(project, tmp_path):
+    project.commit({"conftest.py": f"import os\nos.environ['TRITON_CACHE_DIR'] = '{tmp_path}/pinned'"})
+    assert "both sides share" in on_base(caching(project, 'os.environ["TRITON_CACHE_DIR"]')).contamination
+
+
+def test_the_tests_own_data_stay_in_a_cold_trial(project):
+    caching(project, '"results-cache"').write({"results-data/x": "1"})
+    project.commit({"conftest.py": "open('results-data/x').read()"})
+    with trials_of(project, "HEAD~2") as run:
+        assert result(run()) == ("failed", ["table", "x"])
+        assert result(run(cold=True)) == ("failed", [])
+
+
+def test_a_file_that_only_the_change_has_is_stored_however_old(project):
+    kernel = "import os\nerror = lambda: os.path.exists('build') and float(open('build/gain').read())"
+    project.commit({"kernel.py": kernel, "test_a.py": TEST}).commit({"a.md": ""}).write({"build/gain": "3"})
+    os.utime(project.root / "build/gain", (0, 0))
+    with trials_of(project) as run:
+        assert result(run()) == ("failed", ["gain"])
+        assert result(run(revision=Revision.BASE)) == ("passed", [])
+
+
+def test_a_tracked_file_that_a_test_overwrote_is_no_part_of_the_change(project):
+    files = {"kernel.py": "error = lambda: float(open('gain').read())", "test_a.py": TEST, "gain": "0"}
+    project.commit(files | {"test_0.py": "def test_saves():\n    open('gain', 'w').write('3')"})
+    with trials_of(project.commit({"a.md": ""})) as run:
+        assert result(run(revision=Revision.BASE)) == ("failed", ["gain"])
+        assert result(run(cold=True)) == ("passed", [])
+    assert (project.root / "gain").read_text() == "3"
+
+
+def test_a_tracked_file_that_a_test_removed_neither_accuses_nor_clears(project):
+    files = {
+        "kernel.py": "import os\nerror = lambda: 1 - os.path.exists('gain')",
+        "test_a.py": TEST,
+        "gain": "",
+    }
+    project.commit(files | {"test_0.py": "import os\ndef test_cleans():\n    os.remove('gain')"})
+    outcome = on_base(project.commit({"a.md": ""}))
+    assert outcome.attempts[0].status == "failed"
+    assert "`gain` is missing" in outcome.contamination
+
+
+def test_what_the_bases_build_writes_is_not_stored(project):
+    project.commit({"kernel.py": "error = lambda: float(open('results-gain').read())", "test_a.py": TEST})
+    project.commit({"other.py": ""}).write({"results-gain": "3"})
+    with trials_of(project, setup="echo 0 >results-gain") as run:
+        assert result(run(fresh=True)) == ("failed", [])
+        assert result(run(revision=Revision.BASE)) == ("passed", [])
+
+
+def test_the_tested_commit_is_no_base(project):
+    assert "the tested commit itself" in on_base(project.commit(RED), base="HEAD").contamination
+
+
+@pytest.mark.parametrize("flag", ["-B", "-I"])
+def test_a_child_that_imports_the_change_is_seen(project, flag):
+    if flag == "-I" and not syscalls.can_be_observed():
+        pytest.skip("only the kernel sees into an isolated interpreter")
+    child = f"import sys; sys.path.insert(0, {str(project.root)!r}); import values; print(values.error)"
+    kernel = f"""
+        import subprocess, sys
+        error = lambda: float(subprocess.check_output([sys.executable, {flag!r}, "-c", {child!r}], env={{}}))
+        """
+    project.commit({"kernel.py": kernel, "values.py": "error = 0.0", "test_a.py": TEST})
+    assert "values.py" in on_base(project.commit({"values.py": "error = 0.3"})).contamination
+
+
+@pytest.mark.parametrize(
+    ("line", "built", "is_doubted"),
+    [
+        ("name: docs", "", False),
+        ("name: docs", "import results_built\n", True),
+        ("OMP_NUM_THREADS: 1", "", True),
+    ],
+)
+def test_a_workflow_counts_only_through_what_it_builds_or_sets(project, line, built, is_doubted):
+    project.commit(RED | {"kernel.py": built + RED["kernel.py"]}).commit({".github/workflows/a.yml": line})
+    assert ("a.yml" in on_base(project.write({"results_built.py": ""})).contamination) is is_doubted
+
+
+def test_the_limit_on_copies_holds_for_their_sum(project, tmp_path):
+    project.commit({"a.py": ""}).write({f"results{size}": "x" * size for size in (50, 30, 40)})
+    (tree := tmp_path / "tree").mkdir()
+    copy_untracked(project.root, tree, Allowance(size=100), with_code=True)
+    assert [path.name for path in tree.iterdir() if path.is_symlink()] == ["results50"]
+
+
+def test_links_lead_where_they_did_but_not_into_the_checkout(project, tmp_path):
+    project.commit({"a.py": ""}).write({"results-links/own": "", "../data": "outside"})
+    (project.root / "results-links/out").symlink_to("../../data")
+    (project.root / "results-links/in").symlink_to(project.root / "results-links/own")
+    (tree := tmp_path / "far/away").mkdir(parents=True)
+    copy_untracked(project.root, tree, Allowance(), with_code=True)
+    assert (tree / "results-links/out").read_text() == "outside"
+    assert (tree / "results-links/in").resolve() == tree / "results-links/own"
