@@ -42,6 +42,21 @@ KERNELS = """
     def centred(x):
         return x - x.mean(0)
     """
+# As Inductor writes it for a GPU. On the CPU, it joins the kernels into one call.
+GENERATED = f"""
+    exec(compile('''
+    import torch
+
+    def call(args):
+        x = args.pop()
+        first = torch.empty(4, 64)
+        first.numpy()[:] = x.numpy()
+        del x
+        second = torch.empty(64)
+        second.numpy()[:] = first.numpy().sum(0)
+        return second
+    ''', "/cache/aa/c{"a" * 51}.py", "exec"))
+    """
 TESTS = """
     import torch
     from torch.testing import assert_close
@@ -87,6 +102,10 @@ TESTS = """
     def test_fused_kernel_with_coarser_inputs():
         x = inputs().float() / 3
         assert_close(torch.compile(centred)(x.bfloat16().float()), x - x.mean(0), **exactly)
+    def test_two_kernels_with_coarser_inputs():
+        import generated
+        x = torch.randn(4, 64)
+        assert_close(generated.call([x.bfloat16().float()]), x.sum(0), **exactly)
     def test_kernel_inlined_into_the_test():
         x = inputs()
         assert_close(whole(lambda x: narrow_sums(x))(x), sums(x), **exactly)
@@ -94,10 +113,10 @@ TESTS = """
         x = inputs()
         assert_close(unseen_sums(x), torch.sum(chosen(x), 0) * 1, **exactly)
     def test_reference_from_nowhere():
-        x = inputs()
+        x = torch.randn(4, 64)
         whole(twice)(x)
         with torch._C._DisableTorchDispatch():
-            expected = narrow_sums(x)
+            expected = narrow_sums(x.half()).float()
         assert_close(unseen_sums(x), expected * 1, **exactly)
     """
 
@@ -106,7 +125,7 @@ TESTS = """
 def project(tmp_path_factory):
     pytest.importorskip("torch")
     root = tmp_path_factory.mktemp("compiled") / "project"
-    return Project(root).write({"kernels.py": KERNELS, "test_a.py": TESTS})
+    return Project(root).write({"kernels.py": KERNELS, "generated.py": GENERATED, "test_a.py": TESTS})
 
 
 def ids(*names):
@@ -137,6 +156,7 @@ def test_float64_takes_compiled_code_for_a_custom_kernel_and_never_for_the_truth
     expected = {
         "compiled_kernel": "less-accurate",
         "compiled_kernel_with_coarser_inputs": None,
+        "two_kernels_with_coarser_inputs": None,
         "kernel_inlined_into_the_test": None,
         "reference_with_cond": None,
         "reference_from_nowhere": None,
