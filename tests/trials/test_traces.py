@@ -100,6 +100,12 @@ TESTS = """
         assert_close(sums(x).float(), x.float().sum(0), **exactly)
 
     def test_wavers(): assert_close(atomics(X * 2).float(), X.float().sum(0) * 2, **exactly)
+    def test_captures():
+        from unittest import mock
+        yes = lambda: True
+        with mock.patch.multiple(torch.cuda, is_initialized=yes, is_current_stream_capturing=yes):
+            result = X.cos()
+        assert_close(result, X.sin())
 
     SCORES = torch.tensor([[1.0, 5, 5, 9, 0], [4, 3, 2, 1, 0]])
     def test_tie():
@@ -152,10 +158,13 @@ def traced(project, trace, names, **fields):
 
 
 def test_float64_tells_which_side_is_wrong(project):
-    runs = traced(project, Trace("float64", atol=1e-4, rtol=0.01), [*READINGS, "test_rounded_inputs"])
+    runs = traced(
+        project, Trace("float64", atol=1e-4, rtol=0.01), [*READINGS, "test_rounded_inputs", "test_captures"]
+    )
     found = {name: reading_of(runs[name][0].sides) for name in READINGS}
     assert {name: each and each.reading for name, each in found.items()} == READINGS
     assert str(found["test_narrow_accumulator"].location) == "kernels.py:10"
+    assert runs["test_captures"][0].sides is None
 
     first = runs["test_rounded_inputs"][0].sides
     again = traced(project, Trace("float64", inputs=first.rounded_inputs), ["test_rounded_inputs"])
@@ -168,6 +177,11 @@ def test_a_kernel_that_writes_unseen_is_found_where_its_output_is_allocated(proj
     one, other = traced(project, Trace("operations"), ["test_wavers"], repeats=2)["test_wavers"]
     _, operation = first_difference(one.steps, other.steps)
     assert (operation.difference, str(operation.location)) == ("unseen-write", "kernels.py:38")
+
+
+def test_no_tensor_is_read_during_the_capture_of_a_cuda_graph(project):
+    (run,) = traced(project, Trace("operations"), ["test_captures"])["test_captures"]
+    assert {step.name for step in run.steps} & {"aten.cos", "aten.sin"} == {"aten.sin"}
 
 
 def test_ties(project):
