@@ -1,6 +1,5 @@
 """The text of each kind of patch. A case is its file, with `-` and `+` before the lines that go and come."""
 
-import re
 import textwrap
 from dataclasses import replace
 
@@ -417,28 +416,20 @@ def widening(measured, line, case=""):
 
 
 @pytest.mark.parametrize(("measured", "parameters", "case"), WIDENINGS.values(), ids=WIDENINGS)
-def test_a_bound_is_widened_and_the_review_accepts_it(measured, parameters, case):
+def test_a_bound_is_widened(measured, parameters, case):
     old, new, line = sides(case)
     assert widened(old, widening(measured, line, parameters)) == new
-    assert not loosened("test_a.py", old, new)
 
 
-def test_the_review_accepts_only_the_value_that_was_measured():
+def test_the_review_reports_a_widened_bound_despite_its_comment():
     old, new, _ = sides(WIDENINGS["a shared constant"][2])
-    assert [each.new for each in loosened("test_a.py", old, new.replace("atol=1.5e-3", "atol=0.1"))] == [0.1]
-    assert [
-        each.line for each in loosened("test_a.py", old, new.replace("d, atol=ATOL", "d, atol=1.5e-3"))
-    ] == [6]
-    assert loosened("test_a.py", new, new.replace("atol=1.5e-3", "atol=2e-3"))
-    assert loosened("test_a.py", old, new.replace("atol=1.5e-3", "atol=0.1").replace("1.5x", "100x"))
-    assert loosened("test_a.py", old, re.sub(r".*flaky-numeric.*\n", "", new))
+    assert NOTE in new and [each.new for each in loosened("test_a.py", old, new)] == [1.5e-3]
 
 
 def test_a_bound_that_depends_on_the_inputs_is_multiplied():
     text = "def test_a():\n    assert error < 2 * reference_error + 1e-5\n"
     patched = widened(text, widening(BELOW, 2))
     assert patched.endswith("assert error < 1.5 * (2 * reference_error + 1e-5)\n")
-    assert not loosened("test_a.py", text, patched)
 
 
 @pytest.mark.parametrize(

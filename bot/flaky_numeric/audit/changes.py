@@ -3,12 +3,10 @@
 import ast
 import math
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import takewhile
 
 from flaky_numeric.audit.bounds import Bound, Definition, bounds_in
-from flaky_numeric.audit.measured_bounds import is_measured
 from flaky_numeric.audit.names import TORCH_DEFAULTS
 from flaky_numeric.model.report import ToleranceChange
 from flaky_numeric.probe.thresholds import threshold_ratio, threshold_rule
@@ -45,29 +43,7 @@ def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChang
     distinct: dict[Hashable, ToleranceChange] = {}
     for change in changes:
         distinct.setdefault((change.line, change.old, change.new, _last_word(change.name)), change)
-    unmeasured = _without_measured(list(distinct.values()), old_source, new_source, new_tree)
-    return sorted(unmeasured, key=lambda change: (change.line, change.name))
-
-
-def _without_measured(
-    changes: list[ToleranceChange], old: str, new: str, tree: ast.Module
-) -> list[ToleranceChange]:
-    """A comment counts only above the bound's own statement, and only in the change that adds it."""
-    if not changes:
-        return []
-    lines = [line.strip() for line in new.split("\n")]
-    added = Counter(lines) - Counter(line.strip() for line in old.split("\n"))
-    # The walk goes from the outside in, so the innermost statement is the one that stays.
-    statements = (each for each in ast.walk(tree) if isinstance(each, ast.stmt))
-    starts = {
-        line: each.lineno for each in statements for line in range(each.lineno, (each.end_lineno or 0) + 1)
-    }
-
-    def comments_above(change: ToleranceChange) -> Iterator[str]:
-        above = (lines[at] for at in range(min(starts.get(change.line, change.line), len(lines)) - 2, -1, -1))
-        return (line for line in takewhile(lambda line: line.startswith("#"), above) if line in added)
-
-    return [each for each in changes if not is_measured(each, comments_above(each))]
+    return sorted(distinct.values(), key=lambda change: (change.line, change.name))
 
 
 def _last_word(name: str) -> str:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from flaky_numeric.audit import measured_bounds
 from flaky_numeric.diagnosis.advice import rounded_up, widened_limit
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import function_of
@@ -48,8 +47,9 @@ def widened(text: str, widening: Widening) -> str:
     elif old := slots[0].old:
         is_bare = not condition or isinstance(source.parents(old)[0], cst.Arg | cst.Assign)
         source.replace(old, _parsed(new[slots[0]] if is_bare else f"({new[slots[0]]})"))
-    comment = measured_bounds.comment(
-        rounded_up(widening.factor), widening.runs, widening.measured.ratio or 0
+    comment = (
+        f"flaky-numeric: widened {rounded_up(widening.factor):g}x, "
+        f"as {widening.runs} runs reached {widening.measured.ratio or 0:.2f}x the old bound."
     )
     source.comment_on(source.statement_of(slots[0].call or slots[0].old or own[-1]), comment)
     return source.edited()
