@@ -145,7 +145,7 @@ RETRYING_IN_PLACE = """
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(item):
         report, mark, hook = (yield).get_result(), item.get_closest_marker("flaky"), item.ihook
-        if not (report.failed and mark and mark.kwargs.get("condition", True)):
+        if not (report.failed and mark):
             return
         report.outcome = "retried"
         hook.pytest_runtest_logreport(report=report)

@@ -37,8 +37,8 @@ def neutralise(config: pytest.Config) -> None:
 
 def forbid_retries(item: pytest.Item) -> None:
     """Switches off pytest-retry, which would retry inside any protocol, while the report is being made."""
-    if item.get_closest_marker("flaky"):
-        item.add_marker(pytest.mark.flaky(condition=False), append=False)
+    for node in item.listchain():
+        node.own_markers[:] = [marker for marker in node.own_markers if marker.name != "flaky"]
 
 
 def keep_to(temporary: Path, config: pytest.Config) -> None:
