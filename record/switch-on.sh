@@ -5,9 +5,13 @@ source "$GITHUB_ACTION_PATH/../steps/common.sh"
 # shellcheck source=steps/recorder.sh
 source "$OURS/steps/recorder.sh"
 
-folder=$(new_folder)
+if ! { folder=$(new_folder) && copy_recorder "$folder" 2>/dev/null; }; then
+    rm -rf "$folder"
+    warn "The tests will run unrecorded, because the temporary folder has no room."
+    exit 0
+fi
 chmod a+rx "$folder"
-add_recorder "$folder"
+load_recorder "$folder"
 
 leg=${LEG:-null}
 {

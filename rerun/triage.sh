@@ -7,19 +7,23 @@ source "$GITHUB_ACTION_PATH/../steps/common.sh"
 [[ $INPUT_REPORT == /* ]] && report=$INPUT_REPORT || report=$PWD/$INPUT_REPORT
 output report "$report"
 INPUT_JOB=$(job_name "$INPUT_JOB")
+missing=$(missing_report "$INPUT_JOB" "The rerun step gave no results. Its log says why.")
 if [[ $report != *.xml ]]; then
     mkdir -p "${report%/*}"
-    write_missing_report "$report" "$INPUT_JOB" "The rerun step gave no results. Its log says why."
+    echo "$missing" >"$report"
 fi
 
 # Without the program, a green job must stay green.
 if [[ ! $INPUT_PROGRAM ]]; then
-    outline=$INPUT_HOME/flaky-numeric-report.json
-    cp "$report" "$outline"
-    python=$(find_python 8 "$INPUT_PYTHON") || exit 2
-    next=$("$python" -I -S -B "$OURS/steps/launch.py" "" flaky_numeric.step "$INPUT_HOME" "$INPUT_HOME" 0 "" "$INPUT_FILES")
-    [[ $next == green || ($next == red && $INPUT_FAIL_ON == nothing) ]] || exit 2
-    exec cp "$outline" "$report"
+    python=$(find_python 8 "$INPUT_PYTHON") && [[ $report != *.xml ]] || exit 2
+    # Where no folder could be made, nothing can be saved either.
+    home=${INPUT_HOME:-/dev/null}
+    said=$("$python" -I -S -B "$OURS/steps/launch.py" "" flaky_numeric.step \
+        "$home" "$home/results" "$missing" 0 "" "$INPUT_FILES")
+    tests=${said%% *} results=${said#* }
+    [[ $tests == green || ($tests != failed && $INPUT_FAIL_ON == nothing) ]] || exit 2
+    if [[ $results ]]; then cp "$results/flaky-numeric-report.json" "$report"; fi
+    exit 0
 fi
 
 collect_options share base base-setup base-python budget trial-timeout python pytest-args launcher devices \

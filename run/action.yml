@@ -77,6 +77,7 @@ runs:
         FLAKY_NUMERIC_INPUT_SHELL: ${{ inputs.shell }}
         FLAKY_NUMERIC_INPUT_TIMEOUT: ${{ inputs.timeout }}
         FLAKY_NUMERIC_INPUT_FILES: ${{ inputs.files }}
+        FLAKY_NUMERIC_INPUT_FAIL_ON: ${{ inputs.fail_on }}
         FLAKY_NUMERIC_INPUT_SCAN: ${{ inputs.scan }}
         FLAKY_NUMERIC_INPUT_SCAN_SHARD: ${{ inputs.scan_shard }}
         FLAKY_NUMERIC_INPUT_LEG: ${{ toJSON(matrix) }} ${{ strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.job }}
@@ -97,8 +98,8 @@ runs:
 
     - name: Rerun the failures, and scan
       if: ${{ steps.prepare.outputs.program }}
-      # Green tests stay green, even if their scan is killed.
-      continue-on-error: ${{ steps.tests.outputs.next == 'scan' }}
+      # Green tests stay green, even if their scan is killed. With `nothing`, so do those that a retry passed.
+      continue-on-error: ${{ steps.tests.outputs.next == 'scan' || (inputs.fail_on == 'nothing' && steps.tests.outputs.code == '0') }}
       shell: bash
       working-directory: ${{ inputs.working_directory }}
       env:

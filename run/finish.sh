@@ -11,6 +11,10 @@ done
 
 if [[ $NEXT == red && $FAIL_ON != nothing ]]; then
     exit $((CODE ? CODE : 1))
-elif [[ $NEXT == unread || ($NEXT == triage && ! $PROGRAM) ]]; then
+elif [[ $NEXT == unread ]]; then
     exit "$CODE"
+elif [[ $NEXT == unsaved || ($NEXT == triage && ! $PROGRAM) ]]; then
+    # A retry leaves the tests' own exit code at 0.
+    [[ $FAIL_ON != nothing ]] || exit "$CODE"
+    exit $((CODE ? CODE : 1))
 fi

@@ -35,13 +35,13 @@ job_name() {
     printf '%s %08x' "${GITHUB_JOB//[^A-Za-z0-9_-]/_}" "${sum%% *}"
 }
 
-# Writes to $1 the report that stands if nothing replaces it. $2 is the job's name, and $3 says what is missing.
-write_missing_report() {
+# Prints the report that stands if nothing replaces it. $1 is the job's name, and $2 says what is missing.
+missing_report() {
     local commit
     commit=$(git rev-parse HEAD 2>/dev/null || git --git-dir="$GITHUB_WORKSPACE/.git" rev-parse HEAD 2>/dev/null) &&
         commit="\"$commit\"" || commit=null
     printf '{"schema": 1, "job": "%s", "attempt": %d, "run": %d, "commit": %s, "unread": ["%s"], "warnings": ["%s"]}\n' \
-        "$2" "${GITHUB_RUN_ATTEMPT:-1}" "${GITHUB_RUN_ID:-0}" "$commit" "$2" "$3" >"$1"
+        "$1" "${GITHUB_RUN_ATTEMPT:-1}" "${GITHUB_RUN_ID:-0}" "$commit" "$1" "$2"
 }
 
 wants_patches() { [[ ${INPUT_FIX:-} == [Tt]rue || ${INPUT_FIX:-} == TRUE ]]; }

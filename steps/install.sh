@@ -15,8 +15,8 @@ install_into() {
         return 1
     fi
     printf '#!/usr/bin/env bash\nexec %q -I -S -B %q %q flaky_numeric "$@"\n' \
-        "$python" "$OURS/steps/launch.py" "$home/packages" >"$home/flaky-numeric"
-    chmod +x "$home/flaky-numeric"
+        "$python" "$OURS/steps/launch.py" "$home/packages" >"$home/flaky-numeric" &&
+        chmod +x "$home/flaky-numeric"
 }
 
 install_packages() (

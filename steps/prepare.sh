@@ -7,13 +7,16 @@ source "$GITHUB_ACTION_PATH/../steps/common.sh"
 # shellcheck source=steps/install.sh
 source "$OURS/steps/install.sh"
 
-home=$(new_folder)
-output home "$home"
+if ! { home=$(new_folder) && output home "$home"; }; then
+    rm -rf "$home"
+    warn "Nothing is rerun or scanned, because the temporary folder has no room."
+    exit 0
+fi
 lock=triage
 if wants_patches; then lock=fix; fi
 INPUT_GITHUB_TOKEN='' install_into "$home" "$lock" "$INPUT_PYTHON" || exit 0
 if "$home/flaky-numeric" find-base; then
-    output program "$home/flaky-numeric"
+    output program "$home/flaky-numeric" || true
 else
     # Going on would judge a change by the laxer rules for a run with no base.
     warn "Nothing is rerun or scanned, because the base was not found. The line above says why."

@@ -37,7 +37,7 @@ def by_conditions(
                 str(handed.cpus),
                 frozenset(_variables(handed).items()),
             )
-            groups[key].append((handed, _unmasked(run, handed)))
+            groups[key].append((handed, _with_secret_options(run, handed)))
     for group in groups.values():
         runs = tuple(run for _, run in group)
         yield group[0][0], Results(runs, cases_of(runs))
@@ -63,8 +63,8 @@ def green_suites(results: Results) -> Iterator[Run]:
         )
 
 
-def _unmasked(run: Run, handed: Handover) -> Run:
-    """The record lacks the secrets that the tests had."""
+def _with_secret_options(run: Run, handed: Handover) -> Run:
+    """Gives it back the options that a record leaves out."""
     listed = {name: value for name, value in handed.environment.items() if name in RESTORABLE}
     conditions = run.conditions and replace(run.conditions, variables=listed)
     return replace(run, options=tuple(handed.options), conditions=conditions)

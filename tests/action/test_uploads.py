@@ -91,6 +91,7 @@ def test_a_green_attempt_does_not_clear_a_regression(action):
         (bug(), {"tests_result": "success failure"}, False),
         (bug(), {"tests_result": "failure,failure"}, True),
         (bug(), {"tests_result": "cancelled"}, True),
+        (bug(passed_on_retry=True), {"tests_result": "failure"}, False),
         (bug(verdict="reproducible", introduced=False), {"tests_result": "failure"}, False),
         (
             bug(verdict="reproducible", introduced=False),

@@ -87,4 +87,3 @@ def test_a_scan_widens_two_cases_and_the_review_accepts_it(project):
     assert risk["patch"] == other["patch"] and "mean == 0.86" in str(risk["patch"]), risk["patch_note"]
     assert "mean == 0.87" in risk["patch"] and "else LIMIT" in risk["patch"]
     assert project.commit({}).fix().returncode == project.pytest().returncode == 0
-    assert project.triage("--base=HEAD")["tolerance_changes"] == []

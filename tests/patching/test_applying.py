@@ -144,7 +144,7 @@ def test_a_diff_is_never_cut_short_nor_read_as_a_runners_command():
 
 def test_a_patch_with_a_secret_is_withheld_and_not_masked():
     report = Report(findings=(flake(patch=patch("test_a.py", "one()", "log_in('hunter2hunter2')")),))
-    hidden = Secrets({"MY_TOKEN": "hunter2hunter2"}).hide_in(report)
+    hidden = Secrets([{"MY_TOKEN": "hunter2hunter2"}]).hide_in(report)
     assert hidden.findings[0].patch is None and "**No patch:** One was verified, but" in render_comment(
         hidden
     )

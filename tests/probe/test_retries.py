@@ -33,3 +33,21 @@ def test_a_trial_makes_one_attempt(project):
     assert [each.status for each in attempts_of(project, Trial(("test_a.py::test_a",)))["test_a"]] == [
         "failed"
     ]
+
+
+def test_the_last_attempt_does_not_stand_for_the_earlier_ones(project):
+    source = """
+        import pytest
+
+        attempts = {"red": [0.5, "no figure", 0.12], "skipped": [0.5, None]}
+
+        @pytest.mark.parametrize("name", attempts)
+        def test_a(name):
+            error = attempts[name].pop(0) or pytest.skip("busy")
+            assert error < 0.1
+        """
+    project.write({"test_a.py": source}).pytest("--flaky-numeric", "-p", "pytest_rerunfailures", "--reruns=2")
+    red, skipped = (case.failed for case in load_results(["results.xml"], project.root, Config()).cases)
+    assert (red.failure.measurement.value, skipped.failure.measurement.value) == (0.5, 0.5)
+    assert [failure.exception for failure in red.further_failures] == ["TypeError"]
+    assert (red.passed_on_retry, skipped.passed_on_retry) == (False, True)

@@ -46,4 +46,4 @@ def test_a_later_schema_is_refused_by_name():
     ],
 )
 def test_secrets_are_hidden(text, shown):
-    assert Secrets({"WANDB_API_KEY": "hunter2hunter2", "MAX_TOKENS": "1000000000"}).hide(text) == shown
+    assert Secrets([{"WANDB_API_KEY": "hunter2hunter2", "MAX_TOKENS": "1000000000"}]).hide(text) == shown

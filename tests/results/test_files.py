@@ -181,3 +181,14 @@ def test_a_mistake_in_the_settings_is_named(tmp_path, table, said):
 def test_a_near_miss_keeps_the_failures_of_other_subtests_beside_it(load, message, kinds):
     (case,) = load(junit(testcase("test_a", NEAR_MISS, inside=f'<failure message="{message}"/>'))).cases
     assert case.failure.kind == "numeric" and [each.kind for each in case.failed.further_failures] == kinds
+
+
+def test_a_retry_in_one_file_does_not_hide_the_worse_miss_behind_anothers(load):
+    retried = testcase("test_a", inside='<flakyFailure message="assert 9.5 &lt; 0.001"/>')
+    device = '<properties><property name="device" value="H100"/></properties><testcase'
+    files = (
+        junit(test).replace("<testcase", device)
+        for test in (testcase("test_a", "assert 0.002 < 0.001"), retried)
+    )
+    (case,) = load(*files).cases
+    assert (case.failure.measurement.value, case.failed.passed_on_retry) == (9.5, False)

@@ -203,3 +203,70 @@ def test_a_hang_is_named(project, how):
 def test_a_command_that_does_not_exist_is_named(project):
     done = project.run(*RUN, "--", "no-such-program")
     assert done.returncode == 2 and "no-such-program cannot be run" in done.stderr
+
+
+RETRYING = (*PYTEST, "-p", "pytest_rerunfailures")
+FIRST_CALL = """
+    import pytest
+
+    errors = [{}]
+
+    @pytest.mark.flaky(reruns=1)
+    def test_a():
+        error = errors.pop() if errors else 0.0
+        assert error < 0.001
+    """
+
+
+def test_a_failure_that_a_retry_passed_is_diagnosed_and_gated(project):
+    project.commit({"test_a.py": FIRST_CALL.format("float('nan')")})
+    done = project.run(*WITH_TWO_HASH_SEEDS, "run", "--json=report.json", "--", *RETRYING)
+    (finding,) = project.report["findings"]
+    assert (done.returncode, finding["passed_on_retry"], finding["flaky"]) == (1, True, False)
+    assert finding["trials"] and project.reproduces(finding)
+
+
+@pytest.mark.parametrize(("fail_on", "code"), [("real", 1), ("nothing", 0)])
+def test_a_retry_is_gated_also_where_the_reruns_cannot_be_set_up(project, fail_on, code):
+    project.write({"test_a.py": FIRST_CALL.format(0.5)})
+    assert (
+        project.run(*RUN, "--base=no-such-branch", f"--fail-on={fail_on}", "--", *RETRYING).returncode == code
+    )
+
+
+def test_a_proven_flake_that_a_retry_passed_stays_green(project):
+    victim = (
+        LEAKING_VARIABLE["test_b.py"].replace("environ.get(", "environ.pop(").replace('RET")', 'RET", "")')
+    )
+    project.write({**LEAKING_VARIABLE, "test_b.py": victim})
+    done = project.run(*RUN, "--", *RETRYING, "--reruns=1")
+    (finding,) = project.report["findings"]
+    assert (done.returncode, finding["verdict"], finding["passed_on_retry"]) == (0, "leaked-state", True)
+
+
+def test_a_crash_that_another_worker_retried_is_a_failure(project):
+    test = "import os\ndef test_a():\n    os.path.exists('once') or os._exit(os.mkdir('once') or 1)\n"
+    command = (*PYTEST, "--reruns=1", "-n1", "-p", "no:flaky-numeric")
+    done = project.with_all_plugins().write({"test_a.py": test}).run(*RUN, "--no-rerun", "--", *command)
+    (finding,) = project.report["findings"]
+    assert (done.returncode, finding["kind"], finding["passed_on_retry"]) == (1, "crash", True), done.stdout
+
+
+def test_a_masked_word_does_not_change_how_a_failure_is_read(project):
+    test = "import pytest\ndef test_a():\n    assert 1.5 == pytest.approx(1.0, abs=0.1)\n"
+    project.write({"test_a.py": test}).environment["KIND"] = "AssertionError"
+    project.write({"test_b.py": "def test_b():\n    raise RuntimeError('CUDA out of memory.')\n"})
+    project.environment["LABEL"] = "out of memory"
+    project.run(*RUN, "--no-rerun", "--", *PYTEST)
+    assert [finding["kind"] for finding in project.report["findings"]] == ["numeric", "out-of-memory"]
+
+
+def test_a_variable_that_a_conftest_loads_is_masked(project):
+    project.write(
+        {
+            "conftest.py": "import os\nos.environ['DB_PASS'] = 'Zx81mmQp' + '44Lr'\n",
+            "test_a.py": "import os\ndef test_a():\n    raise OSError(os.environ['DB_PASS'])\n",
+        }
+    )
+    project.run(*RUN, "--no-rerun", "--", *PYTEST)
+    assert project.report["findings"][0]["message"] == "OSError: ***"

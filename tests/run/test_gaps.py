@@ -1,5 +1,7 @@
 """What keeps a command from counting as passed, apart from its failing tests."""
 
+from dataclasses import replace
+
 import pytest
 
 from flaky_numeric.probe.handover import Handover
@@ -13,6 +15,7 @@ def session(status, ran=2, running=(), is_readable=True, **handed):
 
 
 PASSED, FAILED = session(0), session(1)
+RETRIED = replace(PASSED, has_retries=True)
 
 
 @pytest.mark.parametrize(
@@ -23,6 +26,8 @@ PASSED, FAILED = session(0), session(1)
         (Ending(0), [Session("results-1.xml", ran=1)]),
         (Ending(1), [PASSED, FAILED]),
         (Ending(0, ends_with_tests=False), [FAILED, PASSED]),
+        (Ending(0, ends_with_tests=False), [RETRIED]),
+        (Ending(0, has_lost_results=True), [session(None, running=("t.py::test_a",))]),
     ],
 )
 def test_the_failing_tests_alone_decide(ending, sessions):
@@ -48,6 +53,10 @@ def test_the_failing_tests_alone_decide(ending, sessions):
         (Ending(139), [session(None, running=("t.py::test_a",))], "ended while `t.py::test_a` was running"),
         (Ending(124), [session(None, running=("t.py::test_a",))], "`t.py::test_a` may have hung"),
         (Ending(2, "timeout"), [session(2, running=("t.py::test_`a",))], "`t.py::test_'a` may have hung"),
+        (Ending(1), [RETRIED], "no failing test accounts for"),
+        (Ending(0), [Session("results-1.xml", ran=1, has_retries=True)], "without the recorder"),
+        (Ending(1, has_lost_results=True), [FAILED], "could not be saved"),
+        (Ending(0, has_lost_results=True, has_failed_attempt=True), [], "could not be saved"),
         (Ending(0, "cancellation"), [PASSED], "ended by a cancellation"),
     ],
 )

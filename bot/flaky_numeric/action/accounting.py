@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flaky_numeric.model.report import Prose, Report
-from flaky_numeric.report.gate import is_real, is_the_changes
+from flaky_numeric.report.gate import fails, is_the_changes
 
 # A job has one of the first four. A whole run, which `workflow_run` tells of, can have the others too.
 RESULTS = (
@@ -14,11 +14,18 @@ RESULTS = (
 _HARMLESS = ("success", "skipped", "neutral")
 
 
-def is_red(report: Report, flakes_are_red: bool, fail_on: str) -> bool:
-    """Whether its failures make a job fail. The `run` action is taken to have this step's `fail_on`."""
-    flakes_are_red |= fail_on == "any"
-    counts = is_the_changes if fail_on == "introduced" else is_real
-    return any(not each.passed_on_retry and (flakes_are_red or counts(each)) for each in report.findings)
+def fails_run_action(report: Report, fail_on: str) -> bool:
+    """Tells whether its failures make the `run` action fail, which is taken to have this step's `fail_on`."""
+    return fails(report, "real" if fail_on == "nothing" else fail_on)
+
+
+def fails_own_step(report: Report, is_of_this_attempt: bool) -> bool:
+    """Tells whether its failures make a plain test step fail, which a retry keeps green."""
+    # An earlier attempt's flake says nothing of why the job is red now.
+    return any(
+        not finding.passed_on_retry and (is_of_this_attempt or is_the_changes(finding))
+        for finding in report.findings
+    )
 
 
 def unaccounted(results: Sequence[str], red: int, missing: int) -> Prose | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flaky_numeric.action.accounting import is_red
+from flaky_numeric.action.accounting import fails_own_step
 from flaky_numeric.action.admission import check_belongs, from_the_top
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
@@ -54,8 +54,7 @@ def gather(
     report = with_missing(merge(from_files(results), read), problems)
     current = [read[position] for position in settle(read).current]
     red_files = {run.source for run in results.runs for each in run.failures if not each.passed_on_retry}
-    # An earlier attempt's flake says nothing of why the job is red now.
-    red_reports = sum(is_red(each, each.attempt >= event.attempt, "introduced") for each in current)
+    red_reports = sum(fails_own_step(each, each.attempt >= event.attempt) for each in current)
     return Gathered(results, report, current, len(red_files) or red_reports, len(report.unread))
 
 

@@ -23,7 +23,7 @@ class Job:
     def __init__(self, environment: Mapping[str, str], is_quiet: bool = False) -> None:
         """A quiet job writes no summary, and only logs what it would annotate."""
         self.environment, self._is_quiet = environment, is_quiet
-        self.secrets = Secrets(environment)
+        self.secrets = Secrets([environment])
         self.workspace = Path(environment.get("GITHUB_WORKSPACE") or ".").resolve()
         self._written_by_others: dict[str, int] = {}
 
@@ -33,7 +33,7 @@ class Job:
         return self.environment.get("GITHUB_JOB", "")
 
     def log(self, line: str) -> None:
-        click.echo(for_log(self.secrets.hide(line)))
+        click.echo(for_log(self.secrets.hide_in_prose(line)))
 
     def annotate(self, level: Level, message: str, title: str = "", location: Location | None = None) -> None:
         if self._is_quiet:
@@ -49,12 +49,12 @@ class Job:
         click.echo(f"::{level} {listed}::{self._escaped(message)}")
 
     def _escaped(self, text: str) -> str:
-        safe = plain(self.secrets.hide(text))[:MAX_ANNOTATION_LENGTH].replace("##[", "## [")
+        safe = plain(self.secrets.hide_in_name(text))[:MAX_ANNOTATION_LENGTH].replace("##[", "## [")
         return safe.replace("%", "%25").replace("\n", "%0A")
 
     def set_summary(self, markdown: str) -> None:
         if not self._is_quiet:
-            self._set("GITHUB_STEP_SUMMARY", self.secrets.hide(markdown))
+            self._set("GITHUB_STEP_SUMMARY", self.secrets.hide_in_name(markdown))
 
     def set_outputs(self, outputs: Mapping[str, object]) -> None:
         end = uuid.uuid4().hex

@@ -165,7 +165,7 @@ class Publisher:
             attempt=event.attempt,
             job=writer_of(event, self.job.name, parts if self.inputs.reports else ()),
         )
-        section = section_of(report, self.job.secrets.hide(text), writer)
+        section = section_of(report, self.job.secrets.hide_in_name(text), writer)
         with self._despite_failure("The comment was not posted", "pull-requests: write"):
             comment.publish(self._api, self._pull.number, section, is_news, self.sleep)
 

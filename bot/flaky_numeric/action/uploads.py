@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flaky_numeric.action.accounting import is_red
+from flaky_numeric.action.accounting import fails_run_action
 from flaky_numeric.action.admission import check_belongs, from_the_top
 from flaky_numeric.action.gathering import Gathered, results_in, with_missing
 from flaky_numeric.config import Config
@@ -48,7 +48,7 @@ def gather_uploads(root: Path, downloads: Downloads, config: Config, event: Even
         results,
         with_missing(merge(Report(), every), problems),
         reports,
-        red_jobs=sum(is_red(each, False, fail_on) and not each.unread for each in reports),
+        red_jobs=sum(fails_run_action(each, fail_on) and not each.unread for each in reports),
         incomplete_jobs=sum(bool(each.unread) for each in reports) + len(problems),
     )
 

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from flaky_numeric.errors import UnusableInput
+from flaky_numeric.errors import NO_ROOM, UnusableInput
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.report.secrets import Secrets
 
@@ -25,8 +25,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         try:
             super().invoke(ctx)
-        except UnusableInput as error:
-            click.echo(for_log(Secrets().hide(f"flaky-numeric: {error}")), err=True)
+        except (UnusableInput, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in NO_ROOM:
+                raise
+            click.echo(for_log(Secrets().hide_in_name(f"flaky-numeric: {error}")), err=True)
             sys.exit(2)
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.handed_over import by_conditions, environment_of, green_suites, set_by_command
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
-from flaky_numeric.probe.handover import SESSIONS, Handover, read_handovers
+from flaky_numeric.probe.handover import JUNIT, SESSIONS, Handover, read_handovers
 from flaky_numeric.remote import base_commit
 from flaky_numeric.report import gate
 from flaky_numeric.report.phrases import listed
@@ -26,6 +27,7 @@ from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
 from flaky_numeric.step.outline import NOT_RERUN, REPORT, SOURCE, secrets_of
+from flaky_numeric.step.sessions import name_of_copy
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -46,7 +48,7 @@ def command(
     if only_scan and after:
         # The outline stays as it is, so that the report job judges the tests as it would without a scan.
         handovers, examiner = _taken_over(options, private, folder, stop)
-        report = _with_scan(examiner, read_report(folder / REPORT), handovers, folder, after)
+        report = _with_scan(examiner, read_report(folder / REPORT), handovers, after)
         examiner.show(report)
         return
     report, problem = conclude(options, private, folder, True, stop, after)
@@ -65,9 +67,10 @@ def conclude(
 ) -> tuple[Report, str]:
     """Returns the report, and what was wrong with the input if that kept it from being finished."""
     handovers, examiner = _taken_over(options, private, folder, stop)
+    as_read = examiner
     try:
         config = options.config()
-        results = _results(folder, config) if config.patterns else examiner.results
+        results = examiner.results
         groups = [(handed, own) for handed, own in by_conditions(results, handovers) if own.cases]
         cases = tuple(case for _, own in groups for case in own.cases)
         lacking = _lacking_in_commands([handed for handed, _ in groups if handed])
@@ -78,10 +81,11 @@ def conclude(
         if may_rerun and not options.no_rerun:
             report = examiner.after_trials(report, [_part(options, config, *each) for each in groups], config)
         problem = ""
-    except UnusableInput as error:
-        report, problem = _despite(error, examiner), examiner.secrets.hide(str(error))
+    except (UnusableInput, OSError) as error:
+        report = _despite(f"Nothing was rerun: {quoted(error)}.", examiner)
+        problem = examiner.secrets.hide_in_name(str(error))
     if scan and not problem:
-        report = _with_scan(examiner, report, handovers, folder, scan)
+        report = _with_scan(as_read, report, handovers, scan)
     examiner.show(report)
     return report, problem
 
@@ -89,16 +93,20 @@ def conclude(
 def _taken_over(
     options: Options, private: Path, folder: Path, stop: Interruption
 ) -> tuple[list[Handover], Examiner]:
-    """The hand-overs hold secrets, so their files are removed before any trial."""
-    handovers = list(read_handovers(private).values())
+    """Reads the sessions, and removes their files before any trial, since those hold secrets."""
+    sessions = read_handovers(private)
+    # A mask in a message or in an id could change what a failure is taken for.
+    originals = {folder / name_of_copy(index): session / JUNIT for index, session in enumerate(sessions)}
+    try:
+        config = options.config()
+    except UnusableInput:  # It is reported when the reruns need it.
+        config = Config()
+    results, handovers = _results(folder, config, originals), list(sessions.values())
     shutil.rmtree(private / SESSIONS, ignore_errors=True)
-    secrets = Secrets(further=secrets_of(handovers))
-    return handovers, Examiner(options, _results(folder, Config()), secrets, stop)
+    return handovers, Examiner(options, results, Secrets(*secrets_of(handovers)), stop)
 
 
-def _with_scan(
-    examiner: Examiner, report: Report, handovers: list[Handover], folder: Path, scan: ScanAfter
-) -> Report:
+def _with_scan(examiner: Examiner, report: Report, handovers: list[Handover], scan: ScanAfter) -> Report:
     options, deadline = examiner.options, time.monotonic() + scan.seconds
 
     def keep(so_far: Report) -> None:
@@ -110,7 +118,7 @@ def _with_scan(
         base = base_commit(Path.cwd(), options.base) if options.base and not scan.is_whole else None
         suites = [
             (_part(options, config, handed, own).project, suite)
-            for handed, own in by_conditions(_results(folder, config), handovers)
+            for handed, own in by_conditions(examiner.results, handovers)
             for suite in green_suites(own)
         ]
         if not suites:
@@ -126,13 +134,16 @@ def _with_scan(
     return examiner.write(report)
 
 
-def _results(folder: Path, config: Config) -> Results:
-    """Of the copies, with what the outline says is missing."""
-    gaps = tuple(each for each in read_report(folder / REPORT).warnings if each != NOT_RERUN)
+def _results(folder: Path, config: Config, originals: Mapping[Path, Path]) -> Results:
+    """Reads the results, and adds what the outline says is missing."""
+    warnings = read_report(folder / REPORT).warnings
+    gaps = tuple(warning for warning in warnings if warning != NOT_RERUN)
     try:
-        results = load_results([str(folder)], Path.cwd(), config)
+        results = load_results([str(folder)], Path.cwd(), config, originals)
     except UnusableInput as error:
         return Results((), (), gaps or (f"No results could be read: {quoted(error)}.",), (SOURCE,))
+    if NOT_RERUN in warnings and not results.cases:
+        gaps += ("An attempt of a test failed, and the results do not show which.",)
     # The reader would say the same again, and less exactly.
     return replace(results, warnings=gaps, unread=(SOURCE,)) if gaps else results
 
@@ -155,9 +166,14 @@ def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:
     return (sentence,) if names else ()
 
 
-def _despite(error: UnusableInput, examiner: Examiner) -> Report:
+def report_only(options: Options, why: str, stop: Interruption) -> None:
+    """Writes the report and the comment, if they were asked for, of a command whose results are gone."""
+    _despite(why, Examiner(options, Results((), (), (), (SOURCE,)), Secrets(), stop))
+
+
+def _despite(problem: str, examiner: Examiner) -> Report:
     report = examiner.without_base()
-    report = replace(report, warnings=(*report.warnings, f"Nothing was rerun: {quoted(error)}."))
+    report = replace(report, warnings=(*report.warnings, problem))
     try:
         return examiner.write(report)
     except UnusableInput:

@@ -1,5 +1,6 @@
 """What `triage`, `run` and `scan` share: their options, and the way from results to a written report."""
 
+import contextlib
 import os
 import shlex
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import click
 from flaky_numeric.cli.options import Decorator, Interruption, project_options, together, words_in
 from flaky_numeric.config import Config, load_config, with_arm
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.errors import UnusableInput
+from flaky_numeric.errors import NO_ROOM, UnusableInput
 from flaky_numeric.git import head_commit, top_of
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import Results
@@ -194,7 +195,7 @@ class Examiner:
         )
 
     def show_progress(self, line: str) -> None:
-        click.echo(self.secrets.hide(line), err=True)
+        click.echo(self.secrets.hide_in_prose(line), err=True)
 
     def factory(self, project: Project, config: Config, base: str | None) -> RunnerFactory:
         options, base_python = self.options, self.options.base_python
@@ -234,6 +235,9 @@ class Examiner:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(render(report), encoding="utf-8")
             except OSError as error:
+                if error.errno in NO_ROOM and path.is_file() and not path.is_symlink():
+                    with contextlib.suppress(OSError):
+                        path.unlink()  # It holds a part of the text, at most.
                 raise UnusableInput(f"{path} cannot be written: {error.strerror}") from error
         return report
 

@@ -1,24 +1,24 @@
 """`flaky-numeric run`."""
 
 import contextlib
+import secrets
 import shutil
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from flaky_numeric.cli.conclude import conclude
+from flaky_numeric.cli.conclude import conclude, report_only
 from flaky_numeric.cli.examining import SECONDS, Options, examining_options
-from flaky_numeric.cli.options import stop_on_signals
+from flaky_numeric.cli.options import Interruption, stop_on_signals
 from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options
 from flaky_numeric.report import gate
 from flaky_numeric.report.escaping import for_log
-from flaky_numeric.step.outline import Ran, write_outline
+from flaky_numeric.step.outline import NOT_SAVED, Outline, Ran, read_outline
 from flaky_numeric.trials.scratch import scratch_folder
-from flaky_numeric.trials.user_command import run_command
+from flaky_numeric.trials.user_command import install_recorder, run_command
 
 RESULTS_PREFIX = "flaky-numeric-results-"
 
@@ -46,29 +46,58 @@ def command(
     It exits with 0 if the tests pass, or if every failure is a proven flake that the change did not bring.
     """
     options, stop = Options(**given), stop_on_signals()
-    with scratch_folder() as private, contextlib.ExitStack() as removal:
+    with contextlib.ExitStack() as removal:
+        private = _private_folder(removal)
         ran = Ran(words, *run_command(words, private, timeout, stop), files)
-        results = _results_folder(private)
-        removal.callback(shutil.rmtree, results, ignore_errors=True)
-        outline = write_outline(ran, private, results)
+        if private is None:
+            report_only(options, NOT_SAVED, stop)
+            sys.exit(ran.code or bool(ran.ended_by))
+        outline = read_outline(ran, private)
         if outline.is_green and not (options.json or options.markdown or scan):
+            _say(*outline.notices)
             return
-        may_rerun = outline.has_failures and not ran.ended_by
         after = ScanAfter(scan, scan_shard) if scan and not ran.ended_by else None
-        report, problem = conclude(options, private, results, may_rerun, stop, after)
-        if any(results.name in (finding.repro or "") for finding in report.findings):
-            removal.pop_all()
-    if problem:
-        click.echo(for_log(f"flaky-numeric: {problem}"), err=True)
+        is_red = _concluded(options, outline, ran, private, after, stop)
     if not outline.is_green:
-        sys.exit((ran.code or 1) if problem else gate.fails(report, options.fail_on))
+        # A retry leaves the tests' own exit code at 0.
+        sys.exit((ran.code or options.fail_on != "nothing") if is_red is None else is_red)
 
 
-def _results_folder(private: Path) -> Path:
-    """In the project if that can be written to, since a printed command may need the files."""
+def _private_folder(removal: contextlib.ExitStack) -> Path | None:
+    """Makes it, with the recorder inside. Where there is no room, it gives back all that it took."""
     try:
-        folder = Path(tempfile.mkdtemp(prefix=RESULTS_PREFIX, dir=Path.cwd()))
-    except OSError:
-        folder = Path(tempfile.mkdtemp(prefix=RESULTS_PREFIX, dir=private))
-    (folder / ".gitignore").write_text("*\n")
-    return folder
+        private = removal.enter_context(scratch_folder())
+        install_recorder(private)
+    except OSError as error:
+        removal.close()
+        _say(f"The tests run unrecorded, and their own result stands: {error}")
+        return None
+    return private
+
+
+def _concluded(
+    options: Options, outline: Outline, ran: Ran, private: Path, scan: ScanAfter | None, stop: Interruption
+) -> bool | None:
+    """Returns whether the gate fails, or None if the reruns could not be set up."""
+    # In the project if that has room, since a printed command may need the files.
+    places = (parent / f"{RESULTS_PREFIX}{secrets.token_hex(4)}" for parent in (Path.cwd(), private))
+    results = next((place for place in places if outline.save(place, {})), None)
+    if results is None:
+        _say(*outline.gaps, NOT_SAVED)
+        report_only(options, NOT_SAVED, stop)
+        return None
+    is_needed = False
+    try:
+        may_rerun = outline.has_failures and not ran.ended_by
+        report, problem = conclude(options, private, results, may_rerun, stop, scan)
+        is_needed = any(results.name in (finding.repro or "") for finding in report.findings)
+    finally:
+        if not is_needed:
+            shutil.rmtree(results, ignore_errors=True)
+    _say(*filter(None, [problem]))
+    return None if problem else gate.fails(report, options.fail_on)
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        click.echo(for_log(f"flaky-numeric: {line}"), err=True)

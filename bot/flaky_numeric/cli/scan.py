@@ -35,7 +35,7 @@ def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
         suite, secret_options = list_tests(project, chosen, options.budget, stop)
     except Stopped:
         raise click.Abort from None
-    examiner = replace(examiner, secrets=Secrets(further=secrets_in_options(secret_options)))
+    examiner = replace(examiner, secrets=Secrets(known=secrets_in_options(secret_options)))
     # Written now as well: a path that cannot be written should not cost a scan.
     report = examiner.write(replace(report, warnings=suite.warnings))
     budget = max(0.0, options.budget - (time.monotonic() - started))

@@ -113,6 +113,8 @@ class FailedTest:
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests, attempts and phases that are of another kind than `failure`."""
     provocation: Provocation | None = None
+    attempts: int = 1
+    """How many failed, as far as a record shows."""
 
     @property
     def repeatable_examples(self) -> tuple[str, ...]:

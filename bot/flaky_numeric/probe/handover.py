@@ -5,6 +5,7 @@ The `run` action reads it before anything is installed, so this needs only the s
 
 from __future__ import annotations
 
+import contextlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +20,9 @@ LOADER = "tabnanny"
 RECORDER_PACKAGE = "_flaky_numeric_recorder"
 # `PYTEST_ADDOPTS` asks for this JUnit file, for a pytest into which the recorder cannot be loaded.
 UNRECORDED_JUNIT = "unrecorded.xml"
+# Two empty files that a session removes when they are no longer true, since that needs no room on the disk.
+NOTHING_LOST = "nothing-lost"
+NOTHING_FAILED = "nothing-failed"
 
 # In a session's folder.
 JUNIT = "results.xml"
@@ -43,11 +47,23 @@ class Handover:
     was_stopped: bool = False
     has_other_failure: bool = False
     """Whether a plugin or a hook failed the session too, as for a coverage threshold."""
+    later_variables: dict[str, str] | None = None
+    """Those that the session has set since it began, as from a `.env` file. They are only for masking."""
 
     def write(self, session: Path) -> None:
         # In one step, so that a kill leaves the earlier one.
         (session / "partial").write_text(json.dumps(asdict(self)), encoding="ascii")
         (session / "partial").replace(session / _FILE)
+
+
+def retract(private: Path, statement: str) -> None:
+    """Takes back `NOTHING_LOST` or `NOTHING_FAILED`."""
+    with contextlib.suppress(OSError):
+        (private / statement).unlink()
+
+
+def is_retracted(private: Path, statement: str) -> bool:
+    return (private / INJECTED).exists() and not (private / statement).exists()
 
 
 def read_handovers(private: Path) -> dict[Path, Handover]:

@@ -7,6 +7,7 @@ import contextlib
 import json
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,18 @@ SUFFIX = ".flaky-numeric.jsonl"
 class Journal:
     """Each event is one unbuffered append, so workers can share a file and a crash loses nothing."""
 
-    def __init__(self, path: Path, process: str) -> None:
+    def __init__(self, path: Path, process: str, on_loss: Callable[[], None] = lambda: None) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        self._process = process
+        self._process, self._on_loss = process, on_loss
         # A test may replace these, as with a fake file system.
         self._write, self._dumps = os.write, json.dumps
 
     def write(self, event: str, **fields: Any) -> None:
-        line = self._dumps({"event": event, "process": self._process, **portable(fields)})
+        line = self._dumps({"event": event, "process": self._process, **portable(fields)}).encode() + b"\n"
         with contextlib.suppress(OSError):
-            self._write(self._descriptor, line.encode() + b"\n")
+            if self._write(self._descriptor, line) == len(line):
+                return
+        self._on_loss()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -65,7 +66,7 @@ def start(config: pytest.Config) -> None:
     record_to((junit_of(config) or config.invocation_params.dir / "pytest.xml").with_suffix(SUFFIX), config)
 
 
-def record_to(path: Path, config: pytest.Config) -> None:
+def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = lambda: None) -> None:
     from . import conditions
     from .arguments import options_of, without_secrets
     from .journal import FORMAT, Journal
@@ -84,9 +85,10 @@ def record_to(path: Path, config: pytest.Config) -> None:
         if not worker:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"")
-        journal = Journal(path, worker.get("workerid", "main"))
+        journal = Journal(path, worker.get("workerid", "main"), on_loss)
     except OSError as error:
         print(f"flaky-numeric: nothing is recorded: {error}", file=sys.stderr)
+        on_loss()
         return
     labels = [label.strip() for label in os.environ.get(LABELS_VARIABLE, "").split(",") if label.strip()]
     directory = os.path.relpath(config.invocation_params.dir, config.rootpath)

@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.junitxml import LogXML
 
 from . import handover, recorder
 from .arguments import options_of, without_secrets
 from .handover import RUN_VARIABLE, Handover
 from .journal import SUFFIX
 
-_RECORD_KEY = "flaky_numeric_record"
+_PRIVATE_KEY, _RECORD_KEY = "flaky_numeric_private", "flaky_numeric_record"
 
 
 def take_up(config: pytest.Config, arguments: list[str]) -> None:
@@ -39,8 +40,38 @@ def take_up(config: pytest.Config, arguments: list[str]) -> None:
     recorder.prepare(config)
 
 
+class _Witness:
+    """Tells the step what it must know even if the disk is full: that results were lost, or a test failed."""
+
+    def __init__(self, private: Path) -> None:
+        self._private = private
+
+    def note_loss(self) -> None:
+        handover.retract(self._private, handover.NOTHING_LOST)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keeps a file of ours that cannot be written from failing the tests."""
+        try:
+            yield
+        except OSError:
+            self.note_loss()
+
+    # Of the retry plugins, one logs no failed attempt and another makes no report of it.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Any:
+        outcome = yield
+        if not outcome.excinfo:
+            self.pytest_runtest_logreport(outcome.get_result())
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not (report.passed or report.skipped):
+            handover.retract(self._private, handover.NOTHING_FAILED)
+
+
 class _Session:
     def __init__(self, config: pytest.Config, private: Path) -> None:
+        self._private, self._witness = private, _Witness(private)
         self._folder = private / handover.SESSIONS / f"{time.time_ns()}-{os.getpid()}"
         self._record = (self._folder / handover.JUNIT).with_suffix(SUFFIX)
         self._environment = _as_the_command_set_it(private)
@@ -71,22 +102,32 @@ class _Session:
         config = session.config
         if config.option.collectonly:
             return
+        config.pluginmanager.register(self._witness)
+        self._guard_our_junit(config)
         options, arguments = options_of(config), list(map(str, config.invocation_params.args))
         secret = sorted(set(options) - set(without_secrets(options)))
         own_junit = str(self._own_junit) if self._own_junit else None
         began = Handover(sys.executable, arguments, self._environment, options, secret, own_junit, self._cpus)
-        try:
+        began = replace(began, later_variables=self._later_variables())
+        with self._witness.writing():
             self._folder.mkdir(parents=True)
             began.write(self._folder)
-        except OSError as error:
-            print(f"flaky-numeric: nothing is recorded: {error}", file=sys.stderr)
-            return
-        self._handover = began
-        config.add_cleanup(lambda: self._leave_record_beside_junit(config))
-        recorder.record_to(self._record, config)
+            self._handover = began
+            config.add_cleanup(lambda: self._leave_record_beside_junit(config))
+            recorder.record_to(self._record, config, self._witness.note_loss)
+
+    def _later_variables(self) -> dict[str, str]:
+        return dict(os.environ.items() - self._environment.items())
+
+    def _guard_our_junit(self, config: pytest.Config) -> None:
+        """Guards pytest's own writing of it, which would end a green session with a traceback."""
+        for hook in config.hook.pytest_sessionfinish.get_hookimpls():
+            if not self._own_junit and isinstance(hook.plugin, LogXML):
+                hook.function = self._witness.writing()(hook.function)  # type: ignore[misc]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_PRIVATE_KEY] = str(self._private)
         if self._handover:
             node.workerinput[_RECORD_KEY] = str(self._record)
 
@@ -109,8 +150,9 @@ class _Session:
             status=int(session.exitstatus),
             was_stopped=self._was_interrupted or bool(session.shouldfail or session.shouldstop),
             has_other_failure=session.testsfailed > self._failed_reports or any(set_by_hooks[-1:]),
+            later_variables={**(self._handover.later_variables or {}), **self._later_variables()},
         )
-        with contextlib.suppress(OSError):
+        with self._witness.writing():
             if self._own_junit:
                 shutil.copyfile(self._own_junit, self._folder / handover.JUNIT)
             ended.write(self._folder)
@@ -119,7 +161,7 @@ class _Session:
     def _note_uncaught_error(self, ended: Handover, last_failure: object) -> None:
         """Python exits with 1 for that, as pytest does for a failing test."""
         if getattr(sys, "last_value", None) not in (None, last_failure):
-            with contextlib.suppress(OSError):
+            with self._witness.writing():
                 replace(ended, has_other_failure=True).write(self._folder)
 
     def _leave_record_beside_junit(self, config: pytest.Config) -> None:
@@ -133,8 +175,11 @@ class _Session:
 class _Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        if record := getattr(session.config, "workerinput", {}).get(_RECORD_KEY):
-            recorder.record_to(Path(record), session.config)
+        given = getattr(session.config, "workerinput", {})
+        if private := given.get(_PRIVATE_KEY):
+            session.config.pluginmanager.register(witness := _Witness(Path(private)))
+            if record := given.get(_RECORD_KEY):
+                recorder.record_to(Path(record), session.config, witness.note_loss)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Lists the variables that change results. `masking.py` reads this too, so it must run on Python 3.8."""
+"""Lists the variables that change results. `masking/` reads this too, so it must run on Python 3.8."""
 
 # No other variable's value is ever recorded or shown: the environment holds secrets.
 VARIABLES = frozenset(

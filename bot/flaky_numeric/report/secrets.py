@@ -1,29 +1,56 @@
 """Keeps secrets out of the reports that are written and posted."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
-from flaky_numeric.masking import Masker, secrets_in
+from flaky_numeric.masking.masker import Masker, in_json
 from flaky_numeric.model.report import Finding, Report
+
+# The report's fields by what they hold. One that is not listed is taken to hold anything.
+_OURS = frozenset(
+    """verdict kind severity mechanism reading difference over rule statistic
+    commit base digest job directory""".split()  # noqa: SIM905
+)
+_NAMES = frozenset(
+    """test key source path scope name repro patch bound group set_by scores suspects predecessors passed_on
+    tied_to_seed out_of_reach forced failing timed_out unconfirmed device devices versions unread
+    value before default    """.split()  # noqa: SIM905
+)
+_PROSE = frozenset(("label", "note", "notes", "patch_note", "warnings"))
 
 
 class Secrets(Masker):
-    def __init__(self, environment: Mapping[str, str] = os.environ, further: Iterable[str] = ()) -> None:
-        super().__init__([*secrets_in(environment), *further])
+    def __init__(
+        self, environments: Iterable[Mapping[str, str]] = (os.environ,), known: Iterable[str] = ()
+    ) -> None:
+        super().__init__(environments, known)
 
     def hide_in(self, report: Report) -> Report:
         findings, risks = (
-            tuple(map(self._with_safe_patch, each)) for each in (report.findings, report.risks)
+            tuple(map(self._with_safe_patch, part)) for part in (report.findings, report.risks)
         )
         report = replace(report, findings=findings, risks=risks)
-        return msgspec.convert(self.hide_in_json(msgspec.to_builtins(report)), Report)
+        return msgspec.convert(self._hidden("", msgspec.to_builtins(report)), Report)
+
+    def _hidden(self, field: str, value: Any) -> Any:
+        if isinstance(value, dict) and field not in _NAMES:
+            return {name: self._hidden(name, item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._hidden(field, item) for item in value]
+        return in_json(self._way_for(field), value)
+
+    def _way_for(self, field: str) -> Callable[[str], str]:
+        if field in _OURS:
+            return str
+        return self.hide_in_name if field in _NAMES else self.hide_in_prose if field in _PROSE else self.hide
 
     def _with_safe_patch(self, finding: Finding) -> Finding:
         """With a secret masked, a patch is no longer the one that was verified."""
-        if finding.patch is None or self.hide(finding.patch) == finding.patch:
+        if finding.patch is None or self.hide_in_name(finding.patch) == finding.patch:
             return finding
         note = "One was verified, but its lines hold what looks like a secret."
         return replace(finding, patch=None, patch_trials=(), patch_note=note)

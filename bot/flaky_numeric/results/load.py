@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,8 +23,13 @@ from flaky_numeric.results.rootdir import better_rootdir
 from flaky_numeric.results.xml_stream import MAX_FILE_SIZE
 
 
-def load_results(globs: Sequence[str], root: Path, config: Config) -> Results:
-    """Raises UnusableInput only if nothing at all can be read."""
+def load_results(
+    globs: Sequence[str], root: Path, config: Config, originals: Mapping[Path, Path] | None = None
+) -> Results:
+    """Raises UnusableInput only if nothing at all can be read.
+
+    `originals` has, for a file that is a masked copy, the one to read in its place.
+    """
     checkout, patterns = Checkout(root), compile_patterns(config.patterns)
     runs: list[Run] = []
     problems: list[tuple[str, str]] = []
@@ -36,7 +41,7 @@ def load_results(globs: Sequence[str], root: Path, config: Config) -> Results:
     idle: set[Path] = set()
     for path in dict.fromkeys(path for paths in matches.values() for path in paths):
         source = Path(os.path.relpath(path, root) if path.is_relative_to(root) else path).as_posix()
-        found, warnings = _read(path, source, checkout, patterns)
+        found, warnings = _read((originals or {}).get(path, path), source, checkout, patterns)
         runs += found
         problems += warnings
         hooks = dict.fromkeys(hook for run in found for hook in run.failed_hooks)
@@ -119,7 +124,7 @@ def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
     for run in runs:
         for failed in run.failures:
             case = Case(failed, run)
-            worst[case.identity] = max(worst.get(case.identity, case), case, key=_gravity)
+            worst[case.identity] = _graver(worst.get(case.identity, case), case)
     failing = {test for test, _ in worst}
     passed_on = defaultdict(list)
     for run in runs:
@@ -130,5 +135,10 @@ def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
     )
 
 
-def _gravity(case: Case) -> tuple[bool, float]:
-    return not case.failed.passed_on_retry, badness(case.failure.measurement)
+def _graver(one: Case, other: Case) -> Case:
+    """Takes the worse miss, whether or not a retry followed it."""
+    case = max(
+        one, other, key=lambda case: (badness(case.failure.measurement), not case.failed.passed_on_retry)
+    )
+    passed_on_retry = one.failed.passed_on_retry and other.failed.passed_on_retry
+    return replace(case, failed=replace(case.failed, passed_on_retry=passed_on_retry))

@@ -62,23 +62,27 @@ class _Process:
     def _end(self, test: str, end: events.End) -> None:
         self.tests[test] = end.seconds
         if end.failures:
-            failure = worst_failure([read_failure(text, patterns=self.patterns) for text in end.failures])
-            # The figures that a bare `allclose` does not print.
-            if badness(failure.measurement) < 0:
-                failure = replace(failure, measurement=measurement_of(failure, end.comparisons))
-            failure = replace(failure, seeds=failure.seeds or end.own_seeds)
-            # Of a test's retries, the worst counts.
-            earlier = self.failed.get(test)
-            if not earlier or worst_failure([earlier.failure, failure]) is failure:
-                self.failed[test] = replace(self._failed(end.test, failure), random_state=end.random_state)
+            self._add_failure(test, end)
+        elif test in self.failed:
+            # A retry that was skipped has taken the failure out of the exit code too.
+            self.failed[test] = replace(self.failed[test], passed_on_retry=True)
         elif end.skip:
             self.skipped.add(test)
-        elif test in self.failed:
-            self.failed[test] = replace(self.failed[test], passed_on_retry=True)
         elif thin := [each for each in end.comparisons if NEAR_MISS <= (each.measurement.ratio or 0) < 1.1]:
             thinnest = max(thin, key=lambda each: badness(each.measurement))
             self.near_misses.append(NearMiss(test, thinnest.measurement, thinnest.location))
         self._note(end.changes, test)
+
+    def _add_failure(self, test: str, end: events.End) -> None:
+        failure = worst_failure([read_failure(text, patterns=self.patterns) for text in end.failures])
+        # The figures that a bare `allclose` does not print.
+        if badness(failure.measurement) < 0:
+            failure = replace(failure, measurement=measurement_of(failure, end.comparisons))
+        failure = replace(failure, seeds=failure.seeds or end.own_seeds)
+        attempt = replace(self._failed(end.test, failure), random_state=end.random_state)
+        earlier = self.failed.get(test)
+        self.failed[test] = _of_both_attempts(earlier, attempt) if earlier else attempt
+        self.skipped.discard(test)
 
     def _failed(self, nodeid: str, failure: Failure) -> FailedTest:
         test = self._id(nodeid)
@@ -118,6 +122,17 @@ class _Process:
         )
 
 
+def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
+    """Keeps the worse with its inputs, and beside it the failures of other kinds."""
+    worse = earlier if worst_failure([earlier.failure, later.failure]) is earlier.failure else later
+    others = _of_other_kinds(worse.failure, (earlier.failure, *earlier.further_failures, later.failure))
+    return replace(worse, passed_on_retry=False, further_failures=others, attempts=earlier.attempts + 1)
+
+
+def _of_other_kinds(worst: Failure, failures: Iterable[Failure]) -> tuple[Failure, ...]:
+    return tuple({failure.kind: failure for failure in failures if failure.kind != worst.kind}.values())
+
+
 def read_record(
     journal: Iterable[events.Event], source: str, names: Names, patterns: Sequence[re.Pattern[str]]
 ) -> list[Run]:
@@ -129,11 +144,29 @@ def read_record(
     if not processes:
         raise UnusableInput("it holds no events")
     runs = [process.run(source) for process in processes.values()]
+    runs = [_with_retries_elsewhere(run, runs) for run in runs]
     # xdist's workers also inherit the variables that the conftests have set in the first process.
     runs = [replace(run, conditions=runs[0].conditions) for run in runs]
     if any(process.stopped for process in processes.values()):
         runs = [replace(run, warnings=(STOPPED_EARLY,)) for run in runs]
     return [run for run in runs if run.tests] or runs[:1]
+
+
+def _with_retries_elsewhere(run: Run, runs: Sequence[Run]) -> Run:
+    """Marks a test that took its worker down, and that another worker then passed."""
+
+    def is_retried(failed: FailedTest) -> bool:
+        return failed.failure is DIED and any(
+            failed.test in other.tests
+            and all(there.test != failed.test or there.passed_on_retry for there in other.failures)
+            for other in runs
+            if other is not run
+        )
+
+    failures = (
+        replace(failed, passed_on_retry=True) if is_retried(failed) else failed for failed in run.failures
+    )
+    return replace(run, failures=tuple(failures))
 
 
 def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
@@ -181,9 +214,11 @@ def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest
         failure = _with_traceback_of(recorded.failure, failure)
     if failure.kind == recorded.failure.kind and badness(failure.measurement) < 0:
         failure = replace(failure, measurement=recorded.failure.measurement or failure.measurement)
-    return replace(
-        recorded, failure=failure, key=from_junit.key, further_failures=from_junit.further_failures
-    )
+    # JUnit has only the last attempt.
+    worst = worst_failure([failure, recorded.failure]) if recorded.attempts > 1 else failure
+    attempts = (failure, *recorded.further_failures) if recorded.attempts > 1 else ()
+    others = _of_other_kinds(worst, (*attempts, *from_junit.further_failures))
+    return replace(recorded, failure=worst, key=from_junit.key, further_failures=others)
 
 
 def _with_traceback_of(recorded: Failure, bare: Failure) -> Failure:

@@ -19,6 +19,7 @@ _NOT_HANDED_OVER = (
     "The recorder needs Python 3.10 and pytest 7.4, and a command that adds to `PYTHONPATH` and "
     "`PYTEST_PLUGINS` and does not replace them."
 )
+RESULTS_LOST = "Some results could not be saved. The temporary folder's disk may be full."
 _MAY_HAVE_MORE = (
     "The command may have had more to do after the pytest that failed, or a failure of its own. A flake is "
     "let through only if the command plainly ends with pytest, and not with a program such as tox."
@@ -32,10 +33,17 @@ class Ending:
     ended_by: str = ""
     """`timeout` or `cancellation`, if we ended the command."""
     ends_with_tests: bool = True
+    has_lost_results: bool = False
+    has_failed_attempt: bool = False
+    """Known even where the results were lost."""
 
 
 def gaps_in(ending: Ending, sessions: Sequence[Session]) -> list[str]:
     """Sentences for the report. With none, the failing tests alone decide."""
+    if ending.has_lost_results:
+        # What is missing then says nothing of the tests, so their exit code stands.
+        is_red = ending.code or ending.ended_by or ending.has_failed_attempt
+        return [RESULTS_LOST] if is_red else []
     gaps = [gap for session in sessions for gap in _of_session(session, ending)]
     if ending.ended_by and not any(session.running for session in sessions):
         gaps.insert(0, f"The command was ended by a {ending.ended_by}, outside any recorded test.")
@@ -65,7 +73,7 @@ def _of_session(session: Session, ending: Ending) -> Iterator[str]:
 
 
 def _of_command(ending: Ending, sessions: Sequence[Session]) -> Iterator[str]:
-    has_failures = any(session.failed for session in sessions)
+    has_failures = any(session.has_failures for session in sessions)
     if not sessions:
         yield (
             f"The command {_exit_in_words(ending.code)} before any test ran." if ending.code else _NO_RESULTS

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flaky_numeric.masking import Masker, secrets_in
-from flaky_numeric.probe.handover import Handover, read_handovers
-from flaky_numeric.step.gaps import Ending, gaps_in
+from flaky_numeric.masking.masker import Masker
+from flaky_numeric.probe import handover
+from flaky_numeric.probe.handover import Handover
+from flaky_numeric.step.gaps import RESULTS_LOST, Ending, gaps_in
 from flaky_numeric.step.script import ends_with_tests
-from flaky_numeric.step.sessions import collect
+from flaky_numeric.step.sessions import Session, collect
 
 REPORT = "flaky-numeric-report.json"
 # In the report's `unread`.
 SOURCE = "the test command"
 # Or a reader who has the report without the JUnit files would take it for a clean one.
 NOT_RERUN = "The failures were not rerun. The log of the test step says why."
+NOT_SAVED = "The results could not be saved, so nothing is rerun or reported. The disk may be full."
 
 MAX_SCRIPT_SIZE = 2**20
 
@@ -37,35 +40,63 @@ class Ran:
 @dataclass(frozen=True)
 class Outline:
     gaps: Sequence[str]
-    has_failures: bool
+    sessions: Sequence[Session]
+    notices: Sequence[str]
+    """What the log says although the command may count as passed."""
+    fields: Mapping[str, object]
+    """Of the report."""
+
+    @property
+    def has_failures(self) -> bool:
+        return any(session.has_failures for session in self.sessions)
 
     @property
     def is_green(self) -> bool:
         return not (self.gaps or self.has_failures)
 
+    def save(self, folder: Path, identity: Mapping[str, object]) -> bool:
+        """Writes it into a folder of ours, or else removes that. `identity` says whose report it is."""
+        report = json.dumps({"schema": 1, **identity, **self.fields}).encode()
+        copies = {name: data for session in self.sessions for name, data in session.copies.items()}
+        try:
+            folder.mkdir(exist_ok=True)
+            for name, data in {".gitignore": b"*\n", **copies, REPORT: report}.items():
+                (folder / name).write_bytes(data)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            return False
+        return True
 
-def write_outline(ran: Ran, private: Path, results: Path) -> Outline:
-    """A report that is in `results` already says whose it is, and keeps saying so."""
-    handovers = list(read_handovers(private).values())
-    masker = Masker([*secrets_in(os.environ), *secrets_of(handovers)])
-    sessions = collect(private, ran.patterns, results, masker)
+
+def read_outline(ran: Ran, private: Path) -> Outline:
+    handovers = list(handover.read_handovers(private).values())
+    masker = Masker(*secrets_of(handovers))
+    sessions = collect(private, ran.patterns, masker)
     is_last = bool(ran.code) and ends_with_tests(ran.command, [each.arguments for each in handovers], _read)
-    gaps = list(map(masker.hide, gaps_in(Ending(ran.code, ran.ended_by, is_last), sessions)))
-    path = results / REPORT
-    report = json.loads(path.read_bytes()) if path.exists() else {"schema": 1}
-    directory = os.path.relpath(Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve())
-    has_failures = any(session.failed for session in sessions)
-    warnings = [*gaps, NOT_RERUN] if has_failures and not ran.ended_by else gaps
-    report.update(warnings=warnings, unread=[SOURCE] if warnings else [], directory=directory)
-    report.update(tests=sum(session.ran for session in sessions))
-    path.write_text(json.dumps(report), encoding="ascii")
-    return Outline(gaps, has_failures)
+    is_lost, has_failed = (
+        handover.is_retracted(private, name) for name in (handover.NOTHING_LOST, handover.NOTHING_FAILED)
+    )
+    ending = Ending(ran.code, ran.ended_by, is_last, is_lost, has_failed)
+    gaps = list(map(masker.hide_in_name, gaps_in(ending, sessions)))
+    notices = [RESULTS_LOST] if is_lost and not gaps else []
+    has_failures = any(session.has_failures for session in sessions)
+    warnings = [*gaps, *notices, *([NOT_RERUN] if has_failures and not ran.ended_by else [])]
+    fields = {
+        "warnings": warnings,
+        "unread": [SOURCE] if warnings else [],
+        "directory": os.path.relpath(Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()),
+        "tests": sum(session.ran for session in sessions),
+    }
+    return Outline(gaps, sessions, notices, fields)
 
 
-def secrets_of(handovers: Sequence[Handover]) -> list[str]:
-    options = [option for each in handovers for option in each.secret_options]
-    variables = [value for each in handovers for value in secrets_in(each.environment)]
-    return [*variables, *secrets_in_options(options)]
+def secrets_of(handovers: Sequence[Handover]) -> tuple[list[Mapping[str, str]], list[str]]:
+    """Gives the arguments of a `Masker` for this process and these sessions."""
+    options = [option for handed in handovers for option in handed.secret_options]
+    environments = [
+        part for handed in handovers for part in (handed.environment, handed.later_variables) if part
+    ]
+    return [os.environ, *environments], secrets_in_options(options)
 
 
 def secrets_in_options(options: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finds the results that the command left, and copies them with their secrets masked."""
+"""Finds the results that the command left, and says what each run of a test runner did."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from flaky_numeric.masking import Masker
+from flaky_numeric.masking.masker import Masker, in_json
 from flaky_numeric.probe import handover
 from flaky_numeric.probe.handover import Handover
 from flaky_numeric.probe.journal import SUFFIX
+from flaky_numeric.step.retries import is_retried_in_junit, is_retried_in_record
 
 # The events that can hold users' text. Most do not, and a green run has many thousands.
 _HAS_TEXT = re.compile(r'"(?:failures|skip|options)":|"text": "[^"]')
-_TEXTS = ("failures", "skip", "options", "text", "conditions", "test")
+_OUTPUTS, _NAMES = ("failures", "skip", "text"), ("options", "conditions", "test")
 _JUNIT_ROOT = re.compile(rb"<testsuites?\b")
 
 
@@ -34,14 +35,22 @@ class Session:
     is_readable: bool = True
     running: tuple[str, ...] = ()
     """The tests that began and did not end."""
+    has_retries: bool = False
+    """Whether an attempt failed and was made again. Unlike `failed`, that accounts for no exit code."""
+    copies: Mapping[str, bytes] = field(default_factory=dict)
+    """Its files by their names, with their secrets masked."""
+
+    @property
+    def has_failures(self) -> bool:
+        return bool(self.failed) or self.has_retries
 
 
 def name_of_copy(index: int) -> str:
     return f"results-{index + 1}.xml"
 
 
-def collect(private: Path, patterns: Sequence[str], results: Path, masker: Masker) -> list[Session]:
-    """The sessions that handed over come first, in their order."""
+def collect(private: Path, patterns: Sequence[str], masker: Masker) -> list[Session]:
+    """Reads them and writes nothing. The sessions that handed over come first, in their order."""
     handovers = handover.read_handovers(private)
     found: dict[Path, Handover | None] = {folder / handover.JUNIT: each for folder, each in handovers.items()}
     own = {Path(each.own_junit).resolve() for each in handovers.values() if each.own_junit}
@@ -52,11 +61,11 @@ def collect(private: Path, patterns: Sequence[str], results: Path, masker: Maske
     )
     if not (found or patterns):
         found = dict.fromkeys(_new_junit_files(private))
-    copied = [
-        _copied(junit, results / name_of_copy(index), each, masker)
-        for index, (junit, each) in enumerate(found.items())
+    read = [
+        _read(junit, Session(name_of_copy(index), handed), masker)
+        for index, (junit, handed) in enumerate(found.items())
     ]
-    return copied + [Session(pattern, is_readable=False) for pattern, paths in matches.items() if not paths]
+    return read + [Session(pattern, is_readable=False) for pattern, paths in matches.items() if not paths]
 
 
 def _written_since_start(pattern: str, private: Path) -> list[Path]:
@@ -82,36 +91,53 @@ def _new(paths: Iterable[Path], private: Path) -> list[Path]:
     return sorted(path.resolve() for path in paths if path.is_file() and path.stat().st_mtime >= started)
 
 
-def _copied(junit: Path, copy: Path, handed: Handover | None, masker: Masker) -> Session:
-    root, record = _parsed(junit), junit.with_suffix(SUFFIX)
-    cases = [] if root is None else list(root.iter("testcase"))
-    # One look at all names is quick, and few suites have a secret in a test's parameters.
-    names = "\n".join(case.get("name", "") for case in cases)
-    has_plain_names = root is not None and masker.hide(names) == names
+def _read(junit: Path, session: Session, masker: Masker) -> Session:
+    root, record, handed = _parsed(junit), junit.with_suffix(SUFFIX), session.handover
     lines = record.read_text(encoding="utf-8", errors="replace").split("\n")[:-1] if record.is_file() else []
+    is_retried = (
+        is_retried_in_record(_attempts(lines)) if lines else root is not None and is_retried_in_junit(root)
+    )
+    running = _running(lines) if handed and (handed.status is None or handed.was_stopped) else ()
+    copies = _copies(session.name, junit, root, lines, masker)
+    session = replace(session, running=running, has_retries=is_retried, copies=copies)
+    if root is not None:
+        outcomes = [{child.tag for child in case} for case in root.iter("testcase")]
+        failed = sum("failure" in tags or "error" in tags for tags in outcomes)
+        return replace(session, ran=sum("skipped" not in tags for tags in outcomes), failed=failed)
+    if not junit.is_file() and handed and handed.status in (0, 1):
+        # The project has switched pytest's JUnit plugin off.
+        ran = sum(event.get("event") == "end" and "skip" not in event for event in map(_event, lines))
+        return replace(session, ran=ran, failed=handed.status or 0)
+    return replace(session, is_readable=False)
+
+
+def _attempts(lines: Sequence[str]) -> list[dict[str, str]]:
+    """Parses the record only if an attempt has failed or did not end."""
+    text = "".join(lines)
+    is_clean = '"failures":' not in text and text.count('{"event": "start"') == text.count('{"event": "end"')
+    return [] if is_clean else list(map(_event, lines))
+
+
+def _copies(
+    name: str, junit: Path, root: ElementTree.Element | None, lines: Sequence[str], masker: Masker
+) -> dict[str, bytes]:
+    # One look at all names is quick, and few suites have a secret in a test's parameters.
+    names = "\n".join(case.get("name", "") for case in ([] if root is None else root.iter("testcase")))
+    has_plain_names = root is not None and masker.hide_in_name(names) == names
+    copies = {}
     if lines:
         masked = (
             line if has_plain_names and not _HAS_TEXT.search(line) else _masked(line, masker)
             for line in lines
         )
-        copy.with_suffix(SUFFIX).write_text("".join(f"{line}\n" for line in masked), encoding="utf-8")
-    running = _running(lines) if handed and (handed.status is None or handed.was_stopped) else ()
+        copies[Path(name).with_suffix(SUFFIX).name] = "".join(f"{line}\n" for line in masked).encode()
     if root is not None:
         _mask(root, masker, ("testsuite", "testcase") if has_plain_names else ("testsuite",))
-        ElementTree.ElementTree(root).write(copy, encoding="utf-8", xml_declaration=True)
-        outcomes = [{child.tag for child in case} for case in cases]
-        failed = sum("failure" in tags or "error" in tags for tags in outcomes)
-        return Session(
-            copy.name, handed, sum("skipped" not in tags for tags in outcomes), failed, running=running
-        )
-    if junit.is_file():
+        copies[name] = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    elif junit.is_file():
         # Triage's reader is more lenient, and may still get results out of it.
-        copy.write_text(masker.hide(junit.read_text(encoding="utf-8", errors="replace")), encoding="utf-8")
-    elif handed and handed.status in (0, 1):
-        # The project has switched pytest's JUnit plugin off.
-        ran = sum(each.get("event") == "end" and "skip" not in each for each in map(_event, lines))
-        return Session(copy.name, handed, ran, handed.status or 0, running=running)
-    return Session(copy.name, handed, is_readable=False, running=running)
+        copies[name] = masker.hide(junit.read_text(encoding="utf-8", errors="replace")).encode()
+    return copies
 
 
 def _parsed(junit: Path) -> ElementTree.Element | None:
@@ -123,14 +149,16 @@ def _parsed(junit: Path) -> ElementTree.Element | None:
 
 def _mask(root: ElementTree.Element, masker: Masker, but: tuple[str, ...]) -> None:
     for element in (each for each in root.iter() if not each.tag.startswith(but)):
-        element.attrib.update({name: masker.hide(value) for name, value in element.items()})
+        hide = masker.hide_in_name if element.tag == "testcase" else masker.hide
+        element.attrib.update({name: hide(value) for name, value in element.items()})
         element.text = element.text and masker.hide(element.text)
 
 
 def _masked(line: str, masker: Masker) -> str:
     event = _event(line)
-    texts = {name: event[name] for name in _TEXTS if name in event}
-    return json.dumps({**event, **masker.hide_in_json(texts)}) if event else ""
+    for fields, hide in ((_OUTPUTS, masker.hide), (_NAMES, masker.hide_in_name)):
+        event.update({name: in_json(hide, event[name]) for name in fields if name in event})
+    return json.dumps(event) if event else ""
 
 
 def _running(lines: Sequence[str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,15 +26,30 @@ _CONFIGURATION = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "t
 _OWN_JUNIT = re.compile(r"(?:--|no:)junit-?xml")
 
 
+def install_recorder(private: Path) -> None:
+    """Copies it into the private folder. `run/test.sh` does the same, where there may be no Python yet."""
+    source, injected = Path(probe.__file__).parent, private / handover.INJECTED
+    (injected / handover.RECORDER_PACKAGE).mkdir(parents=True)
+    for module in source.glob("*.py"):
+        shutil.copyfile(module, injected / handover.RECORDER_PACKAGE / module.name)
+    shutil.copyfile(source / "loader.py", injected / f"{handover.LOADER}.py")
+    for statement in (handover.NOTHING_LOST, handover.NOTHING_FAILED):
+        (private / statement).touch()
+
+
 def run_command(
-    command: Sequence[str], private: Path, timeout: float | None, stop: threading.Event
+    command: Sequence[str], private: Path | None, timeout: float | None, stop: threading.Event
 ) -> tuple[int, str]:
-    """Returns its exit code as a shell reports it, and `timeout` or `cancellation` if we ended it."""
-    mark = Mark(private)
-    family, environment = (
-        Family.from_now_on(mark),
-        {**_with_recorder(os.environ, private, command), **mark.variables},
-    )
+    """Returns its exit code as a shell reports it, and `timeout` or `cancellation` if we ended it.
+
+    `private` has the recorder. With none, the command runs unrecorded.
+    """
+    mark = Mark(private or Path(uuid.uuid4().hex))
+    family = Family.from_now_on(mark)
+    environment = {
+        **(_with_recorder(os.environ, private, command) if private else os.environ),
+        **mark.variables,
+    }
     try:
         process = subprocess.Popen(command, env=environment)
     except OSError as error:
@@ -54,12 +70,8 @@ def run_command(
 
 
 def _with_recorder(environment: Mapping[str, str], private: Path, command: Sequence[str]) -> dict[str, str]:
-    """`run/test.sh` does the same for the actions, where there may be no Python yet."""
-    source, injected = Path(probe.__file__).parent, private / handover.INJECTED
-    shutil.copytree(source, injected / handover.RECORDER_PACKAGE)
-    shutil.copyfile(source / "loader.py", injected / f"{handover.LOADER}.py")
     added = {
-        "PYTHONPATH": (":", str(injected)),
+        "PYTHONPATH": (":", str(private / handover.INJECTED)),
         "PYTEST_PLUGINS": (",", handover.LOADER),
         "PYTEST_ADDOPTS": (" ", f"'--junitxml={private / handover.UNRECORDED_JUNIT}'"),
     }

@@ -1,0 +1,96 @@
+"""Says which values of an environment may be secrets: all that are not known to be harmless."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
+
+from flaky_numeric.masking.forms import LOGIN_IN_URL
+from flaky_numeric.masking.shapes import TERM, is_wordy, looks_random
+from flaky_numeric.probe.variables import VARIABLES
+
+MIN_SECRET_LENGTH = 8
+
+# By whole names, since people give their own secrets these prefixes too, as in `GITHUB_APP_KEY`.
+_PUBLIC_NAME = re.compile(
+    r"""GITHUB_(?: ACTION(?:_REF|_REPOSITORY)? | (?:TRIGGERING_)?ACTOR | (?:ACTOR|REPOSITORY|RUN)_ID
+        | (?:API|GRAPHQL|SERVER)_URL | (?:BASE_|HEAD_|WORKFLOW_)?REF | REF_NAME | EVENT_NAME | JOB
+        | REPOSITORY(?:_OWNER(?:_ID)?)? | (?:WORKFLOW_)?SHA | WORKFLOW | WORKSPACE )
+    | RUNNER_(?: ENVIRONMENT | NAME | TEMP | TOOL_CACHE | WORKSPACE ) | Image(?:OS|Version)
+    | PATH | HOME | (?:OLD)?PWD | TMPDIR | USER | LOGNAME | HOSTNAME | LANG(?:UAGE)? | LC_[A-Z]+ | TZ
+    | (?:COLOR)?TERM | DEBIAN_FRONTEND | VIRTUAL_ENV(?:_PROMPT)? | CONDA_(?:DEFAULT_ENV|PREFIX)""",
+    re.X,
+)
+_HARMLESS_NAME = re.compile(
+    r"""LS_COLORS | LESS(?:OPEN|CLOSE) | PS[1-4] | CONDA_PROMPT_MODIFIER | (?:NO_PROXY|no_proxy)
+    | PYTHON(?:PATH|WARNINGS|HASHSEED|IOENCODING) | PYTEST_(?:PLUGINS|CURRENT_TEST|ADDOPTS)
+    | (?:C|CXX|CPP|LD|NVCC_APPEND_|NVCC_PREPEND_)FLAGS | (?:LD_)?LIBRARY_PATH
+    | NVIDIA_(?: REQUIRE_\w+ | DRIVER_CAPABILITIES | VISIBLE_DEVICES | PRODUCT_NAME | BUILD_ID )
+    | NV_\w+_PACKAGE(?:_NAME)? | NV_NVPROF_DEV_PACKAGE | TORCH_CUDA_ARCH_LIST | PYTORCH_ROCM_ARCH
+    # The runner's, which begin like every link to an Enterprise Server.
+    | ACTIONS_(?:CACHE|RESULTS|RUNTIME|ID_TOKEN_REQUEST)_URL
+    # Our own, and our actions' inputs but for the token.
+    | FLAKY_NUMERIC_\w+
+    | INPUT_(?: ARMS | ARTIFACTS | BASE(?:_PYTHON|_SETUP)? | COMMAND | COMMENT_TAG | COMMIT | FAIL_ON | FILES
+        | JOB | LAUNCHER | PYTEST_ARGS | PYTHON | REPORTS? | RUNNER_LABELS | SHARE | TEMPLATE_PATH
+        | TESTS_RESULT )""",
+    re.X,
+)
+# A key can have these forms too, so the name must say what the value is.
+_NAME_AND_VALUE = re.compile(
+    r"""(?:\w*_)? (?: (?:SHA(?:1|256)?|COMMIT(?:_ID|_HASH)?|REV(?:ISION)?) = (?:sha256:)?[0-9a-f]+
+    | (?:BRANCH|REF)(?:_NAME)? = [\w./+-]+ | VERSION = v?\d[\w.+~:-]* | SEED = \d+ )""",
+    re.X,
+)
+_FIGURES = re.compile(
+    r"[-+]?\d*\.\d+(?:e[-+]?\d+)?|[-+]?\d+e[-+]?\d{1,3}|v?\d{1,4}(?:[.,;:x]\d{1,5})+|\d{1,6}0{4,}|\d{4}-\d\d-\d\d",
+    re.I,
+)
+_TYPE_OR_DEVICE = re.compile(
+    rf"(?:{TERM}|nvidia|amd|intel|apple|tesla|geforce|rtx|instinct|radeon|pcie|nvl|mig)", re.I
+)
+_PATH = re.compile(r"(?:~|\.{1,2})?/[\w.@+~=, /-]*")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=]{20,}")
+
+
+def secrets_in(environment: Mapping[str, str]) -> list[str]:
+    """Lists the values that are long enough to be secrets, and not known to be harmless."""
+    public = {value for name, value in environment.items() if _PUBLIC_NAME.fullmatch(name)}
+    return [
+        value
+        for name, value in environment.items()
+        if len(value) >= MIN_SECRET_LENGTH
+        and value not in public
+        and not (name in VARIABLES or _HARMLESS_NAME.fullmatch(name))
+        and not (_NAME_AND_VALUE.fullmatch(f"{name}={value}") or _is_harmless(value.strip()))
+    ]
+
+
+def logins_in(environment: Mapping[str, str]) -> Iterator[str]:
+    """Finds the logins in URLs, which are secrets in any variable."""
+    for value in environment.values():
+        yield from map(unquote, re.findall(LOGIN_IN_URL, value))
+        yield from re.findall(LOGIN_IN_URL, value)
+
+
+def _is_harmless(value: str) -> bool:
+    words = re.findall(r"[^\s,;:_/-]+", value)
+    is_type_or_device = not value.replace("-", "").isdigit() and all(map(_TYPE_OR_DEVICE.fullmatch, words))
+    return is_type_or_device or _is_figure(value) or all(map(_is_path, filter(None, value.split(":"))))
+
+
+def _is_figure(value: str) -> bool:
+    """Takes a long whole number for one only if it is round, in decimal or in binary."""
+    is_size = value.isdecimal() and len(value) < 20 and int(value) % 2**16 == 0
+    return is_size or bool(_FIGURES.fullmatch(value))
+
+
+def _is_path(value: str) -> bool:
+    if value.startswith("//") or "/" not in value:
+        return False
+    if is_wordy(value) and not re.search(r"""[\s"'=]""", value):
+        return True
+    # One in 64 keys in base64 begins with a slash too.
+    is_key = _BASE64.fullmatch(value) and value != value.lower() and looks_random(value)
+    return bool(_PATH.fullmatch(value)) and value.count("/") > 1 and not is_key
