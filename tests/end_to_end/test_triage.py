@@ -154,7 +154,8 @@ def test_trials_get_one_of_the_runners_devices_each_and_no_token(project):
         import os
 
         def test_a(error=ValueError):
-            print(os.environ["CUDA_VISIBLE_DEVICES"], os.environ.get("GITHUB_TOKEN"), file=open("../seen", "a"))
+            seen = os.environ["CUDA_VISIBLE_DEVICES"], os.environ.get("GITHUB_TOKEN")
+            print(*seen, file=open("../seen", "a"))
             raise error
 
         def test_b():

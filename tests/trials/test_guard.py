@@ -131,7 +131,7 @@ def runner_for(project):
 
 def passes(runner, **fields):
     test = "test_a.py::test_a"
-    outcome = runner.run(Trial((test,), **fields), stand_in_case(test, Run("")), 60)
+    outcome = runner.run(Trial((test,), **fields), stand_in_case(test, Run("", device="CPU")), 60)
     return [attempt.status for attempt in outcome.attempts] == ["passed"]
 
 
@@ -147,6 +147,24 @@ def test_pytest_leaves_the_log_and_the_temporary_folder_of_the_test_run_alone(pr
         assert passes(runner, fresh=True)
         assert passes(runner, fresh=True)
     assert state_of(tmp_path) == before
+
+
+def test_a_file_that_a_process_opened_while_it_waited_is_put_back(project):
+    conftest = "log = open('log', 'w', buffering=1)\nopen('../started', 'a').write('.')"
+    test = """
+        import conftest, pathlib, time
+
+        def test_a():
+            while len(pathlib.Path("../started").read_text()) < 2:
+                time.sleep(0.01)
+            print("from a trial", file=conftest.log)
+        """
+    project.write({"conftest.py": conftest, "test_a.py": test, "log": "the user's"})
+    with runner_for(project) as runner:
+        assert passes(runner, fresh=True, followed_by=(Trial(("test_a.py::test_a",), hash_seed=1),))
+        assert passes(runner, hash_seed=1)
+    assert (project.root / "../started").read_text() == ".."
+    assert (project.root / "log").read_text() == "the user's"
 
 
 @needs_seccomp

@@ -144,6 +144,12 @@ def test_what_the_bases_build_writes_is_not_stored(project):
         assert result(run(revision=Revision.BASE)) == ("passed", [])
 
 
+def test_the_base_has_the_checkouts_neighbours(project):
+    kernel = "import os\nerror = lambda: os.path.exists('../tuning')"
+    project.commit({"kernel.py": kernel, "test_a.py": TEST, "../tuning": ""}).commit({"a.md": ""})
+    assert on_base(project).attempts[0].status == "failed"
+
+
 def test_the_tested_commit_is_no_base(project):
     assert "the tested commit itself" in on_base(project.commit(RED), base="HEAD").contamination
 

@@ -91,7 +91,7 @@ def source_of(path: str) -> str:
 
 def is_worth_noting(path: str, changed_names: frozenset[str]) -> bool:
     """Return whether it is not installed, or may be an installed copy of a file that the change edits."""
-    if path.startswith(("/proc/", "/sys/", "/dev/")):
+    if path.startswith(("/proc/", "/sys/", "/dev/fd/", "/dev/std")):
         return False
     return is_project_code(path) or path.rpartition("/")[2] in changed_names
 

@@ -67,7 +67,7 @@ class UndoLog:
 
     def before(self, act: Act, path: str) -> None:
         """Keep what `act` would lose. Raise OSError if that is impossible, and the act must not happen."""
-        if path.startswith(_NOT_FILES):
+        if path.startswith(_NOT_FILES) and not self._is_in_project(path):
             return
         is_followed = act not in (Act.CREATE, Act.REMOVE)
         real = os.path.realpath(path) if is_followed else _resolved(path)
@@ -147,8 +147,11 @@ class UndoLog:
             _copy(path, kept)
 
     def _add(self, kind: str, entry: _Entry) -> None:
-        with contextlib.suppress(FileExistsError), self._file_of(kind, entry.path).open("x") as file:
-            file.write(json.dumps(asdict(entry)))
+        """Write an entry unless the path has one. Half of one, on a full disk, must not pass for a whole."""
+        if not (file := self._file_of(kind, entry.path)).exists():
+            draft = self._folder(_CONTENTS) / os.urandom(8).hex()
+            draft.write_text(json.dumps(asdict(entry)))
+            draft.replace(file)
 
     def _file_of(self, kind: str, path: str) -> Path:
         return self._folder(kind) / hashlib.sha256(os.fsencode(path)).hexdigest()
@@ -170,9 +173,9 @@ def last_used(scratch: Path) -> float:
     return max((status.st_mtime for status in statuses if status), default=0)
 
 
-def put_back(scratch: Path, changed_until: float = math.inf) -> None:
+def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool = False) -> None:
     """Undo the changes and removals. A file that was written after `changed_until` stays as it is."""
-    _undo(scratch, _CHANGED, changed_until)
+    _undo(scratch, _CHANGED, changed_until, again_later)
 
 
 def remove_created(scratch: Path, changed_until: float = math.inf) -> None:
@@ -191,7 +194,7 @@ def not_put_back(scratch: Path) -> dict[str, Path]:
     return {path: contents for path, contents in kept.items() if contents.exists()}
 
 
-def _undo(scratch: Path, kind: str, changed_until: float) -> None:
+def _undo(scratch: Path, kind: str, changed_until: float, again_later: bool = False) -> None:
     entries = {file: entry for file in (scratch / FOLDER).glob(f"{kind}/*") if (entry := _read(file))}
     in_order = sorted(entries, key=lambda file: entries[file].path)
     # What was added goes first, from the inside out. Then folders come back before what they held.
@@ -207,7 +210,8 @@ def _undo(scratch: Path, kind: str, changed_until: float) -> None:
             )
             if is_same_place and (status is None or status.st_mtime <= changed_until):
                 _restore(entry, status, scratch / FOLDER / _CONTENTS)
-            file.replace(scratch / FOLDER / _UNDONE / file.name)
+            if not again_later:
+                file.replace(scratch / FOLDER / _UNDONE / file.name)
 
 
 def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> None:
@@ -304,7 +308,7 @@ def _status_of(path: str) -> os.stat_result | None:
 
 
 def _read(file: Path) -> _Entry | None:
-    """Return None for an entry that another process is still writing."""
+    """Return None for an entry that has just been undone."""
     try:
         return _Entry(**json.loads(file.read_bytes()))
     except (OSError, ValueError):

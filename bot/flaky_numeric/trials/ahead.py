@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from flaky_numeric.results import events
+from flaky_numeric.trials.guard import Guard
 from flaky_numeric.trials.launches import Exchange, Launch, command_of
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Process, ProcessLauncher
@@ -19,10 +20,17 @@ class _Waiting:
     launch: Launch
     exchange: Exchange
     process: Process
+    guard: Guard | None
+
+    def __post_init__(self) -> None:
+        if self.guard:
+            self.guard.waiting.add(self.process.started.pid)
 
     def close(self) -> None:
         self.process.close()
         self.exchange.close()
+        if self.guard:
+            self.guard.waiting.discard(self.process.started.pid)
 
 
 class HeadStarts:
@@ -43,7 +51,7 @@ class HeadStarts:
             environment = {**launch.place.environment, **exchange.variables}
             with contextlib.suppress(OSError):  # It is reported when the trial's turn comes.
                 process = self._launcher.start(command_of(launch), launch.place.cwd, environment)
-                self._waiting.append(_Waiting(launch, exchange, process))
+                self._waiting.append(_Waiting(launch, exchange, process, self._launcher.guard))
 
     def run(self, launch: Launch, timeout: float) -> Transcript | None:
         """None if no process was waiting for it, or if that one ran no test."""

@@ -1,5 +1,6 @@
 """Puts the checkout's files into another tree: as copies while there is room, and then as links."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping
@@ -59,6 +60,14 @@ def redirect_links(checkout: Path, tree: Path, links: Iterable[Path]) -> None:
             continue
         link.unlink()
         link.symlink_to(os.path.relpath(own, link.parent) if own and os.path.lexists(own) else end)
+
+
+def link_neighbours(checkout: Path, tree: Path) -> None:
+    """Let a path such as `../data` lead from the tree to what it leads to from the checkout."""
+    with contextlib.suppress(PermissionError):
+        for neighbour in checkout.parent.iterdir():
+            if neighbour != checkout:
+                tree.with_name(neighbour.name).symlink_to(neighbour)
 
 
 def hide(tree: Path, name: str) -> None:

@@ -24,6 +24,8 @@ class Guard:
     log: UndoLog
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _running: list[object] = field(default_factory=list)
+    waiting: set[int] = field(default_factory=set)
+    """The processes that were started ahead. One may write to an open file after that is put back."""
 
     @classmethod
     def over(cls, projects: Sequence[Path], scratch: Path) -> "Guard":
@@ -45,7 +47,7 @@ class Guard:
             with self._lock:
                 self._running.pop()
                 if not self._running:
-                    undo.put_back(Path(self.log.scratch))
+                    undo.put_back(Path(self.log.scratch), again_later=bool(self.waiting))
 
     def before(self, act: Act, path: str) -> None:
         with self._lock:

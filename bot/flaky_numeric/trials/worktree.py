@@ -21,7 +21,7 @@ from flaky_numeric.git import (
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.caches import COMPILE_CACHES
 from flaky_numeric.trials import lfs
-from flaky_numeric.trials.copying import Allowance, redirect_links
+from flaky_numeric.trials.copying import Allowance, link_neighbours, redirect_links
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
 from flaky_numeric.trials.reads import is_within
 from flaky_numeric.trials.scratch import expect_worktree
@@ -120,6 +120,7 @@ class Worktrees:
         self._check_out(
             Path(), self._base.commit, ProcessLauncher(self.scratch, stop=launcher.stop), allowance
         )
+        link_neighbours(self.checkout, top)
         copy_overwritten(self.checkout, top, self.change.overwritten, allowance)
         if self._base.setup:
             # A build is meant to change the worktree and an environment, but not what is linked into it.
@@ -194,4 +195,5 @@ class Worktrees:
             ]
 
         shutil.copytree(base, top, symlinks=True, ignore=ignored)
+        link_neighbours(self.checkout, top)
         return top
