@@ -54,7 +54,12 @@ class Scan:
             return replace(report, scans=(*report.scans, nothing)), []
         subjects = parts.subjects_of(tests, _edited(tests, change) if change else None, self.turn)
         triage = TriageContext(
-            ProjectSources(Checkout(factory.project.root)), self.budget, bool(change), {}, history
+            ProjectSources(Checkout(factory.project.root)),
+            self.budget,
+            lambda: scheduler.seconds_left,
+            bool(change),
+            {},
+            history,
         )
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:

@@ -48,7 +48,14 @@ class Triage:
             return replace(from_files, findings=tuple(map(self._left_alone, results.cases))), []
         factory, checkout = self.factory.measuring(cases), Checkout(self.factory.project.root)
         history = factory.history()
-        context = TriageContext(ProjectSources(checkout), self.budget, bool(factory.base), self.arms, history)
+        context = TriageContext(
+            ProjectSources(checkout),
+            self.budget,
+            lambda: scheduler.seconds_left,
+            bool(factory.base),
+            self.arms,
+            history,
+        )
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:
             settled = sum(each.evidence is not None for each in context.investigations)

@@ -14,7 +14,7 @@ from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.report import gate
 from support.samples import bug, flake
-from support.simulation import Suite, measurement
+from support.simulation import Skip, Suite, leaves, measurement
 
 TEST = "test_a.py::test_gemm"
 
@@ -141,6 +141,15 @@ def test_edited_tests_are_not_cleared_where_the_crossed_comparison_is_undecided(
     assert not judged(steadier_when_crossed, edits_tests=True).flaky
 
 
+def test_edited_tests_are_not_cleared_where_the_crossed_comparison_cannot_run():
+    def skips_when_crossed(process):
+        if process.on_base and not process.has_old_tests:
+            raise Skip
+        return noisy(process)
+
+    assert judged(skips_when_crossed, edits_tests=True).introduced is None
+
+
 @pytest.mark.parametrize("draws", [False, True])
 @pytest.mark.parametrize("worse_by", [1, 50])
 def test_infinite_ratios_are_compared_by_their_errors(worse_by, draws):
@@ -152,7 +161,7 @@ def test_infinite_ratios_are_compared_by_their_errors(worse_by, draws):
 
 
 @pytest.mark.parametrize(
-    ("initialises", "seconds", "introduced"), [(True, 1, True), (False, 1, False), (True, 500, False)]
+    ("initialises", "seconds", "introduced"), [(True, 1, True), (False, 1, False), (True, 500, None)]
 )
 def test_a_failure_that_the_base_has_only_alone_is_introduced(initialises, seconds, introduced):
     def first(process):
@@ -161,7 +170,8 @@ def test_a_failure_that_the_base_has_only_alone_is_introduced(initialises, secon
 
     tests = {"test_a.py::test_first": first, TEST: lambda process: 0.1 if process.hidden else 50}
     finding = Suite(tests, seconds=seconds).triage()[TEST]
-    assert finding.introduced is introduced is ("passes in CI's order" in " ".join(finding.notes))
+    assert finding.introduced is introduced
+    assert bool(introduced) is ("The base passes in CI's order" in " ".join(finding.notes))
 
 
 @pytest.mark.parametrize("recorded", [False, True])
@@ -181,12 +191,16 @@ def test_a_stream_that_only_the_change_moves_is_introduced(on_both_sides, record
     assert ruling(finding) == ("rng-order", True, not on_both_sides)
 
 
-@pytest.mark.parametrize(("is_changes_bug", "introduced"), [(True, True), (False, False)])
-def test_a_cache_in_the_checkout_that_fails_the_base_too(is_changes_bug, introduced):
-    def reads_cache(process):
-        return 3 if process.has_untracked_files or (is_changes_bug and not process.on_base) else 0.1
+@pytest.mark.parametrize("in_order", ["skips", "passes on both sides"])
+def test_a_base_that_shows_nothing_in_cis_order_does_not_clear_the_change(in_order):
+    def fails_alone(process):
+        if process.hidden and not process.in_ci and in_order == "skips":
+            raise Skip
+        return 0.1 if process.hidden and not process.in_ci else 50
 
-    assert judged(reads_cache, reads_untracked_files=True).introduced is introduced
+    assert (
+        Suite({"test_a.py::test_first": leaves("table"), TEST: fails_alone}).triage()[TEST].introduced is None
+    )
 
 
 @pytest.mark.parametrize(("miss", "verdict"), [(1.2, "inconclusive"), (500, "regression")])

@@ -144,7 +144,7 @@ def test_noise_does_not_hide_a_cache_that_makes_it_worse(noise, seed):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "flaky"), [(0.02, True), (1, False)], ids=["replayed", "too long to replay"]
+    ("seconds", "flaky"), [(0.02, True), (5, False)], ids=["replayed", "too long to replay"]
 )
 def test_a_miss_that_ci_did_not_measure_needs_a_replay_of_cis_order(seconds, flaky):
     def bare_allclose(process):

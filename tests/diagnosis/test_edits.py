@@ -8,7 +8,8 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure, Location
 from flaky_numeric.model.traces import Traced
-from flaky_numeric.report import fixes
+from flaky_numeric.report import fixes, wording
+from flaky_numeric.report.causes import causes_of
 from support.history import SimulatedHistory
 from support.simulation import Suite
 
@@ -38,9 +39,32 @@ def test_one_edit_among_32_takes_at_most_ten_trials(culprit):
     assert (finding.origin, finding.edit.is_only_cause) == (Origin(culprit, 7), True) and trials <= 10
 
 
-def test_a_lone_hunk_takes_no_trial():
+def test_a_lone_hunk_takes_only_the_two_controls():
     finding, trials = triaged(bad_with("f.py"), ["f.py"])
-    assert (finding.origin, trials) == (Origin("f.py", 7), 0)
+    assert (finding.origin, trials) == (Origin("f.py", 7), 2)
+
+
+def test_a_lone_hunk_that_makes_no_difference_is_only_a_suspect():
+    finding, _ = triaged(bad_with("k.cu"), ["k.cu"], needs_build=True)
+    assert (finding.origin, [lines.path for lines in finding.edit.suspects]) == (None, ["k.cu"])
+
+
+@pytest.mark.parametrize("where", ["hidden", "files"])
+def test_a_leak_that_the_change_brings_gets_its_hunk(where):
+    def polluter(process):
+        getattr(process, where).update(["table"] if "f05.py" in process.edits else [])
+
+    tests = {
+        "test_a.py::test_first": polluter,
+        TEST: lambda process: 50.0 if getattr(process, where) else 0.1,
+    }
+    finding = Suite(tests, history=SimulatedHistory([PATHS[:8]])).triage()[TEST]
+    assert (finding.verdict, finding.introduced, finding.origin) == (
+        "leaked-state",
+        True,
+        Origin("f05.py", 7),
+    )
+    assert "and fails after `test_a.py::test_first`" in wording.headline(causes_of([finding])[0])
 
 
 def test_a_lone_hunk_of_the_tests_is_not_blamed_without_a_trial():

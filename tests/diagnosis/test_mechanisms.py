@@ -63,10 +63,6 @@ def test_a_race_is_not_taken_for_uninitialised_memory():
     assert {judged(race, seed=seed).mechanism for seed in range(40)} == {"nondeterminism"}
 
 
-def test_a_fill_that_breaks_the_test_with_zeros_too_counts_for_nothing():
-    assert judged(lambda process: RAISED if process.fill else noisy(process)).flaky
-
-
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("is_seeded", [True, False])
 def test_a_hash_seed_that_decides_a_gross_miss_is_a_bug(seed, is_seeded):

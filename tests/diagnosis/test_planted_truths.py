@@ -1,4 +1,4 @@
-"""Generated suites whose truth is known, whatever their order, neighbours, record and base."""
+"""Generated suites whose truth is known, whatever their order, neighbours, record, base, pace and budget."""
 
 import math
 import random
@@ -34,7 +34,7 @@ def unpaired_noise(process, mean=0.84):
     return random.Random(process.draw().random() + process.on_base).gauss(mean, 0.1)
 
 
-# Bugs whether or not the base has them. The last three hide behind noise that is harmless.
+# Bugs whether or not the base has them. The last six hide behind something that is harmless.
 BUGS = {
     "race": lambda process: math.nan if process.chance.random() < 0.4 else 0.1,
     "rare input": lambda process: 900 if process.draw().random() < 0.05 else 0.1,
@@ -45,6 +45,13 @@ BUGS = {
     "crash under a setting": lambda process: CRASH if DTYPE in process.settings else 0.1,
     "only on CI's machine": lambda process: 5 if process.in_ci else noise(process),
     "crashing inputs": lambda process: CRASH if process.draw().random() < 0.2 else noise(process),
+    "cache behind noise": lambda process: noise(process) + 0.4 * ("table" in process.hidden),
+    "cache behind a leak": lambda process: (
+        2 if DTYPE in process.settings else 50 * ("table" in process.hidden)
+    ),
+    "cold cache": lambda process: (
+        noise(process) + 0.5 * ("table" not in process.store) + process.cached("table", int)
+    ),
     "benign garbage": lambda process: noise(process) + 0 * process.empty(line=1),
 }
 # Bugs that only a comparison with the base can show.
@@ -53,6 +60,9 @@ REGRESSIONS = {
     "worse, other draws": lambda process: unpaired_noise(process, 0.7 if process.on_base else 0.9),
     "worse atomics": lambda process: process.chance.gauss(0.7 if process.on_base else 0.9, 0.1),
     "newly hurt": lambda process: 2 if DTYPE in process.settings and not process.on_base else 0.1,
+    "worse table": lambda process: noise(
+        process, process.cached("table", lambda: 0.6 if process.on_base else 0.9)
+    ),
     "worse in one tuning": lambda process: (
         noise(process, 0.7) + 0.5 * (process.tuned() and not process.on_base)
     ),
@@ -62,6 +72,10 @@ UNCHANGED = {
     "other draws": unpaired_noise,
     "atomics": lambda process: process.chance.gauss(0.9, 0.1),
     "tuned": lambda process: noise(process, 0.7) + 0.3 * process.tuned(),
+    "stored tuning": lambda process: process.cached(f"tuning {process.on_base}", lambda: 0.5 + process.in_ci),
+    "other garbage": lambda process: (
+        process.empty(line=1) + 50 * (process.fill is None and not process.on_base)
+    ),
     **BUGS,
 }
 BASES = (
@@ -82,8 +96,10 @@ def findings(draw, behaviours, may_lack_base):
     order.insert(len(order) - draw(st.integers(0, 2)), TEST)
     tests = {**SETS_UP, **NEIGHBOURS, TEST: behaviours[name]}
     suite = Suite(
-        {test: tests[test] for test in order},
+        {"test_0.py::test_first": leaves("table")} | {test: tests[test] for test in order},
         library_leaks=("test_c.py::test_loads",),
+        seconds=draw(st.sampled_from([0.02, 1, 6, 60])),
+        budget=draw(st.sampled_from([900, 120, 10])),
         seed=draw(st.integers(0, 10**6)),
         **draw(st.sampled_from(BASES)),
     )

@@ -125,6 +125,24 @@ def test_a_base_that_may_have_the_changes_code_can_show_drift_but_not_rule_it_ou
     assert len(report.drift) == 1 and "may have missed drift. It has the same build." in report.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("made", "unhideable", "is_listed"),
+    [(0.001, (), False), (0.3, (), True), (0.3, ("tuning False",), False)],
+)
+def test_drift_must_hold_without_the_tuning_that_each_side_has_stored(made, unhideable, is_listed):
+    def tuned(process):
+        return process.cached(
+            f"tuning {process.on_base}", lambda: 0.001 if process.on_base else made
+        ) * noise(process)
+
+    assert bool(drifted(tuned, stored={"tuning False": 0.3}, unhideable=unhideable)) is is_listed
+
+
+def test_a_table_that_the_base_shares_may_hide_drift():
+    report = Suite({TEST: lambda process: process.cached("table", lambda: 0.3)}).scan(base=True)
+    assert "may have missed drift. The base read `table`" in report.warnings[0]
+
+
 def test_a_plain_value_under_a_threshold_is_no_error():
     def dropout(process):
         value = 0.1 if process.on_base else 0.4

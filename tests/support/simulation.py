@@ -14,7 +14,7 @@ from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Change, Conditions, FailedTest, Failure, Location, Run, module_of
 from flaky_numeric.model.state import LeftState
 from flaky_numeric.model.traces import Traced
-from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, Trial
+from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, StoredFile, Trial
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.load import cases_of
 from flaky_numeric.scan import report_of
@@ -41,8 +41,8 @@ class Process:
     on_base: bool = False
     has_old_tests: bool = False
     """False on the change, and where its tests run on the base's library."""
-    has_untracked_files: bool = True
     in_ci: bool = False
+    is_variant: bool = False
     is_fresh: bool = False
     has_new_examples: bool = False
     environment: dict = field(default_factory=dict)
@@ -52,6 +52,10 @@ class Process:
     state: dict = field(default_factory=dict)
     """State that a survey sees."""
     files: set = field(default_factory=set)
+    store: dict = field(default_factory=dict)
+    """The stored files that it can see, by name. All but cold processes share them."""
+    made: set = field(default_factory=set)
+    read: dict = field(default_factory=dict)
     edits: set = field(default_factory=set)
     """Those of the suite's history that its tree has."""
     trace: str | None = None
@@ -80,6 +84,15 @@ class Process:
         """A coin that each process tosses once."""
         return self.choices.setdefault("tuning", self.chance.random() < 0.5)
 
+    def cached(self, name, make):
+        """Return what a stored file holds, and make it first if it is missing."""
+        if name not in self.store:
+            self.store[name] = make()
+            self.made.add(name)
+        elif name not in self.made:
+            self.read[name] = self.store[name]
+        return self.store[name]
+
     def empty(self, line):
         """What memory holds that is allocated at that line."""
         self.allocations += (Location("kernel.py", line),)
@@ -106,7 +119,12 @@ class Suite:
     base_contamination: str = ""
     base_is_broken: bool = False
     edits_tests: bool = False
-    reads_untracked_files: bool = False
+    stored: dict = field(default_factory=dict)
+    """The stored files that are there before CI's run."""
+    unhideable: tuple = ()
+    test_data: tuple = ()
+    """The stored files that cannot be the change's work."""
+    have_later_checks: tuple = ()
     library_leaks: tuple = ()
     """The tests whose settings are written by library code that they call."""
     kinds: dict = field(default_factory=dict)
@@ -124,9 +142,16 @@ class Suite:
 
     def __post_init__(self):
         self.trials, self._chance, self.elapsed = [], random.Random(self.seed), 0.0
+        self._store = dict(self.stored)
 
     def tests_in(self, module):
         return [test for test in self.tests if test.startswith(f"{module}::")]
+
+    def goes_on_after(self, test, frames):
+        return test in self.have_later_checks
+
+    def seconds_left(self):
+        return max(0.0, self.budget - self.elapsed)
 
     def triage(self, recorded=False, base=True, stop_after=None, devices=1, arms=None, until_failing=None):
         """The findings by test. CI is repeated until it is red, or until that one test is."""
@@ -136,7 +161,8 @@ class Suite:
         )
         if run is None and until_failing:
             return {}
-        context, stop = TriageContext(self, self.budget, base, arms or {}, self.history), threading.Event()
+        self.elapsed, stop = 0.0, threading.Event()
+        context = TriageContext(self, self.budget, self.seconds_left, base, arms or {}, self.history)
         context.investigate(cases_of([run]), self.abilities)
         scheduler = Scheduler(
             [self] * devices, self.budget, stop, lambda *_: len(self.trials) == stop_after and stop.set()
@@ -159,9 +185,9 @@ class Suite:
             Run("scan", "pytest", dict.fromkeys(tests, 0.0)),
             parts.subjects_of(tests, edited if base else None, turn),
             parts.first_seed(turn),
-            TriageContext(self, self.budget, base, {}, self.history),
+            TriageContext(self, self.budget, self.seconds_left, base, {}, self.history),
             self.abilities,
-            lambda: max(0.0, self.budget - self.elapsed),
+            self.seconds_left,
             devices,
             FirstLook(parts.first_seed(turn), Revision.BASE_LIBRARY if edited else Revision.BASE)
             if base
@@ -173,7 +199,7 @@ class Suite:
 
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in self.left_out]
-        modules = tuple(dict.fromkeys(map(module_of, tests)))
+        modules, self._store = tuple(dict.fromkeys(map(module_of, tests))), dict(self.stored)
         process, failures = (
             self._process(in_ci=True, gpus=self.gpus, hash_seed=self._chance.getrandbits(32)),
             [],
@@ -209,7 +235,7 @@ class Suite:
 
     def run(self, trial: Trial, case, timeout):
         self.trials.append(trial)
-        is_change = trial.revision in (Revision.CHANGE, Revision.CLEAN_CHANGE)
+        is_change = trial.revision is Revision.CHANGE
         if self.base_is_broken and not is_change:
             return Outcome(
                 tuple(Attempt(test, "broken", detail="the build failed") for test in trial.victims)
@@ -217,8 +243,7 @@ class Suite:
         own_hash_seed = self._chance.getrandbits(32) if trial.fresh else 0
         process = self._process(
             on_base=not is_change,
-            has_old_tests=trial.revision in (Revision.BASE, Revision.CLEAN_BASE),
-            has_untracked_files=trial.revision not in (Revision.CLEAN_CHANGE, Revision.CLEAN_BASE),
+            has_old_tests=trial.revision is Revision.BASE,
             environment=trial.environment,
             is_fresh=trial.fresh,
             has_new_examples=trial.new_examples,
@@ -255,7 +280,7 @@ class Suite:
                     self._perform(victim, process)[0] if victim in exists else Attempt(victim, "missing")
                 )
         seconds, reached = len(attempts) * self.seconds, {each.test for each in attempts}
-        self.elapsed += self.start_seconds + seconds
+        self.elapsed += self.start_seconds + seconds + len(ran) * self.seconds
         return Outcome(
             (*attempts, *(Attempt(test, "missing") for test in trial.victims if test not in reached)),
             ran,
@@ -270,9 +295,10 @@ class Suite:
             gpu_count=process.gpus,
             conditions=self.rerun_conditions,
             contamination="" if is_change else self.base_contamination,
-            copied_files_used=("cache",)
-            if self.reads_untracked_files and trial.revision is Revision.BASE
-            else (),
+            stored=frozenset(
+                StoredFile(name, repr(value), name not in self.test_data)
+                for name, value in process.read.items()
+            ),
             has_edited_tests=not is_change and (self.edits_tests or bool(self.new)),
         )
 
@@ -283,7 +309,7 @@ class Suite:
         pass
 
     def _process(self, **fields):
-        process = Process(self._chance, str(self._chance.random()), **fields)
+        process = Process(self._chance, str(self._chance.random()), store=self._store, **fields)
         if self.history:
             process.files = set(self.history.disk)
             process.edits = set() if process.on_base else set(self.history.until(""))
@@ -291,7 +317,10 @@ class Suite:
 
     def _lay_out(self, process, trial):
         process.trace = trial.trace and trial.trace.subject
+        if trial.cold:
+            process.store = {name: value for name, value in self._store.items() if name in self.unhideable}
         if trial.variant:
+            process.is_variant = True
             process.edits = self.history.applied_in(trial.variant)
             process.files -= set(trial.variant.without)
             process.on_base = trial.variant.start == self.history.commits[0]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis import comparison
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
-from flaky_numeric.diagnosis.explanations import Constant, Explanation, HashSeed, Leak, RandomInputs
+from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, Leak, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -19,13 +19,18 @@ from flaky_numeric.diagnosis.samples import (
 from flaky_numeric.diagnosis.series import (
     FIRST_LOOK,
     FULL_SIZE,
-    SHARE_OF_BUDGET,
     extend,
     size_of,
     sweep_of,
     sweep_problem,
 )
-from flaky_numeric.model.trials import Revision, Trial, as_in_ci
+from flaky_numeric.diagnosis.stored_files import (
+    may_be_the_changes,
+    name_of_first,
+    read_by_each_side,
+    why_not_cold,
+)
+from flaky_numeric.model.trials import Revision, Trial
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
 PROCESSES = 5
@@ -33,44 +38,106 @@ PROCESSES = 5
 CLEARLY_WORSE = 1.1
 TELLING_SEEDS = 10
 
-_CLEAN_SIDES = (Revision.CLEAN_CHANGE, Revision.CLEAN_BASE)
-
 
 def compare_with_base(investigation: Investigation, explanation: Explanation) -> Steps[Baseline]:
     if not investigation.context.has_base:
         return Baseline(BaseResult.NO_BASE)
     if not (explanation.failing or explanation.series):
         return Baseline(BaseResult.NOT_COMPARED)
-    baseline = None
     try:
-        baseline = yield from _Comparison(investigation, explanation).run()
-        has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
-        if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
-            baseline = yield from _crossed(investigation, explanation, baseline)
-        if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
-            given_state = yield from _Comparison(investigation, replace(explanation, failing=forced)).run()
-            baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
-        is_shared = baseline.result is BaseResult.NO_WORSE and not baseline.lacks_failure
-        if is_shared and (yield from _passes_in_ci_order(investigation, explanation)):
-            baseline = replace(baseline, lacks_failure=True, passes_in_ci_order=True)
-        has_read_copies = any(entry.sample.outcome.copied_files_used for entry in investigation.ledger)
-        if baseline.result is BaseResult.NO_WORSE and has_read_copies:
-            # Those files may be a cache that the change's code has filled.
-            clean = yield from _Comparison(investigation, explanation, *_CLEAN_SIDES).run()
-            return clean if clean.result in (BaseResult.WORSE, BaseResult.UNDECIDED) else baseline
+        baseline = yield from _all_comparisons(_Comparison(investigation, explanation))
+        baseline = yield from _without_stored_files(investigation, explanation, baseline)
     except Stop as stop:
-        lacks_failure = bool(baseline and baseline.lacks_failure)
-        return Baseline(BaseResult.NOT_COMPARED, stop.problem, lacks_failure=lacks_failure)
+        return Baseline(BaseResult.NOT_COMPARED, stop.problem)
+    if baseline.clears and _has_unseen_checks(investigation, explanation):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.LATER_CHECKS_UNSEEN))
     return baseline
 
 
-def _crossed(investigation: Investigation, explanation: Explanation, plain: Baseline) -> Steps[Baseline]:
+def fails_alike_on_base(investigation: Investigation, failing: Sample) -> Steps[bool]:
+    """Tell whether one run of a failing trial on the base shows that the failure is old."""
+    trial = investigation.on_base(failing.trial)
+    if not (investigation.context.has_base and investigation.has_time_for(trial)):
+        return False
+    return fails_alike(failing, (yield from investigation.run(Role.CHECK, trial)))
+
+
+def fails_alike(change: Sample, base: Sample) -> bool:
+    """Tell whether the base has the very same failure, and read nothing that the change may have made."""
+    is_its_own = not (base.outcome.contamination or may_be_the_changes(base.outcome.stored))
+    return is_its_own and bool(base.all_failures) and comparison.is_identical(change, base)
+
+
+def _all_comparisons(plain: "_Comparison") -> Steps[Baseline]:
+    investigation, explanation = plain.investigation, plain.explanation
+    baseline = yield from plain.run()
+    has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
+    if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
+        baseline = _crossed(baseline, (yield from replace(plain, base=Revision.BASE_LIBRARY).run()))
+    if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
+        given_state = yield from replace(plain, explanation=replace(explanation, failing=forced)).run()
+        baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
+    return baseline
+
+
+def _without_stored_files(
+    investigation: Investigation, explanation: Explanation, warm: Baseline
+) -> Steps[Baseline]:
+    """Compare again in cold processes, where stored files may have made the sides differ or agree."""
+    ours, its = read_by_each_side(investigation.ledger.in_study)
+    may_mislead_to_blame = warm.accuses and ours != its
+    if not (may_mislead_to_blame or (warm.result is BaseResult.NO_WORSE and (ours or its))):
+        return warm
+    cold = yield from _cold_comparison(investigation, explanation)
+    if may_mislead_to_blame and not (cold and cold.accuses):
+        problem = Problem(Reason.STORED_FILES_DIFFER, name_of_first(ours ^ its))
+        return Baseline(BaseResult.UNDECIDED, problem, is_new_test=warm.is_new_test)
+    if cold or not may_be_the_changes([*ours, *its]):
+        return cold or warm
+    problem = Problem(
+        Reason.STORED_FILES_SHARED, name_of_first(file for file in (*ours, *its) if file.may_be_the_changes)
+    )
+    return replace(warm, result=BaseResult.NOT_COMPARED, problem=problem, is_identical=False)
+
+
+def _cold_comparison(investigation: Investigation, explanation: Explanation) -> Steps[Baseline | None]:
+    """Return None if the stored files cannot be hidden, or the test cannot do without them."""
+    ledger, failing, series = investigation.ledger, explanation.failing, explanation.series
+    trial = replace(failing.trial if failing else investigation.alone, fresh=False, locate=(), cold=True)
+    first = yield from investigation.run(Role.REPLAY, trial)
+    if why_not_cold(first):
+        return None
+    passes_cold = Baseline(BaseResult.UNDECIDED, Problem(Reason.PASSES_COLD))
+    if failing and first.always_passes:
+        return passes_cold
+    cold = yield from _all_comparisons(_Comparison(investigation, explanation, cold=True))
+    if any(why_not_cold(entry.sample) for entry in ledger.in_study):
+        return None
+    runs = ledger.runs_of(cold.series.on(Revision.CHANGE)) if cold.series and series and not failing else None
+    in_ci = investigation.case.failure.measurement
+    if cold.clears and runs and not (runs.failed or (in_ci and comparison.reaches(runs, in_ci))):
+        return passes_cold
+    return replace(cold, is_cold=True)
+
+
+def _has_unseen_checks(investigation: Investigation, explanation: Explanation) -> bool:
+    """Tell whether every run stopped before a part of the test that the change may have broken."""
+    case, context, failing = investigation.case, investigation.context, explanation.failing
+    runs = (run for entry in investigation.ledger.on_change for run in entry.sample.attempts)
+    if not (failing and all(run.failure for run in runs)):
+        return False
+    failure = failing.all_failures[0].failure or case.failure
+    frames = failure.frames or case.failure.frames
+    return context.sources.goes_on_after(case.test, frames) and context.may_change_code
+
+
+def _crossed(plain: Baseline, crossed: Baseline) -> Baseline:
     """The change's tests on the base's library tell a worse library from an edit to the tests."""
-    crossed = yield from _Comparison(investigation, explanation, base=Revision.BASE_LIBRARY).run()
-    if plain.result is BaseResult.NO_WORSE and crossed.result is BaseResult.UNDECIDED:
+    is_answered = crossed.result in (BaseResult.WORSE, BaseResult.NO_WORSE)
+    if plain.result is BaseResult.NO_WORSE and not is_answered:
         # Easier inputs on the change can make up for a worse library.
         return replace(crossed, is_crossed=True, lacks_failure=plain.lacks_failure)
-    if crossed.result not in (BaseResult.WORSE, BaseResult.NO_WORSE):
+    if not is_answered:
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
     return replace(crossed, is_crossed=True, is_new_test=plain.is_new_test, lacks_failure=lacks_failure)
@@ -88,34 +155,31 @@ def _left_by_a_failure(investigation: Investigation, explanation: Explanation) -
     return next((each for each in forced if explanation.settings and not each.trial.predecessors), None)
 
 
-def _passes_in_ci_order(investigation: Investigation, explanation: Explanation) -> Steps[bool]:
-    """Whether the base does. The change may have altered what the earlier tests leave behind for this one."""
-    case, context = investigation.case, investigation.context
-    has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
-    is_affordable = case.earlier_seconds * len(context.investigations) <= context.budget * SHARE_OF_BUDGET
-    is_repeatable = has_moved_stream or isinstance(explanation, Constant)
-    if not (is_repeatable and is_affordable and case.earlier_tests and investigation.abilities.order):
-        return False
-    in_order = replace(as_in_ci(case), random_states={})
-    return (
-        yield from investigation.passes_every_time(Role.CHECK, replace(in_order, revision=Revision.BASE), 2)
-    ) and (yield from investigation.fails_every_time(Role.CHECK, in_order, 1))
-
-
 @dataclass(frozen=True, slots=True)
 class _Comparison:
     investigation: Investigation
     explanation: Explanation
-    change: Revision = Revision.CHANGE
     base: Revision = Revision.BASE
+    cold: bool = False
 
     def run(self) -> Steps[Baseline]:
         baseline = yield from self._compare()
         if self.investigation.case.failed.repeatable_examples:
             baseline = yield from self._with_new_examples(baseline)
+        if baseline.result is BaseResult.NO_WORSE and self._is_contaminated():
+            return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
         if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
             return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
         return baseline
+
+    def _is_contaminated(self) -> bool:
+        """Tell whether any run may have used the change's code, which can make the base fail but not pass."""
+        samples = (entry.sample for entry in self.investigation.ledger.in_study)
+        return any(
+            sample.outcome.contamination and sample.runs
+            for sample in samples
+            if sample.trial.revision is self.base
+        )
 
     def _compare(self) -> Steps[Baseline]:
         """First on the test's own inputs, and then over seeds unless that has settled it."""
@@ -187,9 +251,11 @@ class _Comparison:
         if not self._is_small_miss():
             return False
         if on_base and on_base.over_seeds:
-            ours, its = ledger.runs_of(on_base.on(self.change)), ledger.runs_of(on_base)
+            ours, its = ledger.runs_of(on_base.on(Revision.CHANGE)), ledger.runs_of(on_base)
             return may_draw_unseen and not (ours and its and comparison.has_same_expected_values(ours, its))
-        replays = ledger.results_of(replace(failing.trial, revision=self.base)) if failing else []
+        replays = (
+            ledger.results_of(replace(failing.trial, revision=self.base, cold=self.cold)) if failing else []
+        )
         return may_draw_unseen or any(
             comparison.has_other_expected_values(failing, each) for each in replays if failing
         )
@@ -205,19 +271,19 @@ class _Comparison:
         if len(ours.all_failures) == len(ours.runs) and not its.all_failures:
             return Baseline(BaseResult.WORSE, lacks_failure=True)
         if comparison.is_identical(ours, its) or not ours.all_failures:
-            return _unless_in_doubt(ours, its, Baseline(BaseResult.NO_WORSE, is_identical=True))
+            return _unless_it_fails_differently(ours, its, Baseline(BaseResult.NO_WORSE, is_identical=True))
         if len(its.all_failures) < len(its.runs) or not comparison.has_same_bound(ours, its):
             return _undecided(ours, its)
         rise = comparison.rise(change, base)
         if rise <= 1 + SAME_ERROR:
-            return _unless_in_doubt(ours, its, Baseline(BaseResult.NO_WORSE))
+            return _unless_it_fails_differently(ours, its, Baseline(BaseResult.NO_WORSE))
         return Baseline(BaseResult.WORSE) if rise > CLEARLY_WORSE else _undecided(ours, its)
 
     def _in_processes(self, trial: Trial, count: int) -> Steps[tuple[list[Sample], list[Sample]]]:
         """At least `count` results of one trial on each side, counting those that the ledger has."""
         sides = []
-        for revision in (self.change, self.base):
-            wanted = replace(trial, revision=revision)
+        for revision in (Revision.CHANGE, self.base):
+            wanted = replace(trial, revision=revision, cold=self.cold)
             samples = self.investigation.ledger.results_of(wanted)
             while len(samples) < count and all(each.runs for each in samples):
                 samples.append((yield from self.investigation.run(Role.REPLAY, wanted)))
@@ -227,7 +293,8 @@ class _Comparison:
     def _over_series(self, series: Series) -> Steps[Baseline]:
         """Looks at the base's first 25, 50 and 100 runs."""
         investigation, failing = self.investigation, self.explanation.failing
-        ours, its = series.on(self.change), series.on(self.base)
+        series = replace(series, like=replace(series.like, cold=self.cold))
+        ours, its = series.on(Revision.CHANGE), series.on(self.base)
         for look in (FIRST_LOOK, 50, FULL_SIZE):
             change = yield from extend(investigation, ours, look)
             base = yield from extend(investigation, its, look)
@@ -245,10 +312,10 @@ class _Comparison:
                 same = Baseline(
                     BaseResult.NO_WORSE, is_identical=True, lacks_failure=lacks_failure, series=its
                 )
-                return _unless_in_doubt(change, base, same)
+                return _unless_it_fails_differently(change, base, same)
             is_within_tail = failing is None or comparison.reaches(base, failing.worst)
             if base.outcome.contamination or (is_within_tail and comparison.is_no_worse(change, base)):
-                return _unless_in_doubt(change, base, Baseline(BaseResult.NO_WORSE, series=its))
+                return _unless_it_fails_differently(change, base, Baseline(BaseResult.NO_WORSE, series=its))
         return replace(_undecided(change, base), series=its)
 
     def _is_worse_in_every_process(self, series: Series, change: Sample) -> Steps[bool]:
@@ -281,10 +348,7 @@ def _unusable(side: Sample, other: Sample) -> Baseline | None:
     return Baseline(BaseResult.NOT_COMPARED, side.invalid_reason or side.problem)
 
 
-def _unless_in_doubt(change: Sample, base: Sample, no_worse: Baseline) -> Baseline:
-    """The change's code can make the base fail, but not pass. So it spoils only a finding of no worse."""
-    if base.outcome.contamination:
-        return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
+def _unless_it_fails_differently(change: Sample, base: Sample, no_worse: Baseline) -> Baseline:
     if comparison.has_new_symptoms(change, base):
         return Baseline(BaseResult.UNDECIDED, Problem(Reason.FAILS_DIFFERENTLY))
     return no_worse

@@ -11,6 +11,7 @@ from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of
 from flaky_numeric.diagnosis.series import FIRST_LOOK
+from flaky_numeric.diagnosis.stored_files import why_not_cold
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import Diff, Hunk, Variant
 from flaky_numeric.model.report import Edit, Lines
@@ -53,12 +54,7 @@ def _edit(
     is_worse = base.result is BaseResult.WORSE
     search = _Search(investigation, history, is_crossed=base.is_crossed and is_worse)
     whole = search.diff(history.commits[0], history.commits[-1])
-    # A comparison that found the change worse than the base was the experiment on its only hunk.
-    only = whole.hunks if is_worse and len(whole.hunks) == 1 and not whole.additions else ()
-    is_settled = only and len(history.commits) == 2
-    edit = None if is_settled else (yield from search.run(trials, whole))
-    if not edit and only:
-        edit = Edit((history.lines_of(only[0], whole.end),), is_only_cause=True)
+    edit = yield from search.run([replace(trial, cold=base.is_cold) for trial in trials], whole)
     if edit and search.has_only_rewired:
         imported = replace(whole, hunks=())
         return replace(edit, suspects=(yield from _suspects(investigation, history, imported, trials)))
@@ -116,11 +112,10 @@ class _Search:
 
     def _choose(self, trials: Sequence[Trial]) -> Steps[bool]:
         """The first whose two controls differ. None does where the edits take effect only through a build."""
-        commits = self._history.commits
         for trial in trials:
-            self._trial = trial
-            self._bad = yield from self._sample(self._at(commits[-1]))
-            self._good = yield from self._sample(self._at(commits[0]))
+            yield from self._run_controls(trial)
+            if self._bad.outcome.stored != self._good.outcome.stored and not trial.cold:
+                yield from self._run_controls(replace(trial, cold=True))
             # Expected values may belong to the test's own seed.
             if _has_larger_error(self._bad, self._good) and not (
                 self._good.always_fails and trial is not trials[-1]
@@ -128,10 +123,18 @@ class _Search:
                 return True
         return False
 
+    def _run_controls(self, trial: Trial) -> Steps[None]:
+        self._trial, commits = trial, self._history.commits
+        self._bad = yield from self._run(self._on(self._at(commits[-1])))
+        self._good = yield from self._run(self._on(self._at(commits[0])))
+
     def run(self, trials: Sequence[Trial], whole: Diff) -> Steps[Edit | None]:
         commits = self._history.commits
         if not (yield from self._choose(trials)):
             return None
+        # The two controls were the experiment on a change's only hunk.
+        if len(commits) == 2 and len(whole.hunks) == 1 and not whole.additions:
+            return Edit((self._history.lines_of(whole.hunks[0], whole.end),), is_only_cause=True)
         good, bad = yield from boundary(len(commits) - 1, lambda at: self._is_bad(self._at(commits[at])))
         self._results |= {self._at(commits[0]): False, self._at(commits[good]): False}
         if len(commits) == 2:
@@ -196,8 +199,20 @@ class _Search:
         in_order = tuple(sorted(hunks, key=lambda each: (each.path, each.old)))
         return replace(self._at(diff.start), end=diff.end, hunks=in_order) if hunks else self._at(diff.start)
 
+    def _on(self, variant: Variant) -> Trial:
+        """Return the trial on that tree. A file's leak shows only where the tree starts without the file."""
+        return self._trial.on(replace(variant, without=(self._trial.variant or Variant()).without))
+
     def _sample(self, variant: Variant, role: Role = Role.SEARCH) -> Steps[Sample]:
-        return self._investigation.run(role, self._trial.on(variant))
+        sample = yield from self._run(self._on(variant), role)
+        if sample.outcome.stored != self._bad.outcome.stored and not self._trial.cold:
+            return (yield from self._run(replace(sample.trial, cold=True), role))
+        return sample
+
+    def _run(self, trial: Trial, role: Role = Role.SEARCH) -> Steps[Sample]:
+        sample = yield from self._investigation.run(role, trial)
+        problem = why_not_cold(sample)
+        return replace(sample, attempts=(), invalid_reason=problem) if problem else sample
 
     def _is_bad(self, variant: Variant) -> IsBad:
         if variant not in self._results:

@@ -7,7 +7,7 @@ from typing import Any
 from flaky_numeric.diagnosis.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
-from flaky_numeric.diagnosis.samples import Sample, total
+from flaky_numeric.diagnosis.samples import Sample, gives_cis_error, total
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 
 
@@ -36,6 +36,16 @@ class Baseline:
     """Whether `result` is from running the change's tests on the base's library."""
     series: Series | None = None
     """The base's runs, where spreads were compared."""
+    is_cold: bool = False
+    """Whether `result` is from processes that found no stored files."""
+
+    @property
+    def accuses(self) -> bool:
+        return self.result is BaseResult.WORSE or self.lacks_failure
+
+    @property
+    def clears(self) -> bool:
+        return self.result is BaseResult.NO_WORSE and not self.lacks_failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +78,11 @@ class Evidence:
         deaths = (each.failure for entry in entries for each in entry.sample.failed if each.has_died)
         spoken = (each for each in deaths if each and "\n" in each.message)
         return min(spoken, key=lambda each: each.kind == "crash", default=None)
+
+    @property
+    def has_cis_error(self) -> bool:
+        """Tell whether the trial that fails every time gives CI's own error."""
+        return gives_cis_error(self.explanation.failing, self.case)
 
     @property
     def has_lucky_seed(self) -> bool:

@@ -16,10 +16,10 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.objections import Miss, Objection, accounts_for_ci, pollutes_itself
 from flaky_numeric.diagnosis.problems import Reason
 from flaky_numeric.diagnosis.samples import (
-    error_in_ci,
     error_varies_materially,
-    has_error,
+    predecessors_of,
 )
+from flaky_numeric.diagnosis.stored_files import why_not_cold
 from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.state import Survey
@@ -35,6 +35,7 @@ class Exemption(Enum):
     ARM = auto()
     BROKEN_BY_PROBE = auto()
     BROKEN_BY_TRACING = auto()
+    COLD_UNAVAILABLE = auto()
     POLLUTES_ITSELF = auto()
     FOREIGN_SEED = auto()
     MEASURED_BY_RERUNS = auto()
@@ -72,6 +73,10 @@ def _is_broken_by_tracing(evidence: Evidence, miss: Miss) -> bool:
     return is_traced and not miss.is_like_cis and miss.kind in ("other", "timeout", "out-of-memory")
 
 
+def _could_not_run_cold(evidence: Evidence, miss: Miss) -> bool:
+    return miss.entry is not None and not miss.is_like_cis and why_not_cold(miss.entry.sample) is not None
+
+
 def _is_at_a_foreign_seed(evidence: Evidence, miss: Miss) -> bool:
     """Where nearly all other seeds fail, the expected values may simply belong to the test's own."""
     is_swept = (
@@ -105,13 +110,26 @@ def _is_under_a_proven_setting(evidence: Evidence, miss: Miss) -> bool:
     leak = evidence.explanation
     if not (isinstance(leak, Leak) and leak.settings):
         return False
+    return any(_is_due_to(found, miss) and _had_its_state(found, miss) for found in (leak, *leak.others))
+
+
+def _is_due_to(leak: Leak, miss: Miss) -> bool:
+    """Tell whether the leak alone was seen to give such a failure. Any other may be a bug behind it."""
+    runs = leak.failing.runs if leak.failing else ()
+    seen = {(failure.kind, failure.exception) for run in runs for failure in run.further_failures}
+    is_alone = miss.entry is not None and set(predecessors_of(miss.entry.sample)) <= set(leak.predecessors)
+    # On other inputs, an earlier assertion may be the first to miss.
+    return miss.is_like_cis or (miss.kind, miss.exception) in seen or (is_alone and miss.kind == "numeric")
+
+
+def _had_its_state(leak: Leak, miss: Miss) -> bool:
     if miss.entry is None:
         return True
-    names, sample = {each.name for each in leak.settings}, miss.entry.sample
+    names, sample = {setting.name for setting in leak.settings}, miss.entry.sample
     if leak.settings[0].kind != "setting":
         return _has_state(sample.trial, leak)
-    if miss.entry.role is Role.RESET:
-        return not names <= sample.trial.settings.keys()
+    if leak.undone and leak.undone.settings.items() <= sample.trial.settings.items():
+        return False
     return not names.isdisjoint({*sample.trial.settings, *(change.name for change in sample.outcome.changes)})
 
 
@@ -164,8 +182,7 @@ def _is_close_in_cis_conditions(evidence: Evidence, miss: Miss) -> bool:
 
 
 def _gave_cis_error_on_cis_inputs(evidence: Evidence, miss: Miss) -> bool:
-    failing = evidence.explanation.failing
-    return failing is not None and any(has_error(each, error_in_ci(evidence.case)) for each in failing.failed)
+    return evidence.has_cis_error
 
 
 def _sweep_reason(evidence: Evidence) -> Reason | None:
@@ -179,6 +196,7 @@ EXEMPTIONS: Mapping[Exemption, tuple[Collection[Objection | None], Callable[[Evi
     Exemption.ARM: (_WHOLE_MISS, _is_an_arm),
     Exemption.BROKEN_BY_PROBE: (_WHOLE_MISS, _is_broken_by_the_probe),
     Exemption.BROKEN_BY_TRACING: (_WHOLE_MISS, _is_broken_by_tracing),
+    Exemption.COLD_UNAVAILABLE: (_WHOLE_MISS, _could_not_run_cold),
     Exemption.POLLUTES_ITSELF: (_WHOLE_MISS, pollutes_itself),
     Exemption.FOREIGN_SEED: (_WHOLE_MISS, _is_at_a_foreign_seed),
     Exemption.MEASURED_BY_RERUNS: (_WHOLE_MISS, _is_measured_better_by_reruns),

@@ -7,6 +7,7 @@ from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.report import Edit, Operation, Precision, SettingChange, Tie
 from flaky_numeric.model.results import Location
+from flaky_numeric.model.trials import Trial
 
 Predecessors = tuple[str, ...]
 """What comes before a victim, in order: tests' ids, and the paths of modules that are only imported."""
@@ -45,6 +46,15 @@ class OrderDependence(Explanation):
 @dataclass(frozen=True, kw_only=True)
 class Leak(OrderDependence):
     """It passes alone, and fails after the predecessors."""
+
+    undone: Trial | None = None
+    """The trial that passes after the predecessors, because it resets their state."""
+    others: tuple["Leak", ...] = ()
+    """Harmless ones that would each have failed the test in CI too."""
+
+    @property
+    def is_harmless(self) -> bool:
+        return bool(self.settings) and all(setting.by_test_code for setting in self.settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +101,9 @@ class UninitialisedMemory(Explanation):
 @dataclass(frozen=True, kw_only=True)
 class Unreproduced(Explanation):
     """No rerun failed as CI did."""
+
+
+NOISE = (RandomInputs, Nondeterminism, HashSeed, Unreproduced)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.baseline import PROCESSES, fails_alike
+from flaky_numeric.diagnosis.controls import PASSED, Control, not_run
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import Constant, Leak, Unknown
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
@@ -12,10 +14,11 @@ from flaky_numeric.diagnosis.investigation import (
     Investigation,
     Steps,
 )
+from flaky_numeric.diagnosis.last_controls import conclude
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
-from flaky_numeric.diagnosis.problems import Reason
-from flaky_numeric.diagnosis.series import SHARE_TO_CLEAR
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.diagnosis.state import as_change
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.report import SettingChange
@@ -33,15 +36,31 @@ def files_on_disk(investigation: Investigation, evidence: Evidence) -> Steps[Evi
     if not (names := (yield from _needed(investigation, alone, tuple(history.gathered())))):
         return None
     paths = [history.from_root(name) for name in names]
+    controls = investigation.ledger.controls
+    # It stays so if the search is cut short.
+    controls[Control.FILE_WRITER] = not_run(Problem(Reason.TOO_SLOW))
     if leak := (yield from _by_earlier_tests(investigation, alone.on(Variant(without=names)), paths)):
         baseline = evidence.baseline
         if leak.failing and investigation.context.has_base:
-            on_base = leak.failing.trial.on(Variant(history.commits[0], without=names))
-            is_new = yield from investigation.passes_every_time(Role.CHECK, on_base, 2)
-            baseline = replace(baseline, lacks_failure=baseline.lacks_failure or is_new)
-        return replace(evidence, explanation=leak, baseline=baseline)
+            baseline = yield from _in_that_order(investigation, leak.failing, baseline.is_new_test)
+        controls.pop(Control.BASE_IN_CI_ORDER, None)
+        controls[Control.FILE_WRITER] = PASSED
+        yield from conclude(investigation, replace(evidence, explanation=leak, baseline=baseline))
+        return investigation.evidence
     files = tuple(SettingChange(path, "present", kind="file") for path in paths)
     return None if has_turned else evidence.adding(files=files)
+
+
+def _in_that_order(investigation: Investigation, failing: Sample, is_new_test: bool) -> Steps[Baseline]:
+    """Compare the sides after the writers, so that each makes the file itself."""
+    on_base = yield from investigation.run(Role.CHECK, investigation.on_base(failing.trial))
+    if fails_alike(failing, on_base):
+        return Baseline(BaseResult.NO_WORSE, is_identical=True)
+    passes = on_base.always_passes and on_base.outcome.stored == failing.outcome.stored
+    if passes and (yield from investigation.passes_every_time(Role.CHECK, on_base.trial, PROCESSES - 1)):
+        return Baseline(BaseResult.WORSE, lacks_failure=True)
+    problem = None if is_new_test else on_base.problem or Problem(Reason.TOO_CLOSE_TO_CALL)
+    return Baseline(BaseResult.UNDECIDED, problem, is_new_test=is_new_test)
 
 
 def _needed(investigation: Investigation, alone: Trial, gathered: tuple[str, ...]) -> Steps[tuple[str, ...]]:
@@ -63,11 +82,15 @@ def _needed(investigation: Investigation, alone: Trial, gathered: tuple[str, ...
 
 
 def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequence[str]) -> Steps[Leak | None]:
-    case, in_ci = investigation.case, as_in_ci(investigation.case)
-    if case.earlier_seconds > investigation.context.budget * SHARE_TO_CLEAR:
-        return None
+    in_ci, controls = as_in_ci(investigation.case), investigation.ledger.controls
     in_order = investigation.after(in_ci.imports + in_ci.predecessors, clean)
+    if not investigation.has_time_for(in_order):
+        return None
     watched = yield from investigation.run(Role.TRACE, replace(in_order, survey=Survey(from_imports=True)))
+    if watched.always_passes:
+        controls[Control.FILE_WRITER] = PASSED
+    else:
+        controls[Control.FILE_WRITER] = not_run(watched.problem or Problem(Reason.WORSE_IN_CI_ORDER))
     written = [
         each
         for each in (watched.outcome.left if watched.always_fails else ())

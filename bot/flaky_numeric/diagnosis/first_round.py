@@ -16,6 +16,7 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Reason
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, total
 from flaky_numeric.diagnosis.sharing import parts_of, shared
+from flaky_numeric.diagnosis.stored_files import read_by_each_side
 from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Attempt, Outcome, Revision, Trial
@@ -26,6 +27,8 @@ PAIRS = 5
 PAIRS_FOR_OTHERS = 4
 # and so many for a gross miss on inputs that are known to be the base's.
 PAIRS_FOR_GROSS_MISS = 3
+# The last pair that every failure gets, counted from 0.
+PAIR_WITH_ZEROS = PAIRS_FOR_GROSS_MISS - 1
 SLOW_SECONDS = 5
 MAX_SEEDS = 5
 # Seeds beyond the first may add so much to a process, as a share of what its start costs.
@@ -121,6 +124,9 @@ class _Pairs:
         case, change, own = member.case, _on(member, Revision.CHANGE), member.ledger.samples(Role.ALONE)[0]
         if self._inputs_may_differ(member, own) or not _fails_in_reversed_order(member):
             return
+        ours, its = read_by_each_side(member.ledger)
+        if ours != its:
+            return
         explanation: Constant | RandomInputs = Constant(failing=own, command=own.outcome.command)
         if len(change.all_failures) < len(change.runs):
             # Some inputs pass, so the command is sure to fail only if it gives the test CI's.
@@ -155,7 +161,7 @@ def _pair(number: int, count: int, base: Revision) -> tuple[Trial, Trial]:
     trial = Trial((), seeds=seeds, seed_imports=True, hash_seed=number)
     return (
         # Garbage in uninitialised memory can differ between two checkouts in the same way every time.
-        replace(trial, fill="zeros" if number == PAIRS - 1 else None),
+        replace(trial, fill="zeros" if number == PAIR_WITH_ZEROS else None),
         # One that takes no shortcut, with a hash seed that the change has too, vouches for the forks.
         replace(trial, revision=base)
         if number == 1

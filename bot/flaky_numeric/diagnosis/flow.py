@@ -10,10 +10,7 @@ from flaky_numeric.diagnosis.edits import edit_behind
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import (
     Explanation,
-    Nondeterminism,
-    RandomInputs,
     Unknown,
-    Unreproduced,
 )
 from flaky_numeric.diagnosis.files import files_on_disk
 from flaky_numeric.diagnosis.intermittent import (
@@ -23,8 +20,10 @@ from flaky_numeric.diagnosis.intermittent import (
     seed_of_a_scan,
 )
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
-from flaky_numeric.diagnosis.leak import checked_in_ci_order, earlier_tests
+from flaky_numeric.diagnosis.last_controls import conclude
+from flaky_numeric.diagnosis.leak import earlier_tests
 from flaky_numeric.diagnosis.memory import uninitialised_memory
+from flaky_numeric.diagnosis.noise_controls import with_control
 from flaky_numeric.diagnosis.precision import which_side_is_wrong
 from flaky_numeric.diagnosis.ties import tied_indices
 from flaky_numeric.diagnosis.unreproduced import not_reproduced, rare_failure, with_failing_seed
@@ -52,7 +51,7 @@ DEPTH: tuple[tuple[tuple[Verdict, ...], Callable[[Investigation, Evidence], Step
     (("reproducible", "inconclusive"), files_on_disk),
     (("reproducible", "inconclusive"), needs_predecessor),
     (("regression",), with_failing_seed),
-    (("regression", "reproducible"), edit_behind),
+    (("regression", "reproducible", "leaked-state"), edit_behind),
     (("nondeterministic", "intermittent-bug", "inconclusive"), wavering_operation),
     (("intermittent-bug", "inconclusive", "reproducible", *_NOISE), which_side_is_wrong),
 )
@@ -70,7 +69,9 @@ def diagnose(investigation: Investigation) -> Steps[None]:
     except Stop as stop:
         explanation = Unknown(problem=stop.problem)
     baseline = yield from compare_with_base(investigation, explanation)
-    investigation.conclude(explanation, baseline)
+    yield from conclude(
+        investigation, Evidence(investigation.case, explanation, baseline, investigation.ledger)
+    )
 
 
 def first_explanation(
@@ -80,12 +81,6 @@ def first_explanation(
         if explanation := (yield from experiment(investigation)):
             return explanation
     return None
-
-
-def with_control(investigation: Investigation, explanation: Explanation) -> Steps[Explanation]:
-    if isinstance(explanation, RandomInputs | Nondeterminism | Unreproduced) and not explanation.failing:
-        return (yield from checked_in_ci_order(investigation, explanation))
-    return explanation
 
 
 def deepen(investigation: Investigation) -> Steps[None]:

@@ -6,13 +6,15 @@ from dataclasses import replace
 
 from flaky_numeric.diagnosis.alone import study_alone
 from flaky_numeric.diagnosis.baseline import compare_with_base
-from flaky_numeric.diagnosis.evidence import BaseResult
+from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import Collateral, Constant, Leak, RandomInputs
-from flaky_numeric.diagnosis.flow import WITHOUT_PREDECESSORS, first_explanation, with_control
+from flaky_numeric.diagnosis.flow import WITHOUT_PREDECESSORS, first_explanation
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.last_controls import conclude, replay_due, replay_for_all
 from flaky_numeric.diagnosis.leak import prove_leak
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.memory import uninitialised_memory
+from flaky_numeric.diagnosis.noise_controls import with_control
 from flaky_numeric.diagnosis.samples import error_varies_materially
 from flaky_numeric.diagnosis.search import Search
 from flaky_numeric.diagnosis.sharing import side_by_side
@@ -54,8 +56,17 @@ def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[In
 
 
 def _in_batches(
-    members: Sequence[Investigation], confirm: Callable[[Investigation], Steps[None]]
+    members: Sequence[Investigation], confirm: Callable[[Investigation], Steps[Evidence | None]]
 ) -> Steps[None]:
+    awaiting_replay: dict[Investigation, Evidence] = {}
+
+    def study(member: Investigation) -> Steps[None]:
+        if evidence := (yield from confirm(member)):
+            if replay_due(member, evidence)[1]:
+                awaiting_replay[member] = evidence
+            else:
+                yield from conclude(member, evidence)
+
     for start in range(0, len(members), MAX_BATCH_SIZE):
         batch = [
             each
@@ -66,34 +77,40 @@ def _in_batches(
             for member in batch:
                 stack.enter_context(member.taken())
                 member.ledger.begin_study(is_shared=True)
-            yield from side_by_side({each.case.test: confirm(each) for each in batch})
+            yield from side_by_side({member.case.test: study(member) for member in batch})
+            yield from replay_for_all(awaiting_replay)
+            yield from side_by_side(
+                {member.case.test: conclude(member, evidence) for member, evidence in awaiting_replay.items()}
+            )
+            awaiting_replay.clear()
 
 
-def _confirm_leak(member: Investigation, cause: Leak | Collateral) -> Steps[None]:
+def _confirm_leak(member: Investigation, cause: Leak | Collateral) -> Steps[Evidence | None]:
     member.solo = yield from study_alone(member, REPEATS_FOR_VICTIMS)
     if member.solo.has_failed or (yield from uninitialised_memory(member)):
-        return
+        return None
     found = yield from Search(member).failure_after(cause.predecessors)
     if found and (leak := (yield from prove_leak(member, found))):
         leak = yield from with_state(member, leak)
-        member.conclude(leak, (yield from compare_with_base(member, leak)))
+        return Evidence(member.case, leak, (yield from compare_with_base(member, leak)), member.ledger)
+    return None
 
 
-def _confirm_real_failure(member: Investigation, cause: Constant | RandomInputs) -> Steps[None]:
+def _confirm_real_failure(member: Investigation, cause: Constant | RandomInputs) -> Steps[Evidence | None]:
     member.solo = yield from study_alone(member)
     if isinstance(cause, Constant) and not member.solo.has_failed:
-        return
+        return None
     explanation = yield from first_explanation(member, WITHOUT_PREDECESSORS)
-    if (
-        not isinstance(explanation, type(cause))
-        or (yield from with_control(member, explanation)) is not explanation
-    ):
-        return
+    if not isinstance(explanation, type(cause)):
+        return None
+    if not isinstance(explanation := (yield from with_control(member, explanation)), type(cause)):
+        return None
     baseline = yield from compare_with_base(member, explanation)
     if isinstance(cause, RandomInputs) and baseline.result is not BaseResult.WORSE:
-        return
+        return None
     if baseline.result is not BaseResult.NO_WORSE or (yield from _is_same_on_base_in_either_order(member)):
-        member.conclude(explanation, baseline)
+        return Evidence(member.case, explanation, baseline, member.ledger)
+    return None
 
 
 def _is_same_on_base_in_either_order(member: Investigation) -> Steps[bool]:

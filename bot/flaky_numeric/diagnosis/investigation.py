@@ -1,8 +1,9 @@
 """What an experiment works with: a way to run trials, which records each one in the ledger."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from flaky_numeric.config import Arm
@@ -11,10 +12,11 @@ from flaky_numeric.diagnosis.explanations import Explanation, Predecessors, Unkn
 from flaky_numeric.diagnosis.ledger import Entry, Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample, sample_of
+from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import Diff, Hunk
 from flaky_numeric.model.report import Lines
-from flaky_numeric.model.results import Case, is_test
-from flaky_numeric.model.trials import Abilities, Outcome, Trial
+from flaky_numeric.model.results import Case, Location, is_test
+from flaky_numeric.model.trials import Abilities, Outcome, Revision, Trial
 
 if TYPE_CHECKING:
     from flaky_numeric.diagnosis.alone import SoloBehaviour
@@ -28,6 +30,8 @@ Steps = Generator[Trial, Outcome, T]
 # without it, less than once in 1,900 tries.
 FAILURES_WITH_CAUSE = 5
 PASSES_WITHOUT_CAUSE = 6
+# A replay can be slower than CI's run was, and short trials follow it.
+SHARE_OF_TIME_LEFT = 0.8
 
 
 class Stop(Exception):
@@ -46,6 +50,9 @@ class Sources(Protocol):
 
     def tests_in(self, module: str) -> Sequence[str]:
         """Its test functions, in the file's order."""
+
+    def goes_on_after(self, test: str, frames: Sequence[Location]) -> bool:
+        """Tell whether the test had more to check when it failed with that traceback."""
 
 
 class History(Protocol):
@@ -88,6 +95,7 @@ class TriageContext:
 
     sources: Sources
     budget: float
+    seconds_left: Callable[[], float]
     has_base: bool = False
     arms: Mapping[str, Arm] = field(default_factory=dict)
     history: History | None = None
@@ -96,6 +104,14 @@ class TriageContext:
 
     def investigate(self, cases: Iterable[Case], abilities: Abilities) -> None:
         self.investigations += (Investigation(case, abilities, self) for case in cases)
+
+    @cached_property
+    def may_change_code(self) -> bool:
+        """Tell whether the change may be more than prose and comments."""
+        with contextlib.suppress(UnusableInput):
+            if history := self.history:
+                return bool(history.diff(history.commits[0], history.commits[-1]).all)
+        return True
 
 
 class Investigation:
@@ -139,6 +155,24 @@ class Investigation:
         imports = tuple(member for member in members if not is_test(member))
         return replace(like or self.alone, predecessors=tuple(filter(is_test, members)), imports=imports)
 
+    def on_base(self, trial: Trial) -> Trial:
+        """Return the same trial on the base, without the files that it lacks."""
+        if trial.variant and (history := self.context.history):
+            return trial.on(replace(trial.variant, start=history.commits[0]))
+        return replace(trial, revision=Revision.BASE)
+
+    def has_time_for(self, trial: Trial, processes: int = 1) -> bool:
+        """Tell whether so many of that trial can finish in the time that is left."""
+        in_ci, samples = self.case.run.tests, [entry.sample for entry in self.ledger]
+        start = max(0.0, samples[0].outcome.seconds - samples[0].outcome.test_seconds)
+        # CI's time for the test may include a compilation, which repeats do not pay for.
+        own = min((run.seconds for sample in samples for run in sample.runs), default=0.0)
+        others = sum(
+            in_ci.get(test, 0) for test in trial.predecessors + trial.victims if test != self.case.test
+        )
+        seconds = processes * (start + others + own * trial.runs_of_each)
+        return seconds <= self.context.seconds_left() * SHARE_OF_TIME_LEFT
+
     def run(
         self,
         role: Role,
@@ -148,7 +182,7 @@ class Investigation:
         followed_by: Iterable[Trial] = (),
     ) -> Steps[Sample]:
         # These count each process as an observation of its own.
-        independent = role is Role.REPLAY or bool(series and series.per_process)
+        independent = role in (Role.REPLAY, Role.COLD) or bool(series and series.per_process)
         outcome = yield replace(trial, independent=independent, followed_by=tuple(followed_by))
         return self.record(role, trial, outcome, series, arm)
 

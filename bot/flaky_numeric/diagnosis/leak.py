@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.comparison import is_identical, is_worse, reaches
-from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak, Unknown, Unreproduced
+from flaky_numeric.diagnosis.comparison import is_identical, reaches
+from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak
 from flaky_numeric.diagnosis.intermittent import explain_without_predecessors, from_random_state
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
@@ -12,13 +12,12 @@ from flaky_numeric.diagnosis.investigation import (
     Steps,
 )
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, seeds_of
-from flaky_numeric.diagnosis.search import Search, predecessors_of
-from flaky_numeric.diagnosis.series import FIRST_LOOK, SHARE_OF_BUDGET, extend, sweep_of, sweep_problem
+from flaky_numeric.diagnosis.samples import Sample, predecessors_of, seeds_of
+from flaky_numeric.diagnosis.search import Search
+from flaky_numeric.diagnosis.series import extend, sweep_of, sweep_problem
 from flaky_numeric.diagnosis.settings import locating, prove_settings
 from flaky_numeric.diagnosis.state import with_state
-from flaky_numeric.model.trials import Trial, as_in_ci
+from flaky_numeric.model.trials import Trial
 
 SEEDS_TRIED = 10
 BLOCKING = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
@@ -44,33 +43,11 @@ def earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
     return leak and (yield from with_state(investigation, leak))
 
 
-def checked_in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
-    """The control for noise that was found on other inputs than CI's: a leak can hide behind it."""
-    case, alone = investigation.case, investigation.ledger.runs_of(noise.series)
-    predecessors = as_in_ci(case).imports + case.earlier_tests
-    replays = int(investigation.context.budget * SHARE_OF_BUDGET / max(case.earlier_seconds, 0.001))
-    if not (
-        noise.series and alone and alone.varies and predecessors and replays and investigation.abilities.order
-    ):
-        return noise
-    series = replace(noise.series, like=investigation.after(predecessors, noise.series.like))
-    in_order = yield from extend(
-        investigation, series, min(FIRST_LOOK, replays) if series.per_process else FIRST_LOOK
-    )
-    is_unreproduced = isinstance(noise, Unreproduced)
-    has_new_miss = in_order.failed and (is_unreproduced or not reaches(alone, in_order.worst))
-    matters = has_new_miss or is_worse(in_order, alone)
-    if not matters and (is_unreproduced or reaches(alone, case.failure.measurement)):
-        return noise
-    if isinstance(leak := (yield from earlier_tests(investigation)), Leak):
-        return leak
-    return Unknown(problem=Problem(Reason.WORSE_IN_CI_ORDER)) if matters else noise
-
-
 def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Collateral | None]:
     """The one standard of proof for blaming predecessors. None where any rerun disagrees."""
     solo, predecessors, pinned = investigation.solo, predecessors_of(found), found.pinned
     printable, series = investigation.after(predecessors), None
+    earlier_failures = _failures_with_cause(investigation)
     # A command cannot hold a random state, so where the inputs matter too, it names a seed.
     needs_seed = (
         solo.can_repeat and solo.is_random and not (solo.is_seeded and (solo.own_seeds or not solo.draws))
@@ -87,14 +64,16 @@ def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Coll
         sweep = yield from extend(investigation, series, SEEDS_TRIED)
         printable = replace(printable, seeds=seeds_of(sweep.failed)[:1] if sweep.is_mixed else ())
     settings, ruled_out = yield from prove_settings(investigation, failing)
-    if not (yield from _rules_out_chance(investigation, pinned, has_control=bool(settings))):
+    if not (
+        yield from _rules_out_chance(investigation, pinned, earlier_failures, has_control=bool(settings))
+    ):
         return None
     # Last, so that its process can start while the others run.
     fresh = yield from investigation.run(Role.AFTER, replace(printable, fresh=True))
     if not fresh.always_fails:
         return None
     is_fault = investigation.case.failure.kind == "device-fault" and not settings
-    return (Collateral if is_fault or _has_faulted_in_ci(investigation, predecessors) else Leak)(
+    leak = (Collateral if is_fault or _has_faulted_in_ci(investigation, predecessors) else Leak)(
         failing=failing,
         series=series,
         command=fresh.outcome.command,
@@ -102,13 +81,24 @@ def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Coll
         settings=settings,
         ruled_out=ruled_out,
     )
+    if isinstance(leak, Leak) and settings:
+        reset = next(entry for entry in reversed(investigation.ledger.in_study) if entry.role is Role.RESET)
+        values = {setting.name: solo.settings.get(setting.name) for setting in settings}
+        return replace(leak, undone=replace(reset.sample.trial, settings=values))
+    return leak
 
 
-def _rules_out_chance(investigation: Investigation, in_order: Trial, has_control: bool) -> Steps[bool]:
+def _failures_with_cause(investigation: Investigation) -> int:
+    return sum(sample.always_fails for sample in investigation.ledger.samples(Role.AFTER, Role.FORCED))
+
+
+def _rules_out_chance(
+    investigation: Investigation, in_order: Trial, earlier_failures: int, has_control: bool
+) -> Steps[bool]:
     """Runs on until enough processes have failed with the cause, and enough have passed without it."""
     ledger = investigation.ledger
     # The search chose its trial for having failed, so that one does not count. The fresh one is yet to come.
-    failures = 1 + sum(each.always_fails for each in ledger.samples(Role.AFTER, Role.FORCED))
+    failures = 1 + _failures_with_cause(investigation) - earlier_failures
     passes = sum(
         each.always_passes
         for each in ledger.samples(Role.ALONE, Role.SAME_INPUTS, Role.FILLED_MEMORY, Role.RESET)

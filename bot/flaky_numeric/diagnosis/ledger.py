@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from flaky_numeric.diagnosis.controls import Control, ControlResult
 from flaky_numeric.diagnosis.samples import Sample, total
 from flaky_numeric.model.trials import Revision, Trial
 
@@ -23,6 +24,10 @@ class Role(Enum):
     AFTER = auto()
     FORCED = auto()
     RESET = auto()
+    WITHOUT_CAUSE = auto()
+    """CI's whole order, with the proven cause taken away."""
+    COLD = auto()
+    """One run in a process that finds no stored files."""
     SERIES = auto()
     DETERMINISTIC = auto()
     REPLAY = auto()
@@ -66,6 +71,8 @@ class Ledger:
         self._entries: list[Entry] = []
         self._reusable: list[Entry] = []
         self._first_round: list[Entry] | None = None
+        self.controls: dict[Control, ControlResult] = {}
+        """Those of the latest study. One that the evidence makes needless is absent."""
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries)
@@ -81,11 +88,17 @@ class Ledger:
         """
         if self._first_round is None:
             self._first_round = list(self._entries)
+        self.controls.clear()
         self._reusable = [entry for entry in self._first_round if is_shared or not entry.is_shared]
 
     @property
     def is_shared(self) -> bool:
         return any(entry.is_shared for entry in self._reusable)
+
+    @property
+    def in_study(self) -> list[Entry]:
+        """Return the entries that the latest study builds on."""
+        return list(self._reusable)
 
     @property
     def on_change(self) -> list[Entry]:
@@ -111,4 +124,4 @@ class Ledger:
 
 
 def _is_on_change(entry: Entry) -> bool:
-    return entry.sample.trial.revision in (Revision.CHANGE, Revision.CLEAN_CHANGE)
+    return entry.sample.trial.revision is Revision.CHANGE

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from flaky_numeric.diagnosis.baseline import fails_alike_on_base
+from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.explanations import UninitialisedMemory
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
@@ -11,8 +13,8 @@ from flaky_numeric.diagnosis.investigation import (
 )
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error
-from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample, gives_cis_error
 from flaky_numeric.model.results import Location, is_test
 from flaky_numeric.model.trials import Trial, as_in_ci
 
@@ -29,12 +31,15 @@ def uninitialised_memory(investigation: Investigation) -> Steps[UninitialisedMem
     # A maximum, or a comparison, can pass over a NaN.
     if poisoned.always_passes and poisoned.attempts[0].allocations:
         poisoned = yield from investigation.run(Role.FILLED_MEMORY, replace(plain.pinned, fill="large"))
+    controls = investigation.ledger.controls
+    controls[Control.MEMORY] = _result_of(poisoned, alone) if not poisoned.all_failures else PASSED
     if not poisoned.all_failures:
         return None
 
     zeroed = replace(poisoned.trial, fill="zeros")
     for turn in range(PASSES_WITHOUT_CAUSE):
-        if not (yield from investigation.run(Role.FILLED_MEMORY, zeroed)).always_passes:
+        if not (with_zeros := (yield from investigation.run(Role.FILLED_MEMORY, zeroed))).always_passes:
+            controls[Control.MEMORY] = _result_of(with_zeros, alone)
             return None
         if turn < FAILURES_WITH_CAUSE - 1 and not (
             yield from _fails(investigation, Role.FILLED_MEMORY, poisoned.trial)
@@ -50,6 +55,14 @@ def uninitialised_memory(investigation: Investigation) -> Steps[UninitialisedMem
     )
 
 
+def _result_of(filled: Sample, unfilled: Sample) -> ControlResult:
+    """Return the control's result. It has not run where the fill itself kept the test from running."""
+    if hooks := sorted(set(filled.outcome.failed_hooks) - set(unfilled.outcome.failed_hooks)):
+        return not_run(Problem(Reason.HOOK_FAILED, hooks[0]))
+    is_a_miss = any(run.failure and run.failure.kind == "numeric" for run in filled.other_failures)
+    return PASSED if filled.attempts or is_a_miss or not unfilled.attempts else not_run(filled.problem)
+
+
 def _fails(investigation: Investigation, role: Role, trial: Trial) -> Steps[bool]:
     """In any way: poison may trip an earlier assertion than CI's garbage did."""
     return bool((yield from investigation.run(role, trial)).all_failures)
@@ -57,12 +70,20 @@ def _fails(investigation: Investigation, role: Role, trial: Trial) -> Steps[bool
 
 def _has_another_cause(investigation: Investigation) -> Steps[bool]:
     """Whether CI's own order gives CI's error even with zeros, so that this read is a second fault."""
-    case = investigation.case
-    if case.earlier_seconds > investigation.context.budget * SHARE_OF_BUDGET:
-        return False
+    case, controls = investigation.case, investigation.ledger.controls
     zeroed = replace(as_in_ci(case), fill="zeros", all_gpus=investigation.alone.all_gpus)
+    if not investigation.has_time_for(zeroed):
+        controls[Control.WITHOUT_THE_CAUSE] = not_run(Problem(Reason.TOO_SLOW))
+        return False
     in_order = yield from investigation.run(Role.CHECK, zeroed)
-    return any(has_error(attempt, error_in_ci(case)) for attempt in in_order.failed)
+    if gives_cis_error(in_order, case):
+        return True
+    if in_order.all_failures:
+        is_old = yield from fails_alike_on_base(investigation, in_order)
+        controls[Control.WITHOUT_THE_CAUSE] = ControlResult(Status.FAILED, in_order.problem, is_old)
+    else:
+        controls[Control.WITHOUT_THE_CAUSE] = PASSED if in_order.attempts else not_run(in_order.problem)
+    return False
 
 
 def _allocation(investigation: Investigation, poisoned: Sample) -> Steps[Location | None]:

@@ -7,13 +7,12 @@ from enum import Enum, auto
 from flaky_numeric.diagnosis import chance
 from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
+from flaky_numeric.diagnosis.controls import Control, Status
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import (
-    HashSeed,
+    NOISE,
     Leak,
-    Nondeterminism,
     NotRerun,
-    RandomInputs,
     UninitialisedMemory,
     Unknown,
     Unreproduced,
@@ -40,6 +39,8 @@ class Objection(Enum):
     WRITTEN_BY_LIBRARY = auto()
     MOSTLY_FAILS = auto()
     OUTLIERS = auto()
+    CONTROL_NOT_RUN = auto()
+    CONTROL_FAILED = auto()
     # 2. It accounts for CI's miss.
     CI_MISS_UNEXPLAINED = auto()
     # 3. No failure, in CI or in any trial, speaks against it.
@@ -64,6 +65,7 @@ class Miss:
     measurement: Measurement | None
     entry: Entry | None = None
     is_like_cis: bool = True
+    exception: str | None = None
 
     @property
     def severity(self) -> Severity:
@@ -74,18 +76,29 @@ def misses_in(evidence: Evidence) -> Iterator[Miss]:
     """CI's comes first."""
     in_ci, is_trusted = evidence.case.failed, not evidence.is_mismeasured
     yield Miss(in_ci.failure.kind, in_ci.failure.measurement if is_trusted else None)
-    yield from (Miss(each.kind, each.measurement, None, False) for each in in_ci.further_failures)
+    yield from (
+        Miss(each.kind, each.measurement, None, False, each.exception) for each in in_ci.further_failures
+    )
     for entry in evidence.ledger.on_change:
         for runs, is_like_cis in ((entry.sample.attempts, True), (entry.sample.other_failures, False)):
             for run in runs:
                 if run.failure:
-                    yield Miss(run.failure.kind, run.measurement if is_trusted else None, entry, is_like_cis)
-                yield from (Miss(each.kind, each.measurement, entry, False) for each in run.further_failures)
+                    yield Miss(
+                        run.failure.kind,
+                        run.measurement if is_trusted else None,
+                        entry,
+                        is_like_cis,
+                        run.failure.exception,
+                    )
+                yield from (
+                    Miss(each.kind, each.measurement, entry, False, each.exception)
+                    for each in run.further_failures
+                )
 
 
 def objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Objection]:
     explanation, spread, base = evidence.explanation, evidence.spread, evidence.baseline.result
-    is_noise = isinstance(explanation, RandomInputs | Nondeterminism | HashSeed | Unreproduced)
+    is_noise = isinstance(explanation, NOISE)
     settings = explanation.settings if isinstance(explanation, Leak) else ()
     most = MAX_FAILING_SHARE_WITHOUT_BASE if base is BaseResult.NO_BASE else MAX_FAILING_SHARE
     mostly_fails = (
@@ -93,11 +106,14 @@ def objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Obje
         or len(spread.all_failures) >= most * len(spread.runs)
         or chance.fails_beyond_its_level(spread)
     )
+    statuses = {result.status for result in evidence.ledger.controls.values()}
     holds = {
         Objection.NO_HARMLESS_MECHANISM: not (is_noise or settings),
         Objection.WRITTEN_BY_LIBRARY: not all(setting.by_test_code for setting in settings),
         Objection.MOSTLY_FAILS: is_noise and (mostly_fails or bool(explanation.sweep_problem)),
         Objection.OUTLIERS: is_noise and _has_outliers(spread, misses),
+        Objection.CONTROL_NOT_RUN: Status.NOT_RUN in statuses,
+        Objection.CONTROL_FAILED: Status.FAILED in statuses,
         Objection.CI_MISS_UNEXPLAINED: not accounts_for_ci(evidence),
         Objection.WRONG_WHEN_REPEATED: any(
             _is_wrong_when_repeated(evidence, each) for each in misses_in(evidence)
@@ -141,15 +157,15 @@ def accounts_for_ci(evidence: Evidence) -> bool:
     # With no explanation there is nothing to check against CI, and garbage in memory can give any error.
     if isinstance(explanation, NotRerun | Unknown | UninitialisedMemory):
         return True
+    on_cis_inputs = evidence.ledger.controls.get(Control.CI_INPUTS)
+    if on_cis_inputs and on_cis_inputs.status is Status.FAILED and not explanation.failing:
+        return False
     is_reached = any(
         runs is not None and reaches(runs, in_ci) for runs in (evidence.spread, explanation.failing)
     )
     if (in_ci is None or in_ci.error is None) and not explanation.failing:
-        # With no error to match, only a failure in a rerun and a replay of CI's order tie the two together.
-        is_replayed = any(entry.sample.trial.predecessors for entry in evidence.ledger.on_change)
-        is_tied = not isinstance(explanation, Unreproduced) and (
-            is_replayed or not evidence.case.earlier_tests
-        )
+        # With no error to match, only a failure in a rerun ties the two together.
+        is_tied = not isinstance(explanation, Unreproduced)
         return is_tied and (is_reached or in_ci is None or in_ci.mismatched is None)
     return is_reached
 

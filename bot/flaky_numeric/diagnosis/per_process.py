@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from flaky_numeric.diagnosis.controls import PASSED, Control, not_run
 from flaky_numeric.diagnosis.explanations import HashSeed, Nondeterminism
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
@@ -39,6 +40,8 @@ def decided_per_process(
         differs = error_varies_materially(seen + runs if seen else runs)
         if runs.is_mixed or runs.invalid_reason or (hash_seed >= planned and not differs):
             break
+    problem = runs.invalid_reason
+    investigation.ledger.controls[Control.OTHER_PROCESSES] = not_run(problem) if problem else PASSED
     failing = next((each for each in samples if each.always_fails), None)
     passing = next((each for each in samples if each.always_passes), None)
     if not differs or not (failing or (seen and seen.failed)):

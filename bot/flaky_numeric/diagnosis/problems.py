@@ -22,6 +22,11 @@ class Reason(Enum):
     WORSE_IN_CI_ORDER = auto()
     WORSE_WHEN_REPEATED = auto()
     FAILS_ONLY_WHEN_FORCED = auto()
+    # A control that could not run.
+    TOO_SLOW = auto()
+    HOOK_FAILED = auto()
+    NOT_HIDDEN = auto()
+    INPUT_DATA = auto()
     # A sweep that says nothing about the test's own inputs.
     SEEDS_CHANGE_NOTHING = auto()
     NEARLY_ALL_SEEDS_FAIL = auto()
@@ -35,6 +40,10 @@ class Reason(Enum):
     FAILS_DIFFERENTLY = auto()
     INPUTS_MAY_DIFFER = auto()
     ONLY_EXAMPLE_DIFFERS = auto()
+    STORED_FILES_DIFFER = auto()
+    STORED_FILES_SHARED = auto()
+    PASSES_COLD = auto()
+    LATER_CHECKS_UNSEEN = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,7 @@ class Sample:
 
     trial: Trial
     outcome: Outcome
-    """That of the last trial."""
+    """That of the last trial, with the contamination and the stored files of all."""
     attempts: tuple[Attempt, ...] = ()
     """Those that passed, or failed in CI's way."""
     other_failures: tuple[Attempt, ...] = ()
@@ -38,9 +38,14 @@ class Sample:
 
     def __add__(self, later: "Sample") -> "Sample":
         attempts, others = self.attempts + later.attempts, self.other_failures + later.other_failures
-        return Sample(
-            self.trial, later.outcome, attempts, others, self.invalid_reason or later.invalid_reason
-        )
+        outcome = later.outcome
+        if self.outcome.contamination or self.outcome.stored:
+            outcome = replace(
+                outcome,
+                contamination=self.outcome.contamination or outcome.contamination,
+                stored=self.outcome.stored | outcome.stored,
+            )
+        return Sample(self.trial, outcome, attempts, others, self.invalid_reason or later.invalid_reason)
 
     @property
     def failed(self) -> tuple[Attempt, ...]:
@@ -177,6 +182,14 @@ def has_error(attempt: Attempt, error: float | None) -> bool:
         math.isclose(found, error, rel_tol=SAME_ERROR) or (math.isnan(found) and math.isnan(error))
         for found in errors
     )
+
+
+def gives_cis_error(sample: Sample | None, case: Case) -> bool:
+    return sample is not None and any(has_error(attempt, error_in_ci(case)) for attempt in sample.failed)
+
+
+def predecessors_of(sample: Sample) -> tuple[str, ...]:
+    return sample.trial.imports + sample.trial.predecessors
 
 
 def fingerprint(attempt: Attempt) -> str:

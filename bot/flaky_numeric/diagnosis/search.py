@@ -9,7 +9,7 @@ from flaky_numeric.diagnosis.intermittent import CHEAP_REPLAY_SECONDS, knows_cis
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error, predecessors_of
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import as_in_ci
 
@@ -18,16 +18,18 @@ MAX_UNDONE = 8
 
 
 class Search:
-    def __init__(self, investigation: Investigation) -> None:
-        self._investigation, in_ci = investigation, as_in_ci(investigation.case)
+    def __init__(self, investigation: Investigation, within: Sample | None = None) -> None:
+        """Search CI's order, or else the trial `within`, whose error need not be CI's."""
+        self._investigation, in_ci = investigation, within.trial if within else as_in_ci(investigation.case)
         self._tests = in_ci.predecessors
         self._whole: Predecessors = (
             in_ci.imports + in_ci.predecessors if investigation.abilities.order else ()
         )
         self._position = {member: index for index, member in enumerate(self._whole)}
-        self._alone = replace(investigation.alone, random_states=in_ci.random_states)
+        like = in_ci if within else replace(investigation.alone, random_states=in_ci.random_states)
+        self._alone = investigation.after((), like)
         has_cis_inputs = investigation.solo.is_seeded or knows_cis_inputs(investigation)
-        self._error = error_in_ci(investigation.case) if has_cis_inputs else None
+        self._error = error_in_ci(investigation.case) if has_cis_inputs and not within else None
         self._failures: dict[Predecessors, Sample | None] = {}
 
     def find(self) -> Steps[Sample | None]:
@@ -111,7 +113,3 @@ class Search:
         if rivals and (yield from self._fails_after(rivals)):
             return (yield from minimise(rivals, self._fails_after))
         return (culprit,)
-
-
-def predecessors_of(sample: Sample) -> Predecessors:
-    return sample.trial.imports + sample.trial.predecessors

@@ -31,6 +31,7 @@ def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
     proof = _Proof(investigation, replace(leak.failing.trial, locate=()))
     if not (proven := (yield from proof.find())):
         return leak
+    undone = proof.resetting(proven)
     if unplaced := tuple(each for each in proven if not each.location and each.kind != "compiler-cache"):
         traced = yield from proof.after(Role.TRACE, locate=unplaced)
         # Tracing can end the failure, as when it keeps an address from being reused. Such a run may
@@ -42,7 +43,8 @@ def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
         }
         proven = tuple(located.get(each.key, each) for each in proven)
     failure = leak.failing.failed[0].failure or investigation.case.failure
-    return replace(leak, settings=tuple(as_change(_with_compilers_writer(each, failure)) for each in proven))
+    settings = tuple(as_change(_with_compilers_writer(state, failure)) for state in proven)
+    return replace(leak, settings=settings, undone=undone)
 
 
 def as_change(state: LeftState) -> SettingChange:
@@ -63,9 +65,11 @@ class _Proof:
         self._investigation, self._in_order = investigation, in_order
         self._survey = Survey(from_imports=bool(in_order.imports))
 
+    def resetting(self, reset: States, locate: States = ()) -> Trial:
+        return replace(self._in_order, survey=replace(self._survey, reset=reset, locate=locate))
+
     def after(self, role: Role, reset: States = (), locate: States = ()) -> Steps[Sample]:
-        survey = replace(self._survey, reset=reset, locate=locate)
-        return self._investigation.run(role, replace(self._in_order, survey=survey))
+        return self._investigation.run(role, self.resetting(reset, locate))
 
     def _alone(self, role: Role, force: States = ()) -> Steps[Sample]:
         alone = self._investigation.after((), self._in_order)

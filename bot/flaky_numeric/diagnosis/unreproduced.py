@@ -13,8 +13,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.per_process import decided_per_process
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import seeds_of
-from flaky_numeric.diagnosis.search import predecessors_of
+from flaky_numeric.diagnosis.samples import predecessors_of, seeds_of
 from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET, extend, numbered, repeats_of, sweep_problem
 from flaky_numeric.diagnosis.settings import force, left_changed
 from flaky_numeric.model.trials import as_in_ci
@@ -67,6 +66,8 @@ def not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown
     )
     if any(sample.failed for sample in ledger.samples(Role.ALONE, Role.RANDOM_STATE, Role.OTHER_PROCESS)):
         return Unknown(problem=Problem(Reason.RERUNS_DISAGREE))
+    if problem := ledger.samples(Role.ALONE)[-1].invalid_reason:
+        return Unknown(problem=problem)
 
     alone, ruled_out = replace(investigation.alone, random_states=as_in_ci(case).random_states), []
     for change in left_changed(

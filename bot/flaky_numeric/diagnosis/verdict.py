@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from flaky_numeric.diagnosis.comparison import reaches
+from flaky_numeric.diagnosis.controls import Control, Status
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.exemptions import EXEMPTIONS, Exemption
 from flaky_numeric.diagnosis.explanations import (
@@ -108,7 +109,24 @@ def _is_own(miss: Miss) -> bool:
 def _is_regression(facts: _Facts) -> bool:
     is_reproduced = facts.is_a(Constant, RandomInputs, Nondeterminism)
     is_within_reach = facts.is_a(Unreproduced) and Objection.CI_MISS_UNEXPLAINED not in facts.objections
-    return facts.evidence.baseline.result is BaseResult.WORSE and (is_reproduced or is_within_reach)
+    is_worse = facts.evidence.baseline.result is BaseResult.WORSE and _may_accuse(facts.evidence)
+    return is_worse and (is_reproduced or is_within_reach)
+
+
+def _may_accuse(evidence: Evidence) -> bool:
+    """Tell whether the controls ran that rule out other differences between the sides than the change."""
+    results = map(evidence.ledger.controls.get, (Control.MEMORY, Control.OTHER_PROCESSES))
+    return all(result is None or result.status is Status.PASSED for result in results)
+
+
+def _may_clear(evidence: Evidence) -> bool:
+    """Tell whether no control leaves room for a second failure, which the base may lack."""
+    # Garbage does not give CI's own error on both sides.
+    is_replayed = evidence.has_cis_error and evidence.baseline.is_identical
+    return all(
+        result.status is Status.PASSED or result.base_fails_too or (control is Control.MEMORY and is_replayed)
+        for control, result in evidence.ledger.controls.items()
+    )
 
 
 def _is_noise_beside_outliers(facts: _Facts) -> bool:
@@ -190,13 +208,10 @@ VERDICTS: tuple[tuple[Verdict, Callable[[_Facts], bool]], ...] = (
 def _introduced(facts: _Facts) -> bool | None:
     base = facts.evidence.baseline
     is_cis_failure = facts.objections.isdisjoint((Objection.CI_MISS_UNEXPLAINED, Objection.CONDITIONS_DIFFER))
-    if (
-        base.is_new_test
-        or base.lacks_failure
-        or (base.result is BaseResult.WORSE and (is_cis_failure or _is_regression(facts)))
-    ):
+    is_worse = base.result is BaseResult.WORSE and (is_cis_failure or _is_regression(facts))
+    if base.is_new_test or ((base.lacks_failure or is_worse) and _may_accuse(facts.evidence)):
         return True
-    return False if base.result is BaseResult.NO_WORSE and is_cis_failure else None
+    return False if base.clears and is_cis_failure and _may_clear(facts.evidence) else None
 
 
 def _mechanism(verdict: Verdict, explanation: Explanation) -> Mechanism | None:

@@ -3,9 +3,9 @@
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import Constant, OrderDependence
 from flaky_numeric.diagnosis.ledger import Entry, Role, Series
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
-from flaky_numeric.diagnosis.search import predecessors_of
-from flaky_numeric.model.edits import Variant
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error, predecessors_of
+from flaky_numeric.diagnosis.stored_files import why_not_cold
+from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Experiment, Prose, quoted
 from flaky_numeric.model.results import is_test, name_of
@@ -17,8 +17,6 @@ from flaky_numeric.report.phrases import listed
 _SIDES = {
     Revision.BASE: "Base",
     Revision.BASE_LIBRARY: "Base with this change's tests",
-    Revision.CLEAN_BASE: "Base without untracked files",
-    Revision.CLEAN_CHANGE: "This change without untracked files",
 }
 _FILLS = {"nan": "NaN", "large": "large numbers", "zeros": "zeros"}
 
@@ -47,6 +45,8 @@ def _is_shown(entry: Entry, evidence: Evidence) -> bool:
         ) and _fill_matters(evidence)
     if entry.role is Role.OTHER_PROCESS:
         return evidence.explanation.series is not None and evidence.explanation.series.over_hash_seeds
+    if entry.role is Role.WITHOUT_CAUSE or sample.trial.cold:
+        return not why_not_cold(sample)
     if sample.trial.survey or entry.role is Role.TRACE:
         is_gross = worst_severity(each.measurement for each in sample.failed) == "gross"
         is_news = is_gross and not evidence.explanation.command
@@ -60,12 +60,13 @@ def _is_shown(entry: Entry, evidence: Evidence) -> bool:
 def _shows_the_cause(entry: Entry, evidence: Evidence) -> bool:
     """Of the trials that change the tree or the project's state, only the proof of what was named."""
     explanation = evidence.explanation
-    is_named = (
-        (explanation.edit and explanation.edit.lines)
-        or (isinstance(explanation, OrderDependence) and explanation.settings)
-        or (isinstance(explanation, Constant) and explanation.files)
+    variant = entry.sample.trial.variant
+    if variant and variant.start != CHECKOUT:
+        return bool(explanation.edit and explanation.edit.lines) and entry.role in (Role.FORCED, Role.RESET)
+    is_named = (isinstance(explanation, OrderDependence) and explanation.settings) or (
+        isinstance(explanation, Constant) and explanation.files
     )
-    return bool(is_named) and entry.role in (Role.AFTER, Role.FORCED, Role.RESET)
+    return bool(is_named) and entry.role in (Role.AFTER, Role.FORCED, Role.RESET, Role.WITHOUT_CAUSE)
 
 
 def _fill_matters(evidence: Evidence) -> bool:
@@ -85,11 +86,12 @@ def label_of(entry: Entry, evidence: Evidence) -> Prose:
         conditions = _conditions(entry, evidence)
         order = ["in the same order"] if predecessors_of(entry.sample) else [] if conditions else ["alone"]
         parts = [_SIDES[trial.revision], *order, *conditions]
+    parts += ["without stored files"] if trial.cold else []
     return ", ".join(parts) + (" (with other failing tests)" if entry.is_shared else "")
 
 
 def _of_variant(entry: Entry, variant: Variant, evidence: Evidence) -> Prose:
-    if evidence.explanation.edit:
+    if evidence.explanation.edit and variant.start != CHECKOUT:
         return "With only that edit" if entry.role is Role.FORCED else "With all the other edits"
     order = _order(entry) if predecessors_of(entry.sample) else "Alone"
     return f"{order}, in a copy of the checkout" + (
@@ -99,7 +101,7 @@ def _of_variant(entry: Entry, variant: Variant, evidence: Evidence) -> Prose:
 
 def _order(entry: Entry) -> Prose:
     predecessors = predecessors_of(entry.sample)
-    if entry.role is Role.CI_ORDER:
+    if entry.role in (Role.CI_ORDER, Role.WITHOUT_CAUSE):
         return "In CI's order"
     if entry.role is Role.RESET:
         return "After it" if len(predecessors) == 1 else "After them"
@@ -119,6 +121,8 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
         return ["other hash seeds"]
     if entry.role is Role.DETERMINISTIC:
         return ["repeated with deterministic algorithms"]
+    if entry.role is Role.WITHOUT_CAUSE:
+        return ["with the leak taken away"]
     if entry.role is Role.RESET:
         names = [each.name for each in trial.survey.reset] if trial.survey else list(trial.settings)
         return [f"with {listed(names, most=8)} reset"]

@@ -17,12 +17,21 @@ from flaky_numeric.diagnosis.explanations import (
 )
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import seeds_of
-from flaky_numeric.diagnosis.search import predecessors_of
+from flaky_numeric.diagnosis.samples import predecessors_of, seeds_of
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.diagnosis.verdict import Decision, decide
 from flaky_numeric.model.measurement import badness
-from flaky_numeric.model.report import Edit, Finding, Operation, Origin, Precision, Spread, Suggestion, Tie
+from flaky_numeric.model.report import (
+    Edit,
+    Finding,
+    Lines,
+    Operation,
+    Origin,
+    Precision,
+    Spread,
+    Suggestion,
+    Tie,
+)
 from flaky_numeric.model.results import Case
 from flaky_numeric.report.experiments import experiments_of
 from flaky_numeric.report.figures import as_reported
@@ -100,7 +109,7 @@ def _is_unfinished(explanation: Explanation) -> bool:
 def _origin(evidence: Evidence) -> Origin | None:
     match evidence.explanation:
         case Explanation(edit=Edit(lines=(first, *_), commit=commit)):
-            return Origin(first.path, first.line, commit)
+            return Origin(first.path, _line_to_open(first, evidence.explanation), commit)
         case OrderDependence(settings=settings):
             # A library's side effect is the first thing to mend.
             location = next(
@@ -116,6 +125,13 @@ def _origin(evidence: Evidence) -> Origin | None:
         case _:
             location = None
     return Origin(location.path, location.line) if location else None
+
+
+def _line_to_open(edited: Lines, explanation: Explanation) -> int:
+    """Return the edit's line that writes the leaked state, or else its first."""
+    settings = explanation.settings if isinstance(explanation, OrderDependence) else ()
+    writers = (setting.location for setting in settings if setting.location)
+    return next((at.line for at in writers if edited.overlaps(Lines(at.path, at.line, at.line))), edited.line)
 
 
 def _suspects(evidence: Evidence) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from flaky_numeric.diagnosis.advice import HEAVY_TAIL, MIN_SAMPLES, NoBound
 from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
+from flaky_numeric.diagnosis.controls import Control, Status
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.exemptions import Exemption
 from flaky_numeric.diagnosis.explanations import (
@@ -52,6 +53,10 @@ REASONS = {
         "The code under test, or the test itself, keeps something from one call to the next."
     ),
     Reason.FAILS_ONLY_WHEN_FORCED: "It fails when {detail} is forced, but it does not fail in CI's order.",
+    Reason.TOO_SLOW: "That takes longer than the time that was left. A larger `--budget` would allow it.",
+    Reason.HOOK_FAILED: "A hook failed: {detail}.",
+    Reason.NOT_HIDDEN: "{detail} could not be hidden from it.",
+    Reason.INPUT_DATA: "It cannot run without the files that earlier runs have left.",
     Reason.SEEDS_CHANGE_NOTHING: "Other seeds did not change what the test compares, so they show nothing.",
     Reason.NEARLY_ALL_SEEDS_FAIL: (
         "Nearly all other seeds fail. The expected values may be hard-coded for one seed, "
@@ -77,6 +82,42 @@ REASONS = {
         "The base does better, but the test may draw inputs where no seed reaches, as in native code "
         "or a child process that could not be followed. "
         "So this change may have given it other inputs, or may have made the error larger."
+    ),
+    Reason.STORED_FILES_DIFFER: (
+        "The base does better, but the two sides read different files that earlier runs had left, such as "
+        "{detail}. It could not be shown that the base does better without them."
+    ),
+    Reason.STORED_FILES_SHARED: (
+        "The test reads {detail}, which this change's code may have made, and could not be run without it."
+    ),
+    Reason.PASSES_COLD: (
+        "It passes without the files that earlier runs have left. This change's code may have made them, "
+        "so a failure of the base with those files does not clear it."
+    ),
+    Reason.LATER_CHECKS_UNSEEN: (
+        "The base fails at the same line. But the test stops there, so this change may have broken what it "
+        "checks later."
+    ),
+}
+_NOT_CHECKED = {
+    Control.MEMORY: "whether it reads uninitialised memory",
+    Control.OTHER_PROCESSES: "whether its result differs from process to process",
+    Control.CI_INPUTS: "whether CI's own inputs fail it",
+    Control.NOISE_IN_CI_ORDER: "whether it does worse after CI's earlier tests",
+    Control.WITHOUT_THE_CAUSE: "whether it passes in CI's order once that cause is taken away",
+    Control.BASE_IN_CI_ORDER: "whether the base fails it in CI's order too",
+    Control.FILE_WRITER: "whether an earlier test writes that file",
+    Control.COLD_START: "whether it does worse without the files that earlier runs have left",
+}
+_FOUND_BY_CONTROL = {
+    Control.CI_INPUTS: "CI's own inputs do not give CI's failure, so other seeds do not explain it.",
+    Control.NOISE_IN_CI_ORDER: "After CI's earlier tests, it fails even on the inputs that pass alone.",
+    Control.WITHOUT_THE_CAUSE: (
+        "With that cause taken away it still fails in CI's order, so a second failure lies behind this one."
+    ),
+    Control.COLD_START: (
+        "It does worse in a process that finds none of the files that earlier runs have left, "
+        "as on a new runner. Look at the code that fills that cache."
     ),
 }
 _NO_BOUND = {
@@ -126,6 +167,7 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
     notes = [problem_text(explanation.problem, evidence)] if isinstance(explanation, Unknown) else []
     if death := evidence.death_with_last_words:
         notes.append(f"Before it died, a rerun printed {quoted(death.message.splitlines()[0])}.")
+    notes += _on_controls(evidence)
     notes += _on_objections(evidence, decision)
     notes += _on_base(evidence, decision) if not isinstance(explanation, Unknown) else []
     notes += _on_mechanism(evidence, decision)
@@ -133,6 +175,19 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
     notes += _on_measuring(evidence)
     notes += [_NO_BOUND[no_bound]] if no_bound else []
     return tuple(dict.fromkeys(filter(None, notes)))
+
+
+def _on_controls(evidence: Evidence) -> Iterator[Prose]:
+    for control, result in evidence.ledger.controls.items():
+        why = problem_text(result.problem, evidence) if result.problem else ""
+        if result.status is Status.NOT_RUN:
+            yield f"A control could not run, so it is not known {_NOT_CHECKED[control]}. {why}".strip()
+        elif result.status is Status.FAILED:
+            on_base = "The base has that too." if result.base_fails_too else ""
+            yield " ".join(filter(None, [_FOUND_BY_CONTROL[control], why, on_base]))
+    for leak in evidence.explanation.others if isinstance(evidence.explanation, Leak) else ():
+        names = listed([setting.name for setting in leak.settings])
+        yield f"It also fails after {listed(leak.predecessors)}, because of {names}."
 
 
 def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
@@ -197,10 +252,14 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
 def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     base, is_chance = evidence.baseline, evidence.spread is not None and is_statistical(evidence.spread)
     outcomes = (
-        entry.sample.outcome for entry in evidence.ledger if entry.sample.trial.revision is Revision.BASE
+        entry.sample.outcome
+        for entry in evidence.ledger
+        if entry.sample.trial.revision is not Revision.CHANGE
     )
     if base.is_new_test:
         yield "This change adds the test, so the failure counts as this change's."
+    if base.is_cold:
+        yield "The two sides were compared without the files that earlier runs had left."
     if base.passes_in_ci_order:
         yield "The base passes in CI's order, so this change alters what the earlier tests leave behind."
     if base.result is BaseResult.NO_BASE:

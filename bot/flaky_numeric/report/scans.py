@@ -99,6 +99,11 @@ def warnings_on(look: FirstLook | None) -> Iterator[Prose]:
         yield f"Some tests did not run on the base, so their errors were not compared: {quoted(look.error)}."
     if look and look.contamination:
         yield f"The scan may have missed drift. {look.contamination}"
+    elif look and look.shared_file:
+        yield (
+            f"The scan may have missed drift. The base read {quoted(look.shared_file)}, "
+            "which this change's code may have made."
+        )
 
 
 def margin_rows(report: Report, most: int) -> list[MarginRow]:

@@ -88,7 +88,8 @@ def headline(cause: Cause) -> Prose:
     finding, others = cause.finding, len(cause.tests) - 1
     subject = quoted(finding.test) + (f" (and {others:,} more)" if others else "")
     if because := depth.because_of(finding.edit):
-        return f"{because}{subject} {_KINDS[finding.kind]}."
+        what = _what_happens(finding) if finding.predecessors else _KINDS[finding.kind]
+        return f"{because}{subject} {what}."
     why = (
         depth.first_difference(finding.operation)
         if finding.operation

@@ -4,12 +4,15 @@ import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import PurePosixPath
 
-from flaky_numeric.probe.layout import is_test_module
+from flaky_numeric.model.results import Location, module_of
+from flaky_numeric.probe.layout import is_test_code, is_test_module
 from flaky_numeric.probe.setting_table import SETTINGS
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.probe.variables import VARIABLES
 from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.later_checks import goes_on_after
 
 _PATTERNS = {setting.name: re.compile(setting.written_by) for setting in SETTINGS} | {
     ENVIRONMENT + name: re.compile(rf"""environ\[["']{name}["']\]\s*=[^=]""") for name in VARIABLES
@@ -21,6 +24,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 class ProjectSources:
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
+        self._trees: dict[str, ast.Module | None] = {}
 
     @cached_property
     def writers(self) -> Mapping[str, frozenset[str]]:
@@ -35,6 +39,23 @@ class ProjectSources:
 
     def tests_in(self, module: str) -> Sequence[str]:
         return [test for test, _ in self._tests(module)]
+
+    def goes_on_after(self, test: str, frames: Sequence[Location]) -> bool:
+        own = module_of(test)
+        for frame in frames:
+            named = self._checkout.modules_by_name.get(PurePosixPath(frame.path).stem, [])
+            for module in [own] if frame.is_in(own) else filter(is_test_code, named):
+                if (tree := self._tree(module)) and goes_on_after(tree, frame.line):
+                    return True
+        return False
+
+    def _tree(self, module: str) -> ast.Module | None:
+        if module not in self._trees:
+            try:
+                self._trees[module] = ast.parse(self._text(module))
+            except (OSError, SyntaxError, ValueError, RecursionError):
+                self._trees[module] = None
+        return self._trees[module]
 
     def _text(self, module: str) -> str:
         return (self._checkout.root / module).read_text(encoding="utf-8-sig", errors="replace")

@@ -16,7 +16,15 @@ from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, Tri
 from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run, stand_in_case
-from flaky_numeric.model.trials import OVERHEAD_SECONDS, Abilities, Attempt, Comparison, Revision, Trial
+from flaky_numeric.model.trials import (
+    OVERHEAD_SECONDS,
+    Abilities,
+    Attempt,
+    Comparison,
+    Revision,
+    StoredFile,
+    Trial,
+)
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
 from flaky_numeric.scanning.seeds import MAX_SEEDS
@@ -47,6 +55,12 @@ class Candidate:
     """The runs of each process on the base. `ours` has those on the change."""
     is_measured: bool = False
     """Whether it has had all of its processes."""
+    stored: tuple[set[StoredFile], set[StoredFile]] = field(default_factory=lambda: (set(), set()))
+    """The stored files that the change's processes read, and those that the base's did."""
+    is_cold: bool = False
+
+    def start_again_cold(self) -> None:
+        self.ours, self.its, self.stored, self.is_cold = [], [], (set(), set()), True
 
     @property
     def is_open(self) -> bool:
@@ -109,15 +123,23 @@ def measure_anew(
             break
         affordable.append(each)
     size = max(1, min(SEEDS_IN_A_PROCESS, int(clock() / 2 / seconds))) if affordable else 0
-    for number in range(2 * processes):
-        # The two sides get different seeds, so that inputs which the change has moved are no larger error.
-        start = first + MAX_SEEDS + number * size
-        yield from _in_one_process(affordable, range(start, start + size), number, clock)
-        for each in affordable:
-            each.places = [place for place in each.places if _are_apart(each, place)]
-        affordable = [each for each in affordable if each.places and len(each.ours + each.its) > number]
-    for each in affordable:
-        each.is_measured = True
+    while affordable:
+        for number in range(2 * processes):
+            # The sides get different seeds, so that inputs which the change has moved are no larger error.
+            start = first + MAX_SEEDS + number * size
+            yield from _in_one_process(affordable, range(start, start + size), number, clock)
+            for each in affordable:
+                each.places = [place for place in each.places if _are_apart(each, place)]
+            affordable = [each for each in affordable if each.places and len(each.ours + each.its) > number]
+        for candidate in affordable:
+            ours, its = candidate.stored
+            candidate.is_measured = not (ours or its) if candidate.is_cold else ours == its
+        # A tuning that each side has stored for itself is the same in all of that side's processes.
+        affordable = [
+            candidate for candidate in affordable if not (candidate.is_measured or candidate.is_cold)
+        ]
+        for candidate in affordable:
+            candidate.start_again_cold()
 
 
 def _in_one_process(candidates: Sequence[Candidate], seeds: range, number: int, clock: Clock) -> Steps[None]:
@@ -129,11 +151,16 @@ def _in_one_process(candidates: Sequence[Candidate], seeds: range, number: int, 
     for revision, has_seeds in dict.fromkeys(map(trial_for, candidates)):
         batch = [each for each in candidates if trial_for(each) == (revision, has_seeds)]
         like = Trial(
-            (), seeds=tuple(seeds) if has_seeds else (), hash_seed=number // 2 + 1, revision=revision
+            (),
+            seeds=tuple(seeds) if has_seeds else (),
+            hash_seed=number // 2 + 1,
+            revision=revision,
+            cold=batch[0].is_cold,
         )
         parts = yield from run_together(like, sorted(each.subject.test for each in batch), clock)
         for each in (each for each in batch if each.subject.test in parts):
             (each.its if number % 2 else each.ours).append(parts[each.subject.test].attempts)
+            each.stored[number % 2].update(parts[each.subject.test].stored)
 
 
 def _are_apart(candidate: Candidate, place: Place) -> bool:
@@ -179,7 +206,8 @@ def name_edits(
     def search(candidate: Candidate, failed: FailedTest) -> Steps[None]:
         investigation = Investigation(Case(failed, run), abilities, context)
         trial = replace(investigation.alone, seeds=seeds if candidate.has_seeds else ())
-        base = Baseline(BaseResult.WORSE, is_crossed=candidate.subject.base is Revision.BASE_LIBRARY)
+        is_crossed = candidate.subject.base is Revision.BASE_LIBRARY
+        base = Baseline(BaseResult.WORSE, is_crossed=is_crossed, is_cold=candidate.is_cold)
         drift[candidate] = replace(
             drift[candidate], edit=(yield from find_edit(investigation, [trial], base))
         )

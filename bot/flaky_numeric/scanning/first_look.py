@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.diagnosis.stored_files import name_of_first
 from flaky_numeric.model.trials import Attempt, Revision, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
@@ -18,6 +19,8 @@ class FirstLook:
     error: str = ""
     """Why some test that the base should have did not run there."""
     contamination: str = ""
+    shared_file: str = ""
+    """A stored file that the base read, and that the change's code may have made."""
 
     def take(self, subjects: Sequence[Subject], seconds_left: Clock) -> Steps[None]:
         broken = yield from self._on(self.revision, list(filter(is_worth_comparing, subjects)), seconds_left)
@@ -52,7 +55,10 @@ class FirstLook:
                 subject.is_edited = subject.is_searched = True
         # Beside a test that is broken, the runner only advises how to build the base.
         if reached and not broken:
-            self.contamination = self.contamination or next(iter(reached.values())).contamination
+            outcomes = reached.values()
+            self.contamination = self.contamination or max(part.contamination for part in outcomes)
+            files = (file for part in outcomes for file in part.stored if file.may_be_the_changes)
+            self.shared_file = self.shared_file or name_of_first(files)
         return broken
 
 

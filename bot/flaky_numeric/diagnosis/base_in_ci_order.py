@@ -1,0 +1,58 @@
+"""The base fails the test alone. Does it in CI's order? The change may alter what earlier tests leave."""
+
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.controls import PASSED, Control, not_run
+from flaky_numeric.diagnosis.evidence import Baseline, Evidence
+from flaky_numeric.diagnosis.explanations import Constant, RandomInputs
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.stored_files import why_not_cold
+from flaky_numeric.model.trials import Revision, Trial, as_in_ci
+
+
+def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | None:
+    """Return the trial that the base must fail, where the test's result in CI's order is repeatable."""
+    case, explanation, base = investigation.case, evidence.explanation, evidence.baseline
+    has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
+    is_repeatable = has_moved_stream or isinstance(explanation, Constant)
+    if not (base.clears and is_repeatable and case.earlier_tests and investigation.abilities.order):
+        return None
+    return replace(
+        as_in_ci(case),
+        random_states={},
+        revision=Revision.BASE,
+        cold=base.is_cold,
+        all_gpus=investigation.alone.all_gpus,
+    )
+
+
+def shows_the_failure(on_base: Sample) -> bool:
+    return bool(on_base.all_failures) and not (on_base.outcome.contamination or why_not_cold(on_base))
+
+
+def checked_on_base(investigation: Investigation, trial: Trial, baseline: Baseline) -> Steps[Baseline]:
+    found = yield from _passes_only_on_base(investigation, trial)
+    investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = (
+        not_run(found) if isinstance(found, Problem) else PASSED
+    )
+    return replace(baseline, lacks_failure=True, passes_in_ci_order=True) if found is True else baseline
+
+
+def _passes_only_on_base(investigation: Investigation, trial: Trial) -> Steps[bool | Problem]:
+    samples = []
+    for wanted in (trial, trial, replace(trial, revision=Revision.CHANGE)):
+        if not investigation.has_time_for(wanted):
+            return Problem(Reason.TOO_SLOW)
+        samples.append(sample := (yield from investigation.run(Role.CHECK, wanted)))
+        if problem := why_not_cold(sample) or sample.invalid_reason:
+            return problem
+        if wanted is trial and sample.all_failures:
+            return False if shows_the_failure(sample) else Problem(Reason.CONTAMINATED)
+    if not samples[-1].always_fails:
+        return samples[-1].problem or Problem(Reason.RERUNS_DISAGREE)
+    if samples[-1].outcome.stored != samples[-2].outcome.stored:
+        return (yield from _passes_only_on_base(investigation, replace(trial, cold=True)))
+    return True

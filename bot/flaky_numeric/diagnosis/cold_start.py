@@ -1,0 +1,89 @@
+"""Does the test fail only in a process that has to fill a cache? CI's run filled it for every rerun."""
+
+import math
+from dataclasses import replace
+from statistics import fmean, pvariance
+
+from flaky_numeric.diagnosis.baseline import PROCESSES
+from flaky_numeric.diagnosis.comparison import is_identical, level
+from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.explanations import Constant, Leak
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, total
+from flaky_numeric.diagnosis.stored_files import may_be_the_changes, read_by, why_not_cold
+from flaky_numeric.model.trials import Revision, Trial, as_in_ci
+
+# A rise of the mean by fewer standard errors is taken for chance.
+STANDARD_ERRORS = 2.5
+
+
+def needs_cold_start(evidence: Evidence) -> bool:
+    """Tell whether the change read stored files that may have hidden a failure from every rerun."""
+    # A leak that gives CI's error can still hide a second failure.
+    is_open = isinstance(evidence.explanation, Leak) or not evidence.has_cis_error
+    return is_open and bool(read_by(entry.sample for entry in evidence.ledger.on_change))
+
+
+def checked_cold(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:
+    """Run the control. A failure that only the change has, and only when cold, becomes the explanation."""
+    ledger, like = investigation.ledger, _on_fixed_inputs(investigation)
+    ledger.controls[Control.COLD_START], cold = yield from _cold_against_warm(investigation, like)
+    if ledger.controls[Control.COLD_START].status is not Status.FAILED or not investigation.context.has_base:
+        return evidence
+    on_base, base = yield from _cold_against_warm(investigation, replace(like, revision=Revision.BASE))
+    if on_base.status is Status.FAILED and not base.outcome.contamination:
+        is_old = is_identical(cold, base) or level(cold) <= level(base)
+        ledger.controls[Control.COLD_START] = ControlResult(Status.FAILED, base_fails_too=is_old)
+    if not (on_base == PASSED and base.always_passes and cold.always_fails):
+        return evidence
+    if not (yield from investigation.passes_every_time(Role.COLD, base.trial, PROCESSES - len(base.runs))):
+        return evidence
+    worse = Baseline(BaseResult.WORSE, lacks_failure=True, is_cold=True)
+    return replace(evidence, explanation=Constant(failing=cold), baseline=worse)
+
+
+def _on_fixed_inputs(investigation: Investigation) -> Trial:
+    """Return the test alone, on CI's inputs where those are known."""
+    solo, in_ci = investigation.solo, as_in_ci(investigation.case).random_states
+    if solo.uses_entropy or (solo.draws_on_import and not solo.is_seeded):
+        return replace(investigation.alone, seeds=(0,), seed_imports=bool(solo.draws_on_import))
+    return replace(investigation.alone, random_states=in_ci) if in_ci else solo.alone.pinned
+
+
+def _cold_against_warm(investigation: Investigation, like: Trial) -> Steps[tuple[ControlResult, Sample]]:
+    """Return the control's result on one side, and its cold runs. Only a process's first call is cold."""
+    solo, trial = investigation.solo, replace(like, cold=True)
+    cold = [(yield from investigation.run(Role.COLD, trial))]
+    if problem := why_not_cold(cold[0]) or cold[0].invalid_reason:
+        is_data = problem.reason is Reason.INPUT_DATA or (
+            problem.reason is Reason.NOT_HIDDEN and not may_be_the_changes(cold[0].outcome.stored)
+        )
+        return PASSED if is_data else not_run(problem), cold[0]
+    repeats = solo.repeats if solo.can_repeat else 1
+    warm = yield from investigation.run(Role.CHECK, replace(like, repeats=repeats))
+    if not warm.attempts:
+        return not_run(warm.problem), cold[0]
+    # A side's first warm process may itself have had to make the files.
+    warm = replace(warm, attempts=warm.attempts[-max(1, repeats - 1) :])
+    if is_identical(cold[0], warm):
+        return PASSED, cold[0]
+    if not investigation.has_time_for(trial, PROCESSES - 1):
+        return not_run(Problem(Reason.TOO_SLOW)), cold[0]
+    for _ in range(PROCESSES - 1):
+        cold.append((yield from investigation.run(Role.COLD, trial)))
+    runs = total(cold)
+    if problem := why_not_cold(runs) or runs.invalid_reason:
+        return not_run(problem), runs
+    return ControlResult(Status.FAILED) if _is_larger(runs, warm) else PASSED, runs
+
+
+def _is_larger(cold: Sample, warm: Sample) -> bool:
+    ours, usual = (
+        [level(replace(side, attempts=(run,), other_failures=())) for run in side.runs]
+        for side in (cold, warm)
+    )
+    uncertainty = math.sqrt(pvariance(ours) / len(ours) + pvariance(usual) / len(usual))
+    return fmean(ours) - fmean(usual) > max(STANDARD_ERRORS * uncertainty, SAME_ERROR * fmean(usual))

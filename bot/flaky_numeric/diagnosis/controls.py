@@ -1,0 +1,47 @@
+"""The controls that an answer rests on, and what came of each. One that did not run has not passed."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from flaky_numeric.diagnosis.problems import Problem
+
+
+class Control(Enum):
+    MEMORY = auto()
+    """What uninitialised memory holds makes no difference."""
+    OTHER_PROCESSES = auto()
+    """The same inputs were run under several hash seeds."""
+    CI_INPUTS = auto()
+    """CI's recorded inputs give CI's failure."""
+    NOISE_IN_CI_ORDER = auto()
+    """The noise is no larger after CI's earlier tests."""
+    WITHOUT_THE_CAUSE = auto()
+    """CI's order passes once the proven cause is taken away."""
+    BASE_IN_CI_ORDER = auto()
+    """The base was run in CI's order."""
+    FILE_WRITER = auto()
+    """CI's earlier tests were searched for one that writes the file."""
+    COLD_START = auto()
+    """The test does no worse in a process that finds no stored files."""
+
+
+class Status(Enum):
+    PASSED = auto()
+    FAILED = auto()
+    NOT_RUN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class ControlResult:
+    status: Status
+    problem: Problem | None = None
+    """Why it did not run, or how the test failed in it."""
+    base_fails_too: bool = False
+    """Whether what it found is on the base too, and no better there."""
+
+
+PASSED = ControlResult(Status.PASSED)
+
+
+def not_run(problem: Problem | None) -> ControlResult:
+    return ControlResult(Status.NOT_RUN, problem)

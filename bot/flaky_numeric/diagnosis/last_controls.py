@@ -1,0 +1,100 @@
+"""The controls that come after the comparison with the base, since only an excuse needs them."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import dropwhile
+
+from flaky_numeric.diagnosis.base_in_ci_order import checked_on_base, order_on_base, shows_the_failure
+from flaky_numeric.diagnosis.cold_start import checked_cold, needs_cold_start
+from flaky_numeric.diagnosis.controls import PASSED, Control, Status, not_run
+from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
+from flaky_numeric.diagnosis.explanations import NOISE, Leak
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.samples import sample_of
+from flaky_numeric.diagnosis.sharing import parts_of
+from flaky_numeric.diagnosis.without_the_leak import checked_without_the_leak, order_without
+from flaky_numeric.model.results import module_of
+from flaky_numeric.model.trials import Revision, Trial
+
+
+def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
+    """Run the controls that are still due, and settle the failure whether or not they finish."""
+    controls = investigation.ledger.controls
+    control, trial = replay_due(investigation, evidence)
+    if trial and controls.get(control) != PASSED:
+        with _not_run_if_stopped(investigation, control):
+            if isinstance(evidence.explanation, Leak):
+                leak = yield from checked_without_the_leak(investigation, evidence.explanation)
+                evidence = replace(evidence, explanation=leak)
+            else:
+                baseline = yield from checked_on_base(investigation, trial, evidence.baseline)
+                evidence = replace(evidence, baseline=baseline)
+    is_excusable = isinstance(evidence.explanation, (*NOISE, Leak))
+    if is_excusable and evidence.baseline.result is not BaseResult.WORSE and needs_cold_start(evidence):
+        with _not_run_if_stopped(investigation, Control.COLD_START):
+            evidence = yield from checked_cold(investigation, evidence)
+    investigation.evidence = evidence
+
+
+def replay_due(investigation: Investigation, evidence: Evidence) -> tuple[Control, Trial | None]:
+    """Return the control that replays CI's order for this failure, and its trial unless it is needless."""
+    leak, base = evidence.explanation, evidence.baseline
+    if not isinstance(leak, Leak):
+        return Control.BASE_IN_CI_ORDER, order_on_base(investigation, evidence)
+    may_be_flaky = leak.is_harmless and base.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE)
+    return Control.WITHOUT_THE_CAUSE, order_without(
+        investigation, leak
+    ) if may_be_flaky or base.clears else None
+
+
+@contextlib.contextmanager
+def _not_run_if_stopped(investigation: Investigation, control: Control) -> Iterator[None]:
+    controls = investigation.ledger.controls
+    try:
+        yield
+    except Stop as stop:
+        if control not in controls or controls[control].status is not Status.FAILED:
+            controls[control] = not_run(stop.problem)
+
+
+def replay_for_all(pending: Mapping[Investigation, Evidence]) -> Steps[None]:
+    """Replay CI's order once for all the failures of one run whose controls differ only in where they end."""
+    alike: dict[str, dict[Investigation, Trial]] = defaultdict(dict)
+    for member, evidence in pending.items():
+        if trial := replay_due(member, evidence)[1]:
+            like = replace(trial, victims=(), predecessors=(), imports=(), random_states={})
+            left_out = set(member.case.earlier_tests).difference(trial.predecessors)
+            alike[repr((like, sorted(left_out)))][member] = trial
+    for trials in alike.values():
+        if len(trials) > 1:
+            yield from _replay(trials)
+
+
+def _replay(trials: Mapping[Investigation, Trial]) -> Steps[None]:
+    members = sorted(trials, key=lambda member: len(trials[member].predecessors))
+    first, last = trials[members[0]], trials[members[-1]]
+    # Only victims have their results reported, so the tests between the failures are victims too.
+    stretch = tuple(dropwhile(first.victims[0].__ne__, last.predecessors + last.victims))
+    modules = set(map(module_of, stretch))
+    trial = replace(
+        first,
+        victims=stretch,
+        imports=tuple(module for module in first.imports if module not in modules),
+        random_states={test: state for own in trials.values() for test, state in own.random_states.items()},
+    )
+    if not (members[0].case.run.ordered and members[0].has_time_for(trial)):
+        return
+    parts = parts_of(trial, (yield trial))
+    for member in (member for member in members if member.case.test in parts):
+        own, part = trials[member], parts[member.case.test]
+        sample = sample_of(own, part, member.case)
+        # A later test may have brought the state back, so other results are left to the member's own replay.
+        if own.revision is Revision.BASE and shows_the_failure(sample):
+            member.record(Role.CHECK, own, part)
+            member.ledger.controls[Control.BASE_IN_CI_ORDER] = PASSED
+        elif own.revision is not Revision.BASE and sample.always_passes:
+            member.record(Role.WITHOUT_CAUSE, own, part)
+            member.ledger.controls[Control.WITHOUT_THE_CAUSE] = PASSED

@@ -1,0 +1,126 @@
+"""The controls for noise that was not shown to be all of CI's failure: CI's inputs, and then CI's order."""
+
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.comparison import at_same_seeds, is_identical, is_worse, reaches
+from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
+from flaky_numeric.diagnosis.explanations import (
+    NOISE,
+    Explanation,
+    Leak,
+    RandomInputs,
+    Unknown,
+    Unreproduced,
+)
+from flaky_numeric.diagnosis.intermittent import knows_cis_inputs
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.leak import earlier_tests
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, gives_cis_error
+from flaky_numeric.diagnosis.series import FIRST_LOOK, SHARE_OF_BUDGET, extend, size_of
+from flaky_numeric.model.trials import as_in_ci
+
+# Fewer runs that cannot be paired by seed would miss a rise of two or three standard deviations.
+MIN_UNPAIRED_RUNS = 10
+
+
+def with_control(investigation: Investigation, explanation: Explanation) -> Steps[Explanation]:
+    """Return the explanation, or the one that a control finds behind it."""
+    if isinstance(explanation, RandomInputs | Unreproduced) and not explanation.failing:
+        explanation = yield from _on_cis_inputs(investigation, explanation)
+    if isinstance(explanation, NOISE) and not gives_cis_error(explanation.failing, investigation.case):
+        return (yield from _in_ci_order(investigation, explanation))
+    return explanation
+
+
+def _on_cis_inputs(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
+    """Check that CI's inputs fail a test whose result they decide. If not, other seeds explain nothing."""
+    case, solo, ledger = investigation.case, investigation.solo, investigation.ledger
+    repeats = solo.same_input_runs
+    is_decided = repeats and not (repeats.varies or any(run.has_unswept_randomness for run in repeats.runs))
+    state = case.failed.random_state or {}
+    # Its runs alone had CI's inputs, so no other seeds were asked to explain it.
+    keeps_its_inputs = not solo.draws or (solo.is_seeded and bool(solo.own_seeds or not solo.moved(state)))
+    if keeps_its_inputs or case.failure.examples or not (is_decided and knows_cis_inputs(investigation)):
+        return noise
+    trial = replace(investigation.alone, random_states={case.test: state})
+    own = next((sample for sample in ledger.samples(Role.RANDOM_STATE) if sample.trial == trial), None) or (
+        yield from investigation.run(Role.RANDOM_STATE, trial)
+    )
+    if gives_cis_error(own, case) or (own.always_fails and error_in_ci(case) is None):
+        ledger.controls[Control.CI_INPUTS] = PASSED
+        return replace(noise, failing=own)
+    if not ledger.samples(Role.CI_ORDER) and (found := (yield from earlier_tests(investigation))):
+        return found
+    ledger.controls[Control.CI_INPUTS] = ControlResult(Status.FAILED) if own.runs else not_run(own.problem)
+    return noise
+
+
+def _in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
+    """Repeat the noise's runs after CI's earlier tests, since a leak can hide behind it."""
+    case, controls = investigation.case, investigation.ledger.controls
+    predecessors = as_in_ci(case).imports + case.earlier_tests
+    # A runner that cannot order tests gives each a process of its own.
+    if not (predecessors and investigation.abilities.order):
+        return noise
+    if not noise.series or noise.series.over_hash_seeds:
+        controls[Control.NOISE_IN_CI_ORDER] = yield from _on_passing_inputs(investigation, predecessors)
+        return noise
+    alone = investigation.ledger.runs_of(noise.series) or (
+        yield from extend(investigation, noise.series, FIRST_LOOK)
+    )
+    is_unreproduced = isinstance(noise, Unreproduced)
+    # The search for predecessors has replayed CI's order, and more runs would give the same again.
+    if is_unreproduced and not alone.varies:
+        return noise
+    series = replace(noise.series, like=investigation.after(predecessors, noise.series.like))
+    controls[Control.NOISE_IN_CI_ORDER] = not_run(Problem(Reason.TOO_SLOW))
+    if not (in_order := (yield from _replay(investigation, series, alone))):
+        return noise
+    has_new_miss = in_order.failed and (is_unreproduced or not reaches(alone, in_order.worst))
+    if matters := has_new_miss or is_worse(in_order, alone):
+        del controls[Control.NOISE_IN_CI_ORDER]
+    elif in_order.invalid_reason or not in_order.attempts:
+        controls[Control.NOISE_IN_CI_ORDER] = not_run(in_order.problem)
+    elif _is_enough(in_order, alone):
+        controls[Control.NOISE_IN_CI_ORDER] = PASSED
+    if not matters and (is_unreproduced or reaches(alone, case.failure.measurement)):
+        return noise
+    if isinstance(leak := (yield from earlier_tests(investigation)), Leak):
+        controls.pop(Control.NOISE_IN_CI_ORDER, None)
+        return leak
+    return Unknown(problem=Problem(Reason.WORSE_IN_CI_ORDER)) if matters else noise
+
+
+def _replay(investigation: Investigation, series: Series, alone: Sample) -> Steps[Sample | None]:
+    """Take as many of the series' runs as are wanted and can be finished."""
+    size = min(FIRST_LOOK, size_of(investigation, series))
+    if not series.per_process:
+        is_affordable = investigation.has_time_for(replace(series.like, repeats=size))
+        return (yield from extend(investigation, series, size)) if is_affordable else None
+    share = investigation.context.budget * SHARE_OF_BUDGET
+    cheap = max(1, min(size, int(share / max(investigation.case.earlier_seconds, 0.001))))
+    runs = None
+    for count in (cheap, max(cheap, min(size, MIN_UNPAIRED_RUNS))):
+        is_done = runs is not None and _is_enough(runs, alone)
+        if not is_done and investigation.has_time_for(series.like, count - len(runs.runs if runs else ())):
+            runs = yield from extend(investigation, series, count)
+    return runs
+
+
+def _is_enough(in_order: Sample, alone: Sample) -> bool:
+    is_paired = bool(at_same_seeds(alone, in_order)) and is_identical(alone, in_order)
+    return is_paired or len(in_order.runs) >= MIN_UNPAIRED_RUNS
+
+
+def _on_passing_inputs(investigation: Investigation, predecessors: tuple[str, ...]) -> Steps[ControlResult]:
+    """Give the test the hash seed, or else the inputs, with which it passes alone."""
+    alone = [investigation.solo.alone, *investigation.ledger.samples(Role.HASH_SEED)][-1]
+    trial = investigation.after(predecessors, alone.pinned)
+    if not investigation.has_time_for(trial):
+        return not_run(Problem(Reason.TOO_SLOW))
+    in_order = yield from investigation.run(Role.CHECK, trial)
+    if in_order.all_failures:
+        return ControlResult(Status.FAILED, in_order.problem)
+    return PASSED if in_order.always_passes else not_run(in_order.problem)

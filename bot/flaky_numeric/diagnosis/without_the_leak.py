@@ -1,0 +1,92 @@
+"""A leak excuses only itself: with the leak taken away, CI's whole order must pass."""
+
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.baseline import compare_with_base, fails_alike_on_base
+from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
+from flaky_numeric.diagnosis.evidence import BaseResult
+from flaky_numeric.diagnosis.explanations import Leak, Predecessors
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.leak import prove_leak
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample, predecessors_of
+from flaky_numeric.diagnosis.search import Search
+from flaky_numeric.diagnosis.state import with_state
+from flaky_numeric.model.results import module_of
+from flaky_numeric.model.trials import Trial, as_in_ci
+
+MAX_FURTHER_LEAKS = 3
+
+
+def order_without(investigation: Investigation, leak: Leak) -> Trial | None:
+    """Return CI's order with the leaks' state reset, or else without the tests that leave it.
+
+    None if nothing else ran before the test, so that the leak's own proof was that trial.
+    """
+    assert leak.failing
+    in_ci, leaks = as_in_ci(investigation.case), (leak, *leak.others)
+    whole = in_ci.imports + in_ci.predecessors
+    if _only_polluters(whole, leak):
+        return None
+    trial = replace(leak.failing.trial, locate=())
+    left_out: set[str] = set()
+    for found in leaks:
+        if found.undone:
+            trial = _also_undoing(trial, found.undone)
+        else:
+            left_out.update(found.predecessors)
+    return investigation.after(
+        (name for name in whole if left_out.isdisjoint((name, module_of(name)))), trial
+    )
+
+
+def _only_polluters(whole: Predecessors, leak: Leak) -> bool:
+    return set(whole) <= {*leak.predecessors, *map(module_of, leak.predecessors)}
+
+
+def _also_undoing(trial: Trial, undone: Trial) -> Trial:
+    survey = undone.survey or trial.survey
+    if survey and undone.survey and trial.survey:
+        survey = replace(survey, reset=trial.survey.reset + survey.reset)
+    return replace(
+        trial,
+        settings={**trial.settings, **undone.settings},
+        set_before_import=trial.set_before_import or undone.set_before_import,
+        survey=survey,
+    )
+
+
+def checked_without_the_leak(investigation: Investigation, leak: Leak) -> Steps[Leak]:
+    """Run the control. Return the leak, with the further harmless ones that had to be taken away too."""
+    controls = investigation.ledger.controls
+    while trial := order_without(investigation, leak):
+        if not investigation.has_time_for(trial):
+            controls[Control.WITHOUT_THE_CAUSE] = not_run(Problem(Reason.TOO_SLOW))
+            return leak
+        rest = yield from investigation.run(Role.WITHOUT_CAUSE, trial)
+        if not rest.all_failures:
+            controls[Control.WITHOUT_THE_CAUSE] = PASSED if rest.always_passes else not_run(rest.problem)
+            return leak
+        controls[Control.WITHOUT_THE_CAUSE] = failed = ControlResult(Status.FAILED, rest.problem)
+        if not (further := (yield from _further_leak(investigation, leak, rest))):
+            is_old = yield from fails_alike_on_base(investigation, rest)
+            controls[Control.WITHOUT_THE_CAUSE] = replace(failed, base_fails_too=is_old)
+            return leak
+        leak = replace(leak, others=(*leak.others, further))
+    controls[Control.WITHOUT_THE_CAUSE] = PASSED
+    return leak
+
+
+def _further_leak(investigation: Investigation, leak: Leak, rest: Sample) -> Steps[Leak | None]:
+    """Find what fails the test in `rest`, if it is another leak that is harmless and as old as the base."""
+    if not (leak.is_harmless and rest.always_fails and predecessors_of(rest)):
+        return None
+    if len(leak.others) == MAX_FURTHER_LEAKS:
+        return None
+    found = yield from prove_leak(investigation, (yield from Search(investigation, rest).narrow(rest)))
+    if not (isinstance(found, Leak) and (found := (yield from with_state(investigation, found))).is_harmless):
+        return None
+    base = yield from compare_with_base(investigation, found)
+    is_old = base.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE) and not base.lacks_failure
+    return found if is_old else None
