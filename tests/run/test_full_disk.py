@@ -106,3 +106,17 @@ def test_results_are_saved_whole_or_not_at_all(tmp_path):
     assert outline.save(tmp_path / "results", {"job": "test"})
     report = json.loads((tmp_path / "results/flaky-numeric-report.json").read_text())
     assert report == {"schema": 1, "job": "test", "tests": 1}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has prlimit")
+def test_reruns_that_find_no_room_leave_a_red_run_red_and_say_why(project):
+    test = """
+        import os, resource
+
+        def test_a():
+            resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (8_000, 8_000))
+            assert False
+        """
+    done = command(project.write({"test_a.py": test}))
+    (said,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "File too large" in said and len(said) < 500

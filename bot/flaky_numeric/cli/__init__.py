@@ -1,11 +1,12 @@
 """The command line: arguments in, parts wired together, and nothing else."""
 
 import importlib
+import shutil
 import sys
 
 import click
 
-from flaky_numeric.errors import NO_ROOM, UnusableInput
+from flaky_numeric.errors import NO_ROOM, UnusableInput, in_one_line
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.report.secrets import Secrets
 
@@ -26,9 +27,9 @@ class _Commands(click.Group):
         try:
             super().invoke(ctx)
         except (UnusableInput, OSError) as error:
-            if isinstance(error, OSError) and error.errno not in NO_ROOM:
+            if not isinstance(error, UnusableInput | shutil.Error) and error.errno not in NO_ROOM:
                 raise
-            click.echo(for_log(Secrets().hide_in_name(f"flaky-numeric: {error}")), err=True)
+            click.echo(for_log(Secrets().hide_in_name(f"flaky-numeric: {in_one_line(error)}")), err=True)
             sys.exit(2)
 
 

@@ -15,7 +15,7 @@ from flaky_numeric.cli.examining import Examiner, Options, Part, examining_optio
 from flaky_numeric.cli.options import Interruption, project_of, stop_on_signals
 from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, with_scan
 from flaky_numeric.config import Config
-from flaky_numeric.errors import UnusableInput
+from flaky_numeric.errors import UnusableInput, in_one_line
 from flaky_numeric.handed_over import by_conditions, environment_of, green_suites, set_by_command
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
@@ -82,8 +82,9 @@ def conclude(
             report = examiner.after_trials(report, [_part(options, config, *each) for each in groups], config)
         problem = ""
     except (UnusableInput, OSError) as error:
-        report = _despite(f"Nothing was rerun: {quoted(error)}.", examiner)
-        problem = examiner.secrets.hide_in_name(str(error))
+        problem = examiner.secrets.hide_in_name(in_one_line(error))
+        what = "The reruns were given up" if isinstance(error, OSError) else "Nothing was rerun"
+        report = _despite(f"{what}: {quoted(problem)}.", examiner)
     if scan and not problem:
         report = _with_scan(as_read, report, handovers, scan)
     examiner.show(report)

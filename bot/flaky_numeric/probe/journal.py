@@ -1,7 +1,9 @@
 """Writes events, one JSON object to a line: the record of a CI run, and the result of a trial.
 
-`results/events.py` declares their fields and reads them back.
+`results/events.py` declares their fields and reads them back. `step/` imports this on Python 3.8.
 """
+
+from __future__ import annotations
 
 import contextlib
 import json
