@@ -8,8 +8,11 @@ import sys
 
 import pytest
 
+from flaky_numeric.model.trials import Trial
 from flaky_numeric.step.outline import Outline
+from flaky_numeric.trials.scratch import has_room
 from support.manual import ROOT
+from support.running import outcome_of
 
 PYTEST = "python -m pytest -qs -p no:cacheprovider -p pytest_rerunfailures"
 NO_ROOM = "trap '' XFSZ; ulimit -f {}; "
@@ -109,14 +112,27 @@ def test_results_are_saved_whole_or_not_at_all(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has prlimit")
-def test_reruns_that_find_no_room_leave_a_red_run_red_and_say_why(project):
-    test = """
+@pytest.mark.parametrize(("limit", "why"), [(100, "could not be saved"), (11_000, "File too large")])
+def test_reruns_that_find_no_room_leave_a_red_run_red_and_say_why(project, limit, why):
+    test = f"""
         import os, resource
 
         def test_a():
-            resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (8_000, 8_000))
+            resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, ({limit}, {limit}))
             assert False
         """
+    # The record lists the variables' names, and has to stay under the limit.
+    project.environment = {
+        name: project.environment[name] for name in ("PATH", "TMPDIR", "PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    }
     done = command(project.write({"test_a.py": test}))
     (said,) = done.stderr.splitlines()
-    assert done.returncode == 1 and "File too large" in said and len(said) < 500
+    assert done.returncode == 1 and why in said and len(said) < 500
+
+
+def test_a_trial_that_ends_on_a_full_disk_shows_nothing(project, monkeypatch):
+    assert has_room(project.root) and not has_room(project.root / "missing")
+    monkeypatch.setattr("flaky_numeric.trials.pytest_runner.has_room", lambda _: False)
+    project.environment["PYTEST_PLUGINS"] = "flaky_numeric.probe.recorder"
+    outcome = outcome_of(project.write({"test_a.py": "def test_a(): pass"}), Trial(("test_a.py::test_a",)))
+    assert [attempt.status for attempt in outcome.attempts] == ["broken"]

@@ -24,10 +24,13 @@ from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 from flaky_numeric.trials.pytest_options import kept_options, rootdir_options
+from flaky_numeric.trials.scratch import has_room
 from flaky_numeric.trials.stored import Places, stored_outside_git, used_in
 from flaky_numeric.trials.tested_change import Testing
 from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Worktrees
+
+_NO_ROOM = "the disk of the temporary folder is full"
 
 
 class PytestRunner:
@@ -68,6 +71,9 @@ class PytestRunner:
             transcript = self._execute(self._launch(commands, by_plan=True), commands, timeout)
             is_plain = False
         self.last_output = transcript.exit.output
+        if not has_room(self._launcher.scratch):
+            # A journal that breaks off would read as a crash.
+            return Outcome(tuple(Attempt(test, "broken", detail=_NO_ROOM) for test in trial.victims))
         outcome = outcome_of(transcript, commands.trial, case, self._project, launch.place.root)
         if trial.fresh:
             outcome = self._with_command(outcome, commands, is_plain)

@@ -16,6 +16,8 @@ from flaky_numeric.trials.mark import Mark
 
 # A build takes much longer.
 SECONDS_BETWEEN_LOOKS = 0.25
+# More than a trial's own files, which give their room back when it ends.
+ROOM_FOR_A_TRIAL = 2**20
 
 _CLEAR = (
     "import pathlib, sys; sys.path[:] = sys.argv[2:]; "
@@ -120,3 +122,13 @@ def _noting_locks(scratch: Path) -> Iterator[None]:
     finally:
         done.set()
         thread.join(SECONDS_TO_DIE)
+
+
+def has_room(folder: Path) -> bool:
+    """Tries to write to it. A count of free blocks knows neither quotas nor root's reserve."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(ROOM_FOR_A_TRIAL))
+    except OSError:
+        return False
+    return True
