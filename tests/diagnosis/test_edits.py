@@ -39,14 +39,16 @@ def test_one_edit_among_32_takes_at_most_ten_trials(culprit):
     assert (finding.origin, finding.edit.is_only_cause) == (Origin(culprit, 7), True) and trials <= 10
 
 
-def test_a_lone_hunk_takes_only_the_two_controls():
-    finding, trials = triaged(bad_with("f.py"), ["f.py"])
-    assert (finding.origin, trials) == (Origin("f.py", 7), 2)
+@pytest.mark.parametrize(("path", "processes"), [("f.py", 10), ("table.csv", 12)])
+def test_a_lone_hunk_takes_two_trees_which_for_python_are_the_first_rounds_last_pair(path, processes):
+    suite = Suite({TEST: bad_with(path)}, history=SimulatedHistory([[path]]))
+    assert suite.triage()[TEST].origin == Origin(path, 7)
+    assert (sum(bool(trial.variant) for trial in suite.trials), len(suite.trials)) == (2, processes)
 
 
-def test_a_lone_hunk_that_makes_no_difference_is_only_a_suspect():
-    finding, _ = triaged(bad_with("k.cu"), ["k.cu"], needs_build=True)
-    assert (finding.origin, [lines.path for lines in finding.edit.suspects]) == (None, ["k.cu"])
+@pytest.mark.parametrize("path", ["kernel.cu", "generate.py"])
+def test_a_lone_hunk_that_makes_no_difference_in_its_trial_is_not_named(path):
+    assert triaged(bad_with(path), [path], needs_build=True)[0].origin is None
 
 
 @pytest.mark.parametrize("where", ["hidden", "files"])

@@ -74,7 +74,8 @@ def test_a_tuning_that_one_tree_has_stored_blames_no_hunk():
 
 
 @pytest.mark.parametrize("unhideable", [(), ("tuning",)])
-def test_a_file_that_only_one_control_reads_names_no_lone_hunk(unhideable):
+@pytest.mark.parametrize("path", ["kernel.cu", "generate.py"])
+def test_a_file_that_only_one_control_reads_names_no_lone_hunk(unhideable, path):
     def kernel(process):
         is_built_and_bad = not (process.on_base or process.is_variant)
         return (
@@ -83,7 +84,7 @@ def test_a_file_that_only_one_control_reads_names_no_lone_hunk(unhideable):
             else 0.1 + 50 * is_built_and_bad
         )
 
-    history = SimulatedHistory([["kernel.cu"]])
+    history = SimulatedHistory([[path]])
     finding = Suite({TEST: kernel}, history=history, stored={"tuning": 50}, unhideable=unhideable).triage()[
         TEST
     ]

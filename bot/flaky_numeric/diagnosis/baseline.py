@@ -128,7 +128,7 @@ def _has_unseen_checks(investigation: Investigation, explanation: Explanation) -
         return False
     failure = failing.all_failures[0].failure or case.failure
     frames = failure.frames or case.failure.frames
-    return context.sources.goes_on_after(case.test, frames) and context.may_change_code
+    return context.sources.goes_on_after(case.test, frames) and (not context.diff or bool(context.diff.all))
 
 
 def _crossed(plain: Baseline, crossed: Baseline) -> Baseline:

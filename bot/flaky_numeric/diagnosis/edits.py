@@ -34,6 +34,8 @@ def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evide
         base.result is BaseResult.WORSE or (base.is_crossed and base.lacks_failure and not base.is_new_test)
     ):
         return None
+    if evidence.explanation.edit:
+        return None
     trials = _showing_the_error(investigation, evidence) if investigation.abilities.state else []
     edit = yield from find_edit(investigation, trials, base)
     return evidence.adding(edit=edit) if edit else None

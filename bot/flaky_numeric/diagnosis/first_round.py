@@ -17,7 +17,9 @@ from flaky_numeric.diagnosis.problems import Reason
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, total
 from flaky_numeric.diagnosis.sharing import parts_of, shared
 from flaky_numeric.diagnosis.stored_files import read_by_each_side
+from flaky_numeric.model.edits import Diff, Variant
 from flaky_numeric.model.measurement import worst_severity
+from flaky_numeric.model.report import Edit
 from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Attempt, Outcome, Revision, Trial
 
@@ -65,7 +67,7 @@ def _against_base(members: Members, first: Outcome) -> Steps[None]:
 
 class _Pairs:
     def __init__(self, members: Members, first: Outcome) -> None:
-        self._members, self._base = members, Revision.BASE
+        self._members, self._base, self._context = members, Revision.BASE, members[0].context
         seconds = sum(_on(each, Revision.CHANGE).attempts[0].seconds + OVERHEAD_SECONDS for each in members)
         self._is_slow = seconds > SLOW_SECONDS or 2 * PAIRS * first.seconds > members[0].context.budget / 2
         self._seeds = max(
@@ -75,7 +77,7 @@ class _Pairs:
     def run(self) -> Steps[None]:
         yield from self._on_own_inputs()
         for number in range(1, PAIRS):
-            on_change, on_base = _pair(number, self._seeds, self._base)
+            on_change, on_base = self._trials(number)
             if self._members:
                 yield from _run(self._members, Role.PAIRED, on_change, self._expected(number)[1:])
                 self._members = [each for each in self._members if _has_failed(_latest(each))]
@@ -86,6 +88,23 @@ class _Pairs:
             for member in filter(has_enough.get, self._members):
                 self._settle(member)
             self._members = [each for each in self._members if not has_enough[each]]
+
+    def _trials(self, number: int) -> tuple[Trial, Trial]:
+        """Return a pair. For a change of one hunk, the last runs in trees that differ by that hunk alone."""
+        on_change, on_base = _pair(number, self._seeds, self._base)
+        if number < PAIRS - 1 or not (diff := self._lone_edit()):
+            return on_change, on_base
+        return on_change.on(Variant(diff.end)), on_change.on(Variant(diff.start))
+
+    def _lone_edit(self) -> Diff | None:
+        """Return the change if it is one commit with one hunk of Python. Nothing is built for a tree."""
+        diff, history = self._context.diff, self._context.history
+        is_lone = diff and history and len(history.commits) == 2 and len(diff.hunks) == len(diff.all) == 1
+        return (
+            diff
+            if diff and is_lone and diff.hunks[0].path.endswith(".py") and self._base is Revision.BASE
+            else None
+        )
 
     def _on_own_inputs(self) -> Steps[None]:
         outcome = yield from _run(self._members, Role.REPLAY, _forked_on(Revision.BASE), self._expected(1))
@@ -103,7 +122,7 @@ class _Pairs:
             _for(members, trial)
             for number in range(start, min(start + 3, PAIRS))
             if (members := [each for each in self._members if needed[each] > number])
-            for trial in _pair(number, self._seeds, self._base)
+            for trial in self._trials(number)
         ]
 
     def _pairs_needed(self, member: Investigation) -> int:
@@ -125,7 +144,8 @@ class _Pairs:
         if self._inputs_may_differ(member, own) or not _fails_in_reversed_order(member):
             return
         ours, its = read_by_each_side(member.ledger)
-        if ours != its:
+        in_trees = [entry.sample.outcome.stored for entry in member.ledger if entry.sample.trial.variant]
+        if ours != its or len(set(in_trees)) > 1:
             return
         explanation: Constant | RandomInputs = Constant(failing=own, command=own.outcome.command)
         if len(change.all_failures) < len(change.runs):
@@ -137,6 +157,10 @@ class _Pairs:
             ):
                 return
             explanation = RandomInputs(failing=own, command=own.outcome.command, is_seeded=True)
+        if in_trees and (diff := self._lone_edit()) and (history := member.context.history):
+            explanation = replace(
+                explanation, edit=Edit((history.lines_of(diff.hunks[0], diff.end),), is_only_cause=True)
+            )
         is_crossed = self._base is not Revision.BASE
         baseline = Baseline(
             BaseResult.WORSE, lacks_failure=True, is_new_test=_is_new(member), is_crossed=is_crossed

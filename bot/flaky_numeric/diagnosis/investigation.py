@@ -106,12 +106,12 @@ class TriageContext:
         self.investigations += (Investigation(case, abilities, self) for case in cases)
 
     @cached_property
-    def may_change_code(self) -> bool:
-        """Tell whether the change may be more than prose and comments."""
+    def diff(self) -> Diff | None:
+        """Return the whole change without its prose and comments, if git can tell."""
         with contextlib.suppress(UnusableInput):
             if history := self.history:
-                return bool(history.diff(history.commits[0], history.commits[-1]).all)
-        return True
+                return history.diff(history.commits[0], history.commits[-1])
+        return None
 
 
 class Investigation:

@@ -61,6 +61,8 @@ def _shows_the_cause(entry: Entry, evidence: Evidence) -> bool:
     """Of the trials that change the tree or the project's state, only the proof of what was named."""
     explanation = evidence.explanation
     variant = entry.sample.trial.variant
+    if entry.role is Role.PAIRED:
+        return explanation.edit is not None
     if variant and variant.start != CHECKOUT:
         return bool(explanation.edit and explanation.edit.lines) and entry.role in (Role.FORCED, Role.RESET)
     is_named = (isinstance(explanation, OrderDependence) and explanation.settings) or (
@@ -91,6 +93,8 @@ def label_of(entry: Entry, evidence: Evidence) -> Prose:
 
 
 def _of_variant(entry: Entry, variant: Variant, evidence: Evidence) -> Prose:
+    if entry.role is Role.PAIRED:
+        return "With only that edit" if entry.sample.failed else "Without that edit"
     if evidence.explanation.edit and variant.start != CHECKOUT:
         return "With only that edit" if entry.role is Role.FORCED else "With all the other edits"
     order = _order(entry) if predecessors_of(entry.sample) else "Alone"
