@@ -181,12 +181,12 @@ def test_a_trial_that_runs_out_of_time_may_release_its_locks(project):
                 os.mkdir("lock")
                 time.sleep(600)
             finally:
-                os.rename("lock", "released")
+                os.rename("lock", "../released")
         """
     project.write({"test_a.py": source}).pytest()
     project.triage("--trial-timeout=4", "--budget=6")
     assert project.report["cost"]["processes"] == 1
-    assert (project.root / "released").exists() and not (project.root / "lock").exists()
+    assert (project.root.parent / "released").exists() and not (project.root / "lock").exists()
 
 
 def test_verbose_shows_the_ledger_and_the_objections(project):
