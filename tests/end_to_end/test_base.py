@@ -67,7 +67,7 @@ CACHED = """
 
 def test_an_ignored_file_that_fails_both_sides_is_no_regression(project):
     project.commit({"kernel.py": CACHED.replace("COMPUTED", "0.01"), "test_a.py": TEST}).commit({"a.md": ""})
-    assert ruling(project.write({"results-tuning": "0.3"})) == ("reproducible", False)
+    assert ruling(project.write({"results-tuning": "0.3"})) == ("reproducible", None)
 
 
 def test_an_ignored_file_that_the_change_filled_does_not_excuse_it(project):
@@ -88,7 +88,7 @@ def test_a_table_that_the_library_caches_elsewhere_casts_doubt(project, tmp_path
     source = CACHED.replace("results-tuning", str(tmp_path / "table")).replace("COMPUTED", "0.3")
     project.commit({"kernel.py": "from tests.data import error", reader: source, "test_a.py": TEST})
     assert ruling(project.commit({"other.py": ""})) == ("reproducible", introduced)
-    assert ("both sides share" in notes(project)) is (introduced is None)
+    assert (str(tmp_path / "table") in notes(project)) is (introduced is None)
 
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -114,12 +114,11 @@ def test_the_base_has_the_binaries_of_a_build_folder_and_takes_no_fallback(proje
 
 
 @needs_compiler
-@pytest.mark.parametrize(("folder", "introduced"), [("gemm", None), ("3f9c0e7a51b2d864", False)])
-def test_a_library_in_a_cache_that_is_keyed_by_name_casts_doubt(project, tmp_path, folder, introduced):
-    kernel = f"import native\nerror = native.load('{tmp_path / folder}/k.so', 3)"
+def test_a_library_in_a_shared_cache_casts_doubt_even_under_a_hash(project, tmp_path):
+    kernel = f"import native\nerror = native.load('{tmp_path}/3f9c0e7a51b2d864/k.so', 3)"
     project.commit({"native.py": COMPILED, "kernel.py": kernel, "test_a.py": TEST})
-    assert ruling(project.commit({"kernel.py": kernel + " + 0"})) == ("reproducible", introduced)
-    assert ("gemm/k.so" in notes(project)) is (introduced is None)
+    assert ruling(project.commit({"kernel.py": kernel + " + 0"})) == ("reproducible", None)
+    assert "k.so" in notes(project)
 
 
 def test_one_more_failing_subtest_is_not_excused_by_the_base(project):
@@ -148,11 +147,11 @@ def test_a_new_test_runs_on_the_bases_library(project):
     assert ruling(project) == ("regression", True)
 
 
-@pytest.mark.parametrize(("base_fails_at", "introduced"), [("first", False), ("second", None)])
+@pytest.mark.parametrize(("base_fails_at", "introduced"), [("first", None), ("second", False)])
 def test_the_base_must_fail_at_the_same_assertion_wherever_that_has_moved(project, base_fails_at, introduced):
     test = "from kernel import *\ndef test_a():\n    assert first < 0.1\n    assert second < 0.1\n"
     project.commit({"kernel.py": f"first = second = 0.0\n{base_fails_at} = 0.3", "test_a.py": test})
-    project.commit({"kernel.py": "first = second = 0.3", "test_a.py": "# A comment.\n" + test})
+    project.commit({"kernel.py": "first, second = 0.0, 0.3", "test_a.py": "# A comment.\n" + test})
     assert ruling(project) == ("reproducible", introduced)
 
 

@@ -98,6 +98,12 @@ def test_a_compile_cache_that_the_project_pins_is_shared(project, tmp_path):
     assert "both sides share" in on_base(caching(project, 'os.environ["TRITON_CACHE_DIR"]')).contamination
 
 
+def test_the_headers_that_inductor_precompiles_for_all_are_not_the_changes(project, tmp_path):
+    project.environment["TMPDIR"] = str(tmp_path)
+    outcome = on_base(caching(project, repr(f"{tmp_path}/torchinductor_user/precompiled_headers")))
+    assert (outcome.stored, outcome.contamination) == (frozenset(), "")
+
+
 def test_the_tests_own_data_stay_in_a_cold_trial(project):
     caching(project, '"results-cache"').write({"results-data/x": "1"})
     project.commit({"conftest.py": "open('results-data/x').read()"})

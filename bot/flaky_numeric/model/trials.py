@@ -36,9 +36,6 @@ class Revision(Enum):
     BASE = auto()
     BASE_LIBRARY = auto()
     """The base, with the change's tests."""
-    CLEAN_CHANGE = auto()
-    CLEAN_BASE = auto()
-    """With `CLEAN_CHANGE`, the two sides without the untracked files that the checkout has gathered."""
     VARIANT = auto()
     """The tree that the trial's `variant` describes."""
 
@@ -232,7 +229,5 @@ class Outcome:
     stored: frozenset[StoredFile] = frozenset()
     """Those that it read. In a `cold` trial, those that could not be hidden."""
     failed_hooks: tuple[str, ...] = ()
-    copied_files_used: tuple[str, ...] = ()
-    """For a trial on the base: the checkout's untracked files that it read."""
     has_edited_tests: bool = False
     """For a trial on the base: whether the change edits test code that the trial needs."""

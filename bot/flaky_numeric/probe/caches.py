@@ -27,3 +27,5 @@ NEUTRAL_CACHES = {
     "MPLCONFIGDIR": "{cache}/matplotlib",
     "UV_CACHE_DIR": "{cache}/uv",
 }
+# Inductor precompiles torch's own headers into its default folder, whatever its variable says.
+TORCHS_HEADERS = "/precompiled_headers/"

@@ -25,8 +25,6 @@ _REVISIONS = {
     Revision.CHANGE: "",
     Revision.BASE: "on the base",
     Revision.BASE_LIBRARY: "on the base's library",
-    Revision.CLEAN_BASE: "on a clean base",
-    Revision.CLEAN_CHANGE: "in a clean checkout",
     Revision.VARIANT: "in a copy of the checkout",
 }
 

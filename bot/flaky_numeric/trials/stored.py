@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flaky_numeric.model.trials import Revision, StoredFile
-from flaky_numeric.probe.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES
+from flaky_numeric.probe.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES, TORCHS_HEADERS
 from flaky_numeric.probe.layout import is_project_code
 from flaky_numeric.results.events import Finish
 from flaky_numeric.trials import untracked
@@ -122,9 +122,9 @@ def _may_be_a_product(path: str, read: Read, trees: Worktrees, places: Places) -
     """Return whether the library may have made this file outside the project since the change was begun."""
     is_in_cache = is_within(read.path, places.caches) or path.startswith(places.compiled)
     is_for_library = read.reader == "library" or is_in_cache
-    is_known = is_within(path, (*_SYSTEM, trees.scratch)) and not is_in_cache
-    is_own = is_within(path, [trees.scratch]) or path.startswith(places.neutral)
-    return is_for_library and read.modified >= trees.change.began and not (is_known or is_own)
+    is_systems = is_within(path, _SYSTEM) and not is_in_cache
+    is_neutral = is_within(path, [trees.scratch]) or path.startswith(places.neutral) or TORCHS_HEADERS in path
+    return is_for_library and read.modified >= trees.change.began and not (is_systems or is_neutral)
 
 
 def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:
