@@ -83,12 +83,11 @@ def test_the_base_does_not_load_what_the_change_compiled(project, tmp_path):
     assert ruling(project.commit({"kernel.py": source.replace("COMPUTED", "0.3")})) == ("regression", True)
 
 
-@pytest.mark.parametrize(("reader", "introduced"), [("kernel.py", None), ("tests/data.py", False)])
-def test_a_table_that_the_library_caches_elsewhere_casts_doubt(project, tmp_path, reader, introduced):
+def test_a_table_that_is_cached_at_a_fixed_path_casts_doubt(project, tmp_path):
     source = CACHED.replace("results-tuning", str(tmp_path / "table")).replace("COMPUTED", "0.3")
-    project.commit({"kernel.py": "from tests.data import error", reader: source, "test_a.py": TEST})
-    assert ruling(project.commit({"other.py": ""})) == ("reproducible", introduced)
-    assert (str(tmp_path / "table") in notes(project)) is (introduced is None)
+    project.commit({"kernel.py": source, "test_a.py": TEST})
+    assert ruling(project.commit({"other.py": ""})) == ("reproducible", None)
+    assert str(tmp_path / "table") in notes(project)
 
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

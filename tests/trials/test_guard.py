@@ -29,6 +29,8 @@ IN_PYTHON = {
     "update": "open('a.txt', 'r+').write('n')",
     "append": "open('a.txt', 'a').write('more')",
     "append, then overwrite": "open('a.txt', 'a').write('more'); Path('a.txt').write_text('')",
+    "append, then cut": "f = open('a.txt', 'a'); f.truncate(0); f.write('longer'); f.close()",
+    "keep the time": "p = Path('a.txt'); t = p.stat().st_mtime_ns; p.write_text('n'); os.utime(p, ns=(t, t))",
     "truncate": "os.truncate('a.txt', 0)",
     "remove": "os.remove('a.txt')",
     "remove, then write": "os.remove('a.txt'); Path('a.txt').write_text('new')",
@@ -62,7 +64,7 @@ def state_of(folder):
 def files(project, tmp_path):
     project.write(FILES | {"empty.db": "", "../elsewhere/e.txt": "e"})
     (project.root / "link").symlink_to("../elsewhere")
-    # Files elsewhere are kept only if they are older than the run.
+    # The probe keeps files elsewhere only if they are older than the run.
     time.sleep(0.02)
     return project
 
@@ -88,6 +90,30 @@ def test_each_trial_finds_the_files_as_the_first_did(files, guard, tmp_path, sta
         assert before.items() <= state_of(tmp_path).items()
     undo.remove_created(tmp_path / "scratch")
     assert state_of(tmp_path) == before
+
+
+@needs_seccomp
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "os.utime(path); os.remove(path)",
+        "open(path, 'r+').write('n')",
+        "os.ftruncate(os.open(path, os.O_WRONLY | os.O_APPEND), 0)",
+    ],
+)
+def test_a_file_in_a_hidden_folder_elsewhere_is_not_lost(files, guard, tmp_path, statement):
+    files.write({"../.cache/data": "old"})
+    assert (
+        run(guard, files, sys.executable, "-Sc", f"import os; path = '../.cache/data'; {statement}").code == 0
+    )
+    assert (tmp_path / ".cache/data").read_text() == "old"
+
+
+@needs_seccomp
+def test_a_database_that_other_jobs_share_is_left_as_it_is(files, guard, tmp_path):
+    files.write({"../.nv/index": "old"})
+    run(guard, files, "sh", "-c", "printf new 1<>../.nv/index")
+    assert (tmp_path / ".nv/index").read_text() == "new"
 
 
 @needs_seccomp

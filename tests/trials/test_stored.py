@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import sys
 import threading
 
@@ -174,16 +175,60 @@ def test_a_child_that_imports_the_change_is_seen(project, flag):
 
 
 @pytest.mark.parametrize(
-    ("line", "built", "is_doubted"),
+    ("old", "new", "source", "is_doubted"),
     [
-        ("name: docs", "", False),
-        ("name: docs", "import results_built\n", True),
-        ("OMP_NUM_THREADS: 1", "", True),
+        ("", "name: docs\nOTHER_JOBS: 1", "'OTHER_JOBS'", False),
+        ("", "name: docs", "import results_built", True),
+        ("", "OMP_NUM_THREADS: 1", "", True),
+        ("FUSED: 0", "", "'FUSED'", True),
+        ("", "run: pytest --backend=fused", "'--backend'", True),
     ],
 )
-def test_a_workflow_counts_only_through_what_it_builds_or_sets(project, line, built, is_doubted):
-    project.commit(RED | {"kernel.py": built + RED["kernel.py"]}).commit({".github/workflows/a.yml": line})
-    assert ("a.yml" in on_base(project.write({"results_built.py": ""})).contamination) is is_doubted
+def test_a_workflow_counts_only_through_what_it_builds_or_sets(project, old, new, source, is_doubted):
+    project.commit(RED | {"conftest.py": source, ".github/workflows/a.yml": f"{old}\n"})
+    project.commit({".github/workflows/a.yml": f"{new}\n"}).write({"results_built.py": ""})
+    assert ("a.yml" in on_base(project).contamination) is is_doubted
+
+
+@pytest.mark.parametrize(
+    ("files", "may_be_the_changes"),
+    [
+        ({}, False),
+        ({"export.py": "numpy.save('results/model', kernel.weights())"}, True),
+        ({"Makefile": "all:\n\tpython -m kernel results/model"}, True),
+        ({"Makefile": "all:\n\tcurl -o results/model $URL"}, False),
+    ],
+)
+def test_the_tests_data_are_the_changes_if_the_project_can_make_them(project, files, may_be_the_changes):
+    project.commit(RED | files | {"conftest.py": "open('results/model').read()"}).commit({"other.py": ""})
+    (file,) = on_base(project.write({"results/model": "1"})).stored
+    assert file.may_be_the_changes is may_be_the_changes
+
+
+def test_what_a_fixture_caches_elsewhere_is_stored(project, tmp_path):
+    fixture = CACHED.replace("FOLDER", repr(str(tmp_path))).replace("VALUE", "0.3")
+    project.commit(RED | {"tests/fixture.py": fixture, "kernel.py": "from tests.fixture import error"})
+    (file,) = on_base(project.commit({"other.py": ""})).stored
+    assert file.may_be_the_changes
+
+
+@pytest.mark.parametrize("is_started_by_test", [False, True])
+def test_a_server_that_outlives_the_trial_may_run_the_change(project, is_started_by_test):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = "own.getsockname()" if is_started_by_test else server.getsockname()
+        conftest = f"""
+            import socket
+            own = socket.create_server(("127.0.0.1", 0))
+            socket.create_connection({address})
+            """
+        outcome = on_base(project.commit(RED | {"conftest.py": conftest}).commit({"other.py": ""}))
+    assert ("where a server may run" in outcome.contamination) is not is_started_by_test
+
+
+def test_the_base_has_the_entry_points_of_an_editable_install(project):
+    kernel = "import os\nerror = lambda: os.path.exists('k.egg-info/entry_points.txt')"
+    project.commit({"kernel.py": kernel, "test_a.py": TEST}).commit({"a.md": ""})
+    assert result(on_base(project.write({"k.egg-info/entry_points.txt": ""}))) == ("failed", [])
 
 
 def test_the_limit_on_copies_holds_for_their_sum(project, tmp_path):

@@ -53,6 +53,10 @@ class Provenance:
             is_write_only = event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC)
             if not is_write_only:
                 self._note(os.fspath(arguments[0]))
+        elif event == "socket.connect" and (server := _local_server(arguments[1])):
+            note = [server, "connection", 0, 0]
+            if self._notes.setdefault(server, note) is note:
+                self._write(note)
 
     def _note(self, file: str, reader: str | None = None) -> None:
         # The file may be absent, or the working directory gone.
@@ -94,6 +98,14 @@ def is_worth_noting(path: str, changed_names: frozenset[str]) -> bool:
     if path.startswith(("/proc/", "/sys/", "/dev/fd/", "/dev/std")):
         return False
     return is_project_code(path) or path.rpartition("/")[2] in changed_names
+
+
+def _local_server(address: object) -> str | None:
+    """Return a socket's path, or `port N` for one on this machine."""
+    if isinstance(address, tuple) and len(address) > 1:
+        is_local = address[0] in ("localhost", "::1", "0.0.0.0", "") or str(address[0]).startswith("127.")
+        return f"port {address[1]}" if is_local else None
+    return address if isinstance(address, str) else None
 
 
 def _has_installed_build(libraries: list[str]) -> bool:

@@ -10,6 +10,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -19,15 +20,19 @@ from pathlib import Path
 
 FOLDER = "undo"
 
-_CHANGED, _CREATED, _UNDONE, _CONTENTS = "changed", "created", "undone", "contents"
-_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+_KINDS = _CHANGED, _CREATED, _OWN, _UNDONE, _CONTENTS = "changed", "created", "own", "undone", "contents"
+# These name the open files of the process that follows them.
+_NOT_FILES = ("/dev/fd/", "/dev/std", "/proc/", "/sys/")
+# Other jobs update these in place meanwhile: drivers' and compilers' databases, and shared memory.
+_SHARED = re.compile(
+    r"/\.nv/|/miopen/|ccache/|/uv/|^/(?:run|var/log)/|^/dev/shm/[^/.]*$|^/dev/shm/(?:sem|cuda)\."
+)
 
 
 class Act(Enum):
     """What is about to be done to a path. Each of the first four creates it if it is absent."""
 
     APPEND = auto()
-    """Also a change of its permissions: the contents that it has stay."""
     UPDATE = auto()
     OVERWRITE = auto()
     CREATE = auto()
@@ -40,7 +45,7 @@ def act_of(flags: int) -> Act | None:
         return Act.OVERWRITE
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
         return None
-    return Act.APPEND if flags & os.O_APPEND else Act.UPDATE
+    return Act.APPEND if flags & os.O_APPEND and not flags & os.O_RDWR else Act.UPDATE
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,9 @@ class _Entry:
 
     path: str
     mode: int = 0
-    size: int = 0
     modified_ns: int = 0
+    touched_ns: int = 0
+    """When its inode last changed, which no program can set back."""
     owner: int = -1
     group: int = -1
     contents: str = ""
@@ -62,25 +68,28 @@ class UndoLog:
     scratch: str
     projects: tuple[str, ...]
     """The folders in which every change is undone: the checkout, and the base's trees."""
-    older_than: float
-    """Elsewhere, only files from before this time are kept, and only from being lost."""
+    older_than: float = math.inf
+    """Elsewhere, files are kept only from being lost, and only if no trial was seen to make them.
+
+    Where not all that a trial makes is seen, they must also be older than this.
+    """
 
     def before(self, act: Act, path: str) -> None:
         """Keep what `act` would lose. Raise OSError if that is impossible, and the act must not happen."""
-        if path.startswith(_NOT_FILES) and not self._is_in_project(path):
+        if path.startswith(_NOT_FILES):
             return
         is_followed = act not in (Act.CREATE, Act.REMOVE)
         real = os.path.realpath(path) if is_followed else _resolved(path)
         status = _status_of(real)
-        if status and is_followed and act is not Act.APPEND:
+        if status and is_followed:
             self._unshare(real, status)
         is_in_project = self._is_in_project(real) or (self._is_in_project(path) and not self._is_ours(real))
         if _is_made_again(real) or self._file_of(_CREATED, real).exists():
             return
         if status is None:
             is_removed = self._file_of(_CHANGED, real).exists()
-            if is_in_project and act is not Act.REMOVE and not is_removed:
-                self._add(_CREATED, _Entry(real))
+            if act is not Act.REMOVE and not is_removed and (is_in_project or not self._is_ours(real)):
+                self._add(_CREATED if is_in_project else _OWN, _Entry(real))
         elif act is not Act.CREATE and (is_in_project or self._would_lose(act, real, status)):
             self._keep(act, real, status)
 
@@ -112,33 +121,27 @@ class UndoLog:
         return f"{path}/".startswith(self.scratch + "/")
 
     def _would_lose(self, act: Act, path: str, status: os.stat_result) -> bool:
-        # Other jobs may be updating a tool's database in a hidden folder, such as the GPU driver's cache.
-        is_harmless = act is Act.APPEND or (act is Act.UPDATE and "/." in path)
-        # By the inode's time, which unpacking an archive cannot set back. Keeping a file renews it.
-        is_older = status.st_ctime < self.older_than or any(
-            self._file_of(kind, path).exists() for kind in (_CHANGED, _UNDONE)
-        )
-        return is_older and not (is_harmless or self._is_ours(path) or path.startswith(_NOT_FILES))
+        is_harmless = act is Act.APPEND or (act is Act.UPDATE and _SHARED.search(path))
+        # Putting a file back renews its time.
+        is_older = status.st_ctime < self.older_than or self._file_of(_UNDONE, path).exists()
+        is_a_trials = self._is_ours(path) or self._file_of(_OWN, path).exists()
+        return is_older and not (is_harmless or is_a_trials or path.startswith(_NOT_FILES))
 
     def _keep(self, act: Act, path: str, status: os.stat_result) -> None:
+        if self._file_of(_CHANGED, path).exists():
+            return
         mode, contents = status.st_mode, ""
         if stat.S_ISLNK(mode):
             contents = str(Path(path).readlink())
         elif stat.S_ISREG(mode):
             contents = _name_of(status)
+            if not (kept := self._folder(_CONTENTS) / contents).exists():
+                # A file that is only removed needs no copy.
+                _link_or_copy(path, kept) if act is Act.REMOVE else _copy(path, kept)
         elif not stat.S_ISDIR(mode):
             return
-        entry = _Entry(path, mode, status.st_size, status.st_mtime_ns, status.st_uid, status.st_gid, contents)
-        self._add(_CHANGED, entry)
-        # After an append, the entry is the earlier one, and names the contents.
-        first = _read(self._file_of(_CHANGED, path)) or entry
-        kept = self._folder(_CONTENTS) / first.contents
-        if stat.S_ISREG(first.mode) and stat.S_ISREG(mode) and act is not Act.APPEND and not kept.exists():
-            try:
-                # A file that is only removed needs no copy.
-                os.link(path, kept) if act is Act.REMOVE else _copy(path, kept)
-            except OSError:
-                _copy(path, kept)
+        times, owner = (status.st_mtime_ns, status.st_ctime_ns), (status.st_uid, status.st_gid)
+        self._add(_CHANGED, _Entry(path, mode, *times, *owner, contents))
 
     def _unshare(self, path: str, status: os.stat_result) -> None:
         """Copy a file that is kept as a hard link, since writing to it would change what is kept."""
@@ -162,7 +165,7 @@ class UndoLog:
 
 def begin(scratch: Path) -> float:
     """Make an empty log, and return the time by the file system's clock."""
-    for kind in (_CHANGED, _CREATED, _UNDONE, _CONTENTS):
+    for kind in _KINDS:
         (scratch / FOLDER / kind).mkdir(parents=True, exist_ok=True)
     return (scratch / FOLDER).stat().st_mtime
 
@@ -228,7 +231,7 @@ def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> No
         return
     if stat.S_ISDIR(entry.mode):
         path.mkdir(exist_ok=True)
-    elif status is None or _name_of(status) != entry.contents:
+    elif status is None or (_name_of(status), status.st_ctime_ns) != (entry.contents, entry.touched_ns):
         _restore_contents(entry, status, contents / entry.contents)
     status = path.stat()
     if status.st_mode != entry.mode:
@@ -240,7 +243,7 @@ def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> No
 
 def _restore_contents(entry: _Entry, status: os.stat_result | None, kept: Path) -> None:
     path = Path(entry.path)
-    if kept.exists() and not (status and kept.samefile(path)):
+    if not (status and kept.samefile(path)):
         if status and entry.contents.startswith(_inode_of(status)):
             # In place, for whoever has it open, and for its other hard links.
             shutil.copyfile(kept, path)
@@ -248,8 +251,6 @@ def _restore_contents(entry: _Entry, status: os.stat_result | None, kept: Path) 
             path.unlink(missing_ok=True)
             is_the_original = entry.contents.startswith(_inode_of(kept.stat()))
             os.link(kept, path) if is_the_original else shutil.copyfile(kept, path)
-    if path.stat().st_size > entry.size:
-        os.truncate(path, entry.size)
     os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
 
 
@@ -262,6 +263,13 @@ def _remove(path: Path, status: os.stat_result, with_contents: bool) -> None:
         # It stays if someone else has put a file into it.
         shutil.rmtree(path / "__pycache__", ignore_errors=True)
         path.rmdir()
+
+
+def _link_or_copy(source: str, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        _copy(source, target)
 
 
 def _copy(source: str, target: Path) -> None:

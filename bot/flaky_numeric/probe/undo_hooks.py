@@ -16,7 +16,7 @@ _EVENTS = {
     "os.mkdir": (Act.CREATE, 0, 2),
     "os.symlink": (Act.CREATE, 1, 2),
     "os.link": (Act.CREATE, 1, 3),
-    "os.chmod": (Act.APPEND, 0, 2),
+    "os.chmod": (Act.UPDATE, 0, 2),
     "os.truncate": (Act.OVERWRITE, 0, None),
     "sqlite3.connect": (Act.UPDATE, 0, None),
 }

@@ -8,9 +8,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+import psutil
+
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.layout import is_project_code
+from flaky_numeric.probe.variables import VARIABLES
 from flaky_numeric.results import events
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
@@ -23,6 +26,7 @@ HOW_TO_COMPARE = (
 )
 
 _BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
+_VARIABLE, _OPTION = re.compile(r"\b[A-Z][A-Z\d_]{2,}\b"), re.compile(r"--[a-z][\w-]+")
 # These reach a test only through what they build, install or set.
 _CI_FILES = (
     *(".github/*", ".buildkite/*", ".circleci/*", ".devcontainer/*", ".gitlab-ci.yml", "*Jenkinsfile"),
@@ -40,6 +44,11 @@ def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, 
             f"The run on the base loaded {_short(used.compiled[0])}, from a compile cache that both sides "
             "share. Each side gets its own if the project leaves the cache's variable as it finds it."
         )
+    if trees.change.edits_library and (server := _lasting_server(transcript.reads)):
+        return (
+            f"The run on the base connected to {quoted(server)}, where a server may run this change's code. "
+            "Each side gets its own if a fixture starts it."
+        )
     suspects = () if trees.is_built else _in_the_shared_build(trees, revision, transcript, used)
     if suspect := next(iter(suspects), None):
         return (
@@ -55,9 +64,8 @@ def plain_contamination(trees: Worktrees, reads: Iterable[Read]) -> Prose:
         return "The base is the tested commit itself. Give `--base` a revision from before the change."
     if foreign := next((read.path for read in reads if _is_the_changes(read, trees)), None):
         return f"The run on the base loaded the change's {_short(foreign)}. {HOW_TO_COMPARE}"
-    if removed := next(
-        (name for name in trees.change.overwritten if not (trees.checkout / name).exists()), None
-    ):
+    left_by_tests = (name for name in trees.change.overwritten if not is_prose(name))
+    if removed := next((name for name in left_by_tests if not (trees.checkout / name).exists()), None):
         return f"{quoted(removed)} is missing, and either this change or a test has removed it."
     return ""
 
@@ -78,6 +86,21 @@ def _is_the_changes(read: Read, trees: Worktrees) -> bool:
             filecmp.cmp(path, trees.checkout / name, shallow=False) for name in originals
         )
     return False
+
+
+def _lasting_server(reads: Iterable[Read]) -> str | None:
+    """Return an address that the trial connected to, and where something listens now that it has ended."""
+    addresses = [read.path for read in reads if read.reader == "connection"]
+    try:
+        sockets = psutil.net_connections("all") if addresses else []
+    except psutil.AccessDenied:
+        return addresses[0]
+    listening = {
+        socket.laddr if isinstance(socket.laddr, str) else f"port {socket.laddr[1]}"
+        for socket in sockets
+        if socket.laddr and socket.status in (psutil.CONN_LISTEN, psutil.CONN_NONE)
+    }
+    return next(filter(listening.__contains__, addresses), None)
 
 
 def _in_the_shared_build(
@@ -108,16 +131,21 @@ def _in_the_shared_build(
 
 
 def _sets_conditions(path: str, trees: Worktrees, transcript: Transcript) -> bool:
-    """Return whether its new lines name a version that the trial loaded, or a listed variable that it had."""
+    """Return whether its edited lines set a loaded library's version, or a variable or option in use."""
     session, device = transcript.last(events.Session), transcript.last(events.Device)
-    variables = session.conditions.variables if session and session.conditions else {}
+    had = session.conditions.variable_names if session and session.conditions else frozenset()
+    (added, removed), mentions = trees.change.edited_lines(path), trees.change.mentions
+    # An added variable that the trial lacked is another job's.
+    variables = {*_VARIABLE.findall(added)} & had | {*_VARIABLE.findall(removed)}
     pins = (
         rf"{re.escape(name)}\W{{1,3}}{re.escape('.'.join(version.split('.')[:2]))}\b"
         for name, version in (device.versions.items() if device else ())
         if name != "python"
     )
-    return any(
-        re.search(pattern, trees.change.added_to(path)) for pattern in (*map(re.escape, variables), *pins)
+    return (
+        any(re.search(pin, added) for pin in pins)
+        or any(name in VARIABLES or mentions.is_read_by("*.py", name) for name in variables)
+        or any(mentions.is_read_by("conftest.py", option) for option in _OPTION.findall(added + removed))
     )
 
 

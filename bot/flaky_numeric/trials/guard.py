@@ -22,6 +22,8 @@ class Guard:
     """All devices share one. What trials have added is removed with the scratch folder."""
 
     log: UndoLog
+    began: float
+    """By the clock that stamps files."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _running: list[object] = field(default_factory=list)
     waiting: set[int] = field(default_factory=set)
@@ -29,8 +31,8 @@ class Guard:
 
     @classmethod
     def over(cls, projects: Sequence[Path], scratch: Path) -> "Guard":
-        """Guard these folders against any change, and older files elsewhere against loss."""
-        return cls(UndoLog(str(scratch), tuple(map(os.path.realpath, projects)), undo.begin(scratch)))
+        """Guard these folders against any change, and the files elsewhere against loss."""
+        return cls(UndoLog(str(scratch), tuple(map(os.path.realpath, projects))), undo.begin(scratch))
 
     def only_over(self, paths: Sequence[Path]) -> "Guard":
         """Return a guard for a command that is meant to change other files, as a build does."""

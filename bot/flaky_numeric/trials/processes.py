@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from flaky_numeric.trials import syscalls
@@ -74,7 +74,9 @@ class ProcessLauncher:
     @property
     def undo_for_probe(self) -> tuple[str, tuple[str, ...], float] | None:
         """Return the fields of the undo log, if it falls to the probe to keep it."""
-        return astuple(self.guard.log) if self.guard and not self.hears_system_calls else None
+        if not self.guard or self.hears_system_calls:
+            return None
+        return self.guard.log.scratch, self.guard.log.projects, self.guard.began
 
     def trial(self) -> contextlib.AbstractContextManager[None]:
         """Return the context for one trial, after which the user's files are as they were."""

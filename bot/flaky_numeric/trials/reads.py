@@ -10,8 +10,11 @@ import msgspec
 
 from flaky_numeric.trials.guard import Stamp
 
-Reader = Literal["library", "tests", "import", "unknown"]
-"""For whom a file was opened. Only the kernel sees what native code and other programs open."""
+Reader = Literal["library", "tests", "import", "unknown", "connection"]
+"""For whom a file was opened. Only the kernel sees what native code and other programs open.
+
+A `connection` is to a server on this machine, whose address stands in place of the path.
+"""
 
 
 @dataclass(frozen=True, slots=True)

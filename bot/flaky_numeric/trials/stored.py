@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,10 @@ from flaky_numeric.trials.reads import Read, is_within
 from flaky_numeric.trials.tested_change import Testing
 from flaky_numeric.trials.worktree import Worktrees
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix", "/etc", "/run", "/proc", "/sys", "/dev")
+# More files than this in one folder are a data set, whose names need not be looked for one by one.
+MAX_NAMED_FILES = 20
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix", "/etc", "/run", "/proc", "/sys")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,16 +72,27 @@ def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places
     stored: list[StoredFile] = []
     built: list[str] = []
     compiled: list[str] = []
-    for read in _left_earlier(transcript, places):
+    reads = list(_left_earlier(transcript, places))
+    in_folder = Counter(read.path.rpartition("/")[0] for read in reads)
+
+    def is_made_here(read: Read) -> bool:
+        """Tell the project's own output from the tests' data, such as a download."""
+        is_one_of_many = in_folder[read.path.rpartition("/")[0]] > MAX_NAMED_FILES
+        name = trees.name_in(revision, read.path) or read.path
+        return trees.change.testing.includes(read.modified) or trees.change.mentions.may_write(
+            name, is_one_of_many
+        )
+
+    for read in reads:
         path = read.path if trees.name_in(revision, read.path) else os.path.realpath(read.path)
         if name := trees.name_in(revision, path):
             if trees.change.is_committed(name) or untracked.is_tools_own(name):
                 continue
             built += [name] if untracked.is_code(name) else []
-            stored += _in_project(name, read, trees)
+            stored += _in_project(name, read, trees, is_made_here)
         elif path.endswith(STORED_CHOICES):
             stored.append(_stored(path if is_within(read.path, [trees.scratch]) else read.path, read, False))
-        elif _may_be_a_product(path, read, trees, places):
+        elif _may_be_a_product(path, read, trees, places, is_made_here):
             built += [path] if untracked.is_code(path) else []
             if path.startswith(places.compiled):
                 compiled.append(path)
@@ -91,13 +106,16 @@ def _left_earlier(transcript: Transcript, places: Places) -> Iterable[Read]:
     return (
         read
         for read in transcript.reads
-        if read.modified <= transcript.began
+        if read.reader != "connection"
+        and read.modified <= transcript.began
         and is_project_code(read.path)
         and not is_within(read.path, places.installed)
     )
 
 
-def _in_project(name: str, read: Read, trees: Worktrees) -> list[StoredFile]:
+def _in_project(
+    name: str, read: Read, trees: Worktrees, is_made_here: Callable[[Read], bool]
+) -> list[StoredFile]:
     """Return the file as a stored one, unless both sides have it from before the change or from a build."""
     if name in trees.change.overwritten:
         # A variant may have the committed version instead.
@@ -112,19 +130,22 @@ def _in_project(name: str, read: Read, trees: Worktrees) -> list[StoredFile]:
         is_stored, may_be_the_changes = is_from_tests or may_be_cached, is_from_tests
     else:
         is_stored = read.modified >= trees.change.began or untracked.is_in_build_folder(name)
-        may_be_the_changes = read.reader != "tests"
+        may_be_the_changes = is_stored and (read.reader != "tests" or is_made_here(read))
     if not is_stored or trees.is_made_by_setup(name):
         return []
     return [_stored(name, read, may_be_the_changes and trees.change.edits_library)]
 
 
-def _may_be_a_product(path: str, read: Read, trees: Worktrees, places: Places) -> bool:
-    """Return whether the library may have made this file outside the project since the change was begun."""
+def _may_be_a_product(
+    path: str, read: Read, trees: Worktrees, places: Places, is_made_here: Callable[[Read], bool]
+) -> bool:
+    """Return whether the change's code may have made this file outside the project."""
     is_in_cache = is_within(read.path, places.caches) or path.startswith(places.compiled)
-    is_for_library = read.reader == "library" or is_in_cache
     is_systems = is_within(path, _SYSTEM) and not is_in_cache
     is_neutral = is_within(path, [trees.scratch]) or path.startswith(places.neutral) or TORCHS_HEADERS in path
-    return is_for_library and read.modified >= trees.change.began and not (is_systems or is_neutral)
+    if is_systems or is_neutral or read.modified < trees.change.began:
+        return False
+    return is_in_cache or read.reader == "library" or (read.reader == "tests" and is_made_here(read))
 
 
 def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:

@@ -17,6 +17,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -34,11 +35,11 @@ class Observer(Protocol):
 
 
 class _Call(NamedTuple):
-    """A system call. Each path is given as the positions of its folder's descriptor and of its text."""
+    """A system call. Each path is given as the positions of a descriptor, and of a text relative to that."""
 
     on_x86: int
     on_arm: int | None
-    paths: tuple[tuple[int | None, int], ...]
+    paths: tuple[tuple[int | None, int | None], ...]
     act: Act | None = None
     flags: int | None = None
     """The position of the flags of `open`, which then decide the act."""
@@ -52,8 +53,9 @@ _CALLS = {
     "execve": _Call(59, 221, _PLAIN),
     "creat": _Call(85, None, _PLAIN, Act.OVERWRITE),
     "truncate": _Call(76, 45, _PLAIN, Act.OVERWRITE),
-    "chmod": _Call(90, None, _PLAIN, Act.APPEND),
-    "fchmodat": _Call(268, 53, _AT, Act.APPEND),
+    "ftruncate": _Call(77, 46, ((0, None),), Act.UPDATE),
+    "chmod": _Call(90, None, _PLAIN, Act.UPDATE),
+    "fchmodat": _Call(268, 53, _AT, Act.UPDATE),
     "unlink": _Call(87, None, _PLAIN, Act.REMOVE),
     "rmdir": _Call(84, None, _PLAIN, Act.REMOVE),
     "unlinkat": _Call(263, 35, _AT, Act.REMOVE),
@@ -176,13 +178,15 @@ def _intent(process: int, call: _Call, arguments: Sequence[int]) -> tuple[Act | 
                 return None
             paths = []
             for folder, text in call.paths:
-                path = os.fsdecode(os.pread(memory, _MAX_PATH, arguments[text]).partition(b"\0")[0])
+                raw = b"" if text is None else os.pread(memory, _MAX_PATH, arguments[text])
+                path = os.fsdecode(raw.partition(b"\0")[0])
                 paths.append(_absolute(process, path, None if folder is None else arguments[folder]))
         finally:
             os.close(memory)
     except (OSError, OverflowError):
         return None
-    return call.act or act_of(flags), paths
+    # A pipe or a socket has no path.
+    return (call.act or act_of(flags), paths) if paths[0].startswith("/") else None
 
 
 def _absolute(process: int, path: str, folder: int | None) -> str:
@@ -190,4 +194,4 @@ def _absolute(process: int, path: str, folder: int | None) -> str:
         return path
     descriptor = _CURRENT_FOLDER if folder is None else ctypes.c_int(folder).value
     link = "cwd" if descriptor == _CURRENT_FOLDER else f"fd/{descriptor}"
-    return f"{os.readlink(f'/proc/{process}/{link}')}/{path}"  # noqa: PTH115
+    return str(Path(f"/proc/{process}/{link}").readlink() / path)

@@ -1,5 +1,6 @@
 """What git tells of the change that was tested, for deciding which files it may have made."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from flaky_numeric.git import changed_since, git, head_commit, tracked, unadded_modules
 from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.trials.mentions import Mentions
 from flaky_numeric.trials.untracked import is_prose
 
 
@@ -41,7 +43,7 @@ class TestedChange:
         self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
         self.prefix = root.relative_to(self.checkout)
         self.changed = changed_since(self.checkout, base, overwritten)
-        self.added_to = cache(self._added_to)
+        self.edited_lines, self.mentions = cache(self._edited_lines), Mentions(self.checkout)
         self._unadded = {
             name
             for name in unadded_modules(self.checkout)
@@ -92,7 +94,8 @@ class TestedChange:
     def _folders(self) -> set[str]:
         return {path.rpartition("/")[0] for path in self._sources}
 
-    def _added_to(self, path: str) -> str:
+    def _edited_lines(self, path: str) -> tuple[str, str]:
+        """Return the text that the change adds to a file, and the text that it removes."""
         options = ("--unified=0", "--no-color", "--no-ext-diff")
         patch = git(self.checkout, "diff", *options, self.base, "--", f":(literal){path}")
-        return "\n".join(line for line in patch.splitlines() if line.startswith("+"))
+        return "".join(re.findall(r"^\+.*\n", patch, re.M)), "".join(re.findall(r"^-.*\n", patch, re.M))

@@ -13,18 +13,29 @@ from flaky_numeric.trials.copying import Allowance, redirect_links
 _TOOLS_STATE = (
     *(".git", "__pycache__", "*.pyc", ".tox", ".nox", "node_modules", ".flaky-numeric-*"),
     "flaky-numeric-results-*",
-    *(".pytest_cache", ".mypy_cache", ".ruff_cache", "*.egg-info", "CMakeFiles", "CMakeCache.txt"),
+    *(".pytest_cache", ".mypy_cache", ".ruff_cache", "CMakeFiles", "CMakeCache.txt"),
 )
 _SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 # Only their binaries are copied. The rest names the checkout's sources, and would build the change again.
 _BUILD_FOLDERS = ("build", "build[-_]*", "_build", "target", "dist")
 _BINARIES = ("*.so", "*.so.[0-9]*", "*.pyd", "*.dylib", "*.cubin", "*.fatbin", "*.ptx", "*.hsaco")
 _CODE = (*_BINARIES, "*.py", "*.o", "*.a")
-# Hypothesis keeps inputs there, and an installer writes the version. Neither carries the change's code.
-_NEUTRAL = (".hypothesis", "_version.py", "version.py")
+# Hypothesis keeps inputs there, and an installer writes the rest. None carries the change's code.
+_METADATA = "*.egg-info"
+_NEUTRAL = (".hypothesis", _METADATA, "_version.py", "version.py")
 _RESULTS = ("*.xml", f"*{SUFFIX}", "*.md", ".coverage*")
 _PROSE = (".md", ".mdx", ".rst", ".adoc", ".png", ".jpg", ".gif", ".svg", ".pdf")
-_PROSE_NAMES = ("README", "LICENSE", "NOTICE", "AUTHORS", "CHANGELOG", "CODEOWNERS", "CITATION", ".gitignore")
+_PROSE_NAMES = (
+    "README",
+    "LICENSE",
+    "NOTICE",
+    "AUTHORS",
+    "CHANGELOG",
+    "CODEOWNERS",
+    "CITATION",
+    ".gitignore",
+    ".gitkeep",
+)
 
 
 def is_code(path: str) -> bool:
@@ -85,14 +96,18 @@ def copy_untracked(
     names = [
         name
         for name in (str(source.relative_to(checkout)) for source in sources)
-        if (with_code or Path(name).name in _NEUTRAL or not is_code(name))
-        and not os.path.lexists(tree / name)
+        if (with_code or not _is_built(name)) and not os.path.lexists(tree / name)
     ]
     allowance.give({checkout / name: tree / name for name in names})
     copies = [tree / name for name in names]
     inside = (path for copy in copies if copy.is_dir() and not copy.is_symlink() for path in copy.rglob("*"))
     redirect_links(checkout, tree, [path for path in (*copies, *inside) if path.is_symlink()])
     return names
+
+
+def _is_built(name: str) -> bool:
+    """Return whether a base with a build of its own has to make the file itself."""
+    return _matches(name, (_METADATA,)) or (is_code(name) and Path(name).name not in _NEUTRAL)
 
 
 def copy_overwritten(checkout: Path, tree: Path, names: Collection[str], allowance: Allowance) -> None:
