@@ -84,6 +84,31 @@ def test_a_well_known_form_is_hidden_and_no_more(text, shown):
     assert Masker([]).hide(text) == shown
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["PYTEST_ADDOPTS", "INPUT_PYTEST_ARGS", "INPUT_BASE_SETUP", "INPUT_LAUNCHER", "CFLAGS", "XLA_FLAGS"],
+)
+@pytest.mark.parametrize(
+    ("options", "secret"),
+    [
+        ("-q --api-key={}", "walnutoyster"),
+        ("--password '{}' -q", "brisk walnut oyster"),
+        ("env HF_TOKEN={} make", "walnutoyster"),
+        ("login -p {}", RANDOM),
+    ],
+)
+def test_a_secret_among_options_is_hidden(name, options, secret):
+    assert Masker([{name: options.format(secret)}]).hide_in_name(f"401 for {secret}") == "401 for ***"
+
+
+def test_the_other_options_stay():
+    options = (
+        "--tokenizer=sentencepiece --auth --maxfail=10 --credentials=/etc/ci/login.json --token $HF_TOKEN "
+        "-I/tmp/build-a81kd0Qz7Lm/include tests/test_a.py::test_a[b2h4s8d16]"
+    )
+    assert Masker([{"INPUT_PYTEST_ARGS": options}]).hide(options) == options
+
+
 def test_a_secret_as_a_parameter_and_a_login_in_any_variable_are_hidden():
     hide = Masker([{"DB_PASS": "Walnut!9x", "PYTEST_ADDOPTS": "--db=db://app:Fj0rd9@host"}]).hide_in_name
     assert hide("a.py::test_a[Walnut!9x] 'db://app:Fj0r...st'") == "a.py::test_a[***] 'db://***...st'"

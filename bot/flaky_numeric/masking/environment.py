@@ -37,6 +37,19 @@ _HARMLESS_NAME = re.compile(
         | TESTS_RESULT )""",
     re.X,
 )
+# Harmless as a whole, but a key can be one of their words.
+_HOLDS_OPTIONS = re.compile(
+    r"""PYTEST_ADDOPTS | \w*FLAGS | INPUT_(?: ARMS | (?:BASE_)?PYTHON | BASE_SETUP | COMMAND
+        | LAUNCHER | PYTEST_ARGS )""",
+    re.X,
+)
+_WORD = re.compile(r"""[^\s"'=,;()]+""")
+_SECRET_NAME = r"[\w-]{0,80}?(?:(?:secret|passw|credential)[\w-]{0,80}|token|auth|key)"
+_NAMED_SECRET = re.compile(
+    rf"""(?<![\w-]) (?: --{_SECRET_NAME}[ \t]+(?!-) | {_SECRET_NAME}= )
+    (?: "([^"]+)" | '([^']+)' | ([^\s"';]+) )""",
+    re.I | re.X,
+)
 # A key can have these forms too, so the name must say what the value is.
 _NAME_AND_VALUE = re.compile(
     r"""(?:\w*_)? (?: (?:SHA(?:1|256)?|COMMIT(?:_ID|_HASH)?|REV(?:ISION)?) = (?:sha256:)?[0-9a-f]+
@@ -55,9 +68,11 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/=]{20,}")
 
 
 def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """Lists the values that are long enough to be secrets, and not known to be harmless."""
+    """Lists the keys among options, and the values that are long enough and not known to be harmless."""
     public = {value for name, value in environment.items() if _PUBLIC_NAME.fullmatch(name)}
-    return [
+    words = (word for options in _options_in(environment) for word in _WORD.findall(options))
+    keys = [word for word in words if looks_random(word) and not (word in public or _is_path_or_test(word))]
+    return keys + [
         value
         for name, value in environment.items()
         if len(value) >= MIN_SECRET_LENGTH
@@ -67,11 +82,22 @@ def secrets_in(environment: Mapping[str, str]) -> list[str]:
     ]
 
 
-def logins_in(environment: Mapping[str, str]) -> Iterator[str]:
-    """Finds the logins in URLs, which are secrets in any variable."""
+def credentials_in(environment: Mapping[str, str]) -> Iterator[str]:
+    """Finds the logins in any variable's URLs, and what options and commands name as a secret."""
+    for options in _options_in(environment):
+        named = map("".join, _NAMED_SECRET.findall(options))
+        yield from (value for value in named if not (value.startswith("$") or _is_harmless(value)))
     for value in environment.values():
         yield from map(unquote, re.findall(LOGIN_IN_URL, value))
         yield from re.findall(LOGIN_IN_URL, value)
+
+
+def _options_in(environment: Mapping[str, str]) -> list[str]:
+    return [value for name, value in environment.items() if _HOLDS_OPTIONS.fullmatch(name)]
+
+
+def _is_path_or_test(word: str) -> bool:
+    return ".py::" in word or word.endswith(".py") or _is_path(re.sub(r"^-[IL]", "", word))
 
 
 def _is_harmless(value: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from flaky_numeric.masking.environment import MIN_SECRET_LENGTH, logins_in, secrets_in
+from flaky_numeric.masking.environment import MIN_SECRET_LENGTH, credentials_in, secrets_in
 from flaky_numeric.masking.forms import WELL_KNOWN, as_printed, credentials_in_headers
 from flaky_numeric.masking.shapes import is_wordy, looks_random
 
@@ -47,7 +47,7 @@ class Masker:
     def __init__(self, environments: Iterable[Mapping[str, str]] = (), known: Iterable[str] = ()) -> None:
         self._known, self._suspected = set(known), set()
         for environment in environments:
-            self._known.update(logins_in(environment))
+            self._known.update(credentials_in(environment))
             self._suspected.update(secrets_in(environment))
 
     def hide(self, text: str) -> str:
