@@ -24,6 +24,13 @@ def frame(path, text):
         (["[check(a) for a in b]  # here"], True),
         (["for a in b:", "    with self.subTest(a):", "        assert a  # here", "assert b"], False),
         (["assert (  # here"], False),
+        (["assert close(a) and close(b)  # here"], True),
+        (["self.assertTrue(a and b)  # here"], True),
+        (["assert a, b and all(c)  # here"], False),
+        (["if a and b:", "    assert a  # here"], False),
+        (["assert all(close(a) for a in b)  # here"], True),
+        (["list(check(a) for a in b)  # here"], True),
+        (["assert max(error(a) for a in b) < 1  # here"], False),
     ],
 )
 def test_what_follows_the_failing_line(tmp_path, body, goes_on):
@@ -33,11 +40,23 @@ def test_what_follows_the_failing_line(tmp_path, body, goes_on):
     assert sources.goes_on_after("test_a.py::test_it", [frame("test_a.py", text)]) is goes_on
 
 
-@pytest.mark.parametrize(("path", "goes_on"), [("tests/helpers.py", True), ("library.py", False)])
-def test_a_helper_of_the_tests_counts_and_the_library_does_not(tmp_path, path, goes_on):
-    text = "def check():\n    assert a  # here\n    assert b\n"
-    (tmp_path / "tests").mkdir()
-    (tmp_path / path).write_text(text)
-    assert (
-        ProjectSources(Checkout(tmp_path)).goes_on_after("test_a.py::test_it", [frame(path, text)]) is goes_on
-    )
+@pytest.mark.parametrize(
+    ("path", "later", "goes_on"),
+    [
+        ("tests/helpers.py", "return same(b)", True),
+        ("k/testing.py", "assert b", True),
+        ("k/testing.py", "same(b)", True),
+        ("k/testing.py", "return check_backward(b)", True),
+        ("k/testing.py", "if b: raise AssertionError", True),
+        ("k/testing.py", "return float(b.max())", False),
+        ("k/testing.py", "logger.info('off by {}'.format(b.max()))", False),
+    ],
+)
+def test_a_helper_counts_unless_it_only_reports(tmp_path, path, later, goes_on):
+    text = f"def check():\n    assert a  # here\n    {later}\n"
+    namesake = "def check():\n    assert a\n    assert b\n"
+    for name, source in {path: text, "other/testing.py": namesake}.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(source)
+    sources = ProjectSources(Checkout(tmp_path))
+    assert sources.goes_on_after("test_a.py::test_it", [frame(path, text)]) is goes_on

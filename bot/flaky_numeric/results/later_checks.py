@@ -1,29 +1,58 @@
 """Reads a test's source for what it would have gone on to check, had it not stopped at its failure."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_CHECKS = re.compile(r"assert|check|verify|compare|expect|validate|allclose", re.I)
+_REPORTS = re.compile(r"p?print|_?log(?:ger|ging)?\.\w+|(?:warnings\.)?warn|[\w.]+\.(?:append|write)", re.I)
 
 
-def goes_on_after(module: ast.Module, line: int) -> bool:
-    """Tell whether the function that stopped at that line had an assertion, a call or a loop's turn left."""
-    for statement, later in reversed(list(_enclosing(module.body, line))):
-        if isinstance(statement, _FUNCTIONS):
-            break
-        is_repeated = isinstance(statement, _LOOPS) or (
-            isinstance(statement, ast.Expr) and isinstance(statement.value, _COMPREHENSIONS)
-        )
+def goes_on_after(module: ast.Module, line: int, is_test_code: bool) -> bool:
+    """Tell whether the function that stopped at that line had a check or a loop's turn left."""
+    for depth, (statement, later) in enumerate(reversed(list(_enclosing(module.body, line)))):
         # The test does go on after a subtest that fails.
-        if _is_subtest(statement):
+        if isinstance(statement, _FUNCTIONS) or _is_subtest(statement):
             break
-        if is_repeated or any(
-            isinstance(node, ast.Assert | ast.Call) for rest in later for node in ast.walk(rest)
-        ):
+        if isinstance(statement, _LOOPS) or (depth == 0 and _has_several_checks(statement)):
+            return True
+        if any(_may_check(node, is_test_code) for rest in later for node in ast.walk(rest)):
             return True
     return False
+
+
+def _may_check(node: ast.AST, is_test_code: bool) -> bool:
+    """Count any call in test code. Elsewhere, most calls only compute a result or build a message."""
+    match node:
+        case ast.Assert() | ast.Raise():
+            return True
+        case ast.Expr(ast.Call(function)):
+            return not _REPORTS.fullmatch(ast.unparse(function))
+        case ast.Call():
+            return is_test_code or _is_named_as_check(node)
+    return False
+
+
+def _is_named_as_check(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and bool(_CHECKS.search(ast.unparse(node.func).rpartition(".")[2]))
+
+
+def _has_several_checks(statement: ast.stmt) -> bool:
+    """Tell whether the statement itself stops at the first of several, leaving out an assertion's message."""
+    value = getattr(statement, "test", None) or getattr(statement, "value", None)
+    if not isinstance(value, ast.expr):
+        return False
+    return isinstance(value, _COMPREHENSIONS) or any(map(_stops_early, ast.walk(value)))
+
+
+def _stops_early(node: ast.AST) -> bool:
+    match node:
+        case ast.BoolOp(ast.And()) | ast.Call(ast.Name("all" | "any")):
+            return True
+    return isinstance(node, _COMPREHENSIONS) and any(map(_is_named_as_check, ast.walk(node)))
 
 
 def _enclosing(block: Sequence[ast.stmt], line: int) -> Iterator[tuple[ast.stmt, Sequence[ast.stmt]]]:

@@ -43,11 +43,21 @@ class ProjectSources:
     def goes_on_after(self, test: str, frames: Sequence[Location]) -> bool:
         own = module_of(test)
         for frame in frames:
-            named = self._checkout.modules_by_name.get(PurePosixPath(frame.path).stem, [])
-            for module in [own] if frame.is_in(own) else filter(is_test_code, named):
-                if (tree := self._tree(module)) and goes_on_after(tree, frame.line):
+            for module in [own] if frame.is_in(own) else self._modules_at(frame):
+                tree = self._tree(module)
+                if tree and goes_on_after(tree, frame.line, module == own or is_test_code(module)):
                     return True
         return False
+
+    def _modules_at(self, frame: Location) -> list[str]:
+        """Find those whose paths end most like the frame's, which may be from another folder."""
+        path = PurePosixPath(frame.path)
+        named = self._checkout.modules_by_name.get(path.stem, [])
+        for start in range(len(path.parts)):
+            tail = "/" + "/".join(path.parts[start:])
+            if found := [module for module in named if f"/{module}".endswith(tail)]:
+                return found
+        return []
 
     def _tree(self, module: str) -> ast.Module | None:
         if module not in self._trees:
