@@ -13,6 +13,7 @@ from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.report import gate
+from support.history import SimulatedHistory
 from support.samples import bug, flake
 from support.simulation import Skip, Suite, leaves, measurement
 
@@ -52,6 +53,23 @@ def under(bound, error):
 )
 def test_a_failure_that_the_base_has_too(on_change, on_base, expected):
     assert ruling(judged(lambda process: on_base if process.on_base else on_change)) == expected
+
+
+@pytest.mark.parametrize("edits", [[], ["f.py"]])
+@pytest.mark.parametrize(
+    ("result", "hides_the_rest"),
+    [
+        (Failure("crash", "Segmentation fault"), True),
+        (Failure("timeout", "Timeout"), True),
+        (under(1, math.nan), True),
+        (under(1, math.inf), True),
+        (measurement(math.nan, mismatched=1), False),
+    ],
+    ids=["crash", "timeout", "lone NaN", "lone infinity", "counted NaN"],
+)
+def test_an_old_failure_that_hides_the_rest_clears_only_prose(result, hides_the_rest, edits):
+    finding = judged(lambda _: result, history=SimulatedHistory([edits]))
+    assert finding.introduced is (None if hides_the_rest and edits else False)
 
 
 def raised(message):
@@ -236,6 +254,37 @@ def test_an_added_draw_is_the_changes_only_where_the_test_is_seeded():
 
     assert ruling(judged(seeded)) == ("seed-sensitive", True, True)
     assert ruling(judged(noisy, recorded=True)) == ("seed-sensitive", True, False)
+
+
+@pytest.mark.parametrize("shown_by", ["seeds", "expected values"])
+@pytest.mark.parametrize(
+    ("source", "has_history", "introduced"),
+    [("path", True, None), ("code", True, True), ("code", False, None)],
+)
+def test_another_seed_accuses_the_change_only_if_it_moves_with_it(source, has_history, introduced, shown_by):
+    def seeded(process):
+        seed = process.on_base + (2 * process.is_variant if source == "path" else 0)
+        process.seed(seed if shown_by == "seeds" else 0)
+        if process.forced_seed is not None:
+            return random.Random(process.forced_seed).gauss(0.84, 0.1)
+        return replace(
+            measurement([1.05, 0.9, 1.02, 0.8][seed]), scale=None if shown_by == "seeds" else 3 + seed
+        )
+
+    history = SimulatedHistory([["f.py"]]) if has_history else None
+    assert judged(seeded, history=history).introduced is introduced
+
+
+def test_the_first_round_does_not_settle_a_near_miss_under_other_seeds():
+    def lucky_on_base_at_first(process):
+        process.seed(process.on_base + 2 * process.is_variant)
+        is_early = process.forced_seed is None or process.fill or process.hash_seed in range(1, 5)
+        ratio = random.Random(process.forced_seed).gauss(0.84, 0.1)
+        return ratio if not is_early else 0.9 if process.on_base or process.is_variant else 1.05
+
+    suite = Suite({TEST: lucky_on_base_at_first})
+    suite.triage()
+    assert any(trial.repeats > 1 for trial in suite.trials)
 
 
 @pytest.mark.parametrize(("base_rate", "introduced"), [(0.4, False), (0.02, True)])

@@ -30,6 +30,7 @@ from flaky_numeric.diagnosis.stored_files import (
     read_by_each_side,
     why_not_cold,
 )
+from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.trials import Revision, Trial
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
@@ -49,8 +50,8 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
         baseline = yield from _without_stored_files(investigation, explanation, baseline)
     except Stop as stop:
         return Baseline(BaseResult.NOT_COMPARED, stop.problem)
-    if baseline.clears and _has_unseen_checks(investigation, explanation):
-        return Baseline(BaseResult.UNDECIDED, Problem(Reason.LATER_CHECKS_UNSEEN))
+    if baseline.clears and (reason := _what_hides_the_rest(investigation, explanation)):
+        return Baseline(BaseResult.UNDECIDED, Problem(reason))
     return baseline
 
 
@@ -120,15 +121,19 @@ def _cold_comparison(investigation: Investigation, explanation: Explanation) -> 
     return replace(cold, is_cold=True)
 
 
-def _has_unseen_checks(investigation: Investigation, explanation: Explanation) -> bool:
-    """Tell whether every run stopped before a part of the test that the change may have broken."""
+def _what_hides_the_rest(investigation: Investigation, explanation: Explanation) -> Reason | None:
+    """Say why no run showed a part of the test that the change may have broken, if that is so."""
     case, context, failing = investigation.case, investigation.context, explanation.failing
-    runs = (run for entry in investigation.ledger.on_change for run in entry.sample.attempts)
-    if not (failing and all(run.failure for run in runs)):
-        return False
+    runs = [run for entry in investigation.ledger.on_change for run in entry.sample.attempts]
+    if not (failing and all(run.failure for run in runs)) or (context.diff and not context.diff.all):
+        return None
     failure = failing.all_failures[0].failure or case.failure
-    frames = failure.frames or case.failure.frames
-    return context.sources.goes_on_after(case.test, frames) and (not context.diff or bool(context.diff.all))
+    has_died = failing.all_failures[0].has_died or failure.kind in ("crash", "timeout")
+    if has_died and case.run.framework == "pytest":
+        return Reason.DIES_BEFORE_THE_END
+    if context.sources.goes_on_after(case.test, failure.frames or case.failure.frames):
+        return Reason.LATER_CHECKS_UNSEEN
+    return Reason.ONLY_NON_FINITE if all(map(comparison.is_only_non_finite, runs)) else None
 
 
 def _crossed(plain: Baseline, crossed: Baseline) -> Baseline:
@@ -195,12 +200,43 @@ class _Comparison:
         spread = yield from self._over_series(sweep)
         if not own or own.result is not BaseResult.WORSE:
             return spread
-        # The other seeds show that the sides draw the same inputs, so the change has broken CI's.
-        if spread.is_identical:
-            return replace(own, series=spread.series)
         # An unseeded test has no inputs of its own, on which the base could be luckier.
-        is_unseeded = isinstance(explanation, RandomInputs) and not explanation.is_seeded
-        return replace(spread, lacks_failure=spread.lacks_failure or not is_unseeded)
+        if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or spread.is_identical):
+            return spread
+        if spread.result is not BaseResult.WORSE and (
+            yield from self._inputs_may_follow_folder(sweep, spread)
+        ):
+            problem = Problem(Reason.INPUTS_MAY_FOLLOW_FOLDER)
+            return Baseline(BaseResult.UNDECIDED, problem, series=spread.series)
+        # Where the other seeds show that the sides draw the same inputs, the change has broken CI's.
+        return (
+            replace(own, series=spread.series) if spread.is_identical else replace(spread, lacks_failure=True)
+        )
+
+    def _inputs_may_follow_folder(self, sweep: Series, spread: Baseline) -> Steps[bool]:
+        """Tell whether the base may owe other inputs to its folder, as under a seed that is made from a path.
+
+        If the change gave the test its inputs, a copy of the change in another folder has them too.
+        """
+        investigation, failing = self.investigation, self.explanation.failing
+        ledger = investigation.ledger
+        ours, its = (
+            ledger.runs_of((spread.series or sweep).on(Revision.CHANGE)),
+            ledger.runs_of(spread.series),
+        )
+        if not (failing and ours and its):
+            return False
+        trial = replace(failing.trial, fresh=False, locate=())
+        change, base = map(total, (yield from self._in_processes(trial, 1)))
+        # Other values from the same seeds show that the change has moved the stream.
+        may_have_moved = any(run.own_seeds for run in ours.runs) and not spread.is_identical
+        has_other_values = comparison.has_other_expected_values(change, base) and not may_have_moved
+        if not (has_other_values or comparison.has_other_own_seeds(ours, its)):
+            return False
+        if not investigation.context.history:
+            return True
+        copy = yield from investigation.run(Role.CHECK, trial.on(Variant()))
+        return not (copy.always_fails and (change.varies or comparison.is_identical(change, copy)))
 
     def _with_new_examples(self, own: Baseline) -> Steps[Baseline]:
         """Hypothesis chose CI's example as the simplest that the change fails, so it is no fair sample.

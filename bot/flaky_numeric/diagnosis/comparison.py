@@ -52,6 +52,12 @@ def agree(ours: Attempt, its: Attempt) -> bool:
     return _computed(ours) == _computed(its)
 
 
+def is_only_non_finite(attempt: Attempt) -> bool:
+    """Tell whether its one figure is NaN or infinite, which any other elements would leave as it is."""
+    measured = attempt.measurement or Measurement()
+    return measured.mismatched is None and not math.isfinite(measured.error or 0)
+
+
 def has_new_symptoms(change: Sample, base: Sample) -> bool:
     """Whether the change always has more failures or a message that the base lacks, or ever a new kind."""
     ours, its = ([_symptoms(each) for each in side.runs] for side in (change, base))
@@ -149,6 +155,11 @@ def has_same_expected_values(change: Sample, base: Sample) -> bool:
     """Whether the expected values move with the seed, and are the same on both sides."""
     scales = [[each.scale for each in measurements(pair)] for pair in at_same_seeds(change, base)]
     return len({tuple(pair) for pair in scales}) > 1 and all(len(set(pair)) == 1 for pair in scales)
+
+
+def has_other_own_seeds(change: Sample, base: Sample) -> bool:
+    """Tell whether the test itself asked for other seeds, under the same seed of a sweep."""
+    return any(ours.own_seeds != its.own_seeds for ours, its in at_same_seeds(change, base))
 
 
 def has_other_expected_values(change: Sample, base: Sample) -> bool:

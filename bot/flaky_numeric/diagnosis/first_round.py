@@ -172,7 +172,7 @@ class _Pairs:
         change, base = _on(member, Revision.CHANGE), _on(member, self._base)
         if not comparison.is_small_miss(member.case.failure.kind, own.worst):
             return False
-        if member.case.failed.repeatable_examples:
+        if member.case.failed.repeatable_examples or comparison.has_other_own_seeds(change, base):
             return True
         if any(each.has_unswept_randomness for each in change.runs):
             return not self._has_same_expected_values(member)

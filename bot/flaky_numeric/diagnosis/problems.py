@@ -39,11 +39,14 @@ class Reason(Enum):
     BOUND_EDITED = auto()
     FAILS_DIFFERENTLY = auto()
     INPUTS_MAY_DIFFER = auto()
+    INPUTS_MAY_FOLLOW_FOLDER = auto()
     ONLY_EXAMPLE_DIFFERS = auto()
     STORED_FILES_DIFFER = auto()
     STORED_FILES_SHARED = auto()
     PASSES_COLD = auto()
     LATER_CHECKS_UNSEEN = auto()
+    DIES_BEFORE_THE_END = auto()
+    ONLY_NON_FINITE = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,6 +98,18 @@ REASONS = {
         "The base fails at the same line. But the test stops there, so this change may have broken what it "
         "checks later."
     ),
+    Reason.DIES_BEFORE_THE_END: (
+        "The base crashes or hangs in the same way. But the test never finishes, so this change may have "
+        "broken what it checks later."
+    ),
+    Reason.ONLY_NON_FINITE: (
+        "The base's error is NaN or infinite too. But one such element hides all the others, so this change "
+        "may have broken those."
+    ),
+    Reason.INPUTS_MAY_FOLLOW_FOLDER: (
+        "The base does better, but on other inputs. A copy of this change in another folder did not repeat "
+        "the failure, so the seed may come from a path."
+    ),
 }
 _NOT_CHECKED = {
     Control.MEMORY: "whether it reads uninitialised memory",
