@@ -275,16 +275,15 @@ def test_another_seed_accuses_the_change_only_if_it_moves_with_it(source, has_hi
     assert judged(seeded, history=history).introduced is introduced
 
 
-def test_the_first_round_does_not_settle_a_near_miss_under_other_seeds():
-    def lucky_on_base_at_first(process):
-        process.seed(process.on_base + 2 * process.is_variant)
-        is_early = process.forced_seed is None or process.fill or process.hash_seed in range(1, 5)
-        ratio = random.Random(process.forced_seed).gauss(0.84, 0.1)
-        return ratio if not is_early else 0.9 if process.on_base or process.is_variant else 1.05
+@pytest.mark.parametrize("has_other_seeds", [False, True])
+def test_the_first_round_does_not_settle_a_near_miss_under_other_seeds(has_other_seeds):
+    def seeded(process):
+        process.seed(has_other_seeds and process.on_base)
+        return process.draw().gauss(0.5 if process.on_base else 1.5, 0.01)
 
-    suite = Suite({TEST: lucky_on_base_at_first})
-    suite.triage()
-    assert any(trial.repeats > 1 for trial in suite.trials)
+    suite = Suite({TEST: seeded})
+    assert suite.triage()[TEST].verdict == "regression"
+    assert any(trial.repeats > 1 for trial in suite.trials) is has_other_seeds
 
 
 @pytest.mark.parametrize(("base_rate", "introduced"), [(0.4, False), (0.02, True)])
