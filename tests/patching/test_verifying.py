@@ -153,7 +153,7 @@ def test_a_neighbour_may_stay_skipped_and_one_that_ci_leaves_out_may_stay_red():
 
 
 def test_a_long_run_is_not_repeated_whole():
-    finding = leak(after={"test_c.py::test_c": lambda _: 0.1}, seconds_left=0.1).fix()["test_mean"]
+    finding = leak(after={"test_c.py::test_c": lambda _: 0.1}, seconds_for_patching=0.1).fix()["test_mean"]
     assert "the files that have a part" in finding.patch_trials[2].label and finding.patch_trials[2].runs == 2
 
 

@@ -18,7 +18,7 @@ from support.simulation import Suite
 class PatchableSuite(Suite):
     bodies: dict = field(default_factory=dict)
     """The one line of each test, or of a module's import. The default compares."""
-    seconds_left: float = 900
+    seconds_for_patching: float = 900
     _patch: dict | None = None
 
     def fix(self, stop_after=None, **options):
@@ -28,7 +28,7 @@ class PatchableSuite(Suite):
         scheduler = Scheduler(
             [self], 900, stop, lambda *_: len(self.trials) - start == stop_after and stop.set()
         )
-        patching = Patching(flakes, self, lambda: self.seconds_left)
+        patching = Patching(flakes, self, lambda: self.seconds_for_patching)
         for jobs in patching.rounds():
             scheduler.run(jobs)
         report = Report(findings=tuple(each.finding for each in flakes))
