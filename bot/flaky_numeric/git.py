@@ -89,6 +89,12 @@ def untracked(folder: Path) -> list[str]:
     return [name.rstrip("/") for name in listed.split("\0")[:-1]]
 
 
+def untracked_folders(folder: Path) -> list[str]:
+    """List the folders that hold nothing tracked, the empty ones too."""
+    listed = git(folder, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
+    return [name.rstrip("/") for name in listed if name.endswith("/")]
+
+
 def unadded_modules(folder: Path) -> list[str]:
     """The Python files that are neither tracked nor ignored."""
     return git(folder, "ls-files", "-z", "--others", "--exclude-standard", "*.py").split("\0")[:-1]

@@ -44,6 +44,7 @@ IN_PYTHON = {
     "a folder for a link": "os.remove('link'); os.mkdir('link'); Path('link/e.txt').touch()",
     "write through a link": "Path('link/e.txt').write_text('new')",
     "remove elsewhere": "shutil.rmtree('../elsewhere')",
+    "write through a hard link": "os.link('a.txt', 'also'); Path('also').write_text('n'); os.remove('also')",
     "database": "sqlite3.connect('empty.db').execute('create table t (x)')",
     "child": "subprocess.run([sys.executable, '-c', 'import os; os.remove(\"a.txt\")'], env={}, check=True)",
 }
@@ -63,6 +64,7 @@ def state_of(folder):
 @pytest.fixture
 def files(project, tmp_path):
     project.write(FILES | {"empty.db": "", "../elsewhere/e.txt": "e"})
+    project.write({"../.cache/data": "old", "../.nv/index": "old"})
     (project.root / "link").symlink_to("../elsewhere")
     # The probe keeps files elsewhere only if they are older than the run.
     time.sleep(0.02)
@@ -102,7 +104,6 @@ def test_each_trial_finds_the_files_as_the_first_did(files, guard, tmp_path, sta
     ],
 )
 def test_a_file_in_a_hidden_folder_elsewhere_is_not_lost(files, guard, tmp_path, statement):
-    files.write({"../.cache/data": "old"})
     assert (
         run(guard, files, sys.executable, "-Sc", f"import os; path = '../.cache/data'; {statement}").code == 0
     )
@@ -111,9 +112,33 @@ def test_a_file_in_a_hidden_folder_elsewhere_is_not_lost(files, guard, tmp_path,
 
 @needs_seccomp
 def test_a_database_that_other_jobs_share_is_left_as_it_is(files, guard, tmp_path):
-    files.write({"../.nv/index": "old"})
     run(guard, files, "sh", "-c", "printf new 1<>../.nv/index")
     assert (tmp_path / ".nv/index").read_text() == "new"
+
+
+@needs_seccomp
+@pytest.mark.parametrize("keeps_it_open", [False, True])
+def test_what_another_job_adds_to_the_same_log_is_not_lost(files, guard, keeps_it_open):
+    log = files.root / "a.txt"
+    with log.open("a") as other:
+        if not keeps_it_open:
+            time.sleep(0.02)
+            other.write(" early")
+            other.close()
+        with guard.trial():
+            run(guard, files, "sh", "-c", "printf ' trial' >>a.txt")
+            with log.open("a") as again:
+                again.write(" other")
+    assert log.read_text().endswith(" other")
+
+
+@needs_seccomp
+def test_the_repository_is_sound_after_a_trial_has_added_a_file_to_it(files, tmp_path):
+    guard = Guard.over([files.commit({}).root], tmp_path / "scratch")
+    assert run(guard, files, "sh", "-ec", "echo new >a.txt; git add a.txt").code == 0
+    undo.remove_created(tmp_path / "scratch")
+    assert files.run("git", "status", "--porcelain").stdout == ""
+    assert files.run("git", "fsck").returncode == 0
 
 
 @needs_seccomp

@@ -231,6 +231,46 @@ def test_the_base_has_the_entry_points_of_an_editable_install(project):
     assert result(on_base(project.write({"k.egg-info/entry_points.txt": ""}))) == ("failed", [])
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"kernel.py": "import spec, results_generated\nerror = lambda: 1", "results_generated.py": ""},
+        {"ci.sh": "export DTYPE=$(python spec.py)"},
+    ],
+)
+def test_a_module_that_may_have_run_before_the_tests_casts_doubt(project, files):
+    project.commit(RED | files | {"spec.py": "TERMS = 12"}).commit({"spec.py": "TERMS = 6"})
+    assert "spec.py" in on_base(project).contamination
+
+
+def test_an_installed_copy_that_lacks_a_removed_module_is_the_changes(project, tmp_path):
+    package = {"src/pkg/__init__.py": "", "src/pkg/exact.py": "EXACT = True"}
+    project.commit(RED | package | {"conftest.py": "import pkg"}).write(
+        {"../site-packages/pkg/__init__.py": ""}
+    )
+    project.environment["PYTHONPATH"] = str(tmp_path / "site-packages")
+    (project.root / "src/pkg/exact.py").unlink()
+    assert "pkg/__init__.py" in on_base(project.commit({})).contamination
+
+
+def test_a_module_of_a_build_folder_is_stored_since_the_base_lacks_it(project):
+    project.commit(RED | {"conftest.py": "import build.fast"}).commit({"a.md": ""}).write(
+        {"build/fast.py": ""}
+    )
+    project.write({".git/info/exclude": "build"})
+    with trials_of(project) as run:
+        assert result(run()) == ("failed", ["fast.py"])
+
+
+def test_the_base_gets_empty_folders_and_no_pipes(project, tmp_path):
+    project.commit({"a.py": ""}).write({"results/data": ""})
+    (project.root / "empty").mkdir()
+    os.mkfifo(project.root / "results/pipe")
+    (tree := tmp_path / "tree").mkdir()
+    copy_untracked(project.root, tree, Allowance(), with_code=True)
+    assert sorted(path.name for path in tree.rglob("*")) == ["data", "empty", "results"]
+
+
 def test_the_limit_on_copies_holds_for_their_sum(project, tmp_path):
     project.commit({"a.py": ""}).write({f"results{size}": "x" * size for size in (50, 30, 40)})
     (tree := tmp_path / "tree").mkdir()

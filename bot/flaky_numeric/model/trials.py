@@ -193,7 +193,7 @@ class StoredFile:
     digest: str
     """Equal where the contents are."""
     may_be_the_changes: bool = field(default=True, compare=False)
-    """False for the tests' own data, such as a download, and where the change touches only tests."""
+    """False for the tests' own data, such as a download, and where the change touches only prose."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,13 +20,18 @@ from pathlib import Path
 
 FOLDER = "undo"
 
-_KINDS = _CHANGED, _CREATED, _OWN, _UNDONE, _CONTENTS = "changed", "created", "own", "undone", "contents"
+_CHANGED, _CREATED, _OWN, _SHARED, _UNDONE, _CONTENTS = _KINDS = (
+    *("changed", "created", "own", "shared", "undone", "contents"),
+)
 # These name the open files of the process that follows them.
 _NOT_FILES = ("/dev/fd/", "/dev/std", "/proc/", "/sys/")
 # Other jobs update these in place meanwhile: drivers' and compilers' databases, and shared memory.
-_SHARED = re.compile(
-    r"/\.nv/|/miopen/|ccache/|/uv/|^/(?:run|var/log)/|^/dev/shm/[^/.]*$|^/dev/shm/(?:sem|cuda)\."
+_TOOLS = re.compile(
+    r"/\.(?:nv|ccache|(?:cache|config)/(?:miopen|ccache|uv))/"
+    r"|^/run/(?!media/)|^/var/log/|^/dev/shm/(?:[^/.]*$|sem\.|cuda\.)"
 )
+# SQLite's, which go with their database.
+_JOURNAL = re.compile(r"-(?:journal|wal|shm)$")
 
 
 class Act(Enum):
@@ -61,6 +66,8 @@ class _Entry:
     group: int = -1
     contents: str = ""
     """A link's target, or the name under which a file's contents are kept."""
+    is_updated: bool = False
+    """Whether it was opened to be added to or updated, as a log or a database is that others write too."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +95,11 @@ class UndoLog:
             return
         if status is None:
             is_removed = self._file_of(_CHANGED, real).exists()
+            # A commit that the user makes meanwhile may come to need a new object of git's.
+            is_in_project = is_in_project and "/.git/objects/" not in real
             if act is not Act.REMOVE and not is_removed and (is_in_project or not self._is_ours(real)):
                 self._add(_CREATED if is_in_project else _OWN, _Entry(real))
-        elif act is not Act.CREATE and (is_in_project or self._would_lose(act, real, status)):
+        elif act is not Act.CREATE and self._would_lose(act, real, status, is_in_project):
             self._keep(act, real, status)
 
     def before_removing_tree(self, path: str) -> None:
@@ -109,6 +118,13 @@ class UndoLog:
                 self._add(_CHANGED, _Entry(_resolved(target + name)))
             self.before(Act.CREATE, target + name)
 
+    def before_linking(self, source: str, target: str) -> None:
+        """Keep a file that gets a second name, under which it can be written too."""
+        # The probe also hears of the links that this log makes.
+        if Path(target).parent != self._folder(_CONTENTS):
+            self.before(Act.REMOVE, source)
+            self.before(Act.CREATE, target)
+
     def _is_in_project(self, path: str) -> bool:
         """Return whether it lies in one of `projects`. The scratch folder may lie in one, and hold others."""
         path = os.path.normpath(path)
@@ -120,15 +136,18 @@ class UndoLog:
     def _is_ours(self, path: str) -> bool:
         return f"{path}/".startswith(self.scratch + "/")
 
-    def _would_lose(self, act: Act, path: str, status: os.stat_result) -> bool:
-        is_harmless = act is Act.APPEND or (act is Act.UPDATE and _SHARED.search(path))
+    def _would_lose(self, act: Act, path: str, status: os.stat_result, is_in_project: bool) -> bool:
+        if is_in_project:
+            return not self._file_of(_OWN, path).exists()
+        is_harmless = act is Act.APPEND or (act is Act.UPDATE and _TOOLS.search(path))
         # Putting a file back renews its time.
         is_older = status.st_ctime < self.older_than or self._file_of(_UNDONE, path).exists()
         is_a_trials = self._is_ours(path) or self._file_of(_OWN, path).exists()
         return is_older and not (is_harmless or is_a_trials or path.startswith(_NOT_FILES))
 
     def _keep(self, act: Act, path: str, status: os.stat_result) -> None:
-        if self._file_of(_CHANGED, path).exists():
+        is_updated = act in (Act.APPEND, Act.UPDATE) and stat.S_ISREG(status.st_mode)
+        if self._file_of(_CHANGED, path).exists() or (is_updated and self._is_shared(path, status)):
             return
         mode, contents = status.st_mode, ""
         if stat.S_ISLNK(mode):
@@ -141,7 +160,14 @@ class UndoLog:
         elif not stat.S_ISDIR(mode):
             return
         times, owner = (status.st_mtime_ns, status.st_ctime_ns), (status.st_uid, status.st_gid)
-        self._add(_CHANGED, _Entry(path, mode, *times, *owner, contents))
+        self._add(_CHANGED, _Entry(path, mode, *times, *owner, contents, is_updated))
+
+    def _is_shared(self, path: str, status: os.stat_result) -> bool:
+        """Return whether someone else has written it since the run began. Putting it back would lose more."""
+        if status.st_mtime <= self._folder("").stat().st_mtime or self._is_ours(path):
+            return False
+        share(Path(self.scratch), path)
+        return True
 
     def _unshare(self, path: str, status: os.stat_result) -> None:
         """Copy a file that is kept as a hard link, since writing to it would change what is kept."""
@@ -157,7 +183,7 @@ class UndoLog:
             draft.replace(file)
 
     def _file_of(self, kind: str, path: str) -> Path:
-        return self._folder(kind) / hashlib.sha256(os.fsencode(path)).hexdigest()
+        return _file_of(Path(self.scratch), kind, path)
 
     def _folder(self, kind: str) -> Path:
         return Path(self.scratch, FOLDER, kind)
@@ -168,6 +194,20 @@ def begin(scratch: Path) -> float:
     for kind in _KINDS:
         (scratch / FOLDER / kind).mkdir(parents=True, exist_ok=True)
     return (scratch / FOLDER).stat().st_mtime
+
+
+def updated_in_place(scratch: Path) -> list[str]:
+    """List the files that trials have added to or updated since they were last put back."""
+    return [entry.path for entry in _entries(scratch, _CHANGED).values() if entry.is_updated]
+
+
+def share(scratch: Path, path: str) -> None:
+    """Leave a file as it is from now on, unless it is removed or overwritten, since another job writes it."""
+    _file_of(scratch, _SHARED, path).write_text(json.dumps(asdict(_Entry(path))))
+
+
+def shared(scratch: Path) -> list[str]:
+    return sorted(entry.path for entry in _entries(scratch, _SHARED).values())
 
 
 def last_used(scratch: Path) -> float:
@@ -188,7 +228,7 @@ def remove_created(scratch: Path, changed_until: float = math.inf) -> None:
 
 def not_put_back(scratch: Path) -> dict[str, Path]:
     """Return where the contents are kept of each file that could not be put back."""
-    entries = filter(None, map(_read, (scratch / FOLDER).glob(f"{_CHANGED}/*")))
+    entries = _entries(scratch, _CHANGED).values()
     kept = {
         entry.path: scratch / FOLDER / _CONTENTS / entry.contents
         for entry in entries
@@ -198,7 +238,7 @@ def not_put_back(scratch: Path) -> dict[str, Path]:
 
 
 def _undo(scratch: Path, kind: str, changed_until: float, again_later: bool = False) -> None:
-    entries = {file: entry for file in (scratch / FOLDER).glob(f"{kind}/*") if (entry := _read(file))}
+    entries = _entries(scratch, kind)
     in_order = sorted(entries, key=lambda file: entries[file].path)
     # What was added goes first, from the inside out. Then folders come back before what they held.
     added = [file for file in reversed(in_order) if not entries[file].mode]
@@ -211,10 +251,17 @@ def _undo(scratch: Path, kind: str, changed_until: float, again_later: bool = Fa
             is_same_place = entry.mode or os.path.realpath(Path(entry.path).parent) == str(
                 Path(entry.path).parent
             )
-            if is_same_place and (status is None or status.st_mtime <= changed_until):
+            is_wanted = is_same_place and not _is_left_to_others(scratch, entry, status)
+            if is_wanted and (status is None or status.st_mtime <= changed_until):
                 _restore(entry, status, scratch / FOLDER / _CONTENTS)
             if not again_later:
                 file.replace(scratch / FOLDER / _UNDONE / file.name)
+
+
+def _is_left_to_others(scratch: Path, entry: _Entry, status: os.stat_result | None) -> bool:
+    database = _JOURNAL.sub("", entry.path)
+    is_in_place = entry.is_updated and status is not None and entry.contents.startswith(_inode_of(status))
+    return (is_in_place or database != entry.path) and _file_of(scratch, _SHARED, database).exists()
 
 
 def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> None:
@@ -288,8 +335,7 @@ def _resolved(path: str) -> str:
 
 
 def _is_made_again(path: str) -> bool:
-    """Return whether Python or git keeps the file up to date by itself."""
-    return "/__pycache__" in path or path.endswith(("/.git/index", "/.git/index.lock"))
+    return "/__pycache__" in path
 
 
 def _names_in(path: str) -> Iterator[str]:
@@ -313,6 +359,14 @@ def _status_of(path: str) -> os.stat_result | None:
         return os.lstat(path)
     except OSError:
         return None
+
+
+def _file_of(scratch: Path, kind: str, path: str) -> Path:
+    return scratch / FOLDER / kind / hashlib.sha256(os.fsencode(path)).hexdigest()
+
+
+def _entries(scratch: Path, kind: str) -> dict[Path, _Entry]:
+    return {file: entry for file in (scratch / FOLDER).glob(f"{kind}/*") if (entry := _read(file))}
 
 
 def _read(file: Path) -> _Entry | None:

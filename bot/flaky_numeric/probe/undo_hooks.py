@@ -15,7 +15,6 @@ _EVENTS = {
     "os.rmdir": (Act.REMOVE, 0, 1),
     "os.mkdir": (Act.CREATE, 0, 2),
     "os.symlink": (Act.CREATE, 1, 2),
-    "os.link": (Act.CREATE, 1, 3),
     "os.chmod": (Act.UPDATE, 0, 2),
     "os.truncate": (Act.OVERWRITE, 0, None),
     "sqlite3.connect": (Act.UPDATE, 0, None),
@@ -42,10 +41,10 @@ def _audit(log: UndoLog, event: str, arguments: tuple[Any, ...]) -> None:
     elif event == "shutil.rmtree":
         if path := _absolute(*arguments):
             log.before_removing_tree(path)
-    elif event == "os.rename":
+    elif event in ("os.rename", "os.link"):
         source, target = _absolute(arguments[0], arguments[2]), _absolute(arguments[1], arguments[3])
         if source and target:
-            log.before_moving(source, target)
+            (log.before_moving if event == "os.rename" else log.before_linking)(source, target)
 
 
 def _watch_writer(log: UndoLog, name: str, module: Any) -> None:

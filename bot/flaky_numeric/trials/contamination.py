@@ -32,6 +32,7 @@ _CI_FILES = (
     *(".github/*", ".buildkite/*", ".circleci/*", ".devcontainer/*", ".gitlab-ci.yml", "*Jenkinsfile"),
     *("*Dockerfile*", "*.dockerfile", "*Containerfile", "*.dockerignore", "*docker-compose*.y*ml"),
     *(".pre-commit-config.yaml", ".readthedocs.y*ml", ".editorconfig", "*codecov.y*ml"),
+    *("mkdocs.y*ml", "docs/*", "doc/*", "*.ipynb"),
 )
 
 
@@ -73,11 +74,13 @@ def plain_contamination(trees: Worktrees, reads: Iterable[Read]) -> Prose:
 def _is_the_changes(read: Read, trees: Worktrees) -> bool:
     """Return whether it is the checkout's code or an edited file of it, or an installed copy of one."""
     originals = trees.change.by_name.get(read.path.rpartition("/")[2], ())
-    if not (originals or read.reader == "import"):
+    if not (originals or read.reader == "import" or read.path.endswith("/__init__.py")):
         return False
     path = os.path.realpath(read.path)
     if is_within(path, [trees.scratch]):
         return False
+    if _lacks_a_removed_module(Path(path), trees):
+        return True
     if is_within(path, [trees.checkout]) and is_project_code(path):
         name = str(Path(path).relative_to(trees.checkout))
         return name in originals or (read.reader == "import" and trees.change.is_committed(name))
@@ -86,6 +89,15 @@ def _is_the_changes(read: Read, trees: Worktrees) -> bool:
             filecmp.cmp(path, trees.checkout / name, shallow=False) for name in originals
         )
     return False
+
+
+def _lacks_a_removed_module(path: Path, trees: Worktrees) -> bool:
+    """Return whether it belongs to a copy of a package from which the change removes a module."""
+    removed = (PurePosixPath(name) for name in trees.change.removed_modules)
+    return path.name == "__init__.py" and any(
+        module.parent.name == path.parent.name and not path.with_name(module.name).exists()
+        for module in removed
+    )
 
 
 def _lasting_server(reads: Iterable[Read]) -> str | None:
@@ -113,17 +125,16 @@ def _in_the_shared_build(
     for path, old_path in trees.change.changed.items():
         if is_prose(path):
             continue
-        if any(fnmatch.fnmatch(path, pattern) for pattern in _CI_FILES):
-            is_suspect = bool(used.built) or has_installed_build or _sets_conditions(path, trees, transcript)
-        elif path.endswith((".py", ".pyi")) and PurePosixPath(path).name not in _BUILD_SCRIPTS:
-            # A script that no test imports may have generated what was built.
+        if path.endswith((".py", ".pyi")) and PurePosixPath(path).name not in _BUILD_SCRIPTS:
+            # A script may have generated what was built, or have worked out a variable for the tests.
             is_in_package = (trees.checkout / path).with_name("__init__.py").exists()
             may_have_built = bool(used.built) or (has_installed_build and not is_in_package)
-            is_suspect = (
-                may_have_built
-                and bool(old_path)
-                and not (trees.change.is_test_code(path) or old_path in loaded)
-            )
+            is_script = old_path not in loaded and (may_have_built or trees.change.mentions.is_run(path))
+            # Its generator may also have imported a module that the test imports.
+            is_source = is_script or any(name.endswith(".py") for name in used.built)
+            is_suspect = is_source and bool(old_path) and not trees.change.is_test_code(path)
+        elif any(fnmatch.fnmatch(path, pattern) for pattern in _CI_FILES):
+            is_suspect = bool(used.built) or has_installed_build or _sets_conditions(path, trees, transcript)
         else:
             is_suspect = True
         if is_suspect:

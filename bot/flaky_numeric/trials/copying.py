@@ -45,9 +45,19 @@ class Allowance:
 
 def _copy(source: Path, target: Path) -> None:
     if source.is_dir():
-        shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", ".git"))
+        shutil.copytree(source, target, symlinks=True, ignore=_not_copied)
     else:
         shutil.copy2(source, target)
+
+
+def _not_copied(folder: str, names: list[str]) -> list[str]:
+    paths = (Path(folder, name) for name in names)
+    return [
+        path.name
+        for path in paths
+        if path.name in ("__pycache__", ".git")
+        or (not path.is_symlink() and (path.is_socket() or path.is_fifo()))
+    ]
 
 
 def redirect_links(checkout: Path, tree: Path, links: Iterable[Path]) -> None:

@@ -1,6 +1,7 @@
 """Makes trials guests: what one changes or removes of the user's files is put back when it ends."""
 
 import contextlib
+import math
 import os
 import stat
 import threading
@@ -8,10 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import psutil
+
 from flaky_numeric.probe import undo
 from flaky_numeric.probe.layout import is_project_code
 from flaky_numeric.probe.provenance import source_of
 from flaky_numeric.probe.undo import Act, UndoLog
+from flaky_numeric.trials.mark import Mark
 
 Stamp = tuple[int, float]
 """A file's size, and when it was last written."""
@@ -49,7 +53,7 @@ class Guard:
             with self._lock:
                 self._running.pop()
                 if not self._running:
-                    undo.put_back(Path(self.log.scratch), again_later=bool(self.waiting))
+                    put_back(Path(self.log.scratch), again_later=bool(self.waiting))
 
     def before(self, act: Act, path: str) -> None:
         with self._lock:
@@ -59,12 +63,28 @@ class Guard:
         with self._lock:
             self.log.before_moving(source, target)
 
+    def before_linking(self, source: str, target: str) -> None:
+        with self._lock:
+            self.log.before_linking(source, target)
+
+
+def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool = False) -> None:
+    """Undo the trials' changes, but not in a log or a database that another job has open for writing."""
+    updated, mark = set(undo.updated_in_place(scratch)), Mark(scratch)
+    for process in psutil.process_iter() if updated else ():
+        with contextlib.suppress(psutil.Error, OSError):
+            for file in () if mark.is_on(process) else process.open_files():
+                if file.path in updated and getattr(file, "mode", "w") != "r":
+                    undo.share(scratch, file.path)
+    undo.put_back(scratch, changed_until, again_later)
+
 
 class Visit:
     """Observes one process and its descendants."""
 
     def __init__(self, guard: Guard) -> None:
         self.before, self.before_moving = guard.before, guard.before_moving
+        self.before_linking = guard.before_linking
         self._read: dict[str, Stamp | None] = {}
 
     def read(self, path: str) -> None:

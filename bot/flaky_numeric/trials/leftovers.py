@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from flaky_numeric.probe import undo
-from flaky_numeric.trials import claims
+from flaky_numeric.trials import claims, guard
 from flaky_numeric.trials.family import Family
 from flaky_numeric.trials.mark import Mark
 
@@ -30,8 +30,10 @@ def claim_in(git_folder: Path, scratch: Path) -> Path:
 def clear(scratch: Path, is_abandoned: bool = False) -> None:
     Family(Mark(scratch)).end(SECONDS_TO_UNWIND)
     changed_until = undo.last_used(scratch) + SECONDS_TO_WRITE if is_abandoned else math.inf
-    undo.put_back(scratch, changed_until)
+    guard.put_back(scratch, changed_until)
     undo.remove_created(scratch, changed_until)
+    for path in undo.shared(scratch):
+        print(f"flaky-numeric: another job writes {path!r} too, so the reruns' writes stay", file=sys.stderr)
     forget_worktrees(scratch, claims.listed(scratch / OWNER))
     _remove_folder(scratch)
 

@@ -37,6 +37,14 @@ class Mentions:
         files = (*self._files_with(f'"{name}"'), *self._files_with(f"'{name}'"))
         return any(PurePosixPath(file).match(pattern) for file in files)
 
+    def is_run(self, script: str) -> bool:
+        """Return whether a workflow, a shell script or the like runs that Python file."""
+        name = PurePosixPath(script).name
+        texts = (self._checkout / file for file in self._files_with(name) if not file.endswith(".py"))
+        return any(
+            re.search(rf"python.*\b{re.escape(name)}", text.read_text(errors="replace")) for text in texts
+        )
+
     def _is_written_where_named(self, name: str) -> bool:
         for file in self._files_with(name):
             text = (self._checkout / file).read_text(errors="replace")

@@ -98,7 +98,7 @@ def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places
                 compiled.append(path)
             else:
                 name = path if is_within(read.path, [trees.scratch]) else read.path
-                stored.append(_stored(name, read, trees.change.edits_library))
+                stored.append(_stored(name, read, trees.change.edits_code))
     return Used(frozenset(stored), tuple(built), tuple(compiled))
 
 
@@ -127,13 +127,15 @@ def _in_project(
         may_be_cached = not (
             trees.is_built or untracked.is_in_build_folder(name) or trees.change.has_sources_beside(name)
         )
-        is_stored, may_be_the_changes = is_from_tests or may_be_cached, is_from_tests
+        # Of a build folder, the base is given only the binaries.
+        is_one_sided = name.endswith(".py") and untracked.is_in_build_folder(name) and not trees.is_built
+        is_stored, may_be_the_changes = is_from_tests or may_be_cached or is_one_sided, is_from_tests
     else:
         is_stored = read.modified >= trees.change.began or untracked.is_in_build_folder(name)
         may_be_the_changes = is_stored and (read.reader != "tests" or is_made_here(read))
     if not is_stored or trees.is_made_by_setup(name):
         return []
-    return [_stored(name, read, may_be_the_changes and trees.change.edits_library)]
+    return [_stored(name, read, may_be_the_changes and trees.change.edits_code)]
 
 
 def _may_be_a_product(

@@ -33,6 +33,8 @@ class Observer(Protocol):
 
     def before_moving(self, source: str, target: str) -> None: ...
 
+    def before_linking(self, source: str, target: str) -> None: ...
+
 
 class _Call(NamedTuple):
     """A system call. Each path is given as the positions of a descriptor, and of a text relative to that."""
@@ -63,8 +65,8 @@ _CALLS = {
     "mkdirat": _Call(258, 34, _AT, Act.CREATE),
     "symlink": _Call(88, None, ((None, 1),), Act.CREATE),
     "symlinkat": _Call(266, 36, ((1, 2),), Act.CREATE),
-    "link": _Call(86, None, ((None, 1),), Act.CREATE),
-    "linkat": _Call(265, 37, ((2, 3),), Act.CREATE),
+    "link": _Call(86, None, ((None, 0), (None, 1)), Act.CREATE),
+    "linkat": _Call(265, 37, ((0, 1), (2, 3)), Act.CREATE),
     "rename": _Call(82, None, ((None, 0), (None, 1))),
     "renameat": _Call(264, 38, ((0, 1), (2, 3))),
     "renameat2": _Call(316, 276, ((0, 1), (2, 3))),
@@ -156,7 +158,7 @@ def _answer(listener: int, observer: Observer) -> None:
         act, paths = intent
         try:
             if len(paths) > 1:
-                observer.before_moving(*paths)
+                (observer.before_linking if act else observer.before_moving)(*paths)
             elif act:
                 observer.before(act, *paths)
             else:

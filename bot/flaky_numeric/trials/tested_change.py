@@ -68,9 +68,19 @@ class TestedChange:
         return not all(is_prose(path) or self.is_test_code(path) for path in self.changed)
 
     @cached_property
+    def edits_code(self) -> bool:
+        return not all(map(is_prose, self.changed))
+
+    @cached_property
+    def removed_modules(self) -> list[str]:
+        old_paths = filter(None, self.changed.values())
+        return [path for path in old_paths if path.endswith(".py") and not (self.checkout / path).exists()]
+
+    @cached_property
     def by_name(self) -> Mapping[str, Sequence[str]]:
         """Return the changed files that a test may load, by their last names."""
-        paths = defaultdict(list)
+        # An installed copy shows by its `__init__.py` that it lacks a module.
+        paths: dict[str, list[str]] = defaultdict(list, {"__init__.py": []} if self.removed_modules else {})
         for path in self.changed:
             if not is_prose(path):
                 paths[path.rpartition("/")[2]].append(path)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from flaky_numeric.git import changed_files, unadded_modules, untracked
+from flaky_numeric.git import changed_files, unadded_modules, untracked, untracked_folders
 from flaky_numeric.probe.journal import SUFFIX
 from flaky_numeric.trials.copying import Allowance, redirect_links
 
@@ -99,6 +99,9 @@ def copy_untracked(
         if (with_code or not _is_built(name)) and not os.path.lexists(tree / name)
     ]
     allowance.give({checkout / name: tree / name for name in names})
+    for name in untracked_folders(checkout):
+        if os.access(checkout / name, os.R_OK) and not any((checkout / name).iterdir()):
+            (tree / name).mkdir(parents=True, exist_ok=True)
     copies = [tree / name for name in names]
     inside = (path for copy in copies if copy.is_dir() and not copy.is_symlink() for path in copy.rglob("*"))
     redirect_links(checkout, tree, [path for path in (*copies, *inside) if path.is_symlink()])
