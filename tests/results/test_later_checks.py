@@ -60,3 +60,42 @@ def test_a_helper_counts_unless_it_only_reports(tmp_path, path, later, goes_on):
         (tmp_path / name).write_text(source)
     sources = ProjectSources(Checkout(tmp_path))
     assert sources.goes_on_after("test_a.py::test_it", [frame(path, text)]) is goes_on
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "goes_on"),
+    [
+        ("@pytest.fixture\ndef q():", ["assert a  # here", "return a"], True),
+        ("@fixture(scope='module')\ndef q():", ["assert a  # here", "yield a"], True),
+        ("@pytest.fixture\ndef q():", ["yield a", "assert a  # here"], False),
+        ("def setUp(self):", ["assert a  # here"], True),
+        ("def setup_method(self):", ["assert a  # here"], True),
+        ("@pytest.mark.usefixtures('q')\ndef test_it():", ["assert a  # here"], False),
+    ],
+)
+def test_a_failure_in_the_setup_hides_the_body(tmp_path, head, body, goes_on):
+    text = "\n    ".join([head, *body])
+    (tmp_path / "test_a.py").write_text(text)
+    sources = ProjectSources(Checkout(tmp_path))
+    assert sources.goes_on_after("test_a.py::test_it", [frame("test_a.py", text)]) is goes_on
+
+
+DOCSTRINGS = 'def f():\n    """\n    >>> a\n    >>> b\n    """\ndef g():\n    """\n    >>> c\n    """\n'
+
+
+@pytest.mark.parametrize(
+    ("test", "text", "lines", "goes_on"),
+    [
+        ("k.py::k.f", DOCSTRINGS, [3], True),
+        ("k.py::k.f", DOCSTRINGS, [4], False),
+        ("k.py::k.f", DOCSTRINGS, [], True),
+        ("k.py::test_it[0.5]", DOCSTRINGS, [], False),
+        ("k.txt::k.txt", ">>> a\n1\n>>> b\n", [1], True),
+        ("k.txt::k.txt", ">>> a\n1\n>>> b\n", [3], False),
+    ],
+)
+def test_a_doctest_stops_at_its_first_failing_example(tmp_path, test, text, lines, goes_on):
+    path = test.partition("::")[0]
+    (tmp_path / path).write_text(text)
+    frames = [Location(f"/ci/{path}", line) for line in lines]
+    assert ProjectSources(Checkout(tmp_path)).goes_on_after(test, frames) is goes_on

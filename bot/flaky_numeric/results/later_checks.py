@@ -2,26 +2,48 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _CHECKS = re.compile(r"assert|check|verify|compare|expect|validate|allclose", re.I)
 _REPORTS = re.compile(r"p?print|_?log(?:ger|ging)?\.\w+|(?:warnings\.)?warn|[\w.]+\.(?:append|write)", re.I)
+_SET_UP = re.compile(r"(?:async)?set_?up(?:_?(?:class|module|method|function))?", re.I)
+
+
+def is_example(line: str) -> bool:
+    return line.lstrip().startswith(">>> ")
+
+
+def is_followed_by(examples: Collection[int], line: int, module: ast.Module | None) -> bool:
+    """Tell whether one of those lines comes later in the same docstring, or in the same text file."""
+    around = list(_enclosing(module.body, line)) if module else []
+    end = (around[-1][0].end_lineno or line) if around else max(examples)
+    return any(line < each <= end for each in examples)
 
 
 def goes_on_after(module: ast.Module, line: int, is_test_code: bool) -> bool:
-    """Tell whether the function that stopped at that line had a check or a loop's turn left."""
+    """Tell whether the function that stopped at that line had a check, a loop's turn or the test left."""
     for depth, (statement, later) in enumerate(reversed(list(_enclosing(module.body, line)))):
+        if isinstance(statement, _FUNCTIONS):
+            return _is_setting_up(statement, line)
         # The test does go on after a subtest that fails.
-        if isinstance(statement, _FUNCTIONS) or _is_subtest(statement):
+        if _is_subtest(statement):
             break
         if isinstance(statement, _LOOPS) or (depth == 0 and _has_several_checks(statement)):
             return True
         if any(_may_check(node, is_test_code) for rest in later for node in ast.walk(rest)):
             return True
     return False
+
+
+def _is_setting_up(function: ast.FunctionDef | ast.AsyncFunctionDef, line: int) -> bool:
+    """Tell whether the line runs before the test's body. What follows a fixture's `yield` runs after it."""
+    names = (ast.unparse(each).partition("(")[0] for each in function.decorator_list)
+    is_fixture = any(name.endswith("fixture") for name in names)
+    yields = [node.lineno for node in ast.walk(function) if isinstance(node, ast.Yield | ast.YieldFrom)]
+    return (is_fixture or bool(_SET_UP.fullmatch(function.name))) and line <= max(yields, default=line)
 
 
 def _may_check(node: ast.AST, is_test_code: bool) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from flaky_numeric.model.results import Location, module_of
+from flaky_numeric.model.results import Location, function_of, module_of, name_of
 from flaky_numeric.probe.layout import is_test_code, is_test_module
 from flaky_numeric.probe.setting_table import SETTINGS
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.probe.variables import VARIABLES
 from flaky_numeric.results.checkout import Checkout
-from flaky_numeric.results.later_checks import goes_on_after
+from flaky_numeric.results.later_checks import goes_on_after, is_example, is_followed_by
 
 _PATTERNS = {setting.name: re.compile(setting.written_by) for setting in SETTINGS} | {
     ENVIRONMENT + name: re.compile(rf"""environ\[["']{name}["']\]\s*=[^=]""") for name in VARIABLES
@@ -42,12 +42,26 @@ class ProjectSources:
 
     def goes_on_after(self, test: str, frames: Sequence[Location]) -> bool:
         own = module_of(test)
+        if self._has_later_example(test, [frame.line for frame in frames if frame.is_in(own)]):
+            return True
         for frame in frames:
             for module in [own] if frame.is_in(own) else self._modules_at(frame):
                 tree = self._tree(module)
                 if tree and goes_on_after(tree, frame.line, module == own or is_test_code(module)):
                     return True
         return False
+
+    def _has_later_example(self, test: str, lines: Sequence[int]) -> bool:
+        """Assume so for a doctest whose traceback shows no example. Only a doctest has a dot in its name."""
+        own = module_of(test)
+        try:
+            text = self._text(own)
+        except OSError:
+            return False
+        examples = {number for number, line in enumerate(text.split("\n"), 1) if is_example(line)}
+        if not (failed := examples.intersection(lines)):
+            return len(examples) > 1 and "." in name_of(function_of(test))
+        return is_followed_by(examples, min(failed), self._tree(own))
 
     def _modules_at(self, frame: Location) -> list[str]:
         """Find those whose paths end most like the frame's, which may be from another folder."""
