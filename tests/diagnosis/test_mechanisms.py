@@ -1,5 +1,6 @@
 """Uninitialised memory, what a process decides once, and who wrote a leaked setting."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -241,14 +242,16 @@ def test_other_conditions_than_cis_clear_nothing_unless_cis_own_error_came_again
 
 
 @pytest.mark.parametrize(
-    ("recorded", "lowest", "highest", "flaky"),
-    [(True, 0.8, 0.92, True), (False, 0.8, 0.92, False), (True, 0.2, 0.4, False), (True, 0.9, 0.901, False)],
+    ("recorded", "usual", "lowest", "flaky"),
+    [(True, 0.9, 0.5, True), (False, 0.9, 0.5, False), (True, 0.9, 0.7, False), (True, 0.9, 0.899, False)],
     ids=["close", "no record", "far", "all alike"],
 )
-def test_an_unreproduced_miss_needs_a_record_and_close_noisy_reruns(recorded, lowest, highest, flaky):
-    finding = judged(
-        lambda process: 1.5 if process.in_ci else process.chance.uniform(lowest, highest), recorded
-    )
+def test_an_unreproduced_miss_needs_a_record_and_close_noisy_reruns(recorded, usual, lowest, flaky):
+    def seldom_lower(process):
+        return lowest if next(turns) % 50 == 5 else usual - process.chance.uniform(0, usual - lowest) / 20
+
+    turns = itertools.count()
+    finding = judged(lambda process: 1.28 if process.in_ci else seldom_lower(process), recorded)
     assert (finding.verdict, finding.flaky) == ("not-reproduced", flaky)
 
 

@@ -27,8 +27,8 @@ from flaky_numeric.model.trials import Trial
 
 # One step of a coarse rounding, as a share of the largest value.
 MAX_ROUNDING_STEP = 0.25
-# How near the reruns must come to a miss that they never reached.
-MAX_SHORTFALL = 2
+# How far a miss may lie above all the reruns' errors, in widths of their range.
+MAX_SHORTFALL = 1
 
 
 class Exemption(Enum):
@@ -174,7 +174,8 @@ def _is_a_near_miss_elsewhere(evidence: Evidence, miss: Miss) -> bool:
 
 def _is_close_in_cis_conditions(evidence: Evidence, miss: Miss) -> bool:
     run, ratios = evidence.case.run, evidence.spread.ratios if evidence.spread else ()
-    is_close = 0 < badness(miss.measurement) <= MAX_SHORTFALL * max(ratios, default=0)
+    least, most = min(ratios, default=0), max(ratios, default=0)
+    is_close = 0 < badness(miss.measurement) <= most + MAX_SHORTFALL * (most - least)
     is_same = run.conditions is not None and not differences(run, evidence.ledger)
     # Reruns that all give one error, and not CI's, show that something differs.
     is_noisy = error_varies_materially(evidence.spread)
