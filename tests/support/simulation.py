@@ -200,9 +200,10 @@ class Suite:
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in self.left_out]
         modules, self._store = tuple(dict.fromkeys(map(module_of, tests))), dict(self.stored)
-        process, failures = (
+        process, failures, skipped = (
             self._process(in_ci=True, gpus=self.gpus, hash_seed=self._chance.getrandbits(32)),
             [],
+            set(),
         )
         changes = [change for module in modules for change in self._perform(module, process)[1]]
         for test in tests:
@@ -219,12 +220,14 @@ class Suite:
                     else failed
                 )
             changes += changed
+            skipped.update([test] if attempt.status == "skipped" else [])
         self._keep_files(process)
         seconds = dict.fromkeys(tests, self.seconds)
         return Run(
             "results.xml",
             "pytest",
             seconds,
+            frozenset(skipped),
             failures=tuple(failures),
             device=self.device,
             recorded=recorded,

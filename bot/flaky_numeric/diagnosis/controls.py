@@ -23,6 +23,8 @@ class Control(Enum):
     """CI's earlier tests were searched for one that writes the file."""
     COLD_START = auto()
     """The test does no worse in a process that finds no stored files."""
+    SKIPPED_TESTS = auto()
+    """The tests that CI skipped after it pass, or still skip, once it passes."""
 
 
 class Status(Enum):

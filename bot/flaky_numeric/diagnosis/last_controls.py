@@ -15,6 +15,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import parts_of
+from flaky_numeric.diagnosis.skipped_tests import checked_skipped_tests, skipped_after
 from flaky_numeric.diagnosis.without_the_leak import checked_without_the_leak, order_without
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Revision, Trial
@@ -36,7 +37,16 @@ def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
     if is_excusable and evidence.baseline.result is not BaseResult.WORSE and needs_cold_start(evidence):
         with _not_run_if_stopped(investigation, Control.COLD_START):
             evidence = yield from checked_cold(investigation, evidence)
+    if investigation.abilities.order and _may_be_flaky(evidence) and skipped_after(evidence.case):
+        with _not_run_if_stopped(investigation, Control.SKIPPED_TESTS):
+            controls[Control.SKIPPED_TESTS] = yield from checked_skipped_tests(investigation, evidence)
     investigation.evidence = evidence
+
+
+def _may_be_flaky(evidence: Evidence) -> bool:
+    cause = evidence.explanation
+    is_harmless = cause.is_harmless if isinstance(cause, Leak) else isinstance(cause, NOISE)
+    return is_harmless and evidence.baseline.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE)
 
 
 def replay_due(investigation: Investigation, evidence: Evidence) -> tuple[Control, Trial | None]:
@@ -44,7 +54,7 @@ def replay_due(investigation: Investigation, evidence: Evidence) -> tuple[Contro
     leak, base = evidence.explanation, evidence.baseline
     if not isinstance(leak, Leak):
         return Control.BASE_IN_CI_ORDER, order_on_base(investigation, evidence)
-    may_be_flaky = leak.is_harmless and base.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE)
+    may_be_flaky = _may_be_flaky(evidence)
     return Control.WITHOUT_THE_CAUSE, order_without(
         investigation, leak
     ) if may_be_flaky or base.clears else None

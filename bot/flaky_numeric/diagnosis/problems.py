@@ -27,6 +27,10 @@ class Reason(Enum):
     HOOK_FAILED = auto()
     NOT_HIDDEN = auto()
     INPUT_DATA = auto()
+    NO_PASS_TO_FOLLOW = auto()
+    SKIPPED_TEST_UNHEARD = auto()
+    # What a control found.
+    SKIPPED_TEST_FAILS = auto()
     # A sweep that says nothing about the test's own inputs.
     SEEDS_CHANGE_NOTHING = auto()
     NEARLY_ALL_SEEDS_FAIL = auto()

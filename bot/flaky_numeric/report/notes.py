@@ -57,6 +57,9 @@ REASONS = {
     Reason.HOOK_FAILED: "A hook failed: {detail}.",
     Reason.NOT_HIDDEN: "{detail} could not be hidden from it.",
     Reason.INPUT_DATA: "It cannot run without the files that earlier runs have left.",
+    Reason.NO_PASS_TO_FOLLOW: "No rerun passed all the tests before {detail}.",
+    Reason.SKIPPED_TEST_UNHEARD: "The rerun gave no result for {detail}.",
+    Reason.SKIPPED_TEST_FAILS: "CI skipped {detail} or expected it to fail. It fails once this test passes.",
     Reason.SEEDS_CHANGE_NOTHING: "Other seeds did not change what the test compares, so they show nothing.",
     Reason.NEARLY_ALL_SEEDS_FAIL: (
         "Nearly all other seeds fail. The expected values may be hard-coded for one seed, "
@@ -120,8 +123,10 @@ _NOT_CHECKED = {
     Control.BASE_IN_CI_ORDER: "whether the base fails it in CI's order too",
     Control.FILE_WRITER: "whether an earlier test writes that file",
     Control.COLD_START: "whether it does worse without the files that earlier runs have left",
+    Control.SKIPPED_TESTS: "whether it hides a failure of the tests that CI skipped after it",
 }
 _FOUND_BY_CONTROL = {
+    Control.SKIPPED_TESTS: "This failure hides another.",
     Control.CI_INPUTS: "CI's own inputs do not give CI's failure, so other seeds do not explain it.",
     Control.NOISE_IN_CI_ORDER: "After CI's earlier tests, it fails even on the inputs that pass alone.",
     Control.WITHOUT_THE_CAUSE: (

@@ -1,0 +1,71 @@
+"""A flake excuses only itself: the tests that CI skipped after it must not fail once it passes."""
+
+from collections.abc import Iterator
+from itertools import cycle, dropwhile, islice
+
+from flaky_numeric.diagnosis.controls import PASSED, ControlResult, Status, not_run
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.explanations import Leak
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.trials import Attempt, Trial
+
+# Where no input decides, a test that fails half of its runs passes in none of so many once in 1,024 tries.
+MAX_TRIES = 10
+
+
+def skipped_after(case: Case) -> list[str]:
+    """List the tests of its module that CI skipped or expected to fail, and that may have come after it."""
+    tests = dropwhile(case.test.__ne__, case.run.tests) if case.run.ordered else case.run.tests
+    return [test for test in tests if test in case.run.skipped and module_of(test) == module_of(case.test)]
+
+
+def checked_skipped_tests(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
+    skipped = skipped_after(evidence.case)
+    for trial in islice(cycle(_trials(evidence, skipped)), MAX_TRIES):
+        if not investigation.has_time_for(trial):
+            return not_run(Problem(Reason.TOO_SLOW))
+        sample = yield from investigation.run(Role.CHECK, trial)
+        # A neighbour that fails on these inputs may make them skip again.
+        is_clear = not any(each.failure for each in sample.outcome.attempts if each.test not in skipped)
+        if sample.always_passes and is_clear:
+            return _result_of([each for each in sample.outcome.attempts if each.test in skipped])
+    return not_run(Problem(Reason.NO_PASS_TO_FOLLOW, skipped[0]))
+
+
+def _result_of(attempts: list[Attempt]) -> ControlResult:
+    if failed := [each.test for each in attempts if each.failure]:
+        return ControlResult(Status.FAILED, Problem(Reason.SKIPPED_TEST_FAILS, failed[0]))
+    unheard = [each.test for each in attempts if each.status not in ("passed", "skipped")]
+    return not_run(Problem(Reason.SKIPPED_TEST_UNHEARD, unheard[0])) if unheard else PASSED
+
+
+def _trials(evidence: Evidence, skipped: list[str]) -> Iterator[Trial]:
+    """Yield the module up to its last skipped test, under the inputs of each run that has passed.
+
+    A skipped test may need its other neighbours too, so only those that failed or leak are left out.
+    """
+    case, leak = evidence.case, evidence.explanation
+    left_out = {each.test for each in case.run.failures}
+    for found in (leak, *leak.others) if isinstance(leak, Leak) else ():
+        left_out.update(found.predecessors)
+    tests = [test for test in case.run.tests if module_of(test) == module_of(case.test)]
+    place = tests.index(case.test)
+    before = tuple(test for test in tests[:place] if test not in left_out and test not in skipped)
+    between = (test for test in tests[place : tests.index(skipped[-1])] if test not in left_out)
+    victims = tuple(dict.fromkeys((case.test, *between, *skipped)))
+    for entry in evidence.ledger.on_change:
+        like = entry.sample.trial
+        for run in (run for run in entry.sample.attempts if not run.failure):
+            yield Trial(
+                victims,
+                before,
+                seeds=() if run.seed is None else (run.seed,),
+                random_states={case.test: run.random_state} if run.seed is None and run.random_state else {},
+                global_seeds_only=like.global_seeds_only,
+                seed_imports=like.seed_imports,
+                hash_seed=like.hash_seed,
+                all_gpus=like.all_gpus,
+            )
