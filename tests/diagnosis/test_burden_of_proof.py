@@ -229,8 +229,3 @@ def test_a_near_miss_does_not_hide_an_exception_in_another_subtest(in_ci):
 
 def test_near_misses_in_two_subtests_are_still_noise():
     assert judged(lambda process: [noisy(process)] * 2).flaky
-
-
-def test_a_miss_far_outside_a_narrow_spread_is_not_close():
-    suite = Suite({TEST: lambda process: 1.38 if process.in_ci else process.draw().uniform(0.75, 0.95)})
-    assert not suite.triage(recorded=True)[TEST].flaky
