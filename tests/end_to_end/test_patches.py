@@ -78,7 +78,7 @@ def test_a_conftests_fixture_is_mended_without_running_the_tests_that_ci_deselec
     assert finding["patch_trials"][-1]["runs"] == 1
 
 
-def test_a_scan_widens_two_cases_and_the_review_accepts_it(project):
+def test_a_scan_widens_two_cases_in_one_patch(project):
     project.commit({"README.md": ""}).write({"test_a.py": NOISE})
     done = project.run(*WITH_TWO_HASH_SEEDS, "scan", "--fix")
     assert done.stdout.endswith("To apply the patches: flaky-numeric fix flaky-numeric-report.json\n")
