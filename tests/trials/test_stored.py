@@ -17,6 +17,7 @@ from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.untracked import copy_untracked
 from flaky_numeric.trials.worktree import Base
+from support import projects
 
 TEST = "import kernel\n\ndef test_a():\n    assert kernel.error() < 0.1\n"
 RED = {"kernel.py": "def error():\n    return 0.3\n", "test_a.py": TEST}
@@ -151,9 +152,10 @@ def test_what_the_bases_build_writes_is_not_stored(project):
         assert result(run(revision=Revision.BASE)) == ("passed", [])
 
 
-def test_the_base_has_the_checkouts_neighbours(project):
-    kernel = "import os\nerror = lambda: os.path.exists('../tuning')"
-    project.commit({"kernel.py": kernel, "test_a.py": TEST, "../tuning": ""}).commit({"a.md": ""})
+def test_the_base_has_what_lies_beside_and_above_the_checkout(project):
+    project = projects.Project(project.root / "checkout").write({"../tuning": "", "../../data": ""})
+    kernel = "import os\nerror = lambda: os.path.exists('../tuning') and os.path.exists('../../data')"
+    project.commit({"kernel.py": kernel, "test_a.py": TEST}).commit({"a.md": ""})
     assert on_base(project).attempts[0].status == "failed"
 
 

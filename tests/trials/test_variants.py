@@ -93,10 +93,10 @@ def test_bytecode_of_another_variant_is_removed(laid_out):
     assert not bytecode.exists()
 
 
-def test_compile_caches_are_kept_only_between_the_trials_of_patches(laid_out):
+def test_compile_caches_are_kept_only_between_the_trials_of_patches(laid_out, tmp_path):
     diff, lay_out = laid_out
     top = lay_out(Variant(patch=()))
-    (cache := top.parent.with_name(f"{top.parent.name}-caches") / "torch_extensions_dir").mkdir(parents=True)
+    (cache := tmp_path / "scratch/variant-0-caches/torch_extensions_dir").mkdir(parents=True)
     lay_out(Variant(patch=(("test_a.py", "patched"),)))
     assert cache.exists() and (top / "test_a.py").read_text() == "patched"
     lay_out(Variant(diff.start))

@@ -13,11 +13,12 @@ from types import ModuleType
 
 CHECKOUT_VARIABLE = "FLAKY_NUMERIC_CHECKOUT"
 WORKTREE_VARIABLE = "FLAKY_NUMERIC_WORKTREE"
+SCRATCH_VARIABLE = "FLAKY_NUMERIC_SCRATCH_FOLDER"
 
 
 class Redirect:
-    def __init__(self, checkout: Path, worktree: Path) -> None:
-        self._checkout, self._worktree = checkout, worktree
+    def __init__(self, checkout: Path, worktree: Path, scratch: Path) -> None:
+        self._checkout, self._worktree, self._scratch = checkout, worktree, scratch
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -37,7 +38,7 @@ class Redirect:
     def moved(self, place: str) -> str:
         path = Path(os.path.realpath(place))
         # An environment may lie inside the checkout, and so may the folder with the worktree and the probe.
-        is_ours = path.is_relative_to(self._worktree.parent.parent)
+        is_ours = path.is_relative_to(self._scratch)
         is_elsewhere = "-packages" in place or is_ours or _is_interpreters(path)
         if is_elsewhere or not path.is_relative_to(self._checkout):
             return place
@@ -49,7 +50,8 @@ def _is_interpreters(path: Path) -> bool:
 
 
 def _install() -> None:
-    redirect = Redirect(Path(os.environ[CHECKOUT_VARIABLE]), Path(os.environ[WORKTREE_VARIABLE]))
+    folders = (Path(os.environ[name]) for name in (CHECKOUT_VARIABLE, WORKTREE_VARIABLE, SCRATCH_VARIABLE))
+    redirect = Redirect(*folders)
     # pytest's importer goes in front of ours, and searches these folders itself.
     sys.path[:] = map(redirect.moved, sys.path)
     sys.meta_path.insert(0, redirect)

@@ -73,11 +73,12 @@ def redirect_links(checkout: Path, tree: Path, links: Iterable[Path]) -> None:
 
 
 def link_neighbours(checkout: Path, tree: Path) -> None:
-    """Let a path such as `../data` lead from the tree to what it leads to from the checkout."""
-    with contextlib.suppress(PermissionError):
-        for neighbour in checkout.parent.iterdir():
-            if neighbour != checkout:
-                tree.with_name(neighbour.name).symlink_to(neighbour)
+    """Let a path such as `../../data` lead from the tree to what it leads to from the checkout."""
+    for folder, counterpart in zip(checkout.parents, tree.parents, strict=False):
+        with contextlib.suppress(PermissionError):
+            for neighbour in folder.iterdir():
+                if not os.path.lexists(link := counterpart / neighbour.name):
+                    link.symlink_to(neighbour)
 
 
 def hide(tree: Path, name: str) -> None:

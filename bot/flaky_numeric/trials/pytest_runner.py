@@ -200,6 +200,7 @@ class PytestRunner:
                 "PYTHONPATH": f"{self._injected}:{self._injected / 'site'}",
                 redirect.CHECKOUT_VARIABLE: str(trees.checkout),
                 redirect.WORKTREE_VARIABLE: str(trees.top(trial.revision)),
+                redirect.SCRATCH_VARIABLE: str(trees.scratch),
             }
         python = runnable(trial.python or python, self._project.root)
         prefix = self._launcher.gpus.prefix(trial.all_gpus)

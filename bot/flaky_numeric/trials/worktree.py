@@ -28,6 +28,9 @@ from flaky_numeric.trials.scratch import expect_worktree
 from flaky_numeric.trials.tested_change import TestedChange
 from flaky_numeric.trials.untracked import copy_overwritten, copy_untracked
 
+# Under the checkout's own names, a path in a worktree would contain the checkout's path.
+_LEVEL = "+"
+
 
 @dataclass(frozen=True, slots=True)
 class Base:
@@ -64,15 +67,19 @@ class Worktrees:
 
     def top(self, revision: Revision) -> Path:
         """It has the checkout's name, which pytest imports as a package if there is an `__init__.py`."""
-        folder = f"variant-{self._device}" if revision is Revision.VARIANT else revision.name.lower()
-        return self.scratch / folder / self.checkout.name
+        # It lies as deep as the checkout, so that each folder above that has a counterpart.
+        return self._home(revision).joinpath(*[_LEVEL] * (len(self.checkout.parents) - 1), self.checkout.name)
+
+    def _home(self, revision: Revision) -> Path:
+        name = f"variant-{self._device}" if revision is Revision.VARIANT else revision.name.lower()
+        return self.scratch / name
 
     def root(self, revision: Revision) -> Path:
         return self.top(revision) / self.change.prefix
 
     def compile_caches(self, revision: Revision) -> dict[str, str]:
         """The variables that keep it from loading what another revision has compiled."""
-        return {name: f"{self.top(revision).parent}-caches/{name.lower()}" for name in COMPILE_CACHES}
+        return {name: f"{self._home(revision)}-caches/{name.lower()}" for name in COMPILE_CACHES}
 
     def moved(self, text: str, revision: Revision) -> str:
         """With its paths into the checkout leading into that revision, where that has them."""
