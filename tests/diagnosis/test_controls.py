@@ -279,6 +279,16 @@ def test_an_old_miss_does_not_clear_the_checks_after_it(behaviour, edits, introd
     assert finding.introduced is introduced and ("checks later" in notes(finding)) is (introduced is None)
 
 
+@pytest.mark.parametrize(
+    ("framework", "is_installed", "introduced"),
+    [("pytest", False, False), ("pytest", True, None), ("gtest", False, None)],
+)
+def test_an_old_failure_in_code_that_is_not_read_clears_no_edit(framework, is_installed, introduced):
+    failure = Failure("other", "differs", "AssertionError", is_in_installed_checks=is_installed)
+    suite = Suite({TEST: lambda _: failure}, history=SimulatedHistory([["f.py"]]), framework=framework)
+    assert suite.triage()[TEST].introduced is introduced
+
+
 def test_one_contaminated_run_of_the_base_is_enough(monkeypatch):
     def first_is_contaminated(suite, trial, *arguments):
         outcome = run(suite, trial, *arguments)

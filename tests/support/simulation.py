@@ -125,6 +125,7 @@ class Suite:
     test_data: tuple = ()
     """The stored files that cannot be the change's work."""
     have_later_checks: tuple = ()
+    framework: str = "pytest"
     library_leaks: tuple = ()
     """The tests whose settings are written by library code that they call."""
     kinds: dict = field(default_factory=dict)
@@ -225,7 +226,7 @@ class Suite:
         seconds = dict.fromkeys(tests, self.seconds)
         return Run(
             "results.xml",
-            "pytest",
+            self.framework,
             seconds,
             frozenset(skipped),
             failures=tuple(failures),

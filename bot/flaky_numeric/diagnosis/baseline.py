@@ -128,10 +128,10 @@ def _what_hides_the_rest(investigation: Investigation, explanation: Explanation)
     if not (failing and all(run.failure for run in runs)) or (context.diff and not context.diff.all):
         return None
     failure = failing.all_failures[0].failure or case.failure
-    has_died = failing.all_failures[0].has_died or failure.kind in ("crash", "timeout")
-    if has_died and case.run.framework == "pytest":
+    if failing.all_failures[0].has_died or failure.kind in ("crash", "timeout"):
         return Reason.DIES_BEFORE_THE_END
-    if context.sources.goes_on_after(case.test, failure.frames or case.failure.frames):
+    is_unread = failure.is_in_installed_checks or case.run.framework not in ("pytest", "unittest")
+    if is_unread or context.sources.goes_on_after(case.test, failure.frames or case.failure.frames):
         return Reason.LATER_CHECKS_UNSEEN
     return Reason.ONLY_NON_FINITE if all(map(comparison.is_only_non_finite, runs)) else None
 

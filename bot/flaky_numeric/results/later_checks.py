@@ -33,6 +33,8 @@ def goes_on_after(module: ast.Module, line: int, is_test_code: bool) -> bool:
             break
         if isinstance(statement, _LOOPS) or (depth == 0 and _has_several_checks(statement)):
             return True
+        if depth == 1 and _raises_for_several(statement, line):
+            return True
         if any(_may_check(node, is_test_code) for rest in later for node in ast.walk(rest)):
             return True
     return False
@@ -68,6 +70,20 @@ def _has_several_checks(statement: ast.stmt) -> bool:
     if not isinstance(value, ast.expr):
         return False
     return isinstance(value, _COMPREHENSIONS) or any(map(_stops_early, ast.walk(value)))
+
+
+def _raises_for_several(statement: ast.stmt, line: int) -> bool:
+    """Tell whether it is like `if a or b: raise`, where the first condition that holds hides the others."""
+    if not isinstance(statement, ast.If) or not (failing := list(_enclosing(statement.body, line))):
+        return False
+    match statement.test:
+        case (
+            ast.BoolOp(ast.Or())
+            | ast.Call(ast.Name("any"))
+            | ast.UnaryOp(ast.Not(), ast.BoolOp(ast.And()) | ast.Call(ast.Name("all")))
+        ):
+            return not isinstance(failing[0][0], ast.Assert)
+    return False
 
 
 def _stops_early(node: ast.AST) -> bool:

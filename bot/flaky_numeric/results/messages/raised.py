@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, groupby, takewhile
 
 from flaky_numeric.model.results import Location
@@ -21,6 +21,11 @@ _NATIVE_FRAME = re.compile(
 )
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?P<name>_?[A-Z]\w*)(?::\s|:?$)")
 _LIBRARY = re.compile(r"(?:site|dist)-packages|(?:^|/)lib/python3|flaky_numeric[_/]|^<|\.pyx$")
+# What runs a test, and the helpers that make one comparison.
+_NO_OTHER_CHECKS = re.compile(
+    r"/(?:_pytest|pluggy|hypothesis|absl|chex|torch/testing|numpy/testing|pandas/_testing)/"
+    r"|/jax/_src/\w*test_util\.py|flaky_numeric[_/]"
+)
 _RANK_PREFIX = re.compile(r"\[rank\d{1,6}\]: ?")
 _TRACEBACK = "Traceback (most recent call last):"
 
@@ -36,6 +41,7 @@ class Raised:
     """The innermost statement of the project's own code."""
     frames: tuple[Location, ...] = ()
     entry_of_child: Location | None = None
+    is_in_installed_checks: bool = False
 
     @property
     def naming(self) -> str:
@@ -68,7 +74,7 @@ def last_raised(text: str) -> Raised:
     if inner.exception is None:
         return raised
     source, entry = inner.source or raised.source, next(iter(inner.frames), None)
-    return Raised(inner.text, inner.exception, source, raised.frames + inner.frames, entry)
+    return replace(inner, source=source, frames=raised.frames + inner.frames, entry_of_child=entry)
 
 
 def _from_pytest(lines: list[str]) -> Raised:
@@ -122,4 +128,8 @@ def _raised(text: str, frames: list[tuple[Location, str]], is_python: bool = Tru
     elif text.startswith("assert "):
         exception = "AssertionError"
     source = " ".join(own[-1][1].replace("^", " ").split()) if own else ""
-    return Raised(text, exception, source, tuple(place for place, _ in own))
+    called = takewhile(_LIBRARY.search, (place.path for place, _ in reversed(frames)))
+    is_in_checks = exception == "AssertionError" and any(
+        "-packages/" in path and not _NO_OTHER_CHECKS.search(path) for path in called
+    )
+    return Raised(text, exception, source, tuple(place for place, _ in own), None, is_in_checks)
