@@ -46,12 +46,12 @@ def test_a_gpu_that_only_a_rank_uses_is_named_and_its_miss_is_measured(launching
 
 def test_a_rank_that_hangs_does_not_keep_the_gpu(launching):
     hangs = """assert os.path.exists("hang")
-    print(os.getpid(), file=open("pids", "a"), flush=True)
+    print(os.getpid(), file=open("../pids", "a"), flush=True)
     time.sleep(600)
     """
     launching.write({"rank.py": RANK + hangs}).pytest()
     launching.write({"hang": ""}).triage("--budget=50")
-    pids = [int(pid) for pid in (launching.root / "pids").read_text().split()]
+    pids = [int(pid) for pid in (launching.root / "../pids").read_text().split()]
     assert pids and not any(map(psutil.pid_exists, pids))
 
 

@@ -31,6 +31,7 @@ IN_PYTHON = {
     "append, then overwrite": "open('a.txt', 'a').write('more'); Path('a.txt').write_text('')",
     "append, then cut": "f = open('a.txt', 'a'); f.truncate(0); f.write('longer'); f.close()",
     "keep the time": "p = Path('a.txt'); t = p.stat().st_mtime_ns; p.write_text('n'); os.utime(p, ns=(t, t))",
+    "touch, then update": "Path('a.txt').touch(); open('a.txt', 'r+').write('n')",
     "truncate": "os.truncate('a.txt', 0)",
     "remove": "os.remove('a.txt')",
     "remove, then write": "os.remove('a.txt'); Path('a.txt').write_text('new')",
@@ -100,6 +101,7 @@ def test_each_trial_finds_the_files_as_the_first_did(files, guard, tmp_path, sta
     [
         "os.utime(path); os.remove(path)",
         "open(path, 'r+').write('n')",
+        "os.utime(path); open(path, 'r+').write('n')",
         "os.ftruncate(os.open(path, os.O_WRONLY | os.O_APPEND), 0)",
     ],
 )
@@ -108,6 +110,14 @@ def test_a_file_in_a_hidden_folder_elsewhere_is_not_lost(files, guard, tmp_path,
         run(guard, files, sys.executable, "-Sc", f"import os; path = '../.cache/data'; {statement}").code == 0
     )
     assert (tmp_path / ".cache/data").read_text() == "old"
+
+
+@needs_seccomp
+def test_a_trials_own_line_and_a_time_in_the_future_are_no_signs_of_another_job(files, guard, tmp_path):
+    os.utime(files.root / "a.txt", (time.time() + 3_600,) * 2)
+    for _ in range(2):
+        run(guard, files, "sh", "-c", "f=../.cache/data; printf + >>$f; printf n 1<>$f; printf n 1<>a.txt")
+    assert ((tmp_path / ".cache/data").read_text(), (files.root / "a.txt").read_text()) == ("old++", "a")
 
 
 @needs_seccomp

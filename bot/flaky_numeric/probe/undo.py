@@ -20,8 +20,8 @@ from pathlib import Path
 
 FOLDER = "undo"
 
-_CHANGED, _CREATED, _OWN, _SHARED, _UNDONE, _CONTENTS = _KINDS = (
-    *("changed", "created", "own", "shared", "undone", "contents"),
+_CHANGED, _CREATED, _OWN, _ADDED_TO, _SHARED, _UNDONE, _CONTENTS = _KINDS = (
+    *("changed", "created", "own", "added-to", "shared", "undone", "contents"),
 )
 # These name the open files of the process that follows them.
 _NOT_FILES = ("/dev/fd/", "/dev/std", "/proc/", "/sys/")
@@ -38,6 +38,7 @@ class Act(Enum):
     """What is about to be done to a path. Each of the first four creates it if it is absent."""
 
     APPEND = auto()
+    """Also a change of its times alone."""
     UPDATE = auto()
     OVERWRITE = auto()
     CREATE = auto()
@@ -101,6 +102,9 @@ class UndoLog:
                 self._add(_CREATED if is_in_project else _OWN, _Entry(real))
         elif act is not Act.CREATE and self._would_lose(act, real, status, is_in_project):
             self._keep(act, real, status)
+        elif act is Act.APPEND and not self._is_ours(real) and not self._is_written_since_start(status):
+            # Its time is about to move, and that will be no sign of another job.
+            self._add(_ADDED_TO, _Entry(real))
 
     def before_removing_tree(self, path: str) -> None:
         """Keep a folder with all that it holds."""
@@ -140,8 +144,9 @@ class UndoLog:
         if is_in_project:
             return not self._file_of(_OWN, path).exists()
         is_harmless = act is Act.APPEND or (act is Act.UPDATE and _TOOLS.search(path))
-        # Putting a file back renews its time.
-        is_older = status.st_ctime < self.older_than or self._file_of(_UNDONE, path).exists()
+        # Putting a file back renews its time, and so does adding to it.
+        is_renewed = any(self._file_of(kind, path).exists() for kind in (_UNDONE, _ADDED_TO))
+        is_older = status.st_ctime < self.older_than or is_renewed
         is_a_trials = self._is_ours(path) or self._file_of(_OWN, path).exists()
         return is_older and not (is_harmless or is_a_trials or path.startswith(_NOT_FILES))
 
@@ -164,10 +169,15 @@ class UndoLog:
 
     def _is_shared(self, path: str, status: os.stat_result) -> bool:
         """Return whether someone else has written it since the run began. Putting it back would lose more."""
-        if status.st_mtime <= self._folder("").stat().st_mtime or self._is_ours(path):
+        is_by_a_trial = self._is_ours(path) or self._file_of(_ADDED_TO, path).exists()
+        if is_by_a_trial or not self._is_written_since_start(status):
             return False
         share(Path(self.scratch), path)
         return True
+
+    def _is_written_since_start(self, status: os.stat_result) -> bool:
+        # A write sets both times. One in the future was set by a program, such as `tar`.
+        return self._folder("").stat().st_mtime < status.st_mtime <= status.st_ctime
 
     def _unshare(self, path: str, status: os.stat_result) -> None:
         """Copy a file that is kept as a hard link, since writing to it would change what is kept."""

@@ -16,6 +16,7 @@ _EVENTS = {
     "os.mkdir": (Act.CREATE, 0, 2),
     "os.symlink": (Act.CREATE, 1, 2),
     "os.chmod": (Act.UPDATE, 0, 2),
+    "os.utime": (Act.APPEND, 0, 3),
     "os.truncate": (Act.OVERWRITE, 0, None),
     "sqlite3.connect": (Act.UPDATE, 0, None),
 }

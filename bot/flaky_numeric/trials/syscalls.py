@@ -58,6 +58,7 @@ _CALLS = {
     "ftruncate": _Call(77, 46, ((0, None),), Act.UPDATE),
     "chmod": _Call(90, None, _PLAIN, Act.UPDATE),
     "fchmodat": _Call(268, 53, _AT, Act.UPDATE),
+    "utimensat": _Call(280, 88, _AT, Act.APPEND),
     "unlink": _Call(87, None, _PLAIN, Act.REMOVE),
     "rmdir": _Call(84, None, _PLAIN, Act.REMOVE),
     "unlinkat": _Call(263, 35, _AT, Act.REMOVE),
