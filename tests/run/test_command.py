@@ -91,6 +91,18 @@ def test_trials_get_the_folder_arguments_and_environment_and_the_report_no_secre
     assert "made-up-value" not in str(project.report)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells how a process was started")
+def test_the_base_does_not_inherit_what_the_changes_plugin_has_set(project):
+    plugin = "import os\nDEFAULT = '{}'\nERROR = float(os.environ.setdefault('ERROR', DEFAULT))\n"
+    test = "import kernel\ndef test_error():\n    assert kernel.ERROR < 0.001\n"
+    project.commit(
+        {"kernel.py": plugin.format(1e-4), "test_a.py": test, "pytest.ini": "[pytest]\naddopts = -p kernel"}
+    )
+    project.commit({"kernel.py": plugin.format(3e-3)})
+    project.run(*RUN, "--base=HEAD~1", "--", "python", "-m", "pytest", "-q")
+    assert project.report["findings"][0]["verdict"] == "regression"
+
+
 def test_a_test_that_fails_under_two_conditions_is_two_failures(project):
     project.write({"test_a.py": "import os\ndef test_a():\n    assert float(os.environ['ERROR']) < 0.001\n"})
     script = "ERROR=0.002 python -m pytest; ERROR=0.5 python -m pytest"

@@ -12,6 +12,7 @@ from flaky_numeric.config import Config
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials import syscalls
+from flaky_numeric.trials.ci_files import chooses_software
 from flaky_numeric.trials.copying import Allowance
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.project import Project
@@ -183,6 +184,7 @@ def test_a_child_that_imports_the_change_is_seen(project, flag):
         ("", "name: docs", "import results_built", True),
         ("", "OMP_NUM_THREADS: 1", "", True),
         ("FUSED: 0", "", "'FUSED'", True),
+        ("run: pip install 'pluggy<1'", "run: pip install pluggy", "", True),
         ("", "run: pytest --backend=fused", "'--backend'", True),
     ],
 )
@@ -190,6 +192,44 @@ def test_a_workflow_counts_only_through_what_it_builds_or_sets(project, old, new
     project.commit(RED | {"conftest.py": source, ".github/workflows/a.yml": f"{old}\n"})
     project.commit({".github/workflows/a.yml": f"{new}\n"}).write({"results_built.py": ""})
     assert ("a.yml" in on_base(project).contamination) is is_doubted
+
+
+@pytest.mark.parametrize(
+    ("line", "chooses"),
+    [
+        ('run: pip install pytest "numpy<2"', True),
+        ("RUN uv pip install scikit_learn", True),
+        ("    numpy \\", True),
+        ("pytorch-version: ['2.6', '2.7']", True),
+        ("ARG TORCH_COMMIT=abc", True),
+        ("FROM nvcr.io/nvidia/pytorch:25.11-py3", True),
+        ("image: ${{ matrix.image }}", True),
+        ("run: docker run ghcr.io/org/ci:24.10 make test", True),
+        ("python-version: '3.13'", True),
+        ("run: pip install -r requirements/nightly.txt", True),
+        ("run: pip install . --extra-index-url https://example.org/whl/nightly", True),
+        ("2.4.6", True),
+        ("  - '2.6'", True),
+        ("5d535d7a2d4b435b1b5c1177fd8f04a12b942b9a", True),
+        ("uses: actions/setup-python@v5", False),
+        ("uses: actions/checkout@5d535d7a2d4b435b1b5c1177fd8f04a12b942b9a # v4.2.0", False),
+        ("run: pip install ruff==0.5.0 numpydoc", False),
+        ("run: python -m pytest -n 2 tests/test_torch.py", False),
+        ("name: torch tests", False),
+        ("# numpy 2 is too slow", False),
+        ("timeout-minutes: 30", False),
+    ],
+)
+def test_a_line_that_chooses_an_image_or_a_loaded_package(line, chooses):
+    assert chooses_software([line], ["numpy", "torch", "scikit-learn"]) is chooses
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_the_base_may_inherit_a_variable_that_the_change_sets(project, is_inherited):
+    project.environment |= {"ACCUMULATE": "half"} if is_inherited else {}
+    kernel = f"import os\nos.environ.setdefault('ACCUMULATE', 'half')\n{RED['kernel.py']}"
+    project.commit(RED).commit({"kernel.py": kernel})
+    assert ("ACCUMULATE" in on_base(project).contamination) is is_inherited
 
 
 @pytest.mark.parametrize(

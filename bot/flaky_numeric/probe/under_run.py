@@ -21,6 +21,7 @@ from .handover import RUN_VARIABLE, Handover
 from .journal import SUFFIX
 
 _PRIVATE_KEY, _RECORD_KEY = "flaky_numeric_private", "flaky_numeric_record"
+_AT_START = Path("/proc/self/environ")
 
 
 def take_up(config: pytest.Config, arguments: list[str]) -> None:
@@ -209,9 +210,21 @@ def _interpreters_flags() -> dict[str, str]:
     return {name: str(value) for name, value in flags.items() if value}
 
 
+def _before_plugins() -> dict[str, str]:
+    """Leave out what plugins have set. Each trial's own do that again, and the base's may differ."""
+    main = Path(sys.argv[0])
+    # A script that calls `pytest.main` may have set variables for it.
+    if "pytest" not in (main.name, main.parent.name) or not _AT_START.exists():
+        return dict(os.environ)
+    entries = (os.fsdecode(entry).partition("=") for entry in _AT_START.read_bytes().split(b"\0"))
+    at_start = {name: value for name, is_set, value in entries if is_set}
+    # Setting the process's title overwrites it.
+    return at_start if RUN_VARIABLE in at_start else dict(os.environ)
+
+
 def _as_the_command_set_it(private: Path) -> dict[str, str]:
     """The environment, without what `run` has added to it."""
-    environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
+    environment = {name: value for name, value in _before_plugins().items() if name != RUN_VARIABLE}
     added = {
         "PYTHONPATH": (":", re.escape(str(private / handover.INJECTED))),
         "PYTEST_PLUGINS": (",", handover.LOADER),

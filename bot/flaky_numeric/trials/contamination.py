@@ -2,7 +2,6 @@
 
 import contextlib
 import filecmp
-import fnmatch
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,8 +12,8 @@ import psutil
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.layout import is_project_code
-from flaky_numeric.probe.variables import VARIABLES
 from flaky_numeric.results import events
+from flaky_numeric.trials.ci_files import is_ci_file, sets_conditions
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
 from flaky_numeric.trials.stored import Used
@@ -26,13 +25,8 @@ HOW_TO_COMPARE = (
 )
 
 _BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
-_VARIABLE, _OPTION = re.compile(r"\b[A-Z][A-Z\d_]{2,}\b"), re.compile(r"--[a-z][\w-]+")
-# These reach a test only through what they build, install or set.
-_CI_FILES = (
-    *(".github/*", ".buildkite/*", ".circleci/*", ".devcontainer/*", ".gitlab-ci.yml", "*Jenkinsfile"),
-    *("*Dockerfile*", "*.dockerfile", "*Containerfile", "*.dockerignore", "*docker-compose*.y*ml"),
-    *(".pre-commit-config.yaml", ".readthedocs.y*ml", ".editorconfig", "*codecov.y*ml"),
-    *("mkdocs.y*ml", "docs/*", "doc/*", "*.ipynb"),
+_SETS_VARIABLE = re.compile(
+    r"""(?:environ\[|environ\.setdefault\(|putenv\()\s*['"](\w+)['"](?:\]\s*=[^=]|,)"""
 )
 
 
@@ -50,6 +44,8 @@ def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, 
             f"The run on the base connected to {quoted(server)}, where a server may run this change's code. "
             "Each side gets its own if a fixture starts it."
         )
+    if variable := _variable_from_the_change(trees, transcript):
+        return f"This change sets {quoted(variable)}, and the run on the base may have inherited its value."
     suspects = () if trees.is_built else _in_the_shared_build(trees, revision, transcript, used)
     if suspect := next(iter(suspects), None):
         return (
@@ -133,31 +129,26 @@ def _in_the_shared_build(
             # Its generator may also have imported a module that the test imports.
             is_source = is_script or any(name.endswith(".py") for name in used.built)
             is_suspect = is_source and bool(old_path) and not trees.change.is_test_code(path)
-        elif any(fnmatch.fnmatch(path, pattern) for pattern in _CI_FILES):
-            is_suspect = bool(used.built) or has_installed_build or _sets_conditions(path, trees, transcript)
+        elif is_ci_file(path):
+            is_suspect = (
+                bool(used.built) or has_installed_build or sets_conditions(path, trees.change, transcript)
+            )
         else:
             is_suspect = True
         if is_suspect:
             yield path
 
 
-def _sets_conditions(path: str, trees: Worktrees, transcript: Transcript) -> bool:
-    """Return whether its edited lines set a loaded library's version, or a variable or option in use."""
-    session, device = transcript.last(events.Session), transcript.last(events.Device)
-    had = session.conditions.variable_names if session and session.conditions else frozenset()
-    (added, removed), mentions = trees.change.edited_lines(path), trees.change.mentions
-    # An added variable that the trial lacked is another job's.
-    variables = {*_VARIABLE.findall(added)} & had | {*_VARIABLE.findall(removed)}
-    pins = (
-        rf"{re.escape(name)}\W{{1,3}}{re.escape('.'.join(version.split('.')[:2]))}\b"
-        for name, version in (device.versions.items() if device else ())
-        if name != "python"
-    )
-    return (
-        any(re.search(pin, added) for pin in pins)
-        or any(name in VARIABLES or mentions.is_read_by("*.py", name) for name in variables)
-        or any(mentions.is_read_by("conftest.py", option) for option in _OPTION.findall(added + removed))
-    )
+def _variable_from_the_change(trees: Worktrees, transcript: Transcript) -> str | None:
+    """Return a variable that an edited line sets. A script that starts pytest hands it on to both sides."""
+    setters = (path for path in trees.change.changed if _may_set_variables(trees.checkout / path))
+    names = {name for path in setters for name in _SETS_VARIABLE.findall(trees.change.edited_lines(path)[0])}
+    return min(names & transcript.variable_names, default=None)
+
+
+def _may_set_variables(file: Path) -> bool:
+    is_module = file.suffix == ".py" and file.is_file()
+    return is_module and bool(_SETS_VARIABLE.search(file.read_text(errors="replace")))
 
 
 def _short(path: str) -> Prose:

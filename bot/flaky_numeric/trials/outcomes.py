@@ -42,6 +42,12 @@ class Transcript:
         return next(reversed(self.all(kind)), None)
 
     @property
+    def variable_names(self) -> frozenset[str]:
+        """Return those that the process had before its conftests were loaded."""
+        session = self.last(events.Session)
+        return session.conditions.variable_names if session and session.conditions else frozenset()
+
+    @property
     def order(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(start.test for start in self.all(events.Start)))
 
