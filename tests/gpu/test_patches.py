@@ -1,5 +1,7 @@
 """Patches that are verified on the GPU."""
 
+import json
+
 import pytest
 import torch
 
@@ -9,7 +11,7 @@ pytestmark = pytest.mark.gpu
 def patch_for(project, source):
     project.commit({"test_a.py": source}).pytest_until_red("--flaky-numeric")
     finding = project.only_finding("--fix")
-    assert finding["patch"], finding["patch_note"]
+    assert finding["patch"], json.dumps(finding)
     assert {each["device"] for each in finding["patch_trials"]} == {torch.cuda.get_device_name(0)}
     assert project.fix().returncode == project.pytest().returncode == 0
     return finding["patch"]
