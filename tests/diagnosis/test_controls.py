@@ -65,6 +65,117 @@ def test_cis_own_error_on_cis_own_inputs_needs_no_replay():
     assert suite.triage(recorded=True)[TEST].flaky and not any(trial.predecessors for trial in suite.trials)
 
 
+def then_backward(forward, when_cached):
+    """Make a test whose second check is reached only if its first passes, and is hurt by a cache."""
+
+    def behaviour(process):
+        ratio = forward(process)
+        return when_cached(process) if ratio <= 1 and "cache" in process.hidden else ratio
+
+    return behaviour
+
+
+def with_later_check(first, behaviour, recorded=True, **fields):
+    """Return the suite and the finding of a CI run that stopped at the first check."""
+    suite = Suite({FIRST: first, TEST: behaviour}, **{"have_later_checks": (TEST,), **fields})
+    return suite, suite.triage(recorded, until_failing=TEST)[TEST]
+
+
+def wrong_gradient(process):
+    return 0.5 if process.in_ci else RAISED
+
+
+def seeded(process):
+    process.seed(1)
+    return noisy(process) if process.forced_seed is not None else 1.05
+
+
+def by_hash_seed(process):
+    return 1.1 if process.hash_seed % 2 else 0.8
+
+
+def nearly_always_fails(process):
+    return 0.9 if process.forced_seed == 3 else 1.05 + process.draw().random() / 100
+
+
+@pytest.mark.parametrize("forward", [noisy, seeded, by_hash_seed, nearly_always_fails])
+@pytest.mark.parametrize(
+    ("first", "introduced"),
+    [(passes, False), (fills_a_new_cache, None), (leaves("cache"), False)],
+    ids=["nothing else", "new bug behind it", "old bug behind it"],
+)
+def test_a_flake_hides_no_later_check_that_earlier_tests_break(forward, first, introduced):
+    _, finding = with_later_check(first, then_backward(forward, wrong_gradient))
+    assert finding.introduced is introduced
+    assert finding.flaky is (first is passes and forward is not nearly_always_fails)
+    assert ("even on the inputs that pass alone" in notes(finding)) is (first is not passes)
+
+
+@pytest.mark.parametrize(
+    ("fields", "replays"),
+    [
+        ({}, 1),
+        ({"have_later_checks": ()}, 0),
+        ({"have_later_checks": (), "framework": "gtest"}, 1),
+    ],
+    ids=["later checks", "last check", "source not read"],
+)
+def test_only_checks_that_may_be_left_cost_a_replay(fields, replays):
+    suite, finding = with_later_check(passes, noisy, **fields)
+    assert finding.flaky and sum(bool(trial.predecessors) for trial in suite.trials) == replays
+
+
+def test_a_regression_costs_no_replay_for_its_later_checks():
+    suite, finding = with_later_check(passes, lambda process: noisy(process, 0.5 if process.on_base else 0.9))
+    assert finding.verdict == "regression" and not any(trial.predecessors for trial in suite.trials)
+
+
+def test_later_checks_that_there_is_no_time_for_have_not_passed():
+    tests = {**bystanders(2_000), TEST: noisy}
+    finding = Suite(tests, have_later_checks=(TEST,), seconds=0.1, budget=120).triage(recorded=True)[TEST]
+    assert (finding.flaky, finding.introduced) == (False, None) and "That takes longer" in notes(finding)
+
+
+def test_a_sweep_in_cis_order_does_not_vouch_for_a_module_that_it_imports_again():
+    def in_the_module(process):
+        is_renewed = process.forced_seed is not None and not process.seeds_imports
+        return 0.5 if is_renewed else wrong_gradient(process)
+
+    _, finding = with_later_check(fills_a_new_cache, then_backward(noisy, in_the_module), recorded=False)
+    assert (finding.flaky, finding.introduced) == (False, None)
+
+
+def test_a_pass_that_cis_order_has_given_is_not_asked_for_again():
+    def rare(process):
+        return 1.02 if process.in_ci else process.chance.gauss(0.75, 0.06)
+
+    suites = [with_later_check(passes, rare, have_later_checks=each)[0] for each in ((), (TEST,))]
+    assert len(suites[0].trials) == len(suites[1].trials)
+
+
+def test_inputs_that_no_longer_pass_alone_are_not_held_against_cis_order():
+    unlucky = set()
+
+    def drawn_on_import(process):
+        if process.seeds_imports and process.hidden and not unlucky:
+            unlucky.add(process.forced_seed)
+        return 1.05 if process.seeds_imports and process.forced_seed in unlucky else noisy(process)
+
+    assert with_later_check(leaves("anything"), drawn_on_import)[1].flaky and unlucky
+
+
+def test_chance_gets_further_tries_to_reach_the_later_checks():
+    def wavers(process):
+        return process.chance.gauss(0.97, 0.1)
+
+    tries = []
+    for seed in range(12):
+        suite, finding = with_later_check(passes, wavers, seed=seed)
+        tries.append(sum(bool(trial.predecessors) and trial.repeats == 1 for trial in suite.trials))
+        assert "even on the inputs that pass alone" not in notes(finding)
+    assert max(tries) > 1
+
+
 @pytest.mark.parametrize(("seconds", "flaky"), [(4, True), (40, False)])
 def test_a_few_replays_that_cannot_be_paired_are_no_control(seconds, flaky):
     def tuned(process):

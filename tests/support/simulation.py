@@ -61,6 +61,7 @@ class Process:
     trace: str | None = None
     traced: Traced = field(default_factory=Traced)
     forced_seed: int | None = None
+    seeds_imports: bool = False
     own_seeds: tuple = ()
     drew: bool = False
     hash_seed: int = 0
@@ -250,6 +251,7 @@ class Suite:
             has_old_tests=trial.revision is Revision.BASE,
             environment=trial.environment,
             is_fresh=trial.fresh,
+            seeds_imports=trial.seed_imports,
             has_new_examples=trial.new_examples,
             hash_seed=own_hash_seed if trial.hash_seed is None else trial.hash_seed,
             gpus=1 if self.abilities.hides_gpus and not trial.all_gpus else self.rerun_gpus,

@@ -14,7 +14,7 @@ class Control(Enum):
     CI_INPUTS = auto()
     """CI's recorded inputs give CI's failure."""
     NOISE_IN_CI_ORDER = auto()
-    """The noise is no larger after CI's earlier tests."""
+    """The noise is no larger after CI's earlier tests, and hides no failure that they cause."""
     WITHOUT_THE_CAUSE = auto()
     """CI's order passes once the proven cause is taken away."""
     BASE_IN_CI_ORDER = auto()

@@ -13,6 +13,7 @@ from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import NOISE, Leak
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.passing_inputs import checked_on_passing_inputs, needs_a_pass_in_order
 from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import parts_of
 from flaky_numeric.diagnosis.skipped_tests import checked_skipped_tests, skipped_after
@@ -33,6 +34,12 @@ def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
             else:
                 baseline = yield from checked_on_base(investigation, trial, evidence.baseline)
                 evidence = replace(evidence, baseline=baseline)
+    may_be_excused = _may_be_flaky(evidence) or evidence.baseline.clears
+    if may_be_excused and needs_a_pass_in_order(investigation, evidence):
+        with _not_run_if_stopped(investigation, Control.NOISE_IN_CI_ORDER):
+            controls[Control.NOISE_IN_CI_ORDER] = yield from checked_on_passing_inputs(
+                investigation, evidence
+            )
     is_excusable = isinstance(evidence.explanation, (*NOISE, Leak))
     if is_excusable and evidence.baseline.result is not BaseResult.WORSE and needs_cold_start(evidence):
         with _not_run_if_stopped(investigation, Control.COLD_START):

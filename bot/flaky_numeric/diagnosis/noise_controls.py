@@ -34,6 +34,12 @@ def with_control(investigation: Investigation, explanation: Explanation) -> Step
     return explanation
 
 
+def cis_predecessors(investigation: Investigation) -> tuple[str, ...]:
+    """Return none for a runner that cannot order tests, since it gives each a process of its own."""
+    in_ci = as_in_ci(investigation.case)
+    return in_ci.imports + in_ci.predecessors if investigation.abilities.order else ()
+
+
 def _on_cis_inputs(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
     """Check that CI's inputs fail a test whose result they decide. If not, other seeds explain nothing."""
     case, solo, ledger = investigation.case, investigation.solo, investigation.ledger
@@ -60,12 +66,9 @@ def _on_cis_inputs(investigation: Investigation, noise: Explanation) -> Steps[Ex
 def _in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
     """Repeat the noise's runs after CI's earlier tests, since a leak can hide behind it."""
     case, controls = investigation.case, investigation.ledger.controls
-    predecessors = as_in_ci(case).imports + case.earlier_tests
-    # A runner that cannot order tests gives each a process of its own.
-    if not (predecessors and investigation.abilities.order):
-        return noise
-    if not noise.series or noise.series.over_hash_seeds:
-        controls[Control.NOISE_IN_CI_ORDER] = yield from _on_passing_inputs(investigation, predecessors)
+    predecessors = cis_predecessors(investigation)
+    # Without runs to repeat, the control is left to `passing_inputs.py`.
+    if not (predecessors and noise.series) or noise.series.over_hash_seeds:
         return noise
     alone = investigation.ledger.runs_of(noise.series) or (
         yield from extend(investigation, noise.series, FIRST_LOOK)
@@ -112,15 +115,3 @@ def _replay(investigation: Investigation, series: Series, alone: Sample) -> Step
 def _is_enough(in_order: Sample, alone: Sample) -> bool:
     is_paired = bool(at_same_seeds(alone, in_order)) and is_identical(alone, in_order)
     return is_paired or len(in_order.runs) >= MIN_UNPAIRED_RUNS
-
-
-def _on_passing_inputs(investigation: Investigation, predecessors: tuple[str, ...]) -> Steps[ControlResult]:
-    """Give the test the hash seed, or else the inputs, with which it passes alone."""
-    alone = [investigation.solo.alone, *investigation.ledger.samples(Role.HASH_SEED)][-1]
-    trial = investigation.after(predecessors, alone.pinned)
-    if not investigation.has_time_for(trial):
-        return not_run(Problem(Reason.TOO_SLOW))
-    in_order = yield from investigation.run(Role.CHECK, trial)
-    if in_order.all_failures:
-        return ControlResult(Status.FAILED, in_order.problem)
-    return PASSED if in_order.always_passes else not_run(in_order.problem)

@@ -1,0 +1,101 @@
+"""A flake excuses only itself: on inputs that pass alone, the whole test must pass in CI's order."""
+
+from dataclasses import replace
+from itertools import cycle, islice
+
+from flaky_numeric.diagnosis.baseline import fails_alike_on_base
+from flaky_numeric.diagnosis.comparison import is_small_miss
+from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
+from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.explanations import NOISE, Constant, Nondeterminism, Unreproduced
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.noise_controls import cis_predecessors
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import Sample, predecessors_of
+from flaky_numeric.model.measurement import badness
+from flaky_numeric.model.trials import Attempt, Trial
+
+# Where no input decides, a test that fails half of its runs passes in none of so many once in 1,024 tries.
+MAX_TRIES = 10
+
+
+def needs_a_pass_in_order(investigation: Investigation, evidence: Evidence) -> bool:
+    """Tell whether CI's earlier tests may fail the test in a way that no trial has had the chance to show."""
+    explanation, predecessors = evidence.explanation, cis_predecessors(investigation)
+    # A test that never passes is not flaky, and the comparison with the base knows what that hides.
+    if not (isinstance(explanation, (*NOISE, Constant)) and predecessors and _passing_trials(evidence)):
+        return False
+    replays = evidence.ledger.samples(Role.CI_ORDER, Role.SERIES)
+    if evidence.ledger.controls.get(Control.NOISE_IN_CI_ORDER, PASSED) != PASSED or any(
+        _is_a_pass_after(predecessors, each) for each in replays
+    ):
+        return False
+    # CI's own error, or a series in CI's order, accounts for the check at which CI stopped and for no other.
+    has_no_series = not explanation.series or explanation.series.over_hash_seeds
+    is_open = isinstance(explanation, NOISE) and has_no_series and not evidence.has_cis_error
+    return is_open or _had_more_to_check(investigation, evidence)
+
+
+def _is_a_pass_after(predecessors: tuple[str, ...], sample: Sample) -> bool:
+    """Count only a first run in a module that was not imported again. Others find less of what was left."""
+    is_as_left = sample.trial.seed_imports or not sample.trial.seeds
+    has_passed = bool(sample.attempts) and sample.outcome.attempts[0].status == "passed"
+    return has_passed and is_as_left and set(predecessors) <= set(predecessors_of(sample))
+
+
+def _had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool:
+    case = evidence.case
+    # A short traceback in CI may lack the frames that a rerun's has.
+    reruns = (run.failure for entry in evidence.ledger.on_change for run in entry.sample.failed)
+    failure = next(filter(None, reruns), case.failure)
+    is_unread = failure.is_in_installed_checks or case.run.framework not in ("pytest", "unittest")
+    frames = failure.frames or case.failure.frames
+    return is_unread or investigation.context.sources.goes_on_after(case.test, frames)
+
+
+def checked_on_passing_inputs(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
+    predecessors = cis_predecessors(investigation)
+    is_up_to_chance = isinstance(evidence.explanation, Nondeterminism | Unreproduced)
+    for alone in islice(cycle(_passing_trials(evidence)), MAX_TRIES):
+        trial = investigation.after(predecessors, alone)
+        if not investigation.has_time_for(trial):
+            return not_run(Problem(Reason.TOO_SLOW))
+        in_order = yield from investigation.run(Role.CHECK, trial)
+        if not in_order.all_failures:
+            return PASSED if in_order.always_passes else not_run(in_order.problem)
+        if not _may_be_noise(in_order.all_failures[0]):
+            break
+        # A seed that governs the imports too may give other inputs than it did in the sweep.
+        if not is_up_to_chance and (yield from investigation.passes_every_time(Role.CHECK, alone, 1)):
+            break
+    return ControlResult(
+        Status.FAILED, in_order.problem, (yield from fails_alike_on_base(investigation, in_order))
+    )
+
+
+def _may_be_noise(run: Attempt) -> bool:
+    return run.failure is not None and is_small_miss(run.failure.kind, run.measurement)
+
+
+def _passing_trials(evidence: Evidence) -> list[Trial]:
+    """List a trial for each run that passed alone. The explanation's own and the safest come first."""
+    series = evidence.explanation.series
+    passes = [
+        (entry, run)
+        for entry in evidence.ledger.on_change
+        if entry.role in (Role.ALONE, Role.SERIES, Role.HASH_SEED) and not predecessors_of(entry.sample)
+        for run in entry.sample.attempts
+        if not run.failure
+    ]
+    own = [(entry, run) for entry, run in passes if entry.role is Role.HASH_SEED or entry.series == series]
+    safest_first = sorted(own or passes, key=lambda each: badness(each[1].measurement))
+    return [_on_inputs_of(run, entry.sample.trial) for entry, run in safest_first]
+
+
+def _on_inputs_of(run: Attempt, like: Trial) -> Trial:
+    trial = replace(like, repeats=1, fresh=False, cold=False, locate=())
+    if run.seed is None:
+        return replace(trial, random_states={run.test: run.random_state} if run.random_state else {})
+    # Otherwise the test's module is imported again, and loses what the earlier tests have left in it.
+    return replace(trial, seeds=(run.seed,), seed_imports=True)
