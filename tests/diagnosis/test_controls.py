@@ -341,6 +341,32 @@ def test_a_leak_excuses_only_the_further_errors_that_it_gives(is_due_to_leak, fl
     assert leaking(victim=victim).triage()[TEST].flaky is flaky
 
 
+@pytest.mark.parametrize("others", [0, 2], ids=["one failure", "shared replay"])
+@pytest.mark.parametrize(
+    ("on_base", "introduced"),
+    [([50, RAISED], False), (50, None), ([50, UNDERFLOW], None), (RAISED, None)],
+    ids=["both", "no teardown", "another teardown", "only the teardown"],
+)
+def test_an_old_failure_does_not_clear_a_new_one_of_its_teardown(on_base, introduced, others):
+    def with_teardown(process):
+        return 50 if not process.hidden else on_base if process.on_base else [50, RAISED]
+
+    tests = {f"{TEST}[{number}]": with_teardown for number in range(others + 1)}
+    findings = Suite({FIRST: leaves("buffer"), **tests}).triage().values()
+    assert {finding.introduced for finding in findings} == {introduced}
+
+
+@pytest.mark.parametrize(("is_old", "introduced"), [(True, False), (False, None)])
+def test_an_old_flake_does_not_clear_a_further_failure_in_ci(is_old, introduced):
+    def with_teardown(process):
+        ratio = noisy(process)
+        return [ratio, RAISED if ratio > 1 and (is_old or process.in_ci) else None]
+
+    finding = Suite({TEST: with_teardown}).triage(recorded=True)[TEST]
+    assert (finding.flaky, finding.introduced) == (False, introduced)
+    assert ("no run of the base showed" in notes(finding)) is not is_old
+
+
 @pytest.mark.parametrize("behaviour", [behind_a_leak, lambda _: 50], ids=["leak", "fails on the base"])
 def test_scattered_failures_share_one_replay(behaviour):
     tests = {POLLUTER: sets(DTYPE, "half")}

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.controls import PASSED, Control, not_run
+from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Baseline, Evidence
 from flaky_numeric.diagnosis.explanations import Constant, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.samples import Sample, not_shown
 from flaky_numeric.diagnosis.stored_files import why_not_cold
+from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 
 
@@ -29,30 +30,33 @@ def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | N
     )
 
 
-def shows_the_failure(on_base: Sample) -> bool:
-    return bool(on_base.all_failures) and not (on_base.outcome.contamination or why_not_cold(on_base))
+def result_on_base(on_base: Sample, case: Case) -> ControlResult:
+    """Return the control's result, which passes only if that run has each of CI's failures of the test."""
+    if not_shown((case.failure, *case.failed.further_failures), case, on_base.runs):
+        return ControlResult(Status.FAILED)
+    problem = Problem(Reason.CONTAMINATED) if on_base.outcome.contamination else why_not_cold(on_base)
+    return not_run(problem) if problem else PASSED
 
 
 def checked_on_base(investigation: Investigation, trial: Trial, baseline: Baseline) -> Steps[Baseline]:
-    found = yield from _passes_only_on_base(investigation, trial)
-    investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = (
-        not_run(found) if isinstance(found, Problem) else PASSED
-    )
-    return replace(baseline, lacks_failure=True, passes_in_ci_order=True) if found is True else baseline
+    result = yield from _unless_only_base_passes(investigation, trial)
+    investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
+    return baseline if result else replace(baseline, lacks_failure=True, passes_in_ci_order=True)
 
 
-def _passes_only_on_base(investigation: Investigation, trial: Trial) -> Steps[bool | Problem]:
+def _unless_only_base_passes(investigation: Investigation, trial: Trial) -> Steps[ControlResult | None]:
+    """Return the control's result, or None if the base passes and the change fails."""
     samples = []
     for wanted in (trial, trial, replace(trial, revision=Revision.CHANGE)):
         if not investigation.has_time_for(wanted):
-            return Problem(Reason.TOO_SLOW)
+            return not_run(Problem(Reason.TOO_SLOW))
         samples.append(sample := (yield from investigation.run(Role.CHECK, wanted)))
         if problem := why_not_cold(sample) or sample.invalid_reason:
-            return problem
+            return not_run(problem)
         if wanted is trial and sample.all_failures:
-            return False if shows_the_failure(sample) else Problem(Reason.CONTAMINATED)
+            return result_on_base(sample, investigation.case)
     if not samples[-1].always_fails:
-        return samples[-1].problem or Problem(Reason.RERUNS_DISAGREE)
+        return not_run(samples[-1].problem or Problem(Reason.RERUNS_DISAGREE))
     if samples[-1].outcome.stored != samples[-2].outcome.stored:
-        return (yield from _passes_only_on_base(investigation, replace(trial, cold=True)))
-    return True
+        return (yield from _unless_only_base_passes(investigation, replace(trial, cold=True)))
+    return None

@@ -7,8 +7,9 @@ from typing import Any
 from flaky_numeric.diagnosis.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
-from flaky_numeric.diagnosis.samples import Sample, gives_cis_error, total
+from flaky_numeric.diagnosis.samples import Sample, gives_cis_error, not_shown, total
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
+from flaky_numeric.model.trials import Revision
 
 
 class BaseResult(Enum):
@@ -83,6 +84,13 @@ class Evidence:
     def has_cis_error(self) -> bool:
         """Tell whether the trial that fails every time gives CI's own error."""
         return gives_cis_error(self.explanation.failing, self.case)
+
+    @property
+    def unseen_on_base(self) -> list[Failure]:
+        """List CI's further failures that no run of the base has. `baseline` speaks only for the worst."""
+        samples = (entry.sample for entry in self.ledger if entry.sample.trial.revision is Revision.BASE)
+        runs = (run for sample in samples for run in sample.runs)
+        return not_shown(self.case.failed.further_failures, self.case, runs)
 
     @property
     def has_lucky_seed(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import dropwhile
 
-from flaky_numeric.diagnosis.base_in_ci_order import checked_on_base, order_on_base, shows_the_failure
+from flaky_numeric.diagnosis.base_in_ci_order import checked_on_base, order_on_base, result_on_base
 from flaky_numeric.diagnosis.cold_start import checked_cold, needs_cold_start
 from flaky_numeric.diagnosis.controls import PASSED, Control, Status, not_run
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
@@ -109,7 +109,7 @@ def _replay(trials: Mapping[Investigation, Trial]) -> Steps[None]:
         own, part = trials[member], parts[member.case.test]
         sample = sample_of(own, part, member.case)
         # A later test may have brought the state back, so other results are left to the member's own replay.
-        if own.revision is Revision.BASE and shows_the_failure(sample):
+        if own.revision is Revision.BASE and result_on_base(sample, member.case) == PASSED:
             member.record(Role.CHECK, own, part)
             member.ledger.controls[Control.BASE_IN_CI_ORDER] = PASSED
         elif own.revision is not Revision.BASE and sample.always_passes:

@@ -150,6 +150,17 @@ def _fails_the_same_way(failure: Failure, case: Case) -> bool:
     return case.location is None or not failure.frames or any(map(case.location.is_same, failure.frames))
 
 
+def not_shown(failures: Iterable[Failure], case: Case, runs: Iterable[Attempt]) -> list[Failure]:
+    """List those of CI's failures of a test that none of the runs has, in any subtest or phase."""
+    seen = [(run, each) for run in runs for each in (run.failure, *run.further_failures) if each]
+    cases = (replace(case, failed=replace(case.failed, failure=failure)) for failure in failures)
+    return [
+        own.failure
+        for own in cases
+        if not any(_dies_too(run, own) or _fails_the_same_way(each, own) for run, each in seen)
+    ]
+
+
 def _differs_only_in_style(one: Failure, other: Failure) -> bool:
     """Return whether both say the same, figures apart, and one's traceback only shows less than the other's.
 

@@ -120,10 +120,10 @@ def _may_accuse(evidence: Evidence) -> bool:
 
 
 def _may_clear(evidence: Evidence) -> bool:
-    """Tell whether no control leaves room for a second failure, which the base may lack."""
+    """Tell whether neither CI's run nor a control leaves room for a second failure that the base lacks."""
     # Garbage does not give CI's own error on both sides.
     is_replayed = evidence.has_cis_error and evidence.baseline.is_identical
-    return all(
+    return not evidence.unseen_on_base and all(
         result.status is Status.PASSED or result.base_fails_too or (control is Control.MEMORY and is_replayed)
         for control, result in evidence.ledger.controls.items()
     )

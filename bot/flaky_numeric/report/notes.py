@@ -129,6 +129,7 @@ _FOUND_BY_CONTROL = {
     Control.SKIPPED_TESTS: "This failure hides another.",
     Control.CI_INPUTS: "CI's own inputs do not give CI's failure, so other seeds do not explain it.",
     Control.NOISE_IN_CI_ORDER: "After CI's earlier tests, it fails even on the inputs that pass alone.",
+    Control.BASE_IN_CI_ORDER: "In CI's order the base fails too, but lacks a failure that CI had.",
     Control.WITHOUT_THE_CAUSE: (
         "With that cause taken away it still fails in CI's order, so a second failure lies behind this one."
     ),
@@ -202,6 +203,9 @@ def _on_controls(evidence: Evidence) -> Iterator[Prose]:
         elif result.status is Status.FAILED:
             on_base = "The base has that too." if result.base_fails_too else ""
             yield " ".join(filter(None, [_FOUND_BY_CONTROL[control], why, on_base]))
+    if evidence.baseline.clears and (unseen := evidence.unseen_on_base):
+        message = quoted(unseen[0].message.partition("\n")[0])
+        yield f"CI's run of it had a further failure, which no run of the base showed: {message}."
     for leak in evidence.explanation.others if isinstance(evidence.explanation, Leak) else ():
         names = listed([setting.name for setting in leak.settings])
         yield f"It also fails after {listed(leak.predecessors)}, because of {names}."
