@@ -1,5 +1,6 @@
 """What is made of traced runs: the operation that wavers, the float64 reading, and ties."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,7 @@ from flaky_numeric.model.results import Failure, Location
 from flaky_numeric.model.traces import Errors, Indices, Side, Sides, Step, Traced
 from flaky_numeric.report import fixes, wording
 from flaky_numeric.report.causes import causes_of
-from support.simulation import ATOL, Suite
+from support.simulation import ATOL, Suite, measurement
 
 TEST, LINE = "test_a.py::test_kernel", Location("test_a.py", 9)
 
@@ -115,6 +116,51 @@ def test_a_traced_run_counts_only_if_it_has_the_error():
 
 def test_two_tensors_that_the_assertion_is_not_about_give_no_reading():
     assert triaged(noise_with(sides(3e-3, 2e-2, miss=7))).precision is None
+
+
+def on_some_inputs(generator):
+    return generator.uniform(0.2, 3) if generator.random() < 0.25 else generator.uniform(0.05, 0.1)
+
+
+def with_gap(draw, figures=measurement, gap=lambda error: error):
+    """Make a test whose sides differ in float64 by `gap` of the error that it measures."""
+
+    def behaviour(process):
+        measured = figures(draw(process.draw()))
+        error = measured.max_abs
+        process.traced = Traced(sides=sides(error, 0, gap=gap(error), miss=error))
+        return measured
+
+    return behaviour
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize(
+    ("behaviour", "flaky"),
+    [
+        (with_gap(on_some_inputs), False),
+        (with_gap(on_some_inputs, gap=lambda error: error / 3), True),
+        (with_gap(lambda generator: generator.gauss(0.85, 0.1)), True),
+        (with_gap(lambda generator: abs(generator.gauss(0, 0.5))), True),
+        (with_gap(lambda generator: generator.gauss(0, 0.5) ** 2, gap=math.sqrt), True),
+        (with_gap(on_some_inputs, lambda ratio: replace(measurement(ratio), max_abs=1 + ratio / 9)), True),
+        (with_gap(on_some_inputs, lambda size: replace(measurement(0.8 + size / 5), max_abs=size)), True),
+    ],
+    ids=["formula", "rounding", "quantiser", "sampling", "squared", "relative bound", "scale varies"],
+)
+def test_a_miss_that_stays_in_float64_is_noise_only_if_every_seed_has_the_error(behaviour, flaky, recorded):
+    suite = Suite({TEST: behaviour})
+    finding = suite.triage(recorded)[TEST]
+    assert (finding.verdict, finding.flaky, finding.introduced) == ("seed-sensitive", flaky, False)
+    assert any("neither rounding nor noise" in note for note in finding.notes) is not flaky
+    assert sum(trial.trace is not None and trial.trace.subject == "float64" for trial in suite.trials) == 1
+
+
+def test_no_early_end_makes_a_difference_of_formulas_flaky():
+    whole = Suite({TEST: with_gap(on_some_inputs)})
+    whole.triage()
+    for count in range(1, len(whole.trials)):
+        assert not Suite(whole.tests).triage(stop_after=count)[TEST].flaky
 
 
 def test_a_reading_never_makes_a_failure_flaky():

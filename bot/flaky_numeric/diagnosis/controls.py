@@ -23,6 +23,8 @@ class Control(Enum):
     """CI's earlier tests were searched for one that writes the file."""
     COLD_START = auto()
     """The test does no worse in a process that finds no stored files."""
+    FLOAT64 = auto()
+    """An error that only some inputs have was traced in float64."""
     SKIPPED_TESTS = auto()
     """The tests that CI skipped after it pass, or still skip, once it passes."""
 

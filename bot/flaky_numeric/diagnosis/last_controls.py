@@ -13,7 +13,9 @@ from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import NOISE, Leak
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.objections import only_some_inputs_have_the_error
 from flaky_numeric.diagnosis.passing_inputs import checked_on_passing_inputs, needs_a_pass_in_order
+from flaky_numeric.diagnosis.precision import which_side_is_wrong
 from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import parts_of
 from flaky_numeric.diagnosis.skipped_tests import checked_skipped_tests, skipped_after
@@ -44,6 +46,10 @@ def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
     if is_excusable and evidence.baseline.result is not BaseResult.WORSE and needs_cold_start(evidence):
         with _not_run_if_stopped(investigation, Control.COLD_START):
             evidence = yield from checked_cold(investigation, evidence)
+    # Elsewhere the reading only adds to the advice, and can wait for the time that is left over.
+    if _may_be_flaky(evidence) and only_some_inputs_have_the_error(evidence):
+        with _not_run_if_stopped(investigation, Control.FLOAT64):
+            evidence = (yield from which_side_is_wrong(investigation, evidence)) or evidence
     if investigation.abilities.order and _may_be_flaky(evidence) and skipped_after(evidence.case):
         with _not_run_if_stopped(investigation, Control.SKIPPED_TESTS):
             controls[Control.SKIPPED_TESTS] = yield from checked_skipped_tests(investigation, evidence)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from statistics import median
 
 from flaky_numeric.diagnosis import chance
+from flaky_numeric.diagnosis.advice import HEAVY_TAIL
 from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.controls import Control, Status
@@ -25,12 +27,15 @@ from flaky_numeric.diagnosis.samples import (
 )
 from flaky_numeric.model.measurement import Measurement, Severity, badness, worst_severity
 from flaky_numeric.model.results import Kind
+from flaky_numeric.model.trials import Attempt
 
 # A test that fails this often is broken, whatever the base does. With no base to ask, half is enough.
 MAX_FAILING_SHARE = 0.9
 MAX_FAILING_SHARE_WITHOUT_BASE = 0.5
 # Noise runs on across the bound. Failures this far above every pass are something else.
 MAX_GAP = 4
+# A difference of formulas is read from a quarter of the miss upwards.
+SAME_SIZE = 4
 
 
 class Objection(Enum):
@@ -39,6 +44,7 @@ class Objection(Enum):
     WRITTEN_BY_LIBRARY = auto()
     MOSTLY_FAILS = auto()
     OUTLIERS = auto()
+    FORMULAS_DIFFER = auto()
     CONTROL_NOT_RUN = auto()
     CONTROL_FAILED = auto()
     # 2. It accounts for CI's miss.
@@ -112,6 +118,7 @@ def objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Obje
         Objection.WRITTEN_BY_LIBRARY: not all(setting.by_test_code for setting in settings),
         Objection.MOSTLY_FAILS: is_noise and (mostly_fails or bool(explanation.sweep_problem)),
         Objection.OUTLIERS: is_noise and _has_outliers(spread, misses),
+        Objection.FORMULAS_DIFFER: only_some_inputs_have_the_error(evidence) and _stays_in_float64(evidence),
         Objection.CONTROL_NOT_RUN: Status.NOT_RUN in statuses,
         Objection.CONTROL_FAILED: Status.FAILED in statuses,
         Objection.CI_MISS_UNEXPLAINED: not accounts_for_ci(evidence),
@@ -150,6 +157,35 @@ def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:
         if miss.entry and miss.is_like_cis and miss.severity == "near"
     ]
     return bool(passes and near) and min(near) > MAX_GAP * max(map(badness, passes))
+
+
+def only_some_inputs_have_the_error(evidence: Evidence) -> bool:
+    """Tell whether the worst seed is no edge of an error that all seeds have, as a quantiser's would be."""
+    series = evidence.explanation.series
+    if not (series and series.over_seeds):
+        return False
+    measured = measurements(_noisy_runs(evidence))
+    errors = [each.error for each in measured if each.error is not None]
+    # A relative bound gives the ratios a long tail, and inputs of varying scale give the errors one.
+    return _has_heavy_tail(errors) and _has_heavy_tail(list(map(badness, measured)))
+
+
+def _has_heavy_tail(sizes: list[float]) -> bool:
+    return bool(sizes) and max(sizes) > HEAVY_TAIL * median(sizes)
+
+
+def _stays_in_float64(evidence: Evidence) -> bool:
+    """Require a gap of a miss's own size. A test that squares it gives sampling noise a heavy tail too."""
+    precision = evidence.explanation.precision
+    if not (precision and precision.reading == "formula-differs" and (gap := precision.formulas)):
+        return False
+    misses = measurements(run for run in _noisy_runs(evidence) if run.failure)
+    return any(gap / SAME_SIZE <= (miss.error or 0) <= gap * SAME_SIZE for miss in misses)
+
+
+def _noisy_runs(evidence: Evidence) -> list[Attempt]:
+    own, spread = evidence.explanation.failing, evidence.spread
+    return [*(own.failed[:1] if own else ()), *(spread.attempts if spread else ())]
 
 
 def accounts_for_ci(evidence: Evidence) -> bool:

@@ -123,6 +123,7 @@ _NOT_CHECKED = {
     Control.BASE_IN_CI_ORDER: "whether the base fails it in CI's order too",
     Control.FILE_WRITER: "whether an earlier test writes that file",
     Control.COLD_START: "whether it does worse without the files that earlier runs have left",
+    Control.FLOAT64: "whether its miss stays in float64",
     Control.SKIPPED_TESTS: "whether it hides a failure of the tests that CI skipped after it",
 }
 _FOUND_BY_CONTROL = {
@@ -244,6 +245,8 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield "Its error could not be measured against a bound, so noise cannot be told from a bug."
     if Objection.SHRUNK_EXAMPLE in objections and decision.verdict != "regression":
         yield "Hypothesis reports the simplest example that fails, so others may miss by far more."
+    if Objection.FORMULAS_DIFFER in objections:
+        yield "Only some inputs have this error, and it stays in float64: it is neither rounding nor noise."
     if Objection.WRONG_WHEN_REPEATED in objections:
         yield REASONS[Reason.WORSE_WHEN_REPEATED]
     other = next(
