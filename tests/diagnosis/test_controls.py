@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.results import Failure
+from flaky_numeric.model.trials import Revision
 from flaky_numeric.report import gate
 from support.history import SimulatedHistory
 from support.simulation import Skip, Suite, bystanders, leaves, passes, sets, writes
@@ -162,6 +163,52 @@ def test_inputs_that_no_longer_pass_alone_are_not_held_against_cis_order():
         return 1.05 if process.seeds_imports and process.forced_seed in unlucky else noisy(process)
 
     assert with_later_check(leaves("anything"), drawn_on_import)[1].flaky and unlucky
+
+
+def test_a_near_miss_in_cis_order_is_not_tried_away_where_the_inputs_decide():
+    hurt = set()
+
+    def on_the_first_inputs_tried(process):
+        if process.seeds_imports and not hurt:
+            hurt.add(process.forced_seed)
+        return 1.05 if process.forced_seed in hurt else 0.5
+
+    assert not with_later_check(leaves("cache"), then_backward(noisy, on_the_first_inputs_tried))[1].flaky
+
+
+def test_a_failure_that_is_no_noise_gets_no_second_try():
+    suite, _ = with_later_check(leaves("cache"), then_backward(noisy, wrong_gradient), recorded=True)
+    first = next(index for index, trial in enumerate(suite.trials) if trial.predecessors)
+    assert not any(
+        each.seed_imports and each.revision is Revision.CHANGE for each in suite.trials[first + 1 :]
+    )
+
+
+def test_a_pass_in_cis_order_does_not_make_up_for_a_sweep_that_was_skipped_there():
+    def skips(process):
+        if process.hidden and process.forced_seed is not None and not process.seeds_imports:
+            raise Skip
+        return noisy(process)
+
+    assert not with_later_check(leaves("anything"), skips, recorded=False)[1].flaky
+
+
+def test_a_seed_is_preferred_to_a_random_state_that_may_not_hold_all_inputs():
+    def safest_without_seed(process):
+        ratio = noisy(process)
+        return ratio / 10 if ratio < 1 and process.forced_seed is None else ratio
+
+    suite, _ = with_later_check(passes, safest_without_seed)
+    assert [bool(trial.seeds) for trial in suite.trials if trial.predecessors] == [True]
+
+
+def test_a_rare_pass_alone_does_not_clear_later_checks_in_cis_order():
+    def broken(process):
+        process.seed(1)
+        return {None: 1.05, 3: 0.9}.get(process.forced_seed, 5 + process.draw().random())
+
+    _, finding = with_later_check(fills_a_new_cache, then_backward(broken, wrong_gradient))
+    assert ruling(finding) == ("reproducible", False, None)
 
 
 def test_chance_gets_further_tries_to_reach_the_later_checks():

@@ -156,6 +156,15 @@ def test_a_miss_that_stays_in_float64_is_noise_only_if_every_seed_has_the_error(
     assert sum(trial.trace is not None and trial.trace.subject == "float64" for trial in suite.trials) == 1
 
 
+def test_a_heavy_tail_on_the_same_inputs_is_not_put_down_to_the_inputs():
+    def wavers(process):
+        measured = measurement(on_some_inputs(process.chance))
+        process.traced = Traced(sides=sides(measured.max_abs, 0, gap=measured.max_abs, miss=measured.max_abs))
+        return measured
+
+    assert not any("Only some inputs" in note for note in triaged(wavers).notes)
+
+
 def test_no_early_end_makes_a_difference_of_formulas_flaky():
     whole = Suite({TEST: with_gap(on_some_inputs)})
     whole.triage()
