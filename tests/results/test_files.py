@@ -183,6 +183,15 @@ def test_a_near_miss_keeps_the_failures_of_other_subtests_beside_it(load, messag
     assert case.failure.kind == "numeric" and [each.kind for each in case.failed.further_failures] == kinds
 
 
+@pytest.mark.parametrize(("error", "further"), [("assert not [1]", 1), ("assert 0.002 &lt; 0.001", 0)])
+def test_a_failure_at_another_line_is_kept_unless_both_are_near_misses(load, error, further):
+    phases = (
+        f"<error>{path}:3: in f\n    check()\nE   {error}</error>" for path in ("test_a.py", "conftest.py")
+    )
+    (case,) = load(junit(testcase("test_a", inside="".join(phases)))).cases
+    assert len(case.failed.further_failures) == further
+
+
 def test_a_retry_in_one_file_does_not_hide_the_worse_miss_behind_anothers(load):
     retried = testcase("test_a", inside='<flakyFailure message="assert 9.5 &lt; 0.001"/>')
     device = '<properties><property name="device" value="H100"/></properties><testcase'

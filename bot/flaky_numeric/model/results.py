@@ -113,7 +113,7 @@ class FailedTest:
     changes: tuple[Change, ...] = ()
     """What the record shows had changed, and was not undone, when the test began."""
     further_failures: tuple[Failure, ...] = ()
-    """Those of its other subtests, attempts and phases that are of another kind than `failure`."""
+    """Those of its other subtests, attempts and phases for which `failure` cannot stand."""
     provocation: Provocation | None = None
     attempts: int = 1
     """How many failed, as far as a record shows."""

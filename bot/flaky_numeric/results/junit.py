@@ -1,7 +1,7 @@
 """One JUnit file, in any runner's dialect, as a `Run`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +11,7 @@ from junitparser import xunit2
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness, worst_severity
-from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Kind, Run
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Kind, Location, Run
 from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.xml_stream import cases_and_properties
@@ -50,8 +50,17 @@ def worst_failure(failures: Sequence[Failure]) -> Failure:
     return max(failures, key=lambda failure: (_GRAVITY.get(failure.kind, 0), badness(failure.measurement)))
 
 
-def _sort_of(failure: Failure) -> tuple[Kind, bool]:
-    return failure.kind, worst_severity([failure.measurement]) == "unmeasured"
+def failures_unlike(worst: Failure, failures: Iterable[Failure]) -> tuple[Failure, ...]:
+    """Return one of each sort for which the worst cannot stand."""
+    by_sort = {_sort_of(failure): failure for failure in failures}
+    return tuple(failure for sort, failure in by_sort.items() if sort != _sort_of(worst))
+
+
+def _sort_of(failure: Failure) -> tuple[Kind, bool, tuple[Location, ...]]:
+    # A near miss cannot stand for a miss of unknown size, though it ranks above one.
+    severity = worst_severity([failure.measurement])
+    # Only near misses are alike wherever they are. A fixture's assertion is not the test's.
+    return failure.kind, severity == "unmeasured", () if severity == "near" else failure.frames[-1:]
 
 
 class _Reader:
@@ -114,14 +123,12 @@ class _Reader:
         if earlier := self._failed.get(test):
             failures = [earlier.failure, *earlier.further_failures, *failures]
         worst = worst_failure(failures)
-        # A near miss cannot stand for a miss of unknown size, though it ranks above one.
-        others = {_sort_of(failure): failure for failure in failures if _sort_of(failure) != _sort_of(worst)}
         self._failed[test] = FailedTest(
             test,
             key,
             replace(worst, device=_device(properties) or worst.device),
             passed_on_retry=not (case.is_failure or case.is_error),
-            further_failures=tuple(others.values()),
+            further_failures=failures_unlike(worst, failures),
         )
 
     def _read(self, attempt: Element, output: str) -> Failure:

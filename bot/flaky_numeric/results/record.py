@@ -13,7 +13,7 @@ from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
 from flaky_numeric.results.comparisons import measurement_of
-from flaky_numeric.results.junit import STOPPED_EARLY, worst_failure
+from flaky_numeric.results.junit import STOPPED_EARLY, failures_unlike, worst_failure
 from flaky_numeric.results.messages import read_failure
 
 DIED = Failure("crash", "The process died while this test was running.")
@@ -123,14 +123,10 @@ class _Process:
 
 
 def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
-    """Keeps the worse with its inputs, and beside it the failures of other kinds."""
+    """Keeps the worse with its inputs, and beside it the failures that are unlike it."""
     worse = earlier if worst_failure([earlier.failure, later.failure]) is earlier.failure else later
-    others = _of_other_kinds(worse.failure, (earlier.failure, *earlier.further_failures, later.failure))
+    others = failures_unlike(worse.failure, (earlier.failure, *earlier.further_failures, later.failure))
     return replace(worse, passed_on_retry=False, further_failures=others, attempts=earlier.attempts + 1)
-
-
-def _of_other_kinds(worst: Failure, failures: Iterable[Failure]) -> tuple[Failure, ...]:
-    return tuple({failure.kind: failure for failure in failures if failure.kind != worst.kind}.values())
 
 
 def read_record(
@@ -217,7 +213,7 @@ def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest
     # JUnit has only the last attempt.
     worst = worst_failure([failure, recorded.failure]) if recorded.attempts > 1 else failure
     attempts = (failure, *recorded.further_failures) if recorded.attempts > 1 else ()
-    others = _of_other_kinds(worst, (*attempts, *from_junit.further_failures))
+    others = failures_unlike(worst, (*attempts, *from_junit.further_failures))
     return replace(recorded, failure=worst, key=from_junit.key, further_failures=others)
 
 
