@@ -64,12 +64,41 @@ def test_a_failure_that_the_base_has_too(on_change, on_base, expected):
         (under(1, math.nan), True),
         (under(1, math.inf), True),
         (measurement(math.nan, mismatched=1), False),
+        (under(1e-6, 1), True),
+        (under(1e-6, 2e-6), False),
+        (Failure("numeric", "assert False"), True),
+        (Measurement(1, mismatched=9, total=9, ratio=1e6), True),
+        (Measurement(1, mismatched=9, total=9, ratio=1e6, typical_miss=0.5), False),
+        (Measurement(1, ratio=1e6, scale=2), False),
+        (Measurement(1, ratio=1e6, scale=0), True),
+        (Measurement(math.nan, ratio=math.nan, scale=2), True),
     ],
-    ids=["crash", "timeout", "lone NaN", "lone infinity", "counted NaN"],
+    ids=[
+        *("crash", "timeout", "lone NaN", "lone infinity", "counted NaN", "gross maximum", "near maximum"),
+        *(
+            "no figure",
+            "all mismatch",
+            "all measured",
+            "one result",
+            "an error against zero",
+            "one NaN result",
+        ),
+    ],
 )
 def test_an_old_failure_that_hides_the_rest_clears_only_prose(result, hides_the_rest, edits):
     finding = judged(lambda _: result, history=SimulatedHistory([edits]))
     assert finding.introduced is (None if hides_the_rest and edits else False)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "typical", "introduced"),
+    [(1e4, 0.25, None), (1e4, 1e-3, False), (1e4, 5e-4, False), (2, 0.25, False)],
+)
+def test_the_same_largest_error_and_count_hide_no_rise_of_the_others(ratio, typical, introduced):
+    def behaviour(process):
+        return replace(measurement(ratio, 10**6), typical_miss=1e-3 if process.on_base else typical)
+
+    assert judged(behaviour).introduced is introduced
 
 
 def raised(message):
@@ -173,7 +202,7 @@ def test_edited_tests_are_not_cleared_where_the_crossed_comparison_cannot_run():
 def test_infinite_ratios_are_compared_by_their_errors(worse_by, draws):
     def expects_a_zero(process):
         error = (noisy(process) if draws else 1) * (1 if process.on_base else worse_by)
-        return Measurement(max_abs=error, atol=0, rtol=1e-5, ratio=math.inf, exact=True)
+        return Measurement(max_abs=error, atol=0, rtol=1e-5, ratio=math.inf, exact=True, mismatched=1)
 
     assert (judged(expects_a_zero).introduced is False) is (worse_by == 1)
 

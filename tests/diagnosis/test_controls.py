@@ -117,9 +117,9 @@ def test_a_flake_hides_no_later_check_that_earlier_tests_break(forward, first, i
     [
         ({}, 1),
         ({"have_later_checks": ()}, 0),
-        ({"have_later_checks": (), "framework": "gtest"}, 1),
+        ({"have_later_checks": (), "fail_outside_checks": (TEST,)}, 1),
     ],
-    ids=["later checks", "last check", "source not read"],
+    ids=["later checks", "last check", "no check shown"],
 )
 def test_only_checks_that_may_be_left_cost_a_replay(fields, replays):
     suite, finding = with_later_check(passes, noisy, **fields)
@@ -464,12 +464,12 @@ def test_an_old_miss_does_not_clear_the_checks_after_it(behaviour, edits, introd
 
 
 @pytest.mark.parametrize(
-    ("framework", "is_installed", "introduced"),
-    [("pytest", False, False), ("pytest", True, None), ("gtest", False, None)],
+    ("outside", "edits", "introduced"),
+    [((), ["f.py"], False), ((TEST,), ["f.py"], None), ((TEST,), [], False)],
 )
-def test_an_old_failure_in_code_that_is_not_read_clears_no_edit(framework, is_installed, introduced):
-    failure = Failure("other", "differs", "AssertionError", is_in_installed_checks=is_installed)
-    suite = Suite({TEST: lambda _: failure}, history=SimulatedHistory([["f.py"]]), framework=framework)
+def test_an_old_failure_clears_an_edit_only_if_a_check_raised_it(outside, edits, introduced):
+    failure = Failure("other", "differs", "AssertionError")
+    suite = Suite({TEST: lambda _: failure}, history=SimulatedHistory([edits]), fail_outside_checks=outside)
     assert suite.triage()[TEST].introduced is introduced
 
 

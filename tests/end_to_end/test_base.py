@@ -158,3 +158,34 @@ def test_one_broken_test_on_main_does_not_block_a_change(project):
     project.commit(RED).commit({"a.md": ""}).pytest()
     report = project.triage("--base=HEAD~1", "--fail-on=introduced")
     assert report["findings"][0]["introduced"] is False
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ([0.3, 0.01], {"cfg0": ("reproducible", False)}),
+        ([0.3, 0.2], {"cfg0": ("reproducible", False), "cfg1": ("regression", True)}),
+    ],
+    ids=["reordered", "reordered and edited"],
+)
+def test_the_base_runs_the_same_parameters_whatever_their_position(project, errors, expected):
+    def library(errors):
+        return {"kernel.py": f"CONFIGS = {[{'error': each} for each in errors]}"}
+
+    test = """
+        import kernel, pytest
+
+        @pytest.mark.parametrize("cfg", kernel.CONFIGS)
+        def test_a(cfg):
+            assert cfg["error"] < 0.1
+        """
+    project.commit({"test_a.py": test, **library([0.01, 0.3])}).commit(library(errors)).pytest()
+    findings = project.triage("--base=HEAD~1")["findings"]
+    assert {each["test"][-5:-1]: (each["verdict"], each["introduced"]) for each in findings} == expected
+
+
+def test_an_old_miss_in_a_hidden_helper_does_not_clear_its_later_check(project):
+    helper = "def check(a, b):\n    __tracebackhide__ = True\n    assert a < 0.1\n    assert b < 0.1\n"
+    test = f"import kernel\n\n{helper}\ndef test_a():\n    check(*kernel.errors)\n"
+    project.commit({"kernel.py": "errors = 0.3, 0", "test_a.py": test})
+    assert ruling(project.commit({"kernel.py": "errors = 0.3, 9"})) == ("reproducible", None)

@@ -117,3 +117,11 @@ def test_bytes_that_must_be_equal_are_no_floats():
     codes = torch.zeros(4, dtype=torch.int8)
     assert ratios.of_tensors(codes + 1, codes, 0, 0, False) is None
     assert ratios.of_tensors(codes + 2, codes, 0, 1, False)["ratio"] == 2
+
+
+@pytest.mark.parametrize("library", [numpy, torch])
+def test_the_typical_miss_is_of_the_finite_mismatches(library):
+    errors = library.asarray([0, 1e-9, 1e-2, 1e4, numpy.nan])
+    measure = ratios.of_tensors if library is torch else ratios.of_arrays
+    for figures in (measure(errors, library.zeros(5), 0, 1e-6, False), ratios.of_errors(errors, 1e-6)):
+        assert figures["typical_miss"] == pytest.approx(10, rel=1e-5)

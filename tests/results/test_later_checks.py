@@ -4,10 +4,7 @@ import pytest
 
 from flaky_numeric.model.results import Location
 from flaky_numeric.results.checkout import Checkout
-from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.sources import ProjectSources
-
-NUMPY = "site-packages/numpy/testing/_private/utils.py"
 
 
 def frame(path, text):
@@ -106,18 +103,3 @@ def test_a_doctest_stops_at_its_first_failing_example(tmp_path, test, text, line
     (tmp_path / path).write_text(text)
     frames = [Location(f"/ci/{path}", line) for line in lines]
     assert ProjectSources(Checkout(tmp_path)).goes_on_after(test, frames) is goes_on
-
-
-@pytest.mark.parametrize(
-    ("paths", "exception", "is_in_checks"),
-    [
-        (["test_a.py", "site-packages/sklearn/utils/estimator_checks.py", NUMPY], "AssertionError", True),
-        (["site-packages/models/testing.py", NUMPY], "AssertionError", True),
-        (["test_a.py", NUMPY, "lib/python3.12/contextlib.py"], "AssertionError", False),
-        (["site-packages/decorator.py", "test_a.py", NUMPY], "AssertionError", False),
-        (["test_a.py", "site-packages/torch/nn/functional.py"], "ValueError", False),
-    ],
-)
-def test_an_installed_package_may_have_further_checks(paths, exception, is_in_checks):
-    traceback = "".join(f"{path}:1: in check\n    check()\n" for path in paths)
-    assert read_failure(f"{traceback}E   {exception}: differs").is_in_installed_checks is is_in_checks

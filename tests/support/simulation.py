@@ -126,7 +126,7 @@ class Suite:
     test_data: tuple = ()
     """The stored files that cannot be the change's work."""
     have_later_checks: tuple = ()
-    framework: str = "pytest"
+    fail_outside_checks: tuple = ()
     library_leaks: tuple = ()
     """The tests whose settings are written by library code that they call."""
     kinds: dict = field(default_factory=dict)
@@ -227,7 +227,7 @@ class Suite:
         seconds = dict.fromkeys(tests, self.seconds)
         return Run(
             "results.xml",
-            self.framework,
+            "pytest",
             seconds,
             frozenset(skipped),
             failures=tuple(failures),
@@ -385,6 +385,7 @@ class Suite:
             status="failed" if failure else "passed",
             failure=failure,
             measurement=measured,
+            stopped_at=() if failure and member not in self.fail_outside_checks else None,
             further_failures=tuple(failure for failure, _ in further if failure),
             comparisons=tuple(
                 Comparison(figures, Location(module_of(member), line))
@@ -420,9 +421,8 @@ def _judged(result):
 
 
 def measurement(ratio, mismatched=None):
-    return Measurement(
-        max_abs=ratio * ATOL, atol=ATOL, rtol=0, ratio=ratio, exact=True, mismatched=mismatched, total=10**6
-    )
+    figures = Measurement(ratio * ATOL, atol=ATOL, rtol=0, ratio=ratio, exact=True, total=10**6)
+    return replace(figures, mismatched=mismatched, typical_miss=ATOL if 1 < ratio < math.inf else None)
 
 
 def passes(_):

@@ -1,5 +1,6 @@
 """The one comparison with the base, whatever the explanation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis import comparison
@@ -31,7 +32,7 @@ from flaky_numeric.diagnosis.stored_files import (
     why_not_cold,
 )
 from flaky_numeric.model.edits import Variant
-from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.model.trials import Attempt, Revision, Trial
 
 # If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
 PROCESSES = 5
@@ -66,7 +67,8 @@ def fails_alike_on_base(investigation: Investigation, failing: Sample) -> Steps[
 def fails_alike(change: Sample, base: Sample) -> bool:
     """Tell whether the base has the very same failure, and read nothing that the change may have made."""
     is_its_own = not (base.outcome.contamination or may_be_the_changes(base.outcome.stored))
-    return is_its_own and bool(base.all_failures) and comparison.is_identical(change, base)
+    is_same = comparison.is_identical(change, base) and not comparison.has_larger_misses(change, base)
+    return is_its_own and bool(base.all_failures) and is_same
 
 
 def _all_comparisons(plain: "_Comparison") -> Steps[Baseline]:
@@ -130,10 +132,20 @@ def _what_hides_the_rest(investigation: Investigation, explanation: Explanation)
     failure = failing.all_failures[0].failure or case.failure
     if failing.all_failures[0].has_died or failure.kind in ("crash", "timeout"):
         return Reason.DIES_BEFORE_THE_END
-    is_unread = failure.is_in_installed_checks or case.run.framework not in ("pytest", "unittest")
-    if is_unread or context.sources.goes_on_after(case.test, failure.frames or case.failure.frames):
+    if may_stop_early(investigation, failing.all_failures):
         return Reason.LATER_CHECKS_UNSEEN
-    return Reason.ONLY_NON_FINITE if all(map(comparison.is_only_non_finite, runs)) else None
+    return Reason.ONLY_ONE_FIGURE if all(map(comparison.hides_other_elements, runs)) else None
+
+
+def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> bool:
+    """Tell whether any of those runs is not shown to have stopped at the test's last check."""
+    case, sources = investigation.case, investigation.context.sources
+    ends = {(run.stopped_at, run.failure.frames) for run in failed if run.failure}
+    # Only the printed traceback has a doctest's example.
+    return any(
+        stack is None or sources.goes_on_after(case.test, stack or printed or case.failure.frames)
+        for stack, printed in ends
+    )
 
 
 def _crossed(plain: Baseline, crossed: Baseline) -> Baseline:
@@ -387,6 +399,8 @@ def _unusable(side: Sample, other: Sample) -> Baseline | None:
 def _unless_it_fails_differently(change: Sample, base: Sample, no_worse: Baseline) -> Baseline:
     if comparison.has_new_symptoms(change, base):
         return Baseline(BaseResult.UNDECIDED, Problem(Reason.FAILS_DIFFERENTLY))
+    if comparison.has_larger_misses(change, base):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.OTHER_ELEMENTS_WORSE))
     return no_worse
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean, median
 
 from flaky_numeric.diagnosis import chance, statistics
@@ -52,10 +53,31 @@ def agree(ours: Attempt, its: Attempt) -> bool:
     return _computed(ours) == _computed(its)
 
 
-def is_only_non_finite(attempt: Attempt) -> bool:
-    """Tell whether its one figure is NaN or infinite, which any other elements would leave as it is."""
-    measured = attempt.measurement or Measurement()
-    return measured.mismatched is None and not math.isfinite(measured.error or 0)
+def hides_other_elements(attempt: Attempt) -> bool:
+    """Tell whether its miss may be one element's, which would leave its figures as they are if others broke.
+
+    Behind a near miss, the others can be no worse than near.
+    """
+    if (measured := attempt.measurement) is None:
+        return attempt.failure is not None and attempt.failure.kind == "numeric"
+    counts_the_rest = measured.mismatched is not None and measured.mismatched != measured.total
+    if measured.severity == "near" or counts_the_rest:
+        return False
+    if measured.total not in (None, 1):
+        return measured.typical_miss is None
+    # A lone number is a result if another is expected of it. Held against zero or a bound, it is an error.
+    return not (measured.scale and math.isfinite(measured.error or 0))
+
+
+def has_larger_misses(change: Sample, base: Sample) -> bool:
+    """Tell whether mismatches have grown behind a large one of the base's, in every run."""
+    pairs = at_same_seeds(change, base) or product(change.runs, base.runs)
+    rises = [
+        ours.typical_miss / its.typical_miss
+        for ours, its in ((one.measurement, other.measurement) for one, other in pairs)
+        if ours and its and ours.typical_miss and its.typical_miss and its.severity != "near"
+    ]
+    return min(rises, default=1) > 1 + SAME_ERROR
 
 
 def has_new_symptoms(change: Sample, base: Sample) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import cycle, islice
 
-from flaky_numeric.diagnosis.baseline import fails_alike_on_base
+from flaky_numeric.diagnosis.baseline import fails_alike_on_base, may_stop_early
 from flaky_numeric.diagnosis.comparison import is_small_miss
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Evidence
@@ -45,13 +45,10 @@ def _is_a_pass_after(predecessors: tuple[str, ...], sample: Sample) -> bool:
 
 
 def _had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool:
-    case = evidence.case
-    # A short traceback in CI may lack the frames that a rerun's has.
-    reruns = (run.failure for entry in evidence.ledger.on_change for run in entry.sample.failed)
-    failure = next(filter(None, reruns), case.failure)
-    is_unread = failure.is_in_installed_checks or case.run.framework not in ("pytest", "unittest")
-    frames = failure.frames or case.failure.frames
-    return is_unread or investigation.context.sources.goes_on_after(case.test, frames)
+    # CI's traceback may lack frames, so it counts only where no rerun has failed.
+    if reruns := [run for entry in evidence.ledger.on_change for run in entry.sample.failed]:
+        return may_stop_early(investigation, reruns[:1])
+    return investigation.context.sources.goes_on_after(evidence.case.test, evidence.case.failure.frames)
 
 
 def checked_on_passing_inputs(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:

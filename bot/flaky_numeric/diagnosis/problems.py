@@ -50,7 +50,8 @@ class Reason(Enum):
     PASSES_COLD = auto()
     LATER_CHECKS_UNSEEN = auto()
     DIES_BEFORE_THE_END = auto()
-    ONLY_NON_FINITE = auto()
+    ONLY_ONE_FIGURE = auto()
+    OTHER_ELEMENTS_WORSE = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,8 @@ class Measurement:
     misses away. Then its miss is no step of a coarse rounding."""
     worst_element: float | None = None
     """Under a bound on how many elements may miss: the worst one's error, as a multiple of its tolerance."""
+    typical_miss: float | None = None
+    """The geometric mean of the mismatched elements' finite errors, which no one of them decides."""
     statistic: Statistic | None = None
     """What `value` is, if it is an outcome of chance. Then `ratio` only ranks runs, and is in no report."""
 

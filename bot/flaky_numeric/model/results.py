@@ -53,8 +53,6 @@ class Failure:
     """The source code at the last of `frames`, where the traceback shows it."""
     entry_of_child: Location | None = None
     """Where it quotes a child process's traceback: the first of that one's frames."""
-    is_in_installed_checks: bool = False
-    """Whether it is an assertion of an installed package that may check more, such as a conformance suite."""
     examples: tuple[str, ...] = ()
     """The calls that Hypothesis printed as falsifying."""
     repeatable_examples: tuple[str, ...] = ()

@@ -151,6 +151,9 @@ class Attempt:
     """Of the comparison that failed in CI, whether it passed here or not."""
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests and phases. `failure` is the worst."""
+    stopped_at: tuple[Location, ...] | None = None
+    """The project's lines in its failures' real tracebacks. None unless a check is shown to have raised
+    each of them, and so for an exception in the library's work or for the exit status of a child."""
     has_died: bool = False
     """Whether its process ended under it. The failure's message then ends with a line that says how."""
     comparisons: tuple[Comparison, ...] = ()

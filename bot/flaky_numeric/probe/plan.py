@@ -51,6 +51,8 @@ class Plan:
     """All that are collected, in order."""
     victims: list[str]
     predecessors: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
+    """Outside the checkout: the ids by which tests go, where the change gives their parameters another."""
     settings: dict[str, str | None] = field(default_factory=dict)
     set_before_import: bool = False
     random_states: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -67,8 +67,9 @@ def of_errors(errors: Any, allowed: Any) -> Figures | None:
             finite = library.isfinite(error)
             error = library.where(finite, error, 0.0)
             shares = library.where(error > 0, error / limit, 0.0)
-            rows.append(library.stack([error.max(), shares.max(), (shares > 1).sum(), (~finite).sum()]))
-    largest, ratio, mismatched, non_finite = zip(*library.stack(rows).tolist(), strict=True)
+            counts, logs = ((shares > 1).sum(), (~finite).sum()), _logs_of(library, error, shares > 1)
+            rows.append(library.stack([error.max(), shares.max(), *counts, logs]))
+    largest, ratio, mismatched, non_finite, logs = zip(*library.stack(rows).tolist(), strict=True)
     return {
         "max_abs": max(largest),
         "atol": atol,
@@ -78,7 +79,16 @@ def of_errors(errors: Any, allowed: Any) -> Figures | None:
         "ratio": max(ratio),
         "exact": True,
         "rule": "max",
+        "typical_miss": _geometric_mean(sum(logs), sum(mismatched)),
     }
+
+
+def _logs_of(library: Any, error: Any, missing: Any) -> Any:
+    return library.log(library.where(missing, error, 1.0)).sum()
+
+
+def _geometric_mean(logs: float, count: float) -> float | None:
+    return math.exp(logs / count) if count else None
 
 
 def failing_if_not_finite(figures: Figures) -> Figures:
@@ -113,6 +123,7 @@ class _Chunk(NamedTuple):
     mismatched: float = 0
     max_rel: float = 0
     position_of_worst: float = 0
+    logs_of_misses: float = 0
 
 
 class _Comparison(NamedTuple):
@@ -148,6 +159,9 @@ class _Comparison(NamedTuple):
             "non_finite": non_finite,
             "ratio": math.nan if non_finite else ratio,
             "exact": True,
+            "typical_miss": _geometric_mean(
+                sum(each.logs_of_misses for each in details), sum(each.mismatched for each in details)
+            ),
             "scale": max(each.scale for each in chunks),
             "off_grid": _is_off_grid(
                 self.widen(its_pair[0]), self.widen(its_pair[1]), int(worst.position_of_worst)
@@ -177,6 +191,7 @@ class _Comparison(NamedTuple):
         return [
             *(error.max(), size.max(), shares.max(), (~finite & ~agree).sum(), missing.sum()),
             *(where(missing, error / size, 0.0).max(), where(missing, error, 0.0).argmax()),
+            _logs_of(self.library, error, missing),
         ]
 
     def _shares(self, error: Any, size: Any) -> Any:

@@ -17,7 +17,6 @@ from _pytest.runner import runtestprotocol
 from . import compiled, examples, generators, isolation, settings, tracebacks, undo_hooks
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
-from .layout import is_test_code
 from .listing import Lister
 from .locator import Locator
 from .memory import MemoryFill
@@ -119,10 +118,6 @@ class TrialPlugin(TrialWatcher):
         if self._seeding and not _is_repeated(plan):
             self._seeding.replacements.undo()
             self._seeding = None
-
-    def _is_test_code(self, filename: str) -> bool:
-        path = self.relative(filename)
-        return path in self.plan.modules or is_test_code(path)
 
     def changes(self) -> list[dict[str, Any]]:
         changes = super().changes()

@@ -5,18 +5,23 @@ import gc
 import os
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from . import captured, conditions, devices, examples, generators, hooks, isolation, server, settings, unswept
+from .children import Children
 from .following import Following
 from .imports import install_hook, seconds_importing
 from .journal import FORMAT, Journal
+from .last_check import Checks
+from .layout import is_test_code
 from .libraries import ImportedLibraries
 from .listing import id_from
 from .missing_options import likely_options, project_options
+from .parameters import are_spelled_out, digests_of
 from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan
 from .provenance import Provenance
 from .seeding import Seeding
@@ -39,6 +44,7 @@ class TrialWatcher(Watcher):
         self._seeding: Seeding | None = None
         self._seed: int | None = None
         self._following: Following | None = None
+        self._children_of_victim = Children()
         self._libraries = ImportedLibraries() if plan.lists_libraries else None
         self._after_imports: dict[str, Any] = {}
         self._started = time.monotonic()
@@ -47,10 +53,26 @@ class TrialWatcher(Watcher):
         gc.set_threshold(0)
 
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
-        return id_from(self.root, node)
+        name = id_from(self.root, node)
+        return self.plan.renamed.get(name, name)
+
+    def _is_test_code(self, filename: str) -> bool:
+        path = self.relative(filename)
+        return path in self.plan.modules or is_test_code(path)
 
     def is_examined(self, item: pytest.Item) -> bool:
         return self.name_of(item) in self.victims
+
+    def note_failure(self, item: pytest.Item, call: pytest.CallInfo[None], execution: Execution) -> None:
+        # Unless a comparison missed here, the assertion may only pass on how a child process ended.
+        if not self.is_examined(item) or (
+            self._children_of_victim.have_run and not execution.collector.has_just_missed
+        ):
+            return
+        checks = Checks(str(item.path), self._is_test_code)
+        with contextlib.suppress(Exception):
+            if (places := checks.places_of(call.excinfo.value) if call.excinfo else []) is not None:
+                execution.checks.append(places)
 
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         if not self.is_examined(item):
@@ -66,8 +88,11 @@ class TrialWatcher(Watcher):
                 sys.modules["torch"].cuda.synchronize()
         except RuntimeError as error:
             execution.failures.append(f"RuntimeError: {error}")
+        places = dict.fromkeys(place for check in execution.checks for place in check)
         return {
             **super().further_facts(item, execution),
+            "failed_in_checks": 0 < len(execution.failures) == len(execution.checks),
+            "stack": [{"path": self.relative(path), "line": line} for path, line in places],
             "drew": generators.moved_since(generators.with_late_starters(execution.random_state)),
             "output": execution.output,
             "has_unswept_randomness": not self._following or unswept.has_unreached_library(self._seeding),
@@ -76,6 +101,7 @@ class TrialWatcher(Watcher):
     def before(self, item: pytest.Item) -> None:
         if self.is_examined(item):
             install_hook("child processes", self._follow, item)
+            self._children_of_victim = Children()
         if not self.plan.stores_examples:
             examples.store_none(getattr(item, "obj", None))
 
@@ -94,6 +120,19 @@ class TrialWatcher(Watcher):
                 if test.partition("[")[0] in functions:
                     options = likely_options(test, ids, project_options(collector.config))
                     self.journal.write("missing", test=test, options=options)
+        with contextlib.suppress(Exception):
+            self._note_parameters(outcome.get_result().result)
+
+    def _note_parameters(self, nodes: Iterable[pytest.Item | pytest.Collector]) -> None:
+        """Journal those of the victims' functions, unless the ids say what they are."""
+        found: dict[str, dict[str, dict[str, object]]] = {test.partition("[")[0]: {} for test in self.victims}
+        for node in nodes:
+            name, callspec = id_from(self.root, node), getattr(node, "callspec", None)
+            if callspec and (function := name.partition("[")[0]) in found:
+                found[function][name] = callspec.params
+        for function, tests in found.items():
+            if not all(are_spelled_out(each, name.removeprefix(function)) for name, each in tests.items()):
+                self.journal.write("parameters", function=function, digests=digests_of(tests, self.root))
 
     def prepare(self, config: pytest.Config) -> None:
         """The conftests are imported, and pytest has not yet configured itself."""

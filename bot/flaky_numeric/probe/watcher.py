@@ -40,6 +40,8 @@ class Execution:
     random_state: generators.RawState
     wide_fixtures: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    checks: list[list[tuple[str, int]]] = field(default_factory=list)
+    """In a trial: the project's part of the traceback, for each failure that a check raised."""
     output: str = ""
     skip: str | None = None
     seconds: float = 0.0
@@ -76,6 +78,9 @@ class Watcher:
         """A fixture that outlives the test was set up for it."""
         if self._execution:
             self._execution.wide_fixtures.append(name)
+
+    def note_failure(self, item: pytest.Item, call: pytest.CallInfo[None], execution: Execution) -> None:
+        """Give a trial its chance to look at the exception."""
 
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         seed = generators.torch_seed() if execution.failures else None
@@ -149,6 +154,7 @@ class Watcher:
         execution.seconds += report.duration
         if report.failed:
             execution.failures.append(_omitted_traceback(item, call) or _text(report))
+            self.note_failure(item, call, execution)
             execution.output = (report.capstdout + report.capstderr)[-KEPT_TEXT:]
         elif report.skipped:
             execution.skip = _text(report)

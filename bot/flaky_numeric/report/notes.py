@@ -98,16 +98,20 @@ REASONS = {
         "so a failure of the base with those files does not clear it."
     ),
     Reason.LATER_CHECKS_UNSEEN: (
-        "The base fails at the same line. But the test stops there, so this change may have broken what it "
-        "checks later."
+        "The base fails in the same way. But the test may have stopped before its last check, so this change "
+        "may have broken what it checks later."
     ),
     Reason.DIES_BEFORE_THE_END: (
         "The base crashes or hangs in the same way. But the test never finishes, so this change may have "
         "broken what it checks later."
     ),
-    Reason.ONLY_NON_FINITE: (
-        "The base's error is NaN or infinite too. But one such element hides all the others, so this change "
-        "may have broken those."
+    Reason.ONLY_ONE_FIGURE: (
+        "The base fails too. But the check shows at most one figure, such as the largest error. One element "
+        "that is far off hides all the others, so this change may have broken those."
+    ),
+    Reason.OTHER_ELEMENTS_WORSE: (
+        "The base's largest error is no smaller. But the mismatched elements are typically further off with "
+        "this change."
     ),
     Reason.INPUTS_MAY_FOLLOW_FOLDER: (
         "The base does better, but on other inputs. A copy of this change in another folder did not repeat "

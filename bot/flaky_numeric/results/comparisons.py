@@ -27,6 +27,12 @@ def comparisons_about(comparisons: Sequence[Comparison], failure: Failure) -> li
     return [each for each in in_children if has_failed or not _is_a_miss(each)]
 
 
+def is_second_hand(comparisons: Sequence[Comparison], failures: Sequence[Failure]) -> bool:
+    """Tell whether the failures only report misses that were caught elsewhere, as in a thread."""
+    misses = [each.location for each in comparisons if _is_a_miss(each)]
+    return bool(misses) and not any(is_about(miss, failure) for miss in misses for failure in failures)
+
+
 def _is_a_miss(comparison: Comparison) -> bool:
     return badness(comparison.measurement) > 1
 

@@ -59,6 +59,9 @@ class End(_Event, frozen=True):
     failures: tuple[str, ...] = ()
     output: str = ""
     """In a trial only: what a failing victim printed."""
+    failed_in_checks: bool = False
+    stack: tuple[Location, ...] = ()
+    """In a trial only: these two make `Attempt.stopped_at`."""
     skip: str | None = None
     comparisons: tuple[Comparison, ...] = ()
     changes: tuple[Changed, ...] = ()
@@ -92,6 +95,13 @@ class Missing(_Event, frozen=True):
     test: str
     options: tuple[str, ...] = ()
     """Those of the project's own options that may be needed for it."""
+
+
+class Parameters(_Event, frozen=True):
+    """In a trial only: a digest of each test's parameters, for a victim's function."""
+
+    function: str
+    digests: Mapping[str, str]
 
 
 class Listed(_Event, frozen=True):
@@ -130,7 +140,7 @@ class Finish(_Event, frozen=True):
     """Whether it loaded native code that was installed from a folder or a file."""
 
 
-Event = Session | Import | Start | End | Left | Refusal | Missing | Listed | Device | Finish
+Event = Session | Import | Start | End | Left | Refusal | Missing | Parameters | Listed | Device | Finish
 
 # Not strict, so that "nan" and "inf" are read as floats.
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False)

@@ -14,6 +14,7 @@ from flaky_numeric.model.trials import Revision
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.helpers import helpers_of
 from flaky_numeric.trials.cold import ColdRunner, Seen
+from flaky_numeric.trials.counterparts import Counterparts
 from flaky_numeric.trials.gpus import share_gpus
 from flaky_numeric.trials.guard import Guard
 from flaky_numeric.trials.history import History
@@ -70,25 +71,29 @@ class RunnerFactory:
                 self.project.root, base.commit, Testing(self.period), self.overwritten
             )
             trees = Worktrees(change, base, scratch) if base and change else None
-            guard, seen = guard_for(self.project, scratch, trees), Seen()
+            guard, seen, counterparts = guard_for(self.project, scratch, trees), Seen(), Counterparts()
             launchers = [
                 ProcessLauncher(scratch, self.project.launcher, gpus, stop, self.project.environment, guard)
                 for gpus in shares
             ]
             runners = (
-                self._runner(launcher, trees and trees.for_device(number), history, seen)
+                self._runner(launcher, trees and trees.for_device(number), history, seen, counterparts)
                 for number, launcher in enumerate(launchers)
             )
             yield [stack.enter_context(contextlib.closing(each)) for each in runners]
 
     def _runner(
-        self, launcher: ProcessLauncher, trees: Worktrees | None, history: History | None, seen: Seen
+        self,
+        launcher: ProcessLauncher,
+        trees: Worktrees | None,
+        history: History | None,
+        seen: Seen,
+        counterparts: Counterparts,
     ) -> Runner:
         if self.runner == "pytest":
             variants = VariantTree(trees, history) if trees and history else None
-            return ColdRunner(
-                PytestRunner(self.project, launcher, trees, variants=variants), launcher, trees, seen
-            )
+            runner = PytestRunner(self.project, launcher, trees, variants=variants, counterparts=counterparts)
+            return ColdRunner(runner, launcher, trees, seen)
         return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, trees)
 
 

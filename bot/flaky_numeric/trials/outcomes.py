@@ -9,7 +9,7 @@ from typing import TypeVar
 from flaky_numeric.model.results import Case, Change, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.results import events
-from flaky_numeric.results.comparisons import comparisons_about, measured_at, measurement_of
+from flaky_numeric.results.comparisons import comparisons_about, is_second_hand, measured_at, measurement_of
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.trials.deaths import death
@@ -103,6 +103,9 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         status="failed" if failures else "skipped" if end.skip else "passed",
         failure=worst,
         further_failures=tuple(each for each in failures if each is not worst),
+        stopped_at=end.stack
+        if end.failed_in_checks and not is_second_hand(end.comparisons, failures)
+        else None,
         comparisons=end.comparisons,
         detail=end.skip or "",
         seconds=end.seconds,

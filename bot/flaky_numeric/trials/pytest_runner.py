@@ -18,6 +18,7 @@ from flaky_numeric.results import events
 from flaky_numeric.trials.ahead import MAX_WAITING, HeadStarts
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination
+from flaky_numeric.trials.counterparts import Counterparts
 from flaky_numeric.trials.forks import Forks
 from flaky_numeric.trials.launches import Launch, Place, inject_probe, run_in_new_process
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
@@ -41,10 +42,11 @@ class PytestRunner:
         trees: Worktrees | None = None,
         may_fork: bool = True,
         variants: VariantTree | None = None,
+        counterparts: Counterparts | None = None,
     ) -> None:
         self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=launcher.gpus.hides_some)
         self._project, self._launcher, self._trees = project, launcher, trees
-        self._variants = variants
+        self._variants, self._counterparts = variants, counterparts or Counterparts()
         self._injected = inject_probe(launcher.scratch)
         self._forks = Forks(launcher, may_fork and sys.platform == "linux" and not project.launcher)
         self._ahead = HeadStarts(launcher)
@@ -66,6 +68,11 @@ class PytestRunner:
         launch = self._launch(commands)
         self._look_ahead(launch, trial, case)
         transcript = self._execute(launch, commands, timeout)
+        self._counterparts.learn(trial, transcript.all(events.Parameters))
+        if (pairing := self._counterparts.pairing(trial)).renamed != launch.plan.renamed:
+            # It has run the change's ids, which stand for other parameters in this tree.
+            launch = self._launch(commands)
+            transcript = self._execute(launch, commands, timeout)
         is_plain = launch.plan.only_watch or (commands.is_plain and not (trial.predecessors or trial.imports))
         if launch.plan.only_watch and not _kept_order(transcript, commands.trial):
             transcript = self._execute(self._launch(commands, by_plan=True), commands, timeout)
@@ -75,6 +82,7 @@ class PytestRunner:
             # A journal that breaks off would read as a crash.
             return Outcome(tuple(Attempt(test, "broken", detail=_NO_ROOM) for test in trial.victims))
         outcome = outcome_of(transcript, commands.trial, case, self._project, launch.place.root)
+        outcome = pairing.applied_to(outcome)
         if trial.fresh:
             outcome = self._with_command(outcome, commands, is_plain)
         places = Places.of(self._launcher.environment, transcript.last(events.Finish))
@@ -171,7 +179,7 @@ class PytestRunner:
             trial.fresh
             and commands.is_plain
             and flags is not None
-            and not (by_plan or commands.is_one_for_each)
+            and not (by_plan or commands.is_one_for_each or self._counterparts.pairing(trial).renamed)
         ):
             return Launch(place, tuple(commands.pytest_arguments(flags)), self._plan(commands, place, True))
         victim = next(module for module in map(module_of, trial.victims) if _exists(module, place.root))
@@ -231,6 +239,7 @@ class PytestRunner:
             modules=[module for module in commands.modules if _exists(module, place.root)],
             victims=list(trial.victims),
             predecessors=list(trial.predecessors),
+            renamed=self._counterparts.pairing(trial).renamed,
             settings=dict(trial.settings),
             set_before_import=trial.set_before_import,
             random_states={test: dict(state) for test, state in trial.random_states.items()},

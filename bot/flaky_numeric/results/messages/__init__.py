@@ -80,7 +80,6 @@ def read_failure(
         device=device[1] if device else None,
         statement=raised.source,
         entry_of_child=raised.entry_of_child,
-        is_in_installed_checks=raised.is_in_installed_checks,
         examples=tuple(examples),
         repeatable_examples=repeatable_examples(text, examples),
     )

@@ -21,11 +21,6 @@ _NATIVE_FRAME = re.compile(
 )
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?P<name>_?[A-Z]\w*)(?::\s|:?$)")
 _LIBRARY = re.compile(r"(?:site|dist)-packages|(?:^|/)lib/python3|flaky_numeric[_/]|^<|\.pyx$")
-# What runs a test, and the helpers that make one comparison.
-_NO_OTHER_CHECKS = re.compile(
-    r"/(?:_pytest|pluggy|hypothesis|absl|chex|torch/testing|numpy/testing|pandas/_testing)/"
-    r"|/jax/_src/\w*test_util\.py|flaky_numeric[_/]"
-)
 _RANK_PREFIX = re.compile(r"\[rank\d{1,6}\]: ?")
 _TRACEBACK = "Traceback (most recent call last):"
 
@@ -41,7 +36,6 @@ class Raised:
     """The innermost statement of the project's own code."""
     frames: tuple[Location, ...] = ()
     entry_of_child: Location | None = None
-    is_in_installed_checks: bool = False
 
     @property
     def naming(self) -> str:
@@ -128,8 +122,4 @@ def _raised(text: str, frames: list[tuple[Location, str]], is_python: bool = Tru
     elif text.startswith("assert "):
         exception = "AssertionError"
     source = " ".join(own[-1][1].replace("^", " ").split()) if own else ""
-    called = takewhile(_LIBRARY.search, (place.path for place, _ in reversed(frames)))
-    is_in_checks = exception == "AssertionError" and any(
-        "-packages/" in path and not _NO_OTHER_CHECKS.search(path) for path in called
-    )
-    return Raised(text, exception, source, tuple(place for place, _ in own), None, is_in_checks)
+    return Raised(text, exception, source, tuple(place for place, _ in own))

@@ -1,0 +1,70 @@
+"""Which of the base's tests has the same parameters as one of the change's."""
+
+import enum
+import functools
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy
+import pytest
+import torch
+
+from flaky_numeric.model.trials import Attempt, Outcome
+from flaky_numeric.probe.parameters import digests_of
+from flaky_numeric.trials.counterparts import paired
+
+Mode = enum.Enum("Mode", "FAST EXACT")
+
+
+def by_position(values):
+    return {f"t[cfg{index}]": value for index, value in enumerate(values)}
+
+
+@pytest.mark.parametrize(
+    ("change", "base", "runs"),
+    [
+        ("ab", "ab", "ab"),
+        ("ba", "ab", "ba"),
+        ("aB", "ab", "ab"),
+        ("AB", "ab", "ab"),
+        ("bb", "ab", "ab"),
+        ("Ba", "ab", "ba"),
+        ("nab", "ab", "-ab"),
+        ("abn", "ab", "ab-"),
+        ("b", "ab", "b"),
+        ("Ba", "abc", "?a"),
+    ],
+)
+def test_what_the_base_runs_for_each_id(change, base, runs):
+    """A capital is an edit of its letter. The base lacks `-`, and cannot tell for `?`."""
+    ours, its = by_position(change), by_position(base)
+    pairing = paired(ours, its)
+    on_base = {pairing.renamed.get(test, test): value for test, value in its.items()}
+    outcome = Outcome(tuple(Attempt(test, "passed", detail=on_base.get(test, "-")) for test in ours))
+    attempts = pairing.applied_to(outcome).attempts
+    assert len(on_base) == len(its)
+    assert "".join("?" if each.status == "broken" else each.detail for each in attempts) == runs
+
+
+def test_values_that_change_under_their_names_are_edited():
+    assert not paired({"t[fast]": "a", "t[exact]": "b"}, {"t[fast]": "b", "t[exact]": "a"}).renamed
+
+
+def values(root):
+    cycle = []
+    cycle += [cycle] * 50
+    return [
+        *({"tile": {"rows": rows}} for rows in (16, 32)),
+        *(SimpleNamespace(dtype=each) for each in (torch.half, torch.float, numpy.dtype("f2"), numpy.half)),
+        *(library.ones(3) * scale for library in (numpy, torch) for scale in (1, 2)),
+        *(functools.partial(round, ndigits=digits) for digits in (1, 2)),
+        *(lambda x: x + 1, lambda x: x + 2, numpy.sin, numpy.cos, torch.sin, torch.cos, numpy, torch, *Mode),
+        *(Path(root, "a.npy"), Path(root, "b.npy"), {"a", "b"}, {"a"}, cycle),
+    ]
+
+
+def test_a_digest_follows_the_value_and_not_the_checkout():
+    ours, its = (
+        digests_of(by_position({"cfg": each} for each in values(root)), root) for root in ("/work", "/base")
+    )
+    assert ours == its and len(set(ours.values())) == len(ours)
