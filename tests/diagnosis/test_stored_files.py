@@ -154,6 +154,17 @@ def test_a_bug_that_shows_only_on_a_cold_cache_is_not_flaky(noise, recorded):
     assert not Suite({TEST: wrong_on_a_miss(noise)}).triage(recorded, base=False)[TEST].flaky
 
 
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_flake_hides_no_later_check_that_fails_on_a_cold_cache(is_broken):
+    def forward_then_backward(process):
+        forward, is_miss = noisy(process), "table" not in process.store
+        process.cached("table", lambda: 1)
+        return 50 if forward < 1 and is_broken and is_miss and not process.in_ci else forward
+
+    suite = Suite({TEST: forward_then_backward}, have_later_checks=(TEST,))
+    assert suite.triage(recorded=True, base=False)[TEST].flaky is not is_broken
+
+
 def test_an_old_bug_on_a_cold_cache_is_not_the_changes():
     assert ruling(wrong_on_a_miss(noisy, on_base_too=True))[1:] == (False, False)
 

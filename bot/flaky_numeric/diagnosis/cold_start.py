@@ -11,6 +11,7 @@ from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import Constant, Leak
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.passing_inputs import had_more_to_check, passing_trials
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, total
 from flaky_numeric.diagnosis.stored_files import may_be_the_changes, read_by, why_not_cold
@@ -20,16 +21,17 @@ from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 STANDARD_ERRORS = 2.5
 
 
-def needs_cold_start(evidence: Evidence) -> bool:
+def needs_cold_start(investigation: Investigation, evidence: Evidence) -> bool:
     """Tell whether the change read stored files that may have hidden a failure from every rerun."""
     # A leak that gives CI's error can still hide a second failure.
     is_open = isinstance(evidence.explanation, Leak) or not evidence.has_cis_error
-    return is_open and bool(read_by(entry.sample for entry in evidence.ledger.on_change))
+    has_read = bool(read_by(entry.sample for entry in evidence.ledger.on_change))
+    return has_read and (is_open or had_more_to_check(investigation, evidence))
 
 
 def checked_cold(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:
     """Run the control. A failure that only the change has, and only when cold, becomes the explanation."""
-    ledger, like = investigation.ledger, _on_fixed_inputs(investigation)
+    ledger, like = investigation.ledger, _on_fixed_inputs(investigation, evidence)
     ledger.controls[Control.COLD_START], cold = yield from _cold_against_warm(investigation, like)
     if ledger.controls[Control.COLD_START].status is not Status.FAILED or not investigation.context.has_base:
         return evidence
@@ -45,8 +47,12 @@ def checked_cold(investigation: Investigation, evidence: Evidence) -> Steps[Evid
     return replace(evidence, explanation=Constant(failing=cold), baseline=worse)
 
 
-def _on_fixed_inputs(investigation: Investigation) -> Trial:
-    """Return the test alone, on CI's inputs where those are known."""
+def _on_fixed_inputs(investigation: Investigation, evidence: Evidence) -> Trial:
+    """Return the test alone, on CI's inputs where those are known and leave something to find."""
+    # Where they gave CI's error, only the checks after that one are in doubt.
+    is_accounted_for = evidence.has_cis_error and not isinstance(evidence.explanation, Leak)
+    if is_accounted_for and (passing := passing_trials(evidence)):
+        return passing[0]
     solo, in_ci = investigation.solo, as_in_ci(investigation.case).random_states
     if solo.uses_entropy or (solo.draws_on_import and not solo.is_seeded):
         return replace(investigation.alone, seeds=(0,), seed_imports=bool(solo.draws_on_import))

@@ -43,7 +43,8 @@ def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
                 investigation, evidence
             )
     is_excusable = isinstance(evidence.explanation, (*NOISE, Leak))
-    if is_excusable and evidence.baseline.result is not BaseResult.WORSE and needs_cold_start(evidence):
+    is_accused = evidence.baseline.result is BaseResult.WORSE
+    if is_excusable and not is_accused and needs_cold_start(investigation, evidence):
         with _not_run_if_stopped(investigation, Control.COLD_START):
             evidence = yield from checked_cold(investigation, evidence)
     # Elsewhere the reading only adds to the advice, and can wait for the time that is left over.

@@ -24,7 +24,7 @@ def needs_a_pass_in_order(investigation: Investigation, evidence: Evidence) -> b
     """Tell whether CI's earlier tests may fail the test in a way that no trial has had the chance to show."""
     explanation, predecessors = evidence.explanation, cis_predecessors(investigation)
     # A test that never passes is not flaky, and the comparison with the base knows what that hides.
-    if not (isinstance(explanation, (*NOISE, Constant)) and predecessors and _passing_trials(evidence)):
+    if not (isinstance(explanation, (*NOISE, Constant)) and predecessors and passing_trials(evidence)):
         return False
     replays = evidence.ledger.samples(Role.CI_ORDER, Role.SERIES)
     if evidence.ledger.controls.get(Control.NOISE_IN_CI_ORDER, PASSED) != PASSED or any(
@@ -34,7 +34,7 @@ def needs_a_pass_in_order(investigation: Investigation, evidence: Evidence) -> b
     # CI's own error, or a series in CI's order, accounts for the check at which CI stopped and for no other.
     has_no_series = not explanation.series or explanation.series.over_hash_seeds
     is_open = isinstance(explanation, NOISE) and has_no_series and not evidence.has_cis_error
-    return is_open or _had_more_to_check(investigation, evidence)
+    return is_open or had_more_to_check(investigation, evidence)
 
 
 def _is_a_pass_after(predecessors: tuple[str, ...], sample: Sample) -> bool:
@@ -44,7 +44,7 @@ def _is_a_pass_after(predecessors: tuple[str, ...], sample: Sample) -> bool:
     return has_passed and is_as_left and set(predecessors) <= set(predecessors_of(sample))
 
 
-def _had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool:
+def had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool:
     # CI's traceback may lack frames, so it counts only where no rerun has failed.
     if reruns := [run for entry in evidence.ledger.on_change for run in entry.sample.failed]:
         return may_stop_early(investigation, reruns[:1])
@@ -54,7 +54,7 @@ def _had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool
 def checked_on_passing_inputs(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
     predecessors = cis_predecessors(investigation)
     is_up_to_chance = isinstance(evidence.explanation, Nondeterminism | Unreproduced)
-    for alone in islice(cycle(_passing_trials(evidence)), MAX_TRIES):
+    for alone in islice(cycle(passing_trials(evidence)), MAX_TRIES):
         trial = investigation.after(predecessors, alone)
         if not investigation.has_time_for(trial):
             return not_run(Problem(Reason.TOO_SLOW))
@@ -75,7 +75,7 @@ def _may_be_noise(run: Attempt) -> bool:
     return run.failure is not None and is_small_miss(run.failure.kind, run.measurement)
 
 
-def _passing_trials(evidence: Evidence) -> list[Trial]:
+def passing_trials(evidence: Evidence) -> list[Trial]:
     """List a trial for each run that passed alone. The explanation's own and the safest come first."""
     series = evidence.explanation.series
     passes = [
