@@ -11,7 +11,7 @@ from junitparser import xunit2
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness, worst_severity
-from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Kind, Location, Run
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Run
 from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.xml_stream import cases_and_properties
@@ -51,16 +51,21 @@ def worst_failure(failures: Sequence[Failure]) -> Failure:
 
 
 def failures_unlike(worst: Failure, failures: Iterable[Failure]) -> tuple[Failure, ...]:
-    """Return one of each sort for which the worst cannot stand."""
-    by_sort = {_sort_of(failure): failure for failure in failures}
-    return tuple(failure for sort, failure in by_sort.items() if sort != _sort_of(worst))
+    """Return the failures for which neither the worst nor a worse one among them can stand."""
+    kept = [worst]
+    for failure in sorted(failures, key=lambda each: badness(each.measurement), reverse=True):
+        if not any(_are_alike(failure, each) for each in kept):
+            kept.append(failure)
+    return tuple(kept[1:])
 
 
-def _sort_of(failure: Failure) -> tuple[Kind, bool, tuple[Location, ...]]:
+def _are_alike(one: Failure, other: Failure) -> bool:
+    severities = {worst_severity([each.measurement]) for each in (one, other)}
     # A near miss cannot stand for a miss of unknown size, though it ranks above one.
-    severity = worst_severity([failure.measurement])
+    if one.kind != other.kind or ("unmeasured" in severities and len(severities) > 1):
+        return False
     # Only near misses are alike wherever they are. A fixture's assertion is not the test's.
-    return failure.kind, severity == "unmeasured", () if severity == "near" else failure.frames[-1:]
+    return severities == {"near"} or one.frames[-1:] == other.frames[-1:]
 
 
 class _Reader:
