@@ -101,8 +101,35 @@ def test_the_same_largest_error_and_count_hide_no_rise_of_the_others(ratio, typi
     assert judged(behaviour).introduced is introduced
 
 
-def raised(message):
-    return Failure("other", message, "ValueError")
+def raised(result):
+    return Failure("other", f"AssertionError: assert '{result}' == 'fine'", "AssertionError")
+
+
+@pytest.mark.parametrize("is_further", [False, True])
+@pytest.mark.parametrize(
+    ("message", "introduced"),
+    [
+        ("assert (3, 4) == (4, 3)", False),
+        ("AssertionError: wrong type\nassert torch.float64 is torch.float32", False),
+        ("AssertionError: 0.5 != 'half'", False),
+        ("Failed: DID NOT RAISE <class 'ValueError'>", False),
+        ("AssertionError: assert np.False_\n +  where np.False_ = all()", None),
+        ("AssertionError: assert tensor(False) == True", None),
+        ("assert [1, 2, 3, ...] == [1, 2, 4, ...]", None),
+        ("AssertionError: 'ab[90 chars]c' != 'ab[90 chars]d'", None),
+        ("assert tensor(1, dtype=torch.int8) == 0", None),
+        ("assert 3 <= 1", None),
+        ("ValueError: results differ", None),
+    ],
+)
+def test_an_old_failure_without_figures_clears_only_if_it_shows_the_result(message, introduced, is_further):
+    failure = Failure("other", message, "AssertionError")
+    assert judged(lambda _: [2, failure] if is_further else failure).introduced is introduced
+
+
+@pytest.mark.parametrize(("on_base", "introduced"), [([9, 0.5], None), ([0.5, 9], False)])
+def test_an_old_miss_clears_only_the_same_subtest(on_base, introduced):
+    assert judged(lambda process: on_base if process.on_base else [0.5, 5]).introduced is introduced
 
 
 @pytest.mark.parametrize("draws", [False, True])

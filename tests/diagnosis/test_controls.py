@@ -126,6 +126,53 @@ def test_only_checks_that_may_be_left_cost_a_replay(fields, replays):
     assert finding.flaky and sum(bool(trial.predecessors) for trial in suite.trials) == replays
 
 
+def loses_precision(forward):
+    """Make a test whose second check comes close to its bound after a cache is filled, but passes."""
+
+    def behaviour(process):
+        ratio = forward(process)
+        return ratio if ratio > 1 else [ratio, 0.9 if "cache" in process.hidden else 0.01]
+
+    return behaviour
+
+
+@pytest.mark.parametrize("forward", [noisy, seeded, atomics])
+@pytest.mark.parametrize(
+    ("first", "flaky"),
+    [(passes, True), (fills_a_new_cache, False), (leaves("cache"), True)],
+    ids=["nothing else", "new loss", "old loss"],
+)
+def test_a_pass_in_cis_order_hides_no_new_loss_of_precision(forward, first, flaky):
+    _, finding = with_later_check(first, loses_precision(forward))
+    assert finding.flaky is flaky and ("so others may fail" in notes(finding)) is not flaky
+
+
+def test_only_the_true_base_shows_that_a_loss_of_precision_is_old(monkeypatch):
+    suite = Suite({FIRST: leaves("cache"), TEST: loses_precision(seeded)}, have_later_checks=(TEST,))
+    assert not suite.triage(True, base=False)[TEST].flaky
+
+    def run(trial, *rest, run=suite.run):
+        suite.base_contamination = "An earlier test loads the change." if trial.predecessors else ""
+        return run(trial, *rest)
+
+    monkeypatch.setattr(suite, "run", run)
+    assert not suite.triage(True)[TEST].flaky
+
+
+def test_errors_that_a_seed_gives_alone_too_are_no_loss_of_precision():
+    def draws_on_import(process):
+        return ratio if (ratio := seeded(process)) > 1 else [ratio, 0.9 if process.seeds_imports else 0.01]
+
+    suite = Suite({FIRST: passes, TEST: draws_on_import}, have_later_checks=(TEST,))
+    assert suite.triage(True, base=False)[TEST].flaky
+
+
+def test_a_loss_of_precision_that_there_is_no_time_to_check_has_not_passed():
+    tests = {FIRST: leaves("cache"), **bystanders(500), TEST: loses_precision(seeded)}
+    finding = Suite(tests, have_later_checks=(TEST,), seconds=1).triage(True)[TEST]
+    assert not finding.flaky and "--budget" in notes(finding)
+
+
 def test_a_regression_costs_no_replay_for_its_later_checks():
     suite, finding = with_later_check(passes, lambda process: noisy(process, 0.5 if process.on_base else 0.9))
     assert finding.verdict == "regression" and not any(trial.predecessors for trial in suite.trials)
@@ -468,7 +515,7 @@ def test_an_old_miss_does_not_clear_the_checks_after_it(behaviour, edits, introd
     [((), ["f.py"], False), ((TEST,), ["f.py"], None), ((TEST,), [], False)],
 )
 def test_an_old_failure_clears_an_edit_only_if_a_check_raised_it(outside, edits, introduced):
-    failure = Failure("other", "differs", "AssertionError")
+    failure = Failure("other", "assert 3 == 4", "AssertionError")
     suite = Suite({TEST: lambda _: failure}, history=SimulatedHistory([edits]), fail_outside_checks=outside)
     assert suite.triage()[TEST].introduced is introduced
 

@@ -123,9 +123,10 @@ def test_data_that_cannot_be_made_again_clears_only_if_it_is_not_the_changes(tes
     assert found[1:] == (flaky, False if flaky else None)
 
 
-@pytest.mark.parametrize(("unhideable", "flaky"), [((), True), (("data",), False)])
-def test_input_data_needs_no_cold_control_and_a_file_that_stays_prevents_it(unhideable, flaky):
-    suite = Suite({TEST: with_data(noisy)}, stored={"data": 1}, unhideable=unhideable)
+@pytest.mark.parametrize("unhideable", [(), ("data",)], ids=["needed", "not hidden"])
+@pytest.mark.parametrize(("test_data", "flaky"), [(("data",), True), ((), False)])
+def test_only_the_tests_own_data_needs_no_cold_control(test_data, flaky, unhideable):
+    suite = Suite({TEST: with_data(noisy)}, stored={"data": 1}, test_data=test_data, unhideable=unhideable)
     assert suite.triage(base=False)[TEST].flaky is flaky
 
 
@@ -154,12 +155,12 @@ def test_a_bug_that_shows_only_on_a_cold_cache_is_not_flaky(noise, recorded):
     assert not Suite({TEST: wrong_on_a_miss(noise)}).triage(recorded, base=False)[TEST].flaky
 
 
-@pytest.mark.parametrize("is_broken", [False, True])
-def test_a_flake_hides_no_later_check_that_fails_on_a_cold_cache(is_broken):
+@pytest.mark.parametrize(("when_cold", "is_broken"), [(0.01, False), (0.9, True), (50, True)])
+def test_a_flake_hides_no_later_check_that_does_worse_on_a_cold_cache(when_cold, is_broken):
     def forward_then_backward(process):
         forward, is_miss = noisy(process), "table" not in process.store
         process.cached("table", lambda: 1)
-        return 50 if forward < 1 and is_broken and is_miss and not process.in_ci else forward
+        return forward if forward > 1 else [forward, when_cold if is_miss and not process.in_ci else 0.01]
 
     suite = Suite({TEST: forward_then_backward}, have_later_checks=(TEST,))
     assert suite.triage(recorded=True, base=False)[TEST].flaky is not is_broken

@@ -378,7 +378,9 @@ class Suite:
         except Skip:
             return replace(attempt, status="skipped", detail="needs a GPU"), []
         judged = list(map(_judged, result if isinstance(result, list) else [result]))
-        (failure, measured), *further = judged
+        failing = [index for index, (failure, _) in enumerate(judged) if failure]
+        further = list(judged)
+        failure, measured = further.pop(failing[0] if failing else 0)
         names = [name for name in before | process.settings if before.get(name) != process.settings.get(name)]
         return replace(
             attempt,
@@ -387,6 +389,7 @@ class Suite:
             measurement=measured,
             stopped_at=() if failure and member not in self.fail_outside_checks else None,
             further_failures=tuple(failure for failure, _ in further if failure),
+            failed_subtests=tuple(map(str, failing)) if len(judged) > 1 else (),
             comparisons=tuple(
                 Comparison(figures, Location(module_of(member), line))
                 for line, (_, figures) in enumerate(judged, start=1)

@@ -19,7 +19,21 @@ FILES = {
         def check_rows(rows):
             raise ValueError(rows)
         """,
-    "site-packages/conformance.py": "def check_estimator():\n    assert False\n",
+    "site-packages/conformance.py": """
+        def check_estimator():
+            assert False
+
+        def once(test):
+            def wrapper():
+                return test()
+            return wrapper
+
+        def for_dtypes(test):
+            def wrapper():
+                for _ in "fd":
+                    test()
+            return wrapper
+        """,
     "conftest.py": """
         import sys, pytest
         sys.path.append("site-packages")
@@ -89,6 +103,21 @@ FILES = {
 
         def test_unseen_second_failure(bad_teardown):
             assert 1 == 2
+
+        @conformance.once
+        def test_shown_decorator():
+            assert 1 == 2
+
+        @conformance.for_dtypes
+        def test_unseen_decorator_with_a_loop():
+            assert 1 == 2
+
+        def test_unseen_several_results():
+            np.testing.assert_equal({"out": 1, "lse": 2}, {"out": 0, "lse": 2})
+
+        def test_unseen_subtest_that_stops_the_test():
+            with unittest.TestCase().subTest():
+                assert 1 == 2
         """,
 }
 
@@ -102,3 +131,36 @@ def test_only_a_check_shows_where_the_test_stopped(project):
         name: "shown" in name for name in names
     }
     assert list(map(str, stacks["test_shown_hidden_helper"])) == ["test_a.py:6", "k.py:10"]
+
+
+def test_a_helper_that_returns_false_counts_from_its_first_line(project):
+    source = """
+        import numpy as np
+
+        def all_close(results):
+            for result in results:
+                if not np.allclose(result, 1):
+                    return False
+            return True
+
+        def test_a():
+            assert all_close([np.zeros(2), np.ones(2)])
+        """
+    (attempt,) = attempts_of(project.write({"test_a.py": source}), Trial(("test_a.py::test_a",)))["test_a"]
+    assert list(map(str, attempt.stopped_at)) == ["test_a.py:10", "test_a.py:4"]
+
+
+def test_failing_subtests_are_named_and_too_many_to_keep_show_no_end(project):
+    source = """
+        import pytest
+
+        @pytest.mark.parametrize("count", [2, 21])
+        def test_a(subtests, count):
+            for size in range(count + 1):
+                with subtests.test(size=size):
+                    assert size == 1
+        """
+    trial = Trial(("test_a.py::test_a[2]", "test_a.py::test_a[21]"))
+    (few,), (many,) = attempts_of(project.write({"test_a.py": source}), trial).values()
+    assert [name.rpartition(" ")[2] for name in few.failed_subtests] == ["(size=0)", "(size=2)"]
+    assert few.stopped_at and many.stopped_at is None

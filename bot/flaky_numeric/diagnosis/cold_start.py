@@ -5,13 +5,13 @@ from dataclasses import replace
 from statistics import fmean, pvariance
 
 from flaky_numeric.diagnosis.baseline import PROCESSES
-from flaky_numeric.diagnosis.comparison import is_identical, level
+from flaky_numeric.diagnosis.comparison import has_larger_error, is_identical, level
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import Constant, Leak
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
-from flaky_numeric.diagnosis.passing_inputs import had_more_to_check, passing_trials
+from flaky_numeric.diagnosis.passing_inputs import had_more_to_check, passes_alone
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, total
 from flaky_numeric.diagnosis.stored_files import may_be_the_changes, read_by, why_not_cold
@@ -51,8 +51,9 @@ def _on_fixed_inputs(investigation: Investigation, evidence: Evidence) -> Trial:
     """Return the test alone, on CI's inputs where those are known and leave something to find."""
     # Where they gave CI's error, only the checks after that one are in doubt.
     is_accounted_for = evidence.has_cis_error and not isinstance(evidence.explanation, Leak)
-    if is_accounted_for and (passing := passing_trials(evidence)):
-        return passing[0]
+    if is_accounted_for and (passes := passes_alone(evidence)):
+        safest, _ = passes[0]
+        return safest
     solo, in_ci = investigation.solo, as_in_ci(investigation.case).random_states
     if solo.uses_entropy or (solo.draws_on_import and not solo.is_seeded):
         return replace(investigation.alone, seeds=(0,), seed_imports=bool(solo.draws_on_import))
@@ -64,9 +65,9 @@ def _cold_against_warm(investigation: Investigation, like: Trial) -> Steps[tuple
     solo, trial = investigation.solo, replace(like, cold=True)
     cold = [(yield from investigation.run(Role.COLD, trial))]
     if problem := why_not_cold(cold[0]) or cold[0].invalid_reason:
-        is_data = problem.reason is Reason.INPUT_DATA or (
-            problem.reason is Reason.NOT_HIDDEN and not may_be_the_changes(cold[0].outcome.stored)
-        )
+        # Code that fails on a cache miss looks like a test that needs its data.
+        files = cold[0].outcome.stored or read_by(entry.sample for entry in investigation.ledger.on_change)
+        is_data = problem.reason in (Reason.INPUT_DATA, Reason.NOT_HIDDEN) and not may_be_the_changes(files)
         return PASSED if is_data else not_run(problem), cold[0]
     repeats = solo.repeats if solo.can_repeat else 1
     warm = yield from investigation.run(Role.CHECK, replace(like, repeats=repeats))
@@ -74,7 +75,7 @@ def _cold_against_warm(investigation: Investigation, like: Trial) -> Steps[tuple
         return not_run(warm.problem), cold[0]
     # A side's first warm process may itself have had to make the files.
     warm = replace(warm, attempts=warm.attempts[-max(1, repeats - 1) :])
-    if is_identical(cold[0], warm):
+    if is_identical(cold[0], warm) and not has_larger_error(cold[0].runs[0], warm.runs):
         return PASSED, cold[0]
     if not investigation.has_time_for(trial, PROCESSES - 1):
         return not_run(Problem(Reason.TOO_SLOW)), cold[0]
@@ -87,6 +88,9 @@ def _cold_against_warm(investigation: Investigation, like: Trial) -> Steps[tuple
 
 
 def _is_larger(cold: Sample, warm: Sample) -> bool:
+    """Tell whether cold runs do worse at the check that failed in CI, or all of them at some other."""
+    if all(has_larger_error(run, warm.runs) for run in cold.runs):
+        return True
     ours, usual = (
         [level(replace(side, attempts=(run,), other_failures=())) for run in side.runs]
         for side in (cold, warm)

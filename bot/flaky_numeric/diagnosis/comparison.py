@@ -2,15 +2,24 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import product
 from statistics import fmean, median
 
 from flaky_numeric.diagnosis import chance, statistics
-from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, has_error, measurements, total
+from flaky_numeric.diagnosis.samples import (
+    MATERIAL_MOVE,
+    SAME_ERROR,
+    Sample,
+    fingerprint,
+    has_error,
+    measurements,
+    total,
+)
 from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.measurement import Measurement, badness, worst_severity
-from flaky_numeric.model.results import Kind
+from flaky_numeric.model.results import Failure, Kind, Location
 from flaky_numeric.model.trials import Attempt
 
 MIN_RUNS_TO_CLEAR = 50
@@ -21,6 +30,10 @@ BORDERLINE_ELEMENTS = 20
 _LESS_IS_BETTER = ("sum", "max", "ceiling")
 _LEVEL_OF_NAN = 1e30
 _ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
+# As pytest words a failed equality, and as unittest does.
+_BOTH_SIDES = re.compile(r"^(?:\w+: )?assert (.+) (?:==|is) (.+)$|^AssertionError: (.+) != (.+)$", re.M)
+_SUMMARY = re.compile(r"\.\.\.|…| chars\]|^(?:np\.|\w+\()?(?:True|False|0(?![\d.]))")
+_NOT_RAISED = re.compile(r"DID NOT (?:RAISE|WARN)|\w not raised")
 
 Pair = tuple[Attempt, Attempt]
 
@@ -54,12 +67,24 @@ def agree(ours: Attempt, its: Attempt) -> bool:
 
 
 def hides_other_elements(attempt: Attempt) -> bool:
-    """Tell whether its miss may be one element's, which would leave its figures as they are if others broke.
+    """Tell whether one of its failures would look the same if other elements broke."""
+    further = ((each, each.measurement) for each in attempt.further_failures)
+    return any(
+        _is_one_figure(measured) if measured else not _shows_the_whole_result(failure)
+        for failure, measured in ((attempt.failure, attempt.measurement), *further)
+        if failure
+    )
 
-    Behind a near miss, the others can be no worse than near.
-    """
-    if (measured := attempt.measurement) is None:
-        return attempt.failure is not None and attempt.failure.kind == "numeric"
+
+def _shows_the_whole_result(failure: Failure) -> bool:
+    """Tell whether the message has both sides in full, and neither is a verdict or an error of zero."""
+    if failure.kind == "numeric" or not (shown := _BOTH_SIDES.search(failure.message)):
+        return bool(_NOT_RAISED.search(failure.message))
+    return not any(_SUMMARY.search(side) for side in shown.groups() if side)
+
+
+def _is_one_figure(measured: Measurement) -> bool:
+    """Tell whether one element may decide it. Behind a near miss, the others can be no worse than near."""
     counts_the_rest = measured.mismatched is not None and measured.mismatched != measured.total
     if measured.severity == "near" or counts_the_rest:
         return False
@@ -80,6 +105,14 @@ def has_larger_misses(change: Sample, base: Sample) -> bool:
     return min(rises, default=1) > 1 + SAME_ERROR
 
 
+def has_larger_error(run: Attempt, usual: Iterable[Attempt]) -> bool:
+    """Tell whether it came materially closer to any of the test's bounds than all the usual runs did."""
+    largest: dict[Location, float] = defaultdict(float)
+    for each in (each for other in usual for each in other.comparisons):
+        largest[each.location] = max(largest[each.location], badness(each.measurement))
+    return any(badness(each.measurement) > largest[each.location] + MATERIAL_MOVE for each in run.comparisons)
+
+
 def has_new_symptoms(change: Sample, base: Sample) -> bool:
     """Whether the change always has more failures or a message that the base lacks, or ever a new kind."""
     ours, its = ([_symptoms(each) for each in side.runs] for side in (change, base))
@@ -95,13 +128,14 @@ def _further_errors(sample: Sample) -> set[str]:
 
 
 def _symptoms(attempt: Attempt) -> list[str]:
-    """The messages of its failures, apart from the one that its figures stand for."""
+    """List its failing subtests, and its failures' messages apart from the one that its figures stand for."""
     if attempt.has_died and attempt.failure:
         # Last words hold clocks and process ids, or are whatever the test happened to print.
         return [attempt.failure.kind + attempt.failure.message.rpartition("\n")[2]]
     has_figures = attempt.measurement is not None and attempt.measurement.error is not None
     failures = (None if has_figures else attempt.failure, *attempt.further_failures)
-    return [_ADDRESS_OR_PATH.sub("", failure.message) for failure in failures if failure]
+    texts = (*attempt.failed_subtests, *(failure.message for failure in failures if failure))
+    return [_ADDRESS_OR_PATH.sub("", text) for text in texts]
 
 
 def is_no_worse(change: Sample, base: Sample) -> bool:

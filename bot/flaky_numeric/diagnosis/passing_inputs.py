@@ -1,10 +1,11 @@
 """A flake excuses only itself: on inputs that pass alone, the whole test must pass in CI's order."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
 from flaky_numeric.diagnosis.baseline import fails_alike_on_base, may_stop_early
-from flaky_numeric.diagnosis.comparison import is_small_miss
+from flaky_numeric.diagnosis.comparison import has_larger_error, is_small_miss
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import NOISE, Constant, Nondeterminism, Unreproduced
@@ -23,12 +24,14 @@ MAX_TRIES = 10
 def needs_a_pass_in_order(investigation: Investigation, evidence: Evidence) -> bool:
     """Tell whether CI's earlier tests may fail the test in a way that no trial has had the chance to show."""
     explanation, predecessors = evidence.explanation, cis_predecessors(investigation)
+    passes = [run for _, run in passes_alone(evidence)]
     # A test that never passes is not flaky, and the comparison with the base knows what that hides.
-    if not (isinstance(explanation, (*NOISE, Constant)) and predecessors and passing_trials(evidence)):
+    if not (isinstance(explanation, (*NOISE, Constant)) and predecessors and passes):
         return False
     replays = evidence.ledger.samples(Role.CI_ORDER, Role.SERIES)
     if evidence.ledger.controls.get(Control.NOISE_IN_CI_ORDER, PASSED) != PASSED or any(
-        _is_a_pass_after(predecessors, each) for each in replays
+        _is_a_pass_after(predecessors, each) and not has_larger_error(each.runs[0], passes)
+        for each in replays
     ):
         return False
     # CI's own error, or a series in CI's order, accounts for the check at which CI stopped and for no other.
@@ -54,13 +57,17 @@ def had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool:
 def checked_on_passing_inputs(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
     predecessors = cis_predecessors(investigation)
     is_up_to_chance = isinstance(evidence.explanation, Nondeterminism | Unreproduced)
-    for alone in islice(cycle(passing_trials(evidence)), MAX_TRIES):
+    passes = passes_alone(evidence)
+    for alone, own in islice(cycle(passes), MAX_TRIES):
         trial = investigation.after(predecessors, alone)
         if not investigation.has_time_for(trial):
             return not_run(Problem(Reason.TOO_SLOW))
         in_order = yield from investigation.run(Role.CHECK, trial)
+        if in_order.always_passes:
+            usual = [run for _, run in passes] if is_up_to_chance else [own]
+            return (yield from _checked_errors(investigation, in_order, alone, usual))
         if not in_order.all_failures:
-            return PASSED if in_order.always_passes else not_run(in_order.problem)
+            return not_run(in_order.problem)
         if not _may_be_noise(in_order.all_failures[0]):
             break
         # A seed that governs the imports too may give other inputs than it did in the sweep.
@@ -71,12 +78,29 @@ def checked_on_passing_inputs(investigation: Investigation, evidence: Evidence) 
     )
 
 
+def _checked_errors(
+    investigation: Investigation, in_order: Sample, alone: Trial, usual: Sequence[Attempt]
+) -> Steps[ControlResult]:
+    """Accept a pass only if its errors come alone or on the base too. Safe inputs survive lost precision."""
+    if not has_larger_error(in_order.runs[0], usual):
+        return PASSED
+    # A seed that governs the imports too may give other inputs than it did in the sweep.
+    on_base = [investigation.on_base(in_order.trial)] if investigation.context.has_base else []
+    for trial in (alone, *on_base):
+        if not investigation.has_time_for(trial):
+            return not_run(Problem(Reason.TOO_SLOW))
+        other = yield from investigation.run(Role.CHECK, trial)
+        if not (other.outcome.contamination or has_larger_error(in_order.runs[0], [*usual, *other.runs])):
+            return PASSED
+    return ControlResult(Status.FAILED, Problem(Reason.ERROR_GROWS))
+
+
 def _may_be_noise(run: Attempt) -> bool:
     return run.failure is not None and is_small_miss(run.failure.kind, run.measurement)
 
 
-def passing_trials(evidence: Evidence) -> list[Trial]:
-    """List a trial for each run that passed alone. The explanation's own and the safest come first."""
+def passes_alone(evidence: Evidence) -> list[tuple[Trial, Attempt]]:
+    """List the runs that passed alone, safest first, each with a trial on its inputs."""
     series = evidence.explanation.series
     passes = [
         (entry, run)
@@ -87,7 +111,7 @@ def passing_trials(evidence: Evidence) -> list[Trial]:
     ]
     own = [(entry, run) for entry, run in passes if entry.role is Role.HASH_SEED or entry.series == series]
     safest_first = sorted(own or passes, key=lambda each: badness(each[1].measurement))
-    return [_on_inputs_of(run, entry.sample.trial) for entry, run in safest_first]
+    return [(_on_inputs_of(run, entry.sample.trial), run) for entry, run in safest_first]
 
 
 def _on_inputs_of(run: Attempt, like: Trial) -> Trial:

@@ -31,6 +31,7 @@ class Reason(Enum):
     SKIPPED_TEST_UNHEARD = auto()
     # What a control found.
     SKIPPED_TEST_FAILS = auto()
+    ERROR_GROWS = auto()
     # A sweep that says nothing about the test's own inputs.
     SEEDS_CHANGE_NOTHING = auto()
     NEARLY_ALL_SEEDS_FAIL = auto()

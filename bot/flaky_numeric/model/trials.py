@@ -151,6 +151,8 @@ class Attempt:
     """Of the comparison that failed in CI, whether it passed here or not."""
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests and phases. `failure` is the worst."""
+    failed_subtests: tuple[str, ...] = ()
+    """Their descriptions, with their parameters."""
     stopped_at: tuple[Location, ...] | None = None
     """The project's lines in its failures' real tracebacks. None unless a check is shown to have raised
     each of them, and so for an exception in the library's work or for the exit status of a child."""

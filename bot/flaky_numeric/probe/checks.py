@@ -122,9 +122,10 @@ def _measure_call(
     if result is True and len(args) > 1 and args[0] is args[1] and function.__name__.endswith("equal"):
         return
     returned, active.returned = active.returned, None
-    if returned and returned[0] == function.__name__:
+    if returned and returned.name == function.__name__:
         if decides and type(answer := operands.as_number(result)) is bool:
-            settle(active, *returned[1:], passed=answer, start=sys._getframe())
+            settle(active, returned.inside, returned.usual, passed=answer, start=sys._getframe())
+            active.refusing_helpers += [] if answer else [returned.first_line]
     elif figures := _closeness(function, args, kwargs, active.thorough):
         if decides:
             active.add(figures, result if type(result) is bool else badness(figures) <= 1)

@@ -35,6 +35,15 @@ class Mask(NamedTuple):
     """How many elements it has as wrong."""
 
 
+class Returned(NamedTuple):
+    """What `settle` needs of a helper that has just returned, apart from its answer."""
+
+    name: str
+    first_line: tuple[str, int]
+    inside: Figures
+    usual: Figures | None
+
+
 class ComparisonCollector:
     """One run of one test. Under the recorder it keeps only what is close to a bound or past it."""
 
@@ -51,8 +60,9 @@ class ComparisonCollector:
         """The latest, unless an assertion has been measured since."""
         self.mask: Mask | None = None
         """The latest."""
-        self.returned: tuple[str, Figures, Figures | None] | None = None
-        """From the helper that has just returned: its name, and what `settle` needs apart from its answer."""
+        self.returned: Returned | None = None
+        self.refusing_helpers: list[tuple[str, int]] = []
+        """The first lines of those that returned False. No traceback shows how far they got."""
 
     @property
     def is_attentive(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import checks, collector
 from .answers import by_usual_rule, settle
-from .collector import ComparisonCollector, badness
+from .collector import ComparisonCollector, Returned, badness
 
 observed = checks.observed
 
@@ -54,6 +54,8 @@ class Call(contextlib.AbstractContextManager["Call"]):
         is_open = passed and (not self._can_fail or (self._returns and badness(inside) > 1))
         usual = by_usual_rule(inside, frame.f_locals)
         if is_open:
-            active.returned = frame.f_code.co_name, inside, usual
+            # The `with` that made this call stands on the helper's first line.
+            first_line = frame.f_code.co_filename, frame.f_lineno
+            active.returned = Returned(frame.f_code.co_name, first_line, inside, usual)
         else:
             settle(active, inside, usual, passed, frame.f_back)

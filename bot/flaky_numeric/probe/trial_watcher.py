@@ -25,7 +25,7 @@ from .parameters import are_spelled_out, digests_of
 from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan
 from .provenance import Provenance
 from .seeding import Seeding
-from .watcher import Execution, Watcher, Wrapper
+from .watcher import KEPT_FAILURES, Execution, Watcher, Wrapper
 
 _POLL_SECONDS = 0.005
 
@@ -69,10 +69,10 @@ class TrialWatcher(Watcher):
             self._children_of_victim.have_run and not execution.collector.has_just_missed
         ):
             return
-        checks = Checks(str(item.path), self._is_test_code)
+        checks = Checks(str(item.path), self._is_test_code, hasattr(item, "addSubTest"))
         with contextlib.suppress(Exception):
             if (places := checks.places_of(call.excinfo.value) if call.excinfo else []) is not None:
-                execution.checks.append(places)
+                execution.checks.append(places + execution.collector.refusing_helpers)
 
     def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         if not self.is_examined(item):
@@ -91,7 +91,8 @@ class TrialWatcher(Watcher):
         places = dict.fromkeys(place for check in execution.checks for place in check)
         return {
             **super().further_facts(item, execution),
-            "failed_in_checks": 0 < len(execution.failures) == len(execution.checks),
+            "failed_in_checks": 0 < len(execution.failures) == len(execution.checks) <= KEPT_FAILURES,
+            "failed_subtests": execution.failed_subtests,
             "stack": [{"path": self.relative(path), "line": line} for path, line in places],
             "drew": generators.moved_since(generators.with_late_starters(execution.random_state)),
             "output": execution.output,

@@ -17,6 +17,7 @@ from .snapshots import Snapshots
 
 PLUGIN_NAME = "flaky-numeric-watcher"
 KEPT_TEXT = 50_000
+KEPT_FAILURES = 20
 
 Wrapper = Generator[None, Any, None]
 
@@ -42,6 +43,7 @@ class Execution:
     failures: list[str] = field(default_factory=list)
     checks: list[list[tuple[str, int]]] = field(default_factory=list)
     """In a trial: the project's part of the traceback, for each failure that a check raised."""
+    failed_subtests: list[str] = field(default_factory=list)
     output: str = ""
     skip: str | None = None
     seconds: float = 0.0
@@ -174,7 +176,7 @@ class Watcher:
             random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
             facts = {"settings": execution.settings, "random_state": random_state, **facts}
         facts.update(
-            failures=execution.failures[:20],
+            failures=execution.failures[:KEPT_FAILURES],
             skip=execution.skip,
             comparisons=execution.collector.comparisons(failed, self.relative) + facts.get("comparisons", []),
             changes=self.changes(),
@@ -210,6 +212,8 @@ class Watcher:
         self._has_failure |= report.failed
         if self._execution and report.longrepr and not report.skipped:
             self._execution.last_report = report
+            if hasattr(report, "context"):
+                self._execution.failed_subtests.append(str(report.head_line))
 
     def finish(self, may_start_device: bool = False, **facts: Any) -> None:
         with contextlib.suppress(Exception):

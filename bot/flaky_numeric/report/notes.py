@@ -60,6 +60,7 @@ REASONS = {
     Reason.NO_PASS_TO_FOLLOW: "No rerun passed all the tests before {detail}.",
     Reason.SKIPPED_TEST_UNHEARD: "The rerun gave no result for {detail}.",
     Reason.SKIPPED_TEST_FAILS: "CI skipped {detail} or expected it to fail. It fails once this test passes.",
+    Reason.ERROR_GROWS: "The safest of them still pass, but with a larger error, so others may fail.",
     Reason.SEEDS_CHANGE_NOTHING: "Other seeds did not change what the test compares, so they show nothing.",
     Reason.NEARLY_ALL_SEEDS_FAIL: (
         "Nearly all other seeds fail. The expected values may be hard-coded for one seed, "
@@ -76,7 +77,7 @@ REASONS = {
         "Those are too few to show whether this change brought them."
     ),
     Reason.BOUND_EDITED: "This change edits the bound and moves the errors too, so they cannot be compared.",
-    Reason.FAILS_DIFFERENTLY: "The base fails too, but with another message or in fewer subtests.",
+    Reason.FAILS_DIFFERENTLY: "The base fails too, but with another message, or in fewer or other subtests.",
     Reason.ONLY_EXAMPLE_DIFFERS: (
         "The base does better on that example, which Hypothesis chose because this change fails it. "
         "On new examples, the errors are no larger than the base's."
@@ -133,7 +134,7 @@ _NOT_CHECKED = {
 _FOUND_BY_CONTROL = {
     Control.SKIPPED_TESTS: "This failure hides another.",
     Control.CI_INPUTS: "CI's own inputs do not give CI's failure, so other seeds do not explain it.",
-    Control.NOISE_IN_CI_ORDER: "After CI's earlier tests, it fails even on the inputs that pass alone.",
+    Control.NOISE_IN_CI_ORDER: "After CI's earlier tests, it does worse even on the inputs that pass alone.",
     Control.BASE_IN_CI_ORDER: "In CI's order the base fails too, but lacks a failure that CI had.",
     Control.WITHOUT_THE_CAUSE: (
         "With that cause taken away it still fails in CI's order, so a second failure lies behind this one."

@@ -59,6 +59,8 @@ class End(_Event, frozen=True):
     failures: tuple[str, ...] = ()
     output: str = ""
     """In a trial only: what a failing victim printed."""
+    failed_subtests: tuple[str, ...] = ()
+    """In a trial only."""
     failed_in_checks: bool = False
     stack: tuple[Location, ...] = ()
     """In a trial only: these two make `Attempt.stopped_at`."""

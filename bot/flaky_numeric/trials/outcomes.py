@@ -103,6 +103,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         status="failed" if failures else "skipped" if end.skip else "passed",
         failure=worst,
         further_failures=tuple(each for each in failures if each is not worst),
+        failed_subtests=end.failed_subtests,
         stopped_at=end.stack
         if end.failed_in_checks and not is_second_hand(end.comparisons, failures)
         else None,
