@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sqlite3
 import stat
 import sys
 import threading
@@ -194,6 +195,30 @@ def passes(runner, **fields):
     test = "test_a.py::test_a"
     outcome = runner.run(Trial((test,), **fields), stand_in_case(test, Run("", device="CPU")), 60)
     return [attempt.status for attempt in outcome.attempts] == ["passed"]
+
+
+@pytest.mark.parametrize("path", ["runs.db", "../runs.db"])
+@pytest.mark.parametrize("is_observed", [pytest.param(True, marks=needs_seccomp), False])
+def test_a_trials_journal_does_not_replay_its_writes(project, monkeypatch, path, is_observed):
+    monkeypatch.setattr(syscalls, "can_be_observed", lambda: is_observed)
+    killed = f"""
+import os, sqlite3
+database = sqlite3.connect({path!r}, isolation_level=None)
+assert database.execute('delete from t').rowcount == 1
+os._exit(0)"""
+    test = f"""
+        import subprocess, sys
+        def test_a():
+            subprocess.run([sys.executable, "-c", {killed!r}], check=True)
+        """
+    project.write({"test_a.py": test})
+    with contextlib.closing(sqlite3.connect(project.root / path)) as database:
+        database.executescript("pragma journal_mode=wal; create table t (x); insert into t values (1)")
+    time.sleep(0.02)
+    with runner_for(project) as runner:
+        assert passes(runner)
+        assert passes(runner)
+    assert not (project.root / f"{path}-wal").exists()
 
 
 def test_pytest_leaves_the_log_and_the_temporary_folder_of_the_test_run_alone(project, tmp_path):

@@ -26,12 +26,12 @@ _CHANGED, _CREATED, _OWN, _ADDED_TO, _SHARED, _UNDONE, _CONTENTS = _KINDS = (
 # These name the open files of the process that follows them.
 _NOT_FILES = ("/dev/fd/", "/dev/std", "/proc/", "/sys/")
 # Other jobs update these in place meanwhile: drivers' and compilers' databases, and shared memory.
-_TOOLS = re.compile(
+SHARED_BY_TOOLS = re.compile(
     r"/\.(?:nv|ccache|(?:cache|config)/(?:miopen|ccache|uv))/"
     r"|^/run/(?!media/)|^/var/log/|^/dev/shm/(?:[^/.]*$|sem\.|cuda\.)"
 )
-# SQLite's, which go with their database.
-_JOURNAL = re.compile(r"-(?:journal|wal|shm)$")
+# SQLite's and DuckDB's, which go with their database. One that stayed would replay a trial's writes.
+JOURNALS = ("-journal", "-wal", "-shm", ".wal")
 
 
 class Act(Enum):
@@ -99,7 +99,10 @@ class UndoLog:
             # A commit that the user makes meanwhile may come to need a new object of git's.
             is_in_project = is_in_project and "/.git/objects/" not in real
             if act is not Act.REMOVE and not is_removed and (is_in_project or not self._is_ours(real)):
-                self._add(_CREATED if is_in_project else _OWN, _Entry(real))
+                is_undone_at_once = self._file_of(_CHANGED, _database_of(real)).exists()
+                self._add(
+                    _CHANGED if is_undone_at_once else _CREATED if is_in_project else _OWN, _Entry(real)
+                )
         elif act is not Act.CREATE and self._would_lose(act, real, status, is_in_project):
             self._keep(act, real, status)
         elif act is Act.APPEND and not self._is_ours(real) and not self._is_written_since_start(status):
@@ -143,7 +146,7 @@ class UndoLog:
     def _would_lose(self, act: Act, path: str, status: os.stat_result, is_in_project: bool) -> bool:
         if is_in_project:
             return not self._file_of(_OWN, path).exists()
-        is_harmless = act is Act.APPEND or (act is Act.UPDATE and _TOOLS.search(path))
+        is_harmless = act is Act.APPEND or (act is Act.UPDATE and SHARED_BY_TOOLS.search(path))
         # Putting a file back renews its time, and so does adding to it.
         is_renewed = any(self._file_of(kind, path).exists() for kind in (_UNDONE, _ADDED_TO))
         is_older = status.st_ctime < self.older_than or is_renewed
@@ -269,9 +272,14 @@ def _undo(scratch: Path, kind: str, changed_until: float, again_later: bool = Fa
 
 
 def _is_left_to_others(scratch: Path, entry: _Entry, status: os.stat_result | None) -> bool:
-    database = _JOURNAL.sub("", entry.path)
+    database = _database_of(entry.path)
     is_in_place = entry.is_updated and status is not None and entry.contents.startswith(_inode_of(status))
     return (is_in_place or database != entry.path) and _file_of(scratch, _SHARED, database).exists()
+
+
+def _database_of(path: str) -> str:
+    """Return the database whose journal this is, and any other path as it is."""
+    return next((path.removesuffix(suffix) for suffix in JOURNALS if path.endswith(suffix)), path)
 
 
 def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .imports import when_imported
-from .undo import Act, UndoLog, act_of
+from .undo import JOURNALS, Act, UndoLog, act_of
 
 # For each audit event: the act, and the positions of the path and of the folder that it is relative to.
 _EVENTS = {
@@ -18,7 +18,6 @@ _EVENTS = {
     "os.chmod": (Act.UPDATE, 0, 2),
     "os.utime": (Act.APPEND, 0, 3),
     "os.truncate": (Act.OVERWRITE, 0, None),
-    "sqlite3.connect": (Act.UPDATE, 0, None),
 }
 # These write in native code, which raises no audit event. Each takes the path second.
 _NATIVE_WRITERS = (("torch", "save"), ("safetensors.torch", "save_file"), ("safetensors.numpy", "save_file"))
@@ -39,6 +38,8 @@ def _audit(log: UndoLog, event: str, arguments: tuple[Any, ...]) -> None:
         act, position, folder = _EVENTS[event]
         if path := _absolute(arguments[position], arguments[folder] if folder else None):
             log.before(act, path)
+    elif event == "sqlite3.connect":
+        _before_connecting(log, arguments[0])
     elif event == "shutil.rmtree":
         if path := _absolute(*arguments):
             log.before_removing_tree(path)
@@ -46,6 +47,12 @@ def _audit(log: UndoLog, event: str, arguments: tuple[Any, ...]) -> None:
         source, target = _absolute(arguments[0], arguments[2]), _absolute(arguments[1], arguments[3])
         if source and target:
             (log.before_moving if event == "os.rename" else log.before_linking)(source, target)
+
+
+def _before_connecting(log: UndoLog, database: object) -> None:
+    if path := _absolute(database):
+        for suffix in ("", *JOURNALS):
+            log.before(Act.UPDATE, path + suffix)
 
 
 def _watch_writer(log: UndoLog, name: str, module: Any) -> None:
