@@ -239,12 +239,49 @@ def test_the_base_may_inherit_a_variable_that_the_change_sets(project, is_inheri
         ({"export.py": "numpy.save('results/model', kernel.weights())"}, True),
         ({"Makefile": "all:\n\tpython -m kernel results/model"}, True),
         ({"Makefile": "all:\n\tcurl -o results/model $URL"}, False),
+        ({"export.py": "numpy.save(f'{sys.argv[1]}/{name}', kernel.weights())"}, True),
+        ({"ci.sh": "python3 -m kernel.export $OUT"}, True),
+        ({"ci.sh": "python3 -m pytest", "k/__init__.py": "save()", "test_b.py": "save()"}, False),
+        ({"k/__init__.py": "", "k/__main__.py": "save()"}, True),
+        ({"export.py": "numpy.save(name, 1)", "ci.sh": "aws s3 sync $BUCKET results"}, False),
+        ({"get.py": "import hub\nhub.download().save('results/model')"}, False),
+        (
+            {"get.py": "import hub, os\nimport kernel\nkernel.pack(hub.download()).save('results/model')"},
+            True,
+        ),
     ],
 )
 def test_the_tests_data_are_the_changes_if_the_project_can_make_them(project, files, may_be_the_changes):
     project.commit(RED | files | {"conftest.py": "open('results/model').read()"}).commit({"other.py": ""})
     (file,) = on_base(project.write({"results/model": "1"})).stored
     assert file.may_be_the_changes is may_be_the_changes
+
+
+needs_seccomp = pytest.mark.skipif(not syscalls.can_be_observed(), reason="needs seccomp's listeners")
+NATIVE_READER = "import subprocess\nerror = lambda: float(subprocess.check_output(['cat', {path!r}]) or 1)"
+
+
+@needs_seccomp
+@pytest.mark.parametrize(
+    ("name", "text", "is_stored"),
+    [("table", "1", True), ("lock", "", False), (".gitconfig", "1", False), ("sibling.py", "1", False)],
+)
+def test_what_only_native_code_reads_elsewhere_is_stored(project, tmp_path, name, text, is_stored):
+    files = {"kernel.py": NATIVE_READER.format(path=f"{tmp_path}/{name}"), "export.py": "save(path)"}
+    project.commit(RED | files).commit({"other.py": ""}).write({f"../{name}": text})
+    assert result(on_base(project)) == ("failed", [name] * is_stored)
+
+
+def test_a_module_that_a_test_generates_elsewhere_is_stored(project, tmp_path):
+    kernel = f"""
+        import pathlib, sys
+        sys.path.append("{tmp_path}")
+        if not (module := pathlib.Path("{tmp_path}/generated.py")).exists():
+            module.write_text("error = lambda: 0.3")
+        from generated import error
+        """
+    project.commit(RED | {"kernel.py": kernel}).commit({"other.py": ""})
+    assert result(on_base(project)) == ("failed", ["generated.py"])
 
 
 def test_what_a_fixture_caches_elsewhere_is_stored(project, tmp_path):

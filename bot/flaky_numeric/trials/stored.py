@@ -10,6 +10,7 @@ from pathlib import Path
 from flaky_numeric.model.trials import Revision, StoredFile
 from flaky_numeric.probe.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES, TORCHS_HEADERS
 from flaky_numeric.probe.layout import is_project_code
+from flaky_numeric.probe.undo import SHARED_BY_TOOLS
 from flaky_numeric.results.events import Finish
 from flaky_numeric.trials import untracked
 from flaky_numeric.trials.guard import stamp_of
@@ -21,7 +22,8 @@ from flaky_numeric.trials.worktree import Worktrees
 # More files than this in one folder are a data set, whose names need not be looked for one by one.
 MAX_NAMED_FILES = 20
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix", "/etc", "/run", "/proc", "/sys")
+_MACHINE = ("/etc", "/run", "/proc", "/sys", "/var/cache")
+_SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,8 @@ class Places:
     neutral: tuple[str, ...]
     compiled: tuple[str, ...]
     caches: tuple[str, ...]
+    own: tuple[str, ...]
+    """The job's home and temporary folders. A self-hosted runner often has them under `/opt`."""
 
     @classmethod
     def of(cls, environment: Mapping[str, str], finish: Finish | None) -> "Places":
@@ -64,6 +68,7 @@ class Places:
             folders(NEUTRAL_CACHES),
             folders(COMPILE_CACHES) + tuple(f"{path}/" for path in (finish.compile_caches if finish else ())),
             tuple(map(os.path.normpath, (cache, *named))),
+            tuple(map(os.path.normpath, (home, defaults["temporary"], environment.get("RUNNER_TEMP", home)))),
         )
 
 
@@ -142,12 +147,24 @@ def _may_be_a_product(
     path: str, read: Read, trees: Worktrees, places: Places, is_made_here: Callable[[Read], bool]
 ) -> bool:
     """Return whether the change's code may have made this file outside the project."""
-    is_in_cache = is_within(read.path, places.caches) or path.startswith(places.compiled)
-    is_systems = is_within(path, _SYSTEM) and not is_in_cache
     is_neutral = is_within(path, [trees.scratch]) or path.startswith(places.neutral) or TORCHS_HEADERS in path
-    if is_systems or is_neutral or read.modified < trees.change.began:
+    if is_neutral or read.modified < trees.change.began:
         return False
-    return is_in_cache or read.reader == "library" or (read.reader == "tests" and is_made_here(read))
+    if is_within(read.path, places.caches) or path.startswith(places.compiled):
+        return True
+    if is_within(path, _MACHINE) or _is_a_tools_own(read):
+        return False
+    # Software that was just installed or cloned is young too.
+    is_installed = is_within(path, _SOFTWARE) and not is_within(path, places.own)
+    if is_installed or (read.reader in ("import", "unknown") and path.endswith(".py")):
+        return trees.change.testing.includes(read.modified)
+    return read.reader == "library" or is_made_here(read)
+
+
+def _is_a_tools_own(read: Read) -> bool:
+    """Tell whether it is a lock or a tool's own state, which the kernel reports with all else."""
+    is_known = untracked.is_tools_own(read.path) or SHARED_BY_TOOLS.search(read.path) or "/.git" in read.path
+    return read.reader == "unknown" and bool(is_known or not read.size)
 
 
 def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:
@@ -156,12 +173,13 @@ def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:
 
 
 def stored_outside_git(transcript: Transcript, testing: Testing, places: Places) -> frozenset[StoredFile]:
-    """Return what the library read of the files that were written while tests ran."""
+    """Return what the library or native code read of the files that were written while tests ran."""
     return frozenset(
         _stored(read.path, read, True)
         for read in _left_earlier(transcript, places)
-        if read.reader == "library"
+        if read.reader in ("library", "unknown")
         and testing.includes(read.modified)
+        and not (is_within(read.path, _MACHINE) or _is_a_tools_own(read))
         and Path(read.path).is_file()
         and not read.path.startswith((*places.compiled, *places.neutral))
     )
