@@ -119,6 +119,12 @@ def raised(result):
         ("AssertionError: 'ab[90 chars]c' != 'ab[90 chars]d'", None),
         ("assert tensor(1, dtype=torch.int8) == 0", None),
         ("assert 3 <= 1", None),
+        ("AssertionError: Lists differ: [1, 2] != [1, 3] : wrong order", False),
+        ("AssertionError: The values for attribute 'dtype' do not match: torch.half != torch.float.", None),
+        ("AssertionError: 7 != 9\nassert False", None),
+        ("assert 17 is None", None),
+        ("assert 17 == -1", None),
+        ("assert ['lse'] == []", None),
         ("ValueError: results differ", None),
     ],
 )

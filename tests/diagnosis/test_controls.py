@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report import gate
 from support.history import SimulatedHistory
-from support.simulation import Skip, Suite, bystanders, leaves, passes, sets, writes
+from support.simulation import Skip, Suite, bystanders, leaves, measurement, passes, sets, writes
 
 DTYPE, THREADS = "torch.default_dtype", "torch.num_threads"
 FIRST, POLLUTER, TEST = "test_a.py::test_first", "test_b.py::test_half", "test_z.py::test_gemm"
@@ -145,6 +146,25 @@ def loses_precision(forward):
 def test_a_pass_in_cis_order_hides_no_new_loss_of_precision(forward, first, flaky):
     _, finding = with_later_check(first, loses_precision(forward))
     assert finding.flaky is flaky and ("so others may fail" in notes(finding)) is not flaky
+
+
+@pytest.mark.parametrize(("first", "flaky"), [(passes, True), (fills_a_new_cache, False)])
+def test_noise_in_a_later_check_is_no_loss_of_precision_and_hides_none(first, flaky):
+    def with_atomics(process):
+        later = process.chance.uniform(0, 0.45) + 0.55 * bool(process.hidden)
+        return ratio if (ratio := seeded(process)) > 1 else [ratio, later]
+
+    assert {with_later_check(first, with_atomics, seed=seed)[1].flaky for seed in range(60)} == {flaky}
+
+
+def test_a_loss_of_precision_that_comes_and_goes_is_not_tried_away():
+    losses = iter([0.9])
+
+    def once(process):
+        is_tried = process.hidden and process.seeds_imports
+        return ratio if (ratio := seeded(process)) > 1 else [ratio, next(losses, 0.01) if is_tried else 0.01]
+
+    assert not with_later_check(fills_a_new_cache, once)[1].flaky
 
 
 def test_only_the_true_base_shows_that_a_loss_of_precision_is_old(monkeypatch):
@@ -448,6 +468,37 @@ def test_an_old_failure_does_not_clear_a_new_one_of_its_teardown(on_base, introd
     tests = {f"{TEST}[{number}]": with_teardown for number in range(others + 1)}
     findings = Suite({FIRST: leaves("buffer"), **tests}).triage().values()
     assert {finding.introduced for finding in findings} == {introduced}
+
+
+def cosine(value):
+    return Measurement(value=value, bound=0.99, ratio=(1 - value) * 100, rule="similarity", scale=1)
+
+
+@pytest.mark.parametrize(
+    ("on_change", "on_base", "introduced"),
+    [
+        (2, 0.5, None),
+        (2, 1.5, False),
+        (30, 2, None),
+        (30, 29.9, False),
+        (measurement(math.nan, mismatched=1), 30, None),
+        (cosine(0.2), cosine(0.8), None),
+        (cosine(0.8), cosine(0.2), False),
+    ],
+)
+def test_an_old_subtest_does_not_clear_another_that_earlier_tests_break(on_change, on_base, introduced):
+    def subtests(process):
+        return [50, 0.5 if not process.hidden else on_base if process.on_base else on_change]
+
+    assert Suite({FIRST: leaves("cache"), TEST: subtests}).triage()[TEST].introduced is introduced
+
+
+@pytest.mark.parametrize(("first", "flaky"), [(passes, True), (fills_a_new_cache, False)])
+def test_a_flaky_subtest_does_not_excuse_another_that_earlier_tests_break(first, flaky):
+    def subtests(process):
+        return [seeded(process), 1.02 if process.hidden else 0.1]
+
+    assert Suite({FIRST: first, TEST: subtests}).triage(recorded=True)[TEST].flaky is flaky
 
 
 @pytest.mark.parametrize(("is_old", "introduced"), [(True, False), (False, None)])

@@ -132,7 +132,7 @@ def test_one_more_failing_subtest_is_not_excused_by_the_base(project):
         """
     project.commit({"kernel.py": "errors = 0.5, 0.0", "test_a.py": test})
     verdict, introduced = ruling(project.commit({"kernel.py": "errors = 0.5, 0.3"}))
-    assert (verdict, introduced) == ("reproducible", None) and "fewer subtests" in notes(project)
+    assert (verdict, introduced) == ("reproducible", None) and "other subtests" in notes(project)
 
 
 def test_generated_code_whose_generator_changed_casts_doubt(project):
@@ -146,11 +146,11 @@ def test_a_new_test_runs_on_the_bases_library(project):
     assert ruling(project) == ("regression", True)
 
 
-@pytest.mark.parametrize(("base_fails_at", "introduced"), [("first", None), ("second", False)])
+@pytest.mark.parametrize(("base_fails_at", "introduced"), [("forward", None), ("backward", False)])
 def test_the_base_must_fail_at_the_same_assertion_wherever_that_has_moved(project, base_fails_at, introduced):
-    test = "from kernel import *\ndef test_a():\n    assert first < 0.1\n    assert second < 0.1\n"
-    project.commit({"kernel.py": f"first = second = 0.0\n{base_fails_at} = 0.3", "test_a.py": test})
-    project.commit({"kernel.py": "first, second = 0.0, 0.3", "test_a.py": "# A comment.\n" + test})
+    test = "from kernel import *\ndef test_a():\n    assert forward < 0.1\n    assert backward < 0.1\n"
+    project.commit({"kernel.py": f"forward = backward = 0.0\n{base_fails_at} = 0.3", "test_a.py": test})
+    project.commit({"kernel.py": "forward, backward = 0.0, 0.3", "test_a.py": "# A comment.\n" + test})
     assert ruling(project) == ("reproducible", introduced)
 
 

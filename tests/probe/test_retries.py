@@ -51,3 +51,24 @@ def test_the_last_attempt_does_not_stand_for_the_earlier_ones(project):
     assert (red.failure.measurement.value, skipped.failure.measurement.value) == (0.5, 0.5)
     assert [failure.exception for failure in red.further_failures] == ["TypeError"]
     assert (red.passed_on_retry, skipped.passed_on_retry) == (False, True)
+
+
+def test_an_attempt_that_a_retry_hid_keeps_each_of_its_failures(project):
+    source = """
+        import pytest
+
+        errors = [0.12, 0.01]
+
+        @pytest.fixture
+        def error():
+            yield errors[0]
+            if errors.pop(0) > 0.1:
+                raise MemoryError
+
+        def test_a(error):
+            assert error < 0.1
+        """
+    project.write({"test_a.py": source}).pytest("--flaky-numeric", "-p", "pytest_rerunfailures", "--reruns=2")
+    (case,) = load_results(["results.xml"], project.root, Config()).cases
+    assert len(case.failed.in_one_attempt) == 2
+    assert [failure.exception for failure in case.failed.further_failures] == ["MemoryError"]

@@ -192,6 +192,12 @@ def test_a_failure_at_another_line_is_kept_unless_both_are_near_misses(load, err
     assert len(case.failed.further_failures) == further
 
 
+@pytest.mark.parametrize(("tag", "count"), [("failure", 2), ("rerunFailure", 0)])
+def test_failing_subtests_are_counted_however_alike_and_retries_are_not(load, tag, count):
+    (case,) = load(junit(testcase("test_a", NEAR_MISS, inside=f'<{tag} message="{NEAR_MISS}"/>'))).cases
+    assert (len(case.failed.in_one_attempt), case.failed.further_failures) == (count, ())
+
+
 def test_a_retry_in_one_file_does_not_hide_the_worse_miss_behind_anothers(load):
     retried = testcase("test_a", inside='<flakyFailure message="assert 9.5 &lt; 0.001"/>')
     device = '<properties><property name="device" value="H100"/></properties><testcase'

@@ -16,6 +16,7 @@ from flaky_numeric.model.state import LeftState
 from flaky_numeric.model.traces import Traced
 from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, StoredFile, Trial
 from flaky_numeric.report.findings import finding_of
+from flaky_numeric.results.junit import if_several
 from flaky_numeric.results.load import cases_of
 from flaky_numeric.scan import report_of
 from flaky_numeric.scanning import parts
@@ -214,7 +215,10 @@ class Suite:
                 further = tuple(
                     each for each in attempt.further_failures if each.kind != attempt.failure.kind
                 )
-                failed = FailedTest(test, test, attempt.failure, further_failures=further)
+                each_one = if_several((attempt.failure, *attempt.further_failures))
+                failed = FailedTest(
+                    test, test, attempt.failure, further_failures=further, in_one_attempt=each_one
+                )
                 standing = tuple({change.name: change for change in changes}.values())
                 failures.append(
                     replace(failed, random_state=attempt.random_state, changes=standing)

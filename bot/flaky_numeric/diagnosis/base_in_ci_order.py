@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.explanations import Constant, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, not_shown
+from flaky_numeric.diagnosis.samples import Sample, has_each_of_cis, not_shown
 from flaky_numeric.diagnosis.stored_files import why_not_cold
 from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision, Trial, as_in_ci
@@ -32,7 +32,8 @@ def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | N
 
 def result_on_base(on_base: Sample, case: Case) -> ControlResult:
     """Return the control's result, which passes only if that run has each of CI's failures of the test."""
-    if not_shown((case.failure, *case.failed.further_failures), case, on_base.runs):
+    has_them_together = any(has_each_of_cis(run, case) for run in on_base.runs)
+    if not has_them_together or not_shown((case.failure, *case.failed.further_failures), case, on_base.runs):
         return ControlResult(Status.FAILED)
     problem = Problem(Reason.CONTAMINATED) if on_base.outcome.contamination else why_not_cold(on_base)
     return not_run(problem) if problem else PASSED

@@ -31,6 +31,7 @@ from flaky_numeric.diagnosis.stored_files import (
     read_by_each_side,
     why_not_cold,
 )
+from flaky_numeric.diagnosis.whole_result import hides_other_elements
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.trials import Attempt, Revision, Trial
 
@@ -134,7 +135,7 @@ def _what_hides_the_rest(investigation: Investigation, explanation: Explanation)
         return Reason.DIES_BEFORE_THE_END
     if may_stop_early(investigation, failing.all_failures):
         return Reason.LATER_CHECKS_UNSEEN
-    return Reason.ONLY_ONE_FIGURE if all(map(comparison.hides_other_elements, runs)) else None
+    return Reason.ONLY_ONE_FIGURE if all(map(hides_other_elements, runs)) else None
 
 
 def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> bool:

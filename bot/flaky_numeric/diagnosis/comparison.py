@@ -18,8 +18,8 @@ from flaky_numeric.diagnosis.samples import (
     total,
 )
 from flaky_numeric.diagnosis.statistics import ALPHA
-from flaky_numeric.model.measurement import Measurement, badness, worst_severity
-from flaky_numeric.model.results import Failure, Kind, Location
+from flaky_numeric.model.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
+from flaky_numeric.model.results import Kind, Location
 from flaky_numeric.model.trials import Attempt
 
 MIN_RUNS_TO_CLEAR = 50
@@ -27,13 +27,8 @@ MIN_RUNS_TO_CLEAR = 50
 MAX_RATE_FACTOR = 3
 # So many mismatches more or less are only elements that lie right at the bound.
 BORDERLINE_ELEMENTS = 20
-_LESS_IS_BETTER = ("sum", "max", "ceiling")
 _LEVEL_OF_NAN = 1e30
 _ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
-# As pytest words a failed equality, and as unittest does.
-_BOTH_SIDES = re.compile(r"^(?:\w+: )?assert (.+) (?:==|is) (.+)$|^AssertionError: (.+) != (.+)$", re.M)
-_SUMMARY = re.compile(r"\.\.\.|…| chars\]|^(?:np\.|\w+\()?(?:True|False|0(?![\d.]))")
-_NOT_RAISED = re.compile(r"DID NOT (?:RAISE|WARN)|\w not raised")
 
 Pair = tuple[Attempt, Attempt]
 
@@ -66,34 +61,6 @@ def agree(ours: Attempt, its: Attempt) -> bool:
     return _computed(ours) == _computed(its)
 
 
-def hides_other_elements(attempt: Attempt) -> bool:
-    """Tell whether one of its failures would look the same if other elements broke."""
-    further = ((each, each.measurement) for each in attempt.further_failures)
-    return any(
-        _is_one_figure(measured) if measured else not _shows_the_whole_result(failure)
-        for failure, measured in ((attempt.failure, attempt.measurement), *further)
-        if failure
-    )
-
-
-def _shows_the_whole_result(failure: Failure) -> bool:
-    """Tell whether the message has both sides in full, and neither is a verdict or an error of zero."""
-    if failure.kind == "numeric" or not (shown := _BOTH_SIDES.search(failure.message)):
-        return bool(_NOT_RAISED.search(failure.message))
-    return not any(_SUMMARY.search(side) for side in shown.groups() if side)
-
-
-def _is_one_figure(measured: Measurement) -> bool:
-    """Tell whether one element may decide it. Behind a near miss, the others can be no worse than near."""
-    counts_the_rest = measured.mismatched is not None and measured.mismatched != measured.total
-    if measured.severity == "near" or counts_the_rest:
-        return False
-    if measured.total not in (None, 1):
-        return measured.typical_miss is None
-    # A lone number is a result if another is expected of it. Held against zero or a bound, it is an error.
-    return not (measured.scale and math.isfinite(measured.error or 0))
-
-
 def has_larger_misses(change: Sample, base: Sample) -> bool:
     """Tell whether mismatches have grown behind a large one of the base's, in every run."""
     pairs = at_same_seeds(change, base) or product(change.runs, base.runs)
@@ -105,12 +72,12 @@ def has_larger_misses(change: Sample, base: Sample) -> bool:
     return min(rises, default=1) > 1 + SAME_ERROR
 
 
-def has_larger_error(run: Attempt, usual: Iterable[Attempt]) -> bool:
-    """Tell whether it came materially closer to any of the test's bounds than all the usual runs did."""
+def has_larger_error(run: Attempt, usual: Iterable[Attempt], by: float = MATERIAL_MOVE) -> bool:
+    """Tell whether it came closer to any of the test's bounds than all usual runs, by that share of it."""
     largest: dict[Location, float] = defaultdict(float)
     for each in (each for other in usual for each in other.comparisons):
         largest[each.location] = max(largest[each.location], badness(each.measurement))
-    return any(badness(each.measurement) > largest[each.location] + MATERIAL_MOVE for each in run.comparisons)
+    return any(badness(each.measurement) > largest[each.location] + by for each in run.comparisons)
 
 
 def has_new_symptoms(change: Sample, base: Sample) -> bool:
@@ -184,7 +151,7 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
         return not counts or (miss.mismatched or 0) <= statistics.tail_limit(counts) + BORDERLINE_ELEMENTS
     if any(has_error(attempt, miss.error) for attempt in runs.attempts):
         return True
-    if miss.error is not None and not miss.exact and miss.rule in _LESS_IS_BETTER:
+    if miss.error is not None and not miss.exact and miss.rule in LESS_IS_BETTER:
         # Its ratio is only an upper limit.
         size, sizes = (
             miss.error,
@@ -249,7 +216,7 @@ def rise(change: Sequence[Sample], base: Sequence[Sample]) -> float:
 
 
 def _errors(sample: Sample) -> list[float]:
-    errors = (each.error for each in measurements(sample.attempts) if each.rule in _LESS_IS_BETTER)
+    errors = (each.error for each in measurements(sample.attempts) if each.rule in LESS_IS_BETTER)
     return [error for error in errors if error is not None and math.isfinite(error)]
 
 

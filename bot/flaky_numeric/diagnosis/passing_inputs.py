@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import cycle, islice, permutations
 
-from flaky_numeric.diagnosis.baseline import fails_alike_on_base, may_stop_early
+from flaky_numeric.diagnosis.baseline import PROCESSES, fails_alike_on_base, may_stop_early
 from flaky_numeric.diagnosis.comparison import has_larger_error, is_small_miss
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Evidence
@@ -13,7 +13,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.noise_controls import cis_predecessors
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, predecessors_of
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, predecessors_of
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.trials import Attempt, Trial
 
@@ -48,6 +48,9 @@ def _is_a_pass_after(predecessors: tuple[str, ...], sample: Sample) -> bool:
 
 
 def had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool:
+    """Tell whether the test has checks for which CI's own error does not account."""
+    if evidence.case.failed.in_one_attempt:
+        return True
     # CI's traceback may lack frames, so it counts only where no rerun has failed.
     if reruns := [run for entry in evidence.ledger.on_change for run in entry.sample.failed]:
         return may_stop_early(investigation, reruns[:1])
@@ -82,17 +85,30 @@ def _checked_errors(
     investigation: Investigation, in_order: Sample, alone: Trial, usual: Sequence[Attempt]
 ) -> Steps[ControlResult]:
     """Accept a pass only if its errors come alone or on the base too. Safe inputs survive lost precision."""
-    if not has_larger_error(in_order.runs[0], usual):
-        return PASSED
-    # A seed that governs the imports too may give other inputs than it did in the sweep.
+    run, others = in_order.runs[0], list(usual)
+    own: list[Attempt] = []
     on_base = [investigation.on_base(in_order.trial)] if investigation.context.has_base else []
-    for trial in (alone, *on_base):
+    # Run it alone again, since a seed that governs the imports too may give other inputs than in the sweep.
+    for trial in (alone, *on_base, *[alone] * (PROCESSES - 1), *[in_order.trial] * (PROCESSES - 1)):
+        # Only noise earns another try in CI's order. A rise that comes and goes would be tried away.
+        if not has_larger_error(run, others) or (trial is in_order.trial and not _is_noisy(own)):
+            break
         if not investigation.has_time_for(trial):
             return not_run(Problem(Reason.TOO_SLOW))
-        other = yield from investigation.run(Role.CHECK, trial)
-        if not (other.outcome.contamination or has_larger_error(in_order.runs[0], [*usual, *other.runs])):
-            return PASSED
-    return ControlResult(Status.FAILED, Problem(Reason.ERROR_GROWS))
+        sample = yield from investigation.run(Role.CHECK, trial)
+        if trial is in_order.trial:
+            run = sample.runs[0] if sample.always_passes else run
+        elif not sample.outcome.contamination:
+            others += sample.runs
+            own += sample.runs if trial is alone else ()
+    return (
+        ControlResult(Status.FAILED, Problem(Reason.ERROR_GROWS)) if has_larger_error(run, others) else PASSED
+    )
+
+
+def _is_noisy(runs: Sequence[Attempt]) -> bool:
+    """Tell whether an error moves by more than its last digits between runs on the same inputs."""
+    return any(has_larger_error(one, [other], by=SAME_ERROR) for one, other in permutations(runs, 2))
 
 
 def _may_be_noise(run: Attempt) -> bool:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from flaky_numeric.diagnosis.hardware import ran_on_cis_device
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.model.measurement import Measurement, badness, worst_severity
+from flaky_numeric.model.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
@@ -153,12 +153,42 @@ def _fails_the_same_way(failure: Failure, case: Case) -> bool:
 def not_shown(failures: Iterable[Failure], case: Case, runs: Iterable[Attempt]) -> list[Failure]:
     """List those of CI's failures of a test that none of the runs has, in any subtest or phase."""
     seen = [(run, each) for run in runs for each in (run.failure, *run.further_failures) if each]
-    cases = (replace(case, failed=replace(case.failed, failure=failure)) for failure in failures)
     return [
         own.failure
-        for own in cases
+        for own in (_as_if_only(failure, case) for failure in failures)
         if not any(_dies_too(run, own) or _fails_the_same_way(each, own) for run, each in seen)
     ]
+
+
+def has_each_of_cis(run: Attempt, case: Case) -> bool:
+    """Tell whether the run has a failure of its own, and no smaller, for each of CI's subtests and phases."""
+    left = sorted(filter(None, (run.failure, *run.further_failures)), key=_size)
+    for in_ci in sorted(case.failed.in_one_attempt, key=_size, reverse=True):
+        alike = (each for each in left if _fails_the_same_way(each, _as_if_only(in_ci, case)))
+        # Other inputs move a near miss.
+        least = -math.inf if worst_severity([in_ci.measurement]) == "near" else _size(in_ci)
+        matches = (
+            each
+            for each in alike
+            if _size(each) >= least or math.isclose(_size(each), least, rel_tol=SAME_ERROR)
+        )
+        if not (match := next(matches, None)):
+            return False
+        left.remove(match)
+    return True
+
+
+def _size(failure: Failure) -> float:
+    """Rank it by its error, since a ratio from a message is only an upper limit."""
+    if (measured := failure.measurement) is None or measured.error is None:
+        return -math.inf
+    if math.isnan(measured.error):
+        return math.inf
+    return measured.error if measured.rule in LESS_IS_BETTER else -measured.error
+
+
+def _as_if_only(failure: Failure, case: Case) -> Case:
+    return replace(case, failed=replace(case.failed, failure=failure))
 
 
 def _differs_only_in_style(one: Failure, other: Failure) -> bool:

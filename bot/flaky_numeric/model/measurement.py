@@ -18,6 +18,7 @@ Rule = Literal[
     "similarity",  # value >= bound, where 1 is perfect: cosine, accuracy
     "decibels",  # value >= bound, on a logarithmic scale: SQNR, PSNR
 ]
+LESS_IS_BETTER: tuple[Rule, ...] = ("sum", "max", "ceiling")
 
 NEAR_RATIO = 10
 # Ten times a bound that already allows this share of the values is no rounding error.

@@ -112,6 +112,8 @@ class FailedTest:
     """What the record shows had changed, and was not undone, when the test began."""
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests, attempts and phases for which `failure` cannot stand."""
+    in_one_attempt: tuple[Failure, ...] = ()
+    """If several of its subtests and phases failed in one attempt: each of them, however alike."""
     provocation: Provocation | None = None
     attempts: int = 1
     """How many failed, as far as a record shows."""

@@ -15,6 +15,8 @@ from typing import Any
 
 FORMAT = 1
 SUFFIX = ".flaky-numeric.jsonl"
+# Of the subtests and phases of one attempt.
+KEPT_FAILURES = 20
 
 
 class Journal:

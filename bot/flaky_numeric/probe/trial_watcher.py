@@ -15,7 +15,7 @@ from . import captured, conditions, devices, examples, generators, hooks, isolat
 from .children import Children
 from .following import Following
 from .imports import install_hook, seconds_importing
-from .journal import FORMAT, Journal
+from .journal import FORMAT, KEPT_FAILURES, Journal
 from .last_check import Checks
 from .layout import is_test_code
 from .libraries import ImportedLibraries
@@ -25,7 +25,7 @@ from .parameters import are_spelled_out, digests_of
 from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan
 from .provenance import Provenance
 from .seeding import Seeding
-from .watcher import KEPT_FAILURES, Execution, Watcher, Wrapper
+from .watcher import Execution, Watcher, Wrapper
 
 _POLL_SECONDS = 0.005
 

@@ -12,12 +12,11 @@ from _pytest.assertion import rewrite
 from . import assertions, collector, devices, generators, gpu_settings, helper_imports, patches, settings
 from .children import Children, gpu_seen_by_a_child
 from .imports import failed_hooks, install_hook, when_imported
-from .journal import Journal
+from .journal import KEPT_FAILURES, Journal
 from .snapshots import Snapshots
 
 PLUGIN_NAME = "flaky-numeric-watcher"
 KEPT_TEXT = 50_000
-KEPT_FAILURES = 20
 
 Wrapper = Generator[None, Any, None]
 

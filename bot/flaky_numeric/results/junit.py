@@ -12,11 +12,13 @@ from junitparser import xunit2
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness, worst_severity
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Run
+from flaky_numeric.probe.journal import KEPT_FAILURES
 from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.xml_stream import cases_and_properties
 
-_FAILED = {"failure", "error", "flakyFailure", "flakyError", "rerunFailure", "rerunError"}
+_FINAL = {"failure", "error"}
+_FAILED = {*_FINAL, "flakyFailure", "flakyError", "rerunFailure", "rerunError"}
 _DEVICE_PROPERTIES = {"device", "device_name", "gpu", "gpu_name", "accelerator"}
 # A near miss must not hide a fault.
 _GRAVITY = {"device-fault": 3, "crash": 2, "numeric": 1}
@@ -59,6 +61,11 @@ def failures_unlike(worst: Failure, failures: Iterable[Failure]) -> tuple[Failur
     return tuple(kept[1:])
 
 
+def if_several(failures: Sequence[Failure]) -> tuple[Failure, ...]:
+    """Return as many of one attempt's failures as a trial keeps, or none if it had only one."""
+    return tuple(failures[:KEPT_FAILURES]) if len(failures) > 1 else ()
+
+
 def _are_alike(one: Failure, other: Failure) -> bool:
     severities = {worst_severity([each.measurement]) for each in (one, other)}
     # A near miss cannot stand for a miss of unknown size, though it ranks above one.
@@ -80,6 +87,7 @@ class _Reader:
         self._suite: Element | None = None
         self._skipped: set[str] = set()
         self._failed: dict[str, FailedTest] = {}
+        self._final_failures: dict[str, list[Failure]] = {}
         self._repeated: dict[str, str] = {}
         self._declared_but_unseen = 0
 
@@ -125,6 +133,8 @@ class _Reader:
         )
         causes = [each for each in attempts if not _COUNT_OF_SUBTESTS.fullmatch(each.get("message", ""))]
         failures = [self._read(attempt, output) for attempt in causes or attempts]
+        final = self._final_failures.setdefault(test, [])
+        final += (each for each, attempt in zip(failures, causes, strict=False) if attempt.tag in _FINAL)
         if earlier := self._failed.get(test):
             failures = [earlier.failure, *earlier.further_failures, *failures]
         worst = worst_failure(failures)
@@ -134,6 +144,7 @@ class _Reader:
             replace(worst, device=_device(properties) or worst.device),
             passed_on_retry=not (case.is_failure or case.is_error),
             further_failures=failures_unlike(worst, failures),
+            in_one_attempt=if_several(final),
         )
 
     def _read(self, attempt: Element, output: str) -> Failure:

@@ -13,7 +13,7 @@ from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names
 from flaky_numeric.results.comparisons import measurement_of
-from flaky_numeric.results.junit import STOPPED_EARLY, failures_unlike, worst_failure
+from flaky_numeric.results.junit import STOPPED_EARLY, failures_unlike, if_several, worst_failure
 from flaky_numeric.results.messages import read_failure
 
 DIED = Failure("crash", "The process died while this test was running.")
@@ -74,12 +74,19 @@ class _Process:
         self._note(end.changes, test)
 
     def _add_failure(self, test: str, end: events.End) -> None:
-        failure = worst_failure([read_failure(text, patterns=self.patterns) for text in end.failures])
+        failures = [read_failure(text, patterns=self.patterns) for text in end.failures]
+        failure = worst_failure(failures)
+        further = failures_unlike(failure, failures)
         # The figures that a bare `allclose` does not print.
         if badness(failure.measurement) < 0:
             failure = replace(failure, measurement=measurement_of(failure, end.comparisons))
         failure = replace(failure, seeds=failure.seeds or end.own_seeds)
-        attempt = replace(self._failed(end.test, failure), random_state=end.random_state)
+        attempt = replace(
+            self._failed(end.test, failure),
+            random_state=end.random_state,
+            further_failures=further,
+            in_one_attempt=if_several(failures),
+        )
         earlier = self.failed.get(test)
         self.failed[test] = _of_both_attempts(earlier, attempt) if earlier else attempt
         self.skipped.discard(test)
@@ -125,8 +132,14 @@ class _Process:
 def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
     """Keeps the worse with its inputs, and beside it the failures that are unlike it."""
     worse = earlier if worst_failure([earlier.failure, later.failure]) is earlier.failure else later
-    others = failures_unlike(worse.failure, (earlier.failure, *earlier.further_failures, later.failure))
-    return replace(worse, passed_on_retry=False, further_failures=others, attempts=earlier.attempts + 1)
+    failures = (failure for each in (earlier, later) for failure in (each.failure, *each.further_failures))
+    return replace(
+        worse,
+        passed_on_retry=False,
+        further_failures=failures_unlike(worse.failure, failures),
+        in_one_attempt=max(earlier.in_one_attempt, later.in_one_attempt, key=len),
+        attempts=earlier.attempts + 1,
+    )
 
 
 def read_record(

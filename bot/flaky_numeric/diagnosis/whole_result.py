@@ -1,0 +1,58 @@
+"""Does a failure show the whole result? If not, the same failure on the base may hide new damage."""
+
+import ast
+import math
+import re
+
+from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.model.results import Failure
+from flaky_numeric.model.trials import Attempt
+
+_PLAIN_ASSERT = re.compile(r"^(?:\w+: )?assert ", re.M)
+_PYTESTS_SIDES = re.compile(r"^(?:\w+: )?assert (.+) (?:==|is) (.+)$", re.M)
+_UNITTESTS_SIDES = re.compile(r"^AssertionError: (?:\w+ differ: )?(.+) != (.+?)(?: : .*)?$", re.M)
+# What was cut short, a verdict, or how a search for differences says that it found none.
+_SUMMARY = re.compile(
+    r"\.\.\.|…| chars\]|^(?:np\.|\w+\()?(?:True|False|0(?![\d.]))|^(?:None|-1|\[\]|\{\}|(?:set)?\(\)|'')$"
+)
+_NOT_RAISED = re.compile(r"DID NOT (?:RAISE|WARN)|\w not raised")
+
+
+def hides_other_elements(attempt: Attempt) -> bool:
+    """Tell whether one of its failures would look the same if other elements broke."""
+    further = ((each, each.measurement) for each in attempt.further_failures)
+    return any(
+        _is_one_figure(measured) if measured else not _shows_the_whole_result(failure)
+        for failure, measured in ((attempt.failure, attempt.measurement), *further)
+        if failure
+    )
+
+
+def _shows_the_whole_result(failure: Failure) -> bool:
+    """Tell whether the message has both sides of an equality in full, and neither only sums up a result."""
+    # The message of a plain `assert` may look like unittest's, and name only the first difference.
+    is_plain = bool(_PLAIN_ASSERT.search(failure.message))
+    shown = (_PYTESTS_SIDES if is_plain else _UNITTESTS_SIDES).search(failure.message)
+    if failure.kind == "numeric" or not shown:
+        return bool(_NOT_RAISED.search(failure.message))
+    return all(_is_an_expression(side) and not _SUMMARY.search(side) for side in shown.groups())
+
+
+def _is_an_expression(text: str) -> bool:
+    """Tell a value from prose, such as torch's on a dtype, after which it compares no element."""
+    try:
+        ast.parse(text, mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def _is_one_figure(measured: Measurement) -> bool:
+    """Tell whether one element may decide it. Behind a near miss, the others can be no worse than near."""
+    counts_the_rest = measured.mismatched is not None and measured.mismatched != measured.total
+    if measured.severity == "near" or counts_the_rest:
+        return False
+    if measured.total not in (None, 1):
+        return measured.typical_miss is None
+    # A lone number is a result if another is expected of it. Held against zero or a bound, it is an error.
+    return not (measured.scale and math.isfinite(measured.error or 0))
