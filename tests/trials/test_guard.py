@@ -1,11 +1,13 @@
 """Whatever a trial does to the user's files is undone, whether the kernel or the probe tells of it."""
 
 import contextlib
+import mmap
 import os
 import shutil
 import sqlite3
 import stat
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -18,7 +20,7 @@ from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import undo
 from flaky_numeric.probe.undo import Act
 from flaky_numeric.trials import leftovers, syscalls
-from flaky_numeric.trials.factory import RunnerFactory
+from flaky_numeric.trials.factory import RunnerFactory, guard_for
 from flaky_numeric.trials.guard import Guard
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project
@@ -119,6 +121,38 @@ def test_a_trials_own_line_and_a_time_in_the_future_are_no_signs_of_another_job(
     for _ in range(2):
         run(guard, files, "sh", "-c", "f=../.cache/data; printf + >>$f; printf n 1<>$f; printf n 1<>a.txt")
     assert ((tmp_path / ".cache/data").read_text(), (files.root / "a.txt").read_text()) == ("old++", "a")
+
+
+def test_files_that_share_an_inode_a_size_and_a_time_keep_their_own_contents(files, guard, monkeypatch):
+    monkeypatch.setattr(undo, "_name_of", lambda _: "recycled")
+    with guard.trial():
+        for name in ("a.txt", "b.txt"):
+            guard.before(Act.OVERWRITE, str(files.root / name))
+            files.write({name: "new"})
+    assert [(files.root / name).read_text() for name in ("a.txt", "b.txt")] == ["a", "b"]
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs tmpfs")
+def test_a_write_through_a_memory_map_is_undone(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        (path := Path(folder, "table.npy")).write_bytes(b"1")
+        guard = Guard.over([Path(folder)], tmp_path / "scratch")
+        for _ in range(2):
+            with guard.trial():
+                guard.before(Act.UPDATE, str(path))
+                with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as table:
+                    table[0] += 1
+            assert path.read_bytes() == b"1"
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_what_a_link_leads_to_is_guarded_under_its_real_path(files, tmp_path, is_tracked):
+    files.commit({} if is_tracked else {".gitignore": "link"})
+    guard = guard_for(Project(files.root, sys.executable), tmp_path / "scratch")
+    with guard.trial():
+        guard.before(Act.APPEND, str(path := tmp_path / "elsewhere/e.txt"))
+        path.write_text("e and more")
+    assert path.read_text() == "e"
 
 
 @needs_seccomp

@@ -6,6 +6,7 @@ owner is editing, is left alone. The log is on disk, so it outlasts a kill, and 
 
 import contextlib
 import errno
+import filecmp
 import hashlib
 import json
 import math
@@ -128,7 +129,7 @@ class UndoLog:
     def before_linking(self, source: str, target: str) -> None:
         """Keep a file that gets a second name, under which it can be written too."""
         # The probe also hears of the links that this log makes.
-        if Path(target).parent != self._folder(_CONTENTS):
+        if Path(target).parent.parent != self._folder(_CONTENTS):
             self.before(Act.REMOVE, source)
             self.before(Act.CREATE, target)
 
@@ -161,8 +162,10 @@ class UndoLog:
         if stat.S_ISLNK(mode):
             contents = str(Path(path).readlink())
         elif stat.S_ISREG(mode):
-            contents = _name_of(status)
+            # Inodes are used again, and the files of one archive may share their size and time.
+            contents = f"{_name_of(status)}/{self._file_of(_CHANGED, path).name}"
             if not (kept := self._folder(_CONTENTS) / contents).exists():
+                kept.parent.mkdir(exist_ok=True)
                 # A file that is only removed needs no copy.
                 _link_or_copy(path, kept) if act is Act.REMOVE else _copy(path, kept)
         elif not stat.S_ISDIR(mode):
@@ -184,9 +187,11 @@ class UndoLog:
 
     def _unshare(self, path: str, status: os.stat_result) -> None:
         """Copy a file that is kept as a hard link, since writing to it would change what is kept."""
-        kept = self._folder(_CONTENTS) / _name_of(status)
-        if status.st_nlink > 1 and kept.exists() and kept.samefile(path):
-            _copy(path, kept)
+        for kept in (
+            list(self._folder(_CONTENTS).glob(f"{_name_of(status)}/*")) if status.st_nlink > 1 else ()
+        ):
+            if kept.samefile(path):
+                _copy(path, kept)
 
     def _add(self, kind: str, entry: _Entry) -> None:
         """Write an entry unless the path has one. Half of one, on a full disk, must not pass for a whole."""
@@ -296,7 +301,7 @@ def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> No
         return
     if stat.S_ISDIR(entry.mode):
         path.mkdir(exist_ok=True)
-    elif status is None or (_name_of(status), status.st_ctime_ns) != (entry.contents, entry.touched_ns):
+    elif status is None or not _is_as_kept(entry, status, contents / entry.contents):
         _restore_contents(entry, status, contents / entry.contents)
     status = path.stat()
     if status.st_mode != entry.mode:
@@ -304,6 +309,14 @@ def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> No
     if (status.st_uid, status.st_gid) != (entry.owner, entry.group):
         with contextlib.suppress(PermissionError):
             os.chown(path, entry.owner, entry.group)
+
+
+def _is_as_kept(entry: _Entry, status: os.stat_result, kept: Path) -> bool:
+    if (_name_of(status), status.st_ctime_ns) != (kept.parent.name, entry.touched_ns):
+        return False
+    # On tmpfs, a write through a memory map moves none of the file's times.
+    filecmp.clear_cache()
+    return not entry.is_updated or filecmp.cmp(entry.path, kept, shallow=False)
 
 
 def _restore_contents(entry: _Entry, status: os.stat_result | None, kept: Path) -> None:

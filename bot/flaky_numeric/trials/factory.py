@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import head_commit, top_of
+from flaky_numeric.git import head_commit, top_of, tracked_links, untracked
 from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.results.checkout import Checkout
@@ -98,9 +98,16 @@ class RunnerFactory:
 
 
 def guard_for(project: Project, scratch: Path, trees: Worktrees | None = None) -> Guard:
-    """Guard the checkout, and the base's trees, so that each trial finds them as the first did."""
+    """Guard the checkout, what its links lead to and the base's trees, for each trial to find alike."""
     bases = [trees.top(revision) for revision in (Revision.BASE, Revision.BASE_LIBRARY)] if trees else []
-    return Guard.over([trees.checkout if trees else top_of(project.root) or project.root, *bases], scratch)
+    top = trees.checkout if trees else top_of(project.root)
+    paths = [top / name for name in (*tracked_links(top), *untracked(top))] if top else project.root.iterdir()
+    links = (
+        path
+        for path in paths
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(top or project.root)
+    )
+    return Guard.over([top or project.root, *links, *bases], scratch)
 
 
 @contextlib.contextmanager
