@@ -101,6 +101,21 @@ def test_the_same_largest_error_and_count_hide_no_rise_of_the_others(ratio, typi
     assert judged(behaviour).introduced is introduced
 
 
+@pytest.mark.parametrize(
+    ("ratio", "on_base", "on_change", "introduced"),
+    [
+        (1e4, 16_384, 16_448, None),
+        (1e4, 512, 256, None),
+        (1e4, 512, 500, False),
+        (1e4, 10**6, 256, False),
+        (2, 512, 256, False),
+    ],
+)
+def test_a_large_miss_clears_only_as_many_mismatches(ratio, on_base, on_change, introduced):
+    finding = judged(lambda process: measurement(ratio, on_base if process.on_base else on_change))
+    assert finding.introduced is introduced
+
+
 def raised(result):
     return Failure("other", f"AssertionError: assert '{result}' == 'fine'", "AssertionError")
 
@@ -123,6 +138,7 @@ def raised(result):
         ("AssertionError: The values for attribute 'dtype' do not match: torch.half != torch.float.", None),
         ("AssertionError: 7 != 9\nassert False", None),
         ("assert 17 is None", None),
+        ("assert 'fail_accuracy' == 'pass'", None),
         ("assert 17 == -1", None),
         ("assert ['lse'] == []", None),
         ("ValueError: results differ", None),

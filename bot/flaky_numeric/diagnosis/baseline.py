@@ -402,6 +402,8 @@ def _unless_it_fails_differently(change: Sample, base: Sample, no_worse: Baselin
         return Baseline(BaseResult.UNDECIDED, Problem(Reason.FAILS_DIFFERENTLY))
     if comparison.has_larger_misses(change, base):
         return Baseline(BaseResult.UNDECIDED, Problem(Reason.OTHER_ELEMENTS_WORSE))
+    if comparison.has_other_mismatches(change, base):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.OTHER_ELEMENTS_MISS))
     return no_worse
 
 

@@ -72,6 +72,22 @@ def has_larger_misses(change: Sample, base: Sample) -> bool:
     return min(rises, default=1) > 1 + SAME_ERROR
 
 
+def has_other_mismatches(change: Sample, base: Sample) -> bool:
+    """Tell whether other elements miss behind a large miss of the base's. A partial fix may break some."""
+    pairs = at_same_seeds(change, base) or product(change.runs, base.runs)
+    moves = [
+        ours.mismatched - its.mismatched
+        for ours, its in ((one.measurement, other.measurement) for one, other in pairs)
+        if ours
+        and its
+        and ours.mismatched
+        and its.mismatched
+        and its.mismatched != its.total
+        and its.severity != "near"
+    ]
+    return bool(moves) and (min(moves) > BORDERLINE_ELEMENTS or max(moves) < -BORDERLINE_ELEMENTS)
+
+
 def has_larger_error(run: Attempt, usual: Iterable[Attempt], by: float = MATERIAL_MOVE) -> bool:
     """Tell whether it came closer to any of the test's bounds than all usual runs, by that share of it."""
     largest: dict[Location, float] = defaultdict(float)

@@ -53,6 +53,7 @@ class Reason(Enum):
     DIES_BEFORE_THE_END = auto()
     ONLY_ONE_FIGURE = auto()
     OTHER_ELEMENTS_WORSE = auto()
+    OTHER_ELEMENTS_MISS = auto()
 
 
 @dataclass(frozen=True, slots=True)
