@@ -224,10 +224,18 @@ def test_a_line_that_chooses_an_image_or_a_loaded_package(line, chooses):
     assert chooses_software([line], ["numpy", "torch", "scikit-learn"]) is chooses
 
 
-@pytest.mark.parametrize("is_inherited", [False, True])
-def test_the_base_may_inherit_a_variable_that_the_change_sets(project, is_inherited):
+@pytest.mark.parametrize(
+    ("line", "is_inherited"),
+    [
+        ("os.environ.setdefault('ACCUMULATE', 'half')", False),
+        ("os.environ.setdefault('ACCUMULATE', 'half')", True),
+        ("env = {**os.environ, 'ACCUMULATE': 'half'}", True),
+        ("env = dict(os.environ, ACCUMULATE='half')", True),
+    ],
+)
+def test_the_base_may_inherit_a_variable_that_the_change_sets(project, line, is_inherited):
     project.environment |= {"ACCUMULATE": "half"} if is_inherited else {}
-    kernel = f"import os\nos.environ.setdefault('ACCUMULATE', 'half')\n{RED['kernel.py']}"
+    kernel = f"import os\n{line}\n{RED['kernel.py']}"
     project.commit(RED).commit({"kernel.py": kernel})
     assert ("ACCUMULATE" in on_base(project).contamination) is is_inherited
 
@@ -237,18 +245,6 @@ def test_the_base_may_inherit_a_variable_that_the_change_sets(project, is_inheri
     [
         ({}, False),
         ({"export.py": "numpy.save('results/model', kernel.weights())"}, True),
-        ({"Makefile": "all:\n\tpython -m kernel results/model"}, True),
-        ({"Makefile": "all:\n\tcurl -o results/model $URL"}, False),
-        ({"export.py": "numpy.save(f'{sys.argv[1]}/{name}', kernel.weights())"}, True),
-        ({"ci.sh": "python3 -m kernel.export $OUT"}, True),
-        ({"ci.sh": "python3 -m pytest", "k/__init__.py": "save()", "test_b.py": "save()"}, False),
-        ({"k/__init__.py": "", "k/__main__.py": "save()"}, True),
-        ({"export.py": "numpy.save(name, 1)", "ci.sh": "aws s3 sync $BUCKET results"}, False),
-        ({"get.py": "import hub\nhub.download().save('results/model')"}, False),
-        (
-            {"get.py": "import hub, os\nimport kernel\nkernel.pack(hub.download()).save('results/model')"},
-            True,
-        ),
     ],
 )
 def test_the_tests_data_are_the_changes_if_the_project_can_make_them(project, files, may_be_the_changes):
@@ -264,7 +260,7 @@ NATIVE_READER = "import subprocess\nerror = lambda: float(subprocess.check_outpu
 @needs_seccomp
 @pytest.mark.parametrize(
     ("name", "text", "is_stored"),
-    [("table", "1", True), ("lock", "", False), (".gitconfig", "1", False), ("sibling.py", "1", False)],
+    [("table", "1", True), ("lock", "", False), (".gitconfig", "1", False)],
 )
 def test_what_only_native_code_reads_elsewhere_is_stored(project, tmp_path, name, text, is_stored):
     files = {"kernel.py": NATIVE_READER.format(path=f"{tmp_path}/{name}"), "export.py": "save(path)"}
@@ -272,16 +268,38 @@ def test_what_only_native_code_reads_elsewhere_is_stored(project, tmp_path, name
     assert result(on_base(project)) == ("failed", [name] * is_stored)
 
 
+@pytest.mark.parametrize(("beside", "is_doubted"), [("a", True), (".git/a", False), ("a.dist-info/a", False)])
+def test_a_young_module_elsewhere_may_be_generated(project, tmp_path, beside, is_doubted):
+    project.environment["PYTHONPATH"] = str(tmp_path / "out")
+    project.commit(RED | {"conftest.py": "import generated", "generate.py": "write(1)"})
+    project.commit({"generate.py": "write(2)"}).write({"../out/generated.py": "", f"../out/{beside}": ""})
+    assert ("generate.py" in on_base(project).contamination) is is_doubted
+
+
+@pytest.mark.parametrize(("kernel", "is_doubted"), [("", True), ("import spec\n", False)])
+def test_an_added_module_that_nothing_imports_may_have_been_built_in(project, kernel, is_doubted):
+    project.commit(RED | {"conftest.py": "open('results.so').read()"}).write({"results.so": "1"})
+    project.commit({"spec.py": "", "kernel.py": kernel + RED["kernel.py"]})
+    assert ("spec.py" in on_base(project).contamination) is is_doubted
+
+
 def test_a_module_that_a_test_generates_elsewhere_is_stored(project, tmp_path):
     kernel = f"""
         import pathlib, sys
         sys.path.append("{tmp_path}")
+        pathlib.Path("{tmp_path}/other.dist-info").mkdir(exist_ok=True)
         if not (module := pathlib.Path("{tmp_path}/generated.py")).exists():
             module.write_text("error = lambda: 0.3")
         from generated import error
         """
     project.commit(RED | {"kernel.py": kernel}).commit({"other.py": ""})
     assert result(on_base(project)) == ("failed", ["generated.py"])
+
+
+@pytest.mark.parametrize(("folder", "stored"), [("hub", []), ("datasets", ["table"])])
+def test_only_the_downloads_in_hugging_faces_folder_are_neutral(project, tmp_path, folder, stored):
+    project.environment["HF_HOME"] = str(tmp_path / "hf")
+    assert result(on_base(caching(project, f'os.environ["HF_HOME"], "{folder}"'))) == ("failed", stored)
 
 
 def test_what_a_fixture_caches_elsewhere_is_stored(project, tmp_path):

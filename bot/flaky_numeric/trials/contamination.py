@@ -26,7 +26,9 @@ HOW_TO_COMPARE = (
 
 _BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
 _SETS_VARIABLE = re.compile(
-    r"""(?:environ\[|environ\.setdefault\(|putenv\()\s*['"](\w+)['"](?:\]\s*=[^=]|,)"""
+    r"""(?:environ\[|environ\.setdefault\(|putenv\(|env\[)\s*['"](\w+)['"](?:\]\s*=[^=]|,)"""
+    # As an entry of the environment that a script gives to pytest.
+    r"""|['"]([A-Z]\w+)['"]:|[(,] *([A-Z]\w+)=[^=]"""
 )
 
 
@@ -125,10 +127,11 @@ def _in_the_shared_build(
             # A script may have generated what was built, or have worked out a variable for the tests.
             is_in_package = (trees.checkout / path).with_name("__init__.py").exists()
             may_have_built = bool(used.built) or (has_installed_build and not is_in_package)
-            is_script = old_path not in loaded and (may_have_built or trees.change.mentions.is_run(path))
+            is_imported = old_path in loaded if old_path else trees.change.imports(path)
+            is_script = not is_imported and (may_have_built or trees.change.earlier_steps.run(path))
             # Its generator may also have imported a module that the test imports.
             is_source = is_script or any(name.endswith(".py") for name in used.built)
-            is_suspect = is_source and bool(old_path) and not trees.change.is_test_code(path)
+            is_suspect = is_source and not trees.change.is_test_code(path)
         elif is_ci_file(path):
             is_suspect = (
                 bool(used.built) or has_installed_build or sets_conditions(path, trees.change, transcript)
@@ -142,13 +145,14 @@ def _in_the_shared_build(
 def _variable_from_the_change(trees: Worktrees, transcript: Transcript) -> str | None:
     """Return a variable that an edited line sets. A script that starts pytest hands it on to both sides."""
     setters = (path for path in trees.change.changed if _may_set_variables(trees.checkout / path))
-    names = {name for path in setters for name in _SETS_VARIABLE.findall(trees.change.edited_lines(path)[0])}
+    edits = (trees.change.edited_lines(path)[0] for path in setters)
+    names = {"".join(groups) for text in edits for groups in _SETS_VARIABLE.findall(text)}
     return min(names & transcript.variable_names, default=None)
 
 
 def _may_set_variables(file: Path) -> bool:
     is_module = file.suffix == ".py" and file.is_file()
-    return is_module and bool(_SETS_VARIABLE.search(file.read_text(errors="replace")))
+    return is_module and bool(re.search("environ|putenv", file.read_text(errors="replace")))
 
 
 def _short(path: str) -> Prose:

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from flaky_numeric.model.trials import Revision, StoredFile
@@ -24,6 +25,7 @@ MAX_NAMED_FILES = 20
 
 _MACHINE = ("/etc", "/run", "/proc", "/sys", "/var/cache")
 _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix")
+_OUR_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +61,12 @@ class Places:
         }
 
         def folders(known: Mapping[str, str]) -> tuple[str, ...]:
-            moved = (f"{os.path.normpath(environment[name])}/" for name in known if environment.get(name))
+            parts = (key.partition("/") for key in known)
+            moved = (
+                f"{os.path.normpath(environment[name])}/{inside}"
+                for name, _, inside in parts
+                if environment.get(name)
+            )
             return (*moved, *(default.format(**defaults) for default in known.values()))
 
         named = (value for name, value in environment.items() if "CACHE" in name and value.startswith("/"))
@@ -84,7 +91,7 @@ def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places
         """Tell the project's own output from the tests' data, such as a download."""
         is_one_of_many = in_folder[read.path.rpartition("/")[0]] > MAX_NAMED_FILES
         name = trees.name_in(revision, read.path) or read.path
-        return trees.change.testing.includes(read.modified) or trees.change.mentions.may_write(
+        return trees.change.testing.includes(read.modified) or trees.change.earlier_steps.may_write(
             name, is_one_of_many
         )
 
@@ -156,9 +163,18 @@ def _may_be_a_product(
         return False
     # Software that was just installed or cloned is young too.
     is_installed = is_within(path, _SOFTWARE) and not is_within(path, places.own)
-    if is_installed or (read.reader in ("import", "unknown") and path.endswith(".py")):
+    if is_installed or (path.endswith(".py") and _is_in_another_project(path)):
         return trees.change.testing.includes(read.modified)
     return read.reader == "library" or is_made_here(read)
+
+
+def _is_in_another_project(path: str) -> bool:
+    return is_within(path, [_OUR_PACKAGE]) or any(map(_is_clone_or_install, Path(path).parents))
+
+
+@lru_cache(maxsize=4096)
+def _is_clone_or_install(folder: Path) -> bool:
+    return os.path.lexists(folder / ".git") or any(folder.glob("*.dist-info"))
 
 
 def _is_a_tools_own(read: Read) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from flaky_numeric.git import changed_since, git, head_commit, tracked, unadded_modules
 from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.trials.earlier_steps import EarlierSteps
 from flaky_numeric.trials.mentions import Mentions
 from flaky_numeric.trials.untracked import is_prose
 
@@ -44,6 +45,7 @@ class TestedChange:
         self.prefix = root.relative_to(self.checkout)
         self.changed = changed_since(self.checkout, base, overwritten)
         self.edited_lines, self.mentions = cache(self._edited_lines), Mentions(self.checkout)
+        self.earlier_steps = EarlierSteps(self.mentions)
         self._unadded = {
             name
             for name in unadded_modules(self.checkout)
@@ -92,6 +94,12 @@ class TestedChange:
     def is_committed(self, path: str) -> bool:
         """Return whether either side has the file from git, or it is a new module of the change's."""
         return path in self._sources and path not in self.overwritten
+
+    def imports(self, added: str) -> bool:
+        """Return whether an edited line imports a module that the change adds, which the base cannot load."""
+        name = re.escape(added.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2])
+        lines = (self.edited_lines(path)[0] for path in self.changed if path.endswith(".py"))
+        return any(re.search(rf"^\+\s*(?:from|import) .*\b{name}\b", text, re.M) for text in lines)
 
     def has_sources_beside(self, path: str) -> bool:
         return path.rpartition("/")[0] in self._folders

@@ -1,0 +1,137 @@
+"""Reads workflows and scripts for what may have run before the tests, where no trial could watch."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import cache, cached_property
+from pathlib import PurePosixPath
+
+from flaky_numeric.probe.layout import is_test_module
+from flaky_numeric.trials.mentions import Mentions
+
+# The file itself, and the nearest of its folders.
+NAMED_PARTS = 3
+
+_WRITES = re.compile(r"save|dump|write|export|tofile|\.to_[a-z]+\(|['\"][wax]b?\+?['\"]")
+_DOWNLOADS = re.compile(
+    r"download|urlretrieve|requests\.get|\b(?:curl|wget|s3|gsutil|dvc|rclone|tar|unzip)\b"
+)
+_IMPORTS = re.compile(r"(?:^|[;'\"])\s*(?:from +([\w.]+) +import|import +([\w., ]+))", re.M)
+_PYTHONS = ("python", "python3", "PYTHON", "torchrun", "uv")
+_RUNS = re.compile(
+    rf"\b(?:{'|'.join(_PYTHONS)}).*?\s"
+    r"(?:-m +(?P<module>[\w.]+)|(?P<script>\S+\.py)\b|(?P<inline>-c |- *<<|<<))"
+)
+_SOURCES_AND_DATA = re.compile(r"\.(?:py[ix]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|hip|rs|js|ts|html|json|csv|lock)$")
+# A comment, a setting, or a command that computes nothing.
+_MAKES_NOTHING = re.compile(
+    r"[-\s@]*(?:run:\s*|RUN )?(?:#|(?!run:)[\w-]+(?::| +=)|(?:mkdir|ls|rm|du|cd|test|find|chmod|pytest)\b)"
+)
+
+
+class _Use(Enum):
+    WRITE = auto()
+    DOWNLOAD = auto()
+
+
+class EarlierSteps:
+    """Answers from the project's text alone, and leans to yes: a wrong yes only costs an answer."""
+
+    def __init__(self, mentions: Mentions) -> None:
+        self._mentions, self._text = mentions, mentions.text_of
+        self._uses = cache(lambda name, is_folder: set(self._uses_of(name, is_folder)))
+        self._is_given_to_own_code = cache(lambda name: any(map(self._runs_own_code, self._lines_with(name))))
+
+    def may_write(self, path: str, among_many: bool) -> bool:
+        """Return whether the project's code may have made the file.
+
+        Its name may be put together, so finding no writer shows nothing unless the project has none at all.
+        A file of a data set is known only by its folders.
+        """
+        *folders, name = PurePosixPath(path).parts[-NAMED_PARTS:]
+        if any(map(self._is_given_to_own_code, folders)):
+            return True
+        by_name = () if among_many else self._uses(name, False)
+        uses = by_name or next(filter(None, (self._uses(folder, True) for folder in reversed(folders))), ())
+        return _Use.WRITE in uses if uses else self._have_a_writer
+
+    def run(self, script: str) -> bool:
+        """Return whether a workflow, a shell script or the like runs that Python file."""
+        return script in self._scripts_run
+
+    @cached_property
+    def _scripts_run(self) -> set[str]:
+        return {script for line in self._python_lines for script in self._scripts_in(line)}
+
+    @cached_property
+    def _have_a_writer(self) -> bool:
+        return any(map(self._runs_own_code, self._python_lines)) or any(
+            _WRITES.search(self._text(file)) and self._is_script(file) for file in self._mentions.modules
+        )
+
+    def _uses_of(self, name: str, is_folder: bool) -> Iterator[_Use]:
+        for line in self._lines_with(name):
+            if self._runs_own_code(line):
+                yield _Use.WRITE
+            elif _DOWNLOADS.search(line):
+                yield _Use.DOWNLOAD
+            elif not (_RUNS.search(line) or all(map(_MAKES_NOTHING.match, re.split("&&|;", line)))):
+                yield _Use.WRITE
+        for file in self._mentions.modules.intersection(self._mentions.files_with(name)):
+            text, is_script = self._text(file), self._is_script(file)
+            # A script may download a model, convert it with the project's code, and save the result.
+            if is_script and _DOWNLOADS.search(text) and not self._imports_own_code(text):
+                yield _Use.DOWNLOAD
+            # Most modules have a word such as `data`.
+            elif _WRITES.search(text) and (is_script or not is_folder):
+                yield _Use.WRITE
+
+    def _runs_own_code(self, line: str) -> bool:
+        if any(self._imports_own_code(self._text(script)) for script in self._scripts_in(line)):
+            return True
+        is_inline = any(match["inline"] for match in _RUNS.finditer(line))
+        only_prints = "print(" in line and ">" not in line
+        return is_inline and not only_prints and ("<<" in line or self._imports_own_code(line))
+
+    def _scripts_in(self, line: str) -> Iterator[str]:
+        """Yield the tracked modules that a command may run, from whichever folder it is started."""
+        for match in _RUNS.finditer(line):
+            module, script = (match["module"] or "").replace(".", "/"), match["script"] or ""
+            ends = (f"/{module}.py", f"/{module}/__main__.py", "/" + re.sub(r".*[/'\"]", "", script))
+            yield from (file for file in self._mentions.modules if f"/{file}".endswith(ends))
+
+    def _is_script(self, file: str) -> bool:
+        path = PurePosixPath(file)
+        is_module = (
+            path.stem in self._imported or str(path.with_name("__init__.py")) in self._mentions.modules
+        )
+        is_pytests = is_test_module(file) or path.name == "conftest.py"
+        return "__main__" in file + self._text(file) or not (is_module or is_pytests)
+
+    def _imports_own_code(self, text: str) -> bool:
+        return not self._module_names.isdisjoint(_imported_in(text)) or "from ." in text
+
+    @cached_property
+    def _module_names(self) -> set[str]:
+        return {name for file in self._mentions.modules for name in file.removesuffix(".py").split("/")}
+
+    @cached_property
+    def _imported(self) -> set[str]:
+        return {name for file in self._mentions.modules for name in _imported_in(self._text(file))}
+
+    @cached_property
+    def _python_lines(self) -> set[str]:
+        return {line for word in _PYTHONS for line in self._lines_with(word)}
+
+    def _lines_with(self, word: str) -> Iterator[str]:
+        """Yield the lines that have the word, from the files that may hold commands."""
+        for file in self._mentions.files_with(word):
+            if not _SOURCES_AND_DATA.search(file):
+                lines = self._text(file).replace("\\\n", " ").splitlines()
+                yield from (line for line in lines if word in line)
+
+
+def _imported_in(text: str) -> set[str]:
+    """Return the top-level name of each module that the text imports."""
+    clauses = (clause for groups in _IMPORTS.findall(text) for clause in "".join(groups).split(","))
+    return {name for clause in clauses for name in re.findall(r"\w+", clause)[:1]}

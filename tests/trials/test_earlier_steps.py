@@ -1,0 +1,57 @@
+"""What a project's own text shows of the steps that ran before its tests."""
+
+import pytest
+
+from flaky_numeric.trials.earlier_steps import EarlierSteps
+from flaky_numeric.trials.mentions import Mentions
+
+LIBRARY = {"k/__init__.py": "def save(data): ...", "test_a.py": "import k\nk.save('data')"}
+SYNC = "- run: mkdir -p data\n- name: Get data\n  run: aws s3 sync $BUCKET data"
+
+
+def steps_of(project, files):
+    return EarlierSteps(Mentions(project.commit(LIBRARY | files).root))
+
+
+@pytest.mark.parametrize(
+    ("files", "may_write"),
+    [
+        ({}, False),
+        ({"ci.yml": "run: python3 -m pytest --folder data"}, False),
+        ({"ci.yml": "run: python -c 'import k; print(k.version)'"}, False),
+        ({"ci.yml": "run: python -c 'import k; k.prepare()'"}, True),
+        ({"ci.yml": "run: python - <<EOF"}, True),
+        ({"ci.yml": "run: python -m k $OUT", "k/__main__.py": "from . import cli"}, True),
+        ({"Makefile": "all:\n\tmkdir data && k-convert data/model"}, True),
+        ({"Makefile": "all:\n\tcurl -o data/model $URL"}, False),
+        ({"kernel.cu": "float *data;"}, False),
+        ({"export.py": "numpy.save(f'{sys.argv[1]}/{name}', weights)"}, True),
+        ({"export.py": "numpy.save(name, weights)", "ci.yml": SYNC}, False),
+        ({"export.py": "numpy.save(f'data/{name}', weights)", "ci.yml": SYNC}, True),
+        ({"k/cache.py": "save('data/model')"}, True),
+        ({"get.py": "import hub\nhub.download().save('data/model')"}, False),
+        ({"get.py": "import k\nk.pack(hub.download()).save('data/model')"}, True),
+        ({"get.py": "import hub, k\nk.pack(hub.download()).save('data/model')"}, True),
+        ({"get.py": "import os.k as k\nhub.download().save('data/model')"}, False),
+        ({"make.py": "save(path)", "conftest.py": "# We download data/model first."}, True),
+        ({"make.py": "import k", "ci.sh": "curl -O $URL/model\npython make.py data"}, True),
+        ({"download.py": "import hub", "ci.sh": "python download.py data"}, False),
+        ({"download.py": "import k", "ci.sh": "python ./download.py \\\n  data"}, True),
+    ],
+)
+def test_a_file_is_data_only_if_no_step_can_have_made_it(project, files, may_write):
+    assert steps_of(project, files).may_write("data/model", among_many=False) is may_write
+
+
+@pytest.mark.parametrize(
+    ("command", "is_run"),
+    [
+        ("python3 -u k/codegen.py out", True),
+        ("$(PYTHON) -m k.codegen", True),
+        ('cd k && uv run "$PWD/codegen.py"', True),
+        ("python -m pytest k/codegen.py", False),
+        ("python k/old_codegen.py", False),
+    ],
+)
+def test_a_script_is_run_by_its_path_or_as_a_module(project, command, is_run):
+    assert steps_of(project, {"k/codegen.py": "", "ci.sh": command}).run("k/codegen.py") is is_run
