@@ -31,7 +31,9 @@ def top_of(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
 
 
-def git(folder: Path, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
+def git(
+    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, errors: str = "replace"
+) -> str:
     try:
         done = subprocess.run(
             [*git_command(folder), *arguments],
@@ -39,7 +41,7 @@ def git(folder: Path, *arguments: str, variables: Mapping[str, str] | None = Non
             env={**os.environ, **(variables or {})},
             capture_output=True,
             text=True,
-            errors="replace",
+            errors=errors,
             check=False,
         )
     except OSError as error:
@@ -85,19 +87,22 @@ def changed_files(
 
 def untracked(folder: Path) -> list[str]:
     """The files that git does not track, ignored or not. A folder that holds only such stands for them."""
-    listed = git(folder, "ls-files", "-z", "--others", "--directory", "--no-empty-directory")
-    return [name.rstrip("/") for name in listed.split("\0")[:-1]]
+    return [name.rstrip("/") for name in _others(folder, "--directory", "--no-empty-directory")]
 
 
 def untracked_folders(folder: Path) -> list[str]:
     """List the folders that hold nothing tracked, the empty ones too."""
-    listed = git(folder, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
-    return [name.rstrip("/") for name in listed if name.endswith("/")]
+    return [name.rstrip("/") for name in _others(folder, "--directory") if name.endswith("/")]
 
 
 def unadded_modules(folder: Path) -> list[str]:
     """The Python files that are neither tracked nor ignored."""
-    return git(folder, "ls-files", "-z", "--others", "--exclude-standard", "*.py").split("\0")[:-1]
+    return _others(folder, "--exclude-standard", "*.py")
+
+
+def _others(folder: Path, *options: str) -> list[str]:
+    # These names are opened, so one that is not UTF-8 must keep its bytes.
+    return git(folder, "ls-files", "-z", "--others", *options, errors="surrogateescape").split("\0")[:-1]
 
 
 def tracked(folder: Path) -> list[str]:

@@ -155,6 +155,31 @@ def test_what_a_link_leads_to_is_guarded_under_its_real_path(files, tmp_path, is
     assert path.read_text() == "e"
 
 
+def test_what_a_link_in_an_untracked_folder_leads_to_is_guarded(files, tmp_path):
+    files.commit({".gitignore": "outputs\nlink"}).write({"outputs/runs/a": ""})
+    (files.root / "link").unlink()
+    (files.root / "outputs/runs/link").symlink_to(tmp_path / "elsewhere")
+    guard = guard_for(Project(files.root, sys.executable), tmp_path / "scratch")
+    with guard.trial():
+        guard.before(Act.APPEND, str(path := tmp_path / "elsewhere/e.txt"))
+        path.write_text("e and more")
+    assert path.read_text() == "e"
+
+
+@pytest.mark.parametrize("act", [Act.OVERWRITE, Act.APPEND])
+def test_a_file_that_is_written_under_two_names_is_put_back(files, tmp_path, act):
+    names = [files.root / "a.txt", files.root / "z.txt"]
+    names[1].hardlink_to(names[0])
+    guard = Guard.over([files.root], tmp_path / "scratch")
+    for order in (names, names[::-1]):
+        with guard.trial():
+            for path in order:
+                guard.before(act, str(path))
+                path.write_text(f"written as {path.name}")
+        assert [path.read_text() for path in names] == ["a", "a"]
+    assert not undo.shared(tmp_path / "scratch")
+
+
 @needs_seccomp
 def test_a_database_that_other_jobs_share_is_left_as_it_is(files, guard, tmp_path):
     run(guard, files, "sh", "-c", "printf new 1<>../.nv/index")

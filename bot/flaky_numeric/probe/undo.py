@@ -15,14 +15,14 @@ import re
 import shutil
 import stat
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
 FOLDER = "undo"
 
-_CHANGED, _CREATED, _OWN, _ADDED_TO, _SHARED, _UNDONE, _CONTENTS = _KINDS = (
-    *("changed", "created", "own", "added-to", "shared", "undone", "contents"),
+_CHANGED, _CREATED, _OWN, _ADDED_TO, _SHARED, _UNDONE, _INODES, _CONTENTS = _KINDS = (
+    *("changed", "created", "own", "added-to", "shared", "undone", "inodes", "contents"),
 )
 # These name the open files of the process that follows them.
 _NOT_FILES = ("/dev/fd/", "/dev/std", "/proc/", "/sys/")
@@ -156,7 +156,13 @@ class UndoLog:
 
     def _keep(self, act: Act, path: str, status: os.stat_result) -> None:
         is_updated = act in (Act.APPEND, Act.UPDATE) and stat.S_ISREG(status.st_mode)
-        if self._file_of(_CHANGED, path).exists() or (is_updated and self._is_shared(path, status)):
+        if self._file_of(_CHANGED, path).exists():
+            return
+        if twin := self._kept_under_another_name(status):
+            # The trial may already have written to it under that name.
+            self._add(_CHANGED, replace(twin, path=path, is_updated=is_updated))
+            return
+        if is_updated and self._is_shared(path, status):
             return
         mode, contents = status.st_mode, ""
         if stat.S_ISLNK(mode):
@@ -172,6 +178,14 @@ class UndoLog:
             return
         times, owner = (status.st_mtime_ns, status.st_ctime_ns), (status.st_uid, status.st_gid)
         self._add(_CHANGED, _Entry(path, mode, *times, *owner, contents, is_updated))
+        if stat.S_ISREG(mode) and status.st_nlink > 1:
+            self._file_of(_INODES, _inode_of(status)).write_text(json.dumps(asdict(_Entry(path))))
+
+    def _kept_under_another_name(self, status: os.stat_result) -> _Entry | None:
+        """Return the entry of a hard link to this file, if that has yet to be put back."""
+        first = _read(self._file_of(_INODES, _inode_of(status)))
+        entry = _read(self._file_of(_CHANGED, first.path)) if first else None
+        return entry if entry and entry.contents.startswith(_inode_of(status)) else None
 
     def _is_shared(self, path: str, status: os.stat_result) -> bool:
         """Return whether someone else has written it since the run began. Putting it back would lose more."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import head_commit, top_of, tracked_links, untracked
+from flaky_numeric.git import head_commit, top_of, tracked_links
 from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.results.checkout import Checkout
@@ -27,7 +27,7 @@ from flaky_numeric.trials.pytest_runner import PytestRunner
 from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scratch import claiming, scratch_folder
 from flaky_numeric.trials.tested_change import TestedChange, Testing
-from flaky_numeric.trials.untracked import overwritten_during
+from flaky_numeric.trials.untracked import links_among, overwritten_during
 from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Base, Worktrees, git_folder_of
 
@@ -101,7 +101,7 @@ def guard_for(project: Project, scratch: Path, trees: Worktrees | None = None) -
     """Guard the checkout, what its links lead to and the base's trees, for each trial to find alike."""
     bases = [trees.top(revision) for revision in (Revision.BASE, Revision.BASE_LIBRARY)] if trees else []
     top = trees.checkout if trees else top_of(project.root)
-    paths = [top / name for name in (*tracked_links(top), *untracked(top))] if top else project.root.iterdir()
+    paths = [*map(top.joinpath, tracked_links(top)), *links_among(top)] if top else project.root.iterdir()
     links = (
         path
         for path in paths

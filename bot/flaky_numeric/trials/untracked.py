@@ -1,14 +1,20 @@
 """Gives the base the checkout's untracked files, so that the two sides differ only by the change."""
 
+import contextlib
 import fnmatch
 import math
 import os
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from flaky_numeric.git import changed_files, unadded_modules, untracked, untracked_folders
 from flaky_numeric.probe.journal import SUFFIX
 from flaky_numeric.trials.copying import Allowance, redirect_links
+
+# A data set may have millions, and no one folder gets more than a tenth.
+MAX_ENTRIES_READ = 5000
 
 _TOOLS_STATE = (
     *(".git", "__pycache__", "*.pyc", ".tox", ".nox", "node_modules", ".flaky-numeric-*"),
@@ -81,6 +87,19 @@ def gathered_data(checkout: Path) -> list[str]:
     ]
 
 
+def links_among(checkout: Path) -> Iterator[Path]:
+    """Yield the untracked symbolic links. In folders, the nearest entries are read, up to a limit."""
+    paths, unread = deque(checkout / name for name in untracked(checkout)), MAX_ENTRIES_READ
+    while paths:
+        if (path := paths.popleft()).is_symlink():
+            yield path
+        elif unread and not _is_a_tools_folder(path):
+            with contextlib.suppress(OSError), os.scandir(path) as listing:
+                entries = list(islice(listing, min(unread, MAX_ENTRIES_READ // 10)))
+                unread -= len(entries)
+                paths.extend(Path(each) for each in entries if not each.is_file(follow_symlinks=False))
+
+
 def _gathered(checkout: Path) -> list[str]:
     # At someone's desk, these are part of the change.
     new = {str(path) for name in unadded_modules(checkout) for path in (name, *Path(name).parents)}
@@ -121,11 +140,15 @@ def copy_overwritten(checkout: Path, tree: Path, names: Collection[str], allowan
 
 
 def _what_tests_may_use(path: Path) -> list[Path]:
-    if _matches(path.name, _TOOLS_STATE) or any(_has(path, sign) for sign in _SIGNS_OF_AN_ENVIRONMENT):
+    if _is_a_tools_folder(path):
         return []
     if _matches(path.name, _BUILD_FOLDERS) or _has(path, "CMakeCache.txt"):
         return [each for each in path.rglob("*") if _matches(each.name, _BINARIES)]
     return [path]
+
+
+def _is_a_tools_folder(path: Path) -> bool:
+    return _matches(path.name, _TOOLS_STATE) or any(_has(path, sign) for sign in _SIGNS_OF_AN_ENVIRONMENT)
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
