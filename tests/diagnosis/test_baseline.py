@@ -116,6 +116,26 @@ def test_a_large_miss_clears_only_as_many_mismatches(ratio, on_base, on_change, 
     assert finding.introduced is introduced
 
 
+@pytest.mark.parametrize(
+    ("ratio", "weight", "introduced"),
+    [(1e4, 602, None), (1e4, 512, None), (1e4, 600.1, False), (2, 512, False)],
+)
+def test_a_large_miss_clears_only_the_same_mismatches(ratio, weight, introduced):
+    def behaviour(process):
+        return replace(measurement(ratio, 512), miss_weight=600 if process.on_base else weight)
+
+    assert judged(behaviour).introduced is introduced
+
+
+def test_a_miss_that_comes_and_goes_may_move():
+    def sample(weight):
+        missed = replace(measurement(1e4, 1), miss_weight=weight)
+        attempts = (Attempt(TEST, "failed", Failure("numeric", ""), missed), Attempt(TEST, "passed"))
+        return Sample(Trial((TEST,)), Outcome(attempts), attempts)
+
+    assert not comparison.has_other_mismatches(sample(2), sample(1))
+
+
 def raised(result):
     return Failure("other", f"AssertionError: assert '{result}' == 'fine'", "AssertionError")
 
@@ -139,6 +159,7 @@ def raised(result):
         ("AssertionError: 7 != 9\nassert False", None),
         ("assert 17 is None", None),
         ("assert 'fail_accuracy' == 'pass'", None),
+        ("assert 'WRONG_ANSWER' == 'ACCEPTED'", None),
         ("assert 17 == -1", None),
         ("assert ['lse'] == []", None),
         ("ValueError: results differ", None),

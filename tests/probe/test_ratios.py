@@ -125,3 +125,17 @@ def test_the_typical_miss_is_of_the_finite_mismatches(library):
     measure = ratios.of_tensors if library is torch else ratios.of_arrays
     for figures in (measure(errors, library.zeros(5), 0, 1e-6, False), ratios.of_errors(errors, 1e-6)):
         assert figures["typical_miss"] == pytest.approx(10, rel=1e-5)
+
+
+@pytest.mark.parametrize("library", [numpy, torch])
+@pytest.mark.parametrize("chunk", [4, 100])
+@pytest.mark.parametrize(
+    ("place", "error", "weight"), [(0, 1.0, 1), (11, 1.0, 2), (11, numpy.nan, 2), (0, 1.0009e-3, 1e-4)]
+)
+def test_a_miss_weighs_by_its_size_and_its_place(library, monkeypatch, chunk, place, error, weight):
+    monkeypatch.setattr(ratios, "CHUNK", chunk)
+    errors = library.zeros(12)
+    errors[place] = error
+    measure = ratios.of_tensors if library is torch else ratios.of_arrays
+    for figures in (measure(errors, library.zeros(12), 0, 1e-3, False), ratios.of_errors(errors, 1e-3)):
+        assert figures["miss_weight"] == pytest.approx(weight, rel=0.01)

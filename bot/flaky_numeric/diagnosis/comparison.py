@@ -27,6 +27,8 @@ MIN_RUNS_TO_CLEAR = 50
 MAX_RATE_FACTOR = 3
 # So many mismatches more or less are only elements that lie right at the bound.
 BORDERLINE_ELEMENTS = 20
+# Half of what one element that is far off adds to a `miss_weight`.
+SAME_WEIGHT = 0.5
 _LEVEL_OF_NAN = 1e30
 _ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
 
@@ -63,29 +65,32 @@ def agree(ours: Attempt, its: Attempt) -> bool:
 
 def has_larger_misses(change: Sample, base: Sample) -> bool:
     """Tell whether mismatches have grown behind a large one of the base's, in every run."""
-    pairs = at_same_seeds(change, base) or product(change.runs, base.runs)
     rises = [
         ours.typical_miss / its.typical_miss
-        for ours, its in ((one.measurement, other.measurement) for one, other in pairs)
-        if ours and its and ours.typical_miss and its.typical_miss and its.severity != "near"
+        for ours, its in _behind_a_large_miss(change, base)
+        if ours.typical_miss and its.typical_miss
     ]
     return min(rises, default=1) > 1 + SAME_ERROR
 
 
 def has_other_mismatches(change: Sample, base: Sample) -> bool:
     """Tell whether other elements miss behind a large miss of the base's. A partial fix may break some."""
-    pairs = at_same_seeds(change, base) or product(change.runs, base.runs)
-    moves = [
-        ours.mismatched - its.mismatched
-        for ours, its in ((one.measurement, other.measurement) for one, other in pairs)
-        if ours
-        and its
-        and ours.mismatched
-        and its.mismatched
-        and its.mismatched != its.total
-        and its.severity != "near"
-    ]
-    return bool(moves) and (min(moves) > BORDERLINE_ELEMENTS or max(moves) < -BORDERLINE_ELEMENTS)
+    pairs = [(ours, its) for ours, its in _behind_a_large_miss(change, base) if its.mismatched != its.total]
+    counts = [ours.mismatched - its.mismatched for ours, its in pairs if ours.mismatched and its.mismatched]
+    weights = [(ours.miss_weight or 0) - (its.miss_weight or 0) for ours, its in pairs]
+    # A miss that comes and goes has another place each time.
+    is_steady = not (change.is_mixed or base.is_mixed)
+    return _all_beyond(counts, BORDERLINE_ELEMENTS) or (is_steady and _all_beyond(weights, SAME_WEIGHT))
+
+
+def _behind_a_large_miss(change: Sample, base: Sample) -> list[tuple[Measurement, Measurement]]:
+    runs = at_same_seeds(change, base) or product(change.runs, base.runs)
+    pairs = ((ours.measurement, its.measurement) for ours, its in runs if ours.failure)
+    return [(ours, its) for ours, its in pairs if ours and its and its.severity != "near"]
+
+
+def _all_beyond(moves: Sequence[float], limit: float) -> bool:
+    return bool(moves) and (min(moves) > limit or max(moves) < -limit)
 
 
 def has_larger_error(run: Attempt, usual: Iterable[Attempt], by: float = MATERIAL_MOVE) -> bool:

@@ -14,7 +14,7 @@ _UNITTESTS_SIDES = re.compile(r"^AssertionError: (?:\w+ differ: )?(.+) != (.+?)(
 # What was cut short, a verdict, or how a search for differences says that it found none.
 _SUMMARY = re.compile(
     r"\.\.\.|…| chars\]|^(?:np\.|\w+\()?(?:True|False|0(?![\d.]))|^(?:None|-1|\[\]|\{\}|(?:set)?\(\)|'')$"
-    r"|(?i:\b(?:pass(?:ed)?|ok|success|correct|fail\w*|mismatch\w*)\b)"
+    r"|(?i:\b(?:pass(?:ed)?|ok|success|correct|fail\w*|mismatch\w*)\b)|^'[A-Z_]+'$"
 )
 _NOT_RAISED = re.compile(r"DID NOT (?:RAISE|WARN)|\w not raised")
 

@@ -54,6 +54,8 @@ class Measurement:
     """Under a bound on how many elements may miss: the worst one's error, as a multiple of its tolerance."""
     typical_miss: float | None = None
     """The geometric mean of the mismatched elements' finite errors, which no one of them decides."""
+    miss_weight: float | None = None
+    """The mismatches, each weighted by its size and its place. It moves if other elements miss."""
     statistic: Statistic | None = None
     """What `value` is, if it is an outcome of chance. Then `ratio` only ranks runs, and is in no report."""
 

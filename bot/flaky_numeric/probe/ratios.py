@@ -20,6 +20,8 @@ CHUNK = 2**18
 CHUNKS_ON_GPU = 8
 # The fewest elements that share a scale in the common block formats.
 BLOCK = 16
+# An element that misses by this many times its tolerance has its full weight.
+FAR = 10
 
 
 def of_tensors(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Figures | None:
@@ -68,8 +70,10 @@ def of_errors(errors: Any, allowed: Any) -> Figures | None:
             error = library.where(finite, error, 0.0)
             shares = library.where(error > 0, error / limit, 0.0)
             counts, logs = ((shares > 1).sum(), (~finite).sum()), _logs_of(library, error, shares > 1)
-            rows.append(library.stack([error.max(), shares.max(), *counts, logs]))
-    largest, ratio, mismatched, non_finite, logs = zip(*library.stack(rows).tolist(), strict=True)
+            weights = _weights_of(library, shares, ~finite)
+            rows.append(library.stack([error.max(), shares.max(), *counts, logs, *weights]))
+    columns = zip(*library.stack(rows).tolist(), strict=True)
+    largest, ratio, mismatched, non_finite, logs, plain, placed = columns
     return {
         "max_abs": max(largest),
         "atol": atol,
@@ -80,11 +84,25 @@ def of_errors(errors: Any, allowed: Any) -> Figures | None:
         "exact": True,
         "rule": "max",
         "typical_miss": _geometric_mean(sum(logs), sum(mismatched)),
+        "miss_weight": _miss_weight(list(zip(plain, placed, strict=True))),
     }
 
 
 def _logs_of(library: Any, error: Any, missing: Any) -> Any:
     return library.log(library.where(missing, error, 1.0)).sum()
+
+
+def _weights_of(library: Any, shares: Any, not_finite: Any) -> list[Any]:
+    """Sum a chunk's misses, plainly and by their places from 0 to 1. One right at the bound adds nothing."""
+    weights = library.where(not_finite, 1.0, ((shares - 1) / (FAR - 1)).clip(0, 1)).reshape(-1)
+    device = {"device": weights.device} if library.__name__ == "torch" else {}
+    return [weights.sum(), (weights * library.linspace(0, 1, len(weights), **device)).sum()]
+
+
+def _miss_weight(chunks: list[tuple[float, float]]) -> float | None:
+    """Add up the chunks' weights, so that a far miss counts from 1 at the start to 2 at the end."""
+    parts = (plain + (index * plain + placed) / len(chunks) for index, (plain, placed) in enumerate(chunks))
+    return sum(parts) or None
 
 
 def _geometric_mean(logs: float, count: float) -> float | None:
@@ -124,6 +142,8 @@ class _Chunk(NamedTuple):
     max_rel: float = 0
     position_of_worst: float = 0
     logs_of_misses: float = 0
+    weight: float = 0
+    weight_by_place: float = 0
 
 
 class _Comparison(NamedTuple):
@@ -162,6 +182,7 @@ class _Comparison(NamedTuple):
             "typical_miss": _geometric_mean(
                 sum(each.logs_of_misses for each in details), sum(each.mismatched for each in details)
             ),
+            "miss_weight": _miss_weight([(each.weight, each.weight_by_place) for each in chunks]),
             "scale": max(each.scale for each in chunks),
             "off_grid": _is_off_grid(
                 self.widen(its_pair[0]), self.widen(its_pair[1]), int(worst.position_of_worst)
@@ -187,11 +208,12 @@ class _Comparison(NamedTuple):
         agree = (actual == expected) | ((actual != actual) & (expected != expected) & self.equal_nan)
         error, size = where(finite, error, 0.0), where(finite, abs(expected), 0.0)
         shares = self._shares(error, size)
-        missing = shares > 1
+        missing, not_finite = shares > 1, ~finite & ~agree
         return [
-            *(error.max(), size.max(), shares.max(), (~finite & ~agree).sum(), missing.sum()),
+            *(error.max(), size.max(), shares.max(), not_finite.sum(), missing.sum()),
             *(where(missing, error / size, 0.0).max(), where(missing, error, 0.0).argmax()),
             _logs_of(self.library, error, missing),
+            *_weights_of(self.library, shares, not_finite),
         ]
 
     def _shares(self, error: Any, size: Any) -> Any:
