@@ -7,6 +7,8 @@ from flaky_numeric.trials.mentions import Mentions
 
 LIBRARY = {"k/__init__.py": "def save(data): ...", "test_a.py": "import k\nk.save('data')"}
 SYNC = "- run: mkdir -p data\n- name: Get data\n  run: aws s3 sync $BUCKET data"
+COMMANDS = "[project.scripts]\nk-export = 'k.cli:main'"
+TWO_STEPS = "- run: pytest export\n- run: python -m pytest tests"
 
 
 def steps_of(project, files):
@@ -35,6 +37,19 @@ def steps_of(project, files):
         ({"get.py": "import os.k as k\nhub.download().save('data/model')"}, False),
         ({"make.py": "save(path)", "conftest.py": "# We download data/model first."}, True),
         ({"make.py": "import k", "ci.sh": "curl -O $URL/model\npython make.py data"}, True),
+        ({"pyproject.toml": COMMANDS}, True),
+        ({"pyproject.toml": COMMANDS, "test_a.py": "", "ci.yml": SYNC}, False),
+        ({"pyproject.toml": COMMANDS, "test_a.py": "", "ci.yml": SYNC, "k/a.py": "save('data/' + a)"}, True),
+        ({"ci.yml": TWO_STEPS}, True),
+        ({"ci.yml": "- run: pip install pytest\n- run: pytest"}, False),
+        (
+            {"ci.sh": "curl -o data/model $URL\nuv run pytest data/test_b.py", "data/test_b.py": "import k"},
+            False,
+        ),
+        ({"make.py": "save(path)", "ci.sh": "tar xzf data.tgz"}, False),
+        ({"make.py": "save(path)", "ci.sh": "tar czf out.tgz data"}, True),
+        ({"make.py": "save(path)", "ci.sh": "aws s3 cp --recursive s3://bucket/a data"}, False),
+        ({"make.py": "save(path)", "ci.sh": "aws s3 cp --recursive data s3://bucket/a"}, True),
         ({"download.py": "import hub", "ci.sh": "python download.py data"}, False),
         ({"download.py": "import k", "ci.sh": "python ./download.py \\\n  data"}, True),
     ],

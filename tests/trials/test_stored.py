@@ -283,6 +283,34 @@ def test_an_added_module_that_nothing_imports_may_have_been_built_in(project, ke
     assert ("spec.py" in on_base(project).contamination) is is_doubted
 
 
+@pytest.mark.parametrize(
+    ("name", "setup", "is_doubted"),
+    [("kernel.py", "import kernel", True), ("kernel.py", "", False), ("examples/a.py", "", False)],
+)
+def test_a_module_that_the_build_reads_is_part_of_it(project, name, setup, is_doubted):
+    project.commit(RED | {"conftest.py": "open('results.so').read()", "setup.py": setup})
+    project.write({"results.so": "1"}).commit({name: RED["kernel.py"] + "\nTYPE = 'half'"})
+    assert (name in on_base(project).contamination) is is_doubted
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("test_b.py", "env = {**os.environ, 'ACCUMULATE': 'half'}"),
+        ("report.py", "facts = {'ACCUMULATE': os.environ.get('ACCUMULATE')}"),
+    ],
+)
+def test_a_variable_that_is_only_read_or_given_to_a_tests_child_is_not_inherited(project, name, line):
+    project.environment["ACCUMULATE"] = "half"
+    project.commit(RED).commit({name: f"import os\n{line}"})
+    assert not on_base(project).contamination
+
+
+def test_a_file_whose_name_is_not_utf8_does_not_break_the_base(project):
+    project.commit(RED).commit({"README.md": ""}).write({"caf\udce9.txt": ""})
+    assert result(on_base(project)) == ("failed", [])
+
+
 def test_a_module_that_a_test_generates_elsewhere_is_stored(project, tmp_path):
     kernel = f"""
         import pathlib, sys
@@ -296,7 +324,10 @@ def test_a_module_that_a_test_generates_elsewhere_is_stored(project, tmp_path):
     assert result(on_base(project)) == ("failed", ["generated.py"])
 
 
-@pytest.mark.parametrize(("folder", "stored"), [("hub", []), ("datasets", ["table"])])
+@pytest.mark.parametrize(
+    ("folder", "stored"),
+    [("hub", []), ("datasets", ["table"]), ("tokenized", ["table"]), ("hub/snapshots", ["table"])],
+)
 def test_only_the_downloads_in_hugging_faces_folder_are_neutral(project, tmp_path, folder, stored):
     project.environment["HF_HOME"] = str(tmp_path / "hf")
     assert result(on_base(caching(project, f'os.environ["HF_HOME"], "{folder}"'))) == ("failed", stored)

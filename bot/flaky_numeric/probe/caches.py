@@ -19,11 +19,10 @@ STORED_CHOICES = (".autotune.json", ".best_config")
 # These hold downloads, or are keyed on all that goes into them. The project's code has no say in them.
 # Where a variable moves more than that, the key goes on with the path inside its folder.
 NEUTRAL_CACHES = {
-    "HF_HOME/hub/": "{cache}/huggingface/hub",
-    "HF_HOME/xet/": "{cache}/huggingface/xet",
+    "HF_HOME/hub": "{cache}/huggingface/hub",
+    "HF_HOME/xet": "{cache}/huggingface/xet",
     "HF_HOME/token": "{cache}/huggingface/token",
     "HF_HUB_CACHE": "{cache}/huggingface/hub",
-    "TORCH_HOME/hub/": "{cache}/torch/hub",
     "PYTORCH_KERNEL_CACHE_PATH": "{cache}/torch/kernels",
     "CUDA_CACHE_PATH": "{home}/.nv",
     "CCACHE_DIR": "{cache}/ccache",

@@ -11,12 +11,14 @@ import psutil
 
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.probe.layout import is_project_code
+from flaky_numeric.probe.layout import is_project_code, is_test_module
 from flaky_numeric.results import events
+from flaky_numeric.trials.build_inputs import BUILD_SCRIPTS, only_uses_the_build
 from flaky_numeric.trials.ci_files import is_ci_file, sets_conditions
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
 from flaky_numeric.trials.stored import Used
+from flaky_numeric.trials.tested_change import TestedChange
 from flaky_numeric.trials.untracked import is_prose
 from flaky_numeric.trials.worktree import Worktrees
 
@@ -24,12 +26,11 @@ HOW_TO_COMPARE = (
     "To compare, build the base with `--base-setup COMMAND`, or give its interpreter as `--base-python`."
 )
 
-_BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
 _SETS_VARIABLE = re.compile(
     r"""(?:environ\[|environ\.setdefault\(|putenv\(|env\[)\s*['"](\w+)['"](?:\]\s*=[^=]|,)"""
-    # As an entry of the environment that a script gives to pytest.
-    r"""|['"]([A-Z]\w+)['"]:|[(,] *([A-Z]\w+)=[^=]"""
 )
+_ENTRY_OF_AN_ENVIRONMENT = re.compile(r"""['"]([A-Z]\w+)['"]:|[(,] *([A-Z]\w+)=[^=]""")
+_HANDS_ON_AN_ENVIRONMENT = re.compile(r"\benv\b|environ(?:\.update| \|=)|\*\*os\.environ|dict\(os\.environ")
 
 
 def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, used: Used) -> Prose:
@@ -119,23 +120,24 @@ def _in_the_shared_build(
     """Yield the changed files that may reach the test other than by being imported."""
     finish = transcript.last(events.Finish)
     has_installed_build = bool(finish and finish.has_installed_build)
+    has_a_build = bool(used.built) or has_installed_build
     loaded = {trees.name_in(revision, read.path) for read in transcript.reads}
     for path, old_path in trees.change.changed.items():
         if is_prose(path):
             continue
-        if path.endswith((".py", ".pyi")) and PurePosixPath(path).name not in _BUILD_SCRIPTS:
+        if path.endswith((".py", ".pyi")) and PurePosixPath(path).name not in BUILD_SCRIPTS:
             # A script may have generated what was built, or have worked out a variable for the tests.
             is_in_package = (trees.checkout / path).with_name("__init__.py").exists()
             may_have_built = bool(used.built) or (has_installed_build and not is_in_package)
+            may_have_built &= not only_uses_the_build(path)
             is_imported = old_path in loaded if old_path else trees.change.imports(path)
             is_script = not is_imported and (may_have_built or trees.change.earlier_steps.run(path))
             # Its generator may also have imported a module that the test imports.
             is_source = is_script or any(name.endswith(".py") for name in used.built)
-            is_suspect = is_source and not trees.change.is_test_code(path)
+            is_read_by_the_build = has_a_build and path in trees.change.build_inputs
+            is_suspect = (is_source or is_read_by_the_build) and not trees.change.is_test_code(path)
         elif is_ci_file(path):
-            is_suspect = (
-                bool(used.built) or has_installed_build or sets_conditions(path, trees.change, transcript)
-            )
+            is_suspect = has_a_build or sets_conditions(path, trees.change, transcript)
         else:
             is_suspect = True
         if is_suspect:
@@ -144,15 +146,19 @@ def _in_the_shared_build(
 
 def _variable_from_the_change(trees: Worktrees, transcript: Transcript) -> str | None:
     """Return a variable that an edited line sets. A script that starts pytest hands it on to both sides."""
-    setters = (path for path in trees.change.changed if _may_set_variables(trees.checkout / path))
-    edits = (trees.change.edited_lines(path)[0] for path in setters)
-    names = {"".join(groups) for text in edits for groups in _SETS_VARIABLE.findall(text)}
+    modules = (path for path in trees.change.changed if path.endswith(".py"))
+    names = {name for path in modules for name in _variables_set_in(path, trees.change)}
     return min(names & transcript.variable_names, default=None)
 
 
-def _may_set_variables(file: Path) -> bool:
-    is_module = file.suffix == ".py" and file.is_file()
-    return is_module and bool(re.search("environ|putenv", file.read_text(errors="replace")))
+def _variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
+    text = change.mentions.text_of(path)
+    if re.search("environ|putenv", text):
+        added = change.edited_lines(path)[0]
+        yield from _SETS_VARIABLE.findall(added)
+        # What a test gives to its own children does not reach the other side.
+        if _HANDS_ON_AN_ENVIRONMENT.search(text) and not is_test_module(path):
+            yield from map("".join, _ENTRY_OF_AN_ENVIRONMENT.findall(added))
 
 
 def _short(path: str) -> Prose:

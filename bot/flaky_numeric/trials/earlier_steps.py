@@ -16,12 +16,18 @@ _WRITES = re.compile(r"save|dump|write|export|tofile|\.to_[a-z]+\(|['\"][wax]b?\
 _DOWNLOADS = re.compile(
     r"download|urlretrieve|requests\.get|\b(?:curl|wget|s3|gsutil|dvc|rclone|tar|unzip)\b"
 )
+_UPLOADS = re.compile(
+    r"upload|\bpush\b|\btar +(?:-?[a-z]*c|--create)|\bcurl\b.* -[TF] "
+    r"|\b(?:s3|gsutil|rclone)\b.*\b(?:cp|sync|rsync|copy)(?: +-\S+)* +[^\s:$'\"-][^\s:]* "
+)
 _IMPORTS = re.compile(r"(?:^|[;'\"])\s*(?:from +([\w.]+) +import|import +([\w., ]+))", re.M)
 _PYTHONS = ("python", "python3", "PYTHON", "torchrun", "uv")
 _RUNS = re.compile(
-    rf"\b(?:{'|'.join(_PYTHONS)}).*?\s"
+    rf"\b(?:{'|'.join(_PYTHONS)})(?:(?!pytest).)*?\s"
     r"(?:-m +(?P<module>[\w.]+)|(?P<script>\S+\.py)\b|(?P<inline>-c |- *<<|<<))"
 )
+_ENTRY_POINTS = ("project.scripts", "poetry.scripts", "console_scripts")
+_STARTS_PYTEST = re.compile(r"(?:^\s*|run:\s*|(?:-m|run|&&) +)pytest(?: |$)")
 _SOURCES_AND_DATA = re.compile(r"\.(?:py[ix]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|hip|rs|js|ts|html|json|csv|lock)$")
 # A comment, a setting, or a command that computes nothing.
 _MAKES_NOTHING = re.compile(
@@ -66,14 +72,25 @@ class EarlierSteps:
     @cached_property
     def _have_a_writer(self) -> bool:
         return any(map(self._runs_own_code, self._python_lines)) or any(
-            _WRITES.search(self._text(file)) and self._is_script(file) for file in self._mentions.modules
+            _WRITES.search(self._text(file)) and self._may_have_run(file) for file in self._mentions.modules
         )
+
+    def _may_have_run(self, file: str) -> bool:
+        return self._is_script(file) or self._has_commands or self._has_two_test_steps
+
+    @cached_property
+    def _has_commands(self) -> bool:
+        return any(map(self._mentions.files_with, _ENTRY_POINTS))
+
+    @cached_property
+    def _has_two_test_steps(self) -> bool:
+        return sum(bool(_STARTS_PYTEST.search(line)) for line in self._lines_with("pytest")) > 1
 
     def _uses_of(self, name: str, is_folder: bool) -> Iterator[_Use]:
         for line in self._lines_with(name):
             if self._runs_own_code(line):
                 yield _Use.WRITE
-            elif _DOWNLOADS.search(line):
+            elif _DOWNLOADS.search(line) and not _UPLOADS.search(line):
                 yield _Use.DOWNLOAD
             elif not (_RUNS.search(line) or all(map(_MAKES_NOTHING.match, re.split("&&|;", line)))):
                 yield _Use.WRITE
@@ -82,9 +99,13 @@ class EarlierSteps:
             # A script may download a model, convert it with the project's code, and save the result.
             if is_script and _DOWNLOADS.search(text) and not self._imports_own_code(text):
                 yield _Use.DOWNLOAD
-            # Most modules have a word such as `data`.
-            elif _WRITES.search(text) and (is_script or not is_folder):
+            elif _WRITES.search(text) and (is_script or not is_folder or self._has_path(file, name)):
                 yield _Use.WRITE
+
+    def _has_path(self, file: str, folder: str) -> bool:
+        """Tell a folder's name from a word such as `data`, which most modules have."""
+        in_a_path = rf"['\"/]{re.escape(folder)}['\"/]"
+        return self._may_have_run(file) and bool(re.search(in_a_path, self._text(file)))
 
     def _runs_own_code(self, line: str) -> bool:
         if any(self._imports_own_code(self._text(script)) for script in self._scripts_in(line)):

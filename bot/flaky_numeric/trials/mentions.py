@@ -22,8 +22,12 @@ class Mentions:
         return any(PurePosixPath(file).match(pattern) for file in files)
 
     @cached_property
+    def files(self) -> list[str]:
+        return tracked(self._checkout)
+
+    @cached_property
     def modules(self) -> frozenset[str]:
-        return frozenset(file for file in tracked(self._checkout) if file.endswith(".py"))
+        return frozenset(file for file in self.files if file.endswith(".py"))
 
     def text_of(self, file: str) -> str:
         with contextlib.suppress(OSError):

@@ -78,6 +78,12 @@ class Places:
             tuple(map(os.path.normpath, (home, defaults["temporary"], environment.get("RUNNER_TEMP", home)))),
         )
 
+    def is_neutral(self, path: str) -> bool:
+        """Return whether it is a download, or lies in a cache in which the project's code has no say."""
+        is_inside = any(path == folder or is_within(path, [folder.rstrip("/")]) for folder in self.neutral)
+        # A download in a snapshot of Hugging Face's is a link. A plain file there may be converted weights.
+        return is_inside and "/snapshots/" not in os.path.realpath(path)
+
 
 def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places: Places) -> Used:
     """Sort the files that a trial on that revision read."""
@@ -154,7 +160,7 @@ def _may_be_a_product(
     path: str, read: Read, trees: Worktrees, places: Places, is_made_here: Callable[[Read], bool]
 ) -> bool:
     """Return whether the change's code may have made this file outside the project."""
-    is_neutral = is_within(path, [trees.scratch]) or path.startswith(places.neutral) or TORCHS_HEADERS in path
+    is_neutral = is_within(path, [trees.scratch]) or places.is_neutral(path) or TORCHS_HEADERS in path
     if is_neutral or read.modified < trees.change.began:
         return False
     if is_within(read.path, places.caches) or path.startswith(places.compiled):
@@ -197,5 +203,5 @@ def stored_outside_git(transcript: Transcript, testing: Testing, places: Places)
         and testing.includes(read.modified)
         and not (is_within(read.path, _MACHINE) or _is_a_tools_own(read))
         and Path(read.path).is_file()
-        and not read.path.startswith((*places.compiled, *places.neutral))
+        and not (read.path.startswith(places.compiled) or places.is_neutral(read.path))
     )

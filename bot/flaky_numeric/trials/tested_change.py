@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from flaky_numeric.git import changed_since, git, head_commit, tracked, unadded_modules
+from flaky_numeric.git import changed_since, git, head_commit, unadded_modules
 from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.trials.build_inputs import build_inputs
 from flaky_numeric.trials.earlier_steps import EarlierSteps
 from flaky_numeric.trials.mentions import Mentions
 from flaky_numeric.trials.untracked import is_prose
@@ -74,6 +75,10 @@ class TestedChange:
         return not all(map(is_prose, self.changed))
 
     @cached_property
+    def build_inputs(self) -> set[str]:
+        return build_inputs(self.mentions)
+
+    @cached_property
     def removed_modules(self) -> list[str]:
         old_paths = filter(None, self.changed.values())
         return [path for path in old_paths if path.endswith(".py") and not (self.checkout / path).exists()]
@@ -106,7 +111,7 @@ class TestedChange:
 
     @cached_property
     def _sources(self) -> set[str]:
-        return {*tracked(self.checkout), *self._unadded, *filter(None, self.changed.values())}
+        return {*self.mentions.files, *self._unadded, *filter(None, self.changed.values())}
 
     @cached_property
     def _folders(self) -> set[str]:
