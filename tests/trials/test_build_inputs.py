@@ -2,10 +2,10 @@
 
 import pytest
 
-from flaky_numeric.trials.build_inputs import build_inputs
+from flaky_numeric.trials.build_inputs import build_inputs, only_uses_the_build
 from flaky_numeric.trials.mentions import Mentions
 
-LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/logging.py"), "")
+LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/logging.py", "k/numpy.py"), "")
 
 
 @pytest.mark.parametrize(
@@ -19,8 +19,27 @@ LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/loggin
             {"k/gen.py", "k/config.py"},
         ),
         ({"setup.py": "import logging\nfrom torch.utils import cpp_extension\nopen('k/__init__.py')"}, set()),
+        ({"setup.py": "from k.types import TYPE", "k/types/__init__.py": ""}, {"k/types/__init__.py"}),
+        ({"setup.py": "import numpy\nfrom k import __version__"}, set()),
+        ({"setup.py": "import flags", "tools/flags.py": ""}, {"tools/flags.py"}),
+        ({"k/setup.py": "import config"}, {"k/config.py"}),
+        ({"build.py": "import k.config"}, {"k/config.py"}),
+        ({"k/build.py": "import k.config"}, set()),
         ({"example.py": "import k.config"}, set()),
     ],
 )
 def test_a_build_reads_what_its_files_name_or_import(project, files, inputs):
     assert build_inputs(Mentions(project.commit(LIBRARY | files).root)) == inputs
+
+
+@pytest.mark.parametrize(
+    ("path", "tool", "only_uses"),
+    [
+        ("bench/tuned.py", "", True),
+        ("bench/tuned.py", "from bench import tuned", False),
+        ("k/tuned.py", "", False),
+    ],
+)
+def test_a_benchmark_that_nothing_names_is_no_part_of_the_build(project, path, tool, only_uses):
+    mentions = Mentions(project.commit({path: "tuned = 1", "tool.py": tool}).root)
+    assert only_uses_the_build(path, mentions) is only_uses

@@ -41,7 +41,10 @@ def steps_of(project, files):
         ({"pyproject.toml": COMMANDS, "test_a.py": "", "ci.yml": SYNC}, False),
         ({"pyproject.toml": COMMANDS, "test_a.py": "", "ci.yml": SYNC, "k/a.py": "save('data/' + a)"}, True),
         ({"ci.yml": TWO_STEPS}, True),
-        ({"ci.yml": "- run: pip install pytest\n- run: pytest"}, False),
+        ({"ci.yml": "- run: uv run pytest export/test_a.py\n- run: flaky-numeric run -- pytest"}, True),
+        ({"ci.sh": "A=1 pytest export && .venv/bin/pytest"}, True),
+        ({"ci.yml": "- run: pip install pytest numpy\n- name: Run pytest now\n  run: pytest"}, False),
+        ({"ci.yml": "run: pytest", "requirements.txt": "pytest\npytest >= 8\npytest-cov"}, False),
         (
             {"ci.sh": "curl -o data/model $URL\nuv run pytest data/test_b.py", "data/test_b.py": "import k"},
             False,

@@ -294,16 +294,22 @@ def test_a_module_that_the_build_reads_is_part_of_it(project, name, setup, is_do
 
 
 @pytest.mark.parametrize(
-    ("name", "line"),
+    ("name", "line", "is_inherited"),
     [
-        ("test_b.py", "env = {**os.environ, 'ACCUMULATE': 'half'}"),
-        ("report.py", "facts = {'ACCUMULATE': os.environ.get('ACCUMULATE')}"),
+        ("test_b.py", "def test_b(): env = {**os.environ, 'ACCUMULATE': 'half'}", False),
+        (
+            "test_b.py",
+            "def test_b(): ...\nif __name__ == '__main__': env = dict(os.environ, ACCUMULATE=1)",
+            True,
+        ),
+        ("run_test.py", "env = {**os.environ, 'ACCUMULATE': 'half'}", True),
+        ("report.py", "facts = {'ACCUMULATE': os.environ.get('ACCUMULATE')}", False),
     ],
 )
-def test_a_variable_that_is_only_read_or_given_to_a_tests_child_is_not_inherited(project, name, line):
+def test_only_what_may_start_pytest_hands_on_a_variable(project, name, line, is_inherited):
     project.environment["ACCUMULATE"] = "half"
     project.commit(RED).commit({name: f"import os\n{line}"})
-    assert not on_base(project).contamination
+    assert ("ACCUMULATE" in on_base(project).contamination) is is_inherited
 
 
 def test_a_file_whose_name_is_not_utf8_does_not_break_the_base(project):

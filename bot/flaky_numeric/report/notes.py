@@ -111,7 +111,7 @@ REASONS = {
         "that is far off hides all the others, so this change may have broken those."
     ),
     Reason.OTHER_ELEMENTS_MISS: (
-        "The base fails too, but in other elements, so the change may have broken some."
+        "The base fails too, but its mismatches differ, so the change may have broken some."
     ),
     Reason.OTHER_ELEMENTS_WORSE: (
         "The base's largest error is no smaller. But the mismatched elements are typically further off with "

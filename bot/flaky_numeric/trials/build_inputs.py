@@ -10,37 +10,57 @@ from flaky_numeric.trials.mentions import Mentions
 
 BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
 
-_NATIVE_BUILD_FILES = ("CMakeLists.txt", "*.cmake", "meson.build")
-_USERS_OF_A_BUILD = frozenset(
-    ("example", "examples", "bench", "benchmark", "benchmarks", "docs", "tutorials")
-)
+_BUILD_FILES = (*BUILD_SCRIPTS, "CMakeLists.txt", "*.cmake", "meson.build")
+_USERS_OF_A_BUILD = {"example", "examples", "bench", "benchmark", "benchmarks", "docs", "tutorials"}
 _MODULES_NAME = re.compile(r"\w+\.py\b")
 
 
 def build_inputs(mentions: Mentions) -> set[str]:
     """Return the modules that the build's files name or import, directly or through each other."""
-    patterns = (*BUILD_SCRIPTS, *_NATIVE_BUILD_FILES)
-    unread = [file for file in mentions.files if any(map(PurePosixPath(file).match, patterns))]
+    unread = [file for file in mentions.files if _is_a_build_file(PurePosixPath(file), mentions)]
     found: set[str] = set()
     while unread:
-        ends = tuple(_ends_of_paths(file := unread.pop(), mentions.text_of(file)))
-        new = {module for module in mentions.modules - found if f"/{module}".endswith(ends)}
+        new = set(_modules_used_by(unread.pop(), mentions)) - found
         found |= new
         unread += new
     return found
 
 
-def only_uses_the_build(path: str) -> bool:
-    """Return whether it lies among the examples, the benchmarks or the docs."""
-    return not _USERS_OF_A_BUILD.isdisjoint(path.split("/")[:-1])
+def only_uses_the_build(path: str, mentions: Mentions) -> bool:
+    """Return whether it lies among the examples, the benchmarks or the docs, and no other file names it."""
+    *folders, name = path.removesuffix(".py").removesuffix("/__init__").split("/")
+    return not _USERS_OF_A_BUILD.isdisjoint(folders) and set(mentions.files_with(name)) <= {path}
 
 
-def _ends_of_paths(file: str, text: str) -> Iterator[str]:
-    # A build that names `__init__.py` reads the version from it.
-    yield from (f"/{name}" for name in _MODULES_NAME.findall(text) if name != "__init__.py")
-    for module in _imports(PurePosixPath(file).parent.parts, text):
-        if module[0] not in sys.stdlib_module_names:
-            yield "/" + "/".join(module) + ".py"
+def _is_a_build_file(path: PurePosixPath, mentions: Mentions) -> bool:
+    # In a package, `build.py` is a common name for what builds a model at run time.
+    is_a_factory = path.name == "build.py" and _is_a_package(str(path.parent), mentions)
+    return any(map(path.match, _BUILD_FILES)) and not is_a_factory
+
+
+def _is_a_package(folder: str, mentions: Mentions) -> bool:
+    return f"{folder}/__init__.py" in mentions.modules
+
+
+def _modules_used_by(file: str, mentions: Mentions) -> Iterator[str]:
+    text, folder = mentions.text_of(file), PurePosixPath(file).parent
+    # A build that names `__init__.py`, or imports the top package, wants only the version.
+    names = set(_MODULES_NAME.findall(text)) - {"__init__.py"}
+    imported = [
+        "/".join(each) for each in _imports(folder.parts, text) if each[0] not in sys.stdlib_module_names
+    ]
+    ends = (
+        *(f"/{each}.py" for each in imported),
+        *(f"/{each}/__init__.py" for each in imported if "/" in each),
+    )
+    for module in mentions.modules:
+        if module.rpartition("/")[2] in names:
+            yield module
+        elif f"/{module}".endswith(ends):
+            # `import numpy` does not load the library's `backends/numpy.py`.
+            tops = (module[: -len(end)] for end in ends if f"/{module}".endswith(end))
+            if any(top == str(folder) or not _is_a_package(top, mentions) for top in tops):
+                yield module
 
 
 def _imports(package: tuple[str, ...], text: str) -> Iterator[list[str]]:

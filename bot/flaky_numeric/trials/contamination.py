@@ -129,7 +129,7 @@ def _in_the_shared_build(
             # A script may have generated what was built, or have worked out a variable for the tests.
             is_in_package = (trees.checkout / path).with_name("__init__.py").exists()
             may_have_built = bool(used.built) or (has_installed_build and not is_in_package)
-            may_have_built &= not only_uses_the_build(path)
+            may_have_built = may_have_built and not only_uses_the_build(path, trees.change.mentions)
             is_imported = old_path in loaded if old_path else trees.change.imports(path)
             is_script = not is_imported and (may_have_built or trees.change.earlier_steps.run(path))
             # Its generator may also have imported a module that the test imports.
@@ -157,7 +157,8 @@ def _variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
         added = change.edited_lines(path)[0]
         yield from _SETS_VARIABLE.findall(added)
         # What a test gives to its own children does not reach the other side.
-        if _HANDS_ON_AN_ENVIRONMENT.search(text) and not is_test_module(path):
+        holds_only_tests = is_test_module(path) and "def test" in text and "__main__" not in text
+        if _HANDS_ON_AN_ENVIRONMENT.search(text) and not holds_only_tests:
             yield from map("".join, _ENTRY_OF_AN_ENVIRONMENT.findall(added))
 
 

@@ -27,7 +27,11 @@ _RUNS = re.compile(
     r"(?:-m +(?P<module>[\w.]+)|(?P<script>\S+\.py)\b|(?P<inline>-c |- *<<|<<))"
 )
 _ENTRY_POINTS = ("project.scripts", "poetry.scripts", "console_scripts")
-_STARTS_PYTEST = re.compile(r"(?:^\s*|run:\s*|(?:-m|run|&&) +)pytest(?: |$)")
+# With an argument, or as a command's last word. A requirement is neither.
+_STARTS_PYTEST = re.compile(
+    r"\bpytest +[^\s<>=~!#;]|(?:run:|run|[ \"']-[-\w]+|&&|=\S+) +pytest\s*$|(?:\t|/)pytest$"
+)
+_ONLY_NAMES_PYTEST = re.compile(r"^[-\s]*(?:#|name:|echo )|\binstall\b[^&;]*$")
 _SOURCES_AND_DATA = re.compile(r"\.(?:py[ix]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|hip|rs|js|ts|html|json|csv|lock)$")
 # A comment, a setting, or a command that computes nothing.
 _MAKES_NOTHING = re.compile(
@@ -84,7 +88,8 @@ class EarlierSteps:
 
     @cached_property
     def _has_two_test_steps(self) -> bool:
-        return sum(bool(_STARTS_PYTEST.search(line)) for line in self._lines_with("pytest")) > 1
+        lines = (line for line in self._lines_with("pytest") if not _ONLY_NAMES_PYTEST.search(line))
+        return sum(len(_STARTS_PYTEST.findall(line)) for line in lines) > 1
 
     def _uses_of(self, name: str, is_folder: bool) -> Iterator[_Use]:
         for line in self._lines_with(name):
