@@ -52,16 +52,41 @@ def current_mode():
     return os.environ["MODE"]
 
 
+def set_default(mode):
+    os.environ.setdefault("MODE", mode)
+
+
+def set_once(mode):
+    if "MODE" not in os.environ:
+        os.environ["MODE"] = mode
+
+
+def set_if_other(mode):
+    if os.environ["MODE"] != mode:
+        os.environ["MODE"] = mode
+
+
+def set_known(name, value):
+    if name not in os.environ:
+        raise KeyError(name)
+    os.environ[name] = value
+
+
 class Trainer:
     def __init__(self):
         set_mode("fast")
 
 
-@pytest.mark.parametrize("function", [set_mode, go_fast, configure])
+@pytest.mark.parametrize("function", [set_mode, go_fast, configure, set_if_other, set_known])
 def test_these_only_set(function):
     assert is_plain_setter(function.__code__)
 
 
 @pytest.mark.parametrize("function", [load, matmul, current_mode, fast.__wrapped__, Trainer.__init__])
 def test_these_do_something_else_too(function):
+    assert not is_plain_setter(function.__code__)
+
+
+@pytest.mark.parametrize("function", [set_default, set_once])
+def test_a_setter_whose_first_call_wins_is_not_plain(function):
     assert not is_plain_setter(function.__code__)

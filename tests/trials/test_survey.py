@@ -232,6 +232,53 @@ def test_what_only_looks_like_the_tests_own_write_is_the_librarys(project):
     }
 
 
+SETTERS = {
+    "k/__init__.py": """
+        low, steps, names = False, 0, {}
+
+        def set_precision(name, verbose=False, **more):
+            global low
+            if name == "half":
+                low = True
+
+        def configure(count=None, verbose=None):
+            global steps
+            if count is not None:
+                steps = count
+
+        def set_name(key, value):
+            names[key] = value
+        """,
+    "k/test_time.py": "scale = 0\ndef blend(x):\n    global scale\n    scale = x * 2",
+    "k/test_utils.py": "import pytest\nscale = 0\ndef blend(x):\n    global scale\n    scale = x * 2",
+    "test_a.py": """
+        import k, k.test_time, k.test_utils
+
+        def test_leaks():
+            k.set_precision("half"), k.set_precision("full")
+            k.configure(count=3), k.configure(verbose=True)
+            k.set_name("a", 1), k.set_name("b", 2)
+            k.test_time.blend(1), k.test_utils.blend(1)
+
+        def test_victim():
+            pass
+        """,
+}
+
+
+def test_a_setters_further_options_and_a_modules_name_make_no_write_the_tests(project):
+    left = outcome_of(project.write(SETTERS), replace(AFTER, survey=Survey())).left
+    located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
+    assert {each.name: each.by_test_code for each in located} == {
+        "k.low": False,
+        "k.steps": True,
+        "k.names['a']": True,
+        "k.names['b']": True,
+        "k.test_time.scale": False,
+        "k.test_utils.scale": True,
+    }
+
+
 def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project):
     tests = """
         import os

@@ -22,12 +22,19 @@ class Write(NamedTuple):
 
 
 class SetterCall(NamedTuple):
-    """A test's call of a setter that takes one value or none."""
+    """A test's call of a setter."""
 
     subject: object
     """Its file, its object, and its name without the verb. `enable_tf32` and `disable_tf32` have the same."""
     name: str
-    argument: str
+    arguments: tuple[str | None, ...]
+
+    def contradicts(self, first: "SetterCall") -> bool:
+        """Tell whether it asks for something else. Among several options, None leaves one as it is."""
+        if self.name != first.name or len(self.arguments) < 2:
+            return self != first
+        pairs = zip(self.arguments, first.arguments, strict=False)
+        return any(new != old and None not in (new, old) for new, old in pairs)
 
 
 class _SideEffect(NamedTuple):
@@ -67,10 +74,10 @@ class Watched:
     def setter_returned(self, call: SetterCall) -> None:
         """If the test has asked for another value and this state stayed, the setter has failed to undo it."""
         first = self._set_by
-        if not (self.write and first and first.subject == call.subject and first != call):
+        if not (self.write and first and first.subject == call.subject and call.contradicts(first)):
             return
         # In `enable("fast")` the argument says what to set, and a call for another thing undoes nothing.
-        key = first.argument.strip("'").lower()
+        key = (next(iter(first.arguments), None) or "").strip("'").lower()
         is_keyed = self.has_parts or (key.isidentifier() and key in re.findall(r"\w+", self.name.lower()))
-        if not is_keyed or first.argument == call.argument:
+        if not is_keyed or first.arguments[:1] == call.arguments[:1]:
             self.write = self.write._replace(by_test_code=False)

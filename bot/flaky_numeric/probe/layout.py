@@ -11,6 +11,7 @@ from types import FrameType
 _NOT_THE_PROJECT = ("<", os.path.dirname(__file__), os.path.dirname(os.__file__))  # noqa: PTH120
 # Inductor names a generated module by its hash, in a folder that the user may choose.
 _INDUCTORS = re.compile(r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
+_SIGNS_OF_TESTING = re.compile(r"^\s*(?:def test|class Test|(?:import|from) (?:pytest|unittest)\b)", re.M)
 _TEST_FOLDERS = frozenset(("test", "tests"))
 
 
@@ -34,6 +35,15 @@ def is_test_code(path: str) -> bool:
     *folders, name = PurePosixPath(path).parts
     is_named_so = name == "conftest.py" or (is_test_module(name) and not name.startswith("testing"))
     return is_named_so or not _TEST_FOLDERS.isdisjoint(folders)
+
+
+def is_only_named_like_a_test(root: str, path: str) -> bool:
+    """Tell a package's module, such as `test_time_augmentation.py`, from tests and their helpers."""
+    file = Path(root, path)
+    if not (_TEST_FOLDERS.isdisjoint(path.split("/")) and is_test_module(path) and file.is_file()):
+        return False
+    is_in_package = file.with_name("__init__.py").exists()
+    return is_in_package and not _SIGNS_OF_TESTING.search(file.read_text(errors="replace"))
 
 
 def package_of(frame: FrameType) -> str:

@@ -150,10 +150,13 @@ def _setter_call(frame: FrameType) -> SetterCall | None:
     values = [
         value for name, value in frame.f_locals.items() if name not in ("self", "cls", *code.co_freevars)
     ]
-    if len(values) > 1 or type(values[0] if values else None) is dict or not is_plain_setter(code):
+    # A dictionary of options may be about others each time.
+    if any(type(each) is dict and each for each in values) or not is_plain_setter(code):
         return None
     subject = code.co_filename, id(frame.f_locals.get("self")), subject_of(code.co_name)
-    return SetterCall(subject, code.co_name, "".join(str(contents.identity(each)) for each in values))
+    given = (each for each in values if type(each) is not dict)
+    arguments = tuple(None if each is None else str(contents.identity(each)) for each in given)
+    return SetterCall(subject, code.co_name, arguments)
 
 
 def _is_project(frame: FrameType) -> bool:

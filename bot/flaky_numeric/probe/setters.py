@@ -12,7 +12,7 @@ from types import CodeType
 
 # Setting, reading and validating options, and saying so.
 _PLAIN_CALL = re.compile(
-    r"""_*(?: (?:set|get|use|enable|disable|allow|is|has|are)(?:_\w+)? | \w*seed\w* | set(?:attr|err|default)
+    r"""_*(?: (?:set|get|use|enable|disable|allow|is|has|are)(?:_\w+)? | \w*seed\w* | set(?:attr|err)
     | get(?:attr|env|err) | hasattr | isinstance | update | pop | lower | upper | strip | format | join
     | items | super | __setattr__ | __setitem__
     | bool | int | str | device | print | warn\w* | debug | info | log | \w+Error )""",
@@ -34,6 +34,8 @@ def is_plain_setter(code: CodeType) -> bool:
         return False
     if not (isinstance(function, ast.FunctionDef) and all(map(_only_sets, function.body))):
         return False
+    if _keeps_an_earlier_value(function):
+        return False
     given = {each.arg for each in function.args.args} - {"self", "cls"}
     has_another_job = any(_suggests_another_job(node, given) for node in ast.walk(function))
     return bool(_NAMED_AS_SETTER.match(code.co_name)) or not has_another_job
@@ -42,6 +44,23 @@ def is_plain_setter(code: CodeType) -> bool:
 def subject_of(name: str) -> str:
     """What a setter of that name sets."""
     return re.sub(r"^_*(?:set|reset|unset|restore|clear|use|enable|disable)_?", "", name)
+
+
+def _keeps_an_earlier_value(function: ast.FunctionDef) -> bool:
+    """Tell whether what it wrote before decides if it writes again. Then a later test's call does nothing."""
+    nodes = list(ast.walk(function))
+    written = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    for node in nodes:
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            written.add(ast.unparse(node.value if isinstance(node, ast.Subscript) else node))
+    # Refusing a value aloud, or skipping an equal one, hides nothing.
+    return any(
+        not any(isinstance(each, ast.Raise) for each in ast.walk(node))
+        and not any(isinstance(each, ast.Eq | ast.NotEq) for each in ast.walk(node.test))
+        and not written.isdisjoint(map(ast.unparse, ast.walk(node.test)))
+        for node in nodes
+        if isinstance(node, ast.If | ast.IfExp)
+    )
 
 
 def _suggests_another_job(node: ast.AST, parameters: set[str]) -> bool:

@@ -17,6 +17,7 @@ from _pytest.runner import runtestprotocol
 from . import compiled, examples, generators, isolation, settings, tracebacks, undo_hooks
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
+from .layout import is_only_named_like_a_test
 from .listing import Lister
 from .locator import Locator
 from .memory import MemoryFill
@@ -93,7 +94,7 @@ class TrialPlugin(TrialWatcher):
             self._project_imports.serve(self.plan, config, self._seeding)
             self._adopt(_take_plan() or self.plan)
         survey = self.plan.survey
-        self._locator = Locator(self.plan.locate, self._is_test_code, bool(survey and survey.locate))
+        self._locator = Locator(self.plan.locate, self._writes_for_tests, bool(survey and survey.locate))
         if survey:
             self._survey = Survey(survey, self, self._locator)
             config.pluginmanager.register(self._survey)
@@ -103,6 +104,11 @@ class TrialPlugin(TrialWatcher):
             config.pluginmanager.register(self._same_start)
         isolation.neutralise(config)
         config.args = [str(Path(self.root, module)) for module in self.plan.modules]
+
+    def _writes_for_tests(self, filename: str) -> bool:
+        path = self.relative(filename)
+        is_librarys = path not in self.plan.modules and is_only_named_like_a_test(self.root, path)
+        return self._is_test_code(filename) and not is_librarys
 
     def _adopt(self, plan: Plan) -> None:
         """In a server's child, which now learns its trial."""
