@@ -29,6 +29,10 @@ _WRAPPING = re.compile(
     | if | then | elif | else | do | [{!] | \$\S*python\S* | \w+=.* | -.* | \d[\w,.-]*""",
     re.X | re.I | re.S,
 )
+_TAKES_NO_VALUE = re.compile(
+    r".*=.*|-[-maqv]|--(?:(?:no|all|auto)-.*|frozen|locked|isolated|active|offline|exact|dev|quiet|verbose"
+    r"|live-stream|foreground|preserve-status)"
+)
 _SHEBANG = re.compile(r"#!.*\b(?:ba|da|z|k)?sh\b")
 _COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#[^\n]*""", re.S)
 _SEPARATOR = re.compile(r"[;&\n]+|\|\|\n*")
@@ -78,7 +82,7 @@ def _unwrapped(words: Words) -> Words:
         previous = words[index - 1] if index else ""
         is_known = basename(word) in (*_PYTESTS, *_SHELLS) and previous != "--with"
         is_program = is_known or ("=" not in word and word.endswith((".py", ".sh")))
-        is_value = previous.startswith("-") and "=" not in previous and previous != "-m"
+        is_value = previous.startswith("-") and not _TAKES_NO_VALUE.fullmatch(previous)
         if is_program or not (is_value or _WRAPPING.fullmatch(word)):
             return words[index:]
     return words[:0]
