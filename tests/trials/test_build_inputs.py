@@ -3,6 +3,7 @@
 import pytest
 
 from flaky_numeric.trials.build_inputs import build_inputs, only_uses_the_build
+from flaky_numeric.trials.earlier_steps import EarlierSteps
 from flaky_numeric.trials.mentions import Mentions
 
 LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/logging.py", "k/numpy.py"), "")
@@ -25,11 +26,15 @@ LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/loggin
         ({"k/setup.py": "import config"}, {"k/config.py"}),
         ({"build.py": "import k.config"}, {"k/config.py"}),
         ({"k/build.py": "import k.config"}, set()),
+        ({"k/build.py": "import k.config\nif __name__ == '__main__': ..."}, {"k/config.py"}),
+        ({"k/build.py": "import k.config", "ci.sh": "python -m k.build"}, {"k/config.py"}),
+        ({"setup.py": "sys.path.insert(0, 'k')\nimport config"}, {"k/config.py"}),
         ({"example.py": "import k.config"}, set()),
     ],
 )
 def test_a_build_reads_what_its_files_name_or_import(project, files, inputs):
-    assert build_inputs(Mentions(project.commit(LIBRARY | files).root)) == inputs
+    mentions = Mentions(project.commit(LIBRARY | files).root)
+    assert build_inputs(mentions, EarlierSteps(mentions).run) == inputs
 
 
 @pytest.mark.parametrize(
@@ -37,6 +42,8 @@ def test_a_build_reads_what_its_files_name_or_import(project, files, inputs):
     [
         ("bench/tuned.py", "", True),
         ("bench/tuned.py", "from bench import tuned", False),
+        ("bench/tuned.py", "import tuned", False),
+        ("bench/tuned.py", "from k import tuned", True),
         ("k/tuned.py", "", False),
     ],
 )

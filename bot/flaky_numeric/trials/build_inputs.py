@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
 from flaky_numeric.trials.mentions import Mentions
@@ -15,9 +15,9 @@ _USERS_OF_A_BUILD = {"example", "examples", "bench", "benchmark", "benchmarks", 
 _MODULES_NAME = re.compile(r"\w+\.py\b")
 
 
-def build_inputs(mentions: Mentions) -> set[str]:
+def build_inputs(mentions: Mentions, is_run: Callable[[str], bool]) -> set[str]:
     """Return the modules that the build's files name or import, directly or through each other."""
-    unread = [file for file in mentions.files if _is_a_build_file(PurePosixPath(file), mentions)]
+    unread = [file for file in mentions.files if _is_a_build_file(file, mentions, is_run)]
     found: set[str] = set()
     while unread:
         new = set(_modules_used_by(unread.pop(), mentions)) - found
@@ -28,14 +28,24 @@ def build_inputs(mentions: Mentions) -> set[str]:
 
 def only_uses_the_build(path: str, mentions: Mentions) -> bool:
     """Return whether it lies among the examples, the benchmarks or the docs, and no other file names it."""
-    *folders, name = path.removesuffix(".py").removesuffix("/__init__").split("/")
-    return not _USERS_OF_A_BUILD.isdisjoint(folders) and set(mentions.files_with(name)) <= {path}
+    *folders, name = path.removesuffix(".py").split("/")
+    if _USERS_OF_A_BUILD.isdisjoint(folders) or name == "__init__":
+        return False
+    # Its bare name shows nothing: a benchmark is often named after the function that it times.
+    others = (file for file in mentions.files_with(name) if file != path)
+    name, folder = re.escape(name), re.escape(folders[-1])
+    naming = re.compile(
+        rf"\b{name}\.py\b|(?:\b{folder}\b.*|^\s*(?:from|import) |from \. import .*|from \.)\b{name}\b", re.M
+    )
+    return not any(naming.search(mentions.text_of(file)) for file in others)
 
 
-def _is_a_build_file(path: PurePosixPath, mentions: Mentions) -> bool:
+def _is_a_build_file(file: str, mentions: Mentions, is_run: Callable[[str], bool]) -> bool:
+    path = PurePosixPath(file)
     # In a package, `build.py` is a common name for what builds a model at run time.
-    is_a_factory = path.name == "build.py" and _is_a_package(str(path.parent), mentions)
-    return any(map(path.match, _BUILD_FILES)) and not is_a_factory
+    if path.name == "build.py" and _is_a_package(str(path.parent), mentions):
+        return "__main__" in mentions.text_of(file) or is_run(file)
+    return any(map(path.match, _BUILD_FILES))
 
 
 def _is_a_package(folder: str, mentions: Mentions) -> bool:
@@ -59,7 +69,9 @@ def _modules_used_by(file: str, mentions: Mentions) -> Iterator[str]:
         elif f"/{module}".endswith(ends):
             # `import numpy` does not load the library's `backends/numpy.py`.
             tops = (module[: -len(end)] for end in ends if f"/{module}".endswith(end))
-            if any(top == str(folder) or not _is_a_package(top, mentions) for top in tops):
+            if "sys.path" in text or any(
+                top == str(folder) or not _is_a_package(top, mentions) for top in tops
+            ):
                 yield module
 
 

@@ -47,9 +47,15 @@ def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> 
     lines = [line[1:] for line in (added + removed).splitlines() if not line.startswith(("+++", "---"))]
     return (
         (may_install and chooses_software(lines, _loaded_packages(transcript)))
-        or any(name in VARIABLES or mentions.is_read_by("*.py", name) for name in variables)
+        or not variables.isdisjoint(VARIABLES)
+        or any(mentions.is_read_by("*.py", part) for name in variables for part in _with_prefixes(name))
         or any(mentions.is_read_by("conftest.py", option) for option in _OPTION.findall(added + removed))
     )
+
+
+def _with_prefixes(variable: str) -> list[str]:
+    """List its name and each prefix, such as `K_`, from which a settings class may put the name together."""
+    return [variable, *(variable[: found.end()] for found in re.finditer("_", variable))]
 
 
 def chooses_software(lines: Iterable[str], packages: Collection[str]) -> bool:

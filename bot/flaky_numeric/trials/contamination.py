@@ -30,6 +30,8 @@ _SETS_VARIABLE = re.compile(
     r"""(?:environ\[|environ\.setdefault\(|putenv\(|env\[)\s*['"](\w+)['"](?:\]\s*=[^=]|,)"""
 )
 _ENTRY_OF_AN_ENVIRONMENT = re.compile(r"""['"]([A-Z]\w+)['"]:|[(,] *([A-Z]\w+)=[^=]""")
+# A script's main block, other than the usual last line of a test module.
+_IS_A_LAUNCHER = re.compile(r"__main__['\"]:(?!\s*(?:[\w.]+\.main|[\w.]*run_tests)\(.*\s*\Z)")
 _HANDS_ON_AN_ENVIRONMENT = re.compile(r"\benv\b|environ(?:\.update| \|=)|\*\*os\.environ|dict\(os\.environ")
 
 
@@ -157,7 +159,7 @@ def _variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
         added = change.edited_lines(path)[0]
         yield from _SETS_VARIABLE.findall(added)
         # What a test gives to its own children does not reach the other side.
-        holds_only_tests = is_test_module(path) and "def test" in text and "__main__" not in text
+        holds_only_tests = is_test_module(path) and "def test" in text and not _IS_A_LAUNCHER.search(text)
         if _HANDS_ON_AN_ENVIRONMENT.search(text) and not holds_only_tests:
             yield from map("".join, _ENTRY_OF_AN_ENVIRONMENT.findall(added))
 

@@ -27,11 +27,9 @@ _RUNS = re.compile(
     r"(?:-m +(?P<module>[\w.]+)|(?P<script>\S+\.py)\b|(?P<inline>-c |- *<<|<<))"
 )
 _ENTRY_POINTS = ("project.scripts", "poetry.scripts", "console_scripts")
-# With an argument, or as a command's last word. A requirement is neither.
-_STARTS_PYTEST = re.compile(
-    r"\bpytest +[^\s<>=~!#;]|(?:run:|run|[ \"']-[-\w]+|&&|=\S+) +pytest\s*$|(?:\t|/)pytest$"
-)
-_ONLY_NAMES_PYTEST = re.compile(r"^[-\s]*(?:#|name:|echo )|\binstall\b[^&;]*$")
+_STARTS_PYTEST = re.compile(r"(?<![\w.-])pytest(?: +[^\s<>=~!]|\s*$)")
+_ONLY_NAMES_PYTEST = re.compile(r"^[-\s]*(?:#|name:|echo )|^\s*- pytest\s*$|\binstall\b[^&;]*$")
+_REQUIREMENTS_AND_SETTINGS = (".txt", ".in", ".cfg", ".ini", ".toml")
 _SOURCES_AND_DATA = re.compile(r"\.(?:py[ix]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|hip|rs|js|ts|html|json|csv|lock)$")
 # A comment, a setting, or a command that computes nothing.
 _MAKES_NOTHING = re.compile(
@@ -88,8 +86,9 @@ class EarlierSteps:
 
     @cached_property
     def _has_two_test_steps(self) -> bool:
-        lines = (line for line in self._lines_with("pytest") if not _ONLY_NAMES_PYTEST.search(line))
-        return sum(len(_STARTS_PYTEST.findall(line)) for line in lines) > 1
+        lines = self._lines_with("pytest", without=_REQUIREMENTS_AND_SETTINGS)
+        commands = (line for line in lines if not _ONLY_NAMES_PYTEST.search(line))
+        return sum(len(_STARTS_PYTEST.findall(line)) for line in commands) > 1
 
     def _uses_of(self, name: str, is_folder: bool) -> Iterator[_Use]:
         for line in self._lines_with(name):
@@ -149,10 +148,10 @@ class EarlierSteps:
     def _python_lines(self) -> set[str]:
         return {line for word in _PYTHONS for line in self._lines_with(word)}
 
-    def _lines_with(self, word: str) -> Iterator[str]:
+    def _lines_with(self, word: str, without: tuple[str, ...] = ()) -> Iterator[str]:
         """Yield the lines that have the word, from the files that may hold commands."""
         for file in self._mentions.files_with(word):
-            if not _SOURCES_AND_DATA.search(file):
+            if not (_SOURCES_AND_DATA.search(file) or file.endswith(without)):
                 lines = self._text(file).replace("\\\n", " ").splitlines()
                 yield from (line for line in lines if word in line)
 

@@ -76,7 +76,7 @@ class TestedChange:
 
     @cached_property
     def build_inputs(self) -> set[str]:
-        return build_inputs(self.mentions)
+        return build_inputs(self.mentions, self.earlier_steps.run)
 
     @cached_property
     def removed_modules(self) -> list[str]:
