@@ -72,12 +72,30 @@ def set_known(name, value):
     os.environ[name] = value
 
 
+def set_unless_chosen(mode):
+    if os.environ["MODE"] == "auto":
+        os.environ["MODE"] = mode
+
+
+def set_and_log(mode):
+    if "MODE" in os.environ:
+        logging.info("again")
+    os.environ["MODE"] = mode
+
+
+def enable_once():
+    if "MODE" not in os.environ:
+        os.environ["MODE"] = "fast"
+
+
 class Trainer:
     def __init__(self):
         set_mode("fast")
 
 
-@pytest.mark.parametrize("function", [set_mode, go_fast, configure, set_if_other, set_known])
+@pytest.mark.parametrize(
+    "function", [set_mode, go_fast, configure, set_if_other, set_known, set_and_log, enable_once]
+)
 def test_these_only_set(function):
     assert is_plain_setter(function.__code__)
 
@@ -87,6 +105,6 @@ def test_these_do_something_else_too(function):
     assert not is_plain_setter(function.__code__)
 
 
-@pytest.mark.parametrize("function", [set_default, set_once])
+@pytest.mark.parametrize("function", [set_default, set_once, set_unless_chosen])
 def test_a_setter_whose_first_call_wins_is_not_plain(function):
     assert not is_plain_setter(function.__code__)

@@ -234,29 +234,36 @@ def test_what_only_looks_like_the_tests_own_write_is_the_librarys(project):
 
 SETTERS = {
     "k/__init__.py": """
-        low, steps, names = False, 0, {}
+        low, options, names = False, {}, {}
 
         def set_precision(name, verbose=False, **more):
             global low
             if name == "half":
                 low = True
 
-        def configure(count=None, verbose=None):
-            global steps
-            if count is not None:
-                steps = count
+        def configure(steps=None, verbose=None):
+            if steps is not None:
+                options["steps"] = steps
+
+        fused = False
+
+        def set_tiling(**options):
+            global fused
+            if options.get("fused"):
+                fused = True
 
         def set_name(key, value):
             names[key] = value
         """,
-    "k/test_time.py": "scale = 0\ndef blend(x):\n    global scale\n    scale = x * 2",
+    "k/test_time.py": "class TestTime: ...\nscale = 0\ndef blend(x):\n    global scale\n    scale = x * 2",
     "k/test_utils.py": "import pytest\nscale = 0\ndef blend(x):\n    global scale\n    scale = x * 2",
     "test_a.py": """
         import k, k.test_time, k.test_utils
 
         def test_leaks():
             k.set_precision("half"), k.set_precision("full")
-            k.configure(count=3), k.configure(verbose=True)
+            k.configure(steps=3, verbose=False), k.configure(steps=3, verbose=True), k.configure(verbose=True)
+            k.set_tiling(fused=True), k.set_tiling(fused=False)
             k.set_name("a", 1), k.set_name("b", 2)
             k.test_time.blend(1), k.test_utils.blend(1)
 
@@ -271,12 +278,22 @@ def test_a_setters_further_options_and_a_modules_name_make_no_write_the_tests(pr
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
     assert {each.name: each.by_test_code for each in located} == {
         "k.low": False,
-        "k.steps": True,
+        "k.options['steps']": True,
+        "k.fused": False,
         "k.names['a']": True,
         "k.names['b']": True,
         "k.test_time.scale": False,
         "k.test_utils.scale": True,
     }
+
+
+@pytest.mark.parametrize(("asked_for", "by_test_code"), [("full", False), ("half", True)])
+def test_the_victims_own_call_may_fail_to_undo_a_setter(project, asked_for, by_test_code):
+    tests = "import k\ndef test_leaks(): k.set_precision('half')\n"
+    tests += f"def test_victim(): k.set_precision('{asked_for}')"
+    left = outcome_of(project.write(SETTERS | {"test_a.py": tests}), replace(AFTER, survey=Survey())).left
+    located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
+    assert {each.name: each.by_test_code for each in located} == {"k.low": by_test_code}
 
 
 def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project):

@@ -27,14 +27,15 @@ class SetterCall(NamedTuple):
     subject: object
     """Its file, its object, and its name without the verb. `enable_tf32` and `disable_tf32` have the same."""
     name: str
-    arguments: tuple[str | None, ...]
+    arguments: dict[str, str | None]
+    """By name, with the entries of a dictionary of options in its place."""
 
-    def contradicts(self, first: "SetterCall") -> bool:
-        """Tell whether it asks for something else. Among several options, None leaves one as it is."""
-        if self.name != first.name or len(self.arguments) < 2:
-            return self != first
-        pairs = zip(self.arguments, first.arguments, strict=False)
-        return any(new != old and None not in (new, old) for new, old in pairs)
+    def changed_since(self, first: "SetterCall") -> set[str]:
+        """Name the arguments that have another value now. Among several, None leaves one as it is."""
+        shared = self.arguments.keys() & first.arguments.keys()
+        pairs = {name: (self.arguments[name], first.arguments[name]) for name in shared}
+        is_lone = len(self.arguments) == 1
+        return {name for name, pair in pairs.items() if pair[0] != pair[1] and (is_lone or None not in pair)}
 
 
 class _SideEffect(NamedTuple):
@@ -74,10 +75,17 @@ class Watched:
     def setter_returned(self, call: SetterCall) -> None:
         """If the test has asked for another value and this state stayed, the setter has failed to undo it."""
         first = self._set_by
-        if not (self.write and first and first.subject == call.subject and call.contradicts(first)):
-            return
-        # In `enable("fast")` the argument says what to set, and a call for another thing undoes nothing.
-        key = (next(iter(first.arguments), None) or "").strip("'").lower()
-        is_keyed = self.has_parts or (key.isidentifier() and key in re.findall(r"\w+", self.name.lower()))
-        if not is_keyed or first.arguments[:1] == call.arguments[:1]:
+        if self.write and first and first.subject == call.subject and self._is_to_undo(first, call):
             self.write = self.write._replace(by_test_code=False)
+
+    def _is_to_undo(self, first: SetterCall, call: SetterCall) -> bool:
+        words = {word.strip("_") for word in re.findall(r"\w+", self.name.lower())}
+        changed, is_counterpart = call.changed_since(first), call.name != first.name
+        # An option that is named like the state is the one that sets it.
+        if not is_counterpart and (own := words & first.arguments.keys()):
+            return not changed.isdisjoint(own)
+        # In `enable("fast")` the argument says what to set, and a call for another thing undoes nothing.
+        keys = [next(iter(each.arguments.values()), None) or "" for each in (first, call)]
+        key = keys[0].strip("'").lower()
+        is_keyed = self.has_parts or (key.isidentifier() and key in re.findall(r"\w+", self.name.lower()))
+        return (is_counterpart or bool(changed)) and (not is_keyed or keys[0] == keys[1])

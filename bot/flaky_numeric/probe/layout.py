@@ -11,7 +11,7 @@ from types import FrameType
 _NOT_THE_PROJECT = ("<", os.path.dirname(__file__), os.path.dirname(os.__file__))  # noqa: PTH120
 # Inductor names a generated module by its hash, in a folder that the user may choose.
 _INDUCTORS = re.compile(r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
-_SIGNS_OF_TESTING = re.compile(r"^\s*(?:def test|class Test|(?:import|from) (?:pytest|unittest)\b)", re.M)
+_SIGNS_OF_TESTING = re.compile(r"^\s*(?:def test|(?:import|from) (?:pytest|unittest)\b)", re.M)
 _TEST_FOLDERS = frozenset(("test", "tests"))
 
 

@@ -147,15 +147,15 @@ def _only_set(frames: list[FrameType], way: Collection[int] | None) -> bool:
 
 def _setter_call(frame: FrameType) -> SetterCall | None:
     code = frame.f_code
-    values = [
-        value for name, value in frame.f_locals.items() if name not in ("self", "cls", *code.co_freevars)
-    ]
-    # A dictionary of options may be about others each time.
-    if any(type(each) is dict and each for each in values) or not is_plain_setter(code):
+    if not is_plain_setter(code):
         return None
+    given: dict[str, object] = {}
+    for name, value in frame.f_locals.items():
+        if name not in ("self", "cls", *code.co_freevars):
+            options = value if type(value) is dict else {name: value}
+            given |= {key: each for key, each in options.items() if type(key) is str}
     subject = code.co_filename, id(frame.f_locals.get("self")), subject_of(code.co_name)
-    given = (each for each in values if type(each) is not dict)
-    arguments = tuple(None if each is None else str(contents.identity(each)) for each in given)
+    arguments = {name: None if each is None else str(contents.identity(each)) for name, each in given.items()}
     return SetterCall(subject, code.co_name, arguments)
 
 

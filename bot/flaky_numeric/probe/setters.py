@@ -49,18 +49,25 @@ def subject_of(name: str) -> str:
 def _keeps_an_earlier_value(function: ast.FunctionDef) -> bool:
     """Tell whether what it wrote before decides if it writes again. Then a later test's call does nothing."""
     nodes = list(ast.walk(function))
+    parameters = {node.arg for node in nodes if isinstance(node, ast.arg)} - {"self", "cls"}
     written = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
     for node in nodes:
         if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
             written.add(ast.unparse(node.value if isinstance(node, ast.Subscript) else node))
-    # Refusing a value aloud, or skipping an equal one, hides nothing.
-    return any(
-        not any(isinstance(each, ast.Raise) for each in ast.walk(node))
-        and not any(isinstance(each, ast.Eq | ast.NotEq) for each in ast.walk(node.test))
-        and not written.isdisjoint(map(ast.unparse, ast.walk(node.test)))
-        for node in nodes
-        if isinstance(node, ast.If | ast.IfExp)
+    branches = (node for node in nodes if isinstance(node, ast.If | ast.IfExp))
+    return bool(parameters) and any(_decides_the_write(node, written, parameters) for node in branches)
+
+
+def _decides_the_write(branch: ast.If | ast.IfExp, written: set[str], parameters: set[str]) -> bool:
+    kinds = {type(node) for node in ast.walk(branch)}
+    condition = list(ast.walk(branch.test))
+    read = set(map(ast.unparse, condition))
+    # Refusing a value aloud, skipping an equal one, or only logging hides nothing.
+    skips_an_equal = bool(read & parameters) and any(
+        isinstance(each, ast.Eq | ast.NotEq) for each in condition
     )
+    only_logs = kinds.isdisjoint((ast.Store, ast.Return, ast.IfExp))
+    return bool(read & written) and not (ast.Raise in kinds or skips_an_equal or only_logs)
 
 
 def _suggests_another_job(node: ast.AST, parameters: set[str]) -> bool:

@@ -48,6 +48,7 @@ class Survey:
         self._to_force: list[str] = []
         self._to_locate = list(plan.locate)
         self._has_reported = False
+        self._left: dict[str, dict[str, Any]] = {}
         self._is_collecting = True
         if plan.from_imports:
             # A library may read a variable only once, when it is imported.
@@ -90,9 +91,27 @@ class Survey:
             self._watcher.journal.write("refusal", reason="the state to be forced does not exist")
         if not (self._has_reported or self._plan.reset or self._plan.force):
             self._has_reported = True
-            self._watcher.journal.write(
-                "left", state=list(map(self._reported, self._states()[:MAX_REPORTED]))
-            )
+            self._left = {each.key: self._reported(each) for each in self._states()[:MAX_REPORTED]}
+            self._watcher.journal.write("left", state=list(self._left.values()))
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Wrapper:
+        """Follow the victim too, whose own call of a setter may fail to undo what was left."""
+        left, self._left = self._left, {}
+        watched = {
+            key: each for key, each in self._locator.watched.items() if left.get(key, {}).get("by_test_code")
+        }
+        if not watched:
+            yield
+            return
+        values = {key: each.value for key, each in watched.items()}
+        self._locator.start()
+        yield
+        self._locator.stop()
+        for key, each in watched.items():
+            if each.value == values[key] and each.write and not each.write.by_test_code:
+                left[key]["by_test_code"] = False
+        self._watcher.journal.write("left", state=list(left.values()))
 
     def before_victim(self) -> None:
         if self._to_reset is None:
