@@ -44,6 +44,7 @@ def steps_of(project, files):
         ({"ci.yml": "- run: uv run pytest export/test_a.py\n- run: flaky-numeric run -- pytest"}, True),
         ({"ci.yml": "- run: |\n    cd export\n    pytest\n- run: pytest"}, True),
         ({"ci.yml": "run: pytest", "tox.ini": "commands = pytest {posargs}", "env.yml": "- pytest"}, False),
+        ({"ci.yml": "run: tox", "tox.ini": "commands =\n  pytest export\n  pytest tests"}, True),
         ({"ci.sh": "A=1 pytest export && .venv/bin/pytest"}, True),
         ({"ci.yml": "- run: pip install pytest numpy\n- name: Run pytest now\n  run: pytest"}, False),
         ({"ci.yml": "run: pytest", "requirements.txt": "pytest\npytest >= 8\npytest-cov"}, False),

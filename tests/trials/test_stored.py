@@ -184,6 +184,8 @@ def test_a_child_that_imports_the_change_is_seen(project, flag):
         ("", "name: docs", "import results_built", True),
         ("", "OMP_NUM_THREADS: 1", "", True),
         ("FUSED: 0", "", "'FUSED'", True),
+        ("n: [1]\nOMP_NUM_THREADS: matrix.n", "n: [2]\nOMP_NUM_THREADS: matrix.n", "", True),
+        ("os: [a]\nOMP_NUM_THREADS: matrix.n", "os: [b]\nOMP_NUM_THREADS: matrix.n", "", False),
         ("K_FUSED: 0", "", "prefix = 'K_'", True),
         ("run: pip install 'pluggy<1'", "run: pip install pluggy", "", True),
         ("", "run: pytest --backend=fused", "'--backend'", True),
@@ -308,6 +310,7 @@ def test_a_module_that_the_build_reads_is_part_of_it(project, name, setup, is_do
             "def test_b(): dict(os.environ, ACCUMULATE=1)\nif __name__ == '__main__':\n    a.main()",
             False,
         ),
+        ("test_b.py", "os.environ.update(ACCUMULATE='half')\ndef test_b(): ...", True),
         ("run_test.py", "env = {**os.environ, 'ACCUMULATE': 'half'}", True),
         ("report.py", "facts = {'ACCUMULATE': os.environ.get('ACCUMULATE')}", False),
     ],
@@ -316,6 +319,15 @@ def test_only_what_may_start_pytest_hands_on_a_variable(project, name, line, is_
     project.environment["ACCUMULATE"] = "half"
     project.commit(RED).commit({name: f"import os\n{line}"})
     assert ("ACCUMULATE" in on_base(project).contamination) is is_inherited
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("tests/run.py", "options = ['--half']"), ("noxfile.py", "session.env['HALF'] = '1'")]
+)
+def test_what_starts_the_tests_may_have_set_them_up(project, name, text):
+    project.environment["HALF"] = "1"
+    project.commit(RED | {name: "", "ci.sh": "python tests/run.py"}).commit({name: text})
+    assert on_base(project).contamination
 
 
 def test_a_file_whose_name_is_not_utf8_does_not_break_the_base(project):

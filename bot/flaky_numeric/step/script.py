@@ -29,9 +29,14 @@ _WRAPPING = re.compile(
     | if | then | elif | else | do | [{!] | \$\S*python\S* | \w+=.* | -.* | \d[\w,.-]*""",
     re.X | re.I | re.S,
 )
-_TAKES_NO_VALUE = re.compile(
-    r".*=.*|-[-maqv]|--(?:(?:no|all|auto)-.*|frozen|locked|isolated|active|offline|exact|dev|quiet|verbose"
-    r"|live-stream|foreground|preserve-status)"
+# After any other option comes the program, which may be a checker with an exit code of its own.
+_TAKES_A_VALUE = re.compile(
+    r"""-(?![maqv])\w | --(?: (?:no-|only-)?(?:group|extra) | with(?:-\w+)?
+    | [\w-]*(?:package|file|index|url|dir)
+    | python | project | directory | name | prefix | cwd | environment | manifest-path | unset | signal
+    | source | include | omit | context | concurrency | server-args
+    | partition | account | gres | gpus | constraint | qos | nodelist | job-name | export | mpi )""",
+    re.X,
 )
 _SHEBANG = re.compile(r"#!.*\b(?:ba|da|z|k)?sh\b")
 _COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#[^\n]*""", re.S)
@@ -82,7 +87,7 @@ def _unwrapped(words: Words) -> Words:
         previous = words[index - 1] if index else ""
         is_known = basename(word) in (*_PYTESTS, *_SHELLS) and previous != "--with"
         is_program = is_known or ("=" not in word and word.endswith((".py", ".sh")))
-        is_value = previous.startswith("-") and not _TAKES_NO_VALUE.fullmatch(previous)
+        is_value = _TAKES_A_VALUE.fullmatch(previous)
         if is_program or not (is_value or _WRAPPING.fullmatch(word)):
             return words[index:]
     return words[:0]

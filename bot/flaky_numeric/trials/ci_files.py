@@ -40,6 +40,7 @@ def is_ci_file(path: str) -> bool:
 def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> bool:
     """Return whether its edited lines choose what the trial loaded, or set a variable or option in use."""
     (added, removed), mentions = change.edited_lines(path), change.mentions
+    added += _lines_that_use(added + removed, mentions.text_of(path))
     # An added variable that the trial lacked is another job's.
     variables = {*_VARIABLE.findall(added)} & transcript.variable_names | {*_VARIABLE.findall(removed)}
     may_install = any(fnmatch.fnmatch(path, pattern) for pattern in _CI_FILES)
@@ -51,6 +52,14 @@ def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> 
         or any(mentions.is_read_by("*.py", part) for name in variables for part in _with_prefixes(name))
         or any(mentions.is_read_by("conftest.py", option) for option in _OPTION.findall(added + removed))
     )
+
+
+def _lines_that_use(edits: str, workflow: str) -> str:
+    """Return the lines that take an edited value of the matrix. An item of a list may be of any key."""
+    has_an_item = re.search(r"^[-+]\s*- [^:\n]+$", edits, re.M)
+    keys = {*re.findall(r"([\w-]+):", edits)}
+    uses = ((line, re.findall(r"\bmatrix\.([\w-]+)", line)) for line in workflow.splitlines())
+    return "".join(f"+{line}\n" for line, used in uses if used and (has_an_item or keys.intersection(used)))
 
 
 def _with_prefixes(variable: str) -> list[str]:

@@ -32,7 +32,8 @@ _SETS_VARIABLE = re.compile(
 _ENTRY_OF_AN_ENVIRONMENT = re.compile(r"""['"]([A-Z]\w+)['"]:|[(,] *([A-Z]\w+)=[^=]""")
 # A script's main block, other than the usual last line of a test module.
 _IS_A_LAUNCHER = re.compile(r"__main__['\"]:(?!\s*(?:[\w.]+\.main|[\w.]*run_tests)\(.*\s*\Z)")
-_HANDS_ON_AN_ENVIRONMENT = re.compile(r"\benv\b|environ(?:\.update| \|=)|\*\*os\.environ|dict\(os\.environ")
+_UPDATES_ITS_OWN = re.compile(r"environ(?:\.update| \|=)")
+_HANDS_ON_AN_ENVIRONMENT = re.compile(r"\benv\b|\*\*os\.environ|dict\(os\.environ")
 
 
 def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, used: Used) -> Prose:
@@ -137,7 +138,11 @@ def _in_the_shared_build(
             # Its generator may also have imported a module that the test imports.
             is_source = is_script or any(name.endswith(".py") for name in used.built)
             is_read_by_the_build = has_a_build and path in trees.change.build_inputs
-            is_suspect = (is_source or is_read_by_the_build) and not trees.change.is_test_code(path)
+            may_start_the_tests = (
+                is_script and trees.change.earlier_steps.run(path) and not is_test_module(path)
+            )
+            is_only_tests = trees.change.is_test_code(path) and not may_start_the_tests
+            is_suspect = (is_source or is_read_by_the_build) and not is_only_tests
         elif is_ci_file(path):
             is_suspect = has_a_build or sets_conditions(path, trees.change, transcript)
         else:
@@ -155,12 +160,12 @@ def _variable_from_the_change(trees: Worktrees, transcript: Transcript) -> str |
 
 def _variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
     text = change.mentions.text_of(path)
-    if re.search("environ|putenv", text):
+    if re.search(r"environ|putenv|session\.env", text):
         added = change.edited_lines(path)[0]
         yield from _SETS_VARIABLE.findall(added)
         # What a test gives to its own children does not reach the other side.
         holds_only_tests = is_test_module(path) and "def test" in text and not _IS_A_LAUNCHER.search(text)
-        if _HANDS_ON_AN_ENVIRONMENT.search(text) and not holds_only_tests:
+        if _UPDATES_ITS_OWN.search(text) or (_HANDS_ON_AN_ENVIRONMENT.search(text) and not holds_only_tests):
             yield from map("".join, _ENTRY_OF_AN_ENVIRONMENT.findall(added))
 
 

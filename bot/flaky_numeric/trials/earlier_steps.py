@@ -29,7 +29,8 @@ _RUNS = re.compile(
 _ENTRY_POINTS = ("project.scripts", "poetry.scripts", "console_scripts")
 _STARTS_PYTEST = re.compile(r"(?<![\w.-])pytest(?: +[^\s<>=~!]|\s*$)")
 _ONLY_NAMES_PYTEST = re.compile(r"^[-\s]*(?:#|name:|echo )|^\s*- pytest\s*$|\binstall\b[^&;]*$")
-_REQUIREMENTS_AND_SETTINGS = (".txt", ".in", ".cfg", ".ini", ".toml")
+_REQUIREMENTS, _SETTINGS = (".txt", ".in"), (".cfg", ".ini", ".toml")
+_TASK_RUNNERS = ("tox", "pixi", "hatch", "poe", "pdm")
 _SOURCES_AND_DATA = re.compile(r"\.(?:py[ix]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|hip|rs|js|ts|html|json|csv|lock)$")
 # A comment, a setting, or a command that computes nothing.
 _MAKES_NOTHING = re.compile(
@@ -86,7 +87,8 @@ class EarlierSteps:
 
     @cached_property
     def _has_two_test_steps(self) -> bool:
-        lines = self._lines_with("pytest", without=_REQUIREMENTS_AND_SETTINGS)
+        runs_tasks = any(any(self._lines_with(name, _REQUIREMENTS + _SETTINGS)) for name in _TASK_RUNNERS)
+        lines = self._lines_with("pytest", without=_REQUIREMENTS + (() if runs_tasks else _SETTINGS))
         commands = (line for line in lines if not _ONLY_NAMES_PYTEST.search(line))
         return sum(len(_STARTS_PYTEST.findall(line)) for line in commands) > 1
 
