@@ -29,6 +29,8 @@ def verdict(command, *sessions):
         ("pytest a 2>&1 | tee log", ["a"]),
         ("pytest a > log", ["a"]),
         ("uv run --no-project --no-group docs python -m pytest a", ["a"]),
+        ("uv run --resolution lowest-direct --torch-backend auto python -m pytest a", ["a"]),
+        ("srun --time 00:30:00 --partition gpu python -m pytest a", ["a"]),
         ("pytest a && pytest b", ["a", "b"]),
         ("pytest -n $(nproc --all) $FLAGS tests/*.py", ["-n 2 tests/x.py tests/y.py"]),
         ("source env/bin/activate; A=1 env/bin/pytest a", ["a"]),

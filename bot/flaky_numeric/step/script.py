@@ -26,7 +26,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _WRAPPING = re.compile(
     r"""(?:\S*/)? (?: env | exec | time | timeout | nice | stdbuf | xvfb-run | taskset | numactl | srun
     | coverage | uv | poetry | pdm | pipenv | pixi | conda | mamba | micromamba | run | python[\d.]*t? )
-    | if | then | elif | else | do | [{!] | \$\S*python\S* | \w+=.* | -.* | \d[\w,.-]*""",
+    | if | then | elif | else | do | [{!] | \$\S*python\S* | \w+=.* | -.* | \d[\w,.:-]*""",
     re.X | re.I | re.S,
 )
 # After any other option comes the program, which may be a checker with an exit code of its own.
@@ -34,6 +34,7 @@ _TAKES_A_VALUE = re.compile(
     r"""-(?![maqv])\w | --(?: (?:no-|only-)?(?:group|extra) | with(?:-\w+)?
     | [\w-]*(?:package|file|index|url|dir)
     | python | project | directory | name | prefix | cwd | environment | manifest-path | unset | signal
+    | resolution | prerelease | exclude-newer | [\w-]*-(?:strategy|backend|mode|preference|platform) | color
     | source | include | omit | context | concurrency | server-args
     | partition | account | gres | gpus | constraint | qos | nodelist | job-name | export | mpi )""",
     re.X,
