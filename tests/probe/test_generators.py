@@ -1,11 +1,14 @@
 """CUDA's generators exist only once it has started. CPU tensors stand in for their states."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy
 import torch
 
+from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import generators
+from support.running import outcome_of
 
 
 def test_a_generator_that_starts_during_a_test_is_taken_at_its_seed(monkeypatch):
@@ -24,3 +27,11 @@ def test_numpys_state_is_taken_whole_whatever_was_taken_before():
             generators.encode(generators.capture())["numpy"]
             == generators.encode({"numpy": numpy.random.get_state()})["numpy"]
         )
+
+
+def test_numpys_generator_is_taken_when_a_test_is_the_first_to_load_it(project):
+    test = "import numpy\ndef test_a(): assert numpy.random.rand() < 0"
+    trial = Trial(("test_a.py::test_a",), fresh=True)
+    first = outcome_of(project.write({"test_a.py": test}), trial).attempts[0]
+    again = outcome_of(project, replace(trial, random_states={first.test: first.random_state})).attempts[0]
+    assert (again.failure.message, again.drew) == (first.failure.message, {"numpy"})

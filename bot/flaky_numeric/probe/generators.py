@@ -30,6 +30,7 @@ _JUST_SEEDED = 623
 
 _unused_numpy: tuple[bytes, Any] = (b"", None)
 _cuda_at_start: RawState = {}
+_numpy_at_start: RawState = {}
 
 
 def capture() -> RawState:
@@ -73,6 +74,11 @@ def watch_cuda_start(torch: Any) -> None:
     queued.append((lambda: queued.append((take, [])), []))
 
 
+def note_numpy_start(numpy_random: Any) -> None:
+    """Take its first state. numpy 2 imports the module on first use, which may be within a test."""
+    _numpy_at_start["numpy"] = numpy_random.get_state()
+
+
 def _numpy_state(numpy_random: Any) -> Any:
     """`get_state` is a fifth of the recorder's cost, and most torch suites never draw from numpy."""
     global _unused_numpy
@@ -97,11 +103,11 @@ def capture_all() -> RawState:
 
 
 def with_late_starters(state: RawState) -> RawState:
-    """`state`, with the GPU generators that were made after it was taken, as they stood when made.
+    """Add to `state` the generators that were made after it was taken, as they stood when made.
 
-    CUDA starts on first use, and only then has generators.
+    CUDA and `numpy.random` start on first use, and only then have generators.
     """
-    return {**(_cuda_at_start or _cuda_as_last_seeded()), **state}
+    return {**_numpy_at_start, **(_cuda_at_start or _cuda_as_last_seeded()), **state}
 
 
 def _cuda_as_last_seeded() -> RawState:

@@ -27,6 +27,7 @@ def install_measuring(helpers: Callable[[], helper_imports.Helpers]) -> None:
         install_hook("pytest's assertions", assertions.install)
         install_hook("the project's helpers", lambda: helper_imports.install(helpers()))
         patches.install()
+        when_imported("numpy.random", generators.note_numpy_start)
         when_imported("torch", generators.watch_cuda_start)
         when_imported("torch", gpu_settings.watch_setters)
 
