@@ -132,6 +132,21 @@ def test_files_that_share_an_inode_a_size_and_a_time_keep_their_own_contents(fil
     assert [(files.root / name).read_text() for name in ("a.txt", "b.txt")] == ["a", "b"]
 
 
+def test_a_file_that_was_left_read_only_is_put_back(files, guard, monkeypatch):
+    path, copy = files.root / "a.txt", shutil.copyfile
+
+    def copy_as_a_plain_user(source, target):
+        assert not Path(target).exists() or Path(target).stat().st_mode & stat.S_IWUSR
+        copy(source, target)
+
+    monkeypatch.setattr(shutil, "copyfile", copy_as_a_plain_user)
+    with guard.trial():
+        guard.before(Act.OVERWRITE, str(path))
+        path.write_text("new")
+        path.chmod(0o444)
+    assert path.read_text() == "a"
+
+
 @pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs tmpfs")
 def test_a_write_through_a_memory_map_is_undone(tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:

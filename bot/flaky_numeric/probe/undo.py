@@ -338,6 +338,8 @@ def _restore_contents(entry: _Entry, status: os.stat_result | None, kept: Path) 
     if not (status and kept.samefile(path)):
         if status and entry.contents.startswith(_inode_of(status)):
             # In place, for whoever has it open, and for its other hard links.
+            if not status.st_mode & stat.S_IWUSR:
+                path.chmod(stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
             shutil.copyfile(kept, path)
         else:
             path.unlink(missing_ok=True)
