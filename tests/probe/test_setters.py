@@ -83,7 +83,16 @@ def set_and_log(mode):
     os.environ["MODE"] = mode
 
 
+is_fast = False
+
+
 def enable_once():
+    global is_fast
+    if not is_fast:
+        is_fast = True
+
+
+def use_fast_unless_chosen():
     if "MODE" not in os.environ:
         os.environ["MODE"] = "fast"
 
@@ -105,6 +114,6 @@ def test_these_do_something_else_too(function):
     assert not is_plain_setter(function.__code__)
 
 
-@pytest.mark.parametrize("function", [set_default, set_once, set_unless_chosen])
+@pytest.mark.parametrize("function", [set_default, set_once, set_unless_chosen, use_fast_unless_chosen])
 def test_a_setter_whose_first_call_wins_is_not_plain(function):
     assert not is_plain_setter(function.__code__)

@@ -245,6 +245,19 @@ SETTERS = {
             if steps is not None:
                 options["steps"] = steps
 
+        class full_precision:
+            def __enter__(self):
+                global low
+                self.before, low = low, False
+
+            def __exit__(self, *_):
+                global low
+                low = self.before
+
+        def set_dtype(dtype, eps=None):
+            if dtype == "half":
+                options["eps"] = eps or 0.01
+
         fused = False
 
         def set_tiling(**options):
@@ -287,13 +300,24 @@ def test_a_setters_further_options_and_a_modules_name_make_no_write_the_tests(pr
     }
 
 
-@pytest.mark.parametrize(("asked_for", "by_test_code"), [("full", False), ("half", True)])
-def test_the_victims_own_call_may_fail_to_undo_a_setter(project, asked_for, by_test_code):
-    tests = "import k\ndef test_leaks(): k.set_precision('half')\n"
-    tests += f"def test_victim(): k.set_precision('{asked_for}')"
+@pytest.mark.parametrize(
+    ("leak", "victim", "by_test_code"),
+    [
+        ("k.set_precision('half')", "k.set_precision('full')", False),
+        ("k.set_precision('half')", "k.set_precision('half')", True),
+        ("k.set_precision('half')", "with k.full_precision(): pass", True),
+        ("k.set_dtype('half')", "k.set_dtype('double')", False),
+        ("k.set_name('a.b', 1)", "k.set_name('a.c', 2), k.names.pop('a.c')", True),
+    ],
+)
+@pytest.mark.parametrize(
+    "part", ["def test_victim():", "def test_victim(own): ...\n@pytest.fixture\ndef own():"]
+)
+def test_the_victims_own_call_may_fail_to_undo_a_setter(project, leak, part, victim, by_test_code):
+    tests = f"import k, pytest\ndef test_leaks(): {leak}\n{part}\n    {victim}"
     left = outcome_of(project.write(SETTERS | {"test_a.py": tests}), replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert {each.name: each.by_test_code for each in located} == {"k.low": by_test_code}
+    assert [each.by_test_code for each in located] == [by_test_code]
 
 
 def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project):

@@ -75,17 +75,18 @@ class Watched:
     def setter_returned(self, call: SetterCall) -> None:
         """If the test has asked for another value and this state stayed, the setter has failed to undo it."""
         first = self._set_by
-        if self.write and first and first.subject == call.subject and self._is_to_undo(first, call):
+        is_to_undo = first and first.subject == call.subject and self._is_to_undo(first, call)
+        if is_to_undo and self.write and self.read() == self.value:
             self.write = self.write._replace(by_test_code=False)
 
     def _is_to_undo(self, first: SetterCall, call: SetterCall) -> bool:
         words = {word.strip("_") for word in re.findall(r"\w+", self.name.lower())}
         changed, is_counterpart = call.changed_since(first), call.name != first.name
         # An option that is named like the state is the one that sets it.
-        if not is_counterpart and (own := words & first.arguments.keys()):
+        if not is_counterpart and (own := {name for name in words if first.arguments.get(name)}):
             return not changed.isdisjoint(own)
         # In `enable("fast")` the argument says what to set, and a call for another thing undoes nothing.
         keys = [next(iter(each.arguments.values()), None) or "" for each in (first, call)]
-        key = keys[0].strip("'").lower()
-        is_keyed = self.has_parts or (key.isidentifier() and key in re.findall(r"\w+", self.name.lower()))
+        key, name = (set(re.findall(r"[a-z_]\w*", text.lower())) for text in (keys[0], self.name))
+        is_keyed = self.has_parts or (bool(key) and key <= name)
         return (is_counterpart or bool(changed)) and (not is_keyed or keys[0] == keys[1])

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -59,6 +60,11 @@ class Locator:
         if self._is_wanted:
             threading.settrace(self._enter)
             sys.settrace(self._enter)
+
+    def follow_setters(self) -> None:
+        """Look only at the test code's calls of setters, which costs far less than a look at each line."""
+        if self.watched:
+            sys.settrace(self._enter_setter)
 
     def stop(self) -> None:
         if self._is_wanted:
@@ -126,6 +132,18 @@ class Locator:
             self._thread.setter = None
         self._thread.line = self._thread.traced[-1].f_lineno if self._thread.traced else 0
         return self._step
+
+    def _enter_setter(self, frame: FrameType, event: str, argument: object) -> Any:
+        if is_transparent(frame) or not (call := _setter_call(frame)):
+            return None
+        callers = (each for each, _ in traceback.walk_stack(frame.f_back) if not is_transparent(each))
+
+        def on_return(frame: FrameType, event: str, argument: object) -> Any:
+            for state in list(self.watched.values()) if event == "return" else ():
+                state.setter_returned(call)
+            return on_return
+
+        return on_return if any(map(self._is_test, islice(callers, 1))) else None
 
     def _look(self) -> None:
         for state in list(self.watched.values()):

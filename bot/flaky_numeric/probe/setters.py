@@ -55,7 +55,7 @@ def _keeps_an_earlier_value(function: ast.FunctionDef) -> bool:
         if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
             written.add(ast.unparse(node.value if isinstance(node, ast.Subscript) else node))
     branches = (node for node in nodes if isinstance(node, ast.If | ast.IfExp))
-    return bool(parameters) and any(_decides_the_write(node, written, parameters) for node in branches)
+    return any(_decides_the_write(node, written, parameters) for node in branches)
 
 
 def _decides_the_write(branch: ast.If | ast.IfExp, written: set[str], parameters: set[str]) -> bool:
@@ -67,7 +67,14 @@ def _decides_the_write(branch: ast.If | ast.IfExp, written: set[str], parameters
         isinstance(each, ast.Eq | ast.NotEq) for each in condition
     )
     only_logs = kinds.isdisjoint((ast.Store, ast.Return, ast.IfExp))
-    return bool(read & written) and not (ast.Raise in kinds or skips_an_equal or only_logs)
+    # `if not enabled: enabled = True` ends alike whatever came before.
+    only_raises_its_flag = all(
+        isinstance(node.value, ast.Constant) and node.value.value is True
+        for node in ast.walk(branch)
+        if isinstance(node, ast.Assign)
+    ) and kinds.isdisjoint((ast.Is, ast.Return, ast.IfExp, ast.Call))
+    is_harmless = ast.Raise in kinds or skips_an_equal or only_logs or only_raises_its_flag
+    return bool(read & written) and not is_harmless
 
 
 def _suggests_another_job(node: ast.AST, parameters: set[str]) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import linecache
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from types import FunctionType, ModuleType
 from typing import Any
@@ -84,34 +84,35 @@ class Survey:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
-        yield
-        if not self._watcher.is_examined(item):
-            return
-        if self._to_force:
+        is_victim = self._watcher.is_examined(item)
+        is_to_report = is_victim and not (self._has_reported or self._plan.reset or self._plan.force)
+        with self._following_setters() if is_to_report else contextlib.nullcontext():
+            yield
+        if is_victim and self._to_force:
             self._watcher.journal.write("refusal", reason="the state to be forced does not exist")
-        if not (self._has_reported or self._plan.reset or self._plan.force):
+        if is_to_report:
             self._has_reported = True
             self._left = {each.key: self._reported(each) for each in self._states()[:MAX_REPORTED]}
             self._watcher.journal.write("left", state=list(self._left.values()))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:
-        """Follow the victim too, whose own call of a setter may fail to undo what was left."""
         left, self._left = self._left, {}
-        watched = {
-            key: each for key, each in self._locator.watched.items() if left.get(key, {}).get("by_test_code")
-        }
-        if not watched:
+        with self._following_setters() if left else contextlib.nullcontext():
             yield
-            return
-        values = {key: each.value for key, each in watched.items()}
-        self._locator.start()
-        yield
-        self._locator.stop()
-        for key, each in watched.items():
-            if each.value == values[key] and each.write and not each.write.by_test_code:
+        for key, state in self._locator.watched.items():
+            if left.get(key, {}).get("by_test_code") and state.write and not state.write.by_test_code:
                 left[key]["by_test_code"] = False
-        self._watcher.journal.write("left", state=list(left.values()))
+                self._watcher.journal.write("left", state=list(left.values()))
+
+    @contextlib.contextmanager
+    def _following_setters(self) -> Iterator[None]:
+        """Follow the victim too, whose own call of a setter may fail to undo what was left."""
+        self._locator.follow_setters()
+        try:
+            yield
+        finally:
+            self._locator.stop()
 
     def before_victim(self) -> None:
         if self._to_reset is None:
