@@ -131,6 +131,12 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
         ("import atexit, os\natexit.register(os.abort)", (), "SIGABRT"),
         ("def pytest_sessionfinish(session): session.exitstatus = 1", (), "A plugin"),
         ("def pytest_unconfigure(): raise OSError", (), "A plugin"),
+        (
+            "def pytest_sessionfinish(session):\n if session.exitstatus == 0: session.exitstatus = 1",
+            (),
+            "may hide",
+        ),
+        ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),
         (
             "def pytest_collection_finish(session): session.testsfailed += 1",
@@ -143,6 +149,13 @@ def test_a_failure_does_not_account_for_all_that_went_wrong(project, conftest, a
     project.write({**LEAKING_VARIABLE, "conftest.py": conftest})
     project.run(*RUN, "--no-rerun", "--", *PYTEST, *arguments)
     assert expected in said(project) and project.report["unread"]
+
+
+def test_a_hook_that_only_forgives_hides_no_check(project):
+    hook = "def pytest_sessionfinish(session):\n if not session.testsfailed: session.exitstatus = 0"
+    project.write({**LEAKING_VARIABLE, "conftest.py": hook})
+    project.run(*RUN, "--no-rerun", "--", *PYTEST, "--max-warnings=5")
+    assert not project.report["unread"]
 
 
 def test_a_command_that_replaces_the_path_still_runs_and_lets_no_failure_through(project):

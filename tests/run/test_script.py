@@ -64,6 +64,7 @@ def test_nothing_is_left(command, sessions):
         (["tox"], ["a"]),
         ("python -u wrapper.py pytest a", ["a"]),
         ("uv run --compile-bytecode compute-sanitizer --error-exitcode=1 python -m pytest a", ["a"]),
+        ("uv run --no-env-file compute-sanitizer python -m pytest a", ["a"]),
         ("timeout 60 compute-sanitizer --error-exitcode=1 python -m pytest a", ["a"]),
         ("compute-sanitizer ci/last.sh", ["a"]),
         ("pytest a | python check.py", ["a"]),

@@ -22,6 +22,7 @@ from support import projects
 
 TEST = "import kernel\n\ndef test_a():\n    assert kernel.error() < 0.1\n"
 RED = {"kernel.py": "def error():\n    return 0.3\n", "test_a.py": TEST}
+MATRIX = "branches:\n  - main\nmatrix:\n  n:\n    - 1\nOMP_NUM_THREADS: matrix.n"
 CACHED = """
     import os, pathlib
 
@@ -186,6 +187,8 @@ def test_a_child_that_imports_the_change_is_seen(project, flag):
         ("FUSED: 0", "", "'FUSED'", True),
         ("n: [1]\nOMP_NUM_THREADS: matrix.n", "n: [2]\nOMP_NUM_THREADS: matrix.n", "", True),
         ("os: [a]\nOMP_NUM_THREADS: matrix.n", "os: [b]\nOMP_NUM_THREADS: matrix.n", "", False),
+        (MATRIX, MATRIX.replace("- 1", "- 2"), "", True),
+        (MATRIX, MATRIX.replace("- main", "- release"), "", False),
         ("K_FUSED: 0", "", "prefix = 'K_'", True),
         ("run: pip install 'pluggy<1'", "run: pip install pluggy", "", True),
         ("", "run: pytest --backend=fused", "'--backend'", True),

@@ -47,6 +47,8 @@ class Handover:
     was_stopped: bool = False
     has_other_failure: bool = False
     """Whether a plugin or a hook failed the session too, as for a coverage threshold."""
+    has_waiting_check: bool = False
+    """Whether its failing tests kept a check from running that might have failed it."""
     later_variables: dict[str, str] | None = None
     """Those that the session has set since it began, as from a `.env` file. They are only for masking."""
 

@@ -1,10 +1,21 @@
-"""Tells whether the project's own pytest hooks do something that a shortcut would put out of order."""
+"""Tells what the project's own pytest hooks do, where that bears on a shortcut or on the exit code."""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Iterator
+from types import CodeType
 
 import pytest
 
 from .layout import is_project_code
 
 _ONLY_DECLARES = frozenset(("addinivalue_line",))
+_ASKS_IF_GREEN = re.compile(
+    r"exitstatus *(?:[=!]=|is(?: not)?|>) *(?:0|[\w.]*OK)\b"
+    r"|(?:if|not) [\w.]*exitstatus *(?::|and|or)|\.testsfailed"
+)
+_FAILS_THE_RUN = re.compile(r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\bexit\(|\braise |\bassert ")
 
 
 def acts_before_collection(config: pytest.Config) -> bool:
@@ -17,13 +28,28 @@ def acts_around_session(config: pytest.Config) -> bool:
     return _acts_in(config, "pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure")
 
 
+def may_fail_a_green_run(config: pytest.Config) -> bool:
+    """Tell whether a check waits for a run in which no test has failed, so that a flake would hide it."""
+    with contextlib.suppress(AttributeError):  # Older versions of pytest have no such limit.
+        reporter = config.pluginmanager.getplugin("terminalreporter")
+        limit = reporter._get_max_warnings()
+        if limit is not None and len(reporter.stats.get("warnings", [])) > limit:
+            return True
+    with contextlib.suppress(OSError):
+        sources = map(inspect.getsource, _projects_own(config, "pytest_sessionfinish"))
+        return any(_ASKS_IF_GREEN.search(source) and _FAILS_THE_RUN.search(source) for source in sources)
+    return False
+
+
 def _acts_in(config: pytest.Config, *names: str) -> bool:
+    return any(set(code.co_names) - _ONLY_DECLARES for code in _projects_own(config, *names))
+
+
+def _projects_own(config: pytest.Config, *names: str) -> Iterator[CodeType]:
     implementations = (each for name in names for each in getattr(config.hook, name).get_hookimpls())
     # An editable install of ours looks like the project's code.
     functions = (
         each.function for each in implementations if "flaky_numeric" not in str(each.function.__module__)
     )
     codes = (getattr(function, "__code__", None) for function in functions)
-    return any(
-        code and is_project_code(code.co_filename) and set(code.co_names) - _ONLY_DECLARES for code in codes
-    )
+    return (code for code in codes if code and is_project_code(code.co_filename))

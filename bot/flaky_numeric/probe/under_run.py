@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 from _pytest.junitxml import LogXML
 
-from . import handover, recorder
+from . import handover, hooks, recorder
 from .arguments import options_of, without_secrets
 from .handover import RUN_VARIABLE, Handover
 from .journal import SUFFIX
@@ -151,6 +151,7 @@ class _Session:
             status=int(session.exitstatus),
             was_stopped=self._was_interrupted or bool(session.shouldfail or session.shouldstop),
             has_other_failure=session.testsfailed > self._failed_reports or any(set_by_hooks[-1:]),
+            has_waiting_check=bool(session.testsfailed) and hooks.may_fail_a_green_run(session.config),
             later_variables={**(self._handover.later_variables or {}), **self._later_variables()},
         )
         with self._witness.writing():

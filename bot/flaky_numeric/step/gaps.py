@@ -70,6 +70,11 @@ def _of_session(session: Session, ending: Ending) -> Iterator[str]:
         yield f"`{session.name}` was not written, or is not well-formed XML."
     elif handed and (handed.has_other_failure or (handed.status == TESTS_FAILED and not session.failed)):
         yield "A plugin or a hook failed the run for a reason of its own, such as a coverage threshold."
+    elif handed and handed.has_waiting_check:
+        yield (
+            "The failing tests may hide a check that only fails an otherwise green run: `max_warnings`, "
+            "or the project's own `pytest_sessionfinish`."
+        )
 
 
 def _of_command(ending: Ending, sessions: Sequence[Session]) -> Iterator[str]:

@@ -32,7 +32,7 @@ _WRAPPING = re.compile(
 # After any other option comes the program, which may be a checker with an exit code of its own.
 _TAKES_A_VALUE = re.compile(
     r"""-(?![maqv])\w | --(?: (?:no-|only-)?(?:group|extra) | with(?:-\w+)?
-    | [\w-]*(?:package|file|index|url|dir)
+    | [\w-]*package | (?!no-)[\w-]*(?:file|index|url|dir)
     | python | project | directory | name | prefix | cwd | environment | manifest-path | unset | signal
     | resolution | prerelease | exclude-newer | [\w-]*-(?:strategy|backend|mode|preference|platform) | color
     | source | include | omit | context | concurrency | server-args

@@ -31,6 +31,7 @@ _PLATFORM = re.compile(
 )
 # As in a file of pins, or in a matrix, where the line does not say what it is the version of.
 _BARE_VERSION = re.compile(r"\W*(?:v?\d+\.\d[\w.+-]*|[\da-f]{7,40})\W*")
+_MATRIX = re.compile(r"^( *)matrix:.*\n((?:\1 .*\n?|\n)*)", re.M)
 
 
 def is_ci_file(path: str) -> bool:
@@ -56,7 +57,8 @@ def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> 
 
 def _lines_that_use(edits: str, workflow: str) -> str:
     """Return the lines that take an edited value of the matrix. An item of a list may be of any key."""
-    has_an_item = re.search(r"^[-+]\s*- [^:\n]+$", edits, re.M)
+    matrices = {line for found in _MATRIX.finditer(workflow) for line in found[2].splitlines()}
+    has_an_item = matrices.intersection(re.findall(r"^\+( *- [^:\n]+)$", edits, re.M))
     keys = {*re.findall(r"([\w-]+):", edits)}
     uses = ((line, re.findall(r"\bmatrix\.([\w-]+)", line)) for line in workflow.splitlines())
     return "".join(f"+{line}\n" for line, used in uses if used and (has_an_item or keys.intersection(used)))
