@@ -115,6 +115,10 @@ class Suite:
     tests: dict[str, Behaviour]
     left_out: tuple = ()
     new: tuple = ()
+    removed: tuple = ()
+    base_order: tuple = ()
+    """Where it is not that of `tests`."""
+    edited_files: tuple = ()
     writers: dict = field(default_factory=dict)
     device: str = "NVIDIA H100"
     rerun_device: str = "NVIDIA H100"
@@ -201,7 +205,7 @@ class Suite:
         return report_of(scan, scheduler, Report())[0]
 
     def run_in_ci(self, recorded=False):
-        tests = [test for test in self.tests if "::" in test and test not in self.left_out]
+        tests = [test for test in self.tests if "::" in test and test not in (*self.left_out, *self.removed)]
         modules, self._store = tuple(dict.fromkeys(map(module_of, tests))), dict(self.stored)
         process, failures, skipped = (
             self._process(in_ci=True, gpus=self.gpus, hash_seed=self._chance.getrandbits(32)),
@@ -261,7 +265,8 @@ class Suite:
             gpus=1 if self.abilities.hides_gpus and not trial.all_gpus else self.rerun_gpus,
         )
         self._lay_out(process, trial)
-        exists = self.tests.keys() - (self.new if process.has_old_tests else ())
+        exists = self.tests.keys() - (self.new if process.has_old_tests else self.removed)
+        order = (process.has_old_tests and self.base_order) or self.tests
         ran = tuple(test for test in trial.predecessors if test in exists)
         needed = {*trial.imports, *map(module_of, ran + trial.victims)}
         modules = [module for module in dict.fromkeys(map(module_of, self.tests)) if module in needed]
@@ -310,7 +315,14 @@ class Suite:
                 for name, value in process.read.items()
             ),
             has_edited_tests=not is_change and (self.edits_tests or bool(self.new)),
+            edited_test_files=frozenset(() if is_change else self.edited_files),
+            removed_test_modules=frozenset(() if is_change else self._removed_modules),
+            listed=tuple(test for test in order if trial.lists_tests and test in exists and "::" in test),
         )
+
+    @property
+    def _removed_modules(self):
+        return {*map(module_of, self.removed)} - {*map(module_of, self.tests.keys() - self.removed)}
 
     def cancel_next(self):
         pass

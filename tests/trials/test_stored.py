@@ -441,3 +441,14 @@ def test_links_lead_where_they_did_but_not_into_the_checkout(project, tmp_path):
     copy_untracked(project.root, tree, Allowance(), with_code=True)
     assert (tree / "results-links/out").read_text() == "outside"
     assert (tree / "results-links/in").resolve() == tree / "results-links/own"
+
+
+def test_the_base_tells_its_own_order_and_seeds_and_what_the_change_removes(project):
+    first = "import random\nrandom.seed(7)\ndef test_first(): ...\n"
+    project.commit(RED | {"test_a.py": first + TEST, "test_b.py": "def test_b(): ..."})
+    (project.root / "test_b.py").unlink()
+    with trials_of(project.commit({"test_a.py": TEST})) as run:
+        base = run(revision=Revision.BASE, imports=("test_b.py",), lists_tests=True, seeds=(0,))
+    assert base.listed == ("test_b.py::test_b", "test_a.py::test_first", "test_a.py::test_a")
+    assert (base.edited_test_files, base.removed_test_modules) == ({"test_a.py", "test_b.py"}, {"test_b.py"})
+    assert base.seeds_on_import == (7,)

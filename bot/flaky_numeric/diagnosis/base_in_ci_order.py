@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Baseline, Evidence
-from flaky_numeric.diagnosis.explanations import Constant, RandomInputs
+from flaky_numeric.diagnosis.explanations import Constant, Explanation, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -14,11 +14,15 @@ from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 
 
+def depends_on_order(explanation: Explanation) -> bool:
+    """Tell whether other earlier tests could make a failure pass for which none of them is to blame."""
+    has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
+    return has_moved_stream or isinstance(explanation, Constant)
+
+
 def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | None:
     """Return the trial that the base must fail, where the test's result in CI's order is repeatable."""
-    case, explanation, base = investigation.case, evidence.explanation, evidence.baseline
-    has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
-    is_repeatable = has_moved_stream or isinstance(explanation, Constant)
+    case, base, is_repeatable = investigation.case, evidence.baseline, depends_on_order(evidence.explanation)
     if not (base.clears and is_repeatable and case.earlier_tests and investigation.abilities.order):
         return None
     return replace(
@@ -40,24 +44,29 @@ def result_on_base(on_base: Sample, case: Case) -> ControlResult:
 
 
 def checked_on_base(investigation: Investigation, trial: Trial, baseline: Baseline) -> Steps[Baseline]:
-    result = yield from _unless_only_base_passes(investigation, trial)
+    result = yield from unless_only_base_passes(
+        investigation, trial, replace(trial, revision=Revision.CHANGE)
+    )
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
     return baseline if result else replace(baseline, lacks_failure=True, passes_in_ci_order=True)
 
 
-def _unless_only_base_passes(investigation: Investigation, trial: Trial) -> Steps[ControlResult | None]:
+def unless_only_base_passes(
+    investigation: Investigation, on_base: Trial, on_change: Trial
+) -> Steps[ControlResult | None]:
     """Return the control's result, or None if the base passes and the change fails."""
     samples = []
-    for wanted in (trial, trial, replace(trial, revision=Revision.CHANGE)):
+    for wanted in (on_base, on_base, on_change):
         if not investigation.has_time_for(wanted):
             return not_run(Problem(Reason.TOO_SLOW))
         samples.append(sample := (yield from investigation.run(Role.CHECK, wanted)))
         if problem := why_not_cold(sample) or sample.invalid_reason:
             return not_run(problem)
-        if wanted is trial and sample.all_failures:
+        if wanted is on_base and sample.all_failures:
             return result_on_base(sample, investigation.case)
     if not samples[-1].always_fails:
         return not_run(samples[-1].problem or Problem(Reason.RERUNS_DISAGREE))
     if samples[-1].outcome.stored != samples[-2].outcome.stored:
-        return (yield from _unless_only_base_passes(investigation, replace(trial, cold=True)))
+        cold = (replace(each, cold=True) for each in (on_base, on_change))
+        return (yield from unless_only_base_passes(investigation, *cold))
     return None

@@ -8,6 +8,7 @@ from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
 from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, Leak, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.lost_seed import checked_on_own_inputs, may_have_lost_its_seed
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import (
     SAME_ERROR,
@@ -158,7 +159,8 @@ def _crossed(plain: Baseline, crossed: Baseline) -> Baseline:
     if not is_answered:
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
-    return replace(crossed, is_crossed=True, is_new_test=plain.is_new_test, lacks_failure=lacks_failure)
+    known = replace(crossed, is_new_test=plain.is_new_test, has_fixed_inputs=plain.has_fixed_inputs)
+    return replace(known, is_crossed=True, lacks_failure=lacks_failure)
 
 
 def _left_by_a_failure(investigation: Investigation, explanation: Explanation) -> Sample | None:
@@ -188,6 +190,9 @@ class _Comparison:
             return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
         if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
             return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
+        if baseline.clears and may_have_lost_its_seed(self.investigation, self.explanation, baseline):
+            alone = replace(self.investigation.alone, revision=self.base, cold=self.cold)
+            return (yield from checked_on_own_inputs(self.investigation, alone, PROCESSES)) or baseline
         return baseline
 
     def _is_contaminated(self) -> bool:

@@ -32,6 +32,10 @@ class Baseline:
     """Whether the base does better on the test as CI runs it. The library may be no worse all the same."""
     passes_in_ci_order: bool = False
     """Whether it does so although it has the failure too when the test runs alone."""
+    passes_in_own_order: bool = False
+    """Whether it does so after the tests that its own CI would run first."""
+    has_fixed_inputs: bool = False
+    """Whether it does so on inputs that a seed fixes there, and that vary on the change."""
     is_new_test: bool = False
     is_crossed: bool = False
     """Whether `result` is from running the change's tests on the base's library."""

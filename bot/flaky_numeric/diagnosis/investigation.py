@@ -101,6 +101,8 @@ class TriageContext:
     history: History | None = None
     investigations: list["Investigation"] = field(default_factory=list)
     proven: list[Predecessors] = field(default_factory=list)
+    listings: dict[tuple[tuple[str, ...], Revision], Sequence[str]] = field(default_factory=dict)
+    """The tests that each side collects from some modules."""
 
     def investigate(self, cases: Iterable[Case], abilities: Abilities) -> None:
         self.investigations += (Investigation(case, abilities, self) for case in cases)

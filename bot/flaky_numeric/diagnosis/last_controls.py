@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from flaky_numeric.diagnosis.base_in_ci_order import checked_on_base, order_on_base, result_on_base
+from flaky_numeric.diagnosis.base_in_own_order import checked_in_own_order, may_have_another_order
 from flaky_numeric.diagnosis.cold_start import checked_cold, needs_cold_start
 from flaky_numeric.diagnosis.controls import PASSED, Control, Status, not_run
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
@@ -36,6 +37,9 @@ def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
             else:
                 baseline = yield from checked_on_base(investigation, trial, evidence.baseline)
                 evidence = replace(evidence, baseline=baseline)
+    if may_have_another_order(investigation, evidence):
+        with _not_run_if_stopped(investigation, Control.BASE_IN_CI_ORDER):
+            evidence = replace(evidence, baseline=(yield from checked_in_own_order(investigation, evidence)))
     may_be_excused = _may_be_flaky(evidence) or evidence.baseline.clears
     if may_be_excused and needs_a_pass_in_order(investigation, evidence):
         with _not_run_if_stopped(investigation, Control.NOISE_IN_CI_ORDER):

@@ -45,6 +45,7 @@ class Reason(Enum):
     FAILS_DIFFERENTLY = auto()
     INPUTS_MAY_DIFFER = auto()
     INPUTS_MAY_FOLLOW_FOLDER = auto()
+    MAY_HAVE_LOST_ITS_SEED = auto()
     ONLY_EXAMPLE_DIFFERS = auto()
     STORED_FILES_DIFFER = auto()
     STORED_FILES_SHARED = auto()

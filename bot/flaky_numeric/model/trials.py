@@ -105,6 +105,8 @@ class Trial:
     """Begin no further victim after so many seconds of tests. Those that are left out count as missing."""
     notes_draws: bool = False
     """Give each attempt its `draws`."""
+    lists_tests: bool = False
+    """Give the outcome its `listed`."""
     followed_by: tuple["Trial", ...] = field(default=(), compare=False, repr=False)
     """The trials that are likely to be wanted next, whose processes can be started ahead."""
 
@@ -221,6 +223,10 @@ class Outcome:
     conditions: Conditions | None = None
     drew_on_import: frozenset[str] = frozenset()
     """The generators that were drawn from before any test ran."""
+    seeds_on_import: tuple[int, ...] = ()
+    """Under a seed: those that the project set before any test ran."""
+    listed: tuple[str, ...] = ()
+    """If the trial asks: all tests of its modules, in the order that pytest and the conftests give them."""
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
     own_commands: Mapping[str, str] = field(default_factory=dict)
@@ -236,3 +242,6 @@ class Outcome:
     failed_hooks: tuple[str, ...] = ()
     has_edited_tests: bool = False
     """For a trial on the base: whether the change edits test code that the trial needs."""
+    edited_test_files: frozenset[str] = frozenset()
+    removed_test_modules: frozenset[str] = frozenset()
+    """For a trial on the base: all of the change's, whether the trial needs them or not."""

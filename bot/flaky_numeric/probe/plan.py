@@ -76,6 +76,7 @@ class Plan:
     """Journal the tests that the command line chooses, and run none."""
     time_limit: float | None = None
     notes_draws: bool = False
+    lists_tests: bool = False
     stores_examples: bool = True
     expects_gpu: bool = False
     changed_names: list[str] = field(default_factory=list)

@@ -77,6 +77,7 @@ class TrialPlugin(TrialWatcher):
         # Unlike those, these do not draw only through a helper module, which is imported once.
         self._redrawing_modules: set[str] = set()
         self._slow_modules: set[str] = set()
+        self._listed: list[str] = []
         self._renewal_seconds = 0.0
         self._leftovers = Leftovers()
         self._restored: dict[str, str] = {}
@@ -156,7 +157,9 @@ class TrialPlugin(TrialWatcher):
         if self._project_imports:
             self._project_imports.check_configuration()
         super().pytest_collection_finish()
+        self._after_imports["listed"] = self._listed
         if self._seeding:
+            self._after_imports["seeds_on_import"] = list(dict.fromkeys(self._seeding.own_seeds))
             self.drew_on_import += [_OWN_GENERATOR] if self._seeding.generators_made else []
             self.drew_on_import += [generators.ENTROPY] if self._seeding.entropy_requests else []
         # An import that loads a library is the first to have that library's generator.
@@ -168,6 +171,7 @@ class TrialPlugin(TrialWatcher):
         collected = {self.name_of(item): item for item in items}
         # The other plugins still get their turn: they add markers, such as skips.
         yield
+        self._listed = list(map(self.name_of, items)) if self.plan.lists_tests else []
         earlier = [name for name in _chosen(self.plan.predecessors, collected) if name not in self.victims]
         items[:] = [collected[name] for name in (*earlier, *self.plan.victims) if name in collected]
 

@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.comparison import reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.controls import Control, Status
-from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.exemptions import Exemption
 from flaky_numeric.diagnosis.explanations import (
     Collateral,
@@ -116,6 +116,10 @@ REASONS = {
     Reason.OTHER_ELEMENTS_WORSE: (
         "The base's largest error is no smaller. But the mismatched elements are typically further off with "
         "this change."
+    ),
+    Reason.MAY_HAVE_LOST_ITS_SEED: (
+        "The base fails only on inputs that the reruns gave it, and passes on its own. "
+        "This change may have removed or broken the test's seeding."
     ),
     Reason.INPUTS_MAY_FOLLOW_FOLDER: (
         "The base does better, but on other inputs. A copy of this change in another folder did not repeat "
@@ -281,6 +285,25 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield "The failing runs lie far above all the passing ones, which is unlike noise."
 
 
+def _on_the_comparison(base: Baseline) -> Iterator[Prose]:
+    if base.is_new_test:
+        yield "This change adds the test, so the failure counts as this change's."
+    if base.is_cold:
+        yield "The two sides were compared without the files that earlier runs had left."
+    if base.passes_in_ci_order:
+        yield "The base passes in CI's order, so this change alters what the earlier tests leave behind."
+    if base.passes_in_own_order:
+        yield (
+            "The base passes in its own order of tests. "
+            "This change moves, removes or edits a test that comes before this one."
+        )
+    if base.has_fixed_inputs:
+        yield (
+            "Without this change the test passes, with the same error in every run. "
+            "Now its result varies, so look for a seed or a generator that is no longer used."
+        )
+
+
 def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     base, is_chance = evidence.baseline, evidence.spread is not None and is_statistical(evidence.spread)
     outcomes = (
@@ -288,12 +311,7 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         for entry in evidence.ledger
         if entry.sample.trial.revision is not Revision.CHANGE
     )
-    if base.is_new_test:
-        yield "This change adds the test, so the failure counts as this change's."
-    if base.is_cold:
-        yield "The two sides were compared without the files that earlier runs had left."
-    if base.passes_in_ci_order:
-        yield "The base passes in CI's order, so this change alters what the earlier tests leave behind."
+    yield from _on_the_comparison(base)
     if base.result is BaseResult.NO_BASE:
         yield "No base was compared." if decision.flaky else ""
     elif base.result is BaseResult.WORSE:

@@ -130,6 +130,8 @@ class Finish(_Event, frozen=True):
     """If it was asked for them: the installed modules that the project imported, in order."""
     moved_variables: bool = False
     drew_on_import: frozenset[str] = frozenset()
+    seeds_on_import: tuple[int, ...] = ()
+    listed: tuple[str, ...] = ()
     import_seconds: float = 0.0
     """Those of the conftests and the test modules, with all that they import apart from torch."""
     test_seconds: float = 0.0

@@ -91,6 +91,8 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         gpu_count=device.count if device else None,
         conditions=session.conditions if session else None,
         drew_on_import=finish.drew_on_import if finish else frozenset(),
+        seeds_on_import=finish.seeds_on_import if finish else (),
+        listed=finish.listed if finish else (),
         failed_hooks=finish.failed_hooks if finish else (),
     )
 

@@ -102,11 +102,16 @@ class PytestRunner:
             return replace(outcome, stored=used.stored)
         is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
         hint = HOW_TO_COMPARE if is_broken and not trees.is_built else ""
+        edited = _edited_test_files(trees)
         return replace(
             outcome,
             stored=used.stored,
             contamination=contamination(trees, trial.revision, transcript, used) or hint,
-            has_edited_tests=_has_edited_tests(trees, trial),
+            has_edited_tests=_needs_any(edited, trial),
+            edited_test_files=edited,
+            removed_test_modules=frozenset(
+                path for path in edited if is_test_module(path) and not _exists(path, self._project.root)
+            ),
         )
 
     def cancel_next(self) -> None:
@@ -260,6 +265,7 @@ class PytestRunner:
             only_watch=only_watch,
             time_limit=trial.time_limit,
             notes_draws=trial.notes_draws,
+            lists_tests=trial.lists_tests,
             stores_examples=self._project.stores_examples,
             expects_gpu=commands.case.device not in (None, CPU),
             changed_names=list(trees.change.by_name) if trees else [],
@@ -284,11 +290,16 @@ def _kept_order(transcript: Transcript, trial: Trial) -> bool:
     return transcript.order == (*trial.predecessors, *trial.victims) or not is_test(trial.victims[0])
 
 
-def _has_edited_tests(trees: Worktrees, trial: Trial) -> bool:
-    """Whether the change edits one of the trial's modules, or a conftest or helper that any may use."""
-    root = trees.root(Revision.BASE).relative_to(trees.top(Revision.BASE))
-    modules = {str(root / module_of(name)) for name in (*trial.victims, *trial.predecessors, *trial.imports)}
-    return any(path in modules or not is_test_module(path) for path in trees.overlay(Revision.BASE_LIBRARY))
+def _edited_test_files(trees: Worktrees) -> frozenset[str]:
+    return frozenset(
+        str(Path(path).relative_to(trees.change.prefix)) for path in trees.overlay(Revision.BASE_LIBRARY)
+    )
+
+
+def _needs_any(test_files: frozenset[str], trial: Trial) -> bool:
+    """Tell whether they have one of the trial's modules, or a conftest or helper that any may use."""
+    modules = set(map(module_of, (*trial.victims, *trial.predecessors, *trial.imports)))
+    return any(path in modules or not is_test_module(path) for path in test_files)
 
 
 def _exists(test: str, root: Path) -> bool:

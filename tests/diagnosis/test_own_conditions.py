@@ -1,0 +1,158 @@
+"""A failure on the base clears the change only under a seed and an order that its own CI can have."""
+
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.model.trials import Attempt, Outcome, Revision
+from support.simulation import Suite, bystanders, passes, sets
+
+DTYPE = "torch.default_dtype"
+LEAKS, RESETS, TEST = "test_a.py::test_half", "test_b.py::test_resets", "test_z.py::test_gemm"
+LUCKY_SEED = 0
+
+
+def ruling(finding):
+    return finding.verdict, finding.flaky, finding.introduced
+
+
+def notes(finding):
+    return " ".join(finding.notes)
+
+
+def seeded_if(is_seeded, last_bits=0.0):
+    def behaviour(process):
+        if is_seeded(process):
+            process.seed(LUCKY_SEED)
+        return process.draw().gauss(0.84, 0.1) + process.chance.random() * last_bits
+
+    return behaviour
+
+
+def test_a_library_that_drops_the_seed_is_a_regression():
+    finding = Suite({TEST: seeded_if(lambda process: process.on_base)}).triage()[TEST]
+    assert ruling(finding) == ("regression", False, True)
+    assert "no longer used" in notes(finding)
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_change_that_deletes_the_tests_seed_brings_the_flake(recorded):
+    suite = Suite({TEST: seeded_if(lambda process: process.has_old_tests)}, edits_tests=True)
+    finding = suite.triage(recorded)[TEST]
+    assert ruling(finding) == ("seed-sensitive", True, True)
+    assert "no longer used" in notes(finding)
+
+
+def test_a_seeded_base_whose_last_bits_move_neither_clears_nor_accuses():
+    finding = Suite({TEST: seeded_if(lambda process: process.on_base, last_bits=1e-6)}).triage()[TEST]
+    assert ruling(finding) == ("inconclusive", False, None)
+    assert "may have removed or broken the test's seeding" in notes(finding)
+
+
+def test_a_seed_that_fixes_nothing_on_the_base_is_no_loss():
+    def behaviour(process):
+        error = process.draw().gauss(0.84, 0.1)
+        if process.on_base:
+            process.seed(LUCKY_SEED)
+        return error
+
+    assert ruling(Suite({TEST: behaviour}).triage()[TEST]) == ("seed-sensitive", True, False)
+
+
+def test_sides_that_seed_alike_cost_no_further_process():
+    suite = Suite({TEST: seeded_if(lambda _: False)})
+    assert ruling(suite.triage()[TEST]) == ("seed-sensitive", True, False)
+    assert all(trial.seeds for trial in suite.trials if trial.revision is Revision.BASE)
+
+
+class BreaksOnBase(Suite):
+    def run(self, trial, case, timeout):
+        if trial.revision is Revision.BASE and self.breaks(trial):
+            return Outcome((Attempt(TEST, "broken", detail="the disk is full"),))
+        return super().run(trial, case, timeout)
+
+
+def test_a_base_that_cannot_run_on_its_own_inputs_clears_nothing():
+    suite = BreaksOnBase({TEST: seeded_if(lambda process: process.on_base)})
+    suite.breaks = lambda trial: not trial.seeds
+    assert suite.triage()[TEST].introduced is None
+
+
+def victim(process):
+    return 50 if process.settings.get(DTYPE) else 0.1
+
+
+def resets(process):
+    process.settings.pop(DTYPE, None)
+
+
+def leaky(**fields):
+    return Suite({LEAKS: sets(DTYPE, "float16"), **fields.pop("between", {}), TEST: victim}, **fields)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"base_order": (TEST, LEAKS), "edited_files": ("conftest.py",)},
+        {"between": {RESETS: resets}, "removed": (RESETS,), "base_order": (LEAKS, TEST, RESETS)},
+        {
+            "between": {"test_a.py::test_resets": resets},
+            "removed": ("test_a.py::test_resets",),
+            "edited_files": ("test_a.py",),
+        },
+        {
+            "between": {RESETS: lambda process: (process.has_old_tests and resets(process)) or None},
+            "edited_files": ("test_b.py",),
+        },
+    ],
+    ids=["moved", "module removed", "test removed", "test edited"],
+)
+def test_a_change_that_exposes_an_old_leak_brings_the_failure(fields):
+    finding = leaky(**fields).triage()[TEST]
+    assert ruling(finding) == ("leaked-state", True, True)
+    assert "its own order" in notes(finding)
+
+
+def test_a_change_that_removes_a_needed_predecessor_brings_the_failure():
+    tests = {LEAKS: sets(DTYPE, "float64"), TEST: lambda process: 0.1 if process.settings else 50}
+    assert Suite(tests, removed=(LEAKS,)).triage()[TEST].introduced
+
+
+def test_removing_a_bystander_leaves_an_old_leak_old():
+    suite = leaky(between={RESETS: passes}, removed=(RESETS,))
+    assert ruling(suite.triage()[TEST]) == ("leaked-state", True, False)
+
+
+def test_an_edit_before_the_leak_replays_nothing_more_on_the_base():
+    suite = Suite({**bystanders(3), **leaky().tests}, edited_files=("test_other.py",))
+    assert ruling(suite.triage()[TEST]) == ("leaked-state", True, False)
+    assert {trial.predecessors for trial in suite.trials if trial.revision is Revision.BASE} <= {(), (LEAKS,)}
+
+
+def test_an_order_that_a_shuffle_chose_is_not_the_changes():
+    class Shuffled(Suite):
+        def run(self, trial, case, timeout):
+            outcome = super().run(trial, case, timeout)
+            return replace(outcome, listed=outcome.listed[::-1])
+
+    suite = Shuffled(leaky().tests, edited_files=("conftest.py",))
+    assert ruling(suite.triage()[TEST]) == ("leaked-state", True, False)
+
+
+def test_a_base_whose_order_is_unknown_clears_nothing():
+    suite = BreaksOnBase(leaky().tests, edited_files=("conftest.py",))
+    suite.breaks = lambda trial: trial.lists_tests
+    assert ruling(suite.triage()[TEST]) == ("leaked-state", False, None)
+
+
+def test_a_seed_that_only_the_bases_import_sets_is_noticed():
+    class SeedsOnImport(Suite):
+        def run(self, trial, case, timeout):
+            seeds = () if trial.revision is Revision.CHANGE else (LUCKY_SEED,)
+            return replace(super().run(trial, case, timeout), seeds_on_import=seeds)
+
+    def imported(process):
+        process.stream = f"{LUCKY_SEED} None" if process.on_base else process.stream
+
+    suite = SeedsOnImport({"test_z.py": imported, TEST: seeded_if(lambda _: False)})
+    assert suite.triage(recorded=True)[TEST].introduced
