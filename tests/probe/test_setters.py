@@ -92,6 +92,12 @@ def enable_once():
         is_fast = True
 
 
+def disable_once():
+    global is_fast
+    if is_fast:
+        is_fast = False
+
+
 def use_fast_unless_chosen():
     if "MODE" not in os.environ:
         os.environ["MODE"] = "fast"
@@ -103,7 +109,8 @@ class Trainer:
 
 
 @pytest.mark.parametrize(
-    "function", [set_mode, go_fast, configure, set_if_other, set_known, set_and_log, enable_once]
+    "function",
+    [set_mode, go_fast, configure, set_if_other, set_known, set_and_log, enable_once, disable_once],
 )
 def test_these_only_set(function):
     assert is_plain_setter(function.__code__)

@@ -136,6 +136,12 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             (),
             "may hide",
         ),
+        (
+            "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef leaks(request):\n"
+            " yield\n assert request.session.testsfailed",
+            (),
+            "may hide",
+        ),
         ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),
         (
@@ -152,7 +158,7 @@ def test_a_failure_does_not_account_for_all_that_went_wrong(project, conftest, a
 
 
 def test_a_hook_that_only_forgives_hides_no_check(project):
-    hook = "def pytest_sessionfinish(session):\n if not session.testsfailed: session.exitstatus = 0"
+    hook = "def pytest_sessionfinish(session):\n if not session.testsfailed: session.exitstatus = 0 # exit(1)"
     project.write({**LEAKING_VARIABLE, "conftest.py": hook})
     project.run(*RUN, "--no-rerun", "--", *PYTEST, "--max-warnings=5")
     assert not project.report["unread"]

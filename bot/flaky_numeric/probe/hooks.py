@@ -1,9 +1,11 @@
 """Tells what the project's own pytest hooks do, where that bears on a shortcut or on the exit code."""
 
+import ast
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 from types import CodeType
 
 import pytest
@@ -15,7 +17,9 @@ _ASKS_IF_GREEN = re.compile(
     r"exitstatus *(?:[=!]=|is(?: not)?|>) *(?:0|[\w.]*OK)\b"
     r"|(?:if|not) [\w.]*exitstatus *(?::|and|or)|\.testsfailed"
 )
-_FAILS_THE_RUN = re.compile(r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\bexit\(|\braise |\bassert ")
+_FAILS_THE_RUN = re.compile(
+    r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\b(?:exit|fail)\(|^ *(?:raise|assert) ", re.M
+)
 
 
 def acts_before_collection(config: pytest.Config) -> bool:
@@ -28,17 +32,22 @@ def acts_around_session(config: pytest.Config) -> bool:
     return _acts_in(config, "pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure")
 
 
-def may_fail_a_green_run(config: pytest.Config) -> bool:
+def may_fail_a_green_run(config: pytest.Config, fixtures: Iterable[object]) -> bool:
     """Tell whether a check waits for a run in which no test has failed, so that a flake would hide it."""
     with contextlib.suppress(AttributeError):  # Older versions of pytest have no such limit.
         reporter = config.pluginmanager.getplugin("terminalreporter")
         limit = reporter._get_max_warnings()
         if limit is not None and len(reporter.stats.get("warnings", [])) > limit:
             return True
-    with contextlib.suppress(OSError):
-        sources = map(inspect.getsource, _projects_own(config, "pytest_sessionfinish"))
-        return any(_ASKS_IF_GREEN.search(source) and _FAILS_THE_RUN.search(source) for source in sources)
-    return False
+    codes = (*_projects_own(config, "pytest_sessionfinish"), *_in_the_project(fixtures))
+    sources = map(_without_comments, codes)
+    return any(_ASKS_IF_GREEN.search(source) and _FAILS_THE_RUN.search(source) for source in sources)
+
+
+def _without_comments(code: CodeType) -> str:
+    with contextlib.suppress(OSError, SyntaxError):
+        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code))))
+    return ""
 
 
 def _acts_in(config: pytest.Config, *names: str) -> bool:
@@ -51,5 +60,9 @@ def _projects_own(config: pytest.Config, *names: str) -> Iterator[CodeType]:
     functions = (
         each.function for each in implementations if "flaky_numeric" not in str(each.function.__module__)
     )
+    return _in_the_project(functions)
+
+
+def _in_the_project(functions: Iterable[object]) -> Iterator[CodeType]:
     codes = (getattr(function, "__code__", None) for function in functions)
     return (code for code in codes if code and is_project_code(code.co_filename))

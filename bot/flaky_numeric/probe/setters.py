@@ -68,12 +68,12 @@ def _decides_the_write(branch: ast.If | ast.IfExp, written: set[str], parameters
     )
     only_logs = kinds.isdisjoint((ast.Store, ast.Return, ast.IfExp))
     # `if not enabled: enabled = True` ends alike whatever came before.
-    only_raises_its_flag = all(
-        isinstance(node.value, ast.Constant) and node.value.value is True
+    only_sets_flags = all(
+        isinstance(node.value, ast.Constant) and isinstance(node.value.value, bool)
         for node in ast.walk(branch)
         if isinstance(node, ast.Assign)
     ) and kinds.isdisjoint((ast.Is, ast.Return, ast.IfExp, ast.Call))
-    is_harmless = ast.Raise in kinds or skips_an_equal or only_logs or only_raises_its_flag
+    is_harmless = ast.Raise in kinds or skips_an_equal or only_logs or only_sets_flags
     return bool(read & written) and not is_harmless
 
 

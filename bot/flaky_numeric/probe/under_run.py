@@ -81,6 +81,7 @@ class _Session:
         self._own_junit: Path | None = None
         self._failed_reports = 0
         self._was_interrupted = False
+        self._wide_fixtures: set[object] = set()
         for_next_session = {
             name: os.environ[name] for name in {RUN_VARIABLE, "PYTEST_ADDOPTS"} & {*os.environ}
         }
@@ -137,6 +138,11 @@ class _Session:
 
     pytest_collectreport = pytest_runtest_logreport
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+        if fixturedef.scope != "function":
+            self._wide_fixtures.add(fixturedef.func)
+
     def pytest_keyboard_interrupt(self) -> None:
         self._was_interrupted = True
 
@@ -151,7 +157,8 @@ class _Session:
             status=int(session.exitstatus),
             was_stopped=self._was_interrupted or bool(session.shouldfail or session.shouldstop),
             has_other_failure=session.testsfailed > self._failed_reports or any(set_by_hooks[-1:]),
-            has_waiting_check=bool(session.testsfailed) and hooks.may_fail_a_green_run(session.config),
+            has_waiting_check=bool(session.testsfailed)
+            and hooks.may_fail_a_green_run(session.config, self._wide_fixtures),
             later_variables={**(self._handover.later_variables or {}), **self._later_variables()},
         )
         with self._witness.writing():

@@ -73,7 +73,7 @@ def _of_session(session: Session, ending: Ending) -> Iterator[str]:
     elif handed and handed.has_waiting_check:
         yield (
             "The failing tests may hide a check that only fails an otherwise green run: `max_warnings`, "
-            "or the project's own `pytest_sessionfinish`."
+            "or one in the project's own fixtures or `pytest_sessionfinish`."
         )
 
 
