@@ -31,6 +31,7 @@ def ruling(finding):
 def noisy(process, mean=0.84):
     """As where the change adds a draw: a seed gives the two sides unrelated inputs."""
     generator = process.draw()
+    process.stream += "" if process.on_base else " and one more draw"
     return random.Random(generator.random() + process.on_base).gauss(mean, 0.1)
 
 

@@ -38,10 +38,10 @@ def test_a_leaked_setting_is_proven_and_a_harmless_one_is_not_blamed(recorded):
     assert finding.repro == f"pytest {POLLUTER} {VICTIM}"
 
 
-def test_with_a_record_only_the_last_control_grows_with_the_suite():
+def test_with_a_record_only_the_last_controls_grow_with_the_suite():
     small, large = leaking(10), leaking(5_000)
     small.triage(recorded=True), large.triage(recorded=True)
-    orders = [[trial.predecessors for trial in suite.trials[:-1]] for suite in (small, large)]
+    orders = [[trial.predecessors for trial in suite.trials[:-2]] for suite in (small, large)]
     assert orders[0] == orders[1]
 
 
@@ -158,8 +158,8 @@ def test_an_interruption_at_any_trial_leaves_a_finding_that_claims_no_more_than_
     (whole := leaking()).triage()
     for trials in range(1, len(whole.trials)):
         finding = leaking().triage(stop_after=trials)[VICTIM]
-        # The last two trials are the base's, and CI's order without the leak.
-        expected = ("leaked-state", (POLLUTER,)) if trials >= len(whole.trials) - 2 else ("inconclusive", ())
+        # The last three are the base's, CI's order without the leak, and CI's order on the base.
+        expected = ("leaked-state", (POLLUTER,)) if trials >= len(whole.trials) - 3 else ("inconclusive", ())
         assert (finding.verdict, finding.predecessors) == expected and not finding.flaky
     assert leaking().triage(recorded=True, stop_after=2)[VICTIM].suspects[-1] == POLLUTER
 

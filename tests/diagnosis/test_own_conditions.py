@@ -100,12 +100,8 @@ def leaky(**fields):
             "removed": ("test_a.py::test_resets",),
             "edited_files": ("test_a.py",),
         },
-        {
-            "between": {RESETS: lambda process: (process.has_old_tests and resets(process)) or None},
-            "edited_files": ("test_b.py",),
-        },
     ],
-    ids=["moved", "module removed", "test removed", "test edited"],
+    ids=["moved", "module removed", "test removed"],
 )
 def test_a_change_that_exposes_an_old_leak_brings_the_failure(fields):
     finding = leaky(**fields).triage()[TEST]
@@ -156,3 +152,56 @@ def test_a_seed_that_only_the_bases_import_sets_is_noticed():
 
     suite = SeedsOnImport({"test_z.py": imported, TEST: seeded_if(lambda _: False)})
     assert suite.triage(recorded=True)[TEST].introduced
+
+
+def test_a_change_that_stops_a_test_between_from_undoing_a_leak_brings_the_failure():
+    finding = leaky(between={RESETS: lambda process: resets(process) if process.on_base else None}).triage()[
+        TEST
+    ]
+    assert ruling(finding) == ("leaked-state", True, True)
+
+
+def test_a_removed_test_of_a_module_that_ci_ran_in_part_may_be_another_shards():
+    elsewhere, between = "test_b.py::test_elsewhere", "test_b.py::test_here"
+    suite = leaky(
+        between={RESETS: resets, elsewhere: passes, between: passes},
+        removed=(RESETS,),
+        left_out=(elsewhere,),
+        edited_files=("test_b.py",),
+    )
+    assert ruling(suite.triage()[TEST]) == ("leaked-state", True, False)
+
+
+def test_a_seed_that_now_comes_after_the_draw_is_lost():
+    def behaviour(process):
+        error = seeded_if(lambda process: process.on_base)(process)
+        if not process.on_base:
+            process.seed(LUCKY_SEED)
+        return error
+
+    assert ruling(Suite({TEST: behaviour}).triage()[TEST]) == ("regression", False, True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_errors_that_repeat_by_chance_show_no_seed(seed):
+    def coarse(process):
+        error = 1.2 if process.draw().random() < 0.1 else 0.6
+        process.own_seeds = (LUCKY_SEED,) if process.on_base else ()
+        return error
+
+    assert Suite({TEST: coarse}, seed=seed).triage()[TEST].introduced is False
+
+
+@pytest.mark.parametrize(("extra_draws", "introduced"), [(0, None), (1, False)])
+def test_other_seeds_overrule_a_base_that_passes_from_cis_state_only_if_it_had_other_inputs(
+    extra_draws, introduced
+):
+    def behaviour(process):
+        for _ in range(0 if process.on_base else extra_draws):
+            process.draw()
+        generator = process.draw()
+        old, new = generator.gauss(0.8, 0.1), generator.gauss(0.8, 0.1)
+        return old if process.on_base else new
+
+    finding = Suite({TEST: behaviour}).triage(recorded=True)[TEST]
+    assert (finding.flaky, finding.introduced) == (introduced is False, introduced)

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from flaky_numeric.config import Config
+from flaky_numeric.model.results import Run, stand_in_case
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials import syscalls
@@ -19,6 +20,7 @@ from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.untracked import copy_untracked
 from flaky_numeric.trials.worktree import Base
 from support import projects
+from support.running import outcome_of
 
 TEST = "import kernel\n\ndef test_a():\n    assert kernel.error() < 0.1\n"
 RED = {"kernel.py": "def error():\n    return 0.3\n", "test_a.py": TEST}
@@ -452,3 +454,11 @@ def test_the_base_tells_its_own_order_and_seeds_and_what_the_change_removes(proj
     assert base.listed == ("test_b.py::test_b", "test_a.py::test_first", "test_a.py::test_a")
     assert (base.edited_test_files, base.removed_test_modules) == ({"test_a.py", "test_b.py"}, {"test_b.py"})
     assert base.seeds_on_import == (7,)
+
+
+def test_a_listing_has_only_the_tests_that_cis_options_select(project):
+    others = "import pytest\n@pytest.mark.skip\ndef test_b(): ...\ndef test_c(): ...\ndef test_d(): ...\n"
+    project.write(RED | {"test_a.py": TEST + others})
+    options = ("-m", "not skip", "-knot test_c", "--deselect=test_a.py::test_d", "-q")
+    case = stand_in_case("test_a.py::test_a", Run("", options=options))
+    assert outcome_of(project, Trial((case.test,), lists_tests=True), case).listed == (case.test,)

@@ -1,10 +1,18 @@
-"""The base fails the test alone. Does it in CI's order? The change may alter what earlier tests leave."""
+"""The base has the failure too. Has it in CI's order? The change may alter what earlier tests leave."""
 
 from dataclasses import replace
+from itertools import dropwhile
 
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Baseline, Evidence
-from flaky_numeric.diagnosis.explanations import Constant, Explanation, RandomInputs
+from flaky_numeric.diagnosis.explanations import (
+    Constant,
+    Explanation,
+    Leak,
+    OrderDependence,
+    Predecessors,
+    RandomInputs,
+)
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -22,14 +30,29 @@ def depends_on_order(explanation: Explanation) -> bool:
 
 def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | None:
     """Return the trial that the base must fail, where the test's result in CI's order is repeatable."""
-    case, base, is_repeatable = investigation.case, evidence.baseline, depends_on_order(evidence.explanation)
-    if not (base.clears and is_repeatable and case.earlier_tests and investigation.abilities.order):
+    cause, diff = evidence.explanation, investigation.context.diff
+    if not (evidence.baseline.clears and investigation.abilities.order):
         return None
+    trial = in_order(investigation, evidence, investigation.case.earlier_tests)
+    if isinstance(cause, Leak):
+        # On the base, a test that comes between may undo the leak.
+        has_tests_between = not {*trial.predecessors} <= {*cause.predecessors}
+        return trial if has_tests_between and not (diff and not diff.all) else None
+    return trial if depends_on_order(cause) and trial.predecessors else None
+
+
+def in_order(investigation: Investigation, evidence: Evidence, earlier: Predecessors) -> Trial:
+    """Return the base's trial after those tests. What comes before a leak's first culprit undoes nothing."""
+    cause, trial = evidence.explanation, replace(as_in_ci(investigation.case), random_states={})
+    if isinstance(cause, OrderDependence) and cause.failing:
+        trial = replace(cause.failing.trial, imports=trial.imports, fresh=False, locate=())
+        if {*cause.predecessors} <= {*earlier}:
+            earlier = tuple(dropwhile(lambda test: test not in cause.predecessors, earlier))
     return replace(
-        as_in_ci(case),
-        random_states={},
+        trial,
+        predecessors=earlier,
         revision=Revision.BASE,
-        cold=base.is_cold,
+        cold=evidence.baseline.is_cold,
         all_gpus=investigation.alone.all_gpus,
     )
 

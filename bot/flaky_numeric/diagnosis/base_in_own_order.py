@@ -1,18 +1,18 @@
-"""The base fails in CI's order. Is that its own order? The change may move, remove or edit earlier tests."""
+"""The base fails in CI's order. Is that its own order? The change may move or remove earlier tests."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import dropwhile, groupby, takewhile
+from itertools import groupby, takewhile
 from posixpath import basename, dirname
 
-from flaky_numeric.diagnosis.base_in_ci_order import depends_on_order, unless_only_base_passes
+from flaky_numeric.diagnosis.base_in_ci_order import depends_on_order, in_order, unless_only_base_passes
 from flaky_numeric.diagnosis.controls import PASSED, Control
 from flaky_numeric.diagnosis.evidence import Baseline, Evidence
 from flaky_numeric.diagnosis.explanations import OrderDependence, Predecessors
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.model.results import Case, module_of
-from flaky_numeric.model.trials import Revision, Trial, as_in_ci
+from flaky_numeric.model.trials import Revision, Trial
 
 
 def may_have_another_order(investigation: Investigation, evidence: Evidence) -> bool:
@@ -32,23 +32,17 @@ def may_have_another_order(investigation: Investigation, evidence: Evidence) -> 
 
 
 def checked_in_own_order(investigation: Investigation, evidence: Evidence) -> Steps[Baseline]:
-    case, cause, baseline = evidence.case, evidence.explanation, evidence.baseline
-    edited, modules = _edited(investigation), (*case.modules, *_removed(investigation))
+    case, baseline = evidence.case, evidence.baseline
+    modules = (*case.modules, *_removed(investigation))
     ours = yield from _listing(investigation, modules, Revision.CHANGE)
     its = yield from _listing(investigation, modules, Revision.BASE)
-    own, in_ci = own_order(case, ours, its, edited), tuple(filter(set(its).__contains__, case.earlier_tests))
-    like, is_covered = replace(as_in_ci(case), random_states={}), own == in_ci
-    if isinstance(cause, OrderDependence) and cause.failing:
-        # So far the base has run the culprits and nothing else. What came before them undoes nothing.
-        like = replace(cause.failing.trial, imports=like.imports, fresh=False, locate=())
-        own, in_ci = (_from_first(cause.predecessors, order) for order in (own, case.earlier_tests))
-        between = set(own).difference(cause.predecessors)
-        is_covered = own == in_ci and edited.isdisjoint(map(module_of, between))
-    if is_covered:
+    on_base = in_order(investigation, evidence, own_order(case, ours, its, _edited(investigation)))
+    in_ci = in_order(investigation, evidence, case.earlier_tests)
+    if on_base.predecessors == tuple(filter(set(its).__contains__, in_ci.predecessors)):
         return baseline
-    like = replace(like, cold=baseline.is_cold, all_gpus=investigation.alone.all_gpus)
-    on_base = replace(like, predecessors=own, revision=Revision.BASE)
-    result = yield from unless_only_base_passes(investigation, on_base, replace(like, predecessors=in_ci))
+    result = yield from unless_only_base_passes(
+        investigation, on_base, replace(in_ci, revision=Revision.CHANGE)
+    )
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
     return baseline if result else replace(baseline, lacks_failure=True, passes_in_own_order=True)
 
@@ -59,10 +53,13 @@ def own_order(case: Case, ours: Sequence[str], its: Sequence[str], edited: Colle
     if tuple(filter(in_ci.__contains__, takewhile(case.test.__ne__, ours))) != case.earlier_tests:
         # A shuffle or a scheduler chose CI's order, and could have chosen it on the base too.
         return tuple(filter(set(its).__contains__, case.earlier_tests))
+    # Of such a module, a test that the change removes may have been in another shard.
+    partly_run = {module_of(test) for test in takewhile(case.test.__ne__, ours) if test not in case.run.tests}
 
     def would_run(test: str) -> bool:
-        is_left_out = test in case.run.skipped and module_of(test) not in edited
-        return (test in case.run.tests and not is_left_out) or test not in on_change
+        if test not in on_change:
+            return module_of(test) not in partly_run
+        return test in case.run.tests and (test not in case.run.skipped or module_of(test) in edited)
 
     return tuple(filter(would_run, takewhile(case.test.__ne__, _with_removed_in_place(its, {*case.modules}))))
 
@@ -74,11 +71,6 @@ def _with_removed_in_place(tests: Sequence[str], in_ci: Collection[str]) -> list
         at = next((at for at, test in enumerate(placed) if module_of(test) > module), len(placed))
         placed[at:at] = removed
     return placed
-
-
-def _from_first(culprits: Predecessors, order: Predecessors) -> Predecessors:
-    """Cut off what comes before the first culprit, unless one is an import or is not among them."""
-    return tuple(dropwhile(lambda test: test not in culprits, order)) if {*culprits} <= {*order} else order
 
 
 def _listing(

@@ -218,9 +218,8 @@ class _Comparison:
         spread = yield from self._over_series(sweep)
         if not own or own.result is not BaseResult.WORSE:
             return spread
-        # An unseeded test has no inputs of its own, on which the base could be luckier.
         if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or spread.is_identical):
-            return spread
+            return self._over_other_inputs(spread)
         if spread.result is not BaseResult.WORSE and (
             yield from self._inputs_may_follow_folder(sweep, spread)
         ):
@@ -230,6 +229,25 @@ class _Comparison:
         return (
             replace(own, series=spread.series) if spread.is_identical else replace(spread, lacks_failure=True)
         )
+
+    def _over_other_inputs(self, spread: Baseline) -> Baseline:
+        """Let the spread overrule a base that does better from CI's state, if that gave it other inputs.
+
+        On the same inputs, the change may be only unlucky in its rounding, or wrong where few inputs reach.
+        """
+        ledger, failing = self.investigation.ledger, self.explanation.failing
+        assert failing
+        trial = replace(failing.trial, fresh=False, locate=(), cold=self.cold)
+        change, base = (
+            total(ledger.results_of(replace(trial, revision=side))) for side in (Revision.CHANGE, self.base)
+        )
+        ours, its = map(ledger.runs_of, (spread.series and spread.series.on(Revision.CHANGE), spread.series))
+        has_moved_stream = change.runs[0].draws != base.runs[0].draws and not (
+            ours and its and comparison.has_same_expected_values(ours, its)
+        )
+        if not spread.clears or has_moved_stream or comparison.has_other_expected_values(change, base):
+            return spread
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.ONLY_CIS_INPUTS_DIFFER), series=spread.series)
 
     def _inputs_may_follow_folder(self, sweep: Series, spread: Baseline) -> Steps[bool]:
         """Tell whether the base may owe other inputs to its folder, as under a seed that is made from a path.

@@ -10,7 +10,7 @@ from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import Collateral, Constant, Leak, RandomInputs
 from flaky_numeric.diagnosis.flow import WITHOUT_PREDECESSORS, first_explanation
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.diagnosis.last_controls import conclude, replay_due, replay_for_all
+from flaky_numeric.diagnosis.last_controls import conclude, replay_for_all, replays_due
 from flaky_numeric.diagnosis.leak import prove_leak
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.memory import uninitialised_memory
@@ -62,7 +62,7 @@ def _in_batches(
 
     def study(member: Investigation) -> Steps[None]:
         if evidence := (yield from confirm(member)):
-            if replay_due(member, evidence)[1]:
+            if replays_due(member, evidence):
                 awaiting_replay[member] = evidence
             else:
                 yield from conclude(member, evidence)

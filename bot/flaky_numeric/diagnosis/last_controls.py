@@ -28,18 +28,7 @@ from flaky_numeric.model.trials import Revision, Trial
 def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
     """Run the controls that are still due, and settle the failure whether or not they finish."""
     controls = investigation.ledger.controls
-    control, trial = replay_due(investigation, evidence)
-    if trial and controls.get(control) != PASSED:
-        with _not_run_if_stopped(investigation, control):
-            if isinstance(evidence.explanation, Leak):
-                leak = yield from checked_without_the_leak(investigation, evidence.explanation)
-                evidence = replace(evidence, explanation=leak)
-            else:
-                baseline = yield from checked_on_base(investigation, trial, evidence.baseline)
-                evidence = replace(evidence, baseline=baseline)
-    if may_have_another_order(investigation, evidence):
-        with _not_run_if_stopped(investigation, Control.BASE_IN_CI_ORDER):
-            evidence = replace(evidence, baseline=(yield from checked_in_own_order(investigation, evidence)))
+    evidence = yield from _checked_in_order(investigation, evidence)
     may_be_excused = _may_be_flaky(evidence) or evidence.baseline.clears
     if may_be_excused and needs_a_pass_in_order(investigation, evidence):
         with _not_run_if_stopped(investigation, Control.NOISE_IN_CI_ORDER):
@@ -67,15 +56,32 @@ def _may_be_flaky(evidence: Evidence) -> bool:
     return is_harmless and evidence.baseline.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE)
 
 
-def replay_due(investigation: Investigation, evidence: Evidence) -> tuple[Control, Trial | None]:
-    """Return the control that replays CI's order for this failure, and its trial unless it is needless."""
-    leak, base = evidence.explanation, evidence.baseline
-    if not isinstance(leak, Leak):
-        return Control.BASE_IN_CI_ORDER, order_on_base(investigation, evidence)
-    may_be_flaky = _may_be_flaky(evidence)
-    return Control.WITHOUT_THE_CAUSE, order_without(
-        investigation, leak
-    ) if may_be_flaky or base.clears else None
+def _checked_in_order(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:
+    for control, trial in replays_due(investigation, evidence).items():
+        if investigation.ledger.controls.get(control) == PASSED:
+            continue
+        with _not_run_if_stopped(investigation, control):
+            if isinstance(evidence.explanation, Leak) and control is Control.WITHOUT_THE_CAUSE:
+                leak = yield from checked_without_the_leak(investigation, evidence.explanation)
+                evidence = replace(evidence, explanation=leak)
+            else:
+                baseline = yield from checked_on_base(investigation, trial, evidence.baseline)
+                evidence = replace(evidence, baseline=baseline)
+    if may_have_another_order(investigation, evidence):
+        with _not_run_if_stopped(investigation, Control.BASE_IN_CI_ORDER):
+            evidence = replace(evidence, baseline=(yield from checked_in_own_order(investigation, evidence)))
+    return evidence
+
+
+def replays_due(investigation: Investigation, evidence: Evidence) -> dict[Control, Trial]:
+    """Return the controls that replay CI's order for this failure, each with its trial."""
+    cause, may_be_excused = evidence.explanation, _may_be_flaky(evidence) or evidence.baseline.clears
+    without = order_without(investigation, cause) if isinstance(cause, Leak) and may_be_excused else None
+    trials = {
+        Control.WITHOUT_THE_CAUSE: without,
+        Control.BASE_IN_CI_ORDER: order_on_base(investigation, evidence),
+    }
+    return {control: trial for control, trial in trials.items() if trial}
 
 
 @contextlib.contextmanager
@@ -92,7 +98,7 @@ def replay_for_all(pending: Mapping[Investigation, Evidence]) -> Steps[None]:
     """Replay CI's order once for all the failures of one run whose controls differ only in where they end."""
     alike: dict[str, dict[Investigation, Trial]] = defaultdict(dict)
     for member, evidence in pending.items():
-        if trial := replay_due(member, evidence)[1]:
+        for trial in replays_due(member, evidence).values():
             like = replace(trial, victims=(), predecessors=(), imports=(), random_states={})
             left_out = set(member.case.earlier_tests).difference(trial.predecessors)
             alike[repr((like, sorted(left_out)))][member] = trial

@@ -178,7 +178,7 @@ class Attempt:
     module_drew: bool = False
     """Under a seed: whether the import of its own module drew numbers."""
     draws: str = ""
-    """If the trial asks: a digest of the state in which it left the generators in use."""
+    """If the trial asks, or restores a random state: a digest of the generators in use, as it left them."""
     has_unswept_randomness: bool = False
     """Whether it may have drawn where no seed of ours reaches, as in a child that could not be followed."""
     is_mismeasured: bool = False
@@ -226,7 +226,7 @@ class Outcome:
     seeds_on_import: tuple[int, ...] = ()
     """Under a seed: those that the project set before any test ran."""
     listed: tuple[str, ...] = ()
-    """If the trial asks: all tests of its modules, in the order that pytest and the conftests give them."""
+    """If the trial asks: the tests that CI's options select from its modules, in pytest's order."""
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
     own_commands: Mapping[str, str] = field(default_factory=dict)

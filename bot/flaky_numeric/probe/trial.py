@@ -290,7 +290,7 @@ class TrialPlugin(TrialWatcher):
             # The seed says it all, and a long sweep would carry megabytes of state.
             facts.update({} if self._seed is None else {"random_state": {}})
             facts["module_drew"] = self.relative(item.path) in self._redrawing_modules
-        if self.plan.notes_draws:
+        if self.plan.notes_draws or self.plan.random_states:
             facts["draws"] = generators.digest_of_draws()
         if self._memory:
             facts["allocations"] = [{"path": path, "line": line} for path, line in self._memory.lines]

@@ -117,6 +117,10 @@ REASONS = {
         "The base's largest error is no smaller. But the mismatched elements are typically further off with "
         "this change."
     ),
+    Reason.ONLY_CIS_INPUTS_DIFFER: (
+        "The base does better on CI's own inputs. On others, the errors are no larger than the base's. "
+        "This change may only round differently, or may be wrong where few inputs reach."
+    ),
     Reason.MAY_HAVE_LOST_ITS_SEED: (
         "The base fails only on inputs that the reruns gave it, and passes on its own. "
         "This change may have removed or broken the test's seeding."
@@ -295,7 +299,7 @@ def _on_the_comparison(base: Baseline) -> Iterator[Prose]:
     if base.passes_in_own_order:
         yield (
             "The base passes in its own order of tests. "
-            "This change moves, removes or edits a test that comes before this one."
+            "This change moves, removes or skips a test that comes before this one."
         )
     if base.has_fixed_inputs:
         yield (

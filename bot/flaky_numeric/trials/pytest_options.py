@@ -54,6 +54,13 @@ def marker_options(arguments: Sequence[str]) -> list[str]:
     return [f"-m{flag[2:] or value}" for flag, value in pairs if flag.startswith("-m")][-1:]
 
 
+def selecting_options(arguments: Sequence[str]) -> list[str]:
+    """Return those that leave out some tests of a module, each with its value."""
+    pairs = zip(arguments, [*arguments[1:], ""], strict=False)
+    given = ((flag, value) for flag, value in pairs if flag.startswith(("-k", "-m", "--deselect")))
+    return [word for pair in given for word in (pair if pair[0] in ("-k", "-m", "--deselect") else pair[:1])]
+
+
 def rootdir_options(root: Path, rootdir: str, directory: str, modules: Sequence[str]) -> list[str]:
     """pytest takes the configuration nearest to the files that it is given. CI's may lie further up."""
     top = PurePosixPath(rootdir)

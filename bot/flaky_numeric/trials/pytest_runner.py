@@ -24,7 +24,7 @@ from flaky_numeric.trials.launches import Launch, Place, inject_probe, run_in_ne
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
-from flaky_numeric.trials.pytest_options import kept_options, rootdir_options
+from flaky_numeric.trials.pytest_options import kept_options, rootdir_options, selecting_options
 from flaky_numeric.trials.scratch import has_room
 from flaky_numeric.trials.stored import Places, stored_outside_git, used_in
 from flaky_numeric.trials.tested_change import Testing
@@ -230,6 +230,8 @@ class PytestRunner:
     def _options(self, case: Case, trial: Trial) -> list[str]:
         root, run = self._project.root, case.run
         options = kept_options([*run.options, *self._project.pytest_args], root / run.directory)
+        if trial.lists_tests:
+            options += selecting_options([*run.options, *self._project.pytest_args])
         if trees := self._trees_for(trial):
             options = [trees.moved(option, trial.revision) for option in options]
         if any(option == "-c" or option.startswith(("--rootdir", "--config-file")) for option in options):
