@@ -9,6 +9,9 @@ from flaky_numeric.errors import UnusableInput
 
 MAX_ERROR_LENGTH = 500
 
+# git sets these for a hook. They would lead a command in any other tree to the user's own index.
+REPOSITORY_VARIABLES = ("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
 _SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
 
 
@@ -38,7 +41,7 @@ def git(
         done = subprocess.run(
             [*git_command(folder), *arguments],
             cwd=folder,
-            env={**os.environ, **(variables or {})},
+            env={**_environment(), **(variables or {})},
             capture_output=True,
             text=True,
             errors=errors,
@@ -51,10 +54,14 @@ def git(
     return done.stdout
 
 
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+
+
 def blob(folder: Path, commit: str, path: str) -> bytes | None:
     """None where that commit has no such file."""
     command = [*git_command(folder), "cat-file", "blob", f"{commit}:{path}"]
-    variables = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    variables = {**_environment(), "GIT_TERMINAL_PROMPT": "0"}
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
     return None if done.returncode else done.stdout
 

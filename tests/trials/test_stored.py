@@ -9,6 +9,8 @@ import threading
 import pytest
 
 from flaky_numeric.config import Config
+from flaky_numeric.git import git
+from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Run, stand_in_case
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.results.load import load_results
@@ -462,3 +464,26 @@ def test_a_listing_has_only_the_tests_that_cis_options_select(project):
     options = ("-m", "not skip", "-knot test_c", "--deselect=test_a.py::test_d", "-q")
     case = stand_in_case("test_a.py::test_a", Run("", options=options))
     assert outcome_of(project, Trial((case.test,), lists_tests=True), case).listed == (case.test,)
+
+
+def test_in_a_git_hook_the_users_index_is_left_alone(project, monkeypatch):
+    project.commit(RED).commit({"added.py": ""})
+    index = project.root / ".git/index"
+    monkeypatch.setenv("GIT_INDEX_FILE", str(index))
+    assert on_base(project).attempts[0].status == "failed"
+    assert "added.py" in project.run("git", "ls-files").stdout
+    monkeypatch.setenv("GIT_INDEX_FILE", str(index.with_name("another")))
+    assert "added.py" in git(project.root, "ls-files")
+
+
+@pytest.mark.parametrize("revision", [Revision.BASE, Revision.BASE_LIBRARY, Revision.VARIANT])
+def test_no_tree_is_laid_out_through_a_link_that_the_change_makes_a_folder(project, revision):
+    project.write({"../shared/a.csv": "all", "tests/keep": ""})
+    (link := project.root / "tests/data").symlink_to(shared := project.root.with_name("shared"))
+    project.commit(RED)
+    link.unlink()
+    project.commit({"tests/data/a.csv": "some"}).write({"tests/data/untracked.csv": ""})
+    with trials_of(project) as run:
+        for variant in [Variant()] * 2 if revision is Revision.VARIANT else [None]:
+            assert run(revision=revision, variant=variant).attempts[0].status == "failed"
+    assert {path.name: path.read_text() for path in shared.iterdir()} == {"a.csv": "all"}

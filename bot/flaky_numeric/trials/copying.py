@@ -81,18 +81,23 @@ def link_neighbours(checkout: Path, tree: Path) -> None:
                     link.symlink_to(neighbour)
 
 
-def hide(tree: Path, name: str) -> None:
-    """Take one file out of a tree, and leave the original alone where the way to it leads through a link."""
-    if not os.path.lexists(path := tree / name):
-        return
+def own_path(tree: Path, name: str | Path) -> Path:
+    """Return a path that is safe to replace: each link on the way to it becomes a folder of links."""
     for folder in (tree / parent for parent in reversed(Path(name).parents)):
         if folder.is_symlink():
             original = folder.resolve()
             folder.unlink()
             folder.mkdir()
-            for entry in original.iterdir():
+            for entry in original.iterdir() if original.is_dir() else ():
                 (folder / entry.name).symlink_to(entry)
-    path.unlink()
+    return tree / name
+
+
+def hide(tree: Path, name: str) -> None:
+    """Take one file out of a tree, and leave the original alone where the way to it leads through a link."""
+    if not os.path.lexists(path := tree / name):
+        return
+    own_path(tree, name).unlink()
     # A cache may take the folder as a sign that the entry is there.
     if path.parent != tree and not any(path.parent.iterdir()):
         path.parent.rmdir()

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from flaky_numeric.git import REPOSITORY_VARIABLES
+
 # Through these files a process steers later steps of the workflow.
 _STEP_FILES = ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
 _CREDENTIALS = ("ACTIONS_", "INPUT_", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_TOKEN")
@@ -16,4 +18,8 @@ def inherited() -> dict[str, str]:
 
 
 def for_trials(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name not in _STEP_FILES}
+    return {
+        name: value
+        for name, value in environment.items()
+        if name not in (*_STEP_FILES, *REPOSITORY_VARIABLES)
+    }

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from flaky_numeric.git import changed_files, unadded_modules, untracked, untracked_folders
 from flaky_numeric.probe.journal import SUFFIX
-from flaky_numeric.trials.copying import Allowance, redirect_links
+from flaky_numeric.trials.copying import Allowance, own_path, redirect_links
 
 # A data set may have millions, and no one folder gets more than a tenth.
 MAX_ENTRIES_READ = 5000
@@ -117,10 +117,10 @@ def copy_untracked(
         for name in (str(source.relative_to(checkout)) for source in sources)
         if (with_code or not _is_built(name)) and not os.path.lexists(tree / name)
     ]
-    allowance.give({checkout / name: tree / name for name in names})
+    allowance.give({checkout / name: own_path(tree, name) for name in names})
     for name in untracked_folders(checkout):
         if os.access(checkout / name, os.R_OK) and not any((checkout / name).iterdir()):
-            (tree / name).mkdir(parents=True, exist_ok=True)
+            own_path(tree, name).mkdir(parents=True, exist_ok=True)
     copies = [tree / name for name in names]
     inside = (path for copy in copies if copy.is_dir() and not copy.is_symlink() for path in copy.rglob("*"))
     redirect_links(checkout, tree, [path for path in (*copies, *inside) if path.is_symlink()])
@@ -135,7 +135,7 @@ def _is_built(name: str) -> bool:
 def copy_overwritten(checkout: Path, tree: Path, names: Collection[str], allowance: Allowance) -> None:
     """Give the tree the tracked files as the tests have left them."""
     for name in names:
-        (tree / name).unlink(missing_ok=True)
+        own_path(tree, name).unlink(missing_ok=True)
     allowance.give({checkout / name: tree / name for name in names if os.path.lexists(checkout / name)})
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import CHECKOUT, Hunk, Variant
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.trials.copying import Allowance, hide
+from flaky_numeric.trials.copying import Allowance, hide, own_path
 from flaky_numeric.trials.history import History
 from flaky_numeric.trials.untracked import copy_overwritten, copy_untracked
 from flaky_numeric.trials.worktree import Worktrees
@@ -31,7 +31,7 @@ class VariantTree:
         try:
             self._back_to_base()
             for path, content in self._differences(variant).items():
-                self._put(self._top / path, content)
+                self._put(own_path(self._top, path), content)
             self._give_what_tests_left(variant.without)
         except (UnusableInput, OSError) as error:
             return str(error)
@@ -82,7 +82,7 @@ class VariantTree:
             if source.is_dir() and not source.is_symlink():
                 path.mkdir(parents=True, exist_ok=True)
             else:
-                self._put(path, None)
+                path.rmdir() if path.is_dir() and not path.is_symlink() else self._put(path, None)
                 shutil.copy2(source, path, follow_symlinks=False)
 
     def _put(self, path: Path, content: bytes | None) -> None:

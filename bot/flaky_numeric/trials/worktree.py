@@ -21,7 +21,7 @@ from flaky_numeric.git import (
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.caches import COMPILE_CACHES
 from flaky_numeric.trials import lfs
-from flaky_numeric.trials.copying import Allowance, link_neighbours, redirect_links
+from flaky_numeric.trials.copying import Allowance, link_neighbours, own_path, redirect_links
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
 from flaky_numeric.trials.reads import is_within
 from flaky_numeric.trials.scratch import expect_worktree
@@ -182,12 +182,12 @@ class Worktrees:
     def _derive(self, revision: Revision) -> str:
         """From a copy of the base, which need then be built only once."""
         top = self.copy_base(revision)
-        for path in self.overlay(revision):
-            if not (top / path).is_dir():
-                (top / path).unlink(missing_ok=True)
+        for path in sorted(self.overlay(revision)):
+            if (target := own_path(top, path)).is_symlink() or not target.is_dir():
+                target.unlink(missing_ok=True)
             if (self.checkout / path).is_file():
-                (top / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(self.checkout / path, top / path)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(self.checkout / path, target)
         return ""
 
     def copy_base(self, revision: Revision) -> Path:
