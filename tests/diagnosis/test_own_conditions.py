@@ -205,3 +205,22 @@ def test_other_seeds_overrule_a_base_that_passes_from_cis_state_only_if_it_had_o
 
     finding = Suite({TEST: behaviour}).triage(recorded=True)[TEST]
     assert (finding.flaky, finding.introduced) == (introduced is False, introduced)
+
+
+def test_a_library_that_is_no_worse_does_not_clear_an_edit_that_makes_a_sound_test_flaky():
+    def behaviour(process):
+        return 0.3 if process.has_old_tests else process.draw().gauss(0.7, 0.15)
+
+    suite = BreaksOnBase({TEST: behaviour}, edits_tests=True)
+    suite.breaks = lambda trial: bool(trial.seeds)
+    assert suite.triage(recorded=True)[TEST].introduced is not False
+
+
+def test_a_seeded_test_that_only_the_base_passes_is_the_changes_without_a_sweep_there():
+    def behaviour(process):
+        error = seeded_if(lambda _: True)(process)
+        return error if process.on_base or process.forced_seed is not None else 1.05
+
+    suite = BreaksOnBase({TEST: behaviour})
+    suite.breaks = lambda trial: bool(trial.seeds)
+    assert suite.triage()[TEST].introduced

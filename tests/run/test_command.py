@@ -142,6 +142,18 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             (),
             "may hide",
         ),
+        (
+            "class Check:\n def pytest_sessionfinish(self, session):\n"
+            "  assert session.testsfailed, '''a\nb'''\n"
+            "def pytest_configure(config): config.pluginmanager.register(Check())",
+            (),
+            "may hide",
+        ),
+        (
+            "def pytest_configure(config): vars(config.option).update(no_cov_on_fail=True, cov_fail_under=9)",
+            (),
+            "may hide",
+        ),
         ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),
         (
@@ -158,7 +170,8 @@ def test_a_failure_does_not_account_for_all_that_went_wrong(project, conftest, a
 
 
 def test_a_hook_that_only_forgives_hides_no_check(project):
-    hook = "def pytest_sessionfinish(session):\n if not session.testsfailed: session.exitstatus = 0 # exit(1)"
+    hook = "def pytest_sessionfinish(session):\n assert session\n"
+    hook += " if not session.testsfailed: session.exitstatus = 0 # exit(1)"
     project.write({**LEAKING_VARIABLE, "conftest.py": hook})
     project.run(*RUN, "--no-rerun", "--", *PYTEST, "--max-warnings=5")
     assert not project.report["unread"]

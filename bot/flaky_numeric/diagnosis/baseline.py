@@ -78,7 +78,11 @@ def _all_comparisons(plain: "_Comparison") -> Steps[Baseline]:
     baseline = yield from plain.run()
     has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
     if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
-        baseline = _crossed(baseline, (yield from replace(plain, base=Revision.BASE_LIBRARY).run()))
+        crossed = yield from replace(plain, base=Revision.BASE_LIBRARY).run()
+        on_base = (
+            entry.sample for entry in investigation.ledger if entry.sample.trial.revision is Revision.BASE
+        )
+        baseline = _crossed(baseline, crossed, any(sample.failed for sample in on_base))
     if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
         given_state = yield from replace(plain, explanation=replace(explanation, failing=forced)).run()
         baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
@@ -150,13 +154,15 @@ def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> b
     )
 
 
-def _crossed(plain: Baseline, crossed: Baseline) -> Baseline:
+def _crossed(plain: Baseline, crossed: Baseline, has_base_failed: bool) -> Baseline:
     """The change's tests on the base's library tell a worse library from an edit to the tests."""
     is_answered = crossed.result in (BaseResult.WORSE, BaseResult.NO_WORSE)
     if plain.result is BaseResult.NO_WORSE and not is_answered:
         # Easier inputs on the change can make up for a worse library.
         return replace(crossed, is_crossed=True, lacks_failure=plain.lacks_failure)
-    if not is_answered:
+    # A library that is no worse does not show that the old test could fail.
+    is_open = not (plain.accuses or plain.clears or plain.is_new_test or has_base_failed)
+    if not is_answered or (is_open and crossed.clears):
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
     known = replace(crossed, is_new_test=plain.is_new_test, has_fixed_inputs=plain.has_fixed_inputs)

@@ -4,8 +4,8 @@ import ast
 import contextlib
 import inspect
 import re
-import textwrap
 from collections.abc import Iterable, Iterator
+from itertools import dropwhile
 from types import CodeType
 
 import pytest
@@ -17,9 +17,7 @@ _ASKS_IF_GREEN = re.compile(
     r"exitstatus *(?:[=!]=|is(?: not)?|>) *(?:0|[\w.]*OK)\b"
     r"|(?:if|not) [\w.]*exitstatus *(?::|and|or)|\.testsfailed"
 )
-_FAILS_THE_RUN = re.compile(
-    r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\b(?:exit|fail)\(|^ *(?:raise|assert) ", re.M
-)
+_FAILS_THE_RUN = re.compile(r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\b(?:exit|fail)\(|^ *(?:raise|assert) ")
 
 
 def acts_before_collection(config: pytest.Config) -> bool:
@@ -40,14 +38,18 @@ def may_fail_a_green_run(config: pytest.Config, fixtures: Iterable[object]) -> b
         if limit is not None and len(reporter.stats.get("warnings", [])) > limit:
             return True
     codes = (*_projects_own(config, "pytest_sessionfinish"), *_in_the_project(fixtures))
-    sources = map(_without_comments, codes)
-    return any(_ASKS_IF_GREEN.search(source) and _FAILS_THE_RUN.search(source) for source in sources)
+    options = vars(config.option)
+    skips_a_threshold = bool(options.get("no_cov_on_fail") and options.get("cov_fail_under"))
+    return skips_a_threshold or any(map(_fails_once_it_is_green, codes))
 
 
-def _without_comments(code: CodeType) -> str:
+def _fails_once_it_is_green(code: CodeType) -> bool:
     with contextlib.suppress(OSError, SyntaxError):
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code))))
-    return ""
+        source = inspect.getsource(code)
+        # A method's strings may begin in the first column, so it cannot be dedented.
+        lines = ast.unparse(ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)).splitlines()
+        return any(map(_FAILS_THE_RUN.search, dropwhile(lambda line: not _ASKS_IF_GREEN.search(line), lines)))
+    return False
 
 
 def _acts_in(config: pytest.Config, *names: str) -> bool:

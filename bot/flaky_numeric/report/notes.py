@@ -118,7 +118,8 @@ REASONS = {
         "this change."
     ),
     Reason.ONLY_CIS_INPUTS_DIFFER: (
-        "The base does better on CI's own inputs. On others, the errors are no larger than the base's. "
+        "The base does better from CI's random state, and nothing shows that it drew other inputs. "
+        "Over other seeds, the errors are no larger than the base's. "
         "This change may only round differently, or may be wrong where few inputs reach."
     ),
     Reason.MAY_HAVE_LOST_ITS_SEED: (

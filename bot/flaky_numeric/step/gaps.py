@@ -73,6 +73,7 @@ def _of_session(session: Session, ending: Ending) -> Iterator[str]:
     elif handed and handed.has_waiting_check:
         yield (
             "The failing tests may hide a check that only fails an otherwise green run: `max_warnings`, "
+            "a coverage threshold under `--no-cov-on-fail`, "
             "or one in the project's own fixtures or `pytest_sessionfinish`."
         )
 
