@@ -4,7 +4,8 @@ set -euo pipefail
 # shellcheck source=steps/processes.sh
 source "$GITHUB_ACTION_PATH/../steps/processes.sh"
 
-if [[ $PRIVATE ]]; then end_processes "$PRIVATE"; fi
+# Without a code, the test step was killed. What a command leaves running when it ends is the user's.
+if [[ $PRIVATE && ! $CODE ]]; then end_processes "$PRIVATE"; fi
 for folder in "$PRIVATE" "$RESULTS" "$INSTALLATION"; do
     if [[ $folder ]]; then rm -rf "$folder"; fi
 done

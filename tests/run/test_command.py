@@ -1,6 +1,7 @@
 """`flaky-numeric run`, on real processes."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -154,6 +155,12 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             (),
             "may hide",
         ),
+        (
+            "def pytest_sessionfinish(session):\n try: 1 / 0\n except ZeroDivisionError:\n"
+            "  if not session.testsfailed: raise",
+            (),
+            "may hide",
+        ),
         ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),
         (
@@ -170,8 +177,19 @@ def test_a_failure_does_not_account_for_all_that_went_wrong(project, conftest, a
 
 
 def test_a_hook_that_only_forgives_hides_no_check(project):
-    hook = "def pytest_sessionfinish(session):\n assert session\n"
-    hook += " if not session.testsfailed: session.exitstatus = 0 # exit(1)"
+    hook = """
+        import pytest
+
+        @pytest.fixture(scope="session", autouse=True)
+        def folder(request):
+            assert request
+            yield
+            print(request.session.testsfailed)
+
+        def pytest_sessionfinish(session):
+            if not session.testsfailed:
+                session.exitstatus = 0  # Never exit(1).
+        """
     project.write({**LEAKING_VARIABLE, "conftest.py": hook})
     project.run(*RUN, "--no-rerun", "--", *PYTEST, "--max-warnings=5")
     assert not project.report["unread"]
@@ -314,3 +332,16 @@ def test_a_variable_that_a_conftest_loads_is_masked(project):
     )
     project.run(*RUN, "--no-rerun", "--", *PYTEST)
     assert project.report["findings"][0]["message"] == "OSError: ***"
+
+
+def test_what_the_command_leaves_running_goes_on(project):
+    late = "(while [ ! -e go ]; do sleep 0.05; done; touch written) >/dev/null 2>&1 &"
+    project.write(PASSING).run(*RUN, "--", "sh", "-c", f"{late} {shlex.join(PYTEST)}")
+    project.write({"go": ""})
+    project.run("timeout", "10", "sh", "-c", "while [ ! -e written ]; do sleep 0.05; done")
+    assert (project.root / "written").exists()
+
+
+def test_the_project_does_not_see_the_path_of_our_junit_file(project):
+    project.write({"test_a.py": "def test_a(pytestconfig): assert not pytestconfig.option.xmlpath"})
+    assert (project.run(*RUN, "--", *PYTEST).returncode, project.report["tests"]) == (0, 1)

@@ -5,7 +5,6 @@ import contextlib
 import inspect
 import re
 from collections.abc import Iterable, Iterator
-from itertools import dropwhile
 from types import CodeType
 
 import pytest
@@ -15,9 +14,11 @@ from .layout import is_project_code
 _ONLY_DECLARES = frozenset(("addinivalue_line",))
 _ASKS_IF_GREEN = re.compile(
     r"exitstatus *(?:[=!]=|is(?: not)?|>) *(?:0|[\w.]*OK)\b"
-    r"|(?:if|not) [\w.]*exitstatus *(?::|and|or)|\.testsfailed"
+    r"|(?:if|not) [\w.]*exitstatus *(?::|and|or)|\.testsfailed|stats.{,5}'failed'"
 )
-_FAILS_THE_RUN = re.compile(r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\b(?:exit|fail)\(|^ *(?:raise|assert) ")
+_FAILS_THE_RUN = re.compile(
+    r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\b(?:exit|fail)\(|^ *(?:raise|assert)\b", re.M
+)
 
 
 def acts_before_collection(config: pytest.Config) -> bool:
@@ -40,15 +41,17 @@ def may_fail_a_green_run(config: pytest.Config, fixtures: Iterable[object]) -> b
     codes = (*_projects_own(config, "pytest_sessionfinish"), *_in_the_project(fixtures))
     options = vars(config.option)
     skips_a_threshold = bool(options.get("no_cov_on_fail") and options.get("cov_fail_under"))
-    return skips_a_threshold or any(map(_fails_once_it_is_green, codes))
+    return skips_a_threshold or any(map(_may_fail_if_green, codes))
 
 
-def _fails_once_it_is_green(code: CodeType) -> bool:
+def _may_fail_if_green(code: CodeType) -> bool:
     with contextlib.suppress(OSError, SyntaxError):
         source = inspect.getsource(code)
         # A method's strings may begin in the first column, so it cannot be dedented.
-        lines = ast.unparse(ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)).splitlines()
-        return any(map(_FAILS_THE_RUN.search, dropwhile(lambda line: not _ASKS_IF_GREEN.search(line), lines)))
+        text = ast.unparse(ast.parse(f"if 1:\n{source}" if source[0].isspace() else source))
+        # A fixture's setup runs before any test, though a function that it defines may be called later.
+        at_the_end = text if text.count("def ") > 1 else text.rpartition(" yield")[2]
+        return bool(_ASKS_IF_GREEN.search(text) and _FAILS_THE_RUN.search(at_the_end))
     return False
 
 

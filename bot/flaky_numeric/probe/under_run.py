@@ -106,6 +106,9 @@ class _Session:
             return
         config.pluginmanager.register(self._witness)
         self._guard_our_junit(config)
+        if not self._own_junit:
+            # pytest has taken our path. A project that saw it might save its own files beside ours.
+            config.option.xmlpath = None
         options, arguments = options_of(config), list(map(str, config.invocation_params.args))
         secret = sorted(set(options) - set(without_secrets(options)))
         own_junit = str(self._own_junit) if self._own_junit else None

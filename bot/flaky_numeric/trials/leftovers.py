@@ -17,6 +17,8 @@ from flaky_numeric.trials.mark import Mark
 PREFIX = ".flaky-numeric-"
 # The folder's claim. It lists git's folders, the checkout's first, and then those of its submodules.
 OWNER = "owner"
+# A folder that is there until the user's command has ended by itself.
+RUNNING_COMMAND = "command"
 SECONDS_TO_UNWIND = 0.5
 # A file that was written this long after a dead run last touched one is taken for its owner's work.
 SECONDS_TO_WRITE = 60
@@ -28,6 +30,8 @@ def claim_in(git_folder: Path, scratch: Path) -> Path:
 
 
 def clear(scratch: Path, is_abandoned: bool = False) -> None:
+    if (command := scratch / RUNNING_COMMAND).exists():
+        Family(Mark(command)).end(SECONDS_TO_UNWIND)
     Family(Mark(scratch)).end(SECONDS_TO_UNWIND)
     changed_until = undo.last_used(scratch) + SECONDS_TO_WRITE if is_abandoned else math.inf
     guard.put_back(scratch, changed_until)

@@ -15,6 +15,7 @@ from flaky_numeric import probe
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.probe import handover
 from flaky_numeric.trials.family import SECONDS_TO_DIE, Family
+from flaky_numeric.trials.leftovers import RUNNING_COMMAND
 from flaky_numeric.trials.mark import Mark
 
 POLL_SECONDS = 0.02
@@ -44,7 +45,11 @@ def run_command(
 
     `private` has the recorder. With none, the command runs unrecorded.
     """
-    mark = Mark(private or Path(uuid.uuid4().hex))
+    # The command has a mark of its own, since what it leaves running when it ends is the user's.
+    mark = Mark(private / RUNNING_COMMAND if private else Path(uuid.uuid4().hex))
+    if private:
+        with contextlib.suppress(OSError):
+            mark.scratch.mkdir()
     family = Family.from_now_on(mark)
     environment = {
         **(_with_recorder(os.environ, private, command) if private else os.environ),
@@ -65,6 +70,9 @@ def run_command(
         family.end(SECONDS_TO_UNWIND)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(SECONDS_TO_DIE)
+    elif 0 <= process.returncode <= 128:
+        # After a crash the folder stays, so that workers which hold on to a GPU are ended with the run.
+        shutil.rmtree(mark.scratch, ignore_errors=True)
     code = 1 if process.returncode is None else process.returncode
     return 128 - code if code < 0 else code, ended_by
 
