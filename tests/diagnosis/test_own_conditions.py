@@ -224,3 +224,13 @@ def test_a_seeded_test_that_only_the_base_passes_is_the_changes_without_a_sweep_
     suite = BreaksOnBase({TEST: behaviour})
     suite.breaks = lambda trial: bool(trial.seeds)
     assert suite.triage()[TEST].introduced
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sweep_does_not_excuse_an_unlucky_seed_that_the_change_sets(seed):
+    def behaviour(process):
+        if not process.on_base:
+            process.seed(1)
+        return process.draw().gauss(0.93, 0.1)
+
+    assert Suite({TEST: behaviour}, seed=seed).triage()[TEST].introduced is not False

@@ -487,3 +487,13 @@ def test_no_tree_is_laid_out_through_a_link_that_the_change_makes_a_folder(proje
         for variant in [Variant()] * 2 if revision is Revision.VARIANT else [None]:
             assert run(revision=revision, variant=variant).attempts[0].status == "failed"
     assert {path.name: path.read_text() for path in shared.iterdir()} == {"a.csv": "all"}
+
+
+def test_the_changes_tests_keep_a_link_that_it_leads_elsewhere(project):
+    test = "def test_a(): assert open('tests/data/value').read() == 'old'"
+    project.write({"tests/old/value": "old", "tests/new/value": "new"})
+    (link := project.root / "tests/data").symlink_to("old")
+    project.commit({"test_a.py": test})
+    link.unlink(), link.symlink_to("new")
+    with trials_of(project.commit({})) as run:
+        assert "'new'" in run(revision=Revision.BASE_LIBRARY).attempts[0].failure.message

@@ -82,7 +82,7 @@ def _all_comparisons(plain: "_Comparison") -> Steps[Baseline]:
         on_base = (
             entry.sample for entry in investigation.ledger if entry.sample.trial.revision is Revision.BASE
         )
-        baseline = _crossed(baseline, crossed, any(sample.failed for sample in on_base))
+        baseline = _crossed(baseline, crossed, any(map(_fails_under_its_own_seeds, on_base)))
     if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
         given_state = yield from replace(plain, explanation=replace(explanation, failing=forced)).run()
         baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
@@ -151,6 +151,13 @@ def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> b
     return any(
         stack is None or sources.goes_on_after(case.test, stack or printed or case.failure.frames)
         for stack, printed in ends
+    )
+
+
+def _fails_under_its_own_seeds(sample: Sample) -> bool:
+    """Leave out the runs in which a sweep has overridden a seed."""
+    return any(
+        run.seed is None or not (run.own_seeds or sample.outcome.seeds_on_import) for run in sample.failed
     )
 
 
@@ -223,7 +230,7 @@ class _Comparison:
             return own or Baseline(BaseResult.NOT_COMPARED, explanation.sweep_problem)
         spread = yield from self._over_series(sweep)
         if not own or own.result is not BaseResult.WORSE:
-            return spread
+            return own if own and spread.clears and self._may_have_gained_a_seed(own) else spread
         if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or spread.is_identical):
             return self._over_other_inputs(spread)
         if spread.result is not BaseResult.WORSE and (
@@ -235,6 +242,14 @@ class _Comparison:
         return (
             replace(own, series=spread.series) if spread.is_identical else replace(spread, lacks_failure=True)
         )
+
+    def _may_have_gained_a_seed(self, own: Baseline) -> bool:
+        """Tell whether the base may pass where a seed, which a sweep overrides, always fails the change."""
+        cause, ledger = self.explanation, self.investigation.ledger
+        if not (isinstance(cause, RandomInputs) and cause.is_seeded and cause.failing and not own.clears):
+            return False
+        on_base = ledger.results_of(replace(cause.failing.trial, revision=self.base, cold=self.cold))
+        return any(sample.always_passes for sample in on_base)
 
     def _over_other_inputs(self, spread: Baseline) -> Baseline:
         """Let the spread overrule a base that does better from CI's state, if that gave it other inputs.

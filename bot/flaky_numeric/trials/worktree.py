@@ -188,6 +188,9 @@ class Worktrees:
             if (self.checkout / path).is_file():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(self.checkout / path, target)
+            elif (self.checkout / path).is_symlink() and not target.exists():
+                Allowance().give({self.checkout / path: target})
+                redirect_links(self.checkout, top, [target])
         return ""
 
     def copy_base(self, revision: Revision) -> Path:
