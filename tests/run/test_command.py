@@ -161,6 +161,19 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             (),
             "may hide",
         ),
+        (
+            "import pytest\n@pytest.hookimpl(hookwrapper=True)\ndef pytest_sessionfinish(session):\n"
+            " assert session.testsfailed\n yield",
+            (),
+            "may hide",
+        ),
+        (
+            "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef leaks(request):\n"
+            " if request:\n  yield\n  assert request.session.testsfailed\n else:\n  yield",
+            (),
+            "may hide",
+        ),
+        ("def pytest_terminal_summary(exitstatus): assert exitstatus != 0", (), "may hide"),
         ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),
         (

@@ -38,7 +38,8 @@ def may_fail_a_green_run(config: pytest.Config, fixtures: Iterable[object]) -> b
         limit = reporter._get_max_warnings()
         if limit is not None and len(reporter.stats.get("warnings", [])) > limit:
             return True
-    codes = (*_projects_own(config, "pytest_sessionfinish"), *_in_the_project(fixtures))
+    hooks = _projects_own(config, "pytest_sessionfinish", "pytest_terminal_summary")
+    codes = (*hooks, *_in_the_project(fixtures))
     options = vars(config.option)
     skips_a_threshold = bool(options.get("no_cov_on_fail") and options.get("cov_fail_under"))
     return skips_a_threshold or any(map(_may_fail_if_green, codes))
@@ -50,7 +51,8 @@ def _may_fail_if_green(code: CodeType) -> bool:
         # A method's strings may begin in the first column, so it cannot be dedented.
         text = ast.unparse(ast.parse(f"if 1:\n{source}" if source[0].isspace() else source))
         # A fixture's setup runs before any test, though a function that it defines may be called later.
-        at_the_end = text if text.count("def ") > 1 else text.rpartition(" yield")[2]
+        has_setup = not code.co_name.startswith("pytest_") and text.count("def ") == 1
+        at_the_end = text.split(" yield", 1)[-1] if has_setup else text
         return bool(_ASKS_IF_GREEN.search(text) and _FAILS_THE_RUN.search(at_the_end))
     return False
 

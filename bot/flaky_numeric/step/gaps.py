@@ -74,7 +74,7 @@ def _of_session(session: Session, ending: Ending) -> Iterator[str]:
         yield (
             "The failing tests may hide a check that only fails an otherwise green run: `max_warnings`, "
             "a coverage threshold under `--no-cov-on-fail`, "
-            "or one in the project's own fixtures or `pytest_sessionfinish`."
+            "or one in the project's own fixtures or hooks."
         )
 
 
