@@ -320,6 +320,33 @@ def test_the_victims_own_call_may_fail_to_undo_a_setter(project, leak, part, vic
     assert [each.by_test_code for each in located] == [by_test_code]
 
 
+@pytest.mark.parametrize(
+    ("cleanup", "by_test_code"),
+    [("k.reset()", False), ("k.set_options(**saved)", False), ("k.reset_count()", True), ("pass", True)],
+)
+def test_a_cleanup_that_restores_nothing_is_the_librarys_fault(project, cleanup, by_test_code):
+    library = """
+        options = {"dtype": "double"}
+        def get_options(): return options
+        def set_options(**given): options.update(given)
+        def reset(): options = {"dtype": "double"}
+        def reset_count(): pass
+        """
+    tests = f"""
+        import k
+        def test_leaks():
+            saved = k.get_options()
+            for _ in range(2):
+                k.set_options(dtype="half")
+            {cleanup}
+        def test_victim(): pass
+        """
+    project.write({"k.py": library, "test_a.py": tests})
+    left = outcome_of(project, replace(AFTER, survey=Survey())).left
+    located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
+    assert [each.by_test_code for each in located] == [by_test_code]
+
+
 def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project):
     tests = """
         import os

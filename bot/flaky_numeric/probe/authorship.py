@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+_RESETS_ALL = re.compile(r"(?:reset|restore)(?:_(?:all|(?:to_)?defaults?|config|options|settings))?")
+
 
 class Write(NamedTuple):
     path: str
@@ -24,11 +26,23 @@ class Write(NamedTuple):
 class SetterCall(NamedTuple):
     """A test's call of a setter."""
 
-    subject: object
+    subject: tuple[str, int, str]
     """Its file, its object, and its name without the verb. `enable_tf32` and `disable_tf32` have the same."""
     name: str
     arguments: dict[str, str | None]
     """By name, with the entries of a dictionary of options in its place."""
+    by: str | None
+    """The test that was running."""
+    line: int
+    """The caller's."""
+
+    def resets_all_like(self, first: "SetterCall") -> bool:
+        """Tell whether this is a bare `reset()` of the module or object whose setter was called first."""
+        return self.subject[:2] == first.subject[:2] and bool(_RESETS_ALL.fullmatch(self.name))
+
+    def repeats(self, first: "SetterCall") -> bool:
+        """Tell whether one test asks for the same again, as when it restores a snapshot that is no copy."""
+        return self.line != first.line and self._replace(line=first.line) == first
 
     def changed_since(self, first: "SetterCall") -> set[str]:
         """Name the arguments that have another value now. Among several, None leaves one as it is."""
@@ -75,11 +89,15 @@ class Watched:
     def setter_returned(self, call: SetterCall) -> None:
         """If the test has asked for another value and this state stayed, the setter has failed to undo it."""
         first = self._set_by
-        is_to_undo = first and first.subject == call.subject and self._is_to_undo(first, call)
+        is_to_undo = first and self._is_to_undo(first, call)
         if is_to_undo and self.write and self.read() == self.value:
             self.write = self.write._replace(by_test_code=False)
 
     def _is_to_undo(self, first: SetterCall, call: SetterCall) -> bool:
+        if call.resets_all_like(first) or call.repeats(first):
+            return call is not first
+        if call.subject != first.subject:
+            return False
         words = {word.strip("_") for word in re.findall(r"\w+", self.name.lower())}
         changed, is_counterpart = call.changed_since(first), call.name != first.name
         # An option that is named like the state is the one that sets it.

@@ -116,7 +116,8 @@ class Locator:
                 return None
             frame.f_trace_lines = False
         self._look()
-        if self._thread.traced and self._is_test(self._thread.traced[-1]) and (call := _setter_call(frame)):
+        is_from_test = self._thread.traced and self._is_test(self._thread.traced[-1])
+        if is_from_test and (call := _setter_call(frame, self.running)):
             self._thread.setter = frame, call
         self._thread.traced.append(frame)
         self._thread.line = frame.f_lineno
@@ -134,7 +135,7 @@ class Locator:
         return self._step
 
     def _enter_setter(self, frame: FrameType, event: str, argument: object) -> Any:
-        if is_transparent(frame) or not (call := _setter_call(frame)):
+        if is_transparent(frame) or not (call := _setter_call(frame, self.running)):
             return None
         callers = (each for each, _ in traceback.walk_stack(frame.f_back) if not is_transparent(each))
 
@@ -163,7 +164,7 @@ def _only_set(frames: list[FrameType], way: Collection[int] | None) -> bool:
     return is_its_own and all(is_plain_setter(each.f_code) for each in frames)
 
 
-def _setter_call(frame: FrameType) -> SetterCall | None:
+def _setter_call(frame: FrameType, running: str | None) -> SetterCall | None:
     code = frame.f_code
     if not is_plain_setter(code):
         return None
@@ -174,7 +175,7 @@ def _setter_call(frame: FrameType) -> SetterCall | None:
             given |= {key: each for key, each in options.items() if type(key) is str}
     subject = code.co_filename, id(frame.f_locals.get("self")), subject_of(code.co_name)
     arguments = {name: None if each is None else str(contents.identity(each)) for name, each in given.items()}
-    return SetterCall(subject, code.co_name, arguments)
+    return SetterCall(subject, code.co_name, arguments, running, (frame.f_back or frame).f_lineno)
 
 
 def _is_project(frame: FrameType) -> bool:
