@@ -30,14 +30,14 @@ def depends_on_order(explanation: Explanation) -> bool:
 
 def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | None:
     """Return the trial that the base must fail, where the test's result in CI's order is repeatable."""
-    cause, diff = evidence.explanation, investigation.context.diff
+    cause = evidence.explanation
     if not (evidence.baseline.clears and investigation.abilities.order):
         return None
     trial = in_order(investigation, evidence, investigation.case.earlier_tests)
     if isinstance(cause, Leak):
         # On the base, a test that comes between may undo the leak.
         has_tests_between = not {*trial.predecessors} <= {*cause.predecessors}
-        return trial if has_tests_between and not (diff and not diff.all) else None
+        return trial if has_tests_between and not investigation.context.changes_only_prose else None
     return trial if depends_on_order(cause) and trial.predecessors else None
 
 

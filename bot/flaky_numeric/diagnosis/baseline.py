@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from flaky_numeric.diagnosis import comparison
+from flaky_numeric.diagnosis import comparison, own_inputs
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
 from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, Leak, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.lost_seed import checked_on_own_inputs, may_have_lost_its_seed
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import (
     SAME_ERROR,
@@ -79,10 +78,8 @@ def _all_comparisons(plain: "_Comparison") -> Steps[Baseline]:
     has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
     if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
         crossed = yield from replace(plain, base=Revision.BASE_LIBRARY).run()
-        on_base = (
-            entry.sample for entry in investigation.ledger if entry.sample.trial.revision is Revision.BASE
-        )
-        baseline = _crossed(baseline, crossed, any(map(_fails_under_its_own_seeds, on_base)))
+        is_old = own_inputs.base_fails_by_itself(investigation.ledger) and not plain.may_have_gained_a_seed()
+        baseline = _crossed(baseline, crossed, is_old)
     if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
         given_state = yield from replace(plain, explanation=replace(explanation, failing=forced)).run()
         baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
@@ -133,7 +130,7 @@ def _what_hides_the_rest(investigation: Investigation, explanation: Explanation)
     """Say why no run showed a part of the test that the change may have broken, if that is so."""
     case, context, failing = investigation.case, investigation.context, explanation.failing
     runs = [run for entry in investigation.ledger.on_change for run in entry.sample.attempts]
-    if not (failing and all(run.failure for run in runs)) or (context.diff and not context.diff.all):
+    if not (failing and all(run.failure for run in runs)) or context.changes_only_prose:
         return None
     failure = failing.all_failures[0].failure or case.failure
     if failing.all_failures[0].has_died or failure.kind in ("crash", "timeout"):
@@ -154,21 +151,14 @@ def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> b
     )
 
 
-def _fails_under_its_own_seeds(sample: Sample) -> bool:
-    """Leave out the runs in which a sweep has overridden a seed."""
-    return any(
-        run.seed is None or not (run.own_seeds or sample.outcome.seeds_on_import) for run in sample.failed
-    )
-
-
-def _crossed(plain: Baseline, crossed: Baseline, has_base_failed: bool) -> Baseline:
+def _crossed(plain: Baseline, crossed: Baseline, is_old_failure: bool) -> Baseline:
     """The change's tests on the base's library tell a worse library from an edit to the tests."""
     is_answered = crossed.result in (BaseResult.WORSE, BaseResult.NO_WORSE)
     if plain.result is BaseResult.NO_WORSE and not is_answered:
         # Easier inputs on the change can make up for a worse library.
         return replace(crossed, is_crossed=True, lacks_failure=plain.lacks_failure)
     # A library that is no worse does not show that the old test could fail.
-    is_open = not (plain.accuses or plain.clears or plain.is_new_test or has_base_failed)
+    is_open = not (plain.accuses or plain.clears or plain.is_new_test or is_old_failure)
     if not is_answered or (is_open and crossed.clears):
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
@@ -196,16 +186,17 @@ class _Comparison:
     cold: bool = False
 
     def run(self) -> Steps[Baseline]:
+        investigation = self.investigation
         baseline = yield from self._compare()
-        if self.investigation.case.failed.repeatable_examples:
+        if investigation.case.failed.repeatable_examples:
             baseline = yield from self._with_new_examples(baseline)
         if baseline.result is BaseResult.NO_WORSE and self._is_contaminated():
             return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
         if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
             return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
-        if baseline.clears and may_have_lost_its_seed(self.investigation, self.explanation, baseline):
-            alone = replace(self.investigation.alone, revision=self.base, cold=self.cold)
-            return (yield from checked_on_own_inputs(self.investigation, alone, PROCESSES)) or baseline
+        if baseline.clears and own_inputs.may_have_lost_its_seed(investigation, self.explanation, baseline):
+            alone = replace(investigation.alone, revision=self.base, cold=self.cold)
+            return (yield from own_inputs.checked_unseeded(investigation, alone, PROCESSES)) or baseline
         return baseline
 
     def _is_contaminated(self) -> bool:
@@ -230,12 +221,14 @@ class _Comparison:
             return own or Baseline(BaseResult.NOT_COMPARED, explanation.sweep_problem)
         spread = yield from self._over_series(sweep)
         if not own or own.result is not BaseResult.WORSE:
-            return own if own and spread.clears and self._may_have_gained_a_seed(own) else spread
+            is_open = own and spread.clears and not own.clears and self.may_have_gained_a_seed()
+            return own if own and is_open else spread
         if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or spread.is_identical):
-            return self._over_other_inputs(spread)
-        if spread.result is not BaseResult.WORSE and (
-            yield from self._inputs_may_follow_folder(sweep, spread)
-        ):
+            # On the same inputs, the change may be unlucky in its rounding, or wrong where few inputs reach.
+            is_open = spread.clears and self._base_had_cis_inputs(spread)
+            problem = Problem(Reason.ONLY_CIS_INPUTS_DIFFER)
+            return Baseline(BaseResult.UNDECIDED, problem, series=spread.series) if is_open else spread
+        if spread.result is not BaseResult.WORSE and (yield from self._inputs_may_follow_folder(spread)):
             problem = Problem(Reason.INPUTS_MAY_FOLLOW_FOLDER)
             return Baseline(BaseResult.UNDECIDED, problem, series=spread.series)
         # Where the other seeds show that the sides draw the same inputs, the change has broken CI's.
@@ -243,46 +236,28 @@ class _Comparison:
             replace(own, series=spread.series) if spread.is_identical else replace(spread, lacks_failure=True)
         )
 
-    def _may_have_gained_a_seed(self, own: Baseline) -> bool:
-        """Tell whether the base may pass where a seed, which a sweep overrides, always fails the change."""
-        cause, ledger = self.explanation, self.investigation.ledger
-        if not (isinstance(cause, RandomInputs) and cause.is_seeded and cause.failing and not own.clears):
-            return False
-        on_base = ledger.results_of(replace(cause.failing.trial, revision=self.base, cold=self.cold))
-        return any(sample.always_passes for sample in on_base)
+    def may_have_gained_a_seed(self) -> bool:
+        ledger = self.investigation.ledger
+        return own_inputs.may_have_gained_a_seed(ledger, self.explanation, self.base, self.cold)
 
-    def _over_other_inputs(self, spread: Baseline) -> Baseline:
-        """Let the spread overrule a base that does better from CI's state, if that gave it other inputs.
-
-        On the same inputs, the change may be only unlucky in its rounding, or wrong where few inputs reach.
-        """
+    def _base_had_cis_inputs(self, spread: Baseline) -> bool:
         ledger, failing = self.investigation.ledger, self.explanation.failing
         assert failing
         trial = replace(failing.trial, fresh=False, locate=(), cold=self.cold)
         change, base = (
             total(ledger.results_of(replace(trial, revision=side))) for side in (Revision.CHANGE, self.base)
         )
-        ours, its = map(ledger.runs_of, (spread.series and spread.series.on(Revision.CHANGE), spread.series))
-        has_moved_stream = change.runs[0].draws != base.runs[0].draws and not (
-            ours and its and comparison.has_same_expected_values(ours, its)
-        )
-        if not spread.clears or has_moved_stream or comparison.has_other_expected_values(change, base):
-            return spread
-        return Baseline(BaseResult.UNDECIDED, Problem(Reason.ONLY_CIS_INPUTS_DIFFER), series=spread.series)
+        return own_inputs.had_cis_inputs(ledger, change, base, spread.series)
 
-    def _inputs_may_follow_folder(self, sweep: Series, spread: Baseline) -> Steps[bool]:
+    def _inputs_may_follow_folder(self, spread: Baseline) -> Steps[bool]:
         """Tell whether the base may owe other inputs to its folder, as under a seed that is made from a path.
 
         If the change gave the test its inputs, a copy of the change in another folder has them too.
         """
         investigation, failing = self.investigation, self.explanation.failing
-        ledger = investigation.ledger
-        ours, its = (
-            ledger.runs_of((spread.series or sweep).on(Revision.CHANGE)),
-            ledger.runs_of(spread.series),
-        )
-        if not (failing and ours and its):
+        if not (failing and (sides := investigation.ledger.sides_of(spread.series))):
             return False
+        ours, its = sides
         trial = replace(failing.trial, fresh=False, locate=())
         change, base = map(total, (yield from self._in_processes(trial, 1)))
         # Other values from the same seeds show that the change has moved the stream.
@@ -344,8 +319,8 @@ class _Comparison:
         if not self._is_small_miss():
             return False
         if on_base and on_base.over_seeds:
-            ours, its = ledger.runs_of(on_base.on(Revision.CHANGE)), ledger.runs_of(on_base)
-            return may_draw_unseen and not (ours and its and comparison.has_same_expected_values(ours, its))
+            sides = ledger.sides_of(on_base)
+            return may_draw_unseen and not (sides and comparison.has_same_expected_values(*sides))
         replays = (
             ledger.results_of(replace(failing.trial, revision=self.base, cold=self.cold)) if failing else []
         )

@@ -115,6 +115,10 @@ class TriageContext:
                 return history.diff(history.commits[0], history.commits[-1])
         return None
 
+    @property
+    def changes_only_prose(self) -> bool:
+        return self.diff is not None and not self.diff.all
+
 
 class Investigation:
     """One failure, from its first trial to its last."""

@@ -122,6 +122,11 @@ class Ledger:
         samples = [entry.sample for entry in self._reusable if series and entry.series == series]
         return total(samples) if samples else None
 
+    def sides_of(self, on_base: Series | None) -> tuple[Sample, Sample] | None:
+        """Return the change's and the base's runs of one of the base's series, if both have run."""
+        ours, its = self.runs_of(on_base and on_base.on(Revision.CHANGE)), self.runs_of(on_base)
+        return (ours, its) if ours and its else None
+
 
 def _is_on_change(entry: Entry) -> bool:
     return entry.sample.trial.revision is Revision.CHANGE

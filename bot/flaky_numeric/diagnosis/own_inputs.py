@@ -1,12 +1,19 @@
-"""The base fails on inputs that a trial gave it. Can it draw them itself? The change may have lost a seed."""
+"""A sweep overrides seeds, so it may not overrule what a side does on the inputs that it has in CI.
+
+The change may have lost a seed, gained one, or broken only the inputs that CI drew.
+"""
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.comparison import at_same_seeds
+from flaky_numeric.diagnosis.comparison import (
+    at_same_seeds,
+    has_other_expected_values,
+    has_same_expected_values,
+)
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
-from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, OrderDependence
+from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, OrderDependence, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, fingerprint
 from flaky_numeric.model.trials import Revision, Trial
@@ -15,22 +22,46 @@ from flaky_numeric.model.trials import Revision, Trial
 DISTINCT_IN_TEN = 8
 
 
+def had_cis_inputs(ledger: Ledger, change: Sample, base: Sample, sweep_on_base: Series | None) -> bool:
+    """Tell whether CI's random state gave the base the same inputs as the change, as far as can be seen."""
+    sides = ledger.sides_of(sweep_on_base)
+    is_same_at_each_seed = sides is not None and has_same_expected_values(*sides)
+    has_moved_stream = change.runs[0].draws != base.runs[0].draws and not is_same_at_each_seed
+    return not (has_moved_stream or has_other_expected_values(change, base))
+
+
+def may_have_gained_a_seed(ledger: Ledger, cause: Explanation, base: Revision, cold: bool) -> bool:
+    """Tell whether the base has passed a trial in which a seed makes the change fail every time."""
+    if not (isinstance(cause, RandomInputs) and cause.is_seeded and cause.failing):
+        return False
+    on_base = ledger.results_of(replace(cause.failing.trial, revision=base, cold=cold))
+    return any(sample.always_passes for sample in on_base)
+
+
+def base_fails_by_itself(ledger: Ledger) -> bool:
+    """Tell whether the base has failed in a run in which no sweep overrode a seed of its own."""
+    on_base = (entry.sample for entry in ledger if entry.sample.trial.revision is Revision.BASE)
+    return any(
+        run.seed is None or not (run.own_seeds or sample.outcome.seeds_on_import)
+        for sample in on_base
+        for run in sample.failed
+    )
+
+
 def may_have_lost_its_seed(investigation: Investigation, explanation: Explanation, base: Baseline) -> bool:
     """Tell whether the test is unseeded on the change, and the base may set a seed that works."""
     if isinstance(explanation, OrderDependence | HashSeed) or investigation.solo.is_seeded:
         return False
-    ours = investigation.ledger.runs_of(base.series and base.series.on(Revision.CHANGE))
-    its = investigation.ledger.runs_of(base.series)
-    if not (ours and its and (pairs := at_same_seeds(ours, its))):
+    sides = investigation.ledger.sides_of(base.series)
+    if not (sides and (pairs := at_same_seeds(*sides))):
         return True
+    ours, its = sides
     our_seeds = ours.outcome.seeds_on_import, pairs[0][0].own_seeds
     its_seeds = its.outcome.seeds_on_import, pairs[0][1].own_seeds
     return any(its_seeds) and not (base.is_identical and our_seeds == its_seeds)
 
 
-def checked_on_own_inputs(
-    investigation: Investigation, alone: Trial, processes: int
-) -> Steps[Baseline | None]:
+def checked_unseeded(investigation: Investigation, alone: Trial, processes: int) -> Steps[Baseline | None]:
     """Run the base with no seed or state of ours. Return None if it fails or varies, as the change does."""
     trial = replace(alone, notes_draws=True)
     runs = yield from investigation.run(Role.REPLAY, trial)
