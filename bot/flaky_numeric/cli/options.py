@@ -76,6 +76,7 @@ class Interruption(threading.Event):
 def stop_on_signals() -> Interruption:
     """Trials run in sessions of their own, so they must be ended by us."""
     stop = Interruption()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    for number in (signal.SIGINT, signal.SIGTERM, *([] if is_under_nohup else [signal.SIGHUP])):
         signal.signal(number, lambda *_: stop.set())
     return stop

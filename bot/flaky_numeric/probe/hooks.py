@@ -31,18 +31,21 @@ def acts_around_session(config: pytest.Config) -> bool:
     return _acts_in(config, "pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure")
 
 
-def may_fail_a_green_run(config: pytest.Config, fixtures: Iterable[object]) -> bool:
+def may_fail_a_green_run(config: pytest.Config) -> bool:
     """Tell whether a check waits for a run in which no test has failed, so that a flake would hide it."""
     with contextlib.suppress(AttributeError):  # Older versions of pytest have no such limit.
         reporter = config.pluginmanager.getplugin("terminalreporter")
         limit = reporter._get_max_warnings()
         if limit is not None and len(reporter.stats.get("warnings", [])) > limit:
             return True
-    hooks = _projects_own(config, "pytest_sessionfinish", "pytest_terminal_summary")
-    codes = (*hooks, *_in_the_project(fixtures))
+    hooks = _projects_own(config, "pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
     options = vars(config.option)
     skips_a_threshold = bool(options.get("no_cov_on_fail") and options.get("cov_fail_under"))
-    return skips_a_threshold or any(map(_may_fail_if_green, codes))
+    return skips_a_threshold or any(map(_may_fail_if_green, hooks))
+
+
+def fixtures_may_fail_a_green_run(fixtures: Iterable[object]) -> bool:
+    return any(map(_may_fail_if_green, _in_the_project(fixtures)))
 
 
 def _may_fail_if_green(code: CodeType) -> bool:
@@ -52,8 +55,10 @@ def _may_fail_if_green(code: CodeType) -> bool:
         text = ast.unparse(ast.parse(f"if 1:\n{source}" if source[0].isspace() else source))
         # A fixture's setup runs before any test, though a function that it defines may be called later.
         has_setup = not code.co_name.startswith("pytest_") and text.count("def ") == 1
-        at_the_end = text.split(" yield", 1)[-1] if has_setup else text
-        return bool(_ASKS_IF_GREEN.search(text) and _FAILS_THE_RUN.search(at_the_end))
+        teardown = text.find(" yield") if has_setup else 0
+        if question := _ASKS_IF_GREEN.search(text):
+            # What comes before the question cannot depend on its answer.
+            return bool(_FAILS_THE_RUN.search(text, max(teardown, text.rfind("\n", 0, question.start()))))
     return False
 
 

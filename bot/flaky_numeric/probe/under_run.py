@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest.junitxml import LogXML
+from _pytest import junitxml
 
 from . import handover, hooks, recorder
 from .arguments import options_of, without_secrets
@@ -21,6 +21,7 @@ from .handover import RUN_VARIABLE, Handover
 from .journal import SUFFIX
 
 _PRIVATE_KEY, _RECORD_KEY = "flaky_numeric_private", "flaky_numeric_record"
+_WAITING_KEY = "flaky_numeric_has_waiting_check"
 _AT_START = Path("/proc/self/environ")
 
 
@@ -70,8 +71,24 @@ class _Witness:
             handover.retract(self._private, handover.NOTHING_FAILED)
 
 
-class _Session:
+class _Process:
+    """Notes the fixtures that outlive a test, since one may check something only if no test has failed."""
+
+    def __init__(self) -> None:
+        self._wide_fixtures: set[object] = set()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+        if fixturedef.scope != "function":
+            self._wide_fixtures.add(fixturedef.func)
+
+    def _has_waiting_fixture(self, session: pytest.Session) -> bool:
+        return bool(session.testsfailed) and hooks.fixtures_may_fail_a_green_run(self._wide_fixtures)
+
+
+class _Session(_Process):
     def __init__(self, config: pytest.Config, private: Path) -> None:
+        super().__init__()
         self._private, self._witness = private, _Witness(private)
         self._folder = private / handover.SESSIONS / f"{time.time_ns()}-{os.getpid()}"
         self._record = (self._folder / handover.JUNIT).with_suffix(SUFFIX)
@@ -80,8 +97,8 @@ class _Session:
         self._handover: Handover | None = None
         self._own_junit: Path | None = None
         self._failed_reports = 0
-        self._was_interrupted = False
-        self._wide_fixtures: set[object] = set()
+        self._was_interrupted = self._waits_in_a_worker = False
+        self._ended: Handover | None = None
         for_next_session = {
             name: os.environ[name] for name in {RUN_VARIABLE, "PYTEST_ADDOPTS"} & {*os.environ}
         }
@@ -91,13 +108,23 @@ class _Session:
         if own_options := self._environment.get("PYTEST_ADDOPTS"):
             os.environ["PYTEST_ADDOPTS"] = own_options
 
-    # By the order of registration, this comes after the conftests and before pytest's own JUnit plugin.
+    # By the order of registration, this comes after the conftests, which may ask for JUnit themselves.
     def pytest_configure(self, config: pytest.Config) -> None:
         self._own_junit = recorder.junit_of(config)
-        if not (self._own_junit or config.option.collectonly):
-            config.option.xmlpath = str(self._folder / handover.JUNIT)
+        if hasattr(config.option, "xmlpath") and not (self._own_junit or config.option.collectonly):
+            self._start_our_junit(config)
+
+    def _start_our_junit(self, config: pytest.Config) -> None:
+        """Show the path to pytest's writer alone. A project that saw it might save its files beside ours."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(config.option, "xmlpath", str(self._folder / handover.JUNIT))
             # The newer family warns of `record_property`, and a project may make warnings errors.
-            config._inicache["junit_family"] = "xunit1"
+            patch.setitem(config._inicache, "junit_family", "xunit1")
+            junitxml.pytest_configure(config)
+        for hook in config.hook.pytest_sessionfinish.get_hookimpls():
+            if hook.plugin is config.stash[junitxml.xml_key]:
+                # A full disk would end a green session with a traceback.
+                hook.function = self._witness.writing()(hook.function)  # type: ignore[misc]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -105,10 +132,6 @@ class _Session:
         if config.option.collectonly:
             return
         config.pluginmanager.register(self._witness)
-        self._guard_our_junit(config)
-        if not self._own_junit:
-            # pytest has taken our path. A project that saw it might save its own files beside ours.
-            config.option.xmlpath = None
         options, arguments = options_of(config), list(map(str, config.invocation_params.args))
         secret = sorted(set(options) - set(without_secrets(options)))
         own_junit = str(self._own_junit) if self._own_junit else None
@@ -124,12 +147,6 @@ class _Session:
     def _later_variables(self) -> dict[str, str]:
         return dict(os.environ.items() - self._environment.items())
 
-    def _guard_our_junit(self, config: pytest.Config) -> None:
-        """Guards pytest's own writing of it, which would end a green session with a traceback."""
-        for hook in config.hook.pytest_sessionfinish.get_hookimpls():
-            if not self._own_junit and isinstance(hook.plugin, LogXML):
-                hook.function = self._witness.writing()(hook.function)  # type: ignore[misc]
-
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_PRIVATE_KEY] = str(self._private)
@@ -141,10 +158,9 @@ class _Session:
 
     pytest_collectreport = pytest_runtest_logreport
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> None:
-        if fixturedef.scope != "function":
-            self._wide_fixtures.add(fixturedef.func)
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._waits_in_a_worker |= getattr(node, "workeroutput", {}).get(_WAITING_KEY, False)
 
     def pytest_keyboard_interrupt(self) -> None:
         self._was_interrupted = True
@@ -155,26 +171,40 @@ class _Session:
             outcome = yield
         if self._handover is None or outcome.excinfo:
             return
-        ended = replace(
+        has_waiting_hook = bool(session.testsfailed) and hooks.may_fail_a_green_run(session.config)
+        self._ended = replace(
             self._handover,
             status=int(session.exitstatus),
             was_stopped=self._was_interrupted or bool(session.shouldfail or session.shouldstop),
             has_other_failure=session.testsfailed > self._failed_reports or any(set_by_hooks[-1:]),
-            has_waiting_check=bool(session.testsfailed)
-            and hooks.may_fail_a_green_run(session.config, self._wide_fixtures),
+            has_waiting_check=has_waiting_hook
+            or self._waits_in_a_worker
+            or self._has_waiting_fixture(session),
             later_variables={**(self._handover.later_variables or {}), **self._later_variables()},
         )
         with self._witness.writing():
             if self._own_junit:
                 shutil.copyfile(self._own_junit, self._folder / handover.JUNIT)
-            ended.write(self._folder)
-        atexit.register(self._note_uncaught_error, ended, getattr(sys, "last_value", None))
+            self._ended.write(self._folder)
+        atexit.register(self._note_uncaught_error, getattr(sys, "last_value", None))
 
-    def _note_uncaught_error(self, ended: Handover, last_failure: object) -> None:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_unconfigure(self) -> Any:
+        outcome = yield
+        error = outcome.excinfo and outcome.excinfo[1]
+        # Python keeps no `last_value` of this one.
+        if isinstance(error, SystemExit) and error.code:
+            self._note_other_failure()
+
+    def _note_uncaught_error(self, last_failure: object) -> None:
         """Python exits with 1 for that, as pytest does for a failing test."""
         if getattr(sys, "last_value", None) not in (None, last_failure):
+            self._note_other_failure()
+
+    def _note_other_failure(self) -> None:
+        if self._ended:
             with self._witness.writing():
-                replace(ended, has_other_failure=True).write(self._folder)
+                replace(self._ended, has_other_failure=True).write(self._folder)
 
     def _leave_record_beside_junit(self, config: pytest.Config) -> None:
         """For a job that has switched the recorder on by itself, and so expects that."""
@@ -184,7 +214,7 @@ class _Session:
                 shutil.copyfile(self._record, self._own_junit.with_suffix(SUFFIX))
 
 
-class _Worker:
+class _Worker(_Process):
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         given = getattr(session.config, "workerinput", {})
@@ -192,6 +222,9 @@ class _Worker:
             session.config.pluginmanager.register(witness := _Witness(Path(private)))
             if record := given.get(_RECORD_KEY):
                 recorder.record_to(Path(record), session.config, witness.note_loss)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        getattr(session.config, "workeroutput", {})[_WAITING_KEY] = self._has_waiting_fixture(session)
 
 
 @contextlib.contextmanager

@@ -56,7 +56,8 @@ def run_command(
         **mark.variables,
     }
     try:
-        process = subprocess.Popen(command, env=environment)
+        # The shell may have opened files for it, as for `7>log` or `<(list-tests)`.
+        process = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
         raise UnusableInput(f"{command[0]} cannot be run: {error.strerror}") from error
     mark.put_on(process.pid)
