@@ -234,3 +234,39 @@ def test_a_sweep_does_not_excuse_an_unlucky_seed_that_the_change_sets(seed):
         return process.draw().gauss(0.93, 0.1)
 
     assert Suite({TEST: behaviour}, seed=seed).triage()[TEST].introduced is not False
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_library_that_is_no_worse_does_not_excuse_an_unlucky_seed_that_a_conftest_gains(seed):
+    def behaviour(process):
+        if not process.has_old_tests:
+            process.seed(1)
+        return process.draw().gauss(0.93, 0.1)
+
+    assert Suite({TEST: behaviour}, seed=seed, edits_tests=True).triage()[TEST].introduced is not False
+
+
+class WithCisFacts(Suite):
+    def run_in_ci(self, recorded=False):
+        run = super().run_in_ci(recorded)
+        return replace(run, failures=tuple(replace(each, **self.in_ci) for each in run.failures))
+
+    def run(self, trial, case, timeout):
+        outcome = super().run(trial, case, timeout)
+        return replace(outcome, attempts=tuple(replace(each, parameters="a") for each in outcome.attempts))
+
+
+@pytest.mark.parametrize(
+    ("in_ci", "said"),
+    [
+        ({"asks_pytest_for_worker": True}, "xdist"),
+        ({"parameters": "b"}, "parameters"),
+        ({"parameters": "a"}, ""),
+    ],
+)
+def test_reruns_without_cis_worker_or_parameters_clear_nothing(in_ci, said):
+    suite = WithCisFacts({TEST: lambda process: process.chance.gauss(0.9, 0.1)})
+    suite.in_ci = in_ci
+    finding = suite.triage(recorded=True)[TEST]
+    assert (finding.flaky, finding.introduced) == ((False, None) if said else (True, False))
+    assert said in notes(finding)

@@ -131,6 +131,32 @@ def test_each_worker_has_its_true_order(project):
     assert sorted(orders) == sorted((project.root / name).read_text().split() for name in ("gw0", "gw1"))
 
 
+@pytest.mark.parametrize(
+    ("test", "asks"),
+    [
+        ("def test_a(worker_id): assert 0", True),
+        ("def test_a(pytestconfig): assert not pytestconfig.workerinput['workerid']", True),
+        ("def test_a(pytestconfig): assert not hasattr(pytestconfig, 'workerinput')", False),
+    ],
+)
+def test_it_notes_a_project_that_asks_pytest_for_its_worker(project, test, asks):
+    (case,) = recorded(project, test, "-p", "xdist", "-n1").cases
+    assert (case.failed.asks_pytest_for_worker, case.run.worker_variables) == (asks, {})
+
+
+def test_parameters_are_told_apart_by_all_but_the_contents_of_arrays(project):
+    pytest.importorskip("numpy")
+    source = """
+        import numpy, pytest
+
+        @pytest.mark.parametrize("x", [numpy.ones(3), numpy.zeros(3), numpy.ones(4), (8, 1), (8, 2), 5])
+        def test_a(x):
+            assert 0
+        """
+    ones, zeros, *others, spelled_out = (case.failed.parameters for case in recorded(project, source).cases)
+    assert (ones, len({ones, *others}), spelled_out) == (zeros, 4, "")
+
+
 def test_after_a_crash_the_record_alone_names_the_test(project):
     recorded(project, "import os\ndef test_a(): pass\ndef test_aborts(): os.abort()\n")
     assert not (project.root / "results.xml").exists()

@@ -132,6 +132,13 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
         ("import atexit, os\natexit.register(os.abort)", (), "SIGABRT"),
         ("def pytest_sessionfinish(session): session.exitstatus = 1", (), "A plugin"),
         ("def pytest_unconfigure(): raise OSError", (), "A plugin"),
+        ("def pytest_unconfigure(): raise SystemExit('leaked')", (), "A plugin"),
+        (
+            "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef leaks(request):\n"
+            " yield\n assert request.session.testsfailed",
+            ("-p", "xdist", "-n1"),
+            "may hide",
+        ),
         (
             "def pytest_sessionfinish(session):\n if session.exitstatus == 0: session.exitstatus = 1",
             (),
@@ -200,6 +207,7 @@ def test_a_hook_that_only_forgives_hides_no_check(project):
             print(request.session.testsfailed)
 
         def pytest_sessionfinish(session):
+            assert session.config
             if not session.testsfailed:
                 session.exitstatus = 0  # Never exit(1).
         """
@@ -273,6 +281,36 @@ def test_a_hang_is_named(project, how):
         os.kill(process.pid, signal.SIGTERM)
     assert process.wait(40) == 1
     assert f"`test_a.py::test_waits` may have hung: it was still running when a {how}" in said(project)
+
+
+def test_under_nohup_a_hangup_ends_nothing(project):
+    project.write(PASSING)
+    assert project.run("nohup", *RUN, "--", "sh", "-c", "kill -HUP $PPID; python -m pytest").returncode == 0
+
+
+def test_the_command_has_the_files_that_the_shell_opened_for_it(project):
+    project.write(PASSING).run("sh", "-c", '"$@" 7>log', "sh", *RUN, "--", "sh", "-c", "echo begun >&7")
+    assert (project.root / "log").read_text() == "begun\n"
+
+
+def test_no_hook_sees_the_path_of_our_junit_file(project):
+    conftest = "import pytest\n@pytest.hookimpl(trylast=True)\ndef pytest_configure(config):\n"
+    project.write({**PASSING, "conftest.py": conftest + "    assert not config.option.xmlpath\n"})
+    assert (project.run(*RUN, "--", *PYTEST).returncode, project.report["tests"]) == (0, 1)
+
+
+def test_trials_have_the_variables_of_cis_worker(project):
+    test = """
+        import os, kernel
+
+        def test_error():
+            error = kernel.ERROR if os.environ.get("PYTEST_XDIST_WORKER_COUNT") == "1" else 0.0
+            assert error < 0.001
+        """
+    project.commit({"test_a.py": test, "kernel.py": "ERROR = 1e-4\n"}).commit({"kernel.py": "ERROR = 3e-3\n"})
+    project.run(*RUN, "--base=HEAD~1", "--", *PYTEST, "-p", "xdist", "-n1")
+    (finding,) = project.report["findings"]
+    assert finding["verdict"] == "regression" and project.reproduces(finding)
 
 
 def test_a_command_that_does_not_exist_is_named(project):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from flaky_numeric.diagnosis.ledger import Ledger, Role
-from flaky_numeric.model.results import Run
+from flaky_numeric.model.results import Case
 
 # A shell, a CI runner, a scheduler or pytest sets these anew for each step. No test computes with them.
 _INCIDENTAL = (
@@ -19,13 +19,16 @@ class Differences:
     values: tuple[tuple[str, str, str], ...] = ()
     """A name, its value in CI, and its value in the reruns."""
     missing_variables: tuple[str, ...] = ()
+    was_in_a_worker: bool = False
+    """Whether the project may have acted on what pytest told it of CI's xdist worker."""
+    has_other_parameters: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.values or self.missing_variables)
+        return self != Differences()
 
 
-def differences(ci: Run, ledger: Ledger) -> Differences:
-    outcomes = [sample.outcome for sample in ledger.samples(Role.ALONE)]
+def differences(case: Case, ledger: Ledger) -> Differences:
+    ci, outcomes = case.run, [sample.outcome for sample in ledger.samples(Role.ALONE)]
     if not outcomes:
         return Differences()
     here, missing = outcomes[0], []
@@ -42,4 +45,11 @@ def differences(ci: Run, ledger: Ledger) -> Differences:
         ]
         absent = ci.conditions.variable_names - here.conditions.variable_names - {"_"}
         missing = sorted(name for name in absent if not name.startswith(_INCIDENTAL))
-    return Differences(tuple(pair for pair in pairs if pair[1] != pair[2]), tuple(missing))
+    # A module may draw a shape or a dtype when it is imported, and give each the same id.
+    parameters = {run.parameters for entry in ledger.on_change for run in entry.sample.runs} - {""}
+    return Differences(
+        values=tuple(pair for pair in pairs if pair[1] != pair[2]),
+        missing_variables=tuple(missing),
+        was_in_a_worker=case.failed.asks_pytest_for_worker,
+        has_other_parameters=bool(case.failed.parameters and parameters - {case.failed.parameters}),
+    )

@@ -176,7 +176,7 @@ def _is_close_in_cis_conditions(evidence: Evidence, miss: Miss) -> bool:
     run, ratios = evidence.case.run, evidence.spread.ratios if evidence.spread else ()
     least, most = min(ratios, default=0), max(ratios, default=0)
     is_close = 0 < badness(miss.measurement) <= most + MAX_SHORTFALL * (most - least)
-    is_same = run.conditions is not None and not differences(run, evidence.ledger)
+    is_same = run.conditions is not None and not differences(evidence.case, evidence.ledger)
     # Reruns that all give one error, and not CI's, show that something differs.
     is_noisy = error_varies_materially(evidence.spread)
     return isinstance(evidence.explanation, Unreproduced) and is_close and is_same and is_noisy

@@ -126,7 +126,7 @@ def objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Obje
             _is_wrong_when_repeated(evidence, each) for each in misses_in(evidence)
         ),
         Objection.SHRUNK_EXAMPLE: is_noise and bool(evidence.case.failed.repeatable_examples),
-        Objection.CONDITIONS_DIFFER: bool(differences(evidence.case.run, evidence.ledger)),
+        Objection.CONDITIONS_DIFFER: bool(differences(evidence.case, evidence.ledger)),
         Objection.NOT_CLEARED_BY_BASE: base not in (BaseResult.NO_BASE, BaseResult.NO_WORSE),
     }
     return [objection for objection, does_hold in holds.items() if does_hold]

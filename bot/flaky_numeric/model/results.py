@@ -117,6 +117,10 @@ class FailedTest:
     provocation: Provocation | None = None
     attempts: int = 1
     """How many failed, as far as a record shows."""
+    parameters: str = ""
+    """A digest of them, where its id does not say what they were."""
+    asks_pytest_for_worker: bool = False
+    """Whether it ran in an xdist worker, and may have asked pytest which one."""
 
     @property
     def repeatable_examples(self) -> tuple[str, ...]:
@@ -170,6 +174,8 @@ class Run:
     versions: Mapping[str, str] = field(default_factory=dict)
     near_misses: tuple[NearMiss, ...] = ()
     conditions: Conditions | None = None
+    worker_variables: Mapping[str, str] = field(default_factory=dict)
+    """Those that xdist gave its process, if the project reads them."""
     gpu_count: int | None = None
     rootdir_in_repository: str | None = None
     failed_hooks: tuple[str, ...] = ()

@@ -170,6 +170,8 @@ class Attempt:
     settings: Settings = field(default_factory=dict)
     random_state: RandomState = field(default_factory=dict)
     """With `settings`, how things stood when it began."""
+    parameters: str = ""
+    """A digest of them, where its id does not say what they were."""
     changed: Mapping[str, str | None] = field(default_factory=dict)
     """The settings that it left at another value than it found. None is the default."""
     drew: frozenset[str] = frozenset()

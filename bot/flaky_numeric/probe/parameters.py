@@ -11,6 +11,8 @@ from itertools import count, islice
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+import pytest
+
 from . import contents, holders, operands
 from .holders import is_a
 
@@ -33,22 +35,31 @@ def digests_of(tests: Mapping[str, Mapping[str, object]], root: str) -> dict[str
     }
 
 
+def digest_without_contents(item: pytest.Item) -> str:
+    """Digest a test's parameters apart from what their arrays hold, which is as random as any other input."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    if are_spelled_out(parameters, item.name):
+        return ""
+    text = _text(parameters, MAX_DEPTH, count(), reads_arrays=False)
+    return _hashed(ascii(text.replace(str(item.config.rootpath), "")))
+
+
 def _hashed(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _text(value: Any, depth: int, visited: Iterator[int]) -> str:
+def _text(value: Any, depth: int, visited: Iterator[int], reads_arrays: bool = True) -> str:
     if not depth or next(visited) > MAX_PARTS:
         return ""
-    if (whole := _as_a_whole(value)) is not None:
+    if (whole := _as_a_whole(value, reads_arrays)) is not None:
         return whole
-    parts = [_text(each, depth - 1, visited) for each in islice(_parts(value), MAX_PARTS)]
+    parts = [_text(each, depth - 1, visited, reads_arrays) for each in islice(_parts(value), MAX_PARTS)]
     return (
         f"{type(value).__name__}({','.join(sorted(parts) if is_a(value, dict, set, frozenset) else parts)})"
     )
 
 
-def _as_a_whole(value: Any) -> str | None:
+def _as_a_whole(value: Any, reads_arrays: bool) -> str | None:
     library = operands.library_of(value)
     if contents.is_literal(value) or type(value) in (complex, range, slice):
         return repr(value)
@@ -64,7 +75,7 @@ def _as_a_whole(value: Any) -> str | None:
     if contents.is_tensor(value) or (library, type(value).__name__) == ("numpy", "ndarray"):
         # Reading a GPU's memory would wait for it.
         is_read = value.nbytes <= MAX_ARRAY_BYTES and str(getattr(value, "device", "cpu")) == "cpu"
-        has_numbers = is_read and str(value.dtype) != "object"
+        has_numbers = reads_arrays and is_read and str(value.dtype) != "object"
         return f"{value.dtype}{tuple(value.shape)} {contents.checksum(value) if has_numbers else ''}"
     is_named = library == "torch" and type(value).__name__ in ("dtype", "device", "layout", "memory_format")
     is_numpys = library == "numpy" and (type(value).__name__ == "ufunc" or _is_of_numpy(value))

@@ -9,10 +9,21 @@ from typing import Any
 import pytest
 from _pytest.assertion import rewrite
 
-from . import assertions, collector, devices, generators, gpu_settings, helper_imports, patches, settings
+from . import (
+    assertions,
+    collector,
+    devices,
+    generators,
+    gpu_settings,
+    helper_imports,
+    patches,
+    settings,
+    workers,
+)
 from .children import Children, gpu_seen_by_a_child
 from .imports import failed_hooks, install_hook, when_imported
 from .journal import KEPT_FAILURES, Journal
+from .parameters import digest_without_contents
 from .snapshots import Snapshots
 
 PLUGIN_NAME = "flaky-numeric-watcher"
@@ -175,6 +186,10 @@ class Watcher:
             random_state = generators.encode(generators.with_late_starters(execution.random_state))
             random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
             facts = {"settings": execution.settings, "random_state": random_state, **facts}
+            # Neither may cost the record its failure.
+            with contextlib.suppress(Exception):
+                facts.update(workers.facts_of(item))
+                facts.update(parameters=digest_without_contents(item))
         facts.update(
             failures=execution.failures[:KEPT_FAILURES],
             skip=execution.skip,

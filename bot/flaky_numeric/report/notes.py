@@ -246,12 +246,19 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if Objection.CONDITIONS_DIFFER not in decision.objections:
         yield _WHAT_MAY_DIFFER if is_unexplained else ""
         return
-    found = differences(evidence.case.run, evidence.ledger)
+    found = differences(evidence.case, evidence.ledger)
     for name, *values in found.values[:5]:
         in_ci, here = (quoted(value or "unset") for value in values)
         yield f"{quoted(name)} was {in_ci} in CI, and {here} in the reruns."
     if found.missing_variables:
         yield f"The reruns lacked variables that CI had: {listed(found.missing_variables, most=8)}."
+    if found.was_in_a_worker:
+        yield (
+            "The project asks pytest which xdist worker it is in, and the reruns were in none. "
+            "They can stand in for a worker if it reads `PYTEST_XDIST_WORKER` instead."
+        )
+    if found.has_other_parameters:
+        yield "The test's parameters vary from run to run under one id, so the reruns had others than CI."
 
 
 def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:

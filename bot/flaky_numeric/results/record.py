@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flaky_numeric.errors import UnusableInput
@@ -35,6 +35,7 @@ class _Process:
     failed: dict[str, FailedTest] = field(default_factory=dict)
     near_misses: list[NearMiss] = field(default_factory=list)
     last_changes: dict[str, Change] = field(default_factory=dict)
+    worker_variables: Mapping[str, str] = field(default_factory=dict)
 
     def add(self, event: events.Event) -> None:
         match event:
@@ -86,7 +87,10 @@ class _Process:
             random_state=end.random_state,
             further_failures=further,
             in_one_attempt=if_several(failures),
+            parameters=end.parameters,
+            asks_pytest_for_worker=end.asks_pytest_for_worker,
         )
+        self.worker_variables = end.worker_variables
         earlier = self.failed.get(test)
         self.failed[test] = _of_both_attempts(earlier, attempt) if earlier else attempt
         self.skipped.discard(test)
@@ -123,6 +127,7 @@ class _Process:
             versions=self.device.versions if self.device else {},
             near_misses=tuple(replace(near, device=device) for near in self.near_misses),
             conditions=self.session.conditions if self.session else None,
+            worker_variables=self.worker_variables,
             failed_hooks=self.failed_hooks,
             gpu_count=self.device.count if self.device else None,
             rootdir_in_repository=self.session.rootdir if self.session else None,

@@ -116,6 +116,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         own_seeds=end.own_seeds,
         settings=end.settings,
         random_state=end.random_state,
+        parameters=end.parameters,
         changed={each.name: each.value for each in end.changes},
         drew=end.drew,
         module_drew=end.module_drew,

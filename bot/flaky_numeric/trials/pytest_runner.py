@@ -14,6 +14,7 @@ from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.layout import is_test_module
 from flaky_numeric.probe.plan import Plan, Surveying, Tracing
+from flaky_numeric.probe.workers import OF_WORKER
 from flaky_numeric.results import events
 from flaky_numeric.trials.ahead import MAX_WAITING, HeadStarts
 from flaky_numeric.trials.commands import Commands
@@ -194,12 +195,13 @@ class PytestRunner:
         return None if trial.revision is Revision.CHANGE else self._trees
 
     def _variables(self, trial: Trial, case: Case) -> dict[str, str]:
-        """The listed variables that CI had and this process lacks, and the trial's own hash seed."""
+        """Return the recorded variables that CI had and this process lacks, and the trial's hash seed."""
         in_ci = case.run.conditions.variables if case.run.conditions else {}
         here = {} if self._project.launcher else self._launcher.environment
         lacking = {
             name: value for name, value in in_ci.items() if name in RESTORABLE and here.get(name) != value
         }
+        lacking |= {name: value for name, value in case.run.worker_variables.items() if name in OF_WORKER}
         return lacking | ({} if trial.hash_seed is None else {HASH_SEED: str(trial.hash_seed)})
 
     def _place(self, trial: Trial, case: Case, variables: Mapping[str, str]) -> Place:
