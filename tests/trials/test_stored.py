@@ -497,3 +497,9 @@ def test_the_changes_tests_keep_a_link_that_it_leads_elsewhere(project):
     link.unlink(), link.symlink_to("new")
     with trials_of(project.commit({})) as run:
         assert "'new'" in run(revision=Revision.BASE_LIBRARY).attempts[0].failure.message
+
+
+def test_a_committed_file_behind_a_committed_link_is_not_stored(project):
+    (project.root / "linked").symlink_to("helpers")
+    project.commit({**RED, "helpers/scale.py": "", "test_a.py": f"import linked.scale\n{TEST}"})
+    assert result(on_base(project.commit({"other.py": ""}))) == ("failed", [])
