@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 
 import pytest
 
+from support.manual import ROOT
 from support.projects import LEAKING_VARIABLE, WITH_TWO_HASH_SEEDS
 
 RUN = (sys.executable, "-m", "flaky_numeric", "run", "--json=report.json")
@@ -396,3 +398,16 @@ def test_what_the_command_leaves_running_goes_on(project):
 def test_the_project_does_not_see_the_path_of_our_junit_file(project):
     project.write({"test_a.py": "def test_a(pytestconfig): assert not pytestconfig.option.xmlpath"})
     assert (project.run(*RUN, "--", *PYTEST).returncode, project.report["tests"]) == (0, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows the variables of other processes")
+@pytest.mark.parametrize(("code", "is_left_running"), [("0", True), ("", False)])
+def test_the_action_ends_the_commands_processes_only_if_its_step_was_killed(project, code, is_left_running):
+    private = str(project.root / "private")
+    inputs = dict.fromkeys(("RESULTS", "INSTALLATION", "NEXT"), "") | {"PRIVATE": private, "CODE": code}
+    project.environment |= {**inputs, "GITHUB_ACTION_PATH": str(ROOT / "run")}
+    with subprocess.Popen([shutil.which("sleep"), "60"], env={"FLAKY_NUMERIC_STEP": private}) as server:
+        project.run("bash", ROOT / "run/finish.sh").check_returncode()
+        is_running = server.poll() is None
+        server.kill()
+    assert is_running is is_left_running

@@ -22,7 +22,7 @@ from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 
 
-def depends_on_order(explanation: Explanation) -> bool:
+def may_pass_in_another_order(explanation: Explanation) -> bool:
     """Tell whether other earlier tests could make a failure pass for which none of them is to blame."""
     has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
     return has_moved_stream or isinstance(explanation, Constant)
@@ -33,15 +33,15 @@ def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | N
     cause = evidence.explanation
     if not (evidence.baseline.clears and investigation.abilities.order):
         return None
-    trial = in_order(investigation, evidence, investigation.case.earlier_tests)
+    trial = base_trial_after(investigation, evidence, investigation.case.earlier_tests)
     if isinstance(cause, Leak):
         # On the base, a test that comes between may undo the leak.
         has_tests_between = not {*trial.predecessors} <= {*cause.predecessors}
         return trial if has_tests_between and not investigation.context.changes_only_prose else None
-    return trial if depends_on_order(cause) and trial.predecessors else None
+    return trial if may_pass_in_another_order(cause) and trial.predecessors else None
 
 
-def in_order(investigation: Investigation, evidence: Evidence, earlier: Predecessors) -> Trial:
+def base_trial_after(investigation: Investigation, evidence: Evidence, earlier: Predecessors) -> Trial:
     """Return the base's trial after those tests. What comes before a leak's first culprit undoes nothing."""
     cause, trial = evidence.explanation, replace(as_in_ci(investigation.case), random_states={})
     if isinstance(cause, OrderDependence) and cause.failing:

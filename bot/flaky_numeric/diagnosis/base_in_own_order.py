@@ -5,7 +5,11 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 from posixpath import basename, dirname
 
-from flaky_numeric.diagnosis.base_in_ci_order import depends_on_order, in_order, unless_only_base_passes
+from flaky_numeric.diagnosis.base_in_ci_order import (
+    base_trial_after,
+    may_pass_in_another_order,
+    unless_only_base_passes,
+)
 from flaky_numeric.diagnosis.controls import PASSED, Control
 from flaky_numeric.diagnosis.evidence import Baseline, Evidence
 from flaky_numeric.diagnosis.explanations import OrderDependence, Predecessors
@@ -27,7 +31,7 @@ def may_have_another_order(investigation: Investigation, evidence: Evidence) -> 
         or "conftest.py" in map(basename, edited)
     )
     return bool(edits_the_order) and (
-        isinstance(explanation, OrderDependence) or depends_on_order(explanation)
+        isinstance(explanation, OrderDependence) or may_pass_in_another_order(explanation)
     )
 
 
@@ -36,8 +40,8 @@ def checked_in_own_order(investigation: Investigation, evidence: Evidence) -> St
     modules = (*case.modules, *_removed(investigation))
     ours = yield from _listing(investigation, modules, Revision.CHANGE)
     its = yield from _listing(investigation, modules, Revision.BASE)
-    on_base = in_order(investigation, evidence, own_order(case, ours, its, _edited(investigation)))
-    in_ci = in_order(investigation, evidence, case.earlier_tests)
+    on_base = base_trial_after(investigation, evidence, own_order(case, ours, its, _edited(investigation)))
+    in_ci = base_trial_after(investigation, evidence, case.earlier_tests)
     if on_base.predecessors == tuple(filter(set(its).__contains__, in_ci.predecessors)):
         return baseline
     result = yield from unless_only_base_passes(

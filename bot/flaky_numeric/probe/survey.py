@@ -100,10 +100,13 @@ class Survey:
         left, self._left = self._left, {}
         with self._following_setters() if left else contextlib.nullcontext():
             yield
-        for key, state in self._locator.watched.items():
-            if left.get(key, {}).get("by_test_code") and state.write and not state.write.by_test_code:
-                left[key]["by_test_code"] = False
-                self._watcher.journal.write("left", state=list(left.values()))
+        revised = {
+            key: left[key] | {"by_test_code": False}
+            for key, state in self._locator.watched.items()
+            if left.get(key, {}).get("by_test_code") and state.write and not state.write.by_test_code
+        }
+        if revised:
+            self._watcher.journal.write("left", state=list((left | revised).values()))
 
     @contextlib.contextmanager
     def _following_setters(self) -> Iterator[None]:

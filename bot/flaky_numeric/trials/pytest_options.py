@@ -50,15 +50,18 @@ def kept_options(arguments: Sequence[str], directory: Path) -> list[str]:
 
 def marker_options(arguments: Sequence[str]) -> list[str]:
     """The last `-m`, by which a job leaves out the tests that are not meant for its machine."""
-    pairs = zip(arguments, [*arguments[1:], ""], strict=False)
-    return [f"-m{flag[2:] or value}" for flag, value in pairs if flag.startswith("-m")][-1:]
+    return ["".join(words) for words in _with_values(arguments, "-m")][-1:]
 
 
 def selecting_options(arguments: Sequence[str]) -> list[str]:
     """Return those that leave out some tests of a module, each with its value."""
+    return [word for words in _with_values(arguments, "-k", "-m", "--deselect") for word in words]
+
+
+def _with_values(arguments: Sequence[str], *flags: str) -> list[tuple[str, ...]]:
+    """Return each use of those flags as one word, or as two if its value stands apart."""
     pairs = zip(arguments, [*arguments[1:], ""], strict=False)
-    given = ((flag, value) for flag, value in pairs if flag.startswith(("-k", "-m", "--deselect")))
-    return [word for pair in given for word in (pair if pair[0] in ("-k", "-m", "--deselect") else pair[:1])]
+    return [pair if pair[0] in flags else pair[:1] for pair in pairs if pair[0].startswith(flags)]
 
 
 def rootdir_options(root: Path, rootdir: str, directory: str, modules: Sequence[str]) -> list[str]:
