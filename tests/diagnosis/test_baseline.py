@@ -233,6 +233,23 @@ def test_a_tightened_bound_is_the_changes_flake():
     assert ruling(judged(tightened, edits_tests=True)) == ("seed-sensitive", True, True)
 
 
+def test_a_tightened_bound_is_the_changes_although_no_seed_fails():
+    def tightened(process):
+        error = 1.01 if process.in_ci else min(0.99, process.draw().gauss(0.7, 0.1))
+        return under(2 if process.has_old_tests else 1, error)
+
+    assert judged(tightened, edits_tests=True).introduced
+
+
+@pytest.mark.parametrize(("factor", "count", "flaky"), [(1000, 256, False), (1000, 1, True), (1, 256, True)])
+def test_an_old_flake_does_not_account_for_a_far_larger_miss_with_its_ratio(factor, count, flaky):
+    def behaviour(process):
+        usual = replace(measurement(1.1 if process.in_ci else noisy(process)), mismatched=1, total=256)
+        return replace(usual, max_abs=usual.max_abs * factor, mismatched=count) if process.in_ci else usual
+
+    assert judged(behaviour).flaky is flaky
+
+
 def test_a_loosened_bound_does_not_hide_a_worse_kernel():
     def loosened(process):
         return under(1 if process.has_old_tests else 2, noisy(process) * (1 if process.on_base else 2))

@@ -253,20 +253,38 @@ class WithCisFacts(Suite):
 
     def run(self, trial, case, timeout):
         outcome = super().run(trial, case, timeout)
-        return replace(outcome, attempts=tuple(replace(each, parameters="a") for each in outcome.attempts))
+        # A sweep draws a seeded module's parameters anew.
+        runs = (replace(each, parameters="a" if each.seed is None else "c") for each in outcome.attempts)
+        return replace(outcome, attempts=tuple(runs))
 
 
 @pytest.mark.parametrize(
     ("in_ci", "said"),
     [
-        ({"asks_pytest_for_worker": True}, "xdist"),
+        ({"needs_its_worker": True}, "xdist"),
         ({"parameters": "b"}, "parameters"),
         ({"parameters": "a"}, ""),
     ],
 )
 def test_reruns_without_cis_worker_or_parameters_clear_nothing(in_ci, said):
-    suite = WithCisFacts({TEST: lambda process: process.chance.gauss(0.9, 0.1)})
+    def behaviour(process):
+        return process.chance.gauss(0.9, 0.1) + process.draw().random() / 100
+
+    suite = WithCisFacts({TEST: behaviour})
     suite.in_ci = in_ci
     finding = suite.triage(recorded=True)[TEST]
     assert (finding.flaky, finding.introduced) == ((False, None) if said else (True, False))
     assert said in notes(finding)
+
+
+@pytest.mark.parametrize("in_the_tests", [False, True])
+@pytest.mark.parametrize(("is_fixed", "introduced"), [(True, None), (False, False)])
+def test_a_sweep_alone_does_not_clear_a_new_seed_for_part_of_the_inputs(in_the_tests, is_fixed, introduced):
+    def behaviour(process):
+        is_old = process.has_old_tests if in_the_tests else process.on_base
+        error = process.draw().gauss(0.84, 0.1) + (0 if is_old else 1e-3)
+        if not is_old:
+            process.seed(LUCKY_SEED if is_fixed else process.chance.getrandbits(30))
+        return error
+
+    assert Suite({TEST: behaviour}, edits_tests=in_the_tests).triage()[TEST].introduced is introduced

@@ -135,13 +135,17 @@ def test_each_worker_has_its_true_order(project):
     ("test", "asks"),
     [
         ("def test_a(worker_id): assert 0", True),
+        ("def test_a(): assert not 'PYTEST_XDIST_WORKER', 'workerinput'", True),
+        ("def test_a(): assert not 'PYTEST_XDIST_WORKER', 'BACKEND'", True),
         ("def test_a(pytestconfig): assert not pytestconfig.workerinput['workerid']", True),
         ("def test_a(pytestconfig): assert not hasattr(pytestconfig, 'workerinput')", False),
     ],
 )
-def test_it_notes_a_project_that_asks_pytest_for_its_worker(project, test, asks):
+def test_it_notes_a_project_for_whose_worker_no_trial_can_stand_in(project, test, asks):
+    # The variable's name is split, so that only a test that has it in full relies on it.
+    project.write({"conftest.py": "import os\nos.environ['BACK' + 'END'] = 'fast'\n"})
     (case,) = recorded(project, test, "-p", "xdist", "-n1").cases
-    assert (case.failed.asks_pytest_for_worker, case.run.worker_variables) == (asks, {})
+    assert (case.failed.needs_its_worker, case.run.worker_variables) == (asks, {})
 
 
 def test_parameters_are_told_apart_by_all_but_the_contents_of_arrays(project):

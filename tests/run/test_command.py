@@ -182,6 +182,12 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             (),
             "may hide",
         ),
+        ("def pytest_sessionfinish(exitstatus):\n if exitstatus == 0: check_for_leaks()", (), "may hide"),
+        (
+            "def pytest_sessionfinish(exitstatus):\n def leaks(): assert 0\n if exitstatus == 0: leaks()",
+            (),
+            "may hide",
+        ),
         ("def pytest_terminal_summary(exitstatus): assert exitstatus != 0", (), "may hide"),
         ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),
@@ -203,7 +209,7 @@ def test_a_hook_that_only_forgives_hides_no_check(project):
         import pytest
 
         @pytest.fixture(scope="session", autouse=True)
-        def folder(request):
+        def checked_folder(request):
             assert request
             yield
             print(request.session.testsfailed)

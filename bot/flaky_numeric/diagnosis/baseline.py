@@ -78,7 +78,8 @@ def _all_comparisons(plain: "_Comparison") -> Steps[Baseline]:
     has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
     if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
         crossed = yield from replace(plain, base=Revision.BASE_LIBRARY).run()
-        is_old = own_inputs.base_fails_by_itself(investigation.ledger) and not plain.may_have_gained_a_seed()
+        has_new_seed = plain.may_have_gained_a_seed() or baseline.problem == Problem(Reason.SETS_A_NEW_SEED)
+        is_old = own_inputs.base_fails_by_itself(investigation.ledger) and not has_new_seed
         baseline = _crossed(baseline, crossed, is_old)
     if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
         given_state = yield from replace(plain, explanation=replace(explanation, failing=forced)).run()
@@ -194,6 +195,8 @@ class _Comparison:
             return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
         if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
             return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
+        if baseline.clears and own_inputs.sweep_hid_a_new_seed(investigation, self.explanation, baseline):
+            return Baseline(BaseResult.UNDECIDED, Problem(Reason.SETS_A_NEW_SEED), series=baseline.series)
         if baseline.clears and own_inputs.may_have_lost_its_seed(investigation, self.explanation, baseline):
             alone = replace(investigation.alone, revision=self.base, cold=self.cold)
             return (yield from own_inputs.checked_unseeded(investigation, alone, PROCESSES)) or baseline
@@ -377,6 +380,8 @@ class _Comparison:
             if pairs := (yield from self._identical_pairs(series, change, base)):
                 # Under a bound that the change has tightened, the same errors pass on the base.
                 lacks_failure = any(one.failure and not other.failure for one, other in pairs)
+                in_ci = investigation.case.failure.measurement
+                lacks_failure = lacks_failure or comparison.passes_under_bases_bound(in_ci, pairs)
                 same = Baseline(
                     BaseResult.NO_WORSE, is_identical=True, lacks_failure=lacks_failure, series=its
                 )

@@ -29,6 +29,7 @@ MAX_RATE_FACTOR = 3
 BORDERLINE_ELEMENTS = 20
 # Half of what one element that is far off adds to a `miss_weight`.
 SAME_WEIGHT = 0.5
+ORDER_OF_MAGNITUDE = 10
 _LEVEL_OF_NAN = 1e30
 _ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
 
@@ -172,6 +173,8 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
         return not counts or (miss.mismatched or 0) <= statistics.tail_limit(counts) + BORDERLINE_ELEMENTS
     if any(has_error(attempt, miss.error) for attempt in runs.attempts):
         return True
+    if _dwarfs(miss, measurements(runs.failed)):
+        return False
     if miss.error is not None and not miss.exact and miss.rule in LESS_IS_BETTER:
         # Its ratio is only an upper limit.
         size, sizes = (
@@ -181,6 +184,24 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
     else:
         size, sizes = badness(miss), list(runs.ratios)
     return not all(map(math.isfinite, sizes)) or (bool(sizes) and size <= statistics.tail_limit(sizes))
+
+
+def _dwarfs(miss: Measurement, others: Sequence[Measurement]) -> bool:
+    """Tell whether far more elements miss, and by far more. A relative bound can give both one ratio."""
+    return bool(others) and all(
+        each.mismatched
+        and each.error
+        and (miss.mismatched or 0) > ORDER_OF_MAGNITUDE * each.mismatched + BORDERLINE_ELEMENTS
+        and (miss.error or 0) > ORDER_OF_MAGNITUDE * each.error
+        for each in others
+    )
+
+
+def passes_under_bases_bound(miss: Measurement | None, identical: Sequence[Pair]) -> bool:
+    """Tell whether the base would pass that miss, by the ratios that the same errors have on each side."""
+    ratios = [(badness(ours.measurement), badness(its.measurement)) for ours, its in identical]
+    shares = [its / ours for ours, its in ratios if ours > 0 and its > 0 and math.isfinite(ours)]
+    return max(shares, default=1) * max(badness(miss), 1) < 1 - SAME_ERROR
 
 
 def level(sample: Sample) -> float:

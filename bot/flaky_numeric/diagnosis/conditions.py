@@ -20,7 +20,7 @@ class Differences:
     """A name, its value in CI, and its value in the reruns."""
     missing_variables: tuple[str, ...] = ()
     was_in_a_worker: bool = False
-    """Whether the project may have acted on what pytest told it of CI's xdist worker."""
+    """Whether CI's xdist worker may have mattered, and the reruns could not stand in for it."""
     has_other_parameters: bool = False
 
     def __bool__(self) -> bool:
@@ -46,10 +46,11 @@ def differences(case: Case, ledger: Ledger) -> Differences:
         absent = ci.conditions.variable_names - here.conditions.variable_names - {"_"}
         missing = sorted(name for name in absent if not name.startswith(_INCIDENTAL))
     # A module may draw a shape or a dtype when it is imported, and give each the same id.
-    parameters = {run.parameters for entry in ledger.on_change for run in entry.sample.runs} - {""}
+    unswept = (run for entry in ledger.on_change for run in entry.sample.runs if run.seed is None)
+    parameters = {run.parameters for run in unswept} - {""}
     return Differences(
         values=tuple(pair for pair in pairs if pair[1] != pair[2]),
         missing_variables=tuple(missing),
-        was_in_a_worker=case.failed.asks_pytest_for_worker,
+        was_in_a_worker=case.failed.needs_its_worker,
         has_other_parameters=bool(case.failed.parameters and parameters - {case.failed.parameters}),
     )

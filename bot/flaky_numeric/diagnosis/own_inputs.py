@@ -38,6 +38,21 @@ def may_have_gained_a_seed(ledger: Ledger, cause: Explanation, base: Revision, c
     return any(sample.always_passes for sample in on_base)
 
 
+def sweep_hid_a_new_seed(investigation: Investigation, cause: Explanation, base: Baseline) -> bool:
+    """Tell whether only a sweep has compared the sides, and overrode a fixed seed that the base lacks."""
+    ledger = investigation.ledger
+    if cause.failing or investigation.solo.is_seeded or not (its := ledger.runs_of(base.series)):
+        return False
+    ours = [seeds for entry in ledger.on_change for seeds in _seeds_overridden(entry.sample)]
+    # One that is made from the clock differs between runs, and so fixes nothing.
+    return bool(ours and set.intersection(*ours).difference(*_seeds_overridden(its)))
+
+
+def _seeds_overridden(sample: Sample) -> list[set[int]]:
+    swept = (run for run in sample.runs if run.seed is not None)
+    return [{*run.own_seeds, *sample.outcome.seeds_on_import} for run in swept]
+
+
 def base_fails_by_itself(ledger: Ledger) -> bool:
     """Tell whether the base has failed in a run in which no sweep overrode a seed of its own."""
     on_base = (entry.sample for entry in ledger if entry.sample.trial.revision is Revision.BASE)

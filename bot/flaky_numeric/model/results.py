@@ -119,8 +119,8 @@ class FailedTest:
     """How many failed, as far as a record shows."""
     parameters: str = ""
     """A digest of them, where its id does not say what they were."""
-    asks_pytest_for_worker: bool = False
-    """Whether it ran in an xdist worker, and may have asked pytest which one."""
+    needs_its_worker: bool = False
+    """Whether it may depend on its xdist worker in a way that no variable gives a trial."""
 
     @property
     def repeatable_examples(self) -> tuple[str, ...]:

@@ -17,7 +17,9 @@ _ASKS_IF_GREEN = re.compile(
     r"|(?:if|not) [\w.]*exitstatus *(?::|and|or)|\.testsfailed|stats.{,5}'failed'"
 )
 _FAILS_THE_RUN = re.compile(
-    r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)|\b(?:exit|fail)\(|^ *(?:raise|assert)\b", re.M
+    r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)"
+    r"|\b(?:exit|fail|_*(?:assert|check|verify)\w*)\(|^ *(?:raise|assert)\b",
+    re.M,
 )
 
 
@@ -53,12 +55,12 @@ def _may_fail_if_green(code: CodeType) -> bool:
         source = inspect.getsource(code)
         # A method's strings may begin in the first column, so it cannot be dedented.
         text = ast.unparse(ast.parse(f"if 1:\n{source}" if source[0].isspace() else source))
-        # A fixture's setup runs before any test, though a function that it defines may be called later.
-        has_setup = not code.co_name.startswith("pytest_") and text.count("def ") == 1
-        teardown = text.find(" yield") if has_setup else 0
+        # What runs before the question or the tests cannot depend on the answer, unless it is called later.
+        has_inner_function = text.count("def ") > 1
+        teardown = 0 if code.co_name.startswith("pytest_") else text.find(" yield")
         if question := _ASKS_IF_GREEN.search(text):
-            # What comes before the question cannot depend on its answer.
-            return bool(_FAILS_THE_RUN.search(text, max(teardown, text.rfind("\n", 0, question.start()))))
+            start = 0 if has_inner_function else max(teardown, text.rfind("\n", 0, question.start()))
+            return bool(_FAILS_THE_RUN.search(text[start:].replace(f"def {code.co_name}(", "")))
     return False
 
 

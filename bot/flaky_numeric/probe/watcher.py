@@ -119,6 +119,10 @@ class Watcher:
                     changes=self.changes(),
                 )
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        workers.tell(node.workerinput)
+
     def pytest_collection_finish(self) -> None:
         # Not earlier, since many imports run a tool. A trial leaves this out: it is told to expect a GPU.
         self._children = Children()

@@ -126,6 +126,10 @@ REASONS = {
         "The base fails only on inputs that the reruns gave it, and passes on its own. "
         "This change may have removed or broken the test's seeding."
     ),
+    Reason.SETS_A_NEW_SEED: (
+        "This change sets a seed that the base does not, and the comparison overrode it. "
+        "Under that seed, the test may fail more often than on the base."
+    ),
     Reason.INPUTS_MAY_FOLLOW_FOLDER: (
         "The base does better, but on other inputs. A copy of this change in another folder did not repeat "
         "the failure, so the seed may come from a path."
@@ -253,10 +257,7 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if found.missing_variables:
         yield f"The reruns lacked variables that CI had: {listed(found.missing_variables, most=8)}."
     if found.was_in_a_worker:
-        yield (
-            "The project asks pytest which xdist worker it is in, and the reruns were in none. "
-            "They can stand in for a worker if it reads `PYTEST_XDIST_WORKER` instead."
-        )
+        yield "The project asks which xdist worker it is in, and the reruns could not stand in for CI's."
     if found.has_other_parameters:
         yield "The test's parameters vary from run to run under one id, so the reruns had others than CI."
 

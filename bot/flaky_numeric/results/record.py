@@ -88,7 +88,7 @@ class _Process:
             further_failures=further,
             in_one_attempt=if_several(failures),
             parameters=end.parameters,
-            asks_pytest_for_worker=end.asks_pytest_for_worker,
+            needs_its_worker=end.needs_its_worker,
         )
         self.worker_variables = end.worker_variables
         earlier = self.failed.get(test)
