@@ -247,14 +247,17 @@ def test_a_library_that_is_no_worse_does_not_excuse_an_unlucky_seed_that_a_conft
 
 
 class WithCisFacts(Suite):
+    swept = "a"
+
     def run_in_ci(self, recorded=False):
         run = super().run_in_ci(recorded)
         return replace(run, failures=tuple(replace(each, **self.in_ci) for each in run.failures))
 
     def run(self, trial, case, timeout):
         outcome = super().run(trial, case, timeout)
-        # A sweep draws a seeded module's parameters anew.
-        runs = (replace(each, parameters="a" if each.seed is None else "c") for each in outcome.attempts)
+        runs = (
+            replace(each, parameters="a" if each.seed is None else self.swept) for each in outcome.attempts
+        )
         return replace(outcome, attempts=tuple(runs))
 
 
@@ -288,3 +291,37 @@ def test_a_sweep_alone_does_not_clear_a_new_seed_for_part_of_the_inputs(in_the_t
         return error
 
     assert Suite({TEST: behaviour}, edits_tests=in_the_tests).triage()[TEST].introduced is introduced
+
+
+def test_a_sweep_that_draws_other_parameters_than_cis_clears_nothing():
+    suite = WithCisFacts({TEST: seeded_if(lambda _: False, last_bits=0.2)})
+    suite.in_ci, suite.swept = {"parameters": "a"}, "b"
+    assert suite.triage(recorded=True)[TEST].introduced is None
+
+
+@pytest.mark.parametrize("has_later_checks", [False, True])
+def test_cis_error_in_other_conditions_vouches_for_no_later_check(has_later_checks):
+    suite = WithCisFacts({TEST: seeded_if(lambda _: False)}, have_later_checks=(TEST,) * has_later_checks)
+    suite.in_ci = {"needs_its_worker": True}
+    assert suite.triage(recorded=True)[TEST].flaky is not has_later_checks
+
+
+def test_a_new_seed_may_have_the_number_of_an_old_one():
+    def behaviour(process):
+        error = process.draw().gauss(0.84, 0.1)
+        for _ in range(1 if process.on_base else 2):
+            process.seed(LUCKY_SEED)
+        return error
+
+    assert Suite({TEST: behaviour}).triage()[TEST].introduced is None
+
+
+@pytest.mark.parametrize(("generator", "introduced"), [("entropy", False), ("numpy", None)])
+def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(generator, introduced):
+    class SeedsOnImport(Suite):
+        def run(self, trial, case, timeout):
+            outcome = super().run(trial, case, timeout)
+            runs = tuple(replace(each, drew=frozenset([generator])) for each in outcome.attempts)
+            return replace(outcome, attempts=runs, seeds_on_import=(7,) * (trial.revision is Revision.CHANGE))
+
+    assert SeedsOnImport({TEST: seeded_if(lambda _: False)}).triage()[TEST].introduced is introduced

@@ -136,7 +136,10 @@ def test_each_worker_has_its_true_order(project):
     [
         ("def test_a(worker_id): assert 0", True),
         ("def test_a(): assert not 'PYTEST_XDIST_WORKER', 'workerinput'", True),
-        ("def test_a(): assert not 'PYTEST_XDIST_WORKER', 'BACKEND'", True),
+        ("def test_a():\n assert not 'PYTEST_XDIST_WORKER', 'BACKEND'", True),
+        ("def pytest_configure(): 'BACKEND'\ndef test_a(): assert not 'PYTEST_XDIST_WORKER'", False),
+        ("def pytest_configure(): return; 'BACKEND'\ndef test_a(): assert not 'PYTEST_XDIST_WORKER'", True),
+        ("NAME = 'BACKEND'\ndef test_a(): assert not 'PYTEST_XDIST_WORKER'", False),
         ("def test_a(pytestconfig): assert not pytestconfig.workerinput['workerid']", True),
         ("def test_a(pytestconfig): assert not hasattr(pytestconfig, 'workerinput')", False),
     ],
@@ -144,8 +147,10 @@ def test_each_worker_has_its_true_order(project):
 def test_it_notes_a_project_for_whose_worker_no_trial_can_stand_in(project, test, asks):
     # The variable's name is split, so that only a test that has it in full relies on it.
     project.write({"conftest.py": "import os\nos.environ['BACK' + 'END'] = 'fast'\n"})
+    project.environment["BACKEND"] = "auto"
     (case,) = recorded(project, test, "-p", "xdist", "-n1").cases
-    assert (case.failed.needs_its_worker, case.run.worker_variables) == (asks, {})
+    assert case.failed.needs_its_worker is asks
+    assert bool(case.run.worker_variables) is ("XDIST" in test and not asks)
 
 
 def test_parameters_are_told_apart_by_all_but_the_contents_of_arrays(project):

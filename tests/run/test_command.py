@@ -211,8 +211,12 @@ def test_a_hook_that_only_forgives_hides_no_check(project):
         @pytest.fixture(scope="session", autouse=True)
         def checked_folder(request):
             assert request
+
+            def checkpoint_folder():
+                return "out"
+
             yield
-            print(request.session.testsfailed)
+            print(request.session.testsfailed, checkpoint_folder())
 
         def pytest_sessionfinish(session):
             assert session.config
@@ -366,7 +370,9 @@ def test_a_proven_flake_that_a_retry_passed_stays_green(project):
 
 
 def test_a_crash_that_another_worker_retried_is_a_failure(project):
-    test = "import os\ndef test_a():\n    os.path.exists('once') or os._exit(os.mkdir('once') or 1)\n"
+    # The plugin's worker reports the number of reruns without waiting, so a sudden crash may get none.
+    test = "import os, time\ndef test_a():\n    time.sleep(1)\n"
+    test += "    os.path.exists('once') or os._exit(os.mkdir('once') or 1)\n"
     command = (*PYTEST, "--reruns=1", "-n1", "-p", "no:flaky-numeric")
     done = project.with_all_plugins().write({"test_a.py": test}).run(*RUN, "--no-rerun", "--", *command)
     (finding,) = project.report["findings"]

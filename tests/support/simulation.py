@@ -413,6 +413,7 @@ class Suite:
             ),
             changed={name: process.settings.get(name) for name in names},
             own_seeds=process.own_seeds,
+            seedings=len(process.own_seeds),
             draws=process.stream if process.drew else "",
             drew=frozenset(["torch"] if process.drew else []),
             allocations=tuple(dict.fromkeys(process.allocations)),

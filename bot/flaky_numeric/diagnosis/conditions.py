@@ -45,9 +45,8 @@ def differences(case: Case, ledger: Ledger) -> Differences:
         ]
         absent = ci.conditions.variable_names - here.conditions.variable_names - {"_"}
         missing = sorted(name for name in absent if not name.startswith(_INCIDENTAL))
-    # A module may draw a shape or a dtype when it is imported, and give each the same id.
-    unswept = (run for entry in ledger.on_change for run in entry.sample.runs if run.seed is None)
-    parameters = {run.parameters for run in unswept} - {""}
+    # A module may draw a shape on import, and give each the same id. A sweep moves even a seeded draw.
+    parameters = {run.parameters for entry in ledger.on_change for run in entry.sample.runs} - {""}
     return Differences(
         values=tuple(pair for pair in pairs if pair[1] != pair[2]),
         missing_variables=tuple(missing),

@@ -25,6 +25,8 @@ class Control(Enum):
     """The test does no worse in a process that finds no stored files."""
     FLOAT64 = auto()
     """An error that only some inputs have was traced in float64."""
+    LATER_CHECKS = auto()
+    """The checks after the failing one ran in CI's conditions."""
     SKIPPED_TESTS = auto()
     """The tests that CI skipped after it pass, or still skip, once it passes."""
 

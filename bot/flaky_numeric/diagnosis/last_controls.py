@@ -8,7 +8,9 @@ from itertools import dropwhile
 
 from flaky_numeric.diagnosis.base_in_ci_order import checked_on_base, order_on_base, result_on_base
 from flaky_numeric.diagnosis.base_in_own_order import checked_in_own_order, may_have_another_order
+from flaky_numeric.diagnosis.baseline import may_stop_early
 from flaky_numeric.diagnosis.cold_start import checked_cold, needs_cold_start
+from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.controls import PASSED, Control, Status, not_run
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import NOISE, Leak
@@ -30,6 +32,8 @@ def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
     controls = investigation.ledger.controls
     evidence = yield from _checked_in_order(investigation, evidence)
     may_be_excused = _may_be_flaky(evidence) or evidence.baseline.clears
+    if may_be_excused and _later_checks_lack_cis_conditions(investigation, evidence):
+        controls[Control.LATER_CHECKS] = not_run(None)
     if may_be_excused and needs_a_pass_in_order(investigation, evidence):
         with _not_run_if_stopped(investigation, Control.NOISE_IN_CI_ORDER):
             controls[Control.NOISE_IN_CI_ORDER] = yield from checked_on_passing_inputs(
@@ -54,6 +58,14 @@ def _may_be_flaky(evidence: Evidence) -> bool:
     cause = evidence.explanation
     is_harmless = cause.is_harmless if isinstance(cause, Leak) else isinstance(cause, NOISE)
     return is_harmless and evidence.baseline.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE)
+
+
+def _later_checks_lack_cis_conditions(investigation: Investigation, evidence: Evidence) -> bool:
+    """CI's own error shows that other conditions make no difference, but only as far as the test got."""
+    failing = evidence.explanation.failing
+    if not (failing and differences(evidence.case, evidence.ledger)):
+        return False
+    return may_stop_early(investigation, failing.all_failures)
 
 
 def _checked_in_order(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:

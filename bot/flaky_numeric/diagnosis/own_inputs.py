@@ -16,7 +16,8 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, fingerprint
-from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.model.trials import Attempt, Revision, Trial
+from flaky_numeric.probe.generators import ENTROPY
 
 # Where the change's runs have so many different errors in every ten, five equal ones are no chance.
 DISTINCT_IN_TEN = 8
@@ -43,14 +44,21 @@ def sweep_hid_a_new_seed(investigation: Investigation, cause: Explanation, base:
     ledger = investigation.ledger
     if cause.failing or investigation.solo.is_seeded or not (its := ledger.runs_of(base.series)):
         return False
-    ours = [seeds for entry in ledger.on_change for seeds in _seeds_overridden(entry.sample)]
+    swept = [entry.sample for entry in ledger.on_change if entry.sample.trial.seeds]
+    ours = [(run, sample) for sample in swept for run in sample.runs]
+    # A seed on import reaches the test through a global generator, or else shows in its results.
+    with_imports = not base.is_identical or any(run.drew - {ENTROPY} for run, _ in ours)
+    our_seeds = [_seeds_set(run, sample, with_imports) for run, sample in ours]
     # One that is made from the clock differs between runs, and so fixes nothing.
-    return bool(ours and set.intersection(*ours).difference(*_seeds_overridden(its)))
+    if not (our_seeds and (fixed := set.intersection(*our_seeds))):
+        return False
+    seeds_more_often = all(min(each.seedings for each, _ in ours) > run.seedings for run in its.runs)
+    its_seeds = (_seeds_set(run, its, with_imports) for run in its.runs)
+    return seeds_more_often or bool(fixed.difference(*its_seeds))
 
 
-def _seeds_overridden(sample: Sample) -> list[set[int]]:
-    swept = (run for run in sample.runs if run.seed is not None)
-    return [{*run.own_seeds, *sample.outcome.seeds_on_import} for run in swept]
+def _seeds_set(run: Attempt, sample: Sample, with_imports: bool) -> set[int]:
+    return {*run.own_seeds, *(sample.outcome.seeds_on_import if with_imports else ())}
 
 
 def base_fails_by_itself(ledger: Ledger) -> bool:

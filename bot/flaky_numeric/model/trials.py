@@ -167,6 +167,8 @@ class Attempt:
     seed: int | None = None
     own_seeds: tuple[int, ...] = ()
     """The seeds that the test itself set. Known only where it was repeated or given a seed."""
+    seedings: int = 0
+    """How often its own process set one."""
     settings: Settings = field(default_factory=dict)
     random_state: RandomState = field(default_factory=dict)
     """With `settings`, how things stood when it began."""

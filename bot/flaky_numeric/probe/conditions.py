@@ -16,6 +16,16 @@ RESTORABLE = VARIABLES.difference(_CHOOSE_GPUS) | {HASH_SEED}
 
 
 @functools.cache
+def _environment_at_start() -> dict[str, str]:
+    return dict(os.environ)
+
+
+def set_since_start() -> list[str]:
+    """Name the variables that this process has added or changed."""
+    return sorted(name for name, _ in os.environ.items() - _environment_at_start().items())
+
+
+@functools.cache
 def at_start() -> dict[str, Any]:
     """The fields of `model.Conditions`. Call it before the conftests, which may set variables.
 
@@ -26,5 +36,5 @@ def at_start() -> dict[str, Any]:
         "interpreter": path_in_repository(Path(sys.prefix)),
         "executable": sys.executable,
         "variables": {name: os.environ[name] for name in sorted(listed)},
-        "variable_names": sorted(os.environ),
+        "variable_names": sorted(_environment_at_start()),
     }

@@ -18,7 +18,7 @@ _ASKS_IF_GREEN = re.compile(
 )
 _FAILS_THE_RUN = re.compile(
     r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)"
-    r"|\b(?:exit|fail|_*(?:assert|check|verify)\w*)\(|^ *(?:raise|assert)\b",
+    r"|\b(?:exit|fail|_*(?:assert|check|verify)(?:_\w+)?)\(|^ *(?:raise|assert)\b",
     re.M,
 )
 
@@ -54,13 +54,16 @@ def _may_fail_if_green(code: CodeType) -> bool:
     with contextlib.suppress(OSError, SyntaxError):
         source = inspect.getsource(code)
         # A method's strings may begin in the first column, so it cannot be dedented.
-        text = ast.unparse(ast.parse(f"if 1:\n{source}" if source[0].isspace() else source))
+        tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)
+        text = ast.unparse(tree)
+        if not (question := _ASKS_IF_GREEN.search(text)):
+            return False
         # What runs before the question or the tests cannot depend on the answer, unless it is called later.
-        has_inner_function = text.count("def ") > 1
         teardown = 0 if code.co_name.startswith("pytest_") else text.find(" yield")
-        if question := _ASKS_IF_GREEN.search(text):
-            start = 0 if has_inner_function else max(teardown, text.rfind("\n", 0, question.start()))
-            return bool(_FAILS_THE_RUN.search(text[start:].replace(f"def {code.co_name}(", "")))
+        later = text[max(teardown, text.rfind("\n", 0, question.start())) :]
+        inner = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)][1:]
+        called = (ast.unparse(node) for node in inner if f"{node.name}(" in later)
+        return any(map(_FAILS_THE_RUN.search, (later, *called)))
     return False
 
 

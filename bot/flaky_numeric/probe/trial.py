@@ -287,6 +287,7 @@ class TrialPlugin(TrialWatcher):
             facts["drew"] += [generators.ENTROPY] if self._seeding.entropy_requests else []
             execution.seconds, self._renewal_seconds = execution.seconds + self._renewal_seconds, 0.0
             facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
+            facts["seedings"] = len(self._seeding.own_seeds)
             # The seed says it all, and a long sweep would carry megabytes of state.
             facts.update({} if self._seed is None else {"random_state": {}})
             facts["module_drew"] = self.relative(item.path) in self._redrawing_modules

@@ -1,5 +1,6 @@
 """Tells how the project learns which xdist worker it runs in, as it may to choose a GPU or threads."""
 
+import ast
 import contextlib
 import functools
 import os
@@ -14,12 +15,13 @@ from .layout import is_project_code
 
 OF_WORKER = ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT")
 _INHERITED_KEY = "flaky_numeric_set_by_controller"
+_IN_EVERY_PROCESS = ("pytest_configure", "pytest_sessionstart")
 _ASKS_PYTEST = re.compile(r"""["']worker(?:id|count)["']|get_xdist_worker_id""")
 
 
 def tell(workerinput: dict[str, Any]) -> None:
     """Name to a worker the variables that its controller has set since it started."""
-    workerinput[_INHERITED_KEY] = sorted({*os.environ} - {*conditions.at_start()["variable_names"]})
+    workerinput[_INHERITED_KEY] = conditions.set_since_start()
 
 
 def facts_of(item: Any) -> dict[str, object]:
@@ -34,13 +36,30 @@ def facts_of(item: Any) -> dict[str, object]:
 @functools.cache
 def _needs_of_project(set_by_controller: tuple[str, ...]) -> tuple[dict[str, str], bool]:
     """Return the variables with which a trial can stand in for this worker, and whether none can."""
-    text = "\n".join(_sources())
-    reads_variables = OF_WORKER[0] in text
-    # With the variables, it would take a trial for a worker, and look for a controller's work in vain.
-    needs_controller = any(word in text for word in ("workerinput", *set_by_controller))
-    if _ASKS_PYTEST.search(text) or (reads_variables and needs_controller):
+    sources = list(_sources())
+    if any(map(_ASKS_PYTEST.search, sources)):
         return {}, True
-    return {name: os.environ[name] for name in OF_WORKER if reads_variables and name in os.environ}, False
+    if not any(OF_WORKER[0] in source for source in sources):
+        return {}, False
+    # With the variables, it would take a trial for a worker, and look for a controller's work in vain.
+    if any(
+        "workerinput" in source or _may_leave_to_controller(source, set_by_controller) for source in sources
+    ):
+        return {}, True
+    return {name: os.environ[name] for name in OF_WORKER if name in os.environ}, False
+
+
+def _may_leave_to_controller(source: str, variables: tuple[str, ...]) -> bool:
+    """Tell whether a module names one of those variables in code that not every process is sure to run."""
+    if not any(name in source for name in variables):
+        return False
+    statements: list[ast.stmt] = []
+    for node in ast.parse(source).body:
+        is_hook = isinstance(node, ast.FunctionDef) and node.name in _IN_EVERY_PROCESS
+        runs_to_its_end = is_hook and not any(isinstance(each, ast.Return) for each in ast.walk(node))
+        statements += getattr(node, "body", []) if runs_to_its_end else [node]
+    unsure = (ast.unparse(each) for each in statements if not isinstance(each, ast.Assign | ast.Expr))
+    return any(name in text for text in unsure for name in variables)
 
 
 def _sources() -> Iterator[str]:
@@ -50,4 +69,4 @@ def _sources() -> Iterator[str]:
         is_projects = is_project_code(path) and "flaky_numeric" not in name
         if path.endswith(".py") and (is_projects or path.endswith("conftest.py")):
             with contextlib.suppress(OSError):
-                yield Path(path).read_text(encoding="utf-8", errors="replace")
+                yield Path(path).read_text(encoding="utf-8-sig", errors="replace")

@@ -145,6 +145,7 @@ _NOT_CHECKED = {
     Control.FILE_WRITER: "whether an earlier test writes that file",
     Control.COLD_START: "whether it does worse without the files that earlier runs have left",
     Control.FLOAT64: "whether its miss stays in float64",
+    Control.LATER_CHECKS: "whether its later checks pass in CI's conditions, which the reruns lacked",
     Control.SKIPPED_TESTS: "whether it hides a failure of the tests that CI skipped after it",
 }
 _FOUND_BY_CONTROL = {
@@ -259,7 +260,7 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if found.was_in_a_worker:
         yield "The project asks which xdist worker it is in, and the reruns could not stand in for CI's."
     if found.has_other_parameters:
-        yield "The test's parameters vary from run to run under one id, so the reruns had others than CI."
+        yield "Under the same id, some reruns had other parameters than CI. Its module may draw them."
 
 
 def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:

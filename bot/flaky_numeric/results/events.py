@@ -77,6 +77,7 @@ class End(_Event, frozen=True):
     draws: str = ""
     seed: int | None = None
     own_seeds: tuple[int, ...] = ()
+    seedings: int = 0
     has_unswept_randomness: bool = False
     allocations: tuple[Location, ...] = ()
     traced: Traced = Traced()

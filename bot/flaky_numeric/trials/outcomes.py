@@ -114,6 +114,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         seconds=end.seconds,
         seed=end.seed,
         own_seeds=end.own_seeds,
+        seedings=end.seedings,
         settings=end.settings,
         random_state=end.random_state,
         parameters=end.parameters,
