@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.trials import Attempt, Outcome, Revision
+from support.history import SimulatedHistory
 from support.simulation import Suite, bystanders, passes, sets
 
 DTYPE = "torch.default_dtype"
@@ -304,6 +305,7 @@ def test_cis_error_in_other_conditions_vouches_for_no_later_check(has_later_chec
     suite = WithCisFacts({TEST: seeded_if(lambda _: False)}, have_later_checks=(TEST,) * has_later_checks)
     suite.in_ci = {"needs_its_worker": True}
     assert suite.triage(recorded=True)[TEST].flaky is not has_later_checks
+    assert ("xdist" in notes(suite.triage(recorded=True)[TEST])) is has_later_checks
 
 
 def test_a_new_seed_may_have_the_number_of_an_old_one():
@@ -316,12 +318,26 @@ def test_a_new_seed_may_have_the_number_of_an_old_one():
     assert Suite({TEST: behaviour}).triage()[TEST].introduced is None
 
 
-@pytest.mark.parametrize(("generator", "introduced"), [("entropy", False), ("numpy", None)])
-def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(generator, introduced):
+@pytest.mark.parametrize("on_base", [(), (7,)])
+@pytest.mark.parametrize(
+    ("in_test", "on_import", "introduced"),
+    [("entropy", "own", False), ("numpy", "own", None), ("entropy", "numpy", None)],
+)
+def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(in_test, on_import, introduced, on_base):
     class SeedsOnImport(Suite):
         def run(self, trial, case, timeout):
             outcome = super().run(trial, case, timeout)
-            runs = tuple(replace(each, drew=frozenset([generator])) for each in outcome.attempts)
-            return replace(outcome, attempts=runs, seeds_on_import=(7,) * (trial.revision is Revision.CHANGE))
+            runs = tuple(replace(each, drew=frozenset([in_test])) for each in outcome.attempts)
+            seeds = (*on_base, 7) if trial.revision is Revision.CHANGE else on_base
+            return replace(
+                outcome, attempts=runs, seeds_on_import=seeds, drew_on_import=frozenset([on_import])
+            )
 
     assert SeedsOnImport({TEST: seeded_if(lambda _: False)}).triage()[TEST].introduced is introduced
+
+
+def test_a_change_of_prose_cannot_have_broken_a_later_check():
+    fields = {"have_later_checks": (TEST,), "history": SimulatedHistory([[]])}
+    suite = WithCisFacts({TEST: seeded_if(lambda _: False)}, **fields)
+    suite.in_ci = {"needs_its_worker": True}
+    assert suite.triage(recorded=True)[TEST].introduced is False

@@ -132,25 +132,34 @@ def test_each_worker_has_its_true_order(project):
 
 
 @pytest.mark.parametrize(
-    ("test", "asks"),
+    ("test", "needs_worker"),
     [
         ("def test_a(worker_id): assert 0", True),
-        ("def test_a(): assert not 'PYTEST_XDIST_WORKER', 'workerinput'", True),
-        ("def test_a():\n assert not 'PYTEST_XDIST_WORKER', 'BACKEND'", True),
-        ("def pytest_configure(): 'BACKEND'\ndef test_a(): assert not 'PYTEST_XDIST_WORKER'", False),
-        ("def pytest_configure(): return; 'BACKEND'\ndef test_a(): assert not 'PYTEST_XDIST_WORKER'", True),
-        ("NAME = 'BACKEND'\ndef test_a(): assert not 'PYTEST_XDIST_WORKER'", False),
         ("def test_a(pytestconfig): assert not pytestconfig.workerinput['workerid']", True),
         ("def test_a(pytestconfig): assert not hasattr(pytestconfig, 'workerinput')", False),
     ],
 )
-def test_it_notes_a_project_for_whose_worker_no_trial_can_stand_in(project, test, asks):
-    # The variable's name is split, so that only a test that has it in full relies on it.
-    project.write({"conftest.py": "import os\nos.environ['BACK' + 'END'] = 'fast'\n"})
-    project.environment["BACKEND"] = "auto"
+def test_it_notes_a_project_that_asks_pytest_for_its_worker(project, test, needs_worker):
     (case,) = recorded(project, test, "-p", "xdist", "-n1").cases
-    assert case.failed.needs_its_worker is asks
-    assert bool(case.run.worker_variables) is ("XDIST" in test and not asks)
+    assert (case.failed.needs_its_worker, case.run.worker_variables) == (needs_worker, {})
+
+
+@pytest.mark.parametrize(
+    ("conftest", "needs_worker"),
+    [
+        ("is_worker and 'workerinput'", True),
+        ("os.environ['MODE'] = 'a'\ndef other(): 'MODE_PATH'", False),
+        ("def pytest_configure(): os.environ['MODE'] += 'a'", False),
+        ("def pytest_configure():\n if is_worker: return\n os.environ['MODE'] = 'a'", True),
+        ("if not is_worker: os.environ['MODE'] = 'a'", True),
+        ("NAME = 'MODE'\nif not is_worker: os.environ[NAME] = 'a'", True),
+    ],
+)
+def test_variables_stand_in_for_a_worker_unless_it_needs_its_controller(project, conftest, needs_worker):
+    project.write({"conftest.py": f"import os\nis_worker = 'PYTEST_XDIST_WORKER' in os.environ\n{conftest}"})
+    project.environment["MODE"] = "auto"
+    (case,) = recorded(project, "def test_a(): assert 0", "-p", "xdist", "-n1").cases
+    assert (case.failed.needs_its_worker, not case.run.worker_variables) == (needs_worker, needs_worker)
 
 
 def test_parameters_are_told_apart_by_all_but_the_contents_of_arrays(project):

@@ -188,6 +188,7 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             (),
             "may hide",
         ),
+        ("def pytest_sessionfinish(exitstatus):\n if exitstatus == 0: case.assertEqual()", (), "may hide"),
         ("def pytest_terminal_summary(exitstatus): assert exitstatus != 0", (), "may hide"),
         ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),

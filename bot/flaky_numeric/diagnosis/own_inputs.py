@@ -17,7 +17,7 @@ from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, fingerprint
 from flaky_numeric.model.trials import Attempt, Revision, Trial
-from flaky_numeric.probe.generators import ENTROPY
+from flaky_numeric.probe.generators import ENTROPY, OWN
 
 # Where the change's runs have so many different errors in every ten, five equal ones are no chance.
 DISTINCT_IN_TEN = 8
@@ -45,20 +45,23 @@ def sweep_hid_a_new_seed(investigation: Investigation, cause: Explanation, base:
     if cause.failing or investigation.solo.is_seeded or not (its := ledger.runs_of(base.series)):
         return False
     swept = [entry.sample for entry in ledger.on_change if entry.sample.trial.seeds]
-    ours = [(run, sample) for sample in swept for run in sample.runs]
+    drawn = {name for each in swept for run in each.runs for name in run.drew | each.outcome.drew_on_import}
     # A seed on import reaches the test through a global generator, or else shows in its results.
-    with_imports = not base.is_identical or any(run.drew - {ENTROPY} for run, _ in ours)
-    our_seeds = [_seeds_set(run, sample, with_imports) for run, sample in ours]
+    with_imports = bool(drawn - {ENTROPY, OWN}) or not base.is_identical
+    ours = [_seeding_of(run, sample, with_imports) for sample in swept for run in sample.runs]
+    on_base = [_seeding_of(run, its, with_imports) for run in its.runs]
     # One that is made from the clock differs between runs, and so fixes nothing.
-    if not (our_seeds and (fixed := set.intersection(*our_seeds))):
+    if not (ours and (fixed := set.intersection(*(seeds for seeds, _ in ours)))):
         return False
-    seeds_more_often = all(min(each.seedings for each, _ in ours) > run.seedings for run in its.runs)
-    its_seeds = (_seeds_set(run, its, with_imports) for run in its.runs)
-    return seeds_more_often or bool(fixed.difference(*its_seeds))
+    fewest_calls = min(calls for _, calls in ours)
+    has_new_number = bool(fixed.difference(*(seeds for seeds, _ in on_base)))
+    return has_new_number or all(fewest_calls > calls for _, calls in on_base)
 
 
-def _seeds_set(run: Attempt, sample: Sample, with_imports: bool) -> set[int]:
-    return {*run.own_seeds, *(sample.outcome.seeds_on_import if with_imports else ())}
+def _seeding_of(run: Attempt, sample: Sample, with_imports: bool) -> tuple[set[int], int]:
+    """Return the seeds that the project set for that run, and how often it set one."""
+    on_import = sample.outcome.seeds_on_import if with_imports else ()
+    return {*run.own_seeds, *on_import}, run.seedings + len(on_import)
 
 
 def base_fails_by_itself(ledger: Ledger) -> bool:

@@ -20,7 +20,9 @@ RawState = dict[str, Any]
 FIXTURES = "fixtures"
 # Stands among the generators that a test drew from, if it made an unseeded one of its own.
 ENTROPY = "entropy"
-# And these, if one of its child processes may have drawn, and if one did so with no seed.
+# And this, if an import made any of its own.
+OWN = "own"
+# And these, if a test's child process may have drawn, and if one did so with no seed.
 CHILD, UNSEEDED_CHILD = "child", "unseeded child"
 
 _OFFSET_BYTES = 8

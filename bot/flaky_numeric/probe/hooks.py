@@ -18,7 +18,7 @@ _ASKS_IF_GREEN = re.compile(
 )
 _FAILS_THE_RUN = re.compile(
     r"\.exitstatus *= *(?![\s=]|0|[\w.]*OK\b)"
-    r"|\b(?:exit|fail|_*(?:assert|check|verify)(?:_\w+)?)\(|^ *(?:raise|assert)\b",
+    r"|\b(?:exit|fail|_*(?:assert|check|verify)(?:[_A-Z]\w*)?)\(|^ *(?:raise|assert)\b",
     re.M,
 )
 
@@ -58,12 +58,11 @@ def _may_fail_if_green(code: CodeType) -> bool:
         text = ast.unparse(tree)
         if not (question := _ASKS_IF_GREEN.search(text)):
             return False
-        # What runs before the question or the tests cannot depend on the answer, unless it is called later.
+        # What runs before the question or the tests cannot depend on the answer, but an inner function may.
         teardown = 0 if code.co_name.startswith("pytest_") else text.find(" yield")
         later = text[max(teardown, text.rfind("\n", 0, question.start())) :]
         inner = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)][1:]
-        called = (ast.unparse(node) for node in inner if f"{node.name}(" in later)
-        return any(map(_FAILS_THE_RUN.search, (later, *called)))
+        return any(map(_FAILS_THE_RUN.search, (later, *map(ast.unparse, inner))))
     return False
 
 

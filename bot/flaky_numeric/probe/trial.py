@@ -35,7 +35,6 @@ from .undo import UndoLog
 from .watcher import PLUGIN_NAME, Execution, Wrapper, install_measuring
 
 _IMPORT_STREAM = 2**31
-_OWN_GENERATOR = "own"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -159,8 +158,8 @@ class TrialPlugin(TrialWatcher):
         super().pytest_collection_finish()
         self._after_imports["listed"] = self._listed
         if self._seeding:
-            self._after_imports["seeds_on_import"] = list(dict.fromkeys(self._seeding.own_seeds))
-            self.drew_on_import += [_OWN_GENERATOR] if self._seeding.generators_made else []
+            self._after_imports["seeds_on_import"] = list(self._seeding.own_seeds)
+            self.drew_on_import += [generators.OWN] if self._seeding.generators_made else []
             self.drew_on_import += [generators.ENTROPY] if self._seeding.entropy_requests else []
         # An import that loads a library is the first to have that library's generator.
         for module, state in self._state_at_import.items():

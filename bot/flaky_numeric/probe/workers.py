@@ -42,24 +42,31 @@ def _needs_of_project(set_by_controller: tuple[str, ...]) -> tuple[dict[str, str
     if not any(OF_WORKER[0] in source for source in sources):
         return {}, False
     # With the variables, it would take a trial for a worker, and look for a controller's work in vain.
-    if any(
-        "workerinput" in source or _may_leave_to_controller(source, set_by_controller) for source in sources
-    ):
+    uses_pytests_channel = any("workerinput" in source for source in sources)
+    if uses_pytests_channel or any(_may_be_left_to_controller(name, sources) for name in set_by_controller):
         return {}, True
     return {name: os.environ[name] for name in OF_WORKER if name in os.environ}, False
 
 
-def _may_leave_to_controller(source: str, variables: tuple[str, ...]) -> bool:
-    """Tell whether a module names one of those variables in code that not every process is sure to run."""
-    if not any(name in source for name in variables):
-        return False
-    statements: list[ast.stmt] = []
+def _may_be_left_to_controller(variable: str, sources: list[str]) -> bool:
+    """Tell whether the project names that variable, and is not seen to set it in every process."""
+    name = re.compile(rf"\b{re.escape(variable)}\b")
+    try:
+        statements = [each for source in filter(name.search, sources) for each in _statements_of(source)]
+    except SyntaxError:
+        return True
+    naming = [each for each in statements if name.search(ast.unparse(each))]
+    are_plain = all(isinstance(each, ast.Assign | ast.AugAssign | ast.Expr) for each in naming)
+    write = re.compile(rf"environ(?:\['{name.pattern}'\] \+?= |\.setdefault\('{name.pattern}')")
+    return bool(naming) and not (are_plain and any(write.search(ast.unparse(each)) for each in naming))
+
+
+def _statements_of(source: str) -> Iterator[ast.stmt]:
+    """Yield a module's statements, with those of a hook that every process runs to its end in its place."""
     for node in ast.parse(source).body:
         is_hook = isinstance(node, ast.FunctionDef) and node.name in _IN_EVERY_PROCESS
         runs_to_its_end = is_hook and not any(isinstance(each, ast.Return) for each in ast.walk(node))
-        statements += getattr(node, "body", []) if runs_to_its_end else [node]
-    unsure = (ast.unparse(each) for each in statements if not isinstance(each, ast.Assign | ast.Expr))
-    return any(name in text for text in unsure for name in variables)
+        yield from getattr(node, "body", []) if runs_to_its_end else [node]
 
 
 def _sources() -> Iterator[str]:

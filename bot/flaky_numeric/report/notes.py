@@ -248,7 +248,9 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield "No rerun comes close to CI's error."
     elif is_unexplained and evidence.case.failure.kind == "numeric":
         yield "CI printed no error that the reruns could be matched with. The recorder would measure it."
-    if Objection.CONDITIONS_DIFFER not in decision.objections:
+    if not (
+        Objection.CONDITIONS_DIFFER in decision.objections or Control.LATER_CHECKS in evidence.ledger.controls
+    ):
         yield _WHAT_MAY_DIFFER if is_unexplained else ""
         return
     found = differences(evidence.case, evidence.ledger)
