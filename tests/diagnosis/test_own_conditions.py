@@ -336,8 +336,8 @@ def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(in_test, on_i
     assert SeedsOnImport({TEST: seeded_if(lambda _: False)}).triage()[TEST].introduced is introduced
 
 
-def test_a_change_of_prose_cannot_have_broken_a_later_check():
+def test_a_change_of_prose_does_not_make_an_unseen_later_check_harmless():
     fields = {"have_later_checks": (TEST,), "history": SimulatedHistory([[]])}
     suite = WithCisFacts({TEST: seeded_if(lambda _: False)}, **fields)
     suite.in_ci = {"needs_its_worker": True}
-    assert suite.triage(recorded=True)[TEST].introduced is False
+    assert suite.triage(recorded=True)[TEST].flaky is False

@@ -189,6 +189,13 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             "may hide",
         ),
         ("def pytest_sessionfinish(exitstatus):\n if exitstatus == 0: case.assertEqual()", (), "may hide"),
+        (
+            "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef leaks(request):\n"
+            " def count(): assert 0\n def end(): request.session.testsfailed or count()\n"
+            " request.addfinalizer(end)\n yield",
+            (),
+            "may hide",
+        ),
         ("def pytest_terminal_summary(exitstatus): assert exitstatus != 0", (), "may hide"),
         ("import warnings\nwarnings.warn('old')", ("--max-warnings=0",), "may hide"),
         ("", ("-x",), "stopped before all had run"),
@@ -216,7 +223,10 @@ def test_a_hook_that_only_forgives_hides_no_check(project):
             def checkpoint_folder():
                 return "out"
 
-            yield
+            def make(size):
+                assert size
+
+            yield make
             print(request.session.testsfailed, checkpoint_folder())
 
         def pytest_sessionfinish(session):

@@ -63,9 +63,7 @@ def _may_be_flaky(evidence: Evidence) -> bool:
 def _later_checks_lack_cis_conditions(investigation: Investigation, evidence: Evidence) -> bool:
     """CI's own error shows that other conditions make no difference, but only as far as the test got."""
     failing = evidence.explanation.failing
-    if investigation.context.changes_only_prose or not (
-        failing and differences(evidence.case, evidence.ledger)
-    ):
+    if not (failing and differences(evidence.case, evidence.ledger)):
         return False
     return may_stop_early(investigation, failing.all_failures)
 

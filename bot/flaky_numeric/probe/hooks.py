@@ -58,11 +58,15 @@ def _may_fail_if_green(code: CodeType) -> bool:
         text = ast.unparse(tree)
         if not (question := _ASKS_IF_GREEN.search(text)):
             return False
-        # What runs before the question or the tests cannot depend on the answer, but an inner function may.
+        # What runs before the question or the tests cannot depend on the answer, unless it is called later.
         teardown = 0 if code.co_name.startswith("pytest_") else text.find(" yield")
         later = text[max(teardown, text.rfind("\n", 0, question.start())) :]
-        inner = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)][1:]
-        return any(map(_FAILS_THE_RUN.search, (later, *map(ast.unparse, inner))))
+        functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+        inner = {node.name: ast.unparse(node) for node in functions[1:]}
+        reached = [later, *filter(_ASKS_IF_GREEN.search, inner.values())]
+        for part in reached:
+            reached += [inner.pop(name) for name in list(inner) if f"{name}(" in part]
+        return any(map(_FAILS_THE_RUN.search, reached))
     return False
 
 

@@ -50,15 +50,18 @@ def _needs_of_project(set_by_controller: tuple[str, ...]) -> tuple[dict[str, str
 
 def _may_be_left_to_controller(variable: str, sources: list[str]) -> bool:
     """Tell whether the project names that variable, and is not seen to set it in every process."""
-    name = re.compile(rf"\b{re.escape(variable)}\b")
+    word = rf"\b{re.escape(variable)}\b"
     try:
-        statements = [each for source in filter(name.search, sources) for each in _statements_of(source)]
-    except SyntaxError:
+        nodes = (each for source in sources if re.search(word, source) for each in _statements_of(source))
+        naming = {text: node for node in nodes if re.search(word, text := ast.unparse(node))}
+    except (SyntaxError, RecursionError):
         return True
-    naming = [each for each in statements if name.search(ast.unparse(each))]
-    are_plain = all(isinstance(each, ast.Assign | ast.AugAssign | ast.Expr) for each in naming)
-    write = re.compile(rf"environ(?:\['{name.pattern}'\] \+?= |\.setdefault\('{name.pattern}')")
-    return bool(naming) and not (are_plain and any(write.search(ast.unparse(each)) for each in naming))
+    are_plain = all(isinstance(each, ast.Assign | ast.AugAssign | ast.Expr) for each in naming.values())
+    # Through a constant, any code may set it.
+    has_alias = any(re.fullmatch(rf"\w+ = '{word}'", text) for text in naming)
+    write = rf"environ(?:\['{word}'\] \+?= |\.setdefault\('{word}'|\.update\(.*{word}(?:':|=))"
+    is_set_everywhere = are_plain and not has_alias and any(re.search(write, text) for text in naming)
+    return bool(naming) and not is_set_everywhere
 
 
 def _statements_of(source: str) -> Iterator[ast.stmt]:
