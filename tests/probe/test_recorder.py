@@ -153,6 +153,11 @@ def test_it_notes_a_project_that_asks_pytest_for_its_worker(project, test, needs
         ("def pytest_configure():\n if is_worker: return\n os.environ['MODE'] = 'a'", True),
         ("if not is_worker: os.environ['MODE'] = 'a'", True),
         ("os.environ.update(MODE='a')", False),
+        ("os.environ.update({} if is_worker else {'MODE': 'a'})", True),
+        (
+            "OWN = {'MODE': 'a'}\nos.environ.setdefault('MODE', 'b')\nis_worker or os.environ.update(OWN)",
+            True,
+        ),
         ("NAME = 'MODE'\nos.environ.setdefault('MODE', 'b')\nif not is_worker: os.environ[NAME] = 'a'", True),
         pytest.param("os.environ['MODE'] = 'a'\nx = os.getpid()" + " + 1" * 400, True, id="too deep"),
         ("NAME = 'MODE'\nif not is_worker: os.environ[NAME] = 'a'", True),

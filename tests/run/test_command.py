@@ -191,7 +191,7 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
         ("def pytest_sessionfinish(exitstatus):\n if exitstatus == 0: case.assertEqual()", (), "may hide"),
         (
             "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef leaks(request):\n"
-            " def count(): assert 0\n def end(): request.session.testsfailed or count()\n"
+            " def count(): assert 0\n def end(): request.session.testsfailed or run(count)\n"
             " request.addfinalizer(end)\n yield",
             (),
             "may hide",

@@ -63,9 +63,13 @@ def _may_fail_if_green(code: CodeType) -> bool:
         later = text[max(teardown, text.rfind("\n", 0, question.start())) :]
         functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
         inner = {node.name: ast.unparse(node) for node in functions[1:]}
-        reached = [later, *filter(_ASKS_IF_GREEN.search, inner.values())]
+        # What a fixture yields is for the tests to call.
+        reached = [
+            re.sub(r"\byield \w+$", "yield", later, flags=re.M),
+            *filter(_ASKS_IF_GREEN.search, inner.values()),
+        ]
         for part in reached:
-            reached += [inner.pop(name) for name in list(inner) if f"{name}(" in part]
+            reached += [inner.pop(name) for name in list(inner) if re.search(rf"\b{name}\b", part)]
         return any(map(_FAILS_THE_RUN.search, reached))
     return False
 

@@ -56,12 +56,19 @@ def _may_be_left_to_controller(variable: str, sources: list[str]) -> bool:
         naming = {text: node for node in nodes if re.search(word, text := ast.unparse(node))}
     except (SyntaxError, RecursionError):
         return True
-    are_plain = all(isinstance(each, ast.Assign | ast.AugAssign | ast.Expr) for each in naming.values())
-    # Through a constant, any code may set it.
-    has_alias = any(re.fullmatch(rf"\w+ = '{word}'", text) for text in naming)
+    are_plain = all(map(_is_plain_use_of_environment, naming.values()))
     write = rf"environ(?:\['{word}'\] \+?= |\.setdefault\('{word}'|\.update\(.*{word}(?:':|=))"
-    is_set_everywhere = are_plain and not has_alias and any(re.search(write, text) for text in naming)
+    is_set_everywhere = are_plain and any(re.search(write, text) for text in naming)
     return bool(naming) and not is_set_everywhere
+
+
+def _is_plain_use_of_environment(statement: ast.stmt) -> bool:
+    """Rule out a condition, and a constant through which any code may set the variable."""
+    has_condition = any(
+        isinstance(each, ast.IfExp | ast.BoolOp | ast.comprehension) for each in ast.walk(statement)
+    )
+    is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr) and not has_condition
+    return is_simple and bool(re.search(r"\b(?:environ[.\[]|getenv\()", ast.unparse(statement)))
 
 
 def _statements_of(source: str) -> Iterator[ast.stmt]:
