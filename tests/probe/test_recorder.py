@@ -217,3 +217,47 @@ def test_a_stored_record_of_format_1_opens_whole():
     (case,) = results.cases
     assert not results.warnings and case.run.recorded and case.run.device == "CPU" and case.run.near_misses
     assert case.failed.changes[0].name == "env.NVIDIA_TF32_OVERRIDE" and case.failure.measurement.exact
+
+
+def with_twins(project, failing):
+    """Write two packages whose tests get the same ids, since only one package can hold pytest's rootdir."""
+    for name, error in (("core", 0.11), ("fast", 0.12)):
+        source = f"def test_sum():\n    error = {error if name in failing else 0}\n    assert error < 0.1\n"
+        ini = "[pytest]\naddopts = --import-mode=importlib\n"
+        project.write(
+            {f"{name}/pytest.ini": ini, f"{name}/tests/test_a.py": source, f"{name}/__init__.py": ""}
+        )
+        project.write({f"{name}/tests/__init__.py": ""})
+    return project
+
+
+@pytest.mark.parametrize("how", [("--flaky-numeric", "--tb=no"), ()], ids=["record", "traceback"])
+@pytest.mark.parametrize("failing", [("fast",), ("core", "fast")])
+def test_tests_that_share_an_id_are_told_apart(project, how, failing):
+    with_twins(project, failing).pytest("core", "fast", *how)
+    results = load_results(["results.xml"], project.root, Config())
+    errors = {case.test: case.failure.measurement.error for case in results.cases}
+    assert errors == {
+        f"{name}/tests/test_a.py::test_sum": {"core": 0.11, "fast": 0.12}[name] for name in failing
+    }
+    assert not results.warnings
+
+
+def test_a_test_outside_the_rootdir_is_rerun_with_cis_configuration(project):
+    source = "def test_sum(pytestconfig):\n    assert pytestconfig.inipath.parent.name != 'core'\n"
+    with_twins(project, ()).write({"fast/tests/test_a.py": source}).pytest("core", "fast", "--flaky-numeric")
+    finding = project.with_two_hash_seeds().only_finding()
+    assert (finding["test"], finding["verdict"]) == ("fast/tests/test_a.py::test_sum", "reproducible")
+    assert project.reproduces(finding)
+
+
+def test_a_worker_that_cannot_be_judged_counts_as_needed(project):
+    source = """
+        from flaky_numeric.probe import workers
+
+        def test_a():
+            workers.facts_of = None
+            assert 0.3 < 0.1
+        """
+    (case,) = recorded(project.with_all_plugins(), source, "-n1").cases
+    assert case.failed.needs_its_worker

@@ -91,17 +91,24 @@ def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = l
         on_loss()
         return
     labels = [label.strip() for label in os.environ.get(LABELS_VARIABLE, "").split(",") if label.strip()]
-    directory = os.path.relpath(config.invocation_params.dir, config.rootpath)
+    started_in, gives_files = config.invocation_params.dir, _reaches_outside_rootdir(config)
     journal.write(
         "session",
         format=FORMAT,
         options=without_secrets(options_of(config)),
-        directory=directory,
+        directory=os.path.relpath(started_in, config.rootpath),
         runner_labels=labels,
         leg=" ".join(os.environ.get(LEG_VARIABLE, "").split()),
         rootdir=path_in_repository(config.rootpath),
+        files_from=path_in_repository(started_in) if gives_files else None,
         conditions=conditions.at_start(),
     )
-    watcher = Watcher(journal, str(config.rootpath))
+    watcher = Watcher(journal, str(config.rootpath), str(started_in) if gives_files else None)
     config.pluginmanager.register(watcher, PLUGIN_NAME)
     config.add_cleanup(watcher.finish)
+
+
+def _reaches_outside_rootdir(config: pytest.Config) -> bool:
+    """pytest names a test there by its path from the argument, so two files can give the same ids."""
+    paths = (os.path.normpath(config.invocation_params.dir / each.partition("::")[0]) for each in config.args)
+    return not all(Path(path).is_relative_to(config.rootpath) for path in paths)

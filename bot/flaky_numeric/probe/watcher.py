@@ -63,9 +63,11 @@ class Execution:
 
 
 class Watcher:
-    def __init__(self, journal: Journal, root: str) -> None:
+    def __init__(self, journal: Journal, root: str, files_from: str | None = None) -> None:
+        """`files_from` is the folder from which each test's file is given, where its id does not say."""
         self.journal = journal
         self.root = root
+        self._files_from = files_from
         self._snapshots = Snapshots()
         self.settings = settings.snapshot()
         self._execution: Execution | None = None
@@ -79,6 +81,9 @@ class Watcher:
 
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
         return node.nodeid
+
+    def _file_of(self, node: pytest.Item | pytest.Collector) -> dict[str, str]:
+        return {"file": os.path.relpath(node.path, self._files_from)} if self._files_from else {}
 
     def is_examined(self, item: pytest.Item) -> bool:
         """Whether to keep all of its comparisons, and its state even if it passes."""
@@ -117,6 +122,7 @@ class Watcher:
                     status=report.outcome,
                     text=_text(report),
                     changes=self.changes(),
+                    **self._file_of(collector),
                 )
 
     @pytest.hookimpl(optionalhook=True)
@@ -132,7 +138,7 @@ class Watcher:
         with contextlib.suppress(Exception):
             self._end_abandoned_attempt(item)
         with contextlib.suppress(Exception):
-            self.journal.write("start", test=self.name_of(item))
+            self.journal.write("start", test=self.name_of(item), **self._file_of(item))
             self.before(item)
             collector.active = collector.ComparisonCollector(str(item.path), self.is_examined(item))
             self._execution = Execution(collector.active, self.settings, generators.capture())
@@ -190,15 +196,19 @@ class Watcher:
             random_state = generators.encode(generators.with_late_starters(execution.random_state))
             random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
             facts = {"settings": execution.settings, "random_state": random_state, **facts}
-            # Neither may cost the record its failure.
-            with contextlib.suppress(Exception):
+            # Neither may cost the record its failure. A worker that could not be judged may have mattered.
+            try:
                 facts.update(workers.facts_of(item))
+            except Exception:
+                facts.update(needs_its_worker=hasattr(item.config, "workerinput"))
+            with contextlib.suppress(Exception):
                 facts.update(parameters=digest_without_contents(item))
         facts.update(
             failures=execution.failures[:KEPT_FAILURES],
             skip=execution.skip,
             comparisons=execution.collector.comparisons(failed, self.relative) + facts.get("comparisons", []),
             changes=self.changes(),
+            **self._file_of(item),
         )
         stated = {name: fact for name, fact in facts.items() if fact or fact == 0}
         self.journal.write("end", test=self.name_of(item), seconds=round(execution.seconds, 4), **stated)

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from flaky_numeric.model.results import Failure, module_of
+from flaky_numeric.probe.layout import path_in_repository
+
 _NOT_THE_PROJECT = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
 
 
@@ -52,6 +55,23 @@ class Checkout:
                 if tail.replace("/", ".") == dotted and rootdir[-1:] in ("", "/"):
                     yield Place(rootdir.rstrip("/") or ".", "::".join([module, *parts[length:]]))
 
+    def folder_at(self, recorded: str | None) -> str | None:
+        """Find a folder that a record gives from the top of its repository, if it is in the project."""
+        own = path_in_repository(self.root)
+        if recorded is None or posixpath.isabs(recorded) != posixpath.isabs(own):
+            return None
+        folder = posixpath.relpath(recorded, own)
+        return folder if not folder.startswith("..") and os.path.isdir(self.root / folder) else None  # noqa: PTH112
+
+    def module_at(self, folder: str, file: str) -> str | None:
+        module = posixpath.normpath(posixpath.join(folder, file))
+        is_inside = not module.startswith(("..", "/"))
+        return module if is_inside and os.path.isfile(self.root / module) else None  # noqa: PTH113
+
+    def is_named_by(self, failure: Failure, module: str) -> bool:
+        # A relative path is from where pytest was started, which is most often the project's root.
+        return any(frame.path in (module, str(self.root / module)) for frame in failure.frames)
+
     def defines(self, place: Place, name: str) -> bool:
         source = (self.root / place.prefix.partition("::")[0]).read_bytes()
         return f"def {name.partition('[')[0]}(".encode() in source
@@ -81,11 +101,17 @@ def junit_names(nodeid: str) -> tuple[str, str]:
     return ".".join(classname), name + bracket + parameters
 
 
+def without_group(name: str) -> str:
+    """Take off the suffix that names a test's xdist group."""
+    own, separator, group = name.rpartition("@")
+    return own if separator and "]" not in group else name
+
+
 class Names:
     """Gives the tests of one file their ids, asking the checkout once for each class."""
 
     def __init__(self, checkout: Checkout, results_file: str) -> None:
-        self._checkout, self._results_file = checkout, results_file
+        self.checkout, self._results_file = checkout, results_file
         self._prefixes: dict[str, str] = {}
         self.rootdir: str | None = None
 
@@ -94,12 +120,21 @@ class Names:
             return self._resolved(name, "") or f"::{name}"
         if classname not in self._prefixes:
             self._prefixes[classname] = self._resolved(classname, name) or classname
-        if "@" in name and "]" not in name.rpartition("@")[2] and self.rootdir:
-            name = name.rpartition("@")[0]  # xdist's group.
-        return f"{self._prefixes[classname]}::{name}"
+        return f"{self._prefixes[classname]}::{without_group(name) if self.rootdir else name}"
+
+    def id_of_failing(self, classname: str, name: str, failure: Failure) -> str:
+        """Prefer the module that the traceback names. Tests outside pytest's rootdir can share a name."""
+        test = self.id_of(classname, name)
+        if not failure.frames or any(
+            f"/{module_of(test)}".endswith(f"/{each.path}") for each in failure.frames
+        ):
+            return test
+        prefixes = (place.prefix for place in self.checkout.places(classname.split(".")))
+        named = [prefix for prefix in prefixes if self.checkout.is_named_by(failure, module_of(prefix))]
+        return f"{named[0]}::{without_group(name)}" if len(named) == 1 else test
 
     def _resolved(self, classname: str, name: str) -> str | None:
-        place = self._checkout.place_of(classname, name, self._results_file)
+        place = self.checkout.place_of(classname, name, self._results_file)
         if place is None:
             return None
         self.rootdir = self.rootdir or place.rootdir

@@ -39,6 +39,9 @@ class Session(_Event, frozen=True):
     leg: str = ""
     rootdir: str | None = None
     """From the top of its git repository."""
+    files_from: str | None = None
+    """If an argument lies outside the rootdir: where pytest was started, from the top of its git repository.
+    Ids do not say where such tests are, so each event of a module or a test has its `file` from there."""
     conditions: Conditions | None = None
 
 
@@ -47,15 +50,18 @@ class Import(_Event, frozen=True):
     status: str
     text: str = ""
     changes: tuple[Changed, ...] = ()
+    file: str = ""
 
 
 class Start(_Event, frozen=True):
     test: str
+    file: str = ""
 
 
 class End(_Event, frozen=True):
     test: str
     seconds: float
+    file: str = ""
     failures: tuple[str, ...] = ()
     output: str = ""
     """In a trial only: what a failing victim printed."""

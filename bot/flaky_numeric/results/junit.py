@@ -30,8 +30,14 @@ _SUBTEST = re.compile(r" [(\[].*", re.S)
 _COUNT_OF_SUBTESTS = re.compile(r"contains \d+ failed subtests?")
 
 
-def read_junit(path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]] = ()) -> Run:
-    reader = _Reader(Names(checkout, source), patterns)
+def read_junit(
+    path: Path,
+    source: str,
+    checkout: Checkout,
+    patterns: Sequence[re.Pattern[str]] = (),
+    has_record: bool = False,
+) -> Run:
+    reader = _Reader(Names(checkout, source), patterns, has_record)
     try:
         for element, ancestors in cases_and_properties(path):
             if element.tag == "testcase":
@@ -76,10 +82,10 @@ def _are_alike(one: Failure, other: Failure) -> bool:
 
 
 class _Reader:
-    def __init__(self, names: Names, patterns: Sequence[re.Pattern[str]]) -> None:
+    def __init__(self, names: Names, patterns: Sequence[re.Pattern[str]], has_record: bool) -> None:
         self.tests: dict[str, float] = {}
         self.properties: dict[str, str] = {}
-        self._names, self._patterns = names, patterns
+        self._names, self._patterns, self._has_record = names, patterns, has_record
         self._framework: Framework = "unknown"
         self._ordered = True
         self._was_stopped = False
@@ -101,16 +107,23 @@ class _Reader:
             return
         if self._framework == "unittest":
             name = _SUBTEST.sub("", name)
-        key = f"{classname}::{name}"
-        test = key if self._framework in _NATIVE else self._names.id_of(classname, name)
+        key, failures = f"{classname}::{name}", self._failures_in(element)
+        if self._framework in _NATIVE:
+            test = key
+        elif failures and self._framework == "pytest" and not self._has_record:
+            test = self._names.id_of_failing(classname, name, next(iter(failures.values())))
+        else:
+            test = self._names.id_of(classname, name)
         self._declared_but_unseen -= 1
         if test in self.tests:
             self._repeated[test] = key
         self.tests[test] = _seconds(element.get("time", ""))
         if element.get("status") in ("notrun", "disabled"):
             self._skipped.add(test)
-        elif len(element):
-            self._add_details(test, key, element)
+        elif failures:
+            self._add_failures(test, key, element, failures)
+        elif len(element) and _parsed(element).is_skipped:
+            self._skipped.add(test)
 
     def _begin_suite(self, case: Element, ancestors: list[Element]) -> None:
         self._suite = ancestors[-1]
@@ -121,27 +134,30 @@ class _Reader:
             self._options = ("--gtest_shuffle", f"--gtest_random_seed={seed}")
         self._ordered &= self._framework not in ("ctest", "catch2") and not self._options
 
-    def _add_details(self, test: str, key: str, element: Element) -> None:
-        case = xunit2.TestCase.fromelem(element)  # type: ignore[no-untyped-call]
-        attempts = [child for child in element if child.tag in _FAILED]
-        if not attempts:
-            self._skipped.update([test] if case.is_skipped else [])
-            return
-        properties = {each.get("name", ""): each.get("value", "") for each in element.iter("property")}
-        output = "\n".join(
-            [_stated({**self.properties, **properties}), case.system_out or "", case.system_err or ""]
-        )
-        causes = [each for each in attempts if not _COUNT_OF_SUBTESTS.fullmatch(each.get("message", ""))]
-        failures = [self._read(attempt, output) for attempt in causes or attempts]
+    def _failures_in(self, element: Element) -> dict[Element, Failure]:
+        """Read each failed attempt of a test case."""
+        if not (attempts := [child for child in element if child.tag in _FAILED]):
+            return {}
+        case, properties = _parsed(element), {**self.properties, **_properties_of(element)}
+        output = "\n".join([_stated(properties), case.system_out or "", case.system_err or ""])
+        causes = [each for each in attempts if not _only_counts_subtests(each)]
+        return {attempt: self._read(attempt, output) for attempt in causes or attempts}
+
+    def _add_failures(self, test: str, key: str, element: Element, attempts: dict[Element, Failure]) -> None:
+        case, failures = _parsed(element), list(attempts.values())
         final = self._final_failures.setdefault(test, [])
-        final += (each for each, attempt in zip(failures, causes, strict=False) if attempt.tag in _FINAL)
+        final += (
+            each
+            for attempt, each in attempts.items()
+            if attempt.tag in _FINAL and not _only_counts_subtests(attempt)
+        )
         if earlier := self._failed.get(test):
             failures = [earlier.failure, *earlier.further_failures, *failures]
         worst = worst_failure(failures)
         self._failed[test] = FailedTest(
             test,
             key,
-            replace(worst, device=_device(properties) or worst.device),
+            replace(worst, device=_device(_properties_of(element)) or worst.device),
             passed_on_retry=not (case.is_failure or case.is_error),
             further_failures=failures_unlike(worst, failures),
             in_one_attempt=if_several(final),
@@ -182,6 +198,18 @@ class _Reader:
             rootdir=rootdir,
             directory=rootdir if source.startswith(rootdir + "/") else ".",
         )
+
+
+def _parsed(element: Element) -> xunit2.TestCase:
+    return xunit2.TestCase.fromelem(element)  # type: ignore[no-untyped-call, no-any-return]
+
+
+def _properties_of(case: Element) -> dict[str, str]:
+    return {each.get("name", ""): each.get("value", "") for each in case.iter("property")}
+
+
+def _only_counts_subtests(attempt: Element) -> bool:
+    return bool(_COUNT_OF_SUBTESTS.fullmatch(attempt.get("message", "")))
 
 
 def _framework(root: Element, suite: Element, case: Element) -> Framework:

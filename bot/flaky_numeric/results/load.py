@@ -88,7 +88,7 @@ def _read_with_record(
     junit, recorded, problems = None, None, []
     record, record_name = path.with_suffix(SUFFIX), Path(source).with_suffix(SUFFIX).as_posix()
     try:
-        junit = read_junit(path, source, checkout, patterns)
+        junit = read_junit(path, source, checkout, patterns, has_record=os.path.isfile(record))  # noqa: PTH113
         problems += [(source, warning) for warning in junit.warnings]
     except FileNotFoundError:
         problems.append((source, "it was not written, so only its record was read"))

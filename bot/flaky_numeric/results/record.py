@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,7 @@ from flaky_numeric.model.results import HIDDEN_ATTEMPT, Change, FailedTest, Fail
 from flaky_numeric.probe.collector import NEAR_MISS
 from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results import events
-from flaky_numeric.results.checkout import Names, junit_names
+from flaky_numeric.results.checkout import Names, junit_names, without_group
 from flaky_numeric.results.comparisons import measurement_of
 from flaky_numeric.results.junit import STOPPED_EARLY, failures_unlike, if_several, worst_failure
 from flaky_numeric.results.messages import read_failure
@@ -28,7 +29,9 @@ class _Process:
     finished: bool = False
     stopped: bool = False
     failed_hooks: tuple[str, ...] = ()
-    running: str | None = None
+    running: events.Start | None = None
+    files_from: str | None = None
+    ids_in_junit: dict[str, str] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)
     tests: dict[str, float] = field(default_factory=dict)
     skipped: set[str] = field(default_factory=set)
@@ -40,22 +43,28 @@ class _Process:
     def add(self, event: events.Event) -> None:
         match event:
             case events.Session():
-                self.session = event
+                self.session, self.files_from = event, self.names.checkout.folder_at(event.files_from)
             case events.Import():
-                self.modules.append(self._id(event.module))
+                self.modules.append(self._id(event.module, event.file))
                 self._note(event.changes, self.modules[-1])
             case events.Start():
-                self.running = event.test
+                self.running = event
             case events.End():
                 self.running = None
-                self._end(self._id(event.test), event)
+                self._end(self._id(event.test, event.file), event)
             case events.Device():
                 self.device = event
             case events.Finish():
                 self.finished, self.stopped, self.failed_hooks = True, event.stopped, event.failed_hooks
 
-    def _id(self, nodeid: str) -> str:
-        return self.names.id_of(*junit_names(nodeid))
+    def _id(self, nodeid: str, file: str) -> str:
+        in_junit = self.names.id_of(*junit_names(nodeid))
+        if not (module := self.files_from and self.names.checkout.module_at(self.files_from, file)):
+            return in_junit
+        _, separator, name = nodeid.partition("::")
+        test = module + separator + without_group(name)
+        self.ids_in_junit[test] = in_junit
+        return test
 
     def _note(self, changes: Iterable[events.Changed], culprit: str) -> None:
         self.last_changes.update({change.name: change.by(culprit) for change in changes})
@@ -83,7 +92,7 @@ class _Process:
             failure = replace(failure, measurement=measurement_of(failure, end.comparisons))
         failure = replace(failure, seeds=failure.seeds or end.own_seeds)
         attempt = replace(
-            self._failed(end.test, failure),
+            self._failed(end, failure),
             random_state=end.random_state,
             further_failures=further,
             in_one_attempt=if_several(failures),
@@ -95,20 +104,27 @@ class _Process:
         self.failed[test] = _of_both_attempts(earlier, attempt) if earlier else attempt
         self.skipped.discard(test)
 
-    def _failed(self, nodeid: str, failure: Failure) -> FailedTest:
-        test = self._id(nodeid)
+    def _failed(self, event: events.Start | events.End, failure: Failure) -> FailedTest:
+        test = self._id(event.test, event.file)
         changes = tuple(change for change in self.last_changes.values() if change.by != test)
-        return FailedTest(test, "::".join(junit_names(nodeid)), failure, changes=changes)
+        return FailedTest(test, "::".join(junit_names(event.test)), failure, changes=changes)
+
+    def _folders(self) -> tuple[str, str]:
+        """Return pytest's rootdir, and where it was started."""
+        if self.session and self.files_from and self.ids_in_junit:
+            return self.names.checkout.folder_at(self.session.rootdir) or self.files_from, self.files_from
+        rootdir = self.names.rootdir or "."
+        directory = posixpath.normpath(
+            posixpath.join(rootdir, self.session.directory if self.session else ".")
+        )
+        return rootdir, "." if directory.startswith(("..", "/")) else directory
 
     def run(self, source: str) -> Run:
         if self.running and not self.finished:
             died = self._failed(self.running, DIED)
             self.tests[died.test], self.failed[died.test] = 0.0, died
         device = self.device.name if self.device else None
-        rootdir = self.names.rootdir or "."
-        directory = posixpath.normpath(
-            posixpath.join(rootdir, self.session.directory if self.session else ".")
-        )
+        rootdir, directory = self._folders()
         return Run(
             source=source,
             framework="pytest",
@@ -120,7 +136,7 @@ class _Process:
             runner_labels=self.session.runner_labels if self.session else (),
             leg=self.session.leg if self.session else "",
             rootdir=rootdir,
-            directory="." if directory.startswith(("..", "/")) else directory,
+            directory=directory,
             recorded=True,
             modules=tuple(self.modules),
             options=self.session.options if self.session else (),
@@ -131,6 +147,7 @@ class _Process:
             failed_hooks=self.failed_hooks,
             gpu_count=self.device.count if self.device else None,
             rootdir_in_repository=self.session.rootdir if self.session else None,
+            ids_in_junit=self.ids_in_junit,
         )
 
 
@@ -186,16 +203,20 @@ def _with_retries_elsewhere(run: Run, runs: Sequence[Run]) -> Run:
 def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
     """The record's runs with JUnit's failures. None if the two are not of the same session."""
     from_junit = {failed.test: failed for failed in junit.failures}
-    ran = {test for run in recorded for test in run.tests}
-    failed_for_good = {each.test for run in recorded for each in run.failures if not each.passed_on_retry}
+    in_junit = {test: run.ids_in_junit.get(test, test) for run in recorded for test in run.tests}
+    ran, failures = set(in_junit.values()), [failed for run in recorded for failed in run.failures]
+    failed_for_good = {in_junit[each.test] for each in failures if not each.passed_on_retry}
     if junit.complete and (ran - junit.tests.keys() or failed_for_good - from_junit.keys()):
         return None
     if ran & {test for test, failed in from_junit.items() if not failed.passed_on_retry} - failed_for_good:
         return None
+    # JUnit has merged the failures of tests that share a name.
+    sharing = Counter(in_junit[test] for test in {each.test for each in failures})
+    own = {name: failed for name, failed in from_junit.items() if sharing[name] == 1}
     runs = [
         replace(
             run,
-            failures=tuple(_together(from_junit.get(failed.test), failed) for failed in run.failures),
+            failures=tuple(_together(own.get(in_junit[failed.test]), failed) for failed in run.failures),
             device=run.device or junit.device,
             period=junit.period,
             complete=junit.complete and not run.warnings,
@@ -204,13 +225,12 @@ def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
     ]
     # Such as modules that could not be collected.
     if rest := {test: seconds for test, seconds in junit.tests.items() if test not in ran}:
-        failures = tuple(failed for failed in junit.failures if failed.test in rest)
         job = recorded[0]
         runs.append(
             replace(
                 junit,
                 tests=rest,
-                failures=failures,
+                failures=tuple(failed for failed in junit.failures if failed.test in rest),
                 warnings=(),
                 leg=job.leg,
                 runner_labels=job.runner_labels,

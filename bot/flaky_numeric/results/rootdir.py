@@ -13,6 +13,8 @@ MAX_FAILURES = 20
 
 def better_rootdir(runs: Sequence[Run], checkout: Checkout) -> str | None:
     """A rootdir that fits the record and the tracebacks better than the one that `runs` were read with."""
+    if any(run.ids_in_junit for run in runs):
+        return None
     failures = [failed for run in runs if run.framework == "pytest" for failed in run.failures]
     fits: dict[str, int] = defaultdict(int)
     for failed in failures[:MAX_FAILURES]:
@@ -34,10 +36,8 @@ def better_rootdir(runs: Sequence[Run], checkout: Checkout) -> str | None:
 def _traceback_fit(failure: Failure, module: str, checkout: Checkout) -> int:
     """How well a traceback fits a module: it may quote the module's line, and have its path."""
     frames = [frame for frame in failure.frames if frame.is_in(module)]
-    # A relative path is from where pytest was started, which is most often the project's root.
-    has_path = any(frame.path in (module, str(checkout.root / module)) for frame in frames)
     is_last = bool(frames) and frames[-1] == failure.frames[-1]
     line = (
         " ".join(linecache.getline(str(checkout.root / module), frames[-1].line).split()) if is_last else ""
     )
-    return has_path + 2 * bool(line and line in failure.statement)
+    return checkout.is_named_by(failure, module) + 2 * bool(line and line in failure.statement)

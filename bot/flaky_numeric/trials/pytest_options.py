@@ -65,11 +65,13 @@ def _with_values(arguments: Sequence[str], *flags: str) -> list[tuple[str, ...]]
 
 
 def rootdir_options(root: Path, rootdir: str, directory: str, modules: Sequence[str]) -> list[str]:
-    """pytest takes the configuration nearest to the files that it is given. CI's may lie further up."""
+    """Name the configuration that CI had. pytest would take the one nearest to the files that it is given."""
     top = PurePosixPath(rootdir)
     folders = {folder for module in modules for folder in PurePosixPath(module).parents}
     below = (folder for folder in folders if top in folder.parents)
-    has_rival = any((root / folder / name).is_file() for folder in below for name in (*_SECTIONS, "setup.py"))
+    has_rival = top not in folders or any(
+        (root / folder / name).is_file() for folder in below for name in (*_SECTIONS, "setup.py")
+    )
     if not has_rival and rootdir == directory:
         return []
     options = [f"--rootdir={os.path.relpath(rootdir, directory)}"]
