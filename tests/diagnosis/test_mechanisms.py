@@ -241,18 +241,14 @@ def test_other_conditions_than_cis_clear_nothing_unless_cis_own_error_came_again
     assert judged(noisy, recorded=True, conditions=IN_CI, **rerun).flaky
 
 
-@pytest.mark.parametrize(
-    ("recorded", "usual", "lowest", "flaky"),
-    [(True, 0.9, 0.5, True), (False, 0.9, 0.5, False), (True, 0.9, 0.7, False), (True, 0.9, 0.899, False)],
-    ids=["close", "no record", "far", "all alike"],
-)
-def test_an_unreproduced_miss_needs_a_record_and_close_noisy_reruns(recorded, usual, lowest, flaky):
+@pytest.mark.parametrize("recorded", [False, True])
+def test_an_unreproduced_miss_beyond_the_tail_of_the_reruns_is_not_flaky(recorded):
     def seldom_lower(process):
-        return lowest if next(turns) % 50 == 5 else usual - process.chance.uniform(0, usual - lowest) / 20
+        return 0.5 if next(turns) % 50 == 5 else 0.9 - process.chance.uniform(0, 0.02)
 
     turns = itertools.count()
     finding = judged(lambda process: 1.28 if process.in_ci else seldom_lower(process), recorded)
-    assert (finding.verdict, finding.flaky) == ("not-reproduced", flaky)
+    assert (finding.verdict, finding.flaky) == ("not-reproduced", False)
 
 
 def test_an_unreproduced_miss_in_the_tail_of_the_sweep_is_flaky():

@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy
+import pytest
 import torch
 
 from flaky_numeric.model.trials import Trial
@@ -35,3 +36,40 @@ def test_numpys_generator_is_taken_when_a_test_is_the_first_to_load_it(project):
     first = outcome_of(project.write({"test_a.py": test}), trial).attempts[0]
     again = outcome_of(project, replace(trial, random_states={first.test: first.random_state})).attempts[0]
     assert (again.failure.message, again.drew) == (first.failure.message, {"numpy"})
+
+
+OWN_GENERATORS = """
+    import os, numpy, pytest
+
+    @pytest.fixture(scope="module")
+    def wide():
+        return numpy.random.default_rng()
+
+    def test_first(wide):
+        pass
+
+    def test_draws(wide):
+        numpy.random.RandomState(0)
+        assert (numpy.random.default_rng().random(), numpy.random.RandomState().rand()) == ()
+
+    def test_forks():
+        reader, writer = os.pipe()
+        if not os.fork():
+            os.write(writer, numpy.random.default_rng().bytes(8))
+            os._exit(0)
+        assert os.read(reader, 8) != numpy.random.default_rng().bytes(8)
+    """
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_unseeded_generators_are_given_the_entropy_of_another_run(project, repeats):
+    test, project = "test_a.py::test_draws", project.write({"test_a.py": OWN_GENERATORS})
+    (first,) = outcome_of(project, Trial((test,), ("test_a.py::test_first",))).attempts
+    again = outcome_of(project, Trial((test,), random_states={test: first.random_state}, repeats=repeats))
+    assert [run.failure.message for run in again.attempts] == [first.failure.message] * repeats
+
+
+def test_a_fork_does_not_repeat_its_parents_entropy(project):
+    test = "test_a.py::test_forks"
+    trial = Trial((test,), random_states={test: {generators.ENTROPY: "1 2"}})
+    assert outcome_of(project.write({"test_a.py": OWN_GENERATORS}), trial).attempts[0].status == "passed"

@@ -87,6 +87,10 @@ class SoloBehaviour:
         seconds = min(attempt.seconds for attempt in (self.same_input_runs or self.alone).attempts)
         return max(3, min(MAX_REPEATS, int(SECONDS_FOR_REPEATS / max(seconds, 0.001))))
 
+    def has_entropy_in(self, state: RandomState) -> bool:
+        """Tell whether it makes unseeded generators of its own, and that state has their entropy."""
+        return ENTROPY in state and self._drew_when_repeated(ENTROPY)
+
     def moved(self, state: RandomState) -> bool:
         """Whether a generator that it draws from stands elsewhere than in its first run alone."""
         first = self.alone.attempts[0]

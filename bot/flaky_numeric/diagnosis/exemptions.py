@@ -4,19 +4,16 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 
-from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import (
     Leak,
     RandomInputs,
     Unknown,
-    Unreproduced,
 )
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.objections import Miss, Objection, accounts_for_ci, pollutes_itself
 from flaky_numeric.diagnosis.problems import Reason
 from flaky_numeric.diagnosis.samples import (
-    error_varies_materially,
     predecessors_of,
 )
 from flaky_numeric.diagnosis.stored_files import why_not_cold
@@ -27,8 +24,6 @@ from flaky_numeric.model.trials import Trial
 
 # One step of a coarse rounding, as a share of the largest value.
 MAX_ROUNDING_STEP = 0.25
-# How far a miss may lie above all the reruns' errors, in widths of their range.
-MAX_SHORTFALL = 1
 
 
 class Exemption(Enum):
@@ -43,7 +38,6 @@ class Exemption(Enum):
     HARD_CODED_VALUES = auto()
     ROUNDING_TIE = auto()
     NEAR_MISS_ELSEWHERE = auto()
-    CLOSE_IN_SAME_CONDITIONS = auto()
     EXACT_REPRODUCTION = auto()
 
 
@@ -172,16 +166,6 @@ def _is_a_near_miss_elsewhere(evidence: Evidence, miss: Miss) -> bool:
     return miss.severity == "near"
 
 
-def _is_close_in_cis_conditions(evidence: Evidence, miss: Miss) -> bool:
-    run, ratios = evidence.case.run, evidence.spread.ratios if evidence.spread else ()
-    least, most = min(ratios, default=0), max(ratios, default=0)
-    is_close = 0 < badness(miss.measurement) <= most + MAX_SHORTFALL * (most - least)
-    is_same = run.conditions is not None and not differences(evidence.case, evidence.ledger)
-    # Reruns that all give one error, and not CI's, show that something differs.
-    is_noisy = error_varies_materially(evidence.spread)
-    return isinstance(evidence.explanation, Unreproduced) and is_close and is_same and is_noisy
-
-
 def _gave_cis_error_on_cis_inputs(evidence: Evidence, miss: Miss) -> bool:
     return evidence.has_cis_error
 
@@ -208,7 +192,6 @@ EXEMPTIONS: Mapping[Exemption, tuple[Collection[Objection | None], Callable[[Evi
     ),
     Exemption.ROUNDING_TIE: ({Objection.SPARSE_MISS}, _is_a_rounding_tie),
     Exemption.NEAR_MISS_ELSEWHERE: ({Objection.OTHER_FAILURE}, _is_a_near_miss_elsewhere),
-    Exemption.CLOSE_IN_SAME_CONDITIONS: ({Objection.CI_MISS_UNEXPLAINED}, _is_close_in_cis_conditions),
     Exemption.EXACT_REPRODUCTION: ({Objection.CONDITIONS_DIFFER}, _gave_cis_error_on_cis_inputs),
 }
 """For each, the objections that it waives and where. `_WHOLE_MISS` leaves a failure out altogether."""

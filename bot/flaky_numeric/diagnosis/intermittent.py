@@ -87,7 +87,7 @@ def knows_cis_inputs(investigation: Investigation) -> bool:
 def from_random_state(investigation: Investigation, state: RandomState) -> Steps[Explanation | None]:
     """If a random state alone fails it, no test is to blame for having drawn numbers."""
     case, solo = investigation.case, investigation.solo
-    if not solo.draws or not solo.moved(state):
+    if not (solo.has_entropy_in(state) or (solo.draws and solo.moved(state))):
         return None
     restored = yield from investigation.run(
         Role.RANDOM_STATE, replace(investigation.alone, random_states={case.test: state})

@@ -48,7 +48,8 @@ def _on_cis_inputs(investigation: Investigation, noise: Explanation) -> Steps[Ex
     state = case.failed.random_state or {}
     # Its runs alone had CI's inputs, so no other seeds were asked to explain it.
     keeps_its_inputs = not solo.draws or (solo.is_seeded and bool(solo.own_seeds or not solo.moved(state)))
-    if keeps_its_inputs or case.failure.examples or not (is_decided and knows_cis_inputs(investigation)):
+    is_known = not keeps_its_inputs and knows_cis_inputs(investigation)
+    if case.failure.examples or not (is_decided and (is_known or solo.has_entropy_in(state))):
         return noise
     trial = replace(investigation.alone, random_states={case.test: state})
     own = next((sample for sample in ledger.samples(Role.RANDOM_STATE) if sample.trial == trial), None) or (
@@ -57,6 +58,9 @@ def _on_cis_inputs(investigation: Investigation, noise: Explanation) -> Steps[Ex
     if gives_cis_error(own, case) or (own.always_fails and error_in_ci(case) is None):
         ledger.controls[Control.CI_INPUTS] = PASSED
         return replace(noise, failing=own)
+    # Beside numpy's generators, it may have made others whose entropy no record has.
+    if not is_known:
+        return noise
     if not ledger.samples(Role.CI_ORDER) and (found := (yield from earlier_tests(investigation))):
         return found
     ledger.controls[Control.CI_INPUTS] = ControlResult(Status.FAILED) if own.runs else not_run(own.problem)

@@ -11,6 +11,7 @@ import struct
 import sys
 from typing import Any
 
+from . import entropy
 from .devices import has_dead_context, lacks_context
 
 # Raw states are cheap to take before every test; few are ever encoded.
@@ -18,7 +19,8 @@ RawState = dict[str, Any]
 
 # Beside the generators, an encoded state names the wider fixtures that were set up for its test.
 FIXTURES = "fixtures"
-# Stands among the generators that a test drew from, if it made an unseeded one of its own.
+# Stands among the generators that a test drew from, if it made an unseeded one of its own. In an encoded
+# state, it has what numpy took from the system.
 ENTROPY = "entropy"
 # And this, if an import made any of its own.
 OWN = "own"
@@ -175,6 +177,8 @@ def restore(encoded: dict[str, str]) -> None:
             random.setstate((version, tuple(words), spare))
         elif name == "numpy":
             importlib.import_module("numpy.random").set_state(tuple(json.loads(text)))
+        elif name == ENTROPY:
+            entropy.begin(text)
         elif name != FIXTURES:
             _restore_torch(name, base64.b64decode(text))
 

@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import sys
+import traceback
 from pathlib import Path, PurePosixPath
 from types import FrameType
 
@@ -61,3 +62,13 @@ def path_in_repository(path: Path) -> str:
     """The path from the top of the git repository that holds it, so that it is the same on every runner."""
     top = next((folder for folder in (path, *path.parents) if os.path.exists(folder / ".git")), None)  # noqa: PTH110
     return (path.relative_to(top) if top else path).as_posix()
+
+
+def is_importing_a_library() -> bool:
+    """torch imports sympy on the first `assert_close`, whose generators give the test no input."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        if is_project_code(frame.f_code.co_filename):
+            return False
+    return False

@@ -5,13 +5,13 @@ import functools
 import operator
 import random
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
+from . import entropy
 from .imports import Replacements
-from .layout import is_project_code, package_of
+from .layout import is_importing_a_library, package_of
 from .operands import library_of
 from .plan import SEEDS
 
@@ -92,8 +92,8 @@ class Seeding:
         if own is None:
             self.entropy_requests += 1
             return (self.entropy_requests * 7919 + self._stream + (self.seed or 0) * _STRIDE) % SEEDS
-        if type(own).__name__ == "SeedSequence" and isinstance(entropy := own.entropy, Integral):
-            return type(own)(self._moved(entropy), spawn_key=own.spawn_key)
+        if type(own).__name__ == "SeedSequence" and isinstance(own.entropy, Integral):
+            return type(own)(self._moved(own.entropy), spawn_key=own.spawn_key)
         if library_of(own) in ("jax", "jaxlib"):
             # Perhaps traced, as under `vmap`, so it has no value to note.
             self.own_seeds.append(0)
@@ -109,6 +109,9 @@ class Seeding:
         def moving(*args: Any, **kwargs: Any) -> Any:
             own = args[0] if args else kwargs.pop(keyword, None)
             seed = self._moved(own)
+            # Only numpy calls it `seed` and lets it be None.
+            if own is None and keyword == "seed" and self.seed is None and entropy.is_repeating():
+                seed = None
             # One seeding function calls others, as `torch.manual_seed` calls CUDA's.
             with self._unmoved():
                 return function(seed, *args[1:], **kwargs)
@@ -117,7 +120,7 @@ class Seeding:
 
     def _moving_method(self, method: Callable[..., Any], keyword: str = "seed") -> Callable[..., Any]:
         def moving(instance: object, *args: Any, **kwargs: Any) -> Any:
-            if _called_by_standard_library() or _is_importing_a_library():
+            if _called_by_standard_library() or is_importing_a_library():
                 return method(instance, *args, **kwargs)
             self.generators_made += not self._seeding_globals
             return self._moving(functools.partial(method, instance), keyword)(*args, **kwargs)
@@ -130,7 +133,7 @@ class Seeding:
 
         @functools.wraps(function)
         def making(*args: Any, **kwargs: Any) -> Any:
-            if _is_importing_a_library():
+            if is_importing_a_library():
                 return function(*args, **kwargs)
             self.generators_made += 1
             return moving(*args, **kwargs)
@@ -200,13 +203,3 @@ def _called_by_standard_library() -> bool:
     while frame.f_back and frame.f_globals.get("__name__") == "random":
         frame = frame.f_back
     return package_of(frame) in sys.stdlib_module_names
-
-
-def _is_importing_a_library() -> bool:
-    """torch imports sympy on the first `assert_close`, whose generators give the test no input."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
-            return True
-        if is_project_code(frame.f_code.co_filename):
-            return False
-    return False

@@ -13,6 +13,7 @@ from . import (
     assertions,
     collector,
     devices,
+    entropy,
     generators,
     gpu_settings,
     helper_imports,
@@ -39,6 +40,7 @@ def install_measuring(helpers: Callable[[], helper_imports.Helpers]) -> None:
         install_hook("the project's helpers", lambda: helper_imports.install(helpers()))
         patches.install()
         when_imported("numpy.random", generators.note_numpy_start)
+        when_imported("numpy.random", entropy.watch)
         when_imported("torch", generators.watch_cuda_start)
         when_imported("torch", gpu_settings.watch_setters)
 
@@ -139,6 +141,7 @@ class Watcher:
             self._end_abandoned_attempt(item)
         with contextlib.suppress(Exception):
             self.journal.write("start", test=self.name_of(item), **self._file_of(item))
+            entropy.begin()
             self.before(item)
             collector.active = collector.ComparisonCollector(str(item.path), self.is_examined(item))
             self._execution = Execution(collector.active, self.settings, generators.capture())
@@ -195,6 +198,7 @@ class Watcher:
         if failed or self.is_examined(item):
             random_state = generators.encode(generators.with_late_starters(execution.random_state))
             random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
+            random_state.update({generators.ENTROPY: taken} if (taken := entropy.encoded()) else {})
             facts = {"settings": execution.settings, "random_state": random_state, **facts}
             # Neither may cost the record its failure. A worker that could not be judged may have mattered.
             try:
