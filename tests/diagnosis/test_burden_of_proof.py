@@ -229,3 +229,21 @@ def test_a_near_miss_does_not_hide_an_exception_in_another_subtest(in_ci):
 
 def test_near_misses_in_two_subtests_are_still_noise():
     assert judged(lambda process: [noisy(process)] * 2).flaky
+
+
+@pytest.mark.parametrize("usual", [0.6, 0.97], ids=["passes alone", "fails alone"])
+def test_a_bug_on_rare_inputs_of_an_unseeded_generator_is_replayed_from_the_record(usual):
+    def behaviour(process):
+        generator = process.own_generator()
+        if process.in_ci:
+            rare.add(process.entropy)
+        return 1.2 if process.entropy in rare and not process.on_base else generator.gauss(usual, 0.12)
+
+    rare = set()
+    finding = judged(behaviour, recorded=True)
+    assert not finding.flaky and finding.introduced is not False
+
+
+def test_an_old_flake_on_an_unseeded_generator_is_cleared():
+    finding = judged(lambda process: process.own_generator().gauss(0.84, 0.1), recorded=True)
+    assert (finding.verdict, finding.flaky, finding.introduced) == ("seed-sensitive", True, False)

@@ -110,6 +110,12 @@ def test_a_change_that_exposes_an_old_leak_brings_the_failure(fields):
     assert "its own order" in notes(finding)
 
 
+def test_a_library_that_reorders_the_parameters_brings_the_failure():
+    fast, exact = "test_a.py::test_sum[fast]", "test_a.py::test_sum[exact]"
+    finding = Suite({fast: sets(DTYPE, "float16"), exact: victim}, base_order=(exact, fast)).triage()[exact]
+    assert ruling(finding) == ("leaked-state", True, True)
+
+
 def test_a_change_that_removes_a_needed_predecessor_brings_the_failure():
     tests = {LEAKS: sets(DTYPE, "float64"), TEST: lambda process: 0.1 if process.settings else 50}
     assert Suite(tests, removed=(LEAKS,)).triage()[TEST].introduced
@@ -228,23 +234,15 @@ def test_a_seeded_test_that_only_the_base_passes_is_the_changes_without_a_sweep_
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_sweep_does_not_excuse_an_unlucky_seed_that_the_change_sets(seed):
+@pytest.mark.parametrize("side", ["on_base", "has_old_tests"], ids=["library", "conftest"])
+def test_a_sweep_does_not_excuse_an_unlucky_seed_that_the_change_sets(side, seed):
     def behaviour(process):
-        if not process.on_base:
+        if not getattr(process, side):
             process.seed(1)
         return process.draw().gauss(0.93, 0.1)
 
-    assert Suite({TEST: behaviour}, seed=seed).triage()[TEST].introduced is not False
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_a_library_that_is_no_worse_does_not_excuse_an_unlucky_seed_that_a_conftest_gains(seed):
-    def behaviour(process):
-        if not process.has_old_tests:
-            process.seed(1)
-        return process.draw().gauss(0.93, 0.1)
-
-    assert Suite({TEST: behaviour}, seed=seed, edits_tests=True).triage()[TEST].introduced is not False
+    suite = Suite({TEST: behaviour}, seed=seed, edits_tests=side == "has_old_tests")
+    assert suite.triage()[TEST].introduced is not False
 
 
 class WithCisFacts(Suite):
@@ -281,17 +279,70 @@ def test_reruns_without_cis_worker_or_parameters_clear_nothing(in_ci, said):
     assert said in notes(finding)
 
 
-@pytest.mark.parametrize("in_the_tests", [False, True])
-@pytest.mark.parametrize(("is_fixed", "introduced"), [(True, None), (False, False)])
-def test_a_sweep_alone_does_not_clear_a_new_seed_for_part_of_the_inputs(in_the_tests, is_fixed, introduced):
-    def behaviour(process):
-        is_old = process.has_old_tests if in_the_tests else process.on_base
-        error = process.draw().gauss(0.84, 0.1) + (0 if is_old else 1e-3)
-        if not is_old:
-            process.seed(LUCKY_SEED if is_fixed else process.chance.getrandbits(30))
-        return error
+GOOD_SEED, BAD_SEED = 1, 2
 
-    assert Suite({TEST: behaviour}, edits_tests=in_the_tests).triage()[TEST].introduced is introduced
+
+def partly_seeded(seed_of):
+    """Make a test whose error has an unseeded part, and a part from the seed that `seed_of` gives, if any."""
+
+    def behaviour(process):
+        unseeded, seed = process.own_generator().gauss(0.8, 0.04), seed_of(process)
+        if seed is not None:
+            process.seed(seed)
+        drawn = process.draw().gauss(0, 0.1)
+        own = {GOOD_SEED: -0.05, BAD_SEED: 0.2} if process.forced_seed is None else {}
+        return unseeded + own.get(seed, drawn)
+
+    return behaviour
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize("side", ["on_base", "has_old_tests"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(GOOD_SEED, None), (None, BAD_SEED), (GOOD_SEED, BAD_SEED)],
+    ids=["lost", "gained", "moved"],
+)
+def test_a_sweep_does_not_clear_another_seed_for_part_of_the_inputs(old, new, side, recorded):
+    behaviour = partly_seeded(lambda process: old if getattr(process, side) else new)
+    finding = Suite({TEST: behaviour}, edits_tests=side == "has_old_tests").triage(recorded)[TEST]
+    assert finding.introduced and "own seeds" in notes(finding)
+
+
+def test_other_numbers_from_the_same_seed_are_compared_under_that_seed():
+    def behaviour(process):
+        process.seed(LUCKY_SEED)
+        drawn = [process.draw().gauss(0, 0.1) for _ in range(2)][process.on_base]
+        own = -0.05 if process.on_base else 0.2
+        return process.own_generator().gauss(0.8, 0.04) + (own if process.forced_seed is None else drawn)
+
+    assert Suite({TEST: behaviour}).triage()[TEST].introduced
+
+
+def test_a_new_seed_that_does_no_harm_is_cleared_if_there_is_time_to_show_it():
+    def behaviour(process):
+        error = process.own_generator().gauss(0.84, 0.1)
+        if not process.on_base:
+            process.seed(LUCKY_SEED)
+        return error + process.draw().random() / 1000
+
+    assert Suite({TEST: behaviour}).triage()[TEST].introduced is False
+    suite = BreaksOnBase({TEST: behaviour})
+    suite.breaks = lambda trial: not trial.seeds
+    finding = suite.triage()[TEST]
+    assert finding.introduced is None and "overrode" in notes(finding)
+
+
+def test_a_seed_from_the_clock_costs_no_further_processes():
+    def behaviour(process):
+        error = process.own_generator().gauss(0.84, 0.1)
+        if not process.on_base:
+            process.seed(process.chance.getrandbits(30))
+        return error + process.draw().random() / 1000
+
+    suite = Suite({TEST: behaviour})
+    assert suite.triage()[TEST].introduced is False
+    assert all(trial.seeds for trial in suite.trials if trial.revision is Revision.BASE)
 
 
 def test_a_sweep_that_draws_other_parameters_than_cis_clears_nothing():
@@ -308,22 +359,12 @@ def test_cis_error_in_other_conditions_vouches_for_no_later_check(has_later_chec
     assert ("xdist" in notes(suite.triage(recorded=True)[TEST])) is has_later_checks
 
 
-def test_a_new_seed_may_have_the_number_of_an_old_one():
-    def behaviour(process):
-        error = process.draw().gauss(0.84, 0.1)
-        for _ in range(1 if process.on_base else 2):
-            process.seed(LUCKY_SEED)
-        return error
-
-    assert Suite({TEST: behaviour}).triage()[TEST].introduced is None
-
-
 @pytest.mark.parametrize("on_base", [(), (7,)])
 @pytest.mark.parametrize(
-    ("in_test", "on_import", "introduced"),
-    [("entropy", "own", False), ("numpy", "own", None), ("entropy", "numpy", None)],
+    ("in_test", "on_import", "can_reach"),
+    [("entropy", "own", False), ("numpy", "own", True), ("entropy", "numpy", True)],
 )
-def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(in_test, on_import, introduced, on_base):
+def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(in_test, on_import, can_reach, on_base):
     class SeedsOnImport(Suite):
         def run(self, trial, case, timeout):
             outcome = super().run(trial, case, timeout)
@@ -333,7 +374,11 @@ def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(in_test, on_i
                 outcome, attempts=runs, seeds_on_import=seeds, drew_on_import=frozenset([on_import])
             )
 
-    assert SeedsOnImport({TEST: seeded_if(lambda _: False)}).triage()[TEST].introduced is introduced
+    def behaviour(process):
+        is_under_new_seed = not process.on_base and process.forced_seed is None
+        return process.draw().gauss(0.84, 0.1) + 0.15 * is_under_new_seed
+
+    assert SeedsOnImport({TEST: behaviour}).triage()[TEST].introduced is can_reach
 
 
 def test_a_change_of_prose_does_not_make_an_unseen_later_check_harmless():

@@ -15,6 +15,7 @@ from flaky_numeric.model.results import Change, Conditions, FailedTest, Failure,
 from flaky_numeric.model.state import LeftState
 from flaky_numeric.model.traces import Traced
 from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, StoredFile, Trial
+from flaky_numeric.probe.listing import orders_by_module
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.junit import if_several
 from flaky_numeric.results.load import cases_of
@@ -72,6 +73,9 @@ class Process:
     gpus: int = 1
     choices: dict = field(default_factory=dict)
     started_child: bool = False
+    entropy: str | None = None
+    """What its own unseeded generator is to be given."""
+    took_entropy: bool = False
 
     def seed(self, seed):
         self.own_seeds += (seed,)
@@ -81,6 +85,10 @@ class Process:
         generator, self.drew = random.Random(self.stream), True
         self.stream = str(generator.random())
         return generator
+
+    def own_generator(self):
+        self.entropy, self.took_entropy = self.entropy or str(self.chance.random()), True
+        return random.Random(self.entropy)
 
     def tuned(self):
         """A coin that each process tosses once."""
@@ -291,6 +299,8 @@ class Suite:
                     victim, trial.random_states.get(victim, {}).get("torch", process.stream)
                 )
                 process.forced_seed, process.stream = seed, start if seed is None else f"sweep {seed}"
+                given = trial.random_states.get(victim, {}).get("entropy")
+                process.entropy = given if seed is None else f"sweep {seed}"
                 attempts.append(
                     self._perform(victim, process)[0] if victim in exists else Attempt(victim, "missing")
                 )
@@ -317,6 +327,7 @@ class Suite:
             has_edited_tests=not is_change and (self.edits_tests or bool(self.new)),
             edited_test_files=frozenset(() if is_change else self.edited_files),
             removed_test_modules=frozenset(() if is_change else self._removed_modules),
+            orders=orders_by_module(test for test in order if test in exists and module_of(test) in modules),
             listed=tuple(test for test in order if trial.lists_tests and test in exists and "::" in test),
         )
 
@@ -380,7 +391,7 @@ class Suite:
 
     def _perform(self, member, process):
         before, process.drew, process.own_seeds = dict(process.settings), False, ()
-        process.allocations = ()
+        process.allocations, process.took_entropy = (), False
         attempt = Attempt(
             member,
             "passed",
@@ -393,6 +404,7 @@ class Suite:
             result = self.tests.get(member, passes)(process)
         except Skip:
             return replace(attempt, status="skipped", detail="needs a GPU"), []
+        entropy, process.entropy = {"entropy": process.entropy} if process.took_entropy else {}, None
         judged = list(map(_judged, result if isinstance(result, list) else [result]))
         failing = [index for index, (failure, _) in enumerate(judged) if failure]
         further = list(judged)
@@ -413,9 +425,9 @@ class Suite:
             ),
             changed={name: process.settings.get(name) for name in names},
             own_seeds=process.own_seeds,
-            seedings=len(process.own_seeds),
             draws=process.stream if process.drew else "",
-            drew=frozenset(["torch"] if process.drew else []),
+            drew=frozenset(["torch"] if process.drew else []).union(entropy),
+            random_state=attempt.random_state | entropy,
             allocations=tuple(dict.fromkeys(process.allocations)),
             has_unswept_randomness=process.started_child,
             traced=process.traced if process.trace else Traced(),

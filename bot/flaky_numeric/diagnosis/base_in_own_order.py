@@ -1,5 +1,6 @@
 """The base fails in CI's order. Is that its own order? The change may move or remove earlier tests."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
@@ -29,6 +30,7 @@ def may_have_another_order(investigation: Investigation, evidence: Evidence) -> 
         _removed(investigation)
         or edited.intersection(evidence.case.modules)
         or "conftest.py" in map(basename, edited)
+        or _collects_other_tests(investigation)
     )
     return bool(edits_the_order) and (
         isinstance(explanation, OrderDependence) or may_pass_in_another_order(explanation)
@@ -92,6 +94,15 @@ def _listing(
 
 def _edited(investigation: Investigation) -> set[str]:
     return {path for entry in investigation.ledger for path in entry.sample.outcome.edited_test_files}
+
+
+def _collects_other_tests(investigation: Investigation) -> bool:
+    """Tell whether a module has other tests or another order on the base, as from a list in the library."""
+    seen: dict[Revision, dict[str, int]] = defaultdict(dict)
+    for entry in investigation.ledger:
+        seen[entry.sample.trial.revision].update(entry.sample.outcome.orders)
+    ours = seen[Revision.CHANGE]
+    return any(ours.get(module, order) != order for module, order in seen[Revision.BASE].items())
 
 
 def _removed(investigation: Investigation) -> list[str]:

@@ -40,6 +40,7 @@ PROCESSES = 5
 # On one input, a smaller rise than this may be only another order of rounding.
 CLEARLY_WORSE = 1.1
 TELLING_SEEDS = 10
+_SEED_OVERRIDDEN = Problem(Reason.SEED_OVERRIDDEN)
 
 
 def compare_with_base(investigation: Investigation, explanation: Explanation) -> Steps[Baseline]:
@@ -78,7 +79,7 @@ def _all_comparisons(plain: "_Comparison") -> Steps[Baseline]:
     has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
     if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
         crossed = yield from replace(plain, base=Revision.BASE_LIBRARY).run()
-        has_new_seed = plain.may_have_gained_a_seed() or baseline.problem == Problem(Reason.SETS_A_NEW_SEED)
+        has_new_seed = plain.may_have_gained_a_seed() or baseline.problem == _SEED_OVERRIDDEN
         is_old = own_inputs.base_fails_by_itself(investigation.ledger) and not has_new_seed
         baseline = _crossed(baseline, crossed, is_old)
     if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
@@ -163,8 +164,14 @@ def _crossed(plain: Baseline, crossed: Baseline, is_old_failure: bool) -> Baseli
     if not is_answered or (is_open and crossed.clears):
         return plain
     lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
-    known = replace(crossed, is_new_test=plain.is_new_test, has_fixed_inputs=plain.has_fixed_inputs)
-    return replace(known, is_crossed=True, lacks_failure=lacks_failure)
+    return replace(
+        crossed,
+        is_crossed=True,
+        lacks_failure=lacks_failure,
+        is_new_test=plain.is_new_test,
+        has_fixed_inputs=plain.has_fixed_inputs,
+        is_under_own_seeds=plain.is_under_own_seeds,
+    )
 
 
 def _left_by_a_failure(investigation: Investigation, explanation: Explanation) -> Sample | None:
@@ -195,12 +202,25 @@ class _Comparison:
             return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
         if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
             return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
-        if baseline.clears and own_inputs.sweep_hid_a_new_seed(investigation, self.explanation, baseline):
-            return Baseline(BaseResult.UNDECIDED, Problem(Reason.SETS_A_NEW_SEED), series=baseline.series)
-        if baseline.clears and own_inputs.may_have_lost_its_seed(investigation, self.explanation, baseline):
+        rests_on_sweep = baseline.clears or baseline.problem == Problem(Reason.ONLY_CIS_INPUTS_DIFFER)
+        return (yield from self._under_own_seeds(baseline)) if rests_on_sweep else baseline
+
+    def _under_own_seeds(self, swept: Baseline) -> Steps[Baseline]:
+        """Check a sweep's answer in processes that seed themselves, as CI's do."""
+        investigation, explanation, steady = self.investigation, self.explanation, None
+        if own_inputs.may_have_lost_its_seed(investigation, explanation, swept):
             alone = replace(investigation.alone, revision=self.base, cold=self.cold)
-            return (yield from own_inputs.checked_unseeded(investigation, alone, PROCESSES)) or baseline
-        return baseline
+            steady = yield from own_inputs.base_on_own_inputs(investigation, alone, PROCESSES)
+        if (steady and steady.accuses) or not own_inputs.sweep_overrode_a_seed(
+            investigation, explanation, swept
+        ):
+            return steady or swept
+        own = yield from self._over_series(Series(investigation.alone, over_seeds=False, per_process=True))
+        if own.accuses:
+            return replace(own, lacks_failure=True, is_under_own_seeds=True)
+        if own.clears:
+            return swept
+        return steady or Baseline(BaseResult.UNDECIDED, _SEED_OVERRIDDEN, series=swept.series)
 
     def _is_contaminated(self) -> bool:
         """Tell whether any run may have used the change's code, which can make the base fail but not pass."""

@@ -36,6 +36,8 @@ class Baseline:
     """Whether it does so after the tests that its own CI would run first."""
     has_fixed_inputs: bool = False
     """Whether it does so on inputs that a seed fixes there, and that vary on the change."""
+    is_under_own_seeds: bool = False
+    """Whether it does so only where each side keeps the seeds that it sets."""
     is_new_test: bool = False
     is_crossed: bool = False
     """Whether `result` is from running the change's tests on the base's library."""

@@ -16,7 +16,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, fingerprint
-from flaky_numeric.model.trials import Attempt, Revision, Trial
+from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.probe.generators import ENTROPY, OWN
 
 # Where the change's runs have so many different errors in every ten, five equal ones are no chance.
@@ -39,29 +39,26 @@ def may_have_gained_a_seed(ledger: Ledger, cause: Explanation, base: Revision, c
     return any(sample.always_passes for sample in on_base)
 
 
-def sweep_hid_a_new_seed(investigation: Investigation, cause: Explanation, base: Baseline) -> bool:
-    """Tell whether only a sweep has compared the sides, and overrode a fixed seed that the base lacks."""
-    ledger = investigation.ledger
-    if cause.failing or investigation.solo.is_seeded or not (its := ledger.runs_of(base.series)):
+def sweep_overrode_a_seed(investigation: Investigation, cause: Explanation, base: Baseline) -> bool:
+    """Tell whether a seed fixes only a part of the inputs, and may give the sides other rates of failure."""
+    if isinstance(cause, OrderDependence | HashSeed) or investigation.solo.is_seeded:
         return False
-    swept = [entry.sample for entry in ledger.on_change if entry.sample.trial.seeds]
-    drawn = {name for each in swept for run in each.runs for name in run.drew | each.outcome.drew_on_import}
-    # A seed on import reaches the test through a global generator, or else shows in its results.
-    with_imports = bool(drawn - {ENTROPY, OWN}) or not base.is_identical
-    ours = [_seeding_of(run, sample, with_imports) for sample in swept for run in sample.runs]
-    on_base = [_seeding_of(run, its, with_imports) for run in its.runs]
-    # One that is made from the clock differs between runs, and so fixes nothing.
-    if not (ours and (fixed := set.intersection(*(seeds for seeds, _ in ours)))):
+    if not (sides := investigation.ledger.sides_of(base.series)):
         return False
-    fewest_calls = min(calls for _, calls in ours)
-    has_new_number = bool(fixed.difference(*(seeds for seeds, _ in on_base)))
-    return has_new_number or all(fewest_calls > calls for _, calls in on_base)
+    ours, its = sides
+    swept = (entry.sample for entry in investigation.ledger.on_change if entry.sample.trial.seeds)
+    # A seed that is made from the clock differs between runs, and so fixes nothing.
+    on_import = {sample.outcome.seeds_on_import for sample in swept}
+    differs_on_import = len(on_import) == 1 and its.outcome.seeds_on_import not in on_import
+    if not base.is_identical:
+        return differs_on_import or any(map(_sets_a_fixed_seed, sides))
+    # Only a seed of a global generator can be overridden without a trace in the results.
+    drawn = ours.outcome.drew_on_import.union(*(run.drew for run in ours.runs))
+    return differs_on_import and bool(drawn - {ENTROPY, OWN})
 
 
-def _seeding_of(run: Attempt, sample: Sample, with_imports: bool) -> tuple[set[int], int]:
-    """Return the seeds that the project set for that run, and how often it set one."""
-    on_import = sample.outcome.seeds_on_import if with_imports else ()
-    return {*run.own_seeds, *on_import}, run.seedings + len(on_import)
+def _sets_a_fixed_seed(sample: Sample) -> bool:
+    return bool(set(sample.runs[0].own_seeds).intersection(*(run.own_seeds for run in sample.runs)))
 
 
 def base_fails_by_itself(ledger: Ledger) -> bool:
@@ -87,7 +84,7 @@ def may_have_lost_its_seed(investigation: Investigation, explanation: Explanatio
     return any(its_seeds) and not (base.is_identical and our_seeds == its_seeds)
 
 
-def checked_unseeded(investigation: Investigation, alone: Trial, processes: int) -> Steps[Baseline | None]:
+def base_on_own_inputs(investigation: Investigation, alone: Trial, processes: int) -> Steps[Baseline | None]:
     """Run the base with no seed or state of ours. Return None if it fails or varies, as the change does."""
     trial = replace(alone, notes_draws=True)
     runs = yield from investigation.run(Role.REPLAY, trial)

@@ -46,7 +46,7 @@ class Reason(Enum):
     INPUTS_MAY_DIFFER = auto()
     INPUTS_MAY_FOLLOW_FOLDER = auto()
     MAY_HAVE_LOST_ITS_SEED = auto()
-    SETS_A_NEW_SEED = auto()
+    SEED_OVERRIDDEN = auto()
     ONLY_CIS_INPUTS_DIFFER = auto()
     ONLY_EXAMPLE_DIFFERS = auto()
     STORED_FILES_DIFFER = auto()

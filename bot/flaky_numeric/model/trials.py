@@ -167,8 +167,6 @@ class Attempt:
     seed: int | None = None
     own_seeds: tuple[int, ...] = ()
     """The seeds that the test itself set. Known only where it was repeated or given a seed."""
-    seedings: int = 0
-    """How often its own process set one."""
     settings: Settings = field(default_factory=dict)
     random_state: RandomState = field(default_factory=dict)
     """With `settings`, how things stood when it began."""
@@ -231,6 +229,8 @@ class Outcome:
     """Under a seed: those that the project set before any test ran."""
     listed: tuple[str, ...] = ()
     """If the trial asks: the tests that CI's options select from its modules, in pytest's order."""
+    orders: Mapping[str, int] = field(default_factory=dict)
+    """For each module that it collected: a checksum of the tests' ids, in pytest's order."""
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
     own_commands: Mapping[str, str] = field(default_factory=dict)

@@ -1,6 +1,8 @@
 """Journals which tests a command line chooses, for a scan."""
 
 import os
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,15 @@ def id_from(root: str, node: pytest.Item | pytest.Collector) -> str:
     """Its node id, with the path taken from the project's root instead of pytest's."""
     _, separator, name = node.nodeid.partition("::")
     return os.path.relpath(node.path, root).replace(os.sep, "/") + separator + name
+
+
+def orders_by_module(tests: Iterable[str]) -> dict[str, int]:
+    """Return for each module a checksum of its tests' ids, in their order."""
+    orders: dict[str, int] = {}
+    for test in tests:
+        module = test.partition("::")[0]
+        orders[module] = zlib.crc32(test.encode(errors="replace"), orders.get(module, 0))
+    return orders
 
 
 class Lister:

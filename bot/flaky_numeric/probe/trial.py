@@ -18,7 +18,7 @@ from . import compiled, examples, generators, isolation, settings, tracebacks, u
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_only_named_like_a_test
-from .listing import Lister
+from .listing import Lister, orders_by_module
 from .locator import Locator
 from .memory import MemoryFill
 from .plan import TRIAL_VARIABLE, Plan, read_plan
@@ -156,7 +156,8 @@ class TrialPlugin(TrialWatcher):
         if self._project_imports:
             self._project_imports.check_configuration()
         super().pytest_collection_finish()
-        self._after_imports["listed"] = self._listed
+        self._after_imports["listed"] = self._listed if self.plan.lists_tests else []
+        self._after_imports["orders"] = orders_by_module(self._listed)
         if self._seeding:
             self._after_imports["seeds_on_import"] = list(self._seeding.own_seeds)
             self.drew_on_import += [generators.OWN] if self._seeding.generators_made else []
@@ -170,7 +171,7 @@ class TrialPlugin(TrialWatcher):
         collected = {self.name_of(item): item for item in items}
         # The other plugins still get their turn: they add markers, such as skips.
         yield
-        self._listed = list(map(self.name_of, items)) if self.plan.lists_tests else []
+        self._listed = list(map(self.name_of, items))
         earlier = [name for name in _chosen(self.plan.predecessors, collected) if name not in self.victims]
         items[:] = [collected[name] for name in (*earlier, *self.plan.victims) if name in collected]
 
@@ -286,7 +287,6 @@ class TrialPlugin(TrialWatcher):
             facts["drew"] += [generators.ENTROPY] if self._seeding.entropy_requests else []
             execution.seconds, self._renewal_seconds = execution.seconds + self._renewal_seconds, 0.0
             facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
-            facts["seedings"] = len(self._seeding.own_seeds)
             # The seed says it all, and a long sweep would carry megabytes of state.
             facts.update({} if self._seed is None else {"random_state": {}})
             facts["module_drew"] = self.relative(item.path) in self._redrawing_modules

@@ -126,9 +126,9 @@ REASONS = {
         "The base fails only on inputs that the reruns gave it, and passes on its own. "
         "This change may have removed or broken the test's seeding."
     ),
-    Reason.SETS_A_NEW_SEED: (
-        "This change sets a seed that the base does not, and the comparison overrode it. "
-        "Under that seed, the test may fail more often than on the base."
+    Reason.SEED_OVERRIDDEN: (
+        "The project seeds a part of this test's inputs, and the comparison over seeds overrode that. "
+        "With the project's own seeds, the runs did not show that this change is no worse."
     ),
     Reason.INPUTS_MAY_FOLLOW_FOLDER: (
         "The base does better, but on other inputs. A copy of this change in another folder did not repeat "
@@ -312,6 +312,11 @@ def _on_the_comparison(base: Baseline) -> Iterator[Prose]:
         yield (
             "The base passes in its own order of tests. "
             "This change moves, removes or skips a test that comes before this one."
+        )
+    if base.is_under_own_seeds:
+        yield (
+            "The base does better only with the project's own seeds. "
+            "Look for a seed that this change adds, removes or uses for other numbers."
         )
     if base.has_fixed_inputs:
         yield (

@@ -83,7 +83,6 @@ class End(_Event, frozen=True):
     draws: str = ""
     seed: int | None = None
     own_seeds: tuple[int, ...] = ()
-    seedings: int = 0
     has_unswept_randomness: bool = False
     allocations: tuple[Location, ...] = ()
     traced: Traced = Traced()
@@ -142,6 +141,7 @@ class Finish(_Event, frozen=True):
     drew_on_import: frozenset[str] = frozenset()
     seeds_on_import: tuple[int, ...] = ()
     listed: tuple[str, ...] = ()
+    orders: Mapping[str, int] = {}
     import_seconds: float = 0.0
     """Those of the conftests and the test modules, with all that they import apart from torch."""
     test_seconds: float = 0.0

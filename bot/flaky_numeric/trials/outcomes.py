@@ -93,6 +93,7 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         drew_on_import=finish.drew_on_import if finish else frozenset(),
         seeds_on_import=finish.seeds_on_import if finish else (),
         listed=finish.listed if finish else (),
+        orders=finish.orders if finish else {},
         failed_hooks=finish.failed_hooks if finish else (),
     )
 
@@ -114,7 +115,6 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         seconds=end.seconds,
         seed=end.seed,
         own_seeds=end.own_seeds,
-        seedings=end.seedings,
         settings=end.settings,
         random_state=end.random_state,
         parameters=end.parameters,
