@@ -19,7 +19,7 @@ from flaky_numeric.trials.ci_files import chooses_software
 from flaky_numeric.trials.copying import Allowance
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.untracked import copy_untracked
+from flaky_numeric.trials.untracked import copy_untracked, is_prose
 from flaky_numeric.trials.worktree import Base
 from support import projects
 from support.running import outcome_of
@@ -503,3 +503,9 @@ def test_a_committed_file_behind_a_committed_link_is_not_stored(project):
     (project.root / "linked").symlink_to("helpers")
     project.commit({**RED, "helpers/scale.py": "", "test_a.py": f"import linked.scale\n{TEST}"})
     assert result(on_base(project.commit({"other.py": ""}))) == ("failed", [])
+
+
+def test_a_picture_among_the_tests_is_no_prose():
+    assert (
+        is_prose("docs/plot.png") and is_prose("tests/README.md") and not is_prose("tests/data/expected.png")
+    )

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from flaky_numeric.git import changed_files, unadded_modules, untracked, untracked_folders
 from flaky_numeric.probe.journal import SUFFIX
+from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.copying import Allowance, own_path, redirect_links
 
 # A data set may have millions, and no one folder gets more than a tenth.
@@ -30,7 +31,8 @@ _CODE = (*_BINARIES, "*.py", "*.o", "*.a")
 _METADATA = "*.egg-info"
 _NEUTRAL = (".hypothesis", _METADATA, "_version.py", "version.py")
 _RESULTS = ("*.xml", f"*{SUFFIX}", "*.md", ".coverage*")
-_PROSE = (".md", ".mdx", ".rst", ".adoc", ".png", ".jpg", ".gif", ".svg", ".pdf")
+_PROSE = (".md", ".mdx", ".rst", ".adoc")
+_PICTURES = (".png", ".jpg", ".gif", ".svg", ".pdf")
 _PROSE_NAMES = (
     "README",
     "LICENSE",
@@ -50,6 +52,9 @@ def is_code(path: str) -> bool:
 
 def is_prose(name: str) -> bool:
     path = PurePosixPath(name)
+    if path.suffix.lower() in _PICTURES:
+        # Among the tests, it may be an input or an expected result.
+        return not is_test_code(name)
     return path.suffix.lower() in _PROSE or path.name.removesuffix(".txt") in _PROSE_NAMES
 
 
