@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.model.results import Conditions
 from flaky_numeric.model.trials import Attempt, Outcome, Revision
 from support.history import SimulatedHistory
 from support.simulation import Suite, bystanders, passes, sets
@@ -386,3 +387,20 @@ def test_a_change_of_prose_does_not_make_an_unseen_later_check_harmless():
     suite = WithCisFacts({TEST: seeded_if(lambda _: False)}, **fields)
     suite.in_ci = {"needs_its_worker": True}
     assert suite.triage(recorded=True)[TEST].flaky is False
+
+
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_hash_seed_that_ci_pins_is_compared_too(is_moved):
+    class Pinned(Suite):
+        def _process(self, **fields):
+            is_unset = fields.get("in_ci") or self.trials[-1].hash_seed is None
+            return super()._process(**fields | ({"hash_seed": 0} if is_unset else {}))
+
+    def behaviour(process):
+        is_unlucky = process.hash_seed % 3 == 1 or (
+            process.hash_seed == 0 and not (is_moved and process.on_base)
+        )
+        return 1.1 if is_unlucky else 0.8
+
+    pinned = Conditions(variables={"PYTHONHASHSEED": "0"})
+    assert Pinned({TEST: behaviour}, rerun_conditions=pinned).triage()[TEST].introduced is is_moved

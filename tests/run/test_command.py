@@ -316,9 +316,10 @@ def test_the_command_has_the_files_that_the_shell_opened_for_it(project):
     assert (project.root / "log").read_text() == "begun\n"
 
 
-def test_no_hook_sees_the_path_of_our_junit_file(project):
+def test_no_hook_or_test_sees_the_path_of_our_junit_file(project):
     conftest = "import pytest\n@pytest.hookimpl(trylast=True)\ndef pytest_configure(config):\n"
-    project.write({**PASSING, "conftest.py": conftest + "    assert not config.option.xmlpath\n"})
+    project.write({"conftest.py": conftest + "    assert not config.option.xmlpath\n"})
+    project.write({"test_a.py": "def test_a(pytestconfig): assert not pytestconfig.option.xmlpath"})
     assert (project.run(*RUN, "--", *PYTEST).returncode, project.report["tests"]) == (0, 1)
 
 
@@ -416,11 +417,6 @@ def test_what_the_command_leaves_running_goes_on(project):
     project.write({"go": ""})
     project.run("timeout", "10", "sh", "-c", "while [ ! -e written ]; do sleep 0.05; done")
     assert (project.root / "written").exists()
-
-
-def test_the_project_does_not_see_the_path_of_our_junit_file(project):
-    project.write({"test_a.py": "def test_a(pytestconfig): assert not pytestconfig.option.xmlpath"})
-    assert (project.run(*RUN, "--", *PYTEST).returncode, project.report["tests"]) == (0, 1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows the variables of other processes")

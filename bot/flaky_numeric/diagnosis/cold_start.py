@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from statistics import fmean, pvariance
 
-from flaky_numeric.diagnosis.baseline import PROCESSES
+from flaky_numeric.diagnosis.both_sides import PROCESSES
 from flaky_numeric.diagnosis.comparison import has_larger_error, is_identical, level
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence

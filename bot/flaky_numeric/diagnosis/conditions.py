@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from flaky_numeric.diagnosis.ledger import Ledger, Role
 from flaky_numeric.model.results import Case
+from flaky_numeric.probe.conditions import HASH_SEED
 
 # A shell, a CI runner, a scheduler or pytest sets these anew for each step. No test computes with them.
 _INCIDENTAL = (
@@ -11,7 +12,6 @@ _INCIDENTAL = (
     *("PYTEST_XDIST_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTEST_PLUGINS", "COV_CORE_", "COVERAGE_"),
     *("FLAKY_NUMERIC_", "UV_", "CONDA_", "VIRTUAL_ENV", "TOX_", "OLDPWD", "PWD", "SHLVL", "PS1", "COLUMNS"),
 )
-_HASH_SEED = "PYTHONHASHSEED"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ def differences(case: Case, ledger: Ledger) -> Differences:
         pairs.append(("interpreter", ci.conditions.interpreter, here.conditions.interpreter))
         pairs += [
             (name, theirs.get(name, ""), ours.get(name, ""))
-            for name in sorted({*theirs, *ours} - {_HASH_SEED})
+            for name in sorted({*theirs, *ours} - {HASH_SEED})
         ]
         absent = ci.conditions.variable_names - here.conditions.variable_names - {"_"}
         missing = sorted(name for name in absent if not name.startswith(_INCIDENTAL))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from flaky_numeric.diagnosis.baseline import PROCESSES, fails_alike
+from flaky_numeric.diagnosis.baseline import fails_alike
+from flaky_numeric.diagnosis.both_sides import PROCESSES
 from flaky_numeric.diagnosis.controls import PASSED, Control, not_run
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import Constant, Leak, Unknown

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice, permutations
 
-from flaky_numeric.diagnosis.baseline import PROCESSES, fails_alike_on_base, may_stop_early
+from flaky_numeric.diagnosis.baseline import fails_alike_on_base, may_stop_early
+from flaky_numeric.diagnosis.both_sides import PROCESSES
 from flaky_numeric.diagnosis.comparison import has_larger_error, is_small_miss
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Evidence

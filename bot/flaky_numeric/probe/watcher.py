@@ -129,7 +129,7 @@ class Watcher:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        workers.tell(node.workerinput)
+        workers.send_controllers_variables(node.workerinput)
 
     def pytest_collection_finish(self) -> None:
         # Not earlier, since many imports run a tool. A trial leaves this out: it is told to expect a GPU.

@@ -19,7 +19,7 @@ _IN_EVERY_PROCESS = ("pytest_configure", "pytest_sessionstart")
 _ASKS_PYTEST = re.compile(r"""["']worker(?:id|count)["']|get_xdist_worker_id""")
 
 
-def tell(workerinput: dict[str, Any]) -> None:
+def send_controllers_variables(workerinput: dict[str, Any]) -> None:
     """Name to a worker the variables that its controller has set since it started."""
     workerinput[_INHERITED_KEY] = conditions.set_since_start()
 

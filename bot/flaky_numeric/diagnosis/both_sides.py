@@ -1,0 +1,322 @@
+"""Runs one failure on the change and on the base, on the same inputs and then over seeds."""
+
+from dataclasses import dataclass, replace
+
+from flaky_numeric.diagnosis import comparison, own_inputs
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
+from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, RandomInputs
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.ledger import Role, Series
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.samples import (
+    SAME_ERROR,
+    Sample,
+    seeds_of,
+    total,
+    without_rare_outliers,
+    worst_first,
+)
+from flaky_numeric.diagnosis.series import (
+    FIRST_LOOK,
+    FULL_SIZE,
+    extend,
+    size_of,
+    sweep_of,
+    sweep_problem,
+)
+from flaky_numeric.model.edits import Variant
+from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.probe.conditions import HASH_SEED
+
+# If each process tosses a coin, all of one side lose to all of the other once in 1,024 tries.
+PROCESSES = 5
+# On one input, a smaller rise than this may be only another order of rounding.
+CLEARLY_WORSE = 1.1
+TELLING_SEEDS = 10
+SEED_OVERRIDDEN = Problem(Reason.SEED_OVERRIDDEN)
+
+
+@dataclass(frozen=True, slots=True)
+class BothSides:
+    investigation: Investigation
+    explanation: Explanation
+    base: Revision = Revision.BASE
+    cold: bool = False
+
+    def run(self) -> Steps[Baseline]:
+        investigation = self.investigation
+        baseline = yield from self._compare()
+        if investigation.case.failed.repeatable_examples:
+            baseline = yield from self._with_new_examples(baseline)
+        if baseline.result is BaseResult.NO_WORSE and self._is_contaminated():
+            return Baseline(BaseResult.NOT_COMPARED, Problem(Reason.CONTAMINATED))
+        if baseline.result is BaseResult.WORSE and self._inputs_may_differ(baseline.series):
+            return replace(baseline, result=BaseResult.UNDECIDED, problem=Problem(Reason.INPUTS_MAY_DIFFER))
+        if baseline.clears and self._has_pinned_hash_seed():
+            pinned = yield from self._on_same_trial(investigation.solo.alone)
+            return baseline if pinned.clears else pinned
+        rests_on_sweep = baseline.clears or baseline.problem == Problem(Reason.ONLY_CIS_INPUTS_DIFFER)
+        return (yield from self._under_own_seeds(baseline)) if rests_on_sweep else baseline
+
+    def _under_own_seeds(self, swept: Baseline) -> Steps[Baseline]:
+        """Check a sweep's answer in processes that seed themselves, as CI's do."""
+        investigation, explanation, steady = self.investigation, self.explanation, None
+        if own_inputs.may_have_lost_its_seed(investigation, explanation, swept):
+            alone = replace(investigation.alone, revision=self.base, cold=self.cold)
+            steady = yield from own_inputs.base_on_own_inputs(investigation, alone, PROCESSES)
+        if (steady and steady.accuses) or not own_inputs.sweep_overrode_a_seed(
+            investigation, explanation, swept
+        ):
+            return steady or swept
+        own = yield from self._over_series(Series(investigation.alone, over_seeds=False, per_process=True))
+        if own.accuses:
+            return replace(own, lacks_failure=True, is_under_own_seeds=True)
+        if own.clears:
+            return swept
+        return steady or Baseline(BaseResult.UNDECIDED, SEED_OVERRIDDEN, series=swept.series)
+
+    def _has_pinned_hash_seed(self) -> bool:
+        """Tell whether the hash seed decides, and CI always has one that fails."""
+        if not isinstance(self.explanation, HashSeed):
+            return False
+        alone = self.investigation.solo.alone
+        variables = alone.outcome.conditions.variables if alone.outcome.conditions else {}
+        return variables.get(HASH_SEED, "").isdecimal() and alone.always_fails
+
+    def _is_contaminated(self) -> bool:
+        """Tell whether any run may have used the change's code, which can make the base fail but not pass."""
+        samples = (entry.sample for entry in self.investigation.ledger.in_study)
+        return any(
+            sample.outcome.contamination and sample.runs
+            for sample in samples
+            if sample.trial.revision is self.base
+        )
+
+    def _compare(self) -> Steps[Baseline]:
+        """First on the test's own inputs, and then over seeds unless that has settled it."""
+        explanation, series, own = self.explanation, self.explanation.series, None
+        if explanation.failing:
+            own = yield from self._on_same_trial(explanation.failing)
+        elif series and not series.over_seeds:
+            own = yield from self._over_series(series)
+        if own and self._is_settled(own):
+            return own
+        if not (sweep := (yield from self._sweep())):
+            return own or Baseline(BaseResult.NOT_COMPARED, explanation.sweep_problem)
+        spread = yield from self._over_series(sweep)
+        if not own or own.result is not BaseResult.WORSE:
+            has_new_seed = own and spread.clears and not own.clears and self.may_have_gained_a_seed()
+            return own if own and has_new_seed else spread
+        if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or spread.is_identical):
+            # On the same inputs, the change may be unlucky in its rounding, or wrong where few inputs reach.
+            had_same_inputs = spread.clears and self._base_had_cis_inputs(spread)
+            problem = Problem(Reason.ONLY_CIS_INPUTS_DIFFER)
+            return (
+                Baseline(BaseResult.UNDECIDED, problem, series=spread.series) if had_same_inputs else spread
+            )
+        if spread.result is not BaseResult.WORSE and (yield from self._inputs_may_follow_folder(spread)):
+            problem = Problem(Reason.INPUTS_MAY_FOLLOW_FOLDER)
+            return Baseline(BaseResult.UNDECIDED, problem, series=spread.series)
+        # Where the other seeds show that the sides draw the same inputs, the change has broken CI's.
+        return (
+            replace(own, series=spread.series) if spread.is_identical else replace(spread, lacks_failure=True)
+        )
+
+    def may_have_gained_a_seed(self) -> bool:
+        ledger = self.investigation.ledger
+        return own_inputs.may_have_gained_a_seed(ledger, self.explanation, self.base, self.cold)
+
+    def _base_had_cis_inputs(self, spread: Baseline) -> bool:
+        ledger, failing = self.investigation.ledger, self.explanation.failing
+        assert failing
+        trial = replace(failing.trial, fresh=False, locate=(), cold=self.cold)
+        change, base = (
+            total(ledger.results_of(replace(trial, revision=side))) for side in (Revision.CHANGE, self.base)
+        )
+        return own_inputs.had_cis_inputs(ledger, change, base, spread.series)
+
+    def _inputs_may_follow_folder(self, spread: Baseline) -> Steps[bool]:
+        """Tell whether the base may owe other inputs to its folder, as under a seed that is made from a path.
+
+        If the change gave the test its inputs, a copy of the change in another folder has them too.
+        """
+        investigation, failing = self.investigation, self.explanation.failing
+        if not (failing and (sides := investigation.ledger.sides_of(spread.series))):
+            return False
+        ours, its = sides
+        trial = replace(failing.trial, fresh=False, locate=())
+        change, base = map(total, (yield from self._in_processes(trial, 1)))
+        # Other values from the same seeds show that the change has moved the stream.
+        may_have_moved = any(run.own_seeds for run in ours.runs) and not spread.is_identical
+        has_other_values = comparison.has_other_expected_values(change, base) and not may_have_moved
+        if not (has_other_values or comparison.has_other_own_seeds(ours, its)):
+            return False
+        if not investigation.context.history:
+            return True
+        copy = yield from investigation.run(Role.CHECK, trial.on(Variant()))
+        return not (copy.always_fails and (change.varies or comparison.is_identical(change, copy)))
+
+    def _with_new_examples(self, own: Baseline) -> Steps[Baseline]:
+        """Hypothesis chose CI's example as the simplest that the change fails, so it is no fair sample.
+
+        A near miss there may be the change's bad luck, and a failure that the base shares may hide worse.
+        """
+        is_worse, failing = own.result is BaseResult.WORSE, self.explanation.failing
+        if not (own.result is BaseResult.NO_WORSE or (is_worse and self._is_small_miss())):
+            return own
+        like = failing.trial if failing else self.investigation.alone
+        sweep = yield from sweep_of(self.investigation, replace(like, new_examples=True))
+        others = yield from self._over_series(sweep)
+        if others.result is not BaseResult.NO_WORSE:
+            return others
+        if is_worse and not others.is_identical:
+            return Baseline(BaseResult.UNDECIDED, Problem(Reason.ONLY_EXAMPLE_DIFFERS), series=others.series)
+        return own
+
+    def _is_settled(self, own: Baseline) -> bool:
+        if isinstance(self.explanation, RandomInputs) or own.result is BaseResult.UNDECIDED:
+            return own.result is BaseResult.NOT_COMPARED
+        # Other inputs can move a near miss across its bound, and another order of a set can move any.
+        is_moot = isinstance(self.explanation, HashSeed) or self._is_small_miss()
+        return own.result is not BaseResult.WORSE or not is_moot
+
+    def _is_small_miss(self) -> bool:
+        failing, in_ci = self.explanation.failing, self.investigation.case.failure
+        return comparison.is_small_miss(in_ci.kind, failing.worst if failing else in_ci.measurement)
+
+    def _sweep(self) -> Steps[Series | None]:
+        investigation, series, failing = self.investigation, self.explanation.series, self.explanation.failing
+        if series and (series.over_seeds or series.over_hash_seeds):
+            return series
+        if self.explanation.sweep_problem or not (
+            investigation.abilities.seeds and investigation.solo.is_random
+        ):
+            return None
+        sweep = yield from sweep_of(investigation, failing.trial if failing else investigation.alone)
+        runs = yield from extend(investigation, sweep, FIRST_LOOK)
+        # After a polluter, all seeds may well fail.
+        problem = runs.invalid_reason if failing else sweep_problem(investigation, runs)
+        return sweep if runs.varies and not problem else None
+
+    def _inputs_may_differ(self, on_base: Series | None) -> bool:
+        """Whether a small miss may come from inputs that no sweep reaches. Expected values give some away."""
+        ledger, failing = self.investigation.ledger, self.explanation.failing
+        may_draw_unseen = any(each.has_unswept_randomness for entry in ledger for each in entry.sample.runs)
+        if not self._is_small_miss():
+            return False
+        if on_base and on_base.over_seeds:
+            sides = ledger.sides_of(on_base)
+            return may_draw_unseen and not (sides and comparison.has_same_expected_values(*sides))
+        replays = (
+            ledger.results_of(replace(failing.trial, revision=self.base, cold=self.cold)) if failing else []
+        )
+        return may_draw_unseen or any(
+            comparison.has_other_expected_values(failing, each) for each in replays if failing
+        )
+
+    def _on_same_trial(self, failing: Sample) -> Steps[Baseline]:
+        trial = replace(failing.trial, fresh=False, locate=())
+        change, base = yield from self._in_processes(trial, 1)
+        if not comparison.is_identical(change[0], base[0]) and not _unusable(base[0], change[0]):
+            change, base = yield from self._in_processes(trial, PROCESSES)
+        ours, its = total(change), total(base)
+        if unusable := _unusable(its, ours) or _unusable(ours, failing):
+            return unusable
+        if len(ours.all_failures) == len(ours.runs) and not its.all_failures:
+            return Baseline(BaseResult.WORSE, lacks_failure=True)
+        if comparison.is_identical(ours, its) or not ours.all_failures:
+            return _unless_it_fails_differently(ours, its, Baseline(BaseResult.NO_WORSE, is_identical=True))
+        if len(its.all_failures) < len(its.runs) or not comparison.has_same_bound(ours, its):
+            return _undecided(ours, its)
+        rise = comparison.rise(change, base)
+        if rise <= 1 + SAME_ERROR:
+            return _unless_it_fails_differently(ours, its, Baseline(BaseResult.NO_WORSE))
+        return Baseline(BaseResult.WORSE) if rise > CLEARLY_WORSE else _undecided(ours, its)
+
+    def _in_processes(self, trial: Trial, count: int) -> Steps[tuple[list[Sample], list[Sample]]]:
+        """At least `count` results of one trial on each side, counting those that the ledger has."""
+        sides = []
+        for revision in (Revision.CHANGE, self.base):
+            wanted = replace(trial, revision=revision, cold=self.cold)
+            samples = self.investigation.ledger.results_of(wanted)
+            while len(samples) < count and all(each.runs for each in samples):
+                samples.append((yield from self.investigation.run(Role.REPLAY, wanted)))
+            sides.append(samples)
+        return sides[0], sides[1]
+
+    def _over_series(self, series: Series) -> Steps[Baseline]:
+        """Looks at the base's first 25, 50 and 100 runs."""
+        investigation, failing = self.investigation, self.explanation.failing
+        series = replace(series, like=replace(series.like, cold=self.cold))
+        ours, its = series.on(Revision.CHANGE), series.on(self.base)
+        for look in (FIRST_LOOK, 50, FULL_SIZE):
+            change = yield from extend(investigation, ours, look)
+            base = yield from extend(investigation, its, look)
+            if unusable := _unusable(base, change) or _unusable(change, base):
+                return unusable
+            if not comparison.is_worse(change, base) and not base.outcome.contamination:
+                change = yield from extend(investigation, ours)
+            if comparison.is_worse(change, base):
+                if series.per_process or (yield from self._is_worse_in_every_process(series, change)):
+                    return Baseline(BaseResult.WORSE, series=its)
+                return (yield from self._over_series(replace(series, per_process=True)))
+            if pairs := (yield from self._identical_pairs(series, change, base)):
+                # Under a bound that the change has tightened, the same errors pass on the base.
+                lacks_failure = any(one.failure and not other.failure for one, other in pairs)
+                in_ci = investigation.case.failure.measurement
+                lacks_failure = lacks_failure or comparison.passes_under_bases_bound(in_ci, pairs)
+                same = Baseline(
+                    BaseResult.NO_WORSE, is_identical=True, lacks_failure=lacks_failure, series=its
+                )
+                return _unless_it_fails_differently(change, base, same)
+            is_within_tail = failing is None or comparison.reaches(base, failing.worst)
+            if base.outcome.contamination or (is_within_tail and comparison.is_no_worse(change, base)):
+                return _unless_it_fails_differently(change, base, Baseline(BaseResult.NO_WORSE, series=its))
+        return replace(_undecided(change, base), series=its)
+
+    def _is_worse_in_every_process(self, series: Series, change: Sample) -> Steps[bool]:
+        """A series in one process is one observation of what that process has decided, such as a tuning."""
+        count = max(2, size_of(self.investigation, series) // 10)
+        seeds = seeds_of([*worst_first(change.runs)[:2], *change.runs])[:count]
+        trial = replace(series.like, seeds=seeds) if seeds else replace(series.like, repeats=2 * count + 1)
+        ours, its = yield from self._in_processes(trial, PROCESSES)
+        levels = [[comparison.level(each) for each in side if each.runs] for side in (ours, its)]
+        return all(len(side) >= PROCESSES for side in levels) and min(levels[0]) > max(levels[1])
+
+    def _identical_pairs(self, series: Series, change: Sample, base: Sample) -> Steps[list[comparison.Pair]]:
+        """A change that hurts rare inputs shows at its worst seeds, which the base may not have run yet."""
+        if not comparison.is_identical(change, base):
+            return []
+        seen = seeds_of(base.runs)
+        seeds = tuple(seed for seed in seeds_of(worst_first(change.runs)[:TELLING_SEEDS]) if seed not in seen)
+        for batch in [(seed,) for seed in seeds] if series.per_process else filter(None, [seeds]):
+            base += yield from self.investigation.run(Role.CHECK, replace(base.trial, seeds=batch))
+        if base.invalid_reason or not comparison.is_identical(change, base):
+            return []
+        return comparison.at_same_seeds(change, base) or [(change.runs[0], base.runs[0])]
+
+
+def _unusable(side: Sample, other: Sample) -> Baseline | None:
+    if not side.invalid_reason and (side.attempts or not other.attempts):
+        return None
+    if side.invalid_reason and side.invalid_reason.reason is Reason.MISSING:
+        return Baseline(BaseResult.NOT_COMPARED, is_new_test=True)
+    return Baseline(BaseResult.NOT_COMPARED, side.invalid_reason or side.problem)
+
+
+def _unless_it_fails_differently(change: Sample, base: Sample, no_worse: Baseline) -> Baseline:
+    if comparison.has_new_symptoms(change, base):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.FAILS_DIFFERENTLY))
+    if comparison.has_larger_misses(change, base):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.OTHER_ELEMENTS_WORSE))
+    if comparison.has_other_mismatches(change, base):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.OTHER_ELEMENTS_MISS))
+    return no_worse
+
+
+def _undecided(change: Sample, base: Sample) -> Baseline:
+    usual = without_rare_outliers(change)
+    if usual != change and comparison.is_no_worse(usual, without_rare_outliers(base)):
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.ONLY_OUTLIERS_DIFFER))
+    reason = Reason.TOO_CLOSE_TO_CALL if comparison.has_same_bound(change, base) else Reason.BOUND_EDITED
+    return Baseline(BaseResult.UNDECIDED, Problem(reason))
