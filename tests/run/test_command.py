@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 
 import pytest
@@ -430,3 +431,36 @@ def test_the_action_ends_the_commands_processes_only_if_its_step_was_killed(proj
         is_running = server.poll() is None
         server.kill()
     assert is_running is is_left_running
+
+
+def test_no_trial_judges_code_that_was_edited_since_the_tests(project):
+    project.commit({**LEAKING_VARIABLE, "conftest.py": "import kernel", "kernel.py": ""})
+    project.commit({"kernel.py": "TILE = 64"})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    command = (*RUN, "--base=HEAD~1", "--", *PYTEST)
+    with subprocess.Popen(command, cwd=project.root, env=project.environment, **pipes) as process:
+        assert any(line.startswith("[0 of 1 settled") for line in process.stdout)
+        project.write({"kernel.py": "TILE = 32"})
+        assert "kernel.py was edited after the tests began" in process.stdout.read()
+    assert (process.returncode, project.report["findings"][0]["flaky"]) == (1, False)
+
+
+def test_no_trial_judges_code_that_was_edited_while_the_tests_ran(project):
+    as_the_user = """
+        import os, pathlib, kernel
+
+        def pytest_collection_finish():
+            if "FLAKY_NUMERIC_TRIAL" not in os.environ:
+                pathlib.Path("kernel.py").write_text("TILE = 32")
+        """
+    project.commit({**LEAKING_VARIABLE, "conftest.py": as_the_user, "kernel.py": ""})
+    done = project.commit({"kernel.py": "TILE = 64"}).run(*RUN, "--base=HEAD~1", "--", *PYTEST)
+    assert done.returncode == 1 and "kernel.py was edited after the tests began" in done.stdout
+
+
+def test_a_module_that_the_tests_write_is_no_edit(project):
+    writes = "open('table.py', 'w').write('SIZE = 1\\n')\nimport table\n"
+    project.commit({**LEAKING_VARIABLE, "table.py": "SIZE = 1\n"})
+    project.commit({"test_b.py": writes + textwrap.dedent(LEAKING_VARIABLE["test_b.py"])})
+    done = project.commit({"notes.md": "Prose."}).run(*RUN, "--base=HEAD~1", "--", *PYTEST)
+    assert done.returncode == 0, done.stdout

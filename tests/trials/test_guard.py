@@ -40,6 +40,8 @@ IN_PYTHON = {
     "remove, then write": "os.remove('a.txt'); Path('a.txt').write_text('new')",
     "replace": "os.replace('a.txt', 'b.txt')",
     "move, then write": "os.rename('a.txt', 'moved'); open('moved', 'r+').write('n')",
+    "move elsewhere": "os.rename('../elsewhere/e.txt', '../moved')",
+    "move over its own": "open('../moved', 'w'); os.replace('../elsewhere/e.txt', '../moved')",
     "move a folder": "os.rename('data', 'old'); os.mkdir('data')",
     "remove a folder": "shutil.rmtree('data')",
     "a folder for a file": "os.remove('a.txt'); os.makedirs('a.txt/inside')",

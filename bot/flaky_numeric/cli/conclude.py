@@ -158,7 +158,7 @@ def _part(options: Options, config: Config, handed: Handover | None, results: Re
     )
     python = options.python or ("python" if is_on_path else handed.python)
     project = project_of(config, python, options.pytest_args, options.launcher)
-    return Part(replace(project, environment=environment, cpus=handed.cpus), results)
+    return Part(replace(project, environment=environment, cpus=handed.cpus, was_tested_here=True), results)
 
 
 def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:

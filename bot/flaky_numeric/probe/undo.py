@@ -121,9 +121,10 @@ class UndoLog:
             self.before(Act.REMOVE, source + name)
             self.before(Act.REMOVE, target + name)
             is_users = self._file_of(_CHANGED, _resolved(source + name)).exists()
-            if is_users and self._is_in_project(target) and not os.path.lexists(target + name):
-                # It would be in the way when the next trial makes the same move.
-                self._add(_CHANGED, _Entry(_resolved(target + name)))
+            new_name = _resolved(target + name)
+            if is_users and (not os.path.lexists(new_name) or self._file_of(_OWN, new_name).exists()):
+                # It would stay as a hard link to the file that is put back.
+                self._add(_CHANGED, _Entry(new_name))
             self.before(Act.CREATE, target + name)
 
     def before_linking(self, source: str, target: str) -> None:
@@ -226,6 +227,11 @@ def begin(scratch: Path) -> float:
     for kind in _KINDS:
         (scratch / FOLDER / kind).mkdir(parents=True, exist_ok=True)
     return (scratch / FOLDER).stat().st_mtime
+
+
+def is_kept(scratch: Path, path: str) -> bool:
+    """Tell whether a trial has changed that file since it was last put back."""
+    return _file_of(scratch, _CHANGED, path).exists()
 
 
 def updated_in_place(scratch: Path) -> list[str]:

@@ -27,6 +27,7 @@ from flaky_numeric.trials.pytest_runner import PytestRunner
 from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scratch import claiming, scratch_folder
 from flaky_numeric.trials.tested_change import TestedChange, Testing
+from flaky_numeric.trials.tested_files import TestedFiles
 from flaky_numeric.trials.untracked import links_among, overwritten_during
 from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Base, Worktrees, git_folder_of
@@ -72,12 +73,16 @@ class RunnerFactory:
             )
             trees = Worktrees(change, base, scratch) if base and change else None
             guard, seen, counterparts = guard_for(self.project, scratch, trees), Seen(), Counterparts()
+            began = self.period[0] if self.period and self.project.was_tested_here else None
+            tested = TestedFiles.in_checkout(self.project.root, began)
             launchers = [
                 ProcessLauncher(scratch, self.project.launcher, gpus, stop, self.project.environment, guard)
                 for gpus in shares
             ]
             runners = (
-                self._runner(launcher, trees and trees.for_device(number), history, seen, counterparts)
+                self._runner(
+                    launcher, trees and trees.for_device(number), history, seen, counterparts, tested
+                )
                 for number, launcher in enumerate(launchers)
             )
             yield [stack.enter_context(contextlib.closing(each)) for each in runners]
@@ -89,10 +94,13 @@ class RunnerFactory:
         history: History | None,
         seen: Seen,
         counterparts: Counterparts,
+        tested: TestedFiles,
     ) -> Runner:
         if self.runner == "pytest":
             variants = VariantTree(trees, history) if trees and history else None
-            runner = PytestRunner(self.project, launcher, trees, variants=variants, counterparts=counterparts)
+            runner = PytestRunner(
+                self.project, launcher, trees, variants=variants, counterparts=counterparts, tested=tested
+            )
             return ColdRunner(runner, launcher, trees, seen)
         return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, trees)
 

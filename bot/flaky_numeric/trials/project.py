@@ -29,6 +29,8 @@ class Project:
     """The functions whose comparisons trials measure."""
     stores_examples: bool = True
     """Whether Hypothesis may use its database."""
+    was_tested_here: bool = False
+    """Whether its tests have just run in this checkout, as under `run`."""
 
 
 def find_python(given: str | None, is_launched: bool = False) -> str:

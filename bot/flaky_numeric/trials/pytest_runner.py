@@ -1,5 +1,6 @@
 """Runs trials with pytest, in the project's interpreter, with the probe injected."""
 
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -29,6 +30,7 @@ from flaky_numeric.trials.pytest_options import kept_options, rootdir_options, s
 from flaky_numeric.trials.scratch import has_room
 from flaky_numeric.trials.stored import Places, stored_outside_git, used_in
 from flaky_numeric.trials.tested_change import Testing
+from flaky_numeric.trials.tested_files import TestedFiles
 from flaky_numeric.trials.variants import VariantTree
 from flaky_numeric.trials.worktree import Worktrees
 
@@ -44,10 +46,12 @@ class PytestRunner:
         may_fork: bool = True,
         variants: VariantTree | None = None,
         counterparts: Counterparts | None = None,
+        tested: TestedFiles | None = None,
     ) -> None:
         self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=launcher.gpus.hides_some)
         self._project, self._launcher, self._trees = project, launcher, trees
         self._variants, self._counterparts = variants, counterparts or Counterparts()
+        self._tested = tested or TestedFiles()
         self._injected = inject_probe(launcher.scratch)
         self._forks = Forks(launcher, may_fork and sys.platform == "linux" and not project.launcher)
         self._ahead = HeadStarts(launcher)
@@ -63,7 +67,7 @@ class PytestRunner:
     def _run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
         trees = self._trees_for(trial)
         if trees and (problem := self._lay_out(trial, trees)):
-            return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
+            return _broken(trial, problem)
         if not (commands := self._commands(trial, case)):
             return Outcome(tuple(Attempt(test, "missing") for test in trial.victims))
         launch = self._launch(commands)
@@ -79,9 +83,8 @@ class PytestRunner:
             transcript = self._execute(self._launch(commands, by_plan=True), commands, timeout)
             is_plain = False
         self.last_output = transcript.exit.output
-        if not has_room(self._launcher.scratch):
-            # A journal that breaks off would read as a crash.
-            return Outcome(tuple(Attempt(test, "broken", detail=_NO_ROOM) for test in trial.victims))
+        if problem := self._why_worthless(transcript):
+            return _broken(trial, problem)
         outcome = outcome_of(transcript, commands.trial, case, self._project, launch.place.root)
         outcome = pairing.applied_to(outcome)
         if trial.fresh:
@@ -114,6 +117,13 @@ class PytestRunner:
                 path for path in edited if is_test_module(path) and not _exists(path, self._project.root)
             ),
         )
+
+    def _why_worthless(self, transcript: Transcript) -> str:
+        if not has_room(self._launcher.scratch):
+            # A journal that breaks off would read as a crash.
+            return _NO_ROOM
+        path = self._tested.first_edited(transcript.reads, self._launcher.scratch)
+        return f"{os.path.relpath(path, self._project.root)} was edited after the tests began" if path else ""
 
     def cancel_next(self) -> None:
         self._ahead.close()
@@ -298,6 +308,10 @@ def _edited_test_files(trees: Worktrees) -> frozenset[str]:
     return frozenset(
         str(Path(path).relative_to(trees.change.prefix)) for path in trees.overlay(Revision.BASE_LIBRARY)
     )
+
+
+def _broken(trial: Trial, why: str) -> Outcome:
+    return Outcome(tuple(Attempt(test, "broken", detail=why) for test in trial.victims))
 
 
 def _needs_any(test_files: frozenset[str], trial: Trial) -> bool:
