@@ -8,6 +8,7 @@ import pytest
 
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Case, FailedTest, Failure, Location, Run
+from flaky_numeric.model.trials import Revision
 from flaky_numeric.report import fixes, gate, wording
 from flaky_numeric.report.causes import causes_of
 from flaky_numeric.report.findings import not_rerun
@@ -247,3 +248,39 @@ def test_a_bug_on_rare_inputs_of_an_unseeded_generator_is_replayed_from_the_reco
 def test_an_old_flake_on_an_unseeded_generator_is_cleared():
     finding = judged(lambda process: process.own_generator().gauss(0.84, 0.1), recorded=True)
     assert (finding.verdict, finding.flaky, finding.introduced) == ("seed-sensitive", True, False)
+
+
+@pytest.mark.parametrize("is_all_recorded", [True, False])
+def test_cis_entropy_must_fail_the_test_if_it_decides_the_result(is_all_recorded):
+    class WithWiderFixture(Suite):
+        def _perform(self, member, process):
+            # What the fixture's generator adds is held only within a process.
+            process.choices.setdefault("fixture", 0 if is_all_recorded else process.chance.random() / 1000)
+            return super()._perform(member, process)
+
+    def behaviour(process):
+        error = process.own_generator().gauss(0.84, 0.1)
+        if process.in_ci:
+            return 1.02 if error < 0.8 else 0.5
+        return error + (process.choices["fixture"] if process.forced_seed is None else 0)
+
+    assert WithWiderFixture({TEST: behaviour}).triage(recorded=True)[TEST].flaky is not is_all_recorded
+
+
+def test_entropy_that_goes_to_another_generator_accuses_nobody():
+    class TakesMore(Suite):
+        def run(self, trial, case, timeout):
+            if trial.revision is Revision.BASE and trial.random_states:
+                trial = replace(trial, random_states={TEST: {"entropy": "another generator's"}})
+            return super().run(trial, case, timeout)
+
+    suite = TakesMore({TEST: lambda process: process.own_generator().gauss(0.84, 0.1)})
+    assert not suite.triage(recorded=True)[TEST].introduced
+
+
+def test_the_same_largest_error_in_a_run_that_passes_does_not_account_for_ci():
+    def behaviour(process):
+        error = noisy(process, 0.88)
+        return replace(measurement(7 if process.in_ci else error), max_abs=1e-3)
+
+    assert not judged(behaviour).flaky

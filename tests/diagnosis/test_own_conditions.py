@@ -404,3 +404,17 @@ def test_a_hash_seed_that_ci_pins_is_compared_too(is_moved):
 
     pinned = Conditions(variables={"PYTHONHASHSEED": "0"})
     assert Pinned({TEST: behaviour}, rerun_conditions=pinned).triage()[TEST].introduced is is_moved
+
+
+@pytest.mark.parametrize("is_from_clock", [False, True])
+def test_a_seed_on_import_is_compared_if_it_is_fixed_whatever_other_modules_set(is_from_clock):
+    class SeedsOnImport(Suite):
+        def run(self, trial, case, timeout):
+            own = len(self.trials) if is_from_clock else int(trial.revision is Revision.CHANGE)
+            seeds = (own, 5) if trial.predecessors else (own,)
+            return replace(super().run(trial, case, timeout), seeds_on_import=seeds)
+
+    suite = SeedsOnImport({**bystanders(2), TEST: seeded_if(lambda _: False)})
+    suite.triage()
+    on_base = [trial for trial in suite.trials if trial.revision is Revision.BASE]
+    assert (len(on_base) < 25) is is_from_clock

@@ -73,3 +73,27 @@ def test_a_fork_does_not_repeat_its_parents_entropy(project):
     test = "test_a.py::test_forks"
     trial = Trial((test,), random_states={test: {generators.ENTROPY: "1 2"}})
     assert outcome_of(project.write({"test_a.py": OWN_GENERATORS}), trial).attempts[0].status == "passed"
+
+
+def test_a_fixture_that_stood_already_gets_none_of_the_tests_entropy(project):
+    source = OWN_GENERATORS + "\n    def test_wide(wide):\n        assert wide.random() == 0\n"
+    test = "test_a.py::test_wide"
+    trial = Trial((test,), random_states={test: {generators.ENTROPY: "1", generators.FIXTURES: ""}})
+    (run,) = outcome_of(project.write({"test_a.py": source}), trial).attempts
+    assert run.failure and str(numpy.random.default_rng(1).random()) not in run.failure.message
+
+
+def test_a_librarys_import_takes_none_of_the_tests_entropy(project):
+    source = """
+        import sys, numpy.random
+
+        def test_a():
+            sys.path.append("site-packages")
+            import library
+            assert numpy.random.default_rng().random() == numpy.random.default_rng(1).random()
+        """
+    project.write(
+        {"test_a.py": source, "site-packages/library.py": "import numpy; numpy.random.default_rng()"}
+    )
+    trial = Trial(("test_a.py::test_a",), random_states={"test_a.py::test_a": {generators.ENTROPY: "1"}})
+    assert outcome_of(project, trial).attempts[0].status == "passed"

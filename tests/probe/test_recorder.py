@@ -261,3 +261,11 @@ def test_a_worker_that_cannot_be_judged_counts_as_needed(project):
         """
     (case,) = recorded(project.with_all_plugins(), source, "-n1").cases
     assert case.failed.needs_its_worker
+
+
+def test_tests_that_share_an_id_are_told_apart_from_outside_the_checkout(project):
+    with_twins(project, ("core", "fast")).commit({})
+    name = project.root.name
+    arguments = (f"--junitxml={name}/results.xml", "--flaky-numeric", f"{name}/core", f"{name}/fast")
+    project.run("sh", "-c", 'cd .. && python -m pytest "$@"', "sh", *arguments)
+    assert len(load_results(["results.xml"], project.root, Config()).cases) == 2

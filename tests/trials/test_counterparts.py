@@ -9,9 +9,10 @@ import numpy
 import pytest
 import torch
 
-from flaky_numeric.model.trials import Attempt, Outcome
+from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.probe.parameters import digests_of
 from flaky_numeric.trials.counterparts import paired
+from support.running import outcome_of
 
 Mode = enum.Enum("Mode", "FAST EXACT")
 
@@ -68,3 +69,19 @@ def test_a_digest_follows_the_value_and_not_the_checkout():
         digests_of(by_position({"cfg": each} for each in values(root)), root) for root in ("/work", "/base")
     )
     assert ours == its and len(set(ours.values())) == len(ours)
+
+
+def test_a_trial_tells_the_order_of_each_modules_tests(project):
+    source = "import pytest\n@pytest.mark.parametrize('mode', {})\ndef test_a(mode): pass\n"
+    trial = Trial(("test_a.py::test_a[x]",))
+    one, other = (
+        outcome_of(project.write({"test_a.py": source.format(modes)}), trial).orders["test_a.py"]
+        for modes in (
+            ["x", "y"],
+            (
+                "y",
+                "x",
+            ),
+        )
+    )
+    assert one != other

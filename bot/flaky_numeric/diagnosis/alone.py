@@ -88,8 +88,8 @@ class SoloBehaviour:
         return max(3, min(MAX_REPEATS, int(SECONDS_FOR_REPEATS / max(seconds, 0.001))))
 
     def has_entropy_in(self, state: RandomState) -> bool:
-        """Tell whether it makes unseeded generators of its own, and that state has their entropy."""
-        return ENTROPY in state and self._drew_when_repeated(ENTROPY)
+        """Tell whether it is unseeded, and that state has entropy for generators of its own."""
+        return ENTROPY in state and not self.is_seeded
 
     def moved(self, state: RandomState) -> bool:
         """Whether a generator that it draws from stands elsewhere than in its first run alone."""

@@ -107,7 +107,7 @@ class BothSides:
         if not own or own.result is not BaseResult.WORSE:
             has_new_seed = own and spread.clears and not own.clears and self.may_have_gained_a_seed()
             return own if own and has_new_seed else spread
-        if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or spread.is_identical):
+        if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or self._draws_alike(spread)):
             # On the same inputs, the change may be unlucky in its rounding, or wrong where few inputs reach.
             had_same_inputs = spread.clears and self._base_had_cis_inputs(spread)
             problem = Problem(Reason.ONLY_CIS_INPUTS_DIFFER)
@@ -126,14 +126,22 @@ class BothSides:
         ledger = self.investigation.ledger
         return own_inputs.may_have_gained_a_seed(ledger, self.explanation, self.base, self.cold)
 
+    def _draws_alike(self, spread: Baseline) -> bool:
+        return spread.is_identical and not own_inputs.took_other_entropy(*self._replays())
+
     def _base_had_cis_inputs(self, spread: Baseline) -> bool:
+        change, base = self._replays()
+        return own_inputs.had_cis_inputs(self.investigation.ledger, change, base, spread.series)
+
+    def _replays(self) -> tuple[Sample, Sample]:
+        """Return the change's and the base's results of the failing trial."""
         ledger, failing = self.investigation.ledger, self.explanation.failing
         assert failing
         trial = replace(failing.trial, fresh=False, locate=(), cold=self.cold)
         change, base = (
             total(ledger.results_of(replace(trial, revision=side))) for side in (Revision.CHANGE, self.base)
         )
-        return own_inputs.had_cis_inputs(ledger, change, base, spread.series)
+        return change, base
 
     def _inputs_may_follow_folder(self, spread: Baseline) -> Steps[bool]:
         """Tell whether the base may owe other inputs to its folder, as under a seed that is made from a path.

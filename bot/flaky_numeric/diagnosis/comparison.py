@@ -171,7 +171,7 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
         # A helper may print only how many elements missed.
         counts = [each.mismatched for each in measurements(runs.attempts) if each.mismatched is not None]
         return not counts or (miss.mismatched or 0) <= statistics.tail_limit(counts) + BORDERLINE_ELEMENTS
-    if any(has_error(attempt, miss.error) for attempt in runs.attempts):
+    if any(_has_that_miss(attempt, miss) for attempt in runs.attempts):
         return True
     if _dwarfs(miss, measurements(runs.failed)):
         return False
@@ -184,6 +184,15 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
     else:
         size, sizes = badness(miss), list(runs.ratios)
     return not all(map(math.isfinite, sizes)) or (bool(sizes) and size <= statistics.tail_limit(sizes))
+
+
+def _has_that_miss(run: Attempt, miss: Measurement) -> bool:
+    """Require its ratio too. Under a relative bound, other inputs can pass with the same largest error."""
+    readings = filter(None, (run.failure.measurement if run.failure else None, run.measurement))
+    return has_error(run, miss.error) and any(
+        _bound_of(each) != _bound_of(miss) or badness(each) >= (1 - MATERIAL_MOVE) * badness(miss)
+        for each in readings
+    )
 
 
 def _dwarfs(miss: Measurement, others: Sequence[Measurement]) -> bool:

@@ -58,13 +58,20 @@ def _on_cis_inputs(investigation: Investigation, noise: Explanation) -> Steps[Ex
     if gives_cis_error(own, case) or (own.always_fails and error_in_ci(case) is None):
         ledger.controls[Control.CI_INPUTS] = PASSED
         return replace(noise, failing=own)
-    # Beside numpy's generators, it may have made others whose entropy no record has.
-    if not is_known:
+    if not (is_known or (yield from _has_all_its_inputs(investigation, own))):
         return noise
     if not ledger.samples(Role.CI_ORDER) and (found := (yield from earlier_tests(investigation))):
         return found
     ledger.controls[Control.CI_INPUTS] = ControlResult(Status.FAILED) if own.runs else not_run(own.problem)
     return noise
+
+
+def _has_all_its_inputs(investigation: Investigation, replay: Sample) -> Steps[bool]:
+    """Tell whether CI's entropy decides the result. An import or a wider fixture may have a generator too."""
+    if investigation.solo.draws_on_import:
+        return False
+    again = yield from investigation.run(Role.CHECK, replay.trial)
+    return not (replay + again).varies
 
 
 def _in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:

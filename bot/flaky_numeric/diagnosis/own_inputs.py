@@ -15,7 +15,7 @@ from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, OrderDep
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, fingerprint
+from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, fingerprint, predecessors_of
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.probe.generators import ENTROPY, OWN
 
@@ -29,6 +29,11 @@ def had_cis_inputs(ledger: Ledger, change: Sample, base: Sample, sweep_on_base: 
     is_same_at_each_seed = sides is not None and has_same_expected_values(*sides)
     has_moved_stream = change.runs[0].draws != base.runs[0].draws and not is_same_at_each_seed
     return not (has_moved_stream or has_other_expected_values(change, base))
+
+
+def took_other_entropy(change: Sample, base: Sample) -> bool:
+    """Tell whether CI's entropy may have gone to other generators. Even `RandomState(0)` takes some."""
+    return change.runs[0].random_state.get(ENTROPY) != base.runs[0].random_state.get(ENTROPY)
 
 
 def may_have_gained_a_seed(ledger: Ledger, cause: Explanation, base: Revision, cold: bool) -> bool:
@@ -48,7 +53,7 @@ def sweep_overrode_a_seed(investigation: Investigation, cause: Explanation, base
     ours, its = sides
     swept = (entry.sample for entry in investigation.ledger.on_change if entry.sample.trial.seeds)
     # A seed that is made from the clock differs between runs, and so fixes nothing.
-    on_import = {sample.outcome.seeds_on_import for sample in swept}
+    on_import = {sample.outcome.seeds_on_import for sample in swept if not predecessors_of(sample)}
     differs_on_import = len(on_import) == 1 and its.outcome.seeds_on_import not in on_import
     if not base.is_identical:
         return differs_on_import or any(map(_sets_a_fixed_seed, sides))

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import compiled, examples, generators, isolation, settings, tracebacks, undo_hooks
+from . import compiled, entropy, examples, generators, isolation, settings, tracebacks, undo_hooks
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_only_named_like_a_test
@@ -274,12 +274,19 @@ class TrialPlugin(TrialWatcher):
             self._restored = generators.encode(generators.with_late_starters(held)) | self._restored
         generators.restore(self._restored)
 
+    def before_wide_fixture(self, name: str) -> None:
+        if self._was_set_up_earlier(name):
+            entropy.begin()
+
     def after_wide_fixture(self, name: str) -> None:
-        """One that an earlier test had set up when the state was taken must not seed over it now."""
-        if name in self._restored.get(generators.FIXTURES, name).split():
-            super().after_wide_fixture(name)
-        else:
+        if self._was_set_up_earlier(name):
             generators.restore(self._restored)
+        else:
+            super().after_wide_fixture(name)
+
+    def _was_set_up_earlier(self, fixture: str) -> bool:
+        """Tell whether it stood when the state was taken. Then it must not use that up, or seed over it."""
+        return fixture not in self._restored.get(generators.FIXTURES, fixture).split()
 
     def own_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
         facts = super().own_facts(item, execution)

@@ -94,6 +94,9 @@ class Watcher:
     def before(self, item: pytest.Item) -> None:
         """A trial's chance to intervene."""
 
+    def before_wide_fixture(self, name: str) -> None:
+        """Give a trial its chance before a fixture that outlives the test is set up."""
+
     def after_wide_fixture(self, name: str) -> None:
         """A fixture that outlives the test was set up for it."""
         if self._execution:
@@ -161,9 +164,12 @@ class Watcher:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
+        is_wide = fixturedef.scope != "function"
+        if is_wide:
+            self.before_wide_fixture(fixturedef.argname)
         yield
         with contextlib.suppress(Exception):
-            if fixturedef.scope != "function":
+            if is_wide:
                 self.after_wide_fixture(fixturedef.argname)
 
     # Reports are taken as they are made: retry plugins and subtests keep some from being logged.

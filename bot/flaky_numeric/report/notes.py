@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from flaky_numeric.diagnosis.advice import HEAVY_TAIL, MIN_SAMPLES, NoBound
 from flaky_numeric.diagnosis.chance import is_statistical
-from flaky_numeric.diagnosis.comparison import reaches
+from flaky_numeric.diagnosis.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.controls import Control, Status
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
@@ -337,7 +337,8 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield "No base was compared." if decision.flaky else ""
     elif base.result is BaseResult.WORSE:
         better = "the base does better" if is_chance else "the base's errors are smaller"
-        yield f"Over the same runs, {better}." if base.series and not base.is_identical else ""
+        sides = evidence.ledger.sides_of(base.series)
+        yield f"Over the same runs, {better}." if sides and not is_identical(*sides) else ""
     elif base.result is BaseResult.NO_WORSE and base.is_crossed:
         yield "This change's tests do no better with the base's library, so the library is no worse."
     elif base.result is BaseResult.NO_WORSE and base.series and decision.introduced is not None:

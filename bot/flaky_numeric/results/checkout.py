@@ -55,18 +55,13 @@ class Checkout:
                 if tail.replace("/", ".") == dotted and rootdir[-1:] in ("", "/"):
                     yield Place(rootdir.rstrip("/") or ".", "::".join([module, *parts[length:]]))
 
-    def folder_at(self, recorded: str | None) -> str | None:
-        """Find a folder that a record gives from the top of its repository, if it is in the project."""
-        own = path_in_repository(self.root)
+    def path_of(self, recorded: str | None, file: str = ".") -> str | None:
+        """Find a folder that a record gives from the top of its repository, or a file from that folder."""
+        own = str(self.root) if posixpath.isabs(recorded or "") else path_in_repository(self.root)
         if recorded is None or posixpath.isabs(recorded) != posixpath.isabs(own):
             return None
-        folder = posixpath.relpath(recorded, own)
-        return folder if not folder.startswith("..") and os.path.isdir(self.root / folder) else None  # noqa: PTH112
-
-    def module_at(self, folder: str, file: str) -> str | None:
-        module = posixpath.normpath(posixpath.join(folder, file))
-        is_inside = not module.startswith(("..", "/"))
-        return module if is_inside and os.path.isfile(self.root / module) else None  # noqa: PTH113
+        path = posixpath.relpath(posixpath.join(recorded, file), own)
+        return path if not path.startswith("..") and os.path.exists(self.root / path) else None  # noqa: PTH110
 
     def is_named_by(self, failure: Failure, module: str) -> bool:
         # A relative path is from where pytest was started, which is most often the project's root.

@@ -30,7 +30,6 @@ class _Process:
     stopped: bool = False
     failed_hooks: tuple[str, ...] = ()
     running: events.Start | None = None
-    files_from: str | None = None
     ids_in_junit: dict[str, str] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)
     tests: dict[str, float] = field(default_factory=dict)
@@ -43,7 +42,7 @@ class _Process:
     def add(self, event: events.Event) -> None:
         match event:
             case events.Session():
-                self.session, self.files_from = event, self.names.checkout.folder_at(event.files_from)
+                self.session = event
             case events.Import():
                 self.modules.append(self._id(event.module, event.file))
                 self._note(event.changes, self.modules[-1])
@@ -59,7 +58,8 @@ class _Process:
 
     def _id(self, nodeid: str, file: str) -> str:
         in_junit = self.names.id_of(*junit_names(nodeid))
-        if not (module := self.files_from and self.names.checkout.module_at(self.files_from, file)):
+        module = file and self.session and self.names.checkout.path_of(self.session.files_from, file)
+        if not module:
             return in_junit
         _, separator, name = nodeid.partition("::")
         test = module + separator + without_group(name)
@@ -111,8 +111,9 @@ class _Process:
 
     def _folders(self) -> tuple[str, str]:
         """Return pytest's rootdir, and where it was started."""
-        if self.session and self.files_from and self.ids_in_junit:
-            return self.names.checkout.folder_at(self.session.rootdir) or self.files_from, self.files_from
+        if self.session and self.ids_in_junit:
+            directory = self.names.checkout.path_of(self.session.files_from) or "."
+            return self.names.checkout.path_of(self.session.rootdir) or directory, directory
         rootdir = self.names.rootdir or "."
         directory = posixpath.normpath(
             posixpath.join(rootdir, self.session.directory if self.session else ".")

@@ -19,7 +19,7 @@ from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
 from flaky_numeric.trials.stored import Used
 from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.untracked import is_prose
+from flaky_numeric.trials.untracked import is_picture, is_prose
 from flaky_numeric.trials.worktree import Worktrees
 
 HOW_TO_COMPARE = (
@@ -126,7 +126,7 @@ def _in_the_shared_build(
     has_a_build = bool(used.built) or has_installed_build
     loaded = {trees.name_in(revision, read.path) for read in transcript.reads}
     for path, old_path in trees.change.changed.items():
-        if is_prose(path):
+        if is_prose(path) or is_picture(path):
             continue
         if path.endswith((".py", ".pyi")) and PurePosixPath(path).name not in BUILD_SCRIPTS:
             # A script may have generated what was built, or have worked out a variable for the tests.

@@ -50,9 +50,13 @@ def is_code(path: str) -> bool:
     return _matches(path, _CODE)
 
 
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(_PICTURES)
+
+
 def is_prose(name: str) -> bool:
     path = PurePosixPath(name)
-    if path.suffix.lower() in _PICTURES:
+    if is_picture(name):
         # Among the tests, it may be an input or an expected result.
         return not is_test_code(name)
     return path.suffix.lower() in _PROSE or path.name.removesuffix(".txt") in _PROSE_NAMES
