@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Case, FailedTest, Failure, Location, Run
 from flaky_numeric.model.trials import Revision
@@ -267,15 +268,21 @@ def test_cis_entropy_must_fail_the_test_if_it_decides_the_result(is_all_recorded
     assert WithWiderFixture({TEST: behaviour}).triage(recorded=True)[TEST].flaky is not is_all_recorded
 
 
-def test_entropy_that_goes_to_another_generator_accuses_nobody():
+@pytest.mark.parametrize(("added", "introduced"), [(0, False), (3, None)])
+def test_entropy_that_goes_to_another_generator_accuses_nobody_and_hides_no_bug(added, introduced):
     class TakesMore(Suite):
         def run(self, trial, case, timeout):
             if trial.revision is Revision.BASE and trial.random_states:
                 trial = replace(trial, random_states={TEST: {"entropy": "another generator's"}})
             return super().run(trial, case, timeout)
 
-    suite = TakesMore({TEST: lambda process: process.own_generator().gauss(0.84, 0.1)})
-    assert not suite.triage(recorded=True)[TEST].introduced
+    def behaviour(process):
+        error = process.own_generator().gauss(0.84, 0.1)
+        rare.update([process.entropy] if process.in_ci else [])
+        return replace(measurement(error + added * (process.entropy in rare)), scale=100 * error)
+
+    rare = set()
+    assert TakesMore({TEST: behaviour}).triage(recorded=True)[TEST].introduced is introduced
 
 
 def test_the_same_largest_error_in_a_run_that_passes_does_not_account_for_ci():
@@ -284,3 +291,14 @@ def test_the_same_largest_error_in_a_run_that_passes_does_not_account_for_ci():
         return replace(measurement(7 if process.in_ci else error), max_abs=1e-3)
 
     assert not judged(behaviour).flaky
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_nan_in_ci_is_not_like_the_near_misses_of_reruns(recorded):
+    nan = Failure("numeric", "nan location mismatch", measurement=Measurement(ratio=math.nan))
+
+    def behaviour(process):
+        return nan if process.in_ci else process.chance.gauss(0.9, 0.1)
+
+    finding = judged(behaviour, recorded)
+    assert (finding.flaky, finding.introduced, finding.severity) == (False, None, "gross")

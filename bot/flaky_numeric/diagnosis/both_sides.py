@@ -107,12 +107,14 @@ class BothSides:
         if not own or own.result is not BaseResult.WORSE:
             has_new_seed = own and spread.clears and not own.clears and self.may_have_gained_a_seed()
             return own if own and has_new_seed else spread
-        if isinstance(explanation, RandomInputs) and not (explanation.is_seeded or self._draws_alike(spread)):
+        if isinstance(explanation, RandomInputs) and not (
+            explanation.is_seeded or self._gives_same_inputs(spread)
+        ):
             # On the same inputs, the change may be unlucky in its rounding, or wrong where few inputs reach.
-            had_same_inputs = spread.clears and self._base_had_cis_inputs(spread)
-            problem = Problem(Reason.ONLY_CIS_INPUTS_DIFFER)
-            return (
-                Baseline(BaseResult.UNDECIDED, problem, series=spread.series) if had_same_inputs else spread
+            if not spread.clears or self._base_could_miss_so(spread):
+                return spread
+            return Baseline(
+                BaseResult.UNDECIDED, Problem(Reason.ONLY_CIS_INPUTS_DIFFER), series=spread.series
             )
         if spread.result is not BaseResult.WORSE and (yield from self._inputs_may_follow_folder(spread)):
             problem = Problem(Reason.INPUTS_MAY_FOLLOW_FOLDER)
@@ -126,12 +128,16 @@ class BothSides:
         ledger = self.investigation.ledger
         return own_inputs.may_have_gained_a_seed(ledger, self.explanation, self.base, self.cold)
 
-    def _draws_alike(self, spread: Baseline) -> bool:
+    def _gives_same_inputs(self, spread: Baseline) -> bool:
         return spread.is_identical and not own_inputs.took_other_entropy(*self._replays())
 
-    def _base_had_cis_inputs(self, spread: Baseline) -> bool:
-        change, base = self._replays()
-        return own_inputs.had_cis_inputs(self.investigation.ledger, change, base, spread.series)
+    def _base_could_miss_so(self, spread: Baseline) -> bool:
+        """Tell whether the base passed only by having other inputs than CI, and can miss by as much."""
+        ledger, (change, base) = self.investigation.ledger, self._replays()
+        # Identical sides share one spread, of which the change has more runs.
+        runs = ledger.runs_of(spread.series and spread.series.on(Revision.CHANGE))
+        is_within_tail = runs is None or not spread.is_identical or comparison.reaches(runs, change.worst)
+        return is_within_tail and not own_inputs.had_cis_inputs(ledger, change, base, spread.series)
 
     def _replays(self) -> tuple[Sample, Sample]:
         """Return the change's and the base's results of the failing trial."""

@@ -167,6 +167,8 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
     """Whether the runs gave that miss, or a spread whose tail reaches it. An unmeasured miss sets no test."""
     if miss is None:
         return True
+    if miss.is_non_finite:
+        return any(each.is_non_finite for run in runs.attempts for each in _readings(run))
     if miss.error is None and miss.ratio is None:
         # A helper may print only how many elements missed.
         counts = [each.mismatched for each in measurements(runs.attempts) if each.mismatched is not None]
@@ -188,11 +190,15 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
 
 def _has_that_miss(run: Attempt, miss: Measurement) -> bool:
     """Require its ratio too. Under a relative bound, other inputs can pass with the same largest error."""
-    readings = filter(None, (run.failure.measurement if run.failure else None, run.measurement))
     return has_error(run, miss.error) and any(
         _bound_of(each) != _bound_of(miss) or badness(each) >= (1 - MATERIAL_MOVE) * badness(miss)
-        for each in readings
+        for each in _readings(run)
     )
+
+
+def _readings(run: Attempt) -> list[Measurement]:
+    """Return the figures that it printed, and those that were measured."""
+    return [each for each in (run.failure and run.failure.measurement, run.measurement) if each]
 
 
 def _dwarfs(miss: Measurement, others: Sequence[Measurement]) -> bool:

@@ -84,7 +84,9 @@ def _is_at_a_foreign_seed(evidence: Evidence, miss: Miss) -> bool:
 
 def _is_measured_better_by_reruns(evidence: Evidence, miss: Miss) -> bool:
     """CI printed no figure or only an upper limit, and reruns that account for it were measured exactly."""
-    is_rough = miss.severity == "unmeasured" or (miss.measurement is not None and not miss.measurement.exact)
+    measured = miss.measurement or Measurement()
+    # A NaN is no upper limit.
+    is_rough = miss.severity == "unmeasured" or not (measured.exact or measured.is_non_finite)
     if miss.entry or not (is_rough and miss.is_like_cis) or miss.kind not in ("numeric", "other"):
         return False
     failed = (

@@ -199,7 +199,7 @@ def accounts_for_ci(evidence: Evidence) -> bool:
     is_reached = any(
         runs is not None and reaches(runs, in_ci) for runs in (evidence.spread, explanation.failing)
     )
-    if (in_ci is None or in_ci.error is None) and not explanation.failing:
+    if (in_ci is None or (in_ci.error is None and not in_ci.is_non_finite)) and not explanation.failing:
         # With no error to match, only a failure in a rerun ties the two together.
         is_tied = not isinstance(explanation, Unreproduced)
         return is_tied and (is_reached or in_ci is None or in_ci.mismatched is None)

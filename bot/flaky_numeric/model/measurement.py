@@ -65,9 +65,15 @@ class Measurement:
         return self.max_abs if self.value is None else self.value
 
     @property
-    def severity(self) -> Severity:
+    def is_non_finite(self) -> bool:
         figures = (self.max_abs, self.value, self.worst_element)
-        if self.non_finite or any(figure is not None and not math.isfinite(figure) for figure in figures):
+        # numpy's message on a NaN has no figures, and is read as a ratio of NaN.
+        is_stated = bool(self.non_finite) or math.isnan(self.ratio or 0)
+        return is_stated or any(each is not None and not math.isfinite(each) for each in figures)
+
+    @property
+    def severity(self) -> Severity:
+        if self.is_non_finite:
             return "gross"
         if self.statistic:
             return "near"
