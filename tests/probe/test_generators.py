@@ -48,7 +48,11 @@ OWN_GENERATORS = """
     def test_first(wide):
         pass
 
-    def test_draws(wide):
+    @pytest.fixture(scope="session")
+    def widest():
+        return numpy.random.default_rng()
+
+    def test_draws(widest, wide):
         numpy.random.RandomState(0)
         assert (numpy.random.default_rng().random(), numpy.random.RandomState().rand()) == ()
 

@@ -13,6 +13,8 @@ MAX_KEPT = 1_000
 
 _taken: list[int] = []
 _to_repeat: deque[int] = deque()
+is_paused = False
+"""While this is set, entropy is neither noted nor repeated."""
 
 
 def watch(numpy_random: Any) -> None:
@@ -20,7 +22,7 @@ def watch(numpy_random: Any) -> None:
 
     def randbits(count: int) -> int:
         # In CI, an earlier test may have imported that library.
-        if is_importing_a_library():
+        if is_paused or is_importing_a_library():
             return from_system(count)  # type: ignore[no-any-return]
         value: int = _to_repeat.popleft() if _to_repeat else from_system(count)
         if len(_taken) < MAX_KEPT:
@@ -38,7 +40,7 @@ def begin(to_repeat: str = "") -> None:
 
 
 def is_repeating() -> bool:
-    return bool(_to_repeat)
+    return bool(_to_repeat) and not is_paused
 
 
 def encoded() -> str:

@@ -275,12 +275,14 @@ class TrialPlugin(TrialWatcher):
         generators.restore(self._restored)
 
     def before_wide_fixture(self, name: str) -> None:
-        if self._was_set_up_earlier(name):
-            entropy.begin()
+        entropy.is_paused = self._was_set_up_earlier(name)
 
     def after_wide_fixture(self, name: str) -> None:
+        entropy.is_paused = False
         if self._was_set_up_earlier(name):
-            generators.restore(self._restored)
+            generators.restore(
+                {key: text for key, text in self._restored.items() if key != generators.ENTROPY}
+            )
         else:
             super().after_wide_fixture(name)
 
