@@ -42,6 +42,7 @@ IN_PYTHON = {
     "move, then write": "os.rename('a.txt', 'moved'); open('moved', 'r+').write('n')",
     "move elsewhere": "os.rename('../elsewhere/e.txt', '../moved')",
     "move over its own": "open('../moved', 'w'); os.replace('../elsewhere/e.txt', '../moved')",
+    "move over a new file": "open('new', 'w'); os.replace('a.txt', 'new')",
     "move a folder": "os.rename('data', 'old'); os.mkdir('data')",
     "remove a folder": "shutil.rmtree('data')",
     "a folder for a file": "os.remove('a.txt'); os.makedirs('a.txt/inside')",

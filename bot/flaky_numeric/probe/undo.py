@@ -122,7 +122,8 @@ class UndoLog:
             self.before(Act.REMOVE, target + name)
             is_users = self._file_of(_CHANGED, _resolved(source + name)).exists()
             new_name = _resolved(target + name)
-            if is_users and (not os.path.lexists(new_name) or self._file_of(_OWN, new_name).exists()):
+            is_a_trials = any(self._file_of(kind, new_name).exists() for kind in (_OWN, _CREATED))
+            if is_users and (is_a_trials or not os.path.lexists(new_name)):
                 # It would stay as a hard link to the file that is put back.
                 self._add(_CHANGED, _Entry(new_name))
             self.before(Act.CREATE, target + name)
