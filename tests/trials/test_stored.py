@@ -412,6 +412,17 @@ def test_an_installed_copy_that_lacks_a_removed_module_is_the_changes(project, t
     assert "pkg/__init__.py" in on_base(project.commit({})).contamination
 
 
+@pytest.mark.parametrize(("installed", "is_doubted"), [("TERMS = 6", True), ("TERMS = 12", False)])
+def test_a_copy_that_was_installed_before_the_last_edit_is_not_the_bases(
+    project, tmp_path, installed, is_doubted
+):
+    project.commit(RED | {"src/pkg/__init__.py": "TERMS = 12", "conftest.py": "import pkg"})
+    project.write({"../site-packages/pkg/__init__.py": installed})
+    project.environment["PYTHONPATH"] = str(tmp_path / "site-packages")
+    project.commit({"src/pkg/__init__.py": "TERMS = 6  # Fewer."})
+    assert ("pkg/__init__.py" in on_base(project).contamination) is is_doubted
+
+
 def test_a_module_of_a_build_folder_is_stored_since_the_base_lacks_it(project):
     project.commit(RED | {"conftest.py": "import build.fast"}).commit({"a.md": ""}).write(
         {"build/fast.py": ""}

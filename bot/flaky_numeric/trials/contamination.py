@@ -88,9 +88,24 @@ def _is_the_changes(read: Read, trees: Worktrees) -> bool:
         return name in originals or (read.reader == "import" and trees.change.is_committed(name))
     with contextlib.suppress(OSError):
         return bool(Path(path).stat().st_size) and any(
-            filecmp.cmp(path, trees.checkout / name, shallow=False) for name in originals
+            filecmp.cmp(path, trees.checkout / name, shallow=False) or _is_a_third_version(path, name, trees)
+            for name in originals
         )
     return False
+
+
+def _is_a_third_version(path: str, name: str, trees: Worktrees) -> bool:
+    """Tell whether it is that module as installed before a later edit, and so is neither side's."""
+    module = trees.checkout / name
+    outside = next(folder for folder in module.parents if not (folder / "__init__.py").exists())
+    if (
+        trees.is_built
+        or outside == module.parent
+        or not path.endswith(f"-packages/{module.relative_to(outside)}")
+    ):
+        return False
+    on_base = trees.top(Revision.BASE) / name
+    return not (on_base.is_file() and filecmp.cmp(path, on_base, shallow=False))
 
 
 def _lacks_a_removed_module(path: Path, trees: Worktrees) -> bool:

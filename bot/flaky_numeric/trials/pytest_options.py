@@ -15,7 +15,7 @@ _DROPPED_WITH_VALUE = re.compile(
     re.X,
 )
 _DROPPED = re.compile(
-    r"""-[qvxsl]+ | -[nkmr].+ | --(?: flaky-numeric | cov[a-z-]* | exitfirst | lf | last-failed | ff
+    r"""-[qvxsl]+ | -[nkmr].+ | --(?: flaky-numeric | cov(?:-[a-z-]+)? | exitfirst | lf | last-failed | ff
     | failed-first | nf | sw | stepwise | pdb | forked | random-order | self-contained-html | json-report
     | store-durations | pyargs | quiet | verbose | showlocals )""",
     re.X,
