@@ -445,22 +445,43 @@ def test_no_trial_judges_code_that_was_edited_since_the_tests(project):
     assert (process.returncode, project.report["findings"][0]["flaky"]) == (1, False)
 
 
-def test_no_trial_judges_code_that_was_edited_while_the_tests_ran(project):
-    as_the_user = """
-        import os, pathlib, kernel
+@pytest.mark.parametrize(
+    "edit", ["echo TILE = 32 >old; touch -t 200101010000 old; mv old kernel.py", "git checkout HEAD~1"]
+)
+def test_no_trial_judges_code_that_was_edited_while_the_tests_ran(project, edit):
+    as_the_user = f"""
+        import os, kernel
 
         def pytest_collection_finish():
             if "FLAKY_NUMERIC_TRIAL" not in os.environ:
-                pathlib.Path("kernel.py").write_text("TILE = 32")
+                os.system({edit!r})
         """
     project.commit({**LEAKING_VARIABLE, "conftest.py": as_the_user, "kernel.py": ""})
-    done = project.commit({"kernel.py": "TILE = 64"}).run(*RUN, "--base=HEAD~1", "--", *PYTEST)
+    done = project.commit({"kernel.py": "TILE = 64"}).run(*RUN, "--", *PYTEST)
     assert done.returncode == 1 and "kernel.py was edited after the tests began" in done.stdout
 
 
-def test_a_module_that_the_tests_write_is_no_edit(project):
-    writes = "open('table.py', 'w').write('SIZE = 1\\n')\nimport table\n"
-    project.commit({**LEAKING_VARIABLE, "table.py": "SIZE = 1\n"})
-    project.commit({"test_b.py": writes + textwrap.dedent(LEAKING_VARIABLE["test_b.py"])})
+@pytest.mark.parametrize(("writer", "size"), [("test_b.py", 2), ("test_c.py", 1)])
+def test_a_module_that_the_tests_write_is_no_edit(project, writer, size):
+    writes = f"open('table.py', 'w').write('SIZE = {size}')\n" + textwrap.dedent(
+        LEAKING_VARIABLE.get(writer, "")
+    )
+    project.commit(
+        {**LEAKING_VARIABLE, "table.py": "SIZE = 1", "conftest.py": "import table", writer: writes}
+    )
     done = project.commit({"notes.md": "Prose."}).run(*RUN, "--base=HEAD~1", "--", *PYTEST)
-    assert done.returncode == 0, done.stdout
+    assert "was edited" not in done.stdout and project.report["findings"][0]["verdict"] == "leaked-state"
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("def test_c(record_xml_attribute): record_xml_attribute('name', 'renamed')", ()),
+        ("import missing", ("-pno:junitxml", "--continue-on-collection-errors")),
+    ],
+    ids=["renamed", "not collected"],
+)
+def test_a_flake_is_red_if_a_failure_may_be_missing_from_the_results(project, source, options):
+    project.write({**LEAKING_VARIABLE, "test_c.py": source, "pytest.ini": "[pytest]\n# no:junitxml\n"})
+    project.run(*RUN, "--no-rerun", "--", *PYTEST, *options)
+    assert project.report["unread"]

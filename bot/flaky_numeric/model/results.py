@@ -178,6 +178,8 @@ class Run:
     """Those that xdist gave its process, if the project reads them."""
     gpu_count: int | None = None
     rootdir_in_repository: str | None = None
+    has_failed_import: bool = False
+    """Only JUnit gives that as a failure."""
     ids_in_junit: Mapping[str, str] = field(default_factory=dict)
     """For the tests whose files it gave: the id that JUnit alone leads to, which several may share."""
     failed_hooks: tuple[str, ...] = ()

@@ -33,7 +33,7 @@ from flaky_numeric.report.phrases import listed
 REASONS = {
     Reason.SKIPPED: "The rerun skipped it ({detail}), and a skip is not a pass.",
     Reason.MISSING: "The rerun found no such test.",
-    Reason.BROKEN: "The rerun ended before the test did: {detail}.",
+    Reason.BROKEN: "The rerun gave no usable result: {detail}.",
     Reason.OUT_OF_MEMORY: "The rerun ran out of memory, which says nothing about this failure.",
     Reason.OTHER_DEVICE: "It passed on {detail}, but CI failed it on {device}.",
     Reason.OTHER_FAILURE: "It failed in another way than in CI: {detail}.",

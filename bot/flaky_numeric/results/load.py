@@ -22,6 +22,10 @@ from flaky_numeric.results.record import joined, read_record
 from flaky_numeric.results.rootdir import better_rootdir
 from flaky_numeric.results.xml_stream import MAX_FILE_SIZE
 
+_OTHER_TESTS = (
+    "ignored, because it has other tests than the JUnit file. It is from another run, or tests are renamed"
+)
+
 
 def load_results(
     globs: Sequence[str], root: Path, config: Config, originals: Mapping[Path, Path] | None = None
@@ -42,6 +46,9 @@ def load_results(
     for path in dict.fromkeys(path for paths in matches.values() for path in paths):
         source = Path(os.path.relpath(path, root) if path.is_relative_to(root) else path).as_posix()
         found, warnings = _read((originals or {}).get(path, path), source, checkout, patterns)
+        if path in (originals or {}) and any(problem == _OTHER_TESTS for _, problem in warnings):
+            # Both files are of one session, and what JUnit leaves out may be a retried failure.
+            unread.append(source)
         runs += found
         problems += warnings
         hooks = dict.fromkeys(hook for run in found for hook in run.failed_hooks)
@@ -102,6 +109,9 @@ def _read_with_record(
     except (UnusableInput, OSError) as error:
         problems.append((record_name, _cause(error)))
 
+    if junit is None and recorded and any(run.has_failed_import for run in recorded):
+        problem = "a module could not be collected, and only a JUnit file would say why"
+        return [replace(run, complete=False) for run in recorded], [*problems, (record_name, problem)]
     if junit is None or recorded is None:
         return [junit] if junit else recorded or [], problems
     if together := joined(junit, recorded):
@@ -111,7 +121,7 @@ def _read_with_record(
             *problems,
             (source, "ignored, because pytest crashed in this run and this file is from an earlier one"),
         ]
-    return [junit], [*problems, (record_name, "ignored, because it is from another run than the JUnit file")]
+    return [junit], [*problems, (record_name, _OTHER_TESTS)]
 
 
 def _cause(error: Exception) -> str:

@@ -28,6 +28,7 @@ class _Process:
     device: events.Device | None = None
     finished: bool = False
     stopped: bool = False
+    has_failed_import: bool = False
     failed_hooks: tuple[str, ...] = ()
     running: events.Start | None = None
     ids_in_junit: dict[str, str] = field(default_factory=dict)
@@ -46,6 +47,7 @@ class _Process:
             case events.Import():
                 self.modules.append(self._id(event.module, event.file))
                 self._note(event.changes, self.modules[-1])
+                self.has_failed_import |= event.status == "failed"
             case events.Start():
                 self.running = event
             case events.End():
@@ -133,6 +135,7 @@ class _Process:
             skipped=frozenset(self.skipped),
             failures=tuple(self.failed.values()),
             complete=self.finished,
+            has_failed_import=self.has_failed_import,
             device=device,
             runner_labels=self.session.runner_labels if self.session else (),
             leg=self.session.leg if self.session else "",
