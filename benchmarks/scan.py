@@ -62,7 +62,7 @@ def by_repetition(root):
 def by_scan(root, turn):
     run = timed(*OURS, "scan", "--json=report.json", cwd=root, GITHUB_RUN_NUMBER=str(turn))
     report = json.loads((root / "report.json").read_text())
-    found = {int(re.search(r"\[(\d+)-", each["test"])[1]) for each in report["risks"]}
+    found = {int(re.search(r"\[(\d+)-", risk["test"])[1]) for risk in report["risks"]}
     return found, report["cost"]["tests_executed"], run.seconds
 
 

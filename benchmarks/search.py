@@ -59,7 +59,9 @@ class Suite:
         self.polluter = f"test_{place // size:02}.py::test_{place}"
         for module in range(MODULES):
             numbers = range(module * size, (module + 1) * size)
-            bodies = (BYSTANDER.format(number=each, leak=leak if each == place else "") for each in numbers)
+            bodies = (
+                BYSTANDER.format(number=number, leak=leak if number == place else "") for number in numbers
+            )
             (self.root / f"test_{module:02}.py").write_text(HEADER + "".join(bodies))
         (self.root / "test_z.py").write_text(HEADER + VICTIMS.format(count=victims))
         (self.root / "kernels.py").write_text(f"import time\ntime.sleep({import_seconds})\n{KERNELS}")

@@ -71,7 +71,9 @@ def with_arm(config: Config, spelling: str) -> Config:
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, str | None]:
     """An empty value is the default."""
-    settings = {name: value or None for name, _, value in (each.partition("=") for each in assignments)}
+    settings = {
+        name: value or None for name, _, value in (assignment.partition("=") for assignment in assignments)
+    }
     _check_settings(settings)
     return settings
 

@@ -47,8 +47,8 @@ def diff_of(path: str, old: str, new: str) -> str:
 def patched(patches: Iterable[str], read: Callable[[str], str]) -> dict[str, str]:
     """The new text of each file. An edit that several patches share is made once."""
     by_path: dict[str, list[_FilePatch]] = defaultdict(list)
-    for each in (each for patch in dict.fromkeys(patches) for each in _files_in(patch)):
-        by_path[each.path].append(each)
+    for file_patch in (file_patch for patch in dict.fromkeys(patches) for file_patch in _files_in(patch)):
+        by_path[file_patch.path].append(file_patch)
     return {path: _with_all(read(path), own) for path, own in by_path.items()}
 
 
@@ -81,7 +81,7 @@ def moved(line: int, old: str, new: str) -> int:
     if old == new:
         return line
     blocks = difflib.SequenceMatcher(None, _lines(old), _lines(new), autojunk=False).get_opcodes()
-    _, _, stop, _, new_stop = next((each for each in blocks if each[1] < line <= each[2]), blocks[-1])
+    _, _, stop, _, new_stop = next((block for block in blocks if block[1] < line <= block[2]), blocks[-1])
     return line + new_stop - stop
 
 
@@ -102,20 +102,23 @@ def _files_in(patch: str) -> Iterator[_FilePatch]:
 
 def _with_all(text: str, patches: Sequence[_FilePatch]) -> str:
     lines, path, current_hash = _lines(text), patches[0].path, _hash(text)
-    if any(each.new_hash == current_hash for each in patches):
+    if any(file_patch.new_hash == current_hash for file_patch in patches):
         raise UnusableInput(f"{path} has changed since its patch was verified: it has that patch already")
-    if any(each.old_hash not in (None, current_hash) for each in patches):
+    if any(file_patch.old_hash not in (None, current_hash) for file_patch in patches):
         raise _changed(path)
     by_patch = [list(_replacements(patch, lines)) for patch in patches]
-    ordered = sorted({each for replacements in by_patch for each in replacements})
+    ordered = sorted({replacement for replacements in by_patch for replacement in replacements})
     # The second of two functions with one name would hide the first.
-    added = [{name for each in replacements for name in _defined_by(each)} for replacements in by_patch]
-    defined = Counter(name for each in ordered for name in _defined_by(each))
+    added = [
+        {name for replacement in replacements for name in _defined_by(replacement)}
+        for replacements in by_patch
+    ]
+    defined = Counter(name for replacement in ordered for name in _defined_by(replacement))
     is_hidden = any(defined[name] > 1 and sum(name in own for own in added) > 1 for name in defined)
     if is_hidden or any(later.start < earlier.stop for earlier, later in pairwise(ordered)):
         raise UnusableInput(f"two patches edit the same lines of {path}. Apply one job's report at a time")
-    for each in reversed(ordered):
-        lines[each.start : each.stop] = each.lines
+    for replacement in reversed(ordered):
+        lines[replacement.start : replacement.stop] = replacement.lines
     return "".join(lines)
 
 

@@ -39,7 +39,7 @@ class Fix:
         """`examined` has findings and risks of the report, each with the evidence behind it."""
         flakes = [Flake(*each) for each in examined]
         # With no base, the copy has the checkout's own build and interpreter.
-        factory = replace(self.factory.measuring([each.case for each in flakes]), base=None)
+        factory = replace(self.factory.measuring([flake.case for flake in flakes]), base=None)
         factory = replace(factory, project=replace(factory.project, stores_examples=False))
         history = factory.history()
         if not (history and groups_of(flakes)):
@@ -67,7 +67,7 @@ def with_results(
 ) -> Report:
     """Gives each flake's finding its patch, or the reason why it has none."""
     # The triage before a scan may have written some.
-    earlier = {each.patch: each.test for each in report.findings_and_risks if each.patch}
+    earlier = {finding.patch: finding.test for finding in report.findings_and_risks if finding.patch}
 
     def concluded(flake: Flake) -> Finding:
         result = results.get(flake) or remedy_for(flake.finding)
@@ -82,9 +82,9 @@ def with_results(
             return without_patch(flake.finding, NoPatch(Why.CONFLICT, rivals[0]))
         return with_patch(flake.finding, diff, result)
 
-    new = {id(each.finding): concluded(each) for each in flakes}
+    new = {id(flake.finding): concluded(flake) for flake in flakes}
     findings, risks = (
-        tuple(new.get(id(each), each) for each in part) for part in (report.findings, report.risks)
+        tuple(new.get(id(finding), finding) for finding in part) for part in (report.findings, report.risks)
     )
     return replace(report, findings=findings, risks=risks)
 

@@ -31,7 +31,7 @@ def git_command(folder: Path) -> list[str]:
 def top_of(folder: Path) -> Path | None:
     """The top of the checkout that holds `folder`."""
     folder = folder.resolve()
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    return next((path for path in (folder, *folder.parents) if os.path.lexists(path / ".git")), None)
 
 
 def git(

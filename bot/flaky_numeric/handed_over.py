@@ -24,7 +24,7 @@ def by_conditions(
     results: Results, handovers: Sequence[Handover]
 ) -> Iterator[tuple[Handover | None, Results]]:
     """A test that failed under two sets of conditions is a failure in each: it may have two causes."""
-    handover_of = {name_of_copy(index): each for index, each in enumerate(handovers)}
+    handover_of = {name_of_copy(index): handover for index, handover in enumerate(handovers)}
     groups: dict[Hashable, list[tuple[Handover | None, Run]]] = defaultdict(list)
     for run in results.runs:
         handed = handover_of.get(Path(run.source).name)

@@ -77,7 +77,7 @@ class Remote:
         """What root leaves in another user's repository breaks that user's next checkout."""
         folder = self.folder / git(self.folder, "rev-parse", "--git-common-dir").rstrip("\n")
         if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
-            for path in (each for each in folder.rglob("*") if each.lstat().st_uid == 0):
+            for path in (path for path in folder.rglob("*") if path.lstat().st_uid == 0):
                 os.lchown(path, owner.st_uid, owner.st_gid)
 
     @property

@@ -48,7 +48,7 @@ class Scan:
         tests = list(suite.tests)
         history = factory.history()
         change = history if factory.base else None
-        paths = [each.path for each in change.diff(change.base, CHECKOUT).all] if change else []
+        paths = [hunk.path for hunk in change.diff(change.base, CHECKOUT).all] if change else []
         if not tests or (change and not paths):
             nothing = Coverage(len(tests), edited=0, compared=0) if change else Coverage()
             return replace(report, scans=(*report.scans, nothing)), []
@@ -63,9 +63,13 @@ class Scan:
         )
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:
-            standing = f"{sum(bool(each.own) for each in subjects):,} of {len(subjects):,} tests reached"
+            standing = (
+                f"{sum(bool(subject.own) for subject in subjects):,} of {len(subjects):,} tests reached"
+            )
             self.progress(terminal.progress(trial, outcome, standing, scheduler.seconds_left))
-            checkpoints.after_trial(sum(each.evidence is not None for each in scan.investigations))
+            checkpoints.after_trial(
+                sum(investigation.evidence is not None for investigation in scan.investigations)
+            )
 
         with factory.runners(self.stop, history) as runners:
             scheduler = Scheduler(runners, self.budget, self.stop, after_trial, self.trial_timeout)
@@ -94,7 +98,7 @@ def report_of(
         report,
         risks=(*report.risks, *(risk for risk, _ in risks)),
         drift=(*report.drift, *scan.drifted.values()),
-        margins=tuple(sorted((*report.margins, *margins_of(scan)), key=lambda each: -each.worst)),
+        margins=tuple(sorted((*report.margins, *margins_of(scan)), key=lambda margin: -margin.worst)),
         scans=(
             *report.scans,
             replace(coverage, is_complete=coverage.is_complete and not scheduler.is_stopped),

@@ -45,7 +45,9 @@ def matrix_of(
         # A group costs one search, however many victims it has.
         for index, (group, _) in enumerate(groups.most_common()):
             shares[index % len(shares)].append(group)
-        matrix += [{"share": ",".join(each), "runs_on": list(labels), "leg": _values(leg)} for each in shares]
+        matrix += [
+            {"share": ",".join(share), "runs_on": list(labels), "leg": _values(leg)} for share in shares
+        ]
     return [{"id": number, **entry} for number, entry in enumerate(matrix[:MAX_JOBS], start=1)]
 
 

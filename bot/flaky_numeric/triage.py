@@ -58,7 +58,7 @@ class Triage:
         )
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:
-            settled = sum(each.evidence is not None for each in context.investigations)
+            settled = sum(investigation.evidence is not None for investigation in context.investigations)
             standing = f"{settled:,} of {len(cases):,} settled"
             self.progress(terminal.progress(trial, outcome, standing, scheduler.seconds_left))
             checkpoints.after_trial(settled)
@@ -79,16 +79,18 @@ class Triage:
                 report = replace(report, tolerance_changes=changes)
         findings = dict(zip((case.identity for case in results.cases), report.findings, strict=True))
         return report, [
-            (findings[each.case.identity], each.evidence_so_far(scheduler.problem))
-            for each in context.investigations
+            (findings[investigation.case.identity], investigation.evidence_so_far(scheduler.problem))
+            for investigation in context.investigations
         ]
 
     def _report(
         self, results: Results, from_files: Report, context: TriageContext, scheduler: Scheduler
     ) -> Report:
         rerun = {
-            each.case.identity: finding_of(each.evidence_so_far(scheduler.problem), each.group)
-            for each in context.investigations
+            investigation.case.identity: finding_of(
+                investigation.evidence_so_far(scheduler.problem), investigation.group
+            )
+            for investigation in context.investigations
         }
         return replace(
             from_files,

@@ -82,7 +82,7 @@ def test_our_comment_is_found_past_pages_and_copies_of_it(hub, action, us):
         hub.add_comment("Looks good.")
     ours, hub.traffic = hub.add_comment(original, us), []
     action(bug())
-    assert "Regression" in ours["body"] and [each["body"] for each in copies] == [original] * 2
+    assert "Regression" in ours["body"] and [copy["body"] for copy in copies] == [original] * 2
     assert [write.verb for write in hub.writes] == ["PATCH"]
 
 

@@ -34,7 +34,7 @@ def nightly(hub, action):
 
 
 def proposed(hub):
-    (pull,) = (each for each in hub.git.pulls if each["state"] == "open")
+    (pull,) = (pull for pull in hub.git.pulls if pull["state"] == "open")
     return hub.git.file(pull["head"]["ref"], PATH)[1].split()[-1]
 
 
@@ -46,7 +46,7 @@ def test_one_is_opened_for_the_issue_and_then_only_updated(hub, nightly):
     assert hub.git.file(pull["head"]["ref"], PATH) == ("100755", OLD.replace("0.1", "0.2"))
     hub.traffic.clear()
     nightly()
-    assert not [each for each in hub.writes if "/issues" not in each.path]
+    assert not [write for write in hub.writes if "/issues" not in write.path]
     hub.git.push("main", {"kernels.py": "# Faster."})
     nightly(patched("0.3"))
     assert proposed(hub) == "0.3" and "+    assert error < 0.3" in pull["body"] and len(hub.git.pulls) == 1
@@ -74,7 +74,7 @@ def test_one_that_a_person_has_touched_is_left_alone(hub, nightly, touch):
     touch(hub.git, hub.git.pulls[0])
     hub.traffic.clear()
     assert "Nothing is proposed" in nightly(patched("0.3")).log
-    assert not [each for each in hub.writes if "/issues" not in each.path]
+    assert not [write for write in hub.writes if "/issues" not in write.path]
 
 
 def test_after_a_merge_only_another_patch_gets_a_new_one(hub, nightly):
@@ -152,7 +152,7 @@ def test_each_flake_has_its_own_and_a_run_opens_five(hub, nightly):
     nightly(*flakes)
     assert len(hub.git.pulls) == 5
     nightly(*flakes)
-    assert len({each["head"]["ref"] for each in hub.git.pulls}) == 7 and hub.git.pulls[-1]["body"].startswith(
+    assert len({pull["head"]["ref"] for pull in hub.git.pulls}) == 7 and hub.git.pulls[-1]["body"].startswith(
         "Part of"
     )
 
@@ -165,7 +165,7 @@ def test_of_two_devices_bounds_for_one_line_the_first_is_proposed(hub, nightly):
 def test_a_persons_issue_about_two_tests_gets_two_and_is_not_closed_by_them(hub, nightly):
     hub.add_issue("test_first_sum and test_second_sum are flaky")
     nightly(patched("0.2", "test_first_sum"), patched("0.3", "test_second_sum"))
-    assert [each["body"][:7] for each in hub.git.pulls] == ["Part of"] * 2
+    assert [pull["body"][:7] for pull in hub.git.pulls] == ["Part of"] * 2
 
 
 def test_an_update_does_not_drop_another_cases_bound(hub, nightly):

@@ -22,7 +22,7 @@ def test_risks_and_drift_get_a_section_and_never_fail_the_gate(hub, action):
     upload(action, risks=(risk(introduced=True, **BUG),), drift=(drift(),))
     step = action(fail_on="any")
     assert not step.failed and (step.outputs["conclusion"], step.outputs["failures"]) == ("clean", "0")
-    (comment,) = (each["body"] for each in hub.comments)
+    (comment,) = (comment["body"] for comment in hub.comments)
     assert "No failures, 1 risk, 1 less accurate" in comment and "under 4.6%" in comment
     assert "`sums.py:5`" in comment and "6e-3 against 6e-5" in comment and "test_half_sum" in comment
     assert not re.search(r"🔴|\bCI\b|mermaid", comment) and "::error" not in step.log
@@ -75,7 +75,7 @@ def test_paths_are_from_the_top_of_the_repository(action):
         *(report[field][0]["location"] for field in ("risks", "drift", "margins")),
         *report["drift"][0]["edit"]["lines"],
     ]
-    assert all(each["path"].startswith("python/") for each in places)
+    assert all(place["path"].startswith("python/") for place in places)
 
 
 @pytest.mark.parametrize("text", HOSTILE)
@@ -98,5 +98,5 @@ def test_one_legs_flake_or_small_drift_does_not_replace_anothers_bug_or_large_on
     upload(action, "a", risks=(risk(**BUG),), drift=(drift(ratio=0.9),), margins=(margin(),))
     upload(action, "b", risks=(risk(),), drift=(drift(ratio=0.02),), margins=(margin(),))
     report = json.loads((action.workspace / action().outputs["report"]).read_text())
-    assert {each["flaky"] for each in report["risks"]} == {True, False}
+    assert {risk["flaky"] for risk in report["risks"]} == {True, False}
     assert [each["ratio"] for each in report["drift"]] == [0.9] and len(report["margins"]) == 1

@@ -34,7 +34,7 @@ def shown_and_folded(hub):
     (only,) = hub.comments
     sections = comment_body.parse(only["body"])
     return [
-        "".join(each.text for each in sections if each.origin.is_folded == is_folded)
+        "".join(section.text for section in sections if section.origin.is_folded == is_folded)
         for is_folded in (False, True)
     ]
 

@@ -17,7 +17,7 @@ def case(leg):
 def test_a_rerun_with_the_projects_patterns_finds_the_share_that_was_planned_without(tmp_path):
     (tmp_path / "results.xml").write_text(junit(testcase("test_a", "KernelError: drift 3 of 2")))
     configs = Config(), Config(patterns=(r"drift (?P<value>\d+) of (?P<bound>\d+)",))
-    planned, rerun = (load_results(["results.xml"], tmp_path, each).cases for each in configs)
+    planned, rerun = (load_results(["results.xml"], tmp_path, config).cases for config in configs)
     assert planned[0].failure.kind != rerun[0].failure.kind
     assert in_share(rerun, matrix_of(planned, 2, ["gpu"])[0]["share"]) == list(rerun)
 
@@ -35,7 +35,7 @@ def test_each_leg_has_entries_of_its_own_with_its_values():
     cases = [case(json.dumps(leg, indent=2)) for leg in legs]
     matrix = matrix_of(cases, 1, ["gpu"])
     assert [entry["leg"] for entry in matrix] == legs
-    assert [in_share(cases, entry["share"]) for entry in matrix] == [[each] for each in cases]
+    assert [in_share(cases, entry["share"]) for entry in matrix] == [[case] for case in cases]
 
 
 @pytest.mark.parametrize(

@@ -322,7 +322,7 @@ def test_a_stream_that_only_the_change_moves_is_introduced(on_both_sides, record
 
     lucky = (seed for seed in range(999) if not suite(seed, lambda _: False).run_in_ci().failures)
     suites = (suite(seed, lambda process: on_both_sides or not process.on_base) for seed in lucky)
-    finding = next(each for each in suites if each.run_in_ci().failures).triage(recorded)[TEST]
+    finding = next(suite for suite in suites if suite.run_in_ci().failures).triage(recorded)[TEST]
     assert ruling(finding) == ("rng-order", True, not on_both_sides)
 
 

@@ -80,7 +80,7 @@ def test_a_race_beside_a_proven_leak_is_not_taken_for_its_victim():
 
     tests = {POLLUTER: sets(DTYPE, "float16"), **bystanders(3), TEST: hurt, PEER: race}
     findings = [Suite(tests, seed=seed).triage(base=False).get(PEER) for seed in range(150)]
-    assert any(findings) and not any(each.flaky or each.predecessors for each in findings if each)
+    assert any(findings) and not any(finding.flaky or finding.predecessors for finding in findings if finding)
 
 
 @pytest.mark.parametrize(

@@ -247,7 +247,7 @@ def test_a_failure_that_is_no_noise_gets_no_second_try():
     suite, _ = with_later_check(leaves("cache"), then_backward(noisy, wrong_gradient), recorded=True)
     first = next(index for index, trial in enumerate(suite.trials) if trial.predecessors)
     assert not any(
-        each.seed_imports and each.revision is Revision.CHANGE for each in suite.trials[first + 1 :]
+        trial.seed_imports and trial.revision is Revision.CHANGE for trial in suite.trials[first + 1 :]
     )
 
 

@@ -22,7 +22,7 @@ def triaged(behaviour, *commits, **fields):
     suite = Suite({TEST: behaviour}, history=SimulatedHistory(list(commits), **fields))
     finding = suite.triage()[TEST]
     assert finding.verdict == "regression"
-    return finding, sum(bool(each.variant or each.trace) for each in suite.trials)
+    return finding, sum(bool(trial.variant or trial.trace) for trial in suite.trials)
 
 
 def bad_with(*paths):
@@ -30,7 +30,7 @@ def bad_with(*paths):
 
 
 def paths_in(finding):
-    return [each.path for each in finding.edit.lines]
+    return [line.path for line in finding.edit.lines]
 
 
 @pytest.mark.parametrize("culprit", PATHS)
@@ -151,7 +151,7 @@ def test_where_edits_need_a_build_the_executed_lines_are_suspects():
         return bad_with("kernel.cu")(process)
 
     finding, _ = triaged(behaviour, ["used.py", "unused.py", "kernel.cu"], needs_build=True)
-    assert finding.origin is None and [each.path for each in finding.edit.suspects] == [
+    assert finding.origin is None and [suspect.path for suspect in finding.edit.suspects] == [
         "used.py",
         "kernel.cu",
     ]
@@ -204,4 +204,4 @@ def test_where_only_an_import_is_needed_the_new_code_is_a_suspect():
 
     added = ("new.py", "unused.py")
     finding, _ = triaged(behaviour, ["a.py", *added], imports=("a.py",), additions=added)
-    assert (paths_in(finding), [each.path for each in finding.edit.suspects]) == (["a.py"], ["new.py"])
+    assert (paths_in(finding), [suspect.path for suspect in finding.edit.suspects]) == (["a.py"], ["new.py"])

@@ -86,7 +86,7 @@ def test_an_autotuners_choice_is_no_regression(is_seeded, gap):
         return (0.98 if is_seeded else noisy(process)) + gap * process.tuned()
 
     findings = [judged(tuned, seed=seed) for seed in range(25)]
-    assert not any(each.verdict == "regression" or each.introduced for each in findings)
+    assert not any(finding.verdict == "regression" or finding.introduced for finding in findings)
 
 
 def test_a_regression_shows_through_an_autotuners_choice():

@@ -85,7 +85,7 @@ def test_fifty_victims_share_the_search():
     one.triage()
     findings = many.triage()
     assert findings.pop("test_z.py::test_broken").verdict == "reproducible"
-    assert len(findings) == 50 and {each.predecessors for each in findings.values()} == {(POLLUTER,)}
+    assert len(findings) == 50 and {finding.predecessors for finding in findings.values()} == {(POLLUTER,)}
     assert len(many.trials) < 3 * len(one.trials)
 
 

@@ -251,12 +251,13 @@ class WithCisFacts(Suite):
 
     def run_in_ci(self, recorded=False):
         run = super().run_in_ci(recorded)
-        return replace(run, failures=tuple(replace(each, **self.in_ci) for each in run.failures))
+        return replace(run, failures=tuple(replace(failure, **self.in_ci) for failure in run.failures))
 
     def run(self, trial, case, timeout):
         outcome = super().run(trial, case, timeout)
         runs = (
-            replace(each, parameters="a" if each.seed is None else self.swept) for each in outcome.attempts
+            replace(attempt, parameters="a" if attempt.seed is None else self.swept)
+            for attempt in outcome.attempts
         )
         return replace(outcome, attempts=tuple(runs))
 
@@ -369,7 +370,7 @@ def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(in_test, on_i
     class SeedsOnImport(Suite):
         def run(self, trial, case, timeout):
             outcome = super().run(trial, case, timeout)
-            runs = tuple(replace(each, drew=frozenset([in_test])) for each in outcome.attempts)
+            runs = tuple(replace(attempt, drew=frozenset([in_test])) for attempt in outcome.attempts)
             seeds = (*on_base, 7) if trial.revision is Revision.CHANGE else on_base
             return replace(
                 outcome, attempts=runs, seeds_on_import=seeds, drew_on_import=frozenset([on_import])

@@ -60,7 +60,7 @@ def test_a_rerun_without_a_result_is_no_control(unheard):
     class Broken(Suite):
         def run(self, trial, *arguments):
             outcome = super().run(trial, *arguments)
-            kept = [each for each in outcome.attempts if each.test != unheard]
+            kept = [attempt for attempt in outcome.attempts if attempt.test != unheard]
             broken = replace(outcome, attempts=(*kept, Attempt(unheard, "broken")))
             return broken if LATER in trial.victims else outcome
 

@@ -161,7 +161,9 @@ def test_a_file_that_an_earlier_test_leaves_is_a_leak(by_library):
         (POLLUTER,),
     )
     assert (names(finding), finding.flaky, finding.introduced) == (["table.npy"], not by_library, False)
-    assert [(each.failed, each.runs) for each in finding.trials if each.label.startswith("After")] == [(5, 5)]
+    assert [(trial.failed, trial.runs) for trial in finding.trials if trial.label.startswith("After")] == [
+        (5, 5)
+    ]
 
 
 def test_a_file_that_only_the_change_writes_is_introduced():

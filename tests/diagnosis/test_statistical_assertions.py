@@ -125,7 +125,7 @@ def test_one_answer_that_does_not_fit_discredits_all_of_a_helpers_figures(scale)
 
     finding = Contradicted({TEST: behaviour}).triage()[TEST]
     assert (finding.verdict, finding.flaky) == ("inconclusive", False)
-    assert not any(each.measurement for each in finding.trials)
+    assert not any(trial.measurement for trial in finding.trials)
 
 
 @pytest.mark.parametrize(("scale", "is_flaky"), [(1.0, True), (None, False)])

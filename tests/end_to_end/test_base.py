@@ -170,7 +170,7 @@ def test_one_broken_test_on_main_does_not_block_a_change(project):
 )
 def test_the_base_runs_the_same_parameters_whatever_their_position(project, errors, expected):
     def library(errors):
-        return {"kernel.py": f"CONFIGS = {[{'error': each} for each in errors]}"}
+        return {"kernel.py": f"CONFIGS = {[{'error': error} for error in errors]}"}
 
     test = """
         import kernel, pytest
@@ -181,7 +181,9 @@ def test_the_base_runs_the_same_parameters_whatever_their_position(project, erro
         """
     project.commit({"test_a.py": test, **library([0.01, 0.3])}).commit(library(errors)).pytest()
     findings = project.triage("--base=HEAD~1")["findings"]
-    assert {each["test"][-5:-1]: (each["verdict"], each["introduced"]) for each in findings} == expected
+    assert {
+        finding["test"][-5:-1]: (finding["verdict"], finding["introduced"]) for finding in findings
+    } == expected
 
 
 def test_an_old_miss_in_a_hidden_helper_does_not_clear_its_later_check(project):

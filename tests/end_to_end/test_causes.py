@@ -114,4 +114,4 @@ def test_code_that_a_later_commit_has_moved_is_not_sought_where_it_was(project):
     project.commit({"layers.py": "from moved import scale\n" + kept, "moved.py": scale.format(1.1)}).pytest()
     finding = project.only_finding("--base=HEAD~2")
     assert (finding["origin"], finding["edit"]["commit"]) == (None, culprit)
-    assert "moved.py" in [each["path"] for each in finding["edit"]["suspects"]]
+    assert "moved.py" in [suspect["path"] for suspect in finding["edit"]["suspects"]]

@@ -68,8 +68,8 @@ def test_the_recorder_measures_the_helpers_that_are_named_and_caches_nothing_of_
     def thin_margins():
         project.pytest("--flaky-numeric")
         return [
-            each.measurement.ratio
-            for each in load_results(["results.xml"], project.root, Config()).runs[0].near_misses
+            miss.measurement.ratio
+            for miss in load_results(["results.xml"], project.root, Config()).runs[0].near_misses
         ]
 
     project.environment.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -44,7 +44,7 @@ def test_a_seed_and_an_order_that_fail_green_tests_are_found_with_their_commands
     project.write({**victim_first, **RANDOM, "test_d.py": "import no_such_module"})
     done = scan(project, "--", "-k", "not not_chosen")
     assert done.returncode == 0, done.stderr
-    risks = {each["test"]: each for each in project.report["risks"]}
+    risks = {risk["test"]: risk for risk in project.report["risks"]}
     assert {test: each["verdict"] for test, each in risks.items()} == {
         "test_a.py::test_error": "leaked-state",
         "test_c.py::test_sometimes": "seed-sensitive",
@@ -94,7 +94,7 @@ def test_a_trial_begins_no_test_after_its_time_limit(project):
         {"test_a.py": "import time\ndef test_a():\n    time.sleep(0.05)\ndef test_b():\n    pass\n"}
     )
     trial = Trial(("test_a.py::test_a", "test_a.py::test_b"), seeds=(1, 2), time_limit=0)
-    assert [each.status for each in outcome_of(project, trial).attempts] == ["passed", "missing"]
+    assert [attempt.status for attempt in outcome_of(project, trial).attempts] == ["passed", "missing"]
 
 
 def test_a_forced_setting_outlasts_a_fixture_that_resets_it(project):
@@ -114,7 +114,7 @@ def test_a_forced_setting_outlasts_a_fixture_that_resets_it(project):
         """
     tests, forced = ("test_a.py::test_a", "test_a.py::test_b"), {"env.TRITON_INTERPRET": "1"}
     outcome = outcome_of(project.write({"test_a.py": module}), Trial(tests, settings=forced, same_start=True))
-    assert [each.status for each in outcome.attempts] == ["passed", "passed"]
+    assert [attempt.status for attempt in outcome.attempts] == ["passed", "passed"]
 
 
 def test_a_triage_that_uses_up_its_budget_leaves_the_scan_its_own(project):
@@ -131,14 +131,14 @@ def test_a_triage_that_uses_up_its_budget_leaves_the_scan_its_own(project):
     project.write({"test_a.py": module})
     arguments = ("run", "--budget=0.5", "--scan=60", "--json=report.json", "--", "python", "-m", "pytest")
     assert project.run(sys.executable, "-m", "flaky_numeric", *arguments).returncode == 1
-    assert [(each["ran"], each["is_complete"]) for each in project.report["scans"]] == [(1, True)]
+    assert [(scan["ran"], scan["is_complete"]) for scan in project.report["scans"]] == [(1, True)]
 
 
 def test_seeds_reach_what_a_test_module_draws_on_import_and_not_what_its_helper_does(project):
     draws, test = "import random\nX = random.random()\n", "def test_it():\n    pass\n"
     project.write({"test_a.py": draws + test, "inputs.py": draws, "test_b.py": "import inputs\n" + test})
     outcome = outcome_of(project, Trial(("test_a.py::test_it", "test_b.py::test_it"), seeds=(1,)))
-    assert [each.module_drew for each in outcome.attempts] == [True, False]
+    assert [attempt.module_drew for attempt in outcome.attempts] == [True, False]
 
 
 def test_a_secret_option_reaches_no_report(project):

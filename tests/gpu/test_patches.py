@@ -12,7 +12,7 @@ def patch_for(project, source):
     project.commit({"test_a.py": source}).pytest_until_red("--flaky-numeric")
     finding = project.only_finding("--fix")
     assert finding["patch"], json.dumps(finding)
-    assert {each["device"] for each in finding["patch_trials"]} == {torch.cuda.get_device_name(0)}
+    assert {trial["device"] for trial in finding["patch_trials"]} == {torch.cuda.get_device_name(0)}
     assert project.fix().returncode == project.pytest().returncode == 0
     return finding["patch"]
 

@@ -34,7 +34,7 @@ def test_a_seed_and_a_leaked_tf32_flag_are_found(project):
         """
     files = {"kernels.py": KERNELS.format(cast=""), "test_a.py": MATMUL.format(atol=5e-3), "test_b.py": later}
     assert project.write(files).run(*SCAN).returncode == 0
-    assert {each["test"]: each["verdict"] for each in project.report["risks"]} == {
+    assert {risk["test"]: risk["verdict"] for risk in project.report["risks"]} == {
         "test_a.py::test_matmul": "leaked-state",
         "test_b.py::test_sometimes": "seed-sensitive",
     }

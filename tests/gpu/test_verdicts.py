@@ -229,7 +229,10 @@ def test_errors_that_leave_the_context_alive_are_no_faults(project):
             torch.ones(1, device="cuda:63")
         """
     project.write({"test_a.py": source}).pytest()
-    assert [each["kind"] for each in project.triage("--no-rerun")["findings"]] == ["out-of-memory", "other"]
+    assert [finding["kind"] for finding in project.triage("--no-rerun")["findings"]] == [
+        "out-of-memory",
+        "other",
+    ]
 
 
 def test_more_devices_than_the_machine_has_are_refused(project):

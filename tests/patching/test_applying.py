@@ -84,28 +84,28 @@ class TestCommand:
         monkeypatch.chdir(project.root / "tests")
 
         def fix(*patches, **fields):
-            report = Report(findings=tuple(flake(patch=each, **fields) for each in patches))
+            report = Report(findings=tuple(flake(patch=patch, **fields) for patch in patches))
             (project.root / "report.json").write_text(to_json(report))
             return CliRunner().invoke(main, ["fix", "../report.json"])
 
         return fix
 
     def test_it_does_what_git_apply_does_and_keeps_the_mode(self, project, fix):
-        patches, (first, _) = [patch(each, "one", "1") for each in self.PATHS], self.PATHS
+        patches, (first, _) = [patch(path, "one", "1") for path in self.PATHS], self.PATHS
         (project.root / first).chmod(0o755)
         assert fix(*patches, patches[0]).exit_code == 0 and (project.root / first).stat().st_mode & 0o111
         subprocess.run(
             ["git", "apply", "-R"], input="".join(patches), text=True, cwd=project.root, check=True
         )
-        assert [(project.root / each).read_text() for each in self.PATHS] == [OLD, OLD]
+        assert [(project.root / path).read_text() for path in self.PATHS] == [OLD, OLD]
 
     @pytest.mark.parametrize("how", ["edited", "deleted", "linked"])
     def test_one_changed_file_stops_them_all(self, project, fix, how):
-        first, second = (project.root / each for each in self.PATHS)
+        first, second = (project.root / path for path in self.PATHS)
         second.write_text(OLD + "\n" * 9 + "# Far from the patch.\n") if how == "edited" else second.unlink()
         if how == "linked":
             second.symlink_to(first)
-        done = fix(*(patch(each, "one", "1") for each in self.PATHS))
+        done = fix(*(patch(path, "one", "1") for path in self.PATHS))
         assert done.exit_code == 2 and f"nothing was changed, because {self.PATHS[1]}" in done.output
         assert first.read_text() == OLD
 

@@ -246,9 +246,9 @@ def test_a_helpers_write_is_undone_by_the_test_or_else_by_its_set_up():
 
 def test_each_accessor_is_of_a_watched_setting_and_exists_in_torch():
     torch = pytest.importorskip("torch")
-    assert ACCESSORS.keys() <= {each.name for each in SETTINGS}
+    assert ACCESSORS.keys() <= {setting.name for setting in SETTINGS}
     names = [each for pair in ACCESSORS.values() for each in pair if each.startswith("torch.")]
-    assert all(callable(eval(each, {"torch": torch})) for each in names)
+    assert all(callable(eval(name, {"torch": torch})) for name in names)
 
 
 def test_a_seed_is_the_modules_own_before_it_is_ours():

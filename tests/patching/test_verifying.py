@@ -85,7 +85,7 @@ def test_all_writers_are_mended_in_one_patch_for_all_victims():
     findings = leak(before={"test_a.py::test_again": polluter}, after={"test_b.py::test_sum": reader}).fix()
     assert findings["test_mean"].patch == findings["test_sum"].patch
     assert findings["test_mean"].patch.count("+    request.addfinalizer") == 2
-    assert [(each.failed, each.runs) for each in findings["test_mean"].patch_trials] == [
+    assert [(trial.failed, trial.runs) for trial in findings["test_mean"].patch_trials] == [
         (2, 2),
         (0, 2),
         (0, 4),
@@ -184,7 +184,7 @@ def test_a_wider_bound_holds_on_seeds_that_did_not_choose_it():
     assert (
         f"atol={finding.suggestion.factor:.0f}"[:5] in finding.patch and finding.patch_trials[2].runs == 100
     )
-    *earlier, last = (each.seeds for each in suite.trials if each.seeds)
+    *earlier, last = (trial.seeds for trial in suite.trials if trial.seeds)
     assert len(set(last)) == 100 and not any(set(last) & set(each) for each in earlier)
 
 

@@ -85,7 +85,7 @@ def run(project):
         def run(name, **fields):
             trial = replace(Trial((f"test_a.py::{name}",)), **fields)
             run.outcome = runner.run(trial, stand_in_case(trial.victims[0], Run("")), 60)
-            return [each.failure.message.removeprefix("ValueError: ") for each in run.outcome.attempts]
+            return [attempt.failure.message.removeprefix("ValueError: ") for attempt in run.outcome.attempts]
 
         run.starts = starts
         yield run
@@ -146,6 +146,6 @@ def test_a_gpu_that_only_children_use_is_recorded(project, before):
         """
     assert "started: False" in project.write({"test_a.py": source}).pytest("--flaky-numeric").stdout
     events = map(json.loads, (project.root / "results.flaky-numeric.jsonl").read_text().splitlines())
-    assert [(each["name"], each["count"]) for each in events if each["event"] == "device"] == [
+    assert [(event["name"], event["count"]) for event in events if event["event"] == "device"] == [
         ("Stand-in", 1)
     ]

@@ -94,7 +94,7 @@ def test_a_models_layers_are_one_change_and_its_tensors_are_watched():
     model.train()(torch.ones(2)).sum().backward()
     watched.module.x.numpy()[0] = 5
     states = watched.states()
-    assert {each.name for each in states} == {"lib.model.training", "lib.x", "lib.model.0.weight.grad"}
+    assert {state.name for state in states} == {"lib.model.training", "lib.x", "lib.model.0.weight.grad"}
     for state in states:
         state.reset()
     assert not watched.states() and not model[2].training and watched.module.x[0] == 1
@@ -124,7 +124,7 @@ def test_no_code_of_the_objects_runs(tmp_path):
     dict.__setitem__(watched.module.proxy, "a", 2)
     for state in (states := watched.states()):
         state.reset()
-    assert [each.name for each in states] == ["lib.x", "lib.proxy['a']"] and not ran
+    assert [state.name for state in states] == ["lib.x", "lib.proxy['a']"] and not ran
 
 
 @pytest.mark.parametrize("limit", ["MAX_DEPTH", "MAX_OBJECTS", "MAX_ITEMS"])

@@ -19,7 +19,7 @@ from support.samples import bug, flake
     ],
 )
 def test_only_an_attempt_with_as_many_reports_replaces_another(attempts, current, warns):
-    settled = settle([Report(job="test", attempt=each) for each in attempts])
+    settled = settle([Report(job="test", attempt=attempt) for attempt in attempts])
     assert (settled.current, bool(settled.warnings)) == (current, warns)
 
 
@@ -40,7 +40,7 @@ def test_other_jobs_and_reports_with_no_job_are_not_replaced():
 )
 def test_a_proven_bug_outlasts_its_attempt_unless_it_is_proven_again(earlier, later, stays):
     reports = [Report(findings=(each,), job="test", attempt=n) for n, each in ((1, earlier), (2, later))]
-    assert ["attempt 1" in each.notes[0] for each in settle(reports).earlier_bugs] == [True] * stays
+    assert ["attempt 1" in bug.notes[0] for bug in settle(reports).earlier_bugs] == [True] * stays
 
 
 def test_a_thin_margin_is_merged_whatever_folder_its_path_starts_from():

@@ -43,7 +43,7 @@ def test_the_cause_comes_first_with_a_link_and_the_experiments_are_folded():
 def test_an_origin_links_only_into_the_repository(path):
     comment = render_comment(Report(findings=(edited(path),)), source_url="https://host/o/r/blob/abc1234")
     links = re.findall(r"\]\(https://host/o/r/blob/abc1234/(\S*)#L7\)", comment)
-    assert all(re.fullmatch(r"[\w%./~-]+", each) and ".." not in each and each[0] != "/" for each in links)
+    assert all(re.fullmatch(r"[\w%./~-]+", link) and ".." not in link and link[0] != "/" for link in links)
     assert_inert(re.sub(r"\]\(https://host/o/r/blob/abc1234/\S*#L7\)", "]", comment))
 
 

@@ -107,7 +107,10 @@ def test_retries_that_look_like_passes(load):
 def test_a_miss_that_passed_on_a_retry_is_a_failure_and_not_flaky_by_that_alone(load):
     tries = [f'<flakyFailure message="assert {error} &lt; 0.001"/>' for error in (0.002, 9.5)]
     report = from_files(load(junit(*(testcase(f"test_{n}", inside=each) for n, each in enumerate(tries)))))
-    assert [(each.passed_on_retry, each.flaky) for each in report.findings] == [(True, False), (True, False)]
+    assert [(finding.passed_on_retry, finding.flaky) for finding in report.findings] == [
+        (True, False),
+        (True, False),
+    ]
 
 
 def test_a_teardown_error_does_not_hide_the_failure(load):
@@ -180,7 +183,9 @@ def test_a_mistake_in_the_settings_is_named(tmp_path, table, said):
 )
 def test_a_near_miss_keeps_the_failures_of_other_subtests_beside_it(load, message, kinds):
     (case,) = load(junit(testcase("test_a", NEAR_MISS, inside=f'<failure message="{message}"/>'))).cases
-    assert case.failure.kind == "numeric" and [each.kind for each in case.failed.further_failures] == kinds
+    assert (
+        case.failure.kind == "numeric" and [failure.kind for failure in case.failed.further_failures] == kinds
+    )
 
 
 @pytest.mark.parametrize(("error", "further"), [("assert not [1]", 1), ("assert 0.002 &lt; 0.001", 0)])

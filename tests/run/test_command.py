@@ -35,7 +35,7 @@ def project(project, tmp_path):
     (tmp_path / "temporary folder").mkdir()
     project.environment["TMPDIR"] = str(tmp_path / "temporary folder")
     yield project
-    assert not [each for each in (tmp_path / "temporary folder").iterdir() if "flaky" in each.name]
+    assert not [path for path in (tmp_path / "temporary folder").iterdir() if "flaky" in path.name]
     assert not list(project.root.glob("flaky-numeric-results-*"))
 
 

@@ -13,7 +13,7 @@ FILES = {
 
 def verdict(command, *sessions):
     words = ["bash", "-eo", "pipefail", "-c", command] if isinstance(command, str) else command
-    return ends_with_tests(words, [each.split() for each in sessions], lambda name: FILES.get(name, ""))
+    return ends_with_tests(words, [session.split() for session in sessions], lambda name: FILES.get(name, ""))
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ EVENTS = [
 )
 def test_a_secret_is_masked_wherever_it_stands(tmp_path, case):
     (tmp_path / "own.xml").write_text(f"<testsuite>{case}</testsuite>")
-    (tmp_path / "own.flaky-numeric.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in EVENTS))
+    (tmp_path / "own.flaky-numeric.jsonl").write_text("".join(f"{json.dumps(event)}\n" for event in EVENTS))
     (session,) = collect(tmp_path, [str(tmp_path / "own.xml")], Masker(known=[SECRET]))
     copies = [data.decode() for data in session.copies.values()]
     assert len(copies) == 2 and all("test_a" in text and SECRET[:6] not in text for text in copies)

@@ -154,17 +154,17 @@ def test_a_plain_value_under_a_threshold_is_no_error():
 def test_risks_are_sought_in_the_changes_own_tests_only():
     flaky = moving(0.9, 0.9)
     report = Suite({OTHER: flaky, TEST: flaky}, new=(TEST,)).scan(base=True, edited={TEST})
-    assert [(each.test, each.introduced) for each in report.risks] == [(TEST, True)]
+    assert [(risk.test, risk.introduced) for risk in report.risks] == [(TEST, True)]
 
 
 def test_a_parameter_that_the_base_lacks_makes_a_new_test():
     report = Suite({TEST: moving(0.9, 0.9)}, new=(TEST,)).scan(base=True)
-    assert [each.test for each in report.risks] == [TEST] and report.scans[0].edited == 1
+    assert [risk.test for risk in report.risks] == [TEST] and report.scans[0].edited == 1
 
 
 def test_an_error_that_has_grown_past_the_bound_on_some_seeds_is_a_risk_too():
     report = Suite({TEST: moving(0.1, 0.85)}).scan(base=True)
-    assert [each.verdict for each in report.risks] == ["regression"] and len(report.drift) == 1
+    assert [risk.verdict for risk in report.risks] == ["regression"] and len(report.drift) == 1
 
 
 def test_an_old_flake_is_no_risk_of_a_change_that_only_moves_its_inputs():
@@ -180,7 +180,7 @@ def test_an_old_flake_is_no_risk_of_a_change_that_only_moves_its_inputs():
 @pytest.mark.parametrize(("edited", "risks"), [({TEST}, [TEST]), ({OTHER}, [TEST]), ((), [])])
 def test_a_leak_is_a_risk_if_the_change_has_the_leaker_or_the_victim(edited, risks):
     tests = {TEST: lambda p: 3.0 if p.settings else 0.1, OTHER: sets("torch.default_dtype", "float16")}
-    assert [each.test for each in Suite(tests).scan(base=True, edited=edited).risks] == risks
+    assert [risk.test for risk in Suite(tests).scan(base=True, edited=edited).risks] == risks
 
 
 def test_an_old_test_that_the_change_fails_often_is_found_whichever_runs_fail_first():
@@ -188,7 +188,7 @@ def test_an_old_test_that_the_change_fails_often_is_found_whichever_runs_fail_fi
         return 5.0 if process.draw().random() < 0.6 and not process.on_base else 0.1
 
     reports = [Suite({TEST: run}, seed=turn).scan(base=True, turn=turn) for turn in range(20)]
-    assert sum(len(each.risks) for each in reports) >= 18
+    assert sum(len(report.risks) for report in reports) >= 18
 
 
 def test_one_input_is_not_compared_if_the_change_has_moved_it():

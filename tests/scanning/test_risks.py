@@ -63,7 +63,7 @@ def test_a_rare_flake_gets_the_usual_diagnosis_with_a_rate_and_a_command():
 def test_ten_rare_flakes_among_a_thousand_take_a_tenth_of_the_runs_of_repetition(turn):
     flakes = {f"test_a.py::test_{number}": failing_on(0.01) for number in range(10)}
     report = Suite(flakes | steady(990), seconds=0.001).scan(turn=turn)
-    found = {each.test for each in report.risks}
+    found = {risk.test for risk in report.risks}
     # Repetition needs 193 rounds, on average, until nine of the ten have failed.
     assert found <= flakes.keys() and len(found) >= 9 and report.cost.tests_executed < 19_300
 
@@ -99,7 +99,7 @@ def test_a_lucky_seed_is_a_risk_and_says_that_it_is_one(other_seeds):
 
     (risk,) = Suite({TEST: lambda process: process.seed(0) or behaviour(process)}).scan().risks
     assert risk.has_lucky_seed
-    assert risk.verdict == "seed-sensitive" and any("Its own seed passes" in each for each in risk.notes)
+    assert risk.verdict == "seed-sensitive" and any("Its own seed passes" in note for note in risk.notes)
 
 
 def test_only_a_few_lucky_seeds_are_reported_and_the_others_are_named():
@@ -187,7 +187,7 @@ def test_a_red_test_is_no_risk_and_a_skipped_one_is_not_swept():
 
 def test_a_crash_does_not_keep_the_tests_after_it_from_being_scanned():
     tests = {"test_0.py::test_crash": lambda _: Failure("crash", "Segmentation fault"), TEST: failing_on(0.1)}
-    assert [each.test for each in Suite(tests).scan().risks] == [TEST]
+    assert [risk.test for risk in Suite(tests).scan().risks] == [TEST]
 
 
 def victim(process):
@@ -198,7 +198,7 @@ def victim(process):
 def test_a_leak_is_forced_on_the_tests_before_it_wherever_the_scan_begins(turn):
     leaker = {"test_z.py::test_half": sets("torch.default_dtype", "float16")}
     report = Suite({TEST: victim, "test_a.py::test_too": victim, **bystanders(3), **leaker}).scan(turn=turn)
-    assert {(each.test, each.verdict, each.predecessors) for each in report.risks} == {
+    assert {(risk.test, risk.verdict, risk.predecessors) for risk in report.risks} == {
         (test, "leaked-state", tuple(leaker)) for test in (TEST, "test_a.py::test_too")
     }
     assert report.scans[0].forced == ("torch.default_dtype",)
@@ -225,7 +225,9 @@ def test_no_sentence_about_a_risk_speaks_of_ci():
 
     (risk,) = Suite({TEST: fails_in_two_ways}).scan().risks
     ours = [
-        part for text in (*risk.notes, *(each.note for each in risk.trials)) for part in text.split("`")[::2]
+        part
+        for text in (*risk.notes, *(trial.note for trial in risk.trials))
+        for part in text.split("`")[::2]
     ]
     assert ours and not any("CI" in part for part in ours)
 
@@ -238,7 +240,7 @@ def test_the_coverage_gives_the_bound_on_the_rate_of_the_least_swept_test():
 
 def test_the_thinnest_margin_comes_first():
     report = Suite({"test_a.py::a": noisy(0.1), TEST: noisy(0.4), "test_a.py::b": lambda _: 0.3}).scan()
-    assert [each.test for each in report.margins] == [TEST, "test_a.py::b", "test_a.py::a"]
+    assert [margin.test for margin in report.margins] == [TEST, "test_a.py::b", "test_a.py::a"]
 
 
 def test_successive_scans_of_a_suite_that_does_not_fit_cover_it_and_keep_to_their_budget():
@@ -263,11 +265,11 @@ def test_successive_scans_use_other_seeds():
 def test_shards_divide_the_suite_whatever_its_order():
     tests = list(steady(100))
     shards = [parts.in_shard(tests[:: (-1) ** number], number, 3) for number in (1, 2, 3)]
-    assert sorted(test for each in shards for test in each) == sorted(tests) and min(map(len, shards)) > 20
+    assert sorted(test for shard in shards for test in shard) == sorted(tests) and min(map(len, shards)) > 20
 
 
 def test_several_devices_find_what_one_does():
-    assert [each.test for each in Suite({TEST: failing_on(0.1), **steady(9)}).scan(devices=3).risks] == [TEST]
+    assert [risk.test for risk in Suite({TEST: failing_on(0.1), **steady(9)}).scan(devices=3).risks] == [TEST]
 
 
 def test_a_larger_miss_at_another_line_is_not_taken_for_a_test_that_spoils_itself():
@@ -279,7 +281,7 @@ def test_a_larger_miss_at_another_line_is_not_taken_for_a_test_that_spoils_itsel
         return {2: miss(5, 1.2), 50: miss(4, 9.0)}.get(process.forced_seed, 0.5)
 
     (risk,) = Suite({TEST: behaviour}).scan().risks
-    assert risk.mechanism == "random-inputs" and any("it fails 2 of 100" in each for each in risk.notes)
+    assert risk.mechanism == "random-inputs" and any("it fails 2 of 100" in note for note in risk.notes)
 
 
 def test_an_exception_on_some_other_seeds_is_not_put_down_to_copied_values():

@@ -20,7 +20,7 @@ class FakeGit:
         tip = self.objects.get(self.branches.get(branch))
         entries = [{"path": path, "mode": mode, "content": text} for path, text in files.items()]
         tree = self._tree_with(tip and tip["tree"]["sha"], entries)
-        parents = [each["sha"] for each in tip["parents"]] if amend else [tip["sha"]] if tip else []
+        parents = [parent["sha"] for parent in tip["parents"]] if amend else [tip["sha"]] if tip else []
         self.branches[branch] = self._commit_of(tree, tip["message"] if amend else message, parents)
         return self.branches[branch]
 
@@ -37,8 +37,8 @@ class FakeGit:
         return "identical" if base == head else "ahead" if self._contains(head, base) else "diverged"
 
     def _contains(self, commit, ancestor):
-        parents = (each["sha"] for each in self.objects[commit]["parents"])
-        return commit == ancestor or any(self._contains(each, ancestor) for each in parents)
+        parents = (parent["sha"] for parent in self.objects[commit]["parents"])
+        return commit == ancestor or any(self._contains(parent, ancestor) for parent in parents)
 
     def _stored(self, **fields):
         sha = hashlib.sha1(json.dumps(fields).encode()).hexdigest()
@@ -47,7 +47,7 @@ class FakeGit:
 
     def _commit_of(self, tree, message, parents):
         # Like a real one's time, the number makes each commit unlike any other.
-        parents = [{"sha": each} for each in parents]
+        parents = [{"sha": parent} for parent in parents]
         return self._stored(
             tree={"sha": tree}, message=message, parents=parents, node_id=str(len(self.objects))
         )
@@ -93,14 +93,14 @@ class FakeGit:
         return 200, {"object": {"sha": request.body["sha"]}}
 
     def list_pulls(self, request):
-        own = (each for each in reversed(self.pulls) if f"o:{each['head']['ref']}" == request.query["head"])
+        own = (pull for pull in reversed(self.pulls) if f"o:{pull['head']['ref']}" == request.query["head"])
         return 200, [each for each in own if request.query.get("state", "open") in ("all", each["state"])]
 
     def create_pull(self, request):
         given = request.body
         if not self.can_open_pulls:
             raise Refusal(403, "GitHub Actions is not permitted to create or approve pull requests.")
-        if any(each["head"]["ref"] == given["head"] and each["state"] == "open" for each in self.pulls):
+        if any(pull["head"]["ref"] == given["head"] and pull["state"] == "open" for pull in self.pulls):
             raise Refusal(422, "Validation Failed")
         ends = {end: {"ref": given[end], "sha": self.branches[given[end]]} for end in ("head", "base")}
         self.pulls.append(

@@ -74,7 +74,7 @@ class FakeGitHub:
         self._ids, self._lock = itertools.count(100), threading.RLock()
         # Artifacts are served from a second port, as GitHub's are from another host.
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _handler(self)) for _ in range(2)]
-        self.origin, self._storage = (f"http://127.0.0.1:{each.server_port}" for each in self._servers)
+        self.origin, self._storage = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
         self.url = self.origin + prefix
 
     def __enter__(self):
@@ -264,7 +264,7 @@ class FakeGitHub:
         return 204, b""
 
     def _artifact(self, number):
-        return next(each for each in self.artifacts if each[0]["id"] == int(number))
+        return next(artifact for artifact in self.artifacts if artifact[0]["id"] == int(number))
 
     def _list_artifacts(self, request, run):
         if not self.can_read_actions:

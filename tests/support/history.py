@@ -22,13 +22,13 @@ class SimulatedHistory:
 
     def until(self, commit):
         count = len(self.edits) if commit == CHECKOUT else self.commits.index(commit)
-        return [path for each in self.edits[:count] for path in each]
+        return [path for edit in self.edits[:count] for path in edit]
 
     def applied_in(self, variant):
         return (
             set()
             if self.needs_build
-            else {*self.until(variant.start), *(each.path for each in variant.hunks)}
+            else {*self.until(variant.start), *(hunk.path for hunk in variant.hunks)}
         )
 
     def diff(self, start, end):
@@ -36,8 +36,8 @@ class SimulatedHistory:
             Hunk(path, path, (6, 7), (6, 7), only_rewires=path in self.imports)
             for path in self.until(end)[len(self.until(start)) :]
         ]
-        added = tuple(each for each in hunks if each.path in self.additions)
-        return Diff(start, end, tuple(each for each in hunks if each not in added), added)
+        added = tuple(hunk for hunk in hunks if hunk.path in self.additions)
+        return Diff(start, end, tuple(hunk for hunk in hunks if hunk not in added), added)
 
     def lines_of(self, hunk, commit):
         return Lines(hunk.path, 7, 7)

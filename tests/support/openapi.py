@@ -18,12 +18,12 @@ class Description:
                     re.sub(
                         r"{\w[\w-]*}",
                         "[^/]+",
-                        re.sub(r"{path}|(?<=/git/ref/){ref}|(?<=/git/refs/){ref}", ".+", each),
+                        re.sub(r"{path}|(?<=/git/ref/){ref}|(?<=/git/refs/){ref}", ".+", template),
                     )
                 ),
-                each,
+                template,
             )
-            for each in templates
+            for template in templates
         ]
 
     def check(self, exchange, prefix=""):

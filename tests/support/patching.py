@@ -31,9 +31,10 @@ class PatchableSuite(Suite):
         patching = Patching(flakes, self, lambda: self.seconds_for_patching)
         for jobs in patching.rounds():
             scheduler.run(jobs)
-        report = Report(findings=tuple(each.finding for each in flakes))
+        report = Report(findings=tuple(flake.finding for flake in flakes))
         return {
-            name_of(each.test): each for each in with_results(report, flakes, patching.results, self).findings
+            name_of(finding.test): finding
+            for finding in with_results(report, flakes, patching.results, self).findings
         }
 
     def text_of(self, path):
@@ -73,4 +74,4 @@ class PatchableSuite(Suite):
         place = Location(path, head.count("\n") + (2 if "::" in member else 1))
         attempt, changes = super()._perform(member, process)
         failure = attempt.failure and replace(attempt.failure, frames=() if patch else (place,))
-        return replace(attempt, failure=failure), [replace(each, location=place) for each in changes]
+        return replace(attempt, failure=failure), [replace(change, location=place) for change in changes]

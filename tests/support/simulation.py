@@ -172,7 +172,8 @@ class Suite:
         """The findings by test. CI is repeated until it is red, or until that one test is."""
         runs = (self.run_in_ci(recorded) for _ in range(300 if until_failing else 5_000))
         run = next(
-            (run for run in runs if any(until_failing in (None, each.test) for each in run.failures)), None
+            (run for run in runs if any(until_failing in (None, failure.test) for failure in run.failures)),
+            None,
         )
         if run is None and until_failing:
             return {}
@@ -185,11 +186,12 @@ class Suite:
         for jobs in takewhile(lambda _: not scheduler.is_stopped, rounds(context)):
             scheduler.run(jobs)
         self.evidence = {
-            each.case.test: each.evidence_so_far(scheduler.problem) for each in context.investigations
+            investigation.case.test: investigation.evidence_so_far(scheduler.problem)
+            for investigation in context.investigations
         }
         return {
-            each.case.test: finding_of(self.evidence[each.case.test], each.group)
-            for each in context.investigations
+            investigation.case.test: finding_of(self.evidence[investigation.case.test], investigation.group)
+            for investigation in context.investigations
         }
 
     def scan(self, base=False, edited=(), turn=0, devices=1):
@@ -225,7 +227,7 @@ class Suite:
             attempt, changed = self._perform(test, process)
             if attempt.failure:
                 further = tuple(
-                    each for each in attempt.further_failures if each.kind != attempt.failure.kind
+                    failure for failure in attempt.further_failures if failure.kind != attempt.failure.kind
                 )
                 each_one = if_several((attempt.failure, *attempt.further_failures))
                 failed = FailedTest(
@@ -304,7 +306,7 @@ class Suite:
                 attempts.append(
                     self._perform(victim, process)[0] if victim in exists else Attempt(victim, "missing")
                 )
-        seconds, reached = len(attempts) * self.seconds, {each.test for each in attempts}
+        seconds, reached = len(attempts) * self.seconds, {attempt.test for attempt in attempts}
         self.elapsed += self.start_seconds + seconds + len(ran) * self.seconds
         return Outcome(
             (*attempts, *(Attempt(test, "missing") for test in trial.victims if test not in reached)),

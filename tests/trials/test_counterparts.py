@@ -44,7 +44,7 @@ def test_what_the_base_runs_for_each_id(change, base, runs):
     outcome = Outcome(tuple(Attempt(test, "passed", detail=on_base.get(test, "-")) for test in ours))
     attempts = pairing.applied_to(outcome).attempts
     assert len(on_base) == len(its)
-    assert "".join("?" if each.status == "broken" else each.detail for each in attempts) == runs
+    assert "".join("?" if attempt.status == "broken" else attempt.detail for attempt in attempts) == runs
 
 
 def test_values_that_change_under_their_names_are_edited():

@@ -98,7 +98,7 @@ def test_orphans_in_sessions_of_their_own_end_with_their_trial(project, fresh):
             time.sleep(0.1)
         """
     with runner_of(project.write({"test_a.py": source})) as run:
-        assert [each.status for each in run(Trial((TEST,), fresh=fresh)).attempts] == ["passed"]
+        assert [attempt.status for attempt in run(Trial((TEST,), fresh=fresh)).attempts] == ["passed"]
         assert [is_alive(int(pid)) for pid in (project.root / "pids").read_text().split()] == [False] * 2
 
 
@@ -163,7 +163,7 @@ def test_a_trial_that_no_signal_ends_is_not_waited_for(project, monkeypatch, fre
         started = time.monotonic()
         run(Trial((TEST,), fresh=fresh), timeout=0.6)
         project.write({"mended": ""})
-        assert [each.status for each in run(Trial((TEST,))).attempts] == ["passed"]
+        assert [attempt.status for attempt in run(Trial((TEST,))).attempts] == ["passed"]
         assert time.monotonic() - started < 20
 
 

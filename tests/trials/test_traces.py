@@ -153,8 +153,8 @@ def project(tmp_path_factory):
 def traced(project, trace, names, **fields):
     trial = replace(Trial(tuple(f"test_a.py::{name}" for name in names), trace=trace), **fields)
     attempts = attempts_of(project, trial)
-    assert {each.failure.exception for runs in attempts.values() for each in runs} == {"AssertionError"}
-    return {name: [each.traced for each in runs] for name, runs in attempts.items()}
+    assert {run.failure.exception for runs in attempts.values() for run in runs} == {"AssertionError"}
+    return {name: [run.traced for run in runs] for name, runs in attempts.items()}
 
 
 def test_float64_tells_which_side_is_wrong(project):

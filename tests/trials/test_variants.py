@@ -18,7 +18,7 @@ def history_of(project, base, folder="."):
 
 
 def lines(history, hunks, end=CHECKOUT):
-    return [str(history.lines_of(each, end)) for each in hunks]
+    return [str(history.lines_of(hunk, end)) for hunk in hunks]
 
 
 def test_what_cannot_change_a_result_is_no_hunk_and_declarations_are_additions(project):
@@ -80,7 +80,7 @@ def test_a_variant_has_only_its_hunks_and_nothing_of_the_last_trial(laid_out):
     (top / "made/by-a-test").touch()
     (top / ".gitignore").unlink()
     lay_out(Variant(diff.start, without=("table.npy",)))
-    assert sorted(each.name for each in top.iterdir()) == [".gitignore", "a.py", "test_a.py"]
+    assert sorted(path.name for path in top.iterdir()) == [".gitignore", "a.py", "test_a.py"]
     assert ((top / "a.py").read_text(), (top / "test_a.py").read_text()) == (LONG, "old\n")
 
 

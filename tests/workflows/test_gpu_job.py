@@ -128,7 +128,7 @@ def test_record_never_keeps_pytest_from_starting(job):
         f"{OLD_PYTHON} -m pytest --junitxml=old.xml",
         "PYTHONPATH=src python -m pytest --junitxml=new.xml",
     )
-    assert job.run(PASSING, use("record"), *({"run": each} for each in commands)) == "success"
+    assert job.run(PASSING, use("record"), *({"run": command} for command in commands)) == "success"
 
 
 @pytest.mark.parametrize(("files", "result"), [(PASSING, "success"), (LEAKING_VARIABLE, "failure")])
@@ -143,5 +143,5 @@ def test_a_scan_reports_a_risk_and_leaves_green_tests_green(job):
     victim_first = {"test_a.py": LEAKING_VARIABLE["test_b.py"], "test_b.py": LEAKING_VARIABLE["test_a.py"]}
     step = use("run", run="python -m pytest", scan=120, base="none", fail_on="any")
     assert job.run(victim_first, step, {"if": "always()", "run": LEFT_BEHIND}) == "success"
-    assert [each["verdict"] for each in job.report["risks"]] == ["leaked-state"]
+    assert [risk["verdict"] for risk in job.report["risks"]] == ["leaked-state"]
     assert job.report["job"] and not job.report["unread"] and "| Nothing is left." in job.log

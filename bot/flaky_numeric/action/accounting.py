@@ -30,7 +30,7 @@ def fails_own_step(report: Report, is_of_this_attempt: bool) -> bool:
 
 def unaccounted(results: Sequence[str], red: int, missing: int) -> Prose | None:
     """`red` and `missing` are how many jobs are known to have failures, and to lack results."""
-    ended_early = sum(each not in (*_HARMLESS, "failure") for each in results)
+    ended_early = sum(result not in (*_HARMLESS, "failure") for result in results)
     # No failure of a test explains why its job did not run to the end.
     if ended_early > missing:
         return "A test job was cancelled or did not finish, so its results may be missing."

@@ -25,12 +25,12 @@ def check_belongs(report: Report, event: Event) -> None:
 
 
 def other_commits(reports: Sequence[Report], event: Event) -> list[Prose]:
-    commits = sorted({str(each.commit)[:7] for each in reports if event.is_unexpected(each.commit)})
+    commits = sorted({str(report.commit)[:7] for report in reports if event.is_unexpected(report.commit)})
     return [f"The tests ran on {listed(commits)}, and not on this event's commit."] if commits else []
 
 
 def older_attempts(reports: Sequence[Report], attempt: int) -> list[Prose]:
-    jobs = list(dict.fromkeys(each.job or "a job" for each in reports if each.attempt < attempt))
+    jobs = list(dict.fromkeys(report.job or "a job" for report in reports if report.attempt < attempt))
     warning = (
         f"This is attempt {attempt}, and the latest report of {listed(jobs)} is from an earlier one. "
         "If that job was re-run, its new results are not here."
@@ -52,13 +52,13 @@ def from_the_top(report: Report) -> Report:
 
     def settings(changes: Sequence[SettingChange]) -> tuple[SettingChange, ...]:
         return tuple(
-            replace(each, location=place(each.location), called_from=place(each.called_from))
-            for each in changes
+            replace(change, location=place(change.location), called_from=place(change.called_from))
+            for change in changes
         )
 
     def edited(edit: Edit) -> Edit:
         lines, suspects = (
-            tuple(replace(each, path=path(each.path)) for each in part)
+            tuple(replace(span, path=path(span.path)) for span in part)
             for part in (edit.lines, edit.suspects)
         )
         return replace(edit, lines=lines, suspects=suspects)
@@ -84,8 +84,14 @@ def from_the_top(report: Report) -> Report:
         directory=".",
         findings=tuple(map(moved, report.findings)),
         risks=tuple(map(moved, report.risks)),
-        drift=tuple(replace(located(each), edit=each.edit and edited(each.edit)) for each in report.drift),
+        drift=tuple(
+            replace(located(drift), edit=drift.edit and edited(drift.edit)) for drift in report.drift
+        ),
         margins=tuple(map(located, report.margins)),
-        near_misses=tuple(replace(each, location=place(each.location)) for each in report.near_misses),
-        tolerance_changes=tuple(replace(each, path=path(each.path)) for each in report.tolerance_changes),
+        near_misses=tuple(
+            replace(near_miss, location=place(near_miss.location)) for near_miss in report.near_misses
+        ),
+        tolerance_changes=tuple(
+            replace(change, path=path(change.path)) for change in report.tolerance_changes
+        ),
     )

@@ -50,11 +50,15 @@ def gather(
     # Beside JUnit files, a report that is not there only leaves its failures as not rerun.
     if not files:
         problems |= {pattern: "no file matches" for pattern in reports if not matching(root, [pattern])}
-    read = [without_now_passing(each, results) if each.attempt < event.attempt else each for each in read]
+    read = [
+        without_now_passing(report, results) if report.attempt < event.attempt else report for report in read
+    ]
     report = with_missing(merge(from_files(results), read), problems)
     current = [read[position] for position in settle(read).current]
-    red_files = {run.source for run in results.runs for each in run.failures if not each.passed_on_retry}
-    red_reports = sum(fails_own_step(each, each.attempt >= event.attempt) for each in current)
+    red_files = {
+        run.source for run in results.runs for failed_test in run.failures if not failed_test.passed_on_retry
+    }
+    red_reports = sum(fails_own_step(report, report.attempt >= event.attempt) for report in current)
     return Gathered(results, report, current, len(red_files) or red_reports, len(report.unread))
 
 
@@ -72,7 +76,9 @@ def with_missing(report: Report, problems: Mapping[str, str]) -> Report:
 
 def matching(root: Path, patterns: Sequence[str]) -> list[str]:
     """A folder stands for the JSON files in it."""
-    globs = (f"{glob.escape(each)}/**/*.json" if (root / each).is_dir() else each for each in patterns)
+    globs = (
+        f"{glob.escape(pattern)}/**/*.json" if (root / pattern).is_dir() else pattern for pattern in patterns
+    )
     paths = {path for each in globs for path in glob.glob(each, root_dir=root, recursive=True)}  # noqa: PTH207
     return sorted(path for path in paths if (root / path).is_file() and Path(path).name != MERGED_REPORT)
 

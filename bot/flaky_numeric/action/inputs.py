@@ -51,7 +51,7 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
     if re.search(r"[^!-~]", given.get("github_token", "")):
         raise UnusableInput("the input github_token is no token: it holds spaces or other such characters")
     inputs = Inputs(**given)
-    if unknown := [each for each in inputs.job_results if each not in RESULTS]:
+    if unknown := [result for result in inputs.job_results if result not in RESULTS]:
         raise UnusableInput(
             f"the input tests_result cannot hold {unknown[0][:100]!r}: expected {', '.join(RESULTS[:4])}"
         )

@@ -45,10 +45,10 @@ def run(
             github().label_new_issue()
         return False
     gathered = collect(job, inputs, event, (lambda *where: github().download(*where)) if has_token else None)
-    event = as_reported(event, {each.commit for each in gathered.reports}, inputs.commit)
+    event = as_reported(event, {report.commit for report in gathered.reports}, inputs.commit)
     report = job.secrets.hide_in(replace(gathered.report, commit=event.commit))
     # A pull request is tested as merged, and the lines are that commit's.
-    tested = next((each.commit for each in gathered.reports if each.commit), None)
+    tested = next((report.commit for report in gathered.reports if report.commit), None)
     template = Template(job, inputs.template_path, source_url(event.repository_url, tested))
     present(job, report, _matrix(gathered, inputs, event), {}, template)
     try:

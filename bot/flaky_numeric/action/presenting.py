@@ -53,9 +53,9 @@ def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | N
         yield "warning", wording.loosening(change), "Loosened bound", Location(change.path, change.line)
     causes = causes_of(report.findings)
     # Each cause has one before any has a second, at the test that failed.
-    places = [(each, _origin_of(each.finding) or each.finding.location) for each in causes]
+    places = [(cause, _origin_of(cause.finding) or cause.finding.location) for cause in causes]
     places += [
-        (each, each.finding.location) for each, at in places if each.finding.location not in (None, at)
+        (cause, cause.finding.location) for cause, at in places if cause.finding.location not in (None, at)
     ]
     for cause, location in places:
         level: Level = "error" if gate.is_real(cause.finding) else "warning"
@@ -65,7 +65,7 @@ def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | N
         yield "warning", wording.headline(risk), wording.title(risk.finding), place
     for drift in report.drift:
         edited = drift.edit.lines[:1] if drift.edit else ()
-        place = next((Location(each.path, each.line) for each in edited), drift.location)
+        place = next((Location(span.path, span.line) for span in edited), drift.location)
         yield "warning", scans.headline_of(drift), "Less accurate", place
 
 

@@ -88,7 +88,9 @@ class Publisher:
             found = review(self._api, self._pull)
             self._touched = found.paths
             # A rerun's entries may have what the tests need. Its lines are the merge commit's.
-            measured = {(each.scope, each.name, each.old, each.new) for each in report.tolerance_changes}
+            measured = {
+                (change.scope, change.name, change.old, change.new) for change in report.tolerance_changes
+            }
             further = (c for c in found.loosened if (c.scope, c.name, c.old, c.new) not in measured)
             warnings = [f"Bounds not reviewed in {listed(found.unreviewed)}."] if found.unreviewed else []
             report = replace(
@@ -120,7 +122,7 @@ class Publisher:
         """After `track`. `parts` are the reports that `report` was merged from."""
         event, tracker = self.event, self._tracker
         is_own_run = (
-            event.is_mainline and not event.is_fork and {each.commit for each in parts} == {event.commit}
+            event.is_mainline and not event.is_fork and {part.commit for part in parts} == {event.commit}
         )
         if not (self.inputs.fix_pull_requests and tracker and is_own_run):
             return
@@ -177,7 +179,7 @@ class Publisher:
         """The flakes, and which of them may have an issue opened."""
         if self.event.is_mainline:
             return flakes_in(report.findings_and_risks), lambda _: True
-        not_introduced = flakes_in(each for each in report.findings if not each.introduced)
+        not_introduced = flakes_in(finding for finding in report.findings if not finding.introduced)
         return not_introduced, lambda flake: flake.predates_change(self._touched)
 
     def _current_run(self, report: Report, gathered: Gathered) -> CurrentRun:

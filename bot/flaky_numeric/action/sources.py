@@ -63,7 +63,7 @@ def _warned(report: Report, warnings: Sequence[str]) -> Report:
 
 def _in_artifacts(patterns: Sequence[str]) -> list[str]:
     """An upload drops the folders above its files, so a folder can only stand for them all."""
-    return [f"**/{each.removeprefix('**/')}" if Path(each).suffix else "." for each in patterns]
+    return [f"**/{pattern.removeprefix('**/')}" if Path(pattern).suffix else "." for pattern in patterns]
 
 
 def _config(job: Job) -> Config:

@@ -37,19 +37,19 @@ def gather_uploads(root: Path, downloads: Downloads, config: Config, event: Even
             problems[name] = str(error)
     if not (uploads or problems):
         problems[ARTIFACTS] = "this run has no such artifact. Use the run action, or give files or reports"
-    every = [each.report for each in uploads]
+    every = [upload.report for upload in uploads]
     current = [uploads[position] for position in settle(every).current]
     results = Results(
-        tuple(run for each in current for run in each.results.runs),
-        tuple(case for each in current for case in each.results.cases),
+        tuple(run for upload in current for run in upload.results.runs),
+        tuple(case for upload in current for case in upload.results.cases),
     )
-    reports = [each.report for each in current]
+    reports = [upload.report for upload in current]
     return Gathered(
         results,
         with_missing(merge(Report(), every), problems),
         reports,
-        red_jobs=sum(fails_run_action(each, fail_on) and not each.unread for each in reports),
-        incomplete_jobs=sum(bool(each.unread) for each in reports) + len(problems),
+        red_jobs=sum(fails_run_action(report, fail_on) and not report.unread for report in reports),
+        incomplete_jobs=sum(bool(report.unread) for report in reports) + len(problems),
     )
 
 
@@ -77,5 +77,5 @@ def _read(root: Path, name: str, config: Config, event: Event) -> _Upload:
 def _less_reported(files: Report, report: Report) -> Report:
     """The report is about these very files. A message in them may differ, once its secrets are masked."""
     failures, findings = (Counter(finding.key for finding in each.findings) for each in (files, report))
-    left = (each for each in files.findings if failures[each.key] > findings[each.key])
+    left = (finding for finding in files.findings if failures[finding.key] > findings[finding.key])
     return replace(files, findings=tuple(left))

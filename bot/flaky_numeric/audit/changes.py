@@ -81,8 +81,10 @@ def _paired(
 
 def _overrides(old: Sequence[Bound], added: Sequence[Bound]) -> Iterator[tuple[Bound, Bound]]:
     """A new branch, as `if is_hip: atol = 0.1`, is held against the widest that the name had before."""
-    tolerances = sorted((each for each in old if each.kind == "tolerance"), key=lambda each: each.value or 0)
-    widest = {(each.scope, each.name, each.subject, each.unit): each for each in tolerances}
+    tolerances = sorted(
+        (bound for bound in old if bound.kind == "tolerance"), key=lambda bound: bound.value or 0
+    )
+    widest = {(bound.scope, bound.name, bound.subject, bound.unit): bound for bound in tolerances}
     for bound in added:
         if before := widest.get((bound.scope, bound.name, bound.subject, bound.unit)):
             yield before, bound

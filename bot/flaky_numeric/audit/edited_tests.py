@@ -50,7 +50,7 @@ class _Version:
             members = (
                 each for node in nodes if isinstance(node, ast.ClassDef) for each in self._members(node)
             )
-            yield from (f"{module}::{name}::{each}" for each in members if each.startswith("test"))
+            yield from (f"{module}::{name}::{member}" for member in members if member.startswith("test"))
             yield from [f"{module}::{name}"] if name.startswith("test") else []
 
     def _code_of(self, function: str) -> set[str]:
@@ -116,7 +116,7 @@ def _defined_by(node: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
         )
     elif not (isinstance(node, ast.If) and "__main__" in ast.dump(node.test)):
         inside = list(ast.walk(node))
-        names = {each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        names = {name.id for name in inside if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)}
         names |= {each.name for each in inside if isinstance(each, (*_FUNCTIONS, ast.ClassDef))}
         names |= {
             (each.asname or each.name).partition(".")[0] for each in inside if isinstance(each, ast.alias)

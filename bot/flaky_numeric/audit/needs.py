@@ -20,8 +20,12 @@ def touched_tests(change: ToleranceChange, tests: Iterable[str], importers: Sequ
 
 
 def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> ToleranceChange:
-    measured = (each.measurement for attempt in attempts for each in attempt.comparisons)
-    worst = max((each for each in measured if _is_held_to(each, change)), key=badness, default=None)
+    measured = (comparison.measurement for attempt in attempts for comparison in attempt.comparisons)
+    worst = max(
+        (measurement for measurement in measured if _is_held_to(measurement, change)),
+        key=badness,
+        default=None,
+    )
     if worst is None or worst.ratio is None or worst.statistic == "p-value":
         return change
     if worst.value is not None:

@@ -79,7 +79,9 @@ def conclude(
         )
         report = examiner.write(examiner.before_trials())
         if may_rerun and not options.no_rerun:
-            report = examiner.after_trials(report, [_part(options, config, *each) for each in groups], config)
+            report = examiner.after_trials(
+                report, [_part(options, config, *group) for group in groups], config
+            )
         problem = ""
     except (UnusableInput, OSError) as error:
         problem = examiner.secrets.hide_in_name(in_one_line(error))
@@ -162,7 +164,7 @@ def _part(options: Options, config: Config, handed: Handover | None, results: Re
 
 
 def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:
-    names = list(dict.fromkeys(name for each in handovers for name in set_by_command(each)))
+    names = list(dict.fromkeys(name for handover in handovers for name in set_by_command(handover)))
     sentence = f"The test command sets {listed(names)}. Set the same before you reproduce a failure."
     return (sentence,) if names else ()
 

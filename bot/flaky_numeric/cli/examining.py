@@ -243,4 +243,4 @@ class Examiner:
 
 
 def _has_patches(report: Report) -> bool:
-    return any(each.patch for each in report.findings_and_risks)
+    return any(finding.patch for finding in report.findings_and_risks)

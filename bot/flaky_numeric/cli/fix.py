@@ -26,8 +26,10 @@ def command(report: Path) -> None:
         findings = read_report(report).findings_and_risks
     except UnusableInput as error:
         raise UnusableInput(f"{report} cannot be used: {error}") from error
-    if not (patches := [each.patch for each in findings if each.patch]):
-        reasons = dict.fromkeys(f"{each.test}: {each.patch_note}" for each in findings if each.patch_note)
+    if not (patches := [finding.patch for finding in findings if finding.patch]):
+        reasons = dict.fromkeys(
+            f"{finding.test}: {finding.patch_note}" for finding in findings if finding.patch_note
+        )
         for line in (
             f"{report} has no patches.",
             *(reasons or ["They are written by --fix, for proven flakes."]),

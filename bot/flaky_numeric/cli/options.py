@@ -62,8 +62,8 @@ class Interruption(threading.Event):
 
     def set(self) -> None:
         super().set()
-        for each in self._followers:
-            each.set()
+        for event in self._followers:
+            event.set()
 
     def for_one_budget(self) -> threading.Event:
         """An event that follows this one. The end of that budget sets it too, and must not end later work."""

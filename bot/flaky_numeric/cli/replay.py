@@ -66,7 +66,7 @@ def command(
 ) -> None:
     """Run tests as a trial did. Exits 1 if one fails, and 2 if one did not run."""
     config = load_config(Path.cwd())
-    if any("(" in each and not arguments_of(each) for each in examples):
+    if any("(" in example and not arguments_of(example) for example in examples):
         raise UnusableInput(
             "--example takes a call whose arguments are named literals, such as 'test(x=1.5)'"
         )
@@ -101,7 +101,7 @@ def _fails(trial: Trial, case: Case, project: Project) -> bool:
         except Stopped:
             raise click.Abort from None
     click.echo(runner.last_output, nl=False)
-    if unrun := next((each for each in attempts if each.status not in ("passed", "failed")), None):
+    if unrun := next((attempt for attempt in attempts if attempt.status not in ("passed", "failed")), None):
         raise UnusableInput(f"{unrun.test} did not run: {unrun.detail or 'there is no such test'}")
     failed = [attempt for attempt in attempts if attempt.status == "failed"]
     if len(attempts) > 1:

@@ -98,7 +98,7 @@ class SoloBehaviour:
 
 
 def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) -> Steps[SoloBehaviour]:
-    in_first_round = [each for each in investigation.ledger.samples(Role.ALONE) if each.trial.fresh]
+    in_first_round = [sample for sample in investigation.ledger.samples(Role.ALONE) if sample.trial.fresh]
     alone = next(iter(in_first_round), None) or (
         yield from investigation.run(Role.ALONE, replace(investigation.alone, fresh=True))
     )

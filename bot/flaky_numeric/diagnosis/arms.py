@@ -12,7 +12,7 @@ RUNS = 2
 
 def measure_arms(investigation: Investigation, explanation: Explanation) -> Steps[None]:
     if not investigation.context.arms or not any(
-        each.attempts for each in investigation.ledger.samples(Role.ALONE)
+        sample.attempts for sample in investigation.ledger.samples(Role.ALONE)
     ):
         return
     like, series = (

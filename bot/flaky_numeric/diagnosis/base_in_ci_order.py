@@ -90,6 +90,6 @@ def unless_only_base_passes(
     if not samples[-1].always_fails:
         return not_run(samples[-1].problem or Problem(Reason.RERUNS_DISAGREE))
     if samples[-1].outcome.stored != samples[-2].outcome.stored:
-        cold = (replace(each, cold=True) for each in (on_base, on_change))
+        cold = (replace(trial, cold=True) for trial in (on_base, on_change))
         return (yield from unless_only_base_passes(investigation, *cold))
     return None

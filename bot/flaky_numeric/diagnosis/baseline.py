@@ -159,8 +159,8 @@ def _left_by_a_failure(investigation: Investigation, explanation: Explanation) -
 
     The base then lacks the leak, and only with that state can it show whether its library does any better.
     """
-    failed = {each.test for each in investigation.case.run.failures}
+    failed = {failed_test.test for failed_test in investigation.case.run.failures}
     if not isinstance(explanation, Leak) or failed.isdisjoint(explanation.predecessors):
         return None
-    forced = (each for each in reversed(investigation.ledger.samples(Role.FORCED)) if each.always_fails)
-    return next((each for each in forced if explanation.settings and not each.trial.predecessors), None)
+    forced = (sample for sample in reversed(investigation.ledger.samples(Role.FORCED)) if sample.always_fails)
+    return next((sample for sample in forced if explanation.settings and not sample.trial.predecessors), None)

@@ -215,7 +215,9 @@ class BothSides:
     def _inputs_may_differ(self, on_base: Series | None) -> bool:
         """Whether a small miss may come from inputs that no sweep reaches. Expected values give some away."""
         ledger, failing = self.investigation.ledger, self.explanation.failing
-        may_draw_unseen = any(each.has_unswept_randomness for entry in ledger for each in entry.sample.runs)
+        may_draw_unseen = any(
+            attempt.has_unswept_randomness for entry in ledger for attempt in entry.sample.runs
+        )
         if not self._is_small_miss():
             return False
         if on_base and on_base.over_seeds:
@@ -225,7 +227,7 @@ class BothSides:
             ledger.results_of(replace(failing.trial, revision=self.base, cold=self.cold)) if failing else []
         )
         return may_draw_unseen or any(
-            comparison.has_other_expected_values(failing, each) for each in replays if failing
+            comparison.has_other_expected_values(failing, sample) for sample in replays if failing
         )
 
     def _on_same_trial(self, failing: Sample) -> Steps[Baseline]:
@@ -253,7 +255,7 @@ class BothSides:
         for revision in (Revision.CHANGE, self.base):
             wanted = replace(trial, revision=revision, cold=self.cold)
             samples = self.investigation.ledger.results_of(wanted)
-            while len(samples) < count and all(each.runs for each in samples):
+            while len(samples) < count and all(sample.runs for sample in samples):
                 samples.append((yield from self.investigation.run(Role.REPLAY, wanted)))
             sides.append(samples)
         return sides[0], sides[1]
@@ -294,7 +296,7 @@ class BothSides:
         seeds = seeds_of([*worst_first(change.runs)[:2], *change.runs])[:count]
         trial = replace(series.like, seeds=seeds) if seeds else replace(series.like, repeats=2 * count + 1)
         ours, its = yield from self._in_processes(trial, PROCESSES)
-        levels = [[comparison.level(each) for each in side if each.runs] for side in (ours, its)]
+        levels = [[comparison.level(sample) for sample in side if sample.runs] for side in (ours, its)]
         return all(len(side) >= PROCESSES for side in levels) and min(levels[0]) > max(levels[1])
 
     def _identical_pairs(self, series: Series, change: Sample, base: Sample) -> Steps[list[comparison.Pair]]:

@@ -18,7 +18,7 @@ IMPOSSIBLE_DEVIATIONS = 10
 
 
 def is_statistical(sample: Sample) -> bool:
-    return any(each.statistic for each in measurements(sample.attempts))
+    return any(measurement.statistic for measurement in measurements(sample.attempts))
 
 
 def may_fail_more_often(change: Sample, base: Sample) -> bool:
@@ -37,9 +37,11 @@ def fails_beyond_its_level(sample: Sample) -> bool:
 
 def is_beyond_chance(misses: Iterable[Measurement | None], sample: Sample) -> bool:
     """Whether some miss is not of the distribution of the sample's passes, as when a race spoils a run."""
-    passes = [each.value for each in measurements(run for run in sample.attempts if not run.failure)]
+    passes = [
+        measurement.value for measurement in measurements(run for run in sample.attempts if not run.failure)
+    ]
     values = [value for value in passes if value is not None and math.isfinite(value)]
-    return any(_is_impossible(each, values) for each in misses if each)
+    return any(_is_impossible(measurement, values) for measurement in misses if measurement)
 
 
 def _is_impossible(miss: Measurement, passes: list[float]) -> bool:

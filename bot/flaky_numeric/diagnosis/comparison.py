@@ -97,14 +97,16 @@ def _all_beyond(moves: Sequence[float], limit: float) -> bool:
 def has_larger_error(run: Attempt, usual: Iterable[Attempt], by: float = MATERIAL_MOVE) -> bool:
     """Tell whether it came closer to any of the test's bounds than all usual runs, by that share of it."""
     largest: dict[Location, float] = defaultdict(float)
-    for each in (each for other in usual for each in other.comparisons):
-        largest[each.location] = max(largest[each.location], badness(each.measurement))
-    return any(badness(each.measurement) > largest[each.location] + by for each in run.comparisons)
+    for comparison in (comparison for other in usual for comparison in other.comparisons):
+        largest[comparison.location] = max(largest[comparison.location], badness(comparison.measurement))
+    return any(
+        badness(comparison.measurement) > largest[comparison.location] + by for comparison in run.comparisons
+    )
 
 
 def has_new_symptoms(change: Sample, base: Sample) -> bool:
     """Whether the change always has more failures or a message that the base lacks, or ever a new kind."""
-    ours, its = ([_symptoms(each) for each in side.runs] for side in (change, base))
+    ours, its = ([_symptoms(attempt) for attempt in side.runs] for side in (change, base))
     always = set(ours[0]).intersection(*ours)
     is_new = always.difference(*its) or _further_errors(change) - _further_errors(base)
     return min(map(len, ours)) > max(map(len, its)) or bool(is_new)
@@ -153,7 +155,11 @@ def _elements_may_be_worse(change: Sample, base: Sample) -> bool:
 
 
 def _worst_elements(sample: Sample) -> list[float]:
-    sizes = (each.worst_element for each in measurements(sample.attempts) if each.worst_element is not None)
+    sizes = (
+        measurement.worst_element
+        for measurement in measurements(sample.attempts)
+        if measurement.worst_element is not None
+    )
     return [size if math.isfinite(size) else _LEVEL_OF_NAN for size in sizes]
 
 
@@ -168,10 +174,14 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
     if miss is None:
         return True
     if miss.is_non_finite:
-        return any(each.is_non_finite for run in runs.attempts for each in _readings(run))
+        return any(measurement.is_non_finite for run in runs.attempts for measurement in _readings(run))
     if miss.error is None and miss.ratio is None:
         # A helper may print only how many elements missed.
-        counts = [each.mismatched for each in measurements(runs.attempts) if each.mismatched is not None]
+        counts = [
+            measurement.mismatched
+            for measurement in measurements(runs.attempts)
+            if measurement.mismatched is not None
+        ]
         return not counts or (miss.mismatched or 0) <= statistics.tail_limit(counts) + BORDERLINE_ELEMENTS
     if any(_has_that_miss(attempt, miss) for attempt in runs.attempts):
         return True
@@ -181,7 +191,11 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
         # Its ratio is only an upper limit.
         size, sizes = (
             miss.error,
-            [each.error for each in measurements(runs.attempts) if each.error is not None],
+            [
+                measurement.error
+                for measurement in measurements(runs.attempts)
+                if measurement.error is not None
+            ],
         )
     else:
         size, sizes = badness(miss), list(runs.ratios)
@@ -191,24 +205,25 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
 def _has_that_miss(run: Attempt, miss: Measurement) -> bool:
     """Require its ratio too. Under a relative bound, other inputs can pass with the same largest error."""
     return has_error(run, miss.error) and any(
-        _bound_of(each) != _bound_of(miss) or badness(each) >= (1 - MATERIAL_MOVE) * badness(miss)
-        for each in _readings(run)
+        _bound_of(measurement) != _bound_of(miss)
+        or badness(measurement) >= (1 - MATERIAL_MOVE) * badness(miss)
+        for measurement in _readings(run)
     )
 
 
 def _readings(run: Attempt) -> list[Measurement]:
     """Return the figures that it printed, and those that were measured."""
-    return [each for each in (run.failure and run.failure.measurement, run.measurement) if each]
+    return [failure for failure in (run.failure and run.failure.measurement, run.measurement) if failure]
 
 
 def _dwarfs(miss: Measurement, others: Sequence[Measurement]) -> bool:
     """Tell whether far more elements miss, and by far more. A relative bound can give both one ratio."""
     return bool(others) and all(
-        each.mismatched
-        and each.error
-        and (miss.mismatched or 0) > ORDER_OF_MAGNITUDE * each.mismatched + BORDERLINE_ELEMENTS
-        and (miss.error or 0) > ORDER_OF_MAGNITUDE * each.error
-        for each in others
+        measurement.mismatched
+        and measurement.error
+        and (miss.mismatched or 0) > ORDER_OF_MAGNITUDE * measurement.mismatched + BORDERLINE_ELEMENTS
+        and (miss.error or 0) > ORDER_OF_MAGNITUDE * measurement.error
+        for measurement in others
     )
 
 
@@ -222,7 +237,8 @@ def passes_under_bases_bound(miss: Measurement | None, identical: Sequence[Pair]
 def level(sample: Sample) -> float:
     """The mean ratio, in which an unmeasured failure counts as 1 and an unmeasured pass as 0."""
     return fmean(
-        min(max(badness(each.measurement), bool(each.failure)), _LEVEL_OF_NAN) for each in sample.runs
+        min(max(badness(attempt.measurement), bool(attempt.failure)), _LEVEL_OF_NAN)
+        for attempt in sample.runs
     )
 
 
@@ -233,7 +249,9 @@ def is_small_miss(kind: Kind, miss: Measurement | None) -> bool:
 
 def has_same_expected_values(change: Sample, base: Sample) -> bool:
     """Whether the expected values move with the seed, and are the same on both sides."""
-    scales = [[each.scale for each in measurements(pair)] for pair in at_same_seeds(change, base)]
+    scales = [
+        [measurement.scale for measurement in measurements(pair)] for pair in at_same_seeds(change, base)
+    ]
     return len({tuple(pair) for pair in scales}) > 1 and all(len(set(pair)) == 1 for pair in scales)
 
 
@@ -273,13 +291,18 @@ def rise(change: Sequence[Sample], base: Sequence[Sample]) -> float:
 
 
 def _errors(sample: Sample) -> list[float]:
-    errors = (each.error for each in measurements(sample.attempts) if each.rule in LESS_IS_BETTER)
+    errors = (
+        measurement.error
+        for measurement in measurements(sample.attempts)
+        if measurement.rule in LESS_IS_BETTER
+    )
     return [error for error in errors if error is not None and math.isfinite(error)]
 
 
 def _mismatches(sample: Sample) -> list[int]:
     return [
-        (each.mismatched or 0) + BORDERLINE_ELEMENTS for each in measurements(sample.runs) or [Measurement()]
+        (measurement.mismatched or 0) + BORDERLINE_ELEMENTS
+        for measurement in measurements(sample.runs) or [Measurement()]
     ]
 
 
@@ -298,7 +321,9 @@ def _bound_of(measured: Measurement) -> tuple[float | None, ...]:
 
 
 def _ranked(sample: Sample) -> list[float]:
-    return [badness(each) for each in measurements(sample.attempts) if each.ratio is not None]
+    return [
+        badness(measurement) for measurement in measurements(sample.attempts) if measurement.ratio is not None
+    ]
 
 
 def at_same_seeds(change: Sample, base: Sample) -> list[Pair]:

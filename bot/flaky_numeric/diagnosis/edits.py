@@ -105,12 +105,12 @@ class _Search:
         history, own = self._history, module_of(self._investigation.case.test)
         diff = history.diff(start, end)
         hunks, additions = (
-            [each for each in part if not (self._is_crossed and history.is_test_code(each.path))]
+            [hunk for hunk in part if not (self._is_crossed and history.is_test_code(hunk.path))]
             for part in (diff.hunks, diff.additions)
         )
         # A test seldom imports another test module. The control shows where it does.
-        others = [each for each in hunks if is_test_module(each.path) and history.from_root(each.path) != own]
-        return Diff(start, end, tuple(each for each in hunks if each not in others), (*additions, *others))
+        others = [hunk for hunk in hunks if is_test_module(hunk.path) and history.from_root(hunk.path) != own]
+        return Diff(start, end, tuple(hunk for hunk in hunks if hunk not in others), (*additions, *others))
 
     def _choose(self, trials: Sequence[Trial]) -> Steps[bool]:
         """The first whose two controls differ. None does where the edits take effect only through a build."""
@@ -147,9 +147,9 @@ class _Search:
             return edit
         # A later commit may have taken that edit back, and another have brought the error again.
         ours = edit.lines[0]
-        standing = [each for each in whole.all if ours.overlaps(self._history.lines_of(each, whole.end))]
+        standing = [hunk for hunk in whole.all if ours.overlaps(self._history.lines_of(hunk, whole.end))]
         # Or it has moved the code, and left only a deletion here.
-        if any(range(*each.new) or self._has_found_deletion for each in standing):
+        if any(range(*hunk.new) or self._has_found_deletion for hunk in standing):
             return edit
         now = yield from self._edit_in(whole)
         return replace(now, commit=edit.commit) if now and standing else now
@@ -159,14 +159,14 @@ class _Search:
             return None
         needed, is_only_cause = found
         # Where code has moved, the import and the deletion that go with that are not the place to look.
-        own_code = [each for each in needed if not each.only_rewires]
+        own_code = [hunk for hunk in needed if not hunk.only_rewires]
         self.has_only_rewired = not own_code and bool(diff.additions)
         needed = tuple(own_code) or needed
-        shown = [each for each in needed if range(*each.new) or not self.has_only_rewired]
+        shown = [hunk for hunk in needed if range(*hunk.new) or not self.has_only_rewired]
         self._has_found_deletion = not range(*needed[0].new)
         was_searched = len(self._history.commits) > 2
         return Edit(
-            lines=tuple(self._history.lines_of(each, diff.end) for each in shown),
+            lines=tuple(self._history.lines_of(hunk, diff.end) for hunk in shown),
             commit=self._history.commit_of(needed[0], diff.start, diff.end) if was_searched else None,
             is_only_cause=is_only_cause,
         )
@@ -182,13 +182,13 @@ class _Search:
         if not (needed := (yield from fewest(hunks, is_bad))):
             return None
         if len(needed) == 1 and (lines := needed[0].single_lines):
-            hunks = (*(each for each in hunks if each not in needed), *lines)
+            hunks = (*(hunk for hunk in hunks if hunk not in needed), *lines)
             needed = (yield from fewest(lines, is_bad)) or lines
         # Again, since the search chose this set for having been bad.
         alone = yield from self._sample(self._with(diff, given + needed), Role.FORCED)
         if not has_the_error(alone, self._good, self._bad):
             return None
-        others = self._with(diff, (*given, *(each for each in hunks if each not in needed)))
+        others = self._with(diff, (*given, *(hunk for hunk in hunks if hunk not in needed)))
         without = yield from self._sample(others, Role.RESET)
         still_has = has_the_error(without, self._good, self._bad)
         still_fails = bool(without.failed) and self._good.always_passes
@@ -198,7 +198,7 @@ class _Search:
         return Variant(commit, with_changes_tests=self._is_crossed)
 
     def _with(self, diff: Diff, hunks: Sequence[Hunk]) -> Variant:
-        in_order = tuple(sorted(hunks, key=lambda each: (each.path, each.old)))
+        in_order = tuple(sorted(hunks, key=lambda hunk: (hunk.path, hunk.old)))
         return replace(self._at(diff.start), end=diff.end, hunks=in_order) if hunks else self._at(diff.start)
 
     def _on(self, variant: Variant) -> Trial:
@@ -227,8 +227,8 @@ def _suspects(
 ) -> Steps[tuple[Lines, ...]]:
     """The changed lines that the test executes, and those of files in which that cannot be seen."""
     hunks = diff.all[:MAX_HUNKS_TRACED]
-    changed = [history.lines_of(each, diff.end) for each in hunks]
-    if paths := tuple(dict.fromkeys(each.path for each in changed if each.path.endswith(".py"))):
+    changed = [history.lines_of(hunk, diff.end) for hunk in hunks]
+    if paths := tuple(dict.fromkeys(span.path for span in changed if span.path.endswith(".py"))):
         like = replace(trials[-1], seeds=trials[-1].seeds[:1], repeats=1) if trials else investigation.alone
         can_trace = investigation.abilities.state
         traced = can_trace and (
@@ -237,9 +237,9 @@ def _suspects(
         if traced and traced.attempts and (traced.failed or like.seeds):
             executed = traced.attempts[0].traced.lines
             changed = [
-                each
-                for each in changed
-                if each.path not in paths
-                or any(at.path == each.path and each.line <= at.line <= each.last for at in executed)
+                span
+                for span in changed
+                if span.path not in paths
+                or any(at.path == span.path and span.line <= at.line <= span.last for at in executed)
             ]
     return tuple(changed[:MAX_SUSPECTS])

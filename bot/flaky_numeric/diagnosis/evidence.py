@@ -71,7 +71,7 @@ class Evidence:
         """CI's. Where a retry hid that, or a crash lost its last words, a rerun's stands in."""
         in_ci = self.case.failure
         if in_ci == HIDDEN_ATTEMPT:
-            reruns = (each.failure for entry in self.ledger.on_change for each in entry.sample.failed)
+            reruns = (attempt.failure for entry in self.ledger.on_change for attempt in entry.sample.failed)
             return next(filter(None, reruns), in_ci)
         death = self.death_with_last_words
         return replace(in_ci, kind=death.kind, message=death.message) if death else in_ci
@@ -82,9 +82,9 @@ class Evidence:
         if self.case.failure.kind != "crash":
             return None
         entries = (entry for entry in self.ledger.on_change if entry.role is not Role.ARM)
-        deaths = (each.failure for entry in entries for each in entry.sample.failed if each.has_died)
-        spoken = (each for each in deaths if each and "\n" in each.message)
-        return min(spoken, key=lambda each: each.kind == "crash", default=None)
+        deaths = (attempt.failure for entry in entries for attempt in entry.sample.failed if attempt.has_died)
+        spoken = (failure for failure in deaths if failure and "\n" in failure.message)
+        return min(spoken, key=lambda failure: failure.kind == "crash", default=None)
 
     @property
     def has_cis_error(self) -> bool:
@@ -115,5 +115,5 @@ class Evidence:
         if series := self.ledger.runs_of(self.explanation.series):
             return series
         roles = ((Role.AFTER,), (Role.ALONE, Role.RANDOM_STATE, Role.OTHER_PROCESS))
-        samples = next(filter(None, (self.ledger.samples(*each) for each in roles)), None)
+        samples = next(filter(None, (self.ledger.samples(*role) for role in roles)), None)
         return total(samples) if samples else None

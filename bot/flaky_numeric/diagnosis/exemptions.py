@@ -51,13 +51,13 @@ def _is_broken_by_the_probe(evidence: Evidence, miss: Miss) -> bool:
         return False
     if miss.entry.role is Role.FILLED_MEMORY:
         return any(
-            each.always_raises and each.trial.fill == "zeros"
-            for each in evidence.ledger.samples(Role.FILLED_MEMORY)
+            sample.always_raises and sample.trial.fill == "zeros"
+            for sample in evidence.ledger.samples(Role.FILLED_MEMORY)
         )
     runs = evidence.ledger.runs_of(miss.entry.series) or miss.entry.sample
     if miss.entry.role is Role.PAIRED:
         # It may have been a single run, so a sweep must show it too.
-        return any(each.always_raises for each in evidence.ledger.samples(Role.SERIES))
+        return any(sample.always_raises for sample in evidence.ledger.samples(Role.SERIES))
     return miss.entry.role in (Role.SAME_INPUTS, Role.SERIES, Role.DETERMINISTIC) and runs.always_raises
 
 
@@ -96,7 +96,7 @@ def _is_measured_better_by_reruns(evidence: Evidence, miss: Miss) -> bool:
         for attempt in entry.sample.failed
     )
     return (
-        any(badness(each.measurement) >= 0 for each in failed)
+        any(badness(attempt.measurement) >= 0 for attempt in failed)
         and accounts_for_ci(evidence)
         and not isinstance(evidence.explanation, Unknown)
     )
@@ -131,11 +131,11 @@ def _had_its_state(leak: Leak, miss: Miss) -> bool:
 
 def _has_state(trial: Trial, leak: Leak) -> bool:
     """Only a survey sees such state, so this goes by what ran. A file in the checkout is there for all."""
-    names, survey = {each.name for each in leak.settings}, trial.survey or Survey()
+    names, survey = {change.name for change in leak.settings}, trial.survey or Survey()
     ran = {*trial.imports, *trial.predecessors, *map(module_of, trial.predecessors)}
-    is_left = ran.issuperset(leak.predecessors) and not names <= {each.name for each in survey.reset}
+    is_left = ran.issuperset(leak.predecessors) and not names <= {state.name for state in survey.reset}
     is_on_disk = leak.failing is not None and leak.failing.trial.variant is not None
-    return is_left or is_on_disk or not names.isdisjoint(each.name for each in survey.force)
+    return is_left or is_on_disk or not names.isdisjoint(state.name for state in survey.force)
 
 
 def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:

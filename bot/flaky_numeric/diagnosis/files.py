@@ -93,15 +93,15 @@ def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequenc
     else:
         controls[Control.FILE_WRITER] = not_run(watched.problem or Problem(Reason.WORSE_IN_CI_ORDER))
     written = [
-        each
-        for each in (watched.outcome.left if watched.always_fails else ())
-        if each.kind == "file" and any(map(PurePosixPath(each.name).is_relative_to, paths))
+        state
+        for state in (watched.outcome.left if watched.always_fails else ())
+        if state.kind == "file" and any(map(PurePosixPath(state.name).is_relative_to, paths))
     ]
 
     def fails_after(writers: tuple[str, ...]) -> Steps[bool]:
         return investigation.fails_every_time(Role.SEARCH, investigation.after(writers, clean), 1)
 
-    writers = tuple(dict.fromkeys(each.set_by for each in written if each.set_by))
+    writers = tuple(dict.fromkeys(state.set_by for state in written if state.set_by))
     if not (writers and (yield from fails_after(writers))):
         return None
     writers = yield from minimise(writers, fails_after)
@@ -116,5 +116,5 @@ def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequenc
         failing=failing,
         command=fresh.outcome.command if fresh.failed else None,
         predecessors=writers,
-        settings=tuple(as_change(each) for each in written if each.set_by in writers),
+        settings=tuple(as_change(state) for state in written if state.set_by in writers),
     )

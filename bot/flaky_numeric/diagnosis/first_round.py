@@ -44,7 +44,10 @@ Members = Sequence[Investigation]
 
 def first_round(members: Members) -> Steps[None]:
     """`members` are of one run, in its order."""
-    context, functions = members[0].context, {function_of(each.case.test) for each in members}
+    context, functions = (
+        members[0].context,
+        {function_of(investigation.case.test) for investigation in members},
+    )
     if context.has_base and 1 < len(functions) == len(members) <= FEW:
         # Sharing saves little on so few, and one that hangs would hold up the first answer.
         first = yield from _on_change(members[:1])
@@ -60,7 +63,7 @@ def _on_change(members: Members) -> Steps[Outcome]:
 
 
 def _against_base(members: Members, first: Outcome) -> Steps[None]:
-    failing = [each for each in members if _on(each, Revision.CHANGE).always_fails]
+    failing = [investigation for investigation in members if _on(investigation, Revision.CHANGE).always_fails]
     if failing and members[0].context.has_base:
         yield from _Pairs(failing, first).run()
 
@@ -68,7 +71,10 @@ def _against_base(members: Members, first: Outcome) -> Steps[None]:
 class _Pairs:
     def __init__(self, members: Members, first: Outcome) -> None:
         self._members, self._base, self._context = members, Revision.BASE, members[0].context
-        seconds = sum(_on(each, Revision.CHANGE).attempts[0].seconds + OVERHEAD_SECONDS for each in members)
+        seconds = sum(
+            _on(investigation, Revision.CHANGE).attempts[0].seconds + OVERHEAD_SECONDS
+            for investigation in members
+        )
         self._is_slow = seconds > SLOW_SECONDS or 2 * PAIRS * first.seconds > members[0].context.budget / 2
         self._seeds = max(
             1, min(MAX_SEEDS, int((first.seconds - first.test_seconds) * SHARE_FOR_SEEDS / seconds))
@@ -80,14 +86,23 @@ class _Pairs:
             on_change, on_base = self._trials(number)
             if self._members:
                 yield from _run(self._members, Role.PAIRED, on_change, self._expected(number)[1:])
-                self._members = [each for each in self._members if _has_failed(_latest(each))]
+                self._members = [
+                    investigation for investigation in self._members if _has_failed(_latest(investigation))
+                ]
             if self._members:
                 yield from _run(self._members, Role.PAIRED, on_base, self._expected(number)[2:])
-                self._members = [each for each in self._members if _latest(each).always_passes]
-            has_enough = {each: self._pairs_needed(each) <= number + 1 for each in self._members}
+                self._members = [
+                    investigation for investigation in self._members if _latest(investigation).always_passes
+                ]
+            has_enough = {
+                investigation: self._pairs_needed(investigation) <= number + 1
+                for investigation in self._members
+            }
             for member in filter(has_enough.get, self._members):
                 self._settle(member)
-            self._members = [each for each in self._members if not has_enough[each]]
+            self._members = [
+                investigation for investigation in self._members if not has_enough[investigation]
+            ]
 
     def _trials(self, number: int) -> tuple[Trial, Trial]:
         """Return a pair. For a change of one hunk, the last runs in trees that differ by that hunk alone."""
@@ -108,20 +123,30 @@ class _Pairs:
 
     def _on_own_inputs(self) -> Steps[None]:
         outcome = yield from _run(self._members, Role.REPLAY, _forked_on(Revision.BASE), self._expected(1))
-        self._members = [each for each in self._members if _latest(each).always_passes or _is_new(each)]
+        self._members = [
+            investigation
+            for investigation in self._members
+            if _latest(investigation).always_passes or _is_new(investigation)
+        ]
         if self._members and (outcome.has_edited_tests or any(map(_is_new, self._members))):
             # The change's tests on the base's library tell a worse library from an edit to the tests.
             self._base = Revision.BASE_LIBRARY
             yield from _run(self._members, Role.REPLAY, _forked_on(self._base), self._expected(1))
-            self._members = [each for each in self._members if _latest(each).always_passes]
+            self._members = [
+                investigation for investigation in self._members if _latest(investigation).always_passes
+            ]
 
     def _expected(self, start: int) -> list[Trial]:
         """The trials from that pair on, if all goes as it has so far."""
-        needed = {each: self._pairs_needed(each) for each in self._members}
+        needed = {investigation: self._pairs_needed(investigation) for investigation in self._members}
         return [
             _for(members, trial)
             for number in range(start, min(start + 3, PAIRS))
-            if (members := [each for each in self._members if needed[each] > number])
+            if (
+                members := [
+                    investigation for investigation in self._members if needed[investigation] > number
+                ]
+            )
             for trial in self._trials(number)
         ]
 
@@ -129,8 +154,8 @@ class _Pairs:
         if not self._is_slow:
             return PAIRS
         change = _on(member, Revision.CHANGE)
-        is_gross = all(worst_severity([each.measurement]) == "gross" for each in change.runs)
-        has_one_error = all(has_error(each, error_in_ci(member.case)) for each in change.runs)
+        is_gross = all(worst_severity([attempt.measurement]) == "gross" for attempt in change.runs)
+        has_one_error = all(has_error(attempt, error_in_ci(member.case)) for attempt in change.runs)
         if is_gross and (has_one_error or self._has_same_expected_values(member)):
             return PAIRS_FOR_GROSS_MISS
         return PAIRS if member is self._members[0] else PAIRS_FOR_OTHERS
@@ -174,9 +199,11 @@ class _Pairs:
             return False
         if member.case.failed.repeatable_examples or comparison.has_other_own_seeds(change, base):
             return True
-        if any(each.has_unswept_randomness for each in change.runs):
+        if any(attempt.has_unswept_randomness for attempt in change.runs):
             return not self._has_same_expected_values(member)
-        seeded = replace(change, attempts=tuple(each for each in change.attempts if each.seed is not None))
+        seeded = replace(
+            change, attempts=tuple(attempt for attempt in change.attempts if attempt.seed is not None)
+        )
         return not seeded.varies and comparison.has_other_expected_values(change, base)
 
 
@@ -198,7 +225,7 @@ def _forked_on(base: Revision) -> Trial:
 
 
 def _for(members: Members, like: Trial) -> Trial:
-    tests = [each.case.test for each in members]
+    tests = [investigation.case.test for investigation in members]
     return shared(like, tests[::-1] if _is_reversed(like) else tests)
 
 
@@ -208,8 +235,8 @@ def _is_reversed(trial: Trial) -> bool:
 
 def _fails_in_reversed_order(member: Investigation) -> bool:
     """In its first run there. By its second, the tests that should come after it have run too."""
-    samples = (each for each in member.ledger.samples(Role.PAIRED) if _is_reversed(each.trial))
-    return any(each.outcome.attempts[0].failure for each in samples)
+    samples = (sample for sample in member.ledger.samples(Role.PAIRED) if _is_reversed(sample.trial))
+    return any(sample.outcome.attempts[0].failure for sample in samples)
 
 
 def _run(members: Members, role: Role, like: Trial, followed_by: Sequence[Trial]) -> Steps[Outcome]:

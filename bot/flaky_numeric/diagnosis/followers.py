@@ -33,15 +33,19 @@ def confirm_on_others(leader: Investigation, group: Sequence[Investigation]) -> 
     cause, is_worse = leader.evidence.explanation, leader.evidence.baseline.result is BaseResult.WORSE
     if isinstance(cause, Leak | Collateral):
         leader.context.proven.append(cause.predecessors)
-        yield from _in_batches(_possible_victims(leader, cause), lambda each: _confirm_leak(each, cause))
+        yield from _in_batches(
+            _possible_victims(leader, cause), lambda investigation: _confirm_leak(investigation, cause)
+        )
     # Noise is not cleared in shared processes, where one test could hide that another has become worse.
     elif leader.abilities.state and (
         isinstance(cause, Constant) or (isinstance(cause, RandomInputs) and is_worse)
     ):
         # Another module's import could move the random stream, or leave a setting, for these.
-        for module in dict.fromkeys(module_of(each.case.test) for each in group):
-            members = [each for each in group if module_of(each.case.test) == module]
-            yield from _in_batches(members, lambda each: _confirm_real_failure(each, cause))
+        for module in dict.fromkeys(module_of(investigation.case.test) for investigation in group):
+            members = [
+                investigation for investigation in group if module_of(investigation.case.test) == module
+            ]
+            yield from _in_batches(members, lambda investigation: _confirm_real_failure(investigation, cause))
 
 
 def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[Investigation]:
@@ -49,9 +53,9 @@ def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[In
     position = {test: index for index, test in enumerate(run.tests)}
     last = max(position.get(member, -1) for member in leak.predecessors) if run.ordered else -1
     return [
-        each
-        for each in leader.context.investigations
-        if each.case.run is run and position.get(each.case.test, -1) > last
+        investigation
+        for investigation in leader.context.investigations
+        if investigation.case.run is run and position.get(investigation.case.test, -1) > last
     ]
 
 
@@ -69,9 +73,9 @@ def _in_batches(
 
     for start in range(0, len(members), MAX_BATCH_SIZE):
         batch = [
-            each
-            for each in members[start : start + MAX_BATCH_SIZE]
-            if each.is_free and is_test(each.case.test)
+            investigation
+            for investigation in members[start : start + MAX_BATCH_SIZE]
+            if investigation.is_free and is_test(investigation.case.test)
         ]
         with contextlib.ExitStack() as stack:
             for member in batch:

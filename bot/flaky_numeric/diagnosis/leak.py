@@ -100,8 +100,8 @@ def _rules_out_chance(
     # The search chose its trial for having failed, so that one does not count. The fresh one is yet to come.
     failures = 1 + _failures_with_cause(investigation) - earlier_failures
     passes = sum(
-        each.always_passes
-        for each in ledger.samples(Role.ALONE, Role.SAME_INPUTS, Role.FILLED_MEMORY, Role.RESET)
+        sample.always_passes
+        for sample in ledger.samples(Role.ALONE, Role.SAME_INPUTS, Role.FILLED_MEMORY, Role.RESET)
     )
     # At least one pass must be on the inputs that fail.
     controls = max(not has_control, PASSES_WITHOUT_CAUSE - passes)
@@ -133,7 +133,10 @@ def _only_moves_inputs(investigation: Investigation, failing: Sample) -> Steps[b
 
 def _has_faulted_in_ci(investigation: Investigation, predecessors: tuple[str, ...]) -> bool:
     failures = investigation.case.run.failures
-    return any(each.failure.kind == "device-fault" and each.test in predecessors for each in failures)
+    return any(
+        failed_test.failure.kind == "device-fault" and failed_test.test in predecessors
+        for failed_test in failures
+    )
 
 
 def _faults_when_blocking(investigation: Investigation, collateral: Collateral) -> Steps[bool]:

@@ -25,7 +25,7 @@ def uninitialised_memory(investigation: Investigation) -> Steps[UninitialisedMem
     # On inputs that pass, where there are any, so that the control can pass.
     alone = investigation.solo.alone
     plain = replace(
-        alone, attempts=tuple(each for each in alone.attempts if not each.failure) or alone.attempts
+        alone, attempts=tuple(attempt for attempt in alone.attempts if not attempt.failure) or alone.attempts
     )
     poisoned = yield from investigation.run(Role.FILLED_MEMORY, replace(plain.pinned, fill="nan"))
     # A maximum, or a comparison, can pass over a NaN.

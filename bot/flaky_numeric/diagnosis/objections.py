@@ -83,7 +83,8 @@ def misses_in(evidence: Evidence) -> Iterator[Miss]:
     in_ci, is_trusted = evidence.case.failed, not evidence.is_mismeasured
     yield Miss(in_ci.failure.kind, in_ci.failure.measurement if is_trusted else None)
     yield from (
-        Miss(each.kind, each.measurement, None, False, each.exception) for each in in_ci.further_failures
+        Miss(failure.kind, failure.measurement, None, False, failure.exception)
+        for failure in in_ci.further_failures
     )
     for entry in evidence.ledger.on_change:
         for runs, is_like_cis in ((entry.sample.attempts, True), (entry.sample.other_failures, False)):
@@ -97,8 +98,8 @@ def misses_in(evidence: Evidence) -> Iterator[Miss]:
                         run.failure.exception,
                     )
                 yield from (
-                    Miss(each.kind, each.measurement, entry, False, each.exception)
-                    for each in run.further_failures
+                    Miss(failure.kind, failure.measurement, entry, False, failure.exception)
+                    for failure in run.further_failures
                 )
 
 
@@ -123,7 +124,7 @@ def objections_to_the_whole(evidence: Evidence, misses: list[Miss]) -> list[Obje
         Objection.CONTROL_FAILED: Status.FAILED in statuses,
         Objection.CI_MISS_UNEXPLAINED: not accounts_for_ci(evidence),
         Objection.WRONG_WHEN_REPEATED: any(
-            _is_wrong_when_repeated(evidence, each) for each in misses_in(evidence)
+            _is_wrong_when_repeated(evidence, miss) for miss in misses_in(evidence)
         ),
         Objection.SHRUNK_EXAMPLE: is_noise and bool(evidence.case.failed.repeatable_examples),
         Objection.CONDITIONS_DIFFER: bool(differences(evidence.case, evidence.ledger)),
@@ -150,7 +151,7 @@ def _is_wrong_when_repeated(evidence: Evidence, miss: Miss) -> bool:
 def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:
     if spread and chance.is_statistical(spread):
         return chance.is_beyond_chance([miss.measurement for miss in misses if miss.is_like_cis], spread)
-    passes = measurements(each for each in spread.attempts if not each.failure) if spread else []
+    passes = measurements(attempt for attempt in spread.attempts if not attempt.failure) if spread else []
     near = [
         badness(miss.measurement)
         for miss in misses
@@ -165,7 +166,7 @@ def only_some_inputs_have_the_error(evidence: Evidence) -> bool:
     if not (series and series.over_seeds):
         return False
     measured = measurements(_noisy_runs(evidence))
-    errors = [each.error for each in measured if each.error is not None]
+    errors = [measurement.error for measurement in measured if measurement.error is not None]
     # A relative bound gives the ratios a long tail, and inputs of varying scale give the errors one.
     return _has_heavy_tail(errors) and _has_heavy_tail(list(map(badness, measured)))
 
@@ -212,8 +213,8 @@ def pollutes_itself(evidence: Evidence, miss: Miss) -> bool:
         return False
     runs = miss.entry.sample
     twins = (
-        each
-        for each in evidence.ledger.samples(Role.SAME_INPUTS)
-        if each is not runs and each.trial == runs.trial
+        sample
+        for sample in evidence.ledger.samples(Role.SAME_INPUTS)
+        if sample is not runs and sample.trial == runs.trial
     )
     return bool(runs.varies or runs.other_failures) and any(is_same_sequence(runs, twin) for twin in twins)

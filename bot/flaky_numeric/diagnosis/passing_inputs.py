@@ -31,8 +31,8 @@ def needs_a_pass_in_order(investigation: Investigation, evidence: Evidence) -> b
         return False
     replays = evidence.ledger.samples(Role.CI_ORDER, Role.SERIES)
     if evidence.ledger.controls.get(Control.NOISE_IN_CI_ORDER, PASSED) != PASSED or any(
-        _is_a_pass_after(predecessors, each) and not has_larger_error(each.runs[0], passes)
-        for each in replays
+        _is_a_pass_after(predecessors, sample) and not has_larger_error(sample.runs[0], passes)
+        for sample in replays
     ):
         return False
     # CI's own error, or a series in CI's order, accounts for the check at which CI stopped and for no other.

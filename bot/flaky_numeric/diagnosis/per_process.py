@@ -42,8 +42,8 @@ def decided_per_process(
             break
     problem = runs.invalid_reason
     investigation.ledger.controls[Control.OTHER_PROCESSES] = not_run(problem) if problem else PASSED
-    failing = next((each for each in samples if each.always_fails), None)
-    passing = next((each for each in samples if each.always_passes), None)
+    failing = next((sample for sample in samples if sample.always_fails), None)
+    passing = next((sample for sample in samples if sample.always_passes), None)
     if not differs or not (failing or (seen and seen.failed)):
         return None
 

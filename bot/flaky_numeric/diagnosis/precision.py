@@ -31,7 +31,7 @@ def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Ste
     is_noisy = isinstance(explanation, Nondeterminism)
     if not (isinstance(explanation, Constant | RandomInputs | Nondeterminism) and runs and runs.failed):
         return None
-    traces = (each.trial.trace for each in evidence.ledger.samples(Role.TRACE))
+    traces = (sample.trial.trace for sample in evidence.ledger.samples(Role.TRACE))
     if any(trace and trace.subject == "float64" for trace in traces):
         return None
     worst = worst_first(runs.failed)[0]

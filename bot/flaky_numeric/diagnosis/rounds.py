@@ -22,24 +22,31 @@ Group = Sequence[Investigation]
 def rounds(context: TriageContext) -> Iterator[list[Job]]:
     """Each round is planned once the one before has been run. Ask for none after one that was cut short."""
     members = context.investigations
-    by_run = _grouped(filter(_can_share_a_process, members), lambda each: id(each.case.run))
+    by_run = _grouped(filter(_can_share_a_process, members), lambda investigation: id(investigation.case.run))
     yield [
         Job(batch[0].case, first_round(batch)) for run in by_run for batch in _batches(run, context.budget)
     ]
 
-    behaviour = {each: _behaviour(each) for each in members}
-    for group in _grouped(members, lambda each: (behaviour[each], each.evidence is None)):
+    behaviour = {investigation: _behaviour(investigation) for investigation in members}
+    for group in _grouped(
+        members, lambda investigation: (behaviour[investigation], investigation.evidence is None)
+    ):
         for member in group if len(group) > 1 else ():
             member.group = group[0].case.test
     # What a group's first member does not explain is grouped more finely, and in the end not at all.
     for key in (behaviour.get, lambda each: (behaviour[each], function_of(each.case.test))):
-        yield _studies(_grouped((each for each in members if each.is_free), key))
+        yield _studies(_grouped((investigation for investigation in members if investigation.is_free), key))
     # A job passes over a failure that another device is trying a cause on, which may then not fit.
-    while unsettled := [[each] for each in members if each.is_free]:
+    while unsettled := [[investigation] for investigation in members if investigation.is_free]:
         yield _studies(unsettled)
 
     # Only those that shared processes for their verdict do so for the rest.
-    deep = _grouped(members, lambda each: behaviour[each] if each.ledger.is_shared else id(each))
+    deep = _grouped(
+        members,
+        lambda investigation: (
+            behaviour[investigation] if investigation.ledger.is_shared else id(investigation)
+        ),
+    )
     yield [Job(group[0].case, _deepen(group)) for group in deep]
 
 
@@ -51,7 +58,7 @@ def _can_share_a_process(member: Investigation) -> bool:
 
 def _batches(members: Group, budget: float) -> Iterator[Group]:
     seconds = members[0].case.run.tests
-    if sum(seconds[each.case.test] for each in members) <= budget * SHARE_FOR_ONE_BATCH:
+    if sum(seconds[investigation.case.test] for investigation in members) <= budget * SHARE_FOR_ONE_BATCH:
         yield members
         return
     batch: list[Investigation] = []
@@ -72,7 +79,7 @@ def _test_of(member: Investigation) -> str:
 def _behaviour(member: Investigation) -> Hashable:
     """How it failed in CI, and what its first run on each side did."""
     failure, first_runs = member.case.failure, list(member.ledger)[:2]
-    results = tuple((len(each.sample.failed), len(each.sample.attempts)) for each in first_runs)
+    results = tuple((len(entry.sample.failed), len(entry.sample.attempts)) for entry in first_runs)
     return id(member.case.run), failure.kind, failure.exception, results
 
 
@@ -97,7 +104,10 @@ def _study(leader: Investigation, others: Group) -> Steps[None]:
 def _deepen(group: Group) -> Steps[None]:
     for start in range(0, len(group), MAX_BATCH_SIZE):
         yield from side_by_side(
-            {each.case.test: deepen(each) for each in group[start : start + MAX_BATCH_SIZE]}
+            {
+                investigation.case.test: deepen(investigation)
+                for investigation in group[start : start + MAX_BATCH_SIZE]
+            }
         )
 
 

@@ -88,7 +88,9 @@ class Sample:
 
     @property
     def ratios(self) -> tuple[float, ...]:
-        return tuple(each.ratio for each in measurements(self.attempts) if each.ratio is not None)
+        return tuple(
+            measurement.ratio for measurement in measurements(self.attempts) if measurement.ratio is not None
+        )
 
     @property
     def worst(self) -> Measurement | None:
@@ -152,11 +154,11 @@ def _fails_the_same_way(failure: Failure, case: Case) -> bool:
 
 def not_shown(failures: Iterable[Failure], case: Case, runs: Iterable[Attempt]) -> list[Failure]:
     """List those of CI's failures of a test that none of the runs has, in any subtest or phase."""
-    seen = [(run, each) for run in runs for each in (run.failure, *run.further_failures) if each]
+    seen = [(run, failure) for run in runs for failure in (run.failure, *run.further_failures) if failure]
     return [
         own.failure
         for own in (_as_if_only(failure, case) for failure in failures)
-        if not any(_dies_too(run, own) or _fails_the_same_way(each, own) for run, each in seen)
+        if not any(_dies_too(run, own) or _fails_the_same_way(failure, own) for run, failure in seen)
     ]
 
 
@@ -164,13 +166,13 @@ def has_each_of_cis(run: Attempt, case: Case) -> bool:
     """Tell whether the run has a failure of its own, and no smaller, for each of CI's subtests and phases."""
     left = sorted(filter(None, (run.failure, *run.further_failures)), key=_size)
     for in_ci in sorted(case.failed.in_one_attempt, key=_size, reverse=True):
-        alike = (each for each in left if _fails_the_same_way(each, _as_if_only(in_ci, case)))
+        alike = (failure for failure in left if _fails_the_same_way(failure, _as_if_only(in_ci, case)))
         # Other inputs move a near miss.
         least = -math.inf if worst_severity([in_ci.measurement]) == "near" else _size(in_ci)
         matches = (
-            each
-            for each in alike
-            if _size(each) >= least or math.isclose(_size(each), least, rel_tol=SAME_ERROR)
+            failure
+            for failure in alike
+            if _size(failure) >= least or math.isclose(_size(failure), least, rel_tol=SAME_ERROR)
         )
         if not (match := next(matches, None)):
             return False
@@ -254,11 +256,11 @@ def error_varies_materially(sample: Sample | None) -> bool:
 
 def without_rare_outliers(sample: Sample) -> Sample:
     """Leaves out its finite gross misses, if near misses outnumber them and so form a group of their own."""
-    sizes = Counter(worst_severity([each.measurement]) for each in sample.failed)
+    sizes = Counter(worst_severity([attempt.measurement]) for attempt in sample.failed)
     if sizes["gross"] >= sizes["near"]:
         return sample
     return replace(
-        sample, attempts=tuple(each for each in sample.attempts if not is_outlier(each.measurement))
+        sample, attempts=tuple(attempt for attempt in sample.attempts if not is_outlier(attempt.measurement))
     )
 
 
@@ -275,7 +277,7 @@ def seeds_of(attempts: Iterable[Attempt]) -> tuple[int, ...]:
 
 
 def worst_first(attempts: Iterable[Attempt]) -> list[Attempt]:
-    return sorted(attempts, key=lambda each: (not each.failure, -badness(each.measurement)))
+    return sorted(attempts, key=lambda attempt: (not attempt.failure, -badness(attempt.measurement)))
 
 
 def is_same_sequence(one: Sample, other: Sample) -> bool:
@@ -283,6 +285,6 @@ def is_same_sequence(one: Sample, other: Sample) -> bool:
 
     def in_order(sample: Sample) -> list[str]:
         own = set(map(id, sample.runs))
-        return [fingerprint(each) for each in sample.outcome.attempts if id(each) in own]
+        return [fingerprint(attempt) for attempt in sample.outcome.attempts if id(attempt) in own]
 
     return in_order(one) == in_order(other)

@@ -88,9 +88,12 @@ class Search:
     def narrow(self, failing: Sample) -> Steps[Sample]:
         """The failure after the fewest predecessors."""
         members = predecessors_of(failing)
-        alone, last = self._investigation.solo.settings, {each.name: each for each in failing.outcome.changes}
+        alone, last = (
+            self._investigation.solo.settings,
+            {change.name: change for change in failing.outcome.changes},
+        )
         setters = self._in_order(
-            tuple(each.by for each in last.values() if each.value != alone.get(each.name))
+            tuple(change.by for change in last.values() if change.value != alone.get(change.name))
         )
         if 0 < len(setters) < len(members) and (yield from self._fails_after(setters)):
             members = setters
@@ -106,7 +109,9 @@ class Search:
     def _last_writer(self, culprit: str) -> Steps[Predecessors]:
         """Writing the value that a setting has already is no change, so only the sources show it."""
         failing = yield from self.failure_after((culprit,))
-        written = {each.name for each in failing.outcome.changes if each.by == culprit} if failing else set()
+        written = (
+            {change.name for change in failing.outcome.changes if change.by == culprit} if failing else set()
+        )
         writers = self._investigation.context.sources.writers if written else {}
         _, *later = dropwhile(culprit.__ne__, self._tests)
         rivals = tuple(test for test in later if written & writers.get(function_of(test), frozenset()))

@@ -107,5 +107,5 @@ def sweep_problem(investigation: Investigation, sweep: Sample) -> Problem | None
 
 def _is_hard_coded(sweep: Sample) -> bool:
     """Whether all seeds fail against the same expected values. Zeros or an identity hold for any seed."""
-    scales = {each.scale for each in measurements(sweep.attempts)}
+    scales = {measurement.scale for measurement in measurements(sweep.attempts)}
     return sweep.always_fails and len(scales) == 1 and any(scale and scale % 1 for scale in scales)

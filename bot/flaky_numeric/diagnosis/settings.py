@@ -36,11 +36,13 @@ def left_changed(investigation: Investigation, changes: Iterable[Change]) -> Set
 
 
 def locating(investigation: Investigation, trial: Trial, changes: Iterable[Change]) -> Trial:
-    return replace(trial, locate=tuple(each.name for each in left_changed(investigation, changes)))
+    return replace(trial, locate=tuple(change.name for change in left_changed(investigation, changes)))
 
 
 def force(investigation: Investigation, group: Sequence[SettingChange], alone: Trial) -> Steps[Sample]:
-    return investigation.run(Role.FORCED, replace(alone, settings={each.name: each.value for each in group}))
+    return investigation.run(
+        Role.FORCED, replace(alone, settings={change.name: change.value for change in group})
+    )
 
 
 def prove_settings(
@@ -63,7 +65,7 @@ def prove_settings(
         return sample.always_passes if after.always_fails else sample.always_fails
 
     def is_needed(*group: SettingChange) -> Steps[bool]:
-        settings = {each.name: investigation.solo.settings.get(each.name) for each in group}
+        settings = {change.name: investigation.solo.settings.get(change.name) for change in group}
         return lacks_effect((yield from investigation.run(Role.RESET, replace(in_order, settings=settings))))
 
     proven, ruled_out = [], []
@@ -82,7 +84,7 @@ def prove_settings(
         for candidate in candidates:
             proven += [candidate] if (yield from is_needed(candidate)) else []
         proven = proven or list(candidates)
-    return tuple(proven), tuple(each for each in ruled_out if each not in proven)
+    return tuple(proven), tuple(change for change in ruled_out if change not in proven)
 
 
 def _is_set_by_earlier_imports(investigation: Investigation, changes: SettingChanges) -> bool:

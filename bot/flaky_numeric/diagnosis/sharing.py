@@ -66,7 +66,7 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
         # A failure that depends on the others' order shows by disagreeing with itself.
         uses[key] += 1
         tests = sorted(wanted, key=position.__getitem__, reverse=uses[key] % 2 == 1 and not like.fresh)
-        states = {test: state for each in wanted.values() for test, state in each.random_states.items()}
+        states = {test: state for trial in wanted.values() for test, state in trial.random_states.items()}
         merged = replace(shared(like, tests), random_states=states, followed_by=())
         parts = parts_of(merged, (yield merged))
         for test, trial in wanted.items():

@@ -29,16 +29,18 @@ def checked_skipped_tests(investigation: Investigation, evidence: Evidence) -> S
             return not_run(Problem(Reason.TOO_SLOW))
         sample = yield from investigation.run(Role.CHECK, trial)
         # A neighbour that fails on these inputs may make them skip again.
-        is_clear = not any(each.failure for each in sample.outcome.attempts if each.test not in skipped)
+        is_clear = not any(
+            attempt.failure for attempt in sample.outcome.attempts if attempt.test not in skipped
+        )
         if sample.always_passes and is_clear:
-            return _result_of([each for each in sample.outcome.attempts if each.test in skipped])
+            return _result_of([attempt for attempt in sample.outcome.attempts if attempt.test in skipped])
     return not_run(Problem(Reason.NO_PASS_TO_FOLLOW, skipped[0]))
 
 
 def _result_of(attempts: list[Attempt]) -> ControlResult:
-    if failed := [each.test for each in attempts if each.failure]:
+    if failed := [attempt.test for attempt in attempts if attempt.failure]:
         return ControlResult(Status.FAILED, Problem(Reason.SKIPPED_TEST_FAILS, failed[0]))
-    unheard = [each.test for each in attempts if each.status not in ("passed", "skipped")]
+    unheard = [attempt.test for attempt in attempts if attempt.status not in ("passed", "skipped")]
     return not_run(Problem(Reason.SKIPPED_TEST_UNHEARD, unheard[0])) if unheard else PASSED
 
 
@@ -48,7 +50,7 @@ def _trials(evidence: Evidence, skipped: list[str]) -> Iterator[Trial]:
     A skipped test may need its other neighbours too, so only those that failed or leak are left out.
     """
     case, leak = evidence.case, evidence.explanation
-    left_out = {each.test for each in case.run.failures}
+    left_out = {failed_test.test for failed_test in case.run.failures}
     for found in (leak, *leak.others) if isinstance(leak, Leak) else ():
         left_out.update(found.predecessors)
     tests = [test for test in case.run.tests if module_of(test) == module_of(case.test)]

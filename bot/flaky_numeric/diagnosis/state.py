@@ -32,7 +32,7 @@ def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
     if not (proven := (yield from proof.find())):
         return leak
     undone = proof.resetting(proven)
-    if unplaced := tuple(each for each in proven if not each.location and each.kind != "compiler-cache"):
+    if unplaced := tuple(state for state in proven if not state.location and state.kind != "compiler-cache"):
         traced = yield from proof.after(Role.TRACE, locate=unplaced)
         # Tracing can end the failure, as when it keeps an address from being reused. Such a run may
         # still show where the library writes the state, but cannot show that only the test does.
@@ -41,7 +41,7 @@ def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
             for state in traced.outcome.left
             if traced.always_fails or state.by_test_code is False
         }
-        proven = tuple(located.get(each.key, each) for each in proven)
+        proven = tuple(located.get(state.key, state) for state in proven)
     failure = leak.failing.failed[0].failure or investigation.case.failure
     settings = tuple(as_change(_with_compilers_writer(state, failure)) for state in proven)
     return replace(leak, settings=settings, undone=undone)
@@ -94,11 +94,11 @@ class _Proof:
         alone = yield from self._alone(Role.TRACE)
         if not alone.always_passes:
             return ()
-        usual = {(each.key, each.value, each.recipe) for each in alone.outcome.left}
+        usual = {(state.key, state.value, state.recipe) for state in alone.outcome.left}
         distinct = {
-            each.key: each
-            for each in after.outcome.left
-            if each.kind == "compiler-cache" or (each.key, each.value, each.recipe) not in usual
+            state.key: state
+            for state in after.outcome.left
+            if state.kind == "compiler-cache" or (state.key, state.value, state.recipe) not in usual
         }
         return tuple(distinct.values())
 
@@ -114,20 +114,20 @@ class _Proof:
         if all_reset.always_passes:
             return (yield from minimise(candidates, passes))
         # Some of them cannot be undone without breaking the test in another way.
-        for each in candidates[:MAX_CANDIDATES] if all_reset.problem and len(candidates) > 1 else ():
-            if (yield from passes((each,))):
-                return (each,)
+        for state in candidates[:MAX_CANDIDATES] if all_reset.problem and len(candidates) > 1 else ():
+            if (yield from passes((state,))):
+                return (state,)
         return ()
 
     def _suffices(self, needed: States, others: States) -> Steps[bool]:
-        if all(each.recipe for each in needed):
+        if all(state.recipe for state in needed):
             return (yield from self._alone(Role.FORCED, needed)).always_fails
         # A function or a filled cache cannot be given to another process, so the predecessors make it.
         return not others or (yield from self.after(Role.FORCED, others)).always_fails
 
 
 def _without(states: States, some: States) -> States:
-    return tuple(each for each in states if each not in some)
+    return tuple(state for state in states if state not in some)
 
 
 def _with_compilers_writer(state: LeftState, failure: Failure) -> LeftState:

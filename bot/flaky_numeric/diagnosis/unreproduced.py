@@ -47,7 +47,7 @@ def _series(investigation: Investigation) -> Steps[Series]:
 def _is_stream_moved(investigation: Investigation) -> bool:
     """Whether CI's order gives it other inputs than it has alone, and no record says which."""
     solo, replays = investigation.solo, investigation.ledger.samples(Role.CI_ORDER)
-    is_moved = any(solo.moved(each.random_state) for replay in replays for each in replay.attempts)
+    is_moved = any(solo.moved(attempt.random_state) for replay in replays for attempt in replay.attempts)
     return is_moved and solo.is_seeded and not solo.own_seeds and not knows_cis_inputs(investigation)
 
 
@@ -55,7 +55,7 @@ def not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown
     """Checks that no rerun has failed, and rules out the settings that CI's order left changed."""
     case, ledger = investigation.case, investigation.ledger
     replays = ledger.samples(Role.CI_ORDER)
-    if failed := [each for each in ledger.samples(Role.SEARCH, Role.CI_ORDER) if each.failed]:
+    if failed := [sample for sample in ledger.samples(Role.SEARCH, Role.CI_ORDER) if sample.failed]:
         reason = Reason.RERUNS_DISAGREE if ledger.samples(Role.AFTER) else Reason.OTHER_ERROR_THAN_IN_CI
         return Unknown(problem=Problem(reason), suspects=min(map(predecessors_of, failed), key=len))
     if problem := next((replay.problem for replay in replays if replay.problem), None):

@@ -21,7 +21,7 @@ _NOT_RAISED = re.compile(r"DID NOT (?:RAISE|WARN)|\w not raised")
 
 def hides_other_elements(attempt: Attempt) -> bool:
     """Tell whether one of its failures would look the same if other elements broke."""
-    further = ((each, each.measurement) for each in attempt.further_failures)
+    further = ((failure, failure.measurement) for failure in attempt.further_failures)
     return any(
         _is_one_figure(measured) if measured else not _shows_the_whole_result(failure)
         for failure, measured in ((attempt.failure, attempt.measurement), *further)

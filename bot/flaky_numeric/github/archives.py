@@ -29,7 +29,7 @@ def unpack(archive: Path, folder: Path, room: int) -> int:
     """Writes only results, of at most `room` bytes in all, and returns their size."""
     try:
         with zipfile.ZipFile(archive) as opened:
-            members = [each for each in opened.infolist() if each.filename.endswith(RESULT_SUFFIXES)]
+            members = [member for member in opened.infolist() if member.filename.endswith(RESULT_SUFFIXES)]
             # `zipfile` stops at the size that a member declares, so a bomb cannot lie about it.
             size = sum(member.file_size for member in members)
             if size > room or len(members) > MAX_MEMBERS:

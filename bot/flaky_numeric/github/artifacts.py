@@ -34,12 +34,12 @@ def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sle
     """Gives each artifact its own folder."""
     listed = api.pages(f"actions/runs/{event.run}/artifacts", _Artifact, key="artifacts")
     # A name can be there twice after a re-run.
-    newest = {each.name: each for each in sorted(listed, key=lambda each: each.id)}
+    newest = {artifact.name: artifact for artifact in sorted(listed, key=lambda each: each.id)}
     done, room = Downloads(), MAX_UNPACKED
     # httpx drops the token when it is redirected to the storage host.
     client = httpx.Client(headers={"Authorization": f"Bearer {token}"}, follow_redirects=True, timeout=30)
     with client, tempfile.TemporaryDirectory() as scratch:
-        for artifact in (each for each in newest.values() if fnmatchcase(each.name, pattern)):
+        for artifact in (artifact for artifact in newest.values() if fnmatchcase(artifact.name, pattern)):
             if pattern == "*" and _is_bulk(artifact):
                 done.passed_over.append(artifact.name)
                 continue

@@ -34,11 +34,11 @@ class _Thread:
 
     def read(self) -> bool:
         """Returns whether the comment exists."""
-        listed = ((each, parse(each.body or "")) for each in self.api.pages(self.path, _Comment))
+        listed = ((comment, parse(comment.body or "")) for comment in self.api.pages(self.path, _Comment))
         self.comments = {
-            each.id: sections
-            for each, sections in listed
-            if sections and sections[0].origin.tag == self.tag and self.api.is_us(each.user)
+            comment.id: sections
+            for comment, sections in listed
+            if sections and sections[0].origin.tag == self.tag and self.api.is_us(comment.user)
         }
         self.sections = together([*self.sections, *chain(*self.comments.values())])
         return bool(self.comments)
@@ -48,7 +48,7 @@ class _Thread:
         if not self.read():
             return None
         kept, body = min(self.comments), render(self.sections)
-        if [each.origin for each in parse(body)] == [each.origin for each in self.comments[kept]]:
+        if [section.origin for section in parse(body)] == [section.origin for section in self.comments[kept]]:
             return None
         return f"issues/comments/{kept}", body
 

@@ -37,18 +37,20 @@ def parse(body: str) -> list[Section]:
 
 def render(sections: Sequence[Section]) -> str:
     # A folded bug comes last, but is not the first to go.
-    fitting = sorted(sections[1:], key=lambda each: each.origin.gravest != "bug")[: MAX_SECTIONS - 1]
-    shown = [sections[0], *(each for each in sections[1:] if each in fitting)]
-    room = MAX_LENGTH - len(_joined([replace(each, text="") for each in shown]))
-    texts = [each.text for each in shown]
+    fitting = sorted(sections[1:], key=lambda section: section.origin.gravest != "bug")[: MAX_SECTIONS - 1]
+    shown = [sections[0], *(section for section in sections[1:] if section in fitting)]
+    room = MAX_LENGTH - len(_joined([replace(section, text="") for section in shown]))
+    texts = [section.text for section in shown]
     if sum(map(len, texts)) > room:
-        texts = [_headlines(each.text, room) if each.origin.is_folded else each.text for each in shown]
+        texts = [
+            _headlines(section.text, room) if section.origin.is_folded else section.text for section in shown
+        ]
     # The shortest first, so that what they do not need goes to the others.
     for done, position in enumerate(sorted(range(len(texts)), key=lambda each: len(texts[each]))):
         if len(texts[position]) > (share := room // (len(texts) - done)):
             texts[position] = _headlines(texts[position], share)
         room -= len(texts[position])
-    return _joined([replace(each, text=text) for each, text in zip(shown, texts, strict=True)])
+    return _joined([replace(section, text=text) for section, text in zip(shown, texts, strict=True)])
 
 
 def _joined(sections: Sequence[Section]) -> str:

@@ -137,7 +137,7 @@ def as_reported(event: Event, commits: Collection[str | None], told: str) -> Eve
         return replace(event, is_mainline=False)
     if told or not event.may_choose:
         return event
-    if others := {each for each in commits if each} - {event.commit}:
+    if others := {commit for commit in commits if commit} - {event.commit}:
         only = others.pop() if len(others) == 1 else ""
         return _with_other_code(event, only if COMMIT.fullmatch(only) else event.commit)
     # People dispatch a workflow on the default branch in order to test another.

@@ -85,7 +85,7 @@ class Files:
         entry: _Entry | None = _Entry("", "040000", self.commit.tree.sha)
         for name in path.split("/"):
             listed = self._listed(entry.sha) if entry and entry.mode == "040000" else ()
-            entry = next((each for each in listed if each.path == name), None)
+            entry = next((entry for entry in listed if entry.path == name), None)
         if not (entry and entry.mode in _FILE_MODES):
             raise UnusableInput(f"{path} is no ordinary file of the default branch")
         return entry

@@ -75,7 +75,9 @@ class Tracker:
             (by_issue[issue.number] if (issue := self.issue_for(flake)) else unknown).append(flake)
         own, rest = unknown[: plan.MAX_NEW_ISSUES], unknown[plan.MAX_NEW_ISSUES :]
         shared = (
-            each for each in self._issues.values() if each.is_open and each.history and each.history.shared
+            issue
+            for issue in self._issues.values()
+            if issue.is_open and issue.history and issue.history.shared
         )
         if rest and (issue := next(shared, None)):
             by_issue[issue.number], rest = by_issue[issue.number] + rest, []
@@ -158,7 +160,7 @@ class Tracker:
 
     def _list(self, most: int | None = None, **query: str) -> dict[int, Issue]:
         listed = islice(self._api.pages("issues", _Listed, **query), most)
-        issues = {each.number: self._issue(each) for each in listed if each.pull_request is None}
+        issues = {issue.number: self._issue(issue) for issue in listed if issue.pull_request is None}
         self._has_label |= any(issue.is_labelled for issue in issues.values())
         return issues
 

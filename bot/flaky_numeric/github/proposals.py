@@ -47,7 +47,7 @@ class Proposer:
         if why := self._why_not(proposal, pulls, tip):
             self._log(f"Nothing is proposed for issue {issue.number}: {why}.")
             return
-        current = next((each for each in pulls if each.state == "open"), None)
+        current = next((pull for pull in pulls if pull.state == "open"), None)
         is_pushed = tip and proposal.is_in_commit(tip.message)
         if not (is_pushed or self._push(proposal, tip)):
             return
@@ -57,15 +57,15 @@ class Proposer:
             self._update(proposal, current.number)
 
     def _why_not(self, proposal: Proposal, pulls: list[_Pull], tip: git_data.Commit | None) -> str:
-        if any(each.state == "closed" and not each.merged_at for each in pulls):
+        if any(pull.state == "closed" and not pull.merged_at for pull in pulls):
             return "its pull request was closed"
-        if any(each.merged_at and proposal.is_in_text(each.body or "") for each in pulls):
+        if any(pull.merged_at and proposal.is_in_text(pull.body or "") for pull in pulls):
             return "the same patch was merged before"
-        current = [each for each in pulls if each.state == "open"]
+        current = [pull for pull in pulls if pull.state == "open"]
         is_pushed_to = tip and not proposals.is_our_commit(tip.message, tip.tree.sha)
         if is_pushed_to or not all(map(self._is_untouched, current)):
             return "someone has edited its pull request or its branch"
-        if not all(proposal.covers(each.body or "") for each in current):
+        if not all(proposal.covers(pull.body or "") for pull in current):
             return "its pull request mends a case that this run's patch does not"
         return "this run has opened enough" if not current and self._opened >= proposals.MAX_NEW else ""
 
@@ -79,7 +79,9 @@ class Proposer:
 
     def _push(self, proposal: Proposal, tip: git_data.Commit | None) -> bool:
         files = self._files
-        tree = files.tree_with(diffs.patched((each.patch or "" for each in proposal.patched), files.read))
+        tree = files.tree_with(
+            diffs.patched((finding.patch or "" for finding in proposal.patched), files.read)
+        )
         # With the branch's tip as a parent, the push needs no force.
         parents = [*([tip.sha] if tip else []), files.commit.sha]
         if tip and contains(self._api, tip.sha, files.commit.sha):
@@ -89,7 +91,7 @@ class Proposer:
 
     def _open(self, proposal: Proposal) -> None:
         def is_there() -> bool:
-            return any(each.state == "open" for each in self._pulls(proposal))
+            return any(pull.state == "open" for pull in self._pulls(proposal))
 
         self._opened += 1
         fields = {"title": proposal.title, "body": proposal.text(proposal.title), "head": proposal.branch}
@@ -113,10 +115,10 @@ class Proposer:
 
 def _applicable(flake: Flake, files: git_data.Files) -> list[Finding]:
     """The first patch, and those that go with it. Two devices may each have widened the same bound."""
-    first, *others = {each.patch: each for each in flake.findings if each.patch}.values()
+    first, *others = {finding.patch: finding for finding in flake.findings if finding.patch}.values()
     chosen = [first]
     diffs.patched([first.patch or ""], files.read)
     for other in others[: MAX_PATCHES - 1]:
-        if diffs.go_together([each.patch or "" for each in (*chosen, other)], files.read):
+        if diffs.go_together([finding.patch or "" for finding in (*chosen, other)], files.read):
             chosen.append(other)
     return chosen

@@ -63,8 +63,8 @@ def find_pull(api: Api, event: Event) -> Found:
         return Found(pull if _was_tested(api, event, pull) else None, is_fork)
     if event.head:
         listed = api.pages("pulls", Pull, state="open", head=event.head)
-        own = (each for each in listed if each.head.repo and each.head.repo.id == event.head_repository)
-        return Found(next((each for each in own if each.head.sha == event.commit), None), event.is_fork)
+        own = (pull for pull in listed if pull.head.repo and pull.head.repo.id == event.head_repository)
+        return Found(next((pull for pull in own if pull.head.sha == event.commit), None), event.is_fork)
     if by_commit := _by_commit(api, event):
         return Found(by_commit, not by_commit.head.is_in(event.repository))
     return assumed(event)
@@ -89,13 +89,13 @@ def _by_commit(api: Api, event: Event) -> Pull | None:
 def _with_head(pulls: Iterable[Pull], heads: set[str | None], event: Event) -> Pull | None:
     # In a fork, the list has the pull requests of the original repository too.
     matching = (
-        each
-        for each in pulls
-        if each.state == "open"
-        and each.head.sha in heads
-        and (each.base.repo is None or each.base.is_in(event.repository))
+        pull
+        for pull in pulls
+        if pull.state == "open"
+        and pull.head.sha in heads
+        and (pull.base.repo is None or pull.base.is_in(event.repository))
     )
-    return min(matching, key=lambda each: (each.head.ref != event.branch, each.number), default=None)
+    return min(matching, key=lambda pull: (pull.head.ref != event.branch, pull.number), default=None)
 
 
 def _merged_head(api: Api, event: Event) -> str | None:

@@ -55,16 +55,16 @@ class Section:
 
 def writer_of(event: Event, job: str, reports: Sequence[Report]) -> str:
     """An action is not told its leg of a matrix. A report that the same job wrote does name it."""
-    legs = {each.job for each in reports if each.job and job and each.job.partition(" ")[0] == job}
+    legs = {report.job for report in reports if report.job and job and report.job.partition(" ")[0] == job}
     return _digest(event.workflow, event.trigger, job, sorted(legs))
 
 
 def section_of(report: Report, text: str, writer: Origin) -> Section:
     claims = {
         *map(_claim, report.findings),
-        *(_digest(each.name, each.scope, each.old, each.new) for each in report.tolerance_changes),
-        *(_digest("risk", each.test, each.device, each.verdict) for each in report.risks),
-        *(_digest("drift", each.test, each.device) for each in report.drift),
+        *(_digest(change.name, change.scope, change.old, change.new) for change in report.tolerance_changes),
+        *(_digest("risk", finding.test, finding.device, finding.verdict) for finding in report.risks),
+        *(_digest("drift", drift.test, drift.device) for drift in report.drift),
         *(_digest(writer.job, source) for source in report.unread),
     }
     origin = msgspec.structs.replace(
@@ -76,8 +76,11 @@ def section_of(report: Report, text: str, writer: Origin) -> Section:
         tally=wording.tally(report),
     )
     # An earlier step may have shown these very failures before they were rerun.
-    as_in_files = [replace(each, verdict="not-rerun") for each in report.findings]
-    unexamined = {*map(_claim, as_in_files)}, {_claim(replace(each, device=None)) for each in as_in_files}
+    as_in_files = [replace(finding, verdict="not-rerun") for finding in report.findings]
+    unexamined = (
+        {*map(_claim, as_in_files)},
+        {_claim(replace(finding, device=None)) for finding in as_in_files},
+    )
     settles = claims.union(*unexamined, (_digest(sorted(each)) for each in unexamined))
     return Section(origin, text.strip(), frozenset(settles))
 
@@ -85,16 +88,20 @@ def section_of(report: Report, text: str, writer: Origin) -> Section:
 def together(sections: Iterable[Section]) -> list[Section]:
     """Those that stay, in the order shown. Jobs that race come to the same result in any order."""
     distinct: dict[Origin, Section] = {}
-    for each in sections:
-        first = distinct.setdefault(key := msgspec.structs.replace(each.origin, is_folded=False), each)
-        distinct[key] = _folded(first) if each.origin.is_folded else first
+    for section in sections:
+        first = distinct.setdefault(key := msgspec.structs.replace(section.origin, is_folded=False), section)
+        distinct[key] = _folded(first) if section.origin.is_folded else first
     every = sorted(distinct.values(), key=_age, reverse=True)
-    marked = [_folded(each) if _is_superseded(each, every) else each for each in every]
-    current = _without_repeats([each for each in marked if not each.origin.is_folded], [])
-    folded = [each for each in marked if each.origin.is_folded and _is_worth_keeping(each, current, every[0])]
+    marked = [_folded(section) if _is_superseded(section, every) else section for section in every]
+    current = _without_repeats([section for section in marked if not section.origin.is_folded], [])
+    folded = [
+        section
+        for section in marked
+        if section.origin.is_folded and _is_worth_keeping(section, current, every[0])
+    ]
     folded = _without_repeats(folded, current)
-    bugs = [each for each in folded if each.origin.gravest == "bug"]
-    others = [each for each in folded if each.origin.gravest != "bug"]
+    bugs = [section for section in folded if section.origin.gravest == "bug"]
+    others = [section for section in folded if section.origin.gravest != "bug"]
     return [*sorted(current, key=_urgency), *bugs, *others[:MAX_FOLDED]]
 
 
@@ -103,11 +110,11 @@ def _is_superseded(section: Section, every: Sequence[Section]) -> bool:
     if not _is_same_code(ours, every[0].origin):
         return True
     namesakes = [each.origin for each in every if each.origin.job == ours.job or not ours.digest]
-    same_run = [each for each in namesakes if each.run == ours.run]
+    same_run = [origin for origin in namesakes if origin.run == ours.run]
     # Where several legs have one name, nothing tells whose re-run the later attempt is.
-    if ours.gravest == "bug" and sum(each.attempt == ours.attempt for each in same_run) > 1:
+    if ours.gravest == "bug" and sum(origin.attempt == ours.attempt for origin in same_run) > 1:
         return False
-    return any((each.run, each.attempt) > (ours.run, ours.attempt) for each in namesakes)
+    return any((origin.run, origin.attempt) > (ours.run, ours.attempt) for origin in namesakes)
 
 
 def _is_worth_keeping(section: Section, current: Sequence[Section], newest: Section) -> bool:

@@ -69,7 +69,7 @@ class Measurement:
         figures = (self.max_abs, self.value, self.worst_element)
         # numpy's message on a NaN has no figures, and is read as a ratio of NaN.
         is_stated = bool(self.non_finite) or math.isnan(self.ratio or 0)
-        return is_stated or any(each is not None and not math.isfinite(each) for each in figures)
+        return is_stated or any(figure is not None and not math.isfinite(figure) for figure in figures)
 
     @property
     def severity(self) -> Severity:

@@ -58,13 +58,16 @@ class Bench:
         return total(samples)
 
     def note(self, stage: Stage, samples: Sequence[Sample]) -> None:
-        runs, failed = sum(len(each.runs) for each in samples), sum(len(each.failed) for each in samples)
+        runs, failed = (
+            sum(len(sample.runs) for sample in samples),
+            sum(len(sample.failed) for sample in samples),
+        )
         self.checks.append(Check(stage, runs, failed, samples[0].outcome.device))
 
 
 def trials_of(series: Series, numbers: Sequence[int]) -> list[Trial]:
     if series.per_process:
-        return [replace(numbered(series, range(each, each + 1)), independent=True) for each in numbers]
+        return [replace(numbered(series, range(number, number + 1)), independent=True) for number in numbers]
     return [
         replace(series.like, seeds=tuple(numbers))
         if series.over_seeds
@@ -86,7 +89,7 @@ def objection_to(patched: Sample, control: Sample, flake: Flake) -> NoPatch | No
     """A skip is no pass, and neither is a run that does not get to the comparison that failed."""
     if not patched.always_passes:
         return NoPatch(Why.STILL_FAILS, flake.case.test, detail_of(patched))
-    was_measured = any(each.measurement and each.measurement.exact for each in control.failed)
-    if was_measured and not all(each.measurement for each in patched.attempts):
+    was_measured = any(attempt.measurement and attempt.measurement.exact for attempt in control.failed)
+    if was_measured and not all(attempt.measurement for attempt in patched.attempts):
         return NoPatch(Why.NO_LONGER_COMPARES, flake.case.test)
     return None

@@ -38,7 +38,7 @@ class Patching:
         yield [Job(members[0].case, self._together()) for members, _ in self._waiting[:1]]
 
     def _bench(self, members: Sequence[Flake]) -> Bench:
-        known = {each.finding.test: each.finding for each in self.flakes if each.finding.flaky}
+        known = {flake.finding.test: flake.finding for flake in self.flakes if flake.finding.flaky}
         return Bench(members, self.tests, self.seconds_left, known)
 
     def _alone(self, remedy: Remedy, members: Sequence[Flake]) -> Steps[None]:
@@ -80,13 +80,13 @@ class Patching:
 def _case_of(members: Sequence[Flake]) -> Case:
     """The first one's, with all of their failures: a runner measures a test at the line where it failed."""
     case = members[0].case
-    others = (each.case.failed for each in members if each.case.run is not case.run)
+    others = (flake.case.failed for flake in members if flake.case.run is not case.run)
     return replace(case, run=replace(case.run, failures=(*case.run.failures, *others)))
 
 
 def _check_combination(bench: Bench, patches: Sequence[Files]) -> Steps[Files]:
     read = bench.tests.text_of
-    files = diffs.merged([(path, read(path), text) for each in patches for path, text in each.items()])
+    files = diffs.merged([(path, read(path), text) for patch in patches for path, text in patch.items()])
     yield from neighbours.check_edited_files(bench, files)
     return files
 

@@ -18,8 +18,8 @@ OTHER_PRECISION = 1_000
 
 def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection[str] = ()) -> Steps[None]:
     """For a conftest, these are the files whose tests were seen to use it."""
-    users = {module_of(name) for each in bench.members for name in each.finding.predecessors}
-    modules = {each for each in files if is_test_module(each) or each in map(module_of, bench.ci.tests)}
+    users = {module_of(name) for flake in bench.members for name in flake.finding.predecessors}
+    modules = {file for file in files if is_test_module(file) or file in map(module_of, bench.ci.tests)}
     modules |= users if modules != files.keys() else set()
     trial = Trial(
         tuple(test for module in sorted(modules) for test in bench.tests.tests_in(module, bench.ci))
@@ -41,12 +41,12 @@ def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection
 def in_cis_order(bench: Bench, files: Files) -> tuple[Stage, Trial]:
     """All of CI's tests or, if time is short, those of the files that have a part in the flake."""
     run, members = bench.ci, bench.members
-    involved = [name for each in members for name in (each.case.test, *each.finding.predecessors)]
+    involved = [name for flake in members for name in (flake.case.test, *flake.finding.predecessors)]
     # A test that crashed in CI would end the trial.
-    left_out = run.skipped | ({each.test for each in run.failures} - set(involved))
+    left_out = run.skipped | ({failed_test.test for failed_test in run.failures} - set(involved))
     is_whole = sum(run.tests.values()) <= SHARE_FOR_WHOLE_RUN * bench.seconds_left()
     wanted = {*files, *map(module_of, involved)}
-    modules = dict.fromkeys(each for each in members[0].case.modules if is_whole or each in wanted)
+    modules = dict.fromkeys(module for module in members[0].case.modules if is_whole or module in wanted)
     tests = (
         test for test in run.tests if is_test(test) and test not in left_out and module_of(test) in modules
     )
@@ -61,8 +61,8 @@ def check_others_in_order(bench: Bench, stage: Stage, trial: Trial, patched: Out
 
 def _compare(bench: Bench, control: Outcome, patched: Outcome, may_stay_red: Callable[[str], bool]) -> None:
     earlier, members = (
-        {each.test: each for each in control.attempts},
-        {each.case.test for each in bench.members},
+        {attempt.test: attempt for attempt in control.attempts},
+        {flake.case.test for flake in bench.members},
     )
     for after in patched.attempts:
         test, before = after.test, earlier[after.test]
@@ -94,5 +94,5 @@ def _is_coarser(before: Measurement, after: Measurement) -> bool:
 
 
 def _counted(stage: Stage, outcome: Outcome) -> Check:
-    statuses = [each.status for each in outcome.attempts if each.status in ("passed", "failed")]
+    statuses = [attempt.status for attempt in outcome.attempts if attempt.status in ("passed", "failed")]
     return Check(stage, len(statuses), statuses.count("failed"), outcome.device)

@@ -51,7 +51,11 @@ def widen(bench: Bench) -> Steps[Files]:
     path = module_of(bench.members[0].case.test)
     original = text = bench.tests.text_of(path)
     for flake in bench.members:
-        lines = [moved(each.line, original, text) for each in flake.case.failure.frames if each.is_in(path)]
+        lines = [
+            moved(location.line, original, text)
+            for location in flake.case.failure.frames
+            if location.is_in(path)
+        ]
         text = widened(text, _widening(flake, lines))
     files = {path: text}
     controls = yield from _controls(bench)
@@ -110,14 +114,14 @@ def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
     first, second = one.attempts[0], other.attempts[0]
     if not _is_noisy(flake):
         return fingerprint(first) == fingerprint(second)
-    scales = [each.scale for each in measurements((first, second)) if each.scale]
+    scales = [measurement.scale for measurement in measurements((first, second)) if measurement.scale]
     return len(scales) == 2 and math.isclose(*scales, rel_tol=1e-3)
 
 
 def _check_in_order(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[None]:
     stage, trial = neighbours.in_cis_order(bench, files)
     outcome = yield from bench.run(trial, files)
-    for flake in (each for each in controls if each.case.test in trial.victims):
+    for flake in (flake for flake in controls if flake.case.test in trial.victims):
         if objection := objection_to(sample_of(trial, outcome, flake.case), controls[flake], flake):
             raise objection
     yield from neighbours.check_others_in_order(bench, stage, trial, outcome)
@@ -131,8 +135,11 @@ def _widening(flake: Flake, lines: list[int]) -> Widening:
 
 def _has_only_another_bound(control: Sample, patched: Sample, flake: Flake) -> bool:
     """An edit that has reached the test's inputs, or its code under test, gives other errors."""
-    before, after = (measurements(each.attempts) for each in (control, patched))
-    old, new = ({(each.atol, each.rtol, each.bound) for each in side} for side in (before, after))
+    before, after = (measurements(sample.attempts) for sample in (control, patched))
+    old, new = (
+        {(measurement.atol, measurement.rtol, measurement.bound) for measurement in side}
+        for side in (before, after)
+    )
     has_same_errors = all(
         math.isclose(one.error or 0, other.error or 0, rel_tol=SAME_ERROR)
         for one, other in zip(before, after, strict=False)
@@ -143,7 +150,7 @@ def _has_only_another_bound(control: Sample, patched: Sample, flake: Flake) -> b
 def _is_noisy(flake: Flake) -> bool:
     """Whether the same inputs can give different results."""
     repeats = flake.evidence.ledger.samples(Role.SAME_INPUTS)
-    return flake.finding.mechanism == "nondeterminism" or any(each.varies for each in repeats)
+    return flake.finding.mechanism == "nondeterminism" or any(sample.varies for sample in repeats)
 
 
 def _holds_on_new_seeds(bench: Bench, flake: Flake, files: Files) -> Steps[Sample]:

@@ -56,7 +56,7 @@ def groups_of(flakes: Iterable[Flake]) -> list[tuple[Remedy, list[Flake]]]:
     for flake in flakes:
         run, writers = (
             flake.case.run,
-            frozenset(function_of(each.set_by or "") for each in flake.finding.leaked),
+            frozenset(function_of(change.set_by or "") for change in flake.finding.leaked),
         )
         key = (id(run), writers) if writers else (run.device, run.leg, function_of(flake.finding.test))
         if isinstance(remedy := remedy_for(flake.finding), Remedy):

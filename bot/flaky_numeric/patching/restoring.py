@@ -38,11 +38,11 @@ class _Restoring:
         assert first.evidence.explanation.failing
         random_states = {
             test: state
-            for each in bench.members
-            if (failing := each.evidence.explanation.failing)
+            for flake in bench.members
+            if (failing := flake.evidence.explanation.failing)
             for test, state in failing.trial.random_states.items()
         }
-        victims = tuple(each.case.test for each in bench.members)
+        victims = tuple(flake.case.test for flake in bench.members)
         self._failing = replace(
             first.evidence.explanation.failing.trial, victims=victims, random_states=random_states, locate=()
         )
@@ -53,13 +53,15 @@ class _Restoring:
 
     def run_control(self) -> Steps[None]:
         outcome = yield from self._bench.run(self._failing, {})
-        self._controls = {each: sample_of(self._failing, outcome, each.case) for each in self._bench.members}
+        self._controls = {
+            flake: sample_of(self._failing, outcome, flake.case) for flake in self._bench.members
+        }
         require_failure(self._controls[self._bench.members[0]], self._bench.members[0])
         self._bench.note(Stage.UNPATCHED, list(self._controls.values()))
 
     def without_leaks(self) -> Steps[Files]:
         bench = self._bench
-        leaked = {each.name: each for flake in bench.members for each in flake.finding.leaked}
+        leaked = {change.name: change for flake in bench.members for change in flake.finding.leaked}
         files, passes = yield from self._mended({}, list(leaked.values()), self._failing, bench.members)
         bench.note(Stage.PATCHED, passes)
         for _ in range(MAX_WRITERS):
@@ -78,17 +80,19 @@ class _Restoring:
         earlier = tuple(each for each in tests[: tests.index(test)] if function_of(each) not in self._writers)
         trial = replace(in_order, victims=(test,), predecessors=earlier)
         states = yield from self._last_writes(flake, trial, files)
-        writers = [each.set_by or "" for each in states]
+        writers = [change.set_by or "" for change in states]
         if not states or not self._writers.isdisjoint(map(function_of, writers)):
             raise NoPatch(Why.FAILS_IN_ORDER, test)
-        imports = tuple(each for each in writers if not is_test(each))
+        imports = tuple(writer for writer in writers if not is_test(writer))
         trial = replace(trial, predecessors=tuple(filter(is_test, writers)), imports=imports)
         return (yield from self._mended(files, states, trial, [flake]))[0]
 
     def _objections(self, trial: Trial, outcome: Outcome, victims: Sequence[Flake]) -> dict[Flake, NoPatch]:
-        samples = {each: sample_of(trial, outcome, each.case) for each in victims}
+        samples = {flake: sample_of(trial, outcome, flake.case) for flake in victims}
         return {
-            each: why for each in victims if (why := objection_to(samples[each], self._controls[each], each))
+            flake: why
+            for flake in victims
+            if (why := objection_to(samples[flake], self._controls[flake], flake))
         }
 
     def _mended(
@@ -99,31 +103,40 @@ class _Restoring:
         for candidate in self._rewritten(files, files, states):
             outcome = yield from self._bench.run(trial, candidate)
             if not (objections := self._objections(trial, outcome, victims)):
-                self._writers |= {function_of(each.set_by or "") for each in states}
-                return candidate, [sample_of(trial, outcome, each.case) for each in victims]
+                self._writers |= {function_of(change.set_by or "") for change in states}
+                return candidate, [sample_of(trial, outcome, flake.case) for flake in victims]
             refusal = next(iter(objections.values()))
         raise refusal
 
     def _last_writes(self, flake: Flake, failing: Trial, files: Files) -> Steps[States]:
         """Of the flake's state, if test code made them all."""
-        leaked = {each.name: each for each in flake.finding.leaked}
+        leaked = {change.name: change for change in flake.finding.leaked}
         surveyed = {
-            each.key: each
+            state.key: state
             for entry in flake.evidence.ledger
-            for each in entry.sample.outcome.left
-            if each.name in leaked
+            for state in entry.sample.outcome.left
+            if state.name in leaked
         }
         survey = Survey(bool(failing.imports), locate=tuple(surveyed.values())) if surveyed else None
         trial = replace(failing, locate=() if surveyed else tuple(leaked), survey=survey)
         outcome = yield from self._bench.run(trial, files)
-        writes = {each.name: as_change(each) for each in outcome.left} | {
-            each.name: SettingChange(
-                each.name, each.value, each.by, each.location, each.by_test_code, called_from=each.called_from
+        writes = {state.name: as_change(state) for state in outcome.left} | {
+            change.name: SettingChange(
+                change.name,
+                change.value,
+                change.by,
+                change.location,
+                change.by_test_code,
+                called_from=change.called_from,
             )
-            for each in (() if surveyed else outcome.changes)
+            for change in (() if surveyed else outcome.changes)
         }
-        own = [each for name, each in writes.items() if name in leaked and each.value != leaked[name].before]
-        return own if all(each.by_test_code for each in own) else ()
+        own = [
+            change
+            for name, change in writes.items()
+            if name in leaked and change.value != leaked[name].before
+        ]
+        return own if all(change.by_test_code for change in own) else ()
 
     def _rewritten(self, traced: Files, files: Files, states: States) -> Iterator[Files]:
         """Each way of restoring them all in `files`. Their lines are those of `traced`."""

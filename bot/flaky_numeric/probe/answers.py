@@ -21,7 +21,7 @@ def by_usual_rule(inside: Figures, variables: Mapping[str, Any]) -> Figures | No
     if "total" not in inside or "scale" in inside:
         return None
     arrays = (each for each in map(operands.as_values, variables.values()) if each is not None)
-    pair = [each for each in arrays if math.prod(each.shape) == inside["total"]][:2]
+    pair = [array for array in arrays if math.prod(array.shape) == inside["total"]][:2]
     rtol, atol = (operands.as_number(variables.get(name)) or 0 for name in ("rtol", "atol"))
     if len(pair) < 2 or isinstance(rtol, complex) or isinstance(atol, complex) or not (rtol or atol):
         return None

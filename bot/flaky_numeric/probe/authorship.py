@@ -104,7 +104,7 @@ class Watched:
         if not is_counterpart and (own := {name for name in words if first.arguments.get(name)}):
             return not changed.isdisjoint(own)
         # In `enable("fast")` the argument says what to set, and a call for another thing undoes nothing.
-        keys = [next(iter(each.arguments.values()), None) or "" for each in (first, call)]
+        keys = [next(iter(setter_call.arguments.values()), None) or "" for setter_call in (first, call)]
         key, name = (set(re.findall(r"[a-z_]\w*", text.lower())) for text in (keys[0], self.name))
         is_keyed = self.has_parts or (bool(key) and key <= name)
         return (is_counterpart or bool(changed)) and (not is_keyed or keys[0] == keys[1])

@@ -65,7 +65,7 @@ def lines_that_must_fail(source: str) -> frozenset[int]:
         line
         for node in nodes
         if isinstance(node, ast.With)
-        and any(_EXPECTS_FAILURE.search(ast.unparse(each)) for each in node.items)
+        and any(_EXPECTS_FAILURE.search(ast.unparse(item)) for item in node.items)
         for line in range(node.lineno, (node.end_lineno or 0) + 1)
     )
 

@@ -69,12 +69,13 @@ def _may_be_shown(value: Any, name: str, variables: Collection[str]) -> bool:
         is_word = type(value) is str and _WORD.fullmatch(value) and not _PRIVATE.search(name)
         # A part may be a password from a URL.
         return bool(is_word) and not any(
-            value in each if len(value) >= MIN_SECRET_LENGTH else value == each for each in variables
+            value in variable if len(value) >= MIN_SECRET_LENGTH else value == variable
+            for variable in variables
         )
     return True
 
 
 def _numbers_in(variables: Collection[str]) -> Iterator[float]:
-    for each in variables:
+    for variable in variables:
         with contextlib.suppress(ValueError):
-            yield float(each)
+            yield float(variable)

@@ -101,7 +101,7 @@ def has_tag(operation: Any, tag: str) -> bool:
 def tensors_in(thing: Any) -> list[Any]:
     if isinstance(thing, list | tuple | dict):
         members = thing.values() if isinstance(thing, dict) else thing
-        return [tensor for each in members for tensor in tensors_in(each)]
+        return [tensor for member in members for tensor in tensors_in(member)]
     return [thing] if isinstance(thing, sys.modules["torch"].Tensor) else []
 
 

@@ -19,8 +19,8 @@ def arguments_of(call: str) -> dict[str, Any] | None:
     try:
         match _Floats().visit(ast.parse(call.strip(), mode="eval")).body:
             case ast.Call(args=[], keywords=keywords):
-                named = (each for each in keywords if each.arg not in ("self", "cls"))
-                return {str(each.arg): ast.literal_eval(each.value) for each in named}
+                named = (keyword for keyword in keywords if keyword.arg not in ("self", "cls"))
+                return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in named}
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         pass
     return None

@@ -72,10 +72,12 @@ class Float64Sides:
 
     def _note_arrays(self, *arrays: Any) -> None:
         """numpy's assertions are often given the arrays of two tensors."""
-        tensors = [each.base for each in arrays if operands.library_of(each) == "numpy"]
+        tensors = [array.base for array in arrays if operands.library_of(array) == "numpy"]
         if self._twins and len(tensors) == 2 and all(map(operands.is_plain_tensor, tensors)):
             place = self._stack.place()
-            self._note_comparison(tensors, place, [self._twins.node_of(each, place, "") for each in tensors])
+            self._note_comparison(
+                tensors, place, [self._twins.node_of(tensor, place, "") for tensor in tensors]
+            )
 
     def _note_comparison(self, args: Any, place: Place, parents: list[int]) -> None:
         if place.by_library or len(set(parents)) != 2:
@@ -93,23 +95,23 @@ class Float64Sides:
 
 def _measured(twins: Twins, compared: _Compared, tracing: Tracing) -> dict[str, Any] | None:
     """The fields of `model.Sides`."""
-    real, wide = [each.double() for each in compared.tensors], list(map(twins.wide, compared.tensors))
+    real, wide = [tensor.double() for tensor in compared.tensors], list(map(twins.wide, compared.tensors))
     if not all((each.isfinite() == real[0].isfinite()).all() for each in (*real, *wide)):
         return None
     nodes, tight = twins.nodes, _tightest(real, tracing)
-    first, second = (_ancestors(nodes, [each]) for each in compared.nodes)
+    first, second = (_ancestors(nodes, [node]) for node in compared.nodes)
     own = first - second, second - first
     kernel = _the_kernels(nodes, first ^ second)
     sides = []
     for index, (ours, its) in enumerate((own, own[::-1])):
         dtype = _narrowest(nodes, compared.nodes[index], ours, kernel)
-        last_cast = {each for each in compared.nodes if nodes[each].name in _COPIES}
+        last_cast = {node for node in compared.nodes if nodes[node].name in _COPIES}
         before_last = (nodes[each] for each in ours - last_cast if nodes[each].error)
         sides.append(
             _lineage(nodes, ours, its, kernel & ours)
             | {
                 "bits": dtype.itemsize * 8,
-                "working_bits": min((each.dtype.itemsize * 8 for each in before_last), default=64),
+                "working_bits": min((node.dtype.itemsize * 8 for node in before_last), default=64),
                 "overall": _errors(index, real, wide, dtype),
                 "at_miss": _errors(
                     index, [each[tight] for each in real], [each[tight] for each in wide], dtype
@@ -155,13 +157,13 @@ def _lineage(nodes: list[Node], ours: set[int], its: set[int], in_library: set[i
     own = [nodes[each] for each in ours]
     # Values that the other side lacks may be this side's result. But an unseen kernel may have read inputs.
     may_share = any(nodes[each].is_unseen for each in its)
-    has_own_source = any(each.is_source and (each.name == BROUGHT_IN or not may_share) for each in own)
+    has_own_source = any(node.is_source and (node.name == BROUGHT_IN or not may_share) for node in own)
     handed_over = _ancestors(nodes, in_library) & ours - in_library
     return {
-        "is_followed": not (has_own_source or any(each.is_unseen for each in own)),
+        "is_followed": not (has_own_source or any(node.is_unseen for node in own)),
         "by_library": bool(in_library),
-        "has_arithmetic": any(each.parents and each.name not in _COPIES for each in own),
-        "has_steps": any(each.is_step for each in own),
+        "has_arithmetic": any(node.parents and node.name not in _COPIES for node in own),
+        "has_steps": any(node.is_step for node in own),
         "has_coarser_inputs": any(nodes[each].error for each in handed_over),
         "lossiest": _lossiest(nodes, own),
     }
@@ -193,7 +195,7 @@ def _lossiest(nodes: list[Node], own: list[Node]) -> Line | None:
     added: dict[tuple[str, int], float] = defaultdict(float)
     for node in own:
         if line := node.place.line:
-            inherited = max((nodes[each].error for each in node.parents), default=0.0)
+            inherited = max((nodes[parent].error for parent in node.parents), default=0.0)
             added[line["path"], line["line"]] += max(0.0, node.error - inherited)
     (path, number), most = max(added.items(), key=lambda each: each[1], default=(("", 0), 0.0))
     return {"path": path, "line": number} if most > 2 / 3 * sum(added.values()) else None

@@ -39,7 +39,7 @@ class Following:
     def end(self, own: dict[str, Any], test_failed: bool) -> dict[str, Any]:
         """`own` are the facts of the trial's own process."""
         children = self._mailbox.close(self._briefing)
-        failed_hooks.extend({each for child in children for each in child.failed_hooks} - {*failed_hooks})
+        failed_hooks.extend({hook for child in children for hook in child.failed_hooks} - {*failed_hooks})
         # One that was killed may have drawn after it last wrote.
         may_have_drawn = any(
             child.has_drawn or child.is_unseeded or not child.has_ended for child in children
@@ -57,9 +57,9 @@ class Following:
             "own_seeds": seeds[:5],
             "has_unswept_randomness": own["has_unswept_randomness"] or self._has_lost_some(children),
             "comparisons": [
-                {**each, "is_in_child": True, "child_ended_on_miss": child.has_just_missed}
+                {**comparison, "is_in_child": True, "child_ended_on_miss": child.has_just_missed}
                 for child in children
-                for each in (child.comparisons if test_failed else child.comparisons_that_passed)
+                for comparison in (child.comparisons if test_failed else child.comparisons_that_passed)
             ],
         }
 

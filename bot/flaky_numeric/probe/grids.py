@@ -19,11 +19,13 @@ def is_one_step(actual: float, expected: float, actuals: Sequence[float], expect
     # Floating-point formats have finer steps towards zero.
     least = min(abs(actual), abs(expected))
     distances = (abs(value - expected) for value in neighbours if abs(value) >= least)
-    return all(abs(math.remainder(each, step)) <= slack * (each / step + 2) for each in distances)
+    return all(abs(math.remainder(distance, step)) <= slack * (distance / step + 2) for distance in distances)
 
 
 def _precision(values: Sequence[float]) -> int:
     """Read from the values, because tests often widen them before they compare."""
     mantissas = [math.frexp(value)[0] for value in values if math.isfinite(value)]
-    fitting = (bits for bits in _PRECISIONS if all((each * 2**bits).is_integer() for each in mantissas))
+    fitting = (
+        bits for bits in _PRECISIONS if all((mantissa * 2**bits).is_integer() for mantissa in mantissas)
+    )
     return next(fitting, _PRECISIONS[-1])

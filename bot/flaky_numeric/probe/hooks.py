@@ -82,7 +82,9 @@ def _projects_own(config: pytest.Config, *names: str) -> Iterator[CodeType]:
     implementations = (each for name in names for each in getattr(config.hook, name).get_hookimpls())
     # An editable install of ours looks like the project's code.
     functions = (
-        each.function for each in implementations if "flaky_numeric" not in str(each.function.__module__)
+        implementation.function
+        for implementation in implementations
+        if "flaky_numeric" not in str(implementation.function.__module__)
     )
     return _in_the_project(functions)
 

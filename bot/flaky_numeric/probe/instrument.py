@@ -50,7 +50,7 @@ def instrument(module: ast.Module, is_helper: Choice, is_for_pytest: bool, is_sc
     changed = [_add_measured_body(function, is_for_pytest) for function in reversed(chosen)]
     if is_script:
         changed.append(_Reporting(module.body, is_for_pytest).has_sites)
-    start = next((at for at, each in enumerate(module.body) if not _must_come_first(each)), 0)
+    start = next((at for at, statement in enumerate(module.body) if not _must_come_first(statement)), 0)
     module.body.insert(start, ast.Import([ast.alias("builtins", _BUILTINS)]))
     ast.fix_missing_locations(module)
     return any(changed)
@@ -125,9 +125,9 @@ class _Reporting(ast.NodeTransformer):
             for test, passing, raising in checks
             for part, must_be in deciding_parts(test, passing)
         }
-        messages = [each for node in _own_nodes(statements) for each in message_building(node)]
+        messages = [statement for node in _own_nodes(statements) for statement in message_building(node)]
         self._in_messages = set(_own_nodes(messages))
-        statements[:] = [self.visit(each) for each in statements]
+        statements[:] = [self.visit(statement) for statement in statements]
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Global | ast.Nonlocal):

@@ -106,14 +106,14 @@ def of_objects(
         value: str | None
         before: str | None
         if address != first.address:
-            added = sum((each.old is ABSENT) - (each.new is ABSENT) for each in group)
+            added = sum((difference.old is ABSENT) - (difference.new is ABSENT) for difference in group)
             count = holders.size(first.holder)
             value, before = map(descriptions.counted, (count, count - added))
         elif address[-1] == CONTENTS:
-            value, before = (descriptions.described_contents(each, first.holder) for each in values)
+            value, before = (descriptions.described_contents(value, first.holder) for value in values)
         else:
-            value, before = (descriptions.described(each, name, variables) for each in values)
-        traced = [each.address for each in group[:: -(-len(group) // MAX_TRACED)]]
+            value, before = (descriptions.described(value, name, variables) for value in values)
+        traced = [difference.address for difference in group[:: -(-len(group) // MAX_TRACED)]]
         traced = traced if address == first.address else [(*address[:-1], _ALL)]
         is_cache = contents.is_cache(first.holder) and address[-1] == CONTENTS
         yield State(
@@ -132,8 +132,8 @@ def of_objects(
 def _grouped(differences: Sequence[Difference]) -> Iterator[tuple[Address, list[Difference]]]:
     """What one call changes in every layer of a model is one piece of state, and so is a filled cache."""
     entries: dict[Address, list[Difference]] = defaultdict(list)
-    for each in differences:
-        entries[each.address[:-1]] += [each] if each.address[-1].startswith("[") else []
+    for difference in differences:
+        entries[difference.address[:-1]] += [difference] if difference.address[-1].startswith("[") else []
     groups: dict[Hashable, tuple[Address, list[Difference]]] = {}
     for each in differences:
         address = key = each.address
@@ -154,8 +154,8 @@ def _model_in(difference: Difference) -> Address:
 
 
 def _undo(group: Sequence[Difference]) -> None:
-    for each in group:
-        holders.write(each.holder, each.address[-1], each.old)
+    for difference in group:
+        holders.write(difference.holder, difference.address[-1], difference.old)
 
 
 def _definition_of(cache: Any) -> Write | None:
@@ -166,10 +166,12 @@ def _definition_of(cache: Any) -> Write | None:
 def _recipe(group: Sequence[Difference]) -> str | None:
     """Only literals can be given to another process."""
     with contextlib.suppress(ValueError):  # As for `inf`.
-        if all(each.new is ABSENT or contents.is_literal(each.new) for each in group):
-            texts = [None if each.new is ABSENT else repr(each.new) for each in group]
+        if all(difference.new is ABSENT or contents.is_literal(difference.new) for difference in group):
+            texts = [None if difference.new is ABSENT else repr(difference.new) for difference in group]
             list(map(ast.literal_eval, filter(None, texts)))
-            return json.dumps([[each.address, text] for each, text in zip(group, texts, strict=True)])
+            return json.dumps(
+                [[difference.address, text] for difference, text in zip(group, texts, strict=True)]
+            )
     return None
 
 

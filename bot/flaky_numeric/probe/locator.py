@@ -85,7 +85,7 @@ class Locator:
         """That which `innermost` is making. `line` is the one that it last ran, if it is the project's."""
         stack = [frame for frame, _ in traceback.walk_stack(innermost)]
         # Whoever reloads a module has asked for all that it does.
-        start = next((at for at, each in enumerate(stack) if each.f_code is importlib.reload.__code__), 0)
+        start = next((at for at, frame in enumerate(stack) if frame.f_code is importlib.reload.__code__), 0)
         frames = [frame for frame in stack[start:] if not is_transparent(frame)]
         own, test = next(filter(_is_project, frames)), next(filter(self._is_test, frames), None)
         line = (own is innermost and line) or own.f_lineno
@@ -161,7 +161,7 @@ def _only_set(frames: list[FrameType], way: Collection[int] | None) -> bool:
     """Whether they are all plain setters. A method's caller has asked to change only the method's object."""
     receiver = frames[-1].f_locals.get("self") if frames else None
     is_its_own = receiver is None or way is None or id(receiver) in way
-    return is_its_own and all(is_plain_setter(each.f_code) for each in frames)
+    return is_its_own and all(is_plain_setter(frame.f_code) for frame in frames)
 
 
 def _setter_call(frame: FrameType, running: str | None) -> SetterCall | None:

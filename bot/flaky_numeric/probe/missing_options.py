@@ -36,7 +36,7 @@ def likely_options(test: str, collected: Sequence[str], options: Mapping[str, ob
 def _with_values(
     wanted: list[str], siblings: list[list[str]], options: Mapping[str, object]
 ) -> Iterator[str]:
-    alike = (each for each in siblings if len(each) == len(wanted))
+    alike = (sibling for sibling in siblings if len(sibling) == len(wanted))
     for part, *seen in zip(wanted, *alike, strict=True):
         for flag, value in options.items():
             if seen and part not in seen and set(seen) <= set(re.findall(r"[\w.:]+", str(value))):

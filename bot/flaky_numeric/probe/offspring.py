@@ -90,7 +90,7 @@ class Offspring:
         """The name travels in the environment, which all threads share."""
         with self._lock:
             variables = {**self.with_probe(os.environ), NAME_VARIABLE: name}
-            before, self._starting = {each: os.environ.get(each) for each in variables}, name
+            before, self._starting = {variable: os.environ.get(variable) for variable in variables}, name
             os.environ.update(variables)
             try:
                 yield
@@ -149,7 +149,7 @@ class Offspring:
         """Or a race would decide whether the worst rank is heard."""
         briefing = self._mailbox.briefing()
         while briefing and not os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            failed = {each.process for each in self._mailbox.findings(briefing) if each.has_just_missed}
+            failed = {result.process for result in self._mailbox.findings(briefing) if result.has_just_missed}
             if not failed or process in failed:
                 return
             self._patience = self._patience or time.monotonic() + GRACE_SECONDS

@@ -22,7 +22,7 @@ MAX_ARRAY_BYTES = 2**20
 
 
 def are_spelled_out(parameters: Mapping[str, object], name: str) -> bool:
-    return all(contents.is_literal(each) and str(each) in name for each in parameters.values())
+    return all(contents.is_literal(parameter) and str(parameter) in name for parameter in parameters.values())
 
 
 def digests_of(tests: Mapping[str, Mapping[str, object]], root: str) -> dict[str, str]:

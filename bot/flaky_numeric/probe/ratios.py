@@ -160,30 +160,30 @@ class _Comparison(NamedTuple):
             return None
         chunks = self._read(self._maxima, pairs)
         misses = [
-            index for index, each in enumerate(chunks) if not (each.ratio <= 1 and each.max_abs < math.inf)
+            index for index, chunk in enumerate(chunks) if not (chunk.ratio <= 1 and chunk.max_abs < math.inf)
         ]
         details = self._read(self._details, [pairs[index] for index in misses]) if misses else []
         for index, detailed in zip(misses, details, strict=True):
             chunks[index] = detailed
         worst, its_pair = max(zip(chunks, pairs, strict=True), key=lambda each: each[0].ratio)
-        max_abs, max_rel = max(each.max_abs for each in chunks), max(each.max_rel for each in chunks)
-        non_finite = sum(int(each.non_finite) for each in details)
+        max_abs, max_rel = max(chunk.max_abs for chunk in chunks), max(chunk.max_rel for chunk in chunks)
+        non_finite = sum(int(chunk.non_finite) for chunk in details)
         ratio = worst.ratio if self.atol or self.rtol else _without_tolerance(max_abs, max_rel)
         return {
             "max_abs": math.nan if non_finite else max_abs,
             "max_rel": max_rel or None,
             "atol": float(self.atol),
             "rtol": float(self.rtol),
-            "mismatched": sum(int(each.mismatched) for each in details) + non_finite,
+            "mismatched": sum(int(chunk.mismatched) for chunk in details) + non_finite,
             "total": sum(math.prod(actual.shape) for actual, _ in pairs),
             "non_finite": non_finite,
             "ratio": math.nan if non_finite else ratio,
             "exact": True,
             "typical_miss": _geometric_mean(
-                sum(each.logs_of_misses for each in details), sum(each.mismatched for each in details)
+                sum(chunk.logs_of_misses for chunk in details), sum(chunk.mismatched for chunk in details)
             ),
-            "miss_weight": _miss_weight([(each.weight, each.weight_by_place) for each in chunks]),
-            "scale": max(each.scale for each in chunks),
+            "miss_weight": _miss_weight([(chunk.weight, chunk.weight_by_place) for chunk in chunks]),
+            "scale": max(chunk.scale for chunk in chunks),
             "off_grid": _is_off_grid(
                 self.widen(its_pair[0]), self.widen(its_pair[1]), int(worst.position_of_worst)
             )

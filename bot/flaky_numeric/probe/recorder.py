@@ -110,5 +110,5 @@ def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = l
 
 def _reaches_outside_rootdir(config: pytest.Config) -> bool:
     """pytest names a test there by its path from the argument, so two files can give the same ids."""
-    paths = (os.path.normpath(config.invocation_params.dir / each.partition("::")[0]) for each in config.args)
+    paths = (os.path.normpath(config.invocation_params.dir / arg.partition("::")[0]) for arg in config.args)
     return not all(Path(path).is_relative_to(config.rootpath) for path in paths)

@@ -32,7 +32,7 @@ class ModuleRenewal:
         imported = sys.modules.pop(name, None)
         with contextlib.suppress(Exception):
             fresh = type(module).from_parent(module.parent, path=module.path)
-            found = {each.nodeid: each for each in _items_in(fresh, _ids_towards(items))}
+            found = {item.nodeid: item for item in _items_in(fresh, _ids_towards(items))}
             renewed = [found[item.nodeid] for item in items]
             for item, again in zip(items, renewed, strict=True):
                 again.own_markers = item.own_markers

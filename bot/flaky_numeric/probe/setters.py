@@ -36,7 +36,7 @@ def is_plain_setter(code: CodeType) -> bool:
         return False
     if _keeps_an_earlier_value(function):
         return False
-    given = {each.arg for each in function.args.args} - {"self", "cls"}
+    given = {arg.arg for arg in function.args.args} - {"self", "cls"}
     has_another_job = any(_suggests_another_job(node, given) for node in ast.walk(function))
     return bool(_NAMED_AS_SETTER.match(code.co_name)) or not has_another_job
 
@@ -64,7 +64,7 @@ def _decides_the_write(branch: ast.If | ast.IfExp, written: set[str], parameters
     read = set(map(ast.unparse, condition))
     # Refusing a value aloud, skipping an equal one, or only logging hides nothing.
     skips_an_equal = bool(read & parameters) and any(
-        isinstance(each, ast.Eq | ast.NotEq) for each in condition
+        isinstance(node, ast.Eq | ast.NotEq) for node in condition
     )
     only_logs = kinds.isdisjoint((ast.Store, ast.Return, ast.IfExp))
     # `if not enabled: enabled = True` ends alike whatever came before.

@@ -21,7 +21,7 @@ def _whole_of(value: float, count: int, total: int) -> int | None:
     """What `value` would be for all elements, if it is that count, or its share or percentage."""
     wholes = (total,) if isinstance(value, int) else (1, 100, total)
     return next(
-        (each for each in wholes if math.isclose(value, count / total * each, rel_tol=_SAME_SHARE)), None
+        (whole for whole in wholes if math.isclose(value, count / total * whole, rel_tol=_SAME_SHARE)), None
     )
 
 

@@ -38,15 +38,15 @@ class Stack:
 
     def place(self) -> Place:
         frames = self.frames()
-        own = [each for each in frames if self._file(each)[0]]
-        tests = [each for each in own if self._file(each)[1]]
+        own = [frame for frame in frames if self._file(frame)[0]]
+        tests = [frame for frame in own if self._file(frame)[1]]
         called = frames[: frames.index(tests[0])] if tests else frames
         by_library = bool(called) and not _is_for_testing(called[-1])
         return Place(
             self._line(own[0]) if own else None,
             self._line(tests[-1]) if tests else None,
             by_library,
-            by_library and any(each in own for each in called),
+            by_library and any(frame in own for frame in called),
         )
 
     def frames(self) -> list[FrameType]:

@@ -92,7 +92,7 @@ class Survey:
             self._watcher.journal.write("refusal", reason="the state to be forced does not exist")
         if is_to_report:
             self._has_reported = True
-            self._left = {each.key: self._reported(each) for each in self._states()[:MAX_REPORTED]}
+            self._left = {state.key: self._reported(state) for state in self._states()[:MAX_REPORTED]}
             self._watcher.journal.write("left", state=list(self._left.values()))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -121,7 +121,7 @@ class Survey:
         if self._to_reset is None:
             builtins.__import__ = self._import
             states = self._states() if self._plan.reset else []
-            self._to_reset = [each for each in states if each.key in self._plan.reset]
+            self._to_reset = [state for state in states if state.key in self._plan.reset]
         for state in self._to_reset:
             with contextlib.suppress(Exception):  # Then the victim still fails, and the state is not named.
                 state.reset()

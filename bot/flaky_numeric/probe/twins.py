@@ -115,7 +115,7 @@ class Twins:
             node.name, node.is_unseen, node.parents = CUSTOM, True, node.parents + node.at_hand
         elif operation.namespace not in ("aten", "prims"):
             node.name, node.is_unseen = CUSTOM, True
-        node.is_unseen |= any(each.dtype.is_complex for each in outputs)
+        node.is_unseen |= any(output.dtype.is_complex for output in outputs)
         index, twins = self._add(node), None
         is_computed = node.parents and not (node.is_step or node.is_unseen or index in self._exact)
         # An integer has no twin, so it would be changed a second time.
@@ -184,7 +184,9 @@ class Twins:
     def _at_hand(self) -> tuple[int, ...]:
         frames = [frame] if (frame := compiled.running_frame()) else self._stack.frames()[:1]
         values = [value for frame in frames for value in frame.f_locals.values()]
-        twins = (self._twins.get(each.untyped_storage()) for each in values if operands.is_plain_tensor(each))
+        twins = (
+            self._twins.get(value.untyped_storage()) for value in values if operands.is_plain_tensor(value)
+        )
         return tuple(twin.node for twin in twins if twin)
 
 

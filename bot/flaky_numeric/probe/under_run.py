@@ -32,7 +32,9 @@ def take_up(config: pytest.Config, arguments: list[str]) -> None:
     if private := os.environ.get(RUN_VARIABLE):
         # Or it would take the place of the file that the project's `addopts` ask for.
         arguments[:] = [
-            each for each in arguments if each != f"--junitxml={private}/{handover.UNRECORDED_JUNIT}"
+            argument
+            for argument in arguments
+            if argument != f"--junitxml={private}/{handover.UNRECORDED_JUNIT}"
         ]
         config.pluginmanager.register(_Session(config, Path(private)), recorder.RUN_PLUGIN)
     elif "PYTEST_XDIST_WORKER" in os.environ:

@@ -52,7 +52,9 @@ def _may_be_left_to_controller(variable: str, sources: list[str]) -> bool:
     """Tell whether the project names that variable, and is not seen to set it in every process."""
     word = rf"\b{re.escape(variable)}\b"
     try:
-        nodes = (each for source in sources if re.search(word, source) for each in _statements_of(source))
+        nodes = (
+            statement for source in sources if re.search(word, source) for statement in _statements_of(source)
+        )
         naming = {text: node for node in nodes if re.search(word, text := ast.unparse(node))}
     except (SyntaxError, RecursionError):
         return True
@@ -65,7 +67,7 @@ def _may_be_left_to_controller(variable: str, sources: list[str]) -> bool:
 def _is_plain_use_of_environment(statement: ast.stmt) -> bool:
     """Rule out a condition, and a constant through which any code may set the variable."""
     has_condition = any(
-        isinstance(each, ast.IfExp | ast.BoolOp | ast.comprehension) for each in ast.walk(statement)
+        isinstance(node, ast.IfExp | ast.BoolOp | ast.comprehension) for node in ast.walk(statement)
     )
     is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr) and not has_condition
     return is_simple and bool(re.search(r"\b(?:environ[.\[]|getenv\()", ast.unparse(statement)))

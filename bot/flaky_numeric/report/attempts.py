@@ -31,7 +31,7 @@ def settle(reports: Sequence[Report]) -> Settled:
         for job, each in counts.items()
         if max(each) != last_whole[job]
     )
-    is_current = [each.job is None or each.attempt >= last_whole[each.job] for each in reports]
+    is_current = [report.job is None or report.attempt >= last_whole[report.job] for report in reports]
     earlier_bugs = (
         from_attempt(finding, report.attempt)
         for report, counts_still in zip(reports, is_current, strict=True)
@@ -54,9 +54,9 @@ def from_attempt(finding: Finding, attempt: int) -> Finding:
 
 def _is_proven_again(bug: Finding, report: Report, reports: Sequence[Report]) -> bool:
     return any(
-        (each.test, each.device, each.verdict) == (bug.test, bug.device, bug.verdict)
-        and is_the_changes(each) >= is_the_changes(bug)
+        (finding.test, finding.device, finding.verdict) == (bug.test, bug.device, bug.verdict)
+        and is_the_changes(finding) >= is_the_changes(bug)
         for later in reports
         if later.job == report.job and later.attempt > report.attempt
-        for each in later.findings
+        for finding in later.findings
     )

@@ -44,7 +44,9 @@ class Cause:
     @property
     def patched(self) -> tuple[Finding, ...]:
         """One finding for each of its patches."""
-        return tuple({each.patch: each for each in reversed(self.findings) if each.patch}.values())[::-1]
+        return tuple(
+            {finding.patch: finding for finding in reversed(self.findings) if finding.patch}.values()
+        )[::-1]
 
     @property
     def standing(self) -> Standing:
@@ -60,7 +62,9 @@ def standing_of(finding: Finding) -> Standing:
 
 def causes_of(findings: Sequence[Finding]) -> list[Cause]:
     groups: dict[Hashable, list[Finding]] = defaultdict(list)
-    functions = Counter(group for group, _ in {(each.group, function_of(each.test)) for each in findings})
+    functions = Counter(
+        group for group, _ in {(finding.group, function_of(finding.test)) for finding in findings}
+    )
     for finding in findings:
         is_one_of_many = finding.verdict == "inconclusive" or functions[finding.group] > MAX_SHOWN_APART
         name = finding.group if finding.group and is_one_of_many else function_of(finding.test)
@@ -70,7 +74,7 @@ def causes_of(findings: Sequence[Finding]) -> list[Cause]:
             finding.edit and finding.edit.lines[:1],
             finding.precision and finding.precision.reading,
         )
-        found = edit, reading, bool(finding.tie), tuple(each.name for each in finding.leaked)
+        found = edit, reading, bool(finding.tie), tuple(change.name for change in finding.leaked)
         groups[finding.verdict, finding.flaky, finding.introduced, subject, found].append(finding)
     faulters = {
         finding.test: key
@@ -86,7 +90,7 @@ def causes_of(findings: Sequence[Finding]) -> list[Cause]:
             collateral[faulter] += groups.pop(key)
     causes = [
         Cause(
-            tuple(sorted(group, key=lambda each: (-len(each.trials), -badness(each.measurement)))),
+            tuple(sorted(group, key=lambda finding: (-len(finding.trials), -badness(finding.measurement)))),
             tuple(collateral[key]),
         )
         for key, group in groups.items()

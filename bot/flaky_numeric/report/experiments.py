@@ -41,18 +41,18 @@ def _is_shown(entry: Entry, evidence: Evidence) -> bool:
         return bool(entry.arm)
     if entry.role is Role.FILLED_MEMORY:
         return any(
-            each.all_failures for each in evidence.ledger.samples(Role.FILLED_MEMORY)
+            sample.all_failures for sample in evidence.ledger.samples(Role.FILLED_MEMORY)
         ) and _fill_matters(evidence)
     if entry.role is Role.OTHER_PROCESS:
         return evidence.explanation.series is not None and evidence.explanation.series.over_hash_seeds
     if entry.role is Role.WITHOUT_CAUSE or sample.trial.cold:
         return not why_not_cold(sample)
     if sample.trial.survey or entry.role is Role.TRACE:
-        is_gross = worst_severity(each.measurement for each in sample.failed) == "gross"
+        is_gross = worst_severity(attempt.measurement for attempt in sample.failed) == "gross"
         is_news = is_gross and not evidence.explanation.command
         return _shows_the_cause(entry, evidence) or is_news
     if entry.role in (Role.SEARCH, Role.CHECK, Role.REPLAY):
-        is_gross = worst_severity(each.measurement for each in sample.failed) == "gross"
+        is_gross = worst_severity(attempt.measurement for attempt in sample.failed) == "gross"
         return bool(sample.other_failures) or (is_gross and not evidence.explanation.command)
     return True
 
@@ -72,8 +72,10 @@ def _shows_the_cause(entry: Entry, evidence: Evidence) -> bool:
 
 
 def _fill_matters(evidence: Evidence) -> bool:
-    results = {tuple(map(fingerprint, each.runs)) for each in evidence.ledger.samples(Role.FILLED_MEMORY)}
-    return len(results) > 1 and not all(each.failed for each in evidence.ledger.samples(Role.FILLED_MEMORY))
+    results = {tuple(map(fingerprint, sample.runs)) for sample in evidence.ledger.samples(Role.FILLED_MEMORY)}
+    return len(results) > 1 and not all(
+        sample.failed for sample in evidence.ledger.samples(Role.FILLED_MEMORY)
+    )
 
 
 def label_of(entry: Entry, evidence: Evidence) -> Prose:
@@ -128,18 +130,18 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
     if entry.role is Role.WITHOUT_CAUSE:
         return ["with the leak taken away"]
     if entry.role is Role.RESET:
-        names = [each.name for each in trial.survey.reset] if trial.survey else list(trial.settings)
+        names = [state.name for state in trial.survey.reset] if trial.survey else list(trial.settings)
         return [f"with {listed(names, most=8)} reset"]
     if trial.survey and (trial.survey.force or trial.survey.reset):
-        forced = listed([each.name for each in trial.survey.force])
+        forced = listed([state.name for state in trial.survey.force])
         return [f"with {forced} as it was left" if forced else "with other state reset"]
     is_cis_state = trial.random_states == {evidence.case.test: evidence.case.failed.random_state}
     is_restored = (
         bool(trial.random_states)
         and not predecessors_of(entry.sample)
         and any(
-            each.trial.random_states == trial.random_states
-            for each in evidence.ledger.samples(Role.RANDOM_STATE)
+            sample.trial.random_states == trial.random_states
+            for sample in evidence.ledger.samples(Role.RANDOM_STATE)
         )
     )
     defaults = {
@@ -189,7 +191,7 @@ def _row(label: Prose, sample: Sample, evidence: Evidence) -> Experiment:
         failed=len(sample.failed),
         measurement=None if evidence.is_mismeasured else as_reported(sample.worst),
         as_in_ci=bool(sample.failed)
-        and all(has_error(each, error_in_ci(evidence.case)) for each in sample.failed),
+        and all(has_error(attempt, error_in_ci(evidence.case)) for attempt in sample.failed),
         device=sample.outcome.device,
         note=note,
     )

@@ -58,7 +58,9 @@ def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
     order = explanation if isinstance(explanation, OrderDependence) else OrderDependence(predecessors=())
     series = None if order.predecessors else evidence.ledger.runs_of(explanation.series)
     advice = _advice(evidence, decision)
-    alone_commands = (each.outcome.command for each in evidence.ledger.samples(Role.ALONE) if each.failed)
+    alone_commands = (
+        sample.outcome.command for sample in evidence.ledger.samples(Role.ALONE) if sample.failed
+    )
     return Finding(
         test=case.test,
         kind=failure.kind,
@@ -75,11 +77,11 @@ def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
         digest=hashlib.sha256(case.failure.message.encode(errors="replace")).hexdigest()[:12],
         source=case.run.source,
         message=failure.message,
-        examples=tuple(each[:MAX_EXAMPLE_LENGTH] for each in case.failure.examples),
+        examples=tuple(example[:MAX_EXAMPLE_LENGTH] for example in case.failure.examples),
         location=case.location,
         measurement=as_reported(case.failure.measurement),
         severity=decision.severity,
-        device=case.device or next(filter(None, (each.outcome.device for each in samples)), None),
+        device=case.device or next(filter(None, (sample.outcome.device for sample in samples)), None),
         passed_on=case.passed_on,
         passed_on_retry=case.failed.passed_on_retry,
         seeds_in_ci=case.failure.seeds,
@@ -113,7 +115,8 @@ def _origin(evidence: Evidence) -> Origin | None:
         case OrderDependence(settings=settings):
             # A library's side effect is the first thing to mend.
             location = next(
-                (each.location for each in sorted(settings, key=lambda each: bool(each.by_test_code))), None
+                (change.location for change in sorted(settings, key=lambda each: bool(each.by_test_code))),
+                None,
             )
         case (
             UninitialisedMemory(allocation=location)
@@ -137,12 +140,14 @@ def _line_to_open(edited: Lines, explanation: Explanation) -> int:
 def _suspects(evidence: Evidence) -> tuple[str, ...]:
     explanation, ledger = evidence.explanation, evidence.ledger
     if not isinstance(explanation, Unknown | NotRerun) or any(
-        each.failed for each in ledger.samples(Role.ALONE)
+        sample.failed for sample in ledger.samples(Role.ALONE)
     ):
         return ()
     if isinstance(explanation, Unknown) and explanation.suspects:
         return explanation.suspects
-    tried = (predecessors_of(each) for each in ledger.samples(Role.SEARCH, Role.CI_ORDER) if each.failed)
+    tried = (
+        predecessors_of(sample) for sample in ledger.samples(Role.SEARCH, Role.CI_ORDER) if sample.failed
+    )
     return min(tried, key=len, default=evidence.case.recorded_suspects)
 
 

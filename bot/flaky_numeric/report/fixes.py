@@ -23,7 +23,7 @@ def fix(finding: Finding) -> Prose:
     if finding.verdict == "leaked-state":
         return fix_for_leak(finding)
     if finding.mechanism == "files":
-        files = listed([each.name for each in finding.leaked])
+        files = listed([change.name for change in finding.leaked])
         return f"Find the job or the test that leaves {files}, and why it matters to this one."
     if finding.verdict in ("nondeterministic", "rng-order", "seed-sensitive"):
         return " ".join(filter(None, [_fix_for_noise(finding), of_a_side])) or _for_a_tight_bound(finding)
@@ -68,7 +68,9 @@ def _fix_for_noise(finding: Finding) -> Prose:
             f"A bound of {quoted(suggestion.bound)} ({times(suggestion.factor)} as wide) should fail "
             f"at most {rate}, going by {suggestion.samples} samples."
         )
-    elif finding.flaky and any(each.measurement and each.measurement.statistic for each in finding.trials):
+    elif finding.flaky and any(
+        experiment.measurement and experiment.measurement.statistic for experiment in finding.trials
+    ):
         advice.append(
             "Choose a bound that chance alone rarely misses, and more samples if it then tells too little."
         )

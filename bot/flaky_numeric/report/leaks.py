@@ -17,7 +17,7 @@ def leaving(states: Sequence[SettingChange]) -> Prose:
     if not states:
         return ""
     is_side_effect = any(map(_is_in_library, states))
-    what = " and ".join(_state(each) + _written_at(each) for each in states[:MAX_NAMED])
+    what = " and ".join(_state(change) + _written_at(change) for change in states[:MAX_NAMED])
     is_untraced = any(state.by_test_code is None for state in states)
     writer = "in which library code" if is_side_effect else "in which some code" if is_untraced else "which"
     return f", {writer} leaves {what}"
@@ -50,20 +50,22 @@ def _written_at(state: SettingChange) -> Prose:
 
 
 def fix_for_leak(finding: Finding) -> Prose:
-    culprit = listed(list(dict.fromkeys(name_of(function_of(each)) for each in finding.predecessors)))
+    culprit = listed(
+        list(dict.fromkeys(name_of(function_of(predecessor)) for predecessor in finding.predecessors))
+    )
     if not finding.leaked:
         return (
             f"Find the state that is left after {culprit}. "
             "If it is a cache in the library, check its key. If a test sets it, restore it there."
         )
-    if side_effect := next((each for each in finding.leaked if each.by_test_code is False), None):
+    if side_effect := next((change for change in finding.leaked if change.by_test_code is False), None):
         return _fix_for_side_effect(side_effect)
     if untraced := [state.name for state in finding.leaked if state.by_test_code is None]:
         return (
             f"Find what writes {listed(untraced)} during {culprit}; the reruns could not trace it. "
             "If the library does, mend it there, and check the key of a cache. If the test does, restore it."
         )
-    state, names = finding.leaked[0], listed([each.name for each in finding.leaked])
+    state, names = finding.leaked[0], listed([change.name for change in finding.leaked])
     if state.kind == "compiler-cache":
         return (
             f"Call {quoted(_RESETS.get(state.name, 'its reset'))} before each test, as in a fixture. "

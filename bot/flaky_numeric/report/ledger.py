@@ -41,4 +41,4 @@ def _name(member: Enum) -> str:
 
 
 def _names(members: Iterable[Enum]) -> str:
-    return ", ".join(_name(each) for each in sorted(members, key=lambda each: each.value)) or "none"
+    return ", ".join(_name(member) for member in sorted(members, key=lambda each: each.value)) or "none"

@@ -117,7 +117,7 @@ def block_of(
     )
     if not excerpts:
         return block
-    others = [*cause.tests[1:], *(each.test for each in cause.collateral)]
+    others = [*cause.tests[1:], *(finding.test for finding in cause.collateral)]
     first = {function_of(test): test for test in reversed(others)}
     # Every function is named before a second parameter of any.
     others.sort(key=lambda test: first[function_of(test)] != test)
@@ -131,7 +131,7 @@ def block_of(
 
 def patch_of(finding: Finding) -> Patch:
     diff, trials = (finding.patch or "").replace("\r\n", "\n").removesuffix("\n"), finding.patch_trials
-    device = next(filter(None, (each.device for each in trials)), "")
+    device = next(filter(None, (experiment.device for experiment in trials)), "")
     shown = diff if len(diff) <= escaping.MAX_BLOCK_LENGTH else ""
     return Patch(shown, trials[:MAX_LISTED], device, finding.patch_note or "")
 
@@ -240,12 +240,12 @@ def _scan_context(
     margins = scans.margin_rows(report, MAX_MARGINS) if is_summary and detail.margins else []
     return {
         "risks": [
-            block_of(each, issues.get(each.finding.test), True, detail.excerpts, source_url)
-            for each in risks[:most]
+            block_of(cause, issues.get(cause.finding.test), True, detail.excerpts, source_url)
+            for cause in risks[:most]
         ],
         "omitted_risks": max(0, len(risks) - most),
         "drift": [
-            f"{scans.headline_of(each)} {scans.suspects_of(each)}".strip() for each in report.drift[:most]
+            f"{scans.headline_of(drift)} {scans.suspects_of(drift)}".strip() for drift in report.drift[:most]
         ],
         "omitted_drift": max(0, len(report.drift) - most),
         "coverage": list(map(scans.coverage_text, report.scans[:MAX_LISTED] if detail.margins else ())),

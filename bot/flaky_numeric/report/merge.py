@@ -42,7 +42,9 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     for finding in chain.from_iterable(report.findings for report in reports):
         reported[finding.key] += [finding] if finding.key in spoken_of else []
     unreported = [
-        each for each in files.findings if not any(_is_about(other, each) for other in reported[each.key])
+        finding
+        for finding in files.findings
+        if not any(_is_about(other, finding) for other in reported[finding.key])
     ]
     # Where two jobs say the same but for who is at fault, the graver stays.
     examined: dict[Hashable, Finding] = {}
@@ -53,30 +55,32 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
         )
     every = [files, *current]
     changes = {
-        (each.path, each.line, each.name): each for report in every for each in report.tolerance_changes
+        (change.path, change.line, change.name): change
+        for report in every
+        for change in report.tolerance_changes
     }
-    near_misses = {_identity(each): each for report in every for each in report.near_misses}
+    near_misses = {_identity(near_miss): near_miss for report in every for near_miss in report.near_misses}
     return replace(
         files,
         findings=(*examined.values(), *unreported),
         near_misses=tuple(sorted(near_misses.values(), key=lambda near: -badness(near.measurement))),
         tolerance_changes=tuple(changes.values()),
         risks=_gravest(
-            chain(*(each.risks for each in every)),
-            lambda each: (each.test, each.device, each.verdict, each.flaky),
-            lambda each: bool(each.introduced),
+            chain(*(report.risks for report in every)),
+            lambda finding: (finding.test, finding.device, finding.verdict, finding.flaky),
+            lambda finding: bool(finding.introduced),
         ),
         drift=_gravest(
-            chain(*(each.drift for each in every)),
-            lambda each: (each.test, each.device),
-            lambda each: each.ratio,
+            chain(*(report.drift for report in every)),
+            lambda drift: (drift.test, drift.device),
+            lambda drift: drift.ratio,
         ),
         margins=_gravest(
-            chain(*(each.margins for each in every)),
-            lambda each: (each.test, each.device),
-            lambda each: each.worst,
+            chain(*(report.margins for report in every)),
+            lambda margin: (margin.test, margin.device),
+            lambda margin: margin.worst,
         ),
-        scans=tuple(each for report in every for each in report.scans),
+        scans=tuple(coverage for report in every for coverage in report.scans),
         tests=files.tests or sum(report.tests for report in current),
         devices=_distinct(device for report in every for device in report.devices),
         versions=next((report.versions for report in every if report.versions), {}),
@@ -96,9 +100,9 @@ def without_now_passing(report: Report, results: Results) -> Report:
     passing = {test for run in results.runs for test in run.tests if test not in run.skipped}
     passing -= {case.test for case in results.cases}
     left = (
-        from_attempt(each, report.attempt) if is_proven_bug(each) else each
-        for each in report.findings
-        if is_proven_bug(each) or passing.isdisjoint((each.test, each.key))
+        from_attempt(finding, report.attempt) if is_proven_bug(finding) else finding
+        for finding in report.findings
+        if is_proven_bug(finding) or passing.isdisjoint((finding.test, finding.key))
     )
     return replace(report, findings=tuple(left))
 
@@ -127,6 +131,6 @@ def _gravest(
 ) -> tuple[T, ...]:
     """Of those with one key only the gravest, and the gravest of all first."""
     kept: dict[Hashable, T] = {}
-    for each in sorted(entries, key=gravity, reverse=True):
-        kept.setdefault(key(each), each)
+    for entry in sorted(entries, key=gravity, reverse=True):
+        kept.setdefault(key(entry), entry)
     return tuple(kept.values())

@@ -278,7 +278,7 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if Objection.WRONG_WHEN_REPEATED in objections:
         yield REASONS[Reason.WORSE_WHEN_REPEATED]
     other = next(
-        (each.sample.problem for each in evidence.ledger.on_change if each.sample.other_failures), None
+        (entry.sample.problem for entry in evidence.ledger.on_change if entry.sample.other_failures), None
     )
     is_said = isinstance(explanation, Unknown) and explanation.problem.reason is Reason.OTHER_FAILURE
     if (
@@ -379,14 +379,17 @@ def _on_measuring(evidence: Evidence) -> Iterator[Prose]:
             else "The reruns could not be given it. That takes `@given` on the test, and `print_blob=True`."
         )
     for hook in dict.fromkeys(
-        each for entry in evidence.ledger for each in entry.sample.outcome.failed_hooks
+        hook for entry in evidence.ledger for hook in entry.sample.outcome.failed_hooks
     ):
         yield f"The reruns saw less than they should, since a hook failed: {quoted(hook)}."
 
 
 def _follows_from(culprit: str, evidence: Evidence) -> bool:
     """Whether it failed in CI too, and the base lacks the leak although its library does no better."""
-    base, has_failed = evidence.baseline, any(each.test == culprit for each in evidence.case.run.failures)
+    base, has_failed = (
+        evidence.baseline,
+        any(failed_test.test == culprit for failed_test in evidence.case.run.failures),
+    )
     return has_failed and base.lacks_failure and base.is_identical and not base.is_crossed
 
 
@@ -432,7 +435,12 @@ def _on_noise(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield f"With its other failures, it fails {len(spread.all_failures)} of {len(spread.runs)} runs."
     worst = spread.worst if spread else None
     counted = next(
-        (each for each in (worst, evidence.case.failure.measurement) if each and each.mismatched), None
+        (
+            measurement
+            for measurement in (worst, evidence.case.failure.measurement)
+            if measurement and measurement.mismatched
+        ),
+        None,
     )
     if decision.flaky and Exemption.ROUNDING_TIE in decision.exemptions and counted:
         share = f"{counted.mismatched or 0:,} of {counted.total or 0:,}"

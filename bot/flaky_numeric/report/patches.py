@@ -46,8 +46,8 @@ _REASONS: Mapping[Why, Prose] = {
 def with_patch(finding: Finding, diff: str, verified: Verified) -> Finding:
     source = first_failure(finding)
     trials = tuple(
-        Experiment(_STAGES[each.stage].format(source=source), each.runs, each.failed, device=each.device)
-        for each in verified.checks
+        Experiment(_STAGES[check.stage].format(source=source), check.runs, check.failed, device=check.device)
+        for check in verified.checks
     )
     notes = []
     if finding.verdict == "rng-order" and verified.remedy is Remedy.WIDEN:

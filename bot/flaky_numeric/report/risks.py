@@ -17,7 +17,7 @@ _CI = re.compile(r"`[^`]*`|\bCI\b")
 
 def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Finding, Evidence]]:
     """Each with its evidence. Of a change, only those in which it has a part."""
-    subjects = {each.test: each for each in scan.subjects}
+    subjects = {subject.test: subject for subject in scan.subjects}
     for investigation in scan.investigations:
         evidence, case = investigation.evidence_so_far(why_unfinished), investigation.case
         risk = _as_risk(finding_of(evidence), case.failed.provocation or Provocation())
@@ -39,7 +39,8 @@ def _as_risk(finding: Finding, provocation: Provocation) -> Finding:
         seeds_in_ci=(),
         notes=tuple(map(_of_a_scan, finding.notes)),
         trials=tuple(
-            replace(each, label=_of_a_scan(each.label), note=_of_a_scan(each.note)) for each in finding.trials
+            replace(experiment, label=_of_a_scan(experiment.label), note=_of_a_scan(experiment.note))
+            for experiment in finding.trials
         ),
     )
 

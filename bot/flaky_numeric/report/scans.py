@@ -109,14 +109,14 @@ def warnings_on(look: FirstLook | None) -> Iterator[Prose]:
 def margin_rows(report: Report, most: int) -> list[MarginRow]:
     """The thinnest first, and after them the drift that is not among those."""
     rows = [
-        MarginRow(each.test, each.location, each.runs, each.mean, each.base_mean, each.worst)
-        for each in report.margins[:most]
+        MarginRow(margin.test, margin.location, margin.runs, margin.mean, margin.base_mean, margin.worst)
+        for margin in report.margins[:most]
     ]
-    shown = {(each.test, each.location) for each in rows}
+    shown = {(margin_row.test, margin_row.location) for margin_row in rows}
     return rows + [
-        MarginRow(each.test, each.location, each.runs, each.ratio, each.base_ratio)
-        for each in report.drift[:most]
-        if (each.test, each.location) not in shown
+        MarginRow(drift.test, drift.location, drift.runs, drift.ratio, drift.base_ratio)
+        for drift in report.drift[:most]
+        if (drift.test, drift.location) not in shown
     ]
 
 
@@ -138,7 +138,7 @@ def chart_of(rows: Sequence[MarginRow]) -> str:
         "xychart-beta horizontal",
         f"x-axis {json.dumps(list(bars))}",
         f'y-axis "Mean error, as a multiple of the bound (red)" 0 --> {1.1 * max(1, *bars.values()):.2f}',
-        f"bar {[round(each, 3) for each in bars.values()]}",
+        f"bar {[round(bar, 3) for bar in bars.values()]}",
         f"line {[1] * len(bars)}",
     )
     return "\n".join(lines)

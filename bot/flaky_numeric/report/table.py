@@ -26,9 +26,9 @@ def rows_of(cause: Cause) -> list[Row]:
     shown = cause.findings[:MAX_FROM_CI]
     in_ci = [_in_ci(finding, len(cause.tests) > 1, has_many_devices) for finding in shown]
     rerun = [
-        _rerun(each, cause.finding)
-        for each in cause.finding.trials[:MAX_EXPERIMENTS]
-        if each.runs or each.note
+        _rerun(experiment, cause.finding)
+        for experiment in cause.finding.trials[:MAX_EXPERIMENTS]
+        if experiment.runs or experiment.note
     ]
     return in_ci + rerun
 

@@ -55,7 +55,7 @@ def _scan(report: Report) -> Iterator[str]:
             yield _text(
                 f"Thin margin: {margin.test} reaches {figures.times(margin.worst)} of its bound in {runs}."
             )
-    yield from (_text(f"Scan: {scans.coverage_text(each)}") for each in report.scans)
+    yield from (_text(f"Scan: {scans.coverage_text(coverage)}") for coverage in report.scans)
 
 
 def _cause(cause: Cause) -> Iterator[str]:
@@ -121,7 +121,9 @@ def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float)
         if trial.time_limit is not None and outcome.test_seconds > trial.time_limit
         else "missing"
     )
-    statuses = Counter(left_out if each.status == "missing" else each.status for each in outcome.attempts)
+    statuses = Counter(
+        left_out if attempt.status == "missing" else attempt.status for attempt in outcome.attempts
+    )
     is_single = statuses.total() == 1
     result = ", ".join(status if is_single else f"{count:,} {status}" for status, count in statuses.items())
     times = f"[{standing}, {seconds_left:.0f} s left] {outcome.seconds:5.1f} s"

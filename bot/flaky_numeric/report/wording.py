@@ -43,10 +43,10 @@ def tally(report: Report) -> str:
     parts += [f"{counts['flaky']:,} flaky"] if counts["flaky"] else []
     parts += [counted(len(report.tolerance_changes), "loosened bound")] if report.tolerance_changes else []
     parts += ["results missing"] if report.unread else []
-    from_scan = [counted(len({each.test for each in report.risks}), "risk")] if report.risks else []
-    from_scan += [f"{len({each.test for each in report.drift}):,} less accurate"] if report.drift else []
+    from_scan = [counted(len({finding.test for finding in report.risks}), "risk")] if report.risks else []
+    from_scan += [f"{len({drift.test for drift in report.drift}):,} less accurate"] if report.drift else []
     # A scan by itself has not looked for failures.
-    of_a_scan = "no risks found" if any(each.ran for each in report.scans) else "nothing was scanned"
+    of_a_scan = "no risks found" if any(coverage.ran for coverage in report.scans) else "nothing was scanned"
     nothing = "no failures" if report.tests or not report.scans else "" if from_scan else of_a_scan
     return ", ".join(filter(None, [*(parts or [nothing]), *from_scan])).capitalize()
 
@@ -61,7 +61,9 @@ def _tallied_as(finding: Finding) -> str:
 
 def context_line(report: Report) -> Prose:
     """Where and what was tested."""
-    devices = report.devices or tuple(dict.fromkeys(each.device for each in report.findings if each.device))
+    devices = report.devices or tuple(
+        dict.fromkeys(finding.device for finding in report.findings if finding.device)
+    )
     parts = [f"on {listed(devices)}"] if devices else []
     parts += [f"torch {quoted(report.versions['torch'])}"] if "torch" in report.versions else []
     parts += [f"commit {quoted(report.commit[:7])}"] if report.commit else []
@@ -75,7 +77,7 @@ def title(finding: Finding) -> str:
 
 def _title(finding: Finding) -> str:
     said = "Flaky" if finding.flaky else _TITLES.get(finding.verdict, "Not shown to be harmless")
-    if not finding.flaky and finding.leaked and all(each.kind == "shared" for each in finding.leaked):
+    if not finding.flaky and finding.leaked and all(change.kind == "shared" for change in finding.leaked):
         said = "Tests share an object that is changed"
     if finding.introduced and finding.verdict != "inconclusive":
         return said + (", but brought on by this change" if finding.flaky else ", caused by this change")
@@ -106,7 +108,7 @@ def _what_happens(finding: Finding) -> Prose:
     fails, predecessors = _KINDS[finding.kind], _named(finding.predecessors)
     if finding.passed_on_retry and finding.verdict == "not-rerun":
         fails = "passed only on a retry"
-    names = listed([each.name for each in finding.leaked])
+    names = listed([change.name for change in finding.leaked])
     if finding.tie and finding.verdict != "regression":
         return depth.at_a_tie(finding.tie)
     if finding.mechanism == "files" and not finding.predecessors:
@@ -170,7 +172,7 @@ def remarks(cause: Cause) -> Iterator[Prose]:
     if finding.passed_on:
         yield f"In CI, it passed on {listed(finding.passed_on)}."
     if finding.mechanism == "compiler-cache" and len(finding.predecessors) > 1:
-        yield f"The earlier tests are {listed([name_of(each) for each in finding.predecessors], most=16)}."
+        yield f"The earlier tests are {listed([name_of(test) for test in finding.predecessors], most=16)}."
     if finding.ruled_out:
         yield f"Ruled out: {listed([setting.name for setting in finding.ruled_out], most=8)}."
     if finding.suspects:

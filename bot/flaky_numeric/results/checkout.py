@@ -121,7 +121,7 @@ class Names:
         """Prefer the module that the traceback names. Tests outside pytest's rootdir can share a name."""
         test = self.id_of(classname, name)
         if not failure.frames or any(
-            f"/{module_of(test)}".endswith(f"/{each.path}") for each in failure.frames
+            f"/{module_of(test)}".endswith(f"/{location.path}") for location in failure.frames
         ):
             return test
         prefixes = (place.prefix for place in self.checkout.places(classname.split(".")))

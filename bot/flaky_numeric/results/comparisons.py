@@ -10,7 +10,11 @@ from flaky_numeric.results.messages.figures import worst
 
 def measured_at(comparisons: Sequence[Comparison], failure: Failure) -> Measurement | None:
     about = comparisons_about(comparisons, failure)
-    return None if any(each.is_contradicted for each in about) else worst(each.measurement for each in about)
+    return (
+        None
+        if any(comparison.is_contradicted for comparison in about)
+        else worst(comparison.measurement for comparison in about)
+    )
 
 
 def comparisons_about(comparisons: Sequence[Comparison], failure: Failure) -> list[Comparison]:
@@ -20,16 +24,16 @@ def comparisons_about(comparisons: Sequence[Comparison], failure: Failure) -> li
     where the traceback leads to no comparison, all that the children compared. But if every child went on
     after its misses, something else has failed the test.
     """
-    in_children = [each for each in comparisons if each.is_in_child]
-    if on_traceback := [each for each in comparisons if is_about(each.location, failure)]:
+    in_children = [comparison for comparison in comparisons if comparison.is_in_child]
+    if on_traceback := [comparison for comparison in comparisons if is_about(comparison.location, failure)]:
         return on_traceback + list(filter(_is_a_miss, in_children))
-    has_failed = any(each.child_ended_on_miss for each in in_children)
-    return [each for each in in_children if has_failed or not _is_a_miss(each)]
+    has_failed = any(comparison.child_ended_on_miss for comparison in in_children)
+    return [comparison for comparison in in_children if has_failed or not _is_a_miss(comparison)]
 
 
 def is_second_hand(comparisons: Sequence[Comparison], failures: Sequence[Failure]) -> bool:
     """Tell whether the failures only report misses that were caught elsewhere, as in a thread."""
-    misses = [each.location for each in comparisons if _is_a_miss(each)]
+    misses = [comparison.location for comparison in comparisons if _is_a_miss(comparison)]
     return bool(misses) and not any(is_about(miss, failure) for miss in misses for failure in failures)
 
 

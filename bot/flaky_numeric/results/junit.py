@@ -61,7 +61,7 @@ def worst_failure(failures: Sequence[Failure]) -> Failure:
 def failures_unlike(worst: Failure, failures: Iterable[Failure]) -> tuple[Failure, ...]:
     """Return the failures for which neither the worst nor a worse one among them can stand."""
     kept = [worst]
-    for failure in sorted(failures, key=lambda each: badness(each.measurement), reverse=True):
+    for failure in sorted(failures, key=lambda failure: badness(failure.measurement), reverse=True):
         if not any(_are_alike(failure, each) for each in kept):
             kept.append(failure)
     return tuple(kept[1:])
@@ -73,7 +73,7 @@ def if_several(failures: Sequence[Failure]) -> tuple[Failure, ...]:
 
 
 def _are_alike(one: Failure, other: Failure) -> bool:
-    severities = {worst_severity([each.measurement]) for each in (one, other)}
+    severities = {worst_severity([failure.measurement]) for failure in (one, other)}
     # A near miss cannot stand for a miss of unknown size, though it ranks above one.
     if one.kind != other.kind or ("unmeasured" in severities and len(severities) > 1):
         return False
@@ -140,15 +140,15 @@ class _Reader:
             return {}
         case, properties = _parsed(element), {**self.properties, **_properties_of(element)}
         output = "\n".join([_stated(properties), case.system_out or "", case.system_err or ""])
-        causes = [each for each in attempts if not _only_counts_subtests(each)]
+        causes = [attempt for attempt in attempts if not _only_counts_subtests(attempt)]
         return {attempt: self._read(attempt, output) for attempt in causes or attempts}
 
     def _add_failures(self, test: str, key: str, element: Element, attempts: dict[Element, Failure]) -> None:
         case, failures = _parsed(element), list(attempts.values())
         final = self._final_failures.setdefault(test, [])
         final += (
-            each
-            for attempt, each in attempts.items()
+            failure
+            for attempt, failure in attempts.items()
             if attempt.tag in _FINAL and not _only_counts_subtests(attempt)
         )
         if earlier := self._failed.get(test):
@@ -205,7 +205,7 @@ def _parsed(element: Element) -> xunit2.TestCase:
 
 
 def _properties_of(case: Element) -> dict[str, str]:
-    return {each.get("name", ""): each.get("value", "") for each in case.iter("property")}
+    return {element.get("name", ""): element.get("value", "") for element in case.iter("property")}
 
 
 def _only_counts_subtests(attempt: Element) -> bool:

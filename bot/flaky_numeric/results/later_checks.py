@@ -20,7 +20,7 @@ def is_followed_by(examples: Collection[int], line: int, module: ast.Module | No
     """Tell whether one of those lines comes later in the same docstring, or in the same text file."""
     around = list(_enclosing(module.body, line)) if module else []
     end = (around[-1][0].end_lineno or line) if around else max(examples)
-    return any(line < each <= end for each in examples)
+    return any(line < example <= end for example in examples)
 
 
 def goes_on_after(module: ast.Module, line: int, is_test_code: bool) -> bool:
@@ -42,7 +42,7 @@ def goes_on_after(module: ast.Module, line: int, is_test_code: bool) -> bool:
 
 def _is_setting_up(function: ast.FunctionDef | ast.AsyncFunctionDef, line: int) -> bool:
     """Tell whether the line runs before the test's body. What follows a fixture's `yield` runs after it."""
-    names = (ast.unparse(each).partition("(")[0] for each in function.decorator_list)
+    names = (ast.unparse(expression).partition("(")[0] for expression in function.decorator_list)
     is_fixture = any(name.endswith("fixture") for name in names)
     yields = [node.lineno for node in ast.walk(function) if isinstance(node, ast.Yield | ast.YieldFrom)]
     return (is_fixture or bool(_SET_UP.fullmatch(function.name))) and line <= max(yields, default=line)

@@ -53,7 +53,7 @@ def load_results(
         problems += warnings
         hooks = dict.fromkeys(hook for run in found for hook in run.failed_hooks)
         problems += [
-            (source, f"some of its record is missing, since a hook failed: {quoted(each)}") for each in hooks
+            (source, f"some of its record is missing, since a hook failed: {quoted(hook)}") for hook in hooks
         ]
         unread += [] if found and all(run.complete for run in found) else [source]
         idle.update([path] if found and all(len(run.tests) <= len(run.skipped) for run in found) else [])
@@ -115,7 +115,9 @@ def _read_with_record(
     if junit is None or recorded is None:
         return [junit] if junit else recorded or [], problems
     if together := joined(junit, recorded):
-        return together, list(dict.fromkeys([*problems, *((source, each) for each in together[0].warnings)]))
+        return together, list(
+            dict.fromkeys([*problems, *((source, warning) for warning in together[0].warnings)])
+        )
     if not all(run.complete for run in recorded):
         return recorded, [
             *problems,

@@ -80,8 +80,12 @@ class _Process:
             self.failed[test] = replace(self.failed[test], passed_on_retry=True)
         elif end.skip:
             self.skipped.add(test)
-        elif thin := [each for each in end.comparisons if NEAR_MISS <= (each.measurement.ratio or 0) < 1.1]:
-            thinnest = max(thin, key=lambda each: badness(each.measurement))
+        elif thin := [
+            comparison
+            for comparison in end.comparisons
+            if NEAR_MISS <= (comparison.measurement.ratio or 0) < 1.1
+        ]:
+            thinnest = max(thin, key=lambda comparison: badness(comparison.measurement))
             self.near_misses.append(NearMiss(test, thinnest.measurement, thinnest.location))
         self._note(end.changes, test)
 
@@ -158,7 +162,11 @@ class _Process:
 def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
     """Keeps the worse with its inputs, and beside it the failures that are unlike it."""
     worse = earlier if worst_failure([earlier.failure, later.failure]) is earlier.failure else later
-    failures = (failure for each in (earlier, later) for failure in (each.failure, *each.further_failures))
+    failures = (
+        failure
+        for failed_test in (earlier, later)
+        for failure in (failed_test.failure, *failed_test.further_failures)
+    )
     return replace(
         worse,
         passed_on_retry=False,
@@ -209,13 +217,15 @@ def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
     from_junit = {failed.test: failed for failed in junit.failures}
     in_junit = {test: run.ids_in_junit.get(test, test) for run in recorded for test in run.tests}
     ran, failures = set(in_junit.values()), [failed for run in recorded for failed in run.failures]
-    failed_for_good = {in_junit[each.test] for each in failures if not each.passed_on_retry}
+    failed_for_good = {
+        in_junit[failed_test.test] for failed_test in failures if not failed_test.passed_on_retry
+    }
     if junit.complete and (ran - junit.tests.keys() or failed_for_good - from_junit.keys()):
         return None
     if ran & {test for test, failed in from_junit.items() if not failed.passed_on_retry} - failed_for_good:
         return None
     # JUnit has merged the failures of tests that share a name.
-    sharing = Counter(in_junit[test] for test in {each.test for each in failures})
+    sharing = Counter(in_junit[test] for test in {failed_test.test for failed_test in failures})
     own = {name: failed for name, failed in from_junit.items() if sharing[name] == 1}
     runs = [
         replace(

@@ -33,10 +33,10 @@ def widened(text: str, widening: Widening) -> str:
     source, test = Source(text), widening.test
     function = functions.function_for(source, test)
     # A helper's bound is that of all its callers, and a base class's is that of its subclasses.
-    owners = {each.name.value for each in source.around(function, cst.ClassDef)}
-    bases = {source.code(base.value) for each in source.all(cst.ClassDef) for base in each.bases}
+    owners = {definition.name.value for definition in source.around(function, cst.ClassDef)}
+    bases = {source.code(base.value) for definition in source.all(cst.ClassDef) for base in definition.bases}
     statements = (source.statement_at(line) for line in widening.lines if line in source.lines(function))
-    own = [each for each in statements if functions.scope_of(source, each) is function]
+    own = [statement for statement in statements if functions.scope_of(source, statement) is function]
     if owners & bases or not own:
         raise CannotRewrite
     slots, case = slots_in(source, own[-1], widening.measured), test.removeprefix(function_of(test))[1:-1]
@@ -102,7 +102,7 @@ def _with_arguments(source: Source, call: cst.Call, new: dict[Slot, str]) -> cst
         named = (
             {"keyword": cst.Name(slot.name), "equal": cst.AssignEqual(NO_SPACE, NO_SPACE)} if is_named else {}
         )
-        at = next((at for at, each in enumerate(arguments) if each.value is slot.old), None)
+        at = next((at for at, argument in enumerate(arguments) if argument.value is slot.old), None)
         if at is None:
             arguments = source.appended(arguments, cst.Arg(_parsed(code)).with_changes(**named))
         else:

@@ -27,8 +27,8 @@ def _only_value(source: Source, name: cst.Name) -> cst.BaseExpression | None:
     namesakes = [
         each for each in source.all(cst.Name) if each.value == name.value and _is_bound(source, each)
     ]
-    local = [each for each in namesakes if function in source.parents(each)]
-    bindings = local or [each for each in namesakes if not source.around(each, cst.FunctionDef)]
+    local = [namesake for namesake in namesakes if function in source.parents(namesake)]
+    bindings = local or [namesake for namesake in namesakes if not source.around(namesake, cst.FunctionDef)]
     if len(bindings) != 1:
         return None
     match source.parents(bindings[0]):
@@ -38,7 +38,7 @@ def _only_value(source: Source, name: cst.Name) -> cst.BaseExpression | None:
 
 
 def _is_bound(source: Source, name: cst.Name) -> bool:
-    parent = next(each for each in source.parents(name) if not isinstance(each, cst.Element | cst.Tuple))
+    parent = next(node for node in source.parents(name) if not isinstance(node, cst.Element | cst.Tuple))
     is_named = isinstance(parent, cst.Param | cst.ImportAlias | cst.AsName)
     target = getattr(parent, "name" if is_named else "target", None)
     return target is name or target in source.parents(name)

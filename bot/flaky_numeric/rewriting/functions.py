@@ -36,7 +36,11 @@ def definition_in(source: Source, scope: cst.CSTNode, name: str) -> cst.Function
         *source.all(cst.FunctionDef, scope),
         *source.all(cst.ClassDef, scope),
     ]
-    own = [each for each in definitions if each.name.value == name and scope_of(source, each) is scope]
+    own = [
+        definition
+        for definition in definitions
+        if definition.name.value == name and scope_of(source, definition) is scope
+    ]
     return own[-1] if own else None
 
 
@@ -49,16 +53,20 @@ def what_runs_for(source: Source, test: cst.FunctionDef) -> Iterator[cst.Functio
     """The test, and then the file's set-up methods and fixtures that run before it each time."""
     yield test
     scopes = scope_of(source, test), source.module
-    for each in (each for each in source.all(cst.FunctionDef) if scope_of(source, each) in scopes):
-        fixture = decorator(source, each, "fixture")
-        is_used = each.name.value in parameters_of(test) or "autouse=True" in fixture
-        if each.name.value in _BEFORE_EACH_TEST or (fixture and is_used and is_for_one_test(source, each)):
-            yield each
+    for function in (
+        function for function in source.all(cst.FunctionDef) if scope_of(source, function) in scopes
+    ):
+        fixture = decorator(source, function, "fixture")
+        is_used = function.name.value in parameters_of(test) or "autouse=True" in fixture
+        if function.name.value in _BEFORE_EACH_TEST or (
+            fixture and is_used and is_for_one_test(source, function)
+        ):
+            yield function
 
 
 def decorator(source: Source, function: cst.FunctionDef, name: str) -> str:
     """Its code, or nothing if the function has none of that name."""
-    codes = (source.code(each.decorator) for each in function.decorators)
+    codes = (source.code(decorator.decorator) for decorator in function.decorators)
     return next((code for code in codes if code.partition("(")[0].rpartition(".")[2] == name), "")
 
 
@@ -71,18 +79,18 @@ def is_test_case(source: Source, scope: cst.CSTNode) -> bool:
     """Whether it is a class of unittest's. Its base may be from another file, so its habits count too."""
     if not isinstance(scope, cst.ClassDef) or not scope.bases:
         return False
-    bases = [source.code(each.value) for each in scope.bases]
-    local = filter(None, (definition_in(source, source.module, each) for each in bases))
+    bases = [source.code(base.value) for base in scope.bases]
+    local = filter(None, (definition_in(source, source.module, base) for base in bases))
     code = "".join(map(source.code, body_of(scope)))
     return (
-        any("TestCase" in each for each in bases)
+        any("TestCase" in base for base in bases)
         or any(habit in code for habit in ("self.assert", "def setUp"))
-        or any(is_test_case(source, each) for each in local if each is not scope)
+        or any(is_test_case(source, function) for function in local if function is not scope)
     )
 
 
 def parameters_of(function: cst.FunctionDef) -> list[str]:
-    return [each.name.value for each in (*function.params.params, *function.params.kwonly_params)]
+    return [parameter.name.value for parameter in (*function.params.params, *function.params.kwonly_params)]
 
 
 def request_fixture(source: Source, function: cst.FunctionDef, name: str) -> None:
@@ -93,7 +101,7 @@ def request_fixture(source: Source, function: cst.FunctionDef, name: str) -> Non
         raise CannotRewrite
     parameters, new = list(function.params.params), cst.Param(cst.Name(name))
     # `mock.patch` fills the first parameters, and Hypothesis the last.
-    position = sum(each.default is None for each in parameters)
+    position = sum(parameter.default is None for parameter in parameters)
     if decorator(source, function, "given"):
         position = int(isinstance(scope_of(source, function), cst.ClassDef))
     if 0 < position == len(parameters):

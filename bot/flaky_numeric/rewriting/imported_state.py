@@ -23,8 +23,14 @@ def move_into_fixture(source: Source, write: Statement, state: SettingChange) ->
     whole, module = source.outermost(write, source.module), source.module
     later = module.body[module.body.index(whole) + 1 :]
     # A library may read the variable only once, when one of those lines imports it.
-    may_be_read = state.name.startswith(ENVIRONMENT) and any(m.matches(each, IS_IMPORT) for each in later)
-    if may_be_read or m.findall(whole, _BINDS_A_NAME) or any(_computes(source, each) for each in later):
+    may_be_read = state.name.startswith(ENVIRONMENT) and any(
+        m.matches(statement, IS_IMPORT) for statement in later
+    )
+    if (
+        may_be_read
+        or m.findall(whole, _BINDS_A_NAME)
+        or any(_computes(source, statement) for statement in later)
+    ):
         raise CannotRewrite
     undo = undo_of(source, state, whole, write)
     name = source.unused_name(undo.variable)
@@ -36,26 +42,26 @@ def move_into_fixture(source: Source, write: Statement, state: SettingChange) ->
         fixture = f"@{source.spelled('pytest.fixture')}(autouse=True, scope={source.string('module')})\n"
         body = (*undo.saving(name), moved, "yield", undo.restoring(name))
         definitions = [fixture + _function(source.unused_name(f"module_{word_for(state)}"), *body)]
-    source.replace_statement(whole, *(f"\n\n{each}" for each in definitions))
+    source.replace_statement(whole, *(f"\n\n{definition}" for definition in definitions))
     if later and isinstance(later[0], cst.SimpleStatementLine):
         source.set_apart(later[0], blank_lines=2)
 
 
 def _takes_unittests_hooks(source: Source) -> bool:
     """Whether it uses only unittest, and has neither `setUpModule` nor `tearDownModule` yet."""
-    has_cases = any(functions.is_test_case(source, each) for each in source.module.body)
+    has_cases = any(functions.is_test_case(source, statement) for statement in source.module.body)
     return has_cases and not any(word in source.text for word in ("pytest", "setUpModule", "tearDownModule"))
 
 
 def _computes(source: Source, statement: Statement) -> bool:
     """Whether importing it makes a value that the setting may have shaped, such as a tensor."""
-    calls = (each for each in source.all(cst.Call, statement) if _runs_on_import(source, each))
-    kept = (source.code(each.func) for each in calls if not isinstance(source.parents(each)[0], cst.Expr))
+    calls = (call for call in source.all(cst.Call, statement) if _runs_on_import(source, call))
+    kept = (source.code(call.func) for call in calls if not isinstance(source.parents(call)[0], cst.Expr))
     return not all(hasattr(builtins, each) or _NO_COMPUTATION.search(each) for each in kept)
 
 
 def _runs_on_import(source: Source, node: cst.CSTNode) -> bool:
-    bodies = [each.body for each in source.around(node, cst.FunctionDef)]
+    bodies = [function.body for function in source.around(node, cst.FunctionDef)]
     return not any(each in bodies for each in source.parents(node))
 
 

@@ -43,15 +43,18 @@ def slots_in(source: Source, statement: Statement, measured: Measurement) -> lis
         raise CannotRewrite
     checks = list(_checks(source, head))
     if measured.bound is None:
-        given = [list(_tolerances(source, each, measured)) for each in checks]
+        given = [list(_tolerances(source, check, measured)) for check in checks]
     else:
-        given = [[Slot("", each, constant(source, each))] for each in _limits(source, head, measured)]
+        given = [
+            [Slot("", expression, constant(source, expression))]
+            for expression in _limits(source, head, measured)
+        ]
     found = list(
-        filter(None, given if any(given) else [_of_helper(source, each, measured) for each in checks])
+        filter(None, given if any(given) else [_of_helper(source, check, measured) for check in checks])
     )
     if len(found) != 1 or any(_differs_by_turn(source, statement, slot) for slot in found[0]):
         raise CannotRewrite
-    if not (slots := [each for each in found[0] if each.value != 0 or not each.old]):
+    if not (slots := [slot for slot in found[0] if slot.value != 0 or not slot.old]):
         raise CannotRewrite
     return [_where_defined(source, _in_branch(source, slots[0], measured))] if len(slots) == 1 else slots
 
@@ -66,14 +69,14 @@ def _checks(source: Source, head: cst.CSTNode) -> Iterator[cst.Call]:
 def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterator[Slot]:
     callee = source.code(call.func)
     known = parameters_of(callee)
-    positional = [each.value for each in call.args if not (each.keyword or each.star)]
+    positional = [arg.value for arg in call.args if not (arg.keyword or arg.star)]
     is_method = callee.endswith(("allclose", "isclose")) and len(positional) == 1
     given = dict(zip(known, positional[1 if is_method or callee.endswith("approx") else 2 :], strict=False))
-    given |= {each.keyword.value: each.value for each in call.args if each.keyword}
+    given |= {arg.keyword.value: arg.value for arg in call.args if arg.keyword}
     given = {name: value for name, value in given.items() if kind_of_argument(name, callee)}
     if given.keys() & {"decimal", "significant"}:
         return
-    if starred := [each for each in call.args if each.star]:
+    if starred := [arg for arg in call.args if arg.star]:
         is_table = len(starred) == 1 and m.matches(starred[0], m.Arg(m.Name() | m.Attribute(), star="**"))
         yield from [Slot(UNPACKED, starred[0].value, None, call)] if is_table and not given else []
         return
@@ -96,17 +99,19 @@ def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Sl
     """The keywords with which the call can override a helper's defaults."""
     name = source.code(call.func).removeprefix("self.")
     if parameters_of(name) or any(
-        each.star or (each.keyword and kind_of(each.keyword.value)) for each in call.args
+        arg.star or (arg.keyword and kind_of(arg.keyword.value)) for arg in call.args
     ):
         return []
     in_run = {"atol": measured.atol, "rtol": measured.rtol}
-    if not (helpers := [each for each in source.all(cst.FunctionDef) if each.name.value == name]):
+    if not (helpers := [function for function in source.all(cst.FunctionDef) if function.name.value == name]):
         # It is from another file. If it has no such keywords, the patch will not pass.
         return [Slot(keyword, None, value, call) for keyword, value in in_run.items() if value]
     return [
-        Slot(each.name.value, None, value, call, source.code(each.default))
-        for each in (*helpers[0].params.params[len(call.args) :], *helpers[0].params.kwonly_params)
-        if each.default and kind_of(each.name.value) and (value := constant(source, each.default))
+        Slot(parameter.name.value, None, value, call, source.code(parameter.default))
+        for parameter in (*helpers[0].params.params[len(call.args) :], *helpers[0].params.kwonly_params)
+        if parameter.default
+        and kind_of(parameter.name.value)
+        and (value := constant(source, parameter.default))
         if any(_is_equal(value, figure) for figure in (measured.bound, *in_run.values()))
     ]
 
@@ -114,10 +119,10 @@ def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Sl
 def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cst.BaseExpression]:
     """Of `error < limit`, `assertLess(error, limit)`, or a helper that is given its limit."""
     comparisons = source.all(cst.Comparison, head)
-    operands = [each.value for call in _checks(source, head) for each in call.args]
-    operands += [each.left for each in comparisons]
-    operands += [each.comparator for each in source.all(cst.ComparisonTarget, head)]
-    if equal := [each for each in operands if _is_equal(constant(source, each), measured.bound)]:
+    operands = [arg.value for call in _checks(source, head) for arg in call.args]
+    operands += [comparison.left for comparison in comparisons]
+    operands += [comparison_target.comparator for comparison_target in source.all(cst.ComparisonTarget, head)]
+    if equal := [operand for operand in operands if _is_equal(constant(source, operand), measured.bound)]:
         return equal
     match head:
         case cst.SimpleStatementLine(body=[cst.Assert(test=cst.Comparison(left=left, comparisons=[right]))]):
@@ -125,22 +130,24 @@ def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cs
                 is_right = isinstance(right.operator, _LESS) == (measured.rule == "ceiling")
                 return [right.comparator if is_right else left]
     return [
-        each for each in operands if isinstance(each, cst.Name | cst.Attribute) and kind_of(source.code(each))
+        operand
+        for operand in operands
+        if isinstance(operand, cst.Name | cst.Attribute) and kind_of(source.code(operand))
     ]
 
 
 def _differs_by_turn(source: Source, statement: Statement, slot: Slot) -> bool:
     """Whether a loop gives each turn parameters or a bound of its own. It is not known which turn missed."""
-    loops = [each for each in source.parents(slot.call or slot.old or statement) if isinstance(each, _LOOPS)]
-    counting = [each for each in loops if m.matches(each, m.While() | m.For(iter=m.Call(m.Name("range"))))]
+    loops = [node for node in source.parents(slot.call or slot.old or statement) if isinstance(node, _LOOPS)]
+    counting = [loop for loop in loops if m.matches(loop, m.While() | m.For(iter=m.Call(m.Name("range"))))]
     if not loops:
         return False
     if counting != loops or slot.old is None:
         return True
     targets = [each.target for loop in loops for each in source.all(cst.For, loop)]
-    targets += [each.target for loop in loops for each in source.all(cst.AssignTarget, loop)]
+    targets += [target.target for loop in loops for target in source.all(cst.AssignTarget, loop)]
     changing = {name.value for target in targets for name in source.all(cst.Name, target)}
-    return any(each.value in changing for each in source.all(cst.Name, slot.old))
+    return any(name.value in changing for name in source.all(cst.Name, slot.old))
 
 
 def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
@@ -148,7 +155,11 @@ def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
     if not isinstance(slot.old, cst.IfExp):
         return slot
     value = measured.bound if not slot.name else measured.rtol if slot.name.startswith("r") else measured.atol
-    taken = [each for each in (slot.old.body, slot.old.orelse) if _is_equal(constant(source, each), value)]
+    taken = [
+        expression
+        for expression in (slot.old.body, slot.old.orelse)
+        if _is_equal(constant(source, expression), value)
+    ]
     return replace(slot, old=taken[0], value=value, call=None) if len(taken) == 1 else slot
 
 
@@ -158,8 +169,12 @@ def _where_defined(source: Source, slot: Slot) -> Slot:
         return slot
     function, name = source.around(slot.old, cst.FunctionDef)[0], slot.old.value
     uses = [each for each in source.all(cst.Name, function) if each.value == name]
-    uses = [each for each in uses if getattr(source.parents(each)[0], "keyword", None) is not each]
-    assigns = [each for each in source.all(cst.Assign, function) if each.targets[0].target is uses[0]]
+    uses = [use for use in uses if getattr(source.parents(use)[0], "keyword", None) is not use]
+    assigns = [
+        assignment
+        for assignment in source.all(cst.Assign, function)
+        if assignment.targets[0].target is uses[0]
+    ]
     return replace(slot, old=assigns[0].value, call=None) if assigns and len(uses) == 2 else slot
 
 

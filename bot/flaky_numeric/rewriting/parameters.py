@@ -24,7 +24,7 @@ class _Row:
 
 def condition_for(source: Source, function: cst.FunctionDef, case: str) -> str:
     """`case` is the part of the test's id between the brackets."""
-    assigned = {source.code(each.target) for each in source.all(cst.AssignTarget, function)}
+    assigned = {source.code(target.target) for target in source.all(cst.AssignTarget, function)}
     try:
         tables = list(_tables(source, function))
         cases = zip(range(MAX_CASES), product(*tables), strict=False)
@@ -43,14 +43,17 @@ def condition_for(source: Source, function: cst.FunctionDef, case: str) -> str:
 def _tables(source: Source, function: cst.FunctionDef) -> Iterator[list[_Row]]:
     """In the order in which pytest joins their ids. Raises `ValueError` for one that is not written out."""
     owners: tuple[cst.FunctionDef | cst.ClassDef, ...] = (function, *source.around(function, cst.ClassDef))
-    for decorator in (each for owner in owners for each in reversed(owner.decorators)):
+    for decorator in (decorator for owner in owners for decorator in reversed(owner.decorators)):
         match ast.parse(source.code(decorator.decorator), mode="eval").body:
             case ast.Call(func=ast.Attribute(attr="parametrize"), args=[names, rows], keywords=keywords):
-                given, listed = {each.arg: each.value for each in keywords}, ast.literal_eval(names)
+                given, listed = {keyword.arg: keyword.value for keyword in keywords}, ast.literal_eval(names)
                 if given.keys() - {"ids"}:
                     raise ValueError
                 columns = [each.strip() for each in listed.split(",")] if isinstance(listed, str) else listed
-                table = [_row(columns, each, index) for index, each in enumerate(_elements(source, rows))]
+                table = [
+                    _row(columns, expression, index)
+                    for index, expression in enumerate(_elements(source, rows))
+                ]
                 ids = ast.literal_eval(given["ids"]) if given else [row.id for row in table]
                 yield [_Row(str(id_), row.cells) for id_, row in zip(ids, table, strict=True)]
 
@@ -58,9 +61,15 @@ def _tables(source: Source, function: cst.FunctionDef) -> Iterator[list[_Row]]:
 def _elements(source: Source, node: ast.expr) -> list[ast.expr]:
     """Of a list, or of the module's constant that holds one."""
     if isinstance(node, ast.Name):
-        assigns = (each for each in source.all(cst.Assign) if source.code(each.targets[0].target) == node.id)
-        (node,) = (ast.parse(f"({source.code(each.value)})", mode="eval").body for each in assigns)
-    if not isinstance(node, ast.List | ast.Tuple) or any(isinstance(each, ast.Starred) for each in node.elts):
+        assigns = (
+            assignment
+            for assignment in source.all(cst.Assign)
+            if source.code(assignment.targets[0].target) == node.id
+        )
+        (node,) = (ast.parse(f"({source.code(assign.value)})", mode="eval").body for assign in assigns)
+    if not isinstance(node, ast.List | ast.Tuple) or any(
+        isinstance(expression, ast.Starred) for expression in node.elts
+    ):
         raise ValueError
     return node.elts
 
@@ -68,7 +77,7 @@ def _elements(source: Source, node: ast.expr) -> list[ast.expr]:
 def _row(columns: list[str], node: ast.expr, index: int) -> _Row:
     given: dict[str | None, ast.expr] = {}
     if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("param"):
-        values, given = node.args, {each.arg: each.value for each in node.keywords}
+        values, given = node.args, {keyword.arg: keyword.value for keyword in node.keywords}
     else:
         values = node.elts if len(columns) > 1 and isinstance(node, ast.Tuple | ast.List) else [node]
     cells = dict(zip(columns, values, strict=True))
@@ -93,7 +102,7 @@ def _telling(source: Source, row: _Row, table: list[_Row]) -> list[str]:
 
 def _comparison(source: Source, name: str, value: ast.expr) -> str:
     # A call would make another object, and tensors do not compare to one answer.
-    if any(isinstance(each, ast.Call | ast.Lambda) for each in ast.walk(value)):
+    if any(isinstance(node, ast.Call | ast.Lambda) for node in ast.walk(value)):
         raise ValueError
     match value:
         case ast.Constant(value=None | True | False):

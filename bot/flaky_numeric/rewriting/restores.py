@@ -35,7 +35,7 @@ def restored_at(text: str, line: int, state: SettingChange) -> str:
     if not (is_fixture or function.name.value.startswith("test") or function.name.value in TEARDOWN_OF):
         raise CannotRewrite
     statements = (*source.all(cst.SimpleStatementLine, function), write)
-    first = next(each for each in statements if _is_alike(source, each, write, state))
+    first = next(statement for statement in statements if _is_alike(source, statement, write, state))
     if first is not write and _always_runs(source, write, function):
         # It does restore the state, but to a constant.
         undo = undo_of(source, state, function, write)
@@ -116,6 +116,6 @@ def _restore_in_teardown(source: Source, setup: cst.FunctionDef, undo: Undo, at:
     if isinstance(existing := functions.definition_in(source, scope, teardown), cst.FunctionDef):
         source.insert_after(body_of(existing)[-1], undo.restoring(name))
     else:
-        decorators = "".join(f"@{source.code(each.decorator)}\n" for each in setup.decorators)
+        decorators = "".join(f"@{source.code(decorator.decorator)}\n" for decorator in setup.decorators)
         definition = f"{decorators}def {teardown}({source.code(setup.params)}):\n\t{undo.restoring(name)}"
         source.insert_after(setup, ("\n" if is_method else "\n\n") + definition)

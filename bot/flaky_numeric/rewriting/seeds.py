@@ -21,7 +21,7 @@ def seeded(text: str, test: str, generators: Collection[str]) -> Iterator[str]:
     own = functions.function_for(source, test)
     # Cases that differ only by their random inputs must not all get the same ones.
     seeds: tuple[str | None, ...] = tuple(_repeat_counters(source, own)[:1]) or (None, "0", "1")
-    has_repeats = any(_repeat_counters(source, each) for each in source.all(cst.FunctionDef))
+    has_repeats = any(_repeat_counters(source, function) for function in source.all(cst.FunctionDef))
     for function, seed in product([own] if has_repeats else functions.what_runs_for(source, own), seeds):
         source.discard_edits()
         if (
@@ -35,15 +35,17 @@ def seeded(text: str, test: str, generators: Collection[str]) -> Iterator[str]:
 
 def _repeat_counters(source: Source, function: cst.FunctionDef) -> list[str]:
     """Its parameters that `parametrize` varies and its body ignores."""
-    marks = " ".join(source.code(each) for each in function.decorators if "parametrize" in source.code(each))
-    unused = set(re.findall(r"\w+", marks)) - {each.value for each in source.all(cst.Name, function.body)}
+    marks = " ".join(
+        source.code(decorator) for decorator in function.decorators if "parametrize" in source.code(decorator)
+    )
+    unused = set(re.findall(r"\w+", marks)) - {name.value for name in source.all(cst.Name, function.body)}
     return [name for name in functions.parameters_of(function) if name in unused]
 
 
 def _as_in_module(source: Source, function: cst.FunctionDef) -> list[str]:
     """The module's own lines that seed a global generator, or make one that the function draws from."""
-    used = {each.value for each in source.all(cst.Name, function)}
-    simple = (each for each in source.module.body if isinstance(each, cst.SimpleStatementLine))
+    used = {name.value for name in source.all(cst.Name, function)}
+    simple = (statement for statement in source.module.body if isinstance(statement, cst.SimpleStatementLine))
     lines = (source.code(statement).rstrip("; ") for each in simple for statement in each.body)
     return [
         line

@@ -83,11 +83,11 @@ class Source:
         return next(each for each in body if each is statement or each in self.parents(statement))
 
     def string(self, text: str) -> str:
-        quotes = [each.quote for each in self.all(cst.SimpleString)]
+        quotes = [simple_string.quote for simple_string in self.all(cst.SimpleString)]
         return f"'{text}'" if quotes.count("'") > quotes.count('"') else f'"{text}"'
 
     def unused_name(self, wanted: str, within: cst.CSTNode | None = None) -> str:
-        taken = {each.value for each in self.all(cst.Name, within)}
+        taken = {name.value for name in self.all(cst.Name, within)}
         numbered = (f"{wanted}_{number}" for number in count(2))
         return next(name for name in numbered if name not in taken) if wanted in taken else wanted
 
@@ -110,7 +110,7 @@ class Source:
         visible = [at, *self.around(at, cst.FunctionDef)] if at else []
         for alias in self.all(cst.ImportAlias):
             statement, name = self._parents[alias], alias.evaluated_name
-            if any(each not in visible for each in self.around(alias, cst.FunctionDef)):
+            if any(function not in visible for function in self.around(alias, cst.FunctionDef)):
                 continue
             if isinstance(statement, cst.Import):
                 yield name, alias.evaluated_alias or name
@@ -123,9 +123,9 @@ class Source:
         if line in self._imported:
             return
         self._imported.add(line)
-        body = [each for each in self.module.body if not m.matches(each, _IS_DOCSTRING)]
-        imports = list(takewhile(lambda each: m.matches(each, IS_IMPORT), body))
-        keys = [_import_order(self.code(each.with_changes(leading_lines=()))) for each in imports]
+        body = [statement for statement in self.module.body if not m.matches(statement, _IS_DOCSTRING)]
+        imports = list(takewhile(lambda statement: m.matches(statement, IS_IMPORT), body))
+        keys = [_import_order(self.code(statement.with_changes(leading_lines=()))) for statement in imports]
         key = _import_order(line)
         position = next((at for at, each in enumerate(keys) if each > key), len(keys))
         if position and (keys[position - 1][0] == key[0] or position == len(keys)):
@@ -158,7 +158,7 @@ class Source:
         if isinstance(statement, cst.SimpleStatementLine) and isinstance(first, cst.SimpleStatementLine):
             self.replace(statement, statement.with_changes(body=first.body))
         else:
-            comments = [each for each in statement.leading_lines if each.comment]
+            comments = [line for line in statement.leading_lines if line.comment]
             self.replace(statement, first.with_changes(leading_lines=[*first.leading_lines, *comments]))
         self._edits.after[statement] += rest
 
@@ -194,13 +194,17 @@ class Source:
 def body_of(definition: cst.FunctionDef | cst.ClassDef) -> Sequence[Statement]:
     if not isinstance(definition.body, cst.IndentedBlock):
         raise CannotRewrite
-    return [each for each in definition.body.body if isinstance(each, Statement)]
+    return [
+        base_statement for base_statement in definition.body.body if isinstance(base_statement, Statement)
+    ]
 
 
 def first_statement(function: cst.FunctionDef) -> Statement:
     """After its docstring and its imports."""
     body = body_of(function)
-    return next((each for each in body if not m.matches(each, _IS_DOCSTRING | IS_IMPORT)), body[-1])
+    return next(
+        (statement for statement in body if not m.matches(statement, _IS_DOCSTRING | IS_IMPORT)), body[-1]
+    )
 
 
 def _import_order(line: str) -> tuple[int, bool, str]:

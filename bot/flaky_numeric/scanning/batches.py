@@ -28,7 +28,7 @@ def run_together(like: Trial, tests: Sequence[str], seconds_left: Clock) -> Step
         for test, part in parts_of(trial, outcome).items():
             if not (is_cut_short and part.attempts[0].status == "missing"):
                 parts[test] = replace(part, attempts=tuple(map(_lightened, part.attempts)))
-        tests = [] if is_cut_short or seconds_left() <= 0 else [each for each in tests if each not in parts]
+        tests = [] if is_cut_short or seconds_left() <= 0 else [test for test in tests if test not in parts]
     return parts
 
 

@@ -45,7 +45,7 @@ class ScanContext:
     def blind_seeds(self) -> int:
         """A test that has not run yet is taken to be random."""
         return seeds.blind_seeds(
-            sum(each.is_searched and (each.is_random or not each.own) for each in self.subjects)
+            sum(subject.is_searched and (subject.is_random or not subject.own) for subject in self.subjects)
         )
 
     @property
@@ -53,8 +53,10 @@ class ScanContext:
         """Whether some test has not been reached, is worth more seeds, or has not had a leak forced on it."""
         blind = self.blind_seeds
         return any(
-            not each.own or seeds.promise_of(each, blind) or any(leak.is_due(each) for leak in self.leaked)
-            for each in self.subjects
+            not subject.own
+            or seeds.promise_of(subject, blind)
+            or any(leak.is_due(subject) for leak in self.leaked)
+            for subject in self.subjects
         )
 
     def job(self, steps: Steps[None]) -> Job:

@@ -32,20 +32,20 @@ def looks_copied(subject: Subject) -> bool:
     """Whether other seeds fail as against copied values. That matters only if its inputs are fixed."""
     if not (subject.own and subject.passes_on_own_inputs and subject.failed):
         return False
-    has_nan = any(each.measurement and each.measurement.non_finite for each in subject.failed)
+    has_nan = any(attempt.measurement and attempt.measurement.non_finite for attempt in subject.failed)
     is_broken = (has_nan or any(map(has_raised, subject.failed))) and subject.passes_with_some_seed
-    if is_broken or any(each.has_died for each in subject.failed):
+    if is_broken or any(attempt.has_died for attempt in subject.failed):
         return False
     own, others = by_place([subject.own]), by_place(subject.seeded)
-    missed = [place for place in own if any(ratio_of(each) > 1 for each in others.get(place, ()))]
+    missed = [place for place in own if any(ratio_of(comparison) > 1 for comparison in others.get(place, ()))]
     # With no figures, `== 3` cannot be told from a property that should hold for any input.
     return all(_fits_only_its_own(own[place][0], others[place]) for place in missed)
 
 
 def _fits_only_its_own(own: Comparison, others: Sequence[Comparison]) -> bool:
-    if any(_has_other_reference(own.measurement, each.measurement) for each in others):
+    if any(_has_other_reference(own.measurement, comparison.measurement) for comparison in others):
         return False
-    failing_share = sum(ratio_of(each) > 1 for each in others) / len(others)
+    failing_share = sum(ratio_of(comparison) > 1 for comparison in others) / len(others)
     is_far_off = median(map(ratio_of, others)) > COPIED_FIT * ratio_of(own)
     scale = own.measurement.scale or 0
     # Zeros, ones or an identity hold for any seed, and under a plain threshold the values are not seen.
@@ -65,22 +65,24 @@ def compare_own_runs(subjects: Sequence[Subject], seconds_left: Clock) -> Steps[
     """Sees whether two processes give tests of one module the same inputs, wherever a seed is set."""
     if seconds_left() <= 0:
         return
-    like, tests = Trial((), independent=True), [each.test for each in subjects]
+    like, tests = Trial((), independent=True), [subject.test for subject in subjects]
     first = yield from run_together(like, tests, seconds_left)
     second = yield from run_together(like, tests, seconds_left)
-    for each in (each for each in subjects if each.test in first and each.test in second):
-        runs = first[each.test].attempts[0], second[each.test].attempts[0]
-        each.has_fixed_inputs = _had_same_inputs(each, *runs)
+    for subject in (subject for subject in subjects if subject.test in first and subject.test in second):
+        runs = first[subject.test].attempts[0], second[subject.test].attempts[0]
+        subject.has_fixed_inputs = _had_same_inputs(subject, *runs)
 
 
 def _had_same_inputs(subject: Subject, one: Attempt, other: Attempt) -> bool:
     if one.status != "passed" or other.status != "passed":
         return False
     own, seeded = by_place([one]), by_place(subject.seeded)
-    has_telling_figures = any(len({each.measurement for each in seeded.get(place, ())}) > 1 for place in own)
+    has_telling_figures = any(
+        len({comparison.measurement for comparison in seeded.get(place, ())}) > 1 for place in own
+    )
     if has_telling_figures and own == by_place([other]):
         return True
     # A kernel may give other figures on the same inputs, and a test may have none.
-    is_out_of_sight = any(each.drew & {ENTROPY, UNSEEDED_CHILD} for each in subject.seeded)
+    is_out_of_sight = any(attempt.drew & {ENTROPY, UNSEEDED_CHILD} for attempt in subject.seeded)
     has_seed = subject.has_own_seed or bool(one.draws)
     return has_seed and one.draws == other.draws and not is_out_of_sight

@@ -14,34 +14,42 @@ MAX_MARGINS = 20
 
 
 def coverage_of(scan: ScanContext) -> Coverage:
-    reached = [each for each in scan.subjects if each.own]
-    own = [each.own for each in reached if each.own]
-    searched = [each for each in reached if each.is_searched and each.is_green]
-    swept = [each for each in searched if each.is_random and each.passes_with_some_seed and not each.failed]
-    counts = [sum(run.status == "passed" for run in each.seeded) for each in swept] or [0]
+    reached = [subject for subject in scan.subjects if subject.own]
+    own = [subject.own for subject in reached if subject.own]
+    searched = [subject for subject in reached if subject.is_searched and subject.is_green]
+    swept = [
+        subject
+        for subject in searched
+        if subject.is_random and subject.passes_with_some_seed and not subject.failed
+    ]
+    counts = [sum(run.status == "passed" for run in subject.seeded) for subject in swept] or [0]
     fewest, median = min(counts), median_low(counts)
     has_base = scan.triage.has_base
     compared = sum(
-        bool(by_place(each.on_base).keys() & by_place(each.runs)) for each in reached if each.on_base
+        bool(by_place(subject.on_base).keys() & by_place(subject.runs))
+        for subject in reached
+        if subject.on_base
     )
     return Coverage(
         tests=len(scan.subjects),
-        ran=sum(each.status in ("passed", "failed") for each in own),
-        skipped=sum(each.status == "skipped" for each in own),
-        edited=sum(each.is_edited for each in scan.subjects) if has_base else None,
+        ran=sum(attempt.status in ("passed", "failed") for attempt in own),
+        skipped=sum(attempt.status == "skipped" for attempt in own),
+        edited=sum(subject.is_edited for subject in scan.subjects) if has_base else None,
         swept=len(swept),
         fewest_seeds=fewest,
         rate_high=rate_interval(0, fewest)[1] if swept else None,
         median_seeds=median,
         median_rate_high=rate_interval(0, median)[1] if swept else None,
-        tied_to_seed=tuple(each.test for each in searched if each.is_random and is_tied_to_seed(each)),
-        out_of_reach=tuple(each.test for each in searched if each.is_out_of_reach),
+        tied_to_seed=tuple(
+            subject.test for subject in searched if subject.is_random and is_tied_to_seed(subject)
+        ),
+        out_of_reach=tuple(subject.test for subject in searched if subject.is_out_of_reach),
         forced=tuple(dict.fromkeys(name for leak in scan.leaked if leak.tried for name, _ in leak.settings)),
         compared=compared if has_base else None,
-        failing=tuple(each.test for each in reached if _is_red(each)),
-        timed_out=tuple(each.test for each in reached if any(map(_has_timed_out, each.runs))),
-        unconfirmed=tuple(each.test for each in _unconfirmed(scan, searched)),
-        is_complete=not (scan.has_more_to_try or any(each.is_open for each in scan.candidates)),
+        failing=tuple(subject.test for subject in reached if _is_red(subject)),
+        timed_out=tuple(subject.test for subject in reached if any(map(_has_timed_out, subject.runs))),
+        unconfirmed=tuple(subject.test for subject in _unconfirmed(scan, searched)),
+        is_complete=not (scan.has_more_to_try or any(candidate.is_open for candidate in scan.candidates)),
         device=scan.device,
     )
 
@@ -57,22 +65,34 @@ def _has_timed_out(run: Attempt) -> bool:
 
 def _unconfirmed(scan: ScanContext, searched: list[Subject]) -> list[Subject]:
     # With a base, an old test's failure is reported only once its diagnosis has tied it to the change.
-    edited = {each.test for each in searched if each.is_edited or not scan.triage.has_base}
-    confirmed = {each.case.test for each in scan.investigations if each.evidence or each.case.test in edited}
+    edited = {subject.test for subject in searched if subject.is_edited or not scan.triage.has_base}
+    confirmed = {
+        investigation.case.test
+        for investigation in scan.investigations
+        if investigation.evidence or investigation.case.test in edited
+    }
     suspects = (
-        *(each for each in searched if not each.passes_on_own_inputs),
-        *(each for each in searched if each.is_random and each.failed and not is_tied_to_seed(each)),
+        *(subject for subject in searched if not subject.passes_on_own_inputs),
+        *(
+            subject
+            for subject in searched
+            if subject.is_random and subject.failed and not is_tied_to_seed(subject)
+        ),
         *(victim for leak in scan.leaked for victim in leak.victims),
-        *(each.subject for each in scan.candidates if each.is_open),
+        *(candidate.subject for candidate in scan.candidates if candidate.is_open),
     )
-    return [each for each in dict.fromkeys(suspects) if each.test not in confirmed]
+    return [subject for subject in dict.fromkeys(suspects) if subject.test not in confirmed]
 
 
 def margins_of(scan: ScanContext) -> tuple[Margin, ...]:
     """A test that some seed fails has none, unless its expected values are those of its own."""
-    passing = (each for each in scan.subjects if each.passes_on_own_inputs)
+    passing = (subject for subject in scan.subjects if subject.passes_on_own_inputs)
     found = (
-        thinnest_margin(each, scan.device) for each in passing if not each.failed or is_tied_to_seed(each)
+        thinnest_margin(subject, scan.device)
+        for subject in passing
+        if not subject.failed or is_tied_to_seed(subject)
     )
-    thinnest_first = sorted((each for each in found if each and each.worst), key=lambda each: -each.worst)
+    thinnest_first = sorted(
+        (margin for margin in found if margin and margin.worst), key=lambda margin: -margin.worst
+    )
     return tuple(thinnest_first[:MAX_MARGINS])

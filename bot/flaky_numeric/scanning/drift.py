@@ -70,7 +70,7 @@ class Candidate:
 def candidates_among(subjects: Sequence[Subject]) -> list[Candidate]:
     """The largest errors first."""
     found = []
-    for subject in (each for each in subjects if each.on_base and each.is_green):
+    for subject in (subject for subject in subjects if subject.on_base and subject.is_green):
         has_seeds = subject.on_base[0].seed is not None
         ours = by_place(subject.seeded[: len(subject.on_base)] if has_seeds else subject.runs[:1])
         its = by_place(subject.on_base)
@@ -87,7 +87,7 @@ def is_material(ours: Sequence[Comparison], its: Sequence[Comparison], has_seeds
     is_same_error = error is not None and base_error is not None and error <= base_error
     if is_same_error or not is_an_error(ours):
         return False
-    scale = max(each.measurement.scale or 0 for each in ours) or 1.0
+    scale = max(comparison.measurement.scale or 0 for comparison in ours) or 1.0
     is_beyond_rounding = (
         ratio >= BEYOND_ROUNDING_OF_BOUND or (error or 0) >= BEYOND_ROUNDING_OF_VALUES * scale
     )
@@ -97,9 +97,11 @@ def is_material(ours: Sequence[Comparison], its: Sequence[Comparison], has_seeds
 
 def _mean_error(comparisons: Sequence[Comparison]) -> float | None:
     """None for a score, of which more is better."""
-    measured = (each.measurement for each in comparisons)
+    measured = (comparison.measurement for comparison in comparisons)
     errors = [
-        each.error for each in measured if each.rule in ("sum", "max", "ceiling") and each.error is not None
+        measurement.error
+        for measurement in measured
+        if measurement.rule in ("sum", "max", "ceiling") and measurement.error is not None
     ]
     return fmean(errors) if errors else None
 
@@ -114,7 +116,7 @@ def measure_anew(
     candidates: Sequence[Candidate], first: int, share_of_suite: float, clock: Clock
 ) -> Steps[None]:
     """Strikes out each place at which the sides overlap. The time may leave some candidates open."""
-    processes = processes_for(sum(len(each.places) for each in candidates), share_of_suite)
+    processes = processes_for(sum(len(candidate.places) for candidate in candidates), share_of_suite)
     affordable: list[Candidate] = []
     seconds = 0.0
     for each in candidates[:MAX_CANDIDATES]:
@@ -130,7 +132,11 @@ def measure_anew(
             yield from _in_one_process(affordable, range(start, start + size), number, clock)
             for each in affordable:
                 each.places = [place for place in each.places if _are_apart(each, place)]
-            affordable = [each for each in affordable if each.places and len(each.ours + each.its) > number]
+            affordable = [
+                candidate
+                for candidate in affordable
+                if candidate.places and len(candidate.ours + candidate.its) > number
+            ]
         for candidate in affordable:
             ours, its = candidate.stored
             candidate.is_measured = not (ours or its) if candidate.is_cold else ours == its
@@ -149,7 +155,7 @@ def _in_one_process(candidates: Sequence[Candidate], seeds: range, number: int, 
         return candidate.subject.base if number % 2 else Revision.CHANGE, candidate.has_seeds
 
     for revision, has_seeds in dict.fromkeys(map(trial_for, candidates)):
-        batch = [each for each in candidates if trial_for(each) == (revision, has_seeds)]
+        batch = [candidate for candidate in candidates if trial_for(candidate) == (revision, has_seeds)]
         like = Trial(
             (),
             seeds=tuple(seeds) if has_seeds else (),
@@ -157,8 +163,8 @@ def _in_one_process(candidates: Sequence[Candidate], seeds: range, number: int, 
             revision=revision,
             cold=batch[0].is_cold,
         )
-        parts = yield from run_together(like, sorted(each.subject.test for each in batch), clock)
-        for each in (each for each in batch if each.subject.test in parts):
+        parts = yield from run_together(like, sorted(candidate.subject.test for candidate in batch), clock)
+        for each in (candidate for candidate in batch if candidate.subject.test in parts):
             (each.its if number % 2 else each.ours).append(parts[each.subject.test].attempts)
             each.stored[number % 2].update(parts[each.subject.test].stored)
 
@@ -215,6 +221,9 @@ def name_edits(
     return Job(
         stand_in_case(stand_ins[0].test, run),
         side_by_side(
-            {failed.test: search(each, failed) for each, failed in zip(found, stand_ins, strict=True)}
+            {
+                failed.test: search(candidate, failed)
+                for candidate, failed in zip(found, stand_ins, strict=True)
+            }
         ),
     )

@@ -26,25 +26,27 @@ class FirstLook:
         broken = yield from self._on(self.revision, list(filter(is_worth_comparing, subjects)), seconds_left)
         if self.revision is Revision.BASE_LIBRARY:
             # Their module may import something new, for the sake of another test.
-            unedited = [each for each in broken if not each.is_edited]
+            unedited = [subject for subject in broken if not subject.is_edited]
             broken = yield from self._on(Revision.BASE, unedited, seconds_left)
         self.error = self.error or next(iter(broken.values()), "")
 
     def _on(self, revision: Revision, subjects: Sequence[Subject], clock: Clock) -> Steps[dict[Subject, str]]:
         """Returns the error of each that could not run."""
         like = Trial((), revision=revision)
-        swept = [each for each in subjects if _has_seeds(each)]
+        swept = [subject for subject in subjects if _has_seeds(subject)]
         seeds = tuple(range(self.first_seed, self.first_seed + FEW_SEEDS))
         broken = yield from self._run(replace(like, seeds=seeds), swept, clock)
         # Where most seeds fail on both sides, the expected values may belong to the test's own.
         others = [
-            each for each in subjects if not _has_seeds(each) or _mostly_fail(each.seeded, each.on_base)
+            subject
+            for subject in subjects
+            if not _has_seeds(subject) or _mostly_fail(subject.seeded, subject.on_base)
         ]
         return broken | (yield from self._run(like, others, clock))
 
     def _run(self, like: Trial, subjects: Sequence[Subject], clock: Clock) -> Steps[dict[Subject, str]]:
-        parts = yield from run_together(like, [each.test for each in subjects], clock)
-        reached, broken = {each: parts[each.test] for each in subjects if each.test in parts}, {}
+        parts = yield from run_together(like, [subject.test for subject in subjects], clock)
+        reached, broken = {subject: parts[subject.test] for subject in subjects if subject.test in parts}, {}
         for subject, part in reached.items():
             if part.attempts[0].status == "broken":
                 broken[subject] = part.attempts[0].detail
@@ -73,7 +75,7 @@ def _has_seeds(subject: Subject) -> bool:
 
 
 def _mostly_fail(*sides: Sequence[Attempt]) -> bool:
-    return all(sum(bool(each.failure) for each in side) > len(side) / 2 for side in sides)
+    return all(sum(bool(attempt.failure) for attempt in side) > len(side) / 2 for side in sides)
 
 
 def _take(subject: Subject, revision: Revision, attempts: Sequence[Attempt]) -> None:
@@ -86,6 +88,6 @@ def _take(subject: Subject, revision: Revision, attempts: Sequence[Attempt]) -> 
     ):
         return
     subject.base, subject.on_base = revision, list(attempts)
-    passed = {each.seed for each in attempts if each.status == "passed"}
+    passed = {attempt.seed for attempt in attempts if attempt.status == "passed"}
     is_unlucky = not subject.passes_on_own_inputs and len(passed) == len(attempts)
-    subject.is_searched |= is_unlucky or any(each.seed in passed for each in subject.failed)
+    subject.is_searched |= is_unlucky or any(attempt.seed in passed for attempt in subject.failed)

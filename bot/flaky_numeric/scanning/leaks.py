@@ -36,29 +36,29 @@ class LeakedSettings:
 def find_leaks(subjects: Sequence[Subject], known: list[LeakedSettings], seconds_left: Clock) -> Steps[None]:
     """Adds to `known`."""
     suspects: dict[Settings, dict[str, Subject]] = defaultdict(dict)
-    for each in sorted(subjects, key=lambda each: (not each.is_searched, each.seconds)):
-        if each.own and each.passes_on_own_inputs and (settings := _left_by(each.own)):
-            suspects[settings].setdefault(module_of(each.test), each)
+    for subject in sorted(subjects, key=lambda subject: (not subject.is_searched, subject.seconds)):
+        if subject.own and subject.passes_on_own_inputs and (settings := _left_by(subject.own)):
+            suspects[settings].setdefault(module_of(subject.test), subject)
     for settings, by_module in suspects.items():
         for suspect in list(by_module.values())[:MAX_SUSPECTS]:
-            if seconds_left() <= 0 or any(each.settings == settings for each in known):
+            if seconds_left() <= 0 or any(leaked_settings.settings == settings for leaked_settings in known):
                 break
             left = _left_by((yield Trial((suspect.test,))).attempts[0])
-            if left and all(each.settings != left for each in known):
+            if left and all(leaked_settings.settings != left for leaked_settings in known):
                 known.append(LeakedSettings(left, suspect))
 
 
 def force_leaks(leaks: Sequence[LeakedSettings], subjects: Sequence[Subject], clock: Clock) -> Steps[None]:
     for index, leak in enumerate(leaks):
-        due = [each for each in subjects if leak.is_due(each)]
+        due = [subject for subject in subjects if leak.is_due(subject)]
         like, seconds_left = (
             Trial((), settings=dict(leak.settings)),
             share_of(clock, 1 / (len(leaks) - index)),
         )
-        parts = yield from run_together(like, [each.test for each in due], seconds_left)
-        results = {each: parts[each.test].attempts[0] for each in due if each.test in parts}
+        parts = yield from run_together(like, [subject.test for subject in due], seconds_left)
+        results = {subject: parts[subject.test].attempts[0] for subject in due if subject.test in parts}
         leak.tried.update(results)
-        leak.victims += (each for each, attempt in results.items() if attempt.failure)
+        leak.victims += (subject for subject, attempt in results.items() if attempt.failure)
 
 
 def _left_by(attempt: Attempt) -> Settings:

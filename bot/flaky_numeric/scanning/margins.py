@@ -31,7 +31,7 @@ def chance_of_missing(subject: Subject) -> float:
 
 def chance_past_one(ratios: Sequence[float]) -> float:
     """By Student's t on the logarithms. The upper half gives the spread, as small errors say little."""
-    logs = sorted(math.log(each) for each in ratios if each > 0)
+    logs = sorted(math.log(ratio) for ratio in ratios if ratio > 0)
     if not logs:
         return 0.0
     middle, upper, freedom = median(logs), logs[len(logs) // 2 :], max(1, len(ratios) - 1)
@@ -49,7 +49,7 @@ def thinnest_margin(subject: Subject, device: str | None) -> Margin | None:
     if not ours:
         return None
     place = max(ours, key=lambda each: max(map(ratio_of, ours[each])))
-    base = [each for each in subject.on_base if (each.seed is None) == (runs[0].seed is None)]
+    base = [attempt for attempt in subject.on_base if (attempt.seed is None) == (runs[0].seed is None)]
     measured, its = ours[place], by_place(base).get(place)
     return Margin(
         subject.test,

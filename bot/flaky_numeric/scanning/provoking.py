@@ -21,32 +21,36 @@ MAX_LUCKY_SEEDS = 5
 
 def seeds_to_confirm(subjects: Sequence[Subject]) -> list[Subject]:
     """Those with a lucky seed come last, and the one that most seeds fail is the first of them."""
-    tried = sum(each.was_tried_alone and each.has_own_seed for each in subjects)
-    wanted = [each for each in subjects if _is_worth_a_process(each)]
-    lucky = [each for each in wanted if each.has_own_seed and not each.is_edited]
-    lucky.sort(key=lambda each: -len(each.failed) / len(each.seeded))
+    tried = sum(subject.was_tried_alone and subject.has_own_seed for subject in subjects)
+    wanted = [subject for subject in subjects if _is_worth_a_process(subject)]
+    lucky = [subject for subject in wanted if subject.has_own_seed and not subject.is_edited]
+    lucky.sort(key=lambda subject: -len(subject.failed) / len(subject.seeded))
     return [
-        *_one_of_each_function_first([each for each in wanted if each.is_edited or not each.has_own_seed]),
+        *_one_of_each_function_first(
+            [subject for subject in wanted if subject.is_edited or not subject.has_own_seed]
+        ),
         *_one_of_each_function_first(lucky)[: max(0, MAX_LUCKY_SEEDS - tried)],
     ]
 
 
 def victims_to_confirm(victims: Sequence[Subject]) -> list[Subject]:
     """In the order in which they are given."""
-    chosen = _one_of_each_function_first([each for each in victims if not each.was_tried_alone])[:MAX_VICTIMS]
-    return [each for each in victims if each in chosen]
+    chosen = _one_of_each_function_first([subject for subject in victims if not subject.was_tried_alone])[
+        :MAX_VICTIMS
+    ]
+    return [subject for subject in victims if subject in chosen]
 
 
 def _is_worth_a_process(subject: Subject) -> bool:
     """A hang is not, since each trial of its diagnosis would run until its timeout."""
-    has_failed = any(each.failure and each.failure.kind != "timeout" for each in subject.failed)
+    has_failed = any(attempt.failure and attempt.failure.kind != "timeout" for attempt in subject.failed)
     is_candidate = subject.is_searched and subject.is_green and subject.is_random and has_failed
     is_excused = copied_values.is_tied_to_seed(subject) or copied_values.is_in_doubt(subject)
     return is_candidate and not (is_excused or subject.was_tried_alone)
 
 
 def _one_of_each_function_first(subjects: Sequence[Subject]) -> list[Subject]:
-    return sorted(subjects, key=turns_of(subjects, lambda each: each.test).__getitem__)
+    return sorted(subjects, key=turns_of(subjects, lambda subject: subject.test).__getitem__)
 
 
 def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None]:
@@ -54,7 +58,7 @@ def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None
     seeds = seeds_of(worst_first(subject.failed))[:1]
     trial = Trial((subject.test,), seeds=seeds, fresh=True)
     outcome = yield trial
-    if not any(each.failure for each in outcome.attempts):
+    if not any(attempt.failure for attempt in outcome.attempts):
         # Then it was not the seed. It may have been chance, as in the order of atomic additions.
         affordable = int(SECONDS_FOR_REPEATS / max(subject.seconds, 0.001))
         outcome = yield replace(trial, repeats=min(MAX_REPEATS, max(affordable, len(subject.seeded))))
@@ -67,15 +71,15 @@ def after_leaker(leaker: Subject, victims: Sequence[Subject], suite: Run) -> Ste
     for victim in victims:
         victim.was_tried_alone = True
     like = Trial((), predecessors=(leaker.test,), fresh=True)
-    trial = shared(like, [each.test for each in victims])
+    trial = shared(like, [subject.test for subject in victims])
     outcome = yield trial
     failures = [each for part in parts_of(trial, outcome).values() if (each := _failed_test(part))]
-    return _cases(suite, {each.test: each.seconds for each in (leaker, *victims)}, failures, outcome)
+    return _cases(suite, {subject.test: subject.seconds for subject in (leaker, *victims)}, failures, outcome)
 
 
 def _varies_by_chance(outcome: Outcome) -> bool:
     """Whether a pass follows a failure. A test that spoils its own next run is no risk: CI runs it once."""
-    return any(not each.failure for each in dropwhile(lambda each: not each.failure, outcome.attempts))
+    return any(not attempt.failure for attempt in dropwhile(lambda each: not each.failure, outcome.attempts))
 
 
 def _failed_test(outcome: Outcome, seeds: range = range(0)) -> FailedTest | None:
@@ -96,4 +100,4 @@ def _failed_test(outcome: Outcome, seeds: range = range(0)) -> FailedTest | None
 def _cases(suite: Run, tests: dict[str, float], failures: list[FailedTest], outcome: Outcome) -> list[Case]:
     """As if CI had run those tests, and no others."""
     run = replace(suite, tests=tests, failures=tuple(failures), device=outcome.device, recorded=False)
-    return [Case(each, run) for each in failures]
+    return [Case(failed_test, run) for failed_test in failures]

@@ -47,17 +47,19 @@ def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], cl
         batch = [waiting.popleft() for _ in range(min(size, len(waiting)))]
         own_inputs = Trial((), fresh=True)
         parts = yield from run_together(
-            own_inputs, [each.test for each in batch], share_of(clock, 1 / runs_of_each)
+            own_inputs, [subject.test for subject in batch], share_of(clock, 1 / runs_of_each)
         )
-        waiting.extendleft(each for each in reversed(batch) if each.test not in parts)
-        batch = [each for each in batch if each.test in parts]
-        for each in batch:
-            scan.take_own_run(each, parts[each.test])
+        waiting.extendleft(subject for subject in reversed(batch) if subject.test not in parts)
+        batch = [subject for subject in batch if subject.test in parts]
+        for subject in batch:
+            scan.take_own_run(subject, parts[subject.test])
         part += batch
         # A batch that was begun is finished, even if that takes longer than was planned.
         to_finish = share_of(scan.seconds_left, 1 / 2)
         wanted = [
-            each for each in batch if each.is_searched or (scan.first_look and is_worth_comparing(each))
+            subject
+            for subject in batch
+            if subject.is_searched or (scan.first_look and is_worth_comparing(subject))
         ]
         yield from seeds.first_seeds(wanted, scan.first_seed, to_finish)
         if scan.first_look:
@@ -70,32 +72,37 @@ def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
     scan.candidates += candidates
     clock = share_of(scan.seconds_left, SHARE_FOR_DRIFT)
     yield [scan.job(drift.measure_anew(candidates, scan.first_seed, len(part) / len(scan.subjects), clock))]
-    if found := {each: entry for each in candidates if (entry := drift.drift_of(each, scan.device))}:
+    if found := {
+        candidate: entry for candidate in candidates if (entry := drift.drift_of(candidate, scan.device))
+    }:
         scan.drifted |= found
-        for each in found:
+        for candidate in found:
             # An error that has grown may now be past the bound on some seeds.
-            each.subject.is_searched |= not each.subject.has_own_seed
+            candidate.subject.is_searched |= not candidate.subject.has_own_seed
         yield [drift.name_edits(list(found), scan.drifted, scan.suite, scan.triage, scan.abilities)]
 
 
 def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
     cases: list[Case] = []
-    reached, blind = [each for each in scan.subjects if each.own], scan.blind_seeds
+    reached, blind = [subject for subject in scan.subjects if subject.own], scan.blind_seeds
     clock = share_of(scan.seconds_left, SHARE_FOR_SEEDS)
     yield scan.on_each_device(reached, lambda some: seeds.further_seeds(some, scan.first_seed, blind, clock))
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
-    in_doubt = [each for each in reached if each.is_searched and copied_values.is_in_doubt(each)]
+    in_doubt = [subject for subject in reached if subject.is_searched and copied_values.is_in_doubt(subject)]
     yield [
         scan.job(copied_values.compare_own_runs(list(some), clock))
-        for _, some in groupby(in_doubt, lambda each: module_of(each.test))
+        for _, some in groupby(in_doubt, lambda subject: module_of(subject.test))
     ]
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
-    yield [scan.job(_confirm_seed(scan, each, cases, clock)) for each in provoking.seeds_to_confirm(reached)]
+    yield [
+        scan.job(_confirm_seed(scan, subject, cases, clock))
+        for subject in provoking.seeds_to_confirm(reached)
+    ]
 
     clock = share_of(scan.seconds_left, SHARE_FOR_LEAKS)
     yield [scan.job(leaks.find_leaks(part, scan.leaked, clock))]
     yield scan.on_each_device(reached, lambda some: leaks.force_leaks(scan.leaked, some, clock))
-    yield [scan.job(_confirm_victims(scan, each, cases)) for each in scan.leaked]
+    yield [scan.job(_confirm_victims(scan, leaked_settings, cases)) for leaked_settings in scan.leaked]
 
     context = replace(scan.triage, budget=scan.seconds_left(), investigations=[], proven=[])
     context.investigate(cases, scan.abilities)

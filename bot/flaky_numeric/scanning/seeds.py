@@ -27,8 +27,8 @@ def first_seeds(subjects: Sequence[Subject], first: int, seconds_left: Clock) ->
     """One seed shows whether a test is random, since only then are generators of its own seen."""
     for _ in range(2):
         batches: dict[range, list[Subject]] = defaultdict(list)
-        for each in (each for each in subjects if each.can_run):
-            batches[range(len(each.seeded), FEW_SEEDS if each.is_random else 1)].append(each)
+        for subject in (subject for subject in subjects if subject.can_run):
+            batches[range(len(subject.seeded), FEW_SEEDS if subject.is_random else 1)].append(subject)
         for numbers, batch in batches.items():
             if numbers:
                 yield from _sweep(batch, first, numbers, seconds_left)
@@ -36,20 +36,20 @@ def first_seeds(subjects: Sequence[Subject], first: int, seconds_left: Clock) ->
 
 def further_seeds(subjects: Sequence[Subject], first: int, blind: int, seconds_left: Clock) -> Steps[None]:
     """Doubles the seeds of the tests that promise the most failures for their time, while any does."""
-    promise = {each: promise_of(each, blind) for each in subjects}
+    promise = {subject: promise_of(subject, blind) for subject in subjects}
     while seconds_left() > 0 and any(promise.values()):
         best_first = sorted(filter(promise.get, subjects), key=promise.__getitem__, reverse=True)
         count = len(best_first[0].seeded)
         numbers = range(count, max(FEW_SEEDS, 2 ** count.bit_length()))
         batch: set[Subject] = set()
         seconds = 0.0
-        for each in (each for each in best_first if len(each.seeded) == count):
+        for each in (subject for subject in best_first if len(subject.seeded) == count):
             seconds += len(numbers) * (each.seconds + OVERHEAD_SECONDS)
             if batch and seconds > seconds_left() * SHARE_FOR_ONE_BATCH:
                 break
             batch.add(each)
-        yield from _sweep([each for each in subjects if each in batch], first, numbers, seconds_left)
-        promise |= {each: promise_of(each, blind) for each in batch}
+        yield from _sweep([subject for subject in subjects if subject in batch], first, numbers, seconds_left)
+        promise |= {subject: promise_of(subject, blind) for subject in batch}
 
 
 def blind_seeds(tests: int) -> int:
@@ -75,6 +75,6 @@ def promise_of(subject: Subject, blind: int) -> float:
 
 def _sweep(batch: Sequence[Subject], first: int, numbers: range, seconds_left: Clock) -> Steps[None]:
     like = Trial((), seeds=tuple(first + number for number in numbers))
-    parts = yield from run_together(like, [each.test for each in batch], seconds_left)
-    for each in batch:
-        each.seeded += parts[each.test].attempts if each.test in parts else ()
+    parts = yield from run_together(like, [subject.test for subject in batch], seconds_left)
+    for subject in batch:
+        subject.seeded += parts[subject.test].attempts if subject.test in parts else ()

@@ -40,7 +40,9 @@ class Subject:
     @property
     def can_run(self) -> bool:
         """Whether it is not skipped, and every run so far came to its end."""
-        has_ended = (each.status not in ("missing", "broken") and not each.has_died for each in self.runs)
+        has_ended = (
+            attempt.status not in ("missing", "broken") and not attempt.has_died for attempt in self.runs
+        )
         return self.own is not None and self.own.status != "skipped" and all(has_ended)
 
     @property
@@ -49,7 +51,7 @@ class Subject:
 
     @property
     def passes_with_some_seed(self) -> bool:
-        return any(each.status == "passed" for each in self.seeded)
+        return any(attempt.status == "passed" for attempt in self.seeded)
 
     @property
     def is_green(self) -> bool:
@@ -59,16 +61,16 @@ class Subject:
     @property
     def failed(self) -> list[Attempt]:
         """Under the scan's seeds."""
-        return [each for each in self.seeded if each.failure]
+        return [attempt for attempt in self.seeded if attempt.failure]
 
     @property
     def has_own_seed(self) -> bool:
-        return any(each.own_seeds for each in self.seeded)
+        return any(attempt.own_seeds for attempt in self.seeded)
 
     @property
     def is_random(self) -> bool:
         """Whether seeds reach its inputs, or its results waver. At first, only whether that may be so."""
-        if self.has_own_seed or any(each.drew or each.module_drew for each in self.runs):
+        if self.has_own_seed or any(attempt.drew or attempt.module_drew for attempt in self.runs):
             return True
         # Those ran in one process.
         return _varies(self.seeded[1:FEW_SEEDS] if len(self.seeded) >= FEW_SEEDS else self.runs)
@@ -83,21 +85,21 @@ class Subject:
     @property
     def seconds(self) -> float:
         """For one run. The first may pay for an import or a compilation."""
-        return min((each.seconds for each in self.runs), default=0.0)
+        return min((attempt.seconds for attempt in self.runs), default=0.0)
 
 
 def _varies(runs: Iterable[Attempt]) -> bool:
-    return any(len({each.measurement for each in place}) > 1 for place in by_place(runs).values())
+    return any(len({comparison.measurement for comparison in place}) > 1 for place in by_place(runs).values())
 
 
 def by_place(attempts: Iterable[Attempt]) -> dict[Place, list[Comparison]]:
     """For each comparison that has a finite ratio: its worst figures in each run that reached it."""
     found: dict[Place, list[Comparison]] = defaultdict(list)
     for attempt in attempts:
-        measured = (each for each in attempt.comparisons if math.isfinite(ratio_of(each)))
-        by_line = {each.location: each for each in sorted(measured, key=ratio_of)}
+        measured = (comparison for comparison in attempt.comparisons if math.isfinite(ratio_of(comparison)))
+        by_line = {comparison.location: comparison for comparison in sorted(measured, key=ratio_of)}
         above: Counter[tuple[str, str]] = Counter()
-        for comparison in sorted(by_line.values(), key=lambda each: each.location.line):
+        for comparison in sorted(by_line.values(), key=lambda comparison: comparison.location.line):
             statement = comparison.location.path, comparison.source
             found[(*statement, above[statement])].append(comparison)
             above[statement] += 1

@@ -95,5 +95,5 @@ def _of_command(ending: Ending, sessions: Sequence[Session]) -> Iterator[str]:
 
 
 def _exit_in_words(code: int) -> str:
-    name = next((each.name for each in signal.Signals if each == code - 128), None)
+    name = next((number.name for number in signal.Signals if number == code - 128), None)
     return f"was killed by {name}" if name else f"exited with code {code}"

@@ -72,7 +72,9 @@ def read_outline(ran: Ran, private: Path) -> Outline:
     handovers = list(handover.read_handovers(private).values())
     masker = Masker(*secrets_of(handovers))
     sessions = collect(private, ran.patterns, masker)
-    is_last = bool(ran.code) and ends_with_tests(ran.command, [each.arguments for each in handovers], _read)
+    is_last = bool(ran.code) and ends_with_tests(
+        ran.command, [handover.arguments for handover in handovers], _read
+    )
     is_lost, has_failed = (
         handover.is_retracted(private, name) for name in (handover.NOTHING_LOST, handover.NOTHING_FAILED)
     )

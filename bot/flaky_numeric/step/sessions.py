@@ -53,7 +53,7 @@ def collect(private: Path, patterns: Sequence[str], masker: Masker) -> list[Sess
     """Reads them and writes nothing. The sessions that handed over come first, in their order."""
     handovers = handover.read_handovers(private)
     found: dict[Path, Handover | None] = {folder / handover.JUNIT: each for folder, each in handovers.items()}
-    own = {Path(each.own_junit).resolve() for each in handovers.values() if each.own_junit}
+    own = {Path(handover.own_junit).resolve() for handover in handovers.values() if handover.own_junit}
     matches = {pattern: _written_since_start(pattern, private) for pattern in patterns}
     unrecorded = _written_since_start(glob.escape(str(private / handover.UNRECORDED_JUNIT)), private)
     found.update(
@@ -148,7 +148,7 @@ def _parsed(junit: Path) -> ElementTree.Element | None:
 
 
 def _mask(root: ElementTree.Element, masker: Masker, but: tuple[str, ...]) -> None:
-    for element in (each for each in root.iter() if not each.tag.startswith(but)):
+    for element in (element for element in root.iter() if not element.tag.startswith(but)):
         hide = masker.hide_in_name if element.tag == "testcase" else masker.hide
         element.attrib.update({name: hide(value) for name, value in element.items()})
         element.text = element.text and masker.hide(element.text)

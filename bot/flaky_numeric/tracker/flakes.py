@@ -40,7 +40,9 @@ class Flake:
     @property
     def cases(self) -> tuple[str, ...]:
         """The tests with their parameters."""
-        return tuple(dict.fromkeys(each.test for each in self.findings if len(each.test) <= MAX_NAME_LENGTH))
+        return tuple(
+            dict.fromkeys(finding.test for finding in self.findings if len(finding.test) <= MAX_NAME_LENGTH)
+        )
 
     def predates_change(self, touched: Collection[str] | None) -> bool:
         """Whether the base has it too, or the change, whose paths are `touched`, edits only prose."""
@@ -51,17 +53,19 @@ class Flake:
         self, today: datetime.date, commit: str, run: int, attempt_of: Callable[[Finding], int]
     ) -> list[Occurrence]:
         """The worst on each device."""
-        worst = {each.device: each for each in sorted(self.findings, key=lambda f: badness(f.measurement))}
+        worst = {
+            finding.device: finding for finding in sorted(self.findings, key=lambda f: badness(f.measurement))
+        }
         return [
             Occurrence(
                 today,
                 commit[:12],
                 shortened(device or "", 80),
-                ratio_of(each.measurement),
+                ratio_of(finding.measurement),
                 run,
-                attempt_of(each),
+                attempt_of(finding),
             )
-            for device, each in worst.items()
+            for device, finding in worst.items()
         ]
 
 

@@ -45,7 +45,7 @@ class History(msgspec.Struct, frozen=True, omit_defaults=True):
     """When we closed it for being quiet. If it is open all the same, a person wants it so."""
 
     def is_quiet(self, today: datetime.date, days: int) -> bool:
-        return all((today - each.date).days >= days for each in self.occurrences)
+        return all((today - occurrence.date).days >= days for occurrence in self.occurrences)
 
 
 def extended(
@@ -56,7 +56,7 @@ def extended(
     names = list(dict.fromkeys([*history.tests, *(test for test in tests if test not in known)]))
     sizes = accumulate(len(ascii(name)) for name in names)
     reported = set(map(_identity, history.occurrences))
-    new = {_identity(each): each for each in seen if _identity(each) not in reported}
+    new = {_identity(occurrence): occurrence for occurrence in seen if _identity(occurrence) not in reported}
     return replace(
         history,
         tests=tuple(name for name, size in zip(names, sizes, strict=True) if size <= ROOM_FOR_TESTS),

@@ -40,9 +40,11 @@ class Proposal:
     @property
     def _cases(self) -> tuple[str, ...]:
         """Those that get a wider bound, which is for them alone."""
-        patches = {each.patch for each in self.patched}
-        own = (each for each in self.flake.findings if each.patch in patches and not each.leaked)
-        return tuple(sorted({_digest(each.test) for each in own if each.verdict != "rng-order"}))[:MAX_CASES]
+        patches = {finding.patch for finding in self.patched}
+        own = (finding for finding in self.flake.findings if finding.patch in patches and not finding.leaked)
+        return tuple(sorted({_digest(finding.test) for finding in own if finding.verdict != "rng-order"}))[
+            :MAX_CASES
+        ]
 
     @property
     def title(self) -> str:
@@ -50,7 +52,7 @@ class Proposal:
 
     @property
     def _patch(self) -> str:
-        return _digest(*sorted(each.patch or "" for each in self.patched))
+        return _digest(*sorted(finding.patch or "" for finding in self.patched))
 
     def text(self, title: str) -> str:
         """For a pull request that has that title."""
@@ -86,7 +88,7 @@ def due(flakes: Iterable[Flake], issue_for: Callable[[Flake], Issue | None]) -> 
     """The flakes that have a patch and an open issue. Those that would have one branch become one."""
     together: dict[object, tuple[Flake, Issue]] = {}
     for flake in flakes:
-        if any(each.patch for each in flake.findings) and (issue := issue_for(flake)) and issue.is_open:
+        if any(finding.patch for finding in flake.findings) and (issue := issue_for(flake)) and issue.is_open:
             key = _branch_for(flake, issue)
             earlier = together[key][0].findings if key in together else ()
             together[key] = Flake((*earlier, *flake.findings)), issue

@@ -41,10 +41,10 @@ class HeadStarts:
     def expect(self, current: Launch, following: Sequence[Launch], preload: Sequence[str]) -> None:
         """Start those that follow, and end any others that wait."""
         wanted = [current, *following]
-        for waiting in [each for each in self._waiting if each.launch not in wanted]:
+        for waiting in [waiting for waiting in self._waiting if waiting.launch not in wanted]:
             self._waiting.remove(waiting)
             waiting.close()
-        for launch in (each for each in following if not self._find(each)):
+        for launch in (launch for launch in following if not self._find(launch)):
             exchange = Exchange(
                 self._launcher.scratch, replace(launch.plan, preload=list(preload)), waits=True
             )
@@ -69,4 +69,4 @@ class HeadStarts:
             self._waiting.pop().close()
 
     def _find(self, launch: Launch) -> _Waiting | None:
-        return next((each for each in self._waiting if each.launch == launch), None)
+        return next((waiting for waiting in self._waiting if waiting.launch == launch), None)

@@ -19,13 +19,13 @@ def may_be_a_forks_fault(transcript: Transcript, trial: Trial, case: Case, had_g
     victims = {*trial.victims, *map(module_of, trial.victims)}
     # A predecessor that fails so has not left behind what it would have.
     texts = [text for end in ends for text in (*end.failures, end.output)]
-    texts += [*(each.text for each in imports), transcript.captured]
+    texts += [*(event.text for event in imports), transcript.captured]
     return (
         (transcript.exit.code is None and case.failure.kind != "timeout")
         or transcript.exit.code == SPOILT_FORK
         or bool(finish and finish.moved_variables)
         or bool(had_gpu and device and device.name == CPU)
         or any(end.skip and end.test in victims for end in ends)
-        or any(each.status == "skipped" and each.module in victims for each in imports)
+        or any(event.status == "skipped" and event.module in victims for event in imports)
         or any(map(_BAD_FORK.search, texts))
     )

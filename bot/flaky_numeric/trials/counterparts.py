@@ -25,8 +25,8 @@ class Pairing:
     def applied_to(self, outcome: Outcome) -> Outcome:
         """Keep an unclear test from counting as a new one."""
         attempts = (
-            Attempt(each.test, "broken", detail=_UNCLEAR) if each.test in self.unclear else each
-            for each in outcome.attempts
+            Attempt(attempt.test, "broken", detail=_UNCLEAR) if attempt.test in self.unclear else attempt
+            for attempt in outcome.attempts
         )
         return replace(outcome, attempts=tuple(attempts))
 
@@ -64,8 +64,8 @@ class Counterparts:
         self._digests: dict[tuple[Revision, Variant | None, str], Digests] = {}
 
     def learn(self, trial: Trial, seen: Iterable[events.Parameters]) -> None:
-        for each in seen:
-            self._digests.setdefault((trial.revision, trial.variant, each.function), each.digests)
+        for event in seen:
+            self._digests.setdefault((trial.revision, trial.variant, event.function), event.digests)
 
     def pairing(self, trial: Trial) -> Pairing:
         whole = Pairing()

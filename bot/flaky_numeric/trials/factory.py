@@ -85,7 +85,7 @@ class RunnerFactory:
                 )
                 for number, launcher in enumerate(launchers)
             )
-            yield [stack.enter_context(contextlib.closing(each)) for each in runners]
+            yield [stack.enter_context(contextlib.closing(runner)) for runner in runners]
 
     def _runner(
         self,

@@ -43,10 +43,10 @@ class Family:
             with contextlib.suppress(psutil.Error, OSError):
                 if _is_alive(process := psutil.Process(pid)):
                     ties[process] = {process.ppid(), os.getsid(pid)}
-        found = {each for each in ties if each in self._known or self.mark.is_on(each)}
+        found = {process for process in ties if process in self._known or self.mark.is_on(process)}
         while True:
-            heads = self._leaders | {each.pid for each in found}
-            if not (more := {each for each in ties.keys() - found if ties[each] & heads}):
+            heads = self._leaders | {process.pid for process in found}
+            if not (more := {process for process in ties.keys() - found if ties[process] & heads}):
                 self._known = found
                 return found
             found |= more

@@ -113,7 +113,7 @@ class Forks:
         if needs_own_imports or not (is_usual and self._may_import_project and module in self._slow_modules):
             return None
         statements = leading_imports(root / module)
-        if not come_first(statements, (root / each for each in launch.plan.modules)):
+        if not come_first(statements, (root / module for module in launch.plan.modules)):
             return None
         return replace(launch, plan=Plan("", str(root), [module], [], serve_after=statements))
 

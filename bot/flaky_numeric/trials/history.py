@@ -50,7 +50,7 @@ class History:
         """From the base to what was tested, along first parents. A shallow clone shows only the two ends."""
         head = git(self._checkout, "rev-parse", "HEAD").strip()
         listed = git(self._checkout, "rev-list", "--first-parent", "--parents", f"{self.base}..{head}", "--")
-        line = [each.split() for each in reversed(listed.splitlines())]
+        line = [line.split() for line in reversed(listed.splitlines())]
         is_whole = not line or line[0][1:2] == [self.base]
         is_edited = bool(self.changed(head, CHECKOUT))
         if not is_whole:
@@ -79,7 +79,7 @@ class History:
                     rewires = _has_only(new, _IMPORTS) if new else _has_only(old, _DECLARATIONS)
                     hunks.append(replace(hunk, only_rewires=is_module and rewires and not hunk.is_whole_file))
         # A file can go only once the other hunks have stopped using it.
-        hunks.sort(key=lambda each: self._lines(end, each.path) is None)
+        hunks.sort(key=lambda hunk: self._lines(end, hunk.path) is None)
         return Diff(start, end, tuple(hunks), tuple(additions))
 
     def from_root(self, path: str) -> str:
@@ -126,10 +126,10 @@ class History:
     def patched(self, start: str, end: str, hunks: Sequence[Hunk]) -> bytes | None:
         """`hunks` are all of one file."""
         path, old_path = hunks[0].path, hunks[0].old_path
-        if old_path is None or any(each.is_whole_file for each in hunks):
+        if old_path is None or any(hunk.is_whole_file for hunk in hunks):
             return self.content(end, path)
         lines, new = list(self._lines(start, old_path) or []), self._lines(end, path) or []
-        for hunk in sorted(hunks, key=lambda each: each.old, reverse=True):
+        for hunk in sorted(hunks, key=lambda hunk: hunk.old, reverse=True):
             lines[slice(*hunk.old)] = new[slice(*hunk.new)]
         return b"".join(lines)
 
@@ -185,6 +185,6 @@ def _moved(line: int, later: Sequence[Hunk]) -> int:
 
 def _has_only(code: list[bytes], statements: tuple[type, ...]) -> bool:
     try:
-        return all(isinstance(each, statements) for each in ast.parse(b"\n".join(code)).body)
+        return all(isinstance(statement, statements) for statement in ast.parse(b"\n".join(code)).body)
     except (SyntaxError, ValueError):
         return False

@@ -23,7 +23,8 @@ class MovedLine:
             attempt,
             failure=failure and replace(failure, frames=tuple(map(self._renumbered, failure.frames))),
             comparisons=tuple(
-                replace(each, location=self._renumbered(each.location)) for each in attempt.comparisons
+                replace(comparison, location=self._renumbered(comparison.location))
+                for comparison in attempt.comparisons
             ),
         )
 

@@ -31,8 +31,8 @@ def list_tests(
         plan = Plan("", str(root), [], [], only_list=True, undo=launcher.undo_for_probe)
         transcript = run_in_new_process(Launch(place, tuple(arguments), plan), launcher, timeout)
     errors = {
-        each.module: read_failure(each.text).message.partition("\n")[0]
-        for each in transcript.all(events.Import)
+        event.module: read_failure(event.text).message.partition("\n")[0]
+        for event in transcript.all(events.Import)
     }
     listed = transcript.last(events.Listed)
     if transcript.exit.code is None:

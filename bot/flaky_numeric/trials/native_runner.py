@@ -98,8 +98,10 @@ class NativeRunner:
             return {}
         heard = {test: Attempt(test, "skipped" if test in run.skipped else "passed") for test in run.tests}
         return heard | {
-            each.test: Attempt(each.test, "failed", each.failure, each.failure.measurement)
-            for each in run.failures
+            failed_test.test: Attempt(
+                failed_test.test, "failed", failed_test.failure, failed_test.failure.measurement
+            )
+            for failed_test in run.failures
         }
 
     @cached_property

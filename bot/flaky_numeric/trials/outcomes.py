@@ -70,7 +70,7 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         attempt = line.attempt(attempt) if (line := moved.get(end.test)) else attempt
         attempts.append(_measured(attempt, in_ci.get(end.test)))
     if (test := transcript.died_in) in victims:
-        ended = sum(each.test == test for each in attempts)
+        ended = sum(attempt.test == test for attempt in attempts)
         seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][ended:]
         failure = death(transcript.exit, transcript.captured)
         attempts.append(Attempt(test, "failed", failure, has_died=True, seed=next(iter(seeds), None)))
@@ -105,7 +105,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         test=end.test,
         status="failed" if failures else "skipped" if end.skip else "passed",
         failure=worst,
-        further_failures=tuple(each for each in failures if each is not worst),
+        further_failures=tuple(failure for failure in failures if failure is not worst),
         failed_subtests=end.failed_subtests,
         stopped_at=end.stack
         if end.failed_in_checks and not is_second_hand(end.comparisons, failures)
@@ -118,7 +118,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         settings=end.settings,
         random_state=end.random_state,
         parameters=end.parameters,
-        changed={each.name: each.value for each in end.changes},
+        changed={event.name: event.value for event in end.changes},
         drew=end.drew,
         module_drew=end.module_drew,
         draws=end.draws,
@@ -134,7 +134,8 @@ def _measured(attempt: Attempt, case: Case | None) -> Attempt:
     if failure is None:
         return attempt
     further = (
-        replace(each, measurement=measurement_of(each, comparisons)) for each in attempt.further_failures
+        replace(failure, measurement=measurement_of(failure, comparisons))
+        for failure in attempt.further_failures
     )
     return replace(
         attempt,
@@ -142,7 +143,9 @@ def _measured(attempt: Attempt, case: Case | None) -> Attempt:
         if attempt.failure
         else measured_at(comparisons, failure),
         further_failures=tuple(further),
-        is_mismeasured=any(each.is_contradicted for each in comparisons_about(comparisons, failure)),
+        is_mismeasured=any(
+            comparison.is_contradicted for comparison in comparisons_about(comparisons, failure)
+        ),
     )
 
 
@@ -172,7 +175,7 @@ def _without_result(test: str, transcript: Transcript, project: Project) -> Atte
         if test == module:
             return Attempt(test, "passed")
         if transcript.last(events.Finish) and not transcript.died_in:
-            options = (each.options for each in transcript.all(events.Missing) if each.test == test)
+            options = (event.options for event in transcript.all(events.Missing) if event.test == test)
             return Attempt(test, "missing", detail=shlex.join(next(options, ())))
     if transcript.exit.code is None:
         return Attempt(

@@ -288,14 +288,14 @@ class PytestRunner:
 
 
 def _surveying(survey: Survey) -> Surveying:
-    reset, locate = ([each.key for each in states] for states in (survey.reset, survey.locate))
+    reset, locate = ([state.key for state in states] for states in (survey.reset, survey.locate))
     return Surveying(
-        survey.from_imports, reset, [each.recipe for each in survey.force if each.recipe], locate
+        survey.from_imports, reset, [state.recipe for state in survey.force if state.recipe], locate
     )
 
 
 def _with_examples(trial: Trial, case: Case) -> Trial:
-    in_ci = {each.test: each.repeatable_examples for each in case.run.failures}
+    in_ci = {failed_test.test: failed_test.repeatable_examples for failed_test in case.run.failures}
     examples = {test: in_ci[test] for test in trial.victims if in_ci.get(test)}
     return replace(trial, examples={**examples, **trial.examples})
 

@@ -104,7 +104,7 @@ def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places
     for read in reads:
         name = trees.name_in(revision, read.path)
         # A committed link to a folder is no more than a way to the file.
-        is_own_name = name and not any(trees.change.is_committed(str(each)) for each in Path(name).parents)
+        is_own_name = name and not any(trees.change.is_committed(str(path)) for path in Path(name).parents)
         path = read.path if is_own_name else os.path.realpath(read.path)
         if name := trees.name_in(revision, path):
             if trees.change.is_committed(name) or untracked.is_tools_own(name):

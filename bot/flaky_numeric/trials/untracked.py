@@ -106,7 +106,7 @@ def links_among(checkout: Path) -> Iterator[Path]:
             with contextlib.suppress(OSError), os.scandir(path) as listing:
                 entries = list(islice(listing, min(unread, MAX_ENTRIES_READ // 10)))
                 unread -= len(entries)
-                paths.extend(Path(each) for each in entries if not each.is_file(follow_symlinks=False))
+                paths.extend(Path(entry) for entry in entries if not entry.is_file(follow_symlinks=False))
 
 
 def _gathered(checkout: Path) -> list[str]:

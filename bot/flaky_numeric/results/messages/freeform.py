@@ -87,7 +87,7 @@ def read_misses(text: str) -> Measurement | None:
     """For logs, where the figures of passing checks stand beside those of the failure."""
     lines = [unwrapped(line) for line in text.splitlines() if is_about_accuracy(line)]
     figures = list(map(_figures_of_line, lines))
-    if not any("max_abs" in each or "max_rel" in each for each in figures):
+    if not any("max_abs" in figure or "max_rel" in figure for figure in figures):
         figures = [(_average(line) or {}) | each for line, each in zip(lines, figures, strict=True)]
     measured = map(_measured, figures, lines)
     return worst(line for line in measured if line.ratio is not None and not line.ratio <= 1)
@@ -99,16 +99,16 @@ def named_figures(text: str, lists_one_element: bool = False) -> dict[str, float
     labelled = list(labelled_figures(text))
     figures = _tolerances(labelled)
     errors = [
-        each
-        for each in labelled
-        if each.label.subject == "error"
-        and each.label.statistic != "average"
-        and (each.label.statistic or each.label.scale or lists_one_element)
+        figure
+        for figure in labelled
+        if figure.label.subject == "error"
+        and figure.label.statistic != "average"
+        and (figure.label.statistic or figure.label.scale or lists_one_element)
     ]
     # With several tolerances, only the first error is known to go with the first of them.
-    is_one_check = len({each.value for each in labelled if _tolerance_name(each)}) <= len(figures)
+    is_one_check = len({figure.value for figure in labelled if _tolerance_name(figure)}) <= len(figures)
     for name, is_relative in (("max_abs", False), ("max_rel", True)):
-        if found := [each for each in errors if (each.label.scale == "relative") == is_relative]:
+        if found := [figure for figure in errors if (figure.label.scale == "relative") == is_relative]:
             figures[name] = _largest(found, is_one_check)
     if non_finite := _NON_FINITE.search(text):
         figures["non_finite"] = float(non_finite[1])
@@ -129,14 +129,14 @@ def _tolerance_name(figure: Figure) -> str | None:
 
 def _tolerances(labelled: Sequence[Figure]) -> dict[str, float]:
     """The first of each."""
-    return {name: each.value for each in reversed(labelled) if (name := _tolerance_name(each))}
+    return {name: figure.value for figure in reversed(labelled) if (name := _tolerance_name(figure))}
 
 
 def _largest(errors: Sequence[Figure], is_one_check: bool) -> float:
     """The largest, since a `max` may be signed, and an error with no `max` may be that of any element."""
-    named = [each.value for each in errors if not each.is_implied]
-    implied = [each.value for each in errors if each.is_implied and each.label.statistic]
-    has_maximum = any(each.label.statistic and not each.is_implied for each in errors)
+    named = [figure.value for figure in errors if not figure.is_implied]
+    implied = [figure.value for figure in errors if figure.is_implied and figure.label.statistic]
+    has_maximum = any(figure.label.statistic and not figure.is_implied for figure in errors)
     sizes = named if has_maximum else named + implied[:1]
     if not (sizes and is_one_check):
         return (sizes or [errors[0].value])[0]
@@ -146,8 +146,10 @@ def _largest(errors: Sequence[Figure], is_one_check: bool) -> float:
 def _average(text: str) -> dict[str, float] | None:
     """An average error and its tolerance, as a threshold. None if there is none, or it may be a count."""
     labelled = list(labelled_figures(text))
-    averages = (each for each in labelled if each.label.statistic == "average" and not each.is_implied)
-    average = next((each for each in averages if each.label.subject == "error"), None)
+    averages = (
+        figure for figure in labelled if figure.label.statistic == "average" and not figure.is_implied
+    )
+    average = next((figure for figure in averages if figure.label.subject == "error"), None)
     if average is None or not _is_an_error(average.value) or average.value.is_integer():
         return None
     tolerances = _tolerances(labelled)
@@ -158,7 +160,7 @@ def _average(text: str) -> dict[str, float] | None:
 def _figures_of_line(line: str) -> dict[str, float]:
     figures = named_figures(line)
     # In `max error 0.2, min 0.1`, the second is no bound.
-    averages = {each.start for each in labelled_figures(line) if each.label.statistic == "average"}
+    averages = {figure.start for figure in labelled_figures(line) if figure.label.statistic == "average"}
     for match in _THRESHOLD.finditer(line):
         label = line[max(0, match.start() - _LABEL_LENGTH) : match.start()]
         if is_whole(match["value"]) or not is_about_accuracy(label) or match.start("bound") in averages:

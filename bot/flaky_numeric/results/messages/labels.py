@@ -96,7 +96,9 @@ class _Words:
                 self.statistics.append(meaning)
 
     def close_group(self) -> None:
-        label = Label(*(next(filter(self.meanings.__contains__, each), None) for each in _ASPECTS.values()))
+        label = Label(
+            *(next(filter(self.meanings.__contains__, aspect), None) for aspect in _ASPECTS.values())
+        )
         if label != Label():
             self.groups.append(label)
         self.meanings = set()
