@@ -6,9 +6,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric import diffs
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git.history import History
+from flaky_numeric.git.patches import are_compatible, diff_of, may_be_patched
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.model.results import Run, module_of
@@ -19,7 +20,6 @@ from flaky_numeric.patching.remedies import Flake, groups_of, remedy_for
 from flaky_numeric.report import terminal
 from flaky_numeric.report.patches import with_patch, without_patch
 from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.history import History
 from flaky_numeric.trials.listing import list_tests
 from flaky_numeric.trials.processes import Stopped
 from flaky_numeric.trials.project import Project
@@ -77,8 +77,8 @@ def with_results(
             return without_patch(flake.finding, NoPatch(Why.UNFINISHED if history else Why.NO_CHECKOUT))
         read = functools.partial(_text_at, history)
         edited = sorted((history.from_top(path), text) for path, text in result.files.items())
-        diff = "".join(diffs.diff_of(path, read(path), text) for path, text in edited)
-        if rivals := [test for other, test in earlier.items() if not diffs.go_together((other, diff), read)]:
+        diff = "".join(diff_of(path, read(path), text) for path, text in edited)
+        if rivals := [test for other, test in earlier.items() if not are_compatible((other, diff), read)]:
             return without_patch(flake.finding, NoPatch(Why.CONFLICT, rivals[0]))
         return with_patch(flake.finding, diff, result)
 
@@ -104,7 +104,7 @@ class _Tests:
         file, from_top = self.project.root / path, self.history.from_top(path)
         is_own = self.history.is_test_code(from_top) and file.resolve() == self.project.root.resolve() / path
         with contextlib.suppress(UnicodeError):
-            if is_own and diffs.may_be_patched(from_top) and (text := _text_at(self.history, from_top)):
+            if is_own and may_be_patched(from_top) and (text := _text_at(self.history, from_top)):
                 return text
         raise NoPatch(Why.NO_SAFE_EDIT, path)
 

@@ -8,6 +8,7 @@ from itertools import takewhile
 from flaky_numeric.audit.edited_tests import edited_tests
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.investigation import TriageContext
+from flaky_numeric.git.history import History
 from flaky_numeric.model.edits import CHECKOUT
 from flaky_numeric.model.report import Coverage, Finding, Report
 from flaky_numeric.model.results import Run
@@ -24,7 +25,6 @@ from flaky_numeric.scanning.coverage import coverage_of, margins_of
 from flaky_numeric.scanning.first_look import FirstLook
 from flaky_numeric.scanning.rounds import rounds
 from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.history import History
 from flaky_numeric.trials.scheduler import Scheduler
 
 

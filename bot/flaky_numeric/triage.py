@@ -14,7 +14,7 @@ from flaky_numeric.config import Arm
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.diagnosis.rounds import rounds
-from flaky_numeric.git import changed_files, git
+from flaky_numeric.git.repo import changed_files, git
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, module_of, stand_in_case
 from flaky_numeric.model.trials import Outcome, Trial

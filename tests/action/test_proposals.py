@@ -2,7 +2,7 @@
 
 import pytest
 
-from flaky_numeric.diffs import diff_of
+from flaky_numeric.git.patches import diff_of
 from flaky_numeric.model.report import Experiment, Report
 from flaky_numeric.report.storage import to_json
 from support.fake_git import FakeGit

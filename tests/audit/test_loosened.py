@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flaky_numeric.audit.changes import loosened
-from flaky_numeric.audit.patches import unpatched
+from flaky_numeric.git.diff import unpatched
 
 
 def changes(line, before, after):

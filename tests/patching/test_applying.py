@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flaky_numeric.cli import main
-from flaky_numeric.diffs import diff_of, may_be_patched, patched
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git.patches import apply_patches, diff_of, may_be_patched
 from flaky_numeric.model.report import Experiment, Report
 from flaky_numeric.report import terminal
 from flaky_numeric.report.markdown import render_comment
@@ -30,17 +30,17 @@ def patch(path, old_part, new_part):
 @given(TEXTS, TEXTS)
 def test_a_diff_gives_the_new_text_back(old, new):
     old, new = "".join(old), "".join(new) + "more"
-    assert patched([diff_of("test_a.py", old, new)], lambda _: old) == {"test_a.py": new}
+    assert apply_patches([diff_of("test_a.py", old, new)], lambda _: old) == {"test_a.py": new}
 
 
 def test_patches_of_one_file_combine_and_share_an_edit():
     importing = OLD.replace("import os\n", "import os\nimport re\n")
     patches = [diff_of("test_a.py", OLD, importing.replace(each, each.upper())) for each in ("one", "two")]
-    assert patched(patches, lambda _: OLD) == {
+    assert apply_patches(patches, lambda _: OLD) == {
         "test_a.py": importing.replace("one", "ONE").replace("two", "TWO")
     }
     with pytest.raises(UnusableInput, match="the same lines"):
-        patched([patch("test_a.py", "one", "1"), patch("test_a.py", "one", "I")], lambda _: OLD)
+        apply_patches([patch("test_a.py", "one", "1"), patch("test_a.py", "one", "I")], lambda _: OLD)
 
 
 def test_two_patches_may_not_add_the_same_function():
@@ -49,7 +49,7 @@ def test_two_patches_may_not_add_the_same_function():
         for index, line in enumerate(("os\n", "two()\n"))
     ]
     with pytest.raises(UnusableInput, match="two patches"):
-        patched(patches, lambda _: OLD)
+        apply_patches(patches, lambda _: OLD)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_two_patches_may_not_add_the_same_function():
 )
 def test_a_damaged_patch_is_refused(hunks):
     with pytest.raises(UnusableInput):
-        patched([f"--- a/test_a.py\n+++ b/test_a.py\n{hunks}"], lambda _: OLD)
+        apply_patches([f"--- a/test_a.py\n+++ b/test_a.py\n{hunks}"], lambda _: OLD)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_damaged_patch_is_refused(hunks):
 def test_only_tests_inside_the_repository_may_be_patched(path):
     assert not may_be_patched(path)
     with pytest.raises(UnusableInput, match="not test code"):
-        patched([patch(path, "one", "1")], lambda _: OLD)
+        apply_patches([patch(path, "one", "1")], lambda _: OLD)
 
 
 class TestCommand:

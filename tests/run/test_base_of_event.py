@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from flaky_numeric import remote
 from flaky_numeric.base_of_event.finding import find_base
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import git
-from flaky_numeric.remote import Remote, base_commit
+from flaky_numeric.git import fetch
+from flaky_numeric.git.fetch import Remote, base_commit
+from flaky_numeric.git.repo import git
 from support.fake_github import PULL, TOKEN, FakeGitHub
 from support.projects import Project
 
@@ -141,7 +141,7 @@ def test_a_commit_is_not_compared_with_itself(job):
 
 def test_an_older_merge_base_that_comes_into_sight_first_is_not_taken(job, monkeypatch):
     """`busy` reaches `root` through a side branch in two steps, and `first` only in five."""
-    monkeypatch.setattr(remote, "DEPTHS", (3, 30))
+    monkeypatch.setattr(fetch, "DEPTHS", (3, 30))
     assert job.check_out("pushed").base("push", "feature", INPUT_BASE="busy") == "first"
 
 

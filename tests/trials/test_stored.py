@@ -9,17 +9,17 @@ import threading
 import pytest
 
 from flaky_numeric.config import Config
-from flaky_numeric.git import git
+from flaky_numeric.git.file_kinds import is_prose
+from flaky_numeric.git.repo import git
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Run, stand_in_case
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials import syscalls
 from flaky_numeric.trials.ci_files import chooses_software
-from flaky_numeric.trials.copying import Allowance
+from flaky_numeric.trials.copying import Allowance, copy_untracked
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.untracked import copy_untracked, is_prose
 from flaky_numeric.trials.worktree import Base
 from support import projects
 from support.running import outcome_of

@@ -2,9 +2,9 @@
 
 import pytest
 
+from flaky_numeric.git.history import History
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.trials.history import History
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.tested_change import TestedChange
 from flaky_numeric.trials.variants import VariantTree

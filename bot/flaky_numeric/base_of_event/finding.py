@@ -8,8 +8,8 @@ import msgspec
 from flaky_numeric.base_of_event.choice import Choice, Payload, Trigger, choose
 from flaky_numeric.base_of_event.lookups import ApiLookups
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import top_of
-from flaky_numeric.remote import Remote, parents_of_head, resolved
+from flaky_numeric.git.fetch import Remote, parents_of_head, resolved
+from flaky_numeric.git.repo import top_of
 
 _NO_HISTORY = (
     "the workspace has no git history. Where git is not installed, actions/checkout downloads an archive"

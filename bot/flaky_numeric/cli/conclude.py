@@ -16,11 +16,11 @@ from flaky_numeric.cli.options import Interruption, project_of, stop_on_signals
 from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, with_scan
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput, in_one_line
+from flaky_numeric.git.fetch import base_commit
 from flaky_numeric.handed_over import by_conditions, environment_of, green_suites, set_by_command
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.probe.handover import JUNIT, SESSIONS, Handover, read_handovers
-from flaky_numeric.remote import base_commit
 from flaky_numeric.report import gate
 from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets

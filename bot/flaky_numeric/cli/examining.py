@@ -13,10 +13,10 @@ from flaky_numeric.cli.options import Decorator, Interruption, project_options, 
 from flaky_numeric.config import Config, load_config, with_arm
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.errors import NO_ROOM, UnusableInput
-from flaky_numeric.git import head_commit, top_of
+from flaky_numeric.git.fetch import base_commit
+from flaky_numeric.git.repo import head_commit, top_of
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import Results
-from flaky_numeric.remote import base_commit
 from flaky_numeric.report import gate, terminal
 from flaky_numeric.report.ledger import ledger_lines
 from flaky_numeric.report.markdown import render_comment

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from flaky_numeric.diffs import patched
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import top_of
+from flaky_numeric.git.patches import apply_patches
+from flaky_numeric.git.repo import top_of
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.report.storage import read_report
 
@@ -38,7 +38,7 @@ def command(report: Path) -> None:
         return
     top = top_of(Path.cwd()) or Path.cwd().resolve()
     try:
-        files = patched(patches, lambda path: _read(top, path))
+        files = apply_patches(patches, lambda path: _read(top, path))
         _write_all({top / path: text for path, text in files.items()})
     except UnusableInput as error:
         raise UnusableInput(f"nothing was changed, because {error}") from error

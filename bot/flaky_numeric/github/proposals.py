@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from flaky_numeric import diffs
+from flaky_numeric.git.patches import apply_patches, are_compatible
 from flaky_numeric.github import git_data
 from flaky_numeric.github.api import Api, User
 from flaky_numeric.github.errors import GitHubError
@@ -80,7 +80,7 @@ class Proposer:
     def _push(self, proposal: Proposal, tip: git_data.Commit | None) -> bool:
         files = self._files
         tree = files.tree_with(
-            diffs.patched((finding.patch or "" for finding in proposal.patched), files.read)
+            apply_patches((finding.patch or "" for finding in proposal.patched), files.read)
         )
         # With the branch's tip as a parent, the push needs no force.
         parents = [*([tip.sha] if tip else []), files.commit.sha]
@@ -117,8 +117,8 @@ def _applicable(flake: Flake, files: git_data.Files) -> list[Finding]:
     """The first patch, and those that go with it. Two devices may each have widened the same bound."""
     first, *others = {finding.patch: finding for finding in flake.findings if finding.patch}.values()
     chosen = [first]
-    diffs.patched([first.patch or ""], files.read)
+    apply_patches([first.patch or ""], files.read)
     for other in others[: MAX_PATCHES - 1]:
-        if diffs.go_together([finding.patch or "" for finding in (*chosen, other)], files.read):
+        if are_compatible([finding.patch or "" for finding in (*chosen, other)], files.read):
             chosen.append(other)
     return chosen

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from flaky_numeric.audit.changes import loosened
-from flaky_numeric.audit.patches import unpatched
+from flaky_numeric.git.diff import unpatched
 from flaky_numeric.github.api import Api
 from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.pulls import Pull, Tip

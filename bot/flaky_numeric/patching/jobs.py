@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric import diffs
 from flaky_numeric.diagnosis.investigation import Job, Steps, Stop
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git.patches import merge_edits
 from flaky_numeric.model.results import Case
 from flaky_numeric.patching import neighbours, noise, restoring
 from flaky_numeric.patching.bench import Bench, Tests
@@ -86,7 +86,7 @@ def _case_of(members: Sequence[Flake]) -> Case:
 
 def _check_combination(bench: Bench, patches: Sequence[Files]) -> Steps[Files]:
     read = bench.tests.text_of
-    files = diffs.merged([(path, read(path), text) for patch in patches for path, text in patch.items()])
+    files = merge_edits([(path, read(path), text) for patch in patches for path, text in patch.items()])
     yield from neighbours.check_edited_files(bench, files)
     return files
 

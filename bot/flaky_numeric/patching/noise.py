@@ -7,7 +7,7 @@ from statistics import median
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, measurements, sample_of, seeds_of
-from flaky_numeric.diffs import moved
+from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
@@ -52,7 +52,7 @@ def widen(bench: Bench) -> Steps[Files]:
     original = text = bench.tests.text_of(path)
     for flake in bench.members:
         lines = [
-            moved(location.line, original, text)
+            moved_line(location.line, original, text)
             for location in flake.case.failure.frames
             if location.is_in(path)
         ]

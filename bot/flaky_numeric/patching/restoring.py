@@ -7,7 +7,7 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import Sample, sample_of
 from flaky_numeric.diagnosis.state import as_change
-from flaky_numeric.diffs import moved
+from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.report import SettingChange
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.state import Survey
@@ -151,7 +151,7 @@ class _Restoring:
         if place := state.called_from or state.location:
             with contextlib.suppress(CannotRewrite):
                 old, text = (self._bench.text_of(place.path, each) for each in (traced, files))
-                line = moved(place.line, old, text)
+                line = moved_line(place.line, old, text)
                 # What a conftest or a helper sets on import is meant for more than one module.
                 if is_test(writer) or writer == place.path:
                     self.moved_from_import |= set() if is_test(writer) else {writer}

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from flaky_numeric.git.file_kinds import is_picture, is_prose
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.layout import is_project_code, is_test_module
@@ -19,7 +20,6 @@ from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
 from flaky_numeric.trials.stored import Used
 from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.untracked import is_picture, is_prose
 from flaky_numeric.trials.worktree import Worktrees
 
 HOW_TO_COMPARE = (

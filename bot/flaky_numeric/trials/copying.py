@@ -3,9 +3,13 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from flaky_numeric.git.file_kinds import is_build_output
+from flaky_numeric.git.repo import untracked_folders
+from flaky_numeric.git.untracked import gathered_files, parts_for_tests
 
 # For all the files of one tree together.
 MAX_COPIED_BYTES = 256 * 2**20
@@ -36,11 +40,49 @@ class Allowance:
     def _amount_of(self, source: Path) -> tuple[int, int]:
         """Count its bytes and its files, but no further than the allowance."""
         size = files = 0
-        for path in source.rglob("*") if source.is_dir() and not source.is_symlink() else [source]:
+        for path in source.rglob("*") if is_real_folder(source) else [source]:
             size, files = size + path.lstat().st_size, files + 1
             if size > self.size or files > self.files:
                 break
         return size, files
+
+
+def copy_untracked(
+    checkout: Path, tree: Path, allowance: Allowance, with_code: bool, without: Collection[str] = ()
+) -> list[str]:
+    """Give a tree the checkout's untracked files that it lacks, and return their names.
+
+    The two sides then differ only by the change.
+    """
+    gathered = (
+        name for name in gathered_files(checkout) if name not in without and (tree / name).parent.is_dir()
+    )
+    sources = (source for name in gathered for source in parts_for_tests(checkout / name))
+    names = [
+        name
+        for name in (str(source.relative_to(checkout)) for source in sources)
+        if (with_code or not is_build_output(name)) and not os.path.lexists(tree / name)
+    ]
+    allowance.give({checkout / name: own_path(tree, name) for name in names})
+    for name in untracked_folders(checkout):
+        if os.access(checkout / name, os.R_OK) and not any((checkout / name).iterdir()):
+            own_path(tree, name).mkdir(parents=True, exist_ok=True)
+    copies = [tree / name for name in names]
+    inside = (path for copy in copies if is_real_folder(copy) for path in copy.rglob("*"))
+    redirect_links(checkout, tree, [path for path in (*copies, *inside) if path.is_symlink()])
+    return names
+
+
+def copy_overwritten(checkout: Path, tree: Path, names: Collection[str], allowance: Allowance) -> None:
+    """Give a tree these tracked files as the tests have left them."""
+    for name in names:
+        own_path(tree, name).unlink(missing_ok=True)
+    allowance.give({checkout / name: tree / name for name in names if os.path.lexists(checkout / name)})
+
+
+def is_real_folder(path: Path) -> bool:
+    """Return whether a path is a folder, and not a link to one."""
+    return path.is_dir() and not path.is_symlink()
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from flaky_numeric.git import REPOSITORY_VARIABLES
+from flaky_numeric.git.repo import REPOSITORY_VARIABLES
 
 # Through these files a process steers later steps of the workflow.
 _STEP_FILES = ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import head_commit, top_of, tracked_links
+from flaky_numeric.git.history import History
+from flaky_numeric.git.repo import git_folder_of, head_commit, top_of, tracked_links
+from flaky_numeric.git.untracked import overwritten_during, untracked_links
 from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.results.checkout import Checkout
@@ -17,7 +19,6 @@ from flaky_numeric.trials.cold import ColdRunner, Seen
 from flaky_numeric.trials.counterparts import Counterparts
 from flaky_numeric.trials.gpus import share_gpus
 from flaky_numeric.trials.guard import Guard
-from flaky_numeric.trials.history import History
 from flaky_numeric.trials.leftovers import clear_abandoned_folders
 from flaky_numeric.trials.native_runner import NativeRunner
 from flaky_numeric.trials.presets import preset_for
@@ -28,9 +29,8 @@ from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scratch import claiming, scratch_folder
 from flaky_numeric.trials.tested_change import TestedChange, Testing
 from flaky_numeric.trials.tested_files import TestedFiles
-from flaky_numeric.trials.untracked import links_among, overwritten_during
 from flaky_numeric.trials.variants import VariantTree
-from flaky_numeric.trials.worktree import Base, Worktrees, git_folder_of
+from flaky_numeric.trials.worktree import Base, Worktrees
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +109,7 @@ def guard_for(project: Project, scratch: Path, trees: Worktrees | None = None) -
     """Guard the checkout, what its links lead to and the base's trees, for each trial to find alike."""
     bases = [trees.top(revision) for revision in (Revision.BASE, Revision.BASE_LIBRARY)] if trees else []
     top = trees.checkout if trees else top_of(project.root)
-    paths = [*map(top.joinpath, tracked_links(top)), *links_among(top)] if top else project.root.iterdir()
+    paths = [*map(top.joinpath, tracked_links(top)), *untracked_links(top)] if top else project.root.iterdir()
     links = (
         path
         for path in paths

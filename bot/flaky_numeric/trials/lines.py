@@ -1,12 +1,12 @@
 """Follows the line at which a test failed in CI into the base's version of its file."""
 
-import difflib
 import functools
 import linecache
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from flaky_numeric.git.diff import LineMap
 from flaky_numeric.model.results import Location
 from flaky_numeric.model.trials import Attempt
 
@@ -14,7 +14,7 @@ from flaky_numeric.model.trials import Attempt
 @dataclass(frozen=True, slots=True)
 class MovedLine:
     in_ci: Location
-    on_base: frozenset[int]
+    on_base: range
 
     def attempt(self, attempt: Attempt) -> Attempt:
         """An attempt on the base, with its lines numbered as on the change."""
@@ -45,20 +45,17 @@ def moved_lines(in_ci: Mapping[str, Location | None], checkout: Path, tree: Path
     }
 
 
-def _counterparts(path: str, checkout: Path, tree: Path) -> dict[int, frozenset[int]]:
+def _counterparts(path: str, checkout: Path, tree: Path) -> dict[int, range]:
     """For each line of an edited file, the lines that stand in its place on the base."""
     # CI's path may be absolute, or from another folder.
     found = next((each for each in _tails(path) if (checkout / each).is_file()), "")
     # A variant's files change from trial to trial.
     linecache.checkcache(str(tree / found))
     old, new = ([line.strip() for line in linecache.getlines(str(root / found))] for root in (tree, checkout))
-    blocks = difflib.SequenceMatcher(None, old, new, False).get_opcodes() if old != new else []
-    counterparts = {}
-    for _, start, end, new_start, new_end in blocks:
-        whole, is_line_for_line = frozenset(range(start + 1, end + 1)), end - start == new_end - new_start
-        for offset in range(1, new_end - new_start + 1):
-            counterparts[new_start + offset] = frozenset([start + offset]) if is_line_for_line else whole
-    return counterparts
+    if old == new:
+        return {}
+    to_base = LineMap.between(old, new).inverted()
+    return {line: to_base.counterparts(line) for line in range(1, len(new) + 1)}
 
 
 def _tails(path: str) -> list[str]:

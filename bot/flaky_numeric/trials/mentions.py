@@ -5,8 +5,8 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import git, tracked
-from flaky_numeric.trials.untracked import is_prose
+from flaky_numeric.git.file_kinds import is_prose
+from flaky_numeric.git.repo import git, tracked
 
 
 class Mentions:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from flaky_numeric.git import file_kinds
 from flaky_numeric.model.trials import Revision, StoredFile
 from flaky_numeric.probe.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES, TORCHS_HEADERS
 from flaky_numeric.probe.layout import is_project_code
 from flaky_numeric.probe.undo import SHARED_BY_TOOLS
 from flaky_numeric.results.events import Finish
-from flaky_numeric.trials import untracked
 from flaky_numeric.trials.guard import stamp_of
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
@@ -107,14 +107,14 @@ def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places
         is_own_name = name and not any(trees.change.is_committed(str(path)) for path in Path(name).parents)
         path = read.path if is_own_name else os.path.realpath(read.path)
         if name := trees.name_in(revision, path):
-            if trees.change.is_committed(name) or untracked.is_tools_own(name):
+            if trees.change.is_committed(name) or file_kinds.is_tool_state(name):
                 continue
-            built += [name] if untracked.is_code(name) else []
+            built += [name] if file_kinds.is_code(name) else []
             stored += _in_project(name, read, trees, is_made_here)
         elif path.endswith(STORED_CHOICES):
             stored.append(_stored(path if is_within(read.path, [trees.scratch]) else read.path, read, False))
         elif _may_be_a_product(path, read, trees, places, is_made_here):
-            built += [path] if untracked.is_code(path) else []
+            built += [path] if file_kinds.is_code(path) else []
             if path.startswith(places.compiled):
                 compiled.append(path)
             else:
@@ -143,16 +143,16 @@ def _in_project(
         is_as_left = stamp_of(str(trees.checkout / name)) == (read.size, read.modified)
         return [_stored(name, read, True)] if is_as_left else []
     is_from_tests = trees.change.testing.includes(read.modified)
-    if untracked.is_code(name):
+    if file_kinds.is_code(name):
         # What a build puts beside the sources cannot be made again by a test, unlike a compiler's cache.
         may_be_cached = not (
-            trees.is_built or untracked.is_in_build_folder(name) or trees.change.has_sources_beside(name)
+            trees.is_built or file_kinds.is_in_build_folder(name) or trees.change.has_sources_beside(name)
         )
         # Of a build folder, the base is given only the binaries.
-        is_one_sided = name.endswith(".py") and untracked.is_in_build_folder(name) and not trees.is_built
+        is_one_sided = name.endswith(".py") and file_kinds.is_in_build_folder(name) and not trees.is_built
         is_stored, may_be_the_changes = is_from_tests or may_be_cached or is_one_sided, is_from_tests
     else:
-        is_stored = read.modified >= trees.change.began or untracked.is_in_build_folder(name)
+        is_stored = read.modified >= trees.change.began or file_kinds.is_in_build_folder(name)
         may_be_the_changes = is_stored and (read.reader != "tests" or is_made_here(read))
     if not is_stored or trees.is_made_by_setup(name):
         return []
@@ -188,7 +188,9 @@ def _is_clone_or_install(folder: Path) -> bool:
 
 def _is_a_tools_own(read: Read) -> bool:
     """Tell whether it is a lock or a tool's own state, which the kernel reports with all else."""
-    is_known = untracked.is_tools_own(read.path) or SHARED_BY_TOOLS.search(read.path) or "/.git" in read.path
+    is_known = (
+        file_kinds.is_tool_state(read.path) or SHARED_BY_TOOLS.search(read.path) or "/.git" in read.path
+    )
     return read.reader == "unknown" and bool(is_known or not read.size)
 
 

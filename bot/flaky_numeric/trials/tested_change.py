@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from flaky_numeric.git import changed_since, git, head_commit, unadded_modules
+from flaky_numeric.git.file_kinds import is_prose
+from flaky_numeric.git.repo import changed_since, git, head_commit, unadded_modules
 from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.build_inputs import build_inputs
 from flaky_numeric.trials.earlier_steps import EarlierSteps
 from flaky_numeric.trials.mentions import Mentions
-from flaky_numeric.trials.untracked import is_prose
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flaky_numeric.git import changed_files, git, head_commit, top_of, tracked, unadded_modules
+from flaky_numeric.git.repo import changed_files, git, head_commit, top_of, tracked, unadded_modules
 from flaky_numeric.probe import undo
 from flaky_numeric.trials.guard import Stamp, stamp_of
 from flaky_numeric.trials.reads import Read

@@ -8,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.git.history import History
 from flaky_numeric.model.edits import CHECKOUT, Hunk, Variant
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.trials.copying import Allowance, hide, own_path
-from flaky_numeric.trials.history import History
-from flaky_numeric.trials.untracked import copy_overwritten, copy_untracked
+from flaky_numeric.trials.copying import Allowance, copy_overwritten, copy_untracked, hide, own_path
 from flaky_numeric.trials.worktree import Worktrees
 
 _Stamp = tuple[int, int]

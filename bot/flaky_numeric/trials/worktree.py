@@ -9,24 +9,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import (
-    changed_files,
-    git,
+from flaky_numeric.git import lfs
+from flaky_numeric.git.repo import (
     git_command,
     git_error,
+    git_folder_of,
     submodules,
     tracked_links,
     untracked,
 )
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.caches import COMPILE_CACHES
-from flaky_numeric.trials import lfs
-from flaky_numeric.trials.copying import Allowance, link_neighbours, own_path, redirect_links
+from flaky_numeric.trials.copying import (
+    Allowance,
+    copy_overwritten,
+    copy_untracked,
+    link_neighbours,
+    own_path,
+    redirect_links,
+)
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
 from flaky_numeric.trials.reads import is_within
 from flaky_numeric.trials.scratch import expect_worktree
 from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.untracked import copy_overwritten, copy_untracked
 
 # Under the checkout's own names, a path in a worktree would contain the checkout's path.
 _LEVEL = "+"
@@ -38,11 +43,6 @@ class Base:
     setup: str | None = None
     """A shell command that builds it."""
     python: str | None = None
-
-
-def git_folder_of(checkout: Path) -> Path:
-    """The one that all of its worktrees share."""
-    return (checkout / git(checkout, "rev-parse", "--git-common-dir").rstrip("\n")).resolve()
 
 
 class Worktrees:
@@ -164,13 +164,13 @@ class Worktrees:
         added = here.run([*git_command(repository), *lfs.WITHOUT_FILTER, *add], repository, {}, UNLIMITED)
         if added.code:
             raise git_error(added.output, "worktree")
-        if pointers := lfs.pointers(worktree):
-            store = lfs.store_of(repository, git_folder)
-            changed = changed_files(repository, commit)
-            for name, oid in pointers.items():
-                if here.stop.is_set():
-                    raise Stopped
-                lfs.fill_in(name, oid, worktree, repository, store, changed, allowance)
+        for pointer, source in lfs.pointers_to_replace(worktree, repository, commit):
+            if here.stop.is_set():
+                raise Stopped
+            # Even without a source: a test could take a pointer for data, and seem to fail as on the change.
+            pointer.unlink()
+            if source.is_file():
+                allowance.give({source: pointer})
         for path, pinned in submodules(worktree).items():
             if (repository / path / ".git").exists():
                 self._check_out(folder / path, pinned, here, allowance)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import changed_files, git
+from flaky_numeric.git.repo import changed_files, git, git_folder_of
 
 # The last is git's own way to say "all of it".
 DEPTHS = (32, 256, 4096, 2**31 - 1)
@@ -75,7 +75,7 @@ class Remote:
 
     def _hand_back(self) -> None:
         """What root leaves in another user's repository breaks that user's next checkout."""
-        folder = self.folder / git(self.folder, "rev-parse", "--git-common-dir").rstrip("\n")
+        folder = git_folder_of(self.folder)
         if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
             for path in (path for path in folder.rglob("*") if path.lstat().st_uid == 0):
                 os.lchown(path, owner.st_uid, owner.st_gid)

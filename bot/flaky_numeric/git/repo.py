@@ -34,6 +34,11 @@ def top_of(folder: Path) -> Path | None:
     return next((path for path in (folder, *folder.parents) if os.path.lexists(path / ".git")), None)
 
 
+def git_folder_of(checkout: Path) -> Path:
+    """Return the `.git` folder that all of a checkout's worktrees share."""
+    return (checkout / git(checkout, "rev-parse", "--git-common-dir").rstrip("\n")).resolve()
+
+
 def git(
     folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, errors: str = "replace"
 ) -> str:

@@ -10,17 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git import blob, changed_files, changed_since, git, unadded_modules
+from flaky_numeric.git.diff import LineMap, parse_hunks
+from flaky_numeric.git.file_kinds import is_prose
+from flaky_numeric.git.lfs import is_pointer
+from flaky_numeric.git.repo import blob, changed_files, changed_since, git, unadded_modules
+from flaky_numeric.git.untracked import gathered_data
 from flaky_numeric.model.edits import CHECKOUT, Diff, Hunk
 from flaky_numeric.model.report import Lines
 from flaky_numeric.probe.layout import is_test_code
-from flaky_numeric.trials.lfs import is_pointer
-from flaky_numeric.trials.untracked import gathered_data, is_prose
 
 # Past this, each file is one hunk.
 MAX_FILES_DIVIDED = 500
 
-_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.M)
 # Not `#define`, which a kernel's source in a string may have.
 _BLANK_OR_COMMENT = re.compile(rb"\s*(#( (?!define|if|el|endif|include|pragma).*)?)?\s*")
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -98,9 +99,10 @@ class History:
         code = [at for at, line in numbered if not _BLANK_OR_COMMENT.fullmatch(line)] or [whole.start]
         renamed = {old: new for new, old in self.changed(commit, CHECKOUT).items()}
         path = renamed.get(hunk.path, hunk.path)
-        later = list(self._hunks(commit, CHECKOUT, path, hunk.path))
+        later = self._hunks(commit, CHECKOUT, path, hunk.path)
+        to_checkout = LineMap([(range(*edit.old), range(*edit.new)) for edit in later])
         length = max(1, len(self._lines(CHECKOUT, path) or []))
-        first, last = (min(_moved(each, later) + 1, length) for each in (code[0], code[-1]))
+        first, last = (min(to_checkout.from_start(each + 1), length) for each in (code[0], code[-1]))
         return Lines(self.from_root(path), first, last)
 
     def commit_of(self, hunk: Hunk, start: str, end: str) -> str | None:
@@ -151,8 +153,10 @@ class History:
                 self._checkout, *_PLAIN_DIFF, "--find-renames", *filter(None, (start, end)), "--", *paths
             )
             # A submodule's hunk is its commit.
-            for found in _HUNK.finditer(patch) if self._lines(end, path) is not None else ():
-                yield Hunk(path, old_path, _span(found[1], found[2]), _span(found[3], found[4]))
+            if self._lines(end, path) is None:
+                return
+            for hunk in parse_hunks(patch):
+                yield Hunk(path, old_path, (hunk.old.start, hunk.old.stop), (hunk.new.start, hunk.new.stop))
 
     def _whole(self, start: str, end: str, path: str, old_path: str | None) -> Hunk:
         old, new = old_path and self._lines(start, old_path), self._lines(end, path)
@@ -165,22 +169,6 @@ class History:
     def _code(self, commit: str, path: str | None, span: tuple[int, int]) -> list[bytes]:
         lines = (path and self._lines(commit, path)) or []
         return [each.rstrip() for each in lines[slice(*span)] if not _BLANK_OR_COMMENT.fullmatch(each)]
-
-
-def _span(first: str, count: str | None) -> tuple[int, int]:
-    """git numbers an empty side by the line before it."""
-    length = 1 if count is None else int(count)
-    start = int(first) - bool(length)
-    return start, start + length
-
-
-def _moved(line: int, later: Sequence[Hunk]) -> int:
-    shift = 0
-    for old, new in ((range(*hunk.old), range(*hunk.new)) for hunk in later):
-        if line in old:
-            return new.start + min(line - old.start, max(0, len(new) - 1))
-        shift = new.stop - old.stop if old.stop <= line else shift
-    return line + shift
 
 
 def _has_only(code: list[bytes], statements: tuple[type, ...]) -> bool:

@@ -1,0 +1,1 @@
+"""Asks git about the checkout and its history, and reads and writes diffs."""
