@@ -1,6 +1,5 @@
 """Reads the JUnit files and reports that the inputs name. What cannot be read is a missing result."""
 
-import glob
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from flaky_numeric.model.results import Results
 from flaky_numeric.report.attempts import settle
 from flaky_numeric.report.merge import from_files, merge, without_now_passing
 from flaky_numeric.report.storage import read_report
+from flaky_numeric.results.globs import expand
 from flaky_numeric.results.load import load_results
 
 MERGED_REPORT = "flaky-numeric-merged.json"
@@ -75,12 +75,9 @@ def with_missing(report: Report, problems: Mapping[str, str]) -> Report:
 
 
 def matching(root: Path, patterns: Sequence[str]) -> list[str]:
-    """A folder stands for the JSON files in it."""
-    globs = (
-        f"{glob.escape(pattern)}/**/*.json" if (root / pattern).is_dir() else pattern for pattern in patterns
-    )
-    paths = {path for each in globs for path in glob.glob(each, root_dir=root, recursive=True)}  # noqa: PTH207
-    return sorted(path for path in paths if (root / path).is_file() and Path(path).name != MERGED_REPORT)
+    """Return the files that the patterns name, except a merged report. A folder means its JSON files."""
+    paths = {path for pattern in patterns for path in expand(pattern, root, ".json")}
+    return sorted(path for path in paths if Path(path).name != MERGED_REPORT)
 
 
 def _admitted(report: Report, event: Event, has_files: bool) -> Report:

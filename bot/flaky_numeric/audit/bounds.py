@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from flaky_numeric.audit.names import BoundKind, kind_of, kind_of_argument, parameters_of
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
-from flaky_numeric.results.messages.comparisons import ARITHMETIC
+from flaky_numeric.results.arithmetic import fold
 
 # The decorators of PyTorch's own tests.
 _OVERRIDES = ("precisionOverride", "toleranceOverride")
@@ -226,17 +226,12 @@ class _Scope:
         return 1.0, ast.unparse(node)
 
     def _number(self, node: ast.expr) -> float | None:
-        try:
-            match node:
-                case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
-                    return float(value)
-                case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
-                    return self._constants.get(name)
-                case ast.UnaryOp(op=ast.USub()) if (inner := self._number(node.operand)) is not None:
-                    return -inner
-                case ast.BinOp() if type(node.op) in ARITHMETIC:
-                    left, right = self._number(node.left), self._number(node.right)
-                    return None if left is None or right is None else ARITHMETIC[type(node.op)](left, right)
-        except (ArithmeticError, ValueError):
-            return None
+        return fold(node, self._literal_or_constant)
+
+    def _literal_or_constant(self, node: ast.expr) -> float | None:
+        match node:
+            case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
+                return float(value)
+            case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
+                return self._constants.get(name)
         return None

@@ -1,6 +1,5 @@
 """From the user's patterns to `Results`. One bad file does not lose the good ones."""
 
-import glob
 import os
 import re
 from collections import defaultdict
@@ -16,6 +15,7 @@ from flaky_numeric.model.results import Case, Results, Run
 from flaky_numeric.probe.journal import SUFFIX
 from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.events import read_events
+from flaky_numeric.results.globs import expand
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages.freeform import compile_patterns
 from flaky_numeric.results.record import joined, read_record
@@ -68,14 +68,10 @@ def load_results(
 
 
 def _junit_paths(pattern: str, root: Path) -> Iterator[Path]:
-    """Also those that a crash kept from being written, where a record stands in their place."""
-    if (root / pattern).is_dir():
-        pattern = f"{glob.escape(pattern)}/**/*.xml"
-    for each in (pattern, pattern.removesuffix(".xml") + SUFFIX):
-        names = [each] if os.path.isfile(root / each) else glob.glob(each, root_dir=root, recursive=True)  # noqa: PTH113, PTH207
-        for name in sorted(names):
-            if (root / name).is_file():
-                yield Path(os.path.normpath(root / re.sub(re.escape(SUFFIX) + "$", ".xml", name)))
+    """Yield the JUnit files that a pattern names, also those of which a crash has left only the record."""
+    for_records = pattern if (root / pattern).is_dir() else pattern.removesuffix(".xml") + SUFFIX
+    for name in (*expand(pattern, root, ".xml"), *expand(for_records, root, SUFFIX)):
+        yield Path(os.path.normpath(root / re.sub(re.escape(SUFFIX) + "$", ".xml", name)))
 
 
 Reading = tuple[list[Run], list[tuple[str, str]]]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources, names_a_bound, statistic_of
+from flaky_numeric.results.arithmetic import fold
 from flaky_numeric.results.messages.figures import (
     NUMBER,
     difference,
@@ -41,13 +42,6 @@ _FINITENESS = re.compile(r"\bis_?(?:nan|inf|finite)\(")
 _FALSE = re.compile(
     r"^assert (?:\(?False|\(?not |tensor\(False|np\.False_|[aA]rray\(False)|is not (?:true|false)", re.M
 )
-ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: math.pow,
-}
 _RELATIONS: dict[type[ast.AST], Callable[[float, float], bool]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -91,7 +85,7 @@ def read_comparison(expression: str, source: str, naming: str) -> Measurement | 
     for node in ast.walk(tree):
         if not isinstance(node, ast.Compare) or type(node.ops[0]) not in _RELATIONS:
             continue
-        left, right = _evaluated(node.left), _evaluated(node.comparators[0])
+        left, right = fold(node.left, _printed_number), fold(node.comparators[0], _printed_number)
         if left is None or right is None or _RELATIONS[type(node.ops[0])](left, right):
             continue
         is_floor = isinstance(node.ops[0], ast.Gt | ast.GtE)
@@ -110,20 +104,12 @@ def _counts_hits(naming: str) -> bool:
     return statistic_of(naming, is_floor=True) == "count"
 
 
-def _evaluated(node: ast.expr) -> float | None:
+def _printed_number(node: ast.expr) -> float | None:
     match node:
         case ast.Constant(value=int() | float() as value):
             return value if abs(value) < 1e308 else math.inf
         case ast.Name(id="nan" | "inf" as name):
             return float(name)
-        case ast.UnaryOp(op=ast.USub()) if (inner := _evaluated(node.operand)) is not None:
-            return -inner
-        case ast.BinOp() if type(node.op) in ARITHMETIC:
-            left, right = _evaluated(node.left), _evaluated(node.right)
-            try:
-                return None if left is None or right is None else ARITHMETIC[type(node.op)](left, right)
-            except (ArithmeticError, ValueError):
-                return None
     return None
 
 
