@@ -21,6 +21,7 @@ from flaky_numeric.trials.factory import RunnerFactory, scratch_for
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.scratch import marks, scratch_folder
+from flaky_numeric.trials.user_command import run_command
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -129,6 +130,28 @@ def test_each_folder_ends_only_the_processes_with_its_marks(tmp_path):
         assert waiting.started.poll() == -signal.SIGINT and command.poll() is None
         waiting.close()
     assert command.poll() and not outer.exists() and not inner.exists()
+
+
+class TestWhereInterruptsAreIgnored:
+    @pytest.fixture(autouse=True)
+    def as_in_a_background_job(self):
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        yield
+        signal.signal(signal.SIGINT, handler)
+
+    @pytest.mark.parametrize("fresh", [False, True])
+    def test_a_trial_can_be_interrupted(self, project, fresh):
+        source = """
+            import signal
+
+            def test_a():
+                assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+            """
+        with runner_of(project.write({"test_a.py": source})) as run:
+            assert [attempt.status for attempt in run(Trial((TEST,), fresh=fresh)).attempts] == ["passed"]
+
+    def test_the_users_command_ignores_them_too(self):
+        assert run_command(["sh", "-c", "kill -INT $$"], None, None, threading.Event()) == (0, "")
 
 
 @pytest.mark.parametrize("crashes", [False, True])

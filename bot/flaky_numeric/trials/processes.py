@@ -6,6 +6,7 @@ import functools
 import math
 import os
 import shlex
+import signal
 import subprocess
 import tempfile
 import threading
@@ -133,6 +134,7 @@ class ProcessLauncher:
             stderr=log.file,
             bufsize=0,
             start_new_session=True,
+            preexec_fn=_heed_interrupts if signal.getsignal(signal.SIGINT) is signal.SIG_IGN else None,
         )
         mark.put_on(started.pid)
         family.adopt(started.pid)
@@ -196,6 +198,14 @@ class Process:
             # Never `wait`: it may not have died.
             self.started.poll()
             self._has_ended = True
+
+
+def _heed_interrupts() -> None:
+    """Stop ignoring SIGINT in a new child, so that it can be told to unwind before it is killed.
+
+    A shell's background job ignores SIGINT, and `exec` keeps an ignored signal ignored.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def end_trial(family: Family, is_running: bool) -> None:
