@@ -5,11 +5,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from flaky_numeric.model.results import Case
+from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results import events
 from flaky_numeric.trials.guard import Guard
 from flaky_numeric.trials.launches import Exchange, Launch, command_of
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Process, ProcessLauncher
+from flaky_numeric.trials.shortcut import ProcessRequest
 
 # Importing keeps a core busy, and each process holds its own copy of the libraries in memory.
 MAX_WAITING = min(4, os.cpu_count() or 1)
@@ -34,12 +37,20 @@ class _Waiting:
 
 
 class HeadStarts:
+    """Holds the processes that wait for their trials' turn."""
+
     def __init__(self, launcher: ProcessLauncher) -> None:
         self._launcher = launcher
         self._waiting: list[_Waiting] = []
+        # None until a trial has shown it.
+        self._imports_take_gpu: bool | None = None
+
+    def is_safe_for(self, case: Case) -> bool:
+        """Return whether another process's imports will leave the GPU's memory to the running trial."""
+        return case.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
 
     def expect(self, current: Launch, following: Sequence[Launch], preload: Sequence[str]) -> None:
-        """Start those that follow, and end any others that wait."""
+        """Start the processes of the `following` launches, and end those that are no longer expected."""
         wanted = [current, *following]
         for waiting in [waiting for waiting in self._waiting if waiting.launch not in wanted]:
             self._waiting.remove(waiting)
@@ -53,16 +64,20 @@ class HeadStarts:
                 process = self._launcher.start(command_of(launch), launch.place.cwd, environment)
                 self._waiting.append(_Waiting(launch, exchange, process, self._launcher.guard))
 
-    def run(self, launch: Launch, timeout: float) -> Transcript | None:
-        """None if no process was waiting for it, or if that one ran no test."""
-        if not (waiting := self._find(launch)):
+    def run(self, request: ProcessRequest) -> Transcript | None:
+        """Let the trial's waiting process run. Return None if there is none, or if it ran no test."""
+        if not (waiting := self._find(request.launch)):
             return None
         self._waiting.remove(waiting)
         with contextlib.closing(waiting):
             waiting.exchange.let_run()
-            transcript = waiting.exchange.transcript(waiting.process.finish(timeout))
+            transcript = waiting.exchange.transcript(waiting.process.finish(request.timeout))
         # It gave up its GPU memory, or its start may have collided with another's, as over a port.
         return transcript if transcript.all(events.Start) else None
+
+    def learn_from(self, request: ProcessRequest, transcript: Transcript) -> None:
+        if finish := transcript.last(events.Finish):
+            self._imports_take_gpu = self._imports_take_gpu or finish.holds_gpu_after_imports
 
     def close(self) -> None:
         while self._waiting:

@@ -17,17 +17,18 @@ from flaky_numeric.probe.layout import is_test_module
 from flaky_numeric.probe.plan import Plan, Surveying, Tracing
 from flaky_numeric.probe.workers import OF_WORKER
 from flaky_numeric.results import events
-from flaky_numeric.trials.ahead import MAX_WAITING, HeadStarts
+from flaky_numeric.trials.ahead import MAX_WAITING
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination
 from flaky_numeric.trials.counterparts import Counterparts
-from flaky_numeric.trials.forks import Forks
-from flaky_numeric.trials.launches import Launch, Place, inject_probe, run_in_new_process
+from flaky_numeric.trials.launches import Launch, Place, inject_probe
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 from flaky_numeric.trials.pytest_options import kept_options, rootdir_options, selecting_options
 from flaky_numeric.trials.scratch import has_room
+from flaky_numeric.trials.shortcut import ProcessRequest
+from flaky_numeric.trials.starter import Starter
 from flaky_numeric.trials.stored import Places, stored_outside_git, used_in
 from flaky_numeric.trials.tested_change import Testing
 from flaky_numeric.trials.tested_files import TestedFiles
@@ -53,9 +54,7 @@ class PytestRunner:
         self._variants, self._counterparts = variants, counterparts or Counterparts()
         self._tested = tested or TestedFiles()
         self._injected = inject_probe(launcher.scratch)
-        self._forks = Forks(launcher, may_fork and sys.platform == "linux" and not project.launcher)
-        self._ahead = HeadStarts(launcher)
-        self._imports_take_gpu: bool | None = None
+        self._starter = Starter(launcher, may_fork and sys.platform == "linux" and not project.launcher)
         self._neutralising: dict[str, tuple[str, ...]] = {}
         self._began = time.time()
         self.last_output = ""
@@ -126,11 +125,10 @@ class PytestRunner:
         return f"{os.path.relpath(path, self._project.root)} was edited after the tests began" if path else ""
 
     def cancel_next(self) -> None:
-        self._ahead.close()
+        self._starter.ahead.close()
 
     def close(self) -> None:
-        self._ahead.close()
-        self._forks.close()
+        self._starter.close()
 
     def _lay_out(self, trial: Trial, trees: Worktrees) -> str:
         """Returns what went wrong, if anything."""
@@ -140,31 +138,20 @@ class PytestRunner:
 
     def _look_ahead(self, current: Launch, trial: Trial, case: Case) -> None:
         """Get the next trials' imports under way, unless they may take GPU memory from this one."""
-        is_safe = case.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
+        ahead, servers = self._starter.ahead, self._starter.servers
         ready = list(filter(self._is_worth_starting_ahead, trial.followed_by))
-        if ready and is_safe and not self._project.launcher:
+        if ready and ahead.is_safe_for(case) and not self._project.launcher:
             following = filter(None, (self._commands(each, case) for each in ready[:MAX_WAITING]))
-            self._ahead.expect(current, list(map(self._launch, following)), self._forks.preload)
+            ahead.expect(current, list(map(self._launch, following)), servers.preload)
         elif not self._neutralising:
-            self._forks.warm_up(current)
+            servers.warm_up(current)
 
     def _is_worth_starting_ahead(self, trial: Trial) -> bool:
-        trees, is_fork = (
-            self._trees_for(trial),
-            self._forks.is_on and not trial.fresh and trial.hash_seed is None,
-        )
-        return not is_fork and (trees is None or trees.has(trial.revision))
+        trees = self._trees_for(trial)
+        return not self._starter.expects_to_fork(trial) and (trees is None or trees.has(trial.revision))
 
     def _execute(self, launch: Launch, commands: Commands, timeout: float) -> Transcript:
-        trial = commands.trial
-        transcript = (
-            self._ahead.run(launch, timeout)
-            or (None if trial.fresh else self._forks.run(launch, trial, commands.case, timeout))
-            or run_in_new_process(launch, self._launcher, timeout)
-        )
-        self._forks.learn_from(trial, commands.case, transcript)
-        if finish := transcript.last(events.Finish):
-            self._imports_take_gpu = self._imports_take_gpu or finish.holds_gpu_after_imports
+        transcript = self._starter.run(ProcessRequest(launch, commands.trial, commands.case, timeout))
         # The first trial finds out what the project's `addopts` need.
         session = transcript.last(events.Session)
         self._neutralising.setdefault(commands.case.run.rootdir, session.options if session else ())
