@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
-from flaky_numeric.diagnosis.evidence import Baseline, Evidence
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, Evidence
 from flaky_numeric.diagnosis.explanations import (
     Constant,
     Explanation,
@@ -71,7 +71,7 @@ def checked_on_base(investigation: Investigation, trial: Trial, baseline: Baseli
         investigation, trial, replace(trial, revision=Revision.CHANGE)
     )
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
-    return baseline if result else replace(baseline, lacks_failure=True, passes_in_ci_order=True)
+    return baseline if result else replace(baseline, lacks_failure=True, advantage=BaseAdvantage.CI_ORDER)
 
 
 def unless_only_base_passes(

@@ -12,7 +12,7 @@ from flaky_numeric.diagnosis.base_in_ci_order import (
     unless_only_base_passes,
 )
 from flaky_numeric.diagnosis.controls import PASSED, Control
-from flaky_numeric.diagnosis.evidence import Baseline, Evidence
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, Evidence
 from flaky_numeric.diagnosis.explanations import OrderDependence, Predecessors
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
@@ -50,7 +50,7 @@ def checked_in_own_order(investigation: Investigation, evidence: Evidence) -> St
         investigation, on_base, replace(in_ci, revision=Revision.CHANGE)
     )
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
-    return baseline if result else replace(baseline, lacks_failure=True, passes_in_own_order=True)
+    return baseline if result else replace(baseline, lacks_failure=True, advantage=BaseAdvantage.OWN_ORDER)
 
 
 def own_order(case: Case, ours: Sequence[str], its: Sequence[str], edited: Collection[str]) -> Predecessors:

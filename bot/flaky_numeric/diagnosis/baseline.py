@@ -149,8 +149,7 @@ def _crossed(plain: Baseline, crossed: Baseline, is_old_failure: bool) -> Baseli
         is_crossed=True,
         lacks_failure=lacks_failure,
         is_new_test=plain.is_new_test,
-        has_fixed_inputs=plain.has_fixed_inputs,
-        is_under_own_seeds=plain.is_under_own_seeds,
+        advantage=plain.advantage,
     )
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis import comparison, own_inputs
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
-from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, RandomInputs
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult
+from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, OrderDependence, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -60,17 +60,17 @@ class BothSides:
 
     def _under_own_seeds(self, swept: Baseline) -> Steps[Baseline]:
         """Check a sweep's answer in processes that seed themselves, as CI's do."""
-        investigation, explanation, steady = self.investigation, self.explanation, None
-        if own_inputs.may_have_lost_its_seed(investigation, explanation, swept):
+        investigation, ledger, steady = self.investigation, self.investigation.ledger, None
+        if isinstance(self.explanation, OrderDependence | HashSeed) or investigation.solo.is_seeded:
+            return swept
+        if own_inputs.may_have_lost_its_seed(ledger, swept):
             alone = replace(investigation.alone, revision=self.base, cold=self.cold)
             steady = yield from own_inputs.base_on_own_inputs(investigation, alone, PROCESSES)
-        if (steady and steady.accuses) or not own_inputs.sweep_overrode_a_seed(
-            investigation, explanation, swept
-        ):
+        if (steady and steady.accuses) or not own_inputs.sweep_overrode_a_seed(ledger, swept):
             return steady or swept
         own = yield from self._over_series(Series(investigation.alone, over_seeds=False, per_process=True))
         if own.accuses:
-            return replace(own, lacks_failure=True, is_under_own_seeds=True)
+            return replace(own, lacks_failure=True, advantage=BaseAdvantage.OWN_SEEDS)
         if own.clears:
             return swept
         return steady or Baseline(BaseResult.UNDECIDED, SEED_OVERRIDDEN, series=swept.series)
@@ -107,15 +107,9 @@ class BothSides:
         if not own or own.result is not BaseResult.WORSE:
             has_new_seed = own and spread.clears and not own.clears and self.may_have_gained_a_seed()
             return own if own and has_new_seed else spread
-        if isinstance(explanation, RandomInputs) and not (
-            explanation.is_seeded or self._gives_same_inputs(spread)
-        ):
-            # On the same inputs, the change may be unlucky in its rounding, or wrong where few inputs reach.
-            if not spread.clears or self._base_could_miss_so(spread):
-                return spread
-            return Baseline(
-                BaseResult.UNDECIDED, Problem(Reason.ONLY_CIS_INPUTS_DIFFER), series=spread.series
-            )
+        is_unseeded = isinstance(explanation, RandomInputs) and not explanation.is_seeded
+        if is_unseeded and (by_sweep := self._overruled_by_sweep(spread)):
+            return by_sweep
         if spread.result is not BaseResult.WORSE and (yield from self._inputs_may_follow_folder(spread)):
             problem = Problem(Reason.INPUTS_MAY_FOLLOW_FOLDER)
             return Baseline(BaseResult.UNDECIDED, problem, series=spread.series)
@@ -128,12 +122,22 @@ class BothSides:
         ledger = self.investigation.ledger
         return own_inputs.may_have_gained_a_seed(ledger, self.explanation, self.base, self.cold)
 
-    def _gives_same_inputs(self, spread: Baseline) -> bool:
-        return spread.is_identical and not own_inputs.took_other_entropy(*self._replays())
+    def _overruled_by_sweep(self, spread: Baseline) -> Baseline | None:
+        """Return the answer for an unseeded test on which the base did better from CI's random state.
 
-    def _base_could_miss_so(self, spread: Baseline) -> bool:
-        """Tell whether the base passed only by having other inputs than CI, and can miss by as much."""
-        ledger, (change, base) = self.investigation.ledger, self._replays()
+        Return None if both sides are shown to draw the same inputs, so that the sweep overrules nothing.
+        """
+        change, base = self._replays()
+        if spread.is_identical and not own_inputs.took_other_entropy(change, base):
+            return None
+        if not spread.clears or self._base_passed_by_luck(spread, change, base):
+            return spread
+        # On the same inputs, the change may be unlucky in its rounding, or wrong where few inputs reach.
+        return Baseline(BaseResult.UNDECIDED, Problem(Reason.ONLY_CIS_INPUTS_DIFFER), series=spread.series)
+
+    def _base_passed_by_luck(self, spread: Baseline, change: Sample, base: Sample) -> bool:
+        """Return whether the base passed only by having other inputs than CI, and can miss by as much."""
+        ledger = self.investigation.ledger
         # Identical sides share one spread, of which the change has more runs.
         runs = ledger.runs_of(spread.series and spread.series.on(Revision.CHANGE))
         is_within_tail = runs is None or not spread.is_identical or comparison.reaches(runs, change.worst)

@@ -15,6 +15,7 @@ from flaky_numeric.diagnosis.samples import (
     fingerprint,
     has_error,
     measurements,
+    printed_and_measured,
     total,
 )
 from flaky_numeric.diagnosis.statistics import ALPHA
@@ -174,7 +175,9 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
     if miss is None:
         return True
     if miss.is_non_finite:
-        return any(measurement.is_non_finite for run in runs.attempts for measurement in _readings(run))
+        return any(
+            measurement.is_non_finite for run in runs.attempts for measurement in printed_and_measured(run)
+        )
     if miss.error is None and miss.ratio is None:
         # A helper may print only how many elements missed.
         counts = [
@@ -207,13 +210,8 @@ def _has_that_miss(run: Attempt, miss: Measurement) -> bool:
     return has_error(run, miss.error) and any(
         _bound_of(measurement) != _bound_of(miss)
         or badness(measurement) >= (1 - MATERIAL_MOVE) * badness(miss)
-        for measurement in _readings(run)
+        for measurement in printed_and_measured(run)
     )
-
-
-def _readings(run: Attempt) -> list[Measurement]:
-    """Return the figures that it printed, and those that were measured."""
-    return [failure for failure in (run.failure and run.failure.measurement, run.measurement) if failure]
 
 
 def _dwarfs(miss: Measurement, others: Sequence[Measurement]) -> bool:

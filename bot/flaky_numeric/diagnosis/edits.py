@@ -38,7 +38,7 @@ def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evide
         return None
     trials = _showing_the_error(investigation, evidence) if investigation.abilities.state else []
     edit = yield from find_edit(investigation, trials, base)
-    return evidence.adding(edit=edit) if edit else None
+    return replace(evidence, explanation=replace(evidence.explanation, edit=edit)) if edit else None
 
 
 def find_edit(investigation: Investigation, trials: Sequence[Trial], base: Baseline) -> Steps[Edit | None]:

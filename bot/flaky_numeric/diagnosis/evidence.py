@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
 
 from flaky_numeric.diagnosis.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
@@ -22,6 +21,19 @@ class BaseResult(Enum):
     NO_WORSE = auto()
 
 
+class BaseAdvantage(Enum):
+    """Names the conditions in which the base does better, although the first comparison did not show it."""
+
+    CI_ORDER = auto()
+    """After CI's earlier tests. When the test runs alone, the base has the failure too."""
+    OWN_ORDER = auto()
+    """After the tests that the base's own CI would run first."""
+    OWN_SEEDS = auto()
+    """Where each side keeps the seeds that it sets."""
+    FIXED_INPUTS = auto()
+    """On inputs that a seed fixes on the base, and that vary on the change."""
+
+
 @dataclass(frozen=True, slots=True)
 class Baseline:
     result: BaseResult
@@ -30,14 +42,8 @@ class Baseline:
     """Whether the two sides gave the same results on the same inputs."""
     lacks_failure: bool = False
     """Whether the base does better on the test as CI runs it. The library may be no worse all the same."""
-    passes_in_ci_order: bool = False
-    """Whether it does so although it has the failure too when the test runs alone."""
-    passes_in_own_order: bool = False
-    """Whether it does so after the tests that its own CI would run first."""
-    has_fixed_inputs: bool = False
-    """Whether it does so on inputs that a seed fixes there, and that vary on the change."""
-    is_under_own_seeds: bool = False
-    """Whether it does so only where each side keeps the seeds that it sets."""
+    advantage: BaseAdvantage | None = None
+    """Where the base does better, if only a further comparison showed it. This chooses a note, no verdict."""
     is_new_test: bool = False
     is_crossed: bool = False
     """Whether `result` is from running the change's tests on the base's library."""
@@ -61,10 +67,6 @@ class Evidence:
     explanation: Explanation
     baseline: Baseline
     ledger: Ledger = field(default_factory=Ledger)
-
-    def adding(self, **fields: Any) -> "Evidence":
-        """With more known of its explanation."""
-        return replace(self, explanation=replace(self.explanation, **fields))
 
     @property
     def failure(self) -> Failure:

@@ -48,8 +48,10 @@ def files_on_disk(investigation: Investigation, evidence: Evidence) -> Steps[Evi
         controls[Control.FILE_WRITER] = PASSED
         yield from conclude(investigation, replace(evidence, explanation=leak, baseline=baseline))
         return investigation.evidence
+    if not isinstance(explanation, Constant):
+        return None
     files = tuple(SettingChange(path, "present", kind="file") for path in paths)
-    return None if has_turned else evidence.adding(files=files)
+    return replace(evidence, explanation=replace(explanation, files=files))
 
 
 def _in_that_order(investigation: Investigation, failing: Sample, is_new_test: bool) -> Steps[Baseline]:

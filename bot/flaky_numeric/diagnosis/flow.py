@@ -83,12 +83,11 @@ def first_explanation(
     return None
 
 
-def deepen(investigation: Investigation) -> Steps[None]:
+def deepen(investigation: Investigation, evidence: Evidence) -> Steps[None]:
     """The experiments that are worth their time only once every failure has a verdict."""
     for verdicts, experiment in DEPTH:
-        evidence = investigation.evidence
-        is_wanted = evidence is not None and decide(evidence).verdict in verdicts
-        if evidence and is_wanted and (deeper := (yield from experiment(investigation, evidence))):
-            investigation.evidence = deeper
-    if investigation.evidence:
-        yield from measure_arms(investigation, investigation.evidence.explanation)
+        if decide(evidence).verdict in verdicts and (
+            deeper := (yield from experiment(investigation, evidence))
+        ):
+            investigation.evidence = evidence = deeper
+    yield from measure_arms(investigation, evidence.explanation)

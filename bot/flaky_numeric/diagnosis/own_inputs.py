@@ -10,8 +10,8 @@ from flaky_numeric.diagnosis.comparison import (
     has_other_expected_values,
     has_same_expected_values,
 )
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
-from flaky_numeric.diagnosis.explanations import Explanation, HashSeed, OrderDependence, RandomInputs
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult
+from flaky_numeric.diagnosis.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
@@ -44,14 +44,12 @@ def may_have_gained_a_seed(ledger: Ledger, cause: Explanation, base: Revision, c
     return any(sample.always_passes for sample in on_base)
 
 
-def sweep_overrode_a_seed(investigation: Investigation, cause: Explanation, base: Baseline) -> bool:
+def sweep_overrode_a_seed(ledger: Ledger, base: Baseline) -> bool:
     """Tell whether a seed fixes only a part of the inputs, and may give the sides other rates of failure."""
-    if isinstance(cause, OrderDependence | HashSeed) or investigation.solo.is_seeded:
-        return False
-    if not (sides := investigation.ledger.sides_of(base.series)):
+    if not (sides := ledger.sides_of(base.series)):
         return False
     ours, its = sides
-    swept = (entry.sample for entry in investigation.ledger.on_change if entry.sample.trial.seeds)
+    swept = (entry.sample for entry in ledger.on_change if entry.sample.trial.seeds)
     # A seed that is made from the clock differs between runs, and so fixes nothing.
     on_import = {sample.outcome.seeds_on_import for sample in swept if not predecessors_of(sample)}
     differs_on_import = len(on_import) == 1 and its.outcome.seeds_on_import not in on_import
@@ -76,11 +74,9 @@ def base_fails_by_itself(ledger: Ledger) -> bool:
     )
 
 
-def may_have_lost_its_seed(investigation: Investigation, explanation: Explanation, base: Baseline) -> bool:
+def may_have_lost_its_seed(ledger: Ledger, base: Baseline) -> bool:
     """Tell whether the test is unseeded on the change, and the base may set a seed that works."""
-    if isinstance(explanation, OrderDependence | HashSeed) or investigation.solo.is_seeded:
-        return False
-    sides = investigation.ledger.sides_of(base.series)
+    sides = ledger.sides_of(base.series)
     if not (sides and (pairs := at_same_seeds(*sides))):
         return True
     ours, its = sides
@@ -101,7 +97,7 @@ def base_on_own_inputs(investigation: Investigation, alone: Trial, processes: in
         return None
     is_seed_seen = _draws_alike(runs) and bool(runs.runs[0].draws)
     if runs.worst and not runs.varies and (is_seed_seen or _errors_rarely_repeat(investigation)):
-        return Baseline(BaseResult.WORSE, lacks_failure=True, has_fixed_inputs=True)
+        return Baseline(BaseResult.WORSE, lacks_failure=True, advantage=BaseAdvantage.FIXED_INPUTS)
     return (
         Baseline(BaseResult.UNDECIDED, Problem(Reason.MAY_HAVE_LOST_ITS_SEED)) if _draws_alike(runs) else None
     )

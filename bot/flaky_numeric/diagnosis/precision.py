@@ -54,7 +54,7 @@ def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Ste
         if not (run.failure if is_noisy else _has_same_error(run, worst)):
             return None
         if not sides.rounded_inputs:
-            return evidence.adding(precision=reading_of(sides))
+            return replace(evidence, explanation=replace(explanation, precision=reading_of(sides)))
         trace = replace(trace, inputs=sides.rounded_inputs)
     return None
 

@@ -103,11 +103,9 @@ def _study(leader: Investigation, others: Group) -> Steps[None]:
 
 def _deepen(group: Group) -> Steps[None]:
     for start in range(0, len(group), MAX_BATCH_SIZE):
+        batch = group[start : start + MAX_BATCH_SIZE]
         yield from side_by_side(
-            {
-                investigation.case.test: deepen(investigation)
-                for investigation in group[start : start + MAX_BATCH_SIZE]
-            }
+            {member.case.test: deepen(member, member.evidence) for member in batch if member.evidence}
         )
 
 

@@ -213,14 +213,19 @@ def measurements(attempts: Iterable[Attempt]) -> list[Measurement]:
     return [attempt.measurement for attempt in attempts if attempt.measurement]
 
 
+def printed_and_measured(attempt: Attempt) -> list[Measurement]:
+    """Return the figures that the attempt's failure printed, and those that the probe measured."""
+    printed = attempt.failure.measurement if attempt.failure else None
+    return [measured for measured in (printed, attempt.measurement) if measured]
+
+
 def error_in_ci(case: Case) -> float | None:
     return case.failure.measurement.error if case.failure.measurement else None
 
 
 def has_error(attempt: Attempt, error: float | None) -> bool:
     """By the printed figure or the measured one: libraries print the largest *mismatched* difference."""
-    readings = (attempt.failure.measurement if attempt.failure else None, attempt.measurement)
-    errors = (reading.error for reading in readings if reading and reading.error is not None)
+    errors = (measured.error for measured in printed_and_measured(attempt) if measured.error is not None)
     return error is not None and any(
         math.isclose(found, error, rel_tol=SAME_ERROR) or (math.isnan(found) and math.isnan(error))
         for found in errors

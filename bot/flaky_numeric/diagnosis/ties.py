@@ -36,7 +36,8 @@ def tied_indices(investigation: Investigation, evidence: Evidence) -> Steps[Evid
         if not all(found):
             return None
     assert found[0] and found[0].tied_scores
-    return evidence.adding(tie=Tie(found[0].tied_scores, found[0].location, len(found)))
+    tie = Tie(found[0].tied_scores, found[0].location, len(found))
+    return replace(evidence, explanation=replace(explanation, tie=tie))
 
 
 def _may_compare_integers(attempt: Attempt) -> bool:

@@ -98,7 +98,8 @@ def with_failing_seed(investigation: Investigation, evidence: Evidence) -> Steps
         if seeds := seeds_of(runs.failed):
             failing = replace(series.like, seeds=seeds[:1], fresh=True, all_gpus=investigation.alone.all_gpus)
             fresh = yield from investigation.run(Role.CHECK, failing)
-            return evidence.adding(command=fresh.outcome.command) if fresh.failed else None
+            with_command = replace(evidence.explanation, command=fresh.outcome.command)
+            return replace(evidence, explanation=with_command) if fresh.failed else None
         start, batch, seconds = (
             start + batch,
             min(2 * batch, SEEDS_IN_A_BATCH),

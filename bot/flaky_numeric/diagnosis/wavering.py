@@ -40,7 +40,8 @@ def wavering_operation(investigation: Investigation, evidence: Evidence) -> Step
             and (found := first_difference(one.traced.steps, other.traced.steps))
         ]
         if differences:
-            return evidence.adding(operation=min(differences, key=lambda each: each[0])[1])
+            _, operation = min(differences, key=lambda difference: difference[0])
+            return replace(evidence, explanation=replace(evidence.explanation, operation=operation))
     return None
 
 

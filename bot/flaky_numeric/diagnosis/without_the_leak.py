@@ -5,7 +5,7 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.baseline import compare_with_base, fails_alike_on_base
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import BaseResult
-from flaky_numeric.diagnosis.explanations import Leak, Predecessors
+from flaky_numeric.diagnosis.explanations import Leak
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.leak import prove_leak
 from flaky_numeric.diagnosis.ledger import Role
@@ -24,11 +24,16 @@ def order_without(investigation: Investigation, leak: Leak) -> Trial | None:
 
     None if nothing else ran before the test, so that the leak's own proof was that trial.
     """
+    in_ci = as_in_ci(investigation.case)
+    if {*in_ci.imports, *in_ci.predecessors} <= {*leak.predecessors, *map(module_of, leak.predecessors)}:
+        return None
+    return _ci_order_without(investigation, leak)
+
+
+def _ci_order_without(investigation: Investigation, leak: Leak) -> Trial:
     assert leak.failing
     in_ci, leaks = as_in_ci(investigation.case), (leak, *leak.others)
     whole = in_ci.imports + in_ci.predecessors
-    if _only_polluters(whole, leak):
-        return None
     trial = replace(leak.failing.trial, locate=())
     left_out: set[str] = set()
     for found in leaks:
@@ -39,10 +44,6 @@ def order_without(investigation: Investigation, leak: Leak) -> Trial | None:
     return investigation.after(
         (name for name in whole if left_out.isdisjoint((name, module_of(name)))), trial
     )
-
-
-def _only_polluters(whole: Predecessors, leak: Leak) -> bool:
-    return set(whole) <= {*leak.predecessors, *map(module_of, leak.predecessors)}
 
 
 def _also_undoing(trial: Trial, undone: Trial) -> Trial:
@@ -60,7 +61,8 @@ def _also_undoing(trial: Trial, undone: Trial) -> Trial:
 def checked_without_the_leak(investigation: Investigation, leak: Leak) -> Steps[Leak]:
     """Run the control. Return the leak, with the further harmless ones that had to be taken away too."""
     controls = investigation.ledger.controls
-    while trial := order_without(investigation, leak):
+    while True:
+        trial = _ci_order_without(investigation, leak)
         if not investigation.has_time_for(trial):
             controls[Control.WITHOUT_THE_CAUSE] = not_run(Problem(Reason.TOO_SLOW))
             return leak
@@ -74,8 +76,6 @@ def checked_without_the_leak(investigation: Investigation, leak: Leak) -> Steps[
             controls[Control.WITHOUT_THE_CAUSE] = replace(failed, base_fails_too=is_old)
             return leak
         leak = replace(leak, others=(*leak.others, further))
-    controls[Control.WITHOUT_THE_CAUSE] = PASSED
-    return leak
 
 
 def _further_leak(investigation: Investigation, leak: Leak, rest: Sample) -> Steps[Leak | None]:

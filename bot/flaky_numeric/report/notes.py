@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.controls import Control, Status
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.exemptions import Exemption
 from flaky_numeric.diagnosis.explanations import (
     Collateral,
@@ -161,6 +161,23 @@ _FOUND_BY_CONTROL = {
         "as on a new runner. Look at the code that fills that cache."
     ),
 }
+_BASE_ADVANTAGES = {
+    BaseAdvantage.CI_ORDER: (
+        "The base passes in CI's order, so this change alters what the earlier tests leave behind."
+    ),
+    BaseAdvantage.OWN_ORDER: (
+        "The base passes in its own order of tests. "
+        "This change moves, removes or skips a test that comes before this one."
+    ),
+    BaseAdvantage.OWN_SEEDS: (
+        "The base does better only with the project's own seeds. "
+        "Look for a seed that this change adds, removes or uses for other numbers."
+    ),
+    BaseAdvantage.FIXED_INPUTS: (
+        "Without this change the test passes, with the same error in every run. "
+        "Now its result varies, so look for a seed or a generator that is no longer used."
+    ),
+}
 _NO_BOUND = {
     NoBound.TOO_FEW_VALUES: "No bound is suggested: the error takes too few values to show its tail.",
     NoBound.TOO_FEW_RUNS: f"No bound is suggested: that takes {MIN_SAMPLES} measured runs.",
@@ -306,23 +323,8 @@ def _on_the_comparison(base: Baseline) -> Iterator[Prose]:
         yield "This change adds the test, so the failure counts as this change's."
     if base.is_cold:
         yield "The two sides were compared without the files that earlier runs had left."
-    if base.passes_in_ci_order:
-        yield "The base passes in CI's order, so this change alters what the earlier tests leave behind."
-    if base.passes_in_own_order:
-        yield (
-            "The base passes in its own order of tests. "
-            "This change moves, removes or skips a test that comes before this one."
-        )
-    if base.is_under_own_seeds:
-        yield (
-            "The base does better only with the project's own seeds. "
-            "Look for a seed that this change adds, removes or uses for other numbers."
-        )
-    if base.has_fixed_inputs:
-        yield (
-            "Without this change the test passes, with the same error in every run. "
-            "Now its result varies, so look for a seed or a generator that is no longer used."
-        )
+    if base.advantage:
+        yield _BASE_ADVANTAGES[base.advantage]
 
 
 def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
