@@ -4,6 +4,7 @@ import pytest
 
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Abilities
+from flaky_numeric.report.ledger import ledger_lines
 from support.simulation import Skip, Suite, bystanders, leaves, passes, sets
 
 DTYPE, THREADS = "torch.default_dtype", "torch.num_threads"
@@ -180,6 +181,20 @@ def test_a_device_fault_takes_its_collateral(is_late):
         assert "With blocking launches, it faults" in findings["test_z.py::test_0"].notes[0]
     else:
         assert findings["test_s.py::test_scatter"].verdict == "reproducible"
+
+
+def test_the_trial_with_blocking_launches_is_in_the_ledger_and_is_no_run_of_the_victim():
+    def faults_late(process):
+        process.hidden.add("dead")
+        return FAULT if "CUDA_LAUNCH_BLOCKING" in process.environment else None
+
+    suite = Suite({POLLUTER: faults_late, VICTIM: lambda process: FAULT if process.hidden else None})
+    finding = suite.triage()[VICTIM]
+    samples = [entry.sample for entry in suite.evidence[VICTIM].ledger]
+    assert len(samples) == len(suite.trials)
+    assert [sample.runs for sample in samples if sample.trial.environment] == [()]
+    assert any(f"{POLLUTER} without this test" in line for line in ledger_lines(suite.evidence[VICTIM]))
+    assert not any("without this test" in row.label for row in finding.trials)
 
 
 def test_a_runner_that_only_orders_tests_still_names_the_polluter():

@@ -142,5 +142,6 @@ def _has_faulted_in_ci(investigation: Investigation, predecessors: tuple[str, ..
 def _faults_when_blocking(investigation: Investigation, collateral: Collateral) -> Steps[bool]:
     """Launches are asynchronous, so the test that faults can be green. This trial is about that test."""
     *earlier, culprit = collateral.predecessors
-    outcome = yield investigation.after(earlier, Trial(victims=(culprit,), environment=BLOCKING))
+    trial = investigation.after(earlier, Trial(victims=(culprit,), environment=BLOCKING))
+    outcome = (yield from investigation.run(Role.CHECK, trial)).outcome
     return any(attempt.failure and attempt.failure.kind == "device-fault" for attempt in outcome.attempts)

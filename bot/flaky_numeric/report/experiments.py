@@ -82,6 +82,8 @@ def label_of(entry: Entry, evidence: Evidence) -> Prose:
     trial = entry.sample.trial
     if entry.arm:
         return f"Arm {quoted(entry.arm)}"
+    if evidence.case.test not in trial.victims:
+        return f"{listed(trial.victims)} without this test, with {listed(list(trial.environment))} set"
     if trial.variant:
         parts = [_of_variant(entry, trial.variant, evidence)]
     elif trial.revision is Revision.CHANGE:
