@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .suppressed import reported
+
 CPU = "CPU"
 UNNAMED = "Unnamed GPU"
 UNNAMED_AMD = "Unnamed AMD GPU"
@@ -23,12 +25,12 @@ class Gpu(NamedTuple):
 
 def started_device() -> str | None:
     """Starts nothing."""
-    with contextlib.suppress(Exception):
+    with reported("naming torch's GPU"):
         if torch := sys.modules.get("torch"):
             for backend in (torch.cuda, torch.xpu):
                 if backend.is_initialized():
                     return _name(backend)
-    with contextlib.suppress(Exception):
+    with reported("naming jax's device"):
         bridge = sys.modules.get("jax._src.xla_bridge")
         if bridge and bridge._backends and (device := bridge.devices()[0]).platform != "cpu":
             return str(device.device_kind)
@@ -38,7 +40,7 @@ def started_device() -> str | None:
 def holds_gpu_memory() -> bool:
     """Whether the process has, or may have, a context on a GPU. Asking for a GPU's name makes none."""
     torch = sys.modules.get("torch")
-    with contextlib.suppress(Exception):
+    with reported("looking for a context on any GPU"):
         if torch and torch.cuda.is_initialized():
             return any(map(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
     return bool(started_device()) or any(name in sys.modules for name in _UNWATCHED_LIBRARIES)
@@ -52,7 +54,7 @@ def has_context() -> bool:
 
 def lacks_context(torch: Any) -> bool:
     """Only for a CUDA that has started, or is starting."""
-    with contextlib.suppress(Exception):
+    with reported("looking for a context on the current GPU"):
         return not torch._C._cuda_hasPrimaryContext(torch._C._cuda_getDevice())
     return False
 
@@ -68,9 +70,9 @@ def has_dead_context(torch: Any) -> bool:
 
 def is_spoilt_fork() -> bool:
     """Whether torch knows that this process's parent had touched the GPU's driver."""
-    with contextlib.suppress(Exception):
-        torch = sys.modules["torch"]
-        return bool(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
+    with reported("asking torch whether the fork is spoilt"):
+        if torch := sys.modules.get("torch"):
+            return bool(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
     return False
 
 
@@ -80,7 +82,7 @@ def final_device(may_start: bool) -> str:
         return started
     if may_start and (gpu := available_gpu()):
         return gpu.name
-    with contextlib.suppress(Exception):
+    with reported("naming the MPS device"):
         if "torch" in sys.modules and sys.modules["torch"].backends.mps.is_available():
             return str(sys.modules["torch"].backends.mps.get_name())
     return CPU
@@ -88,7 +90,7 @@ def final_device(may_start: bool) -> str:
 
 def available_gpu() -> Gpu | None:
     """Imports torch, and starts the device."""
-    with contextlib.suppress(Exception):
+    with reported("looking for an unused GPU", ModuleNotFoundError):
         import torch
 
         for backend in (torch.cuda, torch.xpu):
@@ -120,7 +122,7 @@ def model_of(device: str) -> str:
 
 def gpu_count() -> int | None:
     """How many GPUs the process sees, if it has started one."""
-    with contextlib.suppress(Exception):
+    with reported("counting the GPUs"):
         if torch := sys.modules.get("torch"):
             for backend in (torch.cuda, torch.xpu):
                 if backend.is_initialized():

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import operands
 from .imports import when_imported
+from .suppressed import reported
 
 Handler = Callable[[Any, Any, dict[str, Any]], Any]
 """Given an operation and its arguments, it runs the operation and returns the result."""
@@ -85,7 +86,8 @@ def allocates(operation: Any) -> bool:
 
 
 def fill(tensor: Any, byte: int) -> None:
-    with contextlib.suppress(Exception):  # Not every kind of tensor has a storage.
+    # Not every kind of tensor has a storage.
+    with reported("filling a tensor", NotImplementedError):
         tensor.untyped_storage().fill_(byte)
 
 

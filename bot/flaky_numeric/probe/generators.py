@@ -1,7 +1,6 @@
 """The global random generators: Python's, numpy's, and torch's on the CPU and on each GPU."""
 
 import base64
-import contextlib
 import ctypes
 import hashlib
 import importlib
@@ -13,6 +12,7 @@ from typing import Any
 
 from . import entropy
 from .devices import has_dead_context, lacks_context
+from .suppressed import reported
 
 # Raw states are cheap to take before every test; few are ever encoded.
 RawState = dict[str, Any]
@@ -39,10 +39,10 @@ _numpy_at_start: RawState = {}
 
 def capture() -> RawState:
     state: RawState = {"python": random.getstate()}
-    with contextlib.suppress(Exception):
+    with reported("reading numpy's generator"):
         if numpy_random := sys.modules.get("numpy.random"):
             state["numpy"] = _numpy_state(numpy_random)
-    with contextlib.suppress(Exception):
+    with reported("reading torch's generators"):
         if torch := sys.modules.get("torch"):
             state["torch"] = torch.default_generator.get_state()
             state.update(_cuda_states(torch))
@@ -71,7 +71,7 @@ def watch_cuda_start(torch: Any) -> None:
     queued = torch.cuda._queued_calls
 
     def take() -> None:
-        with contextlib.suppress(Exception):
+        with reported("reading CUDA's generators as it starts"):
             _cuda_at_start.update(_cuda_states(torch))
 
     # The seeds join the queue only as it is about to be worked off, so ours must join it again then.
@@ -116,8 +116,8 @@ def with_late_starters(state: RawState) -> RawState:
 
 def _cuda_as_last_seeded() -> RawState:
     """A GPU generator's state is a seed and an offset from 0."""
-    with contextlib.suppress(Exception):
-        states = _cuda_states(sys.modules["torch"])
+    with reported("reading CUDA's last seeds"):
+        states = _cuda_states(torch) if (torch := sys.modules.get("torch")) else {}
         for raw in states.values():
             raw[-_OFFSET_BYTES:] = 0
         return states
@@ -128,12 +128,12 @@ def drawn_from() -> list[str]:
     """The generators that have given out a number since they were last seeded."""
     state = capture()
     drawn = ["python"] if state["python"][1][-1] < _JUST_SEEDED else []
-    with contextlib.suppress(Exception):
+    with reported("telling which generators have drawn"):
         drawn += ["numpy"] if "numpy" in state and state["numpy"][2] < _JUST_SEEDED else []
-        torch = sys.modules["torch"]
-        just_seeded = {"torch": torch._C.Generator().manual_seed(torch.initial_seed()).get_state()}
-        just_seeded |= _cuda_as_last_seeded()
-        drawn += [name for name, raw in just_seeded.items() if not raw.equal(state[name])]
+        if torch := sys.modules.get("torch"):
+            just_seeded = {"torch": torch._C.Generator().manual_seed(torch.initial_seed()).get_state()}
+            just_seeded |= _cuda_as_last_seeded()
+            drawn += [name for name, raw in just_seeded.items() if not raw.equal(state[name])]
     return drawn
 
 
@@ -162,7 +162,7 @@ def _comparable(name: str, raw: Any) -> object:
 def encode(state: RawState) -> dict[str, str]:
     encoded = {}
     for name, raw in state.items():
-        with contextlib.suppress(Exception):
+        with reported(f"encoding the state of the generator {name}"):
             if name in ("python", "numpy"):
                 encoded[name] = json.dumps(raw, default=lambda array: array.tolist(), separators=(",", ":"))
             else:
@@ -202,7 +202,7 @@ def _restore_torch(name: str, data: bytes) -> None:
 def torch_seed() -> int | None:
     """The last seed that torch was given. One that it chose itself has 64 random bits."""
     torch = sys.modules.get("torch")
-    with contextlib.suppress(Exception):
+    with reported("reading torch's seed"):
         if torch and (seed := int(torch.initial_seed())) < 2**32:
             return seed
     return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .devices import has_context
+from .suppressed import reported
 
 DEFAULT = "default"
 
@@ -42,7 +43,7 @@ class LastWritten:
 
     def _set(self, torch: Any, setter: Callable[..., object], value: object, *more: object) -> object:
         if self.before is None:
-            with contextlib.suppress(Exception):
+            with reported(f"reading the value before {self.setter}"):
                 self.before = self.initial(torch)
         result = setter(value, *more)
         self._value = None if value == self.before or _text(value) == DEFAULT else _text(value)

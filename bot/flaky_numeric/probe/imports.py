@@ -8,6 +8,8 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoade
 from types import ModuleType
 from typing import Any
 
+from . import suppressed
+
 Callback = Callable[[Any], None]
 
 # Of each library that was waited for.
@@ -64,7 +66,8 @@ def install_hook(name: str, install: Callable[..., None], *arguments: object) ->
 
 
 def note_failed_hook(name: str, error: Exception) -> None:
-    if (text := f"{name} ({type(error).__name__}: {error})"[:200]) not in failed_hooks:
+    """List an error that costs evidence. The report names these, and not only `--verbose`."""
+    if (text := suppressed.describe(name, error)) not in failed_hooks:
         failed_hooks.append(text)
 
 

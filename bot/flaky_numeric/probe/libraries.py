@@ -7,7 +7,10 @@ from .layout import is_project_code, package_of
 
 
 class ImportedLibraries:
-    """The list ends where the project first sets a variable, which a later library may read on import."""
+    """Lists the modules that are imported, until the project first sets an environment variable.
+
+    A later library may read that variable on import, so it must not be imported ahead.
+    """
 
     def __init__(self) -> None:
         self._names: list[str] = []
@@ -20,6 +23,7 @@ class ImportedLibraries:
         self._names += [name] if self._is_listening else []
 
     def finish(self) -> list[str]:
+        """Stop listening, and return the modules that belong to installed libraries."""
         self._is_listening = False
         files = (
             (name, getattr(sys.modules.get(name), "__dict__", {}).get("__file__")) for name in self._names

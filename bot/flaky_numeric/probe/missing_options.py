@@ -12,7 +12,7 @@ _OPTION = re.compile(r"""addoption\(\s*(?:["']-\w["'],\s*)?["'](--[\w-]+)""")
 
 
 def project_options(config: pytest.Config) -> dict[str, object]:
-    """Those that the project's conftests add, with their values."""
+    """Return the options that the project's conftests add, with their values."""
     files = (str(getattr(plugin, "__file__", "")) for plugin in config.pluginmanager.get_plugins())
     sources = (
         Path(file).read_text(encoding="utf-8", errors="replace")
@@ -23,7 +23,11 @@ def project_options(config: pytest.Config) -> dict[str, object]:
 
 
 def likely_options(test: str, collected: Sequence[str], options: Mapping[str, object]) -> list[str]:
-    """With a value where an option's present one stands in the ids, and else all of them by name alone."""
+    """Return the options that may turn one of the `collected` ids into `test`.
+
+    An option gets a value if its present value stands in the collected ids, where `test` has another. If no
+    option does, all are returned by name alone.
+    """
     function, _, wanted = test.removesuffix("]").partition("[")
     siblings = [
         each[len(function) + 1 : -1].split("-") for each in collected if each.startswith(function + "[")

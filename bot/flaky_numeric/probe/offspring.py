@@ -22,6 +22,7 @@ from typing import Any
 from .briefing import Mailbox
 from .imports import when_imported
 from .layout import is_project_code, package_of
+from .suppressed import reported
 
 NAME_VARIABLE = "FLAKY_NUMERIC_CHILD"
 # Once one rank has failed, launchers end the others. They get so long to make their own comparison.
@@ -142,7 +143,8 @@ class Offspring:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("os.kill", "os.killpg") and arguments[1] == signal.SIGTERM:
-            with contextlib.suppress(Exception):  # As when it is no child of this process.
+            # The process need not be a child of this one.
+            with reported("waiting for a rank's comparison", ChildProcessError):
                 self._wait_for_its_comparison(arguments[0])
 
     def _wait_for_its_comparison(self, process: int) -> None:

@@ -1,6 +1,5 @@
 """Keeps a copy of each object that the project holds as it was first seen, and finds what differs since."""
 
-import contextlib
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from . import contents, holders
 from .holders import ABSENT, CONTENTS, is_a
+from .suppressed import reported
 
 MAX_OBJECTS = 200_000
 # Each layer of a model takes two steps.
@@ -57,7 +57,7 @@ class Originals:
         """Copies only what has not been seen before."""
         for _, holder in self._walk(roots):
             if id(holder) not in self._copies:
-                with contextlib.suppress(Exception):
+                with reported("copying an object of the project"):
                     # Holding it keeps its id from being reused.
                     self._copies[id(holder)] = holder, self._copy_of(holder)
 
@@ -66,7 +66,7 @@ class Originals:
         found: list[Difference] = []
         for address, holder in self._walk(roots):
             if id(holder) in self._copies:
-                with contextlib.suppress(Exception):
+                with reported("comparing an object with its copy"):
                     found += self._compare(address, holder, self._copies[id(holder)][1])
         return found
 
@@ -104,7 +104,7 @@ class Originals:
                 continue
             seen[id(holder)] = holder
             yield address, holder
-            with contextlib.suppress(Exception):
+            with reported("listing an object's members"):
                 waiting += (((*address, label), each) for label, each in self._members(address, holder))
 
     def _members(self, address: Address, holder: object) -> list[tuple[str, object]]:

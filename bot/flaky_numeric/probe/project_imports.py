@@ -12,14 +12,17 @@ from .seeding import Seeding
 
 
 class ProjectImports:
-    """Made before the conftests are imported. Where a check fails, the process ends."""
+    """Imports the project in a fork server, and ends the process where a fork would not be safe.
+
+    Create it before the conftests are imported, so that it sees all that they open and draw.
+    """
 
     def __init__(self) -> None:
         self._open_files, self._random_state = server.open_files(), generators.capture_all()
         self._at_fork: tuple[dict[str, str], dict[str, str]] | None = None
 
     def serve(self, plan: Plan, config: pytest.Config, seeding: Seeding) -> None:
-        """Returns only in the children."""
+        """Run the plan's import statements, and fork for each trial. Return only in the children."""
         top = str(_top_of_package(Path(plan.root, plan.modules[0])))
         if config.option.importmode != "importlib" and top not in sys.path:
             sys.path.insert(0 if config.option.importmode == "prepend" else len(sys.path), top)
@@ -34,17 +37,21 @@ class ProjectImports:
         self._at_fork = _configuration()
 
     def check_configuration(self) -> None:
-        """What a hook or a module sets during collection may have been meant for the project's import."""
+        """End this child if a variable or a setting has changed since the fork.
+
+        What a hook or a module sets during collection may have been meant for the project's import.
+        """
         if _configuration() != self._at_fork:
             os._exit(0)
 
 
 def _configuration() -> tuple[dict[str, str], dict[str, str]]:
-    ours = ("PYTEST_", TRIAL_VARIABLE)
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    """Return the environment's variables, without pytest's and the probe's, and the settings."""
+    ignored = ("PYTEST_", TRIAL_VARIABLE)
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
     return variables, settings.snapshot()
 
 
 def _top_of_package(module: Path) -> Path:
-    """The folder that pytest puts on the path for a test module."""
+    """Return the folder that pytest puts on the path for a test module."""
     return next(folder for folder in module.parents if not (folder / "__init__.py").exists())

@@ -1,8 +1,9 @@
 """Keeps repeats from using up Dynamo's recompile limit, past which a function silently runs uncompiled."""
 
-import contextlib
 import sys
 from types import CodeType
+
+from .suppressed import reported
 
 
 class Recompiles:
@@ -16,8 +17,9 @@ class Recompiles:
 
         The others stay, since compiling is slow, and what a predecessor compiled may be the cause.
         """
-        with contextlib.suppress(Exception):
-            dynamo = sys.modules["torch._dynamo"]
+        if not (dynamo := sys.modules.get("torch._dynamo")):
+            return
+        with reported("emptying Dynamo's caches"):
             limit = getattr(dynamo.config, "recompile_limit", None) or dynamo.config.cache_size_limit
             for key, (code, count) in _compiled_versions().items():
                 added = count - self._counts.get(key, (code, 0))[1]
@@ -28,8 +30,9 @@ class Recompiles:
 
 def _compiled_versions() -> dict[int, tuple[CodeType, int]]:
     """By identity, since the functions of a module that was imported again have equal code."""
-    with contextlib.suppress(Exception):
-        dynamo = sys.modules["torch._dynamo"]
+    if not (dynamo := sys.modules.get("torch._dynamo")):
+        return {}
+    with reported("counting Dynamo's compiled versions"):
         codes = filter(None, (reference() for reference in dynamo.convert_frame.input_codes.seen))
         return {id(code): (code, len(dynamo.eval_frame._debug_get_cache_entry_list(code))) for code in codes}
     return {}

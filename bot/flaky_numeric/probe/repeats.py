@@ -1,6 +1,5 @@
 """Lets a test run again in the same process as if for the first time, and without piling up memory."""
 
-import contextlib
 import gc
 import sys
 import traceback
@@ -9,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from types import ModuleType
 
 import pytest
+
+from .suppressed import reported
 
 # A module that takes longer to import is imported again only if it draws some of the test's inputs.
 QUICK_IMPORT_SECONDS = 0.25
@@ -30,7 +31,7 @@ class ModuleRenewal:
             return list(items)
         name = module.obj.__name__
         imported = sys.modules.pop(name, None)
-        with contextlib.suppress(Exception):
+        with reported(f"importing {module.nodeid} again"):
             fresh = type(module).from_parent(module.parent, path=module.path)
             found = {item.nodeid: item for item in _items_in(fresh, _ids_towards(items))}
             renewed = [found[item.nodeid] for item in items]

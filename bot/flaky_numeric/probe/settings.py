@@ -1,12 +1,12 @@
 """Reads and writes the settings of `setting_table.py`, and the environment's variables, by name."""
 
-import contextlib
 import importlib
 import os
 import sys
 from collections.abc import Iterable
 
 from .setting_table import IMPLIED, SETTINGS, Setting
+from .suppressed import reported
 from .variables import VARIABLES
 
 ENVIRONMENT = "env."
@@ -47,11 +47,11 @@ def _off_default(setting: Setting) -> str | None:
     library = sys.modules.get(setting.module)
     if library is None:
         return None
-    try:
+    # An AttributeError only shows that this version of the library has no such setting.
+    with reported(f"reading {setting.name}", AttributeError):
         value = str(setting.read(library))
-    except Exception:  # This version of the library has no such setting.
-        return None
-    return None if value == _defaults.setdefault(setting.name, value) else value
+        return None if value == _defaults.setdefault(setting.name, value) else value
+    return None
 
 
 def write(name: str, value: str | None) -> None:
@@ -98,5 +98,5 @@ def restore(wanted: dict[str, str]) -> None:
     # The second pass mends what the first overwrote.
     for _ in range(2):
         for name in in_order(changes(snapshot(), wanted)):
-            with contextlib.suppress(Exception):
+            with reported(f"restoring {name}"):
                 write(name, wanted.get(name))

@@ -1,6 +1,5 @@
 """Takes `settings.snapshot()` after every test more cheaply, by first looking whether anything moved."""
 
-import contextlib
 import functools
 import os
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Callable
 
 from . import settings
 from .setting_table import SETTINGS
+from .suppressed import reported
 
 _LIBRARIES = tuple(dict.fromkeys(setting.module for setting in SETTINGS))
 
@@ -23,11 +23,11 @@ class Snapshots:
         libraries: list[object] = [sys.modules.get(name) for name in _LIBRARIES]
         if libraries != self._libraries:
             self._libraries, self._readers = libraries, _working_readers()
-        try:
+        # Equal to nothing, so that a failure below leads to a full snapshot.
+        raw = object()
+        with reported("looking whether a setting has changed"):
             # `os.environ` itself would decode every name and value.
-            raw: object = [read() for read in self._readers], dict(vars(os.environ)["_data"])
-        except Exception:
-            raw = object()
+            raw = [read() for read in self._readers], dict(vars(os.environ)["_data"])
         if raw != self._raw:
             self._raw, self._last = raw, settings.snapshot()
         return self._last
@@ -37,8 +37,10 @@ def _working_readers() -> list[Callable[[], object]]:
     """Those of the settings that the loaded libraries have in their version."""
     readers: list[Callable[[], object]] = []
     for setting in SETTINGS:
-        with contextlib.suppress(Exception):
-            read = functools.partial(setting.peek or setting.read, sys.modules[setting.module])
+        if (library := sys.modules.get(setting.module)) is None:
+            continue
+        with reported(f"reading {setting.name}", AttributeError):
+            read = functools.partial(setting.peek or setting.read, library)
             read()
             readers.append(read)
     return readers

@@ -1,4 +1,8 @@
-"""Makes pytest's tracebacks quick. For each frame of each failure, it parses and walks the whole file."""
+"""Makes pytest's tracebacks quick.
+
+For each frame of each failure, pytest parses and walks the whole file. In a long test module, that takes most
+of the time of a series of quick, failing attempts.
+"""
 
 import ast
 import bisect
@@ -10,7 +14,7 @@ from _pytest._code import code
 
 
 def install() -> None:
-    """The text stays the same."""
+    """Have pytest parse each file once, and walk only the statements near a frame, for the same text."""
     statement_range: Any = getattr(code, "getstatementrange_ast", None)
 
     def nearby(lineno: int, source: object, **_: object) -> Any:
@@ -25,7 +29,7 @@ def install() -> None:
 
 @functools.lru_cache(maxsize=32)
 def _parsed(source: str) -> list[ast.stmt]:
-    # The import has given them already.
+    # The import has shown the file's warnings already.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(source).body
