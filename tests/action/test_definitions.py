@@ -28,7 +28,7 @@ def test_its_twin_has_the_same_inputs_and_outputs():
 
 @pytest.mark.parametrize(
     ("lock", "left_out"),
-    [("action", {"libcst"}), ("fix", {"pygithub", "httpx"}), ("triage", {"pygithub", "httpx", "libcst"})],
+    [("action", {"libcst"}), ("fix", {"certifi"}), ("triage", {"certifi", "libcst"})],
 )
 def test_a_lock_file_has_the_projects_dependencies(lock, left_out):
     text = (manual.ROOT / f"requirements/{lock}.txt").read_text()

@@ -103,3 +103,11 @@ def test_a_download_that_breaks_off_is_repeated(hub, finished):
     hub.faults = {1: "5xx", 3: "dropped"}
     step = finished()
     assert "test_red" in hub.comments[0]["body"] and "signature" not in step.log + step.summary
+
+
+def test_an_artifact_that_is_larger_than_it_is_listed_is_cut_off(hub, finished, monkeypatch):
+    monkeypatch.setattr(artifacts, "MAX_ARCHIVE_SIZE", 100)
+    hub.add_artifact("results", zipped({"results.xml": RED}), size_in_bytes=1)
+    summary = finished().summary
+    assert "over the limit" in summary
+    assert "test_red" not in summary

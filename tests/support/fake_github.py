@@ -43,6 +43,7 @@ class Exchange:
     query: dict
     body: object
     token: str
+    proxy_credentials: str = ""
     status: int = 0
     reply: object = None
     headers: dict = field(default_factory=dict)
@@ -56,7 +57,7 @@ def zipped(files, compression=zipfile.ZIP_DEFLATED):
 
 
 class FakeGitHub:
-    def __init__(self, prefix=""):
+    def __init__(self, prefix="", tls=None):
         self.prefix, self.user, self.can_write, self.has_issues = prefix, BOT, True, True
         self.comments, self.issues, self.labels, self.artifacts = [], [], set(), []
         self.head, self.head_repository, self.files = HEAD, (1, "o:change"), {}
@@ -74,7 +75,13 @@ class FakeGitHub:
         self._ids, self._lock = itertools.count(100), threading.RLock()
         # Artifacts are served from a second port, as GitHub's are from another host.
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _handler(self)) for _ in range(2)]
-        self.origin, self._storage = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        scheme = "https" if tls else "http"
+        if tls:
+            for server in self._servers:
+                server.socket = tls.wrap_socket(server.socket, server_side=True)
+        self.origin, self._storage = (
+            f"{scheme}://127.0.0.1:{server.server_port}" for server in self._servers
+        )
         self.url = self.origin + prefix
 
     def __enter__(self):
@@ -112,7 +119,7 @@ class FakeGitHub:
         return [each for each in self.traffic if each.verb != "GET" and "graphql" not in each.path]
 
     def answer(self, request):
-        """Returns None where the connection is to be dropped."""
+        """Returns None where the connection is to be dropped. A fault is a name in FAULTS, or an answer."""
         number = len(self.traffic)
         self.traffic.append(request)
         self.before.pop(number, lambda: None)()
@@ -124,6 +131,8 @@ class FakeGitHub:
                 except Refusal as refusal:
                     request.status, reply = refusal.args[0], {"message": refusal.args[1]}
                 request.reply = reply if isinstance(reply, bytes) else json.loads(json.dumps(reply))
+        if isinstance(fault, tuple):
+            return fault
         return FAULTS[fault] if fault else (request.status, request.reply, request.headers)
 
     def _route(self, request):
@@ -325,6 +334,7 @@ def _handler(hub):
             request = Exchange(
                 self.command, url.path, dict(parse_qsl(url.query)), json.loads(sent or "null"), token
             )
+            request.proxy_credentials = self.headers.get("Proxy-Authorization", "").rpartition(" ")[2]
             if (answer := hub.answer(request)) is None:
                 return
             status, reply, headers = answer

@@ -15,7 +15,8 @@ from flaky_numeric.action.job import Job
 from flaky_numeric.action.presenting import annotate, present
 from flaky_numeric.action.sources import collect
 from flaky_numeric.action.template import Template
-from flaky_numeric.github.events import Event, as_reported, as_told, read_event
+from flaky_numeric.github.events import Event, as_reported, as_told, event_of
+from flaky_numeric.github.trigger import read_trigger
 from flaky_numeric.report import gate, terminal
 from flaky_numeric.report.links import source_url
 from flaky_numeric.sharding import matrix_of
@@ -30,12 +31,12 @@ def run(
     """Returns whether the gate fails the job."""
     inputs = read_inputs(environment)
     job = Job(environment, inputs.quiet)
-    event = as_told(read_event(environment), inputs.pull_request, inputs.commit)
+    event = as_told(event_of(read_trigger(environment)), inputs.pull_request, inputs.commit)
     has_token = bool(inputs.github_token and event.repository)
 
     @cache
     def github() -> "Publisher":
-        # PyGithub is the slowest import, and a run with no token has no use for it.
+        # A run with no token need not import the HTTP client, the tracker and the review.
         from flaky_numeric.action.publishing import Publisher
 
         return Publisher(job, inputs, today, sleep, event)

@@ -12,7 +12,7 @@ from flaky_numeric.action.inputs import Inputs
 from flaky_numeric.action.job import Job
 from flaky_numeric.action.template import Template
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.github import comment
+from flaky_numeric.github import artifacts, comment
 from flaky_numeric.github.api import Api
 from flaky_numeric.github.archives import Downloads
 from flaky_numeric.github.errors import GitHubError, Transient
@@ -58,11 +58,8 @@ class Publisher:
         )
 
     def download(self, pattern: str, folder: Path) -> Downloads:
-        # httpx takes a tenth of a second to import, and not every run needs it.
-        from flaky_numeric.github.artifacts import download
-
         with self._despite_failure("The artifacts were not downloaded", "actions: read"):
-            return download(self._api, self.event, self.inputs.github_token, pattern, folder, self.sleep)
+            return artifacts.download(self._api, self.event.run, pattern, folder)
         why = "they could not be listed. Check that the job has the permission actions: read"
         return Downloads(lost={"artifacts": why})
 

@@ -1,1 +1,1 @@
-"""Finds the base for the GPU job's actions. That job does not install PyGithub."""
+"""Finds the base for the GPU job's actions."""

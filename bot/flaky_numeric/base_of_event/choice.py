@@ -1,53 +1,12 @@
 """Which revision a workflow's event is to be compared with."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import msgspec
+from flaky_numeric.github.trigger import DISPATCHES, Trigger, copied_pull
 
-# The branch to which NVIDIA's bot copies a pull request.
-_COPIED_PULL = re.compile(r"refs/heads/pull-request/(\d+)")
-_RECURRING = ("schedule", "workflow_dispatch", "repository_dispatch")
-
-
-class _Commit(msgspec.Struct, frozen=True):
-    sha: str = ""
-
-
-class _Pull(msgspec.Struct, frozen=True):
-    head: _Commit = _Commit()
-    base: _Commit = _Commit()
-
-
-class _Issue(msgspec.Struct, frozen=True):
-    number: int = 0
-    pull_request: object = None
-
-
-class _Queue(msgspec.Struct, frozen=True):
-    base_sha: str = ""
-
-
-class _Repository(msgspec.Struct, frozen=True):
-    default_branch: str = ""
-
-
-class Payload(msgspec.Struct, frozen=True):
-    repository: _Repository = _Repository()
-    pull_request: _Pull | None = None
-    merge_group: _Queue | None = None
-    issue: _Issue | None = None
-    before: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Trigger:
-    event: str
-    payload: Payload
-    ref: str
-    commit: str
+_RECURRING = ("schedule", *DISPATCHES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,30 +30,23 @@ def choose(trigger: Trigger, head: str, parents: Sequence[str], lookups: Lookups
     payload = trigger.payload
     if pull := payload.pull_request:
         # GitHub tests a merge commit. Its first parent can be newer than the event's base.
-        return Choice(parents[0] if parents[1:] == [pull.head.sha] else pull.base.sha)
+        return Choice(parents[0] if parents[1:] == [pull.head.sha] else pull.base.sha or "")
     if payload.merge_group:
         return Choice(payload.merge_group.base_sha)
-    own_branch = trigger.ref.removeprefix("refs/heads/")
     # A schedule runs on the default branch, and its payload may not name it.
-    default_branch = payload.repository.default_branch or (own_branch if trigger.event == "schedule" else "")
-    if head == trigger.commit and own_branch == default_branch:
-        return _on_default_branch(trigger, own_branch, lookups)
-    number = _pull_number(trigger)
+    default_branch = trigger.default_branch or (trigger.branch if trigger.name == "schedule" else "")
+    if head == trigger.commit and trigger.branch == default_branch:
+        return _on_default_branch(trigger, lookups)
+    number = copied_pull(trigger.branch) or trigger.commented_pull
     target = lookups.target_of_pull(number) if number else lookups.target_of_commit(head)
     return Choice(f"refs/heads/{branch}" if (branch := target or default_branch) else "HEAD")
 
 
-def _on_default_branch(trigger: Trigger, branch: str, lookups: Lookups) -> Choice | None:
-    if trigger.event in _RECURRING:
-        earlier = lookups.last_green_commit(branch)
+def _on_default_branch(trigger: Trigger, lookups: Lookups) -> Choice | None:
+    if trigger.name in _RECURRING:
+        earlier = lookups.last_green_commit(trigger.branch)
     else:
-        # A new branch's is all zeros.
-        earlier = trigger.payload.before if trigger.payload.before.strip("0") else None
+        before = trigger.payload.before or ""
+        # For a new branch, `before` is all zeros.
+        earlier = before if before.strip("0") else None
     return Choice(earlier, is_required=False) if earlier else None
-
-
-def _pull_number(trigger: Trigger) -> int | None:
-    if copied := _COPIED_PULL.fullmatch(trigger.ref):
-        return int(copied[1])
-    issue = trigger.payload.issue
-    return issue.number if issue and issue.pull_request else None

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import msgspec
-
-from flaky_numeric.base_of_event.choice import Choice, Payload, Trigger, choose
+from flaky_numeric.base_of_event.choice import Choice, choose
 from flaky_numeric.base_of_event.lookups import ApiLookups
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.fetch import Remote, parents_of_head, resolved
 from flaky_numeric.git.repo import top_of
+from flaky_numeric.github.trigger import read_trigger
 
 _NO_HISTORY = (
     "the workspace has no git history. Where git is not installed, actions/checkout downloads an archive"
@@ -21,12 +20,15 @@ def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str]
     given, token = (environment.get(name, "").strip() for name in ("INPUT_BASE", "INPUT_GITHUB_TOKEN"))
     if given in ("none", ""):
         return None
-    trigger, remote = _trigger(environment), Remote(folder, environment.get("GITHUB_SERVER_URL", ""), token)
+    trigger, remote = (
+        read_trigger(environment),
+        Remote(folder, environment.get("GITHUB_SERVER_URL", ""), token),
+    )
     has_history = top_of(folder) is not None
     head, parents = (
-        (resolved(folder, "HEAD"), parents_of_head(folder)) if has_history else (trigger.commit, [])
+        (resolved(folder, "HEAD"), parents_of_head(folder)) if has_history else (trigger.commit or "", [])
     )
-    lookups = ApiLookups(environment, token, warn)
+    lookups = ApiLookups(trigger, token, warn)
     if not (choice := choose(trigger, head, parents, lookups) if given == "auto" else Choice(given)):
         return None
     try:
@@ -46,13 +48,3 @@ def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str]
         return find_base(folder, {**environment, "INPUT_BASE": "auto"}, warn)
     # The branch has this commit already, as it has a tag's, so there is no change to judge.
     return None if is_branch and base == head else base
-
-
-def _trigger(environment: Mapping[str, str]) -> Trigger:
-    path = environment.get("GITHUB_EVENT_PATH")
-    try:
-        payload = msgspec.json.decode(Path(path).read_bytes(), type=Payload) if path else Payload()
-    except (OSError, msgspec.DecodeError) as error:
-        raise UnusableInput(f"the event in {path} cannot be read: {error}") from error
-    event, ref, commit = (environment.get(f"GITHUB_{name}", "") for name in ("EVENT_NAME", "REF", "SHA"))
-    return Trigger(event, payload, ref, commit)

@@ -1,16 +1,18 @@
-"""Requests to one repository. PyGithub's own retry repeats a POST blindly, so it is switched off."""
+"""Reads and writes one repository through GitHub's API, and repeats a request only where that is safe."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
+from urllib.parse import urlencode
 
-import github
 import msgspec
 
 from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.retries import Sleep, error_for, retrying
+from flaky_numeric.github.transport import CONNECTION_ERRORS, MisdirectedError, Transport
 
 T = TypeVar("T")
 
@@ -18,6 +20,7 @@ ACTIONS_BOT = "github-actions[bot]"
 PAGE_SIZE = 100
 MAX_PAGES = 50
 SECONDS_BETWEEN_WRITES = 1.0
+DOWNLOAD_TIMEOUT_SECONDS = 30
 
 _NEXT_PAGE = re.compile(r'<([^>]+)>;\s*rel="next"')
 
@@ -45,18 +48,10 @@ class Api:
         token: str,
         dry_run: Callable[[str], None] | None = None,
         sleep: Sleep = time.sleep,
-        timeout: int = 15,
+        timeout: float = 15,
     ) -> None:
         """With `dry_run`, each write is told to it and not sent."""
-        self._requester = github.Github(
-            auth=github.Auth.Token(token),
-            base_url=url,
-            timeout=timeout,
-            retry=None,
-            lazy=True,
-            seconds_between_requests=None,
-            seconds_between_writes=None,
-        ).requester
+        self._url, self._transport, self._timeout = url, Transport(url, token), timeout
         self._root, self._dry_run, self._sleep = f"/repos/{repository}/", dry_run, sleep
         self._logins = {ACTIONS_BOT}
         self._is_installation = token.startswith("ghs_")
@@ -75,6 +70,10 @@ class Api:
             if not (following := _NEXT_PAGE.search(headers.get("link", ""))):
                 return
             url, parameters = following[1], {}
+
+    def download(self, path: str, file: IO[bytes], limit: int) -> str | None:
+        """Save what `path` redirects to in `file`. Return its media type, or None if it is over `limit`."""
+        return retrying(self._sleep)(self._download, self._url + self._root + path, file, limit)
 
     def change(self, verb: str, path: str, **body: object) -> None:
         """A write that does no harm if it arrives twice."""
@@ -132,10 +131,10 @@ class Api:
     @cached_property
     def _app_login(self) -> str | None:
         """`/user` is closed to an App's token, and GraphQL is not."""
+        # Enterprise Server has its REST API at /api/v3, and GraphQL at /api/graphql.
+        url = self._url.removesuffix("/v3") + "/graphql"
         try:
-            _, reply = retrying(self._sleep)(
-                self._send, "POST", self._requester.graphql_url, {}, {"query": "{ viewer { login } }"}
-            )
+            _, reply = retrying(self._sleep)(self._send, "POST", url, {"query": "{ viewer { login } }"})
             return _shaped(reply["data"]["viewer"], User).login
         except Transient:
             raise
@@ -143,34 +142,61 @@ class Api:
             return None
 
     def _read(self, url: str, query: Mapping[str, str]) -> tuple[Mapping[str, str], Any]:
-        return retrying(self._sleep)(self._send, "GET", url, query, None)
+        return retrying(self._sleep)(self._send, "GET", f"{url}?{urlencode(query)}" if query else url)
 
     def _write(self, verb: str, path: str, body: object) -> Any:
         if self._dry_run:
             return self._dry_run(f"{verb} {path}")
         self._pause()
         self._has_just_written = True
-        return self._send(verb, self._root + path, {}, body)[1]
+        return self._send(verb, self._root + path, body)[1]
 
     def _pause(self) -> None:
         if self._has_just_written:
             self._sleep(SECONDS_BETWEEN_WRITES)
         self._has_just_written = False
 
-    def _send(
-        self, verb: str, url: str, query: Mapping[str, str], body: object
-    ) -> tuple[Mapping[str, str], Any]:
+    def _send(self, verb: str, url: str, body: object = None) -> tuple[Mapping[str, str], Any]:
+        """Send one request, and return the reply's headers and JSON. `url` may be a path on the server."""
         request = f"{verb} {url.rpartition(self._root)[2].partition('?')[0]}"
+        url = self._url + url if url.startswith("/") else url
+        content = None if body is None else json.dumps(body).encode()
         try:
-            return self._requester.requestJsonAndCheck(verb, url, dict(query) or None, input=body)
-        except github.GithubException as error:
-            said = error.data.get("message", "") if isinstance(error.data, dict) else ""
-            raise error_for(request, error.status, error.headers or {}, str(said)) from error
-        except (OSError, ValueError) as error:
-            # All of `requests`' errors are OSErrors. A reply that was cut off is a ValueError.
+            with self._transport.send(verb, url, self._timeout, content) as response:
+                if response.status >= 300:
+                    raise error_for(request, response.status, response.headers, _reason_in(response.read()))
+                # JSON that was cut off raises a ValueError, which counts as no answer.
+                return response.headers, json.loads(response.read() or "null")
+        except CONNECTION_ERRORS as error:
             raise Transient(f"GitHub gave no answer to {request} ({type(error).__name__})") from error
-        except (AssertionError, RuntimeError) as error:
+        except MisdirectedError as error:
             raise GitHubError(f"GitHub's answer to {request} points to another server") from error
+
+    def _download(self, url: str, file: IO[bytes], limit: int) -> str | None:
+        file.seek(0)
+        file.truncate()
+        try:
+            with self._transport.send(
+                "GET", url, DOWNLOAD_TIMEOUT_SECONDS, allow_other_hosts=True
+            ) as response:
+                if response.status >= 300:
+                    raise error_for("its download", response.status, response.headers)
+                for chunk in response.stream():
+                    file.write(chunk)
+                    if file.tell() > limit:
+                        return None
+                return response.headers.get("content-type", "")
+        except (*CONNECTION_ERRORS, MisdirectedError) as error:
+            # The error's own text has the signed URL.
+            raise Transient(f"its download broke off ({type(error).__name__})") from None
+
+
+def _reason_in(refusal: bytes) -> str:
+    """Return GitHub's own message from the body of a refusal. A proxy's error page has none."""
+    try:
+        return str(json.loads(refusal)["message"])
+    except (ValueError, LookupError, TypeError):
+        return ""
 
 
 def _shaped(reply: object, shape: type[T]) -> T:

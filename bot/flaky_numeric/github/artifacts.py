@@ -6,15 +6,12 @@ import zipfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import httpx
 import msgspec
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.api import Api
 from flaky_numeric.github.archives import RESULT_SUFFIXES, Downloads, unpack
-from flaky_numeric.github.errors import GitHubError, Transient
-from flaky_numeric.github.events import Event
-from flaky_numeric.github.retries import Sleep, error_for, retrying
+from flaky_numeric.github.errors import GitHubError
 
 MAX_ARCHIVE_SIZE = 256 * 2**20
 MAX_UNPACKED = 512 * 2**20
@@ -30,35 +27,44 @@ class _Artifact(msgspec.Struct, frozen=True):
     expired: bool = False
 
 
-def download(api: Api, event: Event, token: str, pattern: str, folder: Path, sleep: Sleep) -> Downloads:
-    """Gives each artifact its own folder."""
-    listed = api.pages(f"actions/runs/{event.run}/artifacts", _Artifact, key="artifacts")
+def download(api: Api, run: int, pattern: str, folder: Path) -> Downloads:
+    """Unpack each artifact of `run` whose name matches `pattern` into a folder of its own."""
+    listed = api.pages(f"actions/runs/{run}/artifacts", _Artifact, key="artifacts")
     # A name can be there twice after a re-run.
-    newest = {artifact.name: artifact for artifact in sorted(listed, key=lambda each: each.id)}
-    done, room = Downloads(), MAX_UNPACKED
-    # httpx drops the token when it is redirected to the storage host.
-    client = httpx.Client(headers={"Authorization": f"Bearer {token}"}, follow_redirects=True, timeout=30)
-    with client, tempfile.TemporaryDirectory() as scratch:
-        for artifact in (artifact for artifact in newest.values() if fnmatchcase(artifact.name, pattern)):
-            if pattern == "*" and _is_bulk(artifact):
-                done.passed_over.append(artifact.name)
-                continue
-            url = f"{event.api_url}/repos/{event.repository}/actions/artifacts/{artifact.id}/zip"
-            archive, name = Path(scratch, "archive"), re.sub(r"[^\w.-]|^\.", "_", artifact.name)[-100:]
-            # Two names can be alike once they are made safe.
-            target = folder / (name if name == artifact.name else f"{artifact.id}-{name}")
-            try:
-                if artifact.expired or artifact.size_in_bytes > MAX_ARCHIVE_SIZE:
-                    raise UnusableInput("it has expired" if artifact.expired else _TOO_LARGE)
-                media_type = retrying(sleep)(_fetch, client, url, archive)
-                if "zip" in media_type or zipfile.is_zipfile(archive):
-                    room -= unpack(archive, target, room)
-                elif name.endswith(RESULT_SUFFIXES):
-                    room -= _keep_unzipped(archive, target, room)
-                done.folders.append(target.name)
-            except (UnusableInput, GitHubError) as error:
-                done.lost[artifact.name] = str(error)
-    return done
+    newest = {artifact.name: artifact for artifact in sorted(listed, key=lambda artifact: artifact.id)}
+    downloads, room = Downloads(), MAX_UNPACKED
+    for artifact in newest.values():
+        if not fnmatchcase(artifact.name, pattern):
+            continue
+        if pattern == "*" and _is_bulk(artifact):
+            downloads.passed_over.append(artifact.name)
+            continue
+        name = re.sub(r"[^\w.-]|^\.", "_", artifact.name)[-100:]
+        # Two names can be alike once they are made safe.
+        target = folder / (name if name == artifact.name else f"{artifact.id}-{name}")
+        try:
+            room -= _fetch(api, artifact, target, room)
+            downloads.folders.append(target.name)
+        except (UnusableInput, GitHubError) as error:
+            downloads.lost[artifact.name] = str(error)
+    return downloads
+
+
+def _fetch(api: Api, artifact: _Artifact, target: Path, room: int) -> int:
+    """Write the artifact's results to `target`, and return their size, which is at most `room` bytes."""
+    if artifact.expired:
+        raise UnusableInput("it has expired")
+    if artifact.size_in_bytes > MAX_ARCHIVE_SIZE:
+        raise UnusableInput(_TOO_LARGE)
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "archive")
+        with archive.open("wb") as file:
+            media_type = api.download(f"actions/artifacts/{artifact.id}/zip", file, MAX_ARCHIVE_SIZE)
+        if media_type is None:
+            raise UnusableInput(_TOO_LARGE)
+        if "zip" in media_type or zipfile.is_zipfile(archive):
+            return unpack(archive, target, room)
+        return _keep_unzipped(archive, target, room) if target.name.endswith(RESULT_SUFFIXES) else 0
 
 
 def _is_bulk(artifact: _Artifact) -> bool:
@@ -71,17 +77,3 @@ def _keep_unzipped(file: Path, target: Path, room: int) -> int:
     if file.stat().st_size > room:
         raise UnusableInput(f"the artifacts hold over {MAX_UNPACKED >> 20} MiB of results")
     return target.write_bytes(file.read_bytes())
-
-
-def _fetch(client: httpx.Client, url: str, archive: Path) -> str:
-    try:
-        with client.stream("GET", url) as reply, archive.open("wb") as file:
-            if not reply.is_success:
-                raise error_for("its download", reply.status_code, reply.headers, "")
-            for chunk in reply.iter_bytes():
-                if file.write(chunk) and file.tell() > MAX_ARCHIVE_SIZE:
-                    raise UnusableInput(_TOO_LARGE)
-            return str(reply.headers.get("content-type", ""))
-    except httpx.HTTPError as error:
-        # Its text has the signed URL.
-        raise Transient(f"its download broke off ({type(error).__name__})") from None

@@ -3,21 +3,24 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-import msgspec
+from msgspec import UNSET
 
-from flaky_numeric.errors import UnusableInput
+from flaky_numeric.github.trigger import (
+    DISPATCHES,
+    FinishedRun,
+    PullRequest,
+    Repository,
+    Trigger,
+    copied_pull,
+)
 
 COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 
 _PULL_EVENTS = ("pull_request", "pull_request_target", "merge_group")
-_DISPATCHES = ("workflow_dispatch", "repository_dispatch")
-_MAINLINE_EVENTS = ("push", "schedule", *_DISPATCHES)
+_MAINLINE_EVENTS = ("push", "schedule", *DISPATCHES)
 _QUEUED_PULL = re.compile(r"gh-readonly-queue/.*/pr-(\d+)-")
-# Where a bot copies a pull request, to keep `pull_request` events off a project's own runners.
-_COPIED_PULL = re.compile(r"pull-request/(\d{1,9})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,42 +81,33 @@ class Event:
         return bool(commit and self.expected_commits) and commit not in self.expected_commits
 
 
-def read_event(environment: Mapping[str, str]) -> Event:
-    path = environment.get("GITHUB_EVENT_PATH")
-    try:
-        return event_of(environment, msgspec.json.decode(Path(path).read_bytes(), type=dict) if path else {})
-    except (OSError, ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
-        raise UnusableInput(f"the event in {path} cannot be read: {error!r}") from error
-
-
-def event_of(environment: Mapping[str, str], payload: Mapping[str, Any]) -> Event:
-    repository, name = payload.get("repository") or {}, environment.get("GITHUB_EVENT_NAME", "")
-    default_branch, run_id = repository.get("default_branch"), int(environment.get("GITHUB_RUN_ID") or 0)
+def event_of(trigger: Trigger) -> Event:
+    """Work out which code the trigger's tests ran on, and whose code that is."""
+    payload = trigger.payload
     event = Event(
-        name=name,
-        trigger=name,
-        workflow=environment.get("GITHUB_WORKFLOW", ""),
-        repository=environment.get("GITHUB_REPOSITORY", ""),
-        has_issues=repository.get("has_issues") is not False,
-        api_url=(environment.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/"),
-        server_url=(environment.get("GITHUB_SERVER_URL") or "https://github.com").rstrip("/"),
-        run=run_id,
-        own_run=run_id,
-        attempt=int(environment.get("GITHUB_RUN_ATTEMPT") or 1),
-        commit=environment.get("GITHUB_SHA"),
+        name=trigger.name,
+        trigger=trigger.name,
+        workflow=trigger.workflow,
+        repository=trigger.repository,
+        has_issues=(payload.repository or Repository()).has_issues is not False,
+        api_url=trigger.api_url,
+        server_url=trigger.server_url,
+        run=trigger.run,
+        own_run=trigger.run,
+        attempt=trigger.attempt,
+        commit=trigger.commit,
     )
-    if pull := payload.get("pull_request"):
-        return _of_pull(event, pull, int(pull.get("number") or payload["number"]))
-    if group := payload.get("merge_group"):
-        return _queued(event, group["head_ref"])
-    if run := payload.get("workflow_run"):
-        return _of_finished_run(event, run, default_branch)
-    issue = payload.get("issue") or {}
-    if issue.get("pull_request"):
+    if pull := payload.pull_request:
+        return _of_pull(event, pull, pull.number or payload.number)
+    if payload.merge_group:
+        return _queued(event, payload.merge_group.head_ref)
+    if payload.workflow_run:
+        return _of_finished_run(event, payload.workflow_run, trigger.default_branch)
+    if trigger.commented_pull:
         # A comment's run has the default branch's commit, whatever it checks out.
-        return replace(event, pull=int(issue["number"]), commit=None)
-    event = _on_branch(event, environment.get("GITHUB_REF", "").removeprefix("refs/heads/"), default_branch)
-    return replace(event, issue=issue if payload.get("action") == "opened" else None)
+        return replace(event, pull=trigger.commented_pull, commit=None)
+    event = _on_branch(event, trigger.branch, trigger.default_branch)
+    return replace(event, issue=payload.issue if payload.action == "opened" else None)
 
 
 def as_told(event: Event, pull: int | None, commit: str) -> Event:
@@ -141,7 +135,7 @@ def as_reported(event: Event, commits: Collection[str | None], told: str) -> Eve
         only = others.pop() if len(others) == 1 else ""
         return _with_other_code(event, only if COMMIT.fullmatch(only) else event.commit)
     # People dispatch a workflow on the default branch in order to test another.
-    is_unproven = event.trigger in _DISPATCHES and set(commits) != {event.commit}
+    is_unproven = event.trigger in DISPATCHES and set(commits) != {event.commit}
     return replace(event, is_mainline=False) if is_unproven else event
 
 
@@ -149,52 +143,51 @@ def _with_other_code(event: Event, commit: str | None) -> Event:
     return replace(event, commit=commit, is_mainline=False, is_chosen=not event.is_of_pull)
 
 
-def _of_pull(event: Event, pull: Mapping[str, Any], number: int) -> Event:
-    head = pull.get("head") or {}
+def _of_pull(event: Event, pull: PullRequest, number: int | None) -> Event:
     # Under `pull_request_target`, the event's commit is the base's.
     merge_commit = event.commit if event.name == "pull_request" else None
     return replace(
         event,
         trigger=event.name if event.is_of_pull else "pull_request",
         pull=number,
-        commit=head.get("sha") or event.commit,
+        commit=pull.head.sha or event.commit,
         merge_commit=merge_commit,
-        expected_commits=_known(merge_commit, head.get("sha")) if merge_commit else frozenset(),
-        base=(pull.get("base") or {}).get("sha"),
-        is_fork="repo" in head and _is_fork(head["repo"], event.repository),
+        expected_commits=_known(merge_commit, pull.head.sha) if merge_commit else frozenset(),
+        base=pull.base.sha,
+        is_fork=pull.head.repo is not UNSET and _is_fork(pull.head.repo, event.repository),
     )
 
 
 def _on_branch(event: Event, branch: str, default_branch: str | None) -> Event:
-    copied = _COPIED_PULL.fullmatch(branch)
+    copied = copied_pull(branch)
     is_default = not (default_branch and branch) or branch == default_branch
     return replace(
         event,
         branch=branch,
-        pull=int(copied[1]) if copied else None,
+        pull=copied,
         expected_commits=frozenset() if event.may_choose else _known(event.commit),
-        is_mainline=is_default and not copied and event.trigger in _MAINLINE_EVENTS,
+        is_mainline=is_default and copied is None and event.trigger in _MAINLINE_EVENTS,
     )
 
 
-def _of_finished_run(event: Event, run: Mapping[str, Any], default_branch: str | None) -> Event:
-    origin, branch = run.get("head_repository") or {}, run.get("head_branch") or ""
+def _of_finished_run(event: Event, run: FinishedRun, default_branch: str | None) -> Event:
+    origin, branch = run.head_repository or Repository(), run.head_branch or ""
     event = replace(
         event,
-        trigger=run.get("event", "pull_request"),
-        workflow=run.get("name") or "",
-        run=int(run["id"]),
-        attempt=int(run.get("run_attempt") or 1),
-        commit=run["head_sha"],
-        is_fork=_is_fork(origin, event.repository),
+        trigger=run.event,
+        workflow=run.name or "",
+        run=run.id,
+        attempt=run.run_attempt or 1,
+        commit=run.head_sha,
+        is_fork=_is_fork(run.head_repository, event.repository),
     )
     # Only GitHub's own word counts: a fork can give its branch the name of a queue's, or of a copy.
     if event.trigger == "merge_group":
         return _queued(event, branch)
     if not (event.is_of_pull or event.is_fork):
         return _on_branch(event, branch, default_branch)
-    owner = (origin.get("full_name") or "").partition("/")[0]
-    return replace(event, head=f"{owner}:{branch}", head_repository=origin.get("id"))
+    owner = (origin.full_name or "").partition("/")[0]
+    return replace(event, head=f"{owner}:{branch}", head_repository=origin.id)
 
 
 def _queued(event: Event, ref: str) -> Event:
@@ -208,6 +201,6 @@ def _known(*commits: str | None) -> frozenset[str]:
     return frozenset(filter(None, commits))
 
 
-def _is_fork(origin: Mapping[str, Any] | None, repository: str) -> bool:
+def _is_fork(origin: Repository | None, repository: str) -> bool:
     """A fork that was deleted has no repository."""
-    return not origin or (origin.get("full_name") or "").lower() != repository.lower()
+    return origin is None or (origin.full_name or "").lower() != repository.lower()

@@ -15,21 +15,21 @@ SECONDARY_LIMIT_WAIT = 60
 Sleep = Callable[[float], None]
 
 
-def error_for(request: str, status: int, headers: Mapping[str, str], said: str) -> GitHubError:
-    """`headers` has its names in lower case."""
-    message = f"GitHub answered {status} to {request}" + (f": {said[:200]}" if said else "")
+def error_for(request: str, status: int, headers: Mapping[str, str], reason: str = "") -> GitHubError:
+    """Return the error for a refused request: a `Transient` one if another try may work."""
+    refusal = f"GitHub answered {status} to {request}", status, reason
     after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
     if status not in (403, 429) and status < 500:
-        return GitHubError(message, status)
+        return GitHubError(*refusal)
     if after.isdecimal():
-        return Transient(message, status, int(after))
+        return Transient(*refusal, wait=int(after))
     if status >= 500:
-        return Transient(message, status)
+        return Transient(*refusal)
     if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
-        return Transient(message, status, max(0, int(reset) - time.time()) + 1)
-    if status == 429 or "rate limit" in said.lower():
-        return Transient(message, status, SECONDARY_LIMIT_WAIT)
-    return GitHubError(message, status)
+        return Transient(*refusal, wait=max(0, int(reset) - time.time()) + 1)
+    if status == 429 or "rate limit" in reason.lower():
+        return Transient(*refusal, wait=SECONDARY_LIMIT_WAIT)
+    return GitHubError(*refusal)
 
 
 def retrying(sleep: Sleep) -> tenacity.Retrying:

@@ -1,0 +1,136 @@
+"""Redirects, proxies, certificates and Enterprise Server's paths."""
+
+import base64
+import io
+import os
+import shutil
+import ssl
+import subprocess
+
+import pytest
+
+from flaky_numeric.github.api import Api, User
+from flaky_numeric.github.errors import GitHubError, Transient
+from support.fake_github import PULL, TOKEN, FakeGitHub
+
+COMMENTS = f"issues/{PULL}/comments"
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith(("_proxy", "_ca_bundle")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def other():
+    with FakeGitHub() as server:
+        yield server
+
+
+def api_of(url):
+    return Api(url, "o/r", TOKEN, sleep=lambda _: None)
+
+
+def redirect(status, url):
+    return status, b"", {"Location": url}
+
+
+@pytest.mark.parametrize("status", [301, 307])
+def test_a_write_follows_a_renamed_repository(hub, status):
+    hub.faults = {0: redirect(status, f"/repos/o/r/{COMMENTS}")}
+    api_of(hub.url).create(COMMENTS, lambda: False, body="text")
+    assert [comment["body"] for comment in hub.comments] == ["text"]
+
+
+def test_a_write_that_is_told_to_read_instead_fails(hub):
+    hub.faults = {0: redirect(303, f"/repos/o/r/{COMMENTS}")}
+    with pytest.raises(GitHubError, match="points to another server"):
+        api_of(hub.url).create(COMMENTS, lambda: False, body="text")
+    assert len(hub.traffic) == 1
+
+
+def test_endless_redirects_fail(hub):
+    hub.faults = {"always": redirect(301, f"/repos/o/r/{COMMENTS}")}
+    with pytest.raises(GitHubError):
+        api_of(hub.url).get(COMMENTS, list)
+
+
+@pytest.mark.parametrize("how", ["redirect", "next page"])
+def test_a_request_is_not_led_to_another_server(hub, other, how):
+    url = f"{other.url}/repos/o/r/{COMMENTS}"
+    hub.faults = {0: redirect(301, url) if how == "redirect" else (200, [], {"Link": f'<{url}>; rel="next"'})}
+    with pytest.raises(GitHubError, match="points to another server"):
+        list(api_of(hub.url).pages(COMMENTS, dict))
+    assert not other.traffic
+
+
+def test_a_download_that_has_left_the_server_does_not_get_the_token_back(hub, other):
+    hub.add_artifact("results", b"content")
+    number = hub.artifacts[0][0]["id"]
+    hub.faults = {0: redirect(302, f"{other.url}/storage/1")}
+    other.faults = {0: redirect(302, f"{hub.url}/storage/{number}")}
+    api_of(hub.url).download(f"actions/artifacts/{number}/zip", file := io.BytesIO(), 100)
+    assert file.getvalue() == b"content"
+    assert [request.token for request in (*hub.traffic, *other.traffic)] == [TOKEN, "", ""]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [(200, b'{"number": ', {}), (200, b"{}", {"Content-Length": 100})],
+    ids=["cut JSON", "short body"],
+)
+def test_an_answer_that_is_cut_off_is_asked_for_again(hub, answer):
+    hub.faults = {0: answer}
+    assert api_of(hub.url).get(f"pulls/{PULL}", dict)["number"] == PULL
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
+def test_a_proxy_is_used_with_its_credentials(hub, other, monkeypatch, variable):
+    monkeypatch.setenv(variable, other.origin.replace("http://", "me:p%40ss@"))
+    api_of(hub.url).get(f"pulls/{PULL}", dict)
+    assert not hub.traffic
+    assert base64.b64decode(other.traffic[0].proxy_credentials) == b"me:p@ss"
+
+
+def test_each_host_of_a_download_has_its_own_proxy(hub, other, monkeypatch):
+    monkeypatch.setenv("http_proxy", other.origin)
+    monkeypatch.setenv("no_proxy", hub.origin.removeprefix("http://"))
+    hub.add_artifact("results", b"content")
+    other.artifacts = hub.artifacts
+    api_of(hub.url).download(f"actions/artifacts/{hub.artifacts[0][0]['id']}/zip", io.BytesIO(), 100)
+    assert [request.path.split("/")[1] for request in hub.traffic] == ["repos"]
+    assert [request.path.split("/")[1] for request in other.traffic] == ["storage"]
+
+
+@pytest.mark.parametrize(("hub", "path"), [("", "/graphql"), ("/api/v3", "/api/graphql")], indirect=["hub"])
+def test_where_an_app_asks_for_its_login(hub, path):
+    hub.user = {"login": "app[bot]", "type": "Bot"}
+    assert api_of(hub.url).is_us(User(**hub.user))
+    assert [request.path for request in hub.traffic] == [path]
+
+
+@pytest.fixture
+def private_server(tmp_path):
+    """Yield the URL of a fake GitHub with a certificate that nobody trusts, and that certificate's file."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=fake -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with FakeGitHub(tls=context) as server:
+        yield server.url, str(certificate)
+
+
+def test_a_private_authority_is_trusted_only_where_the_job_names_it(private_server, monkeypatch):
+    url, certificate = private_server
+    for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, certificate)
+            assert api_of(url).get(f"pulls/{PULL}", dict)["number"] == PULL
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", f"{certificate}.missing")
+    with pytest.raises(Transient, match="SSLError"):
+        api_of(url).get(f"pulls/{PULL}", dict)
