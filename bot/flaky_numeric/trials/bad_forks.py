@@ -13,11 +13,14 @@ _BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autog
 
 
 def may_be_a_forks_fault(transcript: Transcript, trial: Trial, case: Case, had_gpu: bool) -> bool:
-    """`had_gpu` says whether the victims have had one in a process of their own."""
+    """Return whether the trial ended in a way that forking can cause.
+
+    `had_gpu` says whether the victims have used a GPU in a process that was not forked.
+    """
     finish, device = transcript.last(events.Finish), transcript.last(events.Device)
     ends, imports = transcript.all(events.End), transcript.all(events.Import)
     victims = {*trial.victims, *map(module_of, trial.victims)}
-    # A predecessor that fails so has not left behind what it would have.
+    # The predecessors count too: one that fails for being forked has not left behind what it would have.
     texts = [text for end in ends for text in (*end.failures, end.output)]
     texts += [*(event.text for event in imports), transcript.captured]
     return (

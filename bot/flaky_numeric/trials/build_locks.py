@@ -1,4 +1,4 @@
-"""The lock files of builds such as `cpp_extension`'s.
+"""Removes the lock files that killed builds, such as those of `cpp_extension`, leave behind.
 
 Such a lock is a plain file that its holder keeps open, and removes when it is done. If the holder is killed,
 every later build waits for ever. So locks are noted in the scratch folder while their holders live.
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-# torch's, and those of aiter's copy of it.
+# The names of torch's locks, and of those of aiter's copy of that code.
 _NAME = re.compile(r"lock(?:_.+)?")
 _NOTES = "locks"
 # A process's start is known only to the second.
@@ -24,7 +24,7 @@ _SLACK_SECONDS = 1
 
 
 class Lock(NamedTuple):
-    """Another build's lock at the same path is another `Lock`."""
+    """Identifies a lock file. Another build's lock at the same path is a different `Lock`."""
 
     path: str
     inode: int
@@ -32,6 +32,7 @@ class Lock(NamedTuple):
 
 
 def held_by(processes: Iterable[psutil.Process]) -> set[Lock]:
+    """Return the empty lock files that the processes have open, and that are newer than their holder."""
     locks = set()
     for process in processes:
         with contextlib.suppress(psutil.Error, OSError):
@@ -44,7 +45,7 @@ def held_by(processes: Iterable[psutil.Process]) -> set[Lock]:
 
 
 def note(scratch: Path, processes: Iterable[psutil.Process]) -> set[Lock]:
-    """Returns the locks that they hold."""
+    """Record in the scratch folder the locks that the processes hold, and return those locks."""
     locks = held_by(processes)
     for lock in locks:
         with contextlib.suppress(OSError):
@@ -55,6 +56,7 @@ def note(scratch: Path, processes: Iterable[psutil.Process]) -> set[Lock]:
 
 
 def noted(scratch: Path) -> set[Lock]:
+    """Return the locks that are recorded in the scratch folder."""
     locks = set()
     with contextlib.suppress(OSError):
         for path in (scratch / _NOTES).iterdir():
@@ -64,17 +66,20 @@ def noted(scratch: Path) -> set[Lock]:
 
 
 def remove(scratch: Path, locks: Iterable[Lock]) -> None:
-    """Their holders must be dead."""
+    """Remove the locks and their records. The caller must know that their holders are dead."""
     for lock in locks:
         with contextlib.suppress(OSError):
-            if _is_still_there(lock):
+            if _is_stale(lock):
                 Path(lock.path).unlink()
         with contextlib.suppress(OSError):
             _note_of(scratch, lock).unlink()
 
 
-def _is_still_there(lock: Lock) -> bool:
-    """And unused: a file of that name may also be one that several programs lock with `flock`."""
+def _is_stale(lock: Lock) -> bool:
+    """Return whether the lock is still the same file, and unused.
+
+    A file of that name may also be one that several programs lock with `flock`.
+    """
     with Path(lock.path).open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

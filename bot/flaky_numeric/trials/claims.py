@@ -1,7 +1,7 @@
-"""Files that show whether the run that made them still lives, and that list what it must clear away.
+"""Keeps claims: files that show whether the run that made them still lives, and list what it must clear away.
 
-The run holds a lock on the file, which the kernel drops however the run ends. Unlike a process id, that means
-the same in every container.
+The run holds a lock on the file, which the kernel drops however the run ends. Unlike a process id, a lock
+means the same in every container.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ MAX_AGE_SECONDS = 6 * 24 * 3600
 
 @contextlib.contextmanager
 def holding(claim: Path) -> Iterator[None]:
-    """The file stays afterwards, so that what was not cleared away can still be found."""
+    """Create a claim and hold its lock. The file stays, so that what was not cleared away can be found."""
     with claim.open("x") as file:
         # Where nothing can be locked, the file stays without a machine, and is never taken for abandoned.
         machine = []
@@ -32,12 +32,14 @@ def holding(claim: Path) -> Iterator[None]:
 
 
 def add(claim: Path, path: Path) -> None:
+    """Append a path to the claim's list, if the claim can be written."""
     with contextlib.suppress(OSError), claim.open("r+") as file:
         file.seek(0, os.SEEK_END)
         print(json.dumps(str(path)), file=file)
 
 
 def listed(claim: Path) -> list[Path]:
+    """Return the paths that were added to the claim, as far as they can be read."""
     paths = []
     with contextlib.suppress(OSError, ValueError, TypeError):
         for line in claim.read_text().splitlines()[1:]:
@@ -46,13 +48,13 @@ def listed(claim: Path) -> list[Path]:
 
 
 def is_abandoned(claim: Path) -> bool:
-    """False in any doubt, and for another user's."""
+    """Return whether the claim's run is known to be dead. Another user's claim never counts as abandoned."""
     try:
         status = claim.lstat()
         if not stat.S_ISREG(status.st_mode) or status.st_uid != os.geteuid():
             return False
         with claim.open() as file:
-            # It is written once the lock is held, so it has to be read before the lock is tried.
+            # The first line is written once the lock is held, so it must be read before the lock is tried.
             machine = set(json.loads(file.readline()))
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except (OSError, ValueError, TypeError):
@@ -63,7 +65,10 @@ def is_abandoned(claim: Path) -> bool:
 
 
 def _machine() -> list[str]:
-    """Its name outlasts a restart, and its kernel's id is the same in all of its containers."""
+    """Return two names for this machine.
+
+    The host name outlasts a restart, and the kernel's boot id is the same in all of the machine's containers.
+    """
     names = [socket.gethostname()]
     with contextlib.suppress(OSError):
         names.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())

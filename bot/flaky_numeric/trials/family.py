@@ -1,4 +1,4 @@
-"""Finds the processes that bear a mark, wherever they have gone, and ends them."""
+"""Finds the processes that have a tag, wherever they have gone, and ends them."""
 
 import contextlib
 import os
@@ -17,51 +17,53 @@ SECONDS_TO_DIE = 3
 
 
 class Family:
-    """Those that bear the mark, with their descendants and all in the sessions that they lead."""
+    """Tracks the processes that have a tag, their descendants, and the sessions that they lead."""
 
-    def __init__(self, mark: Mark, strangers: Collection[int] = ()) -> None:
+    def __init__(self, mark: Mark, unrelated: Collection[int] = ()) -> None:
         self.mark = mark
-        self._strangers = {*strangers, os.getpid()}
+        self._unrelated = {*unrelated, os.getpid()}
         self._leaders: set[int] = set()
         self._known: set[psutil.Process] = set()
 
     @classmethod
     def from_now_on(cls, mark: Mark) -> "Family":
-        """Cheaper on a busy machine: what runs already is never looked at."""
+        """Return a tree that ignores the processes that already run, which is cheaper on a busy machine."""
         return cls(mark, psutil.pids())
 
     def adopt(self, leader: int) -> None:
-        """Its session belongs to the family even when it has ended."""
+        """Add a process and its session. The session stays in the tree even when its leader has ended."""
         self._leaders.add(leader)
 
     def living(self) -> set[psutil.Process]:
+        """Return the processes of the tree that are still alive."""
         pids = set(psutil.pids())
-        # An id that has come free may be given to one of ours.
-        self._strangers &= pids
-        ties: dict[psutil.Process, set[int]] = {}
-        for pid in pids - self._strangers:
+        # An id that has come free may be given to a process of this tree.
+        self._unrelated &= pids
+        # The ids of each process's parent and of its session's leader.
+        links: dict[psutil.Process, set[int]] = {}
+        for pid in pids - self._unrelated:
             with contextlib.suppress(psutil.Error, OSError):
                 if _is_alive(process := psutil.Process(pid)):
-                    ties[process] = {process.ppid(), os.getsid(pid)}
-        found = {process for process in ties if process in self._known or self.mark.is_on(process)}
+                    links[process] = {process.ppid(), os.getsid(pid)}
+        found = {process for process in links if process in self._known or self.mark.is_on(process)}
         while True:
-            heads = self._leaders | {process.pid for process in found}
-            if not (more := {process for process in ties.keys() - found if ties[process] & heads}):
+            ancestors = self._leaders | {process.pid for process in found}
+            if not (more := {process for process in links.keys() - found if links[process] & ancestors}):
                 self._known = found
                 return found
             found |= more
 
     def end(self, seconds_to_unwind: float) -> None:
-        """Interrupt them, kill those that are left, and remove the build locks that they held."""
+        """Interrupt the processes, kill those that are left, and remove the build locks that they held."""
         scratch, killed = self.mark.scratch, set[psutil.Process]()
         locks = build_locks.noted(scratch)
         if living := self.living():
             locks |= build_locks.note(scratch, living)
             _wait(_send(signal.SIGINT, living), time.monotonic() + seconds_to_unwind)
             deadline = time.monotonic() + SECONDS_TO_DIE
-            # Again and again, since one may fork just before it is killed.
+            # Repeatedly, since a process may fork just before it is killed.
             while (living := self.living() - killed) and time.monotonic() < deadline:
-                # Stopped, none can take a lock between our look and its death.
+                # A stopped process cannot take a lock between our look and its death.
                 stopped = _send(signal.SIGSTOP, living)
                 try:
                     locks |= build_locks.note(scratch, stopped)
@@ -74,7 +76,7 @@ class Family:
 
 
 def _send(number: signal.Signals, processes: Iterable[psutil.Process]) -> list[psutil.Process]:
-    """Returns those that it reached."""
+    """Send a signal to the processes, and return those that it reached."""
     reached = []
     for process in processes:
         with contextlib.suppress(psutil.Error):
@@ -84,7 +86,7 @@ def _send(number: signal.Signals, processes: Iterable[psutil.Process]) -> list[p
 
 
 def _wait(processes: Collection[psutil.Process], deadline: float) -> None:
-    """Not `psutil.wait_procs`, which would take the exit codes of our own children."""
+    """Wait until the processes are dead. `psutil.wait_procs` would take our own children's exit codes."""
     while any(map(_is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
 

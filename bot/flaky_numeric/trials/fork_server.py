@@ -1,4 +1,4 @@
-"""Our end of `probe/server.py`."""
+"""Starts a fork server, which `probe/server.py` implements, and asks it for one child for each trial."""
 
 import contextlib
 import json
@@ -18,39 +18,42 @@ _START = f"import sys; sys.path[:] = filter(None, sys.path); from {PACKAGE}.serv
 
 
 class ForkServer:
+    """Talks to one server process through its standard input and output."""
+
     def __init__(
         self,
         launcher: ProcessLauncher,
         place: Place,
         preload: Sequence[str],
         libraries: Sequence[str] = (),
-        own: Launch | None = None,
+        project_launch: Launch | None = None,
     ) -> None:
-        """It imports `preload`, and then `libraries` or, by a launch of its `own`, the project.
+        """Start a server that imports `preload`, and then `libraries` or, by `project_launch`, the project.
 
-        After those two it checks that it can still fork, and ends if it cannot.
+        After the libraries or the project, the server checks that it can still fork, and ends if it cannot.
         """
         self._launcher = launcher
         self._exit_code: int | None = None
         # Forks share their server's hash seed, so the change's server and the base's get the same one.
         environment = {HASH_SEED: launcher.environment.get(HASH_SEED, "0"), **place.environment}
-        # The one that we chose must not pass to the tests' own children.
+        # A hash seed that we chose must not pass to the tests' own children.
         unset = [] if HASH_SEED in {*launcher.environment, *place.environment} else [HASH_SEED]
-        environment |= Exchange(launcher.scratch, own.plan).variables if own else {}
-        start = {
+        if project_launch:
+            environment |= Exchange(launcher.scratch, project_launch.plan).variables
+        startup = {
             "preload": preload,
             "libraries": libraries,
             "unset": unset,
-            "arguments": own and own.arguments,
+            "arguments": project_launch and project_launch.arguments,
         }
         with tempfile.NamedTemporaryFile("w", dir=launcher.scratch, delete=False) as file:
-            json.dump(start, file)
+            json.dump(startup, file)
         command = [place.python, "-c", _START, file.name]
         self._process = launcher.start(command, place.cwd, environment, has_pipes=True)
         self._requests, self._replies = self._process.started.stdin, self._process.started.stdout
 
     def run(self, launch: Launch, preload: Sequence[str], timeout: float) -> Transcript:
-        """Raises OSError if the server has ended or does not answer."""
+        """Run a trial in a new child. Raise OSError if the server has ended or does not answer."""
         family = Family.from_now_on(Mark.for_new_trial(self._launcher.scratch))
         with contextlib.closing(Exchange(self._launcher.scratch, launch.plan)) as exchange:
             request = {
@@ -62,7 +65,7 @@ class ForkServer:
             try:
                 return exchange.transcript(self._fork(json.dumps(request), family, timeout))
             except OSError:
-                # Or the next trial would take a late reply for its own.
+                # Otherwise the next trial would take a late reply for its own.
                 self.close()
                 raise
 
@@ -92,6 +95,7 @@ class ForkServer:
         return self._exit_code
 
     def _reply(self) -> int | None:
+        """Return the server's next number, or None if it has sent none yet."""
         assert self._replies
         if not select.select([self._replies], [], [], 0)[0]:
             return None

@@ -1,4 +1,4 @@
-"""Makes trials guests: what one changes or removes of the user's files is put back when it ends."""
+"""Protects the user's files: what a trial changes or removes is put back when the trial ends."""
 
 import contextlib
 import math
@@ -23,15 +23,19 @@ Stamp = tuple[int, float]
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """All devices share one. What trials have added is removed with the scratch folder."""
+    """Keeps each file before a trial changes it. All devices share one guard.
+
+    What trials have added is removed with the scratch folder.
+    """
 
     log: UndoLog
     began: float
-    """By the clock that stamps files."""
+    """When the guard began, by the clock that stamps files."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _running: list[object] = field(default_factory=list)
     waiting: set[int] = field(default_factory=set)
-    """The processes that were started ahead. One may write to an open file after that is put back."""
+    """The ids of the processes that were started ahead. One may write to an open file after it is put back.
+    """
 
     @classmethod
     def over(cls, projects: Sequence[Path], scratch: Path) -> "Guard":
@@ -70,17 +74,25 @@ class Guard:
 
 def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool = False) -> None:
     """Undo the trials' changes, but not in a log or a database that another job has open for writing."""
-    updated, mark = set(undo.updated_in_place(scratch)), Mark(scratch)
-    for process in psutil.process_iter() if updated else ():
-        with contextlib.suppress(psutil.Error, OSError):
-            for file in () if mark.is_on(process) else process.open_files():
-                if file.path in updated and getattr(file, "mode", "w") != "r":
-                    undo.share(scratch, file.path)
+    if updated := set(undo.updated_in_place(scratch)):
+        _note_shared(scratch, updated)
     undo.put_back(scratch, changed_until, again_later)
 
 
+def _note_shared(scratch: Path, updated: set[str]) -> None:
+    """Log which of the updated files a process outside this run has open for writing."""
+    mark = Mark(scratch)
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if mark.is_on(process):
+                continue
+            for file in process.open_files():
+                if file.path in updated and getattr(file, "mode", "w") != "r":
+                    undo.share(scratch, file.path)
+
+
 class Visit:
-    """Observes one process and its descendants."""
+    """Observes the system calls of one process and its descendants, for the guard and for their reads."""
 
     def __init__(self, guard: Guard) -> None:
         self.before, self.before_moving = guard.before, guard.before_moving
@@ -88,7 +100,7 @@ class Visit:
         self._read: dict[str, Stamp | None] = {}
 
     def read(self, path: str) -> None:
-        """Note how the file is, which the process may go on to change. Installed ones need only be named."""
+        """Note a file's stamp before the process can change it. An installed file needs only its name."""
         path = os.path.normpath(source_of(path))
         if path not in self._read:
             self._read[path] = stamp_of(path) if is_project_code(path) else (0, 0.0)
@@ -100,6 +112,7 @@ class Visit:
 
 
 def stamp_of(path: str) -> Stamp | None:
+    """Return the stamp of a regular file, or None for anything else."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:

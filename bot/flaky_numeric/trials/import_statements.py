@@ -13,12 +13,12 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def leading_imports(module: Path) -> list[str]:
-    """Its import statements, up to the first statement that may change what an import does."""
+    """Return a module's import statements, up to the first statement that may affect an import."""
     return [statement for node in takewhile(_is_inert, _body(module)) for statement in _imports_in(node)]
 
 
 def come_first(statements: Sequence[str], modules: Iterable[Path]) -> bool:
-    """Whether a process that imports these modules would do all of the statements before anything else."""
+    """Return whether a process that imports `modules` runs all `statements` before any other action."""
     missing = set(statements)
     for module in modules:
         for node in _body(module):
@@ -37,6 +37,7 @@ def _body(module: Path) -> list[ast.stmt]:
 
 
 def _is_inert(node: ast.stmt) -> bool:
+    """Return whether a statement only imports or defines, and so cannot affect a later import."""
     match node:
         case ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant()):
             return True
@@ -46,12 +47,17 @@ def _is_inert(node: ast.stmt) -> bool:
 
 
 def _imports_in(node: ast.stmt) -> Iterator[str]:
-    """One statement for each name, so that two modules' can be compared."""
+    """Yield one statement for each imported name, so that two modules' imports can be compared."""
     if isinstance(node, ast.Import):
-        yield from (f"import {alias.name}" for alias in node.names if _is_worth_it(alias.name))
-    elif isinstance(node, ast.ImportFrom) and node.module and not node.level and _is_worth_it(node.module):
+        yield from (f"import {alias.name}" for alias in node.names if _is_worth_importing_ahead(alias.name))
+    elif (
+        isinstance(node, ast.ImportFrom)
+        and node.module
+        and not node.level
+        and _is_worth_importing_ahead(node.module)
+    ):
         yield from (f"from {node.module} import {alias.name}" for alias in node.names)
 
 
-def _is_worth_it(module: str) -> bool:
+def _is_worth_importing_ahead(module: str) -> bool:
     return module.partition(".")[0] not in _LOADED_ANYWAY

@@ -15,7 +15,8 @@ from flaky_numeric.trials.family import Family
 from flaky_numeric.trials.mark import Mark
 
 PREFIX = ".flaky-numeric-"
-# The folder's claim. It lists git's folders, the checkout's first, and then those of its submodules.
+# The name of the folder's claim, which lists git's folders: the checkout's first, then those of its
+# submodules.
 OWNER = "owner"
 # A folder that is there until the user's command has ended by itself.
 RUNNING_COMMAND = "command"
@@ -25,11 +26,18 @@ SECONDS_TO_WRITE = 60
 
 
 def claim_in(git_folder: Path, scratch: Path) -> Path:
-    """It lists the scratch folder, and then git's folders. It outlasts a wiped temporary folder."""
+    """Return the path of a run's claim in a repository, which outlasts a wiped temporary folder.
+
+    That claim lists the scratch folder, and then git's folders.
+    """
     return git_folder / scratch.name
 
 
 def clear(scratch: Path, is_abandoned: bool = False) -> None:
+    """End a scratch folder's processes, undo their changes to files, and remove its worktrees and itself.
+
+    `is_abandoned` says that the folder's run has died, so that later changes to files may be the user's.
+    """
     if (command := scratch / RUNNING_COMMAND).exists():
         Family(Mark(command)).end(SECONDS_TO_UNWIND)
     Family(Mark(scratch)).end(SECONDS_TO_UNWIND)
@@ -43,13 +51,15 @@ def clear(scratch: Path, is_abandoned: bool = False) -> None:
 
 
 def clear_abandoned_folders(parent: Path) -> None:
-    for folder in _named_like_ours(parent):
+    """Clear away the scratch folders that dead runs left in `parent`."""
+    for folder in _entries_with_prefix(parent):
         if _is_abandoned(folder):
             clear(folder.resolve(), is_abandoned=True)
 
 
 def clear_abandoned_in_repository(git_folder: Path) -> None:
-    for claim in filter(claims.is_abandoned, _named_like_ours(git_folder)):
+    """Clear away what the dead runs that have a claim in this repository left behind."""
+    for claim in filter(claims.is_abandoned, _entries_with_prefix(git_folder)):
         if not (listed := claims.listed(claim)):
             forget_worktrees(claim, [git_folder])
         elif _is_abandoned(scratch := listed[0]) or not os.path.lexists(scratch):
@@ -58,7 +68,10 @@ def clear_abandoned_in_repository(git_folder: Path) -> None:
 
 
 def forget_worktrees(scratch: Path, git_folders: list[Path]) -> None:
-    """Not by `git worktree remove`, which refuses a half-made one, or `prune`, which takes the user's too."""
+    """Remove a scratch folder's worktrees, and its claims, from git's folders.
+
+    `git worktree remove` refuses a half-made worktree, and `git worktree prune` takes the user's too.
+    """
     for git_folder in reversed(git_folders):
         for entry in _entries(git_folder / "worktrees"):
             with contextlib.suppress(OSError):
@@ -74,12 +87,12 @@ def _is_abandoned(folder: Path) -> bool:
         status = folder.lstat()
     except OSError:
         return False
-    is_ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
-    return is_ours and folder.name.startswith(PREFIX) and claims.is_abandoned(folder / OWNER)
+    is_own_folder = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+    return is_own_folder and folder.name.startswith(PREFIX) and claims.is_abandoned(folder / OWNER)
 
 
 def _remove_folder(scratch: Path) -> None:
-    """Its claim goes last, so that the next run finishes what this one could not."""
+    """Remove the folder. Its claim goes last, so that the next run finishes what this one could not."""
     still_kept = undo.not_put_back(scratch)
     for path, kept in still_kept.items():
         print(f"flaky-numeric: {path!r} could not be put back, and is kept as {kept}", file=sys.stderr)
@@ -104,7 +117,7 @@ def _remove(path: Path) -> None:
             path.rmdir()
 
 
-def _named_like_ours(folder: Path) -> Iterable[Path]:
+def _entries_with_prefix(folder: Path) -> Iterable[Path]:
     return (entry for entry in _entries(folder) if entry.name.startswith(PREFIX))
 
 

@@ -1,4 +1,4 @@
-"""Starting the project's processes, here or through a launcher, and making sure that they end."""
+"""Starts the project's processes, here or through a launcher, and makes sure that they end."""
 
 import contextlib
 import fcntl
@@ -23,32 +23,36 @@ from flaky_numeric.trials.guard import Guard, Stamp, Visit
 from flaky_numeric.trials.mark import Mark
 
 SECONDS_TO_UNWIND = 2
-# For those that a test left behind. They would keep their hold on the GPU through the next trials.
+# The time to unwind for processes that a test left behind. They would keep their hold on the GPU through the
+# next trials.
 SECONDS_FOR_STRAGGLERS = 0.2
 UNLIMITED = 10**6
-# As a shell reports it.
+# The exit code that a shell gives for a command that cannot be started.
 NOT_STARTED = 127
 OUTPUT_LIMIT = 1_000_000
 
-# What is added to this goes in front of what is there.
+# An addition to this variable goes in front of its inherited value.
 _SEARCH_PATH = "PYTHONPATH"
 
 
 class Stopped(Exception):
-    """The triage was told to stop while a process was running."""
+    """Signals that the triage was told to stop while a process was running."""
 
 
 @dataclass(frozen=True, slots=True)
 class Exit:
+    """Describes how a process ended."""
+
     code: int | None
-    """Negative for a signal; None where the time ran out."""
+    """The exit code: negative for a signal, and None where the time ran out."""
     output: str
-    """The end of its standard output and error."""
+    """The end of the process's standard output and error."""
     read: Mapping[str, Stamp] = field(default_factory=dict, repr=False)
-    """The files that it and its descendants opened for reading, where the kernel tells."""
+    """The files that the process and its descendants opened for reading, where the kernel tells."""
 
     @property
     def last_error(self) -> str:
+        """Return the last line of output that mentions an error, or else the last line."""
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line.lower()]
         return (errors or lines or [f"exit code {self.code}"])[-1][:300]
@@ -56,7 +60,7 @@ class Exit:
 
 @dataclass(frozen=True, slots=True)
 class ProcessLauncher:
-    """Where the trials of one device run."""
+    """Starts the processes of one device's trials."""
 
     scratch: Path
     """A folder that the launched processes see under the same path."""
@@ -84,7 +88,7 @@ class ProcessLauncher:
         return self.guard.trial() if self.guard else contextlib.nullcontext()
 
     def run(self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> Exit:
-        """Run to the end, with `environment` added."""
+        """Run a command to its end, with `environment` added to the launcher's own."""
         try:
             with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
                 if self.prefix:
@@ -99,17 +103,21 @@ class ProcessLauncher:
     def start(
         self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], has_pipes: bool = False
     ) -> "Process":
-        """On this machine, whatever the prefix. With pipes, only its standard error goes to the log."""
+        """Start a command on this machine, whatever the prefix, and do not wait for it.
+
+        With pipes, only the command's standard error goes to the log.
+        """
         mark = Mark.for_new_trial(self.scratch)
         return self._start(argv, cwd, environment, mark, Family.from_now_on(mark), has_pipes)
 
     def _launch(
         self, script: Path, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float
     ) -> "Process":
+        """Start a command through the user's `--launcher`, by way of a shell script."""
         mark = Mark.for_new_trial(self.scratch)
         variables = {**self.gpus.own, **environment, **mark.variables}
-        script.write_text(_watcher(script, mark) + _script(argv, cwd, variables, timeout))
-        # The launcher gets only the folder's mark. It may leave a connection that other trials share.
+        script.write_text(_watchdog(script, mark) + _script(argv, cwd, variables, timeout))
+        # The launcher gets only the folder's tag, since it may leave a connection that other trials share.
         command = [*self.prefix, "sh", str(script)]
         return self._start(command, cwd, {}, Mark(self.scratch), Family.from_now_on(mark))
 
@@ -141,12 +149,14 @@ class ProcessLauncher:
         return Process(started, log, visit, family, self)
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
+        """Return a child's whole environment. An added `PYTHONPATH` goes before the inherited one."""
         environment = {**self.environment, **self.gpus.own, **added}
         if _SEARCH_PATH in added and self.environment.get(_SEARCH_PATH):
             environment[_SEARCH_PATH] += os.pathsep + self.environment[_SEARCH_PATH]
         return environment
 
     def wait(self, poll: Callable[[], int | None], timeout: float) -> int | None:
+        """Poll until there is a result, or return None at the timeout. Raise `Stopped` if told to stop."""
         deadline = time.monotonic() + timeout
         while (code := poll()) is None and time.monotonic() < deadline:
             if self.stop.wait(POLL_SECONDS):
@@ -155,11 +165,11 @@ class ProcessLauncher:
 
 
 class Log:
-    """Takes a process's standard output and error."""
+    """Collects a process's standard output and error."""
 
     def __init__(self, scratch: Path) -> None:
         self.file = tempfile.TemporaryFile("a+b", buffering=0, dir=scratch)  # noqa: SIM115
-        # So that it can be emptied while a process is writing to it.
+        # Appending lets the file be emptied while a process is writing to it.
         fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
 
     def tail(self) -> str:
@@ -171,6 +181,8 @@ class Log:
 
 @dataclass(slots=True)
 class Process:
+    """Holds a started process, with its log and all that it has started in turn."""
+
     started: "subprocess.Popen[bytes]"
     log: Log
     _visit: Visit | None
@@ -179,6 +191,7 @@ class Process:
     _has_ended: bool = False
 
     def finish(self, timeout: float) -> Exit:
+        """Wait for the process, end whatever is left of its tree, and describe how it ended."""
         code = self._launcher.wait(self.started.poll, timeout)
         self._end()
         return self.exit(code)
@@ -195,7 +208,7 @@ class Process:
     def _end(self) -> None:
         if not self._has_ended:
             end_trial(self._family, is_running=self.started.poll() is None)
-            # Never `wait`: it may not have died.
+            # Never `wait`: a process that is stuck in a driver may not have died.
             self.started.poll()
             self._has_ended = True
 
@@ -209,24 +222,26 @@ def _heed_interrupts() -> None:
 
 
 def end_trial(family: Family, is_running: bool) -> None:
+    """End a trial's processes. They get longer to unwind if the trial itself is still running."""
     family.end(SECONDS_TO_UNWIND if is_running else SECONDS_FOR_STRAGGLERS)
 
 
-def _watcher(script: Path, mark: Mark) -> str:
-    """Shell code that ends the trial's processes, wherever it runs, once we have removed the script."""
+def _watchdog(script: Path, mark: Mark) -> str:
+    """Return shell code that ends the trial's processes, wherever it runs, once the script is removed."""
     [(name, value)] = mark.variables.items()
-    bearers = f"$(grep -lszx {name}={value} /proc/[0-9]*/environ | cut -d/ -f3)"
+    tagged = f"$(grep -lszx {name}={value} /proc/[0-9]*/environ | cut -d/ -f3)"
     return (
         f"(while [ -e {shlex.quote(str(script))} ]; do sleep 1; done\n"
-        f" kill -INT {bearers}; sleep {SECONDS_TO_UNWIND}; kill -KILL {bearers}"
+        f" kill -INT {tagged}; sleep {SECONDS_TO_UNWIND}; kill -KILL {tagged}"
         ") </dev/null >/dev/null 2>&1 &\n"
     )
 
 
 def _script(argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float) -> str:
-    """A file, because launchers disagree on quoting and pass on neither directory nor environment.
+    """Return a shell script that runs a command in its directory, with its variables and a time limit.
 
-    Killing `ssh` or `docker` here ends nothing over there, so the script keeps the time too.
+    It takes a file, because launchers disagree on quoting and pass on neither directory nor environment.
+    Killing `ssh` or `docker` here ends nothing on the remote side, so the script keeps the time too.
     """
     variables = " ".join(
         shlex.quote(f"{name}={value}") + (f'"${{{name}:+:${name}}}"' if name == _SEARCH_PATH else "")

@@ -1,4 +1,4 @@
-"""A private folder that goes when the run ends, however it ends, and takes its processes with it."""
+"""Makes a private folder that goes when the run ends, however it ends, and takes its processes with it."""
 
 import contextlib
 import os
@@ -14,9 +14,9 @@ from flaky_numeric.trials import build_locks, claims, leftovers, mark
 from flaky_numeric.trials.family import SECONDS_TO_DIE, Family
 from flaky_numeric.trials.mark import Mark
 
-# A build takes much longer.
+# How often to look for build locks. A build holds its lock for much longer.
 SECONDS_BETWEEN_LOOKS = 0.25
-# More than a trial's own files, which give their room back when it ends.
+# In bytes. It is more than a trial's own files take, and those give their room back when the trial ends.
 ROOM_FOR_A_TRIAL = 2**20
 
 _CLEAR = (
@@ -26,13 +26,16 @@ _CLEAR = (
 
 
 def marks(scratch: Path) -> dict[str, str]:
-    """A process that has these variables is ended with the folder, and so are its descendants."""
+    """Return the variables that have a process, and its descendants, ended with the folder."""
     return Mark(scratch).variables
 
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """In `parent`, or else in the temporary folder. What dead runs left in either is cleared away first."""
+    """Make a scratch folder in `parent`, or else in the temporary folder, and clear it away afterwards.
+
+    What dead runs left in either place is cleared away first.
+    """
     for place in {parent, Path(tempfile.gettempdir())}:
         if place:
             leftovers.clear_abandoned_folders(place)
@@ -58,7 +61,11 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def claiming(git_folder: Path, scratch: Path) -> Iterator[None]:
-    """Lets the next run in this repository find the folder, and clears away what dead ones left."""
+    """Leave a claim in the repository, so that its next run can find the scratch folder.
+
+    Unlike the folder's own claim, this one outlasts a wiped temporary folder. What dead runs left in the
+    repository is cleared away first.
+    """
     leftovers.clear_abandoned_in_repository(git_folder)
     claim = leftovers.claim_in(git_folder, scratch)
     claims.add(scratch / leftovers.OWNER, git_folder)
@@ -73,16 +80,22 @@ def claiming(git_folder: Path, scratch: Path) -> Iterator[None]:
 
 
 def expect_worktree(git_folder: Path, scratch: Path) -> None:
-    """Call it before git is asked for a worktree in the scratch folder."""
+    """Note in both claims that a repository will have a worktree in the scratch folder.
+
+    Call this before git is asked for the worktree, since the run may be killed while git makes it.
+    """
     owner = scratch / leftovers.OWNER
     claims.add(owner, git_folder)
-    for checkouts in claims.listed(owner)[:1]:
-        claims.add(leftovers.claim_in(checkouts, scratch), git_folder)
+    for git_folder_of_checkout in claims.listed(owner)[:1]:
+        claims.add(leftovers.claim_in(git_folder_of_checkout, scratch), git_folder)
 
 
 @contextlib.contextmanager
 def _keeper(scratch: Path) -> Iterator[None]:
-    """A shell that waits for our end of a pipe to close. Only if we are killed does it start Python."""
+    """Keep a shell waiting for our end of a pipe to close. If we are killed, it clears the folder away.
+
+    The shell starts Python only in that case.
+    """
     search_path = [str(Path(each).absolute()) for each in sys.path]
     clear = [sys.executable, "-I", "-c", _CLEAR, str(scratch), *search_path]
     keeper = subprocess.Popen(
@@ -108,7 +121,7 @@ def _keeper(scratch: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _noting_locks(scratch: Path) -> Iterator[None]:
-    """For a holder that dies before we end it: by a crash, or by a kill of the whole job."""
+    """Keep noting build locks, in case their holder dies by a crash, or by a kill of the whole job."""
     family, done = Family.from_now_on(Mark(scratch)), threading.Event()
 
     def look() -> None:
@@ -125,7 +138,7 @@ def _noting_locks(scratch: Path) -> Iterator[None]:
 
 
 def has_room(folder: Path) -> bool:
-    """Tries to write to it. A count of free blocks knows neither quotas nor root's reserve."""
+    """Return whether a trial's files fit, by writing. Free blocks show neither quotas nor root's reserve."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(ROOM_FOR_A_TRIAL))

@@ -25,7 +25,7 @@ from flaky_numeric.probe.undo import Act, act_of
 
 
 class Observer(Protocol):
-    """Paths are absolute. If a method raises OSError, the system call fails with that error."""
+    """Hears of each call before it happens, with absolute paths. An OSError from a method fails the call."""
 
     def read(self, path: str) -> None: ...
 
@@ -37,11 +37,12 @@ class Observer(Protocol):
 
 
 class _Call(NamedTuple):
-    """A system call. Each path is given as the positions of a descriptor, and of a text relative to that."""
+    """Describes a system call by its numbers and by where its arguments are."""
 
     on_x86: int
     on_arm: int | None
     paths: tuple[tuple[int | None, int | None], ...]
+    """For each path, the positions of a folder's descriptor and of a text that is relative to that folder."""
     act: Act | None = None
     flags: int | None = None
     """The position of the flags of `open`, which then decide the act."""
@@ -87,7 +88,10 @@ _CURRENT_FOLDER, _MAX_PATH = -100, 4096
 
 @functools.cache
 def can_be_observed() -> bool:
-    """Try it on a shell. It takes Linux 5.5, and some sandboxes, such as gVisor, refuse it."""
+    """Return whether system calls can be observed here, by trying it on a shell.
+
+    It takes Linux 5.5, and some sandboxes, such as gVisor, refuse it.
+    """
     if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
         return False
     heard: list[str] = []
@@ -110,7 +114,7 @@ def start(argv: Sequence[str], observer: Observer, **options: Any) -> "subproces
 
 
 def _install_filter() -> int:
-    """Return the descriptor on which the calls arrive."""
+    """Install the filter on this thread, and return the descriptor on which the calls arrive."""
     count = len(_BY_NUMBER)
     instructions = [
         (_LOAD, 0, 0, 4),
@@ -152,6 +156,7 @@ def _serve(listener: int, observer: Observer) -> None:
 
 
 def _answer(listener: int, observer: Observer) -> None:
+    """Receive one call, tell the observer of it, and let it go on or fail."""
     request = fcntl.ioctl(listener, _RECEIVE, bytes(_REQUEST.size))
     serial, process, _, number, _, _, *arguments = _REQUEST.unpack(request)
     reply = _REPLY.pack(serial, 0, 0, _CONTINUE)
