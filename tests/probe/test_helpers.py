@@ -5,12 +5,10 @@ import contextlib
 import math
 import textwrap
 
-import msgspec
 import numpy
 import pytest
 import torch
 
-from flaky_numeric.model.trials import Comparison
 from flaky_numeric.probe import collector, helper_imports, helpers
 from flaky_numeric.probe.helper_imports import Helpers, parts_of
 from flaky_numeric.probe.instrument import HOOKS
@@ -160,7 +158,7 @@ def measured(request, tmp_path, monkeypatch):
         with contextlib.suppress(AssertionError, ValueError, RuntimeError), numpy.errstate(all="ignore"):
             variables["check"](request.param.asarray(left), request.param.asarray(right))
             failed = False
-        return failed, msgspec.convert(collector.active.comparisons(failed, str), list[Comparison])
+        return failed, list(collector.active.comparisons(failed, str))
 
     return measure
 

@@ -82,7 +82,7 @@ def test_a_change_is_named_and_undone(make, change, name, value, before):
     watched = Watched(x=make())
     change(watched.module)
     (state,) = watched.states()
-    assert (state.name, state.value, state.before) == (name, value, before)
+    assert (state.change.name, state.change.value, state.change.before) == (name, value, before)
     state.reset()
     assert not watched.states()
 
@@ -94,7 +94,11 @@ def test_a_models_layers_are_one_change_and_its_tensors_are_watched():
     model.train()(torch.ones(2)).sum().backward()
     watched.module.x.numpy()[0] = 5
     states = watched.states()
-    assert {state.name for state in states} == {"lib.model.training", "lib.x", "lib.model.0.weight.grad"}
+    assert {state.change.name for state in states} == {
+        "lib.model.training",
+        "lib.x",
+        "lib.model.0.weight.grad",
+    }
     for state in states:
         state.reset()
     assert not watched.states() and not model[2].training and watched.module.x[0] == 1
@@ -124,7 +128,7 @@ def test_no_code_of_the_objects_runs(tmp_path):
     dict.__setitem__(watched.module.proxy, "a", 2)
     for state in (states := watched.states()):
         state.reset()
-    assert [state.name for state in states] == ["lib.x", "lib.proxy['a']"] and not ran
+    assert [state.change.name for state in states] == ["lib.x", "lib.proxy['a']"] and not ran
 
 
 @pytest.mark.parametrize("limit", ["MAX_DEPTH", "MAX_OBJECTS", "MAX_ITEMS"])
@@ -133,7 +137,7 @@ def test_what_lies_past_a_limit_is_not_watched(monkeypatch, limit):
     watched = Watched(near=1, far=SimpleNamespace(items=[1, 2, 3]))
     watched.module.near = 2
     watched.module.far.items.append(4)
-    assert [each.name for each in watched.states()] == ["lib.near"]
+    assert [each.change.name for each in watched.states()] == ["lib.near"]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +146,7 @@ def test_what_lies_past_a_limit_is_not_watched(monkeypatch, limit):
 def test_a_value_that_may_be_a_secret_is_not_shown(name, value):
     watched = Watched()
     setattr(watched.module, name, value)
-    assert [each.value for each in watched.states()] == [descriptions.NOT_SHOWN]
+    assert [each.change.value for each in watched.states()] == [descriptions.NOT_SHOWN]
 
 
 @pytest.mark.parametrize("name", ["_seed", "next_seed", "rng", "key"])
@@ -155,4 +159,4 @@ def test_what_chooses_the_inputs_is_no_candidate(name):
 def test_a_model_may_be_called_generator():
     watched = Watched(generator=SimpleNamespace(half=False))
     watched.module.generator.half = True
-    assert [each.name for each in watched.states()] == ["lib.generator.half"]
+    assert [each.change.name for each in watched.states()] == ["lib.generator.half"]

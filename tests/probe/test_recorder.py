@@ -256,7 +256,7 @@ def test_a_worker_that_cannot_be_judged_counts_as_needed(project):
         from flaky_numeric.probe import workers
 
         def test_a():
-            workers.facts_of = None
+            workers.needs_of = None
             assert 0.3 < 0.1
         """
     (case,) = recorded(project.with_all_plugins(), source, "-n1").cases

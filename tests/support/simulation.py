@@ -11,11 +11,11 @@ from flaky_numeric.diagnosis.investigation import TriageContext
 from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Report
-from flaky_numeric.model.results import Change, Conditions, FailedTest, Failure, Location, Run, module_of
-from flaky_numeric.model.state import LeftState
+from flaky_numeric.model.results import Conditions, FailedTest, Failure, Location, Run, module_of
 from flaky_numeric.model.traces import Traced
 from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, StoredFile, Trial
 from flaky_numeric.probe.listing import orders_by_module
+from flaky_numeric.probe.records import LeftState, SettingChange
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.junit import if_several
 from flaky_numeric.results.load import cases_of
@@ -372,24 +372,17 @@ class Suite:
             if name in process.files
         ]
         located = {each.key for each in trial.survey.locate}
-        left = [
-            LeftState(name, name, kind, value, recipe=value if kind in ("attribute", "variable") else None)
-            for name, kind, value in found
-        ]
+        left = []
+        for name, kind, value in found:
+            change = SettingChange(name, value, kind=kind)
+            if (by := writers.get(name)) and (name in located or kind == "file"):
+                location, by_test_code = Location(module_of(by), 2), by not in self.library_leaks
+                change = replace(change, set_by=by, location=location, by_test_code=by_test_code)
+            left.append(LeftState(name, change, value if kind in ("attribute", "variable") else None))
         for each in trial.survey.reset:
             process.state.pop(each.key, None)
         process.state |= {each.key: each.recipe for each in trial.survey.force}
-        return tuple(
-            replace(
-                each,
-                set_by=by,
-                location=Location(module_of(by), 2),
-                by_test_code=by not in self.library_leaks,
-            )
-            if (by := writers.get(each.key)) and (each.key in located or each.kind == "file")
-            else each
-            for each in left
-        )
+        return tuple(left)
 
     def _perform(self, member, process):
         before, process.drew, process.own_seeds = dict(process.settings), False, ()
@@ -434,7 +427,7 @@ class Suite:
             has_unswept_randomness=process.started_child,
             traced=process.traced if process.trace else Traced(),
         ), [
-            Change(
+            SettingChange(
                 name,
                 process.settings.get(name),
                 member,

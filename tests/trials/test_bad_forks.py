@@ -7,7 +7,7 @@ import pytest
 
 from flaky_numeric.model.results import Run, stand_in_case
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.results import events
+from flaky_numeric.probe import events
 from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.outcomes import Transcript
@@ -22,14 +22,14 @@ SPOILT = "RuntimeError: Cannot re-initialize CUDA in forked subprocess."
 @pytest.mark.parametrize(
     ("event", "captured", "is_doubted"),
     [
-        (events.End("main", "test_a.py::test_earlier", 0, failures=(SPOILT,)), "", True),
-        (events.End("main", TEST, 0, failures=("assert 1 == 0",), output=SPOILT), "", True),
-        (events.Start("main", TEST), "CUDA error: initialization error", True),
-        (events.Import("main", "test_a.py", "failed", SPOILT), "", True),
-        (events.Import("main", "test_a.py", "skipped", "needs a GPU"), "", True),
-        (events.Import("main", "test_b.py", "skipped", "needs scipy"), "", False),
-        (events.Device("main", "CPU"), "", True),
-        (events.Device("main", "NVIDIA H100"), "", False),
+        (events.End("test_a.py::test_earlier", 0, failures=(SPOILT,)), "", True),
+        (events.End(TEST, 0, failures=("assert 1 == 0",), output=SPOILT), "", True),
+        (events.Start(TEST), "CUDA error: initialization error", True),
+        (events.Import("test_a.py", "failed", SPOILT), "", True),
+        (events.Import("test_a.py", "skipped", "needs a GPU"), "", True),
+        (events.Import("test_b.py", "skipped", "needs scipy"), "", False),
+        (events.Device("CPU"), "", True),
+        (events.Device("NVIDIA H100"), "", False),
     ],
 )
 def test_the_signs(event, captured, is_doubted):

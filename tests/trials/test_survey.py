@@ -80,7 +80,10 @@ def surveyed(tmp_path_factory):
 def test_each_kind_is_found_with_its_line_and_its_writer(surveyed):
     project, left = surveyed
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert {each.name: (each.kind, str(each.location), each.by_test_code) for each in located} == {
+    assert {
+        each.change.name: (each.change.kind, str(each.change.location), each.change.by_test_code)
+        for each in located
+    } == {
         "env.MY_SWITCH": ("variable", "test_a.py:10", True),
         "lib.options.fast": ("attribute", "test_a.py:11", True),
         "lib.options.level": ("attribute", "lib.py:7", True),
@@ -93,7 +96,9 @@ def test_each_kind_is_found_with_its_line_and_its_writer(surveyed):
         "test_a.OVERWRITTEN": ("shared", "test_a.py:19", False),
         "left": ("file", "test_a.py:20", True),
     }
-    assert not any("s3cret" in f"{each.name} {each.value} {each.before}" for each in located)
+    assert not any(
+        "s3cret" in f"{each.change.name} {each.change.value} {each.change.before}" for each in located
+    )
 
 
 def test_resetting_all_of_it_lets_the_victim_pass(surveyed):
@@ -119,7 +124,7 @@ def test_an_import_is_surveyed_but_not_what_a_library_does_to_itself(project):
         }
     )
     trial = Trial(("test_b.py::test_b",), imports=("test_a.py",), survey=Survey(from_imports=True))
-    assert [each.name for each in outcome_of(project, trial).left] == ["pkg.options['fast']"]
+    assert [each.change.name for each in outcome_of(project, trial).left] == ["pkg.options['fast']"]
 
 
 def test_a_reset_never_deletes_a_file_that_was_there(project):
@@ -214,7 +219,7 @@ def test_what_only_looks_like_the_tests_own_write_is_the_librarys(project):
     pytest.importorskip("numpy")
     left = outcome_of(project.write(SIDE_EFFECTS), replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert {each.name: each.by_test_code for each in located} == {
+    assert {each.change.name: each.change.by_test_code for each in located} == {
         "lib.low": False,
         "lib.steps": False,
         "lib.level": True,
@@ -289,7 +294,7 @@ SETTERS = {
 def test_a_setters_further_options_and_a_modules_name_make_no_write_the_tests(project):
     left = outcome_of(project.write(SETTERS), replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert {each.name: each.by_test_code for each in located} == {
+    assert {each.change.name: each.change.by_test_code for each in located} == {
         "k.low": False,
         "k.options['steps']": True,
         "k.fused": False,
@@ -317,7 +322,7 @@ def test_the_victims_own_call_may_fail_to_undo_a_setter(project, leak, part, vic
     tests = f"import k, pytest\ndef test_leaks(): {leak}\n{part}\n    {victim}"
     left = outcome_of(project.write(SETTERS | {"test_a.py": tests}), replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert [each.by_test_code for each in located] == [by_test_code]
+    assert [each.change.by_test_code for each in located] == [by_test_code]
 
 
 @pytest.mark.parametrize(
@@ -344,7 +349,7 @@ def test_a_cleanup_that_restores_nothing_is_the_librarys_fault(project, cleanup,
     project.write({"k.py": library, "test_a.py": tests})
     left = outcome_of(project, replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert [each.by_test_code for each in located] == [by_test_code]
+    assert [each.change.by_test_code for each in located] == [by_test_code]
 
 
 def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project):
@@ -361,7 +366,7 @@ def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project)
             pass
         """
     left = outcome_of(project.write({"test_a.py": tests}), replace(AFTER, survey=Survey())).left
-    assert [each.value for each in left] == ["(not shown)", "(not shown)", "'high'"]
+    assert [each.change.value for each in left] == ["(not shown)", "(not shown)", "'high'"]
 
 
 def test_a_variable_that_an_import_sets_is_reset_and_forced_before_the_library_reads_it(project):
@@ -409,7 +414,9 @@ def test_a_write_that_the_tests_own_thread_did_not_show_is_not_the_tests(project
         project.write({"lib.py": library, "test_a.py": tests}), replace(AFTER, survey=Survey())
     ).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert {state.name: (state.by_test_code, str(state.location)) for state in located} == {
+    assert {
+        state.change.name: (state.change.by_test_code, str(state.change.location)) for state in located
+    } == {
         "lib.scale": (False, "lib.py:5"),
         "lib.level": (None, "None"),
     }

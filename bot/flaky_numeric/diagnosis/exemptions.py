@@ -133,9 +133,9 @@ def _has_state(trial: Trial, leak: Leak) -> bool:
     """Only a survey sees such state, so this goes by what ran. A file in the checkout is there for all."""
     names, survey = {change.name for change in leak.settings}, trial.survey or Survey()
     ran = {*trial.imports, *trial.predecessors, *map(module_of, trial.predecessors)}
-    is_left = ran.issuperset(leak.predecessors) and not names <= {state.name for state in survey.reset}
+    is_left = ran.issuperset(leak.predecessors) and not names <= {state.change.name for state in survey.reset}
     is_on_disk = leak.failing is not None and leak.failing.trial.variant is not None
-    return is_left or is_on_disk or not names.isdisjoint(state.name for state in survey.force)
+    return is_left or is_on_disk or not names.isdisjoint(state.change.name for state in survey.force)
 
 
 def _is_a_rounding_tie(evidence: Evidence, miss: Miss) -> bool:

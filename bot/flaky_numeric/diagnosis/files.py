@@ -20,7 +20,6 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample
-from flaky_numeric.diagnosis.state import as_change
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.report import SettingChange
 from flaky_numeric.model.state import Survey
@@ -94,16 +93,17 @@ def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequenc
         controls[Control.FILE_WRITER] = PASSED
     else:
         controls[Control.FILE_WRITER] = not_run(watched.problem or Problem(Reason.WORSE_IN_CI_ORDER))
+    left = [state.change for state in watched.outcome.left] if watched.always_fails else []
     written = [
-        state
-        for state in (watched.outcome.left if watched.always_fails else ())
-        if state.kind == "file" and any(map(PurePosixPath(state.name).is_relative_to, paths))
+        change
+        for change in left
+        if change.kind == "file" and any(map(PurePosixPath(change.name).is_relative_to, paths))
     ]
 
     def fails_after(writers: tuple[str, ...]) -> Steps[bool]:
         return investigation.fails_every_time(Role.SEARCH, investigation.after(writers, clean), 1)
 
-    writers = tuple(dict.fromkeys(state.set_by for state in written if state.set_by))
+    writers = tuple(dict.fromkeys(change.set_by for change in written if change.set_by))
     if not (writers and (yield from fails_after(writers))):
         return None
     writers = yield from minimise(writers, fails_after)
@@ -118,5 +118,5 @@ def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequenc
         failing=failing,
         command=fresh.outcome.command if fresh.failed else None,
         predecessors=writers,
-        settings=tuple(as_change(state) for state in written if state.set_by in writers),
+        settings=tuple(change for change in written if change.set_by in writers),
     )

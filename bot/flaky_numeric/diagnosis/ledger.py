@@ -109,14 +109,10 @@ class Ledger:
         return [entry.sample for entry in self._reusable if entry.role in roles and _is_on_change(entry)]
 
     def results_of(self, trial: Trial) -> list[Sample]:
-        """What a trial has given so far: one sample for each process that did its own imports."""
-        return [
-            entry.sample
-            for entry in self._reusable
-            if replace(entry.sample.trial, fresh=trial.fresh, locate=trial.locate, libraries_first=False)
-            == trial
-            and not entry.sample.outcome.shares_imports
-        ]
+        """Return what a trial has given so far: one sample for each process that did its own imports."""
+        samples = (entry.sample for entry in self._reusable if not entry.sample.outcome.shares_imports)
+        # Tracing a setting to its line changes no result.
+        return [sample for sample in samples if replace(sample.trial, locate=trial.locate) == trial]
 
     def runs_of(self, series: Series | None) -> Sample | None:
         samples = [entry.sample for entry in self._reusable if series and entry.series == series]

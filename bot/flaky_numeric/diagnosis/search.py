@@ -1,6 +1,6 @@
 """For a test that passes alone: finds predecessors after which it fails, and narrows them down."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import dropwhile
 
@@ -12,6 +12,7 @@ from flaky_numeric.diagnosis.minimise import minimise
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error, predecessors_of
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import as_in_ci
+from flaky_numeric.probe.records import SettingChange
 
 PARTS = 4
 MAX_UNDONE = 8
@@ -54,8 +55,10 @@ class Search:
         yield self._whole
         # JUnit mixes xdist's workers, so the test that undid a setting in the replay may have run elsewhere.
         for replay in [] if case.run.recorded else self._investigation.ledger.samples(Role.CI_ORDER)[-1:]:
-            setters = (change.by for change in reversed(replay.outcome.changes) if change.value is not None)
-            yield from (self._in_order((setter,)) for setter in list(dict.fromkeys(setters))[:MAX_UNDONE])
+            setters = _setters_of(
+                change for change in reversed(replay.outcome.changes) if change.value is not None
+            )
+            yield from (self._in_order((setter,)) for setter in setters[:MAX_UNDONE])
 
     def _in_order(self, members: Predecessors) -> Predecessors:
         return tuple(sorted(self._position.keys() & members, key=self._position.__getitem__))
@@ -93,7 +96,7 @@ class Search:
             {change.name: change for change in failing.outcome.changes},
         )
         setters = self._in_order(
-            tuple(change.by for change in last.values() if change.value != alone.get(change.name))
+            _setters_of(change for change in last.values() if change.value != alone.get(change.name))
         )
         if 0 < len(setters) < len(members) and (yield from self._fails_after(setters)):
             members = setters
@@ -110,7 +113,9 @@ class Search:
         """Writing the value that a setting has already is no change, so only the sources show it."""
         failing = yield from self.failure_after((culprit,))
         written = (
-            {change.name for change in failing.outcome.changes if change.by == culprit} if failing else set()
+            {change.name for change in failing.outcome.changes if change.set_by == culprit}
+            if failing
+            else set()
         )
         writers = self._investigation.context.sources.writers if written else {}
         _, *later = dropwhile(culprit.__ne__, self._tests)
@@ -118,3 +123,8 @@ class Search:
         if rivals and (yield from self._fails_after(rivals)):
             return (yield from minimise(rivals, self._fails_after))
         return (culprit,)
+
+
+def _setters_of(changes: Iterable[SettingChange]) -> Predecessors:
+    """Return the tests and modules that made the changes, each once."""
+    return tuple(dict.fromkeys(change.set_by for change in changes if change.set_by))

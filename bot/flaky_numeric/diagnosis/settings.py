@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.report import SettingChange
-from flaky_numeric.model.results import Change, module_of
+from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
 
 MAX_CANDIDATES = 8
@@ -15,27 +15,18 @@ MAX_CANDIDATES = 8
 SettingChanges = tuple[SettingChange, ...]
 
 
-def left_changed(investigation: Investigation, changes: Iterable[Change]) -> SettingChanges:
+def left_changed(investigation: Investigation, changes: Iterable[SettingChange]) -> SettingChanges:
     """Those that differ from a run alone, the most recent first."""
     last = {change.name: (index, change) for index, change in enumerate(changes)}
     recent_first = (change for _, change in sorted(last.values(), key=lambda entry: -entry[0]))
     return tuple(
-        SettingChange(
-            change.name,
-            change.value,
-            change.by,
-            change.location,
-            change.by_test_code,
-            before=before,
-            default=change.default,
-            called_from=change.called_from,
-        )
+        replace(change, before=before)
         for change in recent_first
         if change.value != (before := investigation.solo.settings.get(change.name))
     )[:MAX_CANDIDATES]
 
 
-def locating(investigation: Investigation, trial: Trial, changes: Iterable[Change]) -> Trial:
+def locating(investigation: Investigation, trial: Trial, changes: Iterable[SettingChange]) -> Trial:
     return replace(trial, locate=tuple(change.name for change in left_changed(investigation, changes)))
 
 

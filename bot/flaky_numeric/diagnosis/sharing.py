@@ -48,13 +48,16 @@ def parts_of(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
 def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
     """Run each test's steps together. Trials that differ only in their victim become one."""
     position = {test: index for index, test in enumerate(tasks)}
-    alike: dict[str, dict[str, Trial]] = defaultdict(dict)
-    uses: Counter[str] = Counter()
+    kinds: list[object] = []
+    alike: dict[int, dict[str, Trial]] = defaultdict(dict)
+    uses: Counter[int] = Counter()
 
     def advance(test: str, outcome: Outcome | None) -> None:
         with contextlib.suppress(StopIteration, Stop):
             trial = next(tasks[test]) if outcome is None else tasks[test].send(outcome)
-            alike[_key(trial)][test] = trial
+            if (kind := _kind_of(trial)) not in kinds:
+                kinds.append(kind)
+            alike[kinds.index(kind)][test] = trial
 
     for test in tasks:
         advance(test, None)
@@ -76,6 +79,9 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
                 alike[key][test] = trial
 
 
-def _key(trial: Trial) -> str:
-    """A failing seed is confirmed by the command that is printed for it, and so in a process of its own."""
-    return repr(trial if trial.fresh and trial.seeds else replace(trial, victims=(), random_states={}))
+def _kind_of(trial: Trial) -> object:
+    """Return a value that is equal for the trials that can share a process."""
+    # A failing seed is confirmed by the command that is printed for it, and so in a process of its own.
+    if not (trial.fresh and trial.seeds):
+        trial = replace(trial, victims=(), random_states={})
+    return trial, replace(trial, followed_by=()).start_hints

@@ -32,32 +32,21 @@ def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
     if not (proven := (yield from proof.find())):
         return leak
     undone = proof.resetting(proven)
-    if unplaced := tuple(state for state in proven if not state.location and state.kind != "compiler-cache"):
+    if unplaced := tuple(
+        state for state in proven if not state.change.location and state.change.kind != "compiler-cache"
+    ):
         traced = yield from proof.after(Role.TRACE, locate=unplaced)
         # Tracing can end the failure, as when it keeps an address from being reused. Such a run may
         # still show where the library writes the state, but cannot show that only the test does.
         located = {
             state.key: state
             for state in traced.outcome.left
-            if traced.always_fails or state.by_test_code is False
+            if traced.always_fails or state.change.by_test_code is False
         }
         proven = tuple(located.get(state.key, state) for state in proven)
     failure = leak.failing.failed[0].failure or investigation.case.failure
-    settings = tuple(as_change(_with_compilers_writer(state, failure)) for state in proven)
+    settings = tuple(_with_compilers_writer(state.change, failure) for state in proven)
     return replace(leak, settings=settings, undone=undone)
-
-
-def as_change(state: LeftState) -> SettingChange:
-    return SettingChange(
-        state.name,
-        state.value,
-        state.set_by,
-        state.location,
-        state.by_test_code,
-        state.kind,
-        state.before,
-        called_from=state.called_from,
-    )
 
 
 class _Proof:
@@ -94,11 +83,12 @@ class _Proof:
         alone = yield from self._alone(Role.TRACE)
         if not alone.always_passes:
             return ()
-        usual = {(state.key, state.value, state.recipe) for state in alone.outcome.left}
+        usual = {(state.key, state.change.value, state.recipe) for state in alone.outcome.left}
         distinct = {
             state.key: state
             for state in after.outcome.left
-            if state.kind == "compiler-cache" or (state.key, state.value, state.recipe) not in usual
+            if state.change.kind == "compiler-cache"
+            or (state.key, state.change.value, state.recipe) not in usual
         }
         return tuple(distinct.values())
 
@@ -130,10 +120,10 @@ def _without(states: States, some: States) -> States:
     return tuple(state for state in states if state not in some)
 
 
-def _with_compilers_writer(state: LeftState, failure: Failure) -> LeftState:
+def _with_compilers_writer(change: SettingChange, failure: Failure) -> SettingChange:
     """Only a limit that the tests' own calls have used up is theirs. Stale compiled code is a bug."""
-    if state.kind != "compiler-cache":
-        return state
+    if change.kind != "compiler-cache":
+        return change
     call = failure.frames[-1] if failure.frames else None
     is_limit = _RECOMPILE_LIMIT.search(f"{failure.exception} {failure.message}")
-    return replace(state, location=call, by_test_code=bool(is_limit and call and is_test_code(call.path)))
+    return replace(change, location=call, by_test_code=bool(is_limit and call and is_test_code(call.path)))

@@ -10,6 +10,7 @@ from typing import Literal
 
 from flaky_numeric.model.measurement import Measurement, Severity
 from flaky_numeric.model.results import Kind, Location, NearMiss
+from flaky_numeric.probe.records import SettingChange as SettingChange
 
 SCHEMA = 1
 
@@ -69,26 +70,6 @@ class Experiment:
     device: str | None = None
     note: Prose = ""
     """Such as why runs were not counted, or that an arm made no difference."""
-
-
-@dataclass(frozen=True, slots=True)
-class SettingChange:
-    """A setting, or other state, that was left changed before the test."""
-
-    name: str
-    value: str | None
-    """None where it was put back to its default, unset or removed."""
-    set_by: str | None = None
-    location: Location | None = None
-    by_test_code: bool | None = None
-    """False where a library wrote it as a side effect. None where the write was not traced."""
-    kind: str = "setting"
-    """A `StateKind`."""
-    before: str | None = None
-    """What the test finds when it runs alone. None as for `value`."""
-    default: str | None = None
-    called_from: Location | None = None
-    """The line of test code that led to the write, where that is in other code."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,32 +6,15 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal
 
-from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.records import Conditions as Conditions
+from flaky_numeric.probe.records import Location as Location
+from flaky_numeric.probe.records import RandomState as RandomState
+from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import Settings as Settings
 
 Kind = Literal["numeric", "device-fault", "out-of-memory", "crash", "timeout", "other"]
 Framework = Literal["pytest", "unittest", "gtest", "ctest", "nextest", "catch2", "unknown"]
-
-RandomState = Mapping[str, str]
-"""The encoded state of each global generator, by name. Only the probe looks inside."""
-
-Settings = Mapping[str, str]
-"""The process-global settings that are off their defaults, by name."""
-
-
-@dataclass(frozen=True, slots=True)
-class Location:
-    path: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.line}"
-
-    def is_in(self, path: str) -> bool:
-        """By the file's name alone: CI's paths may be absolute, or from another folder."""
-        return self.path.rpartition("/")[2] == path.rpartition("/")[2]
-
-    def is_same(self, other: "Location") -> bool:
-        return self.line == other.line and self.is_in(other.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,32 +46,6 @@ HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trac
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
-    """A setting that a test, or a module's import, left at another value. None is the default."""
-
-    name: str
-    value: str | None
-    by: str
-    location: Location | None = None
-    by_test_code: bool | None = None
-    """False where a library wrote it as a side effect. None where the write was not traced."""
-    called_from: Location | None = None
-    default: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Conditions:
-    """What a process started with."""
-
-    interpreter: str = ""
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """The listed ones, which are known to change results and to hold no secret."""
-    variable_names: frozenset[str] = frozenset()
-    executable: str = ""
-    """The interpreter's path on that machine."""
-
-
-@dataclass(frozen=True, slots=True)
 class Provocation:
     """How a scan made a green test fail. That failure takes the place of CI's."""
 
@@ -108,7 +65,7 @@ class FailedTest:
     failure: Failure
     passed_on_retry: bool = False
     random_state: RandomState | None = None
-    changes: tuple[Change, ...] = ()
+    changes: tuple[SettingChange, ...] = ()
     """What the record shows had changed, and was not undone, when the test began."""
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests, attempts and phases for which `failure` cannot stand."""
@@ -235,7 +192,8 @@ class Case:
             first = next(failed for failed in self.run.failures if failed.failure.kind == "device-fault")
             if first.test != self.test and self.run.framework not in ("ctest", "nextest"):
                 return (first.test,)
-        return tuple(dict.fromkeys(change.by for change in self.failed.changes if change.value is not None))
+        setters = (change.set_by for change in self.failed.changes if change.value is not None)
+        return tuple(dict.fromkeys(filter(None, setters)))
 
     @property
     def modules(self) -> tuple[str, ...]:

@@ -1,32 +1,24 @@
 """An experiment as data, and what came of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import Enum, auto
 from typing import Literal
 
 from flaky_numeric.model.edits import Variant
-from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import (
-    Case,
-    Change,
-    Conditions,
-    Failure,
-    Location,
-    RandomState,
-    Settings,
-    module_of,
-)
-from flaky_numeric.model.state import LeftState, Survey
-from flaky_numeric.model.traces import Trace, Traced
+from flaky_numeric.model.results import Case, Failure, module_of
+from flaky_numeric.probe.events import Comparison as Comparison
+from flaky_numeric.probe.events import Observations
+from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.plan import Fill as Fill
+from flaky_numeric.probe.plan import Request
+from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange, field_values
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
 """`missing`: there is no such test. `broken`: the trial ended before the test had a result."""
 
 # What an attempt costs beyond its test's own time, as for the report of its failure.
 OVERHEAD_SECONDS = 0.01
-
-Fill = Literal["nan", "large", "zeros"]
 
 
 class Revision(Enum):
@@ -54,67 +46,49 @@ class Abilities:
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
-    """One new process: import `imports`, run `predecessors`, intervene, then run `victims`."""
+class Trial(Request):
+    """Describes one new process: import `imports`, run `predecessors`, intervene, then run `victims`.
 
-    victims: tuple[str, ...]
-    predecessors: tuple[str, ...] = ()
+    `Request` has the fields that the probe acts on, and this class adds those that the runner acts on.
+    Two trials are equal if they are the same experiment, however their processes are started.
+    """
+
     imports: tuple[str, ...] = ()
-    settings: Mapping[str, str | None] = field(default_factory=dict)
-    """Set just before the victims. None is the default."""
-    set_before_import: bool = False
-    """Set them before the victims' modules are imported, too."""
-    random_states: Mapping[str, RandomState] = field(default_factory=dict)
-    """The state to restore before each victim."""
-    examples: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The only examples that each victim gets from Hypothesis. The runner adds those of CI's failures."""
-    new_examples: bool = False
-    """Let Hypothesis draw others instead, from each seed."""
-    repeats: int = 1
-    seeds: tuple[int, ...] = ()
-    """`repeats` attempts for each, with the test's own seeding overridden."""
-    global_seeds_only: bool = False
-    """Leave `torch.Generator` alone: replacing it breaks compiled code."""
-    seed_imports: bool = False
-    """Let the seed govern conftests and helper modules too. They are imported once, so it takes one seed."""
+    """Further test modules to import, none of whose tests need run."""
+    _: KW_ONLY
     hash_seed: int | None = None
-    fill: Fill | None = None
-    """What the victims find in memory that they allocate without initialising it."""
-    fill_lines: tuple[Location, ...] = ()
-    """Only these lines get the fill, and all others get zeros."""
     all_gpus: bool = False
-    locate: tuple[str, ...] = ()
-    """Settings whose changes are traced to a line."""
-    survey: Survey | None = None
-    trace: Trace | None = None
+    """Let the process see every GPU, and not only the one that its runner has."""
     environment: Mapping[str, str] = field(default_factory=dict)
     python: str | None = None
+    """Another interpreter than the project's."""
     revision: Revision = Revision.CHANGE
     variant: Variant | None = None
     cold: bool = False
-    """Hide the stored files that its victims were seen to read, so that the process makes its own."""
-    fresh: bool = False
+    """Hide the stored files that the victims were seen to read, so that the process makes its own."""
+
+    # The start hints. They say how to start the process and not what it does, so `==` leaves them out.
+    fresh: bool = field(default=False, compare=False)
     """Take no shortcut, and give the command that does the same."""
-    same_start: bool = False
-    """Start each victim with the settings and the random state that the first one had."""
-    independent: bool = False
+    independent: bool = field(default=False, compare=False)
     """Import the project anew, so that whatever it decides on import is decided again."""
-    libraries_first: bool = False
+    libraries_first: bool = field(default=False, compare=False)
     """Let the installed libraries be imported before the project. Another trial must check the result."""
-    time_limit: float | None = None
-    """Begin no further victim after so many seconds of tests. Those that are left out count as missing."""
-    notes_draws: bool = False
-    """Give each attempt its `draws`."""
-    lists_tests: bool = False
-    """Give the outcome its `listed`."""
     followed_by: tuple["Trial", ...] = field(default=(), compare=False, repr=False)
     """The trials that are likely to be wanted next, whose processes can be started ahead."""
 
     @property
-    def runs_of_each(self) -> int:
-        return self.repeats * max(1, len(self.seeds))
+    def request(self) -> Request:
+        """Return the part of this trial that the probe is sent."""
+        return Request(**field_values(self, Request))
+
+    @property
+    def start_hints(self) -> dict[str, object]:
+        """Return the fields that `==` leaves out, by name."""
+        return {hint.name: getattr(self, hint.name) for hint in fields(self) if not hint.compare}
 
     def on(self, variant: Variant) -> "Trial":
+        """Return the same trial on another tree. No command can be printed for that, so it is not fresh."""
         return replace(self, revision=Revision.VARIANT, variant=variant, fresh=False)
 
 
@@ -129,65 +103,28 @@ def as_in_ci(case: Case) -> Trial:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
-    """The worst that one line of a test measured."""
-
-    measurement: Measurement
-    location: Location
-    source: str = ""
-    is_in_child: bool = False
-    child_ended_on_miss: bool = False
-    """Whether the last comparison that its child process made was a miss."""
-    is_contradicted: bool = False
-    """Whether a helper's answer there did not fit what was measured inside it. Then it has no figures."""
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """One run of one victim."""
+class Attempt(Observations):
+    """Describes one run of one victim: what the probe observed, and what the runner read from that."""
 
     test: str
     status: Status
     failure: Failure | None = None
     measurement: Measurement | None = None
-    """Of the comparison that failed in CI, whether it passed here or not."""
+    """The figures of the comparison that failed in CI, whether it passed here or not."""
     further_failures: tuple[Failure, ...] = ()
-    """Those of its other subtests and phases. `failure` is the worst."""
-    failed_subtests: tuple[str, ...] = ()
-    """Their descriptions, with their parameters."""
+    """The failures of the test's other subtests and phases. `failure` is the worst."""
     stopped_at: tuple[Location, ...] | None = None
-    """The project's lines in its failures' real tracebacks. None unless a check is shown to have raised
-    each of them, and so for an exception in the library's work or for the exit status of a child."""
+    """The project's lines in the failures' real tracebacks. None unless a check is shown to have raised
+    every failure, and so None for an exception in the library's work or for the exit status of a child."""
     has_died: bool = False
-    """Whether its process ended under it. The failure's message then ends with a line that says how."""
-    comparisons: tuple[Comparison, ...] = ()
+    """Whether the process ended during this run. The last line of the failure's message says how."""
     detail: str = ""
-    """Why it was skipped or broken. If it is missing: the options that may be needed for it."""
+    """Why the run was skipped or broken. If the test is missing: the options that may be needed for it."""
     seconds: float = 0.0
-    seed: int | None = None
-    own_seeds: tuple[int, ...] = ()
-    """The seeds that the test itself set. Known only where it was repeated or given a seed."""
-    settings: Settings = field(default_factory=dict)
-    random_state: RandomState = field(default_factory=dict)
-    """With `settings`, how things stood when it began."""
-    parameters: str = ""
-    """A digest of them, where its id does not say what they were."""
     changed: Mapping[str, str | None] = field(default_factory=dict)
-    """The settings that it left at another value than it found. None is the default."""
-    drew: frozenset[str] = frozenset()
-    """The global generators that it moved, `entropy` if it made an unseeded one of its own, and `child`
-    if a child process may have drawn."""
-    module_drew: bool = False
-    """Under a seed: whether the import of its own module drew numbers."""
-    draws: str = ""
-    """If the trial asks, or restores a random state: a digest of the generators in use, as it left them."""
-    has_unswept_randomness: bool = False
-    """Whether it may have drawn where no seed of ours reaches, as in a child that could not be followed."""
+    """The settings that the test left at another value than it found. None stands for the default."""
     is_mismeasured: bool = False
     """Whether the helper that failed in CI gave an answer that did not fit the figures taken inside it."""
-    allocations: tuple[Location, ...] = ()
-    """Under a fill: the project's lines that allocated memory without initialising it."""
-    traced: Traced = field(default_factory=Traced)
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,7 +148,7 @@ class Outcome:
     """At least one for each victim."""
     ran: tuple[str, ...] = ()
     """The predecessors that were found and run."""
-    changes: tuple[Change, ...] = ()
+    changes: tuple[SettingChange, ...] = ()
     """Every change of a setting before the first victim, in order."""
     left: tuple[LeftState, ...] = ()
     """Under a survey: the other state that had changed once the first victim was set up."""

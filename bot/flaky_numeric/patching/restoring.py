@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import Sample, sample_of
-from flaky_numeric.diagnosis.state import as_change
 from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.report import SettingChange
 from flaky_numeric.model.results import function_of, is_test, module_of
@@ -115,22 +114,15 @@ class _Restoring:
             state.key: state
             for entry in flake.evidence.ledger
             for state in entry.sample.outcome.left
-            if state.name in leaked
+            if state.change.name in leaked
         }
         survey = Survey(bool(failing.imports), locate=tuple(surveyed.values())) if surveyed else None
         trial = replace(failing, locate=() if surveyed else tuple(leaked), survey=survey)
         outcome = yield from self._bench.run(trial, files)
-        writes = {state.name: as_change(state) for state in outcome.left} | {
-            change.name: SettingChange(
-                change.name,
-                change.value,
-                change.by,
-                change.location,
-                change.by_test_code,
-                called_from=change.called_from,
-            )
-            for change in (() if surveyed else outcome.changes)
-        }
+        found = [state.change for state in outcome.left]
+        if not surveyed:
+            found += outcome.changes
+        writes = {change.name: change for change in found}
         own = [
             change
             for name, change in writes.items()

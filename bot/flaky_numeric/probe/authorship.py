@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .records import Location, SettingChange
 
 _RESETS_ALL = re.compile(r"(?:reset|restore)(?:_(?:all|(?:to_)?defaults?|config|options|settings))?")
 
@@ -17,10 +19,16 @@ class Write(NamedTuple):
     by: str | None = None
     """The test that was running, or the module that was being imported."""
 
-    def facts(self, relative: Callable[[str], str]) -> dict[str, Any]:
-        places = {"location": (self.path, self.line), "called_from": self.called_from}
-        located = {name: {"path": relative(at[0]), "line": at[1]} for name, at in places.items() if at}
-        return {**located, "by_test_code": self.by_test_code}
+    def added_to(self, change: SettingChange, relative: Callable[[str], str]) -> SettingChange:
+        """Return the change, with this write as the one that made it."""
+        caller = self.called_from
+        return replace(
+            change,
+            set_by=self.by,
+            location=Location(relative(self.path), self.line),
+            by_test_code=self.by_test_code,
+            called_from=Location(relative(caller[0]), caller[1]) if caller else None,
+        )
 
 
 class SetterCall(NamedTuple):

@@ -7,9 +7,10 @@ import os
 import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
+from .events import Comparison
 from .journal import portable
+from .records import from_json
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Briefing:
     number: int
     root: str
     test_file: str
-    helpers: list[str]
+    helpers: tuple[str, ...]
     is_seeded: bool
     """Whether the trial has taken over seeding. If so and `seed` is None, it holds the inputs fixed."""
     seed: int | None
@@ -41,8 +42,8 @@ class Findings:
     has_unswept_randomness: bool = False
     own_seeds: list[int] = field(default_factory=list)
     started: list[str] = field(default_factory=list)
-    comparisons: list[dict[str, Any]] = field(default_factory=list)
-    comparisons_that_passed: list[dict[str, Any]] = field(default_factory=list)
+    comparisons: tuple[Comparison, ...] = ()
+    comparisons_that_passed: tuple[Comparison, ...] = ()
     failed_hooks: list[str] = field(default_factory=list)
 
 
@@ -63,7 +64,8 @@ class Mailbox:
     def briefing(self) -> Briefing | None:
         """None between attempts."""
         with contextlib.suppress(OSError):
-            return Briefing(**json.loads(self._current.read_bytes()))
+            briefing: Briefing = from_json(Briefing, json.loads(self._current.read_bytes()))
+            return briefing
         return None
 
     def claim(self, briefing: Briefing, name: str) -> str:
@@ -77,11 +79,11 @@ class Mailbox:
     def post(self, briefing: Briefing, findings: Findings) -> None:
         # The attempt may be over, and its folder gone.
         with contextlib.suppress(OSError):
-            _write(self._folder_of(briefing) / f"{findings.name}.json", portable(asdict(findings)))
+            _write(self._folder_of(briefing) / f"{findings.name}.json", portable(findings))
 
     def findings(self, briefing: Briefing) -> list[Findings]:
         paths = sorted(self._folder_of(briefing).glob("*.json"))
-        return [Findings(**json.loads(path.read_bytes())) for path in paths]
+        return [from_json(Findings, json.loads(path.read_bytes())) for path in paths]
 
     def _folder_of(self, briefing: Briefing) -> Path:
         return self.folder / str(briefing.number)

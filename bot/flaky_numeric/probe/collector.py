@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 
 from . import operands
 from .decisions import lines_that_must_fail
+from .events import Comparison
 from .layout import is_project_code
+from .measurement import Measurement
 from .ratios import Figures
+from .records import Location
 
 NEAR_MISS = 0.9
 
@@ -109,21 +112,22 @@ class ComparisonCollector:
             frame = frame.f_back
         return innermost
 
-    def comparisons(self, test_failed: bool, relative: Callable[[str], str]) -> list[dict[str, Any]]:
-        """A comparison that fails in a passing test was expected to."""
-        found: list[tuple[_Key, dict[str, Any]]] = [
-            *((key, {"measurement": figures}) for key, figures in self._worst.items()),
-            *((key, {"measurement": {}, "is_contradicted": True}) for key in self._contradicted),
+    def comparisons(self, test_failed: bool, relative: Callable[[str], str]) -> tuple[Comparison, ...]:
+        """Return the worst comparison of each line. A miss in a passing test was meant, and is left out."""
+        found: list[tuple[_Key, Figures | None]] = [
+            *self._worst.items(),
+            *((key, None) for key in self._contradicted),
         ]
-        return [
-            {
-                **fields,
-                "location": {"path": relative(path), "line": line},
-                "source": linecache.getline(path, line).strip(),
-            }
-            for (path, line, passed), fields in found
+        return tuple(
+            Comparison(
+                Measurement(**figures or {}),
+                Location(relative(path), line),
+                linecache.getline(path, line).strip(),
+                is_contradicted=figures is None,
+            )
+            for (path, line, passed), figures in found
             if passed or test_failed
-        ]
+        )
 
 
 def _is_meant_to_fail(frame: FrameType) -> bool:

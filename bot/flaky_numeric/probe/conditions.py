@@ -4,9 +4,9 @@ import functools
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from .layout import path_in_repository
+from .records import Conditions
 from .variables import VARIABLES
 
 HASH_SEED = "PYTHONHASHSEED"
@@ -26,15 +26,15 @@ def set_since_start() -> list[str]:
 
 
 @functools.cache
-def at_start() -> dict[str, Any]:
-    """The fields of `model.Conditions`. Call it before the conftests, which may set variables.
+def at_start() -> Conditions:
+    """Return this process's conditions. Call it before loading the conftests, which may set variables.
 
     Any variable may hold a secret, so only the listed ones are kept with their values.
     """
     listed = RESTORABLE.intersection(os.environ)
-    return {
-        "interpreter": path_in_repository(Path(sys.prefix)),
-        "executable": sys.executable,
-        "variables": {name: os.environ[name] for name in sorted(listed)},
-        "variable_names": sorted(_environment_at_start()),
-    }
+    return Conditions(
+        interpreter=path_in_repository(Path(sys.prefix)),
+        executable=sys.executable,
+        variables={name: os.environ[name] for name in sorted(listed)},
+        variable_names=frozenset(_environment_at_start()),
+    )

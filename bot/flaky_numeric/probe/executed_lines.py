@@ -9,20 +9,23 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from .records import Location
+from .traces import Traced
+
 
 class ExecutedLines:
     def __init__(self, root: str, paths: Iterable[str]) -> None:
         wanted = {os.path.realpath(f"{root}/{path}"): path for path in paths}
         self._path_of = functools.cache(lambda filename: wanted.get(os.path.realpath(filename)))
-        self._lines: set[tuple[str | None, int]] = set()
+        self._lines: set[tuple[str, int]] = set()
         threading.settrace(self._trace)
         sys.settrace(self._trace)
 
     def switched_on(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def facts(self) -> dict[str, Any]:
-        return {"lines": [{"path": path, "line": line} for path, line in list(self._lines)]}
+    def traced(self) -> Traced:
+        return Traced(lines=tuple(Location(path, line) for path, line in list(self._lines)))
 
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
         if not (path := self._path_of(frame.f_code.co_filename)):

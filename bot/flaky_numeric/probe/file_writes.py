@@ -13,6 +13,7 @@ from typing import Any
 from .authorship import Write
 from .layout import innermost_project_frame, package_of
 from .leftover_state import State
+from .records import SettingChange
 
 MAX_FILES = 200
 
@@ -40,10 +41,7 @@ class FileWrites:
                 name = self._relative(path)
                 yield State(
                     json.dumps([["a file", self._relative(write.path), str(write.line)]]),
-                    Path(path).name if name.startswith("..") else name,
-                    "file",
-                    "written",
-                    None,
+                    SettingChange(Path(path).name if name.startswith("..") else name, "written", kind="file"),
                     reset=functools.partial(self._remove, path),
                     write=write,
                 )

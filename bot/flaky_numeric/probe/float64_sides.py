@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from . import collector, dispatch, operands
-from .plan import Tracing
-from .stack import Line, Place, Stack
+from .records import Location
+from .stack import Place, Stack
+from .traces import Errors, Side, Sides, Trace, Traced
 from .twins import BROUGHT_IN, CUSTOM, Node, Twins, largest
 
 # Whatever the assertion's form, it comes down to one of these on the two tensors.
@@ -20,26 +21,26 @@ _COPIES = ("", BROUGHT_IN, "_to_copy", "copy_", "clone", "cat", "stack", "_unsaf
 class _Compared(NamedTuple):
     tensors: tuple[Any, Any]
     nodes: tuple[int, ...]
-    line: Line | None
+    line: Location | None
 
 
 class Float64Sides:
-    def __init__(self, stack: Stack, tracing: Tracing) -> None:
-        self._stack, self._tracing = stack, tracing
+    def __init__(self, stack: Stack, trace: Trace) -> None:
+        self._stack, self._trace = stack, trace
         self._twins: Twins | None = None
         self._compared: _Compared | None = None
 
     @contextlib.contextmanager
     def switched_on(self) -> Iterator[None]:
-        self._twins, self._compared = Twins(self._stack, self._tracing.inputs), None
+        self._twins, self._compared = Twins(self._stack, self._trace.inputs), None
         with collector.telling_of_arrays(self._note_arrays), dispatch.intercepted(self._run):
             yield
 
-    def facts(self) -> dict[str, Any]:
+    def traced(self) -> Traced:
         with self._or_giving_up(), operands.unobserved():
             if self._twins and self._compared:
-                return {"sides": _measured(self._twins, self._compared, self._tracing)}
-        return {}
+                return Traced(sides=_measured(self._twins, self._compared, self._trace))
+        return Traced()
 
     @contextlib.contextmanager
     def _or_giving_up(self) -> Iterator[None]:
@@ -87,61 +88,66 @@ class Float64Sides:
             return
         # An assertion may go on to other pairs, and its message may subtract a few of the elements.
         if last and last.line == place.test_line:
-            bound = {"atol": self._tracing.atol, "rtol": self._tracing.rtol}
+            bound = {"atol": self._trace.atol, "rtol": self._trace.rtol}
             if first.numel() < last.tensors[0].numel() or first.allclose(second.to(first), **bound):
                 return
         self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
 
 
-def _measured(twins: Twins, compared: _Compared, tracing: Tracing) -> dict[str, Any] | None:
-    """The fields of `model.Sides`."""
+def _measured(twins: Twins, compared: _Compared, trace: Trace) -> Sides | None:
+    """Measure both sides of the comparison. Return None if they are not finite in the same places."""
     real, wide = [tensor.double() for tensor in compared.tensors], list(map(twins.wide, compared.tensors))
     if not all((each.isfinite() == real[0].isfinite()).all() for each in (*real, *wide)):
         return None
-    nodes, tight = twins.nodes, _tightest(real, tracing)
+    nodes, tight = twins.nodes, _tightest(real, trace)
     first, second = (_ancestors(nodes, [node]) for node in compared.nodes)
-    own = first - second, second - first
     kernel = _the_kernels(nodes, first ^ second)
-    sides = []
-    for index, (ours, its) in enumerate((own, own[::-1])):
-        dtype = _narrowest(nodes, compared.nodes[index], ours, kernel)
-        last_cast = {node for node in compared.nodes if nodes[node].name in _COPIES}
-        before_last = (nodes[each] for each in ours - last_cast if nodes[each].error)
-        sides.append(
-            _lineage(nodes, ours, its, kernel & ours)
-            | {
-                "bits": dtype.itemsize * 8,
-                "working_bits": min((node.dtype.itemsize * 8 for node in before_last), default=64),
-                "overall": _errors(index, real, wide, dtype),
-                "at_miss": _errors(
-                    index, [each[tight] for each in real], [each[tight] for each in wide], dtype
-                ),
-            }
+    last_cast = {node for node in compared.nodes if nodes[node].name in _COPIES}
+
+    def side(index: int, only_here: set[int], only_there: set[int]) -> Side:
+        """Describe one side, from the nodes that lead only to it and those that lead only to the other."""
+        own, in_library = [nodes[node] for node in only_here], kernel & only_here
+        dtype = _narrowest(nodes, compared.nodes[index], only_here, kernel)
+        before_last = (nodes[node] for node in only_here - last_cast if nodes[node].error)
+        handed_over = _ancestors(nodes, in_library) & only_here - in_library
+        real_at_miss, wide_at_miss = ([tensor[tight] for tensor in pair] for pair in (real, wide))
+        return Side(
+            is_followed=_is_followed(own, [nodes[node] for node in only_there]),
+            by_library=bool(in_library),
+            has_arithmetic=any(node.parents and node.name not in _COPIES for node in own),
+            has_steps=any(node.is_step for node in own),
+            has_coarser_inputs=any(nodes[node].error for node in handed_over),
+            bits=dtype.itemsize * 8,
+            working_bits=min((node.dtype.itemsize * 8 for node in before_last), default=64),
+            overall=_errors(index, real, wide, dtype),
+            at_miss=_errors(index, real_at_miss, wide_at_miss, dtype),
+            lossiest=_lossiest(nodes, own),
         )
-    return {
-        "first": sides[0],
-        "second": sides[1],
-        "elements": real[0].numel(),
-        "location": compared.line,
-        "rounded_inputs": sorted(each for each in first & second if nodes[each].error),
-    }
+
+    return Sides(
+        first=side(0, first - second, second - first),
+        second=side(1, second - first, first - second),
+        elements=real[0].numel(),
+        location=compared.line,
+        rounded_inputs=tuple(sorted(node for node in first & second if nodes[node].error)),
+    )
 
 
-def _tightest(real: list[Any], tracing: Tracing) -> Any:
+def _tightest(real: list[Any], trace: Trace) -> Any:
     """A mask. Under a relative bound, a miss may be in values smaller than the largest one's rounding."""
-    allowed = (tracing.atol + tracing.rtol * real[0].abs().maximum(real[1].abs())).nan_to_num(0.0, 0.0)
+    allowed = (trace.atol + trace.rtol * real[0].abs().maximum(real[1].abs())).nan_to_num(0.0, 0.0)
     worst = ((real[0] - real[1]).abs() / allowed).nan_to_num(0.0).argmax()
     return allowed <= 2 * allowed.flatten()[worst]
 
 
-def _errors(index: int, real: list[Any], wide: list[Any], dtype: Any) -> dict[str, Any]:
+def _errors(index: int, real: list[Any], wide: list[Any], dtype: Any) -> Errors:
     _, exponent = math.frexp(max(map(largest, wide)))
-    return {
-        "distances": [largest(real[index] - truth) for truth in wide],
-        "rounding": math.ldexp(sys.modules["torch"].finfo(dtype).eps, exponent - 2),
-        "miss": largest(real[0] - real[1]),
-        "gap": largest(wide[0] - wide[1]),
-    }
+    return Errors(
+        distances=(largest(real[index] - wide[0]), largest(real[index] - wide[1])),
+        rounding=math.ldexp(sys.modules["torch"].finfo(dtype).eps, exponent - 2),
+        miss=largest(real[0] - real[1]),
+        gap=largest(wide[0] - wide[1]),
+    )
 
 
 def _the_kernels(nodes: list[Node], either: set[int]) -> set[int]:
@@ -152,21 +158,12 @@ def _the_kernels(nodes: list[Node], either: set[int]) -> set[int]:
     return (by_project or by_any) | {each for each in either if nodes[each].name == CUSTOM}
 
 
-def _lineage(nodes: list[Node], ours: set[int], its: set[int], in_library: set[int]) -> dict[str, Any]:
-    """`ours` and `its` are the nodes that lead to only one of the sides."""
-    own = [nodes[each] for each in ours]
+def _is_followed(own: list[Node], other: list[Node]) -> bool:
+    """Return whether torch saw all of a side's calculation. Each list has the nodes of one side alone."""
     # Values that the other side lacks may be this side's result. But an unseen kernel may have read inputs.
-    may_share = any(nodes[each].is_unseen for each in its)
+    may_share = any(node.is_unseen for node in other)
     has_own_source = any(node.is_source and (node.name == BROUGHT_IN or not may_share) for node in own)
-    handed_over = _ancestors(nodes, in_library) & ours - in_library
-    return {
-        "is_followed": not (has_own_source or any(node.is_unseen for node in own)),
-        "by_library": bool(in_library),
-        "has_arithmetic": any(node.parents and node.name not in _COPIES for node in own),
-        "has_steps": any(node.is_step for node in own),
-        "has_coarser_inputs": any(nodes[each].error for each in handed_over),
-        "lossiest": _lossiest(nodes, own),
-    }
+    return not (has_own_source or any(node.is_unseen for node in own))
 
 
 def _ancestors(nodes: list[Node], starts: Iterable[int], stop: Collection[int] = ()) -> set[int]:
@@ -190,12 +187,12 @@ def _narrowest(nodes: list[Node], last: int, own: set[int], kernel: set[int]) ->
     return max(floats, key=lambda each: torch.finfo(each).eps, default=torch.float64)
 
 
-def _lossiest(nodes: list[Node], own: list[Node]) -> Line | None:
+def _lossiest(nodes: list[Node], own: list[Node]) -> Location | None:
     """The line that adds at least two thirds of the relative error."""
-    added: dict[tuple[str, int], float] = defaultdict(float)
+    added: dict[Location, float] = defaultdict(float)
     for node in own:
         if line := node.place.line:
             inherited = max((nodes[parent].error for parent in node.parents), default=0.0)
-            added[line["path"], line["line"]] += max(0.0, node.error - inherited)
-    (path, number), most = max(added.items(), key=lambda each: each[1], default=(("", 0), 0.0))
-    return {"path": path, "line": number} if most > 2 / 3 * sum(added.values()) else None
+            added[line] += max(0.0, node.error - inherited)
+    worst = max(added, key=added.__getitem__, default=None)
+    return worst if worst and added[worst] > 2 / 3 * sum(added.values()) else None

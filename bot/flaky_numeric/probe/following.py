@@ -5,11 +5,11 @@ import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from . import child_site, generators
 from .briefing import Briefing, Findings, Mailbox
 from .child import Child
+from .events import End
 from .imports import failed_hooks
 from .plan import Plan
 from .seeding import Seeding
@@ -21,7 +21,9 @@ class Following:
         self._mailbox.folder.mkdir()
         shutil.copy(child_site.__file__, self._mailbox.folder / "sitecustomize.py")
         self._offspring = Child(self._mailbox, seeding).offspring
-        self._briefing = Briefing(0, plan.root, "", plan.helpers, bool(seeding), None, plan.global_seeds_only)
+        self._briefing = Briefing(
+            0, plan.root, "", plan.helpers, bool(seeding), None, plan.request.global_seeds_only
+        )
         self._has_older_workers = False
 
     def begin(self, test_file: str, seed: int | None) -> None:
@@ -36,8 +38,8 @@ class Following:
         # For an interpreter that another program starts, such as a shell script.
         os.environ.update(self._offspring.with_probe(os.environ))
 
-    def end(self, own: dict[str, Any], test_failed: bool) -> dict[str, Any]:
-        """`own` are the facts of the trial's own process."""
+    def end(self, own: End, test_failed: bool) -> End:
+        """Return the event of the trial's own process, with what its children found added."""
         children = self._mailbox.close(self._briefing)
         failed_hooks.extend({hook for child in children for hook in child.failed_hooks} - {*failed_hooks})
         # One that was killed may have drawn after it last wrote.
@@ -46,22 +48,23 @@ class Following:
         )
         # A launcher such as torchrun draws too, but no inputs.
         is_unseeded = any(child.is_unseeded and not child.started for child in children)
-        seeds = [*own.get("own_seeds", []), *(seed for child in children for seed in child.own_seeds)]
-        return {
-            **own,
-            "drew": [
-                *own["drew"],
-                *([generators.CHILD] if may_have_drawn else []),
-                *([generators.UNSEEDED_CHILD] if is_unseeded else []),
-            ],
-            "own_seeds": seeds[:5],
-            "has_unswept_randomness": own["has_unswept_randomness"] or self._has_lost_some(children),
-            "comparisons": [
-                {**comparison, "is_in_child": True, "child_ended_on_miss": child.has_just_missed}
+        seeds = (*own.own_seeds, *(seed for child in children for seed in child.own_seeds))
+        drew = set(own.drew)
+        if may_have_drawn:
+            drew.add(generators.CHILD)
+        if is_unseeded:
+            drew.add(generators.UNSEEDED_CHILD)
+        return replace(
+            own,
+            drew=frozenset(drew),
+            own_seeds=seeds[:5],
+            has_unswept_randomness=own.has_unswept_randomness or self._has_lost_some(children),
+            comparisons=tuple(
+                replace(comparison, is_in_child=True, child_ended_on_miss=child.has_just_missed)
                 for child in children
                 for comparison in (child.comparisons if test_failed else child.comparisons_that_passed)
-            ],
-        }
+            ),
+        )
 
     def _has_lost_some(self, children: list[Findings]) -> bool:
         """As when an interpreter is started with `-I`, or in a container."""

@@ -1,26 +1,31 @@
 """Writes events, one JSON object to a line: the record of a CI run, and the result of a trial.
 
-`results/events.py` declares their fields and reads them back. `step/` imports this on Python 3.8.
+`step/` imports this module on Python 3.8, where `events.py` cannot be imported.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import json
 import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .events import Event
 
 FORMAT = 1
 SUFFIX = ".flaky-numeric.jsonl"
-# Of the subtests and phases of one attempt.
+# How many failures of subtests and phases are kept for one attempt.
 KEPT_FAILURES = 20
 
 
 class Journal:
-    """Each event is one unbuffered append, so workers can share a file and a crash loses nothing."""
+    """Appends each event in one unbuffered write, so workers can share a file and a crash loses nothing."""
 
     def __init__(self, path: Path, process: str, on_loss: Callable[[], None] = lambda: None) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
@@ -28,8 +33,12 @@ class Journal:
         # A test may replace these, as with a fake file system.
         self._write, self._dumps = os.write, json.dumps
 
-    def write(self, event: str, **fields: Any) -> None:
-        line = self._dumps({"event": event, "process": self._process, **portable(fields)}).encode() + b"\n"
+    def write(self, event: Event) -> None:
+        """Append the event, or call `on_loss` if the disk does not take all of it."""
+        name = name_of(type(event))
+        # `step/` masks only the lines with certain keys, and knows a session's by `options`, even if empty.
+        fields = _fields_of(event, with_defaults=name == "session")
+        line = self._dumps({"event": name, "process": self._process, **fields}).encode() + b"\n"
         with contextlib.suppress(OSError):
             if self._write(self._descriptor, line) == len(line):
                 return
@@ -40,12 +49,40 @@ class Journal:
             os.close(self._descriptor)
 
 
+def name_of(kind: type[Event]) -> str:
+    """Return the `event` field of the lines that hold this kind of event."""
+    return kind.__name__.lower()
+
+
 def portable(value: Any) -> Any:
-    """JSON has no NaN, and no half of a surrogate pair."""
+    """Return the value as JSON can hold it: with no dataclass, set, NaN, or half of a surrogate pair."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
     if isinstance(value, dict):
         return {key: portable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [portable(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, frozenset):
+        return portable(sorted(value))
+    return _fields_of(value) if dataclasses.is_dataclass(value) else value
+
+
+def _fields_of(record: Any, with_defaults: bool = False) -> dict[str, Any]:
+    """Return a dataclass's fields. Those that have their default are left out, unless `with_defaults`."""
+    kind: type = type(record)
+    return {
+        name: portable(value)
+        for name, default in _defaults_of(kind)
+        if (value := getattr(record, name)) != default or with_defaults
+    }
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _defaults_of(kind: type) -> list[tuple[str, object]]:
+    """Return each field's name and default. The positional fields come first, as they say the most."""
+    return [
+        (field.name, field.default_factory() if callable(field.default_factory) else field.default)
+        for field in sorted(dataclasses.fields(kind), key=lambda field: bool(field.kw_only))
+    ]

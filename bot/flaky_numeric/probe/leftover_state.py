@@ -10,13 +10,14 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from . import contents, descriptions, holders, settings
 from .authorship import Watched, Write
 from .holders import ABSENT, CONTENTS, is_a
 from .originals import Address, Difference, fingerprint, way_to
+from .records import LeftState, SettingChange
 
 # More changed entries than this are one change of their dictionary.
 MAX_ENTRIES_APART = 3
@@ -38,19 +39,13 @@ _IN_PLACE = re.compile(
 _MODEL_PARTS = ("._modules", "._parameters", "._buffers")
 
 
-@dataclass(frozen=True)
-class State:
-    """The first six fields are those of `model.LeftState`."""
+@dataclass(frozen=True, kw_only=True)
+class State(LeftState):
+    """Adds to a piece of changed state what only the process that found it can use."""
 
-    key: str
-    name: str
-    kind: str
-    value: str | None
-    before: str | None
-    recipe: str | None = None
-    reset: Callable[[], object] = field(kw_only=True)
+    reset: Callable[[], object]
     write: Write | None = None
-    """Where it is known without tracing."""
+    """The write that changed the state, where that is known without tracing."""
     is_data: bool = False
     """Whether it is the values of an array that is no part of a model."""
 
@@ -59,7 +54,7 @@ class State:
 
         One that the library holds must be named there: the test may not know that it was handed a view of it.
         """
-        is_named = self.kind == "shared" or re.findall(r"\w+", self.name)[-1] in source
+        is_named = self.change.kind == "shared" or re.findall(r"\w+", self.change.name)[-1] in source
         return not self.is_data or bool(is_named and _IN_PLACE.search(source))
 
 
@@ -68,15 +63,12 @@ def of_variables(before: Mapping[str, str]) -> Iterator[State]:
     for variable, value in sorted(settings.changes(dict(before), dict(os.environ)).items()):
         if not variable.startswith(_OUR_VARIABLES):
             name, address = settings.ENVIRONMENT + variable, (_ENVIRONMENT, variable)
-            shown = (
-                None if each is None else descriptions.NOT_SHOWN for each in (value, before.get(variable))
+            new, old = (
+                None if text is None else descriptions.NOT_SHOWN for text in (value, before.get(variable))
             )
             yield State(
                 json.dumps([address]),
-                name,
-                "variable",
-                next(shown),
-                next(shown),
+                SettingChange(name, new, kind="variable", before=old),
                 json.dumps([[address, None if value is None else repr(value)]]),
                 reset=functools.partial(settings.write, name, before.get(variable)),
             )
@@ -89,9 +81,8 @@ def of_compilers() -> Iterator[State]:
         ("jax", "jax.jit", lambda: sys.modules["jax"].clear_caches()),
     ):
         if module in sys.modules:
-            yield State(
-                json.dumps([["a compiler", name]]), name, "compiler-cache", "compiled code", None, reset=reset
-            )
+            change = SettingChange(name, "compiled code", kind="compiler-cache")
+            yield State(json.dumps([["a compiler", name]]), change, reset=reset)
 
 
 def of_objects(
@@ -116,12 +107,10 @@ def of_objects(
         traced = [difference.address for difference in group[:: -(-len(group) // MAX_TRACED)]]
         traced = traced if address == first.address else [(*address[:-1], _ALL)]
         is_cache = contents.is_cache(first.holder) and address[-1] == CONTENTS
+        kind = "cache" if is_cache else "shared" if is_the_tests(address[0]) else "attribute"
         yield State(
             json.dumps(traced),
-            name,
-            "cache" if is_cache else "shared" if is_the_tests(address[0]) else "attribute",
-            value,
-            before,
+            SettingChange(name, value, kind=kind, before=before),
             _recipe(group),
             reset=functools.partial(_undo, group),
             write=_definition_of(first.holder) if is_cache else None,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from . import isolation
+from . import events, isolation
 from .arguments import options_of, without_secrets
 from .journal import Journal
 from .plan import TEMPORARY, Plan
@@ -50,13 +50,13 @@ class Lister:
         report = (yield).get_result()
         if report.failed:
             module = id_from(self._root, collector)
-            self._journal.write("import", module=module, status="failed", text=report.longreprtext)
+            self._journal.write(events.Import(module, "failed", report.longreprtext))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._journal.write(
-            "listed",
-            tests=[id_from(self._root, item) for item in session.items],
-            options=self._options,
-            secret_options=sorted(set(self._options) - set(without_secrets(self._options))),
+        listed = events.Listed(
+            tests=tuple(id_from(self._root, item) for item in session.items),
+            options=tuple(self._options),
+            secret_options=tuple(sorted(set(self._options) - set(without_secrets(self._options)))),
             rootdir=os.path.relpath(session.config.rootpath, self._root),
         )
+        self._journal.write(listed)

@@ -4,12 +4,14 @@ import contextlib
 import ctypes
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from . import dispatch
 from .imports import Replacements
 from .layout import innermost_project_frame
+from .plan import Fill
+from .records import Location
 
 # As a float of any width, these bytes make NaN, a large finite number, and zero.
 FILLS = {"nan": 0xFF, "large": 0x7B, "zeros": 0}
@@ -19,20 +21,18 @@ _SMALL_SIZES = range(4, 1028, 4)
 _LARGE_SIZES = [2**power for power in range(11, 17)]
 _BLOCKS = 16
 
-Line = tuple[str, int]
-
 
 class MemoryFill:
     def __init__(self, relative: Callable[[str], str]) -> None:
-        self.lines: dict[Line, None] = {}
+        self.lines: dict[Location, None] = {}
         """The project's lines that allocated such memory, in order."""
         self._byte, self._relative, self._is_on = 0, relative, False
-        self._only_lines: list[str] = []
+        self._only_lines: Collection[Location] = ()
         self.replacements = Replacements()
         self.replacements.when_imported("numpy", self._take_over_numpy)
 
     @contextlib.contextmanager
-    def switched_on(self, fill: str, only_lines: list[str]) -> Iterator[None]:
+    def switched_on(self, fill: Fill, only_lines: Collection[Location]) -> Iterator[None]:
         """With `only_lines`, what other lines allocate is filled with zeros."""
         self.lines, self._byte, self._only_lines, self._is_on = {}, FILLS[fill], only_lines, True
         try:
@@ -56,10 +56,10 @@ class MemoryFill:
 
     def _byte_for_caller(self) -> int:
         frame = innermost_project_frame()
-        path, number = (self._relative(frame.f_code.co_filename), frame.f_lineno) if frame else ("", 0)
-        if frame:
-            self.lines[path, number] = None
-        return self._byte if not self._only_lines or f"{path}:{number}" in self._only_lines else 0
+        line = Location(self._relative(frame.f_code.co_filename), frame.f_lineno) if frame else None
+        if line:
+            self.lines[line] = None
+        return self._byte if not self._only_lines or line in self._only_lines else 0
 
     def _take_over_numpy(self, numpy: Any) -> None:
         def filling(allocate: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,10 +1,15 @@
-"""What a trial's process is told to do, as a JSON file named by `FLAKY_NUMERIC_TRIAL`."""
+"""Defines what a trial's process is told to do. The runner writes it to a JSON file for the probe."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
+from typing import Literal
 
-# Set inside a trial, whose probe may be of another version than an installed recorder.
+from .records import LeftState, Location, RandomState, from_json
+from .traces import Trace
+
+# Holds the plan's path. An installed recorder, which may be of another version, stays off where it is set.
 TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
 # Beside a trial's journal: its plan, what pytest has captured, the files that it read, and its `tmp_path`.
 PLAN = "plan.json"
@@ -18,81 +23,121 @@ SEEDS = 2**32
 # Slow to import, and safe to import before a fork.
 PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
 
-
-@dataclass(frozen=True)
-class Surveying:
-    """`model.Survey`, with each piece of state given by its key."""
-
-    from_imports: bool
-    reset: list[str]
-    force: list[str]
-    """Their recipes."""
-    locate: list[str]
+Fill = Literal["nan", "large", "zeros"]
 
 
-@dataclass(frozen=True)
-class Tracing:
-    """`model.Trace`."""
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """Asks the probe to watch the project's state in the predecessors, and to change it for the victims."""
 
-    subject: str
-    paths: list[str]
-    inputs: list[int]
-    atol: float
-    rtol: float
+    from_imports: bool = False
+    """Watch the test modules' imports too."""
+    reset: tuple[LeftState, ...] = ()
+    """The state to put back as it was before the predecessors."""
+    force: tuple[LeftState, ...] = ()
+    """The state to give the value that it had in another process."""
+    locate: tuple[LeftState, ...] = ()
+    """The state whose writes are traced to a line."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Most fields are those of `model.Trial`. Paths and ids are relative to `root`."""
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Says what a trial asks of the probe: run `predecessors`, intervene, then run `victims`.
 
-    journal: str
-    root: str
-    modules: list[str]
-    """All that are collected, in order."""
-    victims: list[str]
-    predecessors: list[str] = field(default_factory=list)
-    renamed: dict[str, str] = field(default_factory=dict)
-    """Outside the checkout: the ids by which tests go, where the change gives their parameters another."""
-    settings: dict[str, str | None] = field(default_factory=dict)
+    `Trial` extends this class, so a field that is added here reaches the probe as `plan.request`.
+    """
+
+    victims: tuple[str, ...]
+    predecessors: tuple[str, ...] = ()
+    _: KW_ONLY
+    settings: Mapping[str, str | None] = field(default_factory=dict)
+    """The settings to write just before the victims. None stands for the default."""
     set_before_import: bool = False
-    random_states: dict[str, dict[str, str]] = field(default_factory=dict)
-    repeats: int = 1
-    seeds: list[int] = field(default_factory=list)
-    same_start: bool = False
-    global_seeds_only: bool = False
-    seed_imports: bool = False
-    fill: str | None = None
-    fill_lines: list[str] = field(default_factory=list)
-    locate: list[str] = field(default_factory=list)
-    survey: Surveying | None = None
-    trace: Tracing | None = None
-    helpers: list[str] = field(default_factory=list)
-    """The project's functions whose comparisons are to be measured."""
-    examples: dict[str, list[str]] = field(default_factory=dict)
+    """Write `settings` before the victims' modules are imported, too."""
+    random_states: Mapping[str, RandomState] = field(default_factory=dict)
+    """The state to restore before each victim."""
+    examples: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The only examples that each victim gets from Hypothesis. The runner adds those of CI's failures."""
     new_examples: bool = False
+    """Let Hypothesis draw new examples from each seed, in place of `examples`."""
+    repeats: int = 1
+    """How often each victim runs on the same inputs."""
+    seeds: tuple[int, ...] = ()
+    """Each victim runs `repeats` times with each of these seeds, which override its own seeding."""
+    global_seeds_only: bool = False
+    """Leave `torch.Generator` alone: replacing it breaks compiled code."""
+    seed_imports: bool = False
+    """Let the first seed govern conftests and helper modules too, which are imported only once."""
+    same_start: bool = False
+    """Start each victim with the settings and the random state that the first one had."""
+    fill: Fill | None = None
+    """What the victims find in memory that they allocate without initialising it."""
+    fill_lines: tuple[Location, ...] = ()
+    """If there are any, only these lines get the fill, and all others get zeros."""
+    locate: tuple[str, ...] = ()
+    """The settings whose changes are traced to a line."""
+    survey: Survey | None = None
+    trace: Trace | None = None
+    time_limit: float | None = None
+    """Begin no further victim after this many seconds of tests. Victims left out count as missing."""
+    notes_draws: bool = False
+    """Give each attempt its `draws`."""
+    lists_tests: bool = False
+    """Give the outcome its `listed`."""
+
+    @property
+    def runs_of_each(self) -> int:
+        """Return how often each victim runs."""
+        return self.repeats * max(1, len(self.seeds))
+
+    @property
+    def seed_of_each_run(self) -> list[int | None]:
+        """Return the seed for each of a victim's runs, in order. All are None if the trial has no seeds."""
+        seeds: tuple[int | None, ...] = self.seeds or (None,)
+        return [seed for seed in seeds for _ in range(self.repeats)]
+
+    @property
+    def holds_inputs_fixed(self) -> bool:
+        """Return whether the victims are repeated on their own inputs, with no seed from the trial."""
+        return self.repeats > 1 and not self.seeds
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Holds a trial's request, and what the runner adds to it. Paths and ids are relative to `root`."""
+
+    root: str
+    request: Request = field(default_factory=lambda: Request(victims=()))
+    modules: tuple[str, ...] = ()
+    """All the test modules to collect, in order."""
+    journal: str = ""
+    """The file for the events. The trial's other files are beside it."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """Outside the checkout: the ids by which tests go, where the change gives their parameters another."""
+    helpers: tuple[str, ...] = ()
+    """The project's functions whose comparisons are to be measured."""
     only_watch: bool = False
-    """The command line chooses and orders the tests, as it will for a person who pastes it."""
+    """Let the command line choose and order the tests, as it will for a person who pastes it."""
     only_list: bool = False
     """Journal the tests that the command line chooses, and run none."""
-    time_limit: float | None = None
-    notes_draws: bool = False
-    lists_tests: bool = False
     stores_examples: bool = True
+    """Whether Hypothesis may write to its database of examples."""
     expects_gpu: bool = False
-    changed_names: list[str] = field(default_factory=list)
+    """Whether CI ran the test on a GPU. Only then may the probe start one to learn its name."""
+    changed_names: tuple[str, ...] = ()
     """Outside the checkout: the names of the edited files, of which a copy may be installed."""
     undo: tuple[str, tuple[str, ...], float] | None = None
     """The fields of the `UndoLog`, where the probe has to keep it."""
     lists_libraries: bool = False
+    """Give the `Finish` event its `libraries`."""
     wait_for: str | None = None
     """For a process that is started ahead: the file that appears when its tests may run."""
-    preload: list[str] = field(default_factory=list)
-    """Libraries to import while it waits."""
-    serve_after: list[str] | None = None
+    preload: tuple[str, ...] = ()
+    """For a process that is started ahead: the libraries to import while it waits."""
+    serve_after: tuple[str, ...] | None = None
     """For a fork server: the import statements to execute before it forks for each trial."""
 
 
 def read_plan(path: str) -> Plan:
-    fields = json.loads(Path(path).read_text(encoding="utf-8"))
-    parts = {"survey": Surveying, "trace": Tracing}
-    return Plan(**fields | {name: fields[name] and kind(**fields[name]) for name, kind in parts.items()})
+    plan: Plan = from_json(Plan, json.loads(Path(path).read_text(encoding="utf-8")))
+    return plan

@@ -6,11 +6,13 @@ import os
 import re
 import stat
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from .caches import COMPILE_CACHES
+from .events import Finish
 from .layout import is_project_code, is_test_code
 from .plan import OPENED, Plan
 
@@ -33,8 +35,8 @@ class Provenance:
         for note in filter(None, list(self._notes.values())):
             self._write(note)
 
-    def finish(self) -> dict[str, Any]:
-        """Note what was loaded unseen, and return the fields that it adds to the `finish` event."""
+    def finish(self, event: Finish) -> Finish:
+        """Note what was loaded unseen, and return the event with the places that the process loads from."""
         libraries = _mapped_libraries()
         for library in libraries:
             self._note(library, "library")
@@ -42,11 +44,12 @@ class Provenance:
         for file in files:
             if isinstance(file, str):
                 self._note(file, "import")
-        return {
-            "environments": [sys.prefix, sys.base_prefix],
-            "compile_caches": [os.environ[name] for name in COMPILE_CACHES if os.environ.get(name)],
-            "has_installed_build": bool(self._changed_names) and _has_installed_build(libraries),
-        }
+        return replace(
+            event,
+            environments=(sys.prefix, sys.base_prefix),
+            compile_caches=tuple(os.environ[name] for name in COMPILE_CACHES if os.environ.get(name)),
+            has_installed_build=bool(self._changed_names) and _has_installed_build(libraries),
+        )
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "ctypes.dlopen", "sqlite3.connect") and isinstance(arguments[0], str | Path):

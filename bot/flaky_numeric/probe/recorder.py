@@ -69,6 +69,7 @@ def start(config: pytest.Config) -> None:
 def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = lambda: None) -> None:
     from . import conditions
     from .arguments import options_of, without_secrets
+    from .events import Session
     from .journal import FORMAT, Journal
     from .layout import path_in_repository
     from .watcher import PLUGIN_NAME, Watcher
@@ -92,17 +93,17 @@ def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = l
         return
     labels = [label.strip() for label in os.environ.get(LABELS_VARIABLE, "").split(",") if label.strip()]
     started_in, gives_files = config.invocation_params.dir, _reaches_outside_rootdir(config)
-    journal.write(
-        "session",
+    session = Session(
         format=FORMAT,
-        options=without_secrets(options_of(config)),
+        options=tuple(without_secrets(options_of(config))),
         directory=os.path.relpath(started_in, config.rootpath),
-        runner_labels=labels,
+        runner_labels=tuple(labels),
         leg=" ".join(os.environ.get(LEG_VARIABLE, "").split()),
         rootdir=path_in_repository(config.rootpath),
         files_from=path_in_repository(started_in) if gives_files else None,
         conditions=conditions.at_start(),
     )
+    journal.write(session)
     watcher = Watcher(journal, str(config.rootpath), str(started_in) if gives_files else None)
     config.pluginmanager.register(watcher, PLUGIN_NAME)
     config.add_cleanup(watcher.finish)

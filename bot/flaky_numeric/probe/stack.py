@@ -5,13 +5,11 @@ import re
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .layout import is_project_code
 from .locator import is_transparent
-
-Line = dict[str, Any]
-"""The fields of `model.Location`."""
+from .records import Location
 
 # A library may ship its own references, and the helpers that compare with them.
 _FOR_TESTING = re.compile(
@@ -21,9 +19,9 @@ _FOR_TESTING = re.compile(
 
 
 class Place(NamedTuple):
-    line: Line | None
+    line: Location | None
     """The innermost of the project's."""
-    test_line: Line | None
+    test_line: Location | None
     """The outermost in test code."""
     by_library: bool
     """Whether the test has called what may be the code under test."""
@@ -58,8 +56,8 @@ class Stack:
             frame = frame.f_back
         return frames
 
-    def _line(self, frame: FrameType) -> Line:
-        return {"path": self._file(frame)[0], "line": frame.f_lineno}
+    def _line(self, frame: FrameType) -> Location:
+        return Location(self._file(frame)[0] or "", frame.f_lineno)
 
     def _file(self, frame: FrameType) -> tuple[str | None, bool]:
         """Its path in the project, and whether it is test code."""

@@ -6,32 +6,33 @@ import linecache
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
 import pytest
 
-from . import holders, leftover_state
+from . import events, holders, leftover_state
 from .file_writes import FileWrites
 from .layout import is_project_code
 from .leftover_state import State
 from .locator import Locator
 from .originals import ARGUMENT, Originals
-from .plan import Surveying
+from .plan import Survey
+from .records import LeftState
 from .trial_watcher import TrialWatcher
 from .watcher import Wrapper
 
 MAX_REPORTED = 500
 
-_REPORTED_FIELDS = [each.name for each in fields(State)][:6]
 
+class SurveyPlugin:
+    """Carries out a `Survey`. It copies each module and fixture as it appears, before a test can reach it."""
 
-class Survey:
-    """A pytest plugin. Each module and fixture is copied once it is there, before a test can reach it."""
-
-    def __init__(self, plan: Surveying, watcher: TrialWatcher, locator: Locator) -> None:
-        self._plan, self._watcher, self._locator = plan, watcher, locator
+    def __init__(self, survey: Survey, watcher: TrialWatcher, locator: Locator) -> None:
+        self._survey, self._watcher, self._locator = survey, watcher, locator
+        self._keys_to_reset = {state.key for state in survey.reset}
+        self._recipes = [state.recipe for state in survey.force if state.recipe]
         self._own: dict[str, str] = {}
         """The files of the project's modules."""
         self._modules: dict[str, object] = {}
@@ -46,13 +47,13 @@ class Survey:
         self._imports_running = 0
         self._to_reset: list[State] | None = None
         self._to_force: list[str] = []
-        self._to_locate = list(plan.locate)
+        self._to_locate = [state.key for state in survey.locate]
         self._has_reported = False
-        self._left: dict[str, dict[str, Any]] = {}
+        self._left: dict[str, LeftState] = {}
         self._is_collecting = True
-        if plan.from_imports:
+        if survey.from_imports:
             # A library may read a variable only once, when it is imported.
-            for recipe in filter(leftover_state.is_of_variable, plan.force):
+            for recipe in filter(leftover_state.is_of_variable, self._recipes):
                 leftover_state.force(recipe, self._roots)
             self._begin()
 
@@ -65,7 +66,7 @@ class Survey:
                 # A class or a function has a better name in its module.
                 if not holders.is_a(value, type, FunctionType):
                     self._held_by_tests.setdefault(ARGUMENT + name, value)
-        if not self._plan.from_imports:
+        if not self._survey.from_imports:
             self._begin()
         assert self._files
         self._files.watch_native_writers()
@@ -85,15 +86,15 @@ class Survey:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
         is_victim = self._watcher.is_examined(item)
-        is_to_report = is_victim and not (self._has_reported or self._plan.reset or self._plan.force)
+        is_to_report = is_victim and not (self._has_reported or self._keys_to_reset or self._recipes)
         with self._following_setters() if is_to_report else contextlib.nullcontext():
             yield
         if is_victim and self._to_force:
-            self._watcher.journal.write("refusal", reason="the state to be forced does not exist")
+            self._watcher.journal.write(events.Refusal("the state to be forced does not exist"))
         if is_to_report:
             self._has_reported = True
             self._left = {state.key: self._reported(state) for state in self._states()[:MAX_REPORTED]}
-            self._watcher.journal.write("left", state=list(self._left.values()))
+            self._watcher.journal.write(events.Left(tuple(self._left.values())))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:
@@ -101,12 +102,12 @@ class Survey:
         with self._following_setters() if left else contextlib.nullcontext():
             yield
         revised = {
-            key: left[key] | {"by_test_code": False}
+            key: replace(left[key], change=replace(left[key].change, by_test_code=False))
             for key, state in self._locator.watched.items()
-            if left.get(key, {}).get("by_test_code") and state.write and not state.write.by_test_code
+            if key in left and left[key].change.by_test_code and state.write and not state.write.by_test_code
         }
         if revised:
-            self._watcher.journal.write("left", state=list((left | revised).values()))
+            self._watcher.journal.write(events.Left(tuple((left | revised).values())))
 
     @contextlib.contextmanager
     def _following_setters(self) -> Iterator[None]:
@@ -120,12 +121,12 @@ class Survey:
     def before_victim(self) -> None:
         if self._to_reset is None:
             builtins.__import__ = self._import
-            states = self._states() if self._plan.reset else []
-            self._to_reset = [state for state in states if state.key in self._plan.reset]
+            states = self._states() if self._keys_to_reset else []
+            self._to_reset = [state for state in states if state.key in self._keys_to_reset]
         for state in self._to_reset:
             with contextlib.suppress(Exception):  # Then the victim still fails, and the state is not named.
                 state.reset()
-        self._to_force = list(self._plan.force)
+        self._to_force = list(self._recipes)
         self._force()
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -144,9 +145,9 @@ class Survey:
 
     def _importing(self, name: str, importer: Any = None, *args: Any, **kwargs: Any) -> Any:
         """What a library does to itself while it is imported is part of its original state."""
-        if self._is_collecting and self._plan.reset and name not in sys.modules:
+        if self._is_collecting and self._keys_to_reset and name not in sys.modules:
             for state in leftover_state.of_variables(self._variables):
-                if state.key in self._plan.reset:
+                if state.key in self._keys_to_reset:
                     state.reset()
         count = len(sys.modules)
         self._imports_running += 1
@@ -201,12 +202,12 @@ class Survey:
             *leftover_state.of_objects(differences, self._is_the_tests, self._values_ever_set),
         ]
 
-    def _reported(self, state: State) -> dict[str, Any]:
+    def _reported(self, state: State) -> LeftState:
         write = state.write or self._locator.write_of(state.key)
         if write and not state.may_be_written_by(linecache.getline(write.path, write.line)):
             write = write._replace(by_test_code=False)
-        traced = {**write.facts(self._watcher.relative), "set_by": write.by} if write else {}
-        return {name: getattr(state, name) for name in _REPORTED_FIELDS} | traced
+        change = write.added_to(state.change, self._watcher.relative) if write else state.change
+        return LeftState(state.key, change, state.recipe)
 
 
 def _with_packages(name: str) -> list[str]:

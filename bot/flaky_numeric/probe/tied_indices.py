@@ -8,6 +8,7 @@ from typing import Any
 
 from . import collector, dispatch, operands
 from .stack import Stack
+from .traces import Indices, Traced
 
 MAX_SELECTIONS = 8
 MAX_DIFFERING_ROWS = 10_000
@@ -21,7 +22,7 @@ class TiedIndices:
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self._selected_from: deque[tuple[str, Any]] = deque(maxlen=MAX_SELECTIONS)
-        self._found: dict[str, Any] | None = None
+        self._found: Indices | None = None
         self._dimensions = 0
 
     @contextlib.contextmanager
@@ -31,8 +32,8 @@ class TiedIndices:
         with collector.telling_of_arrays(self._compare), dispatch.intercepted(self._run):
             yield
 
-    def facts(self) -> dict[str, Any]:
-        return {"indices": self._found}
+    def traced(self) -> Traced:
+        return Traced(indices=self._found)
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, result = dispatch.name_of(operation), operation(*args, **kwargs)
@@ -50,13 +51,13 @@ class TiedIndices:
         place = self._stack.place()
         if first is None or second is None or place.by_library or not place.test_line:
             return
-        is_same_line = self._found is not None and self._found["location"] == place.test_line
+        is_same_line = self._found is not None and self._found.location == place.test_line
         # The message of a failure compares them once more, flattened.
         if first.shape != second.shape or (is_same_line and first.ndim < self._dimensions):
             return
         if _holds_integers(first) and _holds_integers(second) and (first != second).any():
             tied = (name for name, scores in self._scores() if _differ_at_ties(first, second, scores))
-            self._found = {"location": place.test_line, "tied_scores": next(tied, None)}
+            self._found = Indices(place.test_line, tied_scores=next(tied, None))
             self._dimensions = first.ndim
 
     def _scores(self) -> Iterator[tuple[str, Any]]:

@@ -1,27 +1,27 @@
-"""Chooses what traces a victim. Each tracer reports some of the fields of `model.Traced`."""
+"""Chooses what traces a victim. Each tracer fills one field of `Traced`."""
 
 import contextlib
-from typing import Any, Protocol
+from typing import Protocol
 
 from .executed_lines import ExecutedLines
 from .float64_sides import Float64Sides
 from .operation_log import OperationLog
-from .plan import Tracing
 from .stack import Stack
 from .tied_indices import TiedIndices
+from .traces import Trace, Traced
 
 
 class Tracer(Protocol):
     def switched_on(self) -> contextlib.AbstractContextManager[object]:
-        """For one run of a victim."""
+        """Return the context in which one run of a victim is traced."""
 
-    def facts(self) -> dict[str, Any]:
-        """Of that run, as it ends."""
+    def traced(self) -> Traced:
+        """Return what was seen in the run that is ending."""
 
 
-def tracer_for(tracing: Tracing, stack: Stack) -> Tracer:
-    if tracing.subject == "lines":
-        return ExecutedLines(stack.root, tracing.paths)
-    if tracing.subject == "float64":
-        return Float64Sides(stack, tracing)
-    return OperationLog(stack) if tracing.subject == "operations" else TiedIndices(stack)
+def tracer_for(trace: Trace, stack: Stack) -> Tracer:
+    if trace.subject == "lines":
+        return ExecutedLines(stack.root, trace.paths)
+    if trace.subject == "float64":
+        return Float64Sides(stack, trace)
+    return OperationLog(stack) if trace.subject == "operations" else TiedIndices(stack)

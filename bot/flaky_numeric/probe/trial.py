@@ -7,28 +7,29 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import pytest
 from _pytest.runner import runtestprotocol
 
-from . import compiled, entropy, examples, generators, isolation, settings, tracebacks, undo_hooks
+from . import compiled, entropy, events, examples, generators, isolation, settings, tracebacks, undo_hooks
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_only_named_like_a_test
 from .listing import Lister, orders_by_module
 from .locator import Locator
 from .memory import MemoryFill
-from .plan import TRIAL_VARIABLE, Plan, read_plan
+from .plan import TRIAL_VARIABLE, Plan, Request, read_plan
 from .project_imports import ProjectImports
 from .recompiles import Recompiles
+from .records import SettingChange
 from .repeats import QUICK_IMPORT_SECONDS, Leftovers, ModuleRenewal
 from .same_start import SameStart
 from .seeding import Seeding
 from .stack import Stack
-from .survey import Survey
+from .survey import SurveyPlugin
 from .tracers import Tracer, tracer_for
 from .trial_watcher import TrialWatcher
 from .undo import UndoLog
@@ -67,10 +68,12 @@ class TrialPlugin(TrialWatcher):
         # Stand-ins must be in place before the project imports their names, so a server has them all.
         is_server = plan.serve_after is not None
         self._project_imports = ProjectImports() if is_server else None
-        self._memory = MemoryFill(self.relative) if plan.fill or is_server else None
-        if plan.fill or plan.trace or is_server:
+        self._memory = MemoryFill(self.relative) if plan.request.fill or is_server else None
+        if plan.request.fill or plan.request.trace or is_server:
             compiled.expose_allocations()
-        self._seeding = Seeding(not plan.global_seeds_only) if _is_repeated(plan) or is_server else None
+        self._seeding = (
+            Seeding(not plan.request.global_seeds_only) if _is_repeated(plan.request) or is_server else None
+        )
         self._state_at_import: dict[str, dict[str, str]] = {}
         self._drawing_modules: set[str] = set()
         # Unlike those, these do not draw only through a helper module, which is imported once.
@@ -83,24 +86,24 @@ class TrialPlugin(TrialWatcher):
         self._forced = self._has_begun = False
         self._pinning = pytest.MonkeyPatch()
         self._same_start = SameStart()
-        self._survey: Survey | None = None
+        self._survey: SurveyPlugin | None = None
         self._tracer: Tracer | None = None
         self._held: dict[str, generators.RawState] = {}
-        if self._seeding and plan.seed_imports:
-            self._seeding.begin(plan.seeds[0], _IMPORT_STREAM)
+        if self._seeding and plan.request.seed_imports:
+            self._seeding.begin(plan.request.seeds[0], _IMPORT_STREAM)
 
     def prepare(self, config: pytest.Config) -> None:
         if self._project_imports and self._seeding:
             self._project_imports.serve(self.plan, config, self._seeding)
             self._adopt(_take_plan() or self.plan)
-        survey = self.plan.survey
-        self._locator = Locator(self.plan.locate, self._writes_for_tests, bool(survey and survey.locate))
+        survey = self.request.survey
+        self._locator = Locator(self.request.locate, self._writes_for_tests, bool(survey and survey.locate))
         if survey:
-            self._survey = Survey(survey, self, self._locator)
+            self._survey = SurveyPlugin(survey, self, self._locator)
             config.pluginmanager.register(self._survey)
-        if self.plan.trace:
-            self._tracer = tracer_for(self.plan.trace, Stack(self.root, self._is_test_code))
-        if self.plan.same_start:
+        if self.request.trace:
+            self._tracer = tracer_for(self.request.trace, Stack(self.root, self._is_test_code))
+        if self.request.same_start:
             config.pluginmanager.register(self._same_start)
         isolation.neutralise(config)
         config.args = [str(Path(self.root, module)) for module in self.plan.modules]
@@ -114,34 +117,34 @@ class TrialPlugin(TrialWatcher):
         """In a server's child, which now learns its trial."""
         self.plan, self.victims, self.journal = (
             plan,
-            frozenset(plan.victims),
+            frozenset(plan.request.victims),
             Journal(Path(plan.journal), "main"),
         )
         self._provenance.adopt(plan)
-        if self._memory and not plan.fill:
+        if self._memory and not plan.request.fill:
             self._memory.replacements.undo()
             self._memory = None
-        if self._seeding and not _is_repeated(plan):
+        if self._seeding and not _is_repeated(plan.request):
             self._seeding.replacements.undo()
             self._seeding = None
 
-    def changes(self) -> list[dict[str, Any]]:
-        changes = super().changes()
-        for change in changes:
-            change["default"] = settings.default_of(change["name"])
-            if write := self._locator.write_of(change["name"]):
-                change.update(write.facts(self.relative))
-        return changes
+    def changes(self) -> tuple[SettingChange, ...]:
+        return tuple(map(self._with_default_and_writer, super().changes()))
+
+    def _with_default_and_writer(self, change: SettingChange) -> SettingChange:
+        change = replace(change, default=settings.default_of(change.name))
+        write = self._locator.write_of(change.name)
+        return write.added_to(change, self.relative) if write else change
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self._locator.start()
         if not isinstance(collector, pytest.Module):
             return
         module = self._locator.running = self.name_of(collector)
-        if self.plan.set_before_import and self.plan.victims[0].startswith(module + "::"):
+        if self.request.set_before_import and self.request.victims[0].startswith(module + "::"):
             with contextlib.suppress(Exception):  # It is tried again, and reported, before the test.
                 self._force_settings()
-        if self.plan.repeats > 1:
+        if self.request.holds_inputs_fixed:
             self._state_at_import.setdefault(module, generators.encode(generators.capture()))
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
@@ -156,12 +159,16 @@ class TrialPlugin(TrialWatcher):
         if self._project_imports:
             self._project_imports.check_configuration()
         super().pytest_collection_finish()
-        self._after_imports["listed"] = self._listed if self.plan.lists_tests else []
-        self._after_imports["orders"] = orders_by_module(self._listed)
+        listed = tuple(self._listed) if self.request.lists_tests else ()
+        self.summary = replace(self.summary, listed=listed, orders=orders_by_module(self._listed))
         if self._seeding:
-            self._after_imports["seeds_on_import"] = list(self._seeding.own_seeds)
-            self.drew_on_import += [generators.OWN] if self._seeding.generators_made else []
-            self.drew_on_import += [generators.ENTROPY] if self._seeding.entropy_requests else []
+            drew = set(self.summary.drew_on_import)
+            if self._seeding.generators_made:
+                drew.add(generators.OWN)
+            if self._seeding.entropy_requests:
+                drew.add(generators.ENTROPY)
+            seeds = tuple(self._seeding.own_seeds)
+            self.summary = replace(self.summary, drew_on_import=frozenset(drew), seeds_on_import=seeds)
         # An import that loads a library is the first to have that library's generator.
         for module, state in self._state_at_import.items():
             self._state_at_import[module] = generators.encode(generators.capture()) | state
@@ -172,8 +179,8 @@ class TrialPlugin(TrialWatcher):
         # The other plugins still get their turn: they add markers, such as skips.
         yield
         self._listed = list(map(self.name_of, items))
-        earlier = [name for name in _chosen(self.plan.predecessors, collected) if name not in self.victims]
-        items[:] = [collected[name] for name in (*earlier, *self.plan.victims) if name in collected]
+        earlier = [name for name in _chosen(self.request.predecessors, collected) if name not in self.victims]
+        items[:] = [collected[name] for name in (*earlier, *self.request.victims) if name in collected]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -192,7 +199,7 @@ class TrialPlugin(TrialWatcher):
     @property
     def _is_out_of_time(self) -> bool:
         """Never before the first victim, so that a trial always gets somewhere."""
-        limit = self.plan.time_limit
+        limit = self.request.time_limit
         return limit is not None and self._has_begun and time.monotonic() - self._started > limit
 
     @pytest.hookimpl(tryfirst=True)
@@ -201,8 +208,8 @@ class TrialPlugin(TrialWatcher):
         isolation.forbid_retries(item)
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         with contextlib.ExitStack() as stack:
-            if self._memory and self.plan.fill and self.is_examined(item):
-                stack.enter_context(self._memory.switched_on(self.plan.fill, self.plan.fill_lines))
+            if self._memory and self.request.fill and self.is_examined(item):
+                stack.enter_context(self._memory.switched_on(self.request.fill, self.request.fill_lines))
             if self._tracer and self.is_examined(item):
                 stack.enter_context(self._tracer.switched_on())
             reports = runtestprotocol(item, nextitem=nextitem)
@@ -242,34 +249,34 @@ class TrialPlugin(TrialWatcher):
             self._set_inputs(self.name_of(item))
             self._set_examples(item)
         except Exception as error:
-            self.journal.write("refusal", reason=f"{type(error).__name__}: {error}")
+            self.journal.write(events.Refusal(f"{type(error).__name__}: {error}"))
 
     def _force_settings(self) -> None:
         self._write_settings()
         self.settings = settings.snapshot()
 
     def _write_settings(self) -> None:
-        for name in settings.in_order(self.plan.settings):
-            settings.write(name, self.plan.settings[name])
+        for name in settings.in_order(self.request.settings):
+            settings.write(name, self.request.settings[name])
 
     def _set_examples(self, item: pytest.Item) -> None:
-        if not (in_ci := self.plan.examples.get(self.name_of(item))):
+        if not (in_ci := self.request.examples.get(self.name_of(item))):
             return
-        if self.plan.new_examples:
+        if self.request.new_examples:
             examples.draw_new(getattr(item, "obj", None), self._seed, self._pinning.setattr)
         else:
             examples.pin(getattr(item, "obj", None), in_ci, self._pinning.setattr)
 
     def _set_inputs(self, test: str) -> None:
-        if self.plan.same_start:
+        if self.request.same_start:
             self._same_start.restore(is_seeded=self._seed is not None)
             # Again, since the last victim's fixtures may have put the default back.
             self._write_settings()
             self.settings = self._snapshots.take()
         if self._seeding:
             self._seeding.begin(self._seed)
-        self._restored = self.plan.random_states.get(test, {})
-        if self.plan.repeats > 1:
+        self._restored = dict(self.request.random_states.get(test, {}))
+        if self.request.holds_inputs_fixed:
             held = self._held.setdefault(test, generators.capture_all())
             self._restored = generators.encode(generators.with_late_starters(held)) | self._restored
         generators.restore(self._restored)
@@ -290,28 +297,31 @@ class TrialPlugin(TrialWatcher):
         """Tell whether it stood when the state was taken. Then it must not use that up, or seed over it."""
         return fixture not in self._restored.get(generators.FIXTURES, fixture).split()
 
-    def own_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
-        facts = super().own_facts(item, execution)
+    def observe_victim(self, item: pytest.Item, execution: Execution) -> events.End:
+        execution.seconds += self._renewal_seconds
+        self._renewal_seconds = 0.0
+        end = super().observe_victim(item, execution)
         if self._seeding:
-            facts["drew"] += [generators.ENTROPY] if self._seeding.entropy_requests else []
-            execution.seconds, self._renewal_seconds = execution.seconds + self._renewal_seconds, 0.0
-            facts.update(seed=self._seed, own_seeds=list(dict.fromkeys(self._seeding.own_seeds))[:5])
-            # The seed says it all, and a long sweep would carry megabytes of state.
-            facts.update({} if self._seed is None else {"random_state": {}})
-            facts["module_drew"] = self.relative(item.path) in self._redrawing_modules
-        if self.plan.notes_draws or self.plan.random_states:
-            facts["draws"] = generators.digest_of_draws()
+            end = replace(
+                end,
+                drew=end.drew | {generators.ENTROPY} if self._seeding.entropy_requests else end.drew,
+                seed=self._seed,
+                own_seeds=tuple(dict.fromkeys(self._seeding.own_seeds))[:5],
+                module_drew=self.relative(item.path) in self._redrawing_modules,
+            )
+        if self.request.notes_draws or self.request.random_states:
+            end = replace(end, draws=generators.digest_of_draws())
         if self._memory:
-            facts["allocations"] = [{"path": path, "line": line} for path, line in self._memory.lines]
+            end = replace(end, allocations=tuple(self._memory.lines))
         if self._tracer:
-            facts["traced"] = self._tracer.facts()
-        return facts
+            end = replace(end, traced=self._tracer.traced())
+        return end
 
     def _repeat(self, victims: list[pytest.Item], seeding: Seeding) -> None:
         """Runs all victims once for each seed or repeat."""
         at_first, renewal, recompiles = self.settings, ModuleRenewal(), Recompiles()
         by_module = [list(items) for _, items in groupby(victims, lambda item: item.path)]
-        for index, seed in enumerate(self.plan.seeds or [None] * self.plan.repeats):
+        for index, seed in enumerate(self.request.seed_of_each_run):
             if self._is_out_of_time:
                 return
             self._seed = seed
@@ -327,16 +337,16 @@ class TrialPlugin(TrialWatcher):
     @property
     def _is_first_import_outdated(self) -> bool:
         """Whether it drew from another stream than the first attempt is meant to have."""
-        if self.plan.seeds:
-            return not self.plan.seed_imports
-        return bool(self.drew_on_import) and not self.plan.predecessors
+        if self.request.seeds:
+            return not self.request.seed_imports
+        return bool(self.summary.drew_on_import) and not self.request.predecessors
 
     def _renewed(
         self, items: list[pytest.Item], seeding: Seeding, renewal: ModuleRenewal
     ) -> list[pytest.Item]:
         module, started = self.relative(items[0].path), time.monotonic()
         # Under `seed_imports`, the first seed has governed all imports, and later ones only the tests.
-        if self.plan.seed_imports or module in self._slow_modules - self._drawing_modules:
+        if self.request.seed_imports or module in self._slow_modules - self._drawing_modules:
             return items
         seeding.begin(self._seed, _IMPORT_STREAM)
         if self._seed is None:
@@ -358,15 +368,15 @@ def _noting_draws(seeding: Seeding, module: str, drawing: set[str]) -> Iterator[
         drawing.add(module)
 
 
-def _is_repeated(plan: Plan) -> bool:
-    return bool(plan.seeds) or plan.repeats > 1
+def _is_repeated(request: Request) -> bool:
+    return bool(request.seeds) or request.repeats > 1
 
 
 def _with_next(items: Sequence[pytest.Item]) -> list[tuple[pytest.Item, pytest.Item | None]]:
     return list(zip(items, [*items[1:], None], strict=False))
 
 
-def _chosen(selectors: list[str], collected: dict[str, pytest.Item]) -> list[str]:
+def _chosen(selectors: Sequence[str], collected: dict[str, pytest.Item]) -> list[str]:
     """A selector is a test's id, or that of a function or class that holds several."""
     chosen: dict[str, None] = {}
     for selector in selectors:

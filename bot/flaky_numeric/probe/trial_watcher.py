@@ -6,12 +6,24 @@ import os
 import sys
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from . import captured, conditions, devices, examples, generators, hooks, isolation, server, settings, unswept
+from . import (
+    captured,
+    conditions,
+    devices,
+    events,
+    examples,
+    generators,
+    hooks,
+    isolation,
+    server,
+    settings,
+    unswept,
+)
 from .children import Children
 from .following import Following
 from .imports import install_hook, seconds_importing
@@ -22,8 +34,9 @@ from .libraries import ImportedLibraries
 from .listing import id_from
 from .missing_options import likely_options, project_options
 from .parameters import are_spelled_out, digests_of
-from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan
+from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan, Request
 from .provenance import Provenance
+from .records import Location
 from .seeding import Seeding
 from .watcher import Execution, Watcher, Wrapper
 
@@ -35,8 +48,9 @@ class TrialWatcher(Watcher):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(Journal(Path(plan.journal), "main"), plan.root)
-        self.plan, self.victims = plan, frozenset(plan.victims)
-        self.drew_on_import: list[str] = []
+        self.plan, self.victims = plan, frozenset(plan.request.victims)
+        self.summary = events.Finish()
+        """The session's last event, as far as it is known yet."""
         self._parent = os.getppid()
         self._variables = settings.variables()
         self._conditions = conditions.at_start()
@@ -46,11 +60,14 @@ class TrialWatcher(Watcher):
         self._following: Following | None = None
         self._children_of_victim = Children()
         self._libraries = ImportedLibraries() if plan.lists_libraries else None
-        self._after_imports: dict[str, Any] = {}
         self._started = time.monotonic()
         self._thresholds = gc.get_threshold()
         # Imports make millions of objects that all stay, so collecting garbage meanwhile only takes time.
         gc.set_threshold(0)
+
+    @property
+    def request(self) -> Request:
+        return self.plan.request
 
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
         name = id_from(self.root, node)
@@ -74,14 +91,14 @@ class TrialWatcher(Watcher):
             if (places := checks.places_of(call.excinfo.value) if call.excinfo else []) is not None:
                 execution.checks.append(places + execution.collector.refusing_helpers)
 
-    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+    def observe(self, item: pytest.Item, execution: Execution) -> events.End:
         if not self.is_examined(item):
-            return {}
-        facts = self.own_facts(item, execution)
-        return self._following.end(facts, bool(execution.failures)) if self._following else facts
+            return events.End(self.name_of(item), round(execution.seconds, 4))
+        end = self.observe_victim(item, execution)
+        return self._following.end(end, bool(execution.failures)) if self._following else end
 
-    def own_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
-        """Of a victim, without its child processes."""
+    def observe_victim(self, item: pytest.Item, execution: Execution) -> events.End:
+        """Begin a victim's event with what it did in this process, leaving out its child processes."""
         try:
             # A fault arrives late, and would otherwise be lost with the process.
             if devices.has_context():
@@ -89,15 +106,15 @@ class TrialWatcher(Watcher):
         except RuntimeError as error:
             execution.failures.append(f"RuntimeError: {error}")
         places = dict.fromkeys(place for check in execution.checks for place in check)
-        return {
-            **super().further_facts(item, execution),
-            "failed_in_checks": 0 < len(execution.failures) == len(execution.checks) <= KEPT_FAILURES,
-            "failed_subtests": execution.failed_subtests,
-            "stack": [{"path": self.relative(path), "line": line} for path, line in places],
-            "drew": generators.moved_since(generators.with_late_starters(execution.random_state)),
-            "output": execution.output,
-            "has_unswept_randomness": not self._following or unswept.has_unreached_library(self._seeding),
-        }
+        return replace(
+            super().observe(item, execution),
+            failed_in_checks=0 < len(execution.failures) == len(execution.checks) <= KEPT_FAILURES,
+            failed_subtests=tuple(execution.failed_subtests),
+            stack=tuple(Location(self.relative(path), line) for path, line in places),
+            drew=frozenset(generators.moved_since(generators.with_late_starters(execution.random_state))),
+            output=execution.output,
+            has_unswept_randomness=not self._following or unswept.has_unreached_library(self._seeding),
+        )
 
     def before(self, item: pytest.Item) -> None:
         if self.is_examined(item):
@@ -120,7 +137,7 @@ class TrialWatcher(Watcher):
             for test in self.victims.difference(ids):
                 if test.partition("[")[0] in functions:
                     options = likely_options(test, ids, project_options(collector.config))
-                    self.journal.write("missing", test=test, options=options)
+                    self.journal.write(events.Missing(test, tuple(options)))
         with contextlib.suppress(Exception):
             self._note_parameters(outcome.get_result().result)
 
@@ -133,7 +150,7 @@ class TrialWatcher(Watcher):
                 found[function][name] = callspec.params
         for function, tests in found.items():
             if not all(are_spelled_out(each, name.removeprefix(function)) for name, each in tests.items()):
-                self.journal.write("parameters", function=function, digests=digests_of(tests, self.root))
+                self.journal.write(events.Parameters(function, digests_of(tests, self.root)))
 
     def prepare(self, config: pytest.Config) -> None:
         """The conftests are imported, and pytest has not yet configured itself."""
@@ -150,28 +167,26 @@ class TrialWatcher(Watcher):
             captured.keep_in(Path(self.plan.journal).with_name(CAPTURED), config)
         if self.plan.wait_for and hooks.acts_around_session(config):
             self._wait_for(Path(self.plan.wait_for))
-        self.journal.write("session", format=FORMAT, options=flags, conditions=self._conditions)
+        self.journal.write(events.Session(FORMAT, tuple(flags), conditions=self._conditions))
         yield
-        self.finish(
-            self.plan.expects_gpu,
-            preloadable=[name for name in PRELOADABLE if "-packages" in repr(sys.modules.get(name))],
-            drew_on_import=self.drew_on_import,
+        summary = replace(
+            self.summary,
+            preloadable=tuple(name for name in PRELOADABLE if "-packages" in repr(sys.modules.get(name))),
             test_seconds=time.monotonic() - self._started,
-            **self._after_imports,
-            **self._provenance.finish(),
         )
+        self.finish(self._provenance.finish(summary), may_start_device=self.plan.expects_gpu)
 
     def pytest_collection_finish(self) -> None:
-        self.drew_on_import = generators.drawn_from()
-        self._after_imports = {
-            "moved_variables": settings.variables() != self._variables,
-            "import_seconds": time.monotonic() - self._started - seconds_importing.get("torch", 0),
-            "libraries": self._libraries.finish() if self._libraries else [],
-            "holds_gpu_after_imports": devices.holds_gpu_memory(),
-        }
+        self.summary = events.Finish(
+            drew_on_import=frozenset(generators.drawn_from()),
+            moved_variables=settings.variables() != self._variables,
+            import_seconds=time.monotonic() - self._started - seconds_importing.get("torch", 0),
+            libraries=tuple(self._libraries.finish()) if self._libraries else (),
+            holds_gpu_after_imports=devices.holds_gpu_memory(),
+        )
         if self.plan.wait_for:
             self._wait_for(Path(self.plan.wait_for))
-        if self._after_imports["holds_gpu_after_imports"]:
+        if self.summary.holds_gpu_after_imports:
             gc.collect()
         gc.freeze()
         gc.set_threshold(*self._thresholds)

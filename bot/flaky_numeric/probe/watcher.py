@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pytest
@@ -14,6 +14,7 @@ from . import (
     collector,
     devices,
     entropy,
+    events,
     generators,
     gpu_settings,
     helper_imports,
@@ -25,6 +26,7 @@ from .children import Children, gpu_seen_by_a_child
 from .imports import failed_hooks, install_hook, when_imported
 from .journal import KEPT_FAILURES, Journal
 from .parameters import digest_without_contents
+from .records import SettingChange
 from .snapshots import Snapshots
 
 PLUGIN_NAME = "flaky-numeric-watcher"
@@ -84,8 +86,8 @@ class Watcher:
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
         return node.nodeid
 
-    def _file_of(self, node: pytest.Item | pytest.Collector) -> dict[str, str]:
-        return {"file": os.path.relpath(node.path, self._files_from)} if self._files_from else {}
+    def _file_of(self, node: pytest.Item | pytest.Collector) -> str:
+        return os.path.relpath(node.path, self._files_from) if self._files_from else ""
 
     def is_examined(self, item: pytest.Item) -> bool:
         """Whether to keep all of its comparisons, and its state even if it passes."""
@@ -105,15 +107,17 @@ class Watcher:
     def note_failure(self, item: pytest.Item, call: pytest.CallInfo[None], execution: Execution) -> None:
         """Give a trial its chance to look at the exception."""
 
-    def further_facts(self, item: pytest.Item, execution: Execution) -> dict[str, Any]:
+    def observe(self, item: pytest.Item, execution: Execution) -> events.End:
+        """Begin the event of a test that has ended. A trial adds its own observations, `_end` the rest."""
         seed = generators.torch_seed() if execution.failures else None
-        return {} if seed is None else {"own_seeds": [seed]}
+        seconds = round(execution.seconds, 4)
+        return events.End(self.name_of(item), seconds, own_seeds=() if seed is None else (seed,))
 
-    def changes(self) -> list[dict[str, Any]]:
+    def changes(self) -> tuple[SettingChange, ...]:
+        """Return the settings that have changed since the last call."""
         before, self.settings = self.settings, self._snapshots.take()
-        return [
-            {"name": name, "value": value} for name, value in settings.changes(before, self.settings).items()
-        ]
+        changed = settings.changes(before, self.settings)
+        return tuple(SettingChange(name, value) for name, value in changed.items())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -121,14 +125,8 @@ class Watcher:
         with contextlib.suppress(Exception):
             report = outcome.get_result()
             if isinstance(collector, pytest.Module) or not report.passed:
-                self.journal.write(
-                    "import",
-                    module=self.name_of(collector),
-                    status=report.outcome,
-                    text=_text(report),
-                    changes=self.changes(),
-                    **self._file_of(collector),
-                )
+                module, file = self.name_of(collector), self._file_of(collector)
+                self.journal.write(events.Import(module, report.outcome, _text(report), self.changes(), file))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -143,7 +141,7 @@ class Watcher:
         with contextlib.suppress(Exception):
             self._end_abandoned_attempt(item)
         with contextlib.suppress(Exception):
-            self.journal.write("start", test=self.name_of(item), **self._file_of(item))
+            self.journal.write(events.Start(self.name_of(item), self._file_of(item)))
             entropy.begin()
             self.before(item)
             collector.active = collector.ComparisonCollector(str(item.path), self.is_examined(item))
@@ -198,30 +196,20 @@ class Watcher:
             self._end(item, execution)
 
     def _end(self, item: pytest.Item, execution: Execution) -> None:
-        facts = self.further_facts(item, execution)
+        end = self.observe(item, execution)
         failed = bool(execution.failures)
         self._has_failure |= failed
         if failed or self.is_examined(item):
-            random_state = generators.encode(generators.with_late_starters(execution.random_state))
-            random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
-            random_state.update({generators.ENTROPY: taken} if (taken := entropy.encoded()) else {})
-            facts = {"settings": execution.settings, "random_state": random_state, **facts}
-            # Neither may cost the record its failure. A worker that could not be judged may have mattered.
-            try:
-                facts.update(workers.facts_of(item))
-            except Exception:
-                facts.update(needs_its_worker=hasattr(item.config, "workerinput"))
-            with contextlib.suppress(Exception):
-                facts.update(parameters=digest_without_contents(item))
-        facts.update(
-            failures=execution.failures[:KEPT_FAILURES],
+            end = _with_inputs(end, item, execution)
+        end = replace(
+            end,
+            file=self._file_of(item),
+            failures=tuple(execution.failures[:KEPT_FAILURES]),
             skip=execution.skip,
-            comparisons=execution.collector.comparisons(failed, self.relative) + facts.get("comparisons", []),
+            comparisons=execution.collector.comparisons(failed, self.relative) + end.comparisons,
             changes=self.changes(),
-            **self._file_of(item),
         )
-        stated = {name: fact for name, fact in facts.items() if fact or fact == 0}
-        self.journal.write("end", test=self.name_of(item), seconds=round(execution.seconds, 4), **stated)
+        self.journal.write(end)
         # Said at once, since a crash may keep the session from finishing.
         if not self._device and (device := devices.started_device()):
             self._device = device
@@ -229,7 +217,7 @@ class Watcher:
 
     def _write_device(self, name: str, count: int | None = None) -> None:
         count = count or devices.gpu_count()
-        self.journal.write("device", name=name, count=count, versions=devices.versions())
+        self.journal.write(events.Device(name, devices.versions(), count))
 
     def _final_device(self, may_start: bool) -> tuple[str, int | None]:
         name = self._device or devices.final_device(may_start)
@@ -254,11 +242,33 @@ class Watcher:
             if hasattr(report, "context"):
                 self._execution.failed_subtests.append(str(report.head_line))
 
-    def finish(self, may_start_device: bool = False, **facts: Any) -> None:
+    def finish(self, event: events.Finish | None = None, may_start_device: bool = False) -> None:
+        """Write the last events and close the journal. A trial passes the `event` with its own fields."""
         with contextlib.suppress(Exception):
             self._write_device(*self._final_device(may_start_device))
-            self.journal.write("finish", stopped=self._was_stopped, failed_hooks=failed_hooks, **facts)
+            event = event or events.Finish()
+            self.journal.write(replace(event, stopped=self._was_stopped, failed_hooks=tuple(failed_hooks)))
         self.journal.close()
+
+
+def _with_inputs(end: events.End, item: pytest.Item, execution: Execution) -> events.End:
+    """Add what a rerun needs in order to start the test as this run did."""
+    end = replace(end, settings=execution.settings)
+    # A seed says it all, and a long sweep would carry megabytes of state.
+    if end.seed is None:
+        random_state = generators.encode(generators.with_late_starters(execution.random_state))
+        random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
+        if taken := entropy.encoded():
+            random_state[generators.ENTROPY] = taken
+        end = replace(end, random_state=random_state)
+    # Neither may cost the record its failure. A worker that could not be judged may have mattered.
+    try:
+        variables, needs_its_worker = workers.needs_of(item)
+    except Exception:
+        variables, needs_its_worker = {}, hasattr(item.config, "workerinput")
+    with contextlib.suppress(Exception):
+        end = replace(end, parameters=digest_without_contents(item))
+    return replace(end, worker_variables=variables, needs_its_worker=needs_its_worker)
 
 
 def _text(report: pytest.TestReport | pytest.CollectReport) -> str:

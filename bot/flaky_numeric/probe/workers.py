@@ -24,18 +24,17 @@ def send_controllers_variables(workerinput: dict[str, Any]) -> None:
     workerinput[_INHERITED_KEY] = conditions.set_since_start()
 
 
-def facts_of(item: Any) -> dict[str, object]:
-    """Return the fields of a failing test's `end` event."""
+def needs_of(item: Any) -> tuple[dict[str, str], bool]:
+    """Return the variables with which a trial can stand in for a test's worker, and whether none can."""
     if (workerinput := getattr(item.config, "workerinput", None)) is None:
-        return {}
+        return {}, False
     variables, needs_xdist = _needs_of_project(tuple(workerinput.get(_INHERITED_KEY, ())))
-    needs_xdist = needs_xdist or "worker_id" in getattr(item, "fixturenames", ())
-    return {"worker_variables": variables, **({"needs_its_worker": True} if needs_xdist else {})}
+    return variables, needs_xdist or "worker_id" in getattr(item, "fixturenames", ())
 
 
 @functools.cache
 def _needs_of_project(set_by_controller: tuple[str, ...]) -> tuple[dict[str, str], bool]:
-    """Return the variables with which a trial can stand in for this worker, and whether none can."""
+    """Return what `needs_of` does, as far as the project's source code shows it."""
     sources = list(_sources())
     if any(map(_ASKS_PYTEST.search, sources)):
         return {}, True

@@ -132,10 +132,10 @@ def _conditions(entry: Entry, evidence: Evidence) -> list[Prose]:
     if entry.role is Role.WITHOUT_CAUSE:
         return ["with the leak taken away"]
     if entry.role is Role.RESET:
-        names = [state.name for state in trial.survey.reset] if trial.survey else list(trial.settings)
+        names = [state.change.name for state in trial.survey.reset] if trial.survey else list(trial.settings)
         return [f"with {listed(names, most=8)} reset"]
     if trial.survey and (trial.survey.force or trial.survey.reset):
-        forced = listed([state.name for state in trial.survey.force])
+        forced = listed([state.change.name for state in trial.survey.force])
         return [f"with {forced} as it was left" if forced else "with other state reset"]
     is_cis_state = trial.random_states == {evidence.case.test: evidence.case.failed.random_state}
     is_restored = (

@@ -14,8 +14,8 @@ from flaky_numeric.model.report import quoted
 from flaky_numeric.model.results import Case, Results, Run
 from flaky_numeric.probe.journal import SUFFIX
 from flaky_numeric.results.checkout import Checkout, Names
-from flaky_numeric.results.events import read_events
 from flaky_numeric.results.globs import expand
+from flaky_numeric.results.journal import read_events
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages.freeform import compile_patterns
 from flaky_numeric.results.record import joined, read_record

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.measurement import badness
-from flaky_numeric.model.results import HIDDEN_ATTEMPT, Change, FailedTest, Failure, NearMiss, Run
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, NearMiss, Run
+from flaky_numeric.probe import events
 from flaky_numeric.probe.collector import NEAR_MISS
+from flaky_numeric.probe.records import SettingChange
 from flaky_numeric.probe.thresholds import is_about_resources
-from flaky_numeric.results import events
 from flaky_numeric.results.checkout import Names, junit_names, without_group
 from flaky_numeric.results.comparisons import measurement_of
 from flaky_numeric.results.junit import STOPPED_EARLY, failures_unlike, if_several, worst_failure
@@ -37,7 +38,7 @@ class _Process:
     skipped: set[str] = field(default_factory=set)
     failed: dict[str, FailedTest] = field(default_factory=dict)
     near_misses: list[NearMiss] = field(default_factory=list)
-    last_changes: dict[str, Change] = field(default_factory=dict)
+    last_changes: dict[str, SettingChange] = field(default_factory=dict)
     worker_variables: Mapping[str, str] = field(default_factory=dict)
 
     def add(self, event: events.Event) -> None:
@@ -68,8 +69,8 @@ class _Process:
         self.ids_in_junit[test] = in_junit
         return test
 
-    def _note(self, changes: Iterable[events.Changed], culprit: str) -> None:
-        self.last_changes.update({change.name: change.by(culprit) for change in changes})
+    def _note(self, changes: Iterable[SettingChange], culprit: str) -> None:
+        self.last_changes.update({change.name: replace(change, set_by=culprit) for change in changes})
 
     def _end(self, test: str, end: events.End) -> None:
         self.tests[test] = end.seconds
@@ -112,7 +113,7 @@ class _Process:
 
     def _failed(self, event: events.Start | events.End, failure: Failure) -> FailedTest:
         test = self._id(event.test, event.file)
-        changes = tuple(change for change in self.last_changes.values() if change.by != test)
+        changes = tuple(change for change in self.last_changes.values() if change.set_by != test)
         return FailedTest(test, "::".join(junit_names(event.test)), failure, changes=changes)
 
     def _folders(self) -> tuple[str, str]:
@@ -177,13 +178,16 @@ def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
 
 
 def read_record(
-    journal: Iterable[events.Event], source: str, names: Names, patterns: Sequence[re.Pattern[str]]
+    journal: Iterable[tuple[str, events.Event]],
+    source: str,
+    names: Names,
+    patterns: Sequence[re.Pattern[str]],
 ) -> list[Run]:
     processes: dict[str, _Process] = {}
-    for event in journal:
-        if event.process not in processes:
-            processes[event.process] = _Process(names, patterns)
-        processes[event.process].add(event)
+    for name, event in journal:
+        if name not in processes:
+            processes[name] = _Process(names, patterns)
+        processes[name].add(event)
     if not processes:
         raise UnusableInput("it holds no events")
     runs = [process.run(source) for process in processes.values()]

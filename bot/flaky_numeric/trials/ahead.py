@@ -57,7 +57,7 @@ class HeadStarts:
             waiting.close()
         for launch in (launch for launch in following if not self._find(launch)):
             exchange = Exchange(
-                self._launcher.scratch, replace(launch.plan, preload=list(preload)), waits=True
+                self._launcher.scratch, replace(launch.plan, preload=tuple(preload)), waits=True
             )
             environment = {**launch.place.environment, **exchange.variables}
             with contextlib.suppress(OSError):  # It is reported when the trial's turn comes.

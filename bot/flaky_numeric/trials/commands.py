@@ -47,8 +47,8 @@ class Commands:
     def _only_names_tests(self) -> bool:
         trial = self.trial
         is_short = len(trial.predecessors) + len(trial.imports) <= MAX_LIST_LENGTH
-        rest = replace(trial, predecessors=(), imports=(), hash_seed=None, all_gpus=False, fresh=False)
-        return is_short and replace(rest, same_start=False, independent=False) == Trial(trial.victims)
+        rest = replace(trial, predecessors=(), imports=(), hash_seed=None, all_gpus=False, same_start=False)
+        return is_short and rest == Trial(trial.victims)
 
     @property
     def is_one_for_each(self) -> bool:
@@ -95,7 +95,7 @@ class Commands:
         python = [] if project.python == "python" else [f"--python={self._python}"]
         launcher = [f"--launcher={shlex.join(project.launcher)}"] if project.launcher else []
         needs_results = trial.predecessors or trial.imports or trial.random_states
-        if needs_results and replace(trial, fresh=False, all_gpus=False, examples={}) == as_in_ci(self.case):
+        if needs_results and replace(trial, all_gpus=False, examples={}) == as_in_ci(self.case):
             given = [f"--pytest-args={shlex.join(project.pytest_args)}"] if project.pytest_args else []
             python = [f"--python={project.python}"] if python else []
             return shlex.join(

@@ -194,7 +194,7 @@ class ForkAfterProject:
         statements = leading_imports(root / module)
         if not come_first(statements, (root / collected for collected in launch.plan.modules)):
             return None
-        return replace(launch, plan=Plan("", str(root), [module], [], serve_after=statements))
+        return replace(launch, plan=Plan(str(root), modules=(module,), serve_after=tuple(statements)))
 
 
 def _is_alone(trial: Trial) -> bool:

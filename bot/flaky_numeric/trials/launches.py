@@ -12,7 +12,7 @@ from pathlib import Path
 from flaky_numeric import probe
 from flaky_numeric.probe import redirect
 from flaky_numeric.probe.plan import CAPTURED, OPENED, PLAN, TRIAL_VARIABLE, Plan
-from flaky_numeric.results import events
+from flaky_numeric.results.journal import read_events
 from flaky_numeric.trials.deaths import KEPT_TEXT
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
@@ -48,7 +48,9 @@ class Launch:
 def inject_probe(scratch: Path) -> Path:
     """A folder for `PYTHONPATH` with a copy of the probe. Its `site` leads imports to another revision."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    shutil.copytree(Path(probe.__file__).parent, folder / PACKAGE, ignore=shutil.ignore_patterns("*.pyc"))
+    # The bytecode goes along, which saves compiling the probe. What pytest has rewritten names the old paths.
+    rewritten = shutil.ignore_patterns("*-pytest-*.pyc")
+    shutil.copytree(Path(probe.__file__).parent, folder / PACKAGE, ignore=rewritten)
     (folder / "site").mkdir()
     shutil.copy(redirect.__file__, folder / "site" / "sitecustomize.py")
     return folder
@@ -73,7 +75,8 @@ class Exchange:
     def transcript(self, exit_: Exit) -> Transcript:
         captured = "\n".join(filter(None, map(_end_of, sorted(self._folder.glob(f"{CAPTURED}/*")))))
         reads = list(reads_in(self._folder / OPENED, exit_.read))
-        return Transcript(list(events.read_events(self._journal)), exit_, captured, reads, self._began)
+        journal = [event for _, event in read_events(self._journal)]
+        return Transcript(journal, exit_, captured, reads, self._began)
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -28,7 +28,7 @@ def list_tests(
         launcher = ProcessLauncher(
             scratch, project.launcher, stop=stop, environment=project.environment, guard=guard
         )
-        plan = Plan("", str(root), [], [], only_list=True, undo=launcher.undo_for_probe)
+        plan = Plan(str(root), only_list=True, undo=launcher.undo_for_probe)
         transcript = run_in_new_process(Launch(place, tuple(arguments), plan), launcher, timeout)
     errors = {
         event.module: read_failure(event.text).message.partition("\n")[0]

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from flaky_numeric.model.results import Case, Change, module_of
+from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
-from flaky_numeric.results import events
+from flaky_numeric.probe import events
+from flaky_numeric.probe.records import SettingChange, field_values
 from flaky_numeric.results.comparisons import comparisons_about, is_second_hand, measured_at, measurement_of
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
@@ -60,7 +61,7 @@ class Transcript:
 def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Project, root: Path) -> Outcome:
     """`root` is the project's root in the revision that ran."""
     victims, device = set(trial.victims), transcript.last(events.Device)
-    session, finish = transcript.last(events.Session), transcript.last(events.Finish)
+    session, finish = transcript.last(events.Session), transcript.last(events.Finish) or events.Finish()
     in_ci = {failed.test: Case(failed, case.run) for failed in case.run.failures if failed.test in victims}
     elsewhere = in_ci if root != project.root else {}
     moved = moved_lines({test: each.location for test, each in elsewhere.items()}, project.root, root)
@@ -71,7 +72,7 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         attempts.append(_measured(attempt, in_ci.get(end.test)))
     if (test := transcript.died_in) in victims:
         ended = sum(attempt.test == test for attempt in attempts)
-        seeds = [seed for seed in trial.seeds for _ in range(trial.repeats)][ended:]
+        seeds = trial.seed_of_each_run[ended:]
         failure = death(transcript.exit, transcript.captured)
         attempts.append(Attempt(test, "failed", failure, has_died=True, seed=next(iter(seeds), None)))
     if refusal := transcript.last(events.Refusal):
@@ -84,17 +85,17 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         ran=tuple(test for test in transcript.order if test not in victims),
         changes=tuple(_changes_before(victims, transcript)),
         left=left.state if (left := transcript.last(events.Left)) else (),
-        test_seconds=finish.test_seconds if finish else 0.0,
+        test_seconds=finish.test_seconds,
         shares_imports=transcript.shares_imports,
         device=device.name if device else None,
         versions=device.versions if device else {},
         gpu_count=device.count if device else None,
         conditions=session.conditions if session else None,
-        drew_on_import=finish.drew_on_import if finish else frozenset(),
-        seeds_on_import=finish.seeds_on_import if finish else (),
-        listed=finish.listed if finish else (),
-        orders=finish.orders if finish else {},
-        failed_hooks=finish.failed_hooks if finish else (),
+        drew_on_import=finish.drew_on_import,
+        seeds_on_import=finish.seeds_on_import,
+        listed=finish.listed,
+        orders=finish.orders,
+        failed_hooks=finish.failed_hooks,
     )
 
 
@@ -106,25 +107,13 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         status="failed" if failures else "skipped" if end.skip else "passed",
         failure=worst,
         further_failures=tuple(failure for failure in failures if failure is not worst),
-        failed_subtests=end.failed_subtests,
         stopped_at=end.stack
         if end.failed_in_checks and not is_second_hand(end.comparisons, failures)
         else None,
-        comparisons=end.comparisons,
         detail=end.skip or "",
         seconds=end.seconds,
-        seed=end.seed,
-        own_seeds=end.own_seeds,
-        settings=end.settings,
-        random_state=end.random_state,
-        parameters=end.parameters,
-        changed={event.name: event.value for event in end.changes},
-        drew=end.drew,
-        module_drew=end.module_drew,
-        draws=end.draws,
-        has_unswept_randomness=end.has_unswept_randomness,
-        allocations=end.allocations,
-        traced=end.traced,
+        changed={change.name: change.value for change in end.changes},
+        **field_values(end, events.Observations),
     )
 
 
@@ -189,12 +178,12 @@ def _without_result(test: str, transcript: Transcript, project: Project) -> Atte
     return Attempt(test, "broken", detail=detail)
 
 
-def _changes_before(victims: set[str], transcript: Transcript) -> list[Change]:
-    changes: list[Change] = []
+def _changes_before(victims: set[str], transcript: Transcript) -> list[SettingChange]:
+    changes: list[SettingChange] = []
     for event in transcript.journal:
         if isinstance(event, events.Start) and event.test in victims:
             break
         if isinstance(event, events.Import | events.End):
             culprit = event.module if isinstance(event, events.Import) else event.test
-            changes += [change.by(culprit) for change in event.changes]
+            changes += [replace(change, set_by=culprit) for change in event.changes]
     return changes

@@ -4,17 +4,16 @@ import os
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.model.results import Case, is_test, module_of
-from flaky_numeric.model.state import Survey
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
 from flaky_numeric.probe import redirect
 from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.plan import Plan, Surveying, Tracing
+from flaky_numeric.probe.plan import Plan
 from flaky_numeric.probe.workers import OF_WORKER
 from flaky_numeric.results import events
 from flaky_numeric.trials.ahead import MAX_WAITING
@@ -238,47 +237,21 @@ class PytestRunner:
         return options + rootdir_options(root, run.rootdir, run.directory, [module_of(trial.victims[0])])
 
     def _plan(self, commands: Commands, place: Place, only_watch: bool) -> Plan:
+        """Return the trial's request, with what the probe must know of the project and the tree."""
         trial, trees = commands.trial, self._trees_for(commands.trial)
         return Plan(
-            journal="",
             root=str(place.root),
-            modules=[module for module in commands.modules if _exists(module, place.root)],
-            victims=list(trial.victims),
-            predecessors=list(trial.predecessors),
+            request=trial.request,
+            modules=tuple(module for module in commands.modules if _exists(module, place.root)),
             renamed=self._counterparts.pairing(trial).renamed,
-            settings=dict(trial.settings),
-            set_before_import=trial.set_before_import,
-            random_states={test: dict(state) for test, state in trial.random_states.items()},
-            repeats=1 if trial.seeds else trial.repeats,
-            seeds=[seed for seed in trial.seeds for _ in range(trial.repeats)],
-            same_start=trial.same_start,
-            global_seeds_only=trial.global_seeds_only,
-            seed_imports=trial.seed_imports,
-            fill=trial.fill,
-            fill_lines=list(map(str, trial.fill_lines)),
-            locate=list(trial.locate),
-            survey=_surveying(trial.survey) if trial.survey else None,
-            trace=Tracing(**asdict(trial.trace)) if trial.trace else None,
-            helpers=list(self._project.helpers),
-            examples={test: list(each) for test, each in trial.examples.items()},
-            new_examples=trial.new_examples,
+            helpers=tuple(self._project.helpers),
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
-            time_limit=trial.time_limit,
-            notes_draws=trial.notes_draws,
-            lists_tests=trial.lists_tests,
             stores_examples=self._project.stores_examples,
             expects_gpu=commands.case.device not in (None, CPU),
-            changed_names=list(trees.change.by_name) if trees else [],
+            changed_names=tuple(trees.change.by_name) if trees else (),
             undo=self._launcher.undo_for_probe,
         )
-
-
-def _surveying(survey: Survey) -> Surveying:
-    reset, locate = ([state.key for state in states] for states in (survey.reset, survey.locate))
-    return Surveying(
-        survey.from_imports, reset, [state.recipe for state in survey.force if state.recipe], locate
-    )
 
 
 def _with_examples(trial: Trial, case: Case) -> Trial:
