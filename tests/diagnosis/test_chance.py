@@ -207,3 +207,20 @@ def test_a_slow_test_gets_the_runs_that_clearing_takes_if_the_budget_allows(seco
 
     finding = judged(with_moved_stream, seconds=seconds)
     assert (finding.spread.runs, finding.flaky) == (runs, is_flaky)
+
+
+def test_the_arms_of_an_unseeded_test_get_a_seed_that_fails():
+    arms = {"sync": Arm(env={"ASYNC_COPY": "0"}), "idle": Arm(env={"OTHER": "1"})}
+    suite = Suite({TEST: lambda process: noisy(process) - 0.5 * ("ASYNC_COPY" in process.environment)})
+    failed = {row.label: row.failed for row in suite.triage(arms=arms)[TEST].trials}
+    assert (failed["Arm `sync`"], failed["Arm `idle`"]) == (0, 2)
+
+
+def test_cis_inputs_that_fail_with_another_error_do_not_explain_cis():
+    def worse_in_ci(process):
+        ratio = noisy(process)
+        return ratio + 0.05 if process.in_ci and ratio > 1 else ratio
+
+    finding = judged(worse_in_ci, recorded=True)
+    assert not finding.flaky
+    assert "CI's own inputs do not give CI's failure" in " ".join(finding.notes)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Revision
@@ -583,3 +584,59 @@ def test_one_contaminated_run_of_the_base_is_enough(monkeypatch):
     run = Suite.run
     monkeypatch.setattr(Suite, "run", first_is_contaminated)
     assert Suite({TEST: noisy}, base_contamination="One build.").triage()[TEST].introduced is None
+
+
+@pytest.mark.parametrize(("later_checks", "flaky"), [((TEST,), False), ((), True)])
+def test_cis_traceback_tells_of_later_checks_where_no_rerun_fails(later_checks, flaky):
+    def rare(process):
+        return 1.02 if process.in_ci else process.chance.gauss(0.75, 0.06)
+
+    _, finding = with_later_check(fills_a_new_cache, loses_precision(rare), have_later_checks=later_checks)
+    assert (finding.verdict, finding.flaky) == ("not-reproduced", flaky)
+
+
+def test_passing_inputs_that_are_skipped_in_cis_order_are_no_control():
+    def skips(process):
+        return skip() if process.hidden and process.seeds_imports else noisy(process)
+
+    _, finding = with_later_check(leaves("anything"), skips)
+    assert not finding.flaky
+    assert "A control could not run" in notes(finding)
+
+
+def test_chance_does_not_excuse_a_near_miss_in_every_try_in_cis_order():
+    def first_call_is_hurt(process):
+        is_hurt = "cache" in process.hidden
+        process.hidden.discard("cache")
+        return 1.01 if is_hurt else process.chance.gauss(0.9, 0.1)
+
+    _, finding = with_later_check(fills_a_new_cache, first_call_is_hurt)
+    assert (finding.verdict, finding.flaky) == ("nondeterministic", False)
+    assert "even on the inputs that pass alone" in notes(finding)
+
+
+def test_an_interruption_does_not_undo_a_control_that_has_failed():
+    (whole := leaking(fills_a_new_cache)).triage()
+    second_failure = next(
+        number
+        for number, entry in enumerate(whole.evidence[TEST].ledger, start=1)
+        if entry.role is Role.WITHOUT_CAUSE
+    )
+    finding = leaking(fills_a_new_cache).triage(stop_after=second_failure)[TEST]
+    assert "a second failure lies behind" in notes(finding)
+
+
+def test_a_shared_replay_that_there_is_no_time_for_excuses_no_victim():
+    suite = leaking(others=2_000, seconds=0.1, budget=120)
+    suite.tests |= {f"{TEST}[{number}]": behind_a_leak for number in range(2)}
+    findings = suite.triage(recorded=True).values()
+    assert {ruling(finding) for finding in findings} == {("leaked-state", False, None)}
+    assert max(len(trial.predecessors) for trial in suite.trials) < 2_000
+
+
+@pytest.mark.parametrize(("count", "flaky"), [(4, True), (5, False)])
+def test_up_to_three_further_leaks_are_taken_away_together(count, flaky):
+    polluters = {f"test_a.py::test_{number}": writes(**{f"flag{number}": "1"}) for number in range(count)}
+    finding = Suite({**polluters, TEST: hurt_by_any}).triage()[TEST]
+    assert (finding.verdict, finding.flaky) == ("leaked-state", flaky)
+    assert notes(finding).count("It also fails after") == 3

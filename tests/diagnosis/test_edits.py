@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.report import Origin
+from flaky_numeric.model.report import Lines, Origin
 from flaky_numeric.model.results import Failure, Location
 from flaky_numeric.model.traces import Traced
 from flaky_numeric.report import fixes, wording
@@ -205,3 +205,48 @@ def test_where_only_an_import_is_needed_the_new_code_is_a_suspect():
     added = ("new.py", "unused.py")
     finding, _ = triaged(behaviour, ["a.py", *added], imports=("a.py",), additions=added)
     assert (paths_in(finding), [suspect.path for suspect in finding.edit.suspects]) == (["a.py"], ["new.py"])
+
+
+@pytest.mark.parametrize(("earlier", "commit"), [([], None), ([["other.py"]], "commit2")])
+def test_too_many_edits_that_are_needed_together_name_at_most_their_commit(earlier, commit):
+    finding, _ = triaged(bad_with(*PATHS[:7]), *earlier, PATHS[:8])
+    assert (finding.edit.lines, finding.edit.commit) == ((), commit)
+
+
+def test_a_hunk_that_replaces_line_for_line_is_narrowed_to_one_line():
+    class ThreeLinesEach(SimulatedHistory):
+        """Edits lines 7 to 9 of each file, of which only line 8 has an effect."""
+
+        def diff(self, start, end):
+            diff = super().diff(start, end)
+            return replace(diff, hunks=tuple(replace(hunk, old=(6, 9), new=(6, 9)) for hunk in diff.hunks))
+
+        def applied_in(self, variant):
+            hunks = tuple(hunk for hunk in variant.hunks if 7 in range(*hunk.new))
+            return super().applied_in(replace(variant, hunks=hunks))
+
+        def lines_of(self, hunk, commit):
+            return Lines(hunk.path, hunk.new[0] + 1, hunk.new[1])
+
+    finding = Suite({TEST: bad_with("b.py")}, history=ThreeLinesEach([["a.py", "b.py"]])).triage()[TEST]
+    assert finding.edit.lines == (Lines("b.py", 8, 8),)
+
+
+def test_a_deleted_definition_that_new_code_replaces_gives_only_its_commit():
+    class Deletes(SimulatedHistory):
+        def diff(self, start, end):
+            diff = super().diff(start, end)
+            hunks = (replace(hunk, new=(6, 6)) if hunk.only_rewires else hunk for hunk in diff.hunks)
+            return replace(diff, hunks=tuple(hunks))
+
+    history = Deletes([["other.py"], ["old.py", "new.py"]], imports=("old.py",), additions=("new.py",))
+    edit = Suite({TEST: bad_with("old.py")}, history=history).triage()[TEST].edit
+    assert (edit.lines, edit.commit) == ((), "commit2")
+
+
+def test_a_traced_run_that_passes_rules_out_no_suspect():
+    def passes_when_traced(process):
+        return 0.1 if process.trace else bad_with("kernel.cu")(process)
+
+    finding, _ = triaged(passes_when_traced, ["unused.py", "kernel.cu"], needs_build=True)
+    assert [lines.path for lines in finding.edit.suspects] == ["unused.py", "kernel.cu"]

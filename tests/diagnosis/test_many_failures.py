@@ -281,3 +281,48 @@ def test_every_failure_has_its_verdict_before_any_gets_an_arm():
     last_on_base = max(index for index, each in enumerate(suite.trials) if each.revision is Revision.BASE)
     assert not any(trial.environment for trial in suite.trials[:last_on_base])
     assert all(finding.trials[-1].label.startswith("Arm") for finding in findings.values())
+
+
+def test_a_seeded_test_that_passes_on_some_other_seed_is_settled_in_the_first_round():
+    def mostly_fails(process):
+        process.seed(0)
+        return 0.5 if process.on_base or process.forced_seed == 6 else 2 + process.draw().random()
+
+    suite = Suite(shapes(1, mostly_fails), start_seconds=60)
+    (finding,) = suite.triage().values()
+    assert (finding.verdict, len(suite.trials)) == ("regression", 10)
+
+
+def worse_on_most_seeds(process):
+    process.seed(0)
+    is_own = process.forced_seed is None and not process.on_base
+    return (0.8 if process.on_base else 0.9) + process.draw().gauss(0, 0.05) + 0.3 * is_own
+
+
+def test_noise_in_a_regressions_group_gets_a_study_of_its_own():
+    findings = Suite(shapes(2, worse_on_most_seeds) | {STRANGER: shifted_stream}).triage()
+    assert verdicts(findings) == {"regression": 2, "seed-sensitive": 1}
+
+
+def test_a_regression_does_not_speak_for_a_neighbour_that_earlier_tests_make_worse():
+    def hurt_by_a_cache(process):
+        return worse_on_most_seeds(process) + 0.5 * bool(process.hidden)
+
+    tests = {"test_a.py::test_fills": leaves("cache"), **shapes(2, worse_on_most_seeds)}
+    findings = Suite(tests | {STRANGER: hurt_by_a_cache}).triage()
+    assert verdicts(findings) == {"regression": 2, "inconclusive": 1}
+    assert "worse in CI's order than alone" in findings[STRANGER].notes[0]
+
+
+def test_the_runs_that_another_test_has_spoilt_in_a_shared_study_are_repeated():
+    def faults_on_poison(process):
+        process.hidden.update(["dead"] if process.fill == "nan" else [])
+        return innocent(process)
+
+    def innocent(process):
+        return FAULT if process.hidden else 50
+
+    findings = Suite(shapes(3, innocent) | {STRANGER: faults_on_poison}).triage()
+    others = [finding for test, finding in findings.items() if test != STRANGER]
+    assert {(finding.verdict, finding.introduced) for finding in others} == {("reproducible", False)}
+    assert not any("illegal" in row.note for finding in others for row in finding.trials)

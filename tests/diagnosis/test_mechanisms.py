@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.report import Origin
-from flaky_numeric.model.results import Conditions, Failure
-from flaky_numeric.model.trials import Abilities
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, Conditions, Failure
+from flaky_numeric.model.trials import Abilities, Revision
 from flaky_numeric.report import fixes, wording
-from support.simulation import Suite, leaves, measurement, sets
+from support.simulation import Skip, Suite, leaves, measurement, sets
 
 DTYPE = "torch.default_dtype"
 EARLIER, TEST = "test_a.py::test_earlier", "test_b.py::test_gemm"
@@ -262,3 +262,48 @@ def test_a_test_that_fails_only_on_two_gpus_is_given_both(recorded):
     abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=True)
     finding = judged(lambda process: process.gpus - 0.5, recorded, abilities=abilities, gpus=2, rerun_gpus=2)
     assert finding.verdict == "reproducible"
+
+
+def test_a_test_that_fails_on_one_gpu_is_not_given_more():
+    suite = Suite({TEST: lambda _: 50}, rerun_gpus=2, abilities=Abilities(True, True, True, hides_gpus=True))
+    assert suite.triage()[TEST].verdict == "reproducible"
+    assert not any(trial.all_gpus for trial in suite.trials)
+
+
+def test_a_runner_that_cannot_set_state_is_asked_for_no_hash_seed():
+    suite = Suite({TEST: lambda _: 50}, abilities=Abilities(order=True))
+    assert suite.triage()[TEST].verdict == "reproducible"
+    assert {trial.hash_seed for trial in suite.trials} == {None}
+
+
+def test_a_change_that_only_moves_which_hash_seeds_fail_is_no_regression():
+    def set_order(process):
+        return 1.1 if (process.hash_seed + process.on_base) % 2 else 0.8
+
+    suite = Suite({TEST: set_order})
+    finding = suite.triage()[TEST]
+    assert (finding.verdict, finding.mechanism) == ("nondeterministic", "hash-seed")
+    assert len({trial.hash_seed for trial in suite.trials if trial.revision is Revision.BASE}) >= 25
+
+
+def test_a_rerun_stands_in_for_the_failure_that_a_retry_hid():
+    def retried(process):
+        ratio = noisy(process)
+        return HIDDEN_ATTEMPT if process.in_ci else ratio
+
+    finding = judged(retried)
+    assert finding.kind == "numeric"
+    assert finding.message.startswith("off by")
+
+
+def test_a_rerun_that_is_skipped_in_a_fresh_process_does_not_count_towards_not_reproduced():
+    fresh_runs = itertools.count()
+
+    def skips_later(process):
+        if process.is_fresh and next(fresh_runs):
+            raise Skip
+        return 1.5 if process.in_ci else 0.1
+
+    finding = judged(skips_later)
+    assert finding.verdict == "inconclusive"
+    assert "a skip is not a pass" in finding.notes[0]

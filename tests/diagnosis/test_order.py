@@ -210,3 +210,57 @@ def test_several_devices_give_the_same_verdicts():
     suite.tests |= {f"test_z.py::test_{number}": lambda _: 300 for number in range(6)}
     verdicts = [finding.verdict for finding in suite.triage(devices=4).values()]
     assert sorted(verdicts) == ["leaked-state", *["reproducible"] * 6]
+
+
+def test_a_later_test_that_writes_the_same_value_is_blamed_by_its_source():
+    first = "test_a.py::test_a"
+    tests = {first: sets(DTYPE, "float16"), POLLUTER: sets(DTYPE, "float16"), VICTIM: hurt_by_dtype}
+    writers = dict.fromkeys((first, POLLUTER), frozenset([DTYPE]))
+    assert Suite(tests).triage(recorded=True)[VICTIM].predecessors == (first,)
+    assert Suite(tests, writers=writers).triage(recorded=True)[VICTIM].predecessors == (POLLUTER,)
+
+
+def test_a_setting_that_fails_the_test_only_when_forced_is_a_suspect_and_no_cause():
+    def sets_and_adapts(process):
+        sets(DTYPE, "float16")(process)
+        process.hidden.add("adapted")
+
+    def victim(process):
+        return 1.55 if process.in_ci or (process.settings and not process.hidden) else 0.01
+
+    finding = Suite({POLLUTER: sets_and_adapts, VICTIM: victim}).triage()[VICTIM]
+    assert (finding.verdict, finding.predecessors, finding.suspects) == ("inconclusive", (), (POLLUTER,))
+    assert "is forced" in finding.notes[0]
+
+
+def test_a_replay_that_skips_the_test_does_not_count_towards_not_reproduced():
+    def skips_in_order(process):
+        return skipped_in_reruns(process) if process.hidden else 0.1
+
+    finding = Suite({POLLUTER: leaves("a"), VICTIM: skips_in_order}).triage()[VICTIM]
+    assert finding.verdict == "inconclusive"
+    assert "a skip is not a pass" in finding.notes[0]
+
+
+def needs_float64(process):
+    return 0.1 if process.settings.get(DTYPE) == "float64" else 3
+
+
+def test_of_the_tests_that_were_left_out_only_the_needed_one_is_named():
+    left_out = {"test_mean.py::test_setup": sets(DTYPE, "float64"), "test_mean.py::test_idle": passes}
+    finding = Suite({**left_out, VICTIM: needs_float64}, left_out=tuple(left_out)).triage()[VICTIM]
+    assert (finding.verdict, finding.predecessors) == ("needs-predecessor", ("test_mean.py::test_setup",))
+
+
+def test_of_other_modules_writers_the_nearest_is_tried_first():
+    far, near, victim = "models/test_a.py::test_a", "ops/test_a.py::test_a", "ops/test_mean.py::test_mean"
+    tests = {far: sets(DTYPE, "float64"), near: sets(DTYPE, "float64"), victim: needs_float64}
+    suite = Suite(tests, left_out=(far, near), writers=dict.fromkeys((far, near), frozenset([DTYPE])))
+    assert suite.triage()[victim].predecessors == (near,)
+
+
+def test_one_lucky_pass_after_a_test_that_was_left_out_names_no_predecessor():
+    setter, luck = "test_mean.py::test_setup", iter([0.1])
+    tests = {setter: leaves("a"), VICTIM: lambda process: next(luck, 3) if process.hidden else 3}
+    finding = Suite(tests, left_out=(setter,)).triage()[VICTIM]
+    assert (finding.verdict, finding.predecessors) == ("reproducible", ())

@@ -419,3 +419,10 @@ def test_a_seed_on_import_is_compared_if_it_is_fixed_whatever_other_modules_set(
     suite.triage()
     on_base = [trial for trial in suite.trials if trial.revision is Revision.BASE]
     assert (len(on_base) < 25) is is_from_clock
+
+
+def test_each_sides_tests_are_listed_once_for_all_victims():
+    suite = leaky(edited_files=("conftest.py",))
+    suite.tests[f"{TEST}_too"] = victim
+    assert {ruling(finding) for finding in suite.triage().values()} == {("leaked-state", True, False)}
+    assert sum(trial.lists_tests for trial in suite.trials) == 2

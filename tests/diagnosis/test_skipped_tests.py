@@ -82,3 +82,19 @@ def test_a_skip_after_a_neighbours_failure_shows_nothing():
 
     tests = {TEST: flake, "test_a.py::test_between": neighbour, LATER: needing("its result")}
     assert judged(Suite(tests)) == (False, None, True)
+
+
+def test_the_few_inputs_that_pass_are_tried_again_until_the_neighbour_passes_too():
+    outcomes = iter([3, 3, 3, 3])
+
+    def rarely_passes(process):
+        ratio = 0.95 if process.forced_seed in (1, 2) else 1.01 + process.draw().random() / 10
+        process.hidden.update(["result"] if ratio <= 1 else [])
+        return ratio
+
+    def neighbour(process):
+        return 0.1 if process.in_ci else next(outcomes, 0.1)
+
+    suite = Suite({TEST: rarely_passes, "test_a.py::test_between": neighbour, LATER: needing("result")})
+    assert "It fails once this test passes" in " ".join(suite.triage(base=False)[TEST].notes)
+    assert sum(LATER in trial.victims for trial in suite.trials) == 5

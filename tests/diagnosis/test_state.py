@@ -214,3 +214,58 @@ def test_an_unknown_writer_is_not_taken_for_the_test():
     assert (finding.flaky, finding.origin) == (False, None)
     assert fixes.fix(finding).startswith("Find what writes")
     assert leaks.leaving(finding.leaked).startswith(", in which some code leaves")
+
+
+def test_no_state_is_named_where_more_must_come_together_than_is_sought():
+    finding = finding_after(writes(a="1", b="1", c="1", d="1"), hurt_by("a", "b", "c", "d"))
+    assert (finding.verdict, finding.flaky, finding.leaked) == ("leaked-state", False, ())
+
+
+def test_no_state_is_named_where_every_reset_breaks_the_test():
+    def polluter(process):
+        process.state.update(handle="<Handle>", fast="True")
+        process.hidden.add("opened")
+
+    def victim(process):
+        return BROKEN if process.hidden and len(process.state) < 2 else hurt_by("fast")(process)
+
+    finding = finding_after(polluter, victim)
+    assert (finding.verdict, finding.flaky, finding.leaked) == ("leaked-state", False, ())
+
+
+def test_no_state_is_named_where_the_survey_itself_fails_the_test():
+    def victim(process):
+        return 50.0 if suite.trials and suite.trials[-1].survey else hurt_by("fast")(process)
+
+    suite = Suite({POLLUTER: writes(fast="True"), VICTIM: victim})
+    finding = suite.triage()[VICTIM]
+    assert (finding.verdict, finding.flaky, finding.leaked) == ("leaked-state", False, ())
+
+
+def writes_file(process):
+    process.files.add("table.npy")
+
+
+def test_a_file_leak_needs_no_base():
+    suite = Suite({POLLUTER: writes_file, VICTIM: reads_file}, history=SimulatedHistory([[]]))
+    finding = suite.triage(base=False)[VICTIM]
+    assert (finding.mechanism, finding.flaky, finding.introduced) == ("files", True, None)
+
+
+@pytest.mark.parametrize(("new", "introduced"), [((), None), ((VICTIM,), True)], ids=["old test", "new test"])
+def test_a_file_leak_is_not_cleared_by_a_base_that_does_not_fail_alike(new, introduced):
+    def victim(process):
+        return reads_file(process) * (2 if process.on_base else 1)
+
+    finding = finding_after(writes_file, victim, history=SimulatedHistory([[]]), new=new)
+    assert (finding.mechanism, finding.flaky, finding.introduced) == ("files", False, introduced)
+
+
+def test_a_test_that_does_not_write_the_file_every_time_is_not_blamed():
+    turns = iter([True, True, True])
+
+    def stops_writing(process):
+        return writes_file(process) if process.in_ci or (process.is_variant and next(turns, False)) else None
+
+    finding = finding_after(stops_writing, reads_file, history=SimulatedHistory([[]]))
+    assert (names(finding), finding.predecessors, finding.flaky) == (["table.npy"], (), False)

@@ -188,3 +188,10 @@ def test_a_nan_that_the_share_allows_is_not_cleared(rare, is_flaky):
         return replace(measured, worst_element=rare) if is_rare else measured
 
     assert judged(behaviour).flaky is is_flaky
+
+
+def test_a_near_miss_that_is_no_statistic_is_not_beyond_chance():
+    def with_a_tolerance(process):
+        return measurement(1.05) if process.forced_seed == 7 else p_value(0.05)(process)
+
+    assert judged(with_a_tolerance, base=False).flaky

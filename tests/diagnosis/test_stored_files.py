@@ -5,7 +5,7 @@ import pytest
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure
 from support.history import SimulatedHistory
-from support.simulation import Suite, passes
+from support.simulation import Skip, Suite, passes
 
 FIRST, TEST = "test_a.py::test_first", "test_b.py::test_gemm"
 NO_SUCH_FILE = Failure("other", "No such file", "FileNotFoundError")
@@ -180,3 +180,36 @@ def test_a_base_that_passes_in_cis_order_must_do_so_cold(made_on_base, introduce
     tests = {FIRST: lambda process: process.hidden.add("ready"), "test_a.py::test_idle": passes, TEST: kernel}
     finding = Suite(tests, stored={"tuning": 0.1}).triage()[TEST]
     assert (finding.introduced is True) is (introduced is True)
+
+
+def test_a_base_that_passes_cold_only_at_first_does_not_accuse_the_change():
+    lucky = iter([0.86])
+
+    def kernel(process):
+        if not process.on_base or process.forced_seed is not None:
+            return wrong_on_a_miss(noisy, on_base_too=True)(process)
+        return noisy(process, 0.86 if "table" in process.store else next(lucky, 1.3))
+
+    assert ruling(kernel) == ("seed-sensitive", False, None)
+
+
+def test_a_test_with_its_own_generator_gets_the_same_inputs_cold_and_warm():
+    def own_noise(process, mean):
+        return process.own_generator().gauss(mean, 0.1)
+
+    suite = Suite({TEST: wrong_on_a_miss(own_noise)})
+    assert not suite.triage(base=False)[TEST].flaky
+    assert {trial.seeds for trial in suite.trials if trial.cold} == {(0,)}
+
+
+@pytest.mark.parametrize("is_cold", [False, True], ids=["warm runs", "later cold runs"])
+def test_a_cold_control_whose_other_runs_are_skipped_has_not_passed(is_cold):
+    def kernel(process):
+        if any(trial.cold for trial in suite.trials[:-1]) and suite.trials[-1].cold is is_cold:
+            raise Skip
+        return noisy(process, 0.86 if "table" in process.store else 0.87) + process.cached("table", int)
+
+    suite = Suite({TEST: kernel})
+    finding = suite.triage(base=False)[TEST]
+    assert not finding.flaky
+    assert "not known whether it does worse without the files" in " ".join(finding.notes)

@@ -270,3 +270,26 @@ def test_nondeterminism_is_not_read_from_a_traced_run_that_passes():
         return ratio
 
     assert triaged(behaviour).precision is None
+
+
+@pytest.mark.parametrize("settles", [True, False], ids=["found at once", "found anew each time"])
+def test_rounded_inputs_are_taken_as_exact_in_a_second_traced_run(settles):
+    def behaviour(process):
+        is_exact = process.trace and suite.trials[-1].trace.inputs and settles
+        measured = replace(sides(3e-3, 3e-3, miss=2 * ATOL), rounded_inputs=() if is_exact else (4,))
+        process.traced = Traced(sides=measured)
+        return 2.0
+
+    suite = Suite({TEST: behaviour})
+    assert (suite.triage()[TEST].precision is not None) is settles
+    assert [trial.trace.inputs for trial in suite.trials if trial.trace] == [(), (4,)]
+
+
+def test_noise_without_torch_is_neither_traced_nor_run_with_deterministic_algorithms():
+    class WithoutTorch(Suite):
+        def run(self, trial, *arguments):
+            return replace(super().run(trial, *arguments), versions={})
+
+    suite = WithoutTorch({TEST: lambda process: process.chance.gauss(0.8, 0.15)})
+    assert suite.triage()[TEST].verdict == "nondeterministic"
+    assert not any(trial.trace or trial.settings for trial in suite.trials)
