@@ -41,12 +41,11 @@ time.sleep(60)
 RUN = f"""
 import sys
 from pathlib import Path
-from flaky_numeric.model.trials import Revision
 from flaky_numeric.trials import factory, processes, project, tested_change, worktree
 with factory.scratch_for(project.Project(Path.cwd())) as scratch:
     launcher = processes.ProcessLauncher(scratch)
     change = tested_change.TestedChange(Path.cwd(), "HEAD")
-    assert not worktree.Worktrees(change, worktree.Base("HEAD"), scratch).prepare(Revision.BASE, launcher)
+    worktree.BaseWorktree(change, worktree.Base("HEAD"), scratch).create(launcher)
     launcher.run([sys.executable, "-c", {BUILDER!r}], Path.cwd(), {{}}, 60)
 """
 

@@ -2,11 +2,10 @@
 
 import hashlib
 
-from flaky_numeric.model.trials import Revision
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.scratch import scratch_folder
 from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.worktree import Base, Worktrees
+from flaky_numeric.trials.worktree import Base, BaseWorktree
 
 CLEAN = """f=$(cat); case $f in version*) echo "$f";; *)
 echo version https://git-lfs.github.com/spec/v1
@@ -29,9 +28,9 @@ def test_the_base_has_the_files_that_the_checkout_can_give(project, monkeypatch)
     project.run("git", "config", "filter.spy.smudge", 'echo "token: $GITHUB_TOKEN"')
     monkeypatch.setenv("GITHUB_TOKEN", "made-up")
     with scratch_folder() as scratch:
-        trees = Worktrees(TestedChange(root, "HEAD~1"), Base("HEAD~1"), scratch)
-        assert not trees.prepare(Revision.BASE, ProcessLauncher(scratch))
-        found = {path.name: path.read_text() for path in trees.top(Revision.BASE).glob("[!.]*")}
+        worktree = BaseWorktree(TestedChange(root, "HEAD~1"), Base("HEAD~1"), scratch)
+        worktree.create(ProcessLauncher(scratch))
+        found = {path.name: path.read_text() for path in worktree.tree.top.glob("[!.]*")}
     assert not (root / "downloaded").exists() and found == {
         "a.txt": "token: \n",
         "same.bin": "old same.bin",

@@ -1,14 +1,16 @@
 """The hunks of a real repository, and the trees that are put together from them."""
 
+from dataclasses import replace
+
 import pytest
 
 from flaky_numeric.git.history import History
 from flaky_numeric.model.edits import CHECKOUT, Variant
-from flaky_numeric.model.trials import Revision
+from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.variants import VariantTree
-from flaky_numeric.trials.worktree import Base, Worktrees
+from flaky_numeric.trials.trees import Trees
+from flaky_numeric.trials.worktree import Base
 
 LONG = "".join(f"line{number} = {number}\n" for number in range(20))
 
@@ -51,22 +53,68 @@ def test_uncommitted_edits_come_after_the_last_commit(project):
     assert (diff.end, lines(history, diff.hunks + diff.additions)) == (CHECKOUT, ["a.py:21", "unadded.py:1"])
 
 
-@pytest.fixture
-def laid_out(project, tmp_path):
-    project.commit({"a.py": LONG, "test_a.py": "old\n"})
-    project.commit({"a.py": LONG.replace("= 2\n", "= 3\n").replace("line9 = 9\n", ""), "test_a.py": "new\n"})
-    project.write({"table.npy": "stale"})
+TRIAL = Trial(("test_a.py::test_a",))
+
+
+def trees_of(project, tmp_path, setup=None):
+    """Return the last commit's diff, and a function that lays out a trial's tree and gives its top."""
     history, scratch = history_of(project, "HEAD~1"), tmp_path / "scratch"
     scratch.mkdir()
-    trees = Worktrees(TestedChange(project.root, history.base), Base(history.base), scratch)
-    assert not trees.prepare(Revision.BASE, ProcessLauncher(scratch))
-    tree = VariantTree(trees, history)
+    trees = Trees(TestedChange(project.root, history.base), Base(history.base, setup), scratch, history)
 
-    def lay_out(variant):
-        assert not tree.lay_out(variant)
-        return trees.top(Revision.VARIANT)
+    def top_for(trial):
+        assert not trees.lay_out(trial, ProcessLauncher(scratch))
+        return trees.tree_of(trial).top
 
-    return history.diff(*history.commits), lay_out
+    return history.diff(*history.commits), top_for
+
+
+@pytest.fixture
+def changed(project):
+    project.commit({"a.py": LONG, "test_a.py": "old\n"})
+    project.commit({"a.py": LONG.replace("= 2\n", "= 3\n").replace("line9 = 9\n", ""), "test_a.py": "new\n"})
+    return project.write({"table.npy": "stale"})
+
+
+@pytest.fixture
+def laid_out(changed, tmp_path):
+    diff, top_for = trees_of(changed, tmp_path)
+    return diff, lambda variant: top_for(TRIAL.on(variant))
+
+
+def test_the_base_is_built_once_for_all_trees_and_each_side_is_laid_out_once(changed, tmp_path):
+    builds = tmp_path / "builds"
+    diff, top_for = trees_of(changed, tmp_path, f"echo >> '{builds}'; printf rebuilt > table.npy")
+    sides = [replace(TRIAL, revision=revision) for revision in (Revision.BASE_LIBRARY, Revision.BASE)]
+    for side in sides:
+        (top_for(side) / "compiled").touch()
+    top_for(TRIAL.on(Variant(diff.end)))
+    assert builds.read_text() == "\n"
+    assert [(top_for(side) / "test_a.py").read_text() for side in sides] == ["new\n", "old\n"]
+    for top in map(top_for, sides):
+        assert (top / "compiled").exists()
+        assert (top / "a.py").read_text() == LONG
+        assert (top / "table.npy").read_text() == "rebuilt"
+
+
+def test_a_variant_that_describes_the_base_lies_where_the_other_variants_do(changed, tmp_path):
+    diff, top_for = trees_of(changed, tmp_path)
+    (top_for(replace(TRIAL, revision=Revision.BASE)) / "made-by-a-test").touch()
+    top = top_for(TRIAL.on(Variant(diff.start)))
+    assert not (top / "made-by-a-test").exists()
+    assert top == top_for(TRIAL.on(Variant(diff.end)))
+
+
+@pytest.mark.parametrize("is_variant", [False, True])
+def test_the_changes_tests_keep_their_links_and_modes(project, tmp_path, is_variant):
+    project.commit({"tests/data/value": "1"}).write({"tests/tool.sh": ""})
+    (project.root / "tests/tool.sh").chmod(0o755)
+    (project.root / "tests/link").symlink_to("data")
+    diff, top_for = trees_of(project.commit({}), tmp_path)
+    as_variant = TRIAL.on(Variant(diff.start, with_changes_tests=True))
+    top = top_for(as_variant if is_variant else replace(TRIAL, revision=Revision.BASE_LIBRARY))
+    assert (top / "tests/link").resolve() == top / "tests/data"
+    assert (top / "tests/tool.sh").stat().st_mode & 0o100
 
 
 def test_a_variant_has_only_its_hunks_and_nothing_of_the_last_trial(laid_out):

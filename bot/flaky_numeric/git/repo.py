@@ -97,6 +97,11 @@ def changed_files(
     return changed
 
 
+def old_and_new_paths(changed: Mapping[str, str | None]) -> list[str]:
+    """Return every path that a result of `changed_files` names, on either side."""
+    return list(dict.fromkeys([*changed, *filter(None, changed.values())]))
+
+
 def untracked(folder: Path) -> list[str]:
     """The files that git does not track, ignored or not. A folder that holds only such stands for them."""
     return [name.rstrip("/") for name in _others(folder, "--directory", "--no-empty-directory")]

@@ -8,13 +8,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Outcome, Revision, Trial
 from flaky_numeric.trials.copying import hide
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.runner import Runner
-from flaky_numeric.trials.worktree import Worktrees
+from flaky_numeric.trials.trees import Trees
 
 # Each may show more files to hide, or that one of them is the test's data.
 MAX_ATTEMPTS = 3
@@ -32,9 +31,7 @@ class Seen:
 class ColdRunner:
     """Hands all other trials on as they are."""
 
-    def __init__(
-        self, runner: Runner, launcher: ProcessLauncher, trees: Worktrees | None, seen: Seen
-    ) -> None:
+    def __init__(self, runner: Runner, launcher: ProcessLauncher, trees: Trees | None, seen: Seen) -> None:
         self.abilities, self.cancel_next, self.close = runner.abilities, runner.cancel_next, runner.close
         self._runner, self._launcher, self._trees, self._seen = runner, launcher, trees, seen
 
@@ -61,8 +58,8 @@ class ColdRunner:
         own = replace(trial, cold=False, independent=True, libraries_first=False, followed_by=())
         own = self._in_variant(own, tuple(sorted(name for name in hidden if not name.startswith("/"))))
         environment = dict(self._launcher.environment)
-        if self._trees and own.revision is not Revision.CHANGE:
-            environment |= self._trees.compile_caches(own.revision)
+        if self._trees and (tree := self._trees.tree_of(own)):
+            environment |= tree.compile_caches
         view = Path(tempfile.mkdtemp(dir=self._launcher.scratch))
         try:
             variables = _view_without([name for name in hidden if name.startswith("/")], environment, view)
@@ -76,12 +73,9 @@ class ColdRunner:
     def _in_variant(self, trial: Trial, without: tuple[str, ...]) -> Trial:
         """Move the trial to a copy of its tree that lacks those files. A copy has only the base's build."""
         is_change = trial.revision is Revision.CHANGE
-        if not (without and self._trees) or (is_change and self._trees.is_built):
+        if not (without and self._trees) or (is_change and self._trees.base.has_own_build):
             return trial
-        variant = trial.variant or Variant(
-            CHECKOUT if is_change else self._trees.change.base,
-            with_changes_tests=trial.revision is Revision.BASE_LIBRARY,
-        )
+        variant = self._trees.variant_of(trial)
         return trial.on(replace(variant, without=(*variant.without, *without)))
 
 

@@ -11,7 +11,6 @@ import psutil
 
 from flaky_numeric.git.file_kinds import is_picture, is_prose
 from flaky_numeric.model.report import Prose, quoted
-from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.layout import is_project_code, is_test_module
 from flaky_numeric.results import events
 from flaky_numeric.trials.build_inputs import BUILD_SCRIPTS, only_uses_the_build
@@ -20,7 +19,8 @@ from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
 from flaky_numeric.trials.stored import Used
 from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.worktree import Worktrees
+from flaky_numeric.trials.tree import Tree
+from flaky_numeric.trials.trees import Trees
 
 HOW_TO_COMPARE = (
     "To compare, build the base with `--base-setup COMMAND`, or give its interpreter as `--base-python`."
@@ -36,7 +36,7 @@ _UPDATES_ITS_OWN = re.compile(r"environ(?:\.update| \|=)")
 _HANDS_ON_AN_ENVIRONMENT = re.compile(r"\benv\b|\*\*os\.environ|dict\(os\.environ")
 
 
-def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, used: Used) -> Prose:
+def contamination(trees: Trees, tree: Tree, transcript: Transcript, used: Used) -> Prose:
     """Return the reason for a pytest trial outside the checkout, or nothing if there is none."""
     if reason := plain_contamination(trees, transcript.reads):
         return reason
@@ -52,7 +52,7 @@ def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, 
         )
     if variable := _variable_from_the_change(trees, transcript):
         return f"This change sets {quoted(variable)}, and the run on the base may have inherited its value."
-    suspects = () if trees.is_built else _in_the_shared_build(trees, revision, transcript, used)
+    suspects = () if trees.base.has_own_build else _in_the_shared_build(trees, tree, transcript, used)
     if suspect := next(iter(suspects), None):
         return (
             f"The change touches {quoted(suspect)}, which may be part of what is built or installed, "
@@ -61,19 +61,19 @@ def contamination(trees: Worktrees, revision: Revision, transcript: Transcript, 
     return ""
 
 
-def plain_contamination(trees: Worktrees, reads: Iterable[Read]) -> Prose:
+def plain_contamination(trees: Trees, reads: Iterable[Read]) -> Prose:
     """Return a reason that holds for any test runner."""
     if trees.change.is_empty:
         return "The base is the tested commit itself. Give `--base` a revision from before the change."
     if foreign := next((read.path for read in reads if _is_the_changes(read, trees)), None):
         return f"The run on the base loaded the change's {_short(foreign)}. {HOW_TO_COMPARE}"
     left_by_tests = (name for name in trees.change.overwritten if not is_prose(name))
-    if removed := next((name for name in left_by_tests if not (trees.checkout / name).exists()), None):
+    if removed := next((name for name in left_by_tests if not (trees.change.checkout / name).exists()), None):
         return f"{quoted(removed)} is missing, and either this change or a test has removed it."
     return ""
 
 
-def _is_the_changes(read: Read, trees: Worktrees) -> bool:
+def _is_the_changes(read: Read, trees: Trees) -> bool:
     """Return whether it is the checkout's code or an edited file of it, or an installed copy of one."""
     originals = trees.change.by_name.get(read.path.rpartition("/")[2], ())
     if not (originals or read.reader == "import" or read.path.endswith("/__init__.py")):
@@ -83,32 +83,33 @@ def _is_the_changes(read: Read, trees: Worktrees) -> bool:
         return False
     if _lacks_a_removed_module(Path(path), trees):
         return True
-    if is_within(path, [trees.checkout]) and is_project_code(path):
-        name = str(Path(path).relative_to(trees.checkout))
+    if is_within(path, [trees.change.checkout]) and is_project_code(path):
+        name = str(Path(path).relative_to(trees.change.checkout))
         return name in originals or (read.reader == "import" and trees.change.is_committed(name))
     with contextlib.suppress(OSError):
         return bool(Path(path).stat().st_size) and any(
-            filecmp.cmp(path, trees.checkout / name, shallow=False) or _is_a_third_version(path, name, trees)
+            filecmp.cmp(path, trees.change.checkout / name, shallow=False)
+            or _is_a_third_version(path, name, trees)
             for name in originals
         )
     return False
 
 
-def _is_a_third_version(path: str, name: str, trees: Worktrees) -> bool:
+def _is_a_third_version(path: str, name: str, trees: Trees) -> bool:
     """Tell whether it is that module as installed before a later edit, and so is neither side's."""
-    module = trees.checkout / name
+    module = trees.change.checkout / name
     outside = next(folder for folder in module.parents if not (folder / "__init__.py").exists())
     if (
-        trees.is_built
+        trees.base.has_own_build
         or outside == module.parent
         or not path.endswith(f"-packages/{module.relative_to(outside)}")
     ):
         return False
-    on_base = trees.top(Revision.BASE) / name
+    on_base = trees.worktree.tree.top / name
     return not (on_base.is_file() and filecmp.cmp(path, on_base, shallow=False))
 
 
-def _lacks_a_removed_module(path: Path, trees: Worktrees) -> bool:
+def _lacks_a_removed_module(path: Path, trees: Trees) -> bool:
     """Return whether it belongs to a copy of a package from which the change removes a module."""
     removed = (PurePosixPath(name) for name in trees.change.removed_modules)
     return path.name == "__init__.py" and any(
@@ -132,20 +133,18 @@ def _lasting_server(reads: Iterable[Read]) -> str | None:
     return next(filter(listening.__contains__, addresses), None)
 
 
-def _in_the_shared_build(
-    trees: Worktrees, revision: Revision, transcript: Transcript, used: Used
-) -> Iterator[str]:
+def _in_the_shared_build(trees: Trees, tree: Tree, transcript: Transcript, used: Used) -> Iterator[str]:
     """Yield the changed files that may reach the test other than by being imported."""
     finish = transcript.last(events.Finish)
     has_installed_build = bool(finish and finish.has_installed_build)
     has_a_build = bool(used.built) or has_installed_build
-    loaded = {trees.name_in(revision, read.path) for read in transcript.reads}
+    loaded = {trees.name_of(read.path, tree) for read in transcript.reads}
     for path, old_path in trees.change.changed.items():
         if is_prose(path) or is_picture(path):
             continue
         if path.endswith((".py", ".pyi")) and PurePosixPath(path).name not in BUILD_SCRIPTS:
             # A script may have generated what was built, or have worked out a variable for the tests.
-            is_in_package = (trees.checkout / path).with_name("__init__.py").exists()
+            is_in_package = (trees.change.checkout / path).with_name("__init__.py").exists()
             may_have_built = bool(used.built) or (has_installed_build and not is_in_package)
             may_have_built = may_have_built and not only_uses_the_build(path, trees.change.mentions)
             is_imported = old_path in loaded if old_path else trees.change.imports(path)
@@ -166,7 +165,7 @@ def _in_the_shared_build(
             yield path
 
 
-def _variable_from_the_change(trees: Worktrees, transcript: Transcript) -> str | None:
+def _variable_from_the_change(trees: Trees, transcript: Transcript) -> str | None:
     """Return a variable that an edited line sets. A script that starts pytest hands it on to both sides."""
     modules = (path for path in trees.change.changed if path.endswith(".py"))
     names = {name for path in modules for name in _variables_set_in(path, trees.change)}

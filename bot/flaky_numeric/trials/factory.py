@@ -12,7 +12,6 @@ from flaky_numeric.git.history import History
 from flaky_numeric.git.repo import git_folder_of, head_commit, top_of, tracked_links
 from flaky_numeric.git.untracked import overwritten_during, untracked_links
 from flaky_numeric.model.results import Case
-from flaky_numeric.model.trials import Revision
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.helpers import helpers_of
 from flaky_numeric.trials.cold import ColdRunner, Seen
@@ -29,8 +28,8 @@ from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scratch import claiming, scratch_folder
 from flaky_numeric.trials.tested_change import TestedChange, Testing
 from flaky_numeric.trials.tested_files import TestedFiles
-from flaky_numeric.trials.variants import VariantTree
-from flaky_numeric.trials.worktree import Base, Worktrees
+from flaky_numeric.trials.trees import Trees
+from flaky_numeric.trials.worktree import Base
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +66,7 @@ class RunnerFactory:
         with contextlib.ExitStack() as stack:
             stack.enter_context(_confined_to(self.project.cpus))
             scratch = stack.enter_context(scratch_for(self.project))
-            base = self.base or (history and Base(history.base))
-            change = base and TestedChange(
-                self.project.root, base.commit, Testing(self.period), self.overwritten
-            )
-            trees = Worktrees(change, base, scratch) if base and change else None
+            trees = self._trees(scratch, history)
             guard, seen, counterparts = guard_for(self.project, scratch, trees), Seen(), Counterparts()
             began = self.period[0] if self.period and self.project.was_tested_here else None
             tested = TestedFiles.in_checkout(self.project.root, began)
@@ -80,35 +75,38 @@ class RunnerFactory:
                 for gpus in shares
             ]
             runners = (
-                self._runner(
-                    launcher, trees and trees.for_device(number), history, seen, counterparts, tested
-                )
+                self._runner(launcher, trees and trees.for_device(number), seen, counterparts, tested)
                 for number, launcher in enumerate(launchers)
             )
             yield [stack.enter_context(contextlib.closing(runner)) for runner in runners]
 
+    def _trees(self, scratch: Path, history: History | None) -> Trees | None:
+        """Return the trees beside the checkout, or None if there is neither a base nor a history."""
+        if self.base and not history:
+            history = self.history()
+        if not history:
+            return None
+        change = TestedChange(self.project.root, history.base, Testing(self.period), self.overwritten)
+        return Trees(change, self.base or Base(history.base), scratch, history)
+
     def _runner(
         self,
         launcher: ProcessLauncher,
-        trees: Worktrees | None,
-        history: History | None,
+        trees: Trees | None,
         seen: Seen,
         counterparts: Counterparts,
         tested: TestedFiles,
     ) -> Runner:
         if self.runner == "pytest":
-            variants = VariantTree(trees, history) if trees and history else None
-            runner = PytestRunner(
-                self.project, launcher, trees, variants=variants, counterparts=counterparts, tested=tested
-            )
+            runner = PytestRunner(self.project, launcher, trees, counterparts=counterparts, tested=tested)
             return ColdRunner(runner, launcher, trees, seen)
         return NativeRunner(*preset_for(self.runner, self.command), self.project, launcher, trees)
 
 
-def guard_for(project: Project, scratch: Path, trees: Worktrees | None = None) -> Guard:
+def guard_for(project: Project, scratch: Path, trees: Trees | None = None) -> Guard:
     """Guard the checkout, what its links lead to and the base's trees, for each trial to find alike."""
-    bases = [trees.top(revision) for revision in (Revision.BASE, Revision.BASE_LIBRARY)] if trees else []
-    top = trees.checkout if trees else top_of(project.root)
+    bases = [tree.top for tree in trees.shared.values()] if trees else []
+    top = trees.change.checkout if trees else top_of(project.root)
     paths = [*map(top.joinpath, tracked_links(top)), *untracked_links(top)] if top else project.root.iterdir()
     links = (
         path

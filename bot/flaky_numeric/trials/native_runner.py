@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Case
-from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.junit import read_junit
@@ -22,7 +22,7 @@ from flaky_numeric.trials.presets import JUNIT, Preset
 from flaky_numeric.trials.processes import Exit, ProcessLauncher
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.reads import Read
-from flaky_numeric.trials.worktree import Worktrees
+from flaky_numeric.trials.trees import Trees
 
 _STARTED = re.compile(r"^(?:\[ RUN +\]|test) (\S+)", re.M)
 
@@ -34,7 +34,7 @@ class NativeRunner:
         program: Sequence[str],
         project: Project,
         launcher: ProcessLauncher,
-        trees: Worktrees | None,
+        trees: Trees | None,
     ) -> None:
         self.abilities = Abilities(order=preset.shares_process, hides_gpus=launcher.gpus.hides_some)
         self._preset, self._program = preset, program
@@ -45,8 +45,9 @@ class NativeRunner:
             return self._run(trial, case, timeout)
 
     def _run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
-        base = None if trial.revision is Revision.CHANGE else self._trees
-        problem = base.prepare(trial.revision, self._launcher) if base else ""
+        tree = self._trees.tree_of(trial) if self._trees else None
+        trees = self._trees if tree else None
+        problem = trees.lay_out(trial, self._launcher) if trees else ""
         if trial.settings or trial.python:
             problem = "only pytest's trials can be given a setting or an interpreter"
         if problem:
@@ -57,16 +58,16 @@ class NativeRunner:
         with tempfile.TemporaryDirectory(dir=self._launcher.scratch) as folder:
             junit = Path(folder, "results.xml")
             argv = [word.replace(JUNIT, str(junit)) for word in (*words, *self._preset.reporting)]
-            root = base.root(trial.revision) if base else self._project.root
+            root = tree.root if tree else self._project.root
             gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
             argv = [*self._launcher.gpus.prefix(trial.all_gpus), *argv]
             exit_ = self._launcher.run(argv, root, {**gpus, **trial.environment}, timeout)
             heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
         attempts = [heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims]
         moved = (
-            moved_lines({case.test: case.location}, self._project.root, root).get(case.test) if base else None
+            moved_lines({case.test: case.location}, self._project.root, root).get(case.test) if tree else None
         )
-        is_built = base is None or base.is_built or self._preset.builds_itself
+        is_built = trees is None or trees.base.has_own_build or self._preset.builds_itself
         reads = (Read(path, "unknown", *stamp) for path, stamp in exit_.read.items())
         hint = "" if is_built else "To compare, build the base with `--base-setup COMMAND`."
         return Outcome(
@@ -74,7 +75,7 @@ class NativeRunner:
             ran=tuple(test for test in trial.predecessors if test in heard),
             device=self._device,
             command=_printed(words, exit_),
-            contamination=hint or (plain_contamination(base, reads) if base else ""),
+            contamination=hint or (plain_contamination(trees, reads) if trees else ""),
         )
 
     def cancel_next(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.model.results import Case, is_test, module_of
-from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
 from flaky_numeric.probe import redirect
 from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
@@ -31,8 +31,8 @@ from flaky_numeric.trials.starter import Starter
 from flaky_numeric.trials.stored import Places, stored_outside_git, used_in
 from flaky_numeric.trials.tested_change import Testing
 from flaky_numeric.trials.tested_files import TestedFiles
-from flaky_numeric.trials.variants import VariantTree
-from flaky_numeric.trials.worktree import Worktrees
+from flaky_numeric.trials.tree import Tree
+from flaky_numeric.trials.trees import Trees
 
 _NO_ROOM = "the disk of the temporary folder is full"
 
@@ -42,15 +42,14 @@ class PytestRunner:
         self,
         project: Project,
         launcher: ProcessLauncher,
-        trees: Worktrees | None = None,
+        trees: Trees | None = None,
         may_fork: bool = True,
-        variants: VariantTree | None = None,
         counterparts: Counterparts | None = None,
         tested: TestedFiles | None = None,
     ) -> None:
         self.abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=launcher.gpus.hides_some)
         self._project, self._launcher, self._trees = project, launcher, trees
-        self._variants, self._counterparts = variants, counterparts or Counterparts()
+        self._counterparts = counterparts or Counterparts()
         self._tested = tested or TestedFiles()
         self._injected = inject_probe(launcher.scratch)
         self._starter = Starter(launcher, may_fork and sys.platform == "linux" and not project.launcher)
@@ -63,8 +62,8 @@ class PytestRunner:
             return self._run(trial, case, timeout)
 
     def _run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
-        trees = self._trees_for(trial)
-        if trees and (problem := self._lay_out(trial, trees)):
+        trees, tree = self._trees, self._tree_of(trial)
+        if trees and (problem := trees.lay_out(trial, self._launcher)):
             return _broken(trial, problem)
         if not (commands := self._commands(trial, case)):
             return Outcome(tuple(Attempt(test, "missing") for test in trial.victims))
@@ -88,27 +87,23 @@ class PytestRunner:
         if trial.fresh:
             outcome = self._with_command(outcome, commands, is_plain)
         places = Places.of(self._launcher.environment, transcript.last(events.Finish))
-        if not self._trees:
+        if not trees:
             return replace(
                 outcome, stored=stored_outside_git(transcript, Testing(case.run.period, self._began), places)
             )
-        if (
-            self._trees.is_built
-            and trial.fresh
-            and used_in(transcript, self._trees, trial.revision, places).stored
-        ):
+        if trees.base.has_own_build and trial.fresh and used_in(transcript, trees, tree, places).stored:
             # Only the base's build shows which of those files are built.
-            self._trees.prepare(Revision.BASE, self._launcher)
-        used = used_in(transcript, self._trees, trial.revision, places)
-        if not trees:
+            trees.lay_out_base(self._launcher)
+        used = used_in(transcript, trees, tree, places)
+        if not tree:
             return replace(outcome, stored=used.stored)
         is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
-        hint = HOW_TO_COMPARE if is_broken and not trees.is_built else ""
+        hint = HOW_TO_COMPARE if is_broken and not trees.base.has_own_build else ""
         edited = _edited_test_files(trees)
         return replace(
             outcome,
             stored=used.stored,
-            contamination=contamination(trees, trial.revision, transcript, used) or hint,
+            contamination=contamination(trees, tree, transcript, used) or hint,
             has_edited_tests=_needs_any(edited, trial),
             edited_test_files=edited,
             removed_test_modules=frozenset(
@@ -129,12 +124,6 @@ class PytestRunner:
     def close(self) -> None:
         self._starter.close()
 
-    def _lay_out(self, trial: Trial, trees: Worktrees) -> str:
-        """Returns what went wrong, if anything."""
-        if trial.variant and self._variants:
-            return trees.prepare(Revision.BASE, self._launcher) or self._variants.lay_out(trial.variant)
-        return trees.prepare(trial.revision, self._launcher)
-
     def _look_ahead(self, current: Launch, trial: Trial, case: Case) -> None:
         """Get the next trials' imports under way, unless they may take GPU memory from this one."""
         ahead, servers = self._starter.ahead, self._starter.servers
@@ -146,8 +135,8 @@ class PytestRunner:
             servers.warm_up(current)
 
     def _is_worth_starting_ahead(self, trial: Trial) -> bool:
-        trees = self._trees_for(trial)
-        return not self._starter.expects_to_fork(trial) and (trees is None or trees.has(trial.revision))
+        is_ready = self._trees is None or self._trees.is_ready(trial)
+        return is_ready and not self._starter.expects_to_fork(trial)
 
     def _execute(self, launch: Launch, commands: Commands, timeout: float) -> Transcript:
         transcript = self._starter.run(ProcessRequest(launch, commands.trial, commands.case, timeout))
@@ -164,8 +153,8 @@ class PytestRunner:
 
     def _commands(self, trial: Trial, case: Case) -> Commands | None:
         """None if its revision has none of the victims' modules."""
-        trees = self._trees_for(trial)
-        root = trees.root(trial.revision) if trees else self._project.root
+        tree = self._tree_of(trial)
+        root = tree.root if tree else self._project.root
         if not any(_exists(module, root) for module in set(map(module_of, trial.victims))):
             return None
         options, variables = self._options(case, trial), self._variables(trial, case)
@@ -187,8 +176,8 @@ class PytestRunner:
         victim = next(module for module in map(module_of, trial.victims) if _exists(module, place.root))
         return Launch(place, (*commands.options, commands.local(victim)), self._plan(commands, place, False))
 
-    def _trees_for(self, trial: Trial) -> Worktrees | None:
-        return None if trial.revision is Revision.CHANGE else self._trees
+    def _tree_of(self, trial: Trial) -> Tree | None:
+        return self._trees.tree_of(trial) if self._trees else None
 
     def _variables(self, trial: Trial, case: Case) -> dict[str, str]:
         """Return the recorded variables that CI had and this process lacks, and the trial's hash seed."""
@@ -204,25 +193,23 @@ class PytestRunner:
         root, python = self._project.root, self._project.python
         gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
         environment = {**variables, **gpus, "PYTHONPATH": str(self._injected)}
-        if trees := self._trees_for(trial):
-            root, python = trees.root(trial.revision), trees.python or python
-            environment = self._moved_variables(trees, trial.revision) | environment
-            environment |= trees.compile_caches(trial.revision) | {
+        if (trees := self._trees) and (tree := trees.tree_of(trial)):
+            root, python = tree.root, trees.base.python or python
+            environment = self._moved_variables(tree) | environment
+            environment |= tree.compile_caches | {
                 "PYTHONPATH": f"{self._injected}:{self._injected / 'site'}",
-                redirect.CHECKOUT_VARIABLE: str(trees.checkout),
-                redirect.WORKTREE_VARIABLE: str(trees.top(trial.revision)),
+                redirect.CHECKOUT_VARIABLE: str(tree.checkout),
+                redirect.WORKTREE_VARIABLE: str(tree.top),
                 redirect.SCRATCH_VARIABLE: str(trees.scratch),
             }
         python = runnable(trial.python or python, self._project.root)
         prefix = self._launcher.gpus.prefix(trial.all_gpus)
         return Place(root, root / case.run.directory, python, {**environment, **trial.environment}, prefix)
 
-    def _moved_variables(self, trees: Worktrees, revision: Revision) -> dict[str, str]:
+    def _moved_variables(self, tree: Tree) -> dict[str, str]:
         """Or the base would read the change's files through them. `probe/redirect.py` sees to imports."""
         inherited = {} if self._project.launcher else self._launcher.environment
-        moved = {
-            name: trees.moved(value, revision) for name, value in inherited.items() if name != "PYTHONPATH"
-        }
+        moved = {name: tree.redirected(value) for name, value in inherited.items() if name != "PYTHONPATH"}
         return {name: value for name, value in moved.items() if value != inherited[name]}
 
     def _options(self, case: Case, trial: Trial) -> list[str]:
@@ -230,15 +217,15 @@ class PytestRunner:
         options = kept_options([*run.options, *self._project.pytest_args], root / run.directory)
         if trial.lists_tests:
             options += selecting_options([*run.options, *self._project.pytest_args])
-        if trees := self._trees_for(trial):
-            options = [trees.moved(option, trial.revision) for option in options]
+        if tree := self._tree_of(trial):
+            options = [tree.redirected(option) for option in options]
         if any(option == "-c" or option.startswith(("--rootdir", "--config-file")) for option in options):
             return options
         return options + rootdir_options(root, run.rootdir, run.directory, [module_of(trial.victims[0])])
 
     def _plan(self, commands: Commands, place: Place, only_watch: bool) -> Plan:
         """Return the trial's request, with what the probe must know of the project and the tree."""
-        trial, trees = commands.trial, self._trees_for(commands.trial)
+        trial, trees = commands.trial, self._trees
         return Plan(
             root=str(place.root),
             request=trial.request,
@@ -249,7 +236,7 @@ class PytestRunner:
             only_watch=only_watch,
             stores_examples=self._project.stores_examples,
             expects_gpu=commands.case.device not in (None, CPU),
-            changed_names=tuple(trees.change.by_name) if trees else (),
+            changed_names=tuple(trees.change.by_name) if trees and trees.tree_of(trial) else (),
             undo=self._launcher.undo_for_probe,
         )
 
@@ -264,10 +251,8 @@ def _kept_order(transcript: Transcript, trial: Trial) -> bool:
     return transcript.order == (*trial.predecessors, *trial.victims) or not is_test(trial.victims[0])
 
 
-def _edited_test_files(trees: Worktrees) -> frozenset[str]:
-    return frozenset(
-        str(Path(path).relative_to(trees.change.prefix)) for path in trees.overlay(Revision.BASE_LIBRARY)
-    )
+def _edited_test_files(trees: Trees) -> frozenset[str]:
+    return frozenset(str(Path(path).relative_to(trees.change.prefix)) for path in trees.change.edited_tests)
 
 
 def _broken(trial: Trial, why: str) -> Outcome:

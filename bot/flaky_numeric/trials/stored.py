@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from flaky_numeric.git import file_kinds
-from flaky_numeric.model.trials import Revision, StoredFile
+from flaky_numeric.model.trials import StoredFile
 from flaky_numeric.probe.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES, TORCHS_HEADERS
 from flaky_numeric.probe.layout import is_project_code
 from flaky_numeric.probe.undo import SHARED_BY_TOOLS
@@ -18,7 +18,8 @@ from flaky_numeric.trials.guard import stamp_of
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
 from flaky_numeric.trials.tested_change import Testing
-from flaky_numeric.trials.worktree import Worktrees
+from flaky_numeric.trials.tree import Tree
+from flaky_numeric.trials.trees import Trees
 
 # More files than this in one folder are a data set, whose names need not be looked for one by one.
 MAX_NAMED_FILES = 20
@@ -85,8 +86,8 @@ class Places:
         return is_inside and "/snapshots/" not in os.path.realpath(path)
 
 
-def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places: Places) -> Used:
-    """Sort the files that a trial on that revision read."""
+def used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: Places) -> Used:
+    """Sort the files that a trial read. `tree` is where it ran, and None for the checkout."""
     stored: list[StoredFile] = []
     built: list[str] = []
     compiled: list[str] = []
@@ -96,17 +97,17 @@ def used_in(transcript: Transcript, trees: Worktrees, revision: Revision, places
     def is_made_here(read: Read) -> bool:
         """Tell the project's own output from the tests' data, such as a download."""
         is_one_of_many = in_folder[read.path.rpartition("/")[0]] > MAX_NAMED_FILES
-        name = trees.name_in(revision, read.path) or read.path
+        name = trees.name_of(read.path, tree) or read.path
         return trees.change.testing.includes(read.modified) or trees.change.earlier_steps.may_write(
             name, is_one_of_many
         )
 
     for read in reads:
-        name = trees.name_in(revision, read.path)
+        name = trees.name_of(read.path, tree)
         # A committed link to a folder is no more than a way to the file.
         is_own_name = name and not any(trees.change.is_committed(str(path)) for path in Path(name).parents)
         path = read.path if is_own_name else os.path.realpath(read.path)
-        if name := trees.name_in(revision, path):
+        if name := trees.name_of(path, tree):
             if trees.change.is_committed(name) or file_kinds.is_tool_state(name):
                 continue
             built += [name] if file_kinds.is_code(name) else []
@@ -135,32 +136,36 @@ def _left_earlier(transcript: Transcript, places: Places) -> Iterable[Read]:
 
 
 def _in_project(
-    name: str, read: Read, trees: Worktrees, is_made_here: Callable[[Read], bool]
+    name: str, read: Read, trees: Trees, is_made_here: Callable[[Read], bool]
 ) -> list[StoredFile]:
     """Return the file as a stored one, unless both sides have it from before the change or from a build."""
     if name in trees.change.overwritten:
         # A variant may have the committed version instead.
-        is_as_left = stamp_of(str(trees.checkout / name)) == (read.size, read.modified)
+        is_as_left = stamp_of(str(trees.change.checkout / name)) == (read.size, read.modified)
         return [_stored(name, read, True)] if is_as_left else []
     is_from_tests = trees.change.testing.includes(read.modified)
     if file_kinds.is_code(name):
         # What a build puts beside the sources cannot be made again by a test, unlike a compiler's cache.
         may_be_cached = not (
-            trees.is_built or file_kinds.is_in_build_folder(name) or trees.change.has_sources_beside(name)
+            trees.base.has_own_build
+            or file_kinds.is_in_build_folder(name)
+            or trees.change.has_sources_beside(name)
         )
         # Of a build folder, the base is given only the binaries.
-        is_one_sided = name.endswith(".py") and file_kinds.is_in_build_folder(name) and not trees.is_built
+        is_one_sided = (
+            name.endswith(".py") and file_kinds.is_in_build_folder(name) and not trees.base.has_own_build
+        )
         is_stored, may_be_the_changes = is_from_tests or may_be_cached or is_one_sided, is_from_tests
     else:
         is_stored = read.modified >= trees.change.began or file_kinds.is_in_build_folder(name)
         may_be_the_changes = is_stored and (read.reader != "tests" or is_made_here(read))
-    if not is_stored or trees.is_made_by_setup(name):
+    if not is_stored or trees.worktree.is_made_by_setup(name):
         return []
     return [_stored(name, read, may_be_the_changes and trees.change.edits_code)]
 
 
 def _may_be_a_product(
-    path: str, read: Read, trees: Worktrees, places: Places, is_made_here: Callable[[Read], bool]
+    path: str, read: Read, trees: Trees, places: Places, is_made_here: Callable[[Read], bool]
 ) -> bool:
     """Return whether the change's code may have made this file outside the project."""
     is_neutral = is_within(path, [trees.scratch]) or places.is_neutral(path) or TORCHS_HEADERS in path

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from flaky_numeric.git.file_kinds import is_prose
-from flaky_numeric.git.repo import changed_since, git, head_commit, unadded_modules
+from flaky_numeric.git.repo import changed_since, git, head_commit, old_and_new_paths, unadded_modules
 from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.build_inputs import build_inputs
 from flaky_numeric.trials.earlier_steps import EarlierSteps
@@ -73,6 +73,11 @@ class TestedChange:
     @cached_property
     def edits_code(self) -> bool:
         return not all(map(is_prose, self.changed))
+
+    @cached_property
+    def edited_tests(self) -> list[str]:
+        """Return the test code that the change adds, edits or removes. A renamed file has both its paths."""
+        return list(filter(self.is_test_code, old_and_new_paths(self.changed)))
 
     @cached_property
     def build_inputs(self) -> set[str]:
