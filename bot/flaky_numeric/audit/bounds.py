@@ -8,7 +8,7 @@ from flaky_numeric.audit.names import BoundKind, kind_of, kind_of_argument, para
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.arithmetic import fold
 
-# The decorators of PyTorch's own tests.
+# The decorators with which PyTorch's own tests set a tolerance.
 _OVERRIDES = ("precisionOverride", "toleranceOverride")
 _ORDERINGS = {
     "assertLess": False,
@@ -16,24 +16,27 @@ _ORDERINGS = {
     "assertGreater": True,
     "assertGreaterEqual": True,
 }
+"""For each of unittest's comparisons, whether its second argument is a floor."""
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 @dataclass(frozen=True, slots=True)
 class Bound:
+    """Describes one tolerance or threshold in the source."""
+
     scope: str
     name: str
     subject: str
-    """What it bounds: the source around it, by which it is known again after an edit."""
+    """The source of what is bounded, by which the bound is known again after an edit."""
     kind: BoundKind
     value: float | None
-    """None for a default that depends on the dtype."""
+    """The bound's number, or None for a default that depends on the dtype."""
     line: int
     unit: str = ""
-    """The part that is no constant, as `tol` in `10 * tol`."""
+    """The part of the bound that is no constant, as `tol` in `10 * tol`."""
     constant: str = ""
-    """The named constant that it only refers to."""
+    """The name of the constant, if the bound only refers to one."""
 
 
 def bounds_in(tree: ast.Module) -> list[Bound]:
@@ -41,7 +44,7 @@ def bounds_in(tree: ast.Module) -> list[Bound]:
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """In the source's order, without entering the definitions that it holds."""
+    """Yield a node's descendants in the source's order, without entering the definitions among them."""
     for child in ast.iter_child_nodes(node):
         yield child
         if not isinstance(child, Definition):
@@ -49,6 +52,7 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Yield each target that a statement assigns, with its value."""
     if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
             if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
@@ -59,7 +63,16 @@ def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
         yield node.target, ast.copy_location(ast.BinOp(node.target, node.op, node.value), node)
 
 
+def _cells(row: ast.expr) -> list[ast.expr]:
+    """Return the values in one row of a `parametrize`: a `pytest.param`, a sequence or a lone value."""
+    if isinstance(row, ast.Call):
+        return row.args
+    return row.elts if isinstance(row, ast.Tuple | ast.List) else [row]
+
+
 class _Scope:
+    """Finds the bounds in a module, a class or a function, and keeps track of its numeric constants."""
+
     def __init__(self, name: str, node: ast.AST, outer: Mapping[str, float]) -> None:
         self._name, self._node = name, node
         self._constants = dict(outer)
@@ -67,7 +80,8 @@ class _Scope:
     def bounds(self) -> Iterator[Bound]:
         inner = []
         for node in _own_nodes(self._node):
-            inner += [node] if isinstance(node, Definition) else []
+            if isinstance(node, Definition):
+                inner.append(node)
             yield from self._of_node(node)
         for definition in inner:
             yield from _Scope(
@@ -84,23 +98,26 @@ class _Scope:
                 positional = zip((node.posonlyargs + node.args)[::-1], node.defaults[::-1], strict=False)
                 for parameter, default in (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True)):
                     if default and (kind := kind_of_argument(parameter.arg, self._name.rpartition("::")[2])):
-                        yield from self._at(default, parameter.arg, "", kind)
+                        yield from self._of_expression(default, parameter.arg, "", kind)
             case ast.Dict():
                 yield from self._of_dict(node)
             case ast.Return(value=ast.expr() as value) if kind := self._returned_kind(value):
-                yield from self._at(value, self._name.rpartition("::")[2], "", kind)
+                yield from self._of_expression(value, self._name.rpartition("::")[2], "", kind)
             case ast.Assert(test=test) | ast.Return(value=ast.Compare() as test):
                 yield from self._of_condition(test, must_hold=True, is_assertion=isinstance(node, ast.Assert))
             case ast.If(body=[ast.Raise() | ast.Expr(ast.Call(func=ast.Attribute(attr="fail")))]):
                 yield from self._of_condition(node.test, must_hold=False, is_assertion=False)
 
     def _returned_kind(self, value: ast.expr) -> BoundKind | None:
-        """As in `get_tolerances`. `within_tolerance` returns a comparison."""
+        """Return the kind of bound that a function such as `get_tolerances` returns.
+
+        A function such as `within_tolerance` returns a comparison, which is no bound.
+        """
         return None if isinstance(value, ast.Compare) else kind_of(self._name.rpartition("::")[2])
 
     def _of_assignment(self, name: str, value: ast.expr) -> Iterator[Bound]:
         if kind := kind_of(name):
-            yield from self._at(value, name, "", kind)
+            yield from self._of_expression(value, name, "", kind)
         self._constants.pop(name, None)
         if (number := self._number(value)) is not None:
             self._constants[name] = number
@@ -108,14 +125,14 @@ class _Scope:
     def _of_dict(self, node: ast.Dict) -> Iterator[Bound]:
         for key, value in zip(node.keys, node.values, strict=True):
             if isinstance(key, ast.Constant) and isinstance(key.value, str) and (kind := kind_of(key.value)):
-                yield from self._at(value, key.value, "", kind)
+                yield from self._of_expression(value, key.value, "", kind)
 
     def _of_call(self, call: ast.Call, callee: str) -> Iterator[Bound]:
         function = callee.rpartition(".")[2]
         if function == "parametrize":
             yield from self._of_parameters(call)
         elif function in _OVERRIDES and call.args:
-            yield from self._at(call.args[0], function, "", "tolerance")
+            yield from self._of_expression(call.args[0], function, "", "tolerance")
         elif function in _ORDERINGS and len(call.args) > 1:
             yield from self._of_threshold(call.args[0], call.args[1], _ORDERINGS[function], is_assertion=True)
         elif function == "assertTrue" and call.args:
@@ -128,7 +145,7 @@ class _Scope:
         given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
         for name, value in given.items():
             if kind := kind_of_argument(name, callee):
-                yield from self._at(value, name, subject, kind)
+                yield from self._of_expression(value, name, subject, kind)
         # `**tolerances` may hold any of them, and `delta` stands in for `places`.
         if all(keyword.arg not in (None, "delta") for keyword in call.keywords):
             for name in known.keys() - given.keys():
@@ -140,18 +157,11 @@ class _Scope:
             return
         columns = ast.unparse(call.args[0]).translate(str.maketrans("", "", "'\"()[] ")).split(",")
         for row in rows.elts:
-            cells = (
-                row.args
-                if isinstance(row, ast.Call)
-                else row.elts
-                if isinstance(row, ast.Tuple | ast.List)
-                else [row]
-            )
-            named = dict(zip(columns, cells, strict=False))
+            named = dict(zip(columns, _cells(row), strict=False))
             subject = ", ".join(ast.unparse(cell) for column, cell in named.items() if not kind_of(column))
             for column, cell in named.items():
                 if kind := kind_of(column):
-                    yield from self._at(cell, column, subject, kind)
+                    yield from self._of_expression(cell, column, subject, kind)
 
     def _of_condition(self, test: ast.expr, must_hold: bool, is_assertion: bool) -> Iterator[Bound]:
         for node in ast.walk(test):
@@ -172,25 +182,29 @@ class _Scope:
     ) -> Iterator[Bound]:
         subject = ast.unparse(measured)
         source, value = f"{subject} {ast.unparse(limit)}", self._number(limit)
-        # Unnamed, only a bound this close to perfect is taken for a tolerance.
+        # Where no name says so, only a bound this close to perfect is taken for a tolerance.
         is_tight = is_assertion and value is not None and (0.9 <= value < 1 if is_floor else 0 < value < 1)
         if is_about_accuracy(source) or (is_tight and not is_about_resources(source)):
-            yield from self._at(
+            yield from self._of_expression(
                 limit, f"{subject} {'>' if is_floor else '<'}", subject, "floor" if is_floor else "tolerance"
             )
 
-    def _at(self, node: ast.expr, name: str, subject: str, kind: BoundKind) -> Iterator[Bound]:
-        """Each number in a table, a tuple or a choice is a bound of its own."""
+    def _of_expression(self, node: ast.expr, name: str, subject: str, kind: BoundKind) -> Iterator[Bound]:
+        """Yield the bounds in an expression. Each number in a table, a tuple or a choice is a bound of its
+        own.
+        """
         match node:
             case ast.Dict():
                 for key, value in zip(node.keys, node.values, strict=True):
-                    yield from self._at(value, f"{name}[{ast.unparse(key)}]" if key else name, subject, kind)
+                    yield from self._of_expression(
+                        value, f"{name}[{ast.unparse(key)}]" if key else name, subject, kind
+                    )
             case ast.Tuple() | ast.List():
                 for index, element in enumerate(node.elts):
-                    yield from self._at(element, f"{name}[{index}]", subject, kind)
+                    yield from self._of_expression(element, f"{name}[{index}]", subject, kind)
             case _ if parts := self._parts(node):
                 for part in parts:
-                    yield from self._at(part, name, subject, kind)
+                    yield from self._of_expression(part, name, subject, kind)
             case _:
                 factor, unit = self._factored(node)
                 is_reference = isinstance(node, ast.Name | ast.Attribute) and kind_of(ast.unparse(node))
@@ -198,7 +212,7 @@ class _Scope:
                 yield Bound(self._name, name, subject, kind, factor, node.lineno, unit, constant)
 
     def _parts(self, node: ast.expr) -> list[ast.expr]:
-        """The expressions of which any, made larger, makes this one larger."""
+        """Return the parts of an expression of which any, made larger, makes the whole larger."""
         match node:
             case ast.IfExp():
                 return [node.body, node.orelse]
@@ -213,6 +227,7 @@ class _Scope:
         return []
 
     def _factored(self, node: ast.expr) -> tuple[float, str]:
+        """Split an expression into its constant factor and the source of the rest."""
         if (number := self._number(node)) is not None:
             return number, ""
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
@@ -220,9 +235,8 @@ class _Scope:
             return left * right, " * ".join(filter(None, [left_unit, right_unit]))
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
             (left, left_unit), (right, right_unit) = self._factored(node.left), self._factored(node.right)
-            return left / (right or 1), " / ".join(
-                [left_unit or "1", right_unit]
-            ) if right_unit else left_unit
+            unit = f"{left_unit or 1} / {right_unit}" if right_unit else left_unit
+            return left / (right or 1), unit
         return 1.0, ast.unparse(node)
 
     def _number(self, node: ast.expr) -> float | None:

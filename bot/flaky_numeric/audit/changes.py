@@ -15,7 +15,10 @@ MAX_SOURCE_SIZE = 2_000_000
 
 
 def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChange]:
-    """A file that does not parse is left to the tests to complain of."""
+    """Return the bounds that are looser in a file's new source.
+
+    A file that does not parse has none: the tests will complain of it.
+    """
     if max(len(old_source), len(new_source)) > MAX_SOURCE_SIZE:
         return []
     try:
@@ -57,7 +60,10 @@ def _definitions(tree: ast.Module) -> set[str]:
 def _paired(
     old: Sequence[Bound], new: Sequence[Bound], still_defined: set[str]
 ) -> tuple[list[tuple[Bound, Bound]], list[Bound]]:
-    """From the surest likeness to the loosest. Also returns the new bounds that have no forerunner."""
+    """Pair old and new bounds, from the surest likeness to the loosest.
+
+    Return the pairs, and the new bounds that have no old one.
+    """
 
     def after_renaming(bound: Bound) -> Hashable:
         is_candidate = id(bound) in new_ids or bound.scope.rpartition("::")[2] not in still_defined
@@ -80,7 +86,7 @@ def _paired(
 
 
 def _overrides(old: Sequence[Bound], added: Sequence[Bound]) -> Iterator[tuple[Bound, Bound]]:
-    """A new branch, as `if is_hip: atol = 0.1`, is held against the widest that the name had before."""
+    """Pair a bound in a new branch, such as `if is_hip: atol = 0.1`, with the widest that its name had."""
     tolerances = sorted(
         (bound for bound in old if bound.kind == "tolerance"), key=lambda bound: bound.value or 0
     )
@@ -93,6 +99,7 @@ def _overrides(old: Sequence[Bound], added: Sequence[Bound]) -> Iterator[tuple[B
 def _alike(
     old: Sequence[Bound], new: Sequence[Bound], likeness: Callable[[Bound], Hashable]
 ) -> Iterator[tuple[Bound, Bound]]:
+    """Pair, in order, the old and new bounds for which `likeness` is equal."""
     groups: dict[Hashable, tuple[list[Bound], list[Bound]]] = defaultdict(lambda: ([], []))
     for side, bounds in enumerate((old, new)):
         for bound in bounds:
@@ -102,6 +109,7 @@ def _alike(
 
 
 def _change(path: str, before: Bound, after: Bound) -> ToleranceChange | None:
+    """Return how a bound was loosened, or None if it was not."""
     old, new = before.value, after.value
     # A constant that both refer to is reported where it is defined.
     if new is None or before.unit != after.unit or (after.constant and after.constant == before.constant):
@@ -117,6 +125,7 @@ def _change(path: str, before: Bound, after: Bound) -> ToleranceChange | None:
 
 
 def _factor(bound: Bound, old: float, new: float) -> float | None:
+    """Return how many times looser the new value is, or None if that has no meaning."""
     if bound.kind == "digits":
         return math.pow(10, min(old - new, 300))
     factor = threshold_ratio(threshold_rule(bound.name, old, bound.kind == "floor"), new, old)

@@ -1,4 +1,4 @@
-"""Which tests a change adds or edits, from two versions of the test code."""
+"""Finds the tests that a change adds or edits, from two versions of the test code."""
 
 import ast
 import functools
@@ -6,25 +6,31 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import PurePosixPath
 
 from flaky_numeric.model.results import function_of, module_of
 from flaky_numeric.probe.layout import is_test_code
 
 Reader = Callable[[str], bytes | None]
-"""Gives a file of one version, by its path in the checkout. None where there is no such file."""
+"""A function that returns one version of a file by its path in the checkout, or None if there is no such
+file.
+"""
 
 _Definitions = Mapping[str, Sequence[ast.AST]]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CALLED_BY_PYTEST = re.compile(
     r"setUp(?:Class|Module)?|setup(?:_(?:method|class|module|function))?|pytest_generate_tests"
 )
-# The key of what acts on a test without being named by it.
+# The key of the definitions that act on a test which does not name them, such as an autouse fixture.
 _IMPLICIT = ""
 
 
 def edited_tests(tests: Iterable[str], before: Reader, after: Reader) -> set[str]:
-    """Those whose code is that of no test which their module had. Layout and a test's name do not count."""
+    """Return the tests whose code is that of no test which their module had before.
+
+    Layout and a test's name do not count.
+    """
     old, new = _Version(before), _Version(after)
 
     @functools.cache
@@ -38,6 +44,8 @@ def edited_tests(tests: Iterable[str], before: Reader, after: Reader) -> set[str
 
 
 class _Version:
+    """Reads the tests of one version of the test code."""
+
     def __init__(self, read: Reader) -> None:
         self._read = read
         self._module = functools.cache(self._parse)
@@ -48,19 +56,22 @@ class _Version:
     def tests_in(self, module: str) -> Iterator[str]:
         for name, nodes in self._module(module).items():
             members = (
-                each for node in nodes if isinstance(node, ast.ClassDef) for each in self._members(node)
+                member for node in nodes if isinstance(node, ast.ClassDef) for member in self._members(node)
             )
             yield from (f"{module}::{name}::{member}" for member in members if member.startswith("test"))
-            yield from [f"{module}::{name}"] if name.startswith("test") else []
+            if name.startswith("test"):
+                yield f"{module}::{name}"
 
     def _code_of(self, function: str) -> set[str]:
-        """With the fixtures, helpers and constants that it names, and those that they name."""
+        """Return a test's code, with that of the fixtures, helpers and constants that it uses, directly or
+        not.
+        """
         module, *path = function.split("::")
         conftests = [posixpath.normpath(folder / "conftest.py") for folder in PurePosixPath(module).parents]
-        scopes = [self._module(each) for each in (module, *conftests)]
+        scopes = [self._module(file) for file in (module, *conftests)]
         wanted = {_IMPLICIT, *path}
         seen: set[ast.AST] = set()
-        # A class or an import brings in further definitions, so it goes on until nothing more is found.
+        # A class or an import brings in further definitions, so the search goes on until it finds no more.
         while found := {node for scope in scopes for name in wanted for node in scope.get(name, ())} - seen:
             seen |= found
             for node in found:
@@ -69,6 +80,7 @@ class _Version:
         return set(map(self._text, seen))
 
     def _scopes_of(self, node: ast.AST, module: str) -> list[_Definitions]:
+        """Return the definitions that a class, or an import of test code, brings into sight."""
         if isinstance(node, ast.ClassDef):
             return [self._members(node)]
         if not isinstance(node, ast.ImportFrom):
@@ -78,6 +90,7 @@ class _Version:
         return [self._module(path) for stem in stems if is_test_code(path := f"{stem}.py")]
 
     def _parse(self, path: str) -> _Definitions:
+        """Return a module's definitions without their docstrings, or none if it does not parse."""
         try:
             module = ast.parse(self._read(path) or b"")
         except (SyntaxError, ValueError, RecursionError):
@@ -93,20 +106,24 @@ class _Version:
 
 def _definitions(body: Sequence[ast.stmt]) -> _Definitions:
     found = defaultdict(list)
-    for name, node in (each for statement in body for each in _defined_by(statement)):
-        found[name].append(node)
+    for statement in body:
+        for name, node in _defined_by(statement):
+            found[name].append(node)
     return found
 
 
 def _defined_by(node: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
+    """Yield each name that a statement defines, with the node that defines it."""
     if isinstance(node, ast.Import | ast.ImportFrom):
-        # One at a time, so that a further name on the line edits no test.
+        # Each name gets a node of its own, so that a further name on the line edits no test.
         for alias in node.names:
             alone = ast.ImportFrom(getattr(node, "module", None), [alias], 0)
             yield _IMPLICIT if alias.name == "*" else (alias.asname or alias.name).partition(".")[0], alone
     elif isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
         options = {
-            each.arg: each.value for call in node.decorator_list for each in getattr(call, "keywords", ())
+            keyword.arg: keyword.value
+            for call in node.decorator_list
+            for keyword in getattr(call, "keywords", ())
         }
         is_automatic = "autouse" in options or _CALLED_BY_PYTEST.fullmatch(node.name)
         name = options.get("name")
@@ -116,16 +133,22 @@ def _defined_by(node: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
         )
     elif not (isinstance(node, ast.If) and "__main__" in ast.dump(node.test)):
         inside = list(ast.walk(node))
-        names = {name.id for name in inside if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)}
-        names |= {each.name for each in inside if isinstance(each, (*_FUNCTIONS, ast.ClassDef))}
+        names = {
+            inner.id for inner in inside if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store)
+        }
+        names |= {inner.name for inner in inside if isinstance(inner, (*_FUNCTIONS, ast.ClassDef))}
         names |= {
-            (each.asname or each.name).partition(".")[0] for each in inside if isinstance(each, ast.alias)
+            (inner.asname or inner.name).partition(".")[0] for inner in inside if isinstance(inner, ast.alias)
         }
         yield from ((name, node) for name in names - {"pytestmark"} or [_IMPLICIT])
 
 
 def _parts_of(node: ast.AST) -> list[ast.AST]:
-    """Without its name, and a class of tests without its members. A model's `forward` is named by nobody."""
+    """Return the parts of a definition that count as its code.
+
+    Its name does not count, and nor do the members of a class of tests. Those of any other class do, since no
+    code names a member such as a model's `forward`.
+    """
     if isinstance(node, ast.ClassDef):
         holds_tests = any(name.startswith("test") for name in _definitions(node.body))
         is_of_tests = holds_tests or "test" in node.name.lower()
@@ -138,13 +161,16 @@ def _text_of(node: ast.AST) -> str:
 
 
 def _names_in(node: ast.AST) -> set[str]:
-    """An argument may be a fixture, and an attribute a member of the test's class or of a helper module."""
+    """Return each name by which a definition may refer to another.
+
+    An argument may be a fixture, and an attribute a member of the test's class or of a helper module.
+    """
     names = set()
-    for each in (each for part in _parts_of(node) for each in ast.walk(part)):
-        match each:
+    for inner in chain.from_iterable(map(ast.walk, _parts_of(node))):
+        match inner:
             case ast.Name(id=name) | ast.arg(arg=name) | ast.Attribute(attr=name) | ast.alias(name=name):
                 names.add(name)
-            # As in `usefixtures`.
+            # A string may name a fixture, as in `usefixtures`.
             case ast.Constant(value=str(name)):
                 names.add(name)
     return names

@@ -1,4 +1,4 @@
-"""Which names, in which calls, stand for a bound."""
+"""Tells which names, in which calls, stand for a bound."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,9 @@ from typing import Literal
 from flaky_numeric.probe.thresholds import is_a_score, is_about_resources, words_of
 
 BoundKind = Literal["tolerance", "allowance", "digits", "floor"]
-"""`allowance`: a share or count of elements that may miss. For `digits` and `floor`, less is looser."""
+"""What a bound limits. An `allowance` is a share or count of elements that may miss. For `digits` and
+`floor`, less is looser.
+"""
 
 Parameters = Mapping[str, float | None]
 
@@ -45,10 +47,12 @@ TORCH_DEFAULTS = {"rtol": 1.3e-6, "atol": 1e-5}
 
 
 def parameters_of(callee: str) -> Parameters:
+    """Return a known assertion's parameters after its two operands, with their defaults."""
     return _PARAMETERS.get(callee) or _PARAMETERS.get(callee.rpartition(".")[2], {})
 
 
 def kind_of(name: str) -> BoundKind | None:
+    """Return the kind of bound that a name stands for, or None if it stands for none."""
     words = words_of(name)
     if is_about_resources(name) or (
         words & {"solver", "convergence", "fault", "retries", "count"} and not words & _MISSES
@@ -64,7 +68,10 @@ def kind_of(name: str) -> BoundKind | None:
 
 
 def kind_of_argument(name: str, callee: str) -> BoundKind | None:
-    """A solver's `tol` says when to stop, not what passes."""
+    """Return the kind of bound that an argument of a call stands for, or None if it stands for none.
+
+    A solver's `tol` says when to stop, not what passes.
+    """
     function = callee.rpartition(".")[2]
     if name in parameters_of(callee) and name != "msg":
         return kind_of(name) or ("digits" if name == "significant" else "tolerance")

@@ -1,4 +1,4 @@
-"""What the tests that a loosened bound touches were measured to need."""
+"""Works out from measured attempts how wide a loosened bound needs to be."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,13 +13,17 @@ MAX_TESTS = 200
 
 
 def touched_tests(change: ToleranceChange, tests: Iterable[str], importers: Sequence[str]) -> list[str]:
-    """The test that holds the bound; else those of its module, and of the modules that import that."""
+    """Return the tests that a loosened bound may govern.
+
+    These are the cases of the test that holds the bound, or else the tests of its module and of `importers`.
+    """
     nearby = [test for test in tests if "::" in test and module_of(test) in (change.path, *importers)]
     holding = [test for test in nearby if function_of(test) == f"{change.path}::{change.scope}"]
     return (holding or nearby)[:MAX_TESTS]
 
 
 def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> ToleranceChange:
+    """Return the change with the bound that the worst attempt needed, if any attempt measured it."""
     measured = (comparison.measurement for attempt in attempts for comparison in attempt.comparisons)
     worst = max(
         (measurement for measurement in measured if _is_held_to(measurement, change)),
@@ -39,6 +43,7 @@ def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> Tolerance
 
 
 def _is_held_to(measured: Measurement, change: ToleranceChange) -> bool:
+    """Return whether a comparison was made with the change's new bound."""
     if change.name in ("places", "decimal"):
         wanted = [share * 10 ** -min(max(change.new, -300), 300) for share in (0.5, 1.5)]
     else:
@@ -47,4 +52,4 @@ def _is_held_to(measured: Measurement, change: ToleranceChange) -> bool:
             *([change.new * measured.scale] if change.name == "rel" and measured.scale else []),
         ]
     bounds = (bound for bound in (measured.atol, measured.rtol, measured.bound) if bound is not None)
-    return any(math.isclose(bound, each) for bound in bounds for each in wanted)
+    return any(math.isclose(bound, value) for bound in bounds for value in wanted)

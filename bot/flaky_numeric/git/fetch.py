@@ -10,30 +10,35 @@ from pathlib import Path
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.repo import changed_files, git, git_folder_of
 
-# The last is git's own way to say "all of it".
+# The depths to fetch, in turn. The last is git's own way to ask for the whole history.
 DEPTHS = (32, 256, 4096, 2**31 - 1)
 
 
 @dataclass(frozen=True, slots=True)
 class Remote:
-    """The `origin` of the checkout that holds `folder`."""
+    """Fetches from the `origin` of the checkout that holds `folder`."""
 
     folder: Path
     server_url: str = ""
     token: str = field(default="", repr=False)
 
     def commit_of(self, revision: str) -> str:
+        """Return the commit that a revision names, and fetch it if the checkout lacks it."""
         with contextlib.suppress(UnusableInput):
             return resolved(self.folder, revision)
         return self.fetched(revision.removeprefix("origin/"))
 
     def fetched(self, revision: str) -> str:
+        """Fetch a revision, and return the commit that the remote has for it."""
         self._fetch(revision, depth=1 if _is_shallow(self.folder) else None)
         return resolved(self.folder, "FETCH_HEAD")
 
     def branch_point(self, commit: str) -> str:
-        """The merge base of `commit` and HEAD. A history that has none leaves `commit` itself."""
-        # A shallow clone hides even these from `merge-base`.
+        """Return the merge base of `commit` and HEAD, or `commit` itself if they have none.
+
+        A shallow clone is deepened until the merge base is certain.
+        """
+        # A shallow clone hides even HEAD's parents from `merge-base`.
         if commit in parents_of_head(self.folder):
             return commit
         for depth in DEPTHS:
@@ -46,7 +51,10 @@ class Remote:
         return _merge_base(self.folder, commit) or commit
 
     def fetch_files(self, commit: str) -> None:
-        """A partial clone fetches a file when it is first read, and the trials have no token for that."""
+        """Fetch a commit's files now if this is a partial clone.
+
+        git would fetch each file when it is first read, and the trials have no token for that.
+        """
         if ".promisor=true" not in git(self.folder, "config", "--list"):
             return
         variables = {**self._variables, "GIT_LFS_SKIP_SMUDGE": "1"}
@@ -54,10 +62,10 @@ class Remote:
         with tempfile.TemporaryDirectory() as scratch:
             git(self.folder, "worktree", "add", "--detach", scratch, commit, variables=variables)
             git(self.folder, "worktree", "remove", "--force", scratch)
-        self._hand_back()
+        self._restore_ownership()
 
     def _oldest_commits(self, commit: str, since: str | None) -> list[str]:
-        """Where the clone was cut off. The remote has these, even if HEAD was made here."""
+        """Return the commits where the clone was cut off. The remote has them, even if HEAD is local."""
         tips = ["HEAD", commit, *([f"^{since}"] if since else [])]
         return git(self.folder, "rev-list", "--max-parents=0", *tips, "--").split()
 
@@ -71,10 +79,10 @@ class Remote:
         try:
             git(self.folder, "fetch", *options, "--", "origin", *revisions, variables=self._variables)
         finally:
-            self._hand_back()
+            self._restore_ownership()
 
-    def _hand_back(self) -> None:
-        """What root leaves in another user's repository breaks that user's next checkout."""
+    def _restore_ownership(self) -> None:
+        """Give the repository's owner what root has made there, which would break the next checkout."""
         folder = git_folder_of(self.folder)
         if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
             for path in (path for path in folder.rglob("*") if path.lstat().st_uid == 0):
@@ -82,7 +90,7 @@ class Remote:
 
     @property
     def _variables(self) -> dict[str, str]:
-        """The token goes through the environment, so that it is left in no file and no command line."""
+        """Return the variables that give git the token, so that it is in no file and no command line."""
         variables = {"GIT_TERMINAL_PROMPT": "0"}
         if self.token:
             key = f"http.{self.server_url}/.extraheader"
@@ -93,7 +101,7 @@ class Remote:
 
 
 def base_commit(folder: Path, reference: str) -> str:
-    """Where the change branched off `reference`."""
+    """Return the commit at which the change branched off `reference`."""
     try:
         commit = resolved(folder, reference)
     except UnusableInput as error:
@@ -111,10 +119,12 @@ def base_commit(folder: Path, reference: str) -> str:
 
 
 def resolved(folder: Path, revision: str) -> str:
+    """Return the id of the commit that a revision names. Raise `UnusableInput` if there is none."""
     return git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
 
 
 def parents_of_head(folder: Path) -> list[str]:
+    """Return the ids of HEAD's parents, even if a shallow clone lacks those commits."""
     header = git(folder, "cat-file", "commit", "HEAD").partition("\n\n")[0]
     return [line.removeprefix("parent ") for line in header.split("\n") if line.startswith("parent ")]
 

@@ -1,4 +1,4 @@
-"""The commits and the hunks that lie between the base and the checkout."""
+"""Reads the commits and the hunks that lie between the base and the checkout."""
 
 import ast
 import contextlib
@@ -19,10 +19,10 @@ from flaky_numeric.model.edits import CHECKOUT, Diff, Hunk
 from flaky_numeric.model.report import Lines
 from flaky_numeric.probe.layout import is_test_code
 
-# Past this, each file is one hunk.
+# If a change has more files than this, each file is one hunk.
 MAX_FILES_DIVIDED = 500
 
-# Not `#define`, which a kernel's source in a string may have.
+# A line such as `#define` is no comment: a kernel's source in a string may have it.
 _BLANK_OR_COMMENT = re.compile(rb"\s*(#( (?!define|if|el|endif|include|pragma).*)?)?\s*")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DECLARATIONS = (*_IMPORTS, ast.FunctionDef, ast.ClassDef)
@@ -38,8 +38,12 @@ _PLAIN_DIFF = (
 
 
 class History:
+    """Reads the change from git. Paths are from the top of the checkout, and a commit may be `CHECKOUT`.
+
+    `overwritten` are the tracked files that the tests have written. Those writes are no part of the change.
+    """
+
     def __init__(self, root: Path, base: str, overwritten: frozenset[str] = frozenset()) -> None:
-        """`overwritten` are the tracked files that the tests have written. That is no part of the change."""
         self.overwritten = overwritten
         self.base, self._checkout = base, Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
         self._prefix = git(root, "rev-parse", "--show-prefix").rstrip("\n") or "."
@@ -48,22 +52,25 @@ class History:
 
     @functools.cached_property
     def commits(self) -> Sequence[str]:
-        """From the base to what was tested, along first parents. A shallow clone shows only the two ends."""
+        """Return the commits from the base to what was tested, along first parents.
+
+        A shallow clone gives only the two ends.
+        """
         head = git(self._checkout, "rev-parse", "HEAD").strip()
         listed = git(self._checkout, "rev-list", "--first-parent", "--parents", f"{self.base}..{head}", "--")
-        line = [line.split() for line in reversed(listed.splitlines())]
-        is_whole = not line or line[0][1:2] == [self.base]
+        with_parents = [line.split() for line in reversed(listed.splitlines())]
+        is_whole = not with_parents or with_parents[0][1:2] == [self.base]
         is_edited = bool(self.changed(head, CHECKOUT))
         if not is_whole:
             return self.base, CHECKOUT
-        return self.base, *(each[0] for each in line), *([CHECKOUT] if is_edited else [])
+        return self.base, *(commit for commit, *_ in with_parents), *([CHECKOUT] if is_edited else [])
 
     def gathered(self) -> Sequence[str]:
-        """The untracked files and folders that hold no code, and the files that the tests overwrote."""
+        """Return the untracked files and folders that hold no code, and the files that tests overwrote."""
         return [*gathered_data(self._checkout), *sorted(self.overwritten)]
 
     def diff(self, start: str, end: str) -> Diff:
-        """An edit that cannot change a result is left out."""
+        """Return the hunks between two commits. An edit that cannot change a result is left out."""
         changed, hunks, additions = self.changed(start, end), [], []
         for path, old_path in changed.items():
             is_module = path.endswith(".py") and posixpath.basename(path) != "conftest.py"
@@ -72,7 +79,7 @@ class History:
             if old_path not in (path, None):
                 additions.append(Hunk(path, old_path))
             parts = list(self._hunks(start, end, path, old_path)) if len(changed) <= MAX_FILES_DIVIDED else []
-            for hunk in parts or [self._whole(start, end, path, old_path)]:
+            for hunk in parts or [self._whole_file_hunk(start, end, path, old_path)]:
                 old, new = self._code(start, old_path, hunk.old), self._code(end, path, hunk.new)
                 if is_module and not old and (old_path is None or (new and _has_only(new, _DECLARATIONS))):
                     additions.append(hunk)
@@ -84,29 +91,31 @@ class History:
         return Diff(start, end, tuple(hunks), tuple(additions))
 
     def from_root(self, path: str) -> str:
+        """Turn a path from the top of the checkout into one from the project's root."""
         return posixpath.relpath(path, self._prefix)
 
     def from_top(self, path: str) -> str:
+        """Turn a path from the project's root into one from the top of the checkout."""
         return posixpath.normpath(posixpath.join(self._prefix, path))
 
     def is_test_code(self, path: str) -> bool:
         return not self.from_root(path).startswith("../") and is_test_code(self.from_root(path))
 
     def lines_of(self, hunk: Hunk, commit: str) -> Lines:
-        """Where the code that `commit` has for that hunk is in the checkout."""
+        """Return the checkout's lines for a hunk of a diff that ends at `commit`."""
         text, whole = self._lines(commit, hunk.path) or [], range(*hunk.new)
         numbered = list(enumerate(text))[whole.start : whole.stop]
-        code = [at for at, line in numbered if not _BLANK_OR_COMMENT.fullmatch(line)] or [whole.start]
+        code = [index for index, line in numbered if not _BLANK_OR_COMMENT.fullmatch(line)] or [whole.start]
         renamed = {old: new for new, old in self.changed(commit, CHECKOUT).items()}
         path = renamed.get(hunk.path, hunk.path)
         later = self._hunks(commit, CHECKOUT, path, hunk.path)
         to_checkout = LineMap([(range(*edit.old), range(*edit.new)) for edit in later])
         length = max(1, len(self._lines(CHECKOUT, path) or []))
-        first, last = (min(to_checkout.from_start(each + 1), length) for each in (code[0], code[-1]))
+        first, last = (min(to_checkout.from_start(index + 1), length) for index in (code[0], code[-1]))
         return Lines(self.from_root(path), first, last)
 
     def commit_of(self, hunk: Hunk, start: str, end: str) -> str | None:
-        """The one after `start` that wrote it."""
+        """Return the commit after `start` that wrote a hunk, or None if no single commit did."""
         between = self.commits[self.commits.index(start) + 1 : self.commits.index(end) + 1]
         if len(between) > 1 and range(*hunk.new):
             lines, until = f"-L{hunk.new[0] + 1},{hunk.new[1]}", [end] if end else []
@@ -115,18 +124,18 @@ class History:
                 blamed = re.findall(
                     r"^[0-9a-f]{40,}", git(self._checkout, "blame", *options, "--", hunk.path), re.M
                 )
-                between = [each for each in between if each in blamed]
-        return between[0] or None if len(between) == 1 else None
+                between = [commit for commit in between if commit in blamed]
+        return between[0] if len(between) == 1 and between[0] != CHECKOUT else None
 
     def content(self, commit: str, path: str) -> bytes | None:
-        """None where there is no such file."""
+        """Return a file's contents at a commit, or None if there is no such file."""
         if commit not in (CHECKOUT, self.commits[-1]) or path in self.overwritten:
             return blob(self._checkout, commit or "HEAD", path)
-        # Git LFS has filled this one in.
+        # The checkout's file is read, since Git LFS has filled in its contents.
         return (self._checkout / path).read_bytes() if (self._checkout / path).is_file() else None
 
     def patched(self, start: str, end: str, hunks: Sequence[Hunk]) -> bytes | None:
-        """`hunks` are all of one file."""
+        """Return a file as it is at `start`, with some of its hunks towards `end`. None means no file."""
         path, old_path = hunks[0].path, hunks[0].old_path
         if old_path is None or any(hunk.is_whole_file for hunk in hunks):
             return self.content(end, path)
@@ -136,7 +145,7 @@ class History:
         return b"".join(lines)
 
     def _changed(self, start: str, end: str) -> dict[str, str | None]:
-        """Each file that differs, with its path at `start` if it had one."""
+        """Return each file that differs between two commits, with its path at `start` if it had one."""
         if start and not end:
             changed = changed_since(self._checkout, start, self.overwritten)
             return changed | dict.fromkeys(unadded_modules(self._checkout))
@@ -147,7 +156,7 @@ class History:
         if old_path is None or start == end or is_pointer(blob(self._checkout, start, old_path) or b""):
             return
         end = "HEAD" if path in self.overwritten and not end else end
-        paths = (f":(literal){each}" for each in (old_path, path))
+        paths = (f":(literal){name}" for name in (old_path, path))
         with contextlib.suppress(UnusableInput):  # As for a file that a partial clone lacks.
             patch = git(
                 self._checkout, *_PLAIN_DIFF, "--find-renames", *filter(None, (start, end)), "--", *paths
@@ -158,7 +167,7 @@ class History:
             for hunk in parse_hunks(patch):
                 yield Hunk(path, old_path, (hunk.old.start, hunk.old.stop), (hunk.new.start, hunk.new.stop))
 
-    def _whole(self, start: str, end: str, path: str, old_path: str | None) -> Hunk:
+    def _whole_file_hunk(self, start: str, end: str, path: str, old_path: str | None) -> Hunk:
         old, new = old_path and self._lines(start, old_path), self._lines(end, path)
         return Hunk(path, old_path, (0, len(old or ())), (0, len(new or ())), is_whole_file=True)
 
@@ -167,11 +176,13 @@ class History:
         return None if content is None else re.findall(rb"[^\n]*\n|[^\n]+", content)
 
     def _code(self, commit: str, path: str | None, span: tuple[int, int]) -> list[bytes]:
+        """Return those lines of a span that are neither blank nor comments."""
         lines = (path and self._lines(commit, path)) or []
-        return [each.rstrip() for each in lines[slice(*span)] if not _BLANK_OR_COMMENT.fullmatch(each)]
+        return [line.rstrip() for line in lines[slice(*span)] if not _BLANK_OR_COMMENT.fullmatch(line)]
 
 
 def _has_only(code: list[bytes], statements: tuple[type, ...]) -> bool:
+    """Return whether the code parses, and has only these kinds of statements."""
     try:
         return all(isinstance(statement, statements) for statement in ast.parse(b"\n".join(code)).body)
     except (SyntaxError, ValueError):

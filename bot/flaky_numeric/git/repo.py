@@ -1,4 +1,4 @@
-"""The little that is asked of git."""
+"""Runs git, and reads what it says of a checkout's files."""
 
 import os
 import subprocess
@@ -9,17 +9,18 @@ from flaky_numeric.errors import UnusableInput
 
 MAX_ERROR_LENGTH = 500
 
-# git sets these for a hook. They would lead a command in any other tree to the user's own index.
+# git sets these variables for a hook. They would lead a command in any other tree to the user's own index.
 REPOSITORY_VARIABLES = ("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 _SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
 
 
 def git_command(folder: Path) -> list[str]:
-    """The words that begin a git command in `folder`.
+    """Return the words that begin a git command in `folder`.
 
     git refuses to discover a repository of another user, as a container job's workspace is. Naming the
-    repository is the one way round that in every version. One that lies above our workspace is not ours.
+    repository is the one way round that in every version. A repository that lies above the workspace is not
+    trusted in this way.
     """
     command, top = ["git", "-c", "core.hooksPath=/dev/null"], top_of(folder)
     workspaces = (Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve())
@@ -29,7 +30,7 @@ def git_command(folder: Path) -> list[str]:
 
 
 def top_of(folder: Path) -> Path | None:
-    """The top of the checkout that holds `folder`."""
+    """Return the top of the checkout that holds `folder`, or None if there is none."""
     folder = folder.resolve()
     return next((path for path in (folder, *folder.parents) if os.path.lexists(path / ".git")), None)
 
@@ -42,6 +43,10 @@ def git_folder_of(checkout: Path) -> Path:
 def git(
     folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, errors: str = "replace"
 ) -> str:
+    """Run git in `folder` and return its output. Raise `UnusableInput` if git fails.
+
+    `variables` are added to the environment, and `errors` says how to decode bytes that are not UTF-8.
+    """
     try:
         done = subprocess.run(
             [*git_command(folder), *arguments],
@@ -64,7 +69,7 @@ def _environment() -> dict[str, str]:
 
 
 def blob(folder: Path, commit: str, path: str) -> bytes | None:
-    """None where that commit has no such file."""
+    """Return a file's contents at a commit, or None if the commit has no such file."""
     command = [*git_command(folder), "cat-file", "blob", f"{commit}:{path}"]
     variables = {**_environment(), "GIT_TERMINAL_PROMPT": "0"}
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
@@ -72,11 +77,13 @@ def blob(folder: Path, commit: str, path: str) -> bytes | None:
 
 
 def git_error(output: str, subcommand: str) -> UnusableInput:
+    """Return the error to raise for a failed git command that printed `output`."""
     # The cause may be on any line: a filter or a helper speaks before git does.
     return UnusableInput(" ".join(output.split())[-MAX_ERROR_LENGTH:] or f"git {subcommand} failed")
 
 
 def head_commit(folder: Path) -> str | None:
+    """Return the id of HEAD, or None outside a checkout or before its first commit."""
     try:
         return git(folder, "rev-parse", "HEAD").strip()
     except UnusableInput:
@@ -86,7 +93,10 @@ def head_commit(folder: Path) -> str | None:
 def changed_files(
     folder: Path, base: str, variables: Mapping[str, str] | None = None, until: str = ""
 ) -> dict[str, str | None]:
-    """The files under `folder`, or in the commit `until`, that differ from `base`, each with its old path."""
+    """Return the files under `folder` that differ from `base`, each with its old path, or None if it is new.
+
+    The files are compared as they are on disk, or as the commit `until` has them.
+    """
     options = ("--name-status", "--find-renames", "--relative", "-z")
     listed = git(folder, "diff", *options, *filter(None, (base, until)), variables=variables)
     fields = iter(listed.split("\0")[:-1])
@@ -103,21 +113,23 @@ def old_and_new_paths(changed: Mapping[str, str | None]) -> list[str]:
 
 
 def untracked(folder: Path) -> list[str]:
-    """The files that git does not track, ignored or not. A folder that holds only such stands for them."""
-    return [name.rstrip("/") for name in _others(folder, "--directory", "--no-empty-directory")]
+    """Return the files that git does not track, ignored or not. A folder with no tracked file is listed in
+    place of its files.
+    """
+    return [name.rstrip("/") for name in _list_untracked(folder, "--directory", "--no-empty-directory")]
 
 
 def untracked_folders(folder: Path) -> list[str]:
     """List the folders that hold nothing tracked, the empty ones too."""
-    return [name.rstrip("/") for name in _others(folder, "--directory") if name.endswith("/")]
+    return [name.rstrip("/") for name in _list_untracked(folder, "--directory") if name.endswith("/")]
 
 
 def unadded_modules(folder: Path) -> list[str]:
-    """The Python files that are neither tracked nor ignored."""
-    return _others(folder, "--exclude-standard", "*.py")
+    """Return the Python files that are neither tracked nor ignored."""
+    return _list_untracked(folder, "--exclude-standard", "*.py")
 
 
-def _others(folder: Path, *options: str) -> list[str]:
+def _list_untracked(folder: Path, *options: str) -> list[str]:
     # These names are opened, so one that is not UTF-8 must keep its bytes.
     return git(folder, "ls-files", "-z", "--others", *options, errors="surrogateescape").split("\0")[:-1]
 
@@ -128,15 +140,15 @@ def tracked(folder: Path) -> list[str]:
 
 
 def submodules(folder: Path) -> dict[str, str]:
-    """The commit of each submodule, by its path."""
-    return _entries_with(_SUBMODULE_MODE, folder)
+    """Return the commit of each submodule, by its path."""
+    return _entries_with_mode(_SUBMODULE_MODE, folder)
 
 
 def tracked_links(folder: Path) -> list[str]:
-    return list(_entries_with(_LINK_MODE, folder))
+    return list(_entries_with_mode(_LINK_MODE, folder))
 
 
-def _entries_with(mode: str, folder: Path) -> dict[str, str]:
+def _entries_with_mode(mode: str, folder: Path) -> dict[str, str]:
     entries = (entry.partition("\t") for entry in git(folder, "ls-files", "-z", "--stage").split("\0"))
     return {path: fields.split()[1] for fields, _, path in entries if fields.startswith(mode)}
 

@@ -20,16 +20,19 @@ _COMPOUND = (cst.BinaryOperation, cst.IfExp, cst.BooleanOperation)
 
 @dataclass(frozen=True, slots=True)
 class Widening:
+    """Says which test's bound to widen, and by how much."""
+
     test: str
     lines: Sequence[int]
-    """Those of the test's file that were on the way to the miss."""
+    """The lines of the test's file that were on the way to the miss."""
     measured: Measurement
-    """The worst run."""
+    """The measurement of the worst run."""
     factor: float
     runs: int
 
 
 def widened(text: str, widening: Widening) -> str:
+    """Return the test file's text with the wider bound, and a comment that says why."""
     source, test = Source(text), widening.test
     function = functions.function_for(source, test)
     # A helper's bound is that of all its callers, and a base class's is that of its subclasses.
@@ -41,7 +44,7 @@ def widened(text: str, widening: Widening) -> str:
         raise CannotRewrite
     slots, case = slots_in(source, own[-1], widening.measured), test.removeprefix(function_of(test))[1:-1]
     condition = condition_for(source, function, case) if case else ""
-    new = {slot: _expression(source, slot, widening, condition) for slot in slots}
+    new = {slot: _wider_bound(source, slot, widening, condition) for slot in slots}
     if call := slots[0].call:
         source.replace(call, _wrapped(source, call, _with_arguments(source, call, new)))
     elif old := slots[0].old:
@@ -55,7 +58,8 @@ def widened(text: str, widening: Widening) -> str:
     return source.edited()
 
 
-def _expression(source: Source, slot: Slot, widening: Widening, condition: str) -> str:
+def _wider_bound(source: Source, slot: Slot, widening: Widening, condition: str) -> str:
+    """Return the code of the wider bound. With a `condition`, the other cases keep the old bound."""
     old, measured, factor = (
         source.code(slot.old) if slot.old else slot.default,
         widening.measured,
@@ -83,7 +87,7 @@ def _expression(source: Source, slot: Slot, widening: Widening, condition: str) 
 
 
 def _number(value: float, old: cst.BaseExpression | None) -> str:
-    """With an exponent if it is small, unless the old one was written without."""
+    """Write a number, with an exponent if it is small, unless the old one was written without."""
     is_decimal = isinstance(old, cst.Float) and "e" not in old.value.lower()
     if not 0 < abs(value) < (1e-4 if is_decimal else 0.1):
         return f"{value:.12g}"
@@ -96,22 +100,23 @@ def _parsed(code: str) -> cst.BaseExpression:
 
 
 def _with_arguments(source: Source, call: cst.Call, new: dict[Slot, str]) -> cst.Call:
+    """Return the call with the new code for each slot, as an added or a replaced argument."""
     arguments = list(call.args)
     for slot, code in new.items():
         is_named = slot.old is None or slot.is_in_digits
         named = (
             {"keyword": cst.Name(slot.name), "equal": cst.AssignEqual(NO_SPACE, NO_SPACE)} if is_named else {}
         )
-        at = next((at for at, argument in enumerate(arguments) if argument.value is slot.old), None)
-        if at is None:
+        index = next((index for index, argument in enumerate(arguments) if argument.value is slot.old), None)
+        if index is None:
             arguments = source.appended(arguments, cst.Arg(_parsed(code)).with_changes(**named))
         else:
-            arguments[at] = arguments[at].with_changes(value=_parsed(code), **named)
+            arguments[index] = arguments[index].with_changes(value=_parsed(code), **named)
     return call.with_changes(args=arguments)
 
 
 def _wrapped(source: Source, old: cst.Call, new: cst.Call) -> cst.Call:
-    """With its arguments on a line of their own, if it would be the longest line of the file."""
+    """Return the new call, with its arguments on a line of their own if it would be the longest line."""
     lines = source.text.splitlines()
     length = len(lines[source.lines(old).start - 1]) + len(source.code(new)) - len(source.code(old))
     if len(source.lines(old)) > 1 or length <= max(LINE_LENGTH, *map(len, lines)):

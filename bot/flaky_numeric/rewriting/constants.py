@@ -1,4 +1,4 @@
-"""The value of an expression, where the file itself fixes it."""
+"""Works out the value of an expression, where the file itself fixes it."""
 
 import libcst as cst
 
@@ -8,7 +8,7 @@ MAX_NAMES_FOLLOWED = 5
 
 
 def constant(source: Source, node: cst.BaseExpression, depth: int = MAX_NAMES_FOLLOWED) -> float | None:
-    """Of a number, or of arithmetic on names that are given a number once and for all."""
+    """Return the value of a number, or of products and quotients of names that are assigned only once."""
     match node:
         case cst.Float() | cst.Integer():
             return float(node.evaluated_value)
@@ -22,10 +22,10 @@ def constant(source: Source, node: cst.BaseExpression, depth: int = MAX_NAMES_FO
 
 
 def _only_value(source: Source, name: cst.Name) -> cst.BaseExpression | None:
-    """None unless the name is assigned once, and under no condition."""
+    """Return the expression that a name is given, if it is assigned once and under no condition."""
     function = next(iter(source.around(name, cst.FunctionDef)), None)
     namesakes = [
-        each for each in source.all(cst.Name) if each.value == name.value and _is_bound(source, each)
+        other for other in source.all(cst.Name) if other.value == name.value and _is_bound(source, other)
     ]
     local = [namesake for namesake in namesakes if function in source.parents(namesake)]
     bindings = local or [namesake for namesake in namesakes if not source.around(namesake, cst.FunctionDef)]
@@ -38,6 +38,7 @@ def _only_value(source: Source, name: cst.Name) -> cst.BaseExpression | None:
 
 
 def _is_bound(source: Source, name: cst.Name) -> bool:
+    """Return whether this occurrence of a name gives the name a value."""
     parent = next(node for node in source.parents(name) if not isinstance(node, cst.Element | cst.Tuple))
     is_named = isinstance(parent, cst.Param | cst.ImportAlias | cst.AsName)
     target = getattr(parent, "name" if is_named else "target", None)

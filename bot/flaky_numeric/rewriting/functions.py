@@ -1,4 +1,4 @@
-"""Tests, fixtures and set-up methods, as pytest and unittest know them."""
+"""Finds and edits tests, fixtures and set-up methods, as pytest and unittest know them."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,10 @@ _BEFORE_EACH_TEST = ("setUp", "setup_method", "setup_function")
 
 
 def function_for(source: Source, test: str) -> cst.FunctionDef:
-    """It must be written out in that place: an inherited or generated test shares its code with others."""
+    """Return a test's function, which must be written out where the test's id says.
+
+    An inherited or generated test shares its code with others, so it raises `CannotRewrite`.
+    """
     scope: cst.CSTNode = source.module
     for name in function_of(test).split("::")[1:]:
         if not (found := definition_in(source, scope, name)):
@@ -32,6 +35,7 @@ def function_for(source: Source, test: str) -> cst.FunctionDef:
 
 
 def definition_in(source: Source, scope: cst.CSTNode, name: str) -> cst.FunctionDef | cst.ClassDef | None:
+    """Return the last function or class of that name that a scope itself defines."""
     definitions: list[cst.FunctionDef | cst.ClassDef] = [
         *source.all(cst.FunctionDef, scope),
         *source.all(cst.ClassDef, scope),
@@ -45,17 +49,18 @@ def definition_in(source: Source, scope: cst.CSTNode, name: str) -> cst.Function
 
 
 def scope_of(source: Source, node: cst.CSTNode) -> cst.CSTNode:
+    """Return the innermost function, class or module that holds a node."""
     scopes = cst.FunctionDef | cst.ClassDef | cst.Module
-    return next(each for each in source.parents(node) if isinstance(each, scopes))
+    return next(parent for parent in source.parents(node) if isinstance(parent, scopes))
 
 
 def what_runs_for(source: Source, test: cst.FunctionDef) -> Iterator[cst.FunctionDef]:
-    """The test, and then the file's set-up methods and fixtures that run before it each time."""
+    """Yield a test, and then the file's set-up methods and fixtures that run before it each time."""
     yield test
     scopes = scope_of(source, test), source.module
-    for function in (
-        function for function in source.all(cst.FunctionDef) if scope_of(source, function) in scopes
-    ):
+    for function in source.all(cst.FunctionDef):
+        if scope_of(source, function) not in scopes:
+            continue
         fixture = decorator(source, function, "fixture")
         is_used = function.name.value in parameters_of(test) or "autouse=True" in fixture
         if function.name.value in _BEFORE_EACH_TEST or (
@@ -65,18 +70,19 @@ def what_runs_for(source: Source, test: cst.FunctionDef) -> Iterator[cst.Functio
 
 
 def decorator(source: Source, function: cst.FunctionDef, name: str) -> str:
-    """Its code, or nothing if the function has none of that name."""
-    codes = (source.code(decorator.decorator) for decorator in function.decorators)
+    """Return the code of a function's decorator of that name, or an empty string if it has none."""
+    codes = (source.code(node.decorator) for node in function.decorators)
     return next((code for code in codes if code.partition("(")[0].rpartition(".")[2] == name), "")
 
 
 def is_for_one_test(source: Source, function: cst.FunctionDef) -> bool:
+    """Return whether a function is no fixture of a wider scope than one test."""
     fixture = decorator(source, function, "fixture")
     return "scope" not in fixture or "function" in fixture
 
 
 def is_test_case(source: Source, scope: cst.CSTNode) -> bool:
-    """Whether it is a class of unittest's. Its base may be from another file, so its habits count too."""
+    """Return whether a node is a unittest class. Its base may be in another file, so its habits count too."""
     if not isinstance(scope, cst.ClassDef) or not scope.bases:
         return False
     bases = [source.code(base.value) for base in scope.bases]
@@ -85,7 +91,7 @@ def is_test_case(source: Source, scope: cst.CSTNode) -> bool:
     return (
         any("TestCase" in base for base in bases)
         or any(habit in code for habit in ("self.assert", "def setUp"))
-        or any(is_test_case(source, function) for function in local if function is not scope)
+        or any(is_test_case(source, base) for base in local if base is not scope)
     )
 
 
@@ -94,7 +100,7 @@ def parameters_of(function: cst.FunctionDef) -> list[str]:
 
 
 def request_fixture(source: Source, function: cst.FunctionDef, name: str) -> None:
-    """Adds the parameter, unless the function has it."""
+    """Add a fixture to a function's parameters, unless the function has it."""
     if name in parameters_of(function):
         return
     if is_test_case(source, scope_of(source, function)) and not decorator(source, function, "fixture"):

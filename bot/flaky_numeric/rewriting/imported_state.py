@@ -20,9 +20,10 @@ _BINDS_A_NAME = m.FunctionDef() | m.ClassDef() | m.ImportAlias() | m.AssignTarge
 
 
 def move_into_fixture(source: Source, write: Statement, state: SettingChange) -> None:
+    """Replace the module's statement that holds `write` with a fixture that makes and undoes the write."""
     whole, module = source.outermost(write, source.module), source.module
     later = module.body[module.body.index(whole) + 1 :]
-    # A library may read the variable only once, when one of those lines imports it.
+    # A library may read the variable only once, when a later line of the module imports the library.
     may_be_read = state.name.startswith(ENVIRONMENT) and any(
         m.matches(statement, IS_IMPORT) for statement in later
     )
@@ -48,21 +49,21 @@ def move_into_fixture(source: Source, write: Statement, state: SettingChange) ->
 
 
 def _takes_unittests_hooks(source: Source) -> bool:
-    """Whether it uses only unittest, and has neither `setUpModule` nor `tearDownModule` yet."""
+    """Return whether the file uses only unittest, and has neither `setUpModule` nor `tearDownModule` yet."""
     has_cases = any(functions.is_test_case(source, statement) for statement in source.module.body)
     return has_cases and not any(word in source.text for word in ("pytest", "setUpModule", "tearDownModule"))
 
 
 def _computes(source: Source, statement: Statement) -> bool:
-    """Whether importing it makes a value that the setting may have shaped, such as a tensor."""
+    """Return whether a statement makes a value on import, such as a tensor, that the setting may shape."""
     calls = (call for call in source.all(cst.Call, statement) if _runs_on_import(source, call))
     kept = (source.code(call.func) for call in calls if not isinstance(source.parents(call)[0], cst.Expr))
-    return not all(hasattr(builtins, each) or _NO_COMPUTATION.search(each) for each in kept)
+    return not all(hasattr(builtins, callee) or _NO_COMPUTATION.search(callee) for callee in kept)
 
 
 def _runs_on_import(source: Source, node: cst.CSTNode) -> bool:
     bodies = [function.body for function in source.around(node, cst.FunctionDef)]
-    return not any(each in bodies for each in source.parents(node))
+    return not any(parent in bodies for parent in source.parents(node))
 
 
 def _function(name: str, *statements: str) -> str:

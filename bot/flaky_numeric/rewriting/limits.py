@@ -23,21 +23,26 @@ _LOOPS = (cst.For, cst.While, cst.BaseComp)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Slot:
-    """A bound in the source, or a keyword that the call leaves to its default."""
+    """Describes a bound in the source, or a keyword that the call leaves to its default."""
 
     name: str
-    """Empty for the limit of a threshold, and `UNPACKED` for a dictionary of tolerances."""
+    """The keyword's name. It is empty for the limit of a threshold, and `UNPACKED` for a dictionary of
+    tolerances.
+    """
     old: cst.BaseExpression | None
+    """The bound's expression, or None if the call leaves the keyword out."""
     value: float | None
-    """None where it may have another value on another machine, or with other inputs."""
+    """The bound's value, or None if it may have another on another machine or with other inputs."""
     call: cst.Call | None = None
-    """None where only `old` is to be replaced."""
+    """The call whose arguments are to be edited, or None if only `old` is to be replaced."""
     default: str | None = None
+    """The code of the keyword's default."""
     is_in_digits: bool = False
     """Whether `old` is a number of decimal places, which `name` is to replace."""
 
 
 def slots_in(source: Source, statement: Statement, measured: Measurement) -> list[Slot]:
+    """Return the bounds of a statement's one comparison. Raise `CannotRewrite` if they are not certain."""
     head = statement.test if isinstance(statement, cst.If) else statement
     if isinstance(head, cst.BaseCompoundStatement):
         raise CannotRewrite
@@ -60,13 +65,14 @@ def slots_in(source: Source, statement: Statement, measured: Measurement) -> lis
 
 
 def _checks(source: Source, head: cst.CSTNode) -> Iterator[cst.Call]:
-    """The calls that may compare. The arguments of any other are the test's inputs, whatever their names."""
+    """Yield the calls that may compare. The arguments of any other call are inputs, whatever their names."""
     for call in source.all(cst.Call, head):
         if isinstance(source.parents(call)[0], _DECIDES) or parameters_of(source.code(call.func)):
             yield call
 
 
 def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterator[Slot]:
+    """Yield the tolerances that a call gives, and the defaults that must be widened with them."""
     callee = source.code(call.func)
     known = parameters_of(callee)
     positional = [arg.value for arg in call.args if not (arg.keyword or arg.star)]
@@ -78,7 +84,8 @@ def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterat
         return
     if starred := [arg for arg in call.args if arg.star]:
         is_table = len(starred) == 1 and m.matches(starred[0], m.Arg(m.Name() | m.Attribute(), star="**"))
-        yield from [Slot(UNPACKED, starred[0].value, None, call)] if is_table and not given else []
+        if is_table and not given:
+            yield Slot(UNPACKED, starred[0].value, None, call)
         return
     if "places" in known and "delta" not in given:
         # A digit fewer would be ten times as wide, so `delta` takes its place.
@@ -96,7 +103,7 @@ def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterat
 
 
 def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Slot]:
-    """The keywords with which the call can override a helper's defaults."""
+    """Return the keywords with which a call can override a helper's defaults."""
     name = source.code(call.func).removeprefix("self.")
     if parameters_of(name) or any(
         arg.star or (arg.keyword and kind_of(arg.keyword.value)) for arg in call.args
@@ -104,7 +111,7 @@ def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Sl
         return []
     in_run = {"atol": measured.atol, "rtol": measured.rtol}
     if not (helpers := [function for function in source.all(cst.FunctionDef) if function.name.value == name]):
-        # It is from another file. If it has no such keywords, the patch will not pass.
+        # The helper is from another file. If it has no such keywords, the patch will not pass.
         return [Slot(keyword, None, value, call) for keyword, value in in_run.items() if value]
     return [
         Slot(parameter.name.value, None, value, call, source.code(parameter.default))
@@ -117,11 +124,11 @@ def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Sl
 
 
 def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cst.BaseExpression]:
-    """Of `error < limit`, `assertLess(error, limit)`, or a helper that is given its limit."""
+    """Return the limit in `error < limit`, in `assertLess(error, limit)`, or among a helper's arguments."""
     comparisons = source.all(cst.Comparison, head)
     operands = [arg.value for call in _checks(source, head) for arg in call.args]
     operands += [comparison.left for comparison in comparisons]
-    operands += [comparison_target.comparator for comparison_target in source.all(cst.ComparisonTarget, head)]
+    operands += [right.comparator for right in source.all(cst.ComparisonTarget, head)]
     if equal := [operand for operand in operands if _is_equal(constant(source, operand), measured.bound)]:
         return equal
     match head:
@@ -137,21 +144,21 @@ def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cs
 
 
 def _differs_by_turn(source: Source, statement: Statement, slot: Slot) -> bool:
-    """Whether a loop gives each turn parameters or a bound of its own. It is not known which turn missed."""
+    """Return whether each turn of a loop has its own parameters or bound. Which turn missed is not known."""
     loops = [node for node in source.parents(slot.call or slot.old or statement) if isinstance(node, _LOOPS)]
     counting = [loop for loop in loops if m.matches(loop, m.While() | m.For(iter=m.Call(m.Name("range"))))]
     if not loops:
         return False
     if counting != loops or slot.old is None:
         return True
-    targets = [each.target for loop in loops for each in source.all(cst.For, loop)]
+    targets = [inner.target for loop in loops for inner in source.all(cst.For, loop)]
     targets += [target.target for loop in loops for target in source.all(cst.AssignTarget, loop)]
     changing = {name.value for target in targets for name in source.all(cst.Name, target)}
     return any(name.value in changing for name in source.all(cst.Name, slot.old))
 
 
 def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
-    """Of `1e-3 if on_gpu else 1e-6`, only the branch that was measured."""
+    """Narrow a bound such as `1e-3 if on_gpu else 1e-6` to the branch that was measured."""
     if not isinstance(slot.old, cst.IfExp):
         return slot
     value = measured.bound if not slot.name else measured.rtol if slot.name.startswith("r") else measured.atol
@@ -164,11 +171,14 @@ def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
 
 
 def _where_defined(source: Source, slot: Slot) -> Slot:
-    """A local variable that only this comparison uses is edited itself, and not left unused."""
+    """Move a slot to the assignment of a local variable that only this comparison uses.
+
+    The variable would otherwise be left unused.
+    """
     if not (isinstance(slot.old, cst.Name) and slot.value and not slot.is_in_digits):
         return slot
     function, name = source.around(slot.old, cst.FunctionDef)[0], slot.old.value
-    uses = [each for each in source.all(cst.Name, function) if each.value == name]
+    uses = [use for use in source.all(cst.Name, function) if use.value == name]
     uses = [use for use in uses if getattr(source.parents(use)[0], "keyword", None) is not use]
     assigns = [
         assignment

@@ -1,4 +1,4 @@
-"""A condition that holds for one case of a parametrised test, and for no other."""
+"""Writes a condition that holds for one case of a parametrised test, and for no other."""
 
 import ast
 from collections.abc import Iterator
@@ -16,21 +16,27 @@ MAX_CASES = 100_000
 
 @dataclass(frozen=True, slots=True)
 class _Row:
-    """One entry of a `parametrize`."""
+    """Holds one entry of a `parametrize`."""
 
     id: str
     cells: dict[str, ast.expr]
 
 
 def condition_for(source: Source, function: cst.FunctionDef, case: str) -> str:
-    """`case` is the part of the test's id between the brackets."""
+    """Return the code of a condition that holds only for `case`, the part of a test's id between the
+    brackets.
+
+    If the parameters cannot tell the case, the test is given the `request` fixture and its id is compared.
+    """
     assigned = {source.code(target.target) for target in source.all(cst.AssignTarget, function)}
     try:
         tables = list(_tables(source, function))
         cases = zip(range(MAX_CASES), product(*tables), strict=False)
         (rows,) = (rows for _, rows in cases if "-".join(row.id for row in rows) == case)
         tests = [
-            test for row, table in zip(rows, tables, strict=True) for test in _telling(source, row, table)
+            test
+            for row, table in zip(rows, tables, strict=True)
+            for test in _comparisons_for(source, row, table)
         ]
         if tests and assigned.isdisjoint(name for row in rows for name in row.cells):
             return " and ".join(tests)
@@ -41,7 +47,10 @@ def condition_for(source: Source, function: cst.FunctionDef, case: str) -> str:
 
 
 def _tables(source: Source, function: cst.FunctionDef) -> Iterator[list[_Row]]:
-    """In the order in which pytest joins their ids. Raises `ValueError` for one that is not written out."""
+    """Yield the rows of each `parametrize`, in the order in which pytest joins their ids.
+
+    Raise `ValueError` for one that is not written out.
+    """
     owners: tuple[cst.FunctionDef | cst.ClassDef, ...] = (function, *source.around(function, cst.ClassDef))
     for decorator in (decorator for owner in owners for decorator in reversed(owner.decorators)):
         match ast.parse(source.code(decorator.decorator), mode="eval").body:
@@ -49,7 +58,9 @@ def _tables(source: Source, function: cst.FunctionDef) -> Iterator[list[_Row]]:
                 given, listed = {keyword.arg: keyword.value for keyword in keywords}, ast.literal_eval(names)
                 if given.keys() - {"ids"}:
                     raise ValueError
-                columns = [each.strip() for each in listed.split(",")] if isinstance(listed, str) else listed
+                columns = (
+                    [column.strip() for column in listed.split(",")] if isinstance(listed, str) else listed
+                )
                 table = [
                     _row(columns, expression, index)
                     for index, expression in enumerate(_elements(source, rows))
@@ -59,7 +70,7 @@ def _tables(source: Source, function: cst.FunctionDef) -> Iterator[list[_Row]]:
 
 
 def _elements(source: Source, node: ast.expr) -> list[ast.expr]:
-    """Of a list, or of the module's constant that holds one."""
+    """Return the elements of a list, or of the module's constant that holds one."""
     if isinstance(node, ast.Name):
         assigns = (
             assignment
@@ -88,21 +99,21 @@ def _row(columns: list[str], node: ast.expr, index: int) -> _Row:
     return _Row(ast.literal_eval(given["id"]) if "id" in given else "-".join(ids), cells)
 
 
-def _telling(source: Source, row: _Row, table: list[_Row]) -> list[str]:
-    """The comparisons that tell a row from the others: of one column if that is enough."""
-    others = [each for each in table if each is not row]
+def _comparisons_for(source: Source, row: _Row, table: list[_Row]) -> list[str]:
+    """Return the comparisons that tell a row from the others, of one column if that is enough."""
+    others = [other for other in table if other is not row]
     names = sorted(row.cells, key=lambda name: bool(kind_of(name)))
     enough = (
         [name]
         for name in names
-        if all(ast.dump(each.cells[name]) != ast.dump(row.cells[name]) for each in others)
+        if all(ast.dump(other.cells[name]) != ast.dump(row.cells[name]) for other in others)
     )
     return [_comparison(source, name, row.cells[name]) for name in next(enough, names)] if others else []
 
 
 def _comparison(source: Source, name: str, value: ast.expr) -> str:
     # A call would make another object, and tensors do not compare to one answer.
-    if any(isinstance(node, ast.Call | ast.Lambda) for node in ast.walk(value)):
+    if any(isinstance(part, ast.Call | ast.Lambda) for part in ast.walk(value)):
         raise ValueError
     match value:
         case ast.Constant(value=None | True | False):

@@ -24,7 +24,10 @@ _CLEANUPS = {"self": "self.addCleanup", "cls": "cls.addClassCleanup"}
 
 
 def restored_at(text: str, line: int, state: SettingChange) -> str:
-    """For a write in a test, a fixture or a set-up method, or at the top of a module."""
+    """Return the file's text with the write at `line` undone after the test.
+
+    The write may be in a test, a fixture or a set-up method, or at the top of a module.
+    """
     source = Source(text)
     write = source.statement_at(line)
     if not (enclosing := source.around(write, cst.FunctionDef)):
@@ -35,36 +38,39 @@ def restored_at(text: str, line: int, state: SettingChange) -> str:
     if not (is_fixture or function.name.value.startswith("test") or function.name.value in TEARDOWN_OF):
         raise CannotRewrite
     statements = (*source.all(cst.SimpleStatementLine, function), write)
-    first = next(statement for statement in statements if _is_alike(source, statement, write, state))
+    first = next(statement for statement in statements if _writes_same_state(source, statement, write, state))
     if first is not write and _always_runs(source, write, function):
-        # It does restore the state, but to a constant.
+        # The code does restore the state, but to a constant.
         undo = undo_of(source, state, function, write)
         name = source.unused_name(undo.variable, function)
         source.insert_before(source.outermost(first, function), *undo.saving(name))
         source.replace_statement(write, undo.restoring(name))
     else:
-        _register(source, function, state, first)
+        _register_restore(source, function, state, first)
     return source.edited()
 
 
 def restored_around(text: str, test: str, state: SettingChange) -> Iterator[str]:
-    """For a write in a helper or a tear-down method: each way of saving the state before that runs."""
+    """Yield the file's text for each way of saving the state before a test, and restoring it afterwards.
+
+    This serves a write in a helper or a tear-down method.
+    """
     source = Source(text)
     for function in functions.what_runs_for(source, functions.function_for(source, test)):
         source.discard_edits()
         with contextlib.suppress(CannotRewrite):
-            _register(source, function, state, None)
+            _register_restore(source, function, state, None)
             yield source.edited()
 
 
-def _is_alike(source: Source, statement: Statement, write: Statement, state: SettingChange) -> bool:
-    """Whether it writes the same state."""
+def _writes_same_state(source: Source, statement: Statement, write: Statement, state: SettingChange) -> bool:
+    """Return whether a statement writes the same state as `write`."""
 
-    def subject(each: Statement) -> str:
-        if target := target_of(each):
+    def subject(candidate: Statement) -> str:
+        if target := target_of(candidate):
             return source.code(target)
-        is_call = m.matches(each, m.SimpleStatementLine([m.Expr(m.Call())]))
-        return source.code(source.all(cst.Call, each)[0].func) if is_call else ""
+        is_call = m.matches(candidate, m.SimpleStatementLine([m.Expr(m.Call())]))
+        return source.code(source.all(cst.Call, candidate)[0].func) if is_call else ""
 
     if state.name.startswith(ENVIRONMENT) and target_of(statement):
         return statement is write or state.name.removeprefix(ENVIRONMENT) in subject(statement)
@@ -72,16 +78,16 @@ def _is_alike(source: Source, statement: Statement, write: Statement, state: Set
 
 
 def _always_runs(source: Source, statement: Statement, function: cst.FunctionDef) -> bool:
-    """Whether it is in a `finally`, or in the part of a fixture that follows the test."""
+    """Return whether a statement is in a `finally`, or in the part of a fixture that follows the test."""
     yields = source.all(cst.Yield, function)
     is_after_test = bool(yields) and source.lines(yields[0]).stop <= source.lines(statement).start
     return is_after_test or bool(source.around(statement, cst.Finally))
 
 
-def _register(
+def _register_restore(
     source: Source, function: cst.FunctionDef, state: SettingChange, write: Statement | None
 ) -> None:
-    """Has the framework restore the state, by the means that it offers to that kind of function."""
+    """Have the framework restore the state, by the means that it offers to that kind of function."""
     scope, is_fixture = functions.scope_of(source, function), functions.decorator(source, function, "fixture")
     uses_cleanups = functions.is_test_case(source, scope) and not is_fixture
     takes_fixtures = not uses_cleanups and function.name.value not in TEARDOWN_OF

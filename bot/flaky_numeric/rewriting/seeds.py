@@ -9,14 +9,17 @@ import libcst as cst
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.source import Source, first_statement
 
-# By the names of `probe/generators.py`. torch's also seeds every GPU.
+# The keys are the probe's names for the generators. `torch.manual_seed` also seeds every GPU.
 _SEEDERS = {"python": "random.seed", "numpy": "numpy.random.seed", "torch": "torch.manual_seed"}
 _SEEDS_GLOBALLY = re.compile(r"(?:\w+\.)*(?:\w+_)?seeds?(?:_all|_everything)?\(.*\)")
 _MAKES_GENERATOR = re.compile(r"(\w+) = (?:\w+\.)*(?:default_rng|RandomState|Random|Generator)\(.+\)")
 
 
 def seeded(text: str, test: str, generators: Collection[str]) -> Iterator[str]:
-    """Each way, the best first: in the test before its fixtures, and with the module's seed before ours."""
+    """Yield the file's text for each way of seeding a test, the best first.
+
+    A seed in the test comes before one in its fixtures, and the module's own seed before a new one.
+    """
     source = Source(text)
     own = functions.function_for(source, test)
     # Cases that differ only by their random inputs must not all get the same ones.
@@ -25,16 +28,16 @@ def seeded(text: str, test: str, generators: Collection[str]) -> Iterator[str]:
     for function, seed in product([own] if has_repeats else functions.what_runs_for(source, own), seeds):
         source.discard_edits()
         if (
-            lines := _with_seed(source, function, generators, seed)
+            lines := _seeding_lines(source, function, generators, seed)
             if seed
-            else _as_in_module(source, function)
+            else _module_seeding_lines(source, function)
         ):
             source.insert_before(first_statement(function), *lines)
             yield source.edited()
 
 
 def _repeat_counters(source: Source, function: cst.FunctionDef) -> list[str]:
-    """Its parameters that `parametrize` varies and its body ignores."""
+    """Return the parameters that `parametrize` varies and the function's body ignores."""
     marks = " ".join(
         source.code(decorator) for decorator in function.decorators if "parametrize" in source.code(decorator)
     )
@@ -42,11 +45,11 @@ def _repeat_counters(source: Source, function: cst.FunctionDef) -> list[str]:
     return [name for name in functions.parameters_of(function) if name in unused]
 
 
-def _as_in_module(source: Source, function: cst.FunctionDef) -> list[str]:
-    """The module's own lines that seed a global generator, or make one that the function draws from."""
+def _module_seeding_lines(source: Source, function: cst.FunctionDef) -> list[str]:
+    """Return the module's lines that seed a global generator, or make one that the function draws from."""
     used = {name.value for name in source.all(cst.Name, function)}
     simple = (statement for statement in source.module.body if isinstance(statement, cst.SimpleStatementLine))
-    lines = (source.code(statement).rstrip("; ") for each in simple for statement in each.body)
+    lines = (source.code(statement).rstrip("; ") for line in simple for statement in line.body)
     return [
         line
         for line in lines
@@ -54,7 +57,7 @@ def _as_in_module(source: Source, function: cst.FunctionDef) -> list[str]:
     ]
 
 
-def _with_seed(
+def _seeding_lines(
     source: Source, function: cst.FunctionDef, generators: Collection[str], seed: str
 ) -> list[str]:
     libraries = {"torch" if name.startswith("cuda") else name for name in generators}

@@ -1,4 +1,4 @@
-"""One test file: finds its parts, collects edits to them, and gives the new text."""
+"""Parses one test file, finds its parts, collects edits to them, and gives the new text."""
 
 import sys
 from collections import defaultdict
@@ -20,10 +20,12 @@ _IS_DOCSTRING = m.SimpleStatementLine([m.Expr(m.SimpleString() | m.ConcatenatedS
 
 
 class CannotRewrite(Exception):
-    """The code has no shape for which a safe edit is known."""
+    """Says that no safe edit is known for code of this shape."""
 
 
 class Source:
+    """Holds a file's syntax tree and the edits so far, which only `edited` applies."""
+
     def __init__(self, text: str) -> None:
         try:
             wrapper = MetadataWrapper(cst.parse_module(text.encode()), unsafe_skip_copy=True)
@@ -38,7 +40,7 @@ class Source:
         self.discard_edits()
 
     def _index(self, node: cst.CSTNode) -> None:
-        """Once, since LibCST is slow to list a node's children."""
+        """Note each node's parent and descendants once, since LibCST is slow to list a node's children."""
         start = len(self._nodes)
         self._nodes.append(node)
         for child in node.children:
@@ -50,16 +52,17 @@ class Source:
         self._edits, self._imported = _Edits(), set[str]()
 
     def all(self, kind: type[N], within: cst.CSTNode | None = None) -> list[N]:
-        """In the order of the source."""
+        """Return the nodes of a kind, in the order of the source."""
         return [node for node in self._nodes[self._spans[within or self.module]] if isinstance(node, kind)]
 
     def parents(self, node: cst.CSTNode) -> list[cst.CSTNode]:
-        """Innermost first."""
+        """Return the nodes that hold a node, the innermost first."""
         parent = self._parents.get(node)
         return [] if parent is None else [parent, *self.parents(parent)]
 
     def around(self, node: cst.CSTNode, kind: type[N]) -> list[N]:
-        return [each for each in self.parents(node) if isinstance(each, kind)]
+        """Return the nodes of a kind that hold a node, the innermost first."""
+        return [parent for parent in self.parents(node) if isinstance(parent, kind)]
 
     def lines(self, node: cst.CSTNode) -> range:
         return range(self._positions[node].start.line, self._positions[node].end.line + 1)
@@ -68,34 +71,36 @@ class Source:
         return self.module.code_for_node(node)
 
     def statement_at(self, line: int) -> Statement:
-        """The innermost."""
+        """Return the innermost statement on a line."""
         found = [node for node in self._nodes if isinstance(node, Statement) and line in self.lines(node)]
         if not found:
             raise CannotRewrite
         return found[-1]
 
     def statement_of(self, node: cst.CSTNode) -> Statement:
-        return next(each for each in (node, *self.parents(node)) if isinstance(each, Statement))
+        return next(holder for holder in (node, *self.parents(node)) if isinstance(holder, Statement))
 
     def outermost(self, statement: Statement, within: cst.FunctionDef | cst.Module) -> Statement:
-        """The statement of that body which holds `statement`."""
+        """Return the statement in the body of `within` that is, or holds, `statement`."""
         body = within.body if isinstance(within, cst.Module) else body_of(within)
-        return next(each for each in body if each is statement or each in self.parents(statement))
+        return next(outer for outer in body if outer is statement or outer in self.parents(statement))
 
     def string(self, text: str) -> str:
-        quotes = [simple_string.quote for simple_string in self.all(cst.SimpleString)]
+        """Return a string literal in the quotes that the file mostly uses."""
+        quotes = [string.quote for string in self.all(cst.SimpleString)]
         return f"'{text}'" if quotes.count("'") > quotes.count('"') else f'"{text}"'
 
     def unused_name(self, wanted: str, within: cst.CSTNode | None = None) -> str:
+        """Return the wanted name, with a number after it if the name is taken."""
         taken = {name.value for name in self.all(cst.Name, within)}
         numbered = (f"{wanted}_{number}" for number in count(2))
         return next(name for name in numbered if name not in taken) if wanted in taken else wanted
 
     def spelled(self, dotted: str, at: cst.CSTNode | None = None) -> str:
-        """A name such as `numpy.random.seed` as this file's imports have it. A missing import is added."""
+        """Return a name such as `numpy.random.seed` as this file's imports have it. Add a missing import."""
         # `import unittest` does not import its `mock`.
         shortest = len("unittest.mock") if dotted.startswith("unittest.mock.") else 0
-        bindings = (each for each in self._bindings(at) if len(each[0]) >= shortest)
+        bindings = (binding for binding in self._bindings(at) if len(binding[0]) >= shortest)
         for target, name in sorted(bindings, key=lambda binding: -len(binding[0])):
             if dotted == target or dotted.startswith((f"{target}.", f"{target}[")):
                 return name + dotted.removeprefix(target)
@@ -106,7 +111,7 @@ class Source:
         return dotted
 
     def _bindings(self, at: cst.CSTNode | None) -> Iterator[tuple[str, str]]:
-        """What each import that `at` can see brings in, and under which name."""
+        """Yield what each import that `at` can see brings in, and under which name."""
         visible = [at, *self.around(at, cst.FunctionDef)] if at else []
         for alias in self.all(cst.ImportAlias):
             statement, name = self._parents[alias], alias.evaluated_name
@@ -114,12 +119,14 @@ class Source:
                 continue
             if isinstance(statement, cst.Import):
                 yield name, alias.evaluated_alias or name
-                yield from [] if alias.evaluated_alias else [(name.partition(".")[0],) * 2]
+                if not alias.evaluated_alias:
+                    package = name.partition(".")[0]
+                    yield package, package
             elif isinstance(statement, cst.ImportFrom) and statement.module and not statement.relative:
                 yield f"{self.code(statement.module)}.{name}", alias.evaluated_alias or name
 
     def _add_import(self, line: str) -> None:
-        """Where isort would put it, as far as the file follows that order."""
+        """Add an import where isort would put it, as far as the file follows that order."""
         if line in self._imported:
             return
         self._imported.add(line)
@@ -127,7 +134,7 @@ class Source:
         imports = list(takewhile(lambda statement: m.matches(statement, IS_IMPORT), body))
         keys = [_import_order(self.code(statement.with_changes(leading_lines=()))) for statement in imports]
         key = _import_order(line)
-        position = next((at for at, each in enumerate(keys) if each > key), len(keys))
+        position = next((index for index, other in enumerate(keys) if other > key), len(keys))
         if position and (keys[position - 1][0] == key[0] or position == len(keys)):
             self.insert_after(imports[position - 1], line if keys[position - 1][0] == key[0] else f"\n{line}")
         else:
@@ -136,14 +143,14 @@ class Source:
                 self.set_apart(body[position], blank_lines=1 if keys else 2)
 
     def insert_before(self, statement: Statement, *lines: str) -> None:
-        """Above its comments, which stay with it."""
+        """Insert lines above a statement and above its comments, which stay with it."""
         self._edits.before[statement] += map(self.parsed, lines)
 
     def insert_after(self, statement: Statement, *lines: str) -> None:
         self._edits.after[statement] += map(self.parsed, lines)
 
     def set_apart(self, statement: Statement, blank_lines: int) -> None:
-        """From what is put in above it."""
+        """Put blank lines between a statement and what is inserted above it."""
         self._edits.blank_lines[statement] = blank_lines
 
     def comment_on(self, statement: Statement, text: str) -> None:
@@ -153,7 +160,7 @@ class Source:
         self._edits.replaced[node] = new
 
     def replace_statement(self, statement: Statement, *lines: str) -> None:
-        """Its comments stay."""
+        """Replace a statement with these lines, and keep its comments."""
         first, *rest = map(self.parsed, lines)
         if isinstance(statement, cst.SimpleStatementLine) and isinstance(first, cst.SimpleStatementLine):
             self.replace(statement, statement.with_changes(body=first.body))
@@ -163,13 +170,13 @@ class Source:
         self._edits.after[statement] += rest
 
     def appended(self, items: Sequence[Item], new: Item) -> list[Item]:
-        """A call's arguments or a function's parameters, laid out as they were, with one more."""
+        """Return a call's arguments or a function's parameters with one more, laid out as they were."""
         last, field = items[-1], "whitespace_after_" + ("arg" if isinstance(new, cst.Arg) else "param")
         has_comma, previous = isinstance(last.comma, cst.Comma), items[-2].comma if items[1:] else None
         closing = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else getattr(last, field)
         gap = previous.whitespace_after if isinstance(previous, cst.Comma) else cst.SimpleWhitespace(" ")
         if isinstance(gap, cst.ParenthesizedWhitespace):
-            # Each has a line of its own, and a comment at the end of the last one stays there.
+            # Each item has a line of its own, and a comment at the end of the last one stays there.
             ending = getattr(closing, "first_line", cst.TrailingWhitespace())
             gap = gap.with_changes(first_line=ending, empty_lines=())
             closing = closing.with_changes(first_line=cst.TrailingWhitespace()) if ending.comment else closing
@@ -180,7 +187,7 @@ class Source:
         return longer
 
     def parsed(self, code: str) -> Statement:
-        """`code` is indented with tabs, for which the file's own indentation is put."""
+        """Parse a statement that is indented with tabs, and give it the file's own indentation."""
         text = code.replace("\t", self.module.default_indent).replace("\n", self.module.default_newline)
         statement = cst.parse_statement(text, self.module.config_for_parsing)
         return statement.with_changes(
@@ -188,19 +195,18 @@ class Source:
         )
 
     def edited(self) -> str:
+        """Return the file's text with all the edits so far."""
         return self.module.visit(self._edits).bytes.decode()
 
 
 def body_of(definition: cst.FunctionDef | cst.ClassDef) -> Sequence[Statement]:
     if not isinstance(definition.body, cst.IndentedBlock):
         raise CannotRewrite
-    return [
-        base_statement for base_statement in definition.body.body if isinstance(base_statement, Statement)
-    ]
+    return [statement for statement in definition.body.body if isinstance(statement, Statement)]
 
 
 def first_statement(function: cst.FunctionDef) -> Statement:
-    """After its docstring and its imports."""
+    """Return a function's first statement after its docstring and its imports."""
     body = body_of(function)
     return next(
         (statement for statement in body if not m.matches(statement, _IS_DOCSTRING | IS_IMPORT)), body[-1]

@@ -1,4 +1,4 @@
-"""The code that reads a piece of state, and that puts the value back."""
+"""Writes the code that reads a piece of state, and that puts the value back."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
 
 _CUDA = "torch.backends.cuda"
-# By the names of `probe/setting_table.py`: the setter, and the getter.
+# The setter and the getter of each setting, by its name in the probe's table of settings.
 ACCESSORS = {
     "torch.default_dtype": ("torch.set_default_dtype", "torch.get_default_dtype"),
     "torch.default_device": ("torch.set_default_device", "torch.get_default_device"),
@@ -50,7 +50,9 @@ _ATTRIBUTE = re.compile(r"\w+(?:\.\w+|\['[\w.:-]+'\])+")
 
 @dataclass(frozen=True, slots=True)
 class Undo:
-    """`function(arguments + value)` puts back the value that `read` has given."""
+    """Writes the code that saves and restores a state: `function(arguments + value)` puts back what `read`
+    gave.
+    """
 
     subject: str
     """A word for the state, fit for a variable's name."""
@@ -59,16 +61,19 @@ class Undo:
     arguments: str = ""
 
     def saving(self, name: str) -> list[str]:
+        """Return the statements that save the state in the variable `name`."""
         return [f"{name} = {self.read}"]
 
     def restoring(self, name: str) -> str:
+        """Return the statement that restores the state from the variable `name`."""
         return self._call(name)
 
     def as_cleanup(self, register: str, name: str) -> list[str]:
-        """For unittest, which takes the function and its arguments."""
+        """Return the statements that give unittest's `register` the restoring function and its arguments."""
         return [f"{register}({self.function}, {self.arguments}{self.read})"]
 
     def as_finalizer(self, name: str) -> list[str]:
+        """Return the statements that save the state and have pytest's `request` restore it."""
         return [*self.saving(name), f"request.addfinalizer(lambda: {self._call(name)})"]
 
     def _call(self, name: str) -> str:
@@ -76,16 +81,17 @@ class Undo:
 
     @property
     def variable(self) -> str:
+        """Return a name for the variable that holds the saved state."""
         return f"previous_{self.subject}"
 
 
-class _OfAttribute(Undo):
+class _AttributeUndo(Undo):
     def restoring(self, name: str) -> str:
         return f"{self.read} = {name}"
 
 
-class _OfMapping(Undo):
-    """`mock.patch.dict` also removes an entry that was not there before."""
+class _MappingUndo(Undo):
+    """Restores a mapping with `mock.patch.dict`, which also removes an entry that was not there before."""
 
     def saving(self, name: str) -> list[str]:
         return [f"{name} = {self.read}", f"{name}.start()"]
@@ -105,18 +111,22 @@ class _OfMapping(Undo):
 
 
 def word_for(state: SettingChange) -> str:
+    """Return the last word of a state's name, fit for a variable's name."""
     return str(re.findall(r"\w+", state.name)[-1]).lower().lstrip("_")
 
 
 def undo_of(source: Source, state: SettingChange, at: cst.CSTNode, write: Statement | None) -> Undo:
-    """As code that can stand at `at`. `write` is the statement that changes the state, if it is there too."""
+    """Return how to save and restore a state, in code that can stand at `at`.
+
+    `write` is the statement that changes the state, if it is in the same place.
+    """
 
     def spelled(dotted: str) -> str:
         return source.spelled(dotted, at)
 
     name, subject = state.name, word_for(state)
     if name.startswith(ENVIRONMENT):
-        return _OfMapping("environ", f"{spelled('unittest.mock.patch')}.dict({spelled('os.environ')})", "")
+        return _MappingUndo("environ", f"{spelled('unittest.mock.patch')}.dict({spelled('os.environ')})", "")
     if write and (target := target_of(write)):
         return _of_target(source, target, spelled)
     if name in ACCESSORS:
@@ -137,7 +147,7 @@ def undo_of(source: Source, state: SettingChange, at: cst.CSTNode, write: Statem
 
 
 def target_of(statement: Statement) -> cst.Attribute | cst.Subscript | None:
-    """The attribute or the entry that it assigns or deletes, if it does only that."""
+    """Return the attribute or the entry that a statement assigns or deletes, if it does only that."""
     match statement:
         case cst.SimpleStatementLine(
             body=[
@@ -154,14 +164,14 @@ def _of_target(source: Source, target: cst.BaseExpression, spelled: Callable[[st
     if isinstance(target, cst.Attribute):
         name = target.attr.value
         arguments = f"{source.code(target.value)}, {source.string(name)}, "
-        return _OfAttribute(name.lower().lstrip("_"), source.code(target), "setattr", arguments)
+        return _AttributeUndo(name.lower().lstrip("_"), source.code(target), "setattr", arguments)
     mapping = source.code(cst.ensure_type(target, cst.Subscript).value)
     subject = re.findall(r"\w+", mapping)[-1].lower().lstrip("_")
-    return _OfMapping(subject, f"{spelled('unittest.mock.patch')}.dict({mapping})", "")
+    return _MappingUndo(subject, f"{spelled('unittest.mock.patch')}.dict({mapping})", "")
 
 
 def with_monkeypatch(source: Source, write: Statement, state: SettingChange) -> str | None:
-    """The same write by pytest's fixture, which undoes it."""
+    """Return the write as a call of pytest's `monkeypatch`, which undoes it, or None if it cannot be."""
     if not (isinstance(write, cst.SimpleStatementLine) and isinstance(assign := write.body[0], cst.Assign)):
         return None
     target, value = target_of(write), source.code(assign.value)

@@ -27,11 +27,11 @@ def build_inputs(mentions: Mentions, is_run: Callable[[str], bool]) -> set[str]:
 
 
 def only_uses_the_build(path: str, mentions: Mentions) -> bool:
-    """Return whether it lies among the examples, the benchmarks or the docs, and no other file names it."""
+    """Return whether a module lies among the examples, benchmarks or docs, and no other file names it."""
     *folders, name = path.removesuffix(".py").split("/")
     if _USERS_OF_A_BUILD.isdisjoint(folders) or name == "__init__":
         return False
-    # Its bare name shows nothing: a benchmark is often named after the function that it times.
+    # The module's bare name shows nothing: a benchmark is often named after the function that it times.
     others = (file for file in mentions.files_with(name) if file != path)
     name, folder = re.escape(name), re.escape(folders[-1])
     naming = re.compile(
@@ -53,15 +53,16 @@ def _is_a_package(folder: str, mentions: Mentions) -> bool:
 
 
 def _modules_used_by(file: str, mentions: Mentions) -> Iterator[str]:
+    """Yield the tracked modules that a file names or imports."""
     text, folder = mentions.text_of(file), PurePosixPath(file).parent
     # A build that names `__init__.py`, or imports the top package, wants only the version.
     names = set(_MODULES_NAME.findall(text)) - {"__init__.py"}
     imported = [
-        "/".join(each) for each in _imports(folder.parts, text) if each[0] not in sys.stdlib_module_names
+        "/".join(name) for name in _imports(folder.parts, text) if name[0] not in sys.stdlib_module_names
     ]
     ends = (
-        *(f"/{each}.py" for each in imported),
-        *(f"/{each}/__init__.py" for each in imported if "/" in each),
+        *(f"/{name}.py" for name in imported),
+        *(f"/{name}/__init__.py" for name in imported if "/" in name),
     )
     for module in mentions.modules:
         if module.rpartition("/")[2] in names:
@@ -76,6 +77,7 @@ def _modules_used_by(file: str, mentions: Mentions) -> Iterator[str]:
 
 
 def _imports(package: tuple[str, ...], text: str) -> Iterator[list[str]]:
+    """Yield the parts of each dotted name that a module of `package` may import."""
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):

@@ -11,12 +11,12 @@ from flaky_numeric.results import events
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.tested_change import TestedChange
 
-# These reach a test only through what they build, install or set.
+# These files reach a test only through what they build, install or set.
 _CI_FILES = (
     *(".github/*", ".buildkite/*", ".circleci/*", ".devcontainer/*", ".gitlab-ci.yml", "*Jenkinsfile"),
     *("*Dockerfile*", "*.dockerfile", "*Containerfile", "*.dockerignore", "*docker-compose*.y*ml"),
 )
-# These do not even install anything for the tests.
+# These files do not even install anything for the tests.
 _OTHER_TOOLS_FILES = (
     *(".pre-commit-config.yaml", ".readthedocs.y*ml", ".editorconfig", "*codecov.y*ml"),
     *("mkdocs.y*ml", "docs/*", "doc/*", "*.ipynb"),
@@ -29,19 +29,22 @@ _PLATFORM = re.compile(
     r"|(?:python|cuda|rocm|cudnn|_tag)(?:[-_]version)?[^\w@]{1,6}\d|/whl/|\b(?:pip|conda|mamba)\b.*\s-[rc]\s",
     re.I,
 )
-# As in a file of pins, or in a matrix, where the line does not say what it is the version of.
+# A line with only a version, as in a file of pins or a matrix, does not say what it is the version of.
 _BARE_VERSION = re.compile(r"\W*(?:v?\d+\.\d[\w.+-]*|[\da-f]{7,40})\W*")
 _MATRIX = re.compile(r"^( *)matrix:.*\n((?:\1 .*\n?|\n)*)", re.M)
 
 
 def is_ci_file(path: str) -> bool:
+    """Return whether a file configures CI, an image or another tool, and is not read by the tests."""
     return any(fnmatch.fnmatch(path, pattern) for pattern in (*_CI_FILES, *_OTHER_TOOLS_FILES))
 
 
 def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> bool:
-    """Return whether its edited lines choose what the trial loaded, or set a variable or option in use."""
+    """Return whether a CI file's edited lines choose what the trial loaded, or set a variable or option in
+    use.
+    """
     (added, removed), mentions = change.edited_lines(path), change.mentions
-    added += _lines_that_use(added + removed, mentions.text_of(path))
+    added += _lines_using_matrix(added + removed, mentions.text_of(path))
     # An added variable that the trial lacked is another job's.
     variables = {*_VARIABLE.findall(added)} & transcript.variable_names | {*_VARIABLE.findall(removed)}
     may_install = any(fnmatch.fnmatch(path, pattern) for pattern in _CI_FILES)
@@ -55,8 +58,11 @@ def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> 
     )
 
 
-def _lines_that_use(edits: str, workflow: str) -> str:
-    """Return the lines that take an edited value of the matrix. An item of a list may be of any key."""
+def _lines_using_matrix(edits: str, workflow: str) -> str:
+    """Return the workflow's lines that take an edited value of its matrix, marked as added lines.
+
+    An edited item of a list may belong to any key.
+    """
     matrices = {line for found in _MATRIX.finditer(workflow) for line in found[2].splitlines()}
     has_an_item = matrices.intersection(re.findall(r"^\+( *- [^:\n]+)$", edits, re.M))
     keys = {*re.findall(r"([\w-]+):", edits)}
@@ -65,7 +71,7 @@ def _lines_that_use(edits: str, workflow: str) -> str:
 
 
 def _with_prefixes(variable: str) -> list[str]:
-    """List its name and each prefix, such as `K_`, from which a settings class may put the name together."""
+    """Return a variable's name and each prefix, such as `K_`, from which a settings class may build it."""
     return [variable, *(variable[: found.end()] for found in re.finditer("_", variable))]
 
 
@@ -85,7 +91,10 @@ def chooses_software(lines: Iterable[str], packages: Collection[str]) -> bool:
 
 
 def _loaded_packages(transcript: Transcript) -> set[str]:
-    """Return their names for importing and for installing. pytest computes nothing, so it is left out."""
+    """Return the packages that a trial loaded, by their names for importing and for installing.
+
+    pytest computes nothing, so it is left out.
+    """
     device = transcript.last(events.Device)
     loaded = {found.groups() for read in transcript.reads if (found := _INSTALLED.match(read.path))}
     names = {name for folder, module in loaded for name in _distributions_in(folder).get(module, ())}

@@ -15,21 +15,21 @@ from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.trees import Trees
 
-# Each may show more files to hide, or that one of them is the test's data.
+# Each attempt may show more files to hide, or that a hidden file is the test's data.
 MAX_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Seen:
-    """What the trials of all devices have shown of the stored files, by their names."""
+    """Holds the names of the stored files that the trials of all devices have read."""
 
     stored: set[str] = field(default_factory=set)
     inputs: set[str] = field(default_factory=set)
-    """Those that a test cannot make again."""
+    """The stored files that a test cannot make again."""
 
 
 class ColdRunner:
-    """Hands all other trials on as they are."""
+    """Wraps a runner, and hides the stored files from a cold trial. Other trials are handed on unchanged."""
 
     def __init__(self, runner: Runner, launcher: ProcessLauncher, trees: Trees | None, seen: Seen) -> None:
         self.abilities, self.cancel_next, self.close = runner.abilities, runner.cancel_next, runner.close
@@ -38,40 +38,44 @@ class ColdRunner:
     def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
         trial = replace(trial, followed_by=tuple(later for later in trial.followed_by if not later.cold))
         if not trial.cold:
-            return self._noted(self._runner.run(trial, case, timeout))
+            return self._note_stored(self._runner.run(trial, case, timeout))
         deadline, seen = time.monotonic() + timeout, self._seen
         for _ in range(MAX_ATTEMPTS):
             hidden = seen.stored - seen.inputs
-            outcome = self._noted(self._run_without(hidden, trial, case, timeout))
-            seen.inputs.update(_missed(hidden, outcome))
+            outcome = self._note_stored(self._run_without(hidden, trial, case, timeout))
+            seen.inputs.update(_needed_by_test(hidden, outcome))
             if hidden == seen.stored - seen.inputs or time.monotonic() > deadline:
                 break
         # The tests' own data do not keep a process from being cold, if there was anything else to hide.
         data = {file for file in outcome.stored if file.name in seen.inputs and not file.may_be_the_changes}
         return replace(outcome, stored=outcome.stored - data) if hidden else outcome
 
-    def _noted(self, outcome: Outcome) -> Outcome:
+    def _note_stored(self, outcome: Outcome) -> Outcome:
+        """Remember the stored files that a trial read, and return its outcome."""
         self._seen.stored.update(file.name for file in outcome.stored)
         return outcome
 
     def _run_without(self, hidden: Collection[str], trial: Trial, case: Case, timeout: float) -> Outcome:
-        own = replace(trial, cold=False, independent=True, libraries_first=False, followed_by=())
-        own = self._in_variant(own, tuple(sorted(name for name in hidden if not name.startswith("/"))))
+        inner = replace(trial, cold=False, independent=True, libraries_first=False, followed_by=())
+        inner = self._in_variant(inner, tuple(sorted(name for name in hidden if not name.startswith("/"))))
         environment = dict(self._launcher.environment)
-        if self._trees and (tree := self._trees.tree_of(own)):
+        if self._trees and (tree := self._trees.tree_of(inner)):
             environment |= tree.compile_caches
         view = Path(tempfile.mkdtemp(dir=self._launcher.scratch))
         try:
             variables = _view_without([name for name in hidden if name.startswith("/")], environment, view)
             outcome = self._runner.run(
-                replace(own, environment={**variables, **own.environment}), case, timeout
+                replace(inner, environment={**variables, **inner.environment}), case, timeout
             )
         finally:
             shutil.rmtree(view, ignore_errors=True)
         return replace(outcome, contamination="") if trial.revision is Revision.CHANGE else outcome
 
     def _in_variant(self, trial: Trial, without: tuple[str, ...]) -> Trial:
-        """Move the trial to a copy of its tree that lacks those files. A copy has only the base's build."""
+        """Move a trial to a copy of its tree that lacks the files `without`.
+
+        A copy has only the base's build, so a trial on the change stays where the builds differ.
+        """
         is_change = trial.revision is Revision.CHANGE
         if not (without and self._trees) or (is_change and self._trees.base.has_own_build):
             return trial
@@ -100,9 +104,14 @@ def _view_without(files: Collection[str], environment: Mapping[str, str], view: 
     return {name: f"{view}/root{path}" for name, path in on_the_way.items()}
 
 
-def _missed(hidden: Collection[str], outcome: Outcome) -> set[str]:
-    """Return the hidden files that a failure names, and their like: a data set may have thousands."""
-    said = " ".join(f"{run.detail} {run.failure.message if run.failure else ''}" for run in outcome.attempts)
+def _needed_by_test(hidden: Collection[str], outcome: Outcome) -> set[str]:
+    """Return the hidden files that a failure names, and those of the same folder and suffix.
+
+    A data set may have thousands of files, and a failure names only the first.
+    """
+    messages = " ".join(
+        f"{run.detail} {run.failure.message if run.failure else ''}" for run in outcome.attempts
+    )
     paths = list(map(PurePosixPath, hidden))
-    kinds = {(path.parent, path.suffix) for path in paths if "/".join(path.parts[-2:]) in said}
+    kinds = {(path.parent, path.suffix) for path in paths if "/".join(path.parts[-2:]) in messages}
     return {str(path) for path in paths if (path.parent, path.suffix) in kinds}

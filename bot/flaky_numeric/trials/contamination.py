@@ -32,12 +32,12 @@ _SETS_VARIABLE = re.compile(
 _ENTRY_OF_AN_ENVIRONMENT = re.compile(r"""['"]([A-Z]\w+)['"]:|[(,] *([A-Z]\w+)=[^=]""")
 # A script's main block, other than the usual last line of a test module.
 _IS_A_LAUNCHER = re.compile(r"__main__['\"]:(?!\s*(?:[\w.]+\.main|[\w.]*run_tests)\(.*\s*\Z)")
-_UPDATES_ITS_OWN = re.compile(r"environ(?:\.update| \|=)")
+_UPDATES_OWN_ENVIRONMENT = re.compile(r"environ(?:\.update| \|=)")
 _HANDS_ON_AN_ENVIRONMENT = re.compile(r"\benv\b|\*\*os\.environ|dict\(os\.environ")
 
 
 def contamination(trees: Trees, tree: Tree, transcript: Transcript, used: Used) -> Prose:
-    """Return the reason for a pytest trial outside the checkout, or nothing if there is none."""
+    """Return why a pytest trial in `tree` may have run the change's code, or an empty string."""
     if reason := plain_contamination(trees, transcript.reads):
         return reason
     if used.compiled and trees.change.edits_library:
@@ -45,15 +45,16 @@ def contamination(trees: Trees, tree: Tree, transcript: Transcript, used: Used) 
             f"The run on the base loaded {_short(used.compiled[0])}, from a compile cache that both sides "
             "share. Each side gets its own if the project leaves the cache's variable as it finds it."
         )
-    if trees.change.edits_library and (server := _lasting_server(transcript.reads)):
+    if trees.change.edits_library and (server := _server_still_listening(transcript.reads)):
         return (
             f"The run on the base connected to {quoted(server)}, where a server may run this change's code. "
             "Each side gets its own if a fixture starts it."
         )
     if variable := _variable_from_the_change(trees, transcript):
         return f"This change sets {quoted(variable)}, and the run on the base may have inherited its value."
-    suspects = () if trees.base.has_own_build else _in_the_shared_build(trees, tree, transcript, used)
-    if suspect := next(iter(suspects), None):
+    if trees.base.has_own_build:
+        return ""
+    if suspect := next(_suspects_in_shared_build(trees, tree, transcript, used), None):
         return (
             f"The change touches {quoted(suspect)}, which may be part of what is built or installed, "
             f"and both sides use the same build. {HOW_TO_COMPARE}"
@@ -62,10 +63,10 @@ def contamination(trees: Trees, tree: Tree, transcript: Transcript, used: Used) 
 
 
 def plain_contamination(trees: Trees, reads: Iterable[Read]) -> Prose:
-    """Return a reason that holds for any test runner."""
+    """Return a reason for contamination that holds for any test runner, or an empty string."""
     if trees.change.is_empty:
         return "The base is the tested commit itself. Give `--base` a revision from before the change."
-    if foreign := next((read.path for read in reads if _is_the_changes(read, trees)), None):
+    if foreign := next((read.path for read in reads if _is_file_of_the_change(read, trees)), None):
         return f"The run on the base loaded the change's {_short(foreign)}. {HOW_TO_COMPARE}"
     left_by_tests = (name for name in trees.change.overwritten if not is_prose(name))
     if removed := next((name for name in left_by_tests if not (trees.change.checkout / name).exists()), None):
@@ -73,8 +74,8 @@ def plain_contamination(trees: Trees, reads: Iterable[Read]) -> Prose:
     return ""
 
 
-def _is_the_changes(read: Read, trees: Trees) -> bool:
-    """Return whether it is the checkout's code or an edited file of it, or an installed copy of one."""
+def _is_file_of_the_change(read: Read, trees: Trees) -> bool:
+    """Return whether a read is of the checkout's code, of an edited file, or of an installed copy of one."""
     originals = trees.change.by_name.get(read.path.rpartition("/")[2], ())
     if not (originals or read.reader == "import" or read.path.endswith("/__init__.py")):
         return False
@@ -89,20 +90,23 @@ def _is_the_changes(read: Read, trees: Trees) -> bool:
     with contextlib.suppress(OSError):
         return bool(Path(path).stat().st_size) and any(
             filecmp.cmp(path, trees.change.checkout / name, shallow=False)
-            or _is_a_third_version(path, name, trees)
+            or _is_stale_installed_copy(path, name, trees)
             for name in originals
         )
     return False
 
 
-def _is_a_third_version(path: str, name: str, trees: Trees) -> bool:
-    """Tell whether it is that module as installed before a later edit, and so is neither side's."""
+def _is_stale_installed_copy(path: str, name: str, trees: Trees) -> bool:
+    """Return whether `path` is an installed copy of the edited module `name` that is not the base's.
+
+    Such a copy was installed before a later edit, and so belongs to neither side.
+    """
     module = trees.change.checkout / name
-    outside = next(folder for folder in module.parents if not (folder / "__init__.py").exists())
+    above_package = next(folder for folder in module.parents if not (folder / "__init__.py").exists())
     if (
         trees.base.has_own_build
-        or outside == module.parent
-        or not path.endswith(f"-packages/{module.relative_to(outside)}")
+        or above_package == module.parent
+        or not path.endswith(f"-packages/{module.relative_to(above_package)}")
     ):
         return False
     on_base = trees.worktree.tree.top / name
@@ -110,7 +114,9 @@ def _is_a_third_version(path: str, name: str, trees: Trees) -> bool:
 
 
 def _lacks_a_removed_module(path: Path, trees: Trees) -> bool:
-    """Return whether it belongs to a copy of a package from which the change removes a module."""
+    """Return whether `path` is the `__init__.py` of a package copy that lacks a module which the change
+    removes.
+    """
     removed = (PurePosixPath(name) for name in trees.change.removed_modules)
     return path.name == "__init__.py" and any(
         module.parent.name == path.parent.name and not path.with_name(module.name).exists()
@@ -118,7 +124,7 @@ def _lacks_a_removed_module(path: Path, trees: Trees) -> bool:
     )
 
 
-def _lasting_server(reads: Iterable[Read]) -> str | None:
+def _server_still_listening(reads: Iterable[Read]) -> str | None:
     """Return an address that the trial connected to, and where something listens now that it has ended."""
     addresses = [read.path for read in reads if read.reader == "connection"]
     try:
@@ -133,7 +139,7 @@ def _lasting_server(reads: Iterable[Read]) -> str | None:
     return next(filter(listening.__contains__, addresses), None)
 
 
-def _in_the_shared_build(trees: Trees, tree: Tree, transcript: Transcript, used: Used) -> Iterator[str]:
+def _suspects_in_shared_build(trees: Trees, tree: Tree, transcript: Transcript, used: Used) -> Iterator[str]:
     """Yield the changed files that may reach the test other than by being imported."""
     finish = transcript.last(events.Finish)
     has_installed_build = bool(finish and finish.has_installed_build)
@@ -149,7 +155,7 @@ def _in_the_shared_build(trees: Trees, tree: Tree, transcript: Transcript, used:
             may_have_built = may_have_built and not only_uses_the_build(path, trees.change.mentions)
             is_imported = old_path in loaded if old_path else trees.change.imports(path)
             is_script = not is_imported and (may_have_built or trees.change.earlier_steps.run(path))
-            # Its generator may also have imported a module that the test imports.
+            # Generated Python code may come from a module that the test imports too.
             is_source = is_script or any(name.endswith(".py") for name in used.built)
             is_read_by_the_build = has_a_build and path in trees.change.build_inputs
             may_start_the_tests = (
@@ -173,15 +179,19 @@ def _variable_from_the_change(trees: Trees, transcript: Transcript) -> str | Non
 
 
 def _variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
+    """Yield the environment variables that the change's new lines in a module may set for pytest."""
     text = change.mentions.text_of(path)
     if re.search(r"environ|putenv|session\.env", text):
         added = change.edited_lines(path)[0]
         yield from _SETS_VARIABLE.findall(added)
         # What a test gives to its own children does not reach the other side.
         holds_only_tests = is_test_module(path) and "def test" in text and not _IS_A_LAUNCHER.search(text)
-        if _UPDATES_ITS_OWN.search(text) or (_HANDS_ON_AN_ENVIRONMENT.search(text) and not holds_only_tests):
+        if _UPDATES_OWN_ENVIRONMENT.search(text) or (
+            _HANDS_ON_AN_ENVIRONMENT.search(text) and not holds_only_tests
+        ):
             yield from map("".join, _ENTRY_OF_AN_ENVIRONMENT.findall(added))
 
 
 def _short(path: str) -> Prose:
+    """Return a path's last two parts, quoted."""
     return quoted("/".join(PurePosixPath(path).parts[-2:]))

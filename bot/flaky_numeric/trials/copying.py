@@ -11,14 +11,14 @@ from flaky_numeric.git.file_kinds import is_build_output
 from flaky_numeric.git.repo import untracked_folders
 from flaky_numeric.git.untracked import gathered_files, parts_for_tests
 
-# For all the files of one tree together.
+# These limits hold for all the files of one tree together.
 MAX_COPIED_BYTES = 256 * 2**20
 MAX_COPIED_FILES = 5_000
 
 
 @dataclass
 class Allowance:
-    """How much more may be copied into one tree. What a trial changes through a link is put back."""
+    """Counts how much more may be copied into one tree. What a trial changes through a link is put back."""
 
     size: int = MAX_COPIED_BYTES
     files: int = MAX_COPIED_FILES
@@ -38,7 +38,7 @@ class Allowance:
                 _copy(source, target)
 
     def _amount_of(self, source: Path) -> tuple[int, int]:
-        """Count its bytes and its files, but no further than the allowance."""
+        """Count a source's bytes and files, but no further than the allowance."""
         size = files = 0
         for path in source.rglob("*") if is_real_folder(source) else [source]:
             size, files = size + path.lstat().st_size, files + 1
@@ -124,19 +124,20 @@ def link_neighbours(checkout: Path, tree: Path) -> None:
 
 
 def own_path(tree: Path, name: str | Path) -> Path:
-    """Return a path that is safe to replace: each link on the way to it becomes a folder of links."""
+    """Return a path in a tree that is safe to replace: each link on the way becomes a folder of links."""
     for folder in (tree / parent for parent in reversed(Path(name).parents)):
         if folder.is_symlink():
             original = folder.resolve()
             folder.unlink()
             folder.mkdir()
-            for entry in original.iterdir() if original.is_dir() else ():
-                (folder / entry.name).symlink_to(entry)
+            if original.is_dir():
+                for entry in original.iterdir():
+                    (folder / entry.name).symlink_to(entry)
     return tree / name
 
 
 def hide(tree: Path, name: str) -> None:
-    """Take one file out of a tree, and leave the original alone where the way to it leads through a link."""
+    """Take one file out of a tree. If the path leads through a link, the original is left alone."""
     if not os.path.lexists(path := tree / name):
         return
     own_path(tree, name).unlink()

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from flaky_numeric.probe.layout import is_test_module
 from flaky_numeric.trials.mentions import Mentions
 
-# The file itself, and the nearest of its folders.
+# How many parts of a path are looked for: the file's name, and its nearest folders.
 NAMED_PARTS = 3
 
 _WRITES = re.compile(r"save|dump|write|export|tofile|\.to_[a-z]+\(|['\"][wax]b?\+?['\"]")
@@ -44,7 +44,10 @@ class _Use(Enum):
 
 
 class EarlierSteps:
-    """Answers from the project's text alone, and leans to yes: a wrong yes only costs an answer."""
+    """Guesses from the project's text what ran before the tests.
+
+    It leans to yes, since a wrong yes only leaves a comparison with the base undecided.
+    """
 
     def __init__(self, mentions: Mentions) -> None:
         self._mentions, self._text = mentions, mentions.text_of
@@ -52,17 +55,17 @@ class EarlierSteps:
         self._is_given_to_own_code = cache(lambda name: any(map(self._runs_own_code, self._lines_with(name))))
 
     def may_write(self, path: str, among_many: bool) -> bool:
-        """Return whether the project's code may have made the file.
+        """Return whether the project's code may have made a file.
 
-        Its name may be put together, so finding no writer shows nothing unless the project has none at all.
-        A file of a data set is known only by its folders.
+        The code may put the name together, so finding no writer shows nothing unless the project has none at
+        all. A file of a data set (`among_many`) is known only by its folders.
         """
         *folders, name = PurePosixPath(path).parts[-NAMED_PARTS:]
         if any(map(self._is_given_to_own_code, folders)):
             return True
         by_name = () if among_many else self._uses(name, False)
         uses = by_name or next(filter(None, (self._uses(folder, True) for folder in reversed(folders))), ())
-        return _Use.WRITE in uses if uses else self._have_a_writer
+        return _Use.WRITE in uses if uses else self._has_any_writer
 
     def run(self, script: str) -> bool:
         """Return whether a workflow, a shell script or the like runs that Python file."""
@@ -73,7 +76,8 @@ class EarlierSteps:
         return {script for line in self._python_lines for script in self._scripts_in(line)}
 
     @cached_property
-    def _have_a_writer(self) -> bool:
+    def _has_any_writer(self) -> bool:
+        """Return whether any code of the project's that writes files may have run before the tests."""
         return any(map(self._runs_own_code, self._python_lines)) or any(
             _WRITES.search(self._text(file)) and self._may_have_run(file) for file in self._mentions.modules
         )
@@ -83,6 +87,7 @@ class EarlierSteps:
 
     @cached_property
     def _has_commands(self) -> bool:
+        """Return whether the project installs commands of its own."""
         return any(map(self._mentions.files_with, _ENTRY_POINTS))
 
     @cached_property
@@ -93,6 +98,7 @@ class EarlierSteps:
         return sum(len(_STARTS_PYTEST.findall(line)) for line in commands) > 1
 
     def _uses_of(self, name: str, is_folder: bool) -> Iterator[_Use]:
+        """Yield what each command or module that names a file or a folder may do to it."""
         for line in self._lines_with(name):
             if self._runs_own_code(line):
                 yield _Use.WRITE
@@ -109,11 +115,15 @@ class EarlierSteps:
                 yield _Use.WRITE
 
     def _has_path(self, file: str, folder: str) -> bool:
-        """Tell a folder's name from a word such as `data`, which most modules have."""
+        """Return whether a module that may have run has the folder's name in a path.
+
+        The bare word shows nothing: most modules have one such as `data`.
+        """
         in_a_path = rf"['\"/]{re.escape(folder)}['\"/]"
         return self._may_have_run(file) and bool(re.search(in_a_path, self._text(file)))
 
     def _runs_own_code(self, line: str) -> bool:
+        """Return whether a command line may run code that imports the project."""
         if any(self._imports_own_code(self._text(script)) for script in self._scripts_in(line)):
             return True
         is_inline = any(match["inline"] for match in _RUNS.finditer(line))

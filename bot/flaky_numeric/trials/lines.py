@@ -13,11 +13,13 @@ from flaky_numeric.model.trials import Attempt
 
 @dataclass(frozen=True, slots=True)
 class MovedLine:
+    """Holds the line at which a test failed in CI, and the lines that stand in its place on the base."""
+
     in_ci: Location
     on_base: range
 
     def attempt(self, attempt: Attempt) -> Attempt:
-        """An attempt on the base, with its lines numbered as on the change."""
+        """Return an attempt on the base with its lines numbered as on the change."""
         failure = attempt.failure
         return replace(
             attempt,
@@ -29,14 +31,14 @@ class MovedLine:
         )
 
     def _renumbered(self, location: Location) -> Location:
-        """Gives the base's counterpart CI's line number, and takes that number from any other line."""
+        """Give the base's counterpart CI's line number, and make any other line's number negative."""
         if not location.is_in(self.in_ci.path):
             return location
         return Location(location.path, self.in_ci.line if location.line in self.on_base else -location.line)
 
 
 def moved_lines(in_ci: Mapping[str, Location | None], checkout: Path, tree: Path) -> dict[str, MovedLine]:
-    """By test, for those whose file differs between the two sides."""
+    """Return the moved line of each test whose file differs between the checkout and `tree`."""
     counterparts = functools.cache(lambda path: _counterparts(path, checkout, tree))
     return {
         test: MovedLine(location, lines)
@@ -46,9 +48,9 @@ def moved_lines(in_ci: Mapping[str, Location | None], checkout: Path, tree: Path
 
 
 def _counterparts(path: str, checkout: Path, tree: Path) -> dict[int, range]:
-    """For each line of an edited file, the lines that stand in its place on the base."""
+    """Return, for each line of an edited file, the lines that stand in its place on the base."""
     # CI's path may be absolute, or from another folder.
-    found = next((each for each in _tails(path) if (checkout / each).is_file()), "")
+    found = next((tail for tail in _tails(path) if (checkout / tail).is_file()), "")
     # A variant's files change from trial to trial.
     linecache.checkcache(str(tree / found))
     old, new = ([line.strip() for line in linecache.getlines(str(root / found))] for root in (tree, checkout))
@@ -59,5 +61,6 @@ def _counterparts(path: str, checkout: Path, tree: Path) -> dict[int, range]:
 
 
 def _tails(path: str) -> list[str]:
+    """Return each ending of a path, the longest first: `a/b.py`, then `b.py`."""
     parts = [part for part in path.split("/") if part not in ("", "..")]
     return ["/".join(parts[start:]) for start in range(len(parts))]

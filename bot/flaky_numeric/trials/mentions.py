@@ -17,7 +17,7 @@ class Mentions:
         self.files_with = cache(self._search)
 
     def is_read_by(self, pattern: str, name: str) -> bool:
-        """Return whether one of the files that match has the name of a variable or an option as a string."""
+        """Return whether a file that matches `pattern` has a variable's or an option's name as a string."""
         files = (*self.files_with(f'"{name}"'), *self.files_with(f"'{name}'"))
         return any(PurePosixPath(file).match(pattern) for file in files)
 
@@ -30,11 +30,13 @@ class Mentions:
         return frozenset(file for file in self.files if file.endswith(".py"))
 
     def text_of(self, file: str) -> str:
+        """Return a file's text, or an empty string if it cannot be read."""
         with contextlib.suppress(OSError):
             return (self._checkout / file).read_text(errors="replace")
         return ""
 
     def _search(self, text: str) -> list[str]:
+        """Return the tracked files, other than prose, that have the text as a whole word."""
         # git also fails where it finds nothing.
         with contextlib.suppress(UnusableInput):
             listed = git(self._checkout, "grep", "-lIzFw", "--no-color", "-e", text).split("\0")[:-1]

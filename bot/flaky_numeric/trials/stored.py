@@ -31,23 +31,27 @@ _OUR_PACKAGE = Path(__file__).resolve().parents[1]
 
 @dataclass(frozen=True, slots=True)
 class Used:
-    """What a trial used that is neither committed nor installed, nor its own work."""
+    """Holds the files that a trial used and that are not committed, installed or made by the trial."""
 
     stored: frozenset[StoredFile] = frozenset()
     built: tuple[str, ...] = ()
-    """Code that was built or generated before the tests ran."""
+    """The code that was built or generated before the tests ran."""
     compiled: tuple[str, ...] = ()
-    """Entries of a compile cache that the change's side uses."""
+    """The entries of a compile cache that the change's side uses too."""
 
 
 @dataclass(frozen=True, slots=True)
 class Places:
-    """The folders outside the project that are known for what they hold."""
+    """Holds the folders outside the project whose contents are of a known kind."""
 
     installed: tuple[str, ...]
+    """The folders of the Python environments."""
     neutral: tuple[str, ...]
+    """The caches in which the project's code has no say, such as those of downloads."""
     compiled: tuple[str, ...]
+    """The compile caches, as prefixes of paths."""
     caches: tuple[str, ...]
+    """The user's cache folder, and each folder that a variable with `CACHE` in its name gives."""
     own: tuple[str, ...]
     """The job's home and temporary folders. A self-hosted runner often has them under `/opt`."""
 
@@ -80,14 +84,16 @@ class Places:
         )
 
     def is_neutral(self, path: str) -> bool:
-        """Return whether it is a download, or lies in a cache in which the project's code has no say."""
+        """Return whether a file is a download, or lies in a cache in which the project's code has no say."""
         is_inside = any(path == folder or is_within(path, [folder.rstrip("/")]) for folder in self.neutral)
         # A download in a snapshot of Hugging Face's is a link. A plain file there may be converted weights.
         return is_inside and "/snapshots/" not in os.path.realpath(path)
 
 
 def used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: Places) -> Used:
-    """Sort the files that a trial read. `tree` is where it ran, and None for the checkout."""
+    """Sort the files that a trial read by their kind. `tree` is where the trial ran, or None for the
+    checkout.
+    """
     stored: list[StoredFile] = []
     built: list[str] = []
     compiled: list[str] = []
@@ -95,7 +101,7 @@ def used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: Pla
     in_folder = Counter(read.path.rpartition("/")[0] for read in reads)
 
     def is_made_here(read: Read) -> bool:
-        """Tell the project's own output from the tests' data, such as a download."""
+        """Return whether a file is the project's own output, and not the tests' data such as a download."""
         is_one_of_many = in_folder[read.path.rpartition("/")[0]] > MAX_NAMED_FILES
         name = trees.name_of(read.path, tree) or read.path
         return trees.change.testing.includes(read.modified) or trees.change.earlier_steps.may_write(
@@ -105,17 +111,21 @@ def used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: Pla
     for read in reads:
         name = trees.name_of(read.path, tree)
         # A committed link to a folder is no more than a way to the file.
-        is_own_name = name and not any(trees.change.is_committed(str(path)) for path in Path(name).parents)
+        is_own_name = name and not any(
+            trees.change.is_committed(str(folder)) for folder in Path(name).parents
+        )
         path = read.path if is_own_name else os.path.realpath(read.path)
         if name := trees.name_of(path, tree):
             if trees.change.is_committed(name) or file_kinds.is_tool_state(name):
                 continue
-            built += [name] if file_kinds.is_code(name) else []
-            stored += _in_project(name, read, trees, is_made_here)
+            if file_kinds.is_code(name):
+                built.append(name)
+            stored += _stored_in_project(name, read, trees, is_made_here)
         elif path.endswith(STORED_CHOICES):
             stored.append(_stored(path if is_within(read.path, [trees.scratch]) else read.path, read, False))
-        elif _may_be_a_product(path, read, trees, places, is_made_here):
-            built += [path] if file_kinds.is_code(path) else []
+        elif _may_be_made_by_change(path, read, trees, places, is_made_here):
+            if file_kinds.is_code(path):
+                built.append(path)
             if path.startswith(places.compiled):
                 compiled.append(path)
             else:
@@ -125,6 +135,7 @@ def used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: Pla
 
 
 def _left_earlier(transcript: Transcript, places: Places) -> Iterable[Read]:
+    """Return the reads of files that were written before the trial began and are not installed."""
     return (
         read
         for read in transcript.reads
@@ -135,10 +146,12 @@ def _left_earlier(transcript: Transcript, places: Places) -> Iterable[Read]:
     )
 
 
-def _in_project(
+def _stored_in_project(
     name: str, read: Read, trees: Trees, is_made_here: Callable[[Read], bool]
 ) -> list[StoredFile]:
-    """Return the file as a stored one, unless both sides have it from before the change or from a build."""
+    """Return a file of the project as a stored one, unless both sides have it from before the change or from
+    a build.
+    """
     if name in trees.change.overwritten:
         # A variant may have the committed version instead.
         is_as_left = stamp_of(str(trees.change.checkout / name)) == (read.size, read.modified)
@@ -164,7 +177,7 @@ def _in_project(
     return [_stored(name, read, may_be_the_changes and trees.change.edits_code)]
 
 
-def _may_be_a_product(
+def _may_be_made_by_change(
     path: str, read: Read, trees: Trees, places: Places, is_made_here: Callable[[Read], bool]
 ) -> bool:
     """Return whether the change's code may have made this file outside the project."""
@@ -173,7 +186,7 @@ def _may_be_a_product(
         return False
     if is_within(read.path, places.caches) or path.startswith(places.compiled):
         return True
-    if is_within(path, _MACHINE) or _is_a_tools_own(read):
+    if is_within(path, _MACHINE) or _is_lock_or_tool_state(read):
         return False
     # Software that was just installed or cloned is young too.
     is_installed = is_within(path, _SOFTWARE) and not is_within(path, places.own)
@@ -191,8 +204,8 @@ def _is_clone_or_install(folder: Path) -> bool:
     return os.path.lexists(folder / ".git") or any(folder.glob("*.dist-info"))
 
 
-def _is_a_tools_own(read: Read) -> bool:
-    """Tell whether it is a lock or a tool's own state, which the kernel reports with all else."""
+def _is_lock_or_tool_state(read: Read) -> bool:
+    """Return whether a file is a lock or a tool's own state, which the kernel reports like any other read."""
     is_known = (
         file_kinds.is_tool_state(read.path) or SHARED_BY_TOOLS.search(read.path) or "/.git" in read.path
     )
@@ -200,18 +213,21 @@ def _is_a_tools_own(read: Read) -> bool:
 
 
 def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:
-    # A copy keeps both, and two files that were made apart differ at least in their time.
+    # A copy keeps the size and the time, and two files that were made apart differ at least in their time.
     return StoredFile(name, f"{read.size} {read.modified}", may_be_the_changes)
 
 
 def stored_outside_git(transcript: Transcript, testing: Testing, places: Places) -> frozenset[StoredFile]:
-    """Return what the library or native code read of the files that were written while tests ran."""
+    """Return the stored files of a project that has no checkout.
+
+    These are the files that the library or native code read, and that were written while tests ran.
+    """
     return frozenset(
         _stored(read.path, read, True)
         for read in _left_earlier(transcript, places)
         if read.reader in ("library", "unknown")
         and testing.includes(read.modified)
-        and not (is_within(read.path, _MACHINE) or _is_a_tools_own(read))
+        and not (is_within(read.path, _MACHINE) or _is_lock_or_tool_state(read))
         and Path(read.path).is_file()
         and not (read.path.startswith(places.compiled) or places.is_neutral(read.path))
     )

@@ -1,4 +1,4 @@
-"""What git tells of the change that was tested, for deciding which files it may have made."""
+"""Reads from git what the tested change is, for deciding which files the change may have made."""
 
 import re
 import time
@@ -18,7 +18,7 @@ from flaky_numeric.trials.mentions import Mentions
 
 @dataclass(frozen=True, slots=True)
 class Testing:
-    """The times at which tests ran: in CI, where that is known, and in the trials from now on."""
+    """Holds the times at which tests ran: in CI, where that is known, and in the trials from now on."""
 
     __test__ = False
 
@@ -30,11 +30,15 @@ class Testing:
         return self.in_ci[0] if self.in_ci else self.trials_began
 
     def includes(self, moment: float) -> bool:
+        """Return whether tests were running at that moment."""
         return moment >= self.trials_began or bool(self.in_ci and self.in_ci[0] <= moment <= self.in_ci[1])
 
 
 class TestedChange:
-    """Paths are from the top of the checkout. All is read before the first trial, or is committed."""
+    """Answers questions about the change's files, by their paths from the top of the checkout.
+
+    Each answer rests on what was read before the first trial, or on what is committed.
+    """
 
     __test__ = False
 
@@ -68,10 +72,12 @@ class TestedChange:
 
     @cached_property
     def edits_library(self) -> bool:
+        """Return whether the change touches a file that is neither prose nor test code."""
         return not all(is_prose(path) or self.is_test_code(path) for path in self.changed)
 
     @cached_property
     def edits_code(self) -> bool:
+        """Return whether the change touches a file that is not prose."""
         return not all(map(is_prose, self.changed))
 
     @cached_property
@@ -90,7 +96,7 @@ class TestedChange:
 
     @cached_property
     def by_name(self) -> Mapping[str, Sequence[str]]:
-        """Return the changed files that a test may load, by their last names."""
+        """Return the changed files that a test may load, by the last part of their paths."""
         # An installed copy shows by its `__init__.py` that it lacks a module.
         paths: dict[str, list[str]] = defaultdict(list, {"__init__.py": []} if self.removed_modules else {})
         for path in self.changed:
@@ -112,6 +118,7 @@ class TestedChange:
         return any(re.search(rf"^\+\s*(?:from|import) .*\b{name}\b", text, re.M) for text in lines)
 
     def has_sources_beside(self, path: str) -> bool:
+        """Return whether a file's folder also holds a file of the change or of the base."""
         return path.rpartition("/")[0] in self._folders
 
     @cached_property
