@@ -1,16 +1,11 @@
 """A simulated suite that can be patched. Its tests look at `process.code` to see what the patch has done."""
 
-import threading
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric.fix import with_results
+from flaky_numeric.jobs.fix import Fix
 from flaky_numeric.model.edits import Variant
-from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Location, module_of, name_of
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.patching.jobs import Patching
-from flaky_numeric.patching.remedies import Flake
-from flaky_numeric.trials.scheduler import Scheduler
 from support.simulation import Suite
 
 
@@ -23,19 +18,14 @@ class PatchableSuite(Suite):
 
     def fix(self, stop_after=None, **options):
         """The findings by the test's name, with their patches."""
-        flakes = [Flake(each, self.evidence[test]) for test, each in self.triage(**options).items()]
-        stop, start = threading.Event(), len(self.trials)
-        scheduler = Scheduler(
-            [self], 900, stop, lambda *_: len(self.trials) - start == stop_after and stop.set()
-        )
-        patching = Patching(flakes, self, lambda: self.seconds_for_patching)
-        for jobs in patching.rounds():
-            scheduler.run(jobs)
-        report = Report(findings=tuple(flake.finding for flake in flakes))
-        return {
-            name_of(finding.test): finding
-            for finding in with_results(report, flakes, patching.results, self).findings
-        }
+        self.triage(**options)
+        driver = self.new_driver(stop_after and len(self.trials) + stop_after)
+        driver.report, driver.planning_clock = self.driver.report, lambda: self.seconds_for_patching
+        driver.run(Fix(self.diagnosed, self.runners(), self), 900)
+        return {name_of(finding.test): finding for finding in driver.report.findings}
+
+    def test_code(self, resources):
+        return self
 
     def text_of(self, path):
         tests = (test for test in self.tests if test.startswith(f"{path}::"))
@@ -52,8 +42,8 @@ class PatchableSuite(Suite):
     def from_top(self, path):
         return path
 
-    def content(self, commit, path):
-        return self.text_of(path).encode()
+    def text_at(self, path):
+        return self.text_of(path)
 
     def run(self, trial, case, timeout):
         self._patch = dict(trial.variant.patch) if trial.variant else None

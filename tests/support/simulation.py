@@ -1,30 +1,22 @@
 """A suite that exists only as functions, and a runner for it. A diagnosis takes milliseconds."""
 
+import contextlib
 import math
 import random
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 
-from flaky_numeric.diagnosis.investigation import TriageContext
-from flaky_numeric.diagnosis.rounds import rounds
+from flaky_numeric.jobs.driver import Driver
+from flaky_numeric.jobs.scan import Scan, ScannedChange
+from flaky_numeric.jobs.triage import Triage
 from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.report import Report
-from flaky_numeric.model.results import Conditions, FailedTest, Failure, Location, Run, module_of
+from flaky_numeric.model.results import Conditions, FailedTest, Failure, Location, Results, Run, module_of
 from flaky_numeric.model.traces import Traced
 from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, StoredFile, Trial
 from flaky_numeric.probe.listing import orders_by_module
 from flaky_numeric.probe.records import LeftState, SettingChange
-from flaky_numeric.report.findings import finding_of
 from flaky_numeric.results.junit import if_several
 from flaky_numeric.results.load import cases_of
-from flaky_numeric.scan import report_of
-from flaky_numeric.scanning import parts
-from flaky_numeric.scanning.context import ScanContext
-from flaky_numeric.scanning.first_look import FirstLook
-from flaky_numeric.scanning.rounds import rounds as scan_rounds
-from flaky_numeric.trials.scheduler import Scheduler
 
 ATOL = 1e-4
 
@@ -177,42 +169,35 @@ class Suite:
         )
         if run is None and until_failing:
             return {}
-        self.elapsed, stop = 0.0, threading.Event()
-        context = TriageContext(self, self.budget, self.seconds_left, base, arms or {}, self.history)
-        context.investigate(cases_of([run]), self.abilities)
-        scheduler = Scheduler(
-            [self] * devices, self.budget, stop, lambda *_: len(self.trials) == stop_after and stop.set()
-        )
-        for jobs in takewhile(lambda _: not scheduler.is_stopped, rounds(context)):
-            scheduler.run(jobs)
-        self.evidence = {
-            investigation.case.test: investigation.evidence_so_far(scheduler.problem)
-            for investigation in context.investigations
-        }
-        return {
-            investigation.case.test: finding_of(self.evidence[investigation.case.test], investigation.group)
-            for investigation in context.investigations
-        }
+        results = Results((run,), cases_of([run]))
+        self.elapsed, self.driver = 0.0, self.new_driver(stop_after)
+        job = Triage(results, self.runners(devices), self, self.history, base, arms or {})
+        self.diagnosed = self.driver.run(job, self.budget)
+        self.evidence = {flake.case.test: flake.evidence for flake in self.diagnosed.values()}
+        return {finding.test: finding for finding in self.driver.report.findings}
 
     def scan(self, base=False, edited=(), turn=0, devices=1):
         """The report. Its clock goes by `seconds` and `start_seconds`."""
-        tests, self.elapsed = [test for test in self.tests if "::" in test], 0.0
-        scheduler = Scheduler([self] * devices, 10**6, threading.Event(), lambda *_: None)
-        scan = ScanContext(
-            Run("scan", "pytest", dict.fromkeys(tests, 0.0)),
-            parts.subjects_of(tests, edited if base else None, turn),
-            parts.first_seed(turn),
-            TriageContext(self, self.budget, self.seconds_left, base, {}, self.history),
-            self.abilities,
-            self.seconds_left,
-            devices,
-            FirstLook(parts.first_seed(turn), Revision.BASE_LIBRARY if edited else Revision.BASE)
-            if base
-            else None,
-        )
-        for jobs in scan_rounds(scan):
-            scheduler.run(jobs)
-        return report_of(scan, scheduler, Report())[0]
+        suite = Run("scan", "pytest", {test: 0.0 for test in self.tests if "::" in test})
+        change = ScannedChange(edits_library=True, edits_test_code=bool(edited), edited_tests=edited)
+        self.elapsed, self.driver = 0.0, self.new_driver()
+        job = Scan(suite, self.runners(devices), self, self.history, change if base else None, turn)
+        self.diagnosed = self.driver.run(job, self.budget)
+        return self.driver.report
+
+    def new_driver(self, stop_after=None):
+        """Return a driver on the simulated clock, which is interrupted once `stop_after` trials have run."""
+
+        def interrupt_in_time(*_):
+            if len(self.trials) == stop_after:
+                driver.stop.set()
+
+        driver = Driver(show_progress=interrupt_in_time, planning_clock=self.seconds_left)
+        return driver
+
+    def runners(self, devices=1):
+        """Return a job's `open_runners`, which gives this suite as the runner of each device."""
+        return lambda stop: contextlib.nullcontext([self] * devices)
 
     def run_in_ci(self, recorded=False):
         tests = [test for test in self.tests if "::" in test and test not in (*self.left_out, *self.removed)]

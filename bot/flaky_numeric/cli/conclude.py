@@ -4,20 +4,27 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from flaky_numeric.cli.examining import Examiner, Options, Part, examining_options
-from flaky_numeric.cli.options import Interruption, project_of, stop_on_signals
-from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options, with_scan
+from flaky_numeric.cli.invocation import Invocation, Part, report_before_trials, report_from_results
+from flaky_numeric.cli.options import (
+    Options,
+    ScanAfter,
+    Shard,
+    project_of,
+    scan_after_options,
+    triage_options,
+)
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput, in_one_line
 from flaky_numeric.git.fetch import base_commit
-from flaky_numeric.handed_over import by_conditions, environment_of, green_suites, set_by_command
+from flaky_numeric.jobs.handed_over import by_conditions, environment_of, green_suites, set_by_command
+from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.probe.handover import JUNIT, SESSIONS, Handover, read_handovers
@@ -28,6 +35,7 @@ from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
 from flaky_numeric.step.outline import NOT_RERUN, REPORT, SOURCE, secrets_of
 from flaky_numeric.step.sessions import name_of_copy
+from flaky_numeric.trials.project import Project
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -35,7 +43,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.command(hidden=True)
 @click.argument("private", type=_FOLDER)
 @click.argument("results", type=_FOLDER)
-@examining_options(fail_on="real")
+@triage_options(fail_on="real")
 @scan_after_options
 @click.option("--only-scan", is_flag=True)
 def command(
@@ -47,9 +55,10 @@ def command(
     after = ScanAfter(scan, scan_shard, is_whole) if scan else None
     if only_scan and after:
         # The outline stays as it is, so that the report job judges the tests as it would without a scan.
-        handovers, examiner = _taken_over(options, private, folder, stop)
-        report = _with_scan(examiner, read_report(folder / REPORT), handovers, after)
-        examiner.show(report)
+        invocation, recorded, handovers = _take_over(options, private, folder, stop)
+        invocation.driver.report = read_report(folder / REPORT)
+        _scan(invocation, recorded, handovers, after)
+        invocation.show_report()
         return
     report, problem = conclude(options, private, folder, True, stop, after)
     if problem:
@@ -65,38 +74,22 @@ def conclude(
     stop: Interruption,
     scan: ScanAfter | None = None,
 ) -> tuple[Report, str]:
-    """Returns the report, and what was wrong with the input if that kept it from being finished."""
-    handovers, examiner = _taken_over(options, private, folder, stop)
-    as_read = examiner
-    try:
-        config = options.config()
-        results = examiner.results
-        groups = [(handed, own) for handed, own in by_conditions(results, handovers) if own.cases]
-        cases = tuple(case for _, own in groups for case in own.cases)
-        lacking = _lacking_in_commands([handed for handed, _ in groups if handed])
-        examiner = replace(
-            examiner, results=replace(results, cases=cases, warnings=results.warnings + lacking)
-        )
-        report = examiner.write(examiner.before_trials())
-        if may_rerun and not options.no_rerun:
-            report = examiner.after_trials(
-                report, [_part(options, config, *group) for group in groups], config
-            )
-        problem = ""
-    except (UnusableInput, OSError) as error:
-        problem = examiner.secrets.hide_in_name(in_one_line(error))
-        what = "The reruns were given up" if isinstance(error, OSError) else "Nothing was rerun"
-        report = _despite(f"{what}: {quoted(problem)}.", examiner)
+    """Explain the failures that the test command left in `folder`, and then scan if that is asked for.
+
+    Return the report, and what was wrong with the input if that kept the report from being finished.
+    """
+    invocation, results, handovers = _take_over(options, private, folder, stop)
+    problem = _triage(invocation, results, handovers, may_rerun and not options.no_rerun)
     if scan and not problem:
-        report = _with_scan(as_read, report, handovers, scan)
-    examiner.show(report)
-    return report, problem
+        _scan(invocation, results, handovers, scan)
+    invocation.show_report()
+    return invocation.driver.report, problem
 
 
-def _taken_over(
+def _take_over(
     options: Options, private: Path, folder: Path, stop: Interruption
-) -> tuple[list[Handover], Examiner]:
-    """Reads the sessions, and removes their files before any trial, since those hold secrets."""
+) -> tuple[Invocation, Results, list[Handover]]:
+    """Read the pytest sessions, and remove their files before any trial, since those hold secrets."""
     sessions = read_handovers(private)
     # A mask in a message or in an id could change what a failure is taken for.
     originals = {folder / name_of_copy(index): session / JUNIT for index, session in enumerate(sessions)}
@@ -106,35 +99,51 @@ def _taken_over(
         config = Config()
     results, handovers = _results(folder, config, originals), list(sessions.values())
     shutil.rmtree(private / SESSIONS, ignore_errors=True)
-    return handovers, Examiner(options, results, Secrets(*secrets_of(handovers)), stop)
+    return Invocation(options, Secrets(*secrets_of(handovers)), stop, results.runs), results, handovers
 
 
-def _with_scan(examiner: Examiner, report: Report, handovers: list[Handover], scan: ScanAfter) -> Report:
-    options, deadline = examiner.options, time.monotonic() + scan.seconds
+def _triage(invocation: Invocation, results: Results, handovers: Sequence[Handover], reruns: bool) -> str:
+    """Report each failure under its own conditions. Return what went wrong, or an empty string."""
+    options = invocation.options
+    try:
+        config = options.config()
+        groups = [(handed, own) for handed, own in by_conditions(results, handovers) if own.cases]
+        cases = tuple(case for _, own in groups for case in own.cases)
+        lacking = _lacking_in_commands([handed for handed, _ in groups if handed])
+        results = replace(results, cases=cases, warnings=results.warnings + lacking)
+        invocation.driver.publish(report_before_trials(options, results))
+        if reruns:
+            invocation.triage(
+                [Part(_project(options, config, handed), own) for handed, own in groups], config
+            )
+    except (UnusableInput, OSError) as error:
+        problem = invocation.secrets.hide_in_name(in_one_line(error))
+        what = "The reruns were given up" if isinstance(error, OSError) else "Nothing was rerun"
+        _report_without_reruns(invocation, results, f"{what}: {quoted(problem)}.")
+        return problem
+    return ""
 
-    def keep(so_far: Report) -> None:
-        nonlocal report
-        report = examiner.write(so_far)
 
+def _scan(invocation: Invocation, results: Results, handovers: Sequence[Handover], scan: ScanAfter) -> None:
+    """Scan the green tests of each pytest session under that session's conditions."""
+    options, driver, deadline = invocation.options, invocation.driver, time.monotonic() + scan.seconds
     try:
         config = options.config()
         base = base_commit(Path.cwd(), options.base) if options.base and not scan.is_whole else None
         suites = [
-            (_part(options, config, handed, own).project, suite)
-            for handed, own in by_conditions(examiner.results, handovers)
+            (_project(options, config, handed), suite)
+            for handed, own in by_conditions(results, handovers)
             for suite in green_suites(own)
         ]
         if not suites:
             raise UnusableInput("no pytest was recorded")
-        report = replace(report, base=report.base or base)
+        driver.report = replace(driver.report, base=driver.report.base or base)
         for index, (project, suite) in enumerate(suites):
             budget = max(0.0, deadline - time.monotonic()) / (len(suites) - index)
-            factory = examiner.factory(project, config, base)
-            keep(with_scan(examiner, factory, scan.shard.of_suite(suite), report, budget, keep))
+            invocation.scan(project, config, base, scan.shard.of_suite(suite), budget)
     # Whatever goes wrong in a scan, the tests' own result must stand.
     except Exception as error:
-        report = replace(report, warnings=(*report.warnings, f"The scan ended early: {quoted(error)}."))
-    return examiner.write(report)
+        driver.publish(_with_warning(driver.report, f"The scan ended early: {quoted(error)}."))
 
 
 def _results(folder: Path, config: Config, originals: Mapping[Path, Path]) -> Results:
@@ -151,16 +160,17 @@ def _results(folder: Path, config: Config, originals: Mapping[Path, Path]) -> Re
     return replace(results, warnings=gaps, unread=(SOURCE,)) if gaps else results
 
 
-def _part(options: Options, config: Config, handed: Handover | None, results: Results) -> Part:
+def _project(options: Options, config: Config, handed: Handover | None) -> Project:
+    """Describe how to rerun tests as the pytest session that left this hand-over ran them."""
     if handed is None:
-        return Part(project_of(config, options.python, options.pytest_args, options.launcher), results)
+        return project_of(config, options.python, options.pytest_args, options.launcher)
     environment = environment_of(handed)
     is_on_path = (
         shutil.which("python") == shutil.which("python", path=environment.get("PATH")) == handed.python
     )
     python = options.python or ("python" if is_on_path else handed.python)
     project = project_of(config, python, options.pytest_args, options.launcher)
-    return Part(replace(project, environment=environment, cpus=handed.cpus, was_tested_here=True), results)
+    return replace(project, environment=environment, cpus=handed.cpus, was_tested_here=True)
 
 
 def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:
@@ -171,13 +181,17 @@ def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:
 
 def report_only(options: Options, why: str, stop: Interruption) -> None:
     """Writes the report and the comment, if they were asked for, of a command whose results are gone."""
-    _despite(why, Examiner(options, Results((), (), (), (SOURCE,)), Secrets(), stop))
+    _report_without_reruns(Invocation(options, Secrets(), stop), Results((), (), (), (SOURCE,)), why)
 
 
-def _despite(problem: str, examiner: Examiner) -> Report:
-    report = examiner.without_base()
-    report = replace(report, warnings=(*report.warnings, problem))
+def _report_without_reruns(invocation: Invocation, results: Results, why: str) -> None:
+    """Go back to what the results alone say, with a warning. Write that report if it can be written."""
+    report = _with_warning(report_from_results(invocation.options, results), why)
     try:
-        return examiner.write(report)
+        invocation.driver.publish(report)
     except UnusableInput:
-        return examiner.secrets.hide_in(report)
+        invocation.driver.report = invocation.secrets.hide_in(report)
+
+
+def _with_warning(report: Report, warning: str) -> Report:
+    return replace(report, warnings=(*report.warnings, warning))

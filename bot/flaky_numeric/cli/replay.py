@@ -8,10 +8,11 @@ from typing import get_args
 
 import click
 
-from flaky_numeric.cli.options import project_of, project_options, stop_on_signals
+from flaky_numeric.cli.options import project_of, project_options
 from flaky_numeric.config import Config, load_config, parse_settings
 from flaky_numeric.diagnosis.samples import seeds_of
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.results import Case, Run, stand_in_case
 from flaky_numeric.model.trials import Fill, Trial, as_in_ci
 from flaky_numeric.probe.examples import arguments_of

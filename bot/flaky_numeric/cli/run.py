@@ -11,9 +11,8 @@ from typing import Any
 import click
 
 from flaky_numeric.cli.conclude import conclude, report_only
-from flaky_numeric.cli.examining import SECONDS, Options, examining_options
-from flaky_numeric.cli.options import Interruption, stop_on_signals
-from flaky_numeric.cli.scanning import ScanAfter, Shard, scan_after_options
+from flaky_numeric.cli.options import SECONDS, Options, ScanAfter, Shard, scan_after_options, triage_options
+from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
 from flaky_numeric.report import gate
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.step.outline import NOT_SAVED, Outline, Ran, read_outline
@@ -25,7 +24,7 @@ RESULTS_PREFIX = "flaky-numeric-results-"
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
-@examining_options(fail_on="real")
+@triage_options(fail_on="real")
 @click.option(
     "--timeout", type=SECONDS, metavar="SECONDS", help="End the command after this, and name the hang."
 )

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from flaky_numeric.cli.examining import Examiner, Options, trial_options
-from flaky_numeric.cli.options import project_of, stop_on_signals, words_in
-from flaky_numeric.cli.scanning import Shard, shard_in, with_scan
+from flaky_numeric.cli.invocation import Invocation, report_before_trials
+from flaky_numeric.cli.options import Options, Shard, project_of, shard_in, trial_options, words_in
+from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.results import Results
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.step.outline import secrets_in_options
@@ -27,20 +27,17 @@ def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
     With --base, it looks at the tests that the change adds or edits, and for errors that it makes larger.
     """
     options, stop, started = Options(**given), stop_on_signals(), time.monotonic()
-    config, examiner = options.config(), Examiner(options, Results((), ()), Secrets(), stop)
+    config = options.config()
     project = project_of(config, options.python, "", options.launcher)
-    report = examiner.before_trials()
+    report = report_before_trials(options, Results((), ()))
     try:
         chosen = (*words_in(options.pytest_args, "--pytest-args"), *arguments)
         suite, secret_options = list_tests(project, chosen, options.budget, stop)
     except Stopped:
         raise click.Abort from None
-    examiner = replace(examiner, secrets=Secrets(known=secrets_in_options(secret_options)))
+    invocation = Invocation(options, Secrets(known=secrets_in_options(secret_options)), stop)
     # Written now as well: a path that cannot be written should not cost a scan.
-    report = examiner.write(replace(report, warnings=suite.warnings))
+    invocation.driver.publish(replace(report, warnings=suite.warnings))
     budget = max(0.0, options.budget - (time.monotonic() - started))
-    factory = examiner.factory(project, config, report.base)
-    report = examiner.write(
-        with_scan(examiner, factory, shard.of_suite(suite), report, budget, examiner.write)
-    )
-    examiner.show(report)
+    invocation.scan(project, config, report.base, shard.of_suite(suite), budget)
+    invocation.show_report()

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from flaky_numeric.cli.examining import Examiner, Options, Part, examining_options
-from flaky_numeric.cli.options import project_of, stop_on_signals
+from flaky_numeric.cli.invocation import Invocation, Part, report_before_trials
+from flaky_numeric.cli.options import Options, project_of, triage_options
+from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.report import quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.report import gate
@@ -21,7 +22,7 @@ from flaky_numeric.trials.project import recorded_python
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE_OR_GLOB...")
-@examining_options(fail_on="nothing")
+@triage_options(fail_on="nothing")
 @click.option("--share", help="Take only this share of the failures, from the action's matrix.")
 def command(files: Sequence[str], share: str | None, **given: Any) -> None:
     """Explain the failures in JUnit files. Run it in the project's root."""
@@ -29,15 +30,15 @@ def command(files: Sequence[str], share: str | None, **given: Any) -> None:
     config = options.config()
     results = load_results(files, Path.cwd(), config)
     results = _only(share, results) if share else results
-    examiner = Examiner(options, results, Secrets(), stop)
+    invocation = Invocation(options, Secrets(), stop, results.runs)
     # Written now as well: a path that cannot be written should not cost a search, nor a kill the report.
-    report = examiner.write(examiner.before_trials())
+    invocation.driver.publish(report_before_trials(options, results))
     if not options.no_rerun:
         python = options.python or (None if options.launcher else recorded_python(results.cases))
         project = project_of(config, python, options.pytest_args, options.launcher)
-        report = examiner.after_trials(report, [Part(project, results)], config)
-    examiner.show(report)
-    sys.exit(gate.fails(report, options.fail_on))
+        invocation.triage([Part(project, results)], config)
+    invocation.show_report()
+    sys.exit(gate.fails(invocation.driver.report, options.fail_on))
 
 
 def _only(share: str, results: Results) -> Results:

@@ -16,6 +16,9 @@ from flaky_numeric.trials.runner import Runner
 
 MIN_TIMEOUT_SECONDS = 20
 
+Round = Sequence[Job]
+"""Jobs that may run side by side. All of them end before the next round is planned."""
+
 Listener = Callable[[Trial, Outcome], None]
 """Told of each trial once its job has had the outcome. No job advances meanwhile."""
 
@@ -69,12 +72,14 @@ class Scheduler:
         return self._stop.is_set() or not self.seconds_left
 
     @property
-    def problem(self) -> Problem:
+    def why_unfinished(self) -> Problem:
         """Why a job is unfinished, if it were to end now."""
         return Problem(Reason.INTERRUPTED if self.seconds_left else Reason.OUT_OF_BUDGET)
 
-    def run(self, jobs: Sequence[Job]) -> None:
+    def run(self, jobs: Round) -> None:
         """One round. If it is cut short, `Stop` is thrown into the jobs that have begun."""
+        if not jobs:
+            return
         self._waiting = sorted(jobs, key=lambda job: not job.is_owed_a_trial)
         alarm = threading.Timer(self.seconds_left, self._stop.set)
         alarm.start()
@@ -157,4 +162,4 @@ class Scheduler:
     def _abandon(self, job: Job) -> None:
         with contextlib.suppress(StopIteration, Stop):
             while True:
-                job.steps.throw(Stop(self.problem))
+                job.steps.throw(Stop(self.why_unfinished))

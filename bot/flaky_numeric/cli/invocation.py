@@ -1,0 +1,137 @@
+"""Wires the options of `triage`, `run` and `scan` to the driver and its jobs."""
+
+import os
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import click
+
+from flaky_numeric.cli.options import Options, words_in
+from flaky_numeric.config import Config
+from flaky_numeric.git.fetch import base_commit
+from flaky_numeric.git.repo import head_commit, top_of
+from flaky_numeric.jobs.driver import Driver
+from flaky_numeric.jobs.interruption import Interruption
+from flaky_numeric.jobs.scan import Scan
+from flaky_numeric.jobs.triage import Triage, loosened_since
+from flaky_numeric.model.report import Report
+from flaky_numeric.model.results import Results, Run
+from flaky_numeric.model.trials import Outcome, Trial
+from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.report import terminal
+from flaky_numeric.report.ledger import ledger_lines
+from flaky_numeric.report.merge import from_files
+from flaky_numeric.report.secrets import Secrets
+from flaky_numeric.report.writing import ReportWriter, has_patches
+from flaky_numeric.trials.factory import RunnerFactory
+from flaky_numeric.trials.project import Project, find_python
+from flaky_numeric.trials.worktree import Base
+
+# Under --fix, this share of a scan's time is kept for patches. A large suite would use all that it is given.
+SHARE_FOR_PATCHES = 1 / 4
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """Holds the failures that are rerun in one environment."""
+
+    project: Project
+    results: Results
+
+
+def report_from_results(options: Options, results: Results) -> Report:
+    """Return what the results alone say, labelled with the commit and the CI job."""
+    root = Path.cwd()
+    attempt, run = os.environ.get("GITHUB_RUN_ATTEMPT", ""), os.environ.get("GITHUB_RUN_ID", "")
+    return replace(
+        from_files(results, has_base=bool(options.base)),
+        commit=head_commit(root),
+        job=options.job,
+        attempt=int(attempt) if attempt.isdecimal() else 1,
+        run=int(run) if run.isdecimal() else None,
+        directory=root.relative_to(top_of(root) or root).as_posix(),
+    )
+
+
+def report_before_trials(options: Options, results: Results) -> Report:
+    """Return what the results say, with the base's commit and the bounds that were loosened since."""
+    report = report_from_results(options, results)
+    if not options.base:
+        return report
+    base = base_commit(Path.cwd(), options.base)
+    return replace(report, base=base, tolerance_changes=loosened_since(Path.cwd(), base))
+
+
+class Invocation:
+    """Runs the jobs that one command asks for, and prints their progress and their report."""
+
+    def __init__(
+        self, options: Options, secrets: Secrets, stop: Interruption, runs: Sequence[Run] = ()
+    ) -> None:
+        """`runs` are those that were read, whose files the report must not overwrite."""
+        self.options, self.secrets = options, secrets
+        self._writer = ReportWriter(
+            options.json, options.markdown, secrets, (Path(run.source) for run in runs)
+        )
+        self.driver = Driver(Report(), self._writer.write, self._show_progress, stop, options.trial_timeout)
+
+    def triage(self, parts: Sequence[Part], config: Config) -> None:
+        """Rerun each part's failures, which are the report's findings in order, on one budget."""
+        driver, first_finding = self.driver, 0
+        for index, part in enumerate(parts):
+            before = driver.report
+            budget = max(0.0, self.options.budget - before.cost.seconds) / (len(parts) - index)
+            factory = self._factory(part.project, config, before.base)
+            job = Triage.in_project(
+                factory, part.results, config.arms, first_finding, before.tolerance_changes
+            )
+            diagnosed = driver.run(job, budget)
+            if self.options.verbose:
+                for flake in diagnosed.values():
+                    click.echo(self.secrets.hide("\n".join(ledger_lines(flake.evidence))) + "\n")
+            if self.options.fix:
+                spent = driver.report.cost.seconds - before.cost.seconds
+                self._fix(factory, diagnosed, budget - spent)
+            first_finding += len(part.results.cases)
+
+    def scan(self, project: Project, config: Config, base: str | None, suite: Run, budget: float) -> None:
+        """Add a scan of `suite` to the report and, under --fix, the patches for its risks."""
+        deadline, factory = time.monotonic() + budget, self._factory(project, config, base)
+        run_number = os.environ.get("GITHUB_RUN_NUMBER", "")
+        turn = int(run_number) if run_number.isdecimal() else int(time.time())
+        share = 1 - SHARE_FOR_PATCHES if self.options.fix else 1
+        risks = self.driver.run(Scan.in_project(factory, suite, turn), budget * share)
+        if self.options.fix:
+            self._fix(factory, risks, deadline - time.monotonic())
+
+    def show_report(self) -> None:
+        report = self.driver.report
+        click.echo("\n".join(terminal.summary(report)))
+        if has_patches(report):
+            path = shlex.quote(str(self._writer.json_path_for(report)))
+            click.echo(f"\nTo apply the patches: flaky-numeric fix {path}")
+
+    def _fix(self, factory: RunnerFactory, diagnosed: Mapping[int, Flake], budget: float) -> None:
+        # LibCST is slow to import, and the actions install it only for this.
+        from flaky_numeric.jobs.fix import Fix
+
+        self.driver.run(Fix.in_project(factory, diagnosed), max(0.0, budget))
+
+    def _show_progress(self, trial: Trial, outcome: Outcome, standing: str, seconds_left: float) -> None:
+        line = terminal.progress(trial, outcome, standing, seconds_left)
+        click.echo(self.secrets.hide_in_prose(line), err=True)
+
+    def _factory(self, project: Project, config: Config, base: str | None) -> RunnerFactory:
+        options, base_python = self.options, self.options.base_python
+        if base_python and not options.base_setup:
+            base_python = find_python(base_python, bool(project.launcher))
+        return RunnerFactory(
+            project,
+            Base(base, options.base_setup, base_python) if base else None,
+            options.devices,
+            options.runner or config.runner or "pytest",
+            words_in(options.command or config.command or "", "--command"),
+        )

@@ -1,0 +1,134 @@
+"""Runs a job: opens its runners, schedules its rounds, shows progress, and keeps the report up to date."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.jobs.checkpoints import Checkpoints
+from flaky_numeric.jobs.interruption import Interruption
+from flaky_numeric.model.report import Cost, Report
+from flaky_numeric.model.trials import Abilities, Outcome, Trial
+from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.trials.runner import Runner
+from flaky_numeric.trials.scheduler import Round, Scheduler
+
+OpenRunners = Callable[[threading.Event], AbstractContextManager[Sequence[Runner]]]
+"""Sets up one runner for each device. Setting the event ends the runners' trials."""
+
+ShowProgress = Callable[[Trial, Outcome, str, float], object]
+"""Is given a finished trial, its outcome, the job's `standing`, and the seconds left."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """Describes what a job can plan its rounds with."""
+
+    abilities: Abilities
+    devices: int
+    budget: float
+    seconds_left: Callable[[], float]
+    stop: threading.Event
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """Describes how a job's trials have gone so far."""
+
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """The versions of the libraries that the trials found."""
+    is_stopped: bool = False
+    why_unfinished: Problem = field(default_factory=lambda: Problem(Reason.INTERRUPTED))
+    """The reason to give for unfinished work, if the job were to end now."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobResult:
+    report: Report
+    diagnosed: Mapping[int, Flake] = field(default_factory=dict)
+    """The findings that the job reran, with their evidence, by index in `report.findings_and_risks`."""
+
+
+class Job(Protocol):
+    """Says which trials to run, and what their outcomes add to the report."""
+
+    @property
+    def open_runners(self) -> OpenRunners: ...
+
+    @property
+    def needs_trials(self) -> bool:
+        """Return whether there is anything to run. If not, no runner is set up."""
+
+    @property
+    def standing(self) -> str:
+        """Return a few words on how far the job has come, for the progress line."""
+
+    @property
+    def settled(self) -> int:
+        """Return how many results are final. A checkpoint is due when this grows."""
+
+    def rounds(self, resources: Resources) -> Iterator[Round]:
+        """Yield the rounds. Each is run before the next is asked for."""
+
+    def add_to(self, report: Report, status: Status) -> JobResult:
+        """Add all that the job knows so far to the report as it was before the job."""
+
+
+@dataclass
+class Driver:
+    """Runs one job after another, each adding to the same report."""
+
+    report: Report = field(default_factory=Report)
+    """The latest report. It stays usable if a job raises."""
+    write: Callable[[Report], Report] | None = None
+    """Stores a report, and returns it as stored. Without this there are no checkpoints."""
+    show_progress: ShowProgress = lambda *_: None
+    stop: Interruption = field(default_factory=Interruption)
+    trial_timeout: float | None = None
+    planning_clock: Callable[[], float] | None = None
+    """Gives the seconds left that jobs plan by, in place of the real time, as a simulation needs."""
+
+    def publish(self, report: Report) -> None:
+        """Make this the latest report, and store it."""
+        self.report = self.write(report) if self.write else report
+
+    def run(self, job: Job, budget: float) -> Mapping[int, Flake]:
+        """Run the job for at most `budget` seconds, publish its report, and return what it diagnosed."""
+        result = self._run_trials(job, budget) if job.needs_trials else job.add_to(self.report, Status())
+        self.publish(result.report)
+        return result.diagnosed
+
+    def _run_trials(self, job: Job, budget: float) -> JobResult:
+        before, stop = self.report, self.stop.for_one_budget()
+
+        def result_so_far() -> JobResult:
+            status = Status(scheduler.versions, scheduler.is_stopped, scheduler.why_unfinished)
+            return job.add_to(_with_cost(before, scheduler.cost), status)
+
+        def after_trial(trial: Trial, outcome: Outcome) -> None:
+            self.show_progress(trial, outcome, job.standing, scheduler.seconds_left)
+            checkpoints.after_trial(job.settled)
+
+        def write_checkpoint() -> None:
+            if self.write:
+                self.publish(result_so_far().report)
+
+        checkpoints = Checkpoints(write_checkpoint)
+        with job.open_runners(stop) as runners:
+            scheduler = Scheduler(runners, budget, stop, after_trial, self.trial_timeout)
+            seconds_left = self.planning_clock or (lambda: scheduler.seconds_left)
+            for next_round in job.rounds(
+                Resources(runners[0].abilities, len(runners), budget, seconds_left, stop)
+            ):
+                # This comes after the planning, since that groups the failures which are left unfinished.
+                if scheduler.is_stopped:
+                    break
+                scheduler.run(next_round)
+                checkpoints.after_round()
+            return result_so_far()
+
+
+def _with_cost(report: Report, cost: Cost) -> Report:
+    return replace(report, cost=report.cost + cost)
