@@ -8,30 +8,33 @@ from flaky_numeric.diagnosis.sharing import parts_of, shared
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
 Clock = Callable[[], float]
-"""Gives the seconds that are left."""
+"""A function that returns the seconds left."""
 
 
 def share_of(seconds_left: Clock, share: float) -> Clock:
-    """A clock that runs out once that share of what is left now has been spent."""
+    """Return a clock that runs out once `share` of the time that is left now has been spent."""
     kept = seconds_left() * (1 - share)
     return lambda: seconds_left() - kept
 
 
-def run_together(like: Trial, tests: Sequence[str], seconds_left: Clock) -> Steps[dict[str, Outcome]]:
-    """Each test's part of the outcome, if the time has reached it. After a crash, a new process goes on."""
+def run_together(template: Trial, tests: Sequence[str], seconds_left: Clock) -> Steps[dict[str, Outcome]]:
+    """Run the tests in one process, and return each test's part of the outcome.
+
+    A test that the time limit did not reach has no part. After a crash, a new process runs the rest.
+    """
     parts: dict[str, Outcome] = {}
     while tests:
         limit = max(0.0, seconds_left())
-        trial = replace(shared(like, tests), time_limit=limit, notes_draws=not like.seeds)
+        trial = replace(shared(template, tests), time_limit=limit, notes_draws=not template.seeds)
         outcome = yield trial
         is_cut_short = outcome.test_seconds > limit
         for test, part in parts_of(trial, outcome).items():
             if not (is_cut_short and part.attempts[0].status == "missing"):
-                parts[test] = replace(part, attempts=tuple(map(_lightened, part.attempts)))
+                parts[test] = replace(part, attempts=tuple(map(_without_random_state, part.attempts)))
         tests = [] if is_cut_short or seconds_left() <= 0 else [test for test in tests if test not in parts]
     return parts
 
 
-def _lightened(attempt: Attempt) -> Attempt:
-    """A random state takes 20 kB, and a scan keeps thousands of runs."""
+def _without_random_state(attempt: Attempt) -> Attempt:
+    """Drop the attempt's random state, which takes 20 kB: a scan keeps thousands of attempts."""
     return replace(attempt, random_state={})

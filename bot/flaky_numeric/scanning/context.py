@@ -1,4 +1,4 @@
-"""What the steps of one scan share."""
+"""Holds the state that the steps of one scan share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,15 +15,15 @@ from flaky_numeric.scanning.subjects import Subject
 
 @dataclass
 class ScanContext:
-    """All that a scan is given, and all that it has found."""
+    """Holds all that a scan is given, and all that it has found."""
 
     suite: Run
-    """Says how and where the tests start."""
+    """The run that says how and where the tests start."""
     subjects: Sequence[Subject]
-    """In the order in which they are taken up."""
+    """The tests, in the order in which the scan takes them up."""
     first_seed: int
     triage: TriageContext
-    """The pattern for the diagnosis of each part's risks."""
+    """The template of the context in which each part's risks are diagnosed."""
     abilities: Abilities
     seconds_left: Clock
     devices: int = 1
@@ -43,14 +43,14 @@ class ScanContext:
 
     @property
     def blind_seeds(self) -> int:
-        """A test that has not run yet is taken to be random."""
+        """Return how many seeds every random test gets. A test that has not run yet counts as random."""
         return seeds.blind_seeds(
             sum(subject.is_searched and (subject.is_random or not subject.own) for subject in self.subjects)
         )
 
     @property
     def has_more_to_try(self) -> bool:
-        """Whether some test has not been reached, is worth more seeds, or has not had a leak forced on it."""
+        """Return whether some test is not yet reached, is worth more seeds, or has a leak to be tried."""
         blind = self.blind_seeds
         return any(
             not subject.own
@@ -65,9 +65,10 @@ class ScanContext:
     def on_each_device(
         self, subjects: Sequence[Subject], steps: Callable[[Sequence[Subject]], Steps[None]]
     ) -> list[Job]:
+        """Split the tests evenly among the devices, and plan `steps` for each share."""
         size = max(1, -(-len(subjects) // self.devices))
         return [self.job(steps(subjects[start : start + size])) for start in range(0, len(subjects), size)]
 
-    def take_own_run(self, subject: Subject, outcome: Outcome) -> None:
+    def record_own_run(self, subject: Subject, outcome: Outcome) -> None:
         subject.own, self.device = outcome.attempts[0], self.device or outcome.device
         self._seconds[subject.test] = subject.own.seconds

@@ -11,25 +11,29 @@ from flaky_numeric.probe.generators import ENTROPY, UNSEEDED_CHILD
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.subjects import Subject, by_place, ratio_of
 
-# Whether all other seeds fail, or only some, takes so many to see.
+# The seeds needed to tell whether all other seeds fail, or only some.
 SEEDS_TO_TELL = 16
-# Values that were copied from one run fit that run so many times better than they fit others.
+# Expected values that were copied from one run fit that run this many times better than other runs.
 COPIED_FIT = 10
 NEARLY_ALL = 0.85
 
 
 def is_tied_to_seed(subject: Subject) -> bool:
+    """Return whether the test's expected values seem to belong to its own seed."""
     is_surely_fixed = len(subject.seeded) >= SEEDS_TO_TELL and not subject.passes_with_some_seed
     return looks_copied(subject) and bool(subject.has_fixed_inputs or is_surely_fixed)
 
 
 def is_in_doubt(subject: Subject) -> bool:
-    """Whether `compare_own_runs` has yet to decide that."""
+    """Return whether `compare_own_runs` has yet to decide if the test is tied to its seed."""
     return subject.has_fixed_inputs is None and looks_copied(subject) and not is_tied_to_seed(subject)
 
 
 def looks_copied(subject: Subject) -> bool:
-    """Whether other seeds fail as against copied values. That matters only if its inputs are fixed."""
+    """Return whether other seeds fail the test as they would if its expected values were copied.
+
+    That matters only if the test's inputs are fixed.
+    """
     if not (subject.own and subject.passes_on_own_inputs and subject.failed):
         return False
     has_nan = any(attempt.measurement and attempt.measurement.non_finite for attempt in subject.failed)
@@ -55,19 +59,25 @@ def _fits_only_its_own(own: Comparison, others: Sequence[Comparison]) -> bool:
 
 
 def _has_other_reference(one: Measurement, other: Measurement) -> bool:
-    """Whichever side of the comparison is fixed, its `scale` can move by no more than the two errors."""
+    """Return whether two runs had different expected values.
+
+    Whichever side of the comparison is fixed, `scale` can move by no more than the two runs' errors.
+    """
     if one.scale is None or other.scale is None:
         return False
     return abs(one.scale - other.scale) > 1.01 * ((one.max_abs or 0) + (other.max_abs or 0))
 
 
 def compare_own_runs(subjects: Sequence[Subject], seconds_left: Clock) -> Steps[None]:
-    """Sees whether two processes give tests of one module the same inputs, wherever a seed is set."""
+    """Run tests of one module in two processes, and note which get the same inputs in both.
+
+    This finds a seed wherever it is set.
+    """
     if seconds_left() <= 0:
         return
-    like, tests = Trial((), independent=True), [subject.test for subject in subjects]
-    first = yield from run_together(like, tests, seconds_left)
-    second = yield from run_together(like, tests, seconds_left)
+    template, tests = Trial((), independent=True), [subject.test for subject in subjects]
+    first = yield from run_together(template, tests, seconds_left)
+    second = yield from run_together(template, tests, seconds_left)
     for subject in (subject for subject in subjects if subject.test in first and subject.test in second):
         runs = first[subject.test].attempts[0], second[subject.test].attempts[0]
         subject.has_fixed_inputs = _had_same_inputs(subject, *runs)

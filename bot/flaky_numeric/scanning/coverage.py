@@ -1,4 +1,4 @@
-"""What a scan has looked at, and the thinnest margins that it has seen."""
+"""Sums up what a scan has looked at, and the thinnest margins that it has seen."""
 
 from statistics import median_low
 
@@ -64,6 +64,7 @@ def _has_timed_out(run: Attempt) -> bool:
 
 
 def _unconfirmed(scan: ScanContext, searched: list[Subject]) -> list[Subject]:
+    """Return the tests that failed or did worse in a batch, and that no fresh process has confirmed."""
     # With a base, an old test's failure is reported only once its diagnosis has tied it to the change.
     edited = {subject.test for subject in searched if subject.is_edited or not scan.triage.has_base}
     confirmed = {
@@ -85,7 +86,10 @@ def _unconfirmed(scan: ScanContext, searched: list[Subject]) -> list[Subject]:
 
 
 def margins_of(scan: ScanContext) -> tuple[Margin, ...]:
-    """A test that some seed fails has none, unless its expected values are those of its own."""
+    """Return the thinnest margins, the thinnest first.
+
+    A test that some seed fails has no margin, unless its expected values belong to its own seed.
+    """
     passing = (subject for subject in scan.subjects if subject.passes_on_own_inputs)
     found = (
         thinnest_margin(subject, scan.device)

@@ -5,6 +5,7 @@ new seeds. It has drifted only if every process on the change gives a larger err
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -35,7 +36,8 @@ FALSE_ENTRY = 1 / 100
 MIN_PROCESSES = 5
 SEEDS_IN_A_PROCESS = 8
 MAX_CANDIDATES = 200
-# An error has grown materially if it is so many times the base's, and at least this share of its bound.
+# An error has grown materially if, for one of these pairs, it is that many times the base's error and at
+# least that share of its bound.
 MATERIAL = ((1.5, 0.25), (2, 0.01), (5, 1e-6))
 # Another order of the same sums can turn no error into some, and one input's error into several times that.
 # There, the error must also reach this share of its bound, or this share of the values.
@@ -43,51 +45,81 @@ BEYOND_ROUNDING_OF_BOUND = 0.1
 BEYOND_ROUNDING_OF_VALUES = 1e-5
 
 
+@dataclass
+class Side:
+    """Holds what a candidate's processes on one side, the change or the base, have measured."""
+
+    processes: list[Sequence[Attempt]] = field(default_factory=list)
+    """The attempts of each process."""
+    stored: set[StoredFile] = field(default_factory=set)
+    """The stored files that the processes read."""
+
+    @property
+    def comparisons(self) -> dict[Place, list[Comparison]]:
+        return by_place(attempt for attempts in self.processes for attempt in attempts)
+
+
 @dataclass(eq=False)
 class Candidate:
+    """Holds a test whose error seemed larger on the change, and the measurements that decide it."""
+
     subject: Subject
     has_seeds: bool
-    """False if it is compared on its own inputs only."""
+    """False if the test is compared on its own inputs only."""
     places: list[Place]
-    """Its comparisons that may have drifted, the clearest first."""
-    ours: list[Sequence[Attempt]] = field(default_factory=list)
-    its: list[Sequence[Attempt]] = field(default_factory=list)
-    """The runs of each process on the base. `ours` has those on the change."""
+    """The test's comparisons that may have drifted, the clearest first."""
+    on_change: Side = field(default_factory=Side)
+    on_base: Side = field(default_factory=Side)
     is_measured: bool = False
-    """Whether it has had all of its processes."""
-    stored: tuple[set[StoredFile], set[StoredFile]] = field(default_factory=lambda: (set(), set()))
-    """The stored files that the change's processes read, and those that the base's did."""
+    """Whether the test has had all of its processes."""
     is_cold: bool = False
+    """Whether its processes run without the stored files."""
 
     def start_again_cold(self) -> None:
-        self.ours, self.its, self.stored, self.is_cold = [], [], (set(), set()), True
+        self.on_change, self.on_base, self.is_cold = Side(), Side(), True
 
     @property
     def is_open(self) -> bool:
+        """Return whether drift is neither ruled out nor fully measured."""
         return bool(self.places) and not self.is_measured
+
+    @property
+    def sides_read_the_same(self) -> bool:
+        """Return whether stored files cannot be what sets the two sides apart."""
+        if self.is_cold:
+            return not (self.on_change.stored or self.on_base.stored)
+        return self.on_change.stored == self.on_base.stored
 
 
 def candidates_among(subjects: Sequence[Subject]) -> list[Candidate]:
-    """The largest errors first."""
-    found = []
-    for subject in (subject for subject in subjects if subject.on_base and subject.is_green):
+    """Return the tests whose error grew materially in the first look, the largest error first."""
+    ratios = {}
+    for subject in subjects:
+        if not (subject.on_base and subject.is_green):
+            continue
         has_seeds = subject.on_base[0].seed is not None
-        ours = by_place(subject.seeded[: len(subject.on_base)] if has_seeds else subject.runs[:1])
-        its = by_place(subject.on_base)
-        places = [each for each in ours if each in its and is_material(ours[each], its[each], has_seeds)]
-        if places := sorted(places, key=lambda each: -mean_ratio(ours[each])):
-            found.append((mean_ratio(ours[places[0]]), Candidate(subject, has_seeds, places)))
-    return [candidate for _, candidate in sorted(found, key=lambda each: -each[0])]
+        on_change = by_place(subject.seeded[: len(subject.on_base)] if has_seeds else subject.runs[:1])
+        on_base = by_place(subject.on_base)
+        grown = {
+            place: mean_ratio(comparisons)
+            for place, comparisons in on_change.items()
+            if place in on_base and is_material(comparisons, on_base[place], has_seeds)
+        }
+        if grown:
+            places = sorted(grown, key=grown.__getitem__, reverse=True)
+            ratios[Candidate(subject, has_seeds, places)] = grown[places[0]]
+    return sorted(ratios, key=ratios.__getitem__, reverse=True)
 
 
-def is_material(ours: Sequence[Comparison], its: Sequence[Comparison], has_seeds: bool) -> bool:
-    ratio, base_ratio = mean_ratio(ours), mean_ratio(its)
-    error, base_error = _mean_error(ours), _mean_error(its)
+def is_material(on_change: Sequence[Comparison], on_base: Sequence[Comparison], has_seeds: bool) -> bool:
+    """Return whether the error of one comparison is enough larger on the change to be worth reporting."""
+    ratio, base_ratio = mean_ratio(on_change), mean_ratio(on_base)
+    error, base_error = _mean_error(on_change), _mean_error(on_base)
     # Under a bound that the library has tightened, the ratio rises and the error does not.
     is_same_error = error is not None and base_error is not None and error <= base_error
-    if is_same_error or not is_an_error(ours):
+    if is_same_error or not is_an_error(on_change):
         return False
-    scale = max(comparison.measurement.scale or 0 for comparison in ours) or 1.0
+    scale = max(comparison.measurement.scale or 0 for comparison in on_change) or 1.0
     is_beyond_rounding = (
         ratio >= BEYOND_ROUNDING_OF_BOUND or (error or 0) >= BEYOND_ROUNDING_OF_VALUES * scale
     )
@@ -96,7 +128,7 @@ def is_material(ours: Sequence[Comparison], its: Sequence[Comparison], has_seeds
 
 
 def _mean_error(comparisons: Sequence[Comparison]) -> float | None:
-    """None for a score, of which more is better."""
+    """Return the mean error, or None for a score, of which more is better."""
     measured = (comparison.measurement for comparison in comparisons)
     errors = [
         measurement.error
@@ -107,88 +139,109 @@ def _mean_error(comparisons: Sequence[Comparison]) -> float | None:
 
 
 def processes_for(comparisons: int, share_of_suite: float) -> int:
-    """If the sides are alike, every ranking of their processes is as likely, and only one parts them."""
+    """Return how many processes each side needs to keep the chance of false drift under `FALSE_ENTRY`.
+
+    If the sides are alike, every ranking of their processes is equally likely, and only one ranking puts
+    all of the change's above all of the base's.
+    """
     allowed = FALSE_ENTRY * share_of_suite
-    return next(each for each in count(MIN_PROCESSES) if comparisons / math.comb(2 * each, each) <= allowed)
+    return next(n for n in count(MIN_PROCESSES) if comparisons / math.comb(2 * n, n) <= allowed)
 
 
 def measure_anew(
-    candidates: Sequence[Candidate], first: int, share_of_suite: float, clock: Clock
+    candidates: Sequence[Candidate], first_seed: int, share_of_suite: float, clock: Clock
 ) -> Steps[None]:
-    """Strikes out each place at which the sides overlap. The time may leave some candidates open."""
+    """Measure the candidates on both sides, and strike out each place at which the sides overlap.
+
+    A lack of time may leave some candidates open.
+    """
     processes = processes_for(sum(len(candidate.places) for candidate in candidates), share_of_suite)
-    affordable: list[Candidate] = []
+    remaining: list[Candidate] = []
     seconds = 0.0
-    for each in candidates[:MAX_CANDIDATES]:
-        seconds += 2 * processes * (each.subject.seconds + OVERHEAD_SECONDS)
-        if affordable and seconds > clock() / 2:
+    for candidate in candidates[:MAX_CANDIDATES]:
+        seconds += 2 * processes * (candidate.subject.seconds + OVERHEAD_SECONDS)
+        if remaining and seconds > clock() / 2:
             break
-        affordable.append(each)
-    size = max(1, min(SEEDS_IN_A_PROCESS, int(clock() / 2 / seconds))) if affordable else 0
-    while affordable:
+        remaining.append(candidate)
+    seeds_per_process = max(1, min(SEEDS_IN_A_PROCESS, int(clock() / 2 / seconds))) if remaining else 0
+    while remaining:
         for number in range(2 * processes):
             # The sides get different seeds, so that inputs which the change has moved are no larger error.
-            start = first + MAX_SEEDS + number * size
-            yield from _in_one_process(affordable, range(start, start + size), number, clock)
-            for each in affordable:
-                each.places = [place for place in each.places if _are_apart(each, place)]
-            affordable = [
+            start = first_seed + MAX_SEEDS + number * seeds_per_process
+            yield from _run_process(remaining, range(start, start + seeds_per_process), number, clock)
+            for candidate in remaining:
+                candidate.places = [place for place in candidate.places if _are_apart(candidate, place)]
+            remaining = [
                 candidate
-                for candidate in affordable
-                if candidate.places and len(candidate.ours + candidate.its) > number
+                for candidate in remaining
+                if candidate.places
+                and len(candidate.on_change.processes + candidate.on_base.processes) > number
             ]
-        for candidate in affordable:
-            ours, its = candidate.stored
-            candidate.is_measured = not (ours or its) if candidate.is_cold else ours == its
         # A tuning that each side has stored for itself is the same in all of that side's processes.
-        affordable = [
-            candidate for candidate in affordable if not (candidate.is_measured or candidate.is_cold)
-        ]
-        for candidate in affordable:
+        for candidate in remaining:
+            candidate.is_measured = candidate.sides_read_the_same
+        remaining = [candidate for candidate in remaining if not (candidate.is_measured or candidate.is_cold)]
+        for candidate in remaining:
             candidate.start_again_cold()
 
 
-def _in_one_process(candidates: Sequence[Candidate], seeds: range, number: int, clock: Clock) -> Steps[None]:
-    """Even numbers are on the change. One process for each kind of candidate."""
+def _run_process(candidates: Sequence[Candidate], seeds: range, number: int, clock: Clock) -> Steps[None]:
+    """Give each candidate its next process: on the change if `number` is even, and else on the base.
 
-    def trial_for(candidate: Candidate) -> tuple[Revision, bool]:
-        return candidate.subject.base if number % 2 else Revision.CHANGE, candidate.has_seeds
-
-    for revision, has_seeds in dict.fromkeys(map(trial_for, candidates)):
-        batch = [candidate for candidate in candidates if trial_for(candidate) == (revision, has_seeds)]
-        like = Trial(
+    Candidates share a process if they need the same revision, and either all or none take seeds.
+    """
+    is_on_base = number % 2 == 1
+    batches: dict[tuple[Revision, bool], list[Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        revision = candidate.subject.base if is_on_base else Revision.CHANGE
+        batches[revision, candidate.has_seeds].append(candidate)
+    for (revision, has_seeds), batch in batches.items():
+        template = Trial(
             (),
             seeds=tuple(seeds) if has_seeds else (),
             hash_seed=number // 2 + 1,
             revision=revision,
             cold=batch[0].is_cold,
         )
-        parts = yield from run_together(like, sorted(candidate.subject.test for candidate in batch), clock)
-        for each in (candidate for candidate in batch if candidate.subject.test in parts):
-            (each.its if number % 2 else each.ours).append(parts[each.subject.test].attempts)
-            each.stored[number % 2].update(parts[each.subject.test].stored)
+        parts = yield from run_together(
+            template, sorted(candidate.subject.test for candidate in batch), clock
+        )
+        for candidate in batch:
+            if part := parts.get(candidate.subject.test):
+                side = candidate.on_base if is_on_base else candidate.on_change
+                side.processes.append(part.attempts)
+                side.stored.update(part.stored)
 
 
 def _are_apart(candidate: Candidate, place: Place) -> bool:
-    ours, its = ([by_place(runs).get(place) for runs in side] for side in (candidate.ours, candidate.its))
-    if not all((*ours, *its)):
+    """Return whether every process reached the place, with a larger error on the change than on the base."""
+    on_change, on_base = (
+        [by_place(attempts).get(place, []) for attempts in side.processes]
+        for side in (candidate.on_change, candidate.on_base)
+    )
+    if not all((*on_change, *on_base)):
         return False
-    levels = [[mean_ratio(each) for each in side if each] for side in (ours, its)]
-    return min(levels[0], default=math.inf) > max(levels[1], default=-math.inf)
+    lowest_on_change = min(map(mean_ratio, on_change), default=math.inf)
+    return lowest_on_change > max(map(mean_ratio, on_base), default=-math.inf)
 
 
 def drift_of(candidate: Candidate, device: str | None) -> Drift | None:
-    ours, its = (by_place(run for runs in side for run in runs) for side in (candidate.ours, candidate.its))
-    for place in candidate.places if candidate.is_measured else ():
-        if is_material(ours[place], its[place], candidate.has_seeds):
-            figures = (
-                mean_ratio(ours[place]),
-                mean_ratio(its[place]),
-                _mean_error(ours[place]),
-                _mean_error(its[place]),
-            )
+    """Return the report's entry for the first of the candidate's places that has materially drifted."""
+    if not candidate.is_measured:
+        return None
+    change_by_place, base_by_place = candidate.on_change.comparisons, candidate.on_base.comparisons
+    for place in candidate.places:
+        on_change, on_base = change_by_place[place], base_by_place[place]
+        if is_material(on_change, on_base, candidate.has_seeds):
             return Drift(
-                candidate.subject.test, ours[place][0].location, len(ours[place]), *figures, device=device
+                candidate.subject.test,
+                on_change[0].location,
+                runs=len(on_change),
+                ratio=mean_ratio(on_change),
+                base_ratio=mean_ratio(on_base),
+                error=_mean_error(on_change),
+                base_error=_mean_error(on_base),
+                device=device,
             )
     return None
 
@@ -200,11 +253,14 @@ def name_edits(
     context: TriageContext,
     abilities: Abilities,
 ) -> Job:
-    """Adds the edit to the entry of each that was `found`, by the search that a regression gets."""
+    """Plan the search for the edit behind each candidate in `found`, which completes its entry in `drift`.
+
+    It is the same search that a regression gets.
+    """
     # A runner measures a passing test at the line where its case has failed.
     stand_ins = [
-        FailedTest(each.test, each.test, Failure("numeric", frames=(each.location,)))
-        for each in map(drift.__getitem__, found)
+        FailedTest(entry.test, entry.test, Failure("numeric", frames=(entry.location,)))
+        for entry in map(drift.__getitem__, found)
     ]
     run = replace(suite, failures=tuple(stand_ins))
     seeds = tuple(range(SEEDS_IN_A_PROCESS))

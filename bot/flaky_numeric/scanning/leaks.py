@@ -10,7 +10,8 @@ from flaky_numeric.model.trials import Attempt, Trial
 from flaky_numeric.scanning.batches import Clock, run_together, share_of
 from flaky_numeric.scanning.subjects import Subject
 
-# A module's first test seems to leak what the module's fixture sets. So many modules are asked.
+# A module's first test seems to leak what the module's fixture sets, so each suspect is run alone. This is
+# the most modules that are tried for one set of settings.
 MAX_SUSPECTS = 6
 
 Settings = tuple[tuple[str, str], ...]
@@ -18,23 +19,27 @@ Settings = tuple[tuple[str, str], ...]
 
 @dataclass
 class LeakedSettings:
-    """What one test leaves changed, even once all its fixtures have ended."""
+    """Holds the settings that one test leaves changed, even once all its fixtures have ended."""
 
     settings: Settings
     leaker: Subject
     tried: set[Subject] = field(default_factory=set)
+    """The tests that have run with these settings."""
     victims: list[Subject] = field(default_factory=list)
-    """Those that failed under it."""
+    """The tests that failed with these settings."""
 
     def is_due(self, subject: Subject) -> bool:
-        """Of a change, only those orders are asked about in which one of its own tests has a part."""
+        """Return whether the settings are yet to be forced on this test.
+
+        In a scan of a change, either the leaker or the test must be one that is searched for risks.
+        """
         is_wanted = subject.is_searched or self.leaker.is_searched
         is_new = subject is not self.leaker and subject not in self.tried
         return is_wanted and is_new and subject.passes_on_own_inputs and not subject.was_tried_alone
 
 
 def find_leaks(subjects: Sequence[Subject], known: list[LeakedSettings], seconds_left: Clock) -> Steps[None]:
-    """Adds to `known`."""
+    """Run each test that seemed to leak settings alone, and add the confirmed leaks to `known`."""
     suspects: dict[Settings, dict[str, Subject]] = defaultdict(dict)
     for subject in sorted(subjects, key=lambda subject: (not subject.is_searched, subject.seconds)):
         if subject.own and subject.passes_on_own_inputs and (settings := _left_by(subject.own)):
@@ -49,13 +54,14 @@ def find_leaks(subjects: Sequence[Subject], known: list[LeakedSettings], seconds
 
 
 def force_leaks(leaks: Sequence[LeakedSettings], subjects: Sequence[Subject], clock: Clock) -> Steps[None]:
+    """Run the other tests with each leak's settings, and note the victims. The leaks share the time."""
     for index, leak in enumerate(leaks):
         due = [subject for subject in subjects if leak.is_due(subject)]
-        like, seconds_left = (
+        template, seconds_left = (
             Trial((), settings=dict(leak.settings)),
             share_of(clock, 1 / (len(leaks) - index)),
         )
-        parts = yield from run_together(like, [subject.test for subject in due], seconds_left)
+        parts = yield from run_together(template, [subject.test for subject in due], seconds_left)
         results = {subject: parts[subject.test].attempts[0] for subject in due if subject.test in parts}
         leak.tried.update(results)
         leak.victims += (subject for subject, attempt in results.items() if attempt.failure)

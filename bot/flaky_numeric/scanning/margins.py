@@ -1,4 +1,4 @@
-"""How near a green test comes to its bounds, and how likely another seed is to take it past one."""
+"""Measures how near a green test comes to its bounds, and how likely another seed is to pass one."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from flaky_numeric.model.trials import Comparison
 from flaky_numeric.probe.thresholds import looks_like_a_tolerance
 from flaky_numeric.scanning.subjects import Subject, by_place, mean_ratio, ratio_of
 
-# Of the logarithm of an error. It counts as one more run, so that a few equal errors do not pass for steady.
+# The usual standard deviation of an error's logarithm. It counts as one more run, so that a few equal errors
+# do not pass for steady.
 USUAL_SPREAD = 0.3
 # `x.max() <= 1` may come as near as it likes and never fail, so such a check is not followed far.
 CHANCE_OF_A_RANGE_CHECK = 1e-3
@@ -18,24 +19,27 @@ SMALLEST_RANGE = 0.1
 
 
 def chance_of_missing(subject: Subject) -> float:
-    """For its next run, going by the comparison that is likeliest to. It only steers the search."""
-    chances = (
-        min(
-            chance_past_one(list(map(ratio_of, each))),
-            CHANCE_OF_A_RANGE_CHECK if _is_a_range_check(each) else 1,
-        )
-        for each in by_place(subject.runs).values()
-    )
+    """Estimate the chance that the test's next run fails, from the comparison that is likeliest to.
+
+    The estimate only steers the search.
+    """
+    chances = []
+    for comparisons in by_place(subject.runs).values():
+        chance = chance_past_one(list(map(ratio_of, comparisons)))
+        chances.append(min(chance, CHANCE_OF_A_RANGE_CHECK) if _is_a_range_check(comparisons) else chance)
     return max(chances, default=0.0)
 
 
 def chance_past_one(ratios: Sequence[float]) -> float:
-    """By Student's t on the logarithms. The upper half gives the spread, as small errors say little."""
+    """Estimate the chance that the next ratio exceeds 1, by Student's t on the logarithms.
+
+    Only the upper half gives the spread, since small errors say little.
+    """
     logs = sorted(math.log(ratio) for ratio in ratios if ratio > 0)
     if not logs:
         return 0.0
     middle, upper, freedom = median(logs), logs[len(logs) // 2 :], max(1, len(ratios) - 1)
-    spread = math.sqrt((USUAL_SPREAD**2 + sum((each - middle) ** 2 for each in upper)) / (1 + len(upper)))
+    spread = math.sqrt((USUAL_SPREAD**2 + sum((log - middle) ** 2 for log in upper)) / (1 + len(upper)))
     t = -middle / spread
     # Wallace's approximation, from t to a normal deviate.
     z = math.sqrt(freedom * math.log1p(t * t / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
@@ -43,28 +47,31 @@ def chance_past_one(ratios: Sequence[float]) -> float:
 
 
 def thinnest_margin(subject: Subject, device: str | None) -> Margin | None:
-    """Where other seeds fail, the test's own inputs are all that has a margin."""
+    """Return the margin of the comparison that came nearest to its bound.
+
+    If other seeds fail the test, only its run on its own inputs has a margin.
+    """
     runs = subject.runs[:1] if subject.failed else subject.seeded or subject.runs
-    ours = {place: each for place, each in by_place(runs).items() if is_an_error(each)}
-    if not ours:
+    on_change = {place: figures for place, figures in by_place(runs).items() if is_an_error(figures)}
+    if not on_change:
         return None
-    place = max(ours, key=lambda each: max(map(ratio_of, ours[each])))
+    place = max(on_change, key=lambda place: max(map(ratio_of, on_change[place])))
     base = [attempt for attempt in subject.on_base if (attempt.seed is None) == (runs[0].seed is None)]
-    measured, its = ours[place], by_place(base).get(place)
+    measured, on_base = on_change[place], by_place(base).get(place)
     return Margin(
         subject.test,
         measured[0].location,
         len(measured),
         worst=max(map(ratio_of, measured)),
         # Over the seeds that the base had too.
-        mean=mean_ratio(measured[: len(its)] if its else measured),
-        base_mean=mean_ratio(its) if its else None,
+        mean=mean_ratio(measured[: len(on_base)] if on_base else measured),
+        base_mean=mean_ratio(on_base) if on_base else None,
         device=device,
     )
 
 
 def is_an_error(comparisons: Sequence[Comparison]) -> bool:
-    """Whether its ratio is the size of an error against a tolerance."""
+    """Return whether the comparison holds an error to a tolerance, unlike a statistic or range check."""
     return not (comparisons[0].measurement.statistic or _is_a_range_check(comparisons))
 
 

@@ -1,4 +1,4 @@
-"""Which tests a scan takes, and in what order, so that successive scans and a matrix's jobs share a suite."""
+"""Chooses a scan's tests and their order, so that successive scans and a matrix's jobs share a suite."""
 
 import math
 import zlib
@@ -15,15 +15,21 @@ MAX_SHARE_OF_A_MODULE = 1 / 10
 
 
 def in_shard(tests: Sequence[str], number: int, shards: int) -> list[str]:
-    """`number` counts from 1. It goes by the id alone, so the jobs need not collect in the same order."""
+    """Return the tests of shard `number`, which counts from 1.
+
+    Only a test's id decides its shard, so the jobs need not collect in the same order.
+    """
     return [test for test in tests if zlib.crc32(test.encode(errors="replace")) % shards == number - 1]
 
 
 def subjects_of(tests: Sequence[str], edited: Collection[str] | None, turn: int) -> list[Subject]:
-    """`edited` is None without a base. `turn` counts the scans, and decides where this one begins."""
+    """Return the tests in the order in which to scan them, with the edited ones first.
+
+    `edited` is None without a base. `turn` counts the scans, and decides where this one begins.
+    """
     if edited is None:
-        return [Subject(test) for test in _from_its_start(tests, turn)]
-    others = _from_its_start([test for test in tests if test not in edited], turn)
+        return [Subject(test) for test in _rotated(tests, turn)]
+    others = _rotated([test for test in tests if test not in edited], turn)
     return [
         *(Subject(test, is_edited=True) for test in tests if test in edited),
         *(Subject(test, is_searched=False) for test in others),
@@ -31,11 +37,11 @@ def subjects_of(tests: Sequence[str], edited: Collection[str] | None, turn: int)
 
 
 def first_seed(turn: int) -> int:
-    """Each scan has seeds of its own, so that a rare failure is found sooner or later."""
+    """Return this scan's first seed. Each scan has its own, so that a rare failure is found in the end."""
     return turn % SEEDS_FOR_EACH_SCAN * SEEDS_FOR_EACH_SCAN
 
 
-def _from_its_start(tests: Sequence[str], turn: int) -> list[str]:
+def _rotated(tests: Sequence[str], turn: int) -> list[str]:
     start = int(turn * GOLDEN_SHARE % 1 * len(tests))
     siblings = [index for index, test in enumerate(tests) if module_of(test) == module_of(tests[start])]
     if 0 < len(siblings) <= MAX_SHARE_OF_A_MODULE * len(tests):

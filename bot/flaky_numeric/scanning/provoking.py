@@ -1,4 +1,4 @@
-"""Has a fresh process repeat what a scan saw. Only a failure there is a case for the diagnosis."""
+"""Repeats a scan's failures in fresh processes. Only a failure there becomes a case for the diagnosis."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,12 +15,16 @@ from flaky_numeric.scanning.subjects import Subject
 
 MAX_REPEATS = 200
 MAX_VICTIMS = 50
-# A suite that seeds every test can have hundreds. So many are reported, beside those that a change edits.
+# The most tests with a lucky seed to report, beside those that a change edits. A suite that seeds every test
+# can have hundreds.
 MAX_LUCKY_SEEDS = 5
 
 
 def seeds_to_confirm(subjects: Sequence[Subject]) -> list[Subject]:
-    """Those with a lucky seed come last, and the one that most seeds fail is the first of them."""
+    """Return the tests whose failing seed is to be tried in a fresh process.
+
+    Tests with a lucky seed of their own come last, starting with the one that most seeds fail.
+    """
     tried = sum(subject.was_tried_alone and subject.has_own_seed for subject in subjects)
     wanted = [subject for subject in subjects if _is_worth_a_process(subject)]
     lucky = [subject for subject in wanted if subject.has_own_seed and not subject.is_edited]
@@ -34,7 +38,7 @@ def seeds_to_confirm(subjects: Sequence[Subject]) -> list[Subject]:
 
 
 def victims_to_confirm(victims: Sequence[Subject]) -> list[Subject]:
-    """In the order in which they are given."""
+    """Return the victims of a leak that are to be tried after the leaker, in their given order."""
     chosen = _one_of_each_function_first([subject for subject in victims if not subject.was_tried_alone])[
         :MAX_VICTIMS
     ]
@@ -42,7 +46,10 @@ def victims_to_confirm(victims: Sequence[Subject]) -> list[Subject]:
 
 
 def _is_worth_a_process(subject: Subject) -> bool:
-    """A hang is not, since each trial of its diagnosis would run until its timeout."""
+    """Return whether a test's failure under a seed is worth confirming.
+
+    A hang is not, since each trial of its diagnosis would run until the timeout.
+    """
     has_failed = any(attempt.failure and attempt.failure.kind != "timeout" for attempt in subject.failed)
     is_candidate = subject.is_searched and subject.is_green and subject.is_random and has_failed
     is_excused = copied_values.is_tied_to_seed(subject) or copied_values.is_in_doubt(subject)
@@ -53,7 +60,8 @@ def _one_of_each_function_first(subjects: Sequence[Subject]) -> list[Subject]:
     return sorted(subjects, key=turns_of(subjects, lambda subject: subject.test).__getitem__)
 
 
-def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None]:
+def with_worst_seed(subject: Subject, suite: Run, first_seed: int) -> Steps[Case | None]:
+    """Run the test in a fresh process with its worst seed, and return the case if it fails."""
     subject.was_tried_alone = True
     seeds = seeds_of(worst_first(subject.failed))[:1]
     trial = Trial((subject.test,), seeds=seeds, fresh=True)
@@ -63,23 +71,28 @@ def with_its_seed(subject: Subject, suite: Run, first: int) -> Steps[Case | None
         affordable = int(SECONDS_FOR_REPEATS / max(subject.seconds, 0.001))
         outcome = yield replace(trial, repeats=min(MAX_REPEATS, max(affordable, len(subject.seeded))))
         outcome = outcome if _varies_by_chance(outcome) else Outcome(())
-    failed = _failed_test(outcome, range(first, first + len(subject.seeded)))
+    failed = _failed_test(outcome, range(first_seed, first_seed + len(subject.seeded)))
     return _cases(suite, {subject.test: subject.seconds}, [failed], outcome)[0] if failed else None
 
 
 def after_leaker(leaker: Subject, victims: Sequence[Subject], suite: Run) -> Steps[list[Case]]:
+    """Run the victims after the leaker in a fresh process, and return a case for each that fails."""
     for victim in victims:
         victim.was_tried_alone = True
-    like = Trial((), predecessors=(leaker.test,), fresh=True)
-    trial = shared(like, [subject.test for subject in victims])
+    template = Trial((), predecessors=(leaker.test,), fresh=True)
+    trial = shared(template, [subject.test for subject in victims])
     outcome = yield trial
-    failures = [each for part in parts_of(trial, outcome).values() if (each := _failed_test(part))]
+    failures = [failed for part in parts_of(trial, outcome).values() if (failed := _failed_test(part))]
     return _cases(suite, {subject.test: subject.seconds for subject in (leaker, *victims)}, failures, outcome)
 
 
 def _varies_by_chance(outcome: Outcome) -> bool:
-    """Whether a pass follows a failure. A test that spoils its own next run is no risk: CI runs it once."""
-    return any(not attempt.failure for attempt in dropwhile(lambda each: not each.failure, outcome.attempts))
+    """Return whether a pass follows a failure.
+
+    A test that only spoils its own next run is no risk, since CI runs it once.
+    """
+    from_first_failure = dropwhile(lambda attempt: not attempt.failure, outcome.attempts)
+    return any(not attempt.failure for attempt in from_first_failure)
 
 
 def _failed_test(outcome: Outcome, seeds: range = range(0)) -> FailedTest | None:
@@ -92,12 +105,12 @@ def _failed_test(outcome: Outcome, seeds: range = range(0)) -> FailedTest | None
         attempt.test,
         failure,
         changes=outcome.changes if outcome.ran else (),
-        further_failures=tuple(each for each in attempt.further_failures if each.kind != failure.kind),
+        further_failures=tuple(other for other in attempt.further_failures if other.kind != failure.kind),
         provocation=Provocation(outcome.command, seeds),
     )
 
 
 def _cases(suite: Run, tests: dict[str, float], failures: list[FailedTest], outcome: Outcome) -> list[Case]:
-    """As if CI had run those tests, and no others."""
+    """Return cases for the failures, as if CI had run `tests` and no others."""
     run = replace(suite, tests=tests, failures=tuple(failures), device=outcome.device, recorded=False)
     return [Case(failed_test, run) for failed_test in failures]

@@ -1,4 +1,4 @@
-"""The order of a scan's work: breadth, drift, further seeds, leaks, and then the usual diagnosis."""
+"""Orders a scan's work: breadth, drift, further seeds, leaks, and then the usual diagnosis."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ MAX_BATCH_SIZE = 500
 
 
 def rounds(scan: ScanContext) -> Iterator[list[Job]]:
-    """Each round is planned once the one before has been run. Ask for none after one that was cut short."""
+    """Yield the scan's rounds. Each is planned from the outcomes of those before it."""
     waiting, budget = deque(scan.subjects), scan.seconds_left()
     while True:
         part: list[Subject] = []
@@ -40,7 +40,7 @@ def rounds(scan: ScanContext) -> Iterator[list[Job]]:
 
 
 def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], clock: Clock) -> Steps[None]:
-    """Takes batches from `waiting` into `part`. Each test gets its own inputs, a few seeds, and the base."""
+    """Move tests from `waiting` to `part` in batches, running each on its own inputs, seeds and the base."""
     runs_of_each = 1 + FEW_SEEDS * (2 if scan.first_look else 1)
     size = min(MAX_BATCH_SIZE, -(-len(waiting) // scan.devices))
     while waiting and clock() > 0:
@@ -52,7 +52,7 @@ def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], cl
         waiting.extendleft(subject for subject in reversed(batch) if subject.test not in parts)
         batch = [subject for subject in batch if subject.test in parts]
         for subject in batch:
-            scan.take_own_run(subject, parts[subject.test])
+            scan.record_own_run(subject, parts[subject.test])
         part += batch
         # A batch that was begun is finished, even if that takes longer than was planned.
         to_finish = share_of(scan.seconds_left, 1 / 2)
@@ -63,10 +63,11 @@ def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], cl
         ]
         yield from seeds.first_seeds(wanted, scan.first_seed, to_finish)
         if scan.first_look:
-            yield from scan.first_look.take(wanted, to_finish)
+            yield from scan.first_look.run(wanted, to_finish)
 
 
 def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
+    """Yield the rounds that measure which of these tests have drifted, and that name the edits."""
     if not (candidates := drift.candidates_among(part)):
         return
     scan.candidates += candidates
@@ -83,6 +84,7 @@ def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
 
 
 def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
+    """Yield the rounds that seek failures under seeds and leaked settings, confirm them and diagnose them."""
     cases: list[Case] = []
     reached, blind = [subject for subject in scan.subjects if subject.own], scan.blind_seeds
     clock = share_of(scan.seconds_left, SHARE_FOR_SEEDS)
@@ -112,7 +114,7 @@ def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
 
 def _confirm_seed(scan: ScanContext, subject: Subject, cases: list[Case], clock: Clock) -> Steps[None]:
     if clock() > 0:
-        case = yield from provoking.with_its_seed(subject, scan.suite, scan.first_seed)
+        case = yield from provoking.with_worst_seed(subject, scan.suite, scan.first_seed)
         cases += [case] if case else []
 
 

@@ -23,19 +23,24 @@ WORTH_OF_A_LUCKY_SEED = 0.1
 SHARE_FOR_ONE_BATCH = 1 / 3
 
 
-def first_seeds(subjects: Sequence[Subject], first: int, seconds_left: Clock) -> Steps[None]:
-    """One seed shows whether a test is random, since only then are generators of its own seen."""
+def first_seeds(subjects: Sequence[Subject], first_seed: int, seconds_left: Clock) -> Steps[None]:
+    """Give each test one seed, and then `FEW_SEEDS` if it is random.
+
+    A seed must come first, since a test's own generators are seen only under one.
+    """
     for _ in range(2):
         batches: dict[range, list[Subject]] = defaultdict(list)
         for subject in (subject for subject in subjects if subject.can_run):
             batches[range(len(subject.seeded), FEW_SEEDS if subject.is_random else 1)].append(subject)
         for numbers, batch in batches.items():
             if numbers:
-                yield from _sweep(batch, first, numbers, seconds_left)
+                yield from _sweep(batch, first_seed, numbers, seconds_left)
 
 
-def further_seeds(subjects: Sequence[Subject], first: int, blind: int, seconds_left: Clock) -> Steps[None]:
-    """Doubles the seeds of the tests that promise the most failures for their time, while any does."""
+def further_seeds(
+    subjects: Sequence[Subject], first_seed: int, blind: int, seconds_left: Clock
+) -> Steps[None]:
+    """Keep doubling the seeds of the tests that promise the most failures per second, while any does."""
     promise = {subject: promise_of(subject, blind) for subject in subjects}
     while seconds_left() > 0 and any(promise.values()):
         best_first = sorted(filter(promise.get, subjects), key=promise.__getitem__, reverse=True)
@@ -43,22 +48,26 @@ def further_seeds(subjects: Sequence[Subject], first: int, blind: int, seconds_l
         numbers = range(count, max(FEW_SEEDS, 2 ** count.bit_length()))
         batch: set[Subject] = set()
         seconds = 0.0
-        for each in (subject for subject in best_first if len(subject.seeded) == count):
-            seconds += len(numbers) * (each.seconds + OVERHEAD_SECONDS)
+        for subject in best_first:
+            if len(subject.seeded) != count:
+                continue
+            seconds += len(numbers) * (subject.seconds + OVERHEAD_SECONDS)
             if batch and seconds > seconds_left() * SHARE_FOR_ONE_BATCH:
                 break
-            batch.add(each)
-        yield from _sweep([subject for subject in subjects if subject in batch], first, numbers, seconds_left)
+            batch.add(subject)
+        yield from _sweep(
+            [subject for subject in subjects if subject in batch], first_seed, numbers, seconds_left
+        )
         promise |= {subject: promise_of(subject, blind) for subject in batch}
 
 
 def blind_seeds(tests: int) -> int:
-    """How many each of so many random tests gets, if nothing speaks for more. It is a power of two."""
+    """Return how many seeds each of that many random tests gets at least. It is a power of two."""
     return max(FEW_SEEDS, min(MAX_BLIND_SEEDS, 1 << (BLIND_RUNS // max(1, tests) // 2).bit_length()))
 
 
 def promise_of(subject: Subject, blind: int) -> float:
-    """The failures to be expected from a second of further seeds. Zero if it has had enough."""
+    """Return the failures to expect from a second of further seeds, or zero if the test has had enough."""
     count = len(subject.seeded)
     if not (subject.is_searched and subject.can_run and subject.is_random) or count >= MAX_SEEDS:
         return 0.0
@@ -67,14 +76,14 @@ def promise_of(subject: Subject, blind: int) -> float:
     chance = chance_of_missing(subject) if subject.passes_on_own_inputs and not subject.failed else 1.0
     if count >= blind and chance <= CHANCE_WORTH_FOLLOWING * min(1.0, count / RUNS_FOR_AN_ESTIMATE):
         return 0.0
-    # After so many passes, no estimate above one failure in all of them is to be believed.
+    # After `count` passes, no estimate above one failure in that many runs is to be believed.
     expected = min(max(chance, CHANCE_WORTH_FOLLOWING / RUNS_FOR_AN_ESTIMATE / (count + 1)), 1 / (count + 1))
     is_lucky = subject.has_own_seed and not subject.is_edited
     return expected * (WORTH_OF_A_LUCKY_SEED if is_lucky else 1) / (subject.seconds + OVERHEAD_SECONDS)
 
 
-def _sweep(batch: Sequence[Subject], first: int, numbers: range, seconds_left: Clock) -> Steps[None]:
-    like = Trial((), seeds=tuple(first + number for number in numbers))
-    parts = yield from run_together(like, [subject.test for subject in batch], seconds_left)
+def _sweep(batch: Sequence[Subject], first_seed: int, numbers: range, seconds_left: Clock) -> Steps[None]:
+    template = Trial((), seeds=tuple(first_seed + number for number in numbers))
+    parts = yield from run_together(template, [subject.test for subject in batch], seconds_left)
     for subject in batch:
         subject.seeded += parts[subject.test].attempts if subject.test in parts else ()

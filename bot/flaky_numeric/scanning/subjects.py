@@ -1,4 +1,4 @@
-"""One test of a scan, with all its runs, and what its comparisons measured in them."""
+"""Holds one test of a scan with all its runs, and what its comparisons measured in them."""
 
 import math
 from collections import Counter, defaultdict
@@ -11,27 +11,29 @@ from flaky_numeric.model.trials import Attempt, Comparison, Revision
 FEW_SEEDS = 4
 
 Place = tuple[str, str, int]
-"""A comparison's file, its source, and how many of that source stand above it. Its line may have moved."""
+"""Identifies a comparison even if its line has moved: its file, its source, and how many of that source
+precede it.
+"""
 
 
 @dataclass(eq=False)
 class Subject:
     test: str
     is_edited: bool = False
-    """Whether the change adds or edits it."""
+    """Whether the change adds or edits the test."""
     is_searched: bool = True
-    """Whether risks are sought in it."""
+    """Whether the scan seeks risks in the test."""
     own: Attempt | None = None
-    """Its run on the inputs that it chooses itself. None until the scan has reached it."""
+    """The run on the inputs that the test chooses itself. None until the scan has reached the test."""
     seeded: list[Attempt] = field(default_factory=list)
     """One run for each of the scan's seeds, in order."""
     on_base: list[Attempt] = field(default_factory=list)
     base: Revision = Revision.BASE
-    """The one that `on_base` is from."""
+    """The revision that `on_base` ran on."""
     has_fixed_inputs: bool | None = None
-    """Whether every process gives it the same ones. It is found out only where it matters."""
+    """Whether every process gives the test the same inputs. This is found out only where it matters."""
     was_tried_alone: bool = False
-    """Whether a fresh process was asked to repeat a failure of it."""
+    """Whether a fresh process was asked to repeat a failure of the test."""
 
     @property
     def runs(self) -> list[Attempt]:
@@ -39,7 +41,7 @@ class Subject:
 
     @property
     def can_run(self) -> bool:
-        """Whether it is not skipped, and every run so far came to its end."""
+        """Return whether the test is not skipped, and every run so far came to its end."""
         has_ended = (
             attempt.status not in ("missing", "broken") and not attempt.has_died for attempt in self.runs
         )
@@ -55,12 +57,12 @@ class Subject:
 
     @property
     def is_green(self) -> bool:
-        """A test without a seed may have had bad luck in its first run."""
+        """Return whether the test passes. One without a seed may only have had bad luck in its first run."""
         return self.passes_on_own_inputs or (self.passes_with_some_seed and not self.has_own_seed)
 
     @property
     def failed(self) -> list[Attempt]:
-        """Under the scan's seeds."""
+        """Return the runs that failed under the scan's seeds."""
         return [attempt for attempt in self.seeded if attempt.failure]
 
     @property
@@ -69,22 +71,25 @@ class Subject:
 
     @property
     def is_random(self) -> bool:
-        """Whether seeds reach its inputs, or its results waver. At first, only whether that may be so."""
+        """Return whether seeds reach the test's inputs, or its results vary.
+
+        Until the test has had `FEW_SEEDS`, True only means that this may be so.
+        """
         if self.has_own_seed or any(attempt.drew or attempt.module_drew for attempt in self.runs):
             return True
-        # Those ran in one process.
+        # The seeds after the first ran in one process.
         return _varies(self.seeded[1:FEW_SEEDS] if len(self.seeded) >= FEW_SEEDS else self.runs)
 
     @property
     def is_out_of_reach(self) -> bool:
-        """Whether its results differ between processes only, as when a conftest draws its inputs."""
+        """Return whether the results differ only between processes, as when a conftest draws the inputs."""
         return not self.is_random and (
             _varies(self.runs) or (self.passes_on_own_inputs and bool(self.failed))
         )
 
     @property
     def seconds(self) -> float:
-        """For one run. The first may pay for an import or a compilation."""
+        """Return the time of the quickest run, since the first may pay for an import or a compilation."""
         return min((attempt.seconds for attempt in self.runs), default=0.0)
 
 
@@ -93,7 +98,7 @@ def _varies(runs: Iterable[Attempt]) -> bool:
 
 
 def by_place(attempts: Iterable[Attempt]) -> dict[Place, list[Comparison]]:
-    """For each comparison that has a finite ratio: its worst figures in each run that reached it."""
+    """Return, for each comparison with a finite ratio, its worst figures in each run that reached it."""
     found: dict[Place, list[Comparison]] = defaultdict(list)
     for attempt in attempts:
         measured = (comparison for comparison in attempt.comparisons if math.isfinite(ratio_of(comparison)))
@@ -107,7 +112,7 @@ def by_place(attempts: Iterable[Attempt]) -> dict[Place, list[Comparison]]:
 
 
 def ratio_of(comparison: Comparison) -> float:
-    """NaN if it was not measured against a bound."""
+    """Return the error as a multiple of the bound, or NaN if it was not measured against a bound."""
     ratio = comparison.measurement.ratio
     return math.nan if ratio is None else ratio
 
