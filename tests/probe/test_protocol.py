@@ -81,6 +81,10 @@ def test_lines_have_the_keys_that_the_step_looks_for_and_a_passing_test_has_no_o
     assert end == f'{{"event": "end", "process": "gw0", "test": "{TEST}", "seconds": 0.5}}'
 
 
+def test_a_device_has_its_count_even_if_that_is_unknown(tmp_path):
+    assert json.loads(written(tmp_path, events.Device("CPU")).read_text())["count"] is None
+
+
 def test_an_unknown_event_is_refused(tmp_path):
     (tmp_path / "journal").write_text('{"event": "party", "process": "main"}\n')
 

@@ -23,6 +23,17 @@ SUFFIX = ".flaky-numeric.jsonl"
 # How many failures of subtests and phases are kept for one attempt.
 KEPT_FAILURES = 20
 
+# A field that has its default is left out of a line, except for these, which a record of this format always
+# has. `step/` masks only the lines with certain keys, and knows a session's line by `options`.
+_ALWAYS_WRITTEN = {
+    "Session": ("options", "directory", "runner_labels", "leg", "rootdir", "files_from", "conditions"),
+    "Conditions": ("interpreter", "executable", "variables", "variable_names"),
+    "Import": ("text", "changes"),
+    "Comparison": ("source",),
+    "Device": ("versions", "count"),
+    "Finish": ("stopped", "failed_hooks"),
+}
+
 
 class Journal:
     """Appends each event in one unbuffered write, so workers can share a file and a crash loses nothing."""
@@ -35,10 +46,8 @@ class Journal:
 
     def write(self, event: Event) -> None:
         """Append the event, or call `on_loss` if the disk does not take all of it."""
-        name = name_of(type(event))
-        # `step/` masks only the lines with certain keys, and knows a session's by `options`, even if empty.
-        fields = _fields_of(event, with_defaults=name == "session")
-        line = self._dumps({"event": name, "process": self._process, **fields}).encode() + b"\n"
+        fields = {"event": name_of(type(event)), "process": self._process, **_fields_of(event)}
+        line = self._dumps(fields).encode() + b"\n"
         with contextlib.suppress(OSError):
             if self._write(self._descriptor, line) == len(line):
                 return
@@ -69,20 +78,21 @@ def portable(value: Any) -> Any:
     return _fields_of(value) if dataclasses.is_dataclass(value) else value
 
 
-def _fields_of(record: Any, with_defaults: bool = False) -> dict[str, Any]:
-    """Return a dataclass's fields. Those that have their default are left out, unless `with_defaults`."""
+def _fields_of(record: Any) -> dict[str, Any]:
     kind: type = type(record)
     return {
         name: portable(value)
-        for name, default in _defaults_of(kind)
-        if (value := getattr(record, name)) != default or with_defaults
+        for name, omitted in _layout_of(kind)
+        if (value := getattr(record, name)) != omitted
     }
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033
-def _defaults_of(kind: type) -> list[tuple[str, object]]:
-    """Return each field's name and default. The positional fields come first, as they say the most."""
-    return [
-        (field.name, field.default_factory() if callable(field.default_factory) else field.default)
-        for field in sorted(dataclasses.fields(kind), key=lambda field: bool(field.kw_only))
-    ]
+def _layout_of(kind: type) -> list[tuple[str, object]]:
+    """Return each field's name, with the value at which it is left out. The positional fields come first."""
+    layout: list[tuple[str, object]] = []
+    for field in sorted(dataclasses.fields(kind), key=lambda field: bool(field.kw_only)):
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        is_always_written = field.name in _ALWAYS_WRITTEN.get(kind.__name__, ())
+        layout.append((field.name, dataclasses.MISSING if is_always_written else default))
+    return layout
