@@ -6,8 +6,8 @@ from enum import Enum
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.verdict import decide
 from flaky_numeric.report.escaping import for_log
-from flaky_numeric.report.experiments import label_of
 from flaky_numeric.report.figures import error_of, ratio_of
+from flaky_numeric.report.row_keys import key_of, label_of
 
 
 def ledger_lines(evidence: Evidence) -> Iterator[str]:
@@ -27,7 +27,7 @@ def _lines(evidence: Evidence) -> Iterator[str]:
         facts += [f"no evidence: {_name(sample.invalid_reason.reason)}"] if sample.invalid_reason else []
         facts += ["fresh process"] if sample.trial.fresh else []
         result = ", ".join(filter(None, facts))
-        yield f"  {number:3}  {_name(entry.role):14} {label_of(entry, evidence)}: {result}"
+        yield f"  {number:3}  {_name(entry.role):14} {label_of(key_of(entry, evidence))}: {result}"
     decision, base = decide(evidence), evidence.baseline
     yield f"  explanation: {type(evidence.explanation).__name__}"
     yield f"  base: {_name(base.result)}" + (f" ({_name(base.problem.reason)})" if base.problem else "")

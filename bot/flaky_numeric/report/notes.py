@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.conditions import differences
 from flaky_numeric.diagnosis.controls import Control, Status
-from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, BaseResult, Evidence
 from flaky_numeric.diagnosis.exemptions import Exemption
 from flaky_numeric.diagnosis.explanations import (
     Collateral,
@@ -28,15 +28,16 @@ from flaky_numeric.diagnosis.verdict import Decision
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.figures import ratio_of, times
-from flaky_numeric.report.phrases import listed
+from flaky_numeric.report.phrases import capitalised, first_failure, listed
 
+# In these templates, `source` names the run in which the test first failed: CI, or the scan.
 REASONS = {
     Reason.SKIPPED: "The rerun skipped it ({detail}), and a skip is not a pass.",
     Reason.MISSING: "The rerun found no such test.",
     Reason.BROKEN: "The rerun gave no usable result: {detail}.",
     Reason.OUT_OF_MEMORY: "The rerun ran out of memory, which says nothing about this failure.",
-    Reason.OTHER_DEVICE: "It passed on {detail}, but CI failed it on {device}.",
-    Reason.OTHER_FAILURE: "It failed in another way than in CI: {detail}.",
+    Reason.OTHER_DEVICE: "It passed on {detail}, but {source} failed it on {device}.",
+    Reason.OTHER_FAILURE: "It failed in another way than in {source}: {detail}.",
     Reason.OUT_OF_BUDGET: (
         "The budget ran out before the experiments were done. A larger `--budget` would let them finish."
     ),
@@ -44,22 +45,26 @@ REASONS = {
     Reason.NOT_CONFIRMED: "It failed in some reruns, but not again in a fresh process.",
     Reason.ONLY_IN_THE_SCAN: "It failed twice in the scan, but in none of the experiments that followed.",
     Reason.OTHER_ERROR_THAN_IN_CI: (
-        "It passes alone and fails after the suspects, but with a different error than in CI."
+        "It passes alone and fails after the suspects, but with a different error than in {source}."
     ),
     Reason.RERUNS_DISAGREE: "The same rerun sometimes fails and sometimes passes, for no known cause.",
-    Reason.WORSE_IN_CI_ORDER: "It does worse in CI's order than alone, for no known cause.",
+    Reason.WORSE_IN_CI_ORDER: "It does worse in {source}'s order than alone, for no known cause.",
     Reason.WORSE_WHEN_REPEATED: (
         "It does worse when it has already run in the same process. "
         "The code under test, or the test itself, keeps something from one call to the next."
     ),
-    Reason.FAILS_ONLY_WHEN_FORCED: "It fails when {detail} is forced, but it does not fail in CI's order.",
+    Reason.FAILS_ONLY_WHEN_FORCED: (
+        "It fails when {detail} is forced, but it does not fail in {source}'s order."
+    ),
     Reason.TOO_SLOW: "That takes longer than the time that was left. A larger `--budget` would allow it.",
     Reason.HOOK_FAILED: "A hook failed: {detail}.",
     Reason.NOT_HIDDEN: "{detail} could not be hidden from it.",
     Reason.INPUT_DATA: "It cannot run without the files that earlier runs have left.",
     Reason.NO_PASS_TO_FOLLOW: "No rerun passed all the tests before {detail}.",
     Reason.SKIPPED_TEST_UNHEARD: "The rerun gave no result for {detail}.",
-    Reason.SKIPPED_TEST_FAILS: "CI skipped {detail} or expected it to fail. It fails once this test passes.",
+    Reason.SKIPPED_TEST_FAILS: (
+        "{source} skipped {detail} or expected it to fail. It fails once this test passes."
+    ),
     Reason.ERROR_GROWS: "The safest of them still pass, but with a larger error, so others may fail.",
     Reason.SEEDS_CHANGE_NOTHING: "Other seeds did not change what the test compares, so they show nothing.",
     Reason.NEARLY_ALL_SEEDS_FAIL: (
@@ -118,7 +123,7 @@ REASONS = {
         "this change."
     ),
     Reason.ONLY_CIS_INPUTS_DIFFER: (
-        "The base does better from CI's random state, and nothing shows that it drew other inputs. "
+        "The base does better from {source}'s random state, and nothing shows that it drew other inputs. "
         "Over other seeds, the errors are no larger than the base's. "
         "This change may only round differently, or may be wrong where few inputs reach."
     ),
@@ -138,23 +143,30 @@ REASONS = {
 _NOT_CHECKED = {
     Control.MEMORY: "whether it reads uninitialised memory",
     Control.OTHER_PROCESSES: "whether its result differs from process to process",
-    Control.CI_INPUTS: "whether CI's own inputs fail it",
-    Control.NOISE_IN_CI_ORDER: "whether it does worse after CI's earlier tests",
-    Control.WITHOUT_THE_CAUSE: "whether it passes in CI's order once that cause is taken away",
-    Control.BASE_IN_CI_ORDER: "whether the base fails it in CI's order too",
+    Control.CI_INPUTS: "whether {source}'s own inputs fail it",
+    Control.NOISE_IN_CI_ORDER: "whether it does worse after {source}'s earlier tests",
+    Control.WITHOUT_THE_CAUSE: "whether it passes in {source}'s order once that cause is taken away",
+    Control.BASE_IN_CI_ORDER: "whether the base fails it in {source}'s order too",
     Control.FILE_WRITER: "whether an earlier test writes that file",
     Control.COLD_START: "whether it does worse without the files that earlier runs have left",
     Control.FLOAT64: "whether its miss stays in float64",
-    Control.LATER_CHECKS: "whether its later checks pass in CI's conditions, which the reruns lacked",
-    Control.SKIPPED_TESTS: "whether it hides a failure of the tests that CI skipped after it",
+    Control.LATER_CHECKS: "whether its later checks pass in {source}'s conditions, which the reruns lacked",
+    Control.SKIPPED_TESTS: "whether it hides a failure of the tests that {source} skipped after it",
 }
 _FOUND_BY_CONTROL = {
     Control.SKIPPED_TESTS: "This failure hides another.",
-    Control.CI_INPUTS: "CI's own inputs do not give CI's failure, so other seeds do not explain it.",
-    Control.NOISE_IN_CI_ORDER: "After CI's earlier tests, it does worse even on the inputs that pass alone.",
-    Control.BASE_IN_CI_ORDER: "In CI's order the base fails too, but lacks a failure that CI had.",
+    Control.CI_INPUTS: (
+        "{source}'s own inputs do not give {source}'s failure, so other seeds do not explain it."
+    ),
+    Control.NOISE_IN_CI_ORDER: (
+        "After {source}'s earlier tests, it does worse even on the inputs that pass alone."
+    ),
+    Control.BASE_IN_CI_ORDER: (
+        "In {source}'s order the base fails too, but lacks a failure that {source} had."
+    ),
     Control.WITHOUT_THE_CAUSE: (
-        "With that cause taken away it still fails in CI's order, so a second failure lies behind this one."
+        "With that cause taken away it still fails in {source}'s order, "
+        "so a second failure lies behind this one."
     ),
     Control.COLD_START: (
         "It does worse in a process that finds none of the files that earlier runs have left, "
@@ -163,7 +175,7 @@ _FOUND_BY_CONTROL = {
 }
 _BASE_ADVANTAGES = {
     BaseAdvantage.CI_ORDER: (
-        "The base passes in CI's order, so this change alters what the earlier tests leave behind."
+        "The base passes in {source}'s order, so this change alters what the earlier tests leave behind."
     ),
     BaseAdvantage.OWN_ORDER: (
         "The base passes in its own order of tests. "
@@ -188,20 +200,27 @@ _NO_BOUND = {
 }
 _STATISTICS = {"p-value": "a p-value", "count": "a count of hits", "accuracy": "an accuracy"}
 _WHAT_MAY_DIFFER = (
-    "Something may differ between CI and the reruns: the runner's hardware, a variable of the test step, "
-    "a library's version, or a file."
+    "Something may differ between {source} and the reruns: the runner's hardware, "
+    "a variable of the test step, a library's version, or a file."
 )
 
 
 def problem_text(problem: Problem, evidence: Evidence) -> Prose:
     if problem.reason is Reason.MISSING and problem.detail:
-        return _missing_options(shlex.split(problem.detail))
-    return REASONS[problem.reason].format(
-        detail=quoted(problem.detail or "unknown"), device=quoted(evidence.case.device)
+        return _missing_options(shlex.split(problem.detail), first_failure(evidence.case))
+    return _filled(REASONS[problem.reason], evidence, problem.detail)
+
+
+def _filled(template: str, evidence: Evidence, detail: str = "") -> Prose:
+    case = evidence.case
+    return capitalised(
+        template.format(
+            source=first_failure(case), detail=quoted(detail or "unknown"), device=quoted(case.device)
+        )
     )
 
 
-def _missing_options(options: list[str]) -> Prose:
+def _missing_options(options: list[str], source: Prose) -> Prose:
     """Each has its value, or none has."""
     has_values = "=" in options[0]
     given = shlex.quote(shlex.join(options) if has_values else f"{options[0]}=...")
@@ -212,7 +231,7 @@ def _missing_options(options: list[str]) -> Prose:
             if has_values
             else f"These are {listed(options, most=8)}. "
         )
-        + f"Pass what CI had, as in {quoted(f'--pytest-args={given}')} or the input `pytest_args`, "
+        + f"Pass what {source} had, as in {quoted(f'--pytest-args={given}')} or the input `pytest_args`, "
         "or record the tests' run."
     )
 
@@ -236,22 +255,27 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
 
 
 def _on_controls(evidence: Evidence) -> Iterator[Prose]:
+    source = first_failure(evidence.case)
     for control, result in evidence.ledger.controls.items():
         why = problem_text(result.problem, evidence) if result.problem else ""
         if result.status is Status.NOT_RUN:
-            yield f"A control could not run, so it is not known {_NOT_CHECKED[control]}. {why}".strip()
+            unknown = _NOT_CHECKED[control].format(source=source)
+            yield f"A control could not run, so it is not known {unknown}. {why}".strip()
         elif result.status is Status.FAILED:
             on_base = "The base has that too." if result.base_fails_too else ""
-            yield " ".join(filter(None, [_FOUND_BY_CONTROL[control], why, on_base]))
+            yield " ".join(filter(None, [_filled(_FOUND_BY_CONTROL[control], evidence), why, on_base]))
     if evidence.baseline.clears and (unseen := evidence.unseen_on_base):
         message = quoted(unseen[0].message.partition("\n")[0])
-        yield f"CI's run of it had a further failure, which no run of the base showed: {message}."
+        yield capitalised(
+            f"{source}'s run of it had a further failure, which no run of the base showed: {message}."
+        )
     for leak in evidence.explanation.others if isinstance(evidence.explanation, Leak) else ():
         names = listed([setting.name for setting in leak.settings])
         yield f"It also fails after {listed(leak.predecessors)}, because of {names}."
 
 
 def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
+    source = first_failure(evidence.case)
     is_unexplained = Objection.CI_MISS_UNEXPLAINED in decision.objections
     # The first round proves a regression on other seeds, which the judge does not hold against CI's error.
     paired = evidence.ledger.samples(Role.ALONE, Role.PAIRED)
@@ -262,24 +286,28 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     ):
         is_unexplained = is_unexplained and evidence.case.failure.measurement is None
     if is_unexplained and evidence.case.failure.measurement:
-        yield "No rerun comes close to CI's error."
+        yield f"No rerun comes close to {source}'s error."
     elif is_unexplained and evidence.case.failure.kind == "numeric":
-        yield "CI printed no error that the reruns could be matched with. The recorder would measure it."
+        yield capitalised(
+            f"{source} printed no error that the reruns could be matched with. The recorder would measure it."
+        )
     if not (
         Objection.CONDITIONS_DIFFER in decision.objections or Control.LATER_CHECKS in evidence.ledger.controls
     ):
-        yield _WHAT_MAY_DIFFER if is_unexplained else ""
+        yield _filled(_WHAT_MAY_DIFFER, evidence) if is_unexplained else ""
         return
     found = differences(evidence.case, evidence.ledger)
     for name, *values in found.values[:5]:
         in_ci, here = (quoted(value or "unset") for value in values)
-        yield f"{quoted(name)} was {in_ci} in CI, and {here} in the reruns."
+        yield f"{quoted(name)} was {in_ci} in {source}, and {here} in the reruns."
     if found.missing_variables:
-        yield f"The reruns lacked variables that CI had: {listed(found.missing_variables, most=8)}."
+        yield f"The reruns lacked variables that {source} had: {listed(found.missing_variables, most=8)}."
     if found.was_in_a_worker:
-        yield "The project asks which xdist worker it is in, and the reruns could not stand in for CI's."
+        yield (
+            f"The project asks which xdist worker it is in, and the reruns could not stand in for {source}'s."
+        )
     if found.has_other_parameters:
-        yield "Under the same id, some reruns had other parameters than CI. Its module may draw them."
+        yield f"Under the same id, some reruns had other parameters than {source}. Its module may draw them."
 
 
 def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
@@ -293,7 +321,7 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if Objection.FORMULAS_DIFFER in objections:
         yield "Only some inputs have this error, and it stays in float64: it is neither rounding nor noise."
     if Objection.WRONG_WHEN_REPEATED in objections:
-        yield REASONS[Reason.WORSE_WHEN_REPEATED]
+        yield _filled(REASONS[Reason.WORSE_WHEN_REPEATED], evidence)
     other = next(
         (entry.sample.problem for entry in evidence.ledger.on_change if entry.sample.other_failures), None
     )
@@ -306,8 +334,9 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield f"Some reruns failed with a different error: {quoted(other.detail)}."
     runs = worst_first(evidence.spread.failed) if evidence.spread and not explanation.tie else []
     if decision.verdict == "seed-sensitive" and Objection.GROSS_MISS in objections and runs:
-        yield (
-            f"CI's miss is like those of other seeds. But seed {runs[0].seed} misses by "
+        yield capitalised(
+            f"{first_failure(evidence.case)}'s miss is like those of other seeds. "
+            f"But seed {runs[0].seed} misses by "
             f"{ratio_of(runs[0].measurement)}, which may be a bug that only some inputs reach."
         )
     if explanation.sweep_problem:
@@ -318,13 +347,14 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield "The failing runs lie far above all the passing ones, which is unlike noise."
 
 
-def _on_the_comparison(base: Baseline) -> Iterator[Prose]:
+def _on_the_comparison(evidence: Evidence) -> Iterator[Prose]:
+    base = evidence.baseline
     if base.is_new_test:
         yield "This change adds the test, so the failure counts as this change's."
     if base.is_cold:
         yield "The two sides were compared without the files that earlier runs had left."
     if base.advantage:
-        yield _BASE_ADVANTAGES[base.advantage]
+        yield _filled(_BASE_ADVANTAGES[base.advantage], evidence)
 
 
 def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
@@ -334,7 +364,7 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         for entry in evidence.ledger
         if entry.sample.trial.revision is not Revision.CHANGE
     )
-    yield from _on_the_comparison(base)
+    yield from _on_the_comparison(evidence)
     if base.result is BaseResult.NO_BASE:
         yield "No base was compared." if decision.flaky else ""
     elif base.result is BaseResult.WORSE:
@@ -396,6 +426,7 @@ def _follows_from(culprit: str, evidence: Evidence) -> bool:
 
 
 def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
+    source = first_failure(evidence.case)
     match evidence.explanation:
         case Leak(settings=()):
             yield (
@@ -408,7 +439,10 @@ def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
                 "behind that fails this one."
             )
         case Collateral(faults_when_blocking=True, predecessors=(*_, culprit)):
-            yield f"{quoted(culprit)} passed in CI, as faults come late. With blocking launches, it faults."
+            yield (
+                f"{quoted(culprit)} passed in {source}, as faults come late. "
+                "With blocking launches, it faults."
+            )
         case Collateral(faults_when_blocking=False, predecessors=(*_, culprit)):
             yield (
                 f"{quoted(culprit)} does not fault by itself, even with blocking launches. "
@@ -426,7 +460,10 @@ def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         case Nondeterminism(per_process=True):
             yield "Each process settles on one result, as under an autotuner, so a process counts as one run."
         case Unreproduced() if decision.verdict == "regression":
-            yield "No run in the sweep failed, but its errors come close enough to the bound to explain CI's."
+            yield (
+                "No run in the sweep failed, "
+                f"but its errors come close enough to the bound to explain {source}'s."
+            )
 
 
 def _on_noise(evidence: Evidence, decision: Decision) -> Iterator[Prose]:

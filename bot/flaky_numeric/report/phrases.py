@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flaky_numeric.model.report import Finding, Origin, Prose, quoted
+from flaky_numeric.model.results import Case
 
 MAX_NAMED = 3
 
@@ -12,9 +13,15 @@ def listed(names: Sequence[object], most: int = MAX_NAMED) -> Prose:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def first_failure(finding: Finding) -> Prose:
-    """Where the failure was seen that the experiments start from."""
-    return "the scan" if finding.is_risk else "CI"
+def first_failure(failure: Finding | Case) -> Prose:
+    """Name the run in which the test first failed, which the experiments start from."""
+    is_risk = failure.is_risk if isinstance(failure, Finding) else failure.failed.provocation is not None
+    return "the scan" if is_risk else "CI"
+
+
+def capitalised(sentence: Prose) -> Prose:
+    """Put the first letter in upper case. `str.capitalize` would also lower all the others."""
+    return sentence[:1].upper() + sentence[1:]
 
 
 def place(origin: Origin) -> Prose:

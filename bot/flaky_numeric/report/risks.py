@@ -1,18 +1,15 @@
 """Turns the diagnosis of what a scan has provoked into the report's risks."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import Unknown
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.model.report import Finding, Prose
+from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import Provocation
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.scanning.context import ScanContext
-
-_CI = re.compile(r"`[^`]*`|\bCI\b")
 
 
 def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Finding, Evidence]]:
@@ -37,16 +34,4 @@ def _as_risk(finding: Finding, provocation: Provocation) -> Finding:
         finding,
         repro=finding.repro or provocation.command,
         seeds_in_ci=(),
-        notes=tuple(map(_of_a_scan, finding.notes)),
-        trials=tuple(
-            replace(experiment, label=_of_a_scan(experiment.label), note=_of_a_scan(experiment.note))
-            for experiment in finding.trials
-        ),
-    )
-
-
-def _of_a_scan(sentence: Prose) -> Prose:
-    """The diagnosis calls the failure that it starts from CI's. Users' text, between backticks, stays."""
-    return _CI.sub(
-        lambda found: found[0] if found[0] != "CI" else "the scan" if found.start() else "The scan", sentence
     )
