@@ -56,11 +56,14 @@ def test_uncommitted_edits_come_after_the_last_commit(project):
 TRIAL = Trial(("test_a.py::test_a",))
 
 
-def trees_of(project, tmp_path, setup=None):
+def trees_of(project, tmp_path, setup=None, overwritten=frozenset()):
     """Return the last commit's diff, and a function that lays out a trial's tree and gives its top."""
-    history, scratch = history_of(project, "HEAD~1"), tmp_path / "scratch"
+    base, scratch = history_of(project, "HEAD~1").base, tmp_path / "scratch"
+    history = History(project.root, base, overwritten)
     scratch.mkdir()
-    trees = Trees(TestedChange(project.root, history.base), Base(history.base, setup), scratch, history)
+    trees = Trees(
+        TestedChange(project.root, base, overwritten=overwritten), Base(base, setup), scratch, history
+    )
 
     def top_for(trial):
         assert not trees.lay_out(trial, ProcessLauncher(scratch))
@@ -163,3 +166,12 @@ def test_a_file_under_lfs_is_taken_whole(project):
     history = history_of(project.write({"t.npy": "new"}), "HEAD")
     (hunk,) = history.diff(*history.commits).hunks
     assert hunk.is_whole_file and history.patched(*history.commits, [hunk]) == b"new"
+
+
+def test_a_variant_without_an_overwritten_test_file_has_the_changes_committed_version(project, tmp_path):
+    name = "tests/expected.txt"
+    project.commit({name: "old"}).commit({name: "new"}).write({name: "left by a test"})
+    diff, top_for = trees_of(project, tmp_path, overwritten=frozenset([name]))
+    variant = Variant(diff.start, with_changes_tests=True)
+    assert (top_for(TRIAL.on(variant)) / name).read_text() == "left by a test"
+    assert (top_for(TRIAL.on(replace(variant, without=(name,)))) / name).read_text() == "new"
