@@ -9,13 +9,17 @@ import signal
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 from . import devices
 
 SECONDS_TO_ANSWER = 60
 
-# By its path, since this package may be on no search path. The module imports nothing of ours.
-_ASK = "import json, runpy, sys; print(json.dumps(runpy.run_path(sys.argv[1])['available_gpu']()))"
+# The probe may be on no search path, so the new process is told where to find it.
+_ASK = (
+    "import json, sys; sys.path.append(sys.argv[1]); "
+    f"from {devices.__name__} import available_gpu; print(json.dumps(available_gpu()))"
+)
 
 
 class Children:
@@ -73,5 +77,6 @@ def _ask_a_fork() -> bytes:
 
 
 def _ask_a_new_process() -> bytes:
-    command = [sys.executable, "-c", _ASK, devices.__file__]
+    search_path = Path(devices.__file__).parents[devices.__name__.count(".")]
+    command = [sys.executable, "-c", _ASK, str(search_path)]
     return subprocess.run(command, capture_output=True, timeout=SECONDS_TO_ANSWER, check=True).stdout
