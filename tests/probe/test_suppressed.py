@@ -2,8 +2,11 @@
 
 import pytest
 
+from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import suppressed
 from flaky_numeric.probe.suppressed import reported
+from support.projects import WITH_TWO_HASH_SEEDS
+from support.running import outcome_of
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +42,38 @@ def test_an_error_whose_message_raises_is_listed_too():
     with reported("reading"):
         raise Unprintable
     assert suppressed.errors == {"reading": "reading (Unprintable: its message cannot be read)"}
+
+
+def test_verbose_shows_the_errors_that_the_tests_and_the_report_do_not(project):
+    source = """
+        import sys, types
+
+        sys.modules["jax._src.xla_bridge"] = types.SimpleNamespace(_backends=True, devices=lambda: 1 / 0)
+
+        def test_a():
+            raise ValueError
+        """
+    in_ci = project.write({"test_a.py": source}).pytest("--flaky-numeric")
+    assert "1 failed" in in_ci.stdout
+    assert "ZeroDivisionError" not in in_ci.stdout + in_ci.stderr
+    shown = project.run(
+        *WITH_TWO_HASH_SEEDS, "triage", "results.xml", "--json=report.json", "--verbose"
+    ).stdout
+    error = "naming jax's device (ZeroDivisionError: division by zero)"
+    assert [line.strip() for line in shown.splitlines() if "probe error" in line] == [
+        f"probe error in CI: {error}",
+        f"probe error in a trial: {error}",
+    ]
+    assert "ZeroDivisionError" not in str(project.report)
+
+
+def test_a_child_process_passes_its_errors_on(project):
+    source = """
+        import subprocess, sys
+
+        def test_a():
+            child = "import random, sys; sys.modules['torch'] = 'no library'"
+            subprocess.run([sys.executable, "-c", child], check=True)
+        """
+    outcome = outcome_of(project.write({"test_a.py": source}), Trial(("test_a.py::test_a",)))
+    assert any(error.startswith("reading torch's generators") for error in outcome.probe_errors)

@@ -9,6 +9,8 @@ from flaky_numeric.step.sessions import collect
 
 SECRET = "Qw3rTy1234567890abcdef"
 EVENTS = [
+    {"event": "finish", "process": "gw0", "failed_hooks": [f"torch (ValueError: {SECRET})"]},
+    {"event": "finish", "process": "gw1", "probe_errors": [f"reading (ValueError: {SECRET})"]},
     {"event": "session", "options": [], "conditions": {"variables": {"XLA_FLAGS": f"--login={SECRET}"}}},
     {"event": "start", "process": "main", "test": f"test_a.py::test_a[{SECRET}]"},
 ]

@@ -141,6 +141,8 @@ class Run:
     """For the tests whose files it gave: the id that JUnit alone leads to, which several may share."""
     failed_hooks: tuple[str, ...] = ()
     """What the recorder could not hook, and why."""
+    probe_errors: tuple[str, ...] = ()
+    """The other errors that the recorder suppressed. Only `--verbose` shows them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -181,6 +181,9 @@ class Outcome:
     stored: frozenset[StoredFile] = frozenset()
     """Those that it read. In a `cold` trial, those that could not be hidden."""
     failed_hooks: tuple[str, ...] = ()
+    """What the probe could not hook, and why."""
+    probe_errors: tuple[str, ...] = ()
+    """The other errors that the probe suppressed. Only `--verbose` shows them."""
     has_edited_tests: bool = False
     """For a trial on the base: whether the change edits test code that the trial needs."""
     edited_test_files: frozenset[str] = frozenset()

@@ -45,6 +45,7 @@ class Findings:
     comparisons: tuple[Comparison, ...] = ()
     comparisons_that_passed: tuple[Comparison, ...] = ()
     failed_hooks: list[str] = field(default_factory=list)
+    probe_errors: dict[str, str] = field(default_factory=dict)
 
 
 class Mailbox:

@@ -14,10 +14,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from . import collector, generators, helper_imports, patches, undo_hooks, unswept
+from . import collector, generators, helper_imports, patches, suppressed, undo_hooks, unswept
 from .briefing import Briefing, Findings, Mailbox
 from .helper_imports import Helpers, parts_of
-from .imports import failed_hooks, when_imported
+from .imports import when_imported
 from .offspring import NAME_VARIABLE, Offspring
 from .plan import PLAN, read_plan
 from .provenance import Provenance
@@ -85,7 +85,8 @@ class Child:
             started=self.offspring.started,
             comparisons=active.comparisons(True, relative),
             comparisons_that_passed=active.comparisons(False, relative),
-            failed_hooks=failed_hooks,
+            failed_hooks=suppressed.failed_hooks,
+            probe_errors=suppressed.errors,
         )
         self._mailbox.post(briefing, findings)
 

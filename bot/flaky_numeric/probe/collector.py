@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from . import operands
+from . import operands, suppressed
 from .decisions import lines_that_must_fail
 from .events import Comparison
 from .layout import is_project_code
@@ -175,8 +175,8 @@ def quietly(act: Callable[..., object], *arguments: Any) -> None:
         if active:
             with operands.unobserved():
                 act(active, *arguments)
-    except Exception:
-        return
+    except Exception as error:
+        suppressed.report("measuring a comparison", error)
 
 
 def measure(passed: bool, compute: Callable[[], Figures | None]) -> None:

@@ -177,12 +177,14 @@ class Device:
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """Says that the session has ended. Only a trial fills the fields after `failed_hooks`."""
+    """Says that the session has ended. Only a trial fills the fields after `probe_errors`."""
 
     stopped: bool = False
     """Whether the session ended before all tests had run, as by `-x` or an interrupt."""
     failed_hooks: tuple[str, ...] = ()
     """What the probe could not hook, and why."""
+    probe_errors: tuple[str, ...] = ()
+    """The other errors that the probe suppressed. Only `--verbose` shows them."""
     preloadable: tuple[str, ...] = ()
     """The libraries that were loaded, of those that are safe to import before a fork."""
     libraries: tuple[str, ...] = ()

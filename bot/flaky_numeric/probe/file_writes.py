@@ -1,6 +1,5 @@
 """Notes the files that the project's code writes, by the line that does it."""
 
-import contextlib
 import functools
 import json
 import os
@@ -14,6 +13,7 @@ from .authorship import Write
 from .layout import innermost_project_frame, package_of
 from .leftover_state import State
 from .records import SettingChange
+from .suppressed import reported
 
 MAX_FILES = 200
 
@@ -67,7 +67,7 @@ class FileWrites:
     def _note(self, target: object) -> None:
         if not (self.is_on and isinstance(target, str | Path)) or len(self._writes) >= MAX_FILES:
             return
-        with contextlib.suppress(Exception):
+        with reported("noting a write to a file"):
             path, frame = os.path.abspath(target), innermost_project_frame()  # noqa: PTH100
             if frame and "__pycache__" not in path and not path.startswith("/dev/"):
                 self._created.update([] if os.path.lexists(path) else [path])

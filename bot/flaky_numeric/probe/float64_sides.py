@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from . import collector, dispatch, operands
+from . import collector, dispatch, operands, suppressed
 from .records import Location
 from .stack import Place, Stack
 from .traces import Errors, Side, Sides, Trace, Traced
@@ -47,7 +47,8 @@ class Float64Sides:
         """As when memory runs short. The test goes on, and nothing is said of it."""
         try:
             yield
-        except Exception:
+        except Exception as error:
+            suppressed.report("repeating the operations in float64", error)
             self._twins = self._compared = None
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:

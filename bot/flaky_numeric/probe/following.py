@@ -6,11 +6,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from . import child_site, generators
+from . import child_site, generators, suppressed
 from .briefing import Briefing, Findings, Mailbox
 from .child import Child
 from .events import End
-from .imports import failed_hooks
 from .plan import Plan
 from .seeding import Seeding
 
@@ -41,7 +40,8 @@ class Following:
     def end(self, own: End, test_failed: bool) -> End:
         """Return the event of the trial's own process, with what its children found added."""
         children = self._mailbox.close(self._briefing)
-        failed_hooks.extend({hook for child in children for hook in child.failed_hooks} - {*failed_hooks})
+        for child in children:
+            suppressed.merge(child.probe_errors, child.failed_hooks)
         # One that was killed may have drawn after it last wrote.
         may_have_drawn = any(
             child.has_drawn or child.is_unseeded or not child.has_ended for child in children

@@ -17,9 +17,10 @@ from typing import Any
 
 from . import helpers
 from .decisions import can_fail
-from .imports import note_failed_hook, when_imported
+from .imports import when_imported
 from .instrument import HOOKS, instrument
 from .layout import is_project_code, is_test_code
+from .suppressed import note_failed_hook
 from .thresholds import words_of
 
 _DEFINITION = re.compile(rb"\bdef (\w+)")

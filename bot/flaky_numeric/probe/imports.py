@@ -8,14 +8,12 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoade
 from types import ModuleType
 from typing import Any
 
-from . import suppressed
+from .suppressed import install_hook
 
 Callback = Callable[[Any], None]
 
 # Of each library that was waited for.
 seconds_importing: dict[str, float] = {}
-# What could not be hooked, and why.
-failed_hooks: list[str] = []
 
 
 class _Finder:
@@ -55,20 +53,6 @@ def when_imported(name: str, callback: Callback) -> None:
     _finder.waiting.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
-
-
-def install_hook(name: str, install: Callable[..., None], *arguments: object) -> None:
-    """Never raises. Hooks reach for private names, which another version of a library may lack."""
-    try:
-        install(*arguments)
-    except Exception as error:
-        note_failed_hook(name, error)
-
-
-def note_failed_hook(name: str, error: Exception) -> None:
-    """List an error that costs evidence. The report names these, and not only `--verbose`."""
-    if (text := suppressed.describe(name, error)) not in failed_hooks:
-        failed_hooks.append(text)
 
 
 class Replacements:

@@ -20,6 +20,7 @@ from .locator import Locator
 from .originals import ARGUMENT, Originals
 from .plan import Survey
 from .records import LeftState
+from .suppressed import reported
 from .trial_watcher import TrialWatcher
 from .watcher import Wrapper
 
@@ -76,7 +77,7 @@ class SurveyPlugin:
     def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
         outcome = yield
         if fixturedef.scope != "function" and fixturedef.argname in self._victims_fixtures:
-            with contextlib.suppress(Exception):
+            if not outcome.excinfo:
                 self._held_by_tests[ARGUMENT + fixturedef.argname] = outcome.get_result()
             # All of the roots, since `setUpClass` puts its objects into the test's class.
             if self._to_reset is None:
@@ -124,7 +125,8 @@ class SurveyPlugin:
             states = self._states() if self._keys_to_reset else []
             self._to_reset = [state for state in states if state.key in self._keys_to_reset]
         for state in self._to_reset:
-            with contextlib.suppress(Exception):  # Then the victim still fails, and the state is not named.
+            # If the reset fails, the victim still fails, and the state is not named as the cause.
+            with reported("resetting leftover state"):
                 state.reset()
         self._to_force = list(self._recipes)
         self._force()

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import collector, dispatch, operands
 from .stack import Stack
+from .suppressed import reported
 from .traces import Indices, Traced
 
 MAX_SELECTIONS = 8
@@ -37,7 +38,7 @@ class TiedIndices:
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, result = dispatch.name_of(operation), operation(*args, **kwargs)
-        with contextlib.suppress(Exception):
+        with reported("looking for ties"):
             if name in _SELECTIONS and any(map(_holds_integers, dispatch.tensors_in(result))):
                 # Only the reference's: the kernel's own scores may be the very thing that is wrong.
                 if not self._stack.place().by_library:

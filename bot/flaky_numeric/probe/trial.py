@@ -29,6 +29,7 @@ from .repeats import QUICK_IMPORT_SECONDS, Leftovers, ModuleRenewal
 from .same_start import SameStart
 from .seeding import Seeding
 from .stack import Stack
+from .suppressed import reported
 from .survey import SurveyPlugin
 from .tracers import Tracer, tracer_for
 from .trial_watcher import TrialWatcher
@@ -142,7 +143,8 @@ class TrialPlugin(TrialWatcher):
             return
         module = self._locator.running = self.name_of(collector)
         if self.request.set_before_import and self.request.victims[0].startswith(module + "::"):
-            with contextlib.suppress(Exception):  # It is tried again, and reported, before the test.
+            # This is tried again before the test, where a failure makes the trial a refusal.
+            with reported("forcing the settings before the import"):
                 self._force_settings()
         if self.request.holds_inputs_fixed:
             self._state_at_import.setdefault(module, generators.encode(generators.capture()))

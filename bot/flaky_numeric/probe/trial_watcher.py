@@ -1,6 +1,5 @@
 """Journals a trial: what its victims measured and drew, and what the process cost."""
 
-import contextlib
 import gc
 import os
 import sys
@@ -26,7 +25,7 @@ from . import (
 )
 from .children import Children
 from .following import Following
-from .imports import install_hook, seconds_importing
+from .imports import seconds_importing
 from .journal import FORMAT, KEPT_FAILURES, Journal
 from .last_check import Checks
 from .layout import is_test_code
@@ -38,6 +37,7 @@ from .plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan, Request
 from .provenance import Provenance
 from .records import Location
 from .seeding import Seeding
+from .suppressed import install_hook, reported
 from .watcher import Execution, Watcher, Wrapper
 
 _POLL_SECONDS = 0.005
@@ -87,7 +87,7 @@ class TrialWatcher(Watcher):
         ):
             return
         checks = Checks(str(item.path), self._is_test_code, hasattr(item, "addSubTest"))
-        with contextlib.suppress(Exception):
+        with reported("finding the check that failed"):
             if (places := checks.places_of(call.excinfo.value) if call.excinfo else []) is not None:
                 execution.checks.append(places + execution.collector.refusing_helpers)
 
@@ -131,14 +131,14 @@ class TrialWatcher(Watcher):
     def pytest_note_ids(self, collector: pytest.Collector) -> Wrapper:
         """Here, since pytest gives up before the tests are listed if one that was named is missing."""
         outcome = yield
-        with contextlib.suppress(Exception):
+        with reported("guessing the options that a missing test needs"):
             ids = [self.name_of(each) for each in outcome.get_result().result]
             functions = {each.partition("[")[0] for each in ids}
             for test in self.victims.difference(ids):
                 if test.partition("[")[0] in functions:
                     options = likely_options(test, ids, project_options(collector.config))
                     self.journal.write(events.Missing(test, tuple(options)))
-        with contextlib.suppress(Exception):
+        with reported("describing the tests' parameters"):
             self._note_parameters(outcome.get_result().result)
 
     def _note_parameters(self, nodes: Iterable[pytest.Item | pytest.Collector]) -> None:
@@ -163,7 +163,7 @@ class TrialWatcher(Watcher):
         isolation.keep_to(Path(self.plan.journal).with_name(TEMPORARY), config)
         if devices.is_spoilt_fork():
             os._exit(SPOILT_FORK)
-        with contextlib.suppress(Exception):  # It reaches for private names.
+        with reported("keeping the captured output in files"):
             captured.keep_in(Path(self.plan.journal).with_name(CAPTURED), config)
         if self.plan.wait_for and hooks.acts_around_session(config):
             self._wait_for(Path(self.plan.wait_for))

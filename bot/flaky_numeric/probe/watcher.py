@@ -1,8 +1,7 @@
 """Watches a pytest session and journals what each import and each test did. It changes nothing."""
 
-import contextlib
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,14 +19,16 @@ from . import (
     helper_imports,
     patches,
     settings,
+    suppressed,
     workers,
 )
 from .children import Children, gpu_seen_by_a_child
-from .imports import failed_hooks, install_hook, when_imported
+from .imports import when_imported
 from .journal import KEPT_FAILURES, Journal
 from .parameters import digest_without_contents
 from .records import SettingChange
 from .snapshots import Snapshots
+from .suppressed import install_hook, reported
 
 PLUGIN_NAME = "flaky-numeric-watcher"
 KEPT_TEXT = 50_000
@@ -122,7 +123,7 @@ class Watcher:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         outcome = yield
-        with contextlib.suppress(Exception):
+        with reported("journalling an import"):
             report = outcome.get_result()
             if isinstance(collector, pytest.Module) or not report.passed:
                 module, file = self.name_of(collector), self._file_of(collector)
@@ -138,9 +139,9 @@ class Watcher:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
-        with contextlib.suppress(Exception):
+        with reported("ending a retried attempt"):
             self._end_abandoned_attempt(item)
-        with contextlib.suppress(Exception):
+        with reported("preparing a test"):
             self.journal.write(events.Start(self.name_of(item), self._file_of(item)))
             entropy.begin()
             self.before(item)
@@ -166,7 +167,7 @@ class Watcher:
         if is_wide:
             self.before_wide_fixture(fixturedef.argname)
         yield
-        with contextlib.suppress(Exception):
+        with reported("noting a wide fixture"):
             if is_wide:
                 self.after_wide_fixture(fixturedef.argname)
 
@@ -174,7 +175,7 @@ class Watcher:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Wrapper:
         outcome = yield
-        with contextlib.suppress(Exception):
+        with reported("journalling a test's result"):
             if self._execution:
                 self._note(item, call, self._execution, outcome.get_result())
 
@@ -221,7 +222,7 @@ class Watcher:
 
     def _final_device(self, may_start: bool) -> tuple[str, int | None]:
         name = self._device or devices.final_device(may_start)
-        with contextlib.suppress(Exception):
+        with reported("asking a child process for the GPU"):
             if name == devices.CPU and self._may_have_failed_in_child and (gpu := gpu_seen_by_a_child()):
                 return gpu
         return name, None
@@ -229,7 +230,7 @@ class Watcher:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ran_out = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
         self._was_stopped = exitstatus not in ran_out or bool(session.shouldfail or self._execution)
-        with contextlib.suppress(Exception):
+        with reported("looking for child processes"):
             self._may_have_failed_in_child = bool(
                 self._has_failure and self._children and self._children.have_run
             )
@@ -244,10 +245,16 @@ class Watcher:
 
     def finish(self, event: events.Finish | None = None, may_start_device: bool = False) -> None:
         """Write the last events and close the journal. A trial passes the `event` with its own fields."""
-        with contextlib.suppress(Exception):
+        # An error here cannot be journalled, but it shows: the journal then counts as incomplete.
+        with reported("finishing the journal"):
             self._write_device(*self._final_device(may_start_device))
-            event = event or events.Finish()
-            self.journal.write(replace(event, stopped=self._was_stopped, failed_hooks=tuple(failed_hooks)))
+            event = replace(
+                event or events.Finish(),
+                stopped=self._was_stopped,
+                failed_hooks=tuple(suppressed.failed_hooks),
+                probe_errors=tuple(suppressed.errors.values()),
+            )
+            self.journal.write(event)
         self.journal.close()
 
 
@@ -262,11 +269,11 @@ def _with_inputs(end: events.End, item: pytest.Item, execution: Execution) -> ev
             random_state[generators.ENTROPY] = taken
         end = replace(end, random_state=random_state)
     # Neither may cost the record its failure. A worker that could not be judged may have mattered.
-    try:
+    variables: Mapping[str, str] = {}
+    needs_its_worker = hasattr(item.config, "workerinput")
+    with reported("telling whether a test needs its xdist worker"):
         variables, needs_its_worker = workers.needs_of(item)
-    except Exception:
-        variables, needs_its_worker = {}, hasattr(item.config, "workerinput")
-    with contextlib.suppress(Exception):
+    with reported("describing a test's parameters"):
         end = replace(end, parameters=digest_without_contents(item))
     return replace(end, worker_variables=variables, needs_its_worker=needs_its_worker)
 
@@ -280,7 +287,7 @@ def _text(report: pytest.TestReport | pytest.CollectReport) -> str:
 
 def _omitted_traceback(item: pytest.Item, call: pytest.CallInfo[None]) -> str:
     """Return the short traceback if the chosen style shows none. It tells which assertion failed."""
-    with contextlib.suppress(Exception):
+    with reported("making the short traceback"):
         if call.excinfo and item.config.getoption("tbstyle") in ("line", "no"):
             return _ends_of(str(item._repr_failure_py(call.excinfo, style="short")))
     return ""

@@ -34,6 +34,9 @@ def _lines(evidence: Evidence) -> Iterator[str]:
     yield f"  objections: {_names(decision.objections)}"
     yield f"  exemptions: {_names(decision.exemptions)}"
     yield f"  verdict: {decision.verdict}, flaky: {decision.flaky}, introduced: {decision.introduced}"
+    yield from (f"  probe error in CI: {error}" for error in evidence.case.run.probe_errors)
+    in_trials = (error for entry in evidence.ledger for error in entry.sample.outcome.probe_errors)
+    yield from (f"  probe error in a trial: {error}" for error in dict.fromkeys(in_trials))
 
 
 def _name(member: Enum) -> str:

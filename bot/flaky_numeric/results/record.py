@@ -31,6 +31,7 @@ class _Process:
     stopped: bool = False
     has_failed_import: bool = False
     failed_hooks: tuple[str, ...] = ()
+    probe_errors: tuple[str, ...] = ()
     running: events.Start | None = None
     ids_in_junit: dict[str, str] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)
@@ -57,7 +58,8 @@ class _Process:
             case events.Device():
                 self.device = event
             case events.Finish():
-                self.finished, self.stopped, self.failed_hooks = True, event.stopped, event.failed_hooks
+                self.finished, self.stopped = True, event.stopped
+                self.failed_hooks, self.probe_errors = event.failed_hooks, event.probe_errors
 
     def _id(self, nodeid: str, file: str) -> str:
         in_junit = self.names.id_of(*junit_names(nodeid))
@@ -154,6 +156,7 @@ class _Process:
             conditions=self.session.conditions if self.session else None,
             worker_variables=self.worker_variables,
             failed_hooks=self.failed_hooks,
+            probe_errors=self.probe_errors,
             gpu_count=self.device.count if self.device else None,
             rootdir_in_repository=self.session.rootdir if self.session else None,
             ids_in_junit=self.ids_in_junit,

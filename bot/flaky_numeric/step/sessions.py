@@ -18,8 +18,9 @@ from flaky_numeric.probe.journal import SUFFIX
 from flaky_numeric.step.retries import is_retried_in_junit, is_retried_in_record
 
 # The events that can hold users' text. Most do not, and a green run has many thousands.
-_HAS_TEXT = re.compile(r'"(?:failures|skip|options)":|"text": "[^"]')
-_OUTPUTS, _NAMES = ("failures", "skip", "text"), ("options", "conditions", "test")
+_HAS_TEXT = re.compile(r'"(?:failures|skip|options|failed_hooks|probe_errors)":|"text": "[^"]')
+_OUTPUTS = ("failures", "skip", "text", "failed_hooks", "probe_errors")
+_NAMES = ("options", "conditions", "test")
 _JUNIT_ROOT = re.compile(rb"<testsuites?\b")
 
 

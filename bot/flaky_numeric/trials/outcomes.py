@@ -96,6 +96,7 @@ def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Projec
         listed=finish.listed,
         orders=finish.orders,
         failed_hooks=finish.failed_hooks,
+        probe_errors=finish.probe_errors,
     )
 
 
