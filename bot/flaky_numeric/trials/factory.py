@@ -34,18 +34,20 @@ from flaky_numeric.trials.worktree import Base
 
 @dataclass(frozen=True, slots=True)
 class RunnerFactory:
+    """Holds all that is needed to make the runners of a triage, a scan or a fix."""
+
     project: Project
     base: Base | None = None
     devices: int = 1
     runner: str = "pytest"
     command: tuple[str, ...] = ()
     period: tuple[float, float] | None = None
-    """When CI's tests ran."""
+    """The times at which CI's tests began and ended."""
     overwritten: frozenset[str] = frozenset()
     """The tracked files that CI's tests wrote."""
 
     def measuring(self, cases: Sequence[Case]) -> "RunnerFactory":
-        """Return one for these failures: it measures their helpers, and knows what their runs wrote."""
+        """Return a factory for these failures, which measures their helpers and knows what CI wrote."""
         root, periods = self.project.root, [case.run.period for case in cases if case.run.period]
         helpers = (*self.project.helpers, *helpers_of(cases, Checkout(root)))
         factory = replace(self, project=replace(self.project, helpers=tuple(dict.fromkeys(helpers))))
@@ -56,12 +58,16 @@ class RunnerFactory:
         return replace(factory, period=period, overwritten=overwritten)
 
     def history(self) -> History | None:
-        """None outside a checkout. Without a base it starts at HEAD, which is enough for a clean tree."""
+        """Return the history from the base to the checkout, or None outside a checkout.
+
+        Without a base, the history starts at HEAD, which is enough to lay out a clean tree.
+        """
         start = self.base.commit if self.base else head_commit(self.project.root)
         return History(self.project.root, start, self.overwritten) if start else None
 
     @contextlib.contextmanager
     def runners(self, stop: threading.Event, history: History | None = None) -> Iterator[list[Runner]]:
+        """Give a runner for each device, and afterwards remove all that was set up for them."""
         shares = share_gpus(self.devices, self.project.environment, is_remote=bool(self.project.launcher))
         with contextlib.ExitStack() as stack:
             stack.enter_context(_confined_to(self.project.cpus))
@@ -104,7 +110,7 @@ class RunnerFactory:
 
 
 def guard_for(project: Project, scratch: Path, trees: Trees | None = None) -> Guard:
-    """Guard the checkout, what its links lead to and the base's trees, for each trial to find alike."""
+    """Return a guard over the checkout, what its links lead to, and the trees that all trials share."""
     bases = [tree.top for tree in trees.shared.values()] if trees else []
     top = trees.change.checkout if trees else top_of(project.root)
     paths = [*map(top.joinpath, tracked_links(top)), *untracked_links(top)] if top else project.root.iterdir()
@@ -118,7 +124,7 @@ def guard_for(project: Project, scratch: Path, trees: Trees | None = None) -> Gu
 
 @contextlib.contextmanager
 def _confined_to(cpus: Sequence[int] | None) -> Iterator[None]:
-    """The threads and processes that this one starts inherit it."""
+    """Confine this process to the CPUs. The threads and processes that it starts inherit the limit."""
     with contextlib.ExitStack() as stack:
         if cpus:
             stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
@@ -128,10 +134,14 @@ def _confined_to(cpus: Sequence[int] | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_for(project: Project) -> Iterator[Path]:
-    """Inside the project where there is a launcher: that is the one folder that its processes surely see."""
+    """Give a scratch folder, and remove it afterwards.
+
+    With a launcher, the folder lies in the project: that is the one place which the launched processes surely
+    see.
+    """
     with contextlib.ExitStack() as stack:
         clear_abandoned_folders(project.root)
         scratch = stack.enter_context(scratch_folder(project.root if project.launcher else None))
-        with contextlib.suppress(UnusableInput):  # It need not be a checkout.
+        with contextlib.suppress(UnusableInput):  # The project need not be a checkout.
             stack.enter_context(claiming(git_folder_of(project.root), scratch))
         yield scratch
