@@ -77,3 +77,26 @@ def test_a_child_process_passes_its_errors_on(project):
         """
     outcome = outcome_of(project.write({"test_a.py": source}), Trial(("test_a.py::test_a",)))
     assert any(error.startswith("reading torch's generators") for error in outcome.probe_errors)
+
+
+def test_ordinary_assertions_cause_no_error(project):
+    source = """
+        import math, unittest
+
+        import numpy as np
+        import pytest
+
+        def test_a():
+            assert "a" < "b" and [1] != [2] and {1} <= {1, 2} and (1, 2) < (2, 3) and 0 < 1e-9 < 1
+            assert np.allclose([1.0], [1.0]) and math.isclose(1, 1) and (np.ones(2) < 2).all()
+            assert [1.0] == pytest.approx([1.0]) and {"a": 1} == pytest.approx({"a": 1})
+            assert "a" == pytest.approx("a") and None != pytest.approx(1.0)
+            np.testing.assert_array_equal(["a"], ["a"])
+            np.testing.assert_array_less([1], [2])
+            np.testing.assert_allclose([], [])
+            np.testing.assert_almost_equal([1.0], [1.0])
+            unittest.TestCase().assertAlmostEqual(1.0, 1.0)
+        """
+    outcome = outcome_of(project.write({"test_a.py": source}), Trial(("test_a.py::test_a",), seeds=(1, 2)))
+    assert [attempt.status for attempt in outcome.attempts] == ["passed", "passed"]
+    assert outcome.probe_errors == ()

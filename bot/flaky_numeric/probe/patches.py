@@ -4,6 +4,7 @@
 """
 
 import functools
+import inspect
 import linecache
 from collections.abc import Callable
 from typing import Any
@@ -73,8 +74,10 @@ def _patch_numpy(utils: Any) -> None:
         if collector.on_arrays:
             collector.on_arrays(actual, expected)
         # The tolerances are known only to the closure that numpy's assertion hands down.
-        cells = zip(comparison.__code__.co_freevars, comparison.__closure__, strict=True)
-        known = {name: cell.cell_contents for name, cell in cells}
+        names = comparison.__code__.co_freevars if inspect.isfunction(comparison) else ()
+        if not {"decimal", "rtol"}.intersection(names):
+            return None  # An exact comparison, as by `assert_array_equal`, has no tolerance.
+        known = {name: cell.cell_contents for name, cell in zip(names, comparison.__closure__, strict=True)}
         if "decimal" in known:
             return ratios.of_arrays(actual, expected, 0, 1.5 * 10.0 ** -known["decimal"], True)
         return ratios.of_arrays(actual, expected, known["rtol"], known["atol"], known["equal_nan"])
