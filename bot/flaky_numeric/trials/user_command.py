@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -30,9 +31,11 @@ _OWN_JUNIT = re.compile(r"(?:--|no:)junit-?xml")
 def install_recorder(private: Path) -> None:
     """Copies it into the private folder. `run/test.sh` does the same, where there may be no Python yet."""
     source, injected = Path(probe.__file__).parent, private / handover.INJECTED
-    (injected / handover.RECORDER_PACKAGE).mkdir(parents=True)
-    for module in source.glob("*.py"):
-        shutil.copyfile(module, injected / handover.RECORDER_PACKAGE / module.name)
+    for file in (*source.rglob("*.py"), *source.rglob(f"*.{sys.implementation.cache_tag}.pyc")):
+        copy = injected / handover.RECORDER_PACKAGE / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # The bytecode saves compiling the recorder, and is valid only while the sources keep their times.
+        shutil.copy2(file, copy)
     shutil.copyfile(source / "loader.py", injected / f"{handover.LOADER}.py")
     for statement in (handover.NOTHING_LOST, handover.NOTHING_FAILED):
         (private / statement).touch()
