@@ -12,7 +12,7 @@ RED = {"kernel.py": "error = 0.3", "test_a.py": TEST}
 
 @pytest.fixture
 def project(project):
-    return project.with_two_hash_seeds()
+    return project.with_simulated_repeats()
 
 
 def ruling(project, *arguments):

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 LAYERS = """
     def norm(x):
         return x / (abs(x) + {eps})
@@ -22,12 +24,17 @@ TEST = """
     """
 
 
+@pytest.fixture
+def project(project):
+    return project.with_simulated_repeats()
+
+
 def layers(eps="1e-9", two="2", half="2", name="'layers'"):
     return {"layers.py": LAYERS.format(eps=eps, two=two, half=half, name=name)}
 
 
 def test_a_nightly_is_bisected_to_the_commit_and_the_line(project):
-    project.with_two_hash_seeds().commit({**layers(), "test_a.py": TEST}).commit(layers(name="'Layers'"))
+    project.commit({**layers(), "test_a.py": TEST}).commit(layers(name="'Layers'"))
     project.commit(layers(name="(")).commit(layers(eps="2e-9")).commit(layers("1e-9", "2.0", "2.1"))
     culprit = project.run("git", "rev-parse", "HEAD").stdout.strip()
     project.commit(
@@ -49,7 +56,7 @@ def test_an_unlisted_variable_is_named_and_its_value_is_in_no_report(project):
             error = 0.3 if os.environ.get("MY_MODE", "").startswith("very") else 0.01
             assert error < 0.1
         """
-    project.with_two_hash_seeds().write({"test_a.py": tests}).pytest()
+    project.write({"test_a.py": tests}).pytest()
     finding = project.only_finding()
     assert (finding["mechanism"], finding["flaky"], finding["origin"]["line"]) == ("variable", True, 4)
     assert finding["leaked"][0]["name"] == "env.MY_MODE" and "very-private" not in json.dumps(project.report)
@@ -74,7 +81,7 @@ def test_a_cache_on_disk_is_traced_to_the_librarys_line_even_without_a_base(proj
             error = step(0.01)
             assert error < 0.1
         """
-    project.with_two_hash_seeds().commit({"steps.py": library, "test_a.py": tests}).pytest()
+    project.commit({"steps.py": library, "test_a.py": tests}).pytest()
     finding = project.only_finding()
     assert (finding["verdict"], finding["mechanism"], finding["flaky"]) == ("leaked-state", "files", False)
     assert (finding["predecessors"], finding["origin"]["line"]) == (["test_a.py::test_coarse"], 5)
@@ -82,7 +89,7 @@ def test_a_cache_on_disk_is_traced_to_the_librarys_line_even_without_a_base(proj
 
 
 def test_a_tightened_bound_is_the_origin_where_the_library_is_no_worse(project):
-    project.with_two_hash_seeds().commit({**layers("1e-6"), "test_a.py": TEST})
+    project.commit({**layers("1e-6"), "test_a.py": TEST})
     project.commit({**layers("1e-6", name="'Layers'"), "test_a.py": TEST.replace("1e-5", "1e-7")}).pytest()
     finding = project.only_finding("--base=HEAD~1")
     assert (finding["verdict"], finding["origin"]["path"], finding["origin"]["line"]) == (
@@ -98,7 +105,7 @@ def test_a_variable_that_the_library_reads_on_import_is_proven_by_a_command_that
         "test_a.py": "import os\nos.environ['FAST'] = '1'\nimport lib\ndef test_a(): pass\n",
         "test_b.py": "import lib\ndef test_b():\n    error = lib.ERROR\n    assert error < 0.1\n",
     }
-    project.with_two_hash_seeds().write(files).pytest()
+    project.write(files).pytest()
     finding = project.only_finding()
     assert (finding["mechanism"], finding["origin"]["line"]) == ("variable", 2) and project.reproduces(
         finding
@@ -107,7 +114,7 @@ def test_a_variable_that_the_library_reads_on_import_is_proven_by_a_command_that
 
 def test_code_that_a_later_commit_has_moved_is_not_sought_where_it_was(project):
     kept, scale = "def norm(x):\n    return x\n\n\n", "def scale(x):\n    return x * {}\n"
-    project.with_two_hash_seeds().commit({"layers.py": kept + scale.format(1), "test_a.py": TEST})
+    project.commit({"layers.py": kept + scale.format(1), "test_a.py": TEST})
     culprit = (
         project.commit({"layers.py": kept + scale.format(1.1)}).run("git", "rev-parse", "HEAD").stdout.strip()
     )

@@ -4,8 +4,6 @@ import random
 
 import pytest
 
-from support.projects import TRIAGE, WITH_TWO_HASH_SEEDS
-
 NUMPY_ACCUMULATOR = """
     import numpy
 
@@ -19,11 +17,6 @@ NUMPY_ACCUMULATOR = """
 TORCH_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy", "torch")
 # No stand-in for `empty` sees this, as none sees native code.
 UNSEEN_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy.empty", "numpy.ndarray")
-
-
-@pytest.fixture
-def project(project):
-    return project.with_two_hash_seeds()
 
 
 @pytest.mark.parametrize(
@@ -49,7 +42,7 @@ def test_uninitialised_memory_is_poisoned(project, kernel, line):
 
 def test_a_failing_hash_seed_is_in_the_command(project):
     project.write({"test_a.py": "def test_a():\n    error = hash('a') % 2 * 9.0\n    assert error < 0.1\n"})
-    assert any(project.pytest().returncode for _ in range(40))
+    project.pytest_until_red()
     finding = project.with_all_hash_seeds().only_finding()
     assert finding["mechanism"] == "hash-seed" and finding["repro"].startswith("PYTHONHASHSEED=")
     assert project.reproduces(finding)
@@ -92,7 +85,7 @@ def test_a_leak_is_flaky_only_if_test_code_asked_for_it(project, path, library, 
         """
     project.environment["PYTHONPATH"] = str(project.root / "site-packages")
     project.write({path: "import os\n" + library, "test_a.py": test}).pytest()
-    finding = project.only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     assert (finding["verdict"], finding["mechanism"], finding["flaky"]) == ("leaked-state", "variable", flaky)
     assert (finding["origin"]["path"], finding["origin"]["line"]) == (
         ("test_a.py", 4) if "/" in path else (path, 3)
@@ -128,7 +121,7 @@ def test_cis_listed_variables_are_restored_and_the_others_are_named(project, nam
     project.environment[name] = "31337"
     project.write({"test_a.py": source}).pytest("--flaky-numeric")
     del project.environment[name]
-    finding = project.only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     assert (finding["verdict"], finding["flaky"]) == (verdict, False)
     if verdict == "reproducible":
         assert project.reproduces(finding)
@@ -147,7 +140,7 @@ def test_a_test_that_fails_only_with_two_gpus_gets_both(project):
         """
     project.environment["CUDA_VISIBLE_DEVICES"] = "0,1"
     project.write({"test_a.py": source}).pytest()
-    assert project.only_finding("--devices=2")["verdict"] == "reproducible"
+    assert project.with_simulated_repeats().only_finding("--devices=2")["verdict"] == "reproducible"
 
 
 def test_more_devices_than_the_machine_has_are_refused(project):
@@ -157,7 +150,7 @@ def test_more_devices_than_the_machine_has_are_refused(project):
     (project.root / "bin/nvidia-smi").chmod(0o755)
     project.environment["PATH"] = f"{project.root / 'bin'}:{project.environment['PATH']}"
     project.environment.pop("CUDA_VISIBLE_DEVICES", None)
-    assert "nvidia-smi lists only 1" in project.run(*TRIAGE, "results.xml", "--devices=2").stderr
+    assert "nvidia-smi lists only 1" in project.command("triage", "results.xml", "--devices=2").stderr
 
 
 @pytest.mark.parametrize("recorder", [[], ["--flaky-numeric"]], ids=["junit", "record"])
@@ -191,5 +184,5 @@ def test_a_trial_that_runs_out_of_time_may_release_its_locks(project):
 
 def test_verbose_shows_the_ledger_and_the_objections(project):
     project.write({"test_a.py": "def test_a():\n    error = 3.0\n    assert error < 0.1\n"}).pytest()
-    shown = project.run(*WITH_TWO_HASH_SEEDS, "triage", "results.xml", "--verbose").stdout
+    shown = project.with_simulated_repeats().command("triage", "results.xml", "--verbose").stdout
     assert "1  alone" in shown and "objections: no-harmless-mechanism, gross-miss" in shown

@@ -1,6 +1,6 @@
 """`--fix` and `flaky-numeric fix`, on real processes."""
 
-from support.projects import LEAKING_VARIABLE, WITH_TWO_HASH_SEEDS
+from support.projects import LEAKING_VARIABLE
 
 LEAKS = """
     import os
@@ -56,10 +56,10 @@ def test_two_writers_are_restored_in_a_project_below_the_top_of_its_checkout(pro
         "tests/test_b.py": VICTIM,
         "pytest.ini": "[pytest]",
     }
-    project.with_two_hash_seeds().commit({f"python/{name}": text for name, text in files.items()})
+    project.commit({f"python/{name}": text for name, text in files.items()})
     project.root /= "python"
     project.pytest()
-    finding = project.only_finding("--fix")
+    finding = project.with_simulated_repeats().only_finding("--fix")
     assert finding["patch"].startswith("diff --git a/python/tests/test_a.py"), finding["patch_note"]
     assert "self.addCleanup(" in finding["patch"] and "request.addfinalizer(" in finding["patch"]
     assert not project.run("git", "status", "--porcelain").stdout
@@ -71,16 +71,16 @@ def test_a_conftests_fixture_is_mended_without_running_the_tests_that_ci_deselec
         "import os, pytest\n\n@pytest.fixture\ndef interpreted():\n    os.environ['TRITON_INTERPRET'] = '1'\n"
     )
     uses = "import pytest\ndef test_uses(interpreted): pass\n@pytest.mark.slow\ndef test_slow(): 1 / 0\n"
-    project.with_two_hash_seeds().write({**LEAKING_VARIABLE, "conftest.py": conftest, "test_a.py": uses})
+    project.write({**LEAKING_VARIABLE, "conftest.py": conftest, "test_a.py": uses})
     project.pytest("--flaky-numeric", "-m", "not slow")
-    finding = project.commit({}).only_finding("--fix")
+    finding = project.commit({}).with_simulated_repeats().only_finding("--fix")
     assert "+def interpreted(monkeypatch):" in finding["patch"] and finding["patch_note"] is None
     assert finding["patch_trials"][-1]["runs"] == 1
 
 
 def test_a_scan_widens_two_cases_in_one_patch(project):
     project.commit({"README.md": ""}).write({"test_a.py": NOISE})
-    done = project.run(*WITH_TWO_HASH_SEEDS, "scan", "--fix")
+    done = project.command("scan", "--fix")
     assert done.stdout.endswith("To apply the patches: flaky-numeric fix flaky-numeric-report.json\n")
     (project.root / "flaky-numeric-report.json").rename(project.root / "report.json")
     risk, other = project.report["risks"]

@@ -1,11 +1,9 @@
 """`flaky-numeric scan` and `run --scan`, on real processes."""
 
-import sys
-
 import pytest
 
 from flaky_numeric.model.trials import Trial
-from support.projects import LEAKING_VARIABLE, WITH_TWO_HASH_SEEDS
+from support.projects import LEAKING_VARIABLE
 from support.running import outcome_of
 
 RANDOM = {
@@ -36,7 +34,7 @@ def test_third():
 
 
 def scan(project, *arguments):
-    return project.run(*WITH_TWO_HASH_SEEDS, "scan", "--json=report.json", *arguments)
+    return project.command("scan", "--json=report.json", *arguments)
 
 
 def test_a_seed_and_an_order_that_fail_green_tests_are_found_with_their_commands(project):
@@ -62,7 +60,7 @@ def test_a_green_run_goes_on_to_find_the_edit_that_loses_accuracy_and_stays_gree
         {"kernel.py": "def half(x):\n    return x / 2\n\n" + KERNEL.format(digits=2), "test_a.py": added}
     )
     arguments = ("run", "--base=HEAD~1", "--scan=300", "--json=report.json", "--fail-on=any")
-    done = project.run(sys.executable, "-m", "flaky_numeric", *arguments, "--", "python", "-m", "pytest")
+    done = project.command(*arguments, "--", "python", "-m", "pytest")
     assert done.returncode == 0, done.stderr
     (entry,) = project.report["drift"]
     assert (entry["test"], entry["edit"]["lines"][0]["line"]) == ("test_a.py::test_third", 5)
@@ -130,7 +128,7 @@ def test_a_triage_that_uses_up_its_budget_leaves_the_scan_its_own(project):
         """
     project.write({"test_a.py": module})
     arguments = ("run", "--budget=0.5", "--scan=60", "--json=report.json", "--", "python", "-m", "pytest")
-    assert project.run(sys.executable, "-m", "flaky_numeric", *arguments).returncode == 1
+    assert project.command(*arguments).returncode == 1
     assert [(scan["ran"], scan["is_complete"]) for scan in project.report["scans"]] == [(1, True)]
 
 
@@ -171,7 +169,5 @@ def test_a_scan_stores_no_example_for_the_next_run_to_fail_with(project):
 def test_no_leak_is_sought_between_two_pytests_of_one_command(project):
     command = "python -m pytest test_a.py && python -m pytest test_b.py"
     arguments = ("run", "--scan=100", "--json=report.json", "--", "sh", "-c", command)
-    assert (
-        project.write(LEAKING_VARIABLE).run(sys.executable, "-m", "flaky_numeric", *arguments).returncode == 0
-    )
+    assert project.write(LEAKING_VARIABLE).command(*arguments).returncode == 0
     assert len(project.report["scans"]) == 2 and not project.report["risks"]

@@ -48,11 +48,6 @@ PLAIN_GEMM = """
 PLAIN_KERNEL = "def quantize(x):\n    return round(x / STEP) * STEP\n"
 
 
-@pytest.fixture
-def project(project):
-    return project.with_two_hash_seeds()
-
-
 @pytest.mark.parametrize("recorder", [[], ["--flaky-numeric"]], ids=["junit", "record"])
 def test_a_leaked_dtype_is_proven_with_its_line(project, recorder):
     # `assert_close` doubles the time that a process spends on imports, so only one case has it.

@@ -15,11 +15,6 @@ from support.projects import LEAKING_CACHE, TRIAGE
 POLLUTER = "test_a.py::test_fills_cache"
 
 
-@pytest.fixture
-def project(project):
-    return project.with_two_hash_seeds()
-
-
 def is_running(pid):
     for _ in range(100):
         if (
@@ -64,7 +59,7 @@ def test_a_cache_that_breaks_an_exact_comparison_is_a_bug(project):
             assert numpy.array_equal(numpy.ones(3) * len(scales.cache), numpy.zeros(3))
         """
     project.write(LEAKING_CACHE | {"test_b.py": source}).pytest()
-    finding = project.only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     assert (finding["verdict"], finding["severity"], finding["flaky"]) == ("leaked-state", "gross", False)
 
 
@@ -77,7 +72,7 @@ def test_a_hostile_parameter_stays_one_argument(project):
             assert 0.3 < 0.1
         """
     project.write({"test_a.py": source}).pytest()
-    finding = project.only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     assert finding["verdict"] == "reproducible" and project.reproduces(finding)
     assert not (project.root / "injected").exists()
 
@@ -93,7 +88,7 @@ def test_a_subtest_is_rerun_through_its_test(project):
                         self.assertLess(error, 0.1)
         """
     project.write({"test_a.py": source}).pytest()
-    finding = project.only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     assert (finding["test"], finding["verdict"]) == ("test_a.py::TestA::test_a", "reproducible")
 
 
@@ -136,7 +131,7 @@ def test_the_base_runs_its_own_code_where_the_checkout_is_installed(project):
     )
     project.environment["PYTHONPATH"] = str(project.root / "src")
     project.pytest()
-    assert project.only_finding("--base=HEAD~1")["verdict"] == "regression"
+    assert project.with_simulated_repeats().only_finding("--base=HEAD~1")["verdict"] == "regression"
 
 
 def test_a_loosened_bound_comes_with_what_the_test_needs(project):
@@ -175,7 +170,10 @@ def test_an_arm_runs_in_its_own_process(project):
     )
     project.pytest()
     rows = {
-        row["label"]: row for row in project.only_finding(f"--arm=same:python={sys.executable}")["trials"]
+        row["label"]: row
+        for row in project.with_simulated_repeats().only_finding(f"--arm=same:python={sys.executable}")[
+            "trials"
+        ]
     }
     assert rows["Arm `fine`"]["measurement"]["ratio"] == pytest.approx(0.5)
     assert rows["Arm `same`"]["note"] == "No difference."
@@ -212,14 +210,14 @@ def test_unusable_input_is_one_line(project, arguments, said):
     project.write(
         {"results.xml": '<testsuite><testcase classname="a" name="b"><failure/></testcase></testsuite>'}
     )
-    done = project.run(*TRIAGE, *arguments)
+    done = project.command("triage", *arguments)
     assert done.returncode == 2 and said in done.stderr and len(done.stderr.splitlines()) == 1
 
 
 def test_only_the_gate_exits_with_1(project):
     project.write(LEAKING_CACHE).pytest()
     codes = [
-        project.run(*TRIAGE, "results.xml", "--no-rerun", *gate).returncode
+        project.command("triage", "results.xml", "--no-rerun", *gate).returncode
         for gate in ([], ["--fail-on=real"])
     ]
     assert codes == [0, 1]

@@ -8,3 +8,8 @@ import torch
 def _skip_without_a_gpu():
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def project(project):
+    return project.with_all_hash_seeds()

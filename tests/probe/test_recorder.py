@@ -186,7 +186,7 @@ def test_parameters_are_told_apart_by_all_but_the_contents_of_arrays(project):
 def test_after_a_crash_the_record_alone_names_the_test(project):
     recorded(project, "import os\ndef test_a(): pass\ndef test_aborts(): os.abort()\n")
     assert not (project.root / "results.xml").exists()
-    finding = project.only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     assert (finding["test"], finding["kind"], finding["verdict"]) == (
         "test_a.py::test_aborts",
         "crash",
@@ -246,7 +246,7 @@ def test_tests_that_share_an_id_are_told_apart(project, how, failing):
 def test_a_test_outside_the_rootdir_is_rerun_with_cis_configuration(project):
     source = "def test_sum(pytestconfig):\n    assert pytestconfig.inipath.parent.name != 'core'\n"
     with_twins(project, ()).write({"fast/tests/test_a.py": source}).pytest("core", "fast", "--flaky-numeric")
-    finding = project.with_two_hash_seeds().only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     assert (finding["test"], finding["verdict"]) == ("fast/tests/test_a.py::test_sum", "reproducible")
     assert project.reproduces(finding)
 

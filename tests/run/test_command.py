@@ -12,9 +12,11 @@ import time
 import pytest
 
 from support.manual import ROOT
-from support.projects import LEAKING_VARIABLE, WITH_TWO_HASH_SEEDS
+from support.projects import LEAKING_VARIABLE
 
-RUN = (sys.executable, "-m", "flaky_numeric", "run", "--json=report.json")
+RUN = ("run", "--json=report.json")
+# For the tests that signal the command, or that depend on how it is started.
+RUN_IN_NEW_INTERPRETER = (sys.executable, "-m", "flaky_numeric", *RUN)
 PYTEST = ("python", "-m", "pytest", "-q")
 PASSING = {"test_a.py": "def test_a():\n    pass\n"}
 HANGING = {
@@ -47,7 +49,7 @@ def test_a_green_command_is_run_as_it_is_and_its_own_junit_file_is_written(proje
     nested = "import os\ndef test_a():\n    assert os.environ['PYTEST_ADDOPTS'] == '-v'\n"
     project.write({"test_a.py": nested, "pytest.ini": "[pytest]\naddopts = --junitxml=own.xml\n"})
     project.environment["PYTEST_ADDOPTS"] = "-v"
-    done = project.run(*RUN, "--base=no-such-branch", "--", *PYTEST)
+    done = project.command(*RUN, "--base=no-such-branch", "--", *PYTEST)
     assert (done.returncode, project.report["tests"], project.report["unread"]) == (0, 1, [])
     assert "1 passed" in done.stdout and "test_a" in (project.root / "own.xml").read_text()
 
@@ -56,15 +58,17 @@ def test_a_conftest_may_choose_the_junit_file(project):
     conftest = (
         "def pytest_configure(config):\n    config.option.xmlpath = config.option.xmlpath or 'own.xml'\n"
     )
-    assert project.write({**PASSING, "conftest.py": conftest}).run(*RUN, "--", *PYTEST).returncode == 0
+    assert project.write({**PASSING, "conftest.py": conftest}).command(*RUN, "--", *PYTEST).returncode == 0
     assert (project.root / "own.xml").exists()
 
 
 def test_a_proven_flake_is_green_unless_the_command_had_more_to_do(project):
     project.commit(LEAKING_VARIABLE).commit({"notes.md": "Prose."})
-    done = project.run(*RUN, "--base=HEAD~1", "--", "sh", "-c", "true && python -m pytest -q")
+    done = project.with_simulated_repeats().command(
+        *RUN, "--base=HEAD~1", "--", "sh", "-c", "true && python -m pytest -q"
+    )
     assert (done.returncode, project.report["findings"][0]["verdict"]) == (0, "leaked-state"), done.stdout
-    project.run(*RUN, "--no-rerun", "--", "sh", "-c", "python -m pytest -q && touch next")
+    project.command(*RUN, "--no-rerun", "--", "sh", "-c", "python -m pytest -q && touch next")
     assert "more to do" in said(project) and not (project.root / "next").exists()
 
 
@@ -85,7 +89,7 @@ def test_trials_get_the_folder_arguments_and_environment_and_the_report_no_secre
         cd sub && unset UNSET_BY_COMMAND && export PYTHONPATH=../src:$PYTHONPATH OMP_NUM_THREADS=3
         INPUT_KIND=fused UPLOAD_TOKEN=made-up-value-4711 python -m pytest -q --api-key k3y
         """
-    done = project.run(*RUN, "--base=HEAD~1", "--", "sh", "-c", script)
+    done = project.command(*RUN, "--base=HEAD~1", "--", "sh", "-c", script)
     (finding,) = project.report["findings"]
     assert (done.returncode, finding["verdict"]) == (1, "regression"), done.stdout
     assert "OMP_NUM_THREADS=3" in finding["repro"] and "`INPUT_KIND`" in said(project)
@@ -103,14 +107,14 @@ def test_the_base_does_not_inherit_what_the_changes_plugin_has_set(project):
         {"kernel.py": plugin.format(1e-4), "test_a.py": test, "pytest.ini": "[pytest]\naddopts = -p kernel"}
     )
     project.commit({"kernel.py": plugin.format(3e-3)})
-    project.run(*RUN, "--base=HEAD~1", "--", "python", "-m", "pytest", "-q")
+    project.with_simulated_repeats().command(*RUN, "--base=HEAD~1", "--", "python", "-m", "pytest", "-q")
     assert project.report["findings"][0]["verdict"] == "regression"
 
 
 def test_a_test_that_fails_under_two_conditions_is_two_failures(project):
     project.write({"test_a.py": "import os\ndef test_a():\n    assert float(os.environ['ERROR']) < 0.001\n"})
     script = "ERROR=0.002 python -m pytest; ERROR=0.5 python -m pytest"
-    project.run(*WITH_TWO_HASH_SEEDS, "run", "--json=report.json", "--", "sh", "-c", script)
+    project.with_simulated_repeats().command(*RUN, "--", "sh", "-c", script)
     alone = [finding["trials"][0]["measurement"]["value"] for finding in project.report["findings"]]
     assert alone == [0.002, 0.5]
 
@@ -125,7 +129,7 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
             assert error < 0.001
         """
     project.write({"test_a.py": test, "inner.py": "def test_fails():\n    assert False\n"})
-    assert project.run(*RUN, "--", *PYTEST, "-p", "xdist", "-n1").returncode == 0
+    assert project.command(*RUN, "--", *PYTEST, "-p", "xdist", "-n1").returncode == 0
     assert (project.report["tests"], len(project.report["near_misses"])) == (1, 1)
 
 
@@ -209,7 +213,7 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
 )
 def test_a_failure_does_not_account_for_all_that_went_wrong(project, conftest, arguments, expected):
     project.write({**LEAKING_VARIABLE, "conftest.py": conftest})
-    project.run(*RUN, "--no-rerun", "--", *PYTEST, *arguments)
+    project.command(*RUN, "--no-rerun", "--", *PYTEST, *arguments)
     assert expected in said(project) and project.report["unread"]
 
 
@@ -236,21 +240,21 @@ def test_a_hook_that_only_forgives_hides_no_check(project):
                 session.exitstatus = 0  # Never exit(1).
         """
     project.write({**LEAKING_VARIABLE, "conftest.py": hook})
-    project.run(*RUN, "--no-rerun", "--", *PYTEST, "--max-warnings=5")
+    project.command(*RUN, "--no-rerun", "--", *PYTEST, "--max-warnings=5")
     assert not project.report["unread"]
 
 
 def test_a_command_that_replaces_the_path_still_runs_and_lets_no_failure_through(project):
     project.write(PASSING)
     command = ("env", "PYTHONPATH=src", *PYTEST)
-    assert (project.run(*RUN, "--", *command).returncode, project.report["tests"]) == (0, 1)
-    project.write(LEAKING_VARIABLE).run(*RUN, "--no-rerun", "--", *command)
+    assert (project.command(*RUN, "--", *command).returncode, project.report["tests"]) == (0, 1)
+    project.write(LEAKING_VARIABLE).command(*RUN, "--no-rerun", "--", *command)
     assert "without the recorder" in said(project)
 
 
 def test_the_installed_plugin_hands_over_where_the_path_is_replaced(project):
     project.write(LEAKING_VARIABLE).environment["PYTEST_PLUGINS"] = "flaky_numeric.probe.recorder"
-    project.run(
+    project.command(
         *RUN, "--no-rerun", "--", "env", "PYTHONPATH=src", *PYTEST, "--flaky-numeric", "--junitxml=own.xml"
     )
     assert project.report["findings"][0]["suspects"] and not project.report["unread"]
@@ -259,9 +263,9 @@ def test_the_installed_plugin_hands_over_where_the_path_is_replaced(project):
 
 def test_files_that_are_out_of_reach_count_only_if_the_command_wrote_them(project):
     project.write({**PASSING, "pytest.ini": "[pytest]\naddopts = --junitxml=out/own.xml\n"})
-    assert project.run(*RUN, "--", "env", "PYTHONPATH=src", *PYTEST).returncode == 0
+    assert project.command(*RUN, "--", "env", "PYTHONPATH=src", *PYTEST).returncode == 0
     assert (project.root / "out/own.xml").exists() and project.report["tests"] == 1
-    assert project.run(*RUN, "--files=out/own.xml", "--", "true").returncode == 1
+    assert project.command(*RUN, "--files=out/own.xml", "--", "true").returncode == 1
     assert "`out/own.xml` was not written" in said(project)
 
 
@@ -270,7 +274,7 @@ def test_our_junit_file_fails_no_green_run(project, arguments):
     project.write(
         {"test_a.py": "def test_plain(): pass\ndef test_noted(record_property): record_property('a', 1)\n"}
     )
-    assert project.run(*RUN, "--", *PYTEST, *arguments).returncode == 0 and not project.report["unread"]
+    assert project.command(*RUN, "--", *PYTEST, *arguments).returncode == 0 and not project.report["unread"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has taskset")
@@ -285,19 +289,19 @@ def test_trials_have_the_flags_and_cpus_of_the_tests_and_the_base_has_its_own_fi
         """
     project.commit({"test_a.py": test, "kernel.py": "ERROR = 1e-4\n"}).commit({"kernel.py": "ERROR = 3e-3\n"})
     script = f"KERNEL=$PWD/kernel.py taskset -c {min(os.sched_getaffinity(0))} python -O -m pytest"
-    done = project.run(*RUN, "--base=HEAD~1", "--", "sh", "-c", script)
+    done = project.command(*RUN, "--base=HEAD~1", "--", "sh", "-c", script)
     assert project.report["findings"][0]["verdict"] == "regression", done.stdout
 
 
 def test_a_base_that_is_not_there_leaves_the_tests_result(project):
-    done = project.commit(LEAKING_VARIABLE).run(*RUN, "--base=no-such-branch", "--", *PYTEST)
+    done = project.commit(LEAKING_VARIABLE).command(*RUN, "--base=no-such-branch", "--", *PYTEST)
     assert (done.returncode, project.report["findings"][0]["verdict"]) == (1, "not-rerun")
     assert "no-such-branch is no commit" in done.stderr
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancellation"])
 def test_a_hang_is_named(project, how):
-    command = [*RUN, *(["--timeout=6"] if how == "timeout" else []), "--", *PYTEST]
+    command = [*RUN_IN_NEW_INTERPRETER, *(["--timeout=6"] if how == "timeout" else []), "--", *PYTEST]
     process = subprocess.Popen(command, cwd=project.write(HANGING).root, env=project.environment)
     while how == "cancellation" and not (project.root / "began").exists() and process.poll() is None:
         time.sleep(0.05)
@@ -309,11 +313,18 @@ def test_a_hang_is_named(project, how):
 
 def test_under_nohup_a_hangup_ends_nothing(project):
     project.write(PASSING)
-    assert project.run("nohup", *RUN, "--", "sh", "-c", "kill -HUP $PPID; python -m pytest").returncode == 0
+    assert (
+        project.run(
+            "nohup", *RUN_IN_NEW_INTERPRETER, "--", "sh", "-c", "kill -HUP $PPID; python -m pytest"
+        ).returncode
+        == 0
+    )
 
 
 def test_the_command_has_the_files_that_the_shell_opened_for_it(project):
-    project.write(PASSING).run("sh", "-c", '"$@" 7>log', "sh", *RUN, "--", "sh", "-c", "echo begun >&7")
+    project.write(PASSING).run(
+        "sh", "-c", '"$@" 7>log', "sh", *RUN_IN_NEW_INTERPRETER, "--", "sh", "-c", "echo begun >&7"
+    )
     assert (project.root / "log").read_text() == "begun\n"
 
 
@@ -321,7 +332,7 @@ def test_no_hook_or_test_sees_the_path_of_our_junit_file(project):
     conftest = "import pytest\n@pytest.hookimpl(trylast=True)\ndef pytest_configure(config):\n"
     project.write({"conftest.py": conftest + "    assert not config.option.xmlpath\n"})
     project.write({"test_a.py": "def test_a(pytestconfig): assert not pytestconfig.option.xmlpath"})
-    assert (project.run(*RUN, "--", *PYTEST).returncode, project.report["tests"]) == (0, 1)
+    assert (project.command(*RUN, "--", *PYTEST).returncode, project.report["tests"]) == (0, 1)
 
 
 def test_trials_have_the_variables_of_cis_worker(project):
@@ -333,13 +344,13 @@ def test_trials_have_the_variables_of_cis_worker(project):
             assert error < 0.001
         """
     project.commit({"test_a.py": test, "kernel.py": "ERROR = 1e-4\n"}).commit({"kernel.py": "ERROR = 3e-3\n"})
-    project.run(*RUN, "--base=HEAD~1", "--", *PYTEST, "-p", "xdist", "-n1")
+    project.command(*RUN, "--base=HEAD~1", "--", *PYTEST, "-p", "xdist", "-n1")
     (finding,) = project.report["findings"]
     assert finding["verdict"] == "regression" and project.reproduces(finding)
 
 
 def test_a_command_that_does_not_exist_is_named(project):
-    done = project.run(*RUN, "--", "no-such-program")
+    done = project.command(*RUN, "--", "no-such-program")
     assert done.returncode == 2 and "no-such-program cannot be run" in done.stderr
 
 
@@ -358,7 +369,7 @@ FIRST_CALL = """
 
 def test_a_failure_that_a_retry_passed_is_diagnosed_and_gated(project):
     project.commit({"test_a.py": FIRST_CALL.format("float('nan')")})
-    done = project.run(*WITH_TWO_HASH_SEEDS, "run", "--json=report.json", "--", *RETRYING)
+    done = project.command(*RUN, "--", *RETRYING)
     (finding,) = project.report["findings"]
     assert (done.returncode, finding["passed_on_retry"], finding["flaky"]) == (1, True, False)
     assert finding["trials"] and project.reproduces(finding)
@@ -368,7 +379,8 @@ def test_a_failure_that_a_retry_passed_is_diagnosed_and_gated(project):
 def test_a_retry_is_gated_also_where_the_reruns_cannot_be_set_up(project, fail_on, code):
     project.write({"test_a.py": FIRST_CALL.format(0.5)})
     assert (
-        project.run(*RUN, "--base=no-such-branch", f"--fail-on={fail_on}", "--", *RETRYING).returncode == code
+        project.command(*RUN, "--base=no-such-branch", f"--fail-on={fail_on}", "--", *RETRYING).returncode
+        == code
     )
 
 
@@ -377,7 +389,7 @@ def test_a_proven_flake_that_a_retry_passed_stays_green(project):
         LEAKING_VARIABLE["test_b.py"].replace("environ.get(", "environ.pop(").replace('RET")', 'RET", "")')
     )
     project.write({**LEAKING_VARIABLE, "test_b.py": victim})
-    done = project.run(*RUN, "--", *RETRYING, "--reruns=1")
+    done = project.command(*RUN, "--", *RETRYING, "--reruns=1")
     (finding,) = project.report["findings"]
     assert (done.returncode, finding["verdict"], finding["passed_on_retry"]) == (0, "leaked-state", True)
 
@@ -387,7 +399,7 @@ def test_a_crash_that_another_worker_retried_is_a_failure(project):
     test = "import os, time\ndef test_a():\n    time.sleep(1)\n"
     test += "    os.path.exists('once') or os._exit(os.mkdir('once') or 1)\n"
     command = (*PYTEST, "--reruns=1", "-n1", "-p", "no:flaky-numeric")
-    done = project.with_all_plugins().write({"test_a.py": test}).run(*RUN, "--no-rerun", "--", *command)
+    done = project.with_all_plugins().write({"test_a.py": test}).command(*RUN, "--no-rerun", "--", *command)
     (finding,) = project.report["findings"]
     assert (done.returncode, finding["kind"], finding["passed_on_retry"]) == (1, "crash", True), done.stdout
 
@@ -397,7 +409,7 @@ def test_a_masked_word_does_not_change_how_a_failure_is_read(project):
     project.write({"test_a.py": test}).environment["KIND"] = "AssertionError"
     project.write({"test_b.py": "def test_b():\n    raise RuntimeError('CUDA out of memory.')\n"})
     project.environment["LABEL"] = "out of memory"
-    project.run(*RUN, "--no-rerun", "--", *PYTEST)
+    project.command(*RUN, "--no-rerun", "--", *PYTEST)
     assert [finding["kind"] for finding in project.report["findings"]] == ["numeric", "out-of-memory"]
 
 
@@ -408,13 +420,13 @@ def test_a_variable_that_a_conftest_loads_is_masked(project):
             "test_a.py": "import os\ndef test_a():\n    raise OSError(os.environ['DB_PASS'])\n",
         }
     )
-    project.run(*RUN, "--no-rerun", "--", *PYTEST)
+    project.command(*RUN, "--no-rerun", "--", *PYTEST)
     assert project.report["findings"][0]["message"] == "OSError: ***"
 
 
 def test_what_the_command_leaves_running_goes_on(project):
     late = "(while [ ! -e go ]; do sleep 0.05; done; touch written) >/dev/null 2>&1 &"
-    project.write(PASSING).run(*RUN, "--", "sh", "-c", f"{late} {shlex.join(PYTEST)}")
+    project.write(PASSING).command(*RUN, "--", "sh", "-c", f"{late} {shlex.join(PYTEST)}")
     project.write({"go": ""})
     project.run("timeout", "10", "sh", "-c", "while [ ! -e written ]; do sleep 0.05; done")
     assert (project.root / "written").exists()
@@ -437,7 +449,7 @@ def test_no_trial_judges_code_that_was_edited_since_the_tests(project):
     project.commit({**LEAKING_VARIABLE, "conftest.py": "import kernel", "kernel.py": ""})
     project.commit({"kernel.py": "TILE = 64"})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    command = (*RUN, "--base=HEAD~1", "--", *PYTEST)
+    command = (*RUN_IN_NEW_INTERPRETER, "--base=HEAD~1", "--", *PYTEST)
     with subprocess.Popen(command, cwd=project.root, env=project.environment, **pipes) as process:
         assert any(line.startswith("[0 of 1 settled") for line in process.stdout)
         project.write({"kernel.py": "TILE = 32"})
@@ -457,7 +469,7 @@ def test_no_trial_judges_code_that_was_edited_while_the_tests_ran(project, edit)
                 os.system({edit!r})
         """
     project.commit({**LEAKING_VARIABLE, "conftest.py": as_the_user, "kernel.py": ""})
-    done = project.commit({"kernel.py": "TILE = 64"}).run(*RUN, "--", *PYTEST)
+    done = project.commit({"kernel.py": "TILE = 64"}).command(*RUN, "--", *PYTEST)
     assert done.returncode == 1 and "kernel.py was edited after the tests began" in done.stdout
 
 
@@ -469,7 +481,11 @@ def test_a_module_that_the_tests_write_is_no_edit(project, writer, size):
     project.commit(
         {**LEAKING_VARIABLE, "table.py": "SIZE = 1", "conftest.py": "import table", writer: writes}
     )
-    done = project.commit({"notes.md": "Prose."}).run(*RUN, "--base=HEAD~1", "--", *PYTEST)
+    done = (
+        project.commit({"notes.md": "Prose."})
+        .with_simulated_repeats()
+        .command(*RUN, "--base=HEAD~1", "--", *PYTEST)
+    )
     assert "was edited" not in done.stdout and project.report["findings"][0]["verdict"] == "leaked-state"
 
 
@@ -483,5 +499,5 @@ def test_a_module_that_the_tests_write_is_no_edit(project, writer, size):
 )
 def test_a_flake_is_red_if_a_failure_may_be_missing_from_the_results(project, source, options):
     project.write({**LEAKING_VARIABLE, "test_c.py": source, "pytest.ini": "[pytest]\n# no:junitxml\n"})
-    project.run(*RUN, "--no-rerun", "--", *PYTEST, *options)
+    project.command(*RUN, "--no-rerun", "--", *PYTEST, *options)
     assert project.report["unread"]

@@ -7,20 +7,24 @@ import sys
 import textwrap
 from pathlib import Path
 
+from flaky_numeric.diagnosis import per_process
+from support.forking import run_module
+from support.repeats import simulate_repeats
+
 TRIAGE = (sys.executable, "-m", "flaky_numeric", "triage")
-# Each hash seed takes an interpreter of its own, and eight of them are half of a small triage. The second is
-# started ahead like the later ones, and results that differ still bring on all the rest.
-WITH_TWO_HASH_SEEDS = (
-    sys.executable,
-    "-c",
-    "from flaky_numeric.diagnosis import per_process; "
-    "per_process.MIN_PROCESSES = per_process.MAX_PROCESSES = 2; from flaky_numeric.cli import main; main()",
-)
 # Loading the others takes half of a small trial's time.
 _ONLY_OUR_PLUGIN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "flaky_numeric.probe.recorder"}
 
 
+def _try_one_hash_seed():
+    # Each hash seed takes an interpreter of its own, and eight of them are half of a small triage. Results
+    # that differ still bring on all the rest.
+    per_process.MIN_PROCESSES = per_process.MAX_PROCESSES = 1
+
+
 class Project:
+    """Holds a folder of files, and the environment in which commands run there."""
+
     def __init__(self, root):
         self.root = root
         self.root.mkdir()
@@ -29,14 +33,15 @@ class Project:
         }
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.environment = inherited | {"PATH": path, "OMP_NUM_THREADS": "1"} | _ONLY_OUR_PLUGIN
-        self._triage = TRIAGE
+        self._prepare_command = _try_one_hash_seed
 
-    def with_two_hash_seeds(self):
-        self._triage = (*WITH_TWO_HASH_SEEDS, "triage")
+    def with_simulated_repeats(self):
+        """Run each distinct trial only once. This suits a project in which nothing is left to chance."""
+        self._prepare_command = simulate_repeats
         return self
 
     def with_all_hash_seeds(self):
-        self._triage = TRIAGE
+        self._prepare_command = None
         return self
 
     def with_all_plugins(self):
@@ -53,8 +58,19 @@ class Project:
 
     def commit(self, files):
         self.write({".gitignore": "__pycache__\nresults*\nreport.json\n", **files})
-        identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
-        for arguments in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "A change"]):
+        settings = (
+            "-c",
+            "user.name=Test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "maintenance.auto=false",
+        )
+        for arguments in (
+            ["init", "-q", "--template="],
+            ["add", "-A"],
+            [*settings, "commit", "-qm", "A change"],
+        ):
             self.run("git", *arguments).check_returncode()
         return self
 
@@ -63,14 +79,24 @@ class Project:
             command, cwd=self.root, env=self.environment, capture_output=True, text=True, check=False
         )
 
+    def command(self, *arguments):
+        """Run `flaky-numeric` with these arguments."""
+        return run_module("flaky_numeric", arguments, self.root, self.environment, self._prepare_command)
+
     def pytest(self, *arguments):
-        return self.run(sys.executable, "-m", "pytest", "--junitxml=results.xml", *arguments)
+        """Run the tests as CI would, in a fork unless it matters how the interpreter starts."""
+        if "--flaky-numeric" in arguments or "PYTHONPATH" in self.environment:
+            return self._pytest_in_new_interpreter(*arguments)
+        return run_module("pytest", ("--junitxml=results.xml", *arguments), self.root, self.environment)
 
     def pytest_until_red(self, *arguments):
-        assert any(self.pytest(*arguments).returncode == 1 for _ in range(30))
+        assert any(self._pytest_in_new_interpreter(*arguments).returncode == 1 for _ in range(30))
+
+    def _pytest_in_new_interpreter(self, *arguments):
+        return self.run(sys.executable, "-m", "pytest", "--junitxml=results.xml", *arguments)
 
     def triage(self, *arguments):
-        done = self.run(*self._triage, "results.xml", "--json=report.json", *arguments)
+        done = self.command("triage", "results.xml", "--json=report.json", *arguments)
         assert done.returncode == 0, done.stderr
         return self.report
 
@@ -83,7 +109,7 @@ class Project:
         return finding
 
     def fix(self):
-        return self.run(sys.executable, "-m", "flaky_numeric", "fix", "report.json")
+        return self.command("fix", "report.json")
 
     def reproduces(self, finding):
         return self.run("sh", "-c", finding["repro"]).returncode == 1

@@ -67,6 +67,6 @@ def test_what_pytest_had_captured_is_read(project, launcher):
 
 def test_a_rerun_supplies_the_words_that_ci_lost(project):
     project.write({"test_a.py": DYING}).pytest("--flaky-numeric", "test_a.py::test_faults")
-    finding = project.with_two_hash_seeds().only_finding()
+    finding = project.only_finding()
     assert finding["verdict"] == "reproducible" and FAULT in finding["notes"][0]
     assert finding["kind"] == "device-fault" and FAULT in finding["message"]

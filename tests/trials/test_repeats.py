@@ -1,10 +1,7 @@
 """Many runs in one process."""
 
-import sys
-
 import pytest
 
-REPLAY = (sys.executable, "-m", "flaky_numeric", "replay")
 COUNTS_SURVIVORS = """
     import weakref
 
@@ -37,7 +34,7 @@ def test_no_attempt_keeps_the_tensors_of_an_earlier_one(project, repeated):
                 raise AssertionError("not close") from error
         """
     project.with_all_plugins().write({"kernel.py": COUNTS_SURVIVORS, "test_a.py": test})
-    assert "5 of 5 runs failed" in project.run(*REPLAY, "test_a.py::test_a", *repeated.split()).stdout
+    assert "5 of 5 runs failed" in project.command("replay", "test_a.py::test_a", *repeated.split()).stdout
     counts = [tuple(map(int, line.split())) for line in (project.root / "alive").read_text().splitlines()]
     # A few tables of earlier imports may be there, but no more with each attempt.
     assert counts[2] == counts[3] == counts[4] <= (4, 0) and counts[4][1] == 0
@@ -57,8 +54,8 @@ def test_a_slow_module_is_imported_for_each_seed_only_if_it_draws(project, draw,
         def test_a():
             pass
         """
-    project.write({"test_a.py": test}).run(
-        *REPLAY, "test_a.py::test_a", *options, *(f"--seed={n}" for n in range(4))
+    project.write({"test_a.py": test}).command(
+        "replay", "test_a.py::test_a", *options, *(f"--seed={n}" for n in range(4))
     )
     assert len((project.root / "imports").read_text().split()) == imports
 
@@ -114,6 +111,6 @@ def test_repeats_do_not_use_up_dynamos_recompile_limit(project):
             assert result == 0
         """
     project.write({"kernel.py": library, "test_a.py": test})
-    assert "4 of 4 runs failed" in project.run(*REPLAY, "test_a.py::test_a", "--repeat=4").stdout
+    assert "4 of 4 runs failed" in project.command("replay", "test_a.py::test_a", "--repeat=4").stdout
     # What needs no recompiling is compiled once.
     assert (project.root / "graphs").read_text() == "5\n"
