@@ -14,15 +14,14 @@ NUMPY_ACCUMULATOR = """
         sums += scratch
         return sums
     """
-TORCH_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy", "torch")
 # No stand-in for `empty` sees this, as none sees native code.
 UNSEEN_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy.empty", "numpy.ndarray")
 
 
 @pytest.mark.parametrize(
     ("kernel", "line"),
-    [(NUMPY_ACCUMULATOR, 5), (TORCH_ACCUMULATOR, 5), (UNSEEN_ACCUMULATOR, None)],
-    ids=["numpy", "torch", "native"],
+    [(NUMPY_ACCUMULATOR, 5), (UNSEEN_ACCUMULATOR, None)],
+    ids=["numpy", "native"],
 )
 def test_uninitialised_memory_is_poisoned(project, kernel, line):
     test = """

@@ -1,10 +1,19 @@
 """The main verdicts on real torch."""
 
 import random
+import sys
+import threading
+from dataclasses import replace
 
 import numpy
 import pytest
 import torch
+
+from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.trials.factory import RunnerFactory
+from flaky_numeric.trials.project import Project
+from flaky_numeric.trials.worktree import Base
 
 LEAKED_DTYPE = {
     "test_a.py": """
@@ -31,9 +40,9 @@ GEMM = """
     from kernel import quantize
 
     def test_quantize():
-        x = torch.randn(64, generator=torch.Generator().manual_seed(SEED))
+        x = torch.randn(64, generator=torch.Generator().manual_seed(0))
         error = (quantize(x) - x).abs().mean()
-        assert error < 0.0275
+        assert error < 0.001
     """
 KERNEL = "def quantize(x):\n    return (x / STEP).round() * STEP\n"
 PLAIN_GEMM = """
@@ -55,16 +64,11 @@ def test_a_leaked_dtype_is_proven_with_its_line(project, recorder):
     project.write({name: text.replace("CHECK", check) for name, text in LEAKED_DTYPE.items()}).pytest(
         *recorder
     )
-    finding = project.only_finding()
+    finding = project.with_simulated_repeats().only_finding()
     (leaked,) = finding["leaked"]
     assert (finding["verdict"], finding["predecessors"]) == ("leaked-state", ["test_a.py::test_half"])
     assert (leaked["name"], leaked["location"]) == ("torch.default_dtype", {"path": "test_a.py", "line": 7})
     assert project.reproduces(finding)
-
-
-def error_with_torch(seed):
-    x = torch.randn(64, generator=torch.Generator().manual_seed(seed))
-    return ((x / 0.1).round() * 0.1 - x).abs().mean()
 
 
 def error_without_torch(seed):
@@ -72,25 +76,42 @@ def error_without_torch(seed):
     return sum(abs(round(x / 0.1) * 0.1 - x) for x in (generator.gauss(0, 1) for _ in range(64))) / 64
 
 
-# The regression takes twice the processes, and the first case shows that seeds reach torch on both sides.
+def test_the_same_seeds_reach_a_torch_generator_on_both_sides(project):
+    project.commit({"test_a.py": GEMM, "kernel.py": KERNEL.replace("STEP", "0.1")}).commit({"other.py": ""})
+    trial = Trial(("test_a.py::test_quantize",), seeds=(1, 2, 3))
+    base = Base(project.run("git", "rev-parse", "HEAD~1").stdout.strip())
+    factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment), base)
+    with factory.runners(threading.Event(), factory.history()) as (runner,):
+        outcomes = [
+            runner.run(replace(trial, revision=revision), stand_in_case(trial.victims[0], Run("")), 200)
+            for revision in (Revision.CHANGE, Revision.BASE)
+        ]
+    on_change, on_base = (
+        [attempt.failure.measurement.ratio for attempt in outcome.attempts] for outcome in outcomes
+    )
+    assert on_change == on_base
+    assert len(set(on_change)) == 3
+
+
 @pytest.mark.parametrize(
-    ("test", "kernel", "error", "base_step", "verdict"),
-    [
-        (GEMM, KERNEL, error_with_torch, "0.1", "seed-sensitive"),
-        (PLAIN_GEMM, PLAIN_KERNEL, error_without_torch, "0.09", "regression"),
-    ],
+    ("base_step", "verdict"),
+    [("0.1", "seed-sensitive"), ("0.09", "regression")],
     ids=["tight bound", "worse kernel"],
 )
-def test_the_base_tells_a_tight_bound_from_a_worse_kernel(project, test, kernel, error, base_step, verdict):
-    unlucky = next(seed for seed in range(1_000) if error(seed) > 0.028)
+def test_the_base_tells_a_tight_bound_from_a_worse_kernel(project, base_step, verdict):
+    unlucky = next(seed for seed in range(1_000) if error_without_torch(seed) > 0.028)
     for seed, step in ((0, base_step), (unlucky, "0.1")):
         project.commit(
-            {"test_a.py": test.replace("SEED", str(seed)), "kernel.py": kernel.replace("STEP", step)}
+            {
+                "test_a.py": PLAIN_GEMM.replace("SEED", str(seed)),
+                "kernel.py": PLAIN_KERNEL.replace("STEP", step),
+            }
         )
     project.pytest()
     finding = project.only_finding("--base=HEAD~1")
     assert (finding["verdict"], finding["flaky"]) == (verdict, verdict == "seed-sensitive")
-    assert bool(finding["suggestion"]) == finding["flaky"] and project.reproduces(finding)
+    assert bool(finding["suggestion"]) == finding["flaky"]
+    assert project.reproduces(finding)
 
 
 def test_a_moved_stream_is_replayed_by_the_printed_command(project):

@@ -389,7 +389,7 @@ def test_a_proven_flake_that_a_retry_passed_stays_green(project):
         LEAKING_VARIABLE["test_b.py"].replace("environ.get(", "environ.pop(").replace('RET")', 'RET", "")')
     )
     project.write({**LEAKING_VARIABLE, "test_b.py": victim})
-    done = project.command(*RUN, "--", *RETRYING, "--reruns=1")
+    done = project.with_simulated_repeats().command(*RUN, "--", *RETRYING, "--reruns=1")
     (finding,) = project.report["findings"]
     assert (done.returncode, finding["verdict"], finding["passed_on_retry"]) == (0, "leaked-state", True)
 

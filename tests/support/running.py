@@ -1,4 +1,4 @@
-"""One real trial, without a diagnosis around it."""
+"""Runs real trials, without a diagnosis around them."""
 
 import contextlib
 import sys
@@ -11,19 +11,36 @@ from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 
 
-def outcome_of(project, trial, case=None):
-    in_ci = tuple(FailedTest(test, test, HIDDEN_ATTEMPT) for test in trial.victims)
+@contextlib.contextmanager
+def trials_in(project, may_fork=True):
+    """Give a function that runs a trial. Its trials are forks that share one import of the libraries."""
     described = Project(project.root, sys.executable, environment=project.environment)
     with scratch_for(described) as scratch:
         launcher = ProcessLauncher(scratch, environment=project.environment)
-        with contextlib.closing(PytestRunner(described, launcher, may_fork=False)) as runner:
-            return runner.run(trial, case or Case(in_ci[0], Run("", failures=in_ci)), 200)
+        with contextlib.closing(PytestRunner(described, launcher, may_fork=may_fork)) as runner:
+            yield lambda trial, case=None: runner.run(trial, case or _case_for(trial), 200)
+
+
+def outcome_of(project, trial, case=None):
+    """Run one trial in a new interpreter."""
+    with trials_in(project, may_fork=False) as run:
+        return run(trial, case)
 
 
 def attempts_of(project, trial):
-    """By the test's name."""
+    """Run one trial in a new interpreter, and return its attempts by the test's name."""
+    return attempts_by_name(outcome_of(project, trial))
+
+
+def attempts_by_name(outcome):
+    """Group the attempts by the test's name. Each must have passed or failed."""
     attempts = defaultdict(list)
-    for attempt in outcome_of(project, trial).attempts:
+    for attempt in outcome.attempts:
         assert attempt.status in ("passed", "failed"), attempt
         attempts[attempt.test.rpartition("::")[2]].append(attempt)
     return attempts
+
+
+def _case_for(trial):
+    in_ci = tuple(FailedTest(test, test, HIDDEN_ATTEMPT) for test in trial.victims)
+    return Case(in_ci[0], Run("", failures=in_ci))

@@ -1,6 +1,7 @@
 """The memory fill and the tracers, in tests that compile. Each runs all of its cases in one process."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from flaky_numeric.diagnosis.wavering import first_difference
 from flaky_numeric.model.traces import Trace
 from flaky_numeric.model.trials import Trial
 from support.projects import Project
-from support.running import attempts_of
+from support.running import attempts_by_name, trials_in
 
 # Inductor needs it on the CPU.
 HAS_COMPILER = bool(shutil.which("g++"))
@@ -128,13 +129,20 @@ def project(tmp_path_factory):
     return Project(root).write({"kernels.py": KERNELS, "generated.py": GENERATED, "test_a.py": TESTS})
 
 
+@pytest.fixture(scope="module")
+def attempts_of(project):
+    with trials_in(project) as run:
+        yield lambda trial: attempts_by_name(run(replace(trial, independent=True)))
+
+
 def ids(*names):
     return tuple(f"test_a.py::test_{name}" for name in names)
 
 
-def test_memory_is_filled_beside_and_inside_compiled_code(project):
+def test_memory_is_filled_beside_and_inside_compiled_code(attempts_of):
     names = ["fullgraph", "cond", "flex_attention", *(["inductor"] if HAS_COMPILER else [])]
-    attempts = attempts_of(project, Trial(ids("first_to_import_the_compiler", *names), fill="nan"))
+    # A fork may have the compiler imported already.
+    attempts = attempts_of(Trial(ids("first_to_import_the_compiler", *names), fill="nan", fresh=True))
     assert attempts["test_first_to_import_the_compiler"][0].failure is None
     for name in names:
         (attempt,) = attempts[f"test_{name}"]
@@ -144,15 +152,15 @@ def test_memory_is_filled_beside_and_inside_compiled_code(project):
         assert set(lines) == {4 if name == "inductor" else 5}
 
 
-def test_the_log_blames_no_compiled_code_for_a_custom_kernel(project):
+def test_the_log_blames_no_compiled_code_for_a_custom_kernel(attempts_of):
     trial = Trial(ids("wavers"), trace=Trace("operations"), repeats=2)
-    one, other = (attempt.traced.steps for attempt in attempts_of(project, trial)["test_wavers"])
+    one, other = (attempt.traced.steps for attempt in attempts_of(trial)["test_wavers"])
     _, operation = first_difference(one, other)
     assert (operation.difference, str(operation.location)) == ("unseen-write", "kernels.py:21")
     assert "higher_order.cond" in {step.name for step in one}
 
 
-def test_float64_takes_compiled_code_for_a_custom_kernel_and_never_for_the_truth(project):
+def test_float64_takes_compiled_code_for_a_custom_kernel_and_never_for_the_truth(attempts_of):
     expected = {
         "compiled_kernel": "less-accurate",
         "compiled_kernel_with_coarser_inputs": None,
@@ -161,12 +169,12 @@ def test_float64_takes_compiled_code_for_a_custom_kernel_and_never_for_the_truth
         "reference_with_cond": None,
         "reference_from_nowhere": None,
     } | ({"fused_kernel_with_coarser_inputs": None} if HAS_COMPILER else {})
-    attempts = attempts_of(project, Trial(ids(*expected), trace=Trace("float64", atol=1e-9)))
+    attempts = attempts_of(Trial(ids(*expected), trace=Trace("float64", atol=1e-9)))
     found = {name: reading_of(attempts[f"test_{name}"][0].traced.sides) for name in expected}
     assert {name: precision and precision.reading for name, precision in found.items()} == expected
 
 
-def test_a_function_of_the_tests_own_file_is_compiled_for_each_import(project):
+def test_a_function_of_the_tests_own_file_is_compiled_for_each_import(project, attempts_of):
     test = """
         import torch
 
@@ -182,5 +190,6 @@ def test_a_function_of_the_tests_own_file_is_compiled_for_each_import(project):
             assert_close(torch.compile(twice, backend="eager")(X), X + X)
         """
     trial = Trial(("test_b.py::test_twice",), seeds=(1, 2, 3))
-    attempts = attempts_of(project.write({"test_b.py": test}), trial)["test_twice"]
+    project.write({"test_b.py": test})
+    attempts = attempts_of(trial)["test_twice"]
     assert [attempt.failure for attempt in attempts] == [None] * 3

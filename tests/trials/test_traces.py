@@ -1,4 +1,4 @@
-"""The tracers on real torch. Each runs all of its cases in one process."""
+"""The tracers and the memory fill on real torch. Each runs all of its cases in one process."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from flaky_numeric.model.traces import Trace
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.tied_indices import is_tie
 from support.projects import Project
-from support.running import attempts_of
+from support.running import attempts_by_name, trials_in
 
 KERNELS = """
     import random
@@ -56,6 +56,13 @@ KERNELS = """
 
     def best(scores, k):
         return scores.argsort(dim=-1, descending=True, stable=True)[:, :k]
+
+    def total(rows):
+        scratch = torch.empty(109)
+        sums = torch.empty(109)
+        scratch[:] = rows
+        sums += scratch
+        return sums
     """
 TESTS = """
     import numpy, pytest, torch
@@ -99,6 +106,7 @@ TESTS = """
         x = (X.float() / 3).bfloat16()
         assert_close(sums(x).float(), x.float().sum(0), **exactly)
 
+    def test_total(): assert_close(total(1.0), torch.ones(109))
     def test_wavers(): assert_close(atomics(X * 2).float(), X.float().sum(0) * 2, **exactly)
     def test_captures():
         from unittest import mock
@@ -144,22 +152,25 @@ READINGS = {
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def run(tmp_path_factory):
     pytest.importorskip("torch")
     root = tmp_path_factory.mktemp("traces") / "project"
-    return Project(root).write({"kernels.py": KERNELS, "test_a.py": TESTS})
+    with trials_in(Project(root).write({"kernels.py": KERNELS, "test_a.py": TESTS})) as run:
+        yield run
 
 
-def traced(project, trace, names, **fields):
-    trial = replace(Trial(tuple(f"test_a.py::{name}" for name in names), trace=trace), **fields)
-    attempts = attempts_of(project, trial)
+def traced(run, trace, names, **fields):
+    trial = replace(
+        Trial(tuple(f"test_a.py::{name}" for name in names), trace=trace, independent=True), **fields
+    )
+    attempts = attempts_by_name(run(trial))
     assert {run.failure.exception for runs in attempts.values() for run in runs} == {"AssertionError"}
     return {name: [run.traced for run in runs] for name, runs in attempts.items()}
 
 
-def test_float64_tells_which_side_is_wrong(project):
+def test_float64_tells_which_side_is_wrong(run):
     runs = traced(
-        project, Trace("float64", atol=1e-4, rtol=0.01), [*READINGS, "test_rounded_inputs", "test_captures"]
+        run, Trace("float64", atol=1e-4, rtol=0.01), [*READINGS, "test_rounded_inputs", "test_captures"]
     )
     found = {name: reading_of(runs[name][0].sides) for name in READINGS}
     assert {name: each and each.reading for name, each in found.items()} == READINGS
@@ -167,24 +178,36 @@ def test_float64_tells_which_side_is_wrong(project):
     assert runs["test_captures"][0].sides is None
 
     first = runs["test_rounded_inputs"][0].sides
-    again = traced(project, Trace("float64", inputs=first.rounded_inputs), ["test_rounded_inputs"])
+    again = traced(run, Trace("float64", inputs=first.rounded_inputs), ["test_rounded_inputs"])
     second = again["test_rounded_inputs"][0].sides
     assert first.rounded_inputs and not second.rounded_inputs
     assert reading_of(second).reference < 1e-4 < reading_of(first).reference
 
 
-def test_a_kernel_that_writes_unseen_is_found_where_its_output_is_allocated(project):
-    one, other = traced(project, Trace("operations"), ["test_wavers"], repeats=2)["test_wavers"]
+def test_a_kernel_that_writes_unseen_is_found_where_its_output_is_allocated(run):
+    one, other = traced(run, Trace("operations"), ["test_wavers"], repeats=2)["test_wavers"]
     _, operation = first_difference(one.steps, other.steps)
     assert (operation.difference, str(operation.location)) == ("unseen-write", "kernels.py:38")
 
 
-def test_no_tensor_is_read_during_the_capture_of_a_cuda_graph(project):
-    (run,) = traced(project, Trace("operations"), ["test_captures"])["test_captures"]
-    assert {step.name for step in run.steps} & {"aten.cos", "aten.sin"} == {"aten.sin"}
+def test_no_tensor_is_read_during_the_capture_of_a_cuda_graph(run):
+    (captured,) = traced(run, Trace("operations"), ["test_captures"])["test_captures"]
+    assert {step.name for step in captured.steps} & {"aten.cos", "aten.sin"} == {"aten.sin"}
 
 
-def test_ties(project):
+def test_a_fill_shows_which_of_the_allocations_is_read(run):
+    def attempt_with_fill(*lines):
+        (attempt,) = run(Trial(("test_a.py::test_total",), fill="nan", fill_lines=lines)).attempts
+        return attempt
+
+    poisoned = attempt_with_fill()
+    written, read = (place for place in poisoned.allocations if place.path == "kernels.py")
+    assert "difference: nan" in poisoned.failure.message
+    assert str(read) == "kernels.py:47"
+    assert (attempt_with_fill(written).status, attempt_with_fill(read).status) == ("passed", "failed")
+
+
+def test_ties(run):
     expected = {
         "test_tie": "scores",
         "test_tie_beside_a_bug": None,
@@ -192,7 +215,7 @@ def test_ties(project):
         "test_tie_in_another_array": None,
         "test_tie_in_numpy": "scores",
     }
-    runs = traced(project, Trace("ties"), expected)
+    runs = traced(run, Trace("ties"), expected)
     assert {name: each[0].indices.tied_scores for name, each in runs.items()} == expected
 
 
