@@ -33,7 +33,7 @@ from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
-from flaky_numeric.step.outline import NOT_RERUN, REPORT, SOURCE, secrets_of
+from flaky_numeric.step.outline import REPORT, SOURCE, read_handoff, secrets_of
 from flaky_numeric.step.sessions import name_of_copy
 from flaky_numeric.trials.project import Project
 
@@ -148,13 +148,12 @@ def _scan(invocation: Invocation, results: Results, handovers: Sequence[Handover
 
 def _results(folder: Path, config: Config, originals: Mapping[Path, Path]) -> Results:
     """Reads the results, and adds what the outline says is missing."""
-    warnings = read_report(folder / REPORT).warnings
-    gaps = tuple(warning for warning in warnings if warning != NOT_RERUN)
+    gaps, awaits_reruns = read_handoff(folder)
     try:
         results = load_results([str(folder)], Path.cwd(), config, originals)
     except UnusableInput as error:
         return Results((), (), gaps or (f"No results could be read: {quoted(error)}.",), (SOURCE,))
-    if NOT_RERUN in warnings and not results.cases:
+    if awaits_reruns and not results.cases:
         gaps += ("An attempt of a test failed, and the results do not show which.",)
     # The reader would say the same again, and less exactly.
     return replace(results, warnings=gaps, unread=(SOURCE,)) if gaps else results

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.config import Config
@@ -45,12 +45,13 @@ def load_results(
     idle: set[Path] = set()
     for path in dict.fromkeys(path for paths in matches.values() for path in paths):
         source = Path(os.path.relpath(path, root) if path.is_relative_to(root) else path).as_posix()
-        found, warnings = _read((originals or {}).get(path, path), source, checkout, patterns)
-        if path in (originals or {}) and any(problem == _OTHER_TESTS for _, problem in warnings):
+        reading = _read((originals or {}).get(path, path), source, checkout, patterns)
+        found = reading.runs
+        if path in (originals or {}) and reading.has_mismatched_record:
             # Both files are of one session, and what JUnit leaves out may be a retried failure.
             unread.append(source)
         runs += found
-        problems += warnings
+        problems += reading.problems
         hooks = dict.fromkeys(hook for run in found for hook in run.failed_hooks)
         problems += [
             (source, f"some of its record is missing, since a hook failed: {quoted(hook)}") for hook in hooks
@@ -74,20 +75,27 @@ def _junit_paths(pattern: str, root: Path) -> Iterator[Path]:
         yield Path(os.path.normpath(root / re.sub(re.escape(SUFFIX) + "$", ".xml", name)))
 
 
-Reading = tuple[list[Run], list[tuple[str, str]]]
-"""The runs of one file, and what was wrong with which source."""
+@dataclass(frozen=True, slots=True)
+class _FileReading:
+    """Holds what was read from one JUnit file and its record."""
+
+    runs: list[Run]
+    problems: list[tuple[str, str]]
+    """Each file that something was wrong with, and what that was."""
+    has_mismatched_record: bool = False
+    """Whether the record was ignored because it has other tests than the JUnit file."""
 
 
-def _read(path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]]) -> Reading:
-    runs, problems = _read_with_record(path, source, checkout, patterns)
-    if rootdir := better_rootdir(runs, checkout):
+def _read(path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]]) -> _FileReading:
+    reading = _read_with_record(path, source, checkout, patterns)
+    if rootdir := better_rootdir(reading.runs, checkout):
         return _read_with_record(path, source, Checkout(checkout.root, rootdir), patterns)
-    return runs, problems
+    return reading
 
 
 def _read_with_record(
     path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]]
-) -> Reading:
+) -> _FileReading:
     junit, recorded, problems = None, None, []
     record, record_name = path.with_suffix(SUFFIX), Path(source).with_suffix(SUFFIX).as_posix()
     try:
@@ -107,19 +115,17 @@ def _read_with_record(
 
     if junit is None and recorded and any(run.has_failed_import for run in recorded):
         problem = "a module could not be collected, and only a JUnit file would say why"
-        return [replace(run, complete=False) for run in recorded], [*problems, (record_name, problem)]
+        incomplete = [replace(run, complete=False) for run in recorded]
+        return _FileReading(incomplete, [*problems, (record_name, problem)])
     if junit is None or recorded is None:
-        return [junit] if junit else recorded or [], problems
+        return _FileReading([junit] if junit else recorded or [], problems)
     if together := joined(junit, recorded):
-        return together, list(
-            dict.fromkeys([*problems, *((source, warning) for warning in together[0].warnings)])
-        )
+        problems += [(source, warning) for warning in together[0].warnings]
+        return _FileReading(together, list(dict.fromkeys(problems)))
     if not all(run.complete for run in recorded):
-        return recorded, [
-            *problems,
-            (source, "ignored, because pytest crashed in this run and this file is from an earlier one"),
-        ]
-    return [junit], [*problems, (record_name, _OTHER_TESTS)]
+        problem = "ignored, because pytest crashed in this run and this file is from an earlier one"
+        return _FileReading(recorded, [*problems, (source, problem)])
+    return _FileReading([junit], [*problems, (record_name, _OTHER_TESTS)], has_mismatched_record=True)
 
 
 def _cause(error: Exception) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from flaky_numeric.errors import UnusableInput
 from flaky_numeric.masking.masker import Masker
 from flaky_numeric.probe import handover
 from flaky_numeric.probe.handover import Handover
@@ -17,6 +18,8 @@ from flaky_numeric.step.script import ends_with_tests
 from flaky_numeric.step.sessions import Session, collect
 
 REPORT = "flaky-numeric-report.json"
+# Hidden, so that it is not uploaded with the results.
+HANDOFF = ".outline"
 # In the report's `unread`.
 SOURCE = "the test command"
 # Or a reader who has the report without the JUnit files would take it for a clean one.
@@ -44,7 +47,9 @@ class Outline:
     notices: Sequence[str]
     """What the log says although the command may count as passed."""
     fields: Mapping[str, object]
-    """Of the report."""
+    """The fields of the report that stands until the reruns replace it."""
+    awaits_reruns: bool = False
+    """Whether tests failed and the command ended by itself, so that reruns are to follow."""
 
     @property
     def has_failures(self) -> bool:
@@ -57,15 +62,25 @@ class Outline:
     def save(self, folder: Path, identity: Mapping[str, object]) -> bool:
         """Writes it into a folder of ours, or else removes that. `identity` says whose report it is."""
         report = json.dumps({"schema": 1, **identity, **self.fields}).encode()
+        handoff = json.dumps([[*self.gaps, *self.notices], self.awaits_reruns]).encode()
         copies = {name: data for session in self.sessions for name, data in session.copies.items()}
         try:
             folder.mkdir(exist_ok=True)
-            for name, data in {".gitignore": b"*\n", **copies, REPORT: report}.items():
+            for name, data in {".gitignore": b"*\n", **copies, HANDOFF: handoff, REPORT: report}.items():
                 (folder / name).write_bytes(data)
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
             return False
         return True
+
+
+def read_handoff(folder: Path) -> tuple[tuple[str, ...], bool]:
+    """Return what the outline saved in `folder` says is missing, and its `awaits_reruns`."""
+    try:
+        gaps, awaits_reruns = json.loads((folder / HANDOFF).read_bytes())
+    except OSError as error:
+        raise UnusableInput(error.strerror) from error
+    return tuple(gaps), awaits_reruns
 
 
 def read_outline(ran: Ran, private: Path) -> Outline:
@@ -81,15 +96,15 @@ def read_outline(ran: Ran, private: Path) -> Outline:
     ending = Ending(ran.code, ran.ended_by, is_last, is_lost, has_failed)
     gaps = list(map(masker.hide_in_name, gaps_in(ending, sessions)))
     notices = [RESULTS_LOST] if is_lost and not gaps else []
-    has_failures = any(session.has_failures for session in sessions)
-    warnings = [*gaps, *notices, *([NOT_RERUN] if has_failures and not ran.ended_by else [])]
+    awaits_reruns = any(session.has_failures for session in sessions) and not ran.ended_by
+    warnings = [*gaps, *notices, *([NOT_RERUN] if awaits_reruns else [])]
     fields = {
         "warnings": warnings,
         "unread": [SOURCE] if warnings else [],
         "directory": os.path.relpath(Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()),
         "tests": sum(session.ran for session in sessions),
     }
-    return Outline(gaps, sessions, notices, fields)
+    return Outline(gaps, sessions, notices, fields, awaits_reruns)
 
 
 def secrets_of(handovers: Sequence[Handover]) -> tuple[list[Mapping[str, str]], list[str]]:
