@@ -1,4 +1,4 @@
-"""The command line: arguments in, parts wired together, and nothing else."""
+"""Defines the command line, which reads the arguments and wires the parts together."""
 
 import importlib
 import shutil
@@ -14,7 +14,7 @@ _COMMANDS = ("run", "triage", "scan", "fix", "replay", "action", "conclude", "fi
 
 
 class _Commands(click.Group):
-    """Each is imported when it is asked for: a green run's action should not wait for the trial runner."""
+    """Imports each command only when it is asked for, so that a green run does not wait for the runners."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

@@ -1,4 +1,4 @@
-"""`flaky-numeric action`."""
+"""Defines `flaky-numeric action`."""
 
 import datetime
 import os

@@ -1,4 +1,4 @@
-"""`flaky-numeric find-base`."""
+"""Defines `flaky-numeric find-base`."""
 
 import os
 from pathlib import Path

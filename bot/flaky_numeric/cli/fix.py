@@ -1,4 +1,4 @@
-"""`flaky-numeric fix`."""
+"""Defines `flaky-numeric fix`."""
 
 import contextlib
 import shutil
@@ -56,7 +56,7 @@ def _read(top: Path, path: str) -> str:
 
 
 def _write_all(files: Mapping[Path, str]) -> None:
-    """Each is first written beside its place, so that a full disk or a read-only folder spoils none."""
+    """Write each file beside its place and then rename them all, so that a failed write spoils none."""
     with contextlib.ExitStack() as stack:
         drafts = {}
         for path, text in files.items():

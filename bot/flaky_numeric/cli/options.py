@@ -27,6 +27,8 @@ Decorator = Callable[[Command], Command]
 
 
 def together(*options: Decorator) -> Decorator:
+    """Return one decorator that adds all these options, in this order."""
+
     def decorated(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -45,6 +47,7 @@ project_options = together(
 
 
 def project_of(config: Config, python: str | None, pytest_args: str, launcher: str) -> Project:
+    """Describe the project in the current directory, and check that its launcher and interpreter exist."""
     prefix = words_in(launcher, "--launcher")
     if prefix and not shutil.which(prefix[0]):
         raise UnusableInput(f"the launcher {prefix[0]} does not exist, or cannot be run")
@@ -54,6 +57,7 @@ def project_of(config: Config, python: str | None, pytest_args: str, launcher: s
 
 
 def words_in(text: str, option: str) -> tuple[str, ...]:
+    """Split an option's value as a shell would. `option` is its name, for the error."""
     try:
         return tuple(shlex.split(text))
     except ValueError as error:
@@ -62,6 +66,8 @@ def words_in(text: str, option: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """Holds the options of `triage`, `run` and `scan`."""
+
     base: str | None
     base_setup: str | None
     base_python: str | None
@@ -84,6 +90,7 @@ class Options:
     verbose: bool = False
 
     def config(self) -> Config:
+        """Load the project's configuration, and add the arms from the command line."""
         config = load_config(Path.cwd())
         for arm in self.arm:
             config = with_arm(config, arm)
@@ -112,7 +119,7 @@ trial_options = together(
 
 
 def triage_options(fail_on: gate.FailOn) -> Decorator:
-    """`fail_on` is that option's default."""
+    """Return the options of the commands that explain failures. `fail_on` is that option's default."""
     return together(
         click.option("--no-rerun", is_flag=True, help="Only read the results."),
         trial_options,
@@ -138,6 +145,8 @@ def triage_options(fail_on: gate.FailOn) -> Decorator:
 
 @dataclass(frozen=True, slots=True)
 class Shard:
+    """Names one of several parts of a suite. `number` counts from 1."""
+
     number: int = 1
     shards: int = 1
 
@@ -147,6 +156,7 @@ class Shard:
 
 
 def shard_in(context: click.Context, parameter: click.Parameter, text: str | None) -> Shard:
+    """Parse `I/N`, as click's callback for an option."""
     found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", (text or "1/1").strip())
     if not (found and 1 <= int(found[1]) <= int(found[2])):
         raise click.BadParameter("it takes a shard's number, from 1, and how many there are, such as 2/4")
@@ -155,12 +165,12 @@ def shard_in(context: click.Context, parameter: click.Parameter, text: str | Non
 
 @dataclass(frozen=True, slots=True)
 class ScanAfter:
-    """The scan that follows a run's own tests."""
+    """Describes the scan that follows a run's own tests."""
 
     seconds: float
     shard: Shard
     is_whole: bool = False
-    """Whether it takes the whole suite although the failures have a base."""
+    """Whether the scan takes the whole suite although the failures have a base."""
 
 
 scan_after_options = together(

@@ -1,4 +1,4 @@
-"""`flaky-numeric replay`: the repro commands that pytest alone cannot express."""
+"""Defines `flaky-numeric replay`, for the repro commands that pytest alone cannot express."""
 
 import sys
 from collections.abc import Sequence
@@ -93,6 +93,7 @@ def _case_in(junit: str, test: str, config: Config) -> Case:
 
 
 def _fails(trial: Trial, case: Case, project: Project) -> bool:
+    """Run the trial, print its output, and return whether a test failed."""
     with scratch_for(project) as scratch:
         runner = PytestRunner(
             project, ProcessLauncher(scratch, project.launcher, stop=stop_on_signals()), may_fork=False

@@ -1,4 +1,4 @@
-"""`flaky-numeric run`."""
+"""Defines `flaky-numeric run`."""
 
 import contextlib
 import secrets
@@ -56,14 +56,14 @@ def command(
             _say(*outline.notices)
             return
         after = ScanAfter(scan, scan_shard) if scan and not ran.ended_by else None
-        is_red = _concluded(options, outline, ran, private, after, stop)
+        is_red = _save_and_conclude(options, outline, ran, private, after, stop)
     if not outline.is_green:
         # A retry leaves the tests' own exit code at 0.
         sys.exit((ran.code or options.fail_on != "nothing") if is_red is None else is_red)
 
 
 def _private_folder(removal: contextlib.ExitStack) -> Path | None:
-    """Makes it, with the recorder inside. Where there is no room, it gives back all that it took."""
+    """Make the private folder with the recorder inside. If there is no room, remove it and return None."""
     try:
         private = removal.enter_context(scratch_folder())
         install_recorder(private)
@@ -74,11 +74,11 @@ def _private_folder(removal: contextlib.ExitStack) -> Path | None:
     return private
 
 
-def _concluded(
+def _save_and_conclude(
     options: Options, outline: Outline, ran: Ran, private: Path, scan: ScanAfter | None, stop: Interruption
 ) -> bool | None:
-    """Returns whether the gate fails, or None if the reruns could not be set up."""
-    # In the project if that has room, since a printed command may need the files.
+    """Save the results and explain them. Return whether the gate fails, or None if no rerun was set up."""
+    # The results go into the project if it has room, since a printed command may need the files.
     places = (parent / f"{RESULTS_PREFIX}{secrets.token_hex(4)}" for parent in (Path.cwd(), private))
     results = next((place for place in places if outline.save(place, {})), None)
     if results is None:

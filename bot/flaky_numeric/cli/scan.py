@@ -1,4 +1,4 @@
-"""`flaky-numeric scan`."""
+"""Defines `flaky-numeric scan`."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`flaky-numeric triage`."""
+"""Defines `flaky-numeric triage`."""
 
 import sys
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def command(files: Sequence[str], share: str | None, **given: Any) -> None:
     options, stop = Options(**given), stop_on_signals()
     config = options.config()
     results = load_results(files, Path.cwd(), config)
-    results = _only(share, results) if share else results
+    results = _only_share(share, results) if share else results
     invocation = Invocation(options, Secrets(), stop, results.runs)
     # Written now as well: a path that cannot be written should not cost a search, nor a kill the report.
     invocation.driver.publish(report_before_trials(options, results))
@@ -41,7 +41,8 @@ def command(files: Sequence[str], share: str | None, **given: Any) -> None:
     sys.exit(gate.fails(invocation.driver.report, options.fail_on))
 
 
-def _only(share: str, results: Results) -> Results:
+def _only_share(share: str, results: Results) -> Results:
+    """Keep only the failures of one share. If there are none, mark the results as incomplete."""
     if cases := in_share(results.cases, share):
         return replace(results, cases=tuple(cases))
     warning = f"These files have no failure of the share {quoted(share)}, so it was planned from other files."

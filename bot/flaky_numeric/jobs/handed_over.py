@@ -1,4 +1,4 @@
-"""Gives the failures of `run` the conditions that their pytest handed over."""
+"""Gives the failures of `run` the conditions that their pytest session handed over."""
 
 import os
 import re
@@ -23,7 +23,10 @@ _INCIDENTAL = re.compile(
 def by_conditions(
     results: Results, handovers: Sequence[Handover]
 ) -> Iterator[tuple[Handover | None, Results]]:
-    """A test that failed under two sets of conditions is a failure in each: it may have two causes."""
+    """Split the results by interpreter, options, CPUs and variables, and yield each with its hand-over.
+
+    A test that failed under two sets of conditions is a failure in each, since it may have two causes.
+    """
     handover_of = {name_of_copy(index): handover for index, handover in enumerate(handovers)}
     groups: dict[Hashable, list[tuple[Handover | None, Run]]] = defaultdict(list)
     for run in results.runs:
@@ -44,7 +47,10 @@ def by_conditions(
 
 
 def green_suites(results: Results) -> Iterator[Run]:
-    """The tests that passed, as one run for each pytest with its workers. No leak passes between two."""
+    """Yield the tests that passed, as one run for each pytest session with its workers.
+
+    No leak passes from one session to another.
+    """
     failed = {case.test for case in results.cases}
     by_session: dict[str, list[Run]] = defaultdict(list)
     for run in (run for run in results.runs if run.recorded):
@@ -64,14 +70,18 @@ def green_suites(results: Results) -> Iterator[Run]:
 
 
 def _with_secret_options(run: Run, handed: Handover) -> Run:
-    """Gives it back the options that a record leaves out."""
+    """Return the run with the options that its record leaves out, since they may hold secrets."""
     listed = {name: value for name, value in handed.environment.items() if name in RESTORABLE}
     conditions = run.conditions and replace(run.conditions, variables=listed)
     return replace(run, options=tuple(handed.options), conditions=conditions)
 
 
 def environment_of(handed: Handover, own: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Trials get the listed variables back from the record, and that puts them into the printed commands."""
+    """Return the variables that trials start with.
+
+    It leaves out the restorable ones that differ from this process's. Trials get those back from the record,
+    which also puts them into the printed commands.
+    """
     return {
         name: value
         for name, value in for_trials(handed.environment).items()
@@ -80,7 +90,10 @@ def environment_of(handed: Handover, own: Mapping[str, str] = os.environ) -> dic
 
 
 def set_by_command(handed: Handover, own: Mapping[str, str] = os.environ) -> list[str]:
-    """The variables that a printed command lacks. Any of them may hold a secret, so it cannot have them."""
+    """Return the names of the variables that the test command set, and that a printed command lacks.
+
+    Any of them may hold a secret, so no printed command can have them.
+    """
     variables = _variables(handed)
     return sorted(
         name for name, value in variables.items() if own.get(name) != value and name not in RESTORABLE

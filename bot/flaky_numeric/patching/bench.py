@@ -17,29 +17,30 @@ from flaky_numeric.patching.remedies import Flake
 
 
 class Tests(Protocol):
-    """The project's test code. Paths are from its root."""
+    """Gives access to the project's test code. Paths are from the project's root."""
 
     def text_of(self, path: str) -> str:
-        """Raises `NoPatch` for a file that may not be edited."""
+        """Return the file's text, or raise `NoPatch` if the file may not be edited."""
 
     def tests_in(self, module: str, run: Run) -> Sequence[str]:
-        """All that pytest collects there with the options of `run`."""
+        """Return the tests that pytest collects from the module with the options of `run`."""
 
     def variant_with(self, files: Files) -> Variant: ...
 
 
 @dataclass
 class Bench:
-    """For one patch."""
+    """Runs the trials that verify one patch, and records the checks that it has passed."""
 
     members: Sequence[Flake]
-    """The flakes that it is to mend, in CI's order."""
+    """The flakes that the patch is to mend, in CI's order."""
     tests: Tests
     seconds_left: Callable[[], float]
     proven_flakes: Mapping[str, Finding]
-    """By test, the members included."""
+    """The findings of all proven flakes, including the members, by test."""
     checks: list[Check] = field(default_factory=list)
     excused: list[str] = field(default_factory=list)
+    """Other tests that fail with the patch, and are known to fail without it too."""
 
     @property
     def ci(self) -> Run:
@@ -49,15 +50,17 @@ class Bench:
         return files[path] if path in files else self.tests.text_of(path)
 
     def run(self, trial: Trial, files: Files) -> Steps[Outcome]:
+        """Run the trial in a copy of the checkout that has the edited `files`."""
         return (yield replace(trial.on(self.tests.variant_with(files)), libraries_first=False))
 
     def sample(self, flake: Flake, trials: Sequence[Trial], files: Files) -> Steps[Sample]:
+        """Run the trials with the edited `files`, and return all of the flake's attempts as one sample."""
         samples = []
         for trial in trials:
             samples.append(sample_of(trial, (yield from self.run(trial, files)), flake.case))
         return total(samples)
 
-    def note(self, stage: Stage, samples: Sequence[Sample]) -> None:
+    def record_check(self, stage: Stage, samples: Sequence[Sample]) -> None:
         runs, failed = (
             sum(len(sample.runs) for sample in samples),
             sum(len(sample.failed) for sample in samples),
@@ -66,6 +69,7 @@ class Bench:
 
 
 def trials_of(series: Series, numbers: Sequence[int]) -> list[Trial]:
+    """Return the trials that repeat a series with these seeds, or that many times if it has no seeds."""
     if series.per_process:
         return [replace(numbered(series, range(number, number + 1)), independent=True) for number in numbers]
     return [
@@ -80,13 +84,16 @@ def detail_of(sample: Sample) -> str:
 
 
 def require_failure(control: Sample, flake: Flake) -> None:
-    """Or the copy, and not the patch, may be what makes it pass."""
+    """Refuse the patch unless the test fails without it, or the copy may be what makes the test pass."""
     if not control.failed:
         raise NoPatch(Why.PASSES_IN_COPY, flake.case.test, detail_of(control))
 
 
 def objection_to(patched: Sample, control: Sample, flake: Flake) -> NoPatch | None:
-    """A skip is no pass, and neither is a run that does not get to the comparison that failed."""
+    """Return why the patched runs do not show that the flake is mended, or None if they do.
+
+    A skip is no pass, and neither is a run that does not reach the comparison that failed.
+    """
     if not patched.always_passes:
         return NoPatch(Why.STILL_FAILS, flake.case.test, detail_of(patched))
     was_measured = any(attempt.measurement and attempt.measurement.exact for attempt in control.failed)

@@ -1,4 +1,4 @@
-"""The jobs that verify patches: each by itself, and then those of one file together."""
+"""Plans the verification of patches: each by itself, and then those of one file together."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,50 +22,54 @@ _PATCHERS: Mapping[Remedy, Callable[[Bench], Steps[Files]]] = {
 
 @dataclass
 class Patching:
+    """Seeks a patch for each group of flakes, and collects the results."""
+
     flakes: Sequence[Flake]
     tests: Tests
     seconds_left: Callable[[], float]
     results: dict[Flake, Verified | NoPatch] = field(default_factory=dict)
-    """It lacks the flakes that may get no patch, and those whose turn has not come."""
+    """The result for each flake, except those that may get no patch or whose turn has not come."""
     _offered: list[tuple[Sequence[Flake], Files]] = field(default_factory=list)
     _waiting: list[tuple[Sequence[Flake], Verified]] = field(default_factory=list)
+    """The patches that work alone, and edit a file that an offered patch edits too."""
 
     def rounds(self) -> Iterator[list[Job]]:
-        """Run each before asking for the next."""
+        """Yield the two rounds. The first must be run before the second is asked for."""
         yield [
-            Job(_case_of(members), self._alone(remedy, members)) for remedy, members in groups_of(self.flakes)
+            Job(_case_of(members), self._verify_alone(remedy, members))
+            for remedy, members in groups_of(self.flakes)
         ]
-        yield [Job(members[0].case, self._together()) for members, _ in self._waiting[:1]]
+        yield [Job(members[0].case, self._verify_together()) for members, _ in self._waiting[:1]]
 
     def _bench(self, members: Sequence[Flake]) -> Bench:
         known = {flake.finding.test: flake.finding for flake in self.flakes if flake.finding.flaky}
         return Bench(members, self.tests, self.seconds_left, known)
 
-    def _alone(self, remedy: Remedy, members: Sequence[Flake]) -> Steps[None]:
+    def _verify_alone(self, remedy: Remedy, members: Sequence[Flake]) -> Steps[None]:
         bench = self._bench(members)
-        files = yield from _guarded(_PATCHERS[remedy](bench), members[0])
+        files = yield from _or_no_patch(_PATCHERS[remedy](bench), members[0])
         if isinstance(files, NoPatch):
             self.results.update(dict.fromkeys(members, files))
             return
         patch = Verified(remedy, files, tuple(bench.checks), tuple(dict.fromkeys(bench.excused)))
-        if self._beside(files):
+        if self._offered_for_same_files(files):
             self._waiting.append((members, patch))
         else:
             self._offer(members, patch)
 
-    def _together(self) -> Steps[None]:
-        """`flaky-numeric fix` applies all patches, so it is their combination that must work."""
+    def _verify_together(self) -> Steps[None]:
+        """Offer each waiting patch that also works beside those on offer, since `fix` applies them all."""
         for members, patch in self._waiting:
-            rivals, beside = zip(*self._beside(patch.files), strict=True)
-            bench = self._bench([*members, *(each for group in rivals for each in group)])
-            files = yield from _guarded(_check_combination(bench, [*beside, patch.files]), members[0])
+            rivals, beside = zip(*self._offered_for_same_files(patch.files), strict=True)
+            bench = self._bench([*members, *(flake for group in rivals for flake in group)])
+            files = yield from _or_no_patch(_check_combination(bench, [*beside, patch.files]), members[0])
             if not isinstance(files, NoPatch):
                 self._offer(members, patch)
             elif files.why is not Why.UNFINISHED:
                 self.results.update(dict.fromkeys(members, NoPatch(Why.CONFLICT, rivals[0][0].case.test)))
 
-    def _beside(self, files: Files) -> list[tuple[Sequence[Flake], Files]]:
-        """The other patches on offer that edit one of the same files."""
+    def _offered_for_same_files(self, files: Files) -> list[tuple[Sequence[Flake], Files]]:
+        """Return the other patches on offer that edit one of these files, each with its flakes."""
         return [
             (members, other)
             for members, other in self._offered
@@ -91,7 +95,8 @@ def _check_combination(bench: Bench, patches: Sequence[Files]) -> Steps[Files]:
     return files
 
 
-def _guarded(steps: Steps[Files], flake: Flake) -> Steps[Files | NoPatch]:
+def _or_no_patch(steps: Steps[Files], flake: Flake) -> Steps[Files | NoPatch]:
+    """Run the steps, and return whatever ends them early as the reason why there is no patch."""
     try:
         return (yield from steps)
     except NoPatch as no_patch:

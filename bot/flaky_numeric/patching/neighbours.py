@@ -1,4 +1,4 @@
-"""Does a patch leave the other tests as they were?"""
+"""Checks that a patch leaves the other tests as they were."""
 
 from collections.abc import Callable, Collection
 
@@ -12,12 +12,15 @@ from flaky_numeric.probe.layout import is_test_module
 
 # CI's whole run is repeated, with and without the patch, if it takes at most this share of the time left.
 SHARE_FOR_WHOLE_RUN = 1 / 5
-# Other inputs do not make an error so many times larger. A narrower type does.
+# Other inputs do not make an error this many times larger, but a narrower type does.
 OTHER_PRECISION = 1_000
 
 
 def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection[str] = ()) -> Steps[None]:
-    """For a conftest, these are the files whose tests were seen to use it."""
+    """Run the tests of the edited files without and with the patch, and refuse it if any does worse.
+
+    For an edited conftest, the files are those whose tests were seen to use it.
+    """
     users = {module_of(name) for flake in bench.members for name in flake.finding.predecessors}
     modules = {file for file in files if is_test_module(file) or file in map(module_of, bench.ci.tests)}
     modules |= users if modules != files.keys() else set()
@@ -27,7 +30,9 @@ def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection
     if not trial.victims:
         raise NoPatch(Why.NO_SAFE_EDIT, next(iter(files)))
     before, after = (yield from bench.run(trial, {})), (yield from bench.run(trial, files))
-    _compare(bench, before, after, lambda test: test in bench.proven_flakes or test not in bench.ci.tests)
+    _require_no_worse(
+        bench, before, after, lambda test: test in bench.proven_flakes or test not in bench.ci.tests
+    )
     for old, new in zip(before.attempts, after.attempts, strict=False):
         pairs = zip(old.comparisons, new.comparisons, strict=False)
         # What the module builds on import no longer has the setting, and its tests may pass all the same.
@@ -38,8 +43,8 @@ def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection
     bench.checks.append(_counted(Stage.EDITED_FILES, after))
 
 
-def in_cis_order(bench: Bench, files: Files) -> tuple[Stage, Trial]:
-    """All of CI's tests or, if time is short, those of the files that have a part in the flake."""
+def trial_in_ci_order(bench: Bench, files: Files) -> tuple[Stage, Trial]:
+    """Return a trial of all of CI's tests or, if time is short, of the files involved in the flake."""
     run, members = bench.ci, bench.members
     involved = [name for flake in members for name in (flake.case.test, *flake.finding.predecessors)]
     # A test that crashed in CI would end the trial.
@@ -54,12 +59,18 @@ def in_cis_order(bench: Bench, files: Files) -> tuple[Stage, Trial]:
 
 
 def check_others_in_order(bench: Bench, stage: Stage, trial: Trial, patched: Outcome) -> Steps[None]:
-    """A later test may have relied on the leak, or on the numbers that were left in the stream."""
-    _compare(bench, (yield from bench.run(trial, {})), patched, lambda _: True)
+    """Refuse the patch if a test does worse in `patched` than in the same trial without the patch.
+
+    A later test may have relied on the leak, or on the numbers that were left in the random stream.
+    """
+    _require_no_worse(bench, (yield from bench.run(trial, {})), patched, lambda _: True)
     bench.checks.append(_counted(stage, patched))
 
 
-def _compare(bench: Bench, control: Outcome, patched: Outcome, may_stay_red: Callable[[str], bool]) -> None:
+def _require_no_worse(
+    bench: Bench, control: Outcome, patched: Outcome, may_stay_red: Callable[[str], bool]
+) -> None:
+    """Raise `NoPatch` if a test does worse with the patch, and note the failures that are excused."""
     earlier, members = (
         {attempt.test: attempt for attempt in control.attempts},
         {flake.case.test for flake in bench.members},
@@ -82,13 +93,14 @@ def _compare(bench: Bench, control: Outcome, patched: Outcome, may_stay_red: Cal
 
 
 def _is_known_noise(bench: Bench, attempt: Attempt) -> bool:
-    """Such a test can pass in the control by chance."""
+    """Return whether this is a near miss of a noisy flake, which may have passed the control by luck."""
     flake = bench.proven_flakes.get(attempt.test)
     is_near_miss = attempt.status == "failed" and worst_severity([attempt.measurement]) == "near"
     return flake is not None and flake.verdict in ("seed-sensitive", "nondeterministic") and is_near_miss
 
 
 def _is_coarser(before: Measurement, after: Measurement) -> bool:
+    """Return whether the comparison seems to have been made in a narrower type after the patch."""
     has_other_defaults = before.rule == "sum" and before.rtol != after.rtol
     return has_other_defaults or (after.max_abs or 0) > OTHER_PRECISION * (before.max_abs or 0)
 

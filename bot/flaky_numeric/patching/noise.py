@@ -1,4 +1,4 @@
-"""The patches for harmless noise: a seed inside the test, or a wider bound."""
+"""Writes and verifies the patches for harmless noise: a seed inside the test, or a wider bound."""
 
 import math
 from dataclasses import replace
@@ -25,6 +25,7 @@ MAX_SHRINKING = 2
 
 
 def seed(bench: Bench) -> Steps[Files]:
+    """Return the first way of seeding the test that passes, and frees its inputs from earlier tests."""
     controls = yield from _controls(bench)
     test = bench.members[0].case.test
     drawn = {name for sample in controls.values() for run in sample.runs for name in run.drew}
@@ -40,7 +41,7 @@ def seed(bench: Bench) -> Steps[Files]:
         except NoPatch as no_patch:
             refusal = no_patch
             continue
-        bench.note(Stage.PATCHED, list(passes.values()))
+        bench.record_check(Stage.PATCHED, list(passes.values()))
         yield from _check_in_order(bench, controls, files)
         yield from neighbours.check_edited_files(bench, files)
         return files
@@ -48,6 +49,7 @@ def seed(bench: Bench) -> Steps[Files]:
 
 
 def widen(bench: Bench) -> Steps[Files]:
+    """Return the test's module with wider bounds, if those hold on the failing seeds and on new ones."""
     path = module_of(bench.members[0].case.test)
     original = text = bench.tests.text_of(path)
     for flake in bench.members:
@@ -63,11 +65,11 @@ def widen(bench: Bench) -> Steps[Files]:
     for flake, patched in passes.items():
         if not _has_only_another_bound(controls[flake], patched, flake):
             raise NoPatch(Why.NO_LONGER_COMPARES, flake.case.test)
-    bench.note(Stage.PATCHED, list(passes.values()))
+    bench.record_check(Stage.PATCHED, list(passes.values()))
     unused = []
     for flake in bench.members:
         unused.append((yield from _holds_on_new_seeds(bench, flake, files)))
-    bench.note(Stage.NEW_SEEDS, unused)
+    bench.record_check(Stage.NEW_SEEDS, unused)
     yield from neighbours.check_edited_files(bench, files)
     return files
 
@@ -80,6 +82,7 @@ def _measured_series(flake: Flake) -> tuple[Series, Sample]:
 
 
 def _failing_trials(flake: Flake) -> list[Trial]:
+    """Return the trials that are likeliest to make the flake fail again."""
     if failing := flake.evidence.explanation.failing:
         return [replace(failing.trial, locate=())]
     series, runs = _measured_series(flake)
@@ -90,17 +93,19 @@ def _failing_trials(flake: Flake) -> list[Trial]:
 
 
 def _controls(bench: Bench) -> Steps[dict[Flake, Sample]]:
+    """Show that each flake fails without the patch, and return those runs."""
     controls = {}
     for flake in bench.members:
         if not (trials := _failing_trials(flake)):
             raise NoPatch(Why.PASSES_IN_COPY, flake.case.test)
         controls[flake] = yield from bench.sample(flake, trials, {})
         require_failure(controls[flake], flake)
-    bench.note(Stage.UNPATCHED, list(controls.values()))
+    bench.record_check(Stage.UNPATCHED, list(controls.values()))
     return controls
 
 
 def _passes(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[dict[Flake, Sample]]:
+    """Show that each flake passes with the patch, and return those runs."""
     passes = {}
     for flake, control in controls.items():
         passes[flake] = yield from bench.sample(flake, _failing_trials(flake), files)
@@ -110,7 +115,10 @@ def _passes(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[
 
 
 def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
-    """By the result or, where that varies on the same inputs, by the size of the expected values."""
+    """Return whether two samples had the same inputs.
+
+    That is told by the result or, where it varies on the same inputs, by the size of the expected values.
+    """
     first, second = one.attempts[0], other.attempts[0]
     if not _is_noisy(flake):
         return fingerprint(first) == fingerprint(second)
@@ -119,7 +127,7 @@ def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
 
 
 def _check_in_order(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[None]:
-    stage, trial = neighbours.in_cis_order(bench, files)
+    stage, trial = neighbours.trial_in_ci_order(bench, files)
     outcome = yield from bench.run(trial, files)
     for flake in (flake for flake in controls if flake.case.test in trial.victims):
         if objection := objection_to(sample_of(trial, outcome, flake.case), controls[flake], flake):
@@ -134,7 +142,10 @@ def _widening(flake: Flake, lines: list[int]) -> Widening:
 
 
 def _has_only_another_bound(control: Sample, patched: Sample, flake: Flake) -> bool:
-    """An edit that has reached the test's inputs, or its code under test, gives other errors."""
+    """Return whether the patch changed the bound and left the errors as they were.
+
+    An edit that has reached the test's inputs, or the code under test, gives other errors.
+    """
     before, after = (measurements(sample.attempts) for sample in (control, patched))
     old, new = (
         {(measurement.atol, measurement.rtol, measurement.bound) for measurement in side}
@@ -148,12 +159,13 @@ def _has_only_another_bound(control: Sample, patched: Sample, flake: Flake) -> b
 
 
 def _is_noisy(flake: Flake) -> bool:
-    """Whether the same inputs can give different results."""
+    """Return whether the same inputs can give different results."""
     repeats = flake.evidence.ledger.samples(Role.SAME_INPUTS)
     return flake.finding.mechanism == "nondeterminism" or any(sample.varies for sample in repeats)
 
 
 def _holds_on_new_seeds(bench: Bench, flake: Flake, files: Files) -> Steps[Sample]:
+    """Show that the wider bound holds on seeds that had no part in choosing it, and return those runs."""
     series, chosen_on = _measured_series(flake)
     used = (seed for entry in flake.evidence.ledger for seed in seeds_of(entry.sample.runs))
     first = max(*used, flake.case.scanned_seeds.stop, 0) + 1

@@ -1,4 +1,4 @@
-"""What comes of seeking a patch: one that was verified, or the reason why there is none."""
+"""Describes what comes of seeking a patch: one that was verified, or the reason why there is none."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +9,16 @@ Files = Mapping[str, str]
 
 
 class Remedy(Enum):
+    """Names the kinds of patch."""
+
     RESTORE = auto()
     SEED = auto()
     WIDEN = auto()
 
 
 class Why(Enum):
+    """Names the reasons for which a flake has no patch. The report has a sentence for each."""
+
     NOT_FLAKY = auto()
     NO_KNOWN_PATCH = auto()
     IMPRECISE_SIDE = auto()
@@ -39,14 +43,18 @@ class Why(Enum):
 
 @dataclass
 class NoPatch(Exception):
+    """Says why a flake has no patch. It is both raised and stored as a result."""
+
     why: Why
     subject: str = ""
-    """The test or the file that it is about."""
+    """The test or the file that the reason is about."""
     detail: str = ""
     """What that test said, such as its error or the reason for a skip."""
 
 
 class Stage(Enum):
+    """Names the checks that a patch goes through."""
+
     UNPATCHED = auto()
     """The control: the trial that failed, in the copy of the checkout that the patch is tried in."""
     PATCHED = auto()
@@ -58,6 +66,8 @@ class Stage(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """Counts the runs and failures of one stage."""
+
     stage: Stage
     runs: int
     failed: int = 0
@@ -66,8 +76,10 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class Verified:
+    """Holds a patch that has passed all its checks."""
+
     remedy: Remedy
     files: Files
     checks: tuple[Check, ...]
     excused: tuple[str, ...] = ()
-    """Other tests that failed with it, and are known to fail without it too."""
+    """Other tests that failed with the patch, and are known to fail without it too."""

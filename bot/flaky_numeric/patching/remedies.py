@@ -1,4 +1,4 @@
-"""Which kind of patch a finding may get, and which findings share one."""
+"""Decides which kind of patch a finding may get, and which findings share one."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -19,6 +19,8 @@ _NOISE = ("random-inputs", "nondeterminism")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Flake:
+    """Holds a finding that was rerun, with the evidence behind it. Only a flaky one can get a patch."""
+
     finding: Finding
     evidence: Evidence
 
@@ -28,6 +30,7 @@ class Flake:
 
 
 def remedy_for(finding: Finding) -> Remedy | NoPatch:
+    """Return the kind of patch that the finding may get, or why it may get none."""
     if not finding.flaky:
         return NoPatch(Why.NOT_FLAKY)
     if finding.verdict == "leaked-state" and finding.mechanism in _RESTORABLE:
@@ -51,7 +54,10 @@ def _misses_rarely(finding: Finding) -> bool:
 
 
 def groups_of(flakes: Iterable[Flake]) -> list[tuple[Remedy, list[Flake]]]:
-    """The victims of one test in one process of CI, or the cases of one test function on one device."""
+    """Return the groups of flakes that share a patch, each with its remedy.
+
+    A group is the victims of one test in one process of CI, or the cases of one test function on one device.
+    """
     groups: dict[tuple[Remedy, Hashable], list[Flake]] = defaultdict(list)
     for flake in flakes:
         run, writers = (

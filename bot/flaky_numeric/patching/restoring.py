@@ -1,4 +1,7 @@
-"""The patch for leaked state. Mending one writer can reveal another, so it goes on until none is left."""
+"""Writes and verifies the patch for leaked state.
+
+Mending one writer of the state can reveal another, so it goes on until none is left.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -24,6 +27,7 @@ States = Sequence[SettingChange]
 
 
 def restore(bench: Bench) -> Steps[Files]:
+    """Return the edited files with which the victims pass in CI's order, and no other test does worse."""
     patcher = _Restoring(bench)
     yield from patcher.run_control()
     files = yield from patcher.without_leaks()
@@ -56,15 +60,16 @@ class _Restoring:
             flake: sample_of(self._failing, outcome, flake.case) for flake in self._bench.members
         }
         require_failure(self._controls[self._bench.members[0]], self._bench.members[0])
-        self._bench.note(Stage.UNPATCHED, list(self._controls.values()))
+        self._bench.record_check(Stage.UNPATCHED, list(self._controls.values()))
 
     def without_leaks(self) -> Steps[Files]:
+        """Mend the known writers, and then each further one that CI's order reveals."""
         bench = self._bench
         leaked = {change.name: change for flake in bench.members for change in flake.finding.leaked}
         files, passes = yield from self._mended({}, list(leaked.values()), self._failing, bench.members)
-        bench.note(Stage.PATCHED, passes)
+        bench.record_check(Stage.PATCHED, passes)
         for _ in range(MAX_WRITERS):
-            stage, in_order = neighbours.in_cis_order(bench, files)
+            stage, in_order = neighbours.trial_in_ci_order(bench, files)
             in_order = replace(in_order, random_states=self._failing.random_states)
             outcome = yield from bench.run(in_order, files)
             if not (objections := self._objections(in_order, outcome, bench.members)):
@@ -74,9 +79,12 @@ class _Restoring:
         raise NoPatch(Why.FAILS_IN_ORDER, bench.members[0].case.test)
 
     def _with_next_writer(self, files: Files, flake: Flake, in_order: Trial) -> Steps[Files]:
+        """Find the test that still leaks the flake's state, and return `files` with that test mended too."""
         test, tests = flake.case.test, in_order.victims
         # A mended test writes the state too, when it puts back what another has leaked.
-        earlier = tuple(each for each in tests[: tests.index(test)] if function_of(each) not in self._writers)
+        earlier = tuple(
+            other for other in tests[: tests.index(test)] if function_of(other) not in self._writers
+        )
         trial = replace(in_order, victims=(test,), predecessors=earlier)
         states = yield from self._last_writes(flake, trial, files)
         writers = [change.set_by or "" for change in states]
@@ -97,7 +105,7 @@ class _Restoring:
     def _mended(
         self, files: Files, states: States, trial: Trial, victims: Sequence[Flake]
     ) -> Steps[tuple[Files, list[Sample]]]:
-        """By the first edit with which the victims pass after the writers."""
+        """Return the first edit with which the victims pass after the writers, and those passes."""
         refusal = NoPatch(Why.NO_SAFE_EDIT, str(states[0].called_from or states[0].location or ""))
         for candidate in self._rewritten(files, files, states):
             outcome = yield from self._bench.run(trial, candidate)
@@ -108,7 +116,7 @@ class _Restoring:
         raise refusal
 
     def _last_writes(self, flake: Flake, failing: Trial, files: Files) -> Steps[States]:
-        """Of the flake's state, if test code made them all."""
+        """Return the last writes of the flake's leaked state, or nothing unless test code made them all."""
         leaked = {change.name: change for change in flake.finding.leaked}
         surveyed = {
             state.key: state
@@ -131,7 +139,7 @@ class _Restoring:
         return own if all(change.by_test_code for change in own) else ()
 
     def _rewritten(self, traced: Files, files: Files, states: States) -> Iterator[Files]:
-        """Each way of restoring them all in `files`. Their lines are those of `traced`."""
+        """Yield each way of restoring all the states in `files`. Their line numbers are those of `traced`."""
         if not states:
             yield files
             return
@@ -139,10 +147,11 @@ class _Restoring:
             yield from self._rewritten(traced, {**files, path: text}, states[1:])
 
     def _ways(self, traced: Files, files: Files, state: SettingChange) -> Iterator[tuple[str, str]]:
+        """Yield a path and its new text for each way of restoring one state."""
         writer = state.set_by or ""
         if place := state.called_from or state.location:
             with contextlib.suppress(CannotRewrite):
-                old, text = (self._bench.text_of(place.path, each) for each in (traced, files))
+                old, text = (self._bench.text_of(place.path, version) for version in (traced, files))
                 line = moved_line(place.line, old, text)
                 # What a conftest or a helper sets on import is meant for more than one module.
                 if is_test(writer) or writer == place.path:
@@ -151,4 +160,4 @@ class _Restoring:
         if is_test(writer):
             with contextlib.suppress(CannotRewrite):
                 text = self._bench.text_of(module_of(writer), files)
-                yield from ((module_of(writer), each) for each in restored_around(text, writer, state))
+                yield from ((module_of(writer), edited) for edited in restored_around(text, writer, state))

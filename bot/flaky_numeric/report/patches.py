@@ -44,6 +44,7 @@ _REASONS: Mapping[Why, Prose] = {
 
 
 def with_patch(finding: Finding, diff: str, verified: Verified) -> Finding:
+    """Return the finding with its diff, the trials that verified it, and what else to know of it."""
     source = first_failure(finding)
     trials = tuple(
         Experiment(_STAGES[check.stage].format(source=source), check.runs, check.failed, device=check.device)
@@ -58,6 +59,7 @@ def with_patch(finding: Finding, diff: str, verified: Verified) -> Finding:
 
 
 def without_patch(finding: Finding, no_patch: NoPatch) -> Finding:
+    """Return the finding with a note on why it has no patch, unless it is plainly a real failure."""
     if finding.verdict in _PLAINLY_REAL:
         return finding
     subject = name_of(no_patch.subject) if "::" in no_patch.subject else no_patch.subject

@@ -20,11 +20,13 @@ Round = Sequence[Job]
 """Jobs that may run side by side. All of them end before the next round is planned."""
 
 Listener = Callable[[Trial, Outcome], None]
-"""Told of each trial once its job has had the outcome. No job advances meanwhile."""
+"""Is told of each trial once its job has had the outcome. No job advances during the call."""
 
 
 @dataclass
 class _Begun:
+    """Holds a job that has begun, and the trial that it wants next."""
+
     job: Job
     trial: Trial
 
@@ -36,9 +38,10 @@ class _Begun:
 
 
 class Scheduler:
-    """A device finishes one job before it begins the next, whose failure the first may explain.
+    """Runs rounds of jobs on the runners, within a budget that starts when the scheduler is made.
 
-    When time runs short, each job that is owed a trial gets one first. The budget starts now.
+    A device finishes one job before it begins the next, whose failure the first may explain. When time runs
+    short, each job that is owed a trial gets one first.
     """
 
     def __init__(
@@ -73,11 +76,11 @@ class Scheduler:
 
     @property
     def why_unfinished(self) -> Problem:
-        """Why a job is unfinished, if it were to end now."""
+        """Return the reason to give for an unfinished job, if it were to end now."""
         return Problem(Reason.INTERRUPTED if self.seconds_left else Reason.OUT_OF_BUDGET)
 
     def run(self, jobs: Round) -> None:
-        """One round. If it is cut short, `Stop` is thrown into the jobs that have begun."""
+        """Run one round. If it is cut short, throw `Stop` into the jobs that have begun."""
         if not jobs:
             return
         self._waiting = sorted(jobs, key=lambda job: not job.is_owed_a_trial)
@@ -101,6 +104,7 @@ class Scheduler:
             raise
 
     def _take(self) -> _Begun | None:
+        """Return the next job for a free runner: one set aside, if time allows, or else a new one."""
         with self._lock:
             while self._waiting and (not self._set_aside or self._is_short_of_time(self._set_aside[0])):
                 job = self._waiting.pop(0)
@@ -109,7 +113,7 @@ class Scheduler:
             return self._set_aside.pop(0) if self._set_aside else None
 
     def _advance(self, begun: _Begun, runner: Runner) -> None:
-        """Until the job ends, or has to make way."""
+        """Run the job's trials until it ends or has to make way."""
         while not self.is_stopped:
             trial, started = begun.trial, time.monotonic()
             try:
@@ -125,7 +129,7 @@ class Scheduler:
             self._set_aside.append(begun)
 
     def _deliver(self, begun: _Begun, outcome: Outcome) -> bool:
-        """Returns whether the job wants another trial."""
+        """Count the trial and send its outcome to the job. Return whether the job wants another trial."""
         trial = begun.trial
         self._processes += 1
         self._tests_executed += len(outcome.ran) + len(outcome.attempts)
@@ -140,6 +144,7 @@ class Scheduler:
         return True
 
     def _is_short_of_time(self, begun: _Begun) -> bool:
+        """Return whether the job's next trial would leave too little for the jobs that are owed one."""
         owed = [job.case for job in self._waiting if job.is_owed_a_trial]
         seconds = sum(self._start_up + case.run.tests[case.test] for case in owed)
         return bool(owed) and self._start_up + begun.expected_seconds + 1.5 * seconds > self.seconds_left
