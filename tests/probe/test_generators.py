@@ -31,7 +31,7 @@ def test_numpys_state_is_taken_whole_whatever_was_taken_before():
 
 
 def test_numpys_generator_is_taken_when_a_test_is_the_first_to_load_it(project):
-    test = "import numpy\ndef test_a(): assert numpy.random.rand() < 0"
+    test = "import numpy\ndef test_a(): raise ValueError(numpy.random.rand())"
     trial = Trial(("test_a.py::test_a",), fresh=True)
     first = outcome_of(project.write({"test_a.py": test}), trial).attempts[0]
     again = outcome_of(project, replace(trial, random_states={first.test: first.random_state})).attempts[0]

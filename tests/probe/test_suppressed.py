@@ -5,7 +5,6 @@ import pytest
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import suppressed
 from flaky_numeric.probe.suppressed import reported
-from support.projects import WITH_TWO_HASH_SEEDS
 from support.running import outcome_of
 
 
@@ -56,9 +55,7 @@ def test_verbose_shows_the_errors_that_the_tests_and_the_report_do_not(project):
     in_ci = project.write({"test_a.py": source}).pytest("--flaky-numeric")
     assert "1 failed" in in_ci.stdout
     assert "ZeroDivisionError" not in in_ci.stdout + in_ci.stderr
-    shown = project.run(
-        *WITH_TWO_HASH_SEEDS, "triage", "results.xml", "--json=report.json", "--verbose"
-    ).stdout
+    shown = project.command("triage", "results.xml", "--json=report.json", "--verbose").stdout
     error = "naming jax's device (ZeroDivisionError: division by zero)"
     assert [line.strip() for line in shown.splitlines() if "probe error" in line] == [
         f"probe error in CI: {error}",

@@ -1,5 +1,7 @@
 """Which failures are shown to come from a check, and with which frames. Each test's name has the answer."""
 
+import pytest
+
 from flaky_numeric.model.trials import Trial
 from support.running import attempts_of
 
@@ -150,6 +152,7 @@ def test_a_helper_that_returns_false_counts_from_its_first_line(project):
     assert list(map(str, attempt.stopped_at)) == ["test_a.py:10", "test_a.py:4"]
 
 
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="needs the `subtests` fixture of pytest 9")
 def test_failing_subtests_are_named_and_too_many_to_keep_show_no_end(project):
     source = """
         import pytest
