@@ -11,16 +11,17 @@ from flaky_numeric.model.results import Case, name_of
 
 # GitHub's limit on a matrix.
 MAX_JOBS = 256
-# So many legs of this length fit in an output, which holds 1 MB at two bytes a character.
+# A matrix of `MAX_JOBS` legs of this length fits in an output, which holds 1 MB at two bytes a character.
 MAX_LEG_LENGTH = 1_500
 MAX_LEG_TEXT = 10_000
 MAX_LEG_DEPTH = 4
 
 
 def group_of(case: Case) -> str:
-    """The same with and without a checkout, and wherever the files were downloaded to.
+    """Return a digest that the failures with a likely common cause share.
 
-    So it uses nothing that a project's `patterns` can change, such as which of a test's failures is worst.
+    It is the same with and without a checkout, and wherever the files were downloaded to. So it uses nothing
+    that a project's `patterns` can change, such as which of a test's failures is worst.
     """
     if case.failure.kind == "device-fault":
         likely_cause = "device-fault"
@@ -35,6 +36,7 @@ def group_of(case: Case) -> str:
 def matrix_of(
     cases: Sequence[Case], jobs_per_runner: int, default_labels: Sequence[str]
 ) -> list[dict[str, object]]:
+    """Return a workflow's matrix, with up to `jobs_per_runner` jobs for each runner with failures."""
     sizes: dict[tuple[tuple[str, ...], str | None, str], Counter[str]] = defaultdict(Counter)
     for case in cases:
         run = case.run
@@ -46,23 +48,27 @@ def matrix_of(
         for index, (group, _) in enumerate(groups.most_common()):
             shares[index % len(shares)].append(group)
         matrix += [
-            {"share": ",".join(share), "runs_on": list(labels), "leg": _values(leg)} for share in shares
+            {"share": ",".join(share), "runs_on": list(labels), "leg": _leg_values(leg)} for share in shares
         ]
     return [{"id": number, **entry} for number, entry in enumerate(matrix[:MAX_JOBS], start=1)]
 
 
 def in_share(cases: Sequence[Case], share: str) -> list[Case]:
+    """Return the cases of the groups that `share` lists, as in one entry of the matrix."""
     groups = set(share.split(","))
     return [case for case in cases if group_of(case) in groups]
 
 
 def _bare_name(suspect: str) -> str:
-    """Only with a checkout is a module known by its path, and xdist's group taken off a test's name."""
+    """Strip a suspect's name of what depends on having a checkout: a module's path, and xdist's group."""
     return name_of(suspect).partition("@")[0].removesuffix(".py").rpartition(".")[2]
 
 
-def _values(leg: str) -> object:
-    """A test job wrote it, and a workflow will read it. What is no plain, small object counts as empty."""
+def _leg_values(leg: str) -> object:
+    """Decode a leg's matrix values. Anything but a plain, small object counts as empty.
+
+    A test job wrote the text, and a workflow will read the result.
+    """
     try:
         values = msgspec.json.decode(leg, type=dict) if len(leg) <= MAX_LEG_TEXT else {}
     except (msgspec.DecodeError, RecursionError, UnicodeError):
@@ -75,5 +81,5 @@ def _is_plain(value: object, depth: int) -> bool:
         return value.isprintable() and "${{" not in value
     if isinstance(value, dict | list):
         inside = [*value, *value.values()] if isinstance(value, dict) else value
-        return depth > 0 and all(_is_plain(each, depth - 1) for each in inside)
+        return depth > 0 and all(_is_plain(member, depth - 1) for member in inside)
     return True

@@ -1,1 +1,1 @@
-"""The root action: inputs in, and the summary, outputs, comment and issues out."""
+"""Runs the root action, which turns results into a summary, outputs, a comment and issues."""

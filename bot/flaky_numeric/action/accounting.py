@@ -1,4 +1,4 @@
-"""Holds the test jobs' results against what they reported. A job that dies reports nothing."""
+"""Checks the test jobs' outcomes against what they reported. A job that dies reports nothing."""
 
 from collections.abc import Sequence
 
@@ -15,12 +15,12 @@ _HARMLESS = ("success", "skipped", "neutral")
 
 
 def fails_run_action(report: Report, fail_on: str) -> bool:
-    """Tells whether its failures make the `run` action fail, which is taken to have this step's `fail_on`."""
+    """Return whether the report's failures fail the `run` action, assuming it has this step's `fail_on`."""
     return fails(report, "real" if fail_on == "nothing" else fail_on)
 
 
 def fails_own_step(report: Report, is_of_this_attempt: bool) -> bool:
-    """Tells whether its failures make a plain test step fail, which a retry keeps green."""
+    """Return whether the report's failures fail a plain test step, which a retry keeps green."""
     # An earlier attempt's flake says nothing of why the job is red now.
     return any(
         not finding.passed_on_retry and (is_of_this_attempt or is_the_changes(finding))
@@ -29,7 +29,10 @@ def fails_own_step(report: Report, is_of_this_attempt: bool) -> bool:
 
 
 def unaccounted(results: Sequence[str], red: int, missing: int) -> Prose | None:
-    """`red` and `missing` are how many jobs are known to have failures, and to lack results."""
+    """Return a warning if the jobs' `results` show more trouble than the reports explain.
+
+    `red` is the number of jobs known to have failures, and `missing` the number known to lack results.
+    """
     ended_early = sum(result not in (*_HARMLESS, "failure") for result in results)
     # No failure of a test explains why its job did not run to the end.
     if ended_early > missing:

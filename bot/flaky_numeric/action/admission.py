@@ -13,10 +13,13 @@ from flaky_numeric.report.phrases import listed
 
 
 def check_belongs(report: Report, event: Event) -> None:
-    """Nothing cleans the workspace of a job that has no checkout, so old reports stay there."""
+    """Raise `UnusableInput` if the report is from another run or commit.
+
+    Nothing cleans the workspace of a job that has no checkout, so old reports stay there.
+    """
     if report.run and event.run and report.run not in (event.run, event.own_run):
         raise UnusableInput(f"it is from run {report.run}, and this is run {event.run}")
-    # One that names this run is its own, whatever the job has checked out or merged.
+    # A report that names this run belongs to it, whatever the job has checked out or merged.
     if not report.run and event.is_unexpected(report.commit):
         raise UnusableInput(
             f"it is about commit {str(report.commit)[:7]}, which this run was not started for. "
@@ -25,11 +28,13 @@ def check_belongs(report: Report, event: Event) -> None:
 
 
 def other_commits(reports: Sequence[Report], event: Event) -> list[Prose]:
+    """Return a warning if some reports are about other commits than the event's."""
     commits = sorted({str(report.commit)[:7] for report in reports if event.is_unexpected(report.commit)})
     return [f"The tests ran on {listed(commits)}, and not on this event's commit."] if commits else []
 
 
 def older_attempts(reports: Sequence[Report], attempt: int) -> list[Prose]:
+    """Return a warning if the latest report of some job is from an earlier attempt."""
     jobs = list(dict.fromkeys(report.job or "a job" for report in reports if report.attempt < attempt))
     warning = (
         f"This is attempt {attempt}, and the latest report of {listed(jobs)} is from an earlier one. "
@@ -39,7 +44,10 @@ def older_attempts(reports: Sequence[Report], attempt: int) -> list[Prose]:
 
 
 def from_the_top(report: Report) -> Report:
-    """GitHub places an annotation by its path in the repository. Test ids and commands stay as they are."""
+    """Make the report's paths relative to the repository's root, where GitHub places annotations.
+
+    Test ids and commands stay as they are.
+    """
     directory = posixpath.normpath(report.directory)
     if directory == "." or directory.partition("/")[0] in ("", ".."):
         return report
@@ -63,8 +71,8 @@ def from_the_top(report: Report) -> Report:
         )
         return replace(edit, lines=lines, suspects=suspects)
 
-    def located(thing: Any) -> Any:
-        return thing and replace(thing, location=place(thing.location))
+    def located(record: Any) -> Any:
+        return record and replace(record, location=place(record.location))
 
     def moved(finding: Finding) -> Finding:
         return replace(

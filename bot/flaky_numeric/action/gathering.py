@@ -22,14 +22,17 @@ MERGED_REPORT = "flaky-numeric-merged.json"
 
 @dataclass(frozen=True, slots=True)
 class Gathered:
+    """Holds all the results and reports that the action found."""
+
     results: Results
     report: Report
-    """All in one."""
+    """The merge of all the reports and JUnit files."""
     reports: Sequence[Report]
-    """Those that no later attempt replaces."""
+    """The reports that no later attempt replaces."""
     red_jobs: int
+    """The number of test jobs that are seen to have failures."""
     incomplete_jobs: int
-    """How many test jobs are seen to have failures, and to lack results."""
+    """The number of test jobs that are seen to lack results."""
 
 
 def gather(
@@ -40,7 +43,10 @@ def gather(
     event: Event,
     lost: Mapping[str, str],
 ) -> Gathered:
-    """`lost` says why, for each source that is already known to be missing."""
+    """Read and merge the JUnit files and reports under `root`.
+
+    `lost` gives the reason for each source that is already known to be missing.
+    """
     results, read, problems = results_in(root, files, config), [], dict(lost)
     for path in matching(root, reports):
         try:
@@ -63,6 +69,7 @@ def gather(
 
 
 def results_in(root: Path, files: Sequence[str], config: Config) -> Results:
+    """Read the JUnit files. If none can be read, return empty results that name them as missing."""
     try:
         return load_results(files, root, config) if files else Results((), ())
     except UnusableInput as error:
@@ -70,6 +77,7 @@ def results_in(root: Path, files: Sequence[str], config: Config) -> Results:
 
 
 def with_missing(report: Report, problems: Mapping[str, str]) -> Report:
+    """Mark each source in `problems` as unread, with a warning that gives its reason."""
     warnings = (f"{quoted(source)} was left out: {quoted(why)}." for source, why in problems.items())
     return replace(report, warnings=(*report.warnings, *warnings), unread=(*report.unread, *problems))
 

@@ -1,4 +1,4 @@
-"""The inputs of `action.yml`. A test holds the two lists and their defaults equal."""
+"""Reads the inputs of `action.yml`. A test keeps the names and defaults here equal to that file's."""
 
 import re
 from collections.abc import Mapping
@@ -38,6 +38,7 @@ class Inputs(msgspec.Struct, frozen=True):
 
 
 def read_inputs(environment: Mapping[str, str]) -> Inputs:
+    """Read and validate the `INPUT_` variables. An empty input has its default."""
     given = {}
     for field in msgspec.structs.fields(Inputs):
         if not (value := environment.get(f"INPUT_{field.name.upper()}", "").strip()):
@@ -59,4 +60,5 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
 
 
 def lines_of(text: str) -> list[str]:
+    """Return the stripped lines of a multi-line input, without the empty ones."""
     return [line.strip() for line in text.splitlines() if line.strip()]

@@ -21,7 +21,7 @@ MAX_ANNOTATION_LENGTH = 4_000
 
 class Job:
     def __init__(self, environment: Mapping[str, str], is_quiet: bool = False) -> None:
-        """A quiet job writes no summary, and only logs what it would annotate."""
+        """Take the job's environment. A quiet job writes no summary, and only logs its annotations."""
         self.environment, self._is_quiet = environment, is_quiet
         self.secrets = Secrets([environment])
         self.workspace = Path(environment.get("GITHUB_WORKSPACE") or ".").resolve()
@@ -29,7 +29,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        """All the legs of a matrix have the same."""
+        """Return the job's id in the workflow, which all the legs of a matrix share."""
         return self.environment.get("GITHUB_JOB", "")
 
     def log(self, line: str) -> None:
@@ -63,13 +63,14 @@ class Job:
         )
 
     def _set(self, variable: str, text: str) -> None:
-        """Replaces what an earlier call wrote."""
+        """Write to the runner's file that `variable` names, replacing what an earlier call wrote."""
         if path := self.environment.get(variable):
             with Path(path).open("ab") as file:
                 file.truncate(self._written_by_others.setdefault(variable, file.tell()))
                 file.write(text.encode(errors="replace"))
 
     def write(self, name: str, text: str) -> None:
+        """Write a file in the workspace, and give it to the workspace's owner."""
         path, owner = self.workspace / name, self.workspace.stat()
         try:
             # The checkout may hold a link of this name.
@@ -82,6 +83,7 @@ class Job:
             os.chown(path, owner.st_uid, owner.st_gid)
 
     def read(self, name: str) -> str:
+        """Read a file that must lie inside the workspace."""
         path = (self.workspace / name).resolve()
         if not path.is_relative_to(self.workspace):
             raise UnusableInput(f"{name} lies outside the workspace")

@@ -1,4 +1,4 @@
-"""The action's steps, in order. What needs no request comes first, so a bad day at GitHub loses nothing."""
+"""Runs the action's steps. Those that need no request come first, so an outage at GitHub loses nothing."""
 
 import datetime
 import time
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 def run(
     environment: Mapping[str, str], today: datetime.date, sleep: Callable[[float], None] = time.sleep
 ) -> bool:
-    """Returns whether the gate fails the job."""
+    """Run the action, and return whether the gate fails the job."""
     inputs = read_inputs(environment)
     job = Job(environment, inputs.quiet)
     event = as_told(event_of(read_trigger(environment)), inputs.pull_request, inputs.commit)
@@ -58,7 +58,8 @@ def run(
             reviewed = github().with_review(replace(report, commit=found.commit))
             issues = github().track(reviewed, gathered)
             if issues or found != event or reviewed.tolerance_changes or reviewed.warnings:
-                present(job, report := reviewed, _matrix(gathered, inputs, found), issues, template)
+                report = reviewed
+                present(job, report, _matrix(gathered, inputs, found), issues, template)
             github().comment(report, gathered.reports, issues, template)
             github().propose_patches(report, gathered.reports)
     finally:
@@ -69,7 +70,10 @@ def run(
 
 
 def _matrix(gathered: Gathered, inputs: Inputs, event: Event) -> list[dict[str, object]]:
-    """A fork's files must not choose the runners, unless the workflow's own file is the fork's too."""
+    """Return the matrix of rerun jobs.
+
+    A fork's files must not choose the runners, unless the workflow's own file is the fork's too.
+    """
     if event.is_fork and event.name not in ("pull_request", "push"):
         return []
     labels = lines_of(inputs.runner_labels.replace(",", "\n"))

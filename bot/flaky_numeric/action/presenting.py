@@ -1,4 +1,4 @@
-"""What the job itself shows of a report. None of it needs a token."""
+"""Shows a report in the job itself, as summary, outputs and annotations. None of that needs a token."""
 
 import json
 from collections import Counter
@@ -14,13 +14,14 @@ from flaky_numeric.report.causes import causes_of
 from flaky_numeric.report.markdown import SUMMARY_LIMIT
 from flaky_numeric.report.storage import to_json
 
-# Of each level. The runner drops the rest.
+# The runner shows this many annotations of each level, and drops the rest.
 MAX_ANNOTATIONS = 10
 
 
 def present(
     job: Job, report: Report, matrix: Sequence[object], issues: Mapping[str, int], template: Template
 ) -> None:
+    """Write the job's summary, the step's outputs and the merged report."""
     real = sum(map(gate.is_real, report.findings))
     job.set_summary(template.render(report, SUMMARY_LIMIT, issues, is_summary=True))
     job.set_outputs(
@@ -39,6 +40,7 @@ def present(
 
 
 def annotate(job: Job, report: Report) -> None:
+    """Annotate the report's most important lines, as many as the runner will show."""
     counts: Counter[Level] = Counter()
     for level, message, title, location in _annotations(report):
         counts[level] += 1
@@ -52,7 +54,7 @@ def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | N
     for change in report.tolerance_changes:
         yield "warning", wording.loosening(change), "Loosened bound", Location(change.path, change.line)
     causes = causes_of(report.findings)
-    # Each cause has one before any has a second, at the test that failed.
+    # Every cause gets one annotation before any cause gets a second, which is at the test that failed.
     places = [(cause, _origin_of(cause.finding) or cause.finding.location) for cause in causes]
     places += [
         (cause, cause.finding.location) for cause, at in places if cause.finding.location not in (None, at)

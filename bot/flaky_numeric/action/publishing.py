@@ -1,4 +1,4 @@
-"""All that the action asks of GitHub. One part's failure does not stop the others."""
+"""Makes all of the action's requests to GitHub. The failure of one step does not stop the others."""
 
 import contextlib
 import datetime
@@ -38,6 +38,8 @@ MAY_OPEN_PULLS = ", and the repository's setting that allows GitHub Actions to c
 
 @dataclass
 class Publisher:
+    """Carries out the steps that need a token. `look_up` comes before those that write about the run."""
+
     job: Job
     inputs: Inputs
     today: datetime.date
@@ -58,16 +60,17 @@ class Publisher:
         )
 
     def download(self, pattern: str, folder: Path) -> Downloads:
-        with self._despite_failure("The artifacts were not downloaded", "actions: read"):
+        """Fetch the run's artifacts whose names match `pattern` into `folder`."""
+        with self._warning_on_failure("The artifacts were not downloaded", "actions: read"):
             return artifacts.download(self._api, self.event.run, pattern, folder)
         why = "they could not be listed. Check that the job has the permission actions: read"
         return Downloads(lost={"artifacts": why})
 
     def look_up(self, event: Event) -> Event:
-        """Finds the pull request for the steps below, and returns the event with what that shows."""
+        """Find the run's pull request for the later steps, and return the event with what that shows."""
         # If the request fails, the comment's own stamp still keeps an older run from overwriting a newer.
         self.event, found = event, assumed(event)
-        with self._despite_failure("The pull request was not looked up", "pull-requests: write"):
+        with self._warning_on_failure("The pull request was not looked up", "pull-requests: write"):
             found = find_pull(self._api, event)
             if found.pull is None and (event.pull or event.head):
                 self.job.log(
@@ -79,16 +82,22 @@ class Publisher:
         return self.event
 
     def with_review(self, report: Report) -> Report:
+        """Add the bounds that the pull request loosens to the report."""
         if self._pull is None:
             return report
-        with self._despite_failure("The bounds were not reviewed", "pull-requests: read"):
+        with self._warning_on_failure("The bounds were not reviewed", "pull-requests: read"):
             found = review(self._api, self._pull)
             self._touched = found.paths
-            # A rerun's entries may have what the tests need. Its lines are the merge commit's.
+            # Keep the entries from a rerun, which may say what bound the tests need. Their lines are the
+            # merge commit's, so lines are not compared.
             measured = {
                 (change.scope, change.name, change.old, change.new) for change in report.tolerance_changes
             }
-            further = (c for c in found.loosened if (c.scope, c.name, c.old, c.new) not in measured)
+            further = (
+                change
+                for change in found.loosened
+                if (change.scope, change.name, change.old, change.new) not in measured
+            )
             warnings = [f"Bounds not reviewed in {listed(found.unreviewed)}."] if found.unreviewed else []
             report = replace(
                 report,
@@ -98,13 +107,13 @@ class Publisher:
         return self.job.secrets.hide_in(report)
 
     def track(self, report: Report, gathered: Gathered) -> Mapping[str, int]:
-        """Returns the number of each known flake's issue, by test."""
+        """Update the issues, and return the number of each known flake's issue, by test."""
         event, flakes = self.event, flakes_in(report.findings_and_risks)
         may_close = event.is_mainline and bool(gathered.results.runs) and not report.unread
         if not self._keeps_issues or not (flakes or may_close):
             return {}
         links: Mapping[str, int] = {}
-        with self._despite_failure("The issues were not updated", "issues: write"):
+        with self._warning_on_failure("The issues were not updated", "issues: write"):
             tracker = Tracker(self._api, self._current_run(report, gathered))
             links = tracker.links(flakes)
             if not event.is_fork:
@@ -116,7 +125,10 @@ class Publisher:
         return links
 
     def propose_patches(self, report: Report, parts: Sequence[Report]) -> None:
-        """After `track`. `parts` are the reports that `report` was merged from."""
+        """Open pull requests for the verified patches. This must follow `track`.
+
+        `parts` are the reports that `report` was merged from.
+        """
         event, tracker = self.event, self._tracker
         is_own_run = (
             event.is_mainline and not event.is_fork and {part.commit for part in parts} == {event.commit}
@@ -125,7 +137,7 @@ class Publisher:
             return
         due = proposals.due(flakes_in(report.findings_and_risks), tracker.issue_for)
         permissions = "contents: write", "pull-requests: write"
-        with self._despite_failure("A patch is only in its issue", *permissions, setting=MAY_OPEN_PULLS):
+        with self._warning_on_failure("A patch is only in its issue", *permissions, setting=MAY_OPEN_PULLS):
             if not (due and (files := default_branch_of(self._api, event))):
                 return
             proposer = Proposer(self._api, event, files, self.job.log)
@@ -137,13 +149,13 @@ class Publisher:
 
     def label_new_issue(self) -> None:
         if self.event.issue and self._keeps_issues:
-            with self._despite_failure("The issue was not labelled", "issues: write"):
+            with self._warning_on_failure("The issue was not labelled", "issues: write"):
                 Tracker(self._api, CurrentRun(self.today)).label_if_flaky(self.event.issue)
 
     def comment(
         self, report: Report, parts: Sequence[Report], issues: Mapping[str, int], template: Template
     ) -> None:
-        """`parts` are the reports that `report` was merged from."""
+        """Write this job's section of the comment. `parts` are the reports that `report` was merged from."""
         mode, event = self.inputs.comment_mode, self.event
         if mode == "off" or self.inputs.quiet or self._pull is None:
             return
@@ -165,7 +177,7 @@ class Publisher:
             job=writer_of(event, self.job.name, parts if self.inputs.reports else ()),
         )
         section = section_of(report, self.job.secrets.hide_in_name(text), writer)
-        with self._despite_failure("The comment was not posted", "pull-requests: write"):
+        with self._warning_on_failure("The comment was not posted", "pull-requests: write"):
             comment.publish(self._api, self._pull.number, section, is_news, self.sleep)
 
     @property
@@ -173,7 +185,7 @@ class Publisher:
         return self.inputs.issues and self.event.has_issues and not self.inputs.quiet
 
     def _to_record(self, report: Report) -> tuple[list[Flake], Callable[[Flake], bool]]:
-        """The flakes, and which of them may have an issue opened."""
+        """Return the flakes to record, and a function that says whether a flake may get a new issue."""
         if self.event.is_mainline:
             return flakes_in(report.findings_and_risks), lambda _: True
         not_introduced = flakes_in(finding for finding in report.findings if not finding.introduced)
@@ -181,7 +193,7 @@ class Publisher:
 
     def _current_run(self, report: Report, gathered: Gathered) -> CurrentRun:
         event, results = self.event, gathered.results
-        oldest_first = sorted(gathered.reports, key=lambda each: each.attempt)
+        oldest_first = sorted(gathered.reports, key=lambda part: part.attempt)
         return CurrentRun(
             self.today,
             event.commit or "",
@@ -191,14 +203,15 @@ class Publisher:
             suite=TestSet(test for run in results.runs for test in run.tests if test not in run.skipped),
             failing=TestSet(finding.test for finding in report.findings_and_risks),
             attempts={
-                (finding.test, finding.device): each.attempt
-                for each in oldest_first
-                for finding in each.findings_and_risks
+                (finding.test, finding.device): part.attempt
+                for part in oldest_first
+                for finding in part.findings_and_risks
             },
         )
 
     @contextlib.contextmanager
-    def _despite_failure(self, consequence: str, *permissions: str, setting: str = "") -> Iterator[None]:
+    def _warning_on_failure(self, consequence: str, *permissions: str, setting: str = "") -> Iterator[None]:
+        """Turn a failed request into a warning that states `consequence` and the permissions needed."""
         try:
             yield
         except GitHubError as error:

@@ -19,10 +19,11 @@ from flaky_numeric.model.report import Report
 from flaky_numeric.report.phrases import listed
 
 Download = Callable[[str, Path], Downloads]
-"""Fetches the artifacts whose names match a pattern into a folder."""
+"""A function that fetches the artifacts whose names match a pattern into a folder."""
 
 
 def collect(job: Job, inputs: Inputs, event: Event, download: Download | None) -> Gathered:
+    """Gather the results from the workspace or the run's artifacts, and warn of what is missing."""
     gathered = _from_source(job, inputs, event, download)
     report = _warned(
         gathered.report,
@@ -62,7 +63,10 @@ def _warned(report: Report, warnings: Sequence[str]) -> Report:
 
 
 def _in_artifacts(patterns: Sequence[str]) -> list[str]:
-    """An upload drops the folders above its files, so a folder can only stand for them all."""
+    """Rewrite the patterns for downloaded artifacts.
+
+    An upload drops the folders above its files, so a pattern that names a folder must match everything.
+    """
     return [f"**/{pattern.removeprefix('**/')}" if Path(pattern).suffix else "." for pattern in patterns]
 
 

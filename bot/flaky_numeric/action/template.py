@@ -1,4 +1,4 @@
-"""Renders with the user's template. Where that fails, the built-in one does, so nothing is lost."""
+"""Renders with the user's template, or with the built-in one if that fails, so that nothing is lost."""
 
 from collections.abc import Mapping
 

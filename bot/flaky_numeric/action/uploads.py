@@ -24,11 +24,12 @@ REPORT = "flaky-numeric-report.json"
 @dataclass(frozen=True, slots=True)
 class _Upload:
     report: Report
-    """With the failures that only its files show."""
+    """The uploaded report, with the failures added that only its JUnit files show."""
     results: Results
 
 
 def gather_uploads(root: Path, downloads: Downloads, config: Config, event: Event, fail_on: str) -> Gathered:
+    """Read and merge the downloaded artifacts of the `run` action."""
     uploads, problems = [], dict(downloads.lost)
     for name in downloads.folders:
         try:
@@ -57,7 +58,7 @@ def _read(root: Path, name: str, config: Config, event: Event) -> _Upload:
     try:
         report = read_report(root / name / REPORT)
     except UnusableInput as error:
-        # Its files may still show failures.
+        # The artifact's JUnit files may still show failures.
         report = with_missing(Report(attempt=event.attempt), {f"{name}/{REPORT}": str(error)})
     check_belongs(report, event)
     has_files = any(path.suffix in (".xml", ".jsonl") for path in (root / name).glob("*"))
@@ -65,7 +66,7 @@ def _read(root: Path, name: str, config: Config, event: Event) -> _Upload:
     if not (has_files or report.tests or report.findings or report.unread):
         report = with_missing(report, {name: "it holds no results"})
     files = replace(
-        _less_reported(from_files(results), report),
+        _without_reported(from_files(results), report),
         job=report.job,
         attempt=report.attempt,
         commit=report.commit,
@@ -74,8 +75,11 @@ def _read(root: Path, name: str, config: Config, event: Event) -> _Upload:
     return _Upload(from_the_top(merge(files, [report])), results)
 
 
-def _less_reported(files: Report, report: Report) -> Report:
-    """The report is about these very files. A message in them may differ, once its secrets are masked."""
-    failures, findings = (Counter(finding.key for finding in each.findings) for each in (files, report))
+def _without_reported(files: Report, report: Report) -> Report:
+    """Drop from `files` the failures that `report` has findings for.
+
+    They are matched by test and counted. A message in the files may differ once its secrets are masked.
+    """
+    failures, findings = (Counter(finding.key for finding in source.findings) for source in (files, report))
     left = (finding for finding in files.findings if failures[finding.key] > findings[finding.key])
     return replace(files, findings=tuple(left))

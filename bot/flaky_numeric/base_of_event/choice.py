@@ -1,4 +1,4 @@
-"""Which revision a workflow's event is to be compared with."""
+"""Chooses the revision that a workflow's event is compared with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +12,17 @@ _RECURRING = ("schedule", *DISPATCHES)
 @dataclass(frozen=True, slots=True)
 class Choice:
     revision: str
-    """The base is where HEAD branched off this."""
+    """The revision from which HEAD branched off. The base is that branch point."""
     is_required: bool = True
-    """True for unmerged code, which must not be judged by the laxer rules for a run with no base."""
+    """Whether the job must have this base.
+
+    Unmerged code must not be judged by the laxer rules for a run with no base.
+    """
 
 
 class Lookups(Protocol):
+    """Answers the questions that need GitHub's API, or gives None where it cannot."""
+
     def target_of_pull(self, number: int) -> str | None: ...
 
     def target_of_commit(self, commit: str) -> str | None: ...
@@ -26,7 +31,10 @@ class Lookups(Protocol):
 
 
 def choose(trigger: Trigger, head: str, parents: Sequence[str], lookups: Lookups) -> Choice | None:
-    """`head` is what was checked out, which need not be the event's commit."""
+    """Return the revision to compare with, or None if the event has none.
+
+    `head` is the commit that was checked out, which need not be the event's, and `parents` are its parents.
+    """
     payload = trigger.payload
     if pull := payload.pull_request:
         # GitHub tests a merge commit. Its first parent can be newer than the event's base.

@@ -1,4 +1,4 @@
-"""From the action's input `base` to a commit that the checkout has whole."""
+"""Turns the action's input `base` into a commit whose files the checkout has."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,18 +16,18 @@ _NO_HISTORY = (
 
 
 def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str], None]) -> str | None:
-    """Raises UnusableInput where there has to be a base, and it cannot be had."""
+    """Choose and fetch the base, and return its commit.
+
+    Raise `UnusableInput` if there has to be a base and it cannot be had.
+    """
     given, token = (environment.get(name, "").strip() for name in ("INPUT_BASE", "INPUT_GITHUB_TOKEN"))
     if given in ("none", ""):
         return None
-    trigger, remote = (
-        read_trigger(environment),
-        Remote(folder, environment.get("GITHUB_SERVER_URL", ""), token),
-    )
+    trigger = read_trigger(environment)
+    remote = Remote(folder, environment.get("GITHUB_SERVER_URL", ""), token)
     has_history = top_of(folder) is not None
-    head, parents = (
-        (resolved(folder, "HEAD"), parents_of_head(folder)) if has_history else (trigger.commit or "", [])
-    )
+    head = resolved(folder, "HEAD") if has_history else trigger.commit or ""
+    parents = parents_of_head(folder) if has_history else []
     lookups = ApiLookups(trigger, token, warn)
     if not (choice := choose(trigger, head, parents, lookups) if given == "auto" else Choice(given)):
         return None

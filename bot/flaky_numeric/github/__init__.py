@@ -1,1 +1,1 @@
-"""GitHub's side: events, the comment, issues, artifacts and a pull request's files."""
+"""Talks to GitHub: reads events and artifacts, and writes the comment, issues and pull requests."""

@@ -39,7 +39,7 @@ class _Stored(msgspec.Struct):
 
 
 class Api:
-    """Paths are relative to the repository's URL."""
+    """Sends requests to one repository. Paths are relative to the repository's URL."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Api:
         sleep: Sleep = time.sleep,
         timeout: float = 15,
     ) -> None:
-        """With `dry_run`, each write is told to it and not sent."""
+        """Prepare the client. With `dry_run`, each write is described to that function and not sent."""
         self._url, self._transport, self._timeout = url, Transport(url, token), timeout
         self._root, self._dry_run, self._sleep = f"/repos/{repository}/", dry_run, sleep
         self._logins = {ACTIONS_BOT}
@@ -58,36 +58,38 @@ class Api:
         self._has_just_written = False
 
     def get(self, path: str, shape: type[T], **query: str) -> T:
-        return _shaped(self._read(self._root + path, query)[1], shape)
+        """Read `path`, and return the reply as a `shape`."""
+        return _convert(self._read(self._root + path, query)[1], shape)
 
     def pages(self, path: str, shape: type[T], key: str | None = None, **query: str) -> Iterator[T]:
-        """`key` names the list, where the reply is an object."""
+        """Yield the items of a list, page after page. If the reply is an object, `key` names its list."""
         url, parameters = self._root + path, {**query, "per_page": str(PAGE_SIZE)}
         for _ in range(MAX_PAGES):
             headers, reply = self._read(url, parameters)
-            items = _shaped(reply, dict).get(key) if key else reply
-            yield from (_shaped(item, shape) for item in _shaped(items, list))
-            if not (following := _NEXT_PAGE.search(headers.get("link", ""))):
+            items = _convert(reply, dict).get(key) if key else reply
+            yield from (_convert(item, shape) for item in _convert(items, list))
+            if not (next_page := _NEXT_PAGE.search(headers.get("link", ""))):
                 return
-            url, parameters = following[1], {}
+            url, parameters = next_page[1], {}
 
     def download(self, path: str, file: IO[bytes], limit: int) -> str | None:
         """Save what `path` redirects to in `file`. Return its media type, or None if it is over `limit`."""
         return retrying(self._sleep)(self._download, self._url + self._root + path, file, limit)
 
     def change(self, verb: str, path: str, **body: object) -> None:
-        """A write that does no harm if it arrives twice."""
+        """Send a write that does no harm if it arrives twice."""
         retrying(self._sleep)(self._write, verb, path, body or None)
 
     def store(self, path: str, **body: object) -> str:
-        """Makes a git object and returns its hash. A second one that nothing refers to does no harm."""
+        """Create a git object and return its hash. A duplicate that nothing refers to does no harm."""
         reply = retrying(self._sleep)(self._write, "POST", path, body)
-        return "" if self._dry_run else _shaped(reply, _Stored).sha
+        return "" if self._dry_run else _convert(reply, _Stored).sha
 
     def revise(self, prepare: Callable[[], tuple[str, str] | None]) -> bool:
-        """Sets the `body` at a path, both of which `prepare` gives. Returns whether it was set.
+        """Set the `body` of a comment or pull request, and return whether it may have changed.
 
-        GitHub has no conditional write. So each try asks `prepare` anew, after all waiting is over.
+        `prepare` returns the path and the new body, or None if no edit is needed. GitHub has no conditional
+        write, so each try calls `prepare` again, after all waiting is over.
         """
         for attempt in retrying(self._sleep):
             self._pause()
@@ -97,22 +99,28 @@ class Api:
                 self._write("PATCH", edit[0], {"body": edit[1]})
         return not self._dry_run
 
-    def create(self, path: str, is_there: Callable[[], bool], **body: object) -> None:
-        """A reply can be lost after the write went through, so `is_there` is asked before another try."""
+    def create(self, path: str, exists: Callable[[], bool], **body: object) -> None:
+        """Create something that must not exist twice.
+
+        A reply can be lost after the write went through, so `exists` is asked before another try.
+        """
         for attempt in retrying(self._sleep):
-            if attempt.retry_state.attempt_number > 1 and is_there():
+            if attempt.retry_state.attempt_number > 1 and exists():
                 return
             with attempt:
-                if author := _shaped(self._write("POST", path, body) or {}, _Created).user:
+                if author := _convert(self._write("POST", path, body) or {}, _Created).user:
                     self._logins.add(author.login)
 
     @property
     def login(self) -> str:
-        """An App is taken for the Actions bot: asking would cost every run another request."""
+        """Return the account that the token writes as.
+
+        An App is taken for the Actions bot, because asking would cost every run another request.
+        """
         return (None if self._is_installation else self._personal_login) or ACTIONS_BOT
 
     def is_us(self, user: User | None) -> bool:
-        """Anyone can copy a marker, so authors are checked too."""
+        """Return whether `user` is the token's account. A marker is no proof: anyone can copy one."""
         if user is None:
             return False
         return user.login in self._logins or user.login == (
@@ -122,7 +130,7 @@ class Api:
     @cached_property
     def _personal_login(self) -> str | None:
         try:
-            return _shaped(self._read("/user", {})[1], User).login
+            return _convert(self._read("/user", {})[1], User).login
         except Transient:
             raise
         except GitHubError:
@@ -130,12 +138,12 @@ class Api:
 
     @cached_property
     def _app_login(self) -> str | None:
-        """`/user` is closed to an App's token, and GraphQL is not."""
+        """Ask GraphQL for the token's account, since `/user` is closed to an App's token."""
         # Enterprise Server has its REST API at /api/v3, and GraphQL at /api/graphql.
         url = self._url.removesuffix("/v3") + "/graphql"
         try:
             _, reply = retrying(self._sleep)(self._send, "POST", url, {"query": "{ viewer { login } }"})
-            return _shaped(reply["data"]["viewer"], User).login
+            return _convert(reply["data"]["viewer"], User).login
         except Transient:
             raise
         except (GitHubError, LookupError, TypeError):
@@ -199,7 +207,7 @@ def _reason_in(refusal: bytes) -> str:
         return ""
 
 
-def _shaped(reply: object, shape: type[T]) -> T:
+def _convert(reply: object, shape: type[T]) -> T:
     try:
         return msgspec.convert(reply, shape)
     except msgspec.ValidationError as error:

@@ -15,18 +15,18 @@ MAX_MEMBERS = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Downloads:
-    """What became of a run's artifacts."""
+    """Records what became of a run's artifacts."""
 
     folders: list[str] = field(default_factory=list)
-    """The name of each that was fetched. One that held no results has left nothing under it."""
+    """The folder of each artifact that was fetched. The folder is absent if the artifact held no results."""
     lost: dict[str, str] = field(default_factory=dict)
-    """Why, for each that could not be had."""
+    """The reason for each artifact that could not be fetched, by the artifact's name."""
     passed_over: list[str] = field(default_factory=list)
-    """Too large to fetch, and by their names no results."""
+    """The artifacts that are too large to fetch, and whose names do not suggest results."""
 
 
 def unpack(archive: Path, folder: Path, room: int) -> int:
-    """Writes only results, of at most `room` bytes in all, and returns their size."""
+    """Extract only the result files, of at most `room` bytes in all, and return their size."""
     try:
         with zipfile.ZipFile(archive) as opened:
             members = [member for member in opened.infolist() if member.filename.endswith(RESULT_SUFFIXES)]

@@ -17,7 +17,7 @@ MAX_ARCHIVE_SIZE = 256 * 2**20
 MAX_UNPACKED = 512 * 2**20
 
 _TOO_LARGE = f"it is over the limit of {MAX_ARCHIVE_SIZE >> 20} MiB"
-_SPEAKS_OF_RESULTS = re.compile(r"result|report|junit|(?<!la)test|flaky-numeric", re.I)
+_SUGGESTS_RESULTS = re.compile(r"result|report|junit|(?<!la)test|flaky-numeric", re.I)
 
 
 class _Artifact(msgspec.Struct, frozen=True):
@@ -68,12 +68,15 @@ def _fetch(api: Api, artifact: _Artifact, target: Path, room: int) -> int:
 
 
 def _is_bulk(artifact: _Artifact) -> bool:
-    """Such as a wheel or an image. One whose name speaks of results is missed if it is too large."""
-    return artifact.size_in_bytes > MAX_ARCHIVE_SIZE and not _SPEAKS_OF_RESULTS.search(artifact.name)
+    """Return whether the artifact is too large and is likely to be a wheel or an image.
+
+    If its name suggests results, an artifact that is too large counts as missing results instead.
+    """
+    return artifact.size_in_bytes > MAX_ARCHIVE_SIZE and not _SUGGESTS_RESULTS.search(artifact.name)
 
 
 def _keep_unzipped(file: Path, target: Path, room: int) -> int:
-    """upload-artifact can store a single file as it is."""
+    """Copy a single file that upload-artifact stored without zipping it, and return its size."""
     if file.stat().st_size > room:
         raise UnusableInput(f"the artifacts hold over {MAX_UNPACKED >> 20} MiB of results")
     return target.write_bytes(file.read_bytes())

@@ -13,7 +13,8 @@ from flaky_numeric.github.retries import Sleep
 from flaky_numeric.github.sections import Section, together
 
 MAX_EDITS = 6
-# Longer than another job takes from reading the comment to writing it. The spread parts jobs that collide.
+# Longer than another job takes from reading the comment to writing it. The random spread separates jobs that
+# collide.
 SECONDS_UNTIL_CHECK = (2.0, 4.0)
 
 
@@ -25,15 +26,17 @@ class _Comment(msgspec.Struct, frozen=True):
 
 @dataclass
 class _Thread:
+    """Holds our comments on one pull request, as last read."""
+
     api: Api
     path: str
     tag: str
     sections: list[Section]
-    """All that this job has seen, so that it can put back what a racing job overwrites."""
+    """Every section that this job has seen, so that it can put back what a racing job overwrites."""
     comments: dict[int, list[Section]] = field(default_factory=dict)
 
     def read(self) -> bool:
-        """Returns whether the comment exists."""
+        """Read the pull request's comments again, and return whether ours exists."""
         listed = ((comment, parse(comment.body or "")) for comment in self.api.pages(self.path, _Comment))
         self.comments = {
             comment.id: sections
@@ -44,7 +47,10 @@ class _Thread:
         return bool(self.comments)
 
     def edit(self) -> tuple[str, str] | None:
-        """Of comments that were posted at the same moment, every job keeps the lowest id."""
+        """Return the path and new body of our comment, or None if it is absent or up to date.
+
+        If racing jobs posted several comments, every job keeps the one with the lowest id.
+        """
         if not self.read():
             return None
         kept, body = min(self.comments), render(self.sections)
@@ -54,14 +60,17 @@ class _Thread:
 
 
 def publish(api: Api, pull: int, section: Section, is_news: bool, sleep: Sleep) -> None:
-    """`is_news` says whether it is worth a notification. If not, it only goes into an earlier comment."""
+    """Merge `section` into the pull request's comment.
+
+    `is_news` says whether the section is worth a notification. If not, it only goes into an existing comment.
+    """
     thread = _Thread(api, f"issues/{pull}/comments", section.origin.tag, [section])
     was_edited = api.revise(thread.edit)
     if not thread.comments and is_news:
         api.create(thread.path, thread.read, body=render(thread.sections))
         was_edited = api.revise(thread.edit)
     for _ in range(MAX_EDITS):
-        if not was_edited or all(each.is_clean for each in thread.sections):
+        if not was_edited or all(shown.is_clean for shown in thread.sections):
             break
         sleep(random.uniform(*SECONDS_UNTIL_CHECK))
         was_edited = api.revise(thread.edit)

@@ -11,7 +11,7 @@ from flaky_numeric.github.sections import Origin, Section
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 
 MAX_LENGTH = 65_400
-# Each then has room for its stamp and a few headlines.
+# With this many sections, each still has room for its stamp and a few headlines.
 MAX_SECTIONS = 40
 
 _END = "<!-- flaky-numeric:end -->"
@@ -22,21 +22,22 @@ _BUG_IN_TEXT = re.compile(r"^🔴 \*\*(?:Regression|Intermittent bug)", re.M)
 
 
 def parse(body: str) -> list[Section]:
-    """Empty unless it begins with our stamp."""
+    """Return the sections of a comment, or an empty list unless it begins with our stamp."""
     sections: list[Section] = []
     # The web editor saves CRLF.
     for number, part in enumerate(body.replace("\r\n", "\n").split(_END)):
         found = find_stamp("section" if number else "comment", part)
         if found and (number or found.start() == 0) and (origin := read_stamp(found, Origin)):
             origin = msgspec.structs.replace(origin, tag=sections[0].origin.tag) if sections else origin
-            sections.append(_described(Section(origin, part[found.end() :].strip())))
+            sections.append(_upgraded(Section(origin, part[found.end() :].strip())))
         elif not number:
             break
     return sections
 
 
 def render(sections: Sequence[Section]) -> str:
-    # A folded bug comes last, but is not the first to go.
+    """Return the comment's text, with sections shortened or dropped until it fits."""
+    # A folded bug is shown last, but other sections are dropped before it.
     fitting = sorted(sections[1:], key=lambda section: section.origin.gravest != "bug")[: MAX_SECTIONS - 1]
     shown = [sections[0], *(section for section in sections[1:] if section in fitting)]
     room = MAX_LENGTH - len(_joined([replace(section, text="") for section in shown]))
@@ -45,8 +46,8 @@ def render(sections: Sequence[Section]) -> str:
         texts = [
             _headlines(section.text, room) if section.origin.is_folded else section.text for section in shown
         ]
-    # The shortest first, so that what they do not need goes to the others.
-    for done, position in enumerate(sorted(range(len(texts)), key=lambda each: len(texts[each]))):
+    # Take the shortest text first, so that the room it does not need goes to the others.
+    for done, position in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
         if len(texts[position]) > (share := room // (len(texts) - done)):
             texts[position] = _headlines(texts[position], share)
         room -= len(texts[position])
@@ -60,12 +61,14 @@ def _joined(sections: Sequence[Section]) -> str:
     for section in rest:
         # Only the first stamp needs the tag, which can be long.
         origin = msgspec.structs.replace(section.origin, tag="")
-        before, after = (_fold(origin, first.origin), "</details>\n") if origin.is_folded else ("---", "")
+        before, after = (
+            (_details_opening(origin, first.origin), "</details>\n") if origin.is_folded else ("---", "")
+        )
         body += f"\n{before}\n\n{stamp('section', origin)}\n{section.text}\n\n{_END}\n{after}"
     return body + (f"\n{_TOO_MANY}\n" if len(sections) == MAX_SECTIONS else "")
 
 
-def _fold(origin: Origin, current: Origin) -> str:
+def _details_opening(origin: Origin, current: Origin) -> str:
     if origin.run == current.run:
         source = f"Attempt {origin.attempt}"
     else:
@@ -76,7 +79,10 @@ def _fold(origin: Origin, current: Origin) -> str:
 
 
 def _headlines(text: str, room: int) -> str:
-    """The tally, and each cause's first line. What a fence holds is not escaped, so none of it is taken."""
+    """Shorten a section to its tally and each cause's first line.
+
+    Text in a code fence is not escaped, so none of it is kept.
+    """
     lines = [line for line in _FENCED.sub("", text).splitlines() if line and line != _SHORTENED]
     causes = [line for line in lines[1:] if line.startswith(("🔴", "🟡", "⚠️"))]
     kept, room = [], room - len(_SHORTENED)
@@ -87,8 +93,8 @@ def _headlines(text: str, room: int) -> str:
     return "\n\n".join([*kept, _SHORTENED])
 
 
-def _described(section: Section) -> Section:
-    """The first release's stamp does not say what the text holds."""
+def _upgraded(section: Section) -> Section:
+    """Fill in `gravest` from the text of a section by the first release, whose stamp lacks it."""
     if section.origin.gravest != "unknown":
         return section
     is_green = section.text.startswith("**No failures")

@@ -1,4 +1,4 @@
-"""What started the workflow, and how far its results can be trusted."""
+"""Works out which code a workflow tested, and how far its results can be trusted."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -25,7 +25,10 @@ _QUEUED_PULL = re.compile(r"gh-readonly-queue/.*/pr-(\d+)-")
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Under `workflow_run`, all but `name` and `own_run` describe the run that was tested."""
+    """Describes the run whose tests are reported.
+
+    Under `workflow_run`, all fields but `name` and `own_run` describe the finished run, not this job's.
+    """
 
     name: str = ""
     trigger: str = ""
@@ -39,25 +42,25 @@ class Event:
     own_run: int = 0
     attempt: int = 1
     commit: str | None = None
-    """The author's commit, not the merge commit that GitHub tests. None where nothing names it."""
+    """The author's commit, not the merge commit that GitHub tests. None if nothing names it."""
     merge_commit: str | None = None
     expected_commits: frozenset[str] = frozenset()
-    """One of these was checked out. Empty where that cannot be told."""
+    """The commits of which the tests should have checked out one. Empty if that cannot be told."""
     base: str | None = None
     branch: str = ""
     pull: int | None = None
     is_queued: bool = False
-    """In a merge queue, `commit` is the queue's and not the pull request's head."""
+    """Whether the run is a merge queue's. Then `commit` is the queue's, and not the pull request's head."""
     head: str | None = None
-    """`owner:branch`, by which a pull request is found where the event has no number."""
+    """The `owner:branch` by which to find the pull request, if the event has no number."""
     head_repository: int | None = None
     is_fork: bool = False
     is_chosen: bool = False
-    """Whether the workflow chose other code than its event's, which may be anyone's."""
+    """Whether the workflow checked out other code than its event's. That code may be anyone's."""
     is_mainline: bool = False
     """Whether the tested code is the default branch's."""
     issue: Mapping[str, Any] | None = None
-    """One that was just opened."""
+    """The payload of an issue that was just opened."""
 
     @property
     def repository_url(self) -> str:
@@ -69,15 +72,16 @@ class Event:
 
     @property
     def is_of_pull(self) -> bool:
-        """Whether GitHub itself ties the run to a pull request."""
+        """Return whether GitHub itself ties the run to a pull request."""
         return self.trigger in _PULL_EVENTS
 
     @property
     def may_choose(self) -> bool:
-        """Whether such an event leaves it to the workflow what is checked out."""
+        """Return whether this kind of event leaves it to the workflow which code is checked out."""
         return not self.is_of_pull and self.trigger != "push"
 
     def is_unexpected(self, commit: str | None) -> bool:
+        """Return whether `commit` is known not to be one that this event would test."""
         return bool(commit and self.expected_commits) and commit not in self.expected_commits
 
 
@@ -111,7 +115,7 @@ def event_of(trigger: Trigger) -> Event:
 
 
 def as_told(event: Event, pull: int | None, commit: str) -> Event:
-    """With the action's inputs `pull_request` and `commit`."""
+    """Apply the action's inputs `pull_request` and `commit` to the event."""
     if pull:
         is_the_workflows_commit = event.may_choose and event.is_mainline
         event = replace(
@@ -120,16 +124,18 @@ def as_told(event: Event, pull: int | None, commit: str) -> Event:
     if not commit:
         return event
     # Of a pull request, the tests may have had a merge commit that nothing here names.
-    is_open = not event.expected_commits and bool(event.pull or event.is_of_pull)
-    event = replace(event, expected_commits=frozenset() if is_open else event.expected_commits | {commit})
+    is_any_commit_possible = not event.expected_commits and bool(event.pull or event.is_of_pull)
+    event = replace(
+        event, expected_commits=frozenset() if is_any_commit_possible else event.expected_commits | {commit}
+    )
     return event if commit == event.commit else _with_other_code(event, commit)
 
 
-def as_reported(event: Event, commits: Collection[str | None], told: str) -> Event:
-    """With the `commits` that the reports name, and the input `commit`, which goes before them."""
+def as_reported(event: Event, commits: Collection[str | None], given_commit: str) -> Event:
+    """Correct the event by the `commits` that the reports name. The input `commit` takes precedence."""
     if any(map(event.is_unexpected, commits)):
         return replace(event, is_mainline=False)
-    if told or not event.may_choose:
+    if given_commit or not event.may_choose:
         return event
     if others := {commit for commit in commits if commit} - {event.commit}:
         only = others.pop() if len(others) == 1 else ""
@@ -202,5 +208,5 @@ def _known(*commits: str | None) -> frozenset[str]:
 
 
 def _is_fork(origin: Repository | None, repository: str) -> bool:
-    """A fork that was deleted has no repository."""
+    """Return whether `origin` is another repository. A fork that was deleted has no `origin`."""
     return origin is None or (origin.full_name or "").lower() != repository.lower()

@@ -1,4 +1,4 @@
-"""Whether the tested code has whatever a closed issue was closed for."""
+"""Checks whether the tested code has the fix for which an issue was closed."""
 
 import msgspec
 
@@ -13,14 +13,16 @@ class _Comparison(msgspec.Struct, frozen=True):
 
 
 def contains(api: Api, commit: str, ancestor: str) -> bool:
-    return api.get(f"compare/{ancestor}...{commit}", _Comparison, per_page="1").status in (
-        "ahead",
-        "identical",
-    )
+    """Return whether `commit` is `ancestor` or descends from it."""
+    comparison = api.get(f"compare/{ancestor}...{commit}", _Comparison, per_page="1")
+    return comparison.status in ("ahead", "identical")
 
 
 def has_fix(api: Api, event: Event, closed_at: str | None) -> bool:
-    """The fix is taken to lie in what the default branch held when the issue was closed."""
+    """Return whether the tested commit contains what the default branch held at `closed_at`.
+
+    If that cannot be looked up, only the default branch is taken to have the fix.
+    """
     tested = event.merge_commit or event.commit
     try:
         if closed_at and tested and (tips := api.get("commits", list[Tip], until=closed_at, per_page="1")):

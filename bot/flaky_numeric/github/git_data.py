@@ -43,7 +43,7 @@ class _Blob(msgspec.Struct, frozen=True):
 
 
 def tip_of(api: Api, branch: str) -> Commit | None:
-    """None where there is no such branch."""
+    """Return the branch's latest commit, or None if there is no such branch."""
     try:
         reference = api.get(f"git/ref/heads/{quote(branch)}", _Reference)
     except GitHubError as error:
@@ -54,7 +54,10 @@ def tip_of(api: Api, branch: str) -> Commit | None:
 
 
 def advance(api: Api, branch: str, commit: str, old: Commit | None) -> bool:
-    """Returns False where someone else has pushed meanwhile. It never forces, so their work stays."""
+    """Move the branch from `old` to `commit`, or create it. Return False if someone else pushed meanwhile.
+
+    The push is never forced, so their work stays.
+    """
     try:
         if old:
             api.change("PATCH", f"git/refs/heads/{quote(branch)}", sha=commit, force=False)
@@ -69,7 +72,7 @@ def advance(api: Api, branch: str, commit: str, old: Commit | None) -> bool:
 
 
 class Files:
-    """Those of one commit."""
+    """Reads the files of one commit, and creates trees and commits on top of them."""
 
     def __init__(self, api: Api, commit: Commit) -> None:
         self._api, self.commit = api, commit
@@ -81,7 +84,7 @@ class Files:
         return base64.b64decode(blob.content).decode(errors="replace")
 
     def _entry(self, path: str) -> _Entry:
-        """Folder by folder, since the route for contents follows links and does not give a file's mode."""
+        """Find a file's entry, folder by folder. The route for contents follows links and gives no mode."""
         entry: _Entry | None = _Entry("", "040000", self.commit.tree.sha)
         for name in path.split("/"):
             listed = self._listed(entry.sha) if entry and entry.mode == "040000" else ()
@@ -91,6 +94,7 @@ class Files:
         return entry
 
     def tree_with(self, texts: Mapping[str, str]) -> str:
+        """Create a tree in which the given paths have the given texts, and return its hash."""
         entries = [
             {"path": path, "mode": self._entry(path).mode, "type": "blob", "content": text}
             for path, text in texts.items()
@@ -98,4 +102,5 @@ class Files:
         return self._api.store("git/trees", base_tree=self.commit.tree.sha, tree=entries)
 
     def commit_of(self, tree: str, message: str, parents: Sequence[str]) -> str:
+        """Create a commit of `tree`, and return its hash."""
         return self._api.store("git/commits", message=message, tree=tree, parents=list(parents))

@@ -37,7 +37,10 @@ class _Listed(msgspec.Struct, frozen=True):
 
 
 class Tracker:
-    """Issues are listed and never searched: the search index lags, which makes duplicates."""
+    """Opens, updates and closes the issues of flakes.
+
+    Issues are listed and never searched: the search index lags, which would lead to duplicates.
+    """
 
     def __init__(self, api: Api, current_run: CurrentRun) -> None:
         self._api, self._current_run = api, current_run
@@ -45,7 +48,7 @@ class Tracker:
         self._issues = self._list(labels=LABEL, state="all")
 
     def links(self, flakes: Sequence[Flake]) -> dict[str, int]:
-        """The number of each known flake's issue, by test."""
+        """Return the number of each known flake's issue, by test."""
         return {
             finding.test: issue.number
             for flake in flakes
@@ -59,10 +62,14 @@ class Tracker:
         may_open: Callable[[Flake], bool],
         has_fix: Callable[[str | None], bool],
     ) -> None:
-        """`has_fix` is given the time at which an issue was closed."""
+        """Add this run's flakes to their issues, and open issues for those that `may_open` allows.
+
+        `has_fix` is given the time at which an issue was closed, and says whether the tested code has that
+        fix.
+        """
         flakes = [flake for flake in flakes if may_open(flake) or self.issue_for(flake)]
         if not all(map(self.issue_for, flakes)):
-            # People's issues have no label yet, and ours may have lost it.
+            # People's issues have no label yet, and our own may have lost theirs.
             since = f"{self._current_run.today - LOOKING_BACK}T00:00:00Z"
             self._issues = {
                 **self._list(MAX_UNLABELLED, sort="updated", creator=self._api.login, state="all"),
@@ -73,34 +80,36 @@ class Tracker:
         unknown: list[Flake] = []
         for flake in flakes:
             (by_issue[issue.number] if (issue := self.issue_for(flake)) else unknown).append(flake)
-        own, rest = unknown[: plan.MAX_NEW_ISSUES], unknown[plan.MAX_NEW_ISSUES :]
+        with_own_issue, overflow = unknown[: plan.MAX_NEW_ISSUES], unknown[plan.MAX_NEW_ISSUES :]
         shared = (
             issue
             for issue in self._issues.values()
             if issue.is_open and issue.history and issue.history.shared
         )
-        if rest and (issue := next(shared, None)):
-            by_issue[issue.number], rest = by_issue[issue.number] + rest, []
+        if overflow and (issue := next(shared, None)):
+            by_issue[issue.number], overflow = by_issue[issue.number] + overflow, []
         for number, group in by_issue.items():
             known = self._issues[number]
             edit = plan.recurrence(known, group, self._current_run)
             # An old branch that still has the flake is no relapse.
             if edit and (known.is_open or has_fix(known.closed_at)):
                 self._apply(edit)
-        for flake in own:
+        for flake in with_own_issue:
             self._open([flake])
-        if rest:
-            self._open(rest, shared=True)
-        if own:
+        if overflow:
+            self._open(overflow, shared=True)
+        if with_own_issue:
             self._refresh()
         self._close_duplicates()
 
     def close_quiet(self, quiet_days: int) -> None:
+        """Close our issues whose tests pass and have not flaked for `quiet_days`."""
         closings = plan.closings(list(self._issues.values()), self._current_run, quiet_days)
         for edit in islice(closings, plan.MAX_CLOSED):
             self._apply(edit)
 
     def label_if_flaky(self, opened: Mapping[str, Any]) -> None:
+        """Label an issue that a person has just opened, if it is about a numeric flake."""
         issue = self._issue(msgspec.convert(opened, _Listed))
         if not issue.is_labelled and plan.deserves_label(issue, list(self._issues.values())):
             self._apply(Edit(issue.number, needs_label=True))
@@ -121,7 +130,7 @@ class Tracker:
         if edit is None:
             return
         path = f"issues/{edit.number}"
-        # Not in the PATCH: there, `labels` would replace those that people gave it.
+        # The label is added separately, since `labels` in a PATCH would replace those that people set.
         if edit.needs_label:
             self._ensure_label()
             self._api.change("POST", f"{path}/labels", labels=[LABEL])
@@ -149,13 +158,13 @@ class Tracker:
             description = "A numeric test that fails by chance, or by the order of tests"
             self._api.change("POST", "labels", name=LABEL, color="fbca04", description=description)
         except GitHubError as error:
-            # 422: it exists.
+            # GitHub answers 422 if the label exists.
             if error.status != 422:
                 raise
         self._has_label = True
 
     def _refresh(self) -> None:
-        """The newest are listed without the label, which GitHub drops if the token lacks push access."""
+        """List the newest issues again, labelled or not. GitHub drops our label if the token cannot push."""
         self._issues |= self._list(most=100)
 
     def _list(self, most: int | None = None, **query: str) -> dict[int, Issue]:

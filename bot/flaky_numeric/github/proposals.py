@@ -30,19 +30,24 @@ class _Pull(msgspec.Struct, frozen=True):
 
 
 def default_branch_of(api: Api, event: Event) -> git_data.Files | None:
-    """Its files as they are now. None unless it has the tested commit: a tag can bear the same name."""
+    """Return the default branch's current files, or None unless that branch contains the tested commit.
+
+    The check matters because a tag can have the same name as the branch.
+    """
     tip = git_data.tip_of(api, event.branch)
     return git_data.Files(api, tip) if tip and event.commit and contains(api, tip.sha, event.commit) else None
 
 
 class Proposer:
+    """Keeps one pull request for each flake that has a verified patch."""
+
     def __init__(self, api: Api, event: Event, files: git_data.Files, log: Callable[[str], None]) -> None:
         self._api, self._event, self._files, self._log = api, event, files, log
         self._opened = 0
 
     def propose(self, flake: Flake, issue: Issue) -> None:
-        """Raises `UnusableInput` for a patch that does not fit the default branch's files."""
-        proposal = Proposal(flake, issue, _applicable(flake, self._files))
+        """Open or update the flake's pull request. Raise `UnusableInput` if its patch does not apply."""
+        proposal = Proposal(flake, issue, _compatible_patches(flake, self._files))
         pulls, tip = self._pulls(proposal), git_data.tip_of(self._api, proposal.branch)
         if why := self._why_not(proposal, pulls, tip):
             self._log(f"Nothing is proposed for issue {issue.number}: {why}.")
@@ -57,6 +62,7 @@ class Proposer:
             self._update(proposal, current.number)
 
     def _why_not(self, proposal: Proposal, pulls: list[_Pull], tip: git_data.Commit | None) -> str:
+        """Return the reason to leave the pull request alone, or an empty string if there is none."""
         if any(pull.state == "closed" and not pull.merged_at for pull in pulls):
             return "its pull request was closed"
         if any(pull.merged_at and proposal.is_in_text(pull.body or "") for pull in pulls):
@@ -78,6 +84,7 @@ class Proposer:
         return list(self._api.pages("pulls", _Pull, state="all", head=f"{owner}:{proposal.branch}"))
 
     def _push(self, proposal: Proposal, tip: git_data.Commit | None) -> bool:
+        """Commit the patches to the proposal's branch, and return whether the branch now has them."""
         files = self._files
         tree = files.tree_with(
             apply_patches((finding.patch or "" for finding in proposal.patched), files.read)
@@ -98,7 +105,7 @@ class Proposer:
         try:
             self._api.create("pulls", is_there, base=self._event.branch, **fields)
         except GitHubError as error:
-            # GitHub refuses a second one for a branch, as when another job was first.
+            # GitHub refuses a second pull request for a branch, as when another job was first.
             if not (error.status == 422 and is_there()):
                 raise
 
@@ -113,8 +120,11 @@ class Proposer:
         self._api.revise(prepare)
 
 
-def _applicable(flake: Flake, files: git_data.Files) -> list[Finding]:
-    """The first patch, and those that go with it. Two devices may each have widened the same bound."""
+def _compatible_patches(flake: Flake, files: git_data.Files) -> list[Finding]:
+    """Return the finding with the first patch, and those whose patches apply together with it.
+
+    Patches can conflict, because two devices may each have widened the same bound.
+    """
     first, *others = {finding.patch: finding for finding in flake.findings if finding.patch}.values()
     chosen = [first]
     apply_patches([first.patch or ""], files.read)

@@ -19,6 +19,8 @@ class _Repository(msgspec.Struct, frozen=True):
 
 
 class Tip(msgspec.Struct, frozen=True):
+    """Names a commit, with the branch and repository that it is the tip of where GitHub gives those."""
+
     sha: str
     repo: _Repository | None = None
     ref: str = ""
@@ -40,23 +42,26 @@ class _Commit(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Found:
+    """Holds the result of looking for a run's pull request."""
+
     pull: Pull | None = None
-    """None also where it has moved on to another commit, so that this run's results are stale."""
+    """The pull request. None also if it has moved on, so that this run's results are stale."""
     is_fork: bool = False
-    """Also where the code's origin could not be established."""
+    """Whether the code is a fork's, or its origin could not be established."""
 
 
 def assumed(event: Event) -> Found:
-    """What the event alone shows: the pull request as it stood when the run began."""
+    """Return what the event alone shows: the pull request as it stood when the run began."""
     is_named = event.pull and event.commit and not event.is_queued
     pull = Pull(event.pull or 0, Tip(event.commit or ""), Tip(event.base or "")) if is_named else None
     if event.is_of_pull:
         return Found(pull, event.is_fork)
-    is_anyones = event.trigger == "issue_comment" or (event.is_chosen and event.trigger != "schedule")
-    return Found(None, event.is_fork or is_anyones or bool(event.pull))
+    is_untrusted = event.trigger == "issue_comment" or (event.is_chosen and event.trigger != "schedule")
+    return Found(None, event.is_fork or is_untrusted or bool(event.pull))
 
 
 def find_pull(api: Api, event: Event) -> Found:
+    """Look up the run's pull request: by its number, else by its head branch, else by the tested commit."""
     if event.pull:
         pull = api.get(f"pulls/{event.pull}", Pull)
         is_fork = event.is_fork or not (event.is_of_pull or pull.head.is_in(event.repository))
@@ -81,7 +86,7 @@ def _by_commit(api: Api, event: Event) -> Pull | None:
         return None
     if not event.is_chosen:
         return _with_head(api.pages(f"commits/{event.commit}/pulls", Pull), {event.commit}, event)
-    # That route knows neither a fork's commits nor merge commits.
+    # The route for a commit's pull requests knows neither a fork's commits nor merge commits.
     listed = api.pages("pulls", Pull, state="open", sort="updated", direction="desc")
     return _with_head(islice(listed, MAX_SCANNED), {event.commit, _merged_head(api, event)}, event)
 
@@ -99,7 +104,7 @@ def _with_head(pulls: Iterable[Pull], heads: set[str | None], event: Event) -> P
 
 
 def _merged_head(api: Api, event: Event) -> str | None:
-    """If the tested commit is a merge, what it brought in."""
+    """Return the second parent of the tested commit, or None if that commit is no merge."""
     try:
         parents = api.get(f"git/commits/{event.commit}", _Commit).parents
     except Transient:

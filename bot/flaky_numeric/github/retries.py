@@ -1,4 +1,4 @@
-"""Which failures are worth another try, and after how long."""
+"""Decides which failed requests are worth another try, and after how long."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -33,10 +33,11 @@ def error_for(request: str, status: int, headers: Mapping[str, str], reason: str
 
 
 def retrying(sleep: Sleep) -> tenacity.Retrying:
+    """Return a retry loop that waits as GitHub asks, for at most `TRIES` tries and `MAX_WAIT_SECONDS`."""
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Transient),
         wait=_wait,
-        stop=_is_spent,
+        stop=_should_give_up,
         sleep=sleep,
         reraise=True,
     )
@@ -47,5 +48,5 @@ def _wait(state: tenacity.RetryCallState) -> float:
     return max(asked or 0, 2.0 ** (state.attempt_number - 1))
 
 
-def _is_spent(state: tenacity.RetryCallState) -> bool:
+def _should_give_up(state: tenacity.RetryCallState) -> bool:
     return state.attempt_number >= TRIES or state.idle_for + _wait(state) > MAX_WAIT_SECONDS

@@ -15,7 +15,7 @@ from flaky_numeric.github.errors import GitHubError, Transient
 from flaky_numeric.github.pulls import Pull, Tip
 from flaky_numeric.model.report import ToleranceChange
 
-# Each costs a request, of the 1,000 an hour that all of a repository's workflows share.
+# Each file costs a request, of the 1,000 an hour that all of a repository's workflows share.
 MAX_FILES = 100
 
 _MAY_TOUCH_A_BOUND = re.compile(
@@ -28,7 +28,7 @@ class _File(msgspec.Struct, frozen=True):
     status: str = "modified"
     changes: int = 1
     patch: str | None = None
-    """Missing for a large diff."""
+    """The file's diff. GitHub leaves it out if it is large."""
     previous_filename: str | None = None
 
 
@@ -43,13 +43,16 @@ class _Comparison(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Review:
+    """Holds the bounds that a pull request loosens, and the files that could not be reviewed."""
+
     paths: frozenset[str]
-    """All that the pull request touches."""
+    """Every path that the pull request touches."""
     loosened: tuple[ToleranceChange, ...]
     unreviewed: tuple[str, ...]
 
 
 def review(api: Api, pull: Pull) -> Review:
+    """Compare the old and new text of each changed Python file that may loosen a bound."""
     files = list(api.pages(f"pulls/{pull.number}/files", _File))
     candidates = sorted(filter(_may_loosen, files), key=lambda file: "test" not in file.filename)
 

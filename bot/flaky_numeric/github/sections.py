@@ -1,4 +1,4 @@
-"""Each use of the action owns a section of the comment. This decides which sections a comment keeps."""
+"""Decides which sections the comment keeps. Each use of the action owns one section."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from flaky_numeric.report import wording
 from flaky_numeric.report.attempts import is_proven_bug
 from flaky_numeric.report.gate import is_real
 
-# What a section's gravest finding is. "unknown" was written by a release that did not say.
+# The ranks of a section's gravest finding. "unknown" marks a release that did not record the rank.
 GRAVEST_FIRST = ("bug", "real", "unknown", "not-rerun", "flaky", "none")
 MAX_CLAIMS = 12
 MAX_FOLDED = 3
@@ -39,10 +39,12 @@ class Origin(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Section:
+    """Holds one job's part of the comment."""
+
     origin: Origin
     text: str
     settles: frozenset[str] = frozenset()
-    """Further claims that it makes needless. Only the job that writes it knows these."""
+    """The claims of other sections that this one makes needless. Only the job that writes it knows them."""
 
     @property
     def has_findings(self) -> bool:
@@ -54,12 +56,16 @@ class Section:
 
 
 def writer_of(event: Event, job: str, reports: Sequence[Report]) -> str:
-    """An action is not told its leg of a matrix. A report that the same job wrote does name it."""
+    """Return a digest that identifies this use of the action in every attempt.
+
+    An action is not told its leg of a matrix, but a report that the same job wrote does name the leg.
+    """
     legs = {report.job for report in reports if report.job and job and report.job.partition(" ")[0] == job}
     return _digest(event.workflow, event.trigger, job, sorted(legs))
 
 
 def section_of(report: Report, text: str, writer: Origin) -> Section:
+    """Return the section that shows `report` as `text`, with a stamp that sums up its findings."""
     claims = {
         *map(_claim, report.findings),
         *(_digest(change.name, change.scope, change.old, change.new) for change in report.tolerance_changes),
@@ -81,23 +87,28 @@ def section_of(report: Report, text: str, writer: Origin) -> Section:
         {*map(_claim, as_in_files)},
         {_claim(replace(finding, device=None)) for finding in as_in_files},
     )
-    settles = claims.union(*unexamined, (_digest(sorted(each)) for each in unexamined))
+    settles = claims.union(*unexamined, (_digest(sorted(digests)) for digests in unexamined))
     return Section(origin, text.strip(), frozenset(settles))
 
 
 def together(sections: Iterable[Section]) -> list[Section]:
-    """Those that stay, in the order shown. Jobs that race come to the same result in any order."""
+    """Return the sections that stay, in the order shown.
+
+    The result does not depend on the order of `sections`, so racing jobs agree on it.
+    """
     distinct: dict[Origin, Section] = {}
     for section in sections:
         first = distinct.setdefault(key := msgspec.structs.replace(section.origin, is_folded=False), section)
         distinct[key] = _folded(first) if section.origin.is_folded else first
-    every = sorted(distinct.values(), key=_age, reverse=True)
-    marked = [_folded(section) if _is_superseded(section, every) else section for section in every]
+    newest_first = sorted(distinct.values(), key=_age, reverse=True)
+    marked = [
+        _folded(section) if _is_superseded(section, newest_first) else section for section in newest_first
+    ]
     current = _without_repeats([section for section in marked if not section.origin.is_folded], [])
     folded = [
         section
         for section in marked
-        if section.origin.is_folded and _is_worth_keeping(section, current, every[0])
+        if section.origin.is_folded and _is_worth_keeping(section, current, newest_first[0])
     ]
     folded = _without_repeats(folded, current)
     bugs = [section for section in folded if section.origin.gravest == "bug"]
@@ -105,37 +116,40 @@ def together(sections: Iterable[Section]) -> list[Section]:
     return [*sorted(current, key=_urgency), *bugs, *others[:MAX_FOLDED]]
 
 
-def _is_superseded(section: Section, every: Sequence[Section]) -> bool:
-    ours = section.origin
-    if not _is_same_code(ours, every[0].origin):
+def _is_superseded(section: Section, newest_first: Sequence[Section]) -> bool:
+    """Return whether a later commit, or a later run or attempt of the same job, replaces the section."""
+    stamp = section.origin
+    if not _is_same_code(stamp, newest_first[0].origin):
         return True
-    namesakes = [each.origin for each in every if each.origin.job == ours.job or not ours.digest]
-    same_run = [origin for origin in namesakes if origin.run == ours.run]
+    same_job = [other.origin for other in newest_first if other.origin.job == stamp.job or not stamp.digest]
+    same_run = [origin for origin in same_job if origin.run == stamp.run]
     # Where several legs have one name, nothing tells whose re-run the later attempt is.
-    if ours.gravest == "bug" and sum(origin.attempt == ours.attempt for origin in same_run) > 1:
+    if stamp.gravest == "bug" and sum(origin.attempt == stamp.attempt for origin in same_run) > 1:
         return False
-    return any((origin.run, origin.attempt) > (ours.run, ours.attempt) for origin in namesakes)
+    return any((origin.run, origin.attempt) > (stamp.run, stamp.attempt) for origin in same_job)
 
 
 def _is_worth_keeping(section: Section, current: Sequence[Section], newest: Section) -> bool:
-    ours, is_silent = section.origin, not any(each.has_findings for each in current)
-    if not _is_same_code(ours, newest.origin):
+    """Return whether a superseded section stays in the comment, folded."""
+    stamp, is_silent = section.origin, not any(other.has_findings for other in current)
+    if not _is_same_code(stamp, newest.origin):
         # A run that lost its results has not shown that the new commit is any better.
-        return section.has_findings and is_silent and any(each.origin.is_incomplete for each in current)
-    if ours.gravest == "not-rerun":
-        return ours.run == newest.origin.run or any(each.origin.is_incomplete for each in current)
-    return section.has_findings and (is_silent or ours.gravest != "flaky")
+        return section.has_findings and is_silent and any(other.origin.is_incomplete for other in current)
+    if stamp.gravest == "not-rerun":
+        return stamp.run == newest.origin.run or any(other.origin.is_incomplete for other in current)
+    return section.has_findings and (is_silent or stamp.gravest != "flaky")
 
 
 def _without_repeats(sections: Sequence[Section], others: Sequence[Section]) -> list[Section]:
     kept: list[Section] = []
     for section in sections:
-        if not any(_says_all_of(each, section) for each in (*others, *kept)):
-            kept = [*(each for each in kept if not _says_all_of(section, each)), section]
+        if not any(_covers(other, section) for other in (*others, *kept)):
+            kept = [*(other for other in kept if not _covers(section, other)), section]
     return kept
 
 
-def _says_all_of(one: Section, other: Section) -> bool:
+def _covers(one: Section, other: Section) -> bool:
+    """Return whether `other` adds nothing to `one`."""
     claims = set(other.origin.claims)
     return other.is_clean or (bool(claims) and claims <= one.settles.union(one.origin.claims))
 

@@ -1,1 +1,1 @@
-"""A `Report` as JSON, as Markdown and in the terminal; and what is decided from reports alone."""
+"""Turns evidence into findings, and words, renders, stores and merges the report."""

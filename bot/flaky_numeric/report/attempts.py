@@ -1,4 +1,4 @@
-"""Which reports still count after a workflow's jobs were re-run."""
+"""Decides which reports still count after a workflow's jobs were re-run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,23 +13,29 @@ class Settled:
     current: tuple[int, ...]
     """The positions of the reports that no later attempt replaces."""
     earlier_bugs: tuple[Finding, ...]
-    """What the others proved. Running the same commit again cannot disprove it."""
+    """The bugs that the replaced reports proved. Running the same commit again cannot disprove them."""
     warnings: tuple[Prose, ...]
 
 
 def settle(reports: Sequence[Report]) -> Settled:
-    """An attempt replaces a job's earlier ones, unless it has fewer reports of that job than one of them."""
+    """Work out which reports are current.
+
+    An attempt replaces a job's earlier attempts, unless it has fewer reports of that job than one of them.
+    """
     counts: dict[str, Counter[int]] = defaultdict(Counter)
     for report in reports:
         if report.job is not None:
             counts[report.job][report.attempt] += 1
     # Two calls of one reusable workflow have the same `job`, and either can be re-run alone.
-    last_whole = {job: max(each, key=lambda n: (each[n], n)) for job, each in counts.items()}
+    last_whole = {
+        job: max(per_attempt, key=lambda attempt: (per_attempt[attempt], attempt))
+        for job, per_attempt in counts.items()
+    }
     warnings = (
-        f"Attempt {max(each)} has fewer reports of {quoted(job)} than attempt {last_whole[job]}. "
+        f"Attempt {max(per_attempt)} has fewer reports of {quoted(job)} than attempt {last_whole[job]}. "
         "Nothing tells which job was re-run, so the reports of both attempts count."
-        for job, each in counts.items()
-        if max(each) != last_whole[job]
+        for job, per_attempt in counts.items()
+        if max(per_attempt) != last_whole[job]
     )
     is_current = [report.job is None or report.attempt >= last_whole[report.job] for report in reports]
     earlier_bugs = (
@@ -48,6 +54,7 @@ def is_proven_bug(finding: Finding) -> bool:
 
 
 def from_attempt(finding: Finding, attempt: int) -> Finding:
+    """Add a note that the finding comes from an earlier attempt."""
     note = f"This is from attempt {attempt}. A later attempt does not clear a proven bug."
     return finding if note in finding.notes else replace(finding, notes=(note, *finding.notes))
 

@@ -1,4 +1,4 @@
-"""Gathers findings by cause, the gravest first."""
+"""Groups findings by cause, the gravest first."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -12,7 +12,7 @@ from flaky_numeric.report.gate import is_real
 
 Standing = Literal["real", "unexplained", "flaky"]
 
-# So many test functions that regressed together still get a block each, with its own message and command.
+# Up to this many test functions that regressed together get a block each, with a message and a command.
 MAX_SHOWN_APART = 3
 
 _UNEXPLAINED = ("inconclusive", "not-reproduced", "not-rerun")
@@ -28,10 +28,12 @@ _GRAVEST_FIRST = (
 
 @dataclass(frozen=True, slots=True)
 class Cause:
+    """Groups the findings that are shown as one block."""
+
     findings: tuple[Finding, ...]
-    """The best examined first."""
+    """The findings, with the most thoroughly examined first."""
     collateral: tuple[Finding, ...] = ()
-    """Tests that failed only because this one had killed the device context."""
+    """The tests that failed only because this cause had killed the device context."""
 
     @property
     def finding(self) -> Finding:
@@ -43,7 +45,7 @@ class Cause:
 
     @property
     def patched(self) -> tuple[Finding, ...]:
-        """One finding for each of its patches."""
+        """Return one finding for each distinct patch."""
         return tuple(
             {finding.patch: finding for finding in reversed(self.findings) if finding.patch}.values()
         )[::-1]
@@ -54,13 +56,14 @@ class Cause:
 
 
 def standing_of(finding: Finding) -> Standing:
-    """All that the gate counts as real is `real`, or `unexplained` where no cause was found."""
+    """Classify a finding. What the gate counts as real is `unexplained` if no cause was found."""
     if not is_real(finding):
         return "flaky"
     return "unexplained" if finding.verdict in _UNEXPLAINED else "real"
 
 
 def causes_of(findings: Sequence[Finding]) -> list[Cause]:
+    """Group the findings that one headline can describe, and sort the groups by urgency."""
     groups: dict[Hashable, list[Finding]] = defaultdict(list)
     functions = Counter(
         group for group, _ in {(finding.group, function_of(finding.test)) for finding in findings}
@@ -70,10 +73,8 @@ def causes_of(findings: Sequence[Finding]) -> list[Cause]:
         name = finding.group if finding.group and is_one_of_many else function_of(finding.test)
         subject = finding.predecessors or (name, finding.kind, finding.mechanism)
         # A block's first sentence must hold for all of its tests.
-        edit, reading = (
-            finding.edit and finding.edit.lines[:1],
-            finding.precision and finding.precision.reading,
-        )
+        edit = finding.edit and finding.edit.lines[:1]
+        reading = finding.precision and finding.precision.reading
         found = edit, reading, bool(finding.tie), tuple(change.name for change in finding.leaked)
         groups[finding.verdict, finding.flaky, finding.introduced, subject, found].append(finding)
     faulters = {

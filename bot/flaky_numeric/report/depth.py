@@ -1,4 +1,4 @@
-"""The words for what the deeper experiments find: an edit, an operation, a float64 reading, a tie."""
+"""Words what the deeper experiments find: an edit, an operation, a float64 reading or a tie."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _READINGS = {
 
 
 def because_of(edit: Edit | None) -> Prose:
-    """The start of a sentence, if the edit or its commit is known."""
+    """Return the start of a sentence that names the edit or its commit, or nothing if neither is known."""
     commit = f"commit {quoted(edit.commit[:7])}" if edit and edit.commit else ""
     if not (edit and edit.lines):
         return commit and f"Because of {commit}, "
@@ -81,7 +81,7 @@ def fix_for_edit(edit: Edit | None) -> Prose:
 
 
 def fix_for_precision(precision: Precision) -> Prose:
-    """Nothing where both sides are right."""
+    """Return the advice for a float64 reading, or nothing if both sides are right."""
     at = f" Most of its rounding error enters at {quoted(precision.location)}." if precision.location else ""
     look_for = (
         "Its formula is right, so look for an accumulator or an intermediate result that is too narrow."

@@ -1,4 +1,4 @@
-"""The ledger as the rows of a finding's table."""
+"""Sums the ledger's entries into the rows of a finding's table."""
 
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import Constant, OrderDependence
@@ -26,7 +26,7 @@ def experiments_of(evidence: Evidence) -> tuple[Experiment, ...]:
 
 
 def _is_shown(entry: Entry, evidence: Evidence) -> bool:
-    """Searches and controls have a row only where they found something that no other row shows."""
+    """Return whether the entry gets a row. A search or a control does only if it adds something."""
     sample = entry.sample
     if sample.trial.variant:
         return _shows_the_cause(entry, evidence)
@@ -53,7 +53,7 @@ def _is_shown(entry: Entry, evidence: Evidence) -> bool:
 
 
 def _shows_the_cause(entry: Entry, evidence: Evidence) -> bool:
-    """Of the trials that change the tree or the project's state, only the proof of what was named."""
+    """Return whether a trial that changes the tree or the project's state is part of the proof."""
     explanation = evidence.explanation
     variant = entry.sample.trial.variant
     if entry.role is Role.PAIRED:
@@ -67,6 +67,7 @@ def _shows_the_cause(entry: Entry, evidence: Evidence) -> bool:
 
 
 def _fill_matters(evidence: Evidence) -> bool:
+    """Return whether the test's result depends on what uninitialised memory holds."""
     results = {tuple(map(fingerprint, sample.runs)) for sample in evidence.ledger.samples(Role.FILLED_MEMORY)}
     return len(results) > 1 and not all(
         sample.failed for sample in evidence.ledger.samples(Role.FILLED_MEMORY)

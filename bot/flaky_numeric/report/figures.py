@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Formats numbers and histograms for people to read."""
 
 import math
 from bisect import bisect_left
@@ -28,6 +28,7 @@ def number(value: float | None) -> str:
 
 
 def times(factor: float) -> str:
+    """Format a factor, such as `1.25×`."""
     if not math.isfinite(factor):
         return "NaN" if math.isnan(factor) else "∞"
     if factor < 0.01:
@@ -36,7 +37,7 @@ def times(factor: float) -> str:
 
 
 def as_reported(measurement: Measurement | None) -> Measurement | None:
-    """How far a statistic is from its bound is no size of an error."""
+    """Drop the ratio of a statistic, whose distance from its bound is not the size of an error."""
     return replace(measurement, ratio=None) if measurement and measurement.statistic else measurement
 
 
@@ -46,6 +47,7 @@ def error_of(measurement: Measurement | None) -> str:
 
 
 def ratio_of(measurement: Measurement | None) -> str:
+    """Format the error as a multiple of its bound, with `≤` if only an upper limit is known."""
     if measurement is None or measurement.ratio is None:
         return ""
     is_limit = not measurement.exact and math.isfinite(measurement.ratio)
@@ -57,11 +59,12 @@ def percent(share: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return the count with its noun, in the plural where needed."""
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def histogram(spread: Spread) -> str:
-    """The error against the bound, which is always the edge of a bin."""
+    """Draw the errors as multiples of the bound, which is always the edge of a bin."""
     columns = {
         name: ratios
         for name, ratios in (("this change", spread.ratios), ("base", spread.base_ratios))
@@ -77,7 +80,8 @@ def histogram(spread: Spread) -> str:
     used = [index for counter in counts.values() for index in counter]
     for index in range(min(used), max(used) + 1):
         low, high = edges[index], edges[index + 1]
-        lines += ["─" * 12 + " the bound"] if low == 1 else []
+        if low == 1:
+            lines.append("─" * 12 + " the bound")
         bars = [_bar(counts[name][index], len(ratios) * tallest) for name, ratios in columns.items()]
         lines.append(_line(f"{low:g}–{high:g}×" if math.isfinite(high) else "more, or NaN", bars))
     return "\n".join(lines)

@@ -43,7 +43,7 @@ MAX_EXAMPLE_LENGTH = 2_000
 
 
 def not_rerun(case: Case, has_base: bool = False) -> Finding:
-    """The finding that CI's files alone support."""
+    """Return the finding that CI's files alone support."""
     baseline = (
         Baseline(BaseResult.NOT_COMPARED, Problem(Reason.NOT_RERUN))
         if has_base
@@ -53,6 +53,7 @@ def not_rerun(case: Case, has_base: bool = False) -> Finding:
 
 
 def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
+    """Judge the evidence, and describe the result as a `Finding`."""
     case, explanation, decision = evidence.case, evidence.explanation, decide(evidence)
     failure, samples = evidence.failure, [entry.sample for entry in evidence.ledger.on_change]
     order = explanation if isinstance(explanation, OrderDependence) else OrderDependence(predecessors=())
@@ -109,13 +110,17 @@ def _is_unfinished(explanation: Explanation) -> bool:
 
 
 def _origin(evidence: Evidence) -> Origin | None:
+    """Return the line that a maintainer should open first."""
     match evidence.explanation:
         case Explanation(edit=Edit(lines=(first, *_), commit=commit)):
             return Origin(first.path, _line_to_open(first, evidence.explanation), commit)
         case OrderDependence(settings=settings):
             # A library's side effect is the first thing to mend.
             location = next(
-                (change.location for change in sorted(settings, key=lambda each: bool(each.by_test_code))),
+                (
+                    change.location
+                    for change in sorted(settings, key=lambda setting: bool(setting.by_test_code))
+                ),
                 None,
             )
         case (
@@ -171,7 +176,7 @@ def _spread(evidence: Evidence) -> Spread | None:
 
 
 def _advice(evidence: Evidence, decision: Decision) -> Suggestion | NoBound | None:
-    """A wider bound is only ever for noise that was reproduced and shown to be harmless."""
+    """Suggest a wider bound, but only for noise that was reproduced and shown to be harmless."""
     precision = evidence.explanation.precision
     if precision and precision.reading != "within-rounding":
         return None

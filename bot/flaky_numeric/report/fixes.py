@@ -1,4 +1,4 @@
-"""What a maintainer is advised to do. It claims no more than the evidence."""
+"""Words what a maintainer is advised to do. The advice claims no more than the evidence shows."""
 
 from flaky_numeric.model.report import Finding, Prose, quoted
 from flaky_numeric.model.results import function_of, name_of
@@ -14,8 +14,9 @@ _BY_MECHANISM = {
 
 
 def fix(finding: Finding) -> Prose:
+    """Return the advice for a finding, or nothing if there is none."""
     culprit = listed([name_of(function_of(member)) for member in finding.predecessors])
-    of_a_side = fix_for_precision(finding.precision) if finding.precision else ""
+    for_precision = fix_for_precision(finding.precision) if finding.precision else ""
     if finding.tie:
         return FIX_FOR_TIE
     if finding.mechanism in _BY_MECHANISM:
@@ -26,15 +27,15 @@ def fix(finding: Finding) -> Prose:
         files = listed([change.name for change in finding.leaked])
         return f"Find the job or the test that leaves {files}, and why it matters to this one."
     if finding.verdict in ("nondeterministic", "rng-order", "seed-sensitive"):
-        return " ".join(filter(None, [_fix_for_noise(finding), of_a_side])) or _for_a_tight_bound(finding)
+        return " ".join(filter(None, [_fix_for_noise(finding), for_precision])) or _for_a_tight_bound(finding)
     if finding.verdict == "reproducible":
-        of_an_edit = (
+        for_edit = (
             "The library is no worse, so check that edit of the tests."
             if finding.edit and finding.edit.lines
             else ""
         )
-        return " ".join(filter(None, [of_an_edit, of_a_side or _for_a_tight_bound(finding)]))
-    return of_a_side or {
+        return " ".join(filter(None, [for_edit, for_precision or _for_a_tight_bound(finding)]))
+    return for_precision or {
         "needs-predecessor": (
             f"It passes only after {culprit}. Move that setup into a fixture, "
             "or fix the code if it should not need it."

@@ -1,4 +1,4 @@
-"""The words for state that was left behind: what it is, and how to stop leaving it."""
+"""Words what state was left behind, and how to stop leaving it."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _RESETS = {"torch.compile": "torch.compiler.reset()", "jax.jit": "jax.clear_cach
 
 
 def leaving(states: Sequence[SettingChange]) -> Prose:
-    """A clause about the predecessors."""
+    """Return the clause that follows the predecessors' names and says what they leave behind."""
     if not states:
         return ""
     is_side_effect = any(map(_is_in_library, states))
@@ -114,7 +114,7 @@ def _fix_for_side_effect(state: SettingChange) -> Prose:
 
 
 def _is_a_switch(state: SettingChange) -> bool:
-    """Whether it had a value of its own before, unlike a cache that starts empty."""
+    """Return whether the state had a value of its own before, unlike a cache that starts empty."""
     return state.before is not None and state.before != "None" and not _is_a_count(state.before)
 
 

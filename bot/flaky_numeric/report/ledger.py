@@ -1,4 +1,4 @@
-"""For `--verbose`: every trial of a failure, and why the judge ruled as it did."""
+"""Lists every trial of a failure for `--verbose`, and why the judge ruled as it did."""
 
 from collections.abc import Iterable, Iterator
 from enum import Enum
@@ -44,4 +44,4 @@ def _name(member: Enum) -> str:
 
 
 def _names(members: Iterable[Enum]) -> str:
-    return ", ".join(_name(member) for member in sorted(members, key=lambda each: each.value)) or "none"
+    return ", ".join(_name(member) for member in sorted(members, key=lambda member: member.value)) or "none"

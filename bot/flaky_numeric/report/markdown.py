@@ -18,7 +18,7 @@ from flaky_numeric.report.table import Row, rows_of
 
 # GitHub refuses 65,536 characters; the rest is room for our marker.
 COMMENT_LIMIT = 64_000
-# It drops a summary of over 1 MiB, and a character can take four bytes.
+# GitHub drops a summary of over 1 MiB, and a character can take four bytes.
 SUMMARY_LIMIT = 250_000
 
 COMMENT_TEMPLATE = "comment.md.j2"
@@ -33,8 +33,10 @@ _ICONS = {"real": "🔴", "unexplained": "🔴", "flaky": "🟡"}
 
 @dataclass(frozen=True, slots=True)
 class Patch:
+    """Describes a verified patch as the templates see it."""
+
     diff: str
-    """Empty where it is too long to be shown whole."""
+    """The unified diff, or nothing if it is too long to be shown whole."""
     trials: Sequence[Experiment]
     device: str
     note: Prose
@@ -42,7 +44,7 @@ class Patch:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """One cause, as the templates see it."""
+    """Describes one cause as the templates see it."""
 
     finding: Finding
     standing: Standing
@@ -57,25 +59,27 @@ class Block:
     histogram: str = ""
     message: str = ""
     other_tests: Sequence[str] = ()
-    """Further victims, and collateral."""
+    """The cause's further victims, and its collateral failures."""
     origin_url: str = ""
     patches: Sequence[Patch] = ()
     no_patch: Prose = ""
-    """Why there is none, if one was asked for."""
+    """The reason that there is no patch, if one was asked for."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Detail:
+    """Says which parts of a report are rendered."""
+
     margins: bool = True
     excerpts: bool = True
     explained: int = 30
-    """So many causes get more than their headline."""
+    """The number of causes that get more than their headline."""
     flaky: bool = True
     sentences: bool = True
     listed: int | None = None
 
 
-def _ever_less_detail(causes: int) -> Iterator[_Detail]:
+def _levels_of_detail(causes: int) -> Iterator[_Detail]:
     yield (detail := _Detail())
     yield (detail := replace(detail, margins=False))
     yield (detail := replace(detail, excerpts=False))
@@ -94,6 +98,11 @@ def block_of(
     excerpts: bool = True,
     source_url: str = "",
 ) -> Block:
+    """Prepare a cause for the templates.
+
+    Unless `explained`, the block has only its headline. `excerpts` adds the message, histogram and other
+    tests.
+    """
     finding = cause.finding
     # Red would say that the job has failed.
     icon = Markup(
@@ -138,7 +147,7 @@ def patch_of(finding: Finding) -> Patch:
 
 @functools.cache
 def environment() -> jinja2.Environment:
-    """Whatever a template prints is escaped as `Prose`, unless a filter has escaped it already."""
+    """Return the Jinja environment. It escapes all that a template prints as `Prose`, unless a filter has."""
     jinja = ImmutableSandboxedEnvironment(
         loader=jinja2.PackageLoader("flaky_numeric"),
         autoescape=True,
@@ -168,11 +177,14 @@ def render_comment(
     source_url: str = "",
     is_summary: bool = False,
 ) -> str:
-    """`issues` has the number of each known flake's issue, by test. `template` is the user's own source."""
+    """Render the report as Markdown of at most `limit` characters.
+
+    `issues` has the number of each known flake's issue, by test. `template` is the source of the user's own.
+    """
     try:
         compiled = _compiled(template)
         causes, risks = causes_of(report.findings), causes_of(report.risks)
-        for detail in _ever_less_detail(len(causes)):
+        for detail in _levels_of_detail(len(causes)):
             context = _context(report, causes, detail, issues or {}, source_url)
             context |= _scan_context(report, risks, detail, issues or {}, source_url, is_summary)
             text = compiled.render(context, run_url=Markup(run_url))
@@ -187,6 +199,7 @@ def render_comment(
 
 
 def _compiled(source: str | None) -> jinja2.Template:
+    """Compile the user's template. One that only defines blocks extends the built-in template."""
     jinja = environment()
     if source is None:
         return jinja.get_template(COMMENT_TEMPLATE)
@@ -235,7 +248,7 @@ def _scan_context(
     source_url: str,
     is_summary: bool,
 ) -> dict[str, object]:
-    """A comment is kept short. The job's summary has more, and the margins."""
+    """Return the templates' variables for a scan. The summary lists more than a comment, and the margins."""
     most = min(MAX_LISTED if is_summary else MAX_RISKS_IN_A_COMMENT, detail.explained)
     margins = scans.margin_rows(report, MAX_MARGINS) if is_summary and detail.margins else []
     return {

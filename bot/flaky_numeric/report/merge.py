@@ -1,4 +1,4 @@
-"""Makes one report of those from a matrix of jobs, and of the JUnit files that they were about."""
+"""Merges the reports of a matrix of jobs, and the JUnit files that they were about, into one report."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 
 def from_files(results: Results, has_base: bool = False) -> Report:
+    """Return the report that the result files alone support, with every failure as not rerun."""
     runs = results.runs
     near_misses = (near for run in runs for near in run.near_misses)
     return Report(
@@ -32,7 +33,7 @@ def from_files(results: Results, has_base: bool = False) -> Report:
 
 
 def merge(files: Report, reports: Sequence[Report]) -> Report:
-    """A failure that is in no report stays as the files show it: not rerun."""
+    """Merge `reports` into the report made from the `files`. A failure that no report has stays not rerun."""
     settled = settle(reports)
     current = [reports[position] for position in settled.current]
     findings = [*(finding for report in current for finding in report.findings), *settled.earlier_bugs]
@@ -40,7 +41,8 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     # A superseded report's failure is settled if a later one speaks of the same test.
     spoken_of = {finding.key for finding in findings}
     for finding in chain.from_iterable(report.findings for report in reports):
-        reported[finding.key] += [finding] if finding.key in spoken_of else []
+        if finding.key in spoken_of:
+            reported[finding.key].append(finding)
     unreported = [
         finding
         for finding in files.findings
@@ -48,45 +50,49 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     ]
     # Where two jobs say the same but for who is at fault, the graver stays.
     examined: dict[Hashable, Finding] = {}
-    for each in findings:
-        key = each.key or each.test, each.digest, each.device, each.verdict
+    for finding in findings:
+        key = finding.key or finding.test, finding.digest, finding.device, finding.verdict
         examined[key] = max(
-            examined.get(key, each), each, key=lambda one: (is_real(one), is_the_changes(one))
+            examined.get(key, finding),
+            finding,
+            key=lambda candidate: (is_real(candidate), is_the_changes(candidate)),
         )
-    every = [files, *current]
+    all_reports = [files, *current]
     changes = {
         (change.path, change.line, change.name): change
-        for report in every
+        for report in all_reports
         for change in report.tolerance_changes
     }
-    near_misses = {_identity(near_miss): near_miss for report in every for near_miss in report.near_misses}
+    near_misses = {
+        _identity(near_miss): near_miss for report in all_reports for near_miss in report.near_misses
+    }
     return replace(
         files,
         findings=(*examined.values(), *unreported),
         near_misses=tuple(sorted(near_misses.values(), key=lambda near: -badness(near.measurement))),
         tolerance_changes=tuple(changes.values()),
         risks=_gravest(
-            chain(*(report.risks for report in every)),
+            chain(*(report.risks for report in all_reports)),
             lambda finding: (finding.test, finding.device, finding.verdict, finding.flaky),
             lambda finding: bool(finding.introduced),
         ),
         drift=_gravest(
-            chain(*(report.drift for report in every)),
+            chain(*(report.drift for report in all_reports)),
             lambda drift: (drift.test, drift.device),
             lambda drift: drift.ratio,
         ),
         margins=_gravest(
-            chain(*(report.margins for report in every)),
+            chain(*(report.margins for report in all_reports)),
             lambda margin: (margin.test, margin.device),
             lambda margin: margin.worst,
         ),
-        scans=tuple(coverage for report in every for coverage in report.scans),
+        scans=tuple(coverage for report in all_reports for coverage in report.scans),
         tests=files.tests or sum(report.tests for report in current),
-        devices=_distinct(device for report in every for device in report.devices),
-        versions=next((report.versions for report in every if report.versions), {}),
+        devices=_distinct(device for report in all_reports for device in report.devices),
+        versions=next((report.versions for report in all_reports if report.versions), {}),
         base=next((report.base for report in current if report.base), None),
-        warnings=_distinct(chain(*(report.warnings for report in every), settled.warnings)),
-        unread=_distinct(source for report in every for source in report.unread),
+        warnings=_distinct(chain(*(report.warnings for report in all_reports), settled.warnings)),
+        unread=_distinct(source for report in all_reports for source in report.unread),
         cost=Cost(
             sum(report.cost.seconds for report in current),
             sum(report.cost.processes for report in current),
@@ -96,7 +102,10 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
 
 
 def without_now_passing(report: Report, results: Results) -> Report:
-    """For an earlier attempt's report. If the tests pass now, no later report comes to replace it."""
+    """Drop from an earlier attempt's report the failures of tests that pass now, except proven bugs.
+
+    A job whose tests pass writes no later report that would replace this one.
+    """
     passing = {test for run in results.runs for test in run.tests if test not in run.skipped}
     passing -= {case.test for case in results.cases}
     left = (
@@ -108,13 +117,16 @@ def without_now_passing(report: Report, results: Results) -> Report:
 
 
 def _identity(near: NearMiss) -> Hashable:
-    """The same in a file and in a report, whose paths and test ids may start from other folders."""
+    """Return a key that is the same in a file and in a report, whose paths may start from other folders."""
     place = near.location and (near.location.path.rpartition("/")[2], near.location.line)
     return place, near.device, near.test.rpartition("::")[2]
 
 
 def _is_about(finding: Finding, failure: Finding) -> bool:
-    """Without the record, a file shows neither a retry's message nor more of the device than `cuda:0`."""
+    """Return whether a report's `finding` describes the `failure` that a JUnit file shows.
+
+    Without the record, a file shows neither a retry's message nor more of the device than `cuda:0`.
+    """
     is_same_failure = finding.digest == failure.digest or (
         finding.passed_on_retry and failure.passed_on_retry
     )
@@ -129,7 +141,7 @@ def _distinct(values: Iterable[T]) -> tuple[T, ...]:
 def _gravest(
     entries: Iterable[T], key: Callable[[T], Hashable], gravity: Callable[[T], float]
 ) -> tuple[T, ...]:
-    """Of those with one key only the gravest, and the gravest of all first."""
+    """Keep the gravest entry of each key, and put the gravest first."""
     kept: dict[Hashable, T] = {}
     for entry in sorted(entries, key=gravity, reverse=True):
         kept.setdefault(key(entry), entry)

@@ -1,4 +1,4 @@
-"""The sentences that say why a failure was judged as it was, keyed by the diagnosis's enums."""
+"""Words why a failure was judged as it was. The sentences are keyed by the diagnosis's enums."""
 
 import shlex
 from collections.abc import Iterator
@@ -206,6 +206,7 @@ _WHAT_MAY_DIFFER = (
 
 
 def problem_text(problem: Problem, evidence: Evidence) -> Prose:
+    """Return the sentence that explains a problem."""
     if problem.reason is Reason.MISSING and problem.detail:
         return _missing_options(shlex.split(problem.detail), first_failure(evidence.case))
     return _filled(REASONS[problem.reason], evidence, problem.detail)
@@ -221,7 +222,7 @@ def _filled(template: str, evidence: Evidence, detail: str = "") -> Prose:
 
 
 def _missing_options(options: list[str], source: Prose) -> Prose:
-    """Each has its value, or none has."""
+    """Word the advice for a test that needs the project's own options. Either all have values, or none."""
     has_values = "=" in options[0]
     given = shlex.quote(shlex.join(options) if has_values else f"{options[0]}=...")
     return (
@@ -237,7 +238,7 @@ def _missing_options(options: list[str], source: Prose) -> Prose:
 
 
 def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -> tuple[Prose, ...]:
-    """What keeps a failure from being explained comes first."""
+    """Return a finding's notes, beginning with whatever kept the failure from being explained."""
     explanation = evidence.explanation
     if isinstance(explanation, NotRerun):
         return ()
@@ -269,7 +270,9 @@ def _on_controls(evidence: Evidence) -> Iterator[Prose]:
         yield capitalised(
             f"{source}'s run of it had a further failure, which no run of the base showed: {message}."
         )
-    for leak in evidence.explanation.others if isinstance(evidence.explanation, Leak) else ():
+    if not isinstance(evidence.explanation, Leak):
+        return
+    for leak in evidence.explanation.others:
         names = listed([setting.name for setting in leak.settings])
         yield f"It also fails after {listed(leak.predecessors)}, because of {names}."
 
@@ -294,7 +297,8 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if not (
         Objection.CONDITIONS_DIFFER in decision.objections or Control.LATER_CHECKS in evidence.ledger.controls
     ):
-        yield _filled(_WHAT_MAY_DIFFER, evidence) if is_unexplained else ""
+        if is_unexplained:
+            yield _filled(_WHAT_MAY_DIFFER, evidence)
         return
     found = differences(evidence.case, evidence.ledger)
     for name, *values in found.values[:5]:
@@ -366,11 +370,13 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     )
     yield from _on_the_comparison(evidence)
     if base.result is BaseResult.NO_BASE:
-        yield "No base was compared." if decision.flaky else ""
+        if decision.flaky:
+            yield "No base was compared."
     elif base.result is BaseResult.WORSE:
         better = "the base does better" if is_chance else "the base's errors are smaller"
         sides = evidence.ledger.sides_of(base.series)
-        yield f"Over the same runs, {better}." if sides and not is_identical(*sides) else ""
+        if sides and not is_identical(*sides):
+            yield f"Over the same runs, {better}."
     elif base.result is BaseResult.NO_WORSE and base.is_crossed:
         yield "This change's tests do no better with the base's library, so the library is no worse."
     elif base.result is BaseResult.NO_WORSE and base.series and decision.introduced is not None:
@@ -417,11 +423,13 @@ def _on_measuring(evidence: Evidence) -> Iterator[Prose]:
 
 
 def _follows_from(culprit: str, evidence: Evidence) -> bool:
-    """Whether it failed in CI too, and the base lacks the leak although its library does no better."""
-    base, has_failed = (
-        evidence.baseline,
-        any(failed_test.test == culprit for failed_test in evidence.case.run.failures),
-    )
+    """Return whether this failure only follows from the culprit's.
+
+    That holds if the culprit failed in CI too, and the base lacks the leak although its library does no
+    better.
+    """
+    base = evidence.baseline
+    has_failed = any(failed.test == culprit for failed in evidence.case.run.failures)
     return has_failed and base.lacks_failure and base.is_identical and not base.is_crossed
 
 
@@ -469,7 +477,8 @@ def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
 def _on_noise(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     for sample in evidence.ledger.samples(Role.DETERMINISTIC):
         effect = "do not stop" if sample.varies else "stop"
-        yield "" if sample.problem else f"Deterministic algorithms {effect} the error from moving."
+        if not sample.problem:
+            yield f"Deterministic algorithms {effect} the error from moving."
     if (spread := evidence.spread) and spread.other_failures and evidence.case.scanned_seeds:
         yield f"With its other failures, it fails {len(spread.all_failures)} of {len(spread.runs)} runs."
     worst = spread.worst if spread else None

@@ -1,4 +1,4 @@
-"""Small pieces of `Prose` that several sentences share."""
+"""Words the small pieces of `Prose` that several sentences share."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ MAX_NAMED = 3
 
 
 def listed(names: Sequence[object], most: int = MAX_NAMED) -> Prose:
+    """Quote and join the first `most` names, and count the rest."""
     shown = [*map(quoted, names[:most]), *([f"{len(names) - most:,} more"] if len(names) > most else [])]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 

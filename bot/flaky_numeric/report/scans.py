@@ -1,4 +1,4 @@
-"""What is said of a scan, as `Prose`: its drift, what it covered, and the chart of the errors."""
+"""Words a scan's results: its drift, what it covered, and the chart of the errors."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ MAX_CHARTED_RATIO = 10
 
 @dataclass(frozen=True, slots=True)
 class MarginRow:
-    """Each figure is a multiple of the bound."""
+    """Holds one row of the table of margins. Each figure is a multiple of the bound."""
 
     test: str
     location: Location
@@ -95,6 +95,7 @@ def _sentences(scan: Coverage) -> Iterator[Prose]:
 
 
 def warnings_on(look: FirstLook | None) -> Iterator[Prose]:
+    """Yield the reasons for which the comparison with the base may have missed drift."""
     if look and look.error:
         yield f"Some tests did not run on the base, so their errors were not compared: {quoted(look.error)}."
     if look and look.contamination:
@@ -107,7 +108,7 @@ def warnings_on(look: FirstLook | None) -> Iterator[Prose]:
 
 
 def margin_rows(report: Report, most: int) -> list[MarginRow]:
-    """The thinnest first, and after them the drift that is not among those."""
+    """Return the thinnest margins first, and after them the drift that is not among those."""
     rows = [
         MarginRow(margin.test, margin.location, margin.runs, margin.mean, margin.base_mean, margin.worst)
         for margin in report.margins[:most]
@@ -121,12 +122,15 @@ def margin_rows(report: Report, most: int) -> list[MarginRow]:
 
 
 def chart_of(rows: Sequence[MarginRow]) -> str:
-    """In Mermaid, of the rows that have grown most. They go by their numbers, so it has no user's text."""
-    most_grown = sorted(enumerate(rows, start=1), key=lambda each: -_growth(each[1]))[:MAX_CHARTED]
+    """Draw the rows that have grown most as a Mermaid chart.
+
+    Bars are labelled by their row's number, so the chart holds no user's text.
+    """
+    most_grown = sorted(enumerate(rows, start=1), key=lambda numbered: -_growth(numbered[1]))[:MAX_CHARTED]
     # Mermaid draws several series over one another, so both sides are bars of one.
     bars = {
         f"Row {index}{side}": mean
-        for index, row in sorted(most_grown, key=lambda each: each[0])
+        for index, row in sorted(most_grown, key=lambda numbered: numbered[0])
         for side, mean in (("" if row.base_mean is None else ", change", row.mean), (", base", row.base_mean))
         if mean is not None and 0 <= mean < MAX_CHARTED_RATIO
     }

@@ -11,7 +11,7 @@ from flaky_numeric.masking.masker import Masker, in_json
 from flaky_numeric.model.report import Finding, Report
 
 # The report's fields by what they hold. One that is not listed is taken to hold anything.
-_OURS = frozenset(
+_OWN_VALUES = frozenset(
     """verdict kind severity mechanism reading difference over rule statistic
     commit base digest job directory""".split()  # noqa: SIM905
 )
@@ -24,15 +24,16 @@ _PROSE = frozenset(("label", "note", "notes", "patch_note", "warnings"))
 
 
 class Secrets(Masker):
+    """Masks the secrets in a whole report, in the way that suits each field."""
+
     def __init__(
         self, environments: Iterable[Mapping[str, str]] = (os.environ,), known: Iterable[str] = ()
     ) -> None:
         super().__init__(environments, known)
 
     def hide_in(self, report: Report) -> Report:
-        findings, risks = (
-            tuple(map(self._with_safe_patch, part)) for part in (report.findings, report.risks)
-        )
+        findings = tuple(map(self._with_safe_patch, report.findings))
+        risks = tuple(map(self._with_safe_patch, report.risks))
         report = replace(report, findings=findings, risks=risks)
         return msgspec.convert(self._hidden("", msgspec.to_builtins(report)), Report)
 
@@ -41,15 +42,15 @@ class Secrets(Masker):
             return {name: self._hidden(name, item) for name, item in value.items()}
         if isinstance(value, list | tuple):
             return [self._hidden(field, item) for item in value]
-        return in_json(self._way_for(field), value)
+        return in_json(self._masker_for(field), value)
 
-    def _way_for(self, field: str) -> Callable[[str], str]:
-        if field in _OURS:
+    def _masker_for(self, field: str) -> Callable[[str], str]:
+        if field in _OWN_VALUES:
             return str
         return self.hide_in_name if field in _NAMES else self.hide_in_prose if field in _PROSE else self.hide
 
     def _with_safe_patch(self, finding: Finding) -> Finding:
-        """With a secret masked, a patch is no longer the one that was verified."""
+        """Drop a patch that holds a secret. Masked, it would no longer be the patch that was verified."""
         if finding.patch is None or self.hide_in_name(finding.patch) == finding.patch:
             return finding
         note = "One was verified, but its lines hold what looks like a secret."

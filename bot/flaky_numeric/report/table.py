@@ -1,4 +1,4 @@
-"""The table of experiments: CI's own results first, then each rerun."""
+"""Lays out the table of experiments: CI's own results first, then each rerun."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Row:
 
 
 def rows_of(cause: Cause) -> list[Row]:
-    """Where several tests or devices share the cause, each has a row from CI."""
+    """Return the table's rows. If several tests or devices share the cause, each has a row from CI."""
     has_many_devices = len({finding.device for finding in cause.findings}) > 1
     shown = cause.findings[:MAX_FROM_CI]
     in_ci = [_in_ci(finding, len(cause.tests) > 1, has_many_devices) for finding in shown]

@@ -1,4 +1,4 @@
-"""The report, and progress, as lines for a terminal or a job's log."""
+"""Renders the report, and progress, as lines for a terminal or a job's log."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -46,7 +46,8 @@ def summary(report: Report) -> Iterator[str]:
 
 
 def _scan(report: Report) -> Iterator[str]:
-    yield from [""] if report.scans else []
+    if report.scans:
+        yield ""
     for drift in report.drift[:MAX_CAUSES]:
         yield _text(f"Less accurate: {scans.headline_of(drift)} {scans.suspects_of(drift)}".strip())
     for margin in report.margins[:MAX_NEAR_MISSES]:
@@ -77,11 +78,12 @@ def _cause(cause: Cause) -> Iterator[str]:
     yield from (_text(f"  {line}") for line in lines)
     if finding.repro:
         yield for_log(f"  Reproduce: {finding.repro}")
-    for each in cause.patched:
+    for patched in cause.patched:
         yield "  Patch, verified by rerun:"
         # The bar keeps a line of the user's code from being read as a runner's command.
-        yield from (for_log(f"  | {line}") for line in (each.patch or "").splitlines()[2:MAX_DIFF_LINES])
-        yield from [_text(f"  {each.patch_note}")] if each.patch_note else []
+        yield from (for_log(f"  | {line}") for line in (patched.patch or "").splitlines()[2:MAX_DIFF_LINES])
+        if patched.patch_note:
+            yield _text(f"  {patched.patch_note}")
     if finding.patch_note and not cause.patched:
         yield _text(f"  No patch: {finding.patch_note}")
 
@@ -101,6 +103,7 @@ def _text(prose: Prose) -> str:
 
 
 def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float) -> str:
+    """Return the line that says how one trial ended, and how much time is left."""
     victims = trial.victims
     subject = name_of(victims[0]) if len(victims) == 1 else figures.counted(len(victims), "test")
     conditions = {

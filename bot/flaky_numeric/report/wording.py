@@ -1,4 +1,4 @@
-"""What is said of each cause, as `Prose`: the same in the comment, the issues and the terminal."""
+"""Words each cause, in the same way for the comment, the issues and the terminal."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,10 @@ _TITLES = {
 
 
 def tally(report: Report) -> str:
-    """Real is what the gate counts as real. In brackets are those of them that are no proven bug."""
+    """Count the report's failures in one line.
+
+    Real means what the gate counts as real. In brackets are those real failures that are no proven bug.
+    """
     tests = {(finding.key or finding.test, _tallied_as(finding)) for finding in report.findings}
     counts = Counter(kind for _, kind in tests)
     kinds = ("unexplained", "not rerun", "collateral", "flaky but brought on by this change")
@@ -60,7 +63,7 @@ def _tallied_as(finding: Finding) -> str:
 
 
 def context_line(report: Report) -> Prose:
-    """Where and what was tested."""
+    """Say on which devices, and at which commits, the tests ran."""
     devices = report.devices or tuple(
         dict.fromkeys(finding.device for finding in report.findings if finding.device)
     )
@@ -72,21 +75,23 @@ def context_line(report: Report) -> Prose:
 
 
 def title(finding: Finding) -> str:
+    """Return the few words that name a finding's verdict, and whether the change caused it."""
     return f"Risk ({_title(finding).lower()})" if finding.is_risk else _title(finding)
 
 
 def _title(finding: Finding) -> str:
-    said = "Flaky" if finding.flaky else _TITLES.get(finding.verdict, "Not shown to be harmless")
+    words = "Flaky" if finding.flaky else _TITLES.get(finding.verdict, "Not shown to be harmless")
     if not finding.flaky and finding.leaked and all(change.kind == "shared" for change in finding.leaked):
-        said = "Tests share an object that is changed"
+        words = "Tests share an object that is changed"
     if finding.introduced and finding.verdict != "inconclusive":
-        return said + (", but brought on by this change" if finding.flaky else ", caused by this change")
+        return words + (", but brought on by this change" if finding.flaky else ", caused by this change")
     if finding.introduced is False and finding.verdict not in ("regression", "inconclusive"):
-        return said + (", not caused by this change" if finding.flaky else ", also on the base")
-    return said
+        return words + (", not caused by this change" if finding.flaky else ", also on the base")
+    return words
 
 
 def headline(cause: Cause) -> Prose:
+    """Return the sentence that says what is wrong with the cause's first test."""
     finding, others = cause.finding, len(cause.tests) - 1
     subject = quoted(finding.test) + (f" (and {others:,} more)" if others else "")
     if because := depth.because_of(finding.edit):
@@ -154,6 +159,7 @@ def _named(predecessors: Sequence[str]) -> Prose:
 
 
 def remarks(cause: Cause) -> Iterator[Prose]:
+    """Yield the sentences that follow a cause's table."""
     finding = cause.finding
     yield from depth.remarks_on_depth(finding)
     for example in finding.examples[:MAX_NAMED]:

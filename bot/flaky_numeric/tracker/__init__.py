@@ -1,1 +1,1 @@
-"""Decides what becomes of the repository's issues. Pure: `github.issues` carries it out."""
+"""Decides what becomes of the repository's issues, with no I/O."""

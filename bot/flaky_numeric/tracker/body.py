@@ -1,4 +1,4 @@
-"""An issue's text: our evidence and history, amid whatever people have written."""
+"""Parses and renders an issue's text: our evidence and history, amid whatever people have written."""
 
 import hashlib
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ _BEGIN, _END = "<!-- flaky-numeric:evidence -->", "<!-- flaky-numeric:end -->"
 
 @dataclass(frozen=True, slots=True)
 class Body:
+    """Holds an issue's text in parts. `before` and `after` are people's, around our evidence and history."""
+
     before: str = ""
     evidence: str = ""
     history: History | None = None
@@ -31,6 +33,7 @@ class Body:
 
     @property
     def is_evidence_ours(self) -> bool:
+        """Return whether nobody has edited the evidence since we wrote it."""
         return self.history is None or self.history.evidence == _digest(self.evidence)
 
 
@@ -48,14 +51,17 @@ def parse(text: str) -> Body:
 
 
 def render(body: Body, history: History, flakes: Sequence[Flake], runs_url: str) -> str | None:
-    """None where people's text leaves no room. With no `flakes`, the evidence stays as it is."""
+    """Return the issue's new text, or None if people's text leaves no room.
+
+    With no `flakes`, the evidence stays as it is.
+    """
     evidence = body.evidence
     if flakes and body.is_evidence_ours:
         evidence = _evidence(flakes, history, runs_url.removesuffix("/actions/runs"))
         history = replace(history, evidence=_digest(evidence))
     table = environment().get_template("history.md.j2").render(history=history, runs_url=Markup(runs_url))
-    ours = f"{_BEGIN}\n{evidence}\n\n{stamp('history', history)}\n{table.strip()}\n\n{_END}"
-    text = "\n\n".join(filter(None, [body.before.rstrip(), ours, body.after.strip("\n")]))
+    generated = f"{_BEGIN}\n{evidence}\n\n{stamp('history', history)}\n{table.strip()}\n\n{_END}"
+    text = "\n\n".join(filter(None, [body.before.rstrip(), generated, body.after.strip("\n")]))
     return text if len(text) <= MAX_BODY_LENGTH else None
 
 
@@ -69,6 +75,7 @@ def title_of(flakes: Sequence[Flake], shared: bool) -> str:
 
 
 def _evidence(flakes: Sequence[Flake], history: History, repository_url: str) -> str:
+    """Render the flakes' evidence, with less detail until it fits."""
     template, shared = environment().get_template("issue.md.j2"), history.shared
     source = source_url(repository_url, history.occurrences[-1].commit if history.occurrences else None)
     for explained, most in ((not shared, MAX_HEADLINES), (False, MAX_HEADLINES), (False, 3)):

@@ -1,4 +1,4 @@
-"""Which of a report's findings belong in the tracker, and which of them belong together."""
+"""Picks the findings that belong in the tracker, and groups those that share an issue."""
 
 import datetime
 from collections import defaultdict
@@ -21,7 +21,7 @@ MAX_NAME_LENGTH = 400
 
 @dataclass(frozen=True, slots=True)
 class Flake:
-    """One test with all its parameters, or all the victims of one polluter."""
+    """Groups the findings of one test with all its parameters, or of all the victims of one polluter."""
 
     findings: tuple[Finding, ...]
 
@@ -31,7 +31,8 @@ class Flake:
 
     @property
     def tests(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_stored(finding.test) for finding in self.findings))
+        """Return the test functions, without their parameters."""
+        return tuple(dict.fromkeys(_stored_name(finding.test) for finding in self.findings))
 
     @property
     def polluters(self) -> tuple[str, ...]:
@@ -39,22 +40,26 @@ class Flake:
 
     @property
     def cases(self) -> tuple[str, ...]:
-        """The tests with their parameters."""
+        """Return the tests with their parameters."""
         return tuple(
             dict.fromkeys(finding.test for finding in self.findings if len(finding.test) <= MAX_NAME_LENGTH)
         )
 
     def predates_change(self, touched: Collection[str] | None) -> bool:
-        """Whether the base has it too, or the change, whose paths are `touched`, edits only prose."""
+        """Return whether the base has the flake too, or the change edits only prose.
+
+        `touched` holds the change's paths, or is None if they are unknown.
+        """
         is_prose = touched is not None and all(path.endswith((".md", ".rst")) for path in touched)
         return is_prose or any(finding.introduced is False for finding in self.findings)
 
     def occurrences(
         self, today: datetime.date, commit: str, run: int, attempt_of: Callable[[Finding], int]
     ) -> list[Occurrence]:
-        """The worst on each device."""
+        """Return one entry for the history from each device, with that device's worst miss."""
         worst = {
-            finding.device: finding for finding in sorted(self.findings, key=lambda f: badness(f.measurement))
+            finding.device: finding
+            for finding in sorted(self.findings, key=lambda finding: badness(finding.measurement))
         }
         return [
             Occurrence(
@@ -70,6 +75,7 @@ class Flake:
 
 
 def flakes_in(findings: Iterable[Finding]) -> list[Flake]:
+    """Group the findings that earn the label into flakes."""
     by_test: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
     for finding in filter(earns_label, findings):
         by_test[parts_of(finding.test)].append(finding)
@@ -80,8 +86,8 @@ def flakes_in(findings: Iterable[Finding]) -> list[Flake]:
 
 
 def _polluters_of(finding: Finding) -> tuple[str, ...]:
-    return tuple(sorted(set(map(_stored, finding.predecessors))))[:MAX_POLLUTERS]
+    return tuple(sorted(set(map(_stored_name, finding.predecessors))))[:MAX_POLLUTERS]
 
 
-def _stored(test: str) -> str:
+def _stored_name(test: str) -> str:
     return shortened(function_of(test), MAX_NAME_LENGTH)

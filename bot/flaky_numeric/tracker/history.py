@@ -1,4 +1,4 @@
-"""A flake's history, as it is stored in its issue."""
+"""Defines a flake's history, as it is stored in its issue."""
 
 import datetime
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,8 @@ ROOM_FOR_TESTS = 12_000
 
 
 class Occurrence(msgspec.Struct, frozen=True):
+    """Records that a flake failed in one run on one device."""
+
     date: datetime.date
     commit: str = ""
     device: str = ""
@@ -28,30 +30,31 @@ class Occurrence(msgspec.Struct, frozen=True):
 class History(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int
     tests: tuple[str, ...]
-    """Without their parameters."""
+    """The test functions, without their parameters."""
     polluters: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
-    """The tests that failed last, with their parameters. These must be seen to pass."""
+    """The tests that failed last, with their parameters. The issue closes only once they pass."""
     occurrences: tuple[Occurrence, ...] = ()
-    """The latest, oldest first."""
+    """The latest occurrences, oldest first."""
     count: int = 0
     shared: bool = False
-    """Whether it gathers the flakes that got no issue of their own."""
+    """Whether the issue gathers the flakes that got no issue of their own."""
     adopted: int | None = None
-    """The issue's number, where a person opened it. A copy in another issue is known by this."""
+    """The issue's number, if a person opened it. This gives away a history copied to another issue."""
     evidence: str = ""
     """A digest of the evidence as we wrote it, which shows whether someone has edited it."""
     closed: datetime.date | None = None
-    """When we closed it for being quiet. If it is open all the same, a person wants it so."""
+    """The day on which we closed the quiet issue. If it is open all the same, a person wants it so."""
 
     def is_quiet(self, today: datetime.date, days: int) -> bool:
+        """Return whether the last occurrence was at least `days` days ago."""
         return all((today - occurrence.date).days >= days for occurrence in self.occurrences)
 
 
 def extended(
     history: History, tests: Iterable[str], polluters: Sequence[str], seen: Iterable[Occurrence]
 ) -> History:
-    """The same run can be reported twice, and counts once."""
+    """Add tests and occurrences to a history. A run that is reported twice counts once."""
     known = TestSet(history.tests)
     names = list(dict.fromkeys([*history.tests, *(test for test in tests if test not in known)]))
     sizes = accumulate(len(ascii(name)) for name in names)

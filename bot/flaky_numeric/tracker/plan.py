@@ -28,12 +28,14 @@ _CALLED_FLAKY = re.compile(r"(?<!not )\b(?:flak(?:y|e|iness|ing)|intermittent)",
 
 @dataclass(frozen=True)
 class Issue:
+    """Describes an issue of the repository, whoever opened it."""
+
     number: int
     title: str
     text: str
     is_open: bool = True
     is_dismissed: bool = False
-    """Closed as not planned, or as a duplicate."""
+    """Whether the issue was closed as not planned, or as a duplicate."""
     closed_at: str | None = None
     labels: tuple[str, ...] = ()
     is_ours: bool = False
@@ -44,6 +46,7 @@ class Issue:
 
     @cached_property
     def body(self) -> body.Body:
+        """Parse the text. A history that was copied from another issue is left as plain text."""
         parsed = body.parse(self.text)
         is_copy = parsed.history and not self.is_ours and parsed.history.adopted != self.number
         return body.Body(self.text.replace("<!-- flaky-numeric:", "<!-- copy:")) if is_copy else parsed
@@ -59,7 +62,7 @@ class Issue:
 
 @dataclass(frozen=True, slots=True)
 class CurrentRun:
-    """The run that is being reported."""
+    """Describes the run that is being reported."""
 
     today: datetime.date
     commit: str = ""
@@ -70,7 +73,7 @@ class CurrentRun:
     """The tests that ran."""
     failing: TestSet = field(default_factory=TestSet)
     attempts: Mapping[tuple[str, str | None], int] = field(default_factory=dict)
-    """In which attempt a test failed on a device. A report can be posted again by a later one."""
+    """The attempt in which each test failed on each device. A later attempt can repost a report."""
 
     def attempt_of(self, finding: Finding) -> int:
         return self.attempts.get((finding.test, finding.device), self.attempt)
@@ -85,7 +88,10 @@ class Edit:
 
 
 def issue_for(flake: Flake, issues: Sequence[Issue], suite: TestSet) -> Issue | None:
-    """By its history or, failing that, by what a person wrote. The oldest open one comes first."""
+    """Find the flake's issue by its history or, failing that, by what a person wrote.
+
+    Open issues come before closed ones, and older before newer.
+    """
     tests, polluters = flake.tests, flake.polluters
 
     def tracks(issue: Issue) -> bool:
@@ -103,31 +109,31 @@ def issue_for(flake: Flake, issues: Sequence[Issue], suite: TestSet) -> Issue | 
 
 
 def recurrence(issue: Issue, flakes: Sequence[Flake], current_run: CurrentRun) -> Edit | None:
+    """Return the edit that records the flakes in their issue and reopens it, or None if none is due."""
     before = issue.history
     # A later version's history may hold what this one would drop.
     if issue.is_dismissed or (before and before.version > VERSION):
         return None
-    history = _with(before or History(VERSION, (), adopted=issue.number), flakes, current_run)
+    history = _with_flakes(before or History(VERSION, (), adopted=issue.number), flakes, current_run)
     if history == before:
         return None
     return Edit(
         issue.number,
         body.render(issue.body, history, flakes, current_run.runs_url),
         None if issue.is_open else "open",
-        # If it has a history and no label, a person took the label off.
+        # If the issue has a history and no label, a person took the label off.
         needs_label=not issue.is_labelled and not before,
     )
 
 
 def new_issue(flakes: Sequence[Flake], current_run: CurrentRun, shared: bool = False) -> tuple[str, str]:
-    """Its title and text."""
-    history = _with(History(VERSION, (), shared=shared), flakes, current_run)
-    return body.title_of(flakes, shared), body.render(
-        body.Body(), history, flakes, current_run.runs_url
-    ) or ""
+    """Return the title and text of a new issue for the flakes."""
+    history = _with_flakes(History(VERSION, (), shared=shared), flakes, current_run)
+    text = body.render(body.Body(), history, flakes, current_run.runs_url)
+    return body.title_of(flakes, shared), text or ""
 
 
-def _with(history: History, flakes: Sequence[Flake], current_run: CurrentRun) -> History:
+def _with_flakes(history: History, flakes: Sequence[Flake], current_run: CurrentRun) -> History:
     seen = (
         occurrence
         for flake in flakes
@@ -141,7 +147,10 @@ def _with(history: History, flakes: Sequence[Flake], current_run: CurrentRun) ->
 
 
 def closings(issues: Sequence[Issue], current_run: CurrentRun, quiet_days: int) -> Iterator[Edit]:
-    """A test that no longer runs has not been seen to pass, and a person's issue is theirs to close."""
+    """Yield the edits that close our quiet issues.
+
+    A test that no longer runs has not been seen to pass, and a person's issue is theirs to close.
+    """
     for issue in issues:
         history = issue.history
         if not (history and issue.is_open and issue.is_ours) or history.adopted or history.closed:
@@ -155,7 +164,7 @@ def closings(issues: Sequence[Issue], current_run: CurrentRun, quiet_days: int) 
 
 
 def duplicates(issues: Sequence[Issue]) -> Iterator[tuple[Issue, Issue]]:
-    """Each of our issues that a racing job opened too, with the one that is kept."""
+    """Yield each of our issues that a racing job opened too, with the issue that is kept."""
     first: dict[object, Issue] = {}
     for issue in sorted(issues, key=lambda issue: issue.number):
         if (history := issue.history) and issue.is_open and issue.is_ours and not history.adopted:
@@ -165,13 +174,13 @@ def duplicates(issues: Sequence[Issue]) -> Iterator[tuple[Issue, Issue]]:
                 yield issue, kept
 
 
-def deserves_label(report: Issue, known: Sequence[Issue]) -> bool:
-    """Whether a person's new issue is about a numeric flake."""
-    text = f"{report.title}\n{report.text}"
+def deserves_label(opened: Issue, known: Sequence[Issue]) -> bool:
+    """Return whether a person's new issue is about a numeric flake."""
+    text = f"{opened.title}\n{opened.text}"
     tests = (test for issue in known if issue.history for test in issue.history.tests)
     if any(names_test(text, test, TestSet()) for test in tests):
         return True
     if not _CALLED_FLAKY.search(text):
         return False
-    pasted = _FENCE.split(_PYTEST_SUMMARY.sub("", report.body.before))[:MAX_PASTES]
-    return worst_severity(read_failure(each).measurement for each in pasted) == "near"
+    pasted = _FENCE.split(_PYTEST_SUMMARY.sub("", opened.body.before))[:MAX_PASTES]
+    return worst_severity(read_failure(paste).measurement for paste in pasted) == "near"

@@ -1,4 +1,4 @@
-"""The pull request that proposes a flake's patch: its text, and whether it is still ours to change."""
+"""Words the pull request that proposes a flake's patch, and tells whether it is still ours to change."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -21,17 +21,20 @@ _TREE, _PATCH = "Flaky-Numeric-Tree", "Flaky-Numeric-Patch"
 
 class _Stamp(msgspec.Struct, frozen=True):
     patch: str
+    """A digest of the patches."""
     text: str
-    """With `patch`, a digest of what we wrote. That of the text shows whether someone has edited it."""
+    """A digest of the title and text as we wrote them, which shows whether someone has edited them."""
     cases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """Describes the pull request for one flake."""
+
     flake: Flake
     issue: Issue
     patched: Sequence[Finding]
-    """One for each patch that it holds."""
+    """One finding for each patch that the pull request holds."""
 
     @property
     def branch(self) -> str:
@@ -39,7 +42,7 @@ class Proposal:
 
     @property
     def _cases(self) -> tuple[str, ...]:
-        """Those that get a wider bound, which is for them alone."""
+        """Return digests of the test cases that get a wider bound, which applies to them alone."""
         patches = {finding.patch for finding in self.patched}
         own = (finding for finding in self.flake.findings if finding.patch in patches and not finding.leaked)
         return tuple(sorted({_digest(finding.test) for finding in own if finding.verdict != "rng-order"}))[
@@ -55,7 +58,7 @@ class Proposal:
         return _digest(*sorted(finding.patch or "" for finding in self.patched))
 
     def text(self, title: str) -> str:
-        """For a pull request that has that title."""
+        """Return the pull request's text, with a stamp that also covers `title`."""
         context = {
             "issue": self.issue.number,
             "shared": not _is_about_one_flake(self.issue),
@@ -66,26 +69,32 @@ class Proposal:
         return f"{text}\n\n{stamp('patch', _Stamp(self._patch, _text_digest(title, text), self._cases))}"
 
     def message(self, tree: str) -> str:
-        """A commit that names its own tree shows, with no other record, whether it was amended."""
+        """Return the commit's message.
+
+        It names the commit's own tree, which shows later, with no other record, whether the commit was
+        amended.
+        """
         # A test's name could mention people, or close other issues.
         subject = f"Fix the flaky test of issue {self.issue.number}"
         return f"{subject}\n\n{_TREE}: {tree}\n{_PATCH}: {self._patch}"
 
     def is_in_commit(self, message: str) -> bool:
+        """Return whether the commit with this message has the same patches."""
         return f"{_PATCH}: {self._patch}" in message.splitlines()
 
     def is_in_text(self, text: str) -> bool:
+        """Return whether the pull request with this text has the same patches."""
         stamped = read_stamp(find_stamp("patch", text), _Stamp)
         return stamped is not None and stamped.patch == self._patch
 
     def covers(self, text: str) -> bool:
-        """Whether it can replace the pull request with that text, and lose no case that is mended there."""
+        """Return whether this proposal mends every case that the pull request with this text mends."""
         stamped = read_stamp(find_stamp("patch", text), _Stamp)
         return stamped is not None and set(stamped.cases) <= set(self._cases)
 
 
 def due(flakes: Iterable[Flake], issue_for: Callable[[Flake], Issue | None]) -> list[tuple[Flake, Issue]]:
-    """The flakes that have a patch and an open issue. Those that would have one branch become one."""
+    """Return the flakes that have a patch and an open issue. Flakes that would share a branch are merged."""
     together: dict[object, tuple[Flake, Issue]] = {}
     for flake in flakes:
         if any(finding.patch for finding in flake.findings) and (issue := issue_for(flake)) and issue.is_open:
@@ -96,21 +105,23 @@ def due(flakes: Iterable[Flake], issue_for: Callable[[Flake], Issue | None]) -> 
 
 
 def _branch_for(flake: Flake, issue: Issue) -> str:
-    """Named after the issue, since the victims and the polluter can differ from one run to the next."""
+    """Name the branch after the issue, since the victims and the polluter can differ from run to run."""
     own = "" if _is_about_one_flake(issue) else f"-{_digest(*(flake.polluters or flake.tests))}"
     return f"flaky-numeric/issue-{issue.number}{own}"
 
 
 def _is_about_one_flake(issue: Issue) -> bool:
-    """A person's issue may be about more than a patch mends."""
+    """Return whether one patch can close the issue. A person's issue may be about more."""
     return issue.is_ours and not (issue.history and issue.history.shared)
 
 
 def is_our_commit(message: str, tree: str) -> bool:
+    """Return whether the commit is one that we wrote and nobody has amended."""
     return f"{_TREE}: {tree}" in message.splitlines()
 
 
 def is_our_text(title: str, text: str) -> bool:
+    """Return whether nobody has edited the title or the text since we wrote them."""
     found = find_stamp("patch", text)
     stamped = read_stamp(found, _Stamp)
     return bool(found and stamped and stamped.text == _text_digest(title, text.replace(found[0], "")))
