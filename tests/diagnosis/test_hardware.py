@@ -5,7 +5,7 @@ import pytest
 from flaky_numeric.diagnosis.comparison import has_new_symptoms
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import NotRerun
-from flaky_numeric.diagnosis.hardware import ran_on_cis_device
+from flaky_numeric.diagnosis.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.ledger import Entry, Role
 from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import parts_of
@@ -43,7 +43,7 @@ SLICE = "NVIDIA H100 80GB HBM3 MIG 1g.10gb"
     ],
 )
 def test_whether_a_pass_counts(source, in_ci, in_trial, counts):
-    assert ran_on_cis_device(stand_in_case(TEST, Run("", device=in_ci, **source)), in_trial) == counts
+    assert ran_on_ci_device(stand_in_case(TEST, Run("", device=in_ci, **source)), in_trial) == counts
 
 
 def died(kind, words, in_ci="crash"):

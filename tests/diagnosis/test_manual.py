@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from flaky_numeric.diagnosis import verdict
+from flaky_numeric.diagnosis import exemptions, verdict
 from flaky_numeric.diagnosis.problems import Reason
 from flaky_numeric.model.report import Mechanism, Verdict
 from flaky_numeric.report import notes
@@ -29,7 +29,7 @@ def spelled(member):
     [
         ("Verdict", [name for name, _ in verdict.VERDICTS]),
         ("Objection", list(map(spelled, verdict.Objection))),
-        ("Exemption", list(map(spelled, verdict.EXEMPTIONS))),
+        ("Exemption", list(map(spelled, exemptions.EXEMPTIONS))),
         ("Mechanism", list(get_args(Mechanism))),
     ],
 )
@@ -40,11 +40,11 @@ def test_the_same_rows_in_the_same_order(heading, names):
 def test_each_exemption_waives_what_the_manual_says():
     documented = {name: set(re.findall("`(.*?)`", cells[0])) for name, cells in table("Exemption").items()}
     waived = {
-        spelled(row): set(map(spelled, filter(None, each[0]))) for row, each in verdict.EXEMPTIONS.items()
+        spelled(row): set(map(spelled, filter(None, each[0]))) for row, each in exemptions.EXEMPTIONS.items()
     }
     assert documented == waived
 
 
 def test_no_verdict_lacks_a_rule_and_no_reason_lacks_words():
     assert {name for name, _ in verdict.VERDICTS} == set(get_args(Verdict))
-    assert set(verdict.EXEMPTIONS) == set(verdict.Exemption) and set(notes.REASONS) == set(Reason)
+    assert set(exemptions.EXEMPTIONS) == set(exemptions.Exemption) and set(notes.REASONS) == set(Reason)

@@ -1,4 +1,4 @@
-"""A wider bound for a miss that is noise, or the reason why none is suggested."""
+"""Suggests a wider bound for a miss that is noise, or gives the reason why none is suggested."""
 
 import math
 from collections.abc import Sequence
@@ -12,17 +12,22 @@ from flaky_numeric.model.report import Suggestion
 MIN_SAMPLES = 100
 MIN_DISTINCT = 20
 HEAVY_TAIL = 10
-# The limit aims ten times lower, which is what keeps it under this in the calibration benchmark.
+"""Errors have a heavy tail if the largest is over this many times their median."""
+# The rate of failure that a suggested bound promises. `tail_limit` aims ten times lower, which keeps the real
+# rate under this in the calibration benchmark.
 PROMISED_RATE = 1e-3
 
 
 class NoBound(Enum):
+    """Says why no bound is suggested."""
+
     TOO_FEW_VALUES = auto()
     TOO_FEW_RUNS = auto()
     HEAVY_TAIL = auto()
 
 
 def advise(ratios: Sequence[float], worst: Measurement) -> Suggestion | NoBound:
+    """Return a bound that covers the tail of the measured ratios, written in the terms of `worst`."""
     largest = max(*ratios, worst.ratio or 0, 0)
     if len(set(ratios)) < min(MIN_DISTINCT, len(ratios)):
         return NoBound.TOO_FEW_VALUES
@@ -44,7 +49,7 @@ def _widened(measured: Measurement, factor: float) -> str:
 
 
 def widened_limit(measured: Measurement, factor: float) -> float:
-    """For a comparison of one value with its `bound`."""
+    """Return the `bound` of a single value, widened to allow `factor` times the error."""
     bound = measured.bound or 0
     if measured.rule == "ceiling":
         return rounded_up(bound * factor)
@@ -56,6 +61,6 @@ def widened_limit(measured: Measurement, factor: float) -> float:
 
 
 def rounded_up(value: float) -> float:
-    """To two digits."""
+    """Round up to two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(abs(value))) - 1) if value else 1
     return math.ceil(value / unit) * unit

@@ -1,4 +1,4 @@
-"""For a test that always fails alone: does it need a predecessor that this run left out?"""
+"""Finds out whether a test that always fails alone needs a predecessor that CI's run left out."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,13 +13,14 @@ from flaky_numeric.diagnosis.settings import MAX_CANDIDATES, locating, prove_set
 from flaky_numeric.model.results import function_of, module_of
 
 
-def needs_predecessor(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+def find_needed_predecessor(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Return evidence that names the fewest tests after which the test passes, if there are any."""
     constant = evidence.explanation
     if not isinstance(constant, Constant) or constant.files or evidence.baseline.lacks_failure:
         return None
     if not investigation.solo.same_input_runs:
         return None
-    # On other inputs it might pass by luck.
+    # On other inputs the test might pass by luck.
     pinned = investigation.solo.alone.pinned
 
     def passes_after(predecessors: Predecessors) -> Steps[bool]:
@@ -46,10 +47,10 @@ def needs_predecessor(investigation: Investigation, evidence: Evidence) -> Steps
 
 
 def _left_out(investigation: Investigation) -> Iterator[Predecessors]:
-    """Likely tests that did not run before it in CI: those of its module, then those that write a setting."""
+    """Yield likely tests that did not run first in CI: those of the same module, then writers of settings."""
     case, sources = investigation.case, investigation.context.sources
     own, module = function_of(case.test), module_of(case.test)
-    # Without a record, an earlier test may have gone to another worker. Its own module is cheap to try.
+    # Without a record, an earlier test may have gone to another worker. The same module is cheap to try.
     ran = {own, *map(function_of, case.earlier_tests)}
     siblings = sources.tests_in(module)
     above = tuple(siblings[: siblings.index(own)]) if own in siblings else ()
@@ -59,9 +60,8 @@ def _left_out(investigation: Investigation) -> Iterator[Predecessors]:
             yield group
 
     def shared_folders(test: str) -> int:
-        return sum(
-            ours == its for ours, its in zip(module.split("/"), module_of(test).split("/"), strict=False)
-        )
+        parts = zip(module.split("/"), module_of(test).split("/"), strict=False)
+        return sum(one == other for one, other in parts)
 
     writers = sorted((test for test in sources.writers if test not in ran), key=shared_folders, reverse=True)
     # One for each module and set of settings: the others would do the same.

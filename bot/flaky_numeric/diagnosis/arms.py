@@ -1,4 +1,4 @@
-"""The variations that the user names, each measured beside the trial that it varies."""
+"""Runs the variations that the user names, each beside the trial that it varies."""
 
 from dataclasses import replace
 
@@ -11,18 +11,18 @@ RUNS = 2
 
 
 def measure_arms(investigation: Investigation, explanation: Explanation) -> Steps[None]:
-    if not investigation.context.arms or not any(
-        sample.attempts for sample in investigation.ledger.samples(Role.ALONE)
-    ):
+    """Run each arm on the inputs of a failing trial, if there is one. The results are only reported."""
+    can_run = any(sample.attempts for sample in investigation.ledger.samples(Role.ALONE))
+    if not (investigation.context.arms and can_run):
         return
-    like, series = (
-        explanation.failing.trial if explanation.failing else investigation.alone,
-        explanation.series,
-    )
+    template = explanation.failing.trial if explanation.failing else investigation.alone
+    series = explanation.series
     if series and not explanation.failing and (runs := investigation.ledger.runs_of(series)):
-        like = replace(series.like, seeds=seeds_of(runs.failed)[:1])
-    control = yield from investigation.run(Role.ARM, replace(like, locate=()))
-    for name, arm in investigation.context.arms.items() if control.attempts else ():
+        template = replace(series.like, seeds=seeds_of(runs.failed)[:1])
+    control = yield from investigation.run(Role.ARM, replace(template, locate=()))
+    if not control.attempts:
+        return
+    for name, arm in investigation.context.arms.items():
         settings = {setting: str(value) for setting, value in arm.settings.items()}
         # Pinned, or an unseeded test would give each arm other inputs.
         trial = replace(control.pinned, settings=settings, environment=arm.env, python=arm.python)

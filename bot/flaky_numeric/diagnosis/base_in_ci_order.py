@@ -1,4 +1,7 @@
-"""The base has the failure too. Has it in CI's order? The change may alter what earlier tests leave."""
+"""Checks that a base which has the failure also has it in CI's order.
+
+The change may alter what earlier tests leave behind.
+"""
 
 from dataclasses import replace
 from itertools import dropwhile
@@ -16,20 +19,22 @@ from flaky_numeric.diagnosis.explanations import (
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, has_each_of_cis, not_shown
+from flaky_numeric.diagnosis.samples import Sample, failures_not_shown, has_every_ci_failure
 from flaky_numeric.diagnosis.stored_files import why_not_cold
 from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 
 
 def may_pass_in_another_order(explanation: Explanation) -> bool:
-    """Tell whether other earlier tests could make a failure pass for which none of them is to blame."""
+    """Return whether other earlier tests could make the test pass, although none is to blame."""
     has_moved_stream = isinstance(explanation, RandomInputs) and explanation.stream_moved
     return has_moved_stream or isinstance(explanation, Constant)
 
 
-def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | None:
-    """Return the trial that the base must fail, where the test's result in CI's order is repeatable."""
+def ci_order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | None:
+    """Return the trial that the base must fail, or None if the result in CI's order is not repeatable or
+    known.
+    """
     cause = evidence.explanation
     if not (evidence.baseline.clears and investigation.abilities.order):
         return None
@@ -42,7 +47,10 @@ def order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | N
 
 
 def base_trial_after(investigation: Investigation, evidence: Evidence, earlier: Predecessors) -> Trial:
-    """Return the base's trial after those tests. What comes before a leak's first culprit undoes nothing."""
+    """Return the base's trial after the `earlier` tests.
+
+    For a leak, the tests before its first polluter are left out, since they cannot undo it.
+    """
     cause, trial = evidence.explanation, replace(as_in_ci(investigation.case), random_states={})
     if isinstance(cause, OrderDependence) and cause.failing:
         trial = replace(cause.failing.trial, imports=trial.imports, fresh=False, locate=())
@@ -58,26 +66,29 @@ def base_trial_after(investigation: Investigation, evidence: Evidence, earlier: 
 
 
 def result_on_base(on_base: Sample, case: Case) -> ControlResult:
-    """Return the control's result, which passes only if that run has each of CI's failures of the test."""
-    has_them_together = any(has_each_of_cis(run, case) for run in on_base.runs)
-    if not has_them_together or not_shown((case.failure, *case.failed.further_failures), case, on_base.runs):
+    """Return the control's result, which passes only if a run of the base has each of CI's failures of the
+    test.
+    """
+    has_them_together = any(has_every_ci_failure(run, case) for run in on_base.runs)
+    if not has_them_together or failures_not_shown(
+        (case.failure, *case.failed.further_failures), case, on_base.runs
+    ):
         return ControlResult(Status.FAILED)
     problem = Problem(Reason.CONTAMINATED) if on_base.outcome.contamination else why_not_cold(on_base)
     return not_run(problem) if problem else PASSED
 
 
-def checked_on_base(investigation: Investigation, trial: Trial, baseline: Baseline) -> Steps[Baseline]:
-    result = yield from unless_only_base_passes(
-        investigation, trial, replace(trial, revision=Revision.CHANGE)
-    )
+def check_base_in_ci_order(investigation: Investigation, trial: Trial, baseline: Baseline) -> Steps[Baseline]:
+    """Run the control. Return the baseline, which accuses the change if only the base passes."""
+    result = yield from replay_on_both_sides(investigation, trial, replace(trial, revision=Revision.CHANGE))
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
     return baseline if result else replace(baseline, lacks_failure=True, advantage=BaseAdvantage.CI_ORDER)
 
 
-def unless_only_base_passes(
+def replay_on_both_sides(
     investigation: Investigation, on_base: Trial, on_change: Trial
 ) -> Steps[ControlResult | None]:
-    """Return the control's result, or None if the base passes and the change fails."""
+    """Return the control's result, or None if the base passes twice and the change fails."""
     samples = []
     for wanted in (on_base, on_base, on_change):
         if not investigation.has_time_for(wanted):
@@ -91,5 +102,5 @@ def unless_only_base_passes(
         return not_run(samples[-1].problem or Problem(Reason.RERUNS_DISAGREE))
     if samples[-1].outcome.stored != samples[-2].outcome.stored:
         cold = (replace(trial, cold=True) for trial in (on_base, on_change))
-        return (yield from unless_only_base_passes(investigation, *cold))
+        return (yield from replay_on_both_sides(investigation, *cold))
     return None

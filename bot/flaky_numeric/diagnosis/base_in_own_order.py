@@ -1,4 +1,7 @@
-"""The base fails in CI's order. Is that its own order? The change may move or remove earlier tests."""
+"""Checks that a base which fails in CI's order also fails in its own.
+
+The change may move or remove earlier tests.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -9,7 +12,7 @@ from posixpath import basename, dirname
 from flaky_numeric.diagnosis.base_in_ci_order import (
     base_trial_after,
     may_pass_in_another_order,
-    unless_only_base_passes,
+    replay_on_both_sides,
 )
 from flaky_numeric.diagnosis.controls import PASSED, Control
 from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, Evidence
@@ -21,13 +24,13 @@ from flaky_numeric.model.trials import Revision, Trial
 
 
 def may_have_another_order(investigation: Investigation, evidence: Evidence) -> bool:
-    """Tell whether the base has cleared a failure that depends on an order which the change may have made."""
+    """Return whether the base has cleared a failure that depends on an order the change may have made."""
     explanation, controls = evidence.explanation, investigation.ledger.controls
     if not (evidence.baseline.clears and controls.get(Control.BASE_IN_CI_ORDER, PASSED) == PASSED):
         return False
-    edited = _edited(investigation)
+    edited = _edited_test_files(investigation)
     edits_the_order = (
-        _removed(investigation)
+        _removed_modules(investigation)
         or edited.intersection(evidence.case.modules)
         or "conftest.py" in map(basename, edited)
         or _collects_other_tests(investigation)
@@ -37,37 +40,44 @@ def may_have_another_order(investigation: Investigation, evidence: Evidence) -> 
     )
 
 
-def checked_in_own_order(investigation: Investigation, evidence: Evidence) -> Steps[Baseline]:
+def check_base_in_own_order(investigation: Investigation, evidence: Evidence) -> Steps[Baseline]:
+    """Run the control. Return the baseline, which accuses the change if the base passes in its own order."""
     case, baseline = evidence.case, evidence.baseline
-    modules = (*case.modules, *_removed(investigation))
-    ours = yield from _listing(investigation, modules, Revision.CHANGE)
-    its = yield from _listing(investigation, modules, Revision.BASE)
-    on_base = base_trial_after(investigation, evidence, own_order(case, ours, its, _edited(investigation)))
-    in_ci = base_trial_after(investigation, evidence, case.earlier_tests)
-    if on_base.predecessors == tuple(filter(set(its).__contains__, in_ci.predecessors)):
-        return baseline
-    result = yield from unless_only_base_passes(
-        investigation, on_base, replace(in_ci, revision=Revision.CHANGE)
+    modules = (*case.modules, *_removed_modules(investigation))
+    change_tests = yield from _listing(investigation, modules, Revision.CHANGE)
+    base_tests = yield from _listing(investigation, modules, Revision.BASE)
+    on_base = base_trial_after(
+        investigation, evidence, own_order(case, change_tests, base_tests, _edited_test_files(investigation))
     )
+    in_ci = base_trial_after(investigation, evidence, case.earlier_tests)
+    if on_base.predecessors == tuple(filter(set(base_tests).__contains__, in_ci.predecessors)):
+        return baseline
+    result = yield from replay_on_both_sides(investigation, on_base, replace(in_ci, revision=Revision.CHANGE))
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
     return baseline if result else replace(baseline, lacks_failure=True, advantage=BaseAdvantage.OWN_ORDER)
 
 
-def own_order(case: Case, ours: Sequence[str], its: Sequence[str], edited: Collection[str]) -> Predecessors:
+def own_order(
+    case: Case, change_tests: Sequence[str], base_tests: Sequence[str], edited: Collection[str]
+) -> Predecessors:
     """Return the tests that the base's own CI would run first, given all that each side collects."""
-    in_ci, on_change = set(case.earlier_tests), set(ours)
-    if tuple(filter(in_ci.__contains__, takewhile(case.test.__ne__, ours))) != case.earlier_tests:
+    in_ci, on_change = set(case.earlier_tests), set(change_tests)
+    if tuple(filter(in_ci.__contains__, takewhile(case.test.__ne__, change_tests))) != case.earlier_tests:
         # A shuffle or a scheduler chose CI's order, and could have chosen it on the base too.
-        return tuple(filter(set(its).__contains__, case.earlier_tests))
-    # Of such a module, a test that the change removes may have been in another shard.
-    partly_run = {module_of(test) for test in takewhile(case.test.__ne__, ours) if test not in case.run.tests}
+        return tuple(filter(set(base_tests).__contains__, case.earlier_tests))
+    # If CI ran only part of a module, a test that the change removes from it may have been in another shard.
+    partly_run = {
+        module_of(test) for test in takewhile(case.test.__ne__, change_tests) if test not in case.run.tests
+    }
 
     def would_run(test: str) -> bool:
         if test not in on_change:
             return module_of(test) not in partly_run
         return test in case.run.tests and (test not in case.run.skipped or module_of(test) in edited)
 
-    return tuple(filter(would_run, takewhile(case.test.__ne__, _with_removed_in_place(its, {*case.modules}))))
+    return tuple(
+        filter(would_run, takewhile(case.test.__ne__, _with_removed_in_place(base_tests, {*case.modules})))
+    )
 
 
 def _with_removed_in_place(tests: Sequence[str], in_ci: Collection[str]) -> list[str]:
@@ -82,6 +92,7 @@ def _with_removed_in_place(tests: Sequence[str], in_ci: Collection[str]) -> list
 def _listing(
     investigation: Investigation, modules: tuple[str, ...], revision: Revision
 ) -> Steps[Sequence[str]]:
+    """Return the tests that a side collects from the modules, in pytest's order."""
     listings = investigation.context.listings
     if (modules, revision) not in listings:
         trial = Trial((investigation.case.test,), imports=modules, revision=revision, lists_tests=True)
@@ -92,21 +103,21 @@ def _listing(
     return listings[modules, revision]
 
 
-def _edited(investigation: Investigation) -> set[str]:
+def _edited_test_files(investigation: Investigation) -> set[str]:
     return {path for entry in investigation.ledger for path in entry.sample.outcome.edited_test_files}
 
 
 def _collects_other_tests(investigation: Investigation) -> bool:
-    """Tell whether a module has other tests or another order on the base, as from a list in the library."""
+    """Return whether a module has other tests or another order on the base, as from a list in the library."""
     seen: dict[Revision, dict[str, int]] = defaultdict(dict)
     for entry in investigation.ledger:
         seen[entry.sample.trial.revision].update(entry.sample.outcome.orders)
-    ours = seen[Revision.CHANGE]
-    return any(ours.get(module, order) != order for module, order in seen[Revision.BASE].items())
+    on_change = seen[Revision.CHANGE]
+    return any(on_change.get(module, order) != order for module, order in seen[Revision.BASE].items())
 
 
-def _removed(investigation: Investigation) -> list[str]:
-    """List the removed test modules that lay beside CI's, and so are likely to have run with them."""
+def _removed_modules(investigation: Investigation) -> list[str]:
+    """Return the removed test modules that lay beside CI's, and so are likely to have run with them."""
     folders = set(map(dirname, investigation.case.modules))
     paths = {path for entry in investigation.ledger for path in entry.sample.outcome.removed_test_modules}
     return sorted(path for path in paths if dirname(path) in folders)

@@ -1,4 +1,4 @@
-"""Decides how the change stands to the base, with the further comparisons that the first may need."""
+"""Decides how the change compares with the base, with the further comparisons that the first may need."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,6 +24,7 @@ from flaky_numeric.model.trials import Attempt, Revision
 
 
 def compare_with_base(investigation: Investigation, explanation: Explanation) -> Steps[Baseline]:
+    """Return whether the base has the explained failure too, and whether the change makes it worse."""
     if not investigation.context.has_base:
         return Baseline(BaseResult.NO_BASE)
     if not (explanation.failing or explanation.series):
@@ -39,7 +40,7 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
 
 
 def fails_alike_on_base(investigation: Investigation, failing: Sample) -> Steps[bool]:
-    """Tell whether one run of a failing trial on the base shows that the failure is old."""
+    """Run a failing trial once on the base, and return whether that shows the failure to be old."""
     trial = investigation.on_base(failing.trial)
     if not (investigation.context.has_base and investigation.has_time_for(trial)):
         return False
@@ -47,23 +48,26 @@ def fails_alike_on_base(investigation: Investigation, failing: Sample) -> Steps[
 
 
 def fails_alike(change: Sample, base: Sample) -> bool:
-    """Tell whether the base has the very same failure, and read nothing that the change may have made."""
-    is_its_own = not (base.outcome.contamination or may_be_the_changes(base.outcome.stored))
+    """Return whether the base has the very same failure, and read nothing that the change may have made."""
+    is_independent = not (base.outcome.contamination or may_be_the_changes(base.outcome.stored))
     is_same = comparison.is_identical(change, base) and not comparison.has_larger_misses(change, base)
-    return is_its_own and bool(base.all_failures) and is_same
+    return is_independent and bool(base.all_failures) and is_same
 
 
-def _all_comparisons(plain: BothSides) -> Steps[Baseline]:
-    investigation, explanation = plain.investigation, plain.explanation
-    baseline = yield from plain.run()
+def _all_comparisons(sides: BothSides) -> Steps[Baseline]:
+    """Compare the sides, and again with the change's tests or a leak's state where those may differ."""
+    investigation, explanation = sides.investigation, sides.explanation
+    baseline = yield from sides.run()
     has_edited_tests = any(entry.sample.outcome.has_edited_tests for entry in investigation.ledger)
     if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
-        crossed = yield from replace(plain, base=Revision.BASE_LIBRARY).run()
-        has_new_seed = plain.may_have_gained_a_seed() or baseline.problem == SEED_OVERRIDDEN
+        with_new_tests = yield from replace(sides, base=Revision.BASE_LIBRARY).run()
+        has_new_seed = sides.may_have_gained_a_seed() or baseline.problem == SEED_OVERRIDDEN
         is_old = own_inputs.base_fails_by_itself(investigation.ledger) and not has_new_seed
-        baseline = _crossed(baseline, crossed, is_old)
-    if baseline.result is BaseResult.WORSE and (forced := _left_by_a_failure(investigation, explanation)):
-        given_state = yield from replace(plain, explanation=replace(explanation, failing=forced)).run()
+        baseline = _combined(baseline, with_new_tests, is_old)
+    if baseline.result is BaseResult.WORSE and (
+        forced := _run_with_failed_polluters_state(investigation, explanation)
+    ):
+        given_state = yield from replace(sides, explanation=replace(explanation, failing=forced)).run()
         baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
     return baseline
 
@@ -72,24 +76,28 @@ def _without_stored_files(
     investigation: Investigation, explanation: Explanation, warm: Baseline
 ) -> Steps[Baseline]:
     """Compare again in cold processes, where stored files may have made the sides differ or agree."""
-    ours, its = read_by_each_side(investigation.ledger.in_study)
-    may_mislead_to_blame = warm.accuses and ours != its
-    if not (may_mislead_to_blame or (warm.result is BaseResult.NO_WORSE and (ours or its))):
+    on_change, on_base = read_by_each_side(investigation.ledger.in_study)
+    may_accuse_falsely = warm.accuses and on_change != on_base
+    if not (may_accuse_falsely or (warm.result is BaseResult.NO_WORSE and (on_change or on_base))):
         return warm
     cold = yield from _cold_comparison(investigation, explanation)
-    if may_mislead_to_blame and not (cold and cold.accuses):
-        problem = Problem(Reason.STORED_FILES_DIFFER, name_of_first(ours ^ its))
+    if may_accuse_falsely and not (cold and cold.accuses):
+        problem = Problem(Reason.STORED_FILES_DIFFER, name_of_first(on_change ^ on_base))
         return Baseline(BaseResult.UNDECIDED, problem, is_new_test=warm.is_new_test)
-    if cold or not may_be_the_changes([*ours, *its]):
+    if cold or not may_be_the_changes([*on_change, *on_base]):
         return cold or warm
     problem = Problem(
-        Reason.STORED_FILES_SHARED, name_of_first(file for file in (*ours, *its) if file.may_be_the_changes)
+        Reason.STORED_FILES_SHARED,
+        name_of_first(file for file in (*on_change, *on_base) if file.may_be_the_changes),
     )
     return replace(warm, result=BaseResult.NOT_COMPARED, problem=problem, is_identical=False)
 
 
 def _cold_comparison(investigation: Investigation, explanation: Explanation) -> Steps[Baseline | None]:
-    """Return None if the stored files cannot be hidden, or the test cannot do without them."""
+    """Compare the sides without stored files.
+
+    Return None if they cannot be hidden, or the test needs them.
+    """
     ledger, failing, series = investigation.ledger, explanation.failing, explanation.series
     trial = replace(failing.trial if failing else investigation.alone, fresh=False, locate=(), cold=True)
     first = yield from investigation.run(Role.REPLAY, trial)
@@ -109,7 +117,7 @@ def _cold_comparison(investigation: Investigation, explanation: Explanation) -> 
 
 
 def _what_hides_the_rest(investigation: Investigation, explanation: Explanation) -> Reason | None:
-    """Say why no run showed a part of the test that the change may have broken, if that is so."""
+    """Return why no run showed some part of the test, which the change may then have broken, or None."""
     case, context, failing = investigation.case, investigation.context, explanation.failing
     runs = [run for entry in investigation.ledger.on_change for run in entry.sample.attempts]
     if not (failing and all(run.failure for run in runs)) or context.changes_only_prose:
@@ -123,7 +131,7 @@ def _what_hides_the_rest(investigation: Investigation, explanation: Explanation)
 
 
 def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> bool:
-    """Tell whether any of those runs is not shown to have stopped at the test's last check."""
+    """Return whether any of the failed runs is not shown to have stopped at the test's last check."""
     case, sources = investigation.case, investigation.context.sources
     ends = {(run.stopped_at, run.failure.frames) for run in failed if run.failure}
     # Only the printed traceback has a doctest's example.
@@ -133,19 +141,22 @@ def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> b
     )
 
 
-def _crossed(plain: Baseline, crossed: Baseline, is_old_failure: bool) -> Baseline:
-    """The change's tests on the base's library tell a worse library from an edit to the tests."""
-    is_answered = crossed.result in (BaseResult.WORSE, BaseResult.NO_WORSE)
+def _combined(plain: Baseline, with_new_tests: Baseline, is_old_failure: bool) -> Baseline:
+    """Combine the base's own result with that of the change's tests on the base's library.
+
+    The second tells a worse library from an edit to the tests.
+    """
+    is_answered = with_new_tests.result in (BaseResult.WORSE, BaseResult.NO_WORSE)
     if plain.result is BaseResult.NO_WORSE and not is_answered:
         # Easier inputs on the change can make up for a worse library.
-        return replace(crossed, is_crossed=True, lacks_failure=plain.lacks_failure)
+        return replace(with_new_tests, is_crossed=True, lacks_failure=plain.lacks_failure)
     # A library that is no worse does not show that the old test could fail.
-    is_unshown = not (plain.accuses or plain.clears or plain.is_new_test or is_old_failure)
-    if not is_answered or (is_unshown and crossed.clears):
+    is_old_test_unknown = not (plain.accuses or plain.clears or plain.is_new_test or is_old_failure)
+    if not is_answered or (is_old_test_unknown and with_new_tests.clears):
         return plain
-    lacks_failure = plain.lacks_failure or crossed.lacks_failure or plain.result is BaseResult.WORSE
+    lacks_failure = plain.lacks_failure or with_new_tests.lacks_failure or plain.result is BaseResult.WORSE
     return replace(
-        crossed,
+        with_new_tests,
         is_crossed=True,
         lacks_failure=lacks_failure,
         is_new_test=plain.is_new_test,
@@ -153,10 +164,11 @@ def _crossed(plain: Baseline, crossed: Baseline, is_old_failure: bool) -> Baseli
     )
 
 
-def _left_by_a_failure(investigation: Investigation, explanation: Explanation) -> Sample | None:
-    """The run with the state forced, if the test that leaves it fails and so may have missed its clean-up.
+def _run_with_failed_polluters_state(investigation: Investigation, explanation: Explanation) -> Sample | None:
+    """Return the failing run with a leak's state forced, if the polluter itself failed in CI.
 
-    The base then lacks the leak, and only with that state can it show whether its library does any better.
+    The polluter may then have missed its clean-up. The base lacks that leak, and can show only with the state
+    forced whether its library does any better.
     """
     failed = {failed_test.test for failed_test in investigation.case.run.failures}
     if not isinstance(explanation, Leak) or failed.isdisjoint(explanation.predecessors):

@@ -11,15 +11,15 @@ MAX_NEEDED = 6
 
 T = TypeVar("T", bound=Hashable)
 IsBad = Steps[bool | None]
-"""None for a tree that is broken."""
+"""Steps that return whether a tree has the error, or None for a tree that is broken."""
 
 
 def boundary(last: int, is_bad: Callable[[int], IsBad]) -> Steps[tuple[int, int]]:
-    """The nearest good and bad positions that can be found, given that 0 is good and `last` is bad."""
+    """Return the nearest good and bad positions that can be found, given that 0 is good and `last` is bad."""
     good, bad = 0, last
     broken: list[int] = []
     while len(broken) < MAX_BROKEN:
-        known = sorted({good, bad, *(each for each in broken if good < each < bad)})
+        known = sorted({good, bad, *(position for position in broken if good < position < bad)})
         low, high = max(pairwise(known), key=lambda gap: gap[1] - gap[0])
         if high - low < 2:
             break
@@ -32,17 +32,19 @@ def boundary(last: int, is_bad: Callable[[int], IsBad]) -> Steps[tuple[int, int]
 
 
 def fewest(whole: tuple[T, ...], is_bad: Callable[[frozenset[T]], IsBad]) -> Steps[tuple[T, ...]]:
-    """The smallest set that is bad, as all of `whole` is and none of it is not. Empty if it is too large.
+    """Return the smallest part of `whole` that is bad, or nothing if that has over `MAX_NEEDED` members.
 
-    Each member is found as the last of the shortest bad prefix, since an edit mostly needs earlier ones, if
-    any. Those that only keep the tree from being broken come last.
+    The caller has seen that the whole is bad, and that the empty set is not. Each member is found as the last
+    of the shortest bad prefix, since an edit mostly needs earlier edits, if any. Members that only keep the
+    tree from being broken come last.
     """
     needed: frozenset[T] = frozenset()
     rest, is_broken = whole, False
 
     def with_prefix(length: int) -> IsBad:
         result = yield from is_bad(needed.union(rest[:length]))
-        # Then a broken tree is one that still lacks what `needed` needs.
+        # If `needed` is broken by itself, a broken tree only lacks what `needed` depends on, and counts as
+        # good.
         return bool(result) if is_broken else result
 
     while rest:
@@ -59,7 +61,7 @@ def fewest(whole: tuple[T, ...], is_bad: Callable[[frozenset[T]], IsBad]) -> Ste
 
     causes: list[T] = []
     supports: list[T] = []
-    for member in (each for each in whole if each in needed):
+    for member in (member for member in whole if member in needed):
         if result := (yield from is_bad(needed - {member})):
             needed -= {member}
         else:

@@ -1,4 +1,4 @@
-"""Statistical assertions, such as on a p-value or a count of hits. They are judged by how often they fail."""
+"""Judges statistical assertions, such as on a p-value or a count of hits, by how often they fail."""
 
 import math
 from collections.abc import Iterable
@@ -12,7 +12,8 @@ from flaky_numeric.model.measurement import Measurement
 DOUBT = 0.05
 # A test of a true hypothesis fails as often as its level says. This allows for ten of them on one line.
 MAX_TESTS_ON_A_LINE = 10
-# Chance does not go beyond these in any number of runs that could be made.
+# Chance does not go beyond these in any number of runs that could be made: a p-value as a share of its bound,
+# and a distance from the nearest pass in standard deviations.
 IMPOSSIBLE_P_VALUE = 1e-9
 IMPOSSIBLE_DEVIATIONS = 10
 
@@ -22,12 +23,13 @@ def is_statistical(sample: Sample) -> bool:
 
 
 def may_fail_more_often(change: Sample, base: Sample) -> bool:
+    """Return whether the change fails so much more often than the base that it cannot be cleared."""
     counts = len(change.all_failures), len(change.runs), len(base.all_failures), len(base.runs)
     return statistics.p_fails_more_often(*counts) < DOUBT
 
 
 def fails_beyond_its_level(sample: Sample) -> bool:
-    """Whether a p-value is under its floor so often that the hypothesis must be false."""
+    """Return whether a p-value is under its bound so often that the hypothesis must be false."""
     worst = sample.worst
     if not (worst and _is_floor_on_a_p_value(worst) and worst.bound):
         return False
@@ -36,7 +38,9 @@ def fails_beyond_its_level(sample: Sample) -> bool:
 
 
 def is_beyond_chance(misses: Iterable[Measurement | None], sample: Sample) -> bool:
-    """Whether some miss is not of the distribution of the sample's passes, as when a race spoils a run."""
+    """Return whether some miss is not from the distribution of the sample's passes, as when a race spoils a
+    run.
+    """
     passes = [
         measurement.value for measurement in measurements(run for run in sample.attempts if not run.failure)
     ]
@@ -49,7 +53,7 @@ def _is_impossible(miss: Measurement, passes: list[float]) -> bool:
         return False
     if _is_floor_on_a_p_value(miss):
         return miss.value < IMPOSSIBLE_P_VALUE * miss.bound
-    gap = min((abs(miss.value - each) for each in passes), default=0)
+    gap = min((abs(miss.value - value) for value in passes), default=0)
     return len(passes) > 1 and gap > IMPOSSIBLE_DEVIATIONS * pstdev(passes)
 
 

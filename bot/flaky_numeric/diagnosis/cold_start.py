@@ -1,11 +1,14 @@
-"""Does the test fail only in a process that has to fill a cache? CI's run filled it for every rerun."""
+"""Checks whether the test fails only in a process that has to fill a cache.
+
+CI's own run filled that cache for every rerun.
+"""
 
 import math
 from dataclasses import replace
 from statistics import fmean, pvariance
 
 from flaky_numeric.diagnosis.both_sides import PROCESSES
-from flaky_numeric.diagnosis.comparison import has_larger_error, is_identical, level
+from flaky_numeric.diagnosis.comparison import has_larger_error, is_identical, mean_ratio
 from flaky_numeric.diagnosis.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import Constant, Leak
@@ -22,22 +25,22 @@ STANDARD_ERRORS = 2.5
 
 
 def needs_cold_start(investigation: Investigation, evidence: Evidence) -> bool:
-    """Tell whether the change read stored files that may have hidden a failure from every rerun."""
+    """Return whether the change read stored files that may have hidden a failure from every rerun."""
     # A leak that gives CI's error can still hide a second failure.
-    is_open = isinstance(evidence.explanation, Leak) or not evidence.has_cis_error
+    is_open = isinstance(evidence.explanation, Leak) or not evidence.has_ci_error
     has_read = bool(read_by(entry.sample for entry in evidence.ledger.on_change))
     return has_read and (is_open or had_more_to_check(investigation, evidence))
 
 
-def checked_cold(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:
+def check_cold_start(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:
     """Run the control. A failure that only the change has, and only when cold, becomes the explanation."""
-    ledger, like = investigation.ledger, _on_fixed_inputs(investigation, evidence)
-    ledger.controls[Control.COLD_START], cold = yield from _cold_against_warm(investigation, like)
+    ledger, template = investigation.ledger, _on_fixed_inputs(investigation, evidence)
+    ledger.controls[Control.COLD_START], cold = yield from _cold_against_warm(investigation, template)
     if ledger.controls[Control.COLD_START].status is not Status.FAILED or not investigation.context.has_base:
         return evidence
-    on_base, base = yield from _cold_against_warm(investigation, replace(like, revision=Revision.BASE))
+    on_base, base = yield from _cold_against_warm(investigation, replace(template, revision=Revision.BASE))
     if on_base.status is Status.FAILED and not base.outcome.contamination:
-        is_old = is_identical(cold, base) or level(cold) <= level(base)
+        is_old = is_identical(cold, base) or mean_ratio(cold) <= mean_ratio(base)
         ledger.controls[Control.COLD_START] = ControlResult(Status.FAILED, base_fails_too=is_old)
     if not (on_base == PASSED and base.always_passes and cold.always_fails):
         return evidence
@@ -49,8 +52,8 @@ def checked_cold(investigation: Investigation, evidence: Evidence) -> Steps[Evid
 
 def _on_fixed_inputs(investigation: Investigation, evidence: Evidence) -> Trial:
     """Return the test alone, on CI's inputs where those are known and leave something to find."""
-    # Where they gave CI's error, only the checks after that one are in doubt.
-    is_accounted_for = evidence.has_cis_error and not isinstance(evidence.explanation, Leak)
+    # Where CI's inputs gave CI's error, only the checks after that one are in doubt.
+    is_accounted_for = evidence.has_ci_error and not isinstance(evidence.explanation, Leak)
     if is_accounted_for and (passes := passes_alone(evidence)):
         safest, _ = passes[0]
         return safest
@@ -60,9 +63,9 @@ def _on_fixed_inputs(investigation: Investigation, evidence: Evidence) -> Trial:
     return replace(investigation.alone, random_states=in_ci) if in_ci else solo.alone.pinned
 
 
-def _cold_against_warm(investigation: Investigation, like: Trial) -> Steps[tuple[ControlResult, Sample]]:
+def _cold_against_warm(investigation: Investigation, template: Trial) -> Steps[tuple[ControlResult, Sample]]:
     """Return the control's result on one side, and its cold runs. Only a process's first call is cold."""
-    solo, trial = investigation.solo, replace(like, cold=True)
+    solo, trial = investigation.solo, replace(template, cold=True)
     cold = [(yield from investigation.run(Role.COLD, trial))]
     if problem := why_not_cold(cold[0]) or cold[0].invalid_reason:
         # Code that fails on a cache miss looks like a test that needs its data.
@@ -70,7 +73,7 @@ def _cold_against_warm(investigation: Investigation, like: Trial) -> Steps[tuple
         is_data = problem.reason in (Reason.INPUT_DATA, Reason.NOT_HIDDEN) and not may_be_the_changes(files)
         return PASSED if is_data else not_run(problem), cold[0]
     repeats = solo.repeats if solo.can_repeat else 1
-    warm = yield from investigation.run(Role.CHECK, replace(like, repeats=repeats))
+    warm = yield from investigation.run(Role.CHECK, replace(template, repeats=repeats))
     if not warm.attempts:
         return not_run(warm.problem), cold[0]
     # A side's first warm process may itself have had to make the files.
@@ -88,12 +91,16 @@ def _cold_against_warm(investigation: Investigation, like: Trial) -> Steps[tuple
 
 
 def _is_larger(cold: Sample, warm: Sample) -> bool:
-    """Tell whether cold runs do worse at the check that failed in CI, or all of them at some other."""
+    """Return whether cold runs do worse at the check that failed in CI, or all of them at another check."""
     if all(has_larger_error(run, warm.runs) for run in cold.runs):
         return True
-    ours, usual = (
-        [level(replace(side, attempts=(run,), other_failures=())) for run in side.runs]
+    cold_ratios, warm_ratios = (
+        [mean_ratio(replace(side, attempts=(run,), other_failures=())) for run in side.runs]
         for side in (cold, warm)
     )
-    uncertainty = math.sqrt(pvariance(ours) / len(ours) + pvariance(usual) / len(usual))
-    return fmean(ours) - fmean(usual) > max(STANDARD_ERRORS * uncertainty, SAME_ERROR * fmean(usual))
+    uncertainty = math.sqrt(
+        pvariance(cold_ratios) / len(cold_ratios) + pvariance(warm_ratios) / len(warm_ratios)
+    )
+    return fmean(cold_ratios) - fmean(warm_ratios) > max(
+        STANDARD_ERRORS * uncertainty, SAME_ERROR * fmean(warm_ratios)
+    )

@@ -1,4 +1,4 @@
-"""What differs between CI's process, as its record describes it, and the reruns."""
+"""Finds what differs between CI's process, as its record describes it, and the reruns."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,8 @@ from flaky_numeric.diagnosis.ledger import Ledger, Role
 from flaky_numeric.model.results import Case
 from flaky_numeric.probe.conditions import HASH_SEED
 
-# A shell, a CI runner, a scheduler or pytest sets these anew for each step. No test computes with them.
+# Prefixes of variables that a shell, a CI runner, a scheduler or pytest sets anew for each step. No test
+# computes with them.
 _INCIDENTAL = (
     *("GITHUB_", "GH_", "ACTIONS_", "INPUT_", "RUNNER_", "SLURM_", "SSH_", "BASH_", "XDG_", "TERM", "LC_"),
     *("PYTEST_XDIST_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTEST_PLUGINS", "COV_CORE_", "COVERAGE_"),
@@ -16,34 +17,39 @@ _INCIDENTAL = (
 
 @dataclass(frozen=True, slots=True)
 class Differences:
+    """Holds what the reruns had otherwise than CI. It is false if there is nothing."""
+
     values: tuple[tuple[str, str, str], ...] = ()
-    """A name, its value in CI, and its value in the reruns."""
+    """For each version or variable that differs: its name, its value in CI, and its value in the reruns."""
     missing_variables: tuple[str, ...] = ()
+    """The names of the variables that CI had, and the reruns lacked."""
     was_in_a_worker: bool = False
     """Whether CI's xdist worker may have mattered, and the reruns could not stand in for it."""
     has_other_parameters: bool = False
+    """Whether a rerun gave the test other parameters than CI did, under the same id."""
 
     def __bool__(self) -> bool:
         return self != Differences()
 
 
 def differences(case: Case, ledger: Ledger) -> Differences:
+    """Compare CI's record with the first rerun of the test alone."""
     ci, outcomes = case.run, [sample.outcome for sample in ledger.samples(Role.ALONE)]
     if not outcomes:
         return Differences()
-    here, missing = outcomes[0], []
-    pairs = [(name, version, here.versions.get(name, version)) for name, version in ci.versions.items()]
+    rerun, missing = outcomes[0], []
+    pairs = [(name, version, rerun.versions.get(name, version)) for name, version in ci.versions.items()]
     most_gpus = max(entry.sample.outcome.gpu_count or 0 for entry in ledger.on_change)
     if ci.gpu_count and most_gpus:
         pairs.append(("gpu_count", str(ci.gpu_count), str(most_gpus)))
-    if ci.conditions and here.conditions:
-        theirs, ours = ci.conditions.variables, here.conditions.variables
-        pairs.append(("interpreter", ci.conditions.interpreter, here.conditions.interpreter))
+    if ci.conditions and rerun.conditions:
+        ci_variables, rerun_variables = ci.conditions.variables, rerun.conditions.variables
+        pairs.append(("interpreter", ci.conditions.interpreter, rerun.conditions.interpreter))
         pairs += [
-            (name, theirs.get(name, ""), ours.get(name, ""))
-            for name in sorted({*theirs, *ours} - {HASH_SEED})
+            (name, ci_variables.get(name, ""), rerun_variables.get(name, ""))
+            for name in sorted({*ci_variables, *rerun_variables} - {HASH_SEED})
         ]
-        absent = ci.conditions.variable_names - here.conditions.variable_names - {"_"}
+        absent = ci.conditions.variable_names - rerun.conditions.variable_names - {"_"}
         missing = sorted(name for name in absent if not name.startswith(_INCIDENTAL))
     # A module may draw a shape on import, and give each the same id. A sweep moves even a seeded draw.
     parameters = {run.parameters for entry in ledger.on_change for run in entry.sample.runs} - {""}

@@ -1,4 +1,7 @@
-"""The controls that an answer rests on, and what came of each. One that did not run has not passed."""
+"""Names the controls that an answer rests on, and their results.
+
+A control that did not run has not passed.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -7,6 +10,11 @@ from flaky_numeric.diagnosis.problems import Problem
 
 
 class Control(Enum):
+    """Names a trial that could contradict the explanation.
+
+    Each member says what holds if the control passes.
+    """
+
     MEMORY = auto()
     """What uninitialised memory holds makes no difference."""
     OTHER_PROCESSES = auto()
@@ -18,7 +26,7 @@ class Control(Enum):
     WITHOUT_THE_CAUSE = auto()
     """CI's order passes once the proven cause is taken away."""
     BASE_IN_CI_ORDER = auto()
-    """The base was run in CI's order."""
+    """The base gave an answer in CI's order, and in its own where that differs."""
     FILE_WRITER = auto()
     """CI's earlier tests were searched for one that writes the file."""
     COLD_START = auto()
@@ -28,7 +36,7 @@ class Control(Enum):
     LATER_CHECKS = auto()
     """The checks after the failing one ran in CI's conditions."""
     SKIPPED_TESTS = auto()
-    """The tests that CI skipped after it pass, or still skip, once it passes."""
+    """The tests that CI skipped after the failing test pass, or still skip, once that test passes."""
 
 
 class Status(Enum):
@@ -41,9 +49,9 @@ class Status(Enum):
 class ControlResult:
     status: Status
     problem: Problem | None = None
-    """Why it did not run, or how the test failed in it."""
+    """Why the control did not run, or how the test failed in it."""
     base_fails_too: bool = False
-    """Whether what it found is on the base too, and no better there."""
+    """Whether the base has the failure that the control found, and does no better."""
 
 
 PASSED = ControlResult(Status.PASSED)

@@ -1,11 +1,11 @@
-"""Which edit of the change is behind a regression? Bisects the commits, and then the hunks, on the error."""
+"""Finds the edit behind a regression, by bisecting the commits and then the hunks."""
 
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.bisection import IsBad, boundary, fewest
-from flaky_numeric.diagnosis.comparison import is_small_miss, level
+from flaky_numeric.diagnosis.comparison import is_small_miss, mean_ratio
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
@@ -21,13 +21,15 @@ from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.probe.layout import is_test_module
 
 MAX_OVERSHOOT = 3
+"""A part of the change with over this many times the whole change's error has another error."""
 MIN_SEEDS = 4
 SHARE_FOR_A_SWEEP = 1 / 100
 MAX_SUSPECTS = 20
 MAX_HUNKS_TRACED = 200
 
 
-def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+def find_causing_edit(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Return evidence that names the edit, or the suspects, where the base does better than the change."""
     base = evidence.baseline
     # Where the library is no worse and the base passes, the change's edit of the tests has done it.
     if not (
@@ -36,13 +38,13 @@ def edit_behind(investigation: Investigation, evidence: Evidence) -> Steps[Evide
         return None
     if evidence.explanation.edit:
         return None
-    trials = _showing_the_error(investigation, evidence) if investigation.abilities.state else []
+    trials = _trials_showing_the_error(investigation, evidence) if investigation.abilities.state else []
     edit = yield from find_edit(investigation, trials, base)
     return replace(evidence, explanation=replace(evidence.explanation, edit=edit)) if edit else None
 
 
 def find_edit(investigation: Investigation, trials: Sequence[Trial], base: Baseline) -> Steps[Edit | None]:
-    """`trials` may show the larger error. The first that does is run on parts of the change."""
+    """Search the change with the first of `trials` that shows the larger error. Return None if git cannot."""
     # git may lack what it needs of the commits between, as in a partial clone. The verdict stands.
     with contextlib.suppress(UnusableInput):
         if history := investigation.context.history:
@@ -63,14 +65,20 @@ def _edit(
     return edit or Edit(suspects=(yield from _suspects(investigation, history, whole, trials)))
 
 
-def _showing_the_error(investigation: Investigation, evidence: Evidence) -> list[Trial]:
-    """The fairest first. On one input, a hunk that only moves the random stream can cause a small miss."""
+def _trials_showing_the_error(investigation: Investigation, evidence: Evidence) -> list[Trial]:
+    """Return the trials that may show the larger error, the fairest first.
+
+    Several seeds are fairer than one input, on which a hunk that only moves the random stream can cause a
+    small miss.
+    """
     failing, series = evidence.explanation.failing, evidence.baseline.series
     base, change = map(evidence.ledger.runs_of, (series, series and series.on(Revision.CHANGE)))
     if series and base and change and _has_larger_error(change, base):
-        like, seeds = series.on(Revision.CHANGE).like, seeds_of(base.runs)
+        template, seeds = series.on(Revision.CHANGE).like, seeds_of(base.runs)
         return (
-            [] if series.per_process else [replace(like, seeds=seeds, repeats=1 if seeds else len(base.runs))]
+            []
+            if series.per_process
+            else [replace(template, seeds=seeds, repeats=1 if seeds else len(base.runs))]
         )
     if not failing:
         return []
@@ -83,25 +91,32 @@ def _showing_the_error(investigation: Investigation, evidence: Evidence) -> list
 
 
 def _has_larger_error(one: Sample, other: Sample) -> bool:
-    return bool(one.attempts and other.attempts) and level(one) > level(other) * (1 + SAME_ERROR)
+    return bool(one.attempts and other.attempts) and mean_ratio(one) > mean_ratio(other) * (1 + SAME_ERROR)
 
 
 def has_the_error(sample: Sample, good: Sample, bad: Sample) -> bool | None:
-    """Whether it has most of the rise, so that an edit which only tips a near miss over is not blamed."""
+    """Return whether the sample has most of the rise from `good` to `bad`, or None if its tree is broken.
+
+    An edit that only tips a near miss over its bound is thus not blamed.
+    """
     # A far larger error is another one, as from half of a refactoring.
-    if sample.invalid_reason or not sample.attempts or level(sample) > MAX_OVERSHOOT * level(bad):
+    if sample.invalid_reason or not sample.attempts or mean_ratio(sample) > MAX_OVERSHOOT * mean_ratio(bad):
         return None
-    return (bool(sample.failed) or not bad.always_fails) and level(sample) >= (level(good) + level(bad)) / 2
+    return (bool(sample.failed) or not bad.always_fails) and mean_ratio(sample) >= (
+        mean_ratio(good) + mean_ratio(bad)
+    ) / 2
 
 
 class _Search:
+    """Runs one trial on trees that have some of the change, to find the part that brings the error."""
+
     def __init__(self, investigation: Investigation, history: History, is_crossed: bool) -> None:
         self._investigation, self._history, self._is_crossed = investigation, history, is_crossed
         self._results: dict[Variant, bool | None] = {}
         self.has_only_rewired = self._has_found_deletion = False
 
     def diff(self, start: str, end: str) -> Diff:
-        """Without the tests' edits, if the base's library has passed with them."""
+        """Return the edits to search, without those of tests if the base's library has passed with them."""
         history, own = self._history, module_of(self._investigation.case.test)
         diff = history.diff(start, end)
         hunks, additions = (
@@ -112,8 +127,12 @@ class _Search:
         others = [hunk for hunk in hunks if is_test_module(hunk.path) and history.from_root(hunk.path) != own]
         return Diff(start, end, tuple(hunk for hunk in hunks if hunk not in others), (*additions, *others))
 
-    def _choose(self, trials: Sequence[Trial]) -> Steps[bool]:
-        """The first whose two controls differ. None does where the edits take effect only through a build."""
+    def _choose_trial(self, trials: Sequence[Trial]) -> Steps[bool]:
+        """Choose the first trial that does worse with the whole change than with none of it. Return False if
+        none does.
+
+        None does where the edits take effect only through a build.
+        """
         for trial in trials:
             yield from self._run_controls(trial)
             if self._bad.outcome.stored != self._good.outcome.stored and not trial.cold:
@@ -126,19 +145,21 @@ class _Search:
         return False
 
     def _run_controls(self, trial: Trial) -> Steps[None]:
+        """Run the trial with the whole change, and with none of it."""
         self._trial, commits = trial, self._history.commits
-        self._bad = yield from self._run(self._on(self._at(commits[-1])))
-        self._good = yield from self._run(self._on(self._at(commits[0])))
+        self._bad = yield from self._run(self._trial_on(self._tree_at(commits[-1])))
+        self._good = yield from self._run(self._trial_on(self._tree_at(commits[0])))
 
     def run(self, trials: Sequence[Trial], whole: Diff) -> Steps[Edit | None]:
+        """Return the commit and the lines that bring the error, as far as they can be found."""
         commits = self._history.commits
-        if not (yield from self._choose(trials)):
+        if not (yield from self._choose_trial(trials)):
             return None
         # The two controls were the experiment on a change's only hunk.
         if len(commits) == 2 and len(whole.hunks) == 1 and not whole.additions:
             return Edit((self._history.lines_of(whole.hunks[0], whole.end),), is_only_cause=True)
-        good, bad = yield from boundary(len(commits) - 1, lambda at: self._is_bad(self._at(commits[at])))
-        self._results |= {self._at(commits[0]): False, self._at(commits[good]): False}
+        good, bad = yield from boundary(len(commits) - 1, lambda at: self._is_bad(self._tree_at(commits[at])))
+        self._results |= {self._tree_at(commits[0]): False, self._tree_at(commits[good]): False}
         if len(commits) == 2:
             return (yield from self._edit_in(whole))
         if not (edit := (yield from self._edit_in(self.diff(commits[good], commits[bad])))):
@@ -146,15 +167,22 @@ class _Search:
         if not edit.lines:
             return edit
         # A later commit may have taken that edit back, and another have brought the error again.
-        ours = edit.lines[0]
-        standing = [hunk for hunk in whole.all if ours.overlaps(self._history.lines_of(hunk, whole.end))]
-        # Or it has moved the code, and left only a deletion here.
-        if any(range(*hunk.new) or self._has_found_deletion for hunk in standing):
+        found_lines = edit.lines[0]
+        still_there = [
+            hunk for hunk in whole.all if found_lines.overlaps(self._history.lines_of(hunk, whole.end))
+        ]
+        # Or a later commit has moved the code, and left only a deletion here.
+        if any(range(*hunk.new) or self._has_found_deletion for hunk in still_there):
             return edit
-        now = yield from self._edit_in(whole)
-        return replace(now, commit=edit.commit) if now and standing else now
+        in_whole_change = yield from self._edit_in(whole)
+        return (
+            replace(in_whole_change, commit=edit.commit)
+            if in_whole_change and still_there
+            else in_whole_change
+        )
 
     def _edit_in(self, diff: Diff) -> Steps[Edit | None]:
+        """Return the lines of the diff that bring the error, or None if no few hunks do."""
         if not (found := (yield from self._hunks_in(diff))):
             return None
         needed, is_only_cause = found
@@ -172,41 +200,46 @@ class _Search:
         )
 
     def _hunks_in(self, diff: Diff) -> Steps[tuple[tuple[Hunk, ...], bool | None] | None]:
+        """Return the fewest hunks that bring the error, and whether the error is gone without them."""
         given, hunks = diff.additions, diff.hunks
-        if (yield from self._is_bad(self._with(diff, given))) is not False:
+        if (yield from self._is_bad(self._tree_with(diff, given))) is not False:
             given, hunks = (), given + hunks
 
         def is_bad(chosen: frozenset[Hunk]) -> IsBad:
-            return self._is_bad(self._with(diff, (*given, *chosen)))
+            return self._is_bad(self._tree_with(diff, (*given, *chosen)))
 
         if not (needed := (yield from fewest(hunks, is_bad))):
             return None
         if len(needed) == 1 and (lines := needed[0].single_lines):
             hunks = (*(hunk for hunk in hunks if hunk not in needed), *lines)
             needed = (yield from fewest(lines, is_bad)) or lines
-        # Again, since the search chose this set for having been bad.
-        alone = yield from self._sample(self._with(diff, given + needed), Role.FORCED)
+        # The set runs again, since the search chose it for having been bad.
+        alone = yield from self._sample(self._tree_with(diff, given + needed), Role.FORCED)
         if not has_the_error(alone, self._good, self._bad):
             return None
-        others = self._with(diff, (*given, *(hunk for hunk in hunks if hunk not in needed)))
+        others = self._tree_with(diff, (*given, *(hunk for hunk in hunks if hunk not in needed)))
         without = yield from self._sample(others, Role.RESET)
         still_has = has_the_error(without, self._good, self._bad)
         still_fails = bool(without.failed) and self._good.always_passes
         return needed, None if still_has is None else not (still_has or still_fails)
 
-    def _at(self, commit: str) -> Variant:
+    def _tree_at(self, commit: str) -> Variant:
         return Variant(commit, with_changes_tests=self._is_crossed)
 
-    def _with(self, diff: Diff, hunks: Sequence[Hunk]) -> Variant:
+    def _tree_with(self, diff: Diff, hunks: Sequence[Hunk]) -> Variant:
         in_order = tuple(sorted(hunks, key=lambda hunk: (hunk.path, hunk.old)))
-        return replace(self._at(diff.start), end=diff.end, hunks=in_order) if hunks else self._at(diff.start)
+        return (
+            replace(self._tree_at(diff.start), end=diff.end, hunks=in_order)
+            if hunks
+            else self._tree_at(diff.start)
+        )
 
-    def _on(self, variant: Variant) -> Trial:
+    def _trial_on(self, variant: Variant) -> Trial:
         """Return the trial on that tree. A file's leak shows only where the tree starts without the file."""
         return self._trial.on(replace(variant, without=(self._trial.variant or Variant()).without))
 
     def _sample(self, variant: Variant, role: Role = Role.SEARCH) -> Steps[Sample]:
-        sample = yield from self._run(self._on(variant), role)
+        sample = yield from self._run(self._trial_on(variant), role)
         if sample.outcome.stored != self._bad.outcome.stored and not self._trial.cold:
             return (yield from self._run(replace(sample.trial, cold=True), role))
         return sample
@@ -225,16 +258,18 @@ class _Search:
 def _suspects(
     investigation: Investigation, history: History, diff: Diff, trials: Sequence[Trial]
 ) -> Steps[tuple[Lines, ...]]:
-    """The changed lines that the test executes, and those of files in which that cannot be seen."""
+    """Return the changed lines that the test executes, and those of files that cannot be traced."""
     hunks = diff.all[:MAX_HUNKS_TRACED]
     changed = [history.lines_of(hunk, diff.end) for hunk in hunks]
     if paths := tuple(dict.fromkeys(span.path for span in changed if span.path.endswith(".py"))):
-        like = replace(trials[-1], seeds=trials[-1].seeds[:1], repeats=1) if trials else investigation.alone
+        template = (
+            replace(trials[-1], seeds=trials[-1].seeds[:1], repeats=1) if trials else investigation.alone
+        )
         can_trace = investigation.abilities.state
         traced = can_trace and (
-            yield from investigation.run(Role.TRACE, replace(like, trace=Trace("lines", paths)))
+            yield from investigation.run(Role.TRACE, replace(template, trace=Trace("lines", paths)))
         )
-        if traced and traced.attempts and (traced.failed or like.seeds):
+        if traced and traced.attempts and (traced.failed or template.seeds):
             executed = traced.attempts[0].traced.lines
             changed = [
                 span

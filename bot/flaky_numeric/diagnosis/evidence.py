@@ -1,4 +1,4 @@
-"""All that the judge is given about one failure."""
+"""Holds all that the judge is given about one failure."""
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -6,17 +6,20 @@ from enum import Enum, auto
 from flaky_numeric.diagnosis.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
-from flaky_numeric.diagnosis.samples import Sample, gives_cis_error, not_shown, total
+from flaky_numeric.diagnosis.samples import Sample, failures_not_shown, gives_ci_error, total
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Revision
 
 
 class BaseResult(Enum):
-    """How the change stands to the base."""
+    """Says how the change compares with the base."""
 
     NO_BASE = auto()
+    """No base was given."""
     NOT_COMPARED = auto()
+    """A base was given, but the comparison could not be run or cannot be trusted."""
     UNDECIDED = auto()
+    """The comparison ran, and showed neither of the answers below."""
     WORSE = auto()
     NO_WORSE = auto()
 
@@ -36,33 +39,43 @@ class BaseAdvantage(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
+    """Holds the result of the comparison with the base."""
+
     result: BaseResult
     problem: Problem | None = None
+    """Why the comparison has no answer."""
     is_identical: bool = False
     """Whether the two sides gave the same results on the same inputs."""
     lacks_failure: bool = False
-    """Whether the base does better on the test as CI runs it. The library may be no worse all the same."""
+    """Whether the base does better on the test as CI runs it. `result` can be `NO_WORSE` all the same, as
+    when the change only gives the test unluckier inputs.
+    """
     advantage: BaseAdvantage | None = None
     """Where the base does better, if only a further comparison showed it. This chooses a note, no verdict."""
     is_new_test: bool = False
+    """Whether the base has no such test."""
     is_crossed: bool = False
     """Whether `result` is from running the change's tests on the base's library."""
     series: Series | None = None
-    """The base's runs, where spreads were compared."""
+    """The base's series, if the two sides were compared over many runs."""
     is_cold: bool = False
     """Whether `result` is from processes that found no stored files."""
 
     @property
     def accuses(self) -> bool:
+        """Return whether the change is worse, or the base does better on the test as CI runs it."""
         return self.result is BaseResult.WORSE or self.lacks_failure
 
     @property
     def clears(self) -> bool:
+        """Return whether the change is no worse, and the base has the failure too."""
         return self.result is BaseResult.NO_WORSE and not self.lacks_failure
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
+    """Holds one failure, what the experiments and the base have shown about it, and all its trials."""
+
     case: Case
     explanation: Explanation
     baseline: Baseline
@@ -70,7 +83,7 @@ class Evidence:
 
     @property
     def failure(self) -> Failure:
-        """CI's. Where a retry hid that, or a crash lost its last words, a rerun's stands in."""
+        """Return CI's failure. Where a retry hid it, or a crash lost its last output, a rerun's stands in."""
         in_ci = self.case.failure
         if in_ci == HIDDEN_ATTEMPT:
             reruns = (attempt.failure for entry in self.ledger.on_change for attempt in entry.sample.failed)
@@ -80,42 +93,55 @@ class Evidence:
 
     @property
     def death_with_last_words(self) -> Failure | None:
-        """A rerun's, where CI crashed too. One that names a cause is preferred."""
+        """Return a rerun's crash that printed something first, if CI crashed too.
+
+        One whose output names a cause, such as a device fault, is preferred.
+        """
         if self.case.failure.kind != "crash":
             return None
         entries = (entry for entry in self.ledger.on_change if entry.role is not Role.ARM)
         deaths = (attempt.failure for entry in entries for attempt in entry.sample.failed if attempt.has_died)
-        spoken = (failure for failure in deaths if failure and "\n" in failure.message)
-        return min(spoken, key=lambda failure: failure.kind == "crash", default=None)
+        with_output = (failure for failure in deaths if failure and "\n" in failure.message)
+        return min(with_output, key=lambda failure: failure.kind == "crash", default=None)
 
     @property
-    def has_cis_error(self) -> bool:
-        """Tell whether the trial that fails every time gives CI's own error."""
-        return gives_cis_error(self.explanation.failing, self.case)
+    def has_ci_error(self) -> bool:
+        """Return whether the trial that fails every time gives the same error as CI."""
+        return gives_ci_error(self.explanation.failing, self.case)
 
     @property
     def unseen_on_base(self) -> list[Failure]:
-        """List CI's further failures that no run of the base has. `baseline` speaks only for the worst."""
+        """Return CI's further failures that no run of the base has.
+
+        `baseline` covers only the worst failure.
+        """
         samples = (entry.sample for entry in self.ledger if entry.sample.trial.revision is Revision.BASE)
         runs = (run for sample in samples for run in sample.runs)
-        return not_shown(self.case.failed.further_failures, self.case, runs)
+        return failures_not_shown(self.case.failed.further_failures, self.case, runs)
 
     @property
     def has_lucky_seed(self) -> bool:
-        """Whether only a scan's seeds fail a test that has its own."""
+        """Return whether the test passes with its own seed, and only a scan's seeds fail it."""
         is_seeded = isinstance(self.explanation, RandomInputs) and self.explanation.is_seeded
         return is_seeded and bool(self.case.scanned_seeds)
 
     @property
     def is_mismeasured(self) -> bool:
-        """One answer of a helper's that does not fit its figures, on either side, discredits them all."""
+        """Return whether a comparison helper ever gave an answer that does not fit the figures measured in
+        it.
+
+        One such answer, on either side, discredits all the figures.
+        """
         return any(run.is_mismeasured for entry in self.ledger for run in entry.sample.runs)
 
     @property
     def spread(self) -> Sample | None:
-        """The runs under the explanation's conditions."""
+        """Return the runs that show how the error varies under the explanation's conditions.
+
+        Those are the runs of its series, or else the runs after its predecessors, or else the runs alone.
+        """
         if series := self.ledger.runs_of(self.explanation.series):
             return series
-        roles = ((Role.AFTER,), (Role.ALONE, Role.RANDOM_STATE, Role.OTHER_PROCESS))
-        samples = next(filter(None, (self.ledger.samples(*role) for role in roles)), None)
+        alone = self.ledger.samples(Role.ALONE, Role.RANDOM_STATE, Role.OTHER_PROCESS)
+        samples = self.ledger.samples(Role.AFTER) or alone
         return total(samples) if samples else None

@@ -1,4 +1,4 @@
-"""What an experiment returns: a proven mechanism, with its evidence. None of them is a verdict."""
+"""Describes what an experiment returns: a proven mechanism, with its evidence. It is not yet a verdict."""
 
 from dataclasses import dataclass
 
@@ -15,29 +15,41 @@ Predecessors = tuple[str, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
+    """Holds what any explanation may know.
+
+    Each subclass is one mechanism, and `--verbose` prints its name.
+    """
+
     failing: Sample | None = None
-    """A trial that fails the test every time, on CI's own inputs where those are known."""
+    """The runs of a trial that fails the test every time, on CI's own inputs where those are known."""
     series: Series | None = None
-    """The runs whose spread is to account for CI's miss."""
+    """The series whose spread of errors is to account for CI's miss."""
     sweep_problem: Problem | None = None
+    """Why the sweep says nothing about the test's own inputs."""
     command: str | None = None
-    """One that was seen to fail the test in a fresh process."""
+    """A shell command that was seen to fail the test in a fresh process."""
     ruled_out: tuple[SettingChange, ...] = ()
+    """The settings that earlier tests left changed, and that were shown to make no difference."""
     edit: Edit | None = None
+    """The part of the change that is behind the failure."""
     precision: Precision | None = None
+    """What the comparison in float64 showed."""
     tie: Tie | None = None
+    """The tied scores, if the values that differ are indices that were chosen among them."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Constant(Explanation):
-    """It fails alone, whatever is varied."""
+    """Says that the test fails alone, whatever is varied."""
 
     files: tuple[SettingChange, ...] = ()
-    """Untracked files without which it passes, and which no earlier test was seen to write."""
+    """Untracked files without which the test passes, and which no earlier test was seen to write."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OrderDependence(Explanation):
+    """Says that the test's result depends on what runs before it."""
+
     predecessors: Predecessors
     settings: tuple[SettingChange, ...] = ()
     """The settings, or the other state, that were proven to carry the effect."""
@@ -45,21 +57,22 @@ class OrderDependence(Explanation):
 
 @dataclass(frozen=True, kw_only=True)
 class Leak(OrderDependence):
-    """It passes alone, and fails after the predecessors."""
+    """Says that the test passes alone, and fails after the predecessors."""
 
     undone: Trial | None = None
     """The trial that passes after the predecessors, because it resets their state."""
     others: tuple["Leak", ...] = ()
-    """Harmless ones that would each have failed the test in CI too."""
+    """Further harmless leaks, each of which would have failed the test in CI too."""
 
     @property
     def is_harmless(self) -> bool:
+        """Return whether the state was identified, and all of it was written by test code."""
         return bool(self.settings) and all(setting.by_test_code for setting in self.settings)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Collateral(OrderDependence):
-    """A predecessor killed the device context."""
+    """Says that a predecessor killed the device context."""
 
     faults_when_blocking: bool | None = None
     """For a predecessor that was green in CI: whether it faults with blocking launches."""
@@ -67,51 +80,62 @@ class Collateral(OrderDependence):
 
 @dataclass(frozen=True, kw_only=True)
 class NeedsPredecessor(OrderDependence):
-    """It fails alone, and passes after the predecessors."""
+    """Says that the test fails alone, and passes after the predecessors."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RandomInputs(Explanation):
-    """Some inputs fail it, and others do not."""
+    """Says that some inputs fail the test, and others do not."""
 
     stream_moved: bool = False
-    """Whether earlier tests decide which inputs it gets."""
+    """Whether earlier tests decide which inputs the test gets, by drawing from its random stream."""
     is_seeded: bool = False
+    """Whether every fresh process gives the test the same inputs."""
     has_unseeded_child: bool = False
+    """Whether the inputs are drawn in a child process that sets no seed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nondeterminism(Explanation):
-    """The same inputs give different errors."""
+    """Says that the same inputs give different errors."""
 
     per_process: bool = False
+    """Whether each process settles on one result, as under an autotuner."""
     operation: Operation | None = None
+    """The first operation at which two runs differ."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class HashSeed(Explanation):
-    """The order of a set decides."""
+    """Says that `PYTHONHASHSEED` decides the result, as through the order of a set."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class UninitialisedMemory(Explanation):
+    """Says that the test fails with poison in its uninitialised memory, and passes with zeros."""
+
     allocation: Location | None = None
+    """The line that allocates the memory. None where native code does."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Unreproduced(Explanation):
-    """No rerun failed as CI did."""
+    """Says that no rerun failed as CI did."""
 
 
 NOISE = (RandomInputs, Nondeterminism, HashSeed, Unreproduced)
+"""The explanations under which the error varies with the inputs or by chance. These may be harmless."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class NotRerun(Explanation):
-    """Only CI's files were read."""
+    """Says that only CI's files were read."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Unknown(Explanation):
+    """Says that the experiments ended without a cause."""
+
     problem: Problem
     suspects: Predecessors = ()
+    """Predecessors that may be the cause, but were not proven to be."""

@@ -1,4 +1,7 @@
-"""Does it fail because of a file that is left on disk? That outlives a process, so it fails alone too."""
+"""Finds out whether a file that is left on disk fails the test.
+
+A file outlives its process, so the test then fails alone too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,23 +29,26 @@ from flaky_numeric.model.state import Survey
 from flaky_numeric.model.trials import Trial, as_in_ci
 
 
-def files_on_disk(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+def find_leftover_files(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Return evidence that names the files, and the earlier tests that write them if there are any."""
     explanation, history = evidence.explanation, investigation.context.history
-    # In a new checkout it passes alone at first, until a trial has run the test that writes the file.
-    has_turned = isinstance(explanation, Unknown) and explanation.problem.reason is Reason.RERUNS_DISAGREE
-    if not ((isinstance(explanation, Constant) or has_turned) and history and investigation.abilities.state):
+    # In a new checkout the test passes alone at first, until a trial has run the test that writes the file.
+    began_to_fail = isinstance(explanation, Unknown) and explanation.problem.reason is Reason.RERUNS_DISAGREE
+    if not (
+        (isinstance(explanation, Constant) or began_to_fail) and history and investigation.abilities.state
+    ):
         return None
     alone = investigation.solo.alone.pinned
-    if not (names := (yield from _needed(investigation, alone, tuple(history.gathered())))):
+    if not (names := (yield from _failing_files(investigation, alone, tuple(history.gathered())))):
         return None
     paths = [history.from_root(name) for name in names]
     controls = investigation.ledger.controls
-    # It stays so if the search is cut short.
+    # This result stays if the search is cut short.
     controls[Control.FILE_WRITER] = not_run(Problem(Reason.TOO_SLOW))
-    if leak := (yield from _by_earlier_tests(investigation, alone.on(Variant(without=names)), paths)):
+    if leak := (yield from _find_writers(investigation, alone.on(Variant(without=names)), paths)):
         baseline = evidence.baseline
         if leak.failing and investigation.context.has_base:
-            baseline = yield from _in_that_order(investigation, leak.failing, baseline.is_new_test)
+            baseline = yield from _compare_after_writers(investigation, leak.failing, baseline.is_new_test)
         controls.pop(Control.BASE_IN_CI_ORDER, None)
         controls[Control.FILE_WRITER] = PASSED
         yield from conclude(investigation, replace(evidence, explanation=leak, baseline=baseline))
@@ -53,7 +59,9 @@ def files_on_disk(investigation: Investigation, evidence: Evidence) -> Steps[Evi
     return replace(evidence, explanation=replace(explanation, files=files))
 
 
-def _in_that_order(investigation: Investigation, failing: Sample, is_new_test: bool) -> Steps[Baseline]:
+def _compare_after_writers(
+    investigation: Investigation, failing: Sample, is_new_test: bool
+) -> Steps[Baseline]:
     """Compare the sides after the writers, so that each makes the file itself."""
     on_base = yield from investigation.run(Role.CHECK, investigation.on_base(failing.trial))
     if fails_alike(failing, on_base):
@@ -65,8 +73,10 @@ def _in_that_order(investigation: Investigation, failing: Sample, is_new_test: b
     return Baseline(BaseResult.UNDECIDED, problem, is_new_test=is_new_test)
 
 
-def _needed(investigation: Investigation, alone: Trial, gathered: tuple[str, ...]) -> Steps[tuple[str, ...]]:
-    """The fewest untracked files without which it passes."""
+def _failing_files(
+    investigation: Investigation, alone: Trial, gathered: tuple[str, ...]
+) -> Steps[tuple[str, ...]]:
+    """Return the fewest untracked files without which the test passes, or none if that is not proven."""
 
     def passes_without(names: tuple[str, ...]) -> Steps[bool]:
         return investigation.passes_every_time(Role.SEARCH, alone.on(Variant(without=names)), 1)
@@ -83,7 +93,10 @@ def _needed(investigation: Investigation, alone: Trial, gathered: tuple[str, ...
     )
 
 
-def _by_earlier_tests(investigation: Investigation, clean: Trial, paths: Sequence[str]) -> Steps[Leak | None]:
+def _find_writers(investigation: Investigation, clean: Trial, paths: Sequence[str]) -> Steps[Leak | None]:
+    """Return the leak, if some of CI's earlier tests write the files and so fail the test in a clean
+    checkout.
+    """
     in_ci, controls = as_in_ci(investigation.case), investigation.ledger.controls
     in_order = investigation.after(in_ci.imports + in_ci.predecessors, clean)
     if not investigation.has_time_for(in_order):

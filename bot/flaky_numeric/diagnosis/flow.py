@@ -1,59 +1,63 @@
-"""The order of the experiments for one failure."""
+"""Orders the experiments for one failure."""
 
 from collections.abc import Callable, Sequence
 
-from flaky_numeric.diagnosis.alone import only_other_failures, study_alone
-from flaky_numeric.diagnosis.always_failing import needs_predecessor
+from flaky_numeric.diagnosis.alone import give_up_if_only_other_failures, study_alone
+from flaky_numeric.diagnosis.always_failing import find_needed_predecessor
 from flaky_numeric.diagnosis.arms import measure_arms
 from flaky_numeric.diagnosis.baseline import compare_with_base
-from flaky_numeric.diagnosis.edits import edit_behind
+from flaky_numeric.diagnosis.edits import find_causing_edit
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import (
     Explanation,
     Unknown,
 )
-from flaky_numeric.diagnosis.files import files_on_disk
+from flaky_numeric.diagnosis.files import find_leftover_files
 from flaky_numeric.diagnosis.intermittent import (
-    failure_alone,
-    quick_sweep,
-    recorded_random_state,
-    seed_of_a_scan,
+    explain_failure_alone,
+    try_quick_sweep,
+    try_recorded_random_state,
+    try_scanned_seeds,
 )
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.last_controls import conclude
-from flaky_numeric.diagnosis.leak import earlier_tests
-from flaky_numeric.diagnosis.memory import uninitialised_memory
-from flaky_numeric.diagnosis.noise_controls import with_control
-from flaky_numeric.diagnosis.precision import which_side_is_wrong
-from flaky_numeric.diagnosis.ties import tied_indices
-from flaky_numeric.diagnosis.unreproduced import not_reproduced, rare_failure, with_failing_seed
+from flaky_numeric.diagnosis.leak import try_earlier_tests
+from flaky_numeric.diagnosis.memory import try_poisoned_memory
+from flaky_numeric.diagnosis.noise_controls import check_noise
+from flaky_numeric.diagnosis.precision import compare_in_float64
+from flaky_numeric.diagnosis.ties import find_tied_indices
+from flaky_numeric.diagnosis.unreproduced import confirm_not_reproduced, find_failing_seed, try_rare_failure
 from flaky_numeric.diagnosis.verdict import decide
-from flaky_numeric.diagnosis.wavering import wavering_operation
+from flaky_numeric.diagnosis.wavering import find_varying_operation
 from flaky_numeric.model.report import Verdict
 
 Experiment = Callable[[Investigation], Steps[Explanation | None]]
+"""Returns the explanation that it has proven, or None to let the next experiment try."""
 
 # The cheapest and most telling come first. The first to return an explanation ends the list.
-WITHOUT_PREDECESSORS: tuple[Experiment, ...] = (
-    uninitialised_memory,
-    only_other_failures,
-    seed_of_a_scan,
-    failure_alone,
-    recorded_random_state,
-    quick_sweep,
+EXPERIMENTS_WITHOUT_PREDECESSORS: tuple[Experiment, ...] = (
+    try_poisoned_memory,
+    give_up_if_only_other_failures,
+    try_scanned_seeds,
+    explain_failure_alone,
+    try_recorded_random_state,
+    try_quick_sweep,
 )
-EXPERIMENTS = (*WITHOUT_PREDECESSORS, earlier_tests, rare_failure)
+EXPERIMENTS = (*EXPERIMENTS_WITHOUT_PREDECESSORS, try_earlier_tests, try_rare_failure)
 
 _NOISE: tuple[Verdict, ...] = ("nondeterministic", "rng-order", "seed-sensitive")
-# Each adds to the evidence of a failure that has one of those verdicts by then.
-DEPTH: tuple[tuple[tuple[Verdict, ...], Callable[[Investigation, Evidence], Steps[Evidence | None]]], ...] = (
-    (("regression", "intermittent-bug", "inconclusive", "reproducible", *_NOISE), tied_indices),
-    (("reproducible", "inconclusive"), files_on_disk),
-    (("reproducible", "inconclusive"), needs_predecessor),
-    (("regression",), with_failing_seed),
-    (("regression", "reproducible", "leaked-state"), edit_behind),
-    (("nondeterministic", "intermittent-bug", "inconclusive"), wavering_operation),
-    (("intermittent-bug", "inconclusive", "reproducible", *_NOISE), which_side_is_wrong),
+# Experiments that only add to the evidence, such as the line to open. Each runs if the failure has one of its
+# verdicts by then, and returns the new evidence, or None if it found nothing.
+DEEPER_EXPERIMENTS: tuple[
+    tuple[tuple[Verdict, ...], Callable[[Investigation, Evidence], Steps[Evidence | None]]], ...
+] = (
+    (("regression", "intermittent-bug", "inconclusive", "reproducible", *_NOISE), find_tied_indices),
+    (("reproducible", "inconclusive"), find_leftover_files),
+    (("reproducible", "inconclusive"), find_needed_predecessor),
+    (("regression",), find_failing_seed),
+    (("regression", "reproducible", "leaked-state"), find_causing_edit),
+    (("nondeterministic", "intermittent-bug", "inconclusive"), find_varying_operation),
+    (("intermittent-bug", "inconclusive", "reproducible", *_NOISE), compare_in_float64),
 )
 
 
@@ -63,8 +67,8 @@ def diagnose(investigation: Investigation) -> Steps[None]:
     try:
         investigation.solo = yield from study_alone(investigation)
         found = yield from first_explanation(investigation, EXPERIMENTS)
-        explanation = yield from with_control(
-            investigation, found or (yield from not_reproduced(investigation))
+        explanation = yield from check_noise(
+            investigation, found or (yield from confirm_not_reproduced(investigation))
         )
     except Stop as stop:
         explanation = Unknown(problem=stop.problem)
@@ -84,8 +88,8 @@ def first_explanation(
 
 
 def deepen(investigation: Investigation, evidence: Evidence) -> Steps[None]:
-    """The experiments that are worth their time only once every failure has a verdict."""
-    for verdicts, experiment in DEPTH:
+    """Run the experiments that are worth their time only once every failure has a verdict."""
+    for verdicts, experiment in DEEPER_EXPERIMENTS:
         if decide(evidence).verdict in verdicts and (
             deeper := (yield from experiment(investigation, evidence))
         ):

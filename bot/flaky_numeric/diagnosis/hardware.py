@@ -1,4 +1,4 @@
-"""Whether a trial ran on the hardware on which CI failed."""
+"""Tells whether a trial ran on the hardware on which CI failed."""
 
 import re
 
@@ -8,11 +8,12 @@ from flaky_numeric.probe.devices import CPU, UNNAMED, UNNAMED_AMD, model_of
 _ANY_GPU = frozenset(("cuda", "hip", "rocm", "xpu", "mps", "metal", "gpu"))
 _VENDORS = frozenset(("nvidia", "amd", "intel"))
 _SLICE = frozenset(("mig",))
-# Each of these makes another product of a model.
+# Each of these words makes a GPU another product than the plain model.
 _VARIANTS = _SLICE | {"nvl", "pcie", "ti", "super", "ada", "xt", "xtx"}
 
 
-def ran_on_cis_device(case: Case, in_trial: str | None) -> bool:
+def ran_on_ci_device(case: Case, in_trial: str | None) -> bool:
+    """Return whether the trial's device is CI's, as exactly as CI's files name it."""
     in_ci = case.device
     if in_ci is None or in_trial is None:
         return in_ci is None
@@ -28,7 +29,10 @@ def ran_on_cis_device(case: Case, in_trial: str | None) -> bool:
 
 
 def _fits(stated: frozenset[str], in_trial: frozenset[str]) -> bool:
-    """A JUnit property may name a model in part, as `H100`. With its vendor, it would name a variant too."""
+    """Return whether a name from JUnit, which may be partial such as `H100`, fits the trial's device.
+
+    A name that includes the vendor is taken to be complete enough to name the variant too.
+    """
     return stated <= in_trial and (in_trial - stated).isdisjoint(_VARIANTS if stated & _VENDORS else _SLICE)
 
 

@@ -1,4 +1,4 @@
-"""What an experiment works with: a way to run trials, which records each one in the ledger."""
+"""Gives the experiments what they work with: a way to run trials, which records each one in the ledger."""
 
 import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -26,11 +26,12 @@ T = TypeVar("T")
 Steps = Generator[Trial, Outcome, T]
 """A piece of diagnosis: it yields the trials that it wants, is sent their outcomes, and returns a `T`."""
 
-# Whatever a test's own rate of failure, chance gives so many failures with a cause, and so many passes
-# without it, less than once in 1,900 tries.
+# The processes that prove a cause. Whatever a test's own rate of failure, chance gives this many failures
+# with the cause, and this many passes without it, less than once in 1,900 tries.
 FAILURES_WITH_CAUSE = 5
 PASSES_WITHOUT_CAUSE = 6
-# A replay can be slower than CI's run was, and short trials follow it.
+# The most that one trial may be expected to take. A replay can be slower than CI's run was, and short trials
+# follow it.
 SHARE_OF_TIME_LEFT = 0.8
 
 
@@ -42,40 +43,41 @@ class Stop(Exception):
 
 
 class Sources(Protocol):
-    """What can be told of the tests without running them."""
+    """Tells what can be known of the tests without running them."""
 
     @property
     def writers(self) -> Mapping[str, frozenset[str]]:
-        """For each test function that may write settings, their names."""
+        """Return, for each test function that may write settings, the names of those settings."""
 
     def tests_in(self, module: str) -> Sequence[str]:
-        """Its test functions, in the file's order."""
+        """Return the module's test functions, in the file's order."""
 
     def goes_on_after(self, test: str, frames: Sequence[Location]) -> bool:
-        """Tell whether the test had more to check when it failed with that traceback."""
+        """Return whether the test had more to check when it failed with that traceback."""
 
 
 class History(Protocol):
-    """What git can tell of the change. Paths are from the top of the repository."""
+    """Tells what git knows of the change. Paths are from the top of the repository."""
 
     @property
     def commits(self) -> Sequence[str]:
-        """From the base to what was tested."""
+        """Return the commits from the base to the one that was tested."""
 
     def diff(self, start: str, end: str) -> Diff: ...
 
     def lines_of(self, hunk: Hunk, commit: str) -> Lines:
-        """Where the code that `commit` has for that hunk is in the checkout."""
+        """Return where in the checkout the code is that `commit` has for the hunk."""
 
-    def commit_of(self, hunk: Hunk, start: str, end: str) -> str | None: ...
+    def commit_of(self, hunk: Hunk, start: str, end: str) -> str | None:
+        """Return the commit after `start` that wrote the hunk, if git can tell."""
 
     def from_root(self, path: str) -> str:
-        """From the project's root instead."""
+        """Return the path relative to the project's root."""
 
     def is_test_code(self, path: str) -> bool: ...
 
     def gathered(self) -> Sequence[str]:
-        """The untracked files and folders that hold no code."""
+        """Return the untracked files and folders that hold no code."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,20 +93,23 @@ class Job:
 
 @dataclass
 class TriageContext:
-    """What the investigations of one triage share."""
+    """Holds what the investigations of one triage share."""
 
     sources: Sources
     budget: float
+    """The seconds that the whole triage may take."""
     seconds_left: Callable[[], float]
     has_base: bool = False
     arms: Mapping[str, Arm] = field(default_factory=dict)
     history: History | None = None
     investigations: list["Investigation"] = field(default_factory=list)
     proven: list[Predecessors] = field(default_factory=list)
+    """The predecessors that were proven to fail some test. They are tried first on other failures."""
     listings: dict[tuple[tuple[str, ...], Revision], Sequence[str]] = field(default_factory=dict)
-    """The tests that each side collects from some modules."""
+    """The tests that each side collects from some modules, so that they are listed only once."""
 
     def investigate(self, cases: Iterable[Case], abilities: Abilities) -> None:
+        """Add an investigation for each case."""
         self.investigations += (Investigation(case, abilities, self) for case in cases)
 
     @cached_property
@@ -121,28 +126,30 @@ class TriageContext:
 
 
 class Investigation:
-    """One failure, from its first trial to its last."""
+    """Holds the work on one failure, from its first trial to its last."""
 
     solo: "SoloBehaviour"
-    """Set by `study_alone`, which comes before every experiment."""
+    """How the test behaves alone. It is the result of `study_alone`, which comes before every experiment."""
 
     def __init__(self, case: Case, abilities: Abilities, context: TriageContext) -> None:
         self.case, self.abilities, self.context = case, abilities, context
         self.ledger = Ledger()
         self.alone = Trial(victims=(case.test,))
+        """The trial that runs the test with no predecessors, from which most other trials are made."""
         self.evidence: Evidence | None = None
-        """None until it is settled."""
+        """What the judge is to be given. None until the failure is settled."""
         self.group: str | None = None
-        """The first of the tests that behaved like it in the first round, if there were several."""
+        """The first of the tests that behaved like this one in the first round, if there were several."""
         self._is_taken = False
 
     @property
     def is_free(self) -> bool:
-        """Whether it is unsettled, and no job is working on it."""
+        """Return whether the failure is unsettled, and no job is working on it."""
         return self.evidence is None and not self._is_taken
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
+        """Keep other jobs from working on the failure until the block ends."""
         self._is_taken = True
         try:
             yield
@@ -150,33 +157,36 @@ class Investigation:
             self._is_taken = False
 
     def conclude(self, explanation: Explanation, baseline: Baseline) -> None:
+        """Settle the failure."""
         self.evidence = Evidence(self.case, explanation, baseline, self.ledger)
 
     def evidence_so_far(self, why_unfinished: Problem) -> Evidence:
+        """Return the evidence, with an unknown cause if the failure was never settled."""
         baseline = Baseline(BaseResult.NOT_COMPARED if self.context.has_base else BaseResult.NO_BASE)
         return self.evidence or Evidence(self.case, Unknown(problem=why_unfinished), baseline, self.ledger)
 
-    def after(self, predecessors: Iterable[str], like: Trial | None = None) -> Trial:
+    def after(self, predecessors: Iterable[str], template: Trial | None = None) -> Trial:
+        """Return the template, or else the test alone, with only these tests and modules before it."""
         members = tuple(predecessors)
         imports = tuple(member for member in members if not is_test(member))
-        return replace(like or self.alone, predecessors=tuple(filter(is_test, members)), imports=imports)
+        return replace(template or self.alone, predecessors=tuple(filter(is_test, members)), imports=imports)
 
     def on_base(self, trial: Trial) -> Trial:
-        """Return the same trial on the base, without the files that it lacks."""
+        """Return the same trial on the base. A file that the trial leaves out is left out there too."""
         if trial.variant and (history := self.context.history):
             return trial.on(replace(trial.variant, start=history.commits[0]))
         return replace(trial, revision=Revision.BASE)
 
     def has_time_for(self, trial: Trial, processes: int = 1) -> bool:
-        """Tell whether so many of that trial can finish in the time that is left."""
+        """Return whether that many processes of the trial can finish in the time that is left."""
         in_ci, samples = self.case.run.tests, [entry.sample for entry in self.ledger]
-        start = max(0.0, samples[0].outcome.seconds - samples[0].outcome.test_seconds)
+        start_seconds = max(0.0, samples[0].outcome.seconds - samples[0].outcome.test_seconds)
         # CI's time for the test may include a compilation, which repeats do not pay for.
-        own = min((run.seconds for sample in samples for run in sample.runs), default=0.0)
-        others = sum(
+        own_seconds = min((run.seconds for sample in samples for run in sample.runs), default=0.0)
+        other_seconds = sum(
             in_ci.get(test, 0) for test in trial.predecessors + trial.victims if test != self.case.test
         )
-        seconds = processes * (start + others + own * trial.runs_of_each)
+        seconds = processes * (start_seconds + other_seconds + own_seconds * trial.runs_of_each)
         return seconds <= self.context.seconds_left() * SHARE_OF_TIME_LEFT
 
     def run(
@@ -187,7 +197,9 @@ class Investigation:
         arm: str = "",
         followed_by: Iterable[Trial] = (),
     ) -> Steps[Sample]:
-        # These count each process as an observation of its own.
+        """Run a trial and record it. `followed_by` are the likely next trials, which may be started ahead."""
+        # These trials count each process as an observation of its own, so the processes must share no
+        # imports.
         independent = role in (Role.REPLAY, Role.COLD) or bool(series and series.per_process)
         outcome = yield replace(trial, independent=independent, followed_by=tuple(followed_by))
         return self.record(role, trial, outcome, series, arm)
@@ -195,17 +207,22 @@ class Investigation:
     def record(
         self, role: Role, trial: Trial, outcome: Outcome, series: Series | None = None, arm: str = ""
     ) -> Sample:
+        """Enter a trial's outcome in the ledger, and return what it shows of this test."""
         sample = sample_of(trial, outcome, self.case)
         self.ledger.append(Entry(role, sample, series, arm))
         return sample
 
     def fails_every_time(self, role: Role, trial: Trial, processes: int) -> Steps[bool]:
+        """Return whether the trial fails as CI did in each of that many processes. Stop at the first that
+        does not.
+        """
         for _ in range(processes):
             if not (yield from self.run(role, trial)).always_fails:
                 return False
         return True
 
     def passes_every_time(self, role: Role, trial: Trial, processes: int) -> Steps[bool]:
+        """Return whether the trial passes in each of that many processes. Stop at the first that does not."""
         for _ in range(processes):
             if not (yield from self.run(role, trial)).always_passes:
                 return False

@@ -1,10 +1,10 @@
-"""Does it fail because of what ran before it? Proves which predecessors, and which setting."""
+"""Finds out whether what ran earlier fails the test, and proves which predecessors and which setting do."""
 
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.explanations import Collateral, Explanation, Leak
-from flaky_numeric.diagnosis.intermittent import explain_without_predecessors, from_random_state
+from flaky_numeric.diagnosis.intermittent import explain_without_predecessors, try_random_state
 from flaky_numeric.diagnosis.investigation import (
     FAILURES_WITH_CAUSE,
     PASSES_WITHOUT_CAUSE,
@@ -16,19 +16,20 @@ from flaky_numeric.diagnosis.samples import Sample, predecessors_of, seeds_of
 from flaky_numeric.diagnosis.search import Search
 from flaky_numeric.diagnosis.series import extend, sweep_of, sweep_problem
 from flaky_numeric.diagnosis.settings import locating, prove_settings
-from flaky_numeric.diagnosis.state import with_state
+from flaky_numeric.diagnosis.state import identify_state
 from flaky_numeric.model.trials import Trial
 
 SEEDS_TRIED = 10
 BLOCKING = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
 
 
-def earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
+def try_earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
+    """Explain a test that fails after CI's predecessors, by a leak, a fault or a moved random stream."""
     search = Search(investigation)
     if not (failing := (yield from search.find())):
         return None
     state = None if investigation.case.failed.random_state else failing.failed[0].random_state
-    if state and (moved_stream := (yield from from_random_state(investigation, state))):
+    if state and (moved_stream := (yield from try_random_state(investigation, state))):
         return moved_stream
     leak = yield from prove_leak(investigation, (yield from search.narrow(failing)))
     if (
@@ -40,13 +41,16 @@ def earlier_tests(investigation: Investigation) -> Steps[Explanation | None]:
         return (yield from explain_without_predecessors(investigation, leak.failing, stream_moved=True))
     if isinstance(leak, Collateral) and not _has_faulted_in_ci(investigation, leak.predecessors):
         return replace(leak, faults_when_blocking=(yield from _faults_when_blocking(investigation, leak)))
-    return leak and (yield from with_state(investigation, leak))
+    return leak and (yield from identify_state(investigation, leak))
 
 
 def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Collateral | None]:
-    """The one standard of proof for blaming predecessors. None where any rerun disagrees."""
+    """Prove that the predecessors of `found` fail the test. Return None if any rerun disagrees.
+
+    This is the one standard of proof for blaming predecessors.
+    """
     solo, predecessors, pinned = investigation.solo, predecessors_of(found), found.pinned
-    printable, series = investigation.after(predecessors), None
+    for_command, series = investigation.after(predecessors), None
     earlier_failures = _failures_with_cause(investigation)
     # A command cannot hold a random state, so where the inputs matter too, it names a seed.
     needs_seed = (
@@ -55,21 +59,21 @@ def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Coll
     failing = yield from investigation.run(
         Role.AFTER,
         locating(investigation, pinned, found.outcome.changes),
-        followed_by=[] if needs_seed else [replace(printable, fresh=True)],
+        followed_by=[] if needs_seed else [replace(for_command, fresh=True)],
     )
     if not failing.always_fails:
         return None
     if needs_seed:
-        series = Series(printable, over_seeds=True)
+        series = Series(for_command, over_seeds=True)
         sweep = yield from extend(investigation, series, SEEDS_TRIED)
-        printable = replace(printable, seeds=seeds_of(sweep.failed)[:1] if sweep.is_mixed else ())
+        for_command = replace(for_command, seeds=seeds_of(sweep.failed)[:1] if sweep.is_mixed else ())
     settings, ruled_out = yield from prove_settings(investigation, failing)
     if not (
         yield from _rules_out_chance(investigation, pinned, earlier_failures, has_control=bool(settings))
     ):
         return None
-    # Last, so that its process can start while the others run.
-    fresh = yield from investigation.run(Role.AFTER, replace(printable, fresh=True))
+    # The fresh trial comes last, so that its process can start while the others run.
+    fresh = yield from investigation.run(Role.AFTER, replace(for_command, fresh=True))
     if not fresh.always_fails:
         return None
     is_fault = investigation.case.failure.kind == "device-fault" and not settings
@@ -95,7 +99,9 @@ def _failures_with_cause(investigation: Investigation) -> int:
 def _rules_out_chance(
     investigation: Investigation, in_order: Trial, earlier_failures: int, has_control: bool
 ) -> Steps[bool]:
-    """Runs on until enough processes have failed with the cause, and enough have passed without it."""
+    """Run on until enough processes have failed with the cause, and passed without it. Return whether all
+    did.
+    """
     ledger = investigation.ledger
     # The search chose its trial for having failed, so that one does not count. The fresh one is yet to come.
     failures = 1 + _failures_with_cause(investigation) - earlier_failures
@@ -113,7 +119,7 @@ def _rules_out_chance(
 
 
 def _only_moves_inputs(investigation: Investigation, failing: Sample) -> Steps[bool]:
-    """Whether the predecessors only drew numbers, on import or from a generator that the module keeps.
+    """Return whether the predecessors only drew numbers, on import or from a generator that the module keeps.
 
     No trial can restore such a stream, but a sweep seeds it, and then the predecessors make no difference.
     """
@@ -140,7 +146,10 @@ def _has_faulted_in_ci(investigation: Investigation, predecessors: tuple[str, ..
 
 
 def _faults_when_blocking(investigation: Investigation, collateral: Collateral) -> Steps[bool]:
-    """Launches are asynchronous, so the test that faults can be green. This trial is about that test."""
+    """Return whether the last predecessor itself faults when its launches block.
+
+    Launches are asynchronous, so the test that faults can be green. The failing test does not run here.
+    """
     *earlier, culprit = collateral.predecessors
     trial = investigation.after(earlier, Trial(victims=(culprit,), environment=BLOCKING))
     outcome = (yield from investigation.run(Role.CHECK, trial)).outcome

@@ -1,4 +1,4 @@
-"""Every trial of one failure, with what it was for. Nothing is left out, and nothing is removed."""
+"""Keeps the trials of one failure, each with its purpose. No entry is ever removed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,26 +10,40 @@ from flaky_numeric.model.trials import Revision, Trial
 
 
 class Role(Enum):
+    """Says what a trial was for."""
+
     ALONE = auto()
+    """The test with no predecessors."""
     PAIRED = auto()
-    """Other inputs and another hash seed, in a process on each side."""
+    """One side of a pair of processes in the first round, with other seeds and another hash seed."""
     SAME_INPUTS = auto()
+    """Repeats on the same inputs, in one process."""
     OTHER_PROCESS = auto()
     """The same inputs in a process with another hash seed."""
     HASH_SEED = auto()
+    """The proof that one hash seed always fails, and that another always passes."""
     FILLED_MEMORY = auto()
+    """The test with poison or with zeros in its uninitialised memory."""
     RANDOM_STATE = auto()
+    """The test alone, from the random state that it had in CI or in a failing trial."""
     CI_ORDER = auto()
+    """The test after all that came before it in CI."""
     SEARCH = auto()
+    """One step of a search among predecessors, state, files or edits."""
     AFTER = auto()
+    """The test after the predecessors that a search has found."""
     FORCED = auto()
+    """The test with only the suspected cause, which shows whether that cause suffices."""
     RESET = auto()
+    """The test with all but the suspected cause, which shows whether that cause is needed."""
     WITHOUT_CAUSE = auto()
     """CI's whole order, with the proven cause taken away."""
     COLD = auto()
     """One run in a process that finds no stored files."""
     SERIES = auto()
+    """Some of the runs of a `Series`."""
     DETERMINISTIC = auto()
+    """Repeats with torch's deterministic algorithms switched on."""
     REPLAY = auto()
     """A failing trial again, on either side of a comparison with the base."""
     CHECK = auto()
@@ -37,42 +51,59 @@ class Role(Enum):
     TRACE = auto()
     """A run in which the probe watches more closely than usual."""
     ARM = auto()
+    """A variation that the user has named, or the unvaried trial beside it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Series:
-    """Many runs of a trial, over seeds or on the same inputs."""
+    """Describes many runs of one trial, over seeds or on the same inputs. A series over seeds is a sweep."""
 
     like: Trial
+    """The trial from which each of the series' trials is made."""
     over_seeds: bool
     per_process: bool = False
     """Whether each run has a process of its own."""
     over_hash_seeds: bool = False
+    """Whether each process has another `PYTHONHASHSEED`."""
 
     def on(self, revision: Revision) -> "Series":
+        """Return the same series on another revision."""
         return replace(self, like=replace(self.like, revision=revision))
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """Holds one trial's sample, and what the trial was for."""
+
     role: Role
     sample: Sample
     series: Series | None = None
     arm: str = ""
+    """The name of the user's arm, if the trial belongs to one."""
 
     @property
     def is_shared(self) -> bool:
-        """Whether other failing tests ran in the same process."""
+        """Return whether other failing tests ran in the same process."""
         return self.sample.outcome.is_shared
 
 
 class Ledger:
+    """Holds every trial of one failure, and the results of its controls.
+
+    A failure can be studied more than once: in processes that it shares with others, and then in its own.
+    Iteration and `on_change` give all entries. The other queries give only those that the latest study builds
+    on.
+    """
+
     def __init__(self) -> None:
         self._entries: list[Entry] = []
         self._reusable: list[Entry] = []
         self._first_round: list[Entry] | None = None
         self.controls: dict[Control, ControlResult] = {}
-        """Those of the latest study. One that the evidence makes needless is absent."""
+        """The results of the latest study's controls.
+
+        A control that the evidence makes needless is absent.
+        """
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries)
@@ -82,7 +113,7 @@ class Ledger:
         self._reusable.append(entry)
 
     def begin_study(self, is_shared: bool) -> None:
-        """It builds on the first round alone, and on no shared process unless it shares its own.
+        """Start over from the first round's results. Only a study that shares processes reuses shared ones.
 
         The judge and the report still see all entries.
         """
@@ -93,6 +124,7 @@ class Ledger:
 
     @property
     def is_shared(self) -> bool:
+        """Return whether the latest study builds on a process that other failing tests ran in."""
         return any(entry.is_shared for entry in self._reusable)
 
     @property
@@ -102,10 +134,11 @@ class Ledger:
 
     @property
     def on_change(self) -> list[Entry]:
+        """Return the entries of all studies that ran on the change."""
         return list(filter(_is_on_change, self))
 
     def samples(self, *roles: Role) -> list[Sample]:
-        """Those on the change."""
+        """Return the latest study's samples on the change that have one of the roles."""
         return [entry.sample for entry in self._reusable if entry.role in roles and _is_on_change(entry)]
 
     def results_of(self, trial: Trial) -> list[Sample]:
@@ -115,13 +148,14 @@ class Ledger:
         return [sample for sample in samples if replace(sample.trial, locate=trial.locate) == trial]
 
     def runs_of(self, series: Series | None) -> Sample | None:
+        """Return the latest study's runs of a series as one sample, or None if it has none."""
         samples = [entry.sample for entry in self._reusable if series and entry.series == series]
         return total(samples) if samples else None
 
     def sides_of(self, on_base: Series | None) -> tuple[Sample, Sample] | None:
         """Return the change's and the base's runs of one of the base's series, if both have run."""
-        ours, its = self.runs_of(on_base and on_base.on(Revision.CHANGE)), self.runs_of(on_base)
-        return (ours, its) if ours and its else None
+        change, base = self.runs_of(on_base and on_base.on(Revision.CHANGE)), self.runs_of(on_base)
+        return (change, base) if change and base else None
 
 
 def _is_on_change(entry: Entry) -> bool:

@@ -1,4 +1,4 @@
-"""Does the test read uninitialised memory? It does if it fails when that is poisoned, and not with zeros."""
+"""Finds reads of uninitialised memory: the test fails with poison in that memory, and passes with zeros."""
 
 from dataclasses import replace
 
@@ -14,15 +14,16 @@ from flaky_numeric.diagnosis.investigation import (
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, gives_cis_error
+from flaky_numeric.diagnosis.samples import Sample, gives_ci_error
 from flaky_numeric.model.results import Location, is_test
 from flaky_numeric.model.trials import Trial, as_in_ci
 
 
-def uninitialised_memory(investigation: Investigation) -> Steps[UninitialisedMemory | None]:
+def try_poisoned_memory(investigation: Investigation) -> Steps[UninitialisedMemory | None]:
+    """Explain a test that reads uninitialised memory. For any other, record the control's result."""
     if not (investigation.abilities.state and is_test(investigation.case.test)):
         return None
-    # On inputs that pass, where there are any, so that the control can pass.
+    # Use inputs that pass, where there are any, so that the control can pass.
     alone = investigation.solo.alone
     plain = replace(
         alone, attempts=tuple(attempt for attempt in alone.attempts if not attempt.failure) or alone.attempts
@@ -42,7 +43,7 @@ def uninitialised_memory(investigation: Investigation) -> Steps[UninitialisedMem
             controls[Control.MEMORY] = _result_of(with_zeros, alone)
             return None
         if turn < FAILURES_WITH_CAUSE - 1 and not (
-            yield from _fails(investigation, Role.FILLED_MEMORY, poisoned.trial)
+            yield from _fails_in_any_way(investigation, Role.FILLED_MEMORY, poisoned.trial)
         ):
             return None
     if (yield from _has_another_cause(investigation)):
@@ -63,20 +64,23 @@ def _result_of(filled: Sample, unfilled: Sample) -> ControlResult:
     return PASSED if filled.attempts or is_a_miss or not unfilled.attempts else not_run(filled.problem)
 
 
-def _fails(investigation: Investigation, role: Role, trial: Trial) -> Steps[bool]:
-    """In any way: poison may trip an earlier assertion than CI's garbage did."""
+def _fails_in_any_way(investigation: Investigation, role: Role, trial: Trial) -> Steps[bool]:
+    """Return whether the trial fails in any way.
+
+    Poison may trip an earlier assertion than CI's garbage did.
+    """
     return bool((yield from investigation.run(role, trial)).all_failures)
 
 
 def _has_another_cause(investigation: Investigation) -> Steps[bool]:
-    """Whether CI's own order gives CI's error even with zeros, so that this read is a second fault."""
+    """Return whether CI's order gives CI's error even with zeros, so that the read is only a second fault."""
     case, controls = investigation.case, investigation.ledger.controls
     zeroed = replace(as_in_ci(case), fill="zeros", all_gpus=investigation.alone.all_gpus)
     if not investigation.has_time_for(zeroed):
         controls[Control.WITHOUT_THE_CAUSE] = not_run(Problem(Reason.TOO_SLOW))
         return False
     in_order = yield from investigation.run(Role.CHECK, zeroed)
-    if gives_cis_error(in_order, case):
+    if gives_ci_error(in_order, case):
         return True
     if in_order.all_failures:
         is_old = yield from fails_alike_on_base(investigation, in_order)
@@ -87,10 +91,10 @@ def _has_another_cause(investigation: Investigation) -> Steps[bool]:
 
 
 def _allocation(investigation: Investigation, poisoned: Sample) -> Steps[Location | None]:
-    """The line whose memory is read. None where native code allocates it."""
+    """Return the line that allocates the memory that is read, or None where native code allocates it."""
 
     def fails_with(lines: tuple[Location, ...]) -> Steps[bool]:
-        return _fails(investigation, Role.CHECK, replace(poisoned.trial, fill_lines=lines))
+        return _fails_in_any_way(investigation, Role.CHECK, replace(poisoned.trial, fill_lines=lines))
 
     lines = poisoned.all_failures[0].allocations
     if not lines or not (yield from fails_with(lines)):

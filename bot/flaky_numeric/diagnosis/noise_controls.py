@@ -1,4 +1,4 @@
-"""The controls for noise that was not shown to be all of CI's failure: CI's inputs, and then CI's order."""
+"""Checks that noise is all of CI's failure, on CI's inputs and then in CI's order."""
 
 from dataclasses import replace
 
@@ -12,12 +12,12 @@ from flaky_numeric.diagnosis.explanations import (
     Unknown,
     Unreproduced,
 )
-from flaky_numeric.diagnosis.intermittent import knows_cis_inputs
+from flaky_numeric.diagnosis.intermittent import knows_ci_inputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.diagnosis.leak import earlier_tests
+from flaky_numeric.diagnosis.leak import try_earlier_tests
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, gives_cis_error
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, gives_ci_error
 from flaky_numeric.diagnosis.series import FIRST_LOOK, SHARE_OF_BUDGET, extend, size_of
 from flaky_numeric.model.trials import as_in_ci
 
@@ -25,60 +25,75 @@ from flaky_numeric.model.trials import as_in_ci
 MIN_UNPAIRED_RUNS = 10
 
 
-def with_control(investigation: Investigation, explanation: Explanation) -> Steps[Explanation]:
-    """Return the explanation, or the one that a control finds behind it."""
+def check_noise(investigation: Investigation, explanation: Explanation) -> Steps[Explanation]:
+    """Run the controls that noise needs.
+
+    Return the explanation, or the one that a control finds behind it.
+    """
     if isinstance(explanation, RandomInputs | Unreproduced) and not explanation.failing:
-        explanation = yield from _on_cis_inputs(investigation, explanation)
-    if isinstance(explanation, NOISE) and not gives_cis_error(explanation.failing, investigation.case):
-        return (yield from _in_ci_order(investigation, explanation))
+        explanation = yield from _check_ci_inputs(investigation, explanation)
+    if isinstance(explanation, NOISE) and not gives_ci_error(explanation.failing, investigation.case):
+        return (yield from _check_ci_order(investigation, explanation))
     return explanation
 
 
-def cis_predecessors(investigation: Investigation) -> tuple[str, ...]:
-    """Return none for a runner that cannot order tests, since it gives each a process of its own."""
+def ci_predecessors(investigation: Investigation) -> tuple[str, ...]:
+    """Return the modules and tests that came before the test in CI.
+
+    Return none for a runner that cannot order tests, since it gives each test a process of its own.
+    """
     in_ci = as_in_ci(investigation.case)
     return in_ci.imports + in_ci.predecessors if investigation.abilities.order else ()
 
 
-def _on_cis_inputs(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
-    """Check that CI's inputs fail a test whose result they decide. If not, other seeds explain nothing."""
+def _check_ci_inputs(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
+    """Check that CI's inputs fail a test whose result they decide. If they do not, other seeds explain
+    nothing.
+    """
     case, solo, ledger = investigation.case, investigation.solo, investigation.ledger
     repeats = solo.same_input_runs
-    is_decided = repeats and not (repeats.varies or any(run.has_unswept_randomness for run in repeats.runs))
+    inputs_decide = repeats and not (
+        repeats.varies or any(run.has_unswept_randomness for run in repeats.runs)
+    )
     state = case.failed.random_state or {}
-    # Its runs alone had CI's inputs, so no other seeds were asked to explain it.
+    # If so, the test's runs alone had CI's inputs, and no other seeds were asked to explain the failure.
     keeps_its_inputs = not solo.draws or (solo.is_seeded and bool(solo.own_seeds or not solo.moved(state)))
-    is_known = not keeps_its_inputs and knows_cis_inputs(investigation)
-    if case.failure.examples or not (is_decided and (is_known or solo.has_entropy_in(state))):
+    is_known = not keeps_its_inputs and knows_ci_inputs(investigation)
+    if case.failure.examples or not (inputs_decide and (is_known or solo.has_entropy_in(state))):
         return noise
     trial = replace(investigation.alone, random_states={case.test: state})
-    own = next((sample for sample in ledger.samples(Role.RANDOM_STATE) if sample.trial == trial), None) or (
-        yield from investigation.run(Role.RANDOM_STATE, trial)
-    )
-    if gives_cis_error(own, case) or (own.always_fails and error_in_ci(case) is None):
+    on_ci_inputs = next(
+        (sample for sample in ledger.samples(Role.RANDOM_STATE) if sample.trial == trial), None
+    ) or (yield from investigation.run(Role.RANDOM_STATE, trial))
+    if gives_ci_error(on_ci_inputs, case) or (on_ci_inputs.always_fails and error_in_ci(case) is None):
         ledger.controls[Control.CI_INPUTS] = PASSED
-        return replace(noise, failing=own)
-    if not (is_known or (yield from _has_all_its_inputs(investigation, own))):
+        return replace(noise, failing=on_ci_inputs)
+    if not (is_known or (yield from _entropy_decides(investigation, on_ci_inputs))):
         return noise
-    if not ledger.samples(Role.CI_ORDER) and (found := (yield from earlier_tests(investigation))):
+    if not ledger.samples(Role.CI_ORDER) and (found := (yield from try_earlier_tests(investigation))):
         return found
-    ledger.controls[Control.CI_INPUTS] = ControlResult(Status.FAILED) if own.runs else not_run(own.problem)
+    ledger.controls[Control.CI_INPUTS] = (
+        ControlResult(Status.FAILED) if on_ci_inputs.runs else not_run(on_ci_inputs.problem)
+    )
     return noise
 
 
-def _has_all_its_inputs(investigation: Investigation, replay: Sample) -> Steps[bool]:
-    """Tell whether CI's entropy decides the result. An import or a wider fixture may have a generator too."""
+def _entropy_decides(investigation: Investigation, replay: Sample) -> Steps[bool]:
+    """Return whether CI's entropy decides the result.
+
+    An import or a wider fixture may have a generator too.
+    """
     if investigation.solo.draws_on_import:
         return False
     again = yield from investigation.run(Role.CHECK, replay.trial)
     return not (replay + again).varies
 
 
-def _in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
+def _check_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
     """Repeat the noise's runs after CI's earlier tests, since a leak can hide behind it."""
     case, controls = investigation.case, investigation.ledger.controls
-    predecessors = cis_predecessors(investigation)
-    # Without runs to repeat, the control is left to `passing_inputs.py`.
+    predecessors = ci_predecessors(investigation)
+    # Without runs to repeat, the control is left to `check_passing_inputs`.
     if not (predecessors and noise.series) or noise.series.over_hash_seeds:
         return noise
     alone = investigation.ledger.runs_of(noise.series) or (
@@ -93,18 +108,18 @@ def _in_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Expl
     if not (in_order := (yield from _replay(investigation, series, alone))):
         return noise
     has_new_miss = in_order.failed and (is_unreproduced or not reaches(alone, in_order.worst))
-    if matters := has_new_miss or is_worse(in_order, alone):
+    if order_matters := has_new_miss or is_worse(in_order, alone):
         del controls[Control.NOISE_IN_CI_ORDER]
     elif in_order.invalid_reason or not in_order.attempts:
         controls[Control.NOISE_IN_CI_ORDER] = not_run(in_order.problem)
     elif _is_enough(in_order, alone):
         controls[Control.NOISE_IN_CI_ORDER] = PASSED
-    if not matters and (is_unreproduced or reaches(alone, case.failure.measurement)):
+    if not order_matters and (is_unreproduced or reaches(alone, case.failure.measurement)):
         return noise
-    if isinstance(leak := (yield from earlier_tests(investigation)), Leak):
+    if isinstance(leak := (yield from try_earlier_tests(investigation)), Leak):
         controls.pop(Control.NOISE_IN_CI_ORDER, None)
         return leak
-    return Unknown(problem=Problem(Reason.WORSE_IN_CI_ORDER)) if matters else noise
+    return Unknown(problem=Problem(Reason.WORSE_IN_CI_ORDER)) if order_matters else noise
 
 
 def _replay(investigation: Investigation, series: Series, alone: Sample) -> Steps[Sample | None]:
@@ -124,5 +139,6 @@ def _replay(investigation: Investigation, series: Series, alone: Sample) -> Step
 
 
 def _is_enough(in_order: Sample, alone: Sample) -> bool:
+    """Return whether the runs in CI's order match those alone seed by seed, or are many enough."""
     is_paired = bool(at_same_seeds(alone, in_order)) and is_identical(alone, in_order)
     return is_paired or len(in_order.runs) >= MIN_UNPAIRED_RUNS

@@ -1,4 +1,4 @@
-"""Does the result depend on what a process decides once: its hash seed, or an autotuner's choice?"""
+"""Finds out whether the result depends on what a process decides once: its hash seed, or a tuning."""
 
 from dataclasses import replace
 
@@ -17,25 +17,28 @@ from flaky_numeric.model.trials import Trial
 
 MIN_PROCESSES = 4
 MAX_PROCESSES = 8
-# Once the results are known to differ, so many more are spent on finding both a failure and a pass.
+# Once the results are known to differ, up to this many processes look for both a failure and a pass.
 MAX_PROCESSES_IF_DIFFERING = 24
 SECONDS_FOR_PROCESSES = 12
 
 
-def decided_per_process(
+def try_other_processes(
     investigation: Investigation, trial: Trial, seen: Sample | None = None
 ) -> Steps[HashSeed | Nondeterminism | None]:
-    """Run a trial of fixed inputs under several hash seeds. `seen` has its results so far."""
+    """Run a trial of fixed inputs under several hash seeds, and explain the failure if its results differ.
+
+    `seen` has the trial's results so far.
+    """
     if not investigation.abilities.state:
         return None
     seconds = investigation.ledger.samples(Role.ALONE)[0].outcome.seconds
     planned = max(MIN_PROCESSES, min(MAX_PROCESSES, int(SECONDS_FOR_PROCESSES / max(seconds, 0.001))))
     samples: list[Sample] = []
     for hash_seed in range(1, MAX_PROCESSES_IF_DIFFERING + 1):
-        this, *later = (
-            replace(trial, hash_seed=each) for each in range(hash_seed, max(hash_seed, planned) + 1)
+        current, *later = (
+            replace(trial, hash_seed=seed) for seed in range(hash_seed, max(hash_seed, planned) + 1)
         )
-        samples.append((yield from investigation.run(Role.OTHER_PROCESS, this, followed_by=later)))
+        samples.append((yield from investigation.run(Role.OTHER_PROCESS, current, followed_by=later)))
         runs = total(samples)
         differs = error_varies_materially(seen + runs if seen else runs)
         if runs.is_mixed or runs.invalid_reason or (hash_seed >= planned and not differs):

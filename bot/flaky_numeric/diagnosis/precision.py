@@ -1,4 +1,4 @@
-"""Which side of the comparison is wrong? Each is held against the reference's calculation in float64."""
+"""Finds out which side of the assertion is wrong, by comparing each with the reference in float64."""
 
 import math
 from dataclasses import replace
@@ -21,11 +21,14 @@ MIN_ELEMENTS = 16
 ROUNDINGS_OF_WIDE_TYPES = 16
 # Beside a more exact reference, right float32 code may be this far off, where its input is ill-conditioned.
 ROUNDINGS_WITHOUT_PEER = 1_000
-# Where the same inputs give different errors, the worst of so many runs is read, if it fails.
+# Where the same inputs give different errors, this many runs are traced, and the worst is read if it fails.
 NOISY_RUNS = 10
 
 
-def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+def compare_in_float64(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Trace the worst failing run in float64, and return evidence with the reading if the trace shows the
+    miss.
+    """
     explanation, series = evidence.explanation, evidence.explanation.series
     runs = explanation.failing or evidence.ledger.runs_of(series)
     is_noisy = isinstance(explanation, Nondeterminism)
@@ -36,7 +39,9 @@ def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Ste
         return None
     worst = worst_first(runs.failed)[0]
     if not (
-        investigation.abilities.state and "torch" in runs.outcome.versions and _is_a_size(worst.measurement)
+        investigation.abilities.state
+        and "torch" in runs.outcome.versions
+        and _measures_accuracy(worst.measurement)
     ):
         return None
     trial = (
@@ -45,7 +50,8 @@ def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Ste
     repeats = NOISY_RUNS if is_noisy and not (series and series.per_process) else 1
     bound = worst.measurement or Measurement()
     trace = Trace("float64", atol=bound.atol or 0, rtol=bound.rtol or 0)
-    # The first run finds the inputs that the two sides share. If they are rounded, the second starts there.
+    # The first run finds the inputs that the two sides share. If they are rounded, the second starts from
+    # them.
     for _ in range(2):
         traced = yield from investigation.run(Role.TRACE, replace(trial, trace=trace, repeats=repeats))
         run = next(iter(worst_first(traced.attempts)), None)
@@ -59,8 +65,11 @@ def which_side_is_wrong(investigation: Investigation, evidence: Evidence) -> Ste
     return None
 
 
-def _is_a_size(miss: Measurement | None) -> bool:
-    """A few elements that are far off are a tie or an edge case, on which the largest error misleads."""
+def _measures_accuracy(miss: Measurement | None) -> bool:
+    """Return whether the miss's largest error says how accurate the result is.
+
+    A few elements that are far off are a tie or an edge case, on which the largest error misleads.
+    """
     is_finite = miss is not None and miss.error is not None and math.isfinite(miss.error)
     return miss is not None and is_finite and not miss.statistic and miss.severity != "sparse"
 
@@ -70,7 +79,7 @@ def _has_same_error(run: Attempt, untraced: Attempt) -> bool:
 
 
 def _is_about_the_miss(sides: Sides, run: Attempt) -> bool:
-    """Whether the two tensors are those that the assertion is about, and not a step in the reference."""
+    """Return whether the two tensors are those of the assertion, and not a step in the reference."""
     error = run.measurement.error if run.measurement else None
     if error is not None and math.isclose(sides.first.overall.miss, error, rel_tol=SAME_ERROR):
         return True
@@ -80,7 +89,10 @@ def _is_about_the_miss(sides: Sides, run: Attempt) -> bool:
 
 
 def reading_of(sides: Sides) -> Precision | None:
-    """Tests often pass the reference first, so the kernel is the side that the library computed."""
+    """Return what the two sides' distances from float64 show, or None if they show nothing for sure.
+
+    Tests often pass the reference first, so the kernel is the side that the library computed.
+    """
     knows_sides, is_swapped = sides.first.by_library != sides.second.by_library, not sides.first.by_library
     kernel, reference = (sides.second, sides.first) if is_swapped else (sides.first, sides.second)
     if not (reference.is_followed and reference.has_arithmetic and (knows_sides or kernel.is_followed)):
@@ -107,11 +119,15 @@ def reading_of(sides: Sides) -> Precision | None:
 
 
 def _has_gap(errors: Errors) -> bool:
-    """Whether the difference between the formulas is a good part of the miss."""
+    """Return whether the difference between the formulas is a good part of the miss."""
     return errors.gap > errors.miss / (4 if errors.gap > errors.rounding else 2)
 
 
 def _by_distance(kernel: Side, reference: Side, coarsest: Side, truth: int, elements: int) -> Reading | None:
+    """Return which side is clearly further from the truth, or that both are within rounding, or None.
+
+    `truth` is the index in `distances` of the reference's float64 result.
+    """
     roundings = ROUNDINGS_OF_WIDE_TYPES if coarsest.bits >= 32 else 1
 
     def times_worse(one: Errors, other: Errors, unavoidable: Errors) -> float:

@@ -1,4 +1,4 @@
-"""Why something could not be concluded. `report/` has the words for each reason."""
+"""Names the reasons why something could not be concluded. `report/` has the sentence for each."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -61,6 +61,8 @@ class Reason(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """Holds a reason, and the detail that its sentence quotes."""
+
     reason: Reason
     detail: str = ""
     """The user's own text, such as a skip's reason or a device's name."""

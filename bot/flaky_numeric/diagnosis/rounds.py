@@ -1,4 +1,4 @@
-"""The order of a triage's work: all failures at once, then one study for each group, and depth last."""
+"""Orders a triage's work: all failures at once, then one study for each group, and the deeper experiments."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -10,55 +10,55 @@ from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, Tri
 from flaky_numeric.diagnosis.sharing import side_by_side, turns_of
 from flaky_numeric.model.results import function_of, is_test
 
-# The first round runs each test up to ten times. If that does not fit, smaller batches settle some at least.
+# Shares of the budget that one run of a batch's tests may take. The first round runs each test up to ten
+# times. If that does not fit, smaller batches settle at least some of the failures.
 SHARE_FOR_ONE_BATCH = 1 / 10
 SHARE_FOR_EACH_OF_SEVERAL = 1 / 30
-# Time is held back for the first trial of so many parameters of one function. The rest take their chance.
-OWED_TO_A_FUNCTION = 20
+# Time is held back for the first trial of this many parameters of one function. The rest get what is left.
+MAX_RESERVED_PER_FUNCTION = 20
 
 Group = Sequence[Investigation]
 
 
 def rounds(context: TriageContext) -> Iterator[list[Job]]:
-    """Each round is planned once the one before has been run. Ask for none after one that was cut short."""
+    """Yield the jobs of each round.
+
+    A round is planned from the results of the one before, so run that one first, and ask for no further round
+    after one that was cut short.
+    """
     members = context.investigations
-    by_run = _grouped(filter(_can_share_a_process, members), lambda investigation: id(investigation.case.run))
+    by_run = _grouped(filter(_can_share_a_process, members), lambda member: id(member.case.run))
     yield [
         Job(batch[0].case, first_round(batch)) for run in by_run for batch in _batches(run, context.budget)
     ]
 
-    behaviour = {investigation: _behaviour(investigation) for investigation in members}
-    for group in _grouped(
-        members, lambda investigation: (behaviour[investigation], investigation.evidence is None)
-    ):
-        for member in group if len(group) > 1 else ():
-            member.group = group[0].case.test
+    behaviour = {member: _behaviour(member) for member in members}
+    for group in _grouped(members, lambda member: (behaviour[member], member.evidence is None)):
+        if len(group) > 1:
+            for member in group:
+                member.group = group[0].case.test
     # What a group's first member does not explain is grouped more finely, and in the end not at all.
-    for key in (behaviour.get, lambda each: (behaviour[each], function_of(each.case.test))):
-        yield _studies(_grouped((investigation for investigation in members if investigation.is_free), key))
-    # A job passes over a failure that another device is trying a cause on, which may then not fit.
-    while unsettled := [[investigation] for investigation in members if investigation.is_free]:
+    for key in (behaviour.get, lambda member: (behaviour[member], function_of(member.case.test))):
+        yield _studies(_grouped((member for member in members if member.is_free), key))
+    # A job skips a failure while another device is trying a cause on it. That cause may then not fit.
+    while unsettled := [[member] for member in members if member.is_free]:
         yield _studies(unsettled)
 
-    # Only those that shared processes for their verdict do so for the rest.
-    deep = _grouped(
-        members,
-        lambda investigation: (
-            behaviour[investigation] if investigation.ledger.is_shared else id(investigation)
-        ),
-    )
+    # Only the failures that shared processes for their verdict share them in the deeper experiments.
+    deep = _grouped(members, lambda member: behaviour[member] if member.ledger.is_shared else id(member))
     yield [Job(group[0].case, _deepen(group)) for group in deep]
 
 
 def _can_share_a_process(member: Investigation) -> bool:
-    """A crash or a fault would take the others with it."""
+    """Return whether the test can run beside others. A crash or a fault would end their runs too."""
     case = member.case
     return member.abilities.state and is_test(case.test) and case.failure.kind in ("numeric", "other")
 
 
 def _batches(members: Group, budget: float) -> Iterator[Group]:
+    """Split one run's failures into batches for the first round, with every function's first test early."""
     seconds = members[0].case.run.tests
-    if sum(seconds[investigation.case.test] for investigation in members) <= budget * SHARE_FOR_ONE_BATCH:
+    if sum(seconds[member.case.test] for member in members) <= budget * SHARE_FOR_ONE_BATCH:
         yield members
         return
     batch: list[Investigation] = []
@@ -77,24 +77,27 @@ def _test_of(member: Investigation) -> str:
 
 
 def _behaviour(member: Investigation) -> Hashable:
-    """How it failed in CI, and what its first run on each side did."""
+    """Return a key for how the test failed in CI, and what its first run on each side did."""
     failure, first_runs = member.case.failure, list(member.ledger)[:2]
     results = tuple((len(entry.sample.failed), len(entry.sample.attempts)) for entry in first_runs)
     return id(member.case.run), failure.kind, failure.exception, results
 
 
 def _studies(groups: Sequence[Group]) -> list[Job]:
+    """Return a job for each group, which studies its first member and tries the cause on the others."""
     turns = turns_of((group[0] for group in groups), _test_of)
     return [
         Job(
-            leader.case, _study(leader, others), not any(leader.ledger) and turns[leader] < OWED_TO_A_FUNCTION
+            leader.case,
+            _study(leader, others),
+            not any(leader.ledger) and turns[leader] < MAX_RESERVED_PER_FUNCTION,
         )
         for leader, *others in groups
     ]
 
 
 def _study(leader: Investigation, others: Group) -> Steps[None]:
-    # Another group's cause may have explained it since the round was planned.
+    # Another group's cause may have explained the leader since the round was planned.
     if leader.is_free:
         with leader.taken():
             yield from diagnose(leader)

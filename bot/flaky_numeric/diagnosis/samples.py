@@ -1,4 +1,4 @@
-"""The rules for reading a rerun: what counts as a pass, as the same failure, and as the same error."""
+"""Reads reruns: what counts as a pass, as the same failure as CI's, and as the same error."""
 
 import math
 import re
@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from flaky_numeric.diagnosis.hardware import ran_on_cis_device
+from flaky_numeric.diagnosis.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
-# Wide enough for another CPU or driver, and far narrower than the gap between two causes.
+# Two errors are the same if they differ by at most this share. That is wide enough for another CPU or driver,
+# and far narrower than the gap between two causes.
 SAME_ERROR = 0.01
 # A smaller change of the error, as a share of the bound, is ignored: on a GPU the last bits often move,
 # while the seed still decides.
@@ -25,16 +26,18 @@ _NO_RESULT = {"skipped": Reason.SKIPPED, "missing": Reason.MISSING, "broken": Re
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """What one trial, or several of a kind, showed of one test."""
+    """Holds what one trial, or several of a kind, showed of one test."""
 
     trial: Trial
+    """The first of the trials."""
     outcome: Outcome
-    """That of the last trial, with the contamination and the stored files of all."""
+    """The last trial's outcome, with the contamination and the stored files of all the trials."""
     attempts: tuple[Attempt, ...] = ()
-    """Those that passed, or failed in CI's way."""
+    """The runs that passed, or failed in the same way as CI."""
     other_failures: tuple[Attempt, ...] = ()
+    """The runs that failed in another way than CI."""
     invalid_reason: Problem | None = None
-    """Why some attempt is no evidence at all."""
+    """Why some run is no evidence at all, such as a skip. That run is in neither of the lists above."""
 
     def __add__(self, later: "Sample") -> "Sample":
         attempts, others = self.attempts + later.attempts, self.other_failures + later.other_failures
@@ -49,10 +52,12 @@ class Sample:
 
     @property
     def failed(self) -> tuple[Attempt, ...]:
+        """Return the runs that failed in the same way as CI."""
         return tuple(attempt for attempt in self.attempts if attempt.failure)
 
     @property
     def runs(self) -> tuple[Attempt, ...]:
+        """Return all runs that are evidence, however they ended."""
         return self.attempts + self.other_failures
 
     @property
@@ -61,12 +66,14 @@ class Sample:
 
     @property
     def problem(self) -> Problem | None:
+        """Return why some run neither passed nor failed as CI did, or None if there is no such run."""
         if self.other_failures and (failure := self.other_failures[0].failure):
             return Problem(Reason.OTHER_FAILURE, failure.message.partition("\n")[0])
         return self.invalid_reason
 
     @property
     def always_fails(self) -> bool:
+        """Return whether there are runs, and each of them failed in the same way as CI."""
         return not self.problem and len(self.failed) == len(self.attempts) > 0
 
     @property
@@ -75,15 +82,17 @@ class Sample:
 
     @property
     def always_raises(self) -> bool:
-        """Whether every run ended in another exception than CI's, and not in an assertion."""
+        """Return whether every run ended in another exception than CI's, and not in an assertion."""
         return not self.attempts and bool(self.runs) and all(map(has_raised, self.runs))
 
     @property
     def is_mixed(self) -> bool:
+        """Return whether some runs passed, and some failed as CI did."""
         return 0 < len(self.failed) < len(self.attempts)
 
     @property
     def varies(self) -> bool:
+        """Return whether the runs differ in their status or in any figure."""
         return any(one != other for one, other in pairwise(map(fingerprint, self.attempts)))
 
     @property
@@ -94,17 +103,19 @@ class Sample:
 
     @property
     def worst(self) -> Measurement | None:
+        """Return the worst measurement of the runs that failed as CI did, or else of those that passed."""
         return max(measurements(self.failed or self.attempts), key=badness, default=None)
 
     @property
     def pinned(self) -> Trial:
-        """Its trial, held to the inputs of its first failing run, or else of its first run."""
+        """Return the trial with the random state of its first failing run, or else of its first run."""
         attempt = (self.failed or self.runs)[0]
         states = {attempt.test: attempt.random_state} if attempt.random_state else {}
         return replace(self.trial, random_states=states, fresh=False, locate=())
 
 
 def sample_of(trial: Trial, outcome: Outcome, case: Case) -> Sample:
+    """Sort the runs of the case's test in an outcome by whether they are evidence, and fail as CI did."""
     attempts, others, invalid = [], [], None
     for attempt in (attempt for attempt in outcome.attempts if attempt.test == case.test):
         if problem := _why_invalid(attempt, outcome, case):
@@ -127,18 +138,22 @@ def _why_invalid(attempt: Attempt, outcome: Outcome, case: Case) -> Problem | No
         and not attempt.has_died
     ):
         return Problem(Reason.OUT_OF_MEMORY)
-    if attempt.status == "passed" and not ran_on_cis_device(case, outcome.device):
+    if attempt.status == "passed" and not ran_on_ci_device(case, outcome.device):
         return Problem(Reason.OTHER_DEVICE, outcome.device or "")
     return None
 
 
 def _dies_too(attempt: Attempt, case: Case) -> bool:
-    """A crash in CI loses its last words, so it may have been any death but a hang."""
+    """Return whether the run's process died, where CI's crashed.
+
+    CI loses a crashed process's last output, so its crash may have been any death but a hang.
+    """
     is_hang = attempt.failure is not None and attempt.failure.kind == "timeout"
     return attempt.has_died and case.failure.kind == "crash" and not is_hang
 
 
 def _fails_the_same_way(failure: Failure, case: Case) -> bool:
+    """Return whether the failure has the kind, the exception and the line of CI's, as far as known."""
     original = case.failure
     if original == HIDDEN_ATTEMPT or _differs_only_in_style(failure, original):
         return True
@@ -152,36 +167,38 @@ def _fails_the_same_way(failure: Failure, case: Case) -> bool:
     return case.location is None or not failure.frames or any(map(case.location.is_same, failure.frames))
 
 
-def not_shown(failures: Iterable[Failure], case: Case, runs: Iterable[Attempt]) -> list[Failure]:
-    """List those of CI's failures of a test that none of the runs has, in any subtest or phase."""
+def failures_not_shown(failures: Iterable[Failure], case: Case, runs: Iterable[Attempt]) -> list[Failure]:
+    """Return those of CI's `failures` that none of the runs has, in any subtest or phase."""
     seen = [(run, failure) for run in runs for failure in (run.failure, *run.further_failures) if failure]
     return [
-        own.failure
-        for own in (_as_if_only(failure, case) for failure in failures)
-        if not any(_dies_too(run, own) or _fails_the_same_way(failure, own) for run, failure in seen)
+        single.failure
+        for single in (_with_failure(case, failure) for failure in failures)
+        if not any(_dies_too(run, single) or _fails_the_same_way(failure, single) for run, failure in seen)
     ]
 
 
-def has_each_of_cis(run: Attempt, case: Case) -> bool:
-    """Tell whether the run has a failure of its own, and no smaller, for each of CI's subtests and phases."""
-    left = sorted(filter(None, (run.failure, *run.further_failures)), key=_size)
+def has_every_ci_failure(run: Attempt, case: Case) -> bool:
+    """Return whether the run has a separate failure, and no smaller one, for each of CI's subtests and
+    phases.
+    """
+    unmatched = sorted(filter(None, (run.failure, *run.further_failures)), key=_size)
     for in_ci in sorted(case.failed.in_one_attempt, key=_size, reverse=True):
-        alike = (failure for failure in left if _fails_the_same_way(failure, _as_if_only(in_ci, case)))
-        # Other inputs move a near miss.
-        least = -math.inf if worst_severity([in_ci.measurement]) == "near" else _size(in_ci)
+        alike = (failure for failure in unmatched if _fails_the_same_way(failure, _with_failure(case, in_ci)))
+        # Other inputs move a near miss, so a failure of any size matches one.
+        min_size = -math.inf if worst_severity([in_ci.measurement]) == "near" else _size(in_ci)
         matches = (
             failure
             for failure in alike
-            if _size(failure) >= least or math.isclose(_size(failure), least, rel_tol=SAME_ERROR)
+            if _size(failure) >= min_size or math.isclose(_size(failure), min_size, rel_tol=SAME_ERROR)
         )
         if not (match := next(matches, None)):
             return False
-        left.remove(match)
+        unmatched.remove(match)
     return True
 
 
 def _size(failure: Failure) -> float:
-    """Rank it by its error, since a ratio from a message is only an upper limit."""
+    """Return a key that ranks failures by their error, since a printed ratio is only an upper limit."""
     if (measured := failure.measurement) is None or measured.error is None:
         return -math.inf
     if math.isnan(measured.error):
@@ -189,12 +206,13 @@ def _size(failure: Failure) -> float:
     return measured.error if measured.rule in LESS_IS_BETTER else -measured.error
 
 
-def _as_if_only(failure: Failure, case: Case) -> Case:
+def _with_failure(case: Case, failure: Failure) -> Case:
     return replace(case, failed=replace(case.failed, failure=failure))
 
 
 def _differs_only_in_style(one: Failure, other: Failure) -> bool:
-    """Return whether both say the same, figures apart, and one's traceback only shows less than the other's.
+    """Return whether two failures say the same, figures apart, and one traceback only shows less than the
+    other.
 
     `--tb` decides which frames and how much source are shown, and the source decides what counts as numeric.
     """
@@ -205,6 +223,7 @@ def _differs_only_in_style(one: Failure, other: Failure) -> bool:
 
 
 def has_raised(attempt: Attempt) -> bool:
+    """Return whether the run ended in an exception other than a failed assertion."""
     failure = attempt.failure
     return failure is not None and failure.kind == "other" and failure.exception != "AssertionError"
 
@@ -224,7 +243,10 @@ def error_in_ci(case: Case) -> float | None:
 
 
 def has_error(attempt: Attempt, error: float | None) -> bool:
-    """By the printed figure or the measured one: libraries print the largest *mismatched* difference."""
+    """Return whether the run's printed or measured error equals `error`, within `SAME_ERROR`.
+
+    The two can differ, since libraries print the largest difference among the mismatched elements only.
+    """
     errors = (measured.error for measured in printed_and_measured(attempt) if measured.error is not None)
     return error is not None and any(
         math.isclose(found, error, rel_tol=SAME_ERROR) or (math.isnan(found) and math.isnan(error))
@@ -232,23 +254,28 @@ def has_error(attempt: Attempt, error: float | None) -> bool:
     )
 
 
-def gives_cis_error(sample: Sample | None, case: Case) -> bool:
+def gives_ci_error(sample: Sample | None, case: Case) -> bool:
+    """Return whether some run of the sample failed with the same error as CI."""
     return sample is not None and any(has_error(attempt, error_in_ci(case)) for attempt in sample.failed)
 
 
 def predecessors_of(sample: Sample) -> tuple[str, ...]:
+    """Return the modules that the sample's trial imported first, and then the tests that it ran first."""
     return sample.trial.imports + sample.trial.predecessors
 
 
 def fingerprint(attempt: Attempt) -> str:
-    """Equal for two attempts that had the same inputs and computed the same."""
+    """Return a text that is equal for two runs that had the same inputs and computed the same."""
     measured = attempt.measurement or Measurement()
     figures = (measured.scale, measured.error, measured.ratio, measured.mismatched, measured.worst_element)
     return f"{attempt.status} {figures}"
 
 
 def error_varies_materially(sample: Sample | None) -> bool:
-    """Whether the runs differ in outcome, by more than `MATERIAL_MOVE`, or by an amount that has no ratio."""
+    """Return whether the runs differ in status, or in their ratio by more than `MATERIAL_MOVE`.
+
+    Where there is no ratio, any difference counts.
+    """
     if sample is None or not sample.varies:
         return False
     ratios = sample.ratios
@@ -260,9 +287,9 @@ def error_varies_materially(sample: Sample | None) -> bool:
 
 
 def without_rare_outliers(sample: Sample) -> Sample:
-    """Leaves out its finite gross misses, if near misses outnumber them and so form a group of their own."""
-    sizes = Counter(worst_severity([attempt.measurement]) for attempt in sample.failed)
-    if sizes["gross"] >= sizes["near"]:
+    """Return the sample without its outliers, if near misses outnumber them and so are the usual case."""
+    severities = Counter(worst_severity([attempt.measurement]) for attempt in sample.failed)
+    if severities["gross"] >= severities["near"]:
         return sample
     return replace(
         sample, attempts=tuple(attempt for attempt in sample.attempts if not is_outlier(attempt.measurement))
@@ -270,26 +297,30 @@ def without_rare_outliers(sample: Sample) -> Sample:
 
 
 def is_outlier(measured: Measurement | None) -> bool:
+    """Return whether a miss is gross but finite."""
     return worst_severity([measured]) == "gross" and math.isfinite(badness(measured))
 
 
 def total(samples: Sequence[Sample]) -> Sample:
+    """Join one or more samples into one."""
     return sum(samples[1:], samples[0])
 
 
 def seeds_of(attempts: Iterable[Attempt]) -> tuple[int, ...]:
+    """Return the distinct seeds of the runs, in their order."""
     return tuple(dict.fromkeys(attempt.seed for attempt in attempts if attempt.seed is not None))
 
 
 def worst_first(attempts: Iterable[Attempt]) -> list[Attempt]:
+    """Sort the runs by their ratio, the largest first, with all failures before all passes."""
     return sorted(attempts, key=lambda attempt: (not attempt.failure, -badness(attempt.measurement)))
 
 
 def is_same_sequence(one: Sample, other: Sample) -> bool:
-    """Whether two trials' runs had the same results in the same order."""
+    """Return whether two trials' runs had the same results in the same order."""
 
     def in_order(sample: Sample) -> list[str]:
-        own = set(map(id, sample.runs))
-        return [fingerprint(attempt) for attempt in sample.outcome.attempts if id(attempt) in own]
+        run_ids = set(map(id, sample.runs))
+        return [fingerprint(attempt) for attempt in sample.outcome.attempts if id(attempt) in run_ids]
 
     return in_order(one) == in_order(other)

@@ -1,11 +1,11 @@
-"""For a test that passes alone: finds predecessors after which it fails, and narrows them down."""
+"""Finds predecessors after which a test fails that passes alone, and narrows them down."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import dropwhile
 
 from flaky_numeric.diagnosis.explanations import Predecessors
-from flaky_numeric.diagnosis.intermittent import CHEAP_REPLAY_SECONDS, knows_cis_inputs
+from flaky_numeric.diagnosis.intermittent import CHEAP_REPLAY_SECONDS, knows_ci_inputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
@@ -15,32 +15,38 @@ from flaky_numeric.model.trials import as_in_ci
 from flaky_numeric.probe.records import SettingChange
 
 PARTS = 4
+"""A long order of tests is tried in this many parts before it is replayed as a whole."""
 MAX_UNDONE = 8
+"""How many tests are tried singly whose change of a setting a later test may have undone in the replay."""
 
 
 class Search:
+    """Runs one test after chosen predecessors, and remembers each result."""
+
     def __init__(self, investigation: Investigation, within: Sample | None = None) -> None:
         """Search CI's order, or else the trial `within`, whose error need not be CI's."""
-        self._investigation, in_ci = investigation, within.trial if within else as_in_ci(investigation.case)
+        self._investigation = investigation
+        in_ci = within.trial if within else as_in_ci(investigation.case)
         self._tests = in_ci.predecessors
         self._whole: Predecessors = (
             in_ci.imports + in_ci.predecessors if investigation.abilities.order else ()
         )
         self._position = {member: index for index, member in enumerate(self._whole)}
-        like = in_ci if within else replace(investigation.alone, random_states=in_ci.random_states)
-        self._alone = investigation.after((), like)
-        has_cis_inputs = investigation.solo.is_seeded or knows_cis_inputs(investigation)
-        self._error = error_in_ci(investigation.case) if has_cis_inputs and not within else None
+        template = in_ci if within else replace(investigation.alone, random_states=in_ci.random_states)
+        self._alone = investigation.after((), template)
+        has_ci_inputs = investigation.solo.is_seeded or knows_ci_inputs(investigation)
+        self._error = error_in_ci(investigation.case) if has_ci_inputs and not within else None
         self._failures: dict[Predecessors, Sample | None] = {}
 
     def find(self) -> Steps[Sample | None]:
+        """Return the first trial found in which the test fails as it did in CI, or None."""
         for predecessors in filter(None, self._hypotheses()):
             if failing := (yield from self.failure_after(predecessors)):
                 return failing
         return None
 
     def _hypotheses(self) -> Iterator[Predecessors]:
-        """The likeliest and cheapest first."""
+        """Yield the predecessors to try, the likeliest and cheapest first."""
         case, context, solo = self._investigation.case, self._investigation.context, self._investigation.solo
         yield from (proven for proven in list(context.proven) if self._in_order(proven) == proven)
         yield self._in_order(case.recorded_suspects)
@@ -54,17 +60,19 @@ class Search:
             yield from (self._tests[max(0, end - size) : end] for end in range(len(self._tests), 0, -size))
         yield self._whole
         # JUnit mixes xdist's workers, so the test that undid a setting in the replay may have run elsewhere.
-        for replay in [] if case.run.recorded else self._investigation.ledger.samples(Role.CI_ORDER)[-1:]:
-            setters = _setters_of(
-                change for change in reversed(replay.outcome.changes) if change.value is not None
-            )
+        if not case.run.recorded and (replays := self._investigation.ledger.samples(Role.CI_ORDER)):
+            latest_first = reversed(replays[-1].outcome.changes)
+            setters = _setters_of(change for change in latest_first if change.value is not None)
             yield from (self._in_order((setter,)) for setter in setters[:MAX_UNDONE])
 
     def _in_order(self, members: Predecessors) -> Predecessors:
+        """Return those of the members that are being searched, in the order in which they ran."""
         return tuple(sorted(self._position.keys() & members, key=self._position.__getitem__))
 
     def failure_after(self, predecessors: Predecessors) -> Steps[Sample | None]:
-        """The trial, if the test fails in it as it did in CI."""
+        """Return the sample after these predecessors if the test fails there as it did in CI, and otherwise
+        None.
+        """
         if predecessors not in self._failures:
             self._failures[predecessors] = yield from self._try(predecessors)
         return self._failures[predecessors]
@@ -89,12 +97,12 @@ class Search:
         return sample
 
     def narrow(self, failing: Sample) -> Steps[Sample]:
-        """The failure after the fewest predecessors."""
+        """Return the failure after the fewest predecessors, with an import in place of a test where that
+        suffices.
+        """
         members = predecessors_of(failing)
-        alone, last = (
-            self._investigation.solo.settings,
-            {change.name: change for change in failing.outcome.changes},
-        )
+        alone = self._investigation.solo.settings
+        last = {change.name: change for change in failing.outcome.changes}
         setters = self._in_order(
             _setters_of(change for change in last.values() if change.value != alone.get(change.name))
         )
@@ -110,18 +118,19 @@ class Search:
         return (yield from self.failure_after(members)) or failing
 
     def _last_writer(self, culprit: str) -> Steps[Predecessors]:
-        """Writing the value that a setting has already is no change, so only the sources show it."""
+        """Return the later tests that write the culprit's settings and fail the test too, or else the
+        culprit.
+
+        Writing the value that a setting already has is no change, so only the sources show such a test.
+        """
         failing = yield from self.failure_after((culprit,))
-        written = (
-            {change.name for change in failing.outcome.changes if change.set_by == culprit}
-            if failing
-            else set()
-        )
+        changes = failing.outcome.changes if failing else ()
+        written = {change.name for change in changes if change.set_by == culprit}
         writers = self._investigation.context.sources.writers if written else {}
         _, *later = dropwhile(culprit.__ne__, self._tests)
-        rivals = tuple(test for test in later if written & writers.get(function_of(test), frozenset()))
-        if rivals and (yield from self._fails_after(rivals)):
-            return (yield from minimise(rivals, self._fails_after))
+        later_writers = tuple(test for test in later if written & writers.get(function_of(test), frozenset()))
+        if later_writers and (yield from self._fails_after(later_writers)):
+            return (yield from minimise(later_writers, self._fails_after))
         return (culprit,)
 
 

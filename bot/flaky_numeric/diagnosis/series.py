@@ -14,34 +14,38 @@ from flaky_numeric.probe.examples import EXAMPLES_PER_SEED
 FIRST_LOOK = 25
 FULL_SIZE = 100
 SHARE_OF_BUDGET = 1 / 6
-# For each side, and all failures together.
+"""The most that one series may take."""
+# The share of the budget that the runs which clear the change may take, on each side, for all failures
+# together.
 SHARE_TO_CLEAR = 1 / 3
 _SIZES = (FULL_SIZE, 50, FIRST_LOOK, 10)
-# So many processes show whether seeds reach what an import draws.
-TRIAL_SEEDS = 4
+# Seeds to try when checking whether the inputs are drawn on import.
+SEEDS_FOR_IMPORTS = 4
 
 
-def repeats_of(investigation: Investigation, like: Trial) -> Series:
-    return Series(like, over_seeds=False, per_process=not investigation.solo.can_repeat)
+def repeats_of(investigation: Investigation, template: Trial) -> Series:
+    """Return the series that repeats a trial without seeds, in one process if the test allows that."""
+    return Series(template, over_seeds=False, per_process=not investigation.solo.can_repeat)
 
 
-def sweep_of(investigation: Investigation, like: Trial) -> Steps[Series]:
-    """The way of sweeping that reaches the test's inputs, with its first runs taken."""
-    like = replace(like, random_states={}, seeds=(), repeats=1, fresh=False, locate=())
-    sweep = Series(like, over_seeds=True, per_process=not investigation.solo.can_repeat)
+def sweep_of(investigation: Investigation, template: Trial) -> Steps[Series]:
+    """Return the kind of sweep that reaches the test's inputs, with its first runs taken."""
+    template = replace(template, random_states={}, seeds=(), repeats=1, fresh=False, locate=())
+    sweep = Series(template, over_seeds=True, per_process=not investigation.solo.can_repeat)
     runs = yield from extend(investigation, sweep, FIRST_LOOK)
     if runs.always_raises:
-        # Our stand-in for `torch.Generator` breaks compiled code.
-        sweep = replace(sweep, like=replace(like, global_seeds_only=True))
+        # The probe's stand-in for `torch.Generator` breaks compiled code.
+        sweep = replace(sweep, like=replace(template, global_seeds_only=True))
         runs = yield from extend(investigation, sweep, FIRST_LOOK)
     if not runs.varies and investigation.solo.draws_on_import:
-        from_start = with_seeded_imports(sweep)
-        if (yield from extend(investigation, from_start, TRIAL_SEEDS)).varies:
-            return from_start
+        with_imports = with_seeded_imports(sweep)
+        if (yield from extend(investigation, with_imports, SEEDS_FOR_IMPORTS)).varies:
+            return with_imports
     return sweep
 
 
 def with_seeded_imports(sweep: Series) -> Series:
+    """Return the sweep with each seed set before the imports, which takes a process for each."""
     return replace(sweep, like=replace(sweep.like, seed_imports=True), per_process=True)
 
 
@@ -56,6 +60,7 @@ def seconds_per_run(investigation: Investigation, series: Series) -> float:
 
 
 def size_of(investigation: Investigation, series: Series) -> int:
+    """Return how many runs of the series the budget allows."""
     context, seconds = investigation.context, seconds_per_run(investigation, series)
     # The scan could afford its seeds, and the one that failed is among them.
     scanned = len(investigation.case.scanned_seeds) if series.over_seeds and not series.per_process else 0
@@ -79,26 +84,30 @@ def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE)
 
 
 def numbered(series: Series, numbers: range) -> Trial:
-    like = replace(series.like, hash_seed=numbers.start) if series.over_hash_seeds else series.like
-    return replace(like, seeds=tuple(numbers)) if series.over_seeds else replace(like, repeats=len(numbers))
+    """Return the trial for the series' runs with these numbers, which are their seeds or hash seeds."""
+    template = replace(series.like, hash_seed=numbers.start) if series.over_hash_seeds else series.like
+    return (
+        replace(template, seeds=tuple(numbers))
+        if series.over_seeds
+        else replace(template, repeats=len(numbers))
+    )
 
 
 def sweep_problem(investigation: Investigation, sweep: Sample) -> Problem | None:
-    """Why a sweep says nothing about the test's own inputs: a control must be able to fail, and to pass."""
+    """Return why a sweep says nothing about the test's own inputs, or None if it does say something.
+
+    A control must be able to fail, and to pass.
+    """
     solo = investigation.solo
     if sweep.invalid_reason or not sweep.attempts:
         return sweep.invalid_reason or sweep.problem
     # An exact kernel's error is zero whatever its inputs are.
     if not sweep.varies and any(sweep.ratios) and not sweep.other_failures:
         return Problem(Reason.SEEDS_CHANGE_NOTHING)
-    is_far_off = bool(sweep.ratios and solo.alone.ratios) and median(sweep.ratios) > 3 * max(
-        solo.alone.ratios
-    )
-    if (
-        solo.is_seeded
-        and len(sweep.failed) >= 0.9 * len(sweep.attempts)
-        and (is_far_off or not solo.has_failed)
-    ):
+    own_ratios = solo.alone.ratios
+    is_far_off = bool(sweep.ratios and own_ratios) and median(sweep.ratios) > 3 * max(own_ratios)
+    nearly_all_fail = len(sweep.failed) >= 0.9 * len(sweep.attempts)
+    if solo.is_seeded and nearly_all_fail and (is_far_off or not solo.has_failed):
         return Problem(
             Reason.EXPECTED_VALUES_TIED_TO_SEED if _is_hard_coded(sweep) else Reason.NEARLY_ALL_SEEDS_FAIL
         )
@@ -106,6 +115,9 @@ def sweep_problem(investigation: Investigation, sweep: Sample) -> Problem | None
 
 
 def _is_hard_coded(sweep: Sample) -> bool:
-    """Whether all seeds fail against the same expected values. Zeros or an identity hold for any seed."""
+    """Return whether all seeds fail against the same expected values.
+
+    Zeros or an identity hold for any seed.
+    """
     scales = {measurement.scale for measurement in measurements(sweep.attempts)}
     return sweep.always_fails and len(scales) == 1 and any(scale and scale % 1 for scale in scales)

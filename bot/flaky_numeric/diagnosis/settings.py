@@ -1,4 +1,4 @@
-"""Settings that were left changed before a test. One is a cause only if it suffices and is needed."""
+"""Proves which of the settings that earlier tests left changed is a cause: it must suffice, and be needed."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ SettingChanges = tuple[SettingChange, ...]
 
 
 def left_changed(investigation: Investigation, changes: Iterable[SettingChange]) -> SettingChanges:
-    """Those that differ from a run alone, the most recent first."""
+    """Return the settings that end at other values than in a run alone, the most recently changed first."""
     last = {change.name: (index, change) for index, change in enumerate(changes)}
     recent_first = (change for _, change in sorted(last.values(), key=lambda entry: -entry[0]))
     return tuple(
@@ -27,10 +27,12 @@ def left_changed(investigation: Investigation, changes: Iterable[SettingChange])
 
 
 def locating(investigation: Investigation, trial: Trial, changes: Iterable[SettingChange]) -> Trial:
+    """Return the trial with a request to trace each setting that the changes left changed to its line."""
     return replace(trial, locate=tuple(change.name for change in left_changed(investigation, changes)))
 
 
 def force(investigation: Investigation, group: Sequence[SettingChange], alone: Trial) -> Steps[Sample]:
+    """Run the trial `alone` with a group of settings at their changed values."""
     return investigation.run(
         Role.FORCED, replace(alone, settings={change.name: change.value for change in group})
     )
@@ -39,7 +41,7 @@ def force(investigation: Investigation, group: Sequence[SettingChange], alone: T
 def prove_settings(
     investigation: Investigation, after: Sample
 ) -> Steps[tuple[SettingChanges, SettingChanges]]:
-    """The settings that give the result of `after`, and those that were ruled out.
+    """Return the settings that give the result of `after`, and those that were ruled out.
 
     Each is forced with no predecessors, and reset after them. If none does it alone, all are tried together.
     """
@@ -73,13 +75,17 @@ def prove_settings(
     )
     if is_joint and (yield from is_needed(*candidates)):
         for candidate in candidates:
-            proven += [candidate] if (yield from is_needed(candidate)) else []
+            if (yield from is_needed(candidate)):
+                proven.append(candidate)
         proven = proven or list(candidates)
     return tuple(proven), tuple(change for change in ruled_out if change not in proven)
 
 
 def _is_set_by_earlier_imports(investigation: Investigation, changes: SettingChanges) -> bool:
-    """Then they also shaped the tensors that the victim's module makes when it is imported."""
+    """Return whether modules that were imported before the victim's made all the changes.
+
+    The changes then also shaped the tensors that the victim's module makes when it is imported.
+    """
     modules, own = investigation.case.modules, module_of(investigation.case.test)
     earlier = modules[: modules.index(own)] if own in modules else ()
     return bool(changes) and all(change.set_by in earlier for change in changes)

@@ -15,17 +15,21 @@ Member = TypeVar("Member")
 
 
 def turns_of(members: Iterable[Member], test_of: Callable[[Member], str]) -> dict[Member, int]:
-    """For each, how many parameters of its function come before it."""
+    """Return, for each member, how many parameters of the same test function come before it."""
     counters: dict[str, Iterator[int]] = defaultdict(count)
     return {member: next(counters[function_of(test_of(member))]) for member in members}
 
 
-def shared(like: Trial, victims: Sequence[str]) -> Trial:
-    return replace(like, victims=tuple(victims), same_start=len(victims) > 1)
+def shared(template: Trial, victims: Sequence[str]) -> Trial:
+    """Return the template as a trial of several victims, which all start from the same state."""
+    return replace(template, victims=tuple(victims), same_start=len(victims) > 1)
 
 
 def parts_of(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
-    """By victim. One that did not have all of its runs before another ruined the process has no part."""
+    """Split a shared trial's outcome by victim.
+
+    A victim has no part if another one ruined the process before it had all of its runs.
+    """
     if len(trial.victims) == 1:
         return {trial.victims[0]: outcome}
     # After predecessors, a dead device context is what the trial is meant to show.
@@ -46,10 +50,10 @@ def parts_of(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
 
 
 def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
-    """Run each test's steps together. Trials that differ only in their victim become one."""
+    """Run the steps of several tests together, and merge the trials that differ only in their victim."""
     position = {test: index for index, test in enumerate(tasks)}
     kinds: list[object] = []
-    alike: dict[int, dict[str, Trial]] = defaultdict(dict)
+    waiting: dict[int, dict[str, Trial]] = defaultdict(dict)
     uses: Counter[int] = Counter()
 
     def advance(test: str, outcome: Outcome | None) -> None:
@@ -57,26 +61,26 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
             trial = next(tasks[test]) if outcome is None else tasks[test].send(outcome)
             if (kind := _kind_of(trial)) not in kinds:
                 kinds.append(kind)
-            alike[kinds.index(kind)][test] = trial
+            waiting[kinds.index(kind)][test] = trial
 
     for test in tasks:
         advance(test, None)
-    while alike:
+    while waiting:
         # The smallest group goes first, since it is likely to be catching up with the others.
-        key = min(alike, key=lambda each: len(alike[each]))
-        wanted = alike.pop(key)
-        like = next(iter(wanted.values()))
-        # A failure that depends on the others' order shows by disagreeing with itself.
+        key = min(waiting, key=lambda kind: len(waiting[kind]))
+        wanted = waiting.pop(key)
+        template = next(iter(wanted.values()))
+        # The order alternates, so that a failure which depends on the other victims disagrees with itself.
         uses[key] += 1
-        tests = sorted(wanted, key=position.__getitem__, reverse=uses[key] % 2 == 1 and not like.fresh)
+        tests = sorted(wanted, key=position.__getitem__, reverse=uses[key] % 2 == 1 and not template.fresh)
         states = {test: state for trial in wanted.values() for test, state in trial.random_states.items()}
-        merged = replace(shared(like, tests), random_states=states, followed_by=())
+        merged = replace(shared(template, tests), random_states=states, followed_by=())
         parts = parts_of(merged, (yield merged))
         for test, trial in wanted.items():
             if test in parts:
                 advance(test, parts[test])
             else:
-                alike[key][test] = trial
+                waiting[key][test] = trial
 
 
 def _kind_of(trial: Trial) -> object:

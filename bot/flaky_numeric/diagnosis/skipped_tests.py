@@ -1,4 +1,4 @@
-"""A flake excuses only itself: the tests that CI skipped after it must not fail once it passes."""
+"""Checks that the tests which CI skipped after a flake do not fail once it passes. It excuses only itself."""
 
 from collections.abc import Iterator
 from itertools import cycle, dropwhile, islice
@@ -12,17 +12,20 @@ from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Attempt, Trial
 
-# Where no input decides, a test that fails half of its runs passes in none of so many once in 1,024 tries.
+# Where no input decides, a test that fails half of its runs fails this many in a row once in 1,024 tries.
 MAX_TRIES = 10
 
 
 def skipped_after(case: Case) -> list[str]:
-    """List the tests of its module that CI skipped or expected to fail, and that may have come after it."""
+    """Return the module's tests that CI skipped or expected to fail, and that may have come later."""
     tests = dropwhile(case.test.__ne__, case.run.tests) if case.run.ordered else case.run.tests
     return [test for test in tests if test in case.run.skipped and module_of(test) == module_of(case.test)]
 
 
-def checked_skipped_tests(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
+def check_skipped_tests(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
+    """Run the control: find a run in which the test and its neighbours pass, and read the skipped tests
+    there.
+    """
     skipped = skipped_after(evidence.case)
     for trial in islice(cycle(_trials(evidence, skipped)), MAX_TRIES):
         if not investigation.has_time_for(trial):
@@ -40,8 +43,8 @@ def checked_skipped_tests(investigation: Investigation, evidence: Evidence) -> S
 def _result_of(attempts: list[Attempt]) -> ControlResult:
     if failed := [attempt.test for attempt in attempts if attempt.failure]:
         return ControlResult(Status.FAILED, Problem(Reason.SKIPPED_TEST_FAILS, failed[0]))
-    unheard = [attempt.test for attempt in attempts if attempt.status not in ("passed", "skipped")]
-    return not_run(Problem(Reason.SKIPPED_TEST_UNHEARD, unheard[0])) if unheard else PASSED
+    without_result = [attempt.test for attempt in attempts if attempt.status not in ("passed", "skipped")]
+    return not_run(Problem(Reason.SKIPPED_TEST_UNHEARD, without_result[0])) if without_result else PASSED
 
 
 def _trials(evidence: Evidence, skipped: list[str]) -> Iterator[Trial]:
@@ -49,25 +52,25 @@ def _trials(evidence: Evidence, skipped: list[str]) -> Iterator[Trial]:
 
     A skipped test may need its other neighbours too, so only those that failed or leak are left out.
     """
-    case, leak = evidence.case, evidence.explanation
+    case, cause = evidence.case, evidence.explanation
     left_out = {failed_test.test for failed_test in case.run.failures}
-    for found in (leak, *leak.others) if isinstance(leak, Leak) else ():
-        left_out.update(found.predecessors)
+    if isinstance(cause, Leak):
+        left_out.update(*(leak.predecessors for leak in (cause, *cause.others)))
     tests = [test for test in case.run.tests if module_of(test) == module_of(case.test)]
     place = tests.index(case.test)
     before = tuple(test for test in tests[:place] if test not in left_out and test not in skipped)
     between = (test for test in tests[place : tests.index(skipped[-1])] if test not in left_out)
     victims = tuple(dict.fromkeys((case.test, *between, *skipped)))
     for entry in evidence.ledger.on_change:
-        like = entry.sample.trial
+        template = entry.sample.trial
         for run in (run for run in entry.sample.attempts if not run.failure):
             yield Trial(
                 victims,
                 before,
                 seeds=() if run.seed is None else (run.seed,),
                 random_states={case.test: run.random_state} if run.seed is None and run.random_state else {},
-                global_seeds_only=like.global_seeds_only,
-                seed_imports=like.seed_imports,
-                hash_seed=like.hash_seed,
-                all_gpus=like.all_gpus,
+                global_seeds_only=template.global_seeds_only,
+                seed_imports=template.seed_imports,
+                hash_seed=template.hash_seed,
+                all_gpus=template.all_gpus,
             )

@@ -1,4 +1,4 @@
-"""Which state carries a leak that no listed setting explains? It must be needed, and it must suffice."""
+"""Finds the state behind a leak that no watched setting explains. That state must be needed, and suffice."""
 
 import re
 from dataclasses import replace
@@ -16,7 +16,7 @@ from flaky_numeric.model.state import LeftState, Survey
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.layout import is_test_code
 
-# So many times, more state is sought that is needed together with what was found.
+# How often the search looks for state, each time for what is needed together with that found so far.
 MAX_ROUNDS = 3
 
 _RECOMPILE_LIMIT = re.compile(r"recompile.?limit|cache.?(size.?)?limit", re.I)
@@ -25,17 +25,18 @@ States = tuple[LeftState, ...]
 Found = TypeVar("Found", bound=OrderDependence)
 
 
-def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
+def identify_state(investigation: Investigation, leak: Found) -> Steps[Found]:
+    """Return the leak with the state that carries it and the lines that write it, if that can be proven."""
     if not (isinstance(leak, Leak) and leak.failing and investigation.abilities.state) or leak.settings:
         return leak
     proof = _Proof(investigation, replace(leak.failing.trial, locate=()))
     if not (proven := (yield from proof.find())):
         return leak
     undone = proof.resetting(proven)
-    if unplaced := tuple(
+    if without_line := tuple(
         state for state in proven if not state.change.location and state.change.kind != "compiler-cache"
     ):
-        traced = yield from proof.after(Role.TRACE, locate=unplaced)
+        traced = yield from proof.after(Role.TRACE, locate=without_line)
         # Tracing can end the failure, as when it keeps an address from being reused. Such a run may
         # still show where the library writes the state, but cannot show that only the test does.
         located = {
@@ -50,6 +51,8 @@ def with_state(investigation: Investigation, leak: Found) -> Steps[Found]:
 
 
 class _Proof:
+    """Runs the surveys that reset and force state, to find the part of it that fails the victim."""
+
     def __init__(self, investigation: Investigation, in_order: Trial) -> None:
         self._investigation, self._in_order = investigation, in_order
         self._survey = Survey(from_imports=bool(in_order.imports))
@@ -58,6 +61,7 @@ class _Proof:
         return replace(self._in_order, survey=replace(self._survey, reset=reset, locate=locate))
 
     def after(self, role: Role, reset: States = (), locate: States = ()) -> Steps[Sample]:
+        """Run the victim after the predecessors, with some state reset or traced to its line."""
         return self._investigation.run(role, self.resetting(reset, locate))
 
     def _alone(self, role: Role, force: States = ()) -> Steps[Sample]:
@@ -65,6 +69,7 @@ class _Proof:
         return self._investigation.run(role, replace(alone, survey=replace(self._survey, force=force)))
 
     def find(self) -> Steps[States]:
+        """Return the state that is needed and suffices, or nothing."""
         candidates = yield from self._candidates()
         needed: States = ()
         for _ in range(MAX_ROUNDS):
@@ -76,7 +81,7 @@ class _Proof:
         return ()
 
     def _candidates(self) -> Steps[States]:
-        """What the predecessors change, and the victim's own imports and fixtures do not."""
+        """Return what the predecessors change, and the victim's own imports and fixtures do not."""
         after = yield from self.after(Role.TRACE)
         if not (after.always_fails and after.outcome.left):
             return ()
@@ -93,7 +98,7 @@ class _Proof:
         return tuple(distinct.values())
 
     def _needed(self, candidates: States) -> Steps[States]:
-        """The fewest whose reset lets the victim pass."""
+        """Return the fewest candidates whose reset lets the victim pass."""
 
         def passes(reset: States) -> Steps[bool]:
             return (yield from self.after(Role.SEARCH, reset)).always_passes
@@ -103,13 +108,15 @@ class _Proof:
         all_reset = yield from self.after(Role.SEARCH, candidates)
         if all_reset.always_passes:
             return (yield from minimise(candidates, passes))
-        # Some of them cannot be undone without breaking the test in another way.
-        for state in candidates[:MAX_CANDIDATES] if all_reset.problem and len(candidates) > 1 else ():
-            if (yield from passes((state,))):
-                return (state,)
+        # Resetting some candidate has broken the test in another way, so they are tried one at a time.
+        if all_reset.problem and len(candidates) > 1:
+            for state in candidates[:MAX_CANDIDATES]:
+                if (yield from passes((state,))):
+                    return (state,)
         return ()
 
     def _suffices(self, needed: States, others: States) -> Steps[bool]:
+        """Return whether the victim fails with the needed state and none of the others."""
         if all(state.recipe for state in needed):
             return (yield from self._alone(Role.FORCED, needed)).always_fails
         # A function or a filled cache cannot be given to another process, so the predecessors make it.
@@ -121,7 +128,10 @@ def _without(states: States, some: States) -> States:
 
 
 def _with_compilers_writer(change: SettingChange, failure: Failure) -> SettingChange:
-    """Only a limit that the tests' own calls have used up is theirs. Stale compiled code is a bug."""
+    """Blame a compiler's cache on the tests only if their own calls have used up its limit.
+
+    Stale compiled code is a bug.
+    """
     if change.kind != "compiler-cache":
         return change
     call = failure.frames[-1] if failure.frames else None

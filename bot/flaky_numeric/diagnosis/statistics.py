@@ -1,4 +1,4 @@
-"""The few statistics that verdicts rest on. All tests are one-sided: is the change worse than the base?"""
+"""Computes the few statistics that verdicts rest on. Each test is one-sided: is the change worse?"""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -14,12 +14,16 @@ FACTOR_FOR_FEW_VALUES = 1.5
 
 
 def binomial_tail(at_least: int, trials: int, chance: float) -> float:
+    """Return the probability of `at_least` successes or more in that many trials."""
     counts = range(at_least, trials + 1)
     return sum(math.comb(trials, k) * chance**k * (1 - chance) ** (trials - k) for k in counts)
 
 
 def rate_interval(failed: int, runs: int) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval; one-sided where all runs agree."""
+    """Return Clopper and Pearson's 95% interval for a rate of failure.
+
+    It is one-sided where all runs agree.
+    """
     outside = 0.05 if failed in (0, runs) else 0.025
 
     def lowest_rate(count: int) -> float:
@@ -33,7 +37,7 @@ def rate_interval(failed: int, runs: int) -> tuple[float, float]:
 
 
 def p_fails_more_often(failed: int, runs: int, base_failed: int, base_runs: int) -> float:
-    """Fisher's exact test."""
+    """Return the p-value of Fisher's exact test."""
     total = failed + base_failed
     ways = sum(
         math.comb(runs, k) * math.comb(base_runs, total - k) for k in range(failed, min(total, runs) + 1)
@@ -42,7 +46,7 @@ def p_fails_more_often(failed: int, runs: int, base_failed: int, base_runs: int)
 
 
 def p_ranks_higher(change: Sequence[float], base: Sequence[float]) -> float:
-    """Mann and Whitney's test, by the normal approximation with ties."""
+    """Return the p-value of Mann and Whitney's test, by the normal approximation with ties."""
     ordered, total = sorted(base), len(change) + len(base)
     wins = sum(bisect_left(ordered, value) + bisect_right(ordered, value) for value in change) / 2
     ties = sum(count**3 - count for count in Counter([*change, *base]).values())
@@ -52,7 +56,7 @@ def p_ranks_higher(change: Sequence[float], base: Sequence[float]) -> float:
 
 
 def largest_shift(change: Sequence[float], base: Sequence[float]) -> float:
-    """An upper confidence bound on how far the mean has risen, in the base's standard deviations."""
+    """Return an upper confidence bound on how far the mean has risen, in the base's standard deviations."""
     if not variance(base):
         return math.inf
     uncertainty = math.sqrt(variance(change) / len(change) + variance(base) / len(base))
@@ -62,7 +66,7 @@ def largest_shift(change: Sequence[float], base: Sequence[float]) -> float:
 
 
 def tail_limit(values: Sequence[float]) -> float:
-    """What one value in 10,000 would exceed, if the top quarter falls off exponentially.
+    """Return what one value in 10,000 would exceed, if the top quarter falls off exponentially.
 
     An error that takes only a few values ties at the top and shows no tail, so its spread sets a floor.
     """

@@ -1,4 +1,4 @@
-"""What the two sides read that earlier processes had left, and whether a cold trial could do without it."""
+"""Tells which files from earlier processes the two sides read, and whether a trial can do without them."""
 
 from collections.abc import Iterable
 
@@ -24,6 +24,7 @@ def read_by_each_side(entries: Iterable[Entry]) -> tuple[Files, Files]:
 
 
 def may_be_the_changes(files: Iterable[StoredFile]) -> bool:
+    """Return whether the change's code may have made any of the files."""
     return any(file.may_be_the_changes for file in files)
 
 
@@ -32,7 +33,10 @@ def name_of_first(files: Iterable[StoredFile]) -> str:
 
 
 def why_not_cold(sample: Sample) -> Problem | None:
-    """Say why a cold trial does not show how the test does with files of its own making."""
+    """Return why a cold trial does not show how the test does with files of its own making.
+
+    Return None if it does show that, or was not meant to be cold.
+    """
     if not sample.trial.cold:
         return None
     if sample.outcome.stored:

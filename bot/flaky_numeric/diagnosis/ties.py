@@ -1,4 +1,7 @@
-"""Are the values that differ indices, chosen among equal scores? Then no error has a size."""
+"""Finds out whether the values that differ are indices, chosen among equal scores.
+
+Their error has no size.
+"""
 
 from dataclasses import replace
 
@@ -12,19 +15,22 @@ from flaky_numeric.model.traces import Indices, Trace
 from flaky_numeric.model.trials import Attempt, Trial
 
 
-def tied_indices(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
-    """Every failure that can be repeated must be at a tie: a kernel with ties can have a bug too."""
+def find_tied_indices(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Return evidence of a tie if every failure that can be repeated is at one.
+
+    A kernel with ties can have a bug too.
+    """
     explanation = evidence.explanation
     if not (
         isinstance(explanation, Constant | RandomInputs | Nondeterminism) and investigation.abilities.state
     ):
         return None
-    series, own = explanation.series, explanation.failing
+    series, failing = explanation.series, explanation.failing
     sweep = evidence.ledger.runs_of(series)
-    failed = [attempt for sample in (own, sweep) if sample for attempt in sample.all_failures]
+    failed = [attempt for sample in (failing, sweep) if sample for attempt in sample.all_failures]
     if not (failed and all(map(_may_compare_integers, failed))):
         return None
-    trials: list[Trial] = [own.pinned] if own else []
+    trials: list[Trial] = [failing.pinned] if failing else []
     if series and sweep and sweep.failed:
         seeds = seeds_of(sweep.all_failures)
         trials.append(replace(series.like, seeds=seeds, repeats=1 if seeds else len(sweep.runs)))

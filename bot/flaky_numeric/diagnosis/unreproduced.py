@@ -1,4 +1,4 @@
-"""The last experiments, for a test that has failed neither alone nor after any predecessors."""
+"""Runs the last experiments, for a test that has failed neither alone nor after any predecessors."""
 
 from dataclasses import replace
 
@@ -6,12 +6,12 @@ from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import Explanation, Unknown, Unreproduced
 from flaky_numeric.diagnosis.intermittent import (
     explain_without_predecessors,
-    knows_cis_inputs,
+    knows_ci_inputs,
     series_for,
 )
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.per_process import decided_per_process
+from flaky_numeric.diagnosis.per_process import try_other_processes
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import predecessors_of, seeds_of
 from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET, extend, numbered, repeats_of, sweep_problem
@@ -23,8 +23,8 @@ SEEDS_IN_A_BATCH = 1_000
 MAX_SEEDS = 20_000
 
 
-def rare_failure(investigation: Investigation) -> Steps[Explanation | None]:
-    """It fails alone on a rare seed, in a rare run, or in some processes."""
+def try_rare_failure(investigation: Investigation) -> Steps[Explanation | None]:
+    """Explain a test that fails alone on a rare seed, in a rare run, or in some processes."""
     series = yield from _series(investigation)
     runs = yield from extend(investigation, series)
     if runs.failed and not (series.over_seeds and sweep_problem(investigation, runs)):
@@ -34,25 +34,25 @@ def rare_failure(investigation: Investigation) -> Steps[Explanation | None]:
             )
         )
     fixed = replace(series.like, seeds=(0,)) if series.over_seeds else series.like
-    return (yield from decided_per_process(investigation, fixed))
+    return (yield from try_other_processes(investigation, fixed))
 
 
 def _series(investigation: Investigation) -> Steps[Series]:
-    """Other seeds say nothing about a test that had its own seed in CI too."""
+    """Return a sweep, or repeats for a test that had its own seed in CI too, where seeds show nothing."""
     if investigation.solo.is_seeded and not _is_stream_moved(investigation):
         return repeats_of(investigation, investigation.alone)
     return (yield from series_for(investigation))
 
 
 def _is_stream_moved(investigation: Investigation) -> bool:
-    """Whether CI's order gives it other inputs than it has alone, and no record says which."""
+    """Return whether CI's order gives the test other inputs than it has alone, and no record says which."""
     solo, replays = investigation.solo, investigation.ledger.samples(Role.CI_ORDER)
     is_moved = any(solo.moved(attempt.random_state) for replay in replays for attempt in replay.attempts)
-    return is_moved and solo.is_seeded and not solo.own_seeds and not knows_cis_inputs(investigation)
+    return is_moved and solo.is_seeded and not solo.own_seeds and not knows_ci_inputs(investigation)
 
 
-def not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown]:
-    """Checks that no rerun has failed, and rules out the settings that CI's order left changed."""
+def confirm_not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown]:
+    """Check that no rerun has failed, and rule out the settings that CI's order left changed."""
     case, ledger = investigation.case, investigation.ledger
     replays = ledger.samples(Role.CI_ORDER)
     if failed := [sample for sample in ledger.samples(Role.SEARCH, Role.CI_ORDER) if sample.failed]:
@@ -70,9 +70,8 @@ def not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown
         return Unknown(problem=problem)
 
     alone, ruled_out = replace(investigation.alone, random_states=as_in_ci(case).random_states), []
-    for change in left_changed(
-        investigation, case.failed.changes or (replays[-1].outcome.changes if replays else ())
-    ):
+    changes = case.failed.changes or (replays[-1].outcome.changes if replays else ())
+    for change in left_changed(investigation, changes):
         forced = yield from force(investigation, [change], alone)
         if forced.failed:
             problem = Problem(Reason.FAILS_ONLY_WHEN_FORCED, change.name)
@@ -84,8 +83,8 @@ def not_reproduced(investigation: Investigation) -> Steps[Unreproduced | Unknown
     return Unreproduced(series=None if problem else series, sweep_problem=problem, ruled_out=tuple(ruled_out))
 
 
-def with_failing_seed(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
-    """Sweeps on, since a change that is called a regression should come with a command that fails."""
+def find_failing_seed(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Sweep on until a seed fails, since a regression should come with a command that shows it."""
     if not isinstance(evidence.explanation, Unreproduced):
         return None
     series, seconds = evidence.explanation.series, investigation.context.budget * SHARE_OF_BUDGET
@@ -100,9 +99,7 @@ def with_failing_seed(investigation: Investigation, evidence: Evidence) -> Steps
             fresh = yield from investigation.run(Role.CHECK, failing)
             with_command = replace(evidence.explanation, command=fresh.outcome.command)
             return replace(evidence, explanation=with_command) if fresh.failed else None
-        start, batch, seconds = (
-            start + batch,
-            min(2 * batch, SEEDS_IN_A_BATCH),
-            seconds - runs.outcome.seconds,
-        )
+        start += batch
+        batch = min(2 * batch, SEEDS_IN_A_BATCH)
+        seconds -= runs.outcome.seconds
     return None

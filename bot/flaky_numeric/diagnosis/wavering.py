@@ -1,4 +1,4 @@
-"""Which operation gives another result on the same inputs? The first at which two traced runs differ."""
+"""Finds the first operation at which two traced runs on the same inputs differ."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,17 +18,20 @@ RUNS = 6
 MAX_BATCHES = 3
 
 
-def wavering_operation(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+def find_varying_operation(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Trace several runs of a nondeterministic test, and return evidence that names the operation."""
     series, spread = evidence.explanation.series, evidence.spread
     if not (isinstance(evidence.explanation, Nondeterminism) and series and spread and spread.attempts):
         return None
     if "torch" not in spread.outcome.versions or not investigation.abilities.state:
         return None
-    like = replace(series.like, seeds=seeds_of(worst_first(spread.attempts))[:1], trace=Trace("operations"))
+    template = replace(
+        series.like, seeds=seeds_of(worst_first(spread.attempts))[:1], trace=Trace("operations")
+    )
     runs: list[Attempt] = []
     for _ in range(RUNS if series.per_process else MAX_BATCHES):
         traced = yield from investigation.run(
-            Role.TRACE, replace(like, repeats=1 if series.per_process else RUNS)
+            Role.TRACE, replace(template, repeats=1 if series.per_process else RUNS)
         )
         # A process's first run fills caches, with operations that the later ones lack.
         runs += traced.attempts if series.per_process else traced.attempts[1:]
@@ -46,17 +49,20 @@ def wavering_operation(investigation: Investigation, evidence: Evidence) -> Step
 
 
 def first_difference(one: Sequence[Step], other: Sequence[Step]) -> tuple[int, Operation] | None:
-    """Its position, and what it is. None if there is none, or if it has no line in the project."""
-    for position, (ours, its) in enumerate(zip(one, other, strict=False)):
-        inputs = zip(ours.last_written, ours.inputs, its.inputs, strict=False)
+    """Return the position and the description of the first step at which two runs differ.
+
+    Return None if there is no such step, or if it has no line in the project.
+    """
+    for position, (step, other_step) in enumerate(zip(one, other, strict=False)):
+        inputs = zip(step.last_written, step.inputs, other_step.inputs, strict=False)
         # All that torch has computed so far is equal, so something else has written these.
         unseen = [written_at for written_at, first, second in inputs if first != second]
-        if (ours.name, ours.location) != (its.name, its.location):
-            found = _at(ours.location, ours.name, "other-operation")
+        if (step.name, step.location) != (other_step.name, other_step.location):
+            found = _at(step.location, step.name, "other-operation")
         elif unseen:
-            found = _at(unseen[0] or ours.location, ours.name, "unseen-write")
-        elif ours.outputs != its.outputs:
-            found = _at(ours.location, ours.name, "result")
+            found = _at(unseen[0] or step.location, step.name, "unseen-write")
+        elif step.outputs != other_step.outputs:
+            found = _at(step.location, step.name, "result")
         else:
             continue
         return (position, found) if found else None

@@ -1,4 +1,7 @@
-"""Does a failure show the whole result? If not, the same failure on the base may hide new damage."""
+"""Tells whether a failure shows the whole result.
+
+If not, the same failure on the base may hide new damage.
+"""
 
 import ast
 import math
@@ -11,7 +14,8 @@ from flaky_numeric.model.trials import Attempt
 _PLAIN_ASSERT = re.compile(r"^(?:\w+: )?assert ", re.M)
 _PYTESTS_SIDES = re.compile(r"^(?:\w+: )?assert (.+) (?:==|is) (.+)$", re.M)
 _UNITTESTS_SIDES = re.compile(r"^AssertionError: (?:\w+ differ: )?(.+) != (.+?)(?: : .*)?$", re.M)
-# What was cut short, a verdict, or how a search for differences says that it found none.
+# Matches a value that was cut short, a mere yes or no, or how a search for differences says that it found
+# none.
 _SUMMARY = re.compile(
     r"\.\.\.|…| chars\]|^(?:np\.|\w+\()?(?:True|False|0(?![\d.]))|^(?:None|-1|\[\]|\{\}|(?:set)?\(\)|'')$"
     r"|(?i:\b(?:pass(?:ed)?|ok|success|correct|fail\w*|mismatch\w*)\b)|^'[A-Z_]+'$"
@@ -20,7 +24,7 @@ _NOT_RAISED = re.compile(r"DID NOT (?:RAISE|WARN)|\w not raised")
 
 
 def hides_other_elements(attempt: Attempt) -> bool:
-    """Tell whether one of its failures would look the same if other elements broke."""
+    """Return whether one of the run's failures would look the same if other elements broke."""
     further = ((failure, failure.measurement) for failure in attempt.further_failures)
     return any(
         _is_one_figure(measured) if measured else not _shows_the_whole_result(failure)
@@ -30,7 +34,7 @@ def hides_other_elements(attempt: Attempt) -> bool:
 
 
 def _shows_the_whole_result(failure: Failure) -> bool:
-    """Tell whether the message has both sides of an equality in full, and neither only sums up a result."""
+    """Return whether the message has both sides of an equality in full, and neither only sums up a result."""
     # The message of a plain `assert` may look like unittest's, and name only the first difference.
     is_plain = bool(_PLAIN_ASSERT.search(failure.message))
     shown = (_PYTESTS_SIDES if is_plain else _UNITTESTS_SIDES).search(failure.message)
@@ -40,7 +44,10 @@ def _shows_the_whole_result(failure: Failure) -> bool:
 
 
 def _is_an_expression(text: str) -> bool:
-    """Tell a value from prose, such as torch's on a dtype, after which it compares no element."""
+    """Return whether the text is a value and not prose.
+
+    torch's message on a wrong dtype is prose, and it compares no element after that.
+    """
     try:
         ast.parse(text, mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -49,7 +56,10 @@ def _is_an_expression(text: str) -> bool:
 
 
 def _is_one_figure(measured: Measurement) -> bool:
-    """Tell whether one element may decide it. Behind a near miss, the others can be no worse than near."""
+    """Return whether a single element may decide all of the measurement, and so hide the others.
+
+    Behind a near miss, the others can be no worse than near.
+    """
     counts_the_rest = measured.mismatched is not None and measured.mismatched != measured.total
     if measured.severity == "near" or counts_the_rest:
         return False

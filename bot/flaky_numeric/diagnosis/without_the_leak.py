@@ -1,4 +1,4 @@
-"""A leak excuses only itself: with the leak taken away, CI's whole order must pass."""
+"""Checks that CI's whole order passes once the leak is taken away. A leak excuses only itself."""
 
 from dataclasses import replace
 
@@ -12,41 +12,42 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, predecessors_of
 from flaky_numeric.diagnosis.search import Search
-from flaky_numeric.diagnosis.state import with_state
+from flaky_numeric.diagnosis.state import identify_state
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial, as_in_ci
 
 MAX_FURTHER_LEAKS = 3
 
 
-def order_without(investigation: Investigation, leak: Leak) -> Trial | None:
+def ci_order_without(investigation: Investigation, leak: Leak) -> Trial | None:
     """Return CI's order with the leaks' state reset, or else without the tests that leave it.
 
-    None if nothing else ran before the test, so that the leak's own proof was that trial.
+    Return None if nothing else ran before the test, since the leak's own proof was then that trial.
     """
     in_ci = as_in_ci(investigation.case)
     if {*in_ci.imports, *in_ci.predecessors} <= {*leak.predecessors, *map(module_of, leak.predecessors)}:
         return None
-    return _ci_order_without(investigation, leak)
+    return _order_without_leaks(investigation, leak)
 
 
-def _ci_order_without(investigation: Investigation, leak: Leak) -> Trial:
+def _order_without_leaks(investigation: Investigation, leak: Leak) -> Trial:
     assert leak.failing
     in_ci, leaks = as_in_ci(investigation.case), (leak, *leak.others)
     whole = in_ci.imports + in_ci.predecessors
     trial = replace(leak.failing.trial, locate=())
     left_out: set[str] = set()
-    for found in leaks:
-        if found.undone:
-            trial = _also_undoing(trial, found.undone)
+    for one_leak in leaks:
+        if one_leak.undone:
+            trial = _also_undoing(trial, one_leak.undone)
         else:
-            left_out.update(found.predecessors)
+            left_out.update(one_leak.predecessors)
     return investigation.after(
         (name for name in whole if left_out.isdisjoint((name, module_of(name)))), trial
     )
 
 
 def _also_undoing(trial: Trial, undone: Trial) -> Trial:
+    """Return the trial with the resets of `undone` added to its own."""
     survey = undone.survey or trial.survey
     if survey and undone.survey and trial.survey:
         survey = replace(survey, reset=trial.survey.reset + survey.reset)
@@ -58,11 +59,11 @@ def _also_undoing(trial: Trial, undone: Trial) -> Trial:
     )
 
 
-def checked_without_the_leak(investigation: Investigation, leak: Leak) -> Steps[Leak]:
+def check_without_the_leak(investigation: Investigation, leak: Leak) -> Steps[Leak]:
     """Run the control. Return the leak, with the further harmless ones that had to be taken away too."""
     controls = investigation.ledger.controls
     while True:
-        trial = _ci_order_without(investigation, leak)
+        trial = _order_without_leaks(investigation, leak)
         if not investigation.has_time_for(trial):
             controls[Control.WITHOUT_THE_CAUSE] = not_run(Problem(Reason.TOO_SLOW))
             return leak
@@ -85,7 +86,9 @@ def _further_leak(investigation: Investigation, leak: Leak, rest: Sample) -> Ste
     if len(leak.others) == MAX_FURTHER_LEAKS:
         return None
     found = yield from prove_leak(investigation, (yield from Search(investigation, rest).narrow(rest)))
-    if not (isinstance(found, Leak) and (found := (yield from with_state(investigation, found))).is_harmless):
+    if not (
+        isinstance(found, Leak) and (found := (yield from identify_state(investigation, found))).is_harmless
+    ):
         return None
     base = yield from compare_with_base(investigation, found)
     is_old = base.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE) and not base.lacks_failure
