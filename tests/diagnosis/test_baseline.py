@@ -13,6 +13,7 @@ from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.report import gate
+from flaky_numeric.report.storage import from_json, to_json
 from support.history import SimulatedHistory
 from support.samples import bug, flake
 from support.simulation import Skip, Suite, leaves, measurement
@@ -478,7 +479,7 @@ def test_the_rate_and_the_ranks_each_show_a_worse_change():
         (Report(findings=(flake(),)), ["any"]),
         (Report(findings=(bug(verdict="reproducible", introduced=False),)), ["real", "any"]),
         (Report(findings=(bug(verdict="reproducible", introduced=None),)), ["introduced", "real", "any"]),
-        (Report(findings=(bug(introduced=False),)), ["introduced", "real", "any"]),
+        (from_json(to_json(Report(findings=(bug(introduced=False),)))), ["introduced", "real", "any"]),
         (Report(findings=(flake(introduced=True),)), ["introduced", "real", "any"]),
         (Report(unread=("results.xml",)), ["introduced", "real", "any"]),
     ],

@@ -1,7 +1,10 @@
 """A pass counts only on CI's hardware, and a rerun's death speaks for CI's."""
 
+import json
+
 import pytest
 
+from flaky_numeric.config import Config
 from flaky_numeric.diagnosis.comparison import has_new_symptoms
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.explanations import NotRerun
@@ -11,6 +14,7 @@ from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import parts_of
 from flaky_numeric.model.results import Case, Conditions, FailedTest, Failure, Run, stand_in_case
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
+from flaky_numeric.results.load import load_results
 
 TEST = "test_a.py::test_a"
 RECORD = {"recorded": True, "conditions": Conditions(), "versions": {"hip": "7.0"}}
@@ -31,8 +35,6 @@ SLICE = "NVIDIA H100 80GB HBM3 MIG 1g.10gb"
         (FIRST_RELEASE, "AMD Radeon Graphics", MI300, True),
         (FIRST_RELEASE, "AMD Instinct MI355X", MI300, False),
         (FIRST_RELEASE, "NVIDIA H100 80GB HBM3", SLICE, False),
-        (FIRST_RELEASE, "CPU", "Unnamed AMD GPU (gfx942)", True),
-        (FIRST_RELEASE, "CPU", MI300, False),
         ({}, "H100", "NVIDIA H100 NVL", True),
         ({}, "H100", SLICE, False),
         ({}, "NVIDIA H100", "NVIDIA H100 80GB HBM3", True),
@@ -44,6 +46,26 @@ SLICE = "NVIDIA H100 80GB HBM3 MIG 1g.10gb"
 )
 def test_whether_a_pass_counts(source, in_ci, in_trial, counts):
     assert ran_on_ci_device(stand_in_case(TEST, Run("", device=in_ci, **source)), in_trial) == counts
+
+
+@pytest.mark.parametrize(
+    ("library", "conditions", "in_trial", "counts"),
+    [
+        ("hip", None, "Unnamed AMD GPU (gfx942)", True),
+        ("hip", None, MI300, False),
+        ("hip", {}, "Unnamed AMD GPU (gfx942)", False),
+        ("numpy", None, "Unnamed AMD GPU (gfx942)", False),
+    ],
+)
+def test_the_first_releases_cpu_may_be_a_gpu_without_a_name(tmp_path, library, conditions, in_trial, counts):
+    events = [
+        {"event": "session", "format": 1, "conditions": conditions},
+        {"event": "device", "name": "CPU", "versions": {library: "7.0"}},
+    ]
+    record = "".join(json.dumps({"process": "main", **event}) + "\n" for event in events)
+    (tmp_path / "results.flaky-numeric.jsonl").write_text(record)
+    (run,) = load_results(["results.xml"], tmp_path, Config()).runs
+    assert ran_on_ci_device(stand_in_case(TEST, run), in_trial) == counts
 
 
 def died(kind, words, in_ci="crash"):

@@ -21,10 +21,9 @@ def ran_on_ci_device(case: Case, in_trial: str | None) -> bool:
         return in_trial != CPU
     if not (case.run.recorded and case.run.device):
         return _fits(_words(in_ci), _words(in_trial))
-    # The first release's records, which have no conditions, say CPU for a GPU without a name.
-    if in_ci == CPU and case.run.conditions is None and model_of(in_trial) in (UNNAMED, UNNAMED_AMD):
-        return "hip" in case.run.versions or "cuda" in case.run.versions
-    # Nor do they give an architecture.
+    if case.run.may_be_on_unnamed_gpu and model_of(in_trial) in (UNNAMED, UNNAMED_AMD):
+        return True
+    # A record may give the model without its architecture.
     return _words(in_ci) in (_words(in_trial), _words(model_of(in_trial)))
 
 

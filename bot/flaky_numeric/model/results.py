@@ -139,6 +139,8 @@ class Run:
     """Only JUnit gives that as a failure."""
     ids_in_junit: Mapping[str, str] = field(default_factory=dict)
     """For the tests whose files it gave: the id that JUnit alone leads to, which several may share."""
+    may_be_on_unnamed_gpu: bool = False
+    """Whether `device` says CPU although the run may have had a GPU without a name."""
     failed_hooks: tuple[str, ...] = ()
     """What the recorder could not hook, and why."""
     probe_errors: tuple[str, ...] = ()

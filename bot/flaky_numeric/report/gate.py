@@ -1,4 +1,4 @@
-"""What a report means for the job."""
+"""Decides what a report means for the job."""
 
 from typing import Literal, get_args
 
@@ -11,7 +11,7 @@ Conclusion = Literal["clean", "flaky", "real"]
 
 
 def is_real(finding: Finding) -> bool:
-    """Whatever has not been shown to be harmless, and whatever the change brought."""
+    """Return whether the failure has not been shown to be harmless, or the change brought it."""
     return not finding.flaky or bool(finding.introduced)
 
 
@@ -22,19 +22,22 @@ def conclusion_of(report: Report) -> Conclusion:
 
 
 def is_the_changes(finding: Finding) -> bool:
-    """Real, unless the base was shown to have it too and no worse."""
-    # Reports of the first release can call a regression not introduced.
-    return is_real(finding) and (finding.introduced is not False or finding.verdict == "regression")
+    """Return whether the failure is real, and the base was not shown to have it too and no worse."""
+    return is_real(finding) and finding.introduced is not False
 
 
 def fails(report: Report, fail_on: str) -> bool:
+    """Return whether the report fails a job with this `fail_on`."""
     if fail_on == "introduced":
         return bool(report.unread) or any(map(is_the_changes, report.findings))
     return conclusion_of(report) in {"nothing": (), "real": ("real",), "any": ("real", "flaky")}[fail_on]
 
 
 def earns_label(finding: Finding) -> bool:
-    """Flaky, and about numbers. A leaked dtype counts, though it often shows as a `RuntimeError`."""
+    """Return whether the finding is a numeric flake.
+
+    A leaked dtype counts, though it often shows as a `RuntimeError`.
+    """
     # Seeding a test is one way to close its issue, so a lucky seed must not open that again.
     return (
         finding.flaky

@@ -1,12 +1,13 @@
-"""Reports as JSON. One that is read may come from a fork, so it is bounded and validated."""
+"""Writes and reads reports as JSON. A report may come from a fork, so it is bounded and validated."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.report import SCHEMA, Report
+from flaky_numeric.model.report import SCHEMA, Finding, Report
 from flaky_numeric.probe.journal import portable
 
 MAX_REPORT_SIZE = 64 * 2**20
@@ -25,9 +26,16 @@ def from_json(text: str) -> Report:
         if (schema := msgspec.json.decode(text, type=_Versioned).schema) != SCHEMA:
             raise UnusableInput(f"it has schema {schema}, and this version of flaky-numeric reads {SCHEMA}")
         # Not strict, so that "nan" and "inf" are read as floats.
-        return msgspec.json.decode(text, type=Report, strict=False)
+        report = msgspec.json.decode(text, type=Report, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UnusableInput(f"it is not a report: {error}") from error
+    return replace(report, findings=tuple(map(_upgraded, report.findings)))
+
+
+def _upgraded(finding: Finding) -> Finding:
+    """Take back the first release's claim that a regression was not introduced, which would pass the gate."""
+    is_wrongly_cleared = finding.verdict == "regression" and finding.introduced is False
+    return replace(finding, introduced=None) if is_wrongly_cleared else finding
 
 
 def read_report(path: Path) -> Report:

@@ -11,6 +11,7 @@ from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, NearMiss, Run
 from flaky_numeric.probe import events
 from flaky_numeric.probe.collector import NEAR_MISS
+from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.records import SettingChange
 from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results.checkout import Names, junit_names, without_group
@@ -196,10 +197,16 @@ def read_record(
     runs = [process.run(source) for process in processes.values()]
     runs = [_with_retries_elsewhere(run, runs) for run in runs]
     # xdist's workers also inherit the variables that the conftests have set in the first process.
-    runs = [replace(run, conditions=runs[0].conditions) for run in runs]
+    runs = [_upgraded(replace(run, conditions=runs[0].conditions)) for run in runs]
     if any(process.stopped for process in processes.values()):
         runs = [replace(run, warnings=(STOPPED_EARLY,)) for run in runs]
     return [run for run in runs if run.tests] or runs[:1]
+
+
+def _upgraded(run: Run) -> Run:
+    """Mark the first release's records: they have no conditions, and say CPU for a GPU without a name."""
+    is_in_doubt = run.conditions is None and run.device == CPU and bool({"hip", "cuda"} & run.versions.keys())
+    return replace(run, may_be_on_unnamed_gpu=is_in_doubt)
 
 
 def _with_retries_elsewhere(run: Run, runs: Sequence[Run]) -> Run:
