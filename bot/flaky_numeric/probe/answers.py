@@ -1,4 +1,4 @@
-"""Holds what was measured inside a project's helper against the answer that the helper gave."""
+"""Checks the figures that were measured inside a project's helper against the answer that the helper gave."""
 
 import math
 from collections.abc import Mapping
@@ -14,13 +14,14 @@ _ROUNDING = 0.02
 
 
 def by_usual_rule(inside: Figures, variables: Mapping[str, Any]) -> Figures | None:
-    """The figures of the helper's first two arrays under its `atol` and `rtol`, if they match the mask's.
+    """Measure the helper's first two arrays under its `atol` and `rtol`, as `allclose` would.
 
-    They tell what the mask cannot: the tolerances, the expected values, and which NaNs are on both sides.
+    Return None unless the result agrees with `inside`, the figures of the helper's own mask. The result tells
+    what the mask cannot: the tolerances, the expected values, and which NaNs are on both sides.
     """
     if "total" not in inside or "scale" in inside:
         return None
-    arrays = (each for each in map(operands.as_values, variables.values()) if each is not None)
+    arrays = (values for values in map(operands.as_values, variables.values()) if values is not None)
     pair = [array for array in arrays if math.prod(array.shape) == inside["total"]][:2]
     rtol, atol = (operands.as_number(variables.get(name)) or 0 for name in ("rtol", "atol"))
     if len(pair) < 2 or isinstance(rtol, complex) or isinstance(atol, complex) or not (rtol or atol):
@@ -36,7 +37,10 @@ def by_usual_rule(inside: Figures, variables: Mapping[str, Any]) -> Figures | No
 def settle(
     active: ComparisonCollector, inside: Figures, usual: Figures | None, passed: bool, start: FrameType
 ) -> None:
-    """A ratio over 1 must mean that the helper failed, and no other ratio may."""
+    """Give the collector a helper's figures if they fit its answer, and otherwise note the contradiction.
+
+    A ratio over 1 must mean that the helper failed, and no other ratio may.
+    """
     figures = usual or (inside if passed else ratios.failing_if_not_finite(inside))
     if (ratio := figures["ratio"]) is None:
         active.add(figures, passed, start)

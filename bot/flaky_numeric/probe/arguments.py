@@ -1,4 +1,4 @@
-"""pytest's command line, as a record and a hand-over keep it."""
+"""Extracts the options from pytest's command line, as a record and a hand-over keep them."""
 
 import re
 
@@ -9,7 +9,10 @@ _CREDENTIALS = re.compile(r"://[^/\s]*@")
 
 
 def options_of(config: pytest.Config) -> list[str]:
-    """Without the paths of tests. An option that looks like a secret's is one word with its value."""
+    """Return pytest's arguments without the paths of tests.
+
+    An option that looks like a secret's is joined with its value, so that both can be dropped together.
+    """
     options: list[str] = []
     awaits_secret = False
     for argument in map(str, config.invocation_params.args):
@@ -27,4 +30,5 @@ def options_of(config: pytest.Config) -> list[str]:
 
 
 def without_secrets(options: list[str]) -> list[str]:
+    """Drop the options that look like secrets, and strip the credentials from URLs in the others."""
     return [_CREDENTIALS.sub("://", option) for option in options if not _SECRET_OPTION.match(option)]

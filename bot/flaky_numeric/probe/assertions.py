@@ -19,6 +19,7 @@ CACHE_TAG = "flaky-numeric-2"
 
 
 def install() -> None:
+    """Extend pytest's assertion rewriter, so that each `assert` also reports its operands to `checks.py`."""
     rewriter: Any = rewrite.AssertionRewriter
     run, visit_assert = rewriter.run, rewriter.visit_Assert
 
@@ -43,6 +44,8 @@ def install() -> None:
 
 
 def _followed_by(visit: Callable[..., Any], reports: Callable[..., list[ast.stmt]]) -> Callable[..., Any]:
+    """Wrap a method of pytest's rewriter, so that the statements from `reports` follow those that it adds."""
+
     def visit_observed(self: Any, node: ast.expr) -> Any:
         source, start = ast.unparse(node), len(self.statements)
         result = visit(self, node)
@@ -56,6 +59,7 @@ def _followed_by(visit: Callable[..., Any], reports: Callable[..., list[ast.stmt
 def _reports_of_comparison(
     node: ast.Compare, source: str, must_be: bool | None, assignments: list[ast.Assign]
 ) -> list[ast.stmt]:
+    """Return a call of `checks.compared` for each ordering that pytest has just assigned to a variable."""
     evaluated = [added for added in assignments if isinstance(added.value, ast.Compare)][-len(node.ops) :]
     sides = [node.left, *node.comparators]
     reports = []
@@ -73,6 +77,7 @@ def _reports_of_comparison(
 def _reports_of_call(
     node: ast.Call, source: str, must_be: bool | None, assignments: list[ast.Assign]
 ) -> list[ast.stmt]:
+    """Return a call of `checks.called` for the call that pytest has just assigned, if it may be a check."""
     call = assignments[-1].value if assignments else None
     if not isinstance(call, ast.Call) or not isinstance(result := assignments[-1].targets[0], ast.Name):
         return []
@@ -96,7 +101,10 @@ def _report(hook: str, **arguments: ast.expr) -> ast.stmt:
 
 
 def _hook(name: str, otherwise: str) -> ast.expr:
-    """With a stand-in, because a rewritten function can be pickled into a process that has no probe."""
+    """Return an expression that looks up one of our hooks, and falls back on the source code `otherwise`.
+
+    A rewritten function can be pickled into a process that has no probe.
+    """
     builtins, module = ast.Name("@py_builtins", ast.Load()), ast.Name("@pytest_ar", ast.Load())
     stand_in = ast.parse(otherwise, mode="eval").body
     for part in ast.walk(stand_in):

@@ -11,11 +11,13 @@ _RESETS_ALL = re.compile(r"(?:reset|restore)(?:_(?:all|(?:to_)?defaults?|config|
 
 
 class Write(NamedTuple):
+    """Describes the line that wrote some state, and on whose behalf."""
+
     path: str
     line: int
     by_test_code: bool
     called_from: tuple[str, int] | None = None
-    """The line of test code that led to it, where that is another."""
+    """The line of test code that led to the write, where that is another line."""
     by: str | None = None
     """The test that was running, or the module that was being imported."""
 
@@ -32,24 +34,24 @@ class Write(NamedTuple):
 
 
 class SetterCall(NamedTuple):
-    """A test's call of a setter."""
+    """Describes a test's call of a setter."""
 
     subject: tuple[str, int, str]
-    """Its file, its object, and its name without the verb. `enable_tf32` and `disable_tf32` have the same."""
+    """The setter's file, object, and name without the verb. `enable_tf32` and `disable_tf32` share these."""
     name: str
     arguments: dict[str, str | None]
-    """By name, with the entries of a dictionary of options in its place."""
+    """The arguments by name, with the entries of a dictionary of options in that dictionary's place."""
     by: str | None
     """The test that was running."""
     line: int
-    """The caller's."""
+    """The number of the caller's line."""
 
     def resets_all_like(self, first: "SetterCall") -> bool:
-        """Tell whether this is a bare `reset()` of the module or object whose setter was called first."""
+        """Return whether this is a bare `reset()` of the module or object whose setter was called `first`."""
         return self.subject[:2] == first.subject[:2] and bool(_RESETS_ALL.fullmatch(self.name))
 
     def repeats(self, first: "SetterCall") -> bool:
-        """Tell whether one test asks for the same again, as when it restores a snapshot that is no copy."""
+        """Return whether one test asks for the same again, as when it restores a snapshot that is no copy."""
         return self.line != first.line and self._replace(line=first.line) == first
 
     def changed_since(self, first: "SetterCall") -> set[str]:
@@ -68,13 +70,13 @@ class _SideEffect(NamedTuple):
 
 @dataclass
 class Watched:
-    """One piece of state, and the write that is to answer for it."""
+    """Holds one piece of state, and the write that is to answer for it."""
 
     name: str
     read: Callable[[], object]
-    """Its result changes when the state does."""
+    """A function whose result changes when the state does."""
     way: Collection[int] | None = None
-    """The ids of the objects on the way to it, if it is an object's."""
+    """If an object holds the state: the ids of the objects on the way to it."""
     has_parts: bool = False
     """Whether one write can leave another's standing, as in a dictionary."""
 
@@ -85,6 +87,7 @@ class Watched:
         self._set_by: SetterCall | None = None
 
     def changed(self, value: object, write: Write | None, call: SetterCall | None) -> None:
+        """Note a new value, with the write and the setter's call that led to it, as far as they were seen."""
         earlier, before = self._side_effect, self.value
         self.value, self.write, self._set_by = value, write, call
         if write and not write.by_test_code:
@@ -95,7 +98,7 @@ class Watched:
             self.write = earlier.write
 
     def setter_returned(self, call: SetterCall) -> None:
-        """If the test has asked for another value and this state stayed, the setter has failed to undo it."""
+        """Blame the library if the test has asked a setter for another value, and this state has stayed."""
         first = self._set_by
         is_to_undo = first and self._is_to_undo(first, call)
         if is_to_undo and self.write and self.read() == self.value:

@@ -1,4 +1,4 @@
-"""The recorder without its flag, for `loader.py`. It records the runs that write a JUnit file."""
+"""Starts the recorder without its flag, for `loader.py`. It records the runs that write a JUnit file."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The files through which a trial tells its tests' child processes what to do, and hears what they found."""
+"""Keeps the files through which a trial instructs its tests' child processes, and hears what they found."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ from .records import from_json
 
 @dataclass(frozen=True)
 class Briefing:
-    """For the children of one attempt."""
+    """Tells the child processes of one attempt how to seed and what to measure."""
 
     number: int
     root: str
@@ -29,16 +29,16 @@ class Briefing:
 
 @dataclass
 class Findings:
-    """What one child has found so far. It may be killed at any moment, so it writes them as they change."""
+    """Holds what one child has found so far. It may be killed at any moment, so it writes at each change."""
 
     name: str
     process: int
     has_ended: bool = False
     has_just_missed: bool = False
-    """Whether its latest comparison missed."""
+    """Whether the child's latest comparison missed."""
     has_drawn: bool = False
     is_unseeded: bool = False
-    """Known only where the trial has taken over seeding."""
+    """Whether the child drew without a seed. That is known only where the trial has taken over seeding."""
     has_unswept_randomness: bool = False
     own_seeds: list[int] = field(default_factory=list)
     started: list[str] = field(default_factory=list)
@@ -49,28 +49,34 @@ class Findings:
 
 
 class Mailbox:
+    """Reads and writes the folder that a trial shares with its child processes."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self._current = folder, folder / "briefing.json"
 
     def open(self, briefing: Briefing) -> None:
+        """Begin an attempt, so that children which start from now on take part in it."""
         self._folder_of(briefing).mkdir(parents=True)
         _write(self._current, asdict(briefing))
 
     def close(self, briefing: Briefing) -> list[Findings]:
+        """End an attempt, and return what its children found."""
         self._current.unlink(missing_ok=True)
         findings = self.findings(briefing)
         shutil.rmtree(self._folder_of(briefing), ignore_errors=True)
         return findings
 
     def briefing(self) -> Briefing | None:
-        """None between attempts."""
+        """Return the running attempt's instructions, or None between attempts."""
         with contextlib.suppress(OSError):
             briefing: Briefing = from_json(Briefing, json.loads(self._current.read_bytes()))
             return briefing
         return None
 
     def claim(self, briefing: Briefing, name: str) -> str:
-        """A name that no other child has. Those that one shell command starts all inherit the same."""
+        """Return a name that no other child has. The children of one shell command all inherit the same
+        `name`.
+        """
         for claimed in (f"{name}+{count}" for count in itertools.count()):
             with contextlib.suppress(FileExistsError):
                 (self._folder_of(briefing) / claimed).touch(exist_ok=False)
@@ -91,7 +97,7 @@ class Mailbox:
 
 
 def _write(path: Path, fields: object) -> None:
-    """A reader never sees half of it."""
+    """Write JSON in one step, so that a reader never sees half of it."""
     draft = path.with_suffix(f".{os.urandom(4).hex()}")
     draft.write_text(json.dumps(fields))
     draft.replace(path)

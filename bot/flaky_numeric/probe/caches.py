@@ -1,4 +1,4 @@
-"""The caches that are known by name."""
+"""Lists the caches that are known by name, with the variable that moves each and its usual place."""
 
 # The variable that moves each compile cache, and where it lies otherwise. None can be trusted to be keyed on
 # all of the source: Triton's leaves out constants of other modules, and aiter's hashes only arguments.
@@ -16,8 +16,8 @@ COMPILE_CACHES = {
 }
 # An autotuner's choice, as Triton and Inductor store it among what they compile.
 STORED_CHOICES = (".autotune.json", ".best_config")
-# These hold downloads, or are keyed on all that goes into them. The project's code has no say in them.
-# Where a variable moves more than that, the key goes on with the path inside its folder.
+# These caches hold downloads, or are keyed on all that goes into them, so the project's code has no say in
+# them. Where a variable moves more than the cache, the key goes on with the cache's path in that folder.
 NEUTRAL_CACHES = {
     "HF_HOME/hub": "{cache}/huggingface/hub",
     "HF_HOME/xet": "{cache}/huggingface/xet",

@@ -13,7 +13,10 @@ from _pytest import capture
 
 
 def keep_in(folder: Path, config: pytest.Config) -> None:
-    """Call it while capturing is suspended. The files' names give the order in which to read them."""
+    """Make pytest capture output into files in `folder`, whose names give the order in which to read them.
+
+    Call it while capturing is suspended.
+    """
     numbers = itertools.count()
 
     def named_file(**_: object) -> IO[bytes]:

@@ -28,16 +28,17 @@ _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
 class Site(NamedTuple):
-    """What the source code says of one comparison."""
+    """Holds what the source code says of one comparison."""
 
     relation: str
     is_bound_first: bool
     must_be: bool | None
-    """The result that passes. None if it is only a step towards an assertion."""
+    """The result with which the check passes. None if the comparison is only a step towards an assertion."""
     source: str
 
 
 def compared(*, left: Any, right: Any, result: Any, site: tuple[Any, ...]) -> None:
+    """Measure an ordering such as `error < bound`, which rewritten code has just evaluated."""
     if not collector.is_compiling():
         collector.quietly(_measure_comparison, left, right, result, site)
 
@@ -49,15 +50,18 @@ def _measure_comparison(active: ComparisonCollector, value: Any, bound: Any, res
     if must_be is not None:
         if figures := threshold(value, bound, relation if must_be else _NEGATED[relation], source):
             active.add(figures, badness(figures) <= 1)
-    elif active.is_attentive and (noticed := _as_a_step(active, value, bound, relation, source)):
+    elif active.is_attentive and (noticed := _measure_intermediate(active, value, bound, relation, source)):
         is_mask = noticed["rule"] == "max"
         active.notice(source, noticed, _count_of_wrong(result, relation in ("gt", "ge")) if is_mask else None)
 
 
-def _as_a_step(
+def _measure_intermediate(
     active: ComparisonCollector, value: Any, bound: Any, relation: str, source: str
 ) -> Figures | None:
-    """Nothing says which way it must hold, so that is told from what it compares."""
+    """Measure a comparison that is only a step towards an assertion.
+
+    The source does not say which result passes, so that is inferred from what is compared.
+    """
     if active.mask:
         is_floor = not shares.counts_the_wrong(active.mask, value)
         passing = relation if (relation in ("gt", "ge")) == is_floor else _NEGATED[relation]
@@ -71,14 +75,19 @@ def _as_a_step(
 
 
 def _count_of_wrong(mask: Any, marks_wrong: bool) -> int | None:
-    """From the result itself, since a narrow type may decide borderline elements otherwise than we do."""
+    """Count the elements that a comparison's own result marks as wrong. Return None for a scalar.
+
+    A narrow type may decide borderline elements differently from our measurement.
+    """
     if (values := operands.as_values(mask)) is None or not values.shape:
         return None
     return int((values if marks_wrong else ~values).sum())
 
 
 def threshold(value: Any, bound: Any, relation: str, source: str) -> Figures | None:
-    """For a `value` that must stand in that relation to its `bound`."""
+    """Measure a `value` that must stand in `relation` to `bound`. Return None if that is no check of
+    accuracy.
+    """
     active, is_floor = collector.active, relation in ("gt", "ge")
     if active is None or is_about_resources(source):
         return None
@@ -96,6 +105,7 @@ def threshold(value: Any, bound: Any, relation: str, source: str) -> Figures | N
 
 
 def observed(function: Callable[..., Any], decides: bool = True) -> Callable[..., Any]:
+    """Wrap a function so that its calls are measured. `decides` says whether its result decides a check."""
     if collector.is_compiling():
         return function
     return functools.partial(_call_and_report, function, decides)
@@ -109,6 +119,7 @@ def _call_and_report(function: Callable[..., Any], decides: bool, /, *args: Any,
 
 
 def called(*, function: Any, result: Any, decides: bool, args: Any, kwargs: Any) -> None:
+    """Measure a call such as `allclose(a, b)`, which rewritten code has just made."""
     if not collector.is_compiling():
         collector.quietly(_measure_call, function, result, decides, args, kwargs)
 
@@ -125,7 +136,8 @@ def _measure_call(
     if returned and returned.name == function.__name__:
         if decides and type(answer := operands.as_number(result)) is bool:
             settle(active, returned.inside, returned.usual, passed=answer, start=sys._getframe())
-            active.refusing_helpers += [] if answer else [returned.first_line]
+            if not answer:
+                active.refusing_helpers.append(returned.first_line)
     elif figures := _closeness(function, args, kwargs, active.thorough):
         if decides:
             active.add(figures, result if type(result) is bool else badness(figures) <= 1)
@@ -136,7 +148,7 @@ def _measure_call(
 def _closeness(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], thorough: bool
 ) -> Figures | None:
-    """Only for the libraries' own functions: a project's `allclose` may have another rule."""
+    """Measure a call of a library's `allclose` or a relative. A project's own may have another rule."""
     if function.__name__ not in _CLOSENESS:
         return None
     owner = getattr(function, "__self__", None)

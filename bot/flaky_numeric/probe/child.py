@@ -1,4 +1,4 @@
-"""The inside of a test's child process: it is seeded and measured as the trial's own is.
+"""Runs inside a test's child process, which it seeds and measures like the trial's own.
 
 It does not import pytest, which would slow every rank of every attempt.
 """
@@ -30,7 +30,9 @@ _RUN_FILE = "cpython.run_file"
 
 
 class Child:
-    """What a process does once it turns out to be a child. In a trial's own, that is after a fork."""
+    """Takes part in an attempt once its process turns out to be a child. In a trial's own, that is after a
+    fork.
+    """
 
     def __init__(self, mailbox: Mailbox, seeding: Seeding | None) -> None:
         self._mailbox, self._seeding = mailbox, seeding
@@ -41,6 +43,7 @@ class Child:
         atexit.register(self.offspring.on_end)
 
     def enter(self, name: str, is_fork: bool = True) -> None:
+        """Join the running attempt under `name`, if there is one."""
         self._entered = collector.active = None
         with contextlib.suppress(OSError):  # The attempt has just ended.
             if briefing := self._mailbox.briefing():
@@ -92,7 +95,7 @@ class Child:
 
 
 def start(folder: str) -> None:
-    """For a new interpreter, before it runs anything of the project's."""
+    """Set up a new interpreter, before it runs anything of the project's."""
     mailbox, command = Mailbox(Path(folder)), " ".join(sys.orig_argv)
     if not (briefing := mailbox.briefing()) or any(name in command for name in _SERVICES):
         return
@@ -117,7 +120,7 @@ def start(folder: str) -> None:
 
 
 def _run_script(chosen: Helpers, event: str, arguments: tuple[Any, ...]) -> None:
-    """No importer sees a script such as torchrun's. So if it has checks, it runs here, just ahead of time."""
+    """Run a script that has checks instrumented, just before Python would. No importer sees such a script."""
     if event != _RUN_FILE:
         return
     path = os.path.abspath(arguments[0])  # noqa: PTH100

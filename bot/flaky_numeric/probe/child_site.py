@@ -8,15 +8,15 @@ import sys
 
 def _start() -> None:
     folder = os.path.dirname(__file__)  # noqa: PTH120
-    sys.path[:] = [each for each in sys.path if each != folder]
-    ours = sys.modules.pop("sitecustomize")
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    this_module = sys.modules.pop("sitecustomize")
     try:
         # The one that this stands in front of: the environment's own, or that of a run on the base.
         import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
     except ImportError:
         pass
     finally:
-        sys.modules.setdefault("sitecustomize", ours)
+        sys.modules.setdefault("sitecustomize", this_module)
     if sys.version_info >= (3, 10):  # noqa: UP036
         from _flaky_numeric_probe import child  # type: ignore[import-not-found]
 

@@ -25,21 +25,23 @@ _Key = tuple[str, int, bool]
 
 
 class Noticed(NamedTuple):
-    """A comparison whose result is only a step towards an assertion, such as a mask of wrong elements."""
+    """Holds a comparison whose result is only a step towards an assertion, as a mask of errors is."""
 
     source: str
     worst: Figures
-    """Of all the times in a row that it was made."""
+    """The worst figures of all the times in a row that the comparison was made."""
 
 
 class Mask(NamedTuple):
+    """Holds the figures of a comparison that was made element by element."""
+
     figures: Figures
     wrong: int
-    """How many elements it has as wrong."""
+    """How many elements the comparison's own result marks as wrong."""
 
 
 class Returned(NamedTuple):
-    """What `settle` needs of a helper that has just returned, apart from its answer."""
+    """Holds what `settle` needs of a helper that has just returned, apart from its answer."""
 
     name: str
     first_line: tuple[str, int]
@@ -48,7 +50,7 @@ class Returned(NamedTuple):
 
 
 class ComparisonCollector:
-    """One run of one test. Under the recorder it keeps only what is close to a bound or past it."""
+    """Collects for one run of one test. Unless `thorough`, it keeps only what is near a bound or past it."""
 
     def __init__(self, test_file: str, thorough: bool) -> None:
         self.thorough = thorough
@@ -60,20 +62,20 @@ class ComparisonCollector:
         """Whether the latest comparison missed its bound."""
         self.helpers_running = 0
         self.noticed: Noticed | None = None
-        """The latest, unless an assertion has been measured since."""
+        """The latest step towards an assertion, unless an assertion has been measured since."""
         self.mask: Mask | None = None
-        """The latest."""
+        """The latest comparison that was made element by element."""
         self.returned: Returned | None = None
         self.refusing_helpers: list[tuple[str, int]] = []
-        """The first lines of those that returned False. No traceback shows how far they got."""
+        """The first lines of the helpers that returned False. No traceback shows how far they got."""
 
     @property
     def is_attentive(self) -> bool:
-        """Whether a comparison is worth measuring although it does not look like a tolerance."""
+        """Return whether a comparison is worth measuring although it does not look like a tolerance."""
         return self.thorough or self.helpers_running > 0
 
     def add(self, figures: Figures, passed: bool, start: FrameType | None = None) -> None:
-        """It is put down to a line at or above the frame `start`."""
+        """Keep a comparison if it is the worst of its line, which is sought at or above the frame `start`."""
         self.noticed = None
         if passed and not self.thorough and not (figures["ratio"] or 0) >= NEAR_MISS:
             return
@@ -89,20 +91,25 @@ class ComparisonCollector:
             self.after_change()
 
     def contradict(self, start: FrameType) -> None:
-        """A helper's answer did not fit what was measured inside it."""
+        """Note that a helper's answer did not fit what was measured inside it."""
         self.noticed = None
         if frame := self._asserting_frame(start):
             self._contradicted.add((frame.f_code.co_filename, frame.f_lineno, True))
             self.after_change()
 
     def notice(self, source: str, figures: Figures, wrong: int | None = None) -> None:
+        """Hold a comparison that is only a step, until an assertion or a helper's answer decides it."""
         earlier = self.noticed.worst if self.noticed and self.noticed.source == source else figures
-        worst = max(figures, earlier, key=lambda each: (bool(each.get("non_finite")), badness(each)))
+        worst = max(
+            figures, earlier, key=lambda candidate: (bool(candidate.get("non_finite")), badness(candidate))
+        )
         self.noticed = Noticed(source, worst)
         self.mask = self.mask if wrong is None else Mask(figures, wrong)
 
     def _asserting_frame(self, frame: FrameType | None) -> FrameType | None:
-        """A line of the test's own file tells apart the calls of a shared helper."""
+        """Return the frame that a comparison is put down to. The test's own line tells a helper's calls
+        apart.
+        """
         innermost = None
         while frame and frame.f_globals.get("__name__") != "_pytest.runner":
             if frame.f_code.co_filename == self._test_file:
@@ -131,8 +138,8 @@ class ComparisonCollector:
 
 
 def _is_meant_to_fail(frame: FrameType) -> bool:
-    """Whether it is a test's control, which shows that its check can fail."""
-    places = ((each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame))
+    """Return whether a comparison is a test's control, which shows that the test's check can fail."""
+    places = ((caller.f_code.co_filename, line) for caller, line in traceback.walk_stack(frame))
     return any(line in _controls_in(path) for path, line in places if is_project_code(path))
 
 
@@ -142,6 +149,7 @@ def _controls_in(path: str) -> frozenset[int]:
 
 
 def badness(figures: Figures) -> float:
+    """Return a key that sorts figures by their ratio, with no ratio at the bound and NaN last."""
     ratio = figures["ratio"]
     return 1.0 if ratio is None else math.inf if math.isnan(ratio) else float(ratio)
 
@@ -153,6 +161,7 @@ on_arrays: Callable[[Any, Any], None] | None = None
 
 @contextlib.contextmanager
 def telling_of_arrays(tracer: Callable[[Any, Any], None]) -> Iterator[None]:
+    """Within this context, hand `tracer` the operands of numpy's comparisons."""
     global on_arrays
     on_arrays = tracer
     try:
@@ -170,7 +179,7 @@ is_compiling: Callable[[], bool] = _never
 
 
 def quietly(act: Callable[..., object], *arguments: Any) -> None:
-    """Calls `act` with the active collector. An error of ours must not fail a user's test."""
+    """Call `act` with the active collector, if there is one. An error of ours must not fail a user's test."""
     try:
         if active:
             with operands.unobserved():
@@ -180,4 +189,5 @@ def quietly(act: Callable[..., object], *arguments: Any) -> None:
 
 
 def measure(passed: bool, compute: Callable[[], Figures | None]) -> None:
+    """Give the active collector the figures from `compute`, which runs only while a test is measured."""
     quietly(lambda collector: (figures := compute()) and collector.add(figures, passed))

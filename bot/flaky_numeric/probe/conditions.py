@@ -1,4 +1,4 @@
-"""The conditions under which a process started, for comparing a rerun with CI."""
+"""Notes the conditions under which a process started, for comparing a rerun with CI."""
 
 import functools
 import os

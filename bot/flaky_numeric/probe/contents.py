@@ -1,4 +1,4 @@
-"""Copies of what a container, an array or a cache holds, which can be compared and put back."""
+"""Copies what a container, an array or a cache holds, so that it can be compared and put back."""
 
 import ctypes
 import functools
@@ -14,24 +14,29 @@ _CACHE = type(functools.cache(len))
 
 
 class Contents:
+    """Stands for what an object held at one moment."""
+
     nbytes = 0
     fingerprint: object
-    """Equal as long as the contents are."""
+    """A value that stays equal as long as the contents do."""
 
     def keep(self) -> None:
         """Make the copy that `put_into` needs."""
 
     def put_into(self, holder: Any) -> None:
+        """Give `holder` these contents again."""
         raise NotImplementedError
 
 
 class Items(Contents):
+    """Holds the items of a built-in container."""
+
     def __init__(self, items: list[object]) -> None:
         self.items, self.fingerprint = items, list(map(identity, items))
 
 
 class Entries(Contents):
-    """Of a `functools` cache, which can only be emptied."""
+    """Holds the number of entries in a `functools` cache, which can only be reset by emptying it."""
 
     def __init__(self, cache: Any) -> None:
         self.fingerprint = cache.cache_info().currsize
@@ -41,7 +46,7 @@ class Entries(Contents):
 
 
 class Values(Contents):
-    """Of a tensor or a numpy array. The copy is kept on the host, since a test may need all of the GPU."""
+    """Holds an array's or a tensor's values. The copy is on the host, as a test may need all of the GPU."""
 
     def __init__(self, array: Any) -> None:
         self._array, self.nbytes = array, array.nbytes
@@ -62,7 +67,7 @@ class Values(Contents):
 
 
 def of_others(holder: Any) -> Contents | None:
-    """For all but the built-in containers."""
+    """Return the contents of a cache or a numeric array. Return None for other objects and huge arrays."""
     if is_cache(holder):
         return Entries(holder)
     is_array = type(holder) is getattr(sys.modules.get("numpy"), "ndarray", None)
@@ -79,20 +84,21 @@ def is_tensor(holder: object) -> bool:
 
 
 def is_literal(value: Any) -> bool:
+    """Return whether the value is None, a number, a string or a short tuple of such values."""
     if type(value) is tuple:
         return len(value) <= 8 and all(map(is_literal, value))
     return value is None or type(value) in (bool, int, float, str, bytes)
 
 
 def identity(value: object) -> object:
-    """Equal for the same object, and for equal literals."""
+    """Return a key that is equal for the same object, and for equal literals."""
     if type(value) is int:
         return (value,)
     return repr(value) if is_literal(value) else id(value)
 
 
 def checksum(array: Any) -> int:
-    """Of the values of a plain tensor or a numpy array."""
+    """Return a checksum of the values of a plain tensor or a numpy array."""
     if not is_tensor(array):
         return zlib.crc32(array.tobytes())
     dense = array.detach().cpu().resolve_conj().resolve_neg().contiguous()

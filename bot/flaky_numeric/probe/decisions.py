@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .thresholds import names_a_bound
 
-# By their names in the `operator` module.
+# The ordering operators, with their names in the `operator` module.
 RELATIONS: dict[type[ast.cmpop], str] = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 
 _EXPECTS_FAILURE = re.compile(r"[Rr]aises\w*\(\(?(?:AssertionError|Exception)\b")
@@ -16,7 +16,10 @@ Part = tuple[ast.expr, bool]
 
 
 def deciding_parts(test: ast.expr, must_be: bool) -> Iterator[Part]:
-    """Each can fail the check by itself. One side of an `or` that must hold cannot."""
+    """Yield the parts of a condition that can each fail the check by themselves.
+
+    One side of an `or` that must hold is no such part.
+    """
     reduction, connective = ("all", ast.And) if must_be else ("any", ast.Or)
     match test:
         case ast.UnaryOp(ast.Not(), operand):
@@ -35,7 +38,10 @@ def deciding_parts(test: ast.expr, must_be: bool) -> Iterator[Part]:
 
 
 def check_in(statement: ast.AST) -> tuple[ast.expr, bool, ast.stmt] | None:
-    """If it is a check: its condition, the value that passes, and the statement that raises otherwise."""
+    """Return a check's condition, the value that passes, and the statement that raises otherwise.
+
+    Return None if the statement is no check.
+    """
     match statement:
         case ast.Assert(test):
             return test, True, statement
@@ -49,17 +55,17 @@ def check_in(statement: ast.AST) -> tuple[ast.expr, bool, ast.stmt] | None:
 
 
 def message_building(statement: ast.AST) -> list[ast.stmt]:
-    """The statements of a check that only build its message, since it fails whatever they find."""
+    """Return the statements of a check that only build its message, since it fails whatever they find."""
     check = check_in(statement)
     if not (check and isinstance(statement, ast.If)):
         return []
     block = statement.orelse if check[1] else statement.body
     ways_out = (ast.Return, ast.Continue, ast.Break)
-    return [] if any(isinstance(node, ways_out) for each in block for node in ast.walk(each)) else block
+    return [] if any(isinstance(node, ways_out) for child in block for node in ast.walk(child)) else block
 
 
 def lines_that_must_fail(source: str) -> frozenset[int]:
-    """Those under `with pytest.raises(AssertionError)` and its relatives."""
+    """Return the numbers of the lines under `with pytest.raises(AssertionError)` and its relatives."""
     nodes = ast.walk(ast.parse(source)) if "raises" in source.lower() else ()
     return frozenset(
         line
@@ -71,6 +77,7 @@ def lines_that_must_fail(source: str) -> frozenset[int]:
 
 
 def can_fail(node: ast.AST) -> bool:
+    """Return whether the node is an assertion, a call of one, or a statement that fails the test."""
     is_assertion = isinstance(node, ast.Call) and _name_of(node).startswith("assert")
     return is_assertion or isinstance(node, ast.Assert) or _always_fails(node)
 
@@ -89,7 +96,7 @@ def _is_unconditional(node: ast.Raise | ast.Assert) -> bool:
 
 
 def is_bound_first(left: ast.expr, right: ast.expr) -> bool:
-    """As in `TOL > err`."""
+    """Return whether the bound is on the left of a comparison, as in `TOL > err`."""
     first, second = (
         isinstance(side, ast.Constant) or names_a_bound(ast.unparse(side)) for side in (left, right)
     )
@@ -97,6 +104,7 @@ def is_bound_first(left: ast.expr, right: ast.expr) -> bool:
 
 
 def names_closeness(call: ast.Call) -> bool:
+    """Return whether the called function has a name such as `allclose` or `isclose`."""
     return _name_of(call).endswith("close")
 
 

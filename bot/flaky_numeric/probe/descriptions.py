@@ -21,14 +21,17 @@ _PART_OF_MODEL = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 
 
 def name_of(address: Address, variables: Collection[str]) -> str:
-    """As one would write it in Python, but without a key that is some variable's value."""
+    """Name a piece of state as Python code would, but hide any key that is a variable's value."""
     unsaid = {f"[{value!r}]" for value in variables if len(value) >= MIN_SECRET_LENGTH}
     name = "".join("[...]" if label in unsaid else label for label in address)
     return _PART_OF_MODEL.sub(r".\1", name).removeprefix(ARGUMENT)
 
 
 def described(value: Any, name: str, variables: Collection[str]) -> str | None:
-    """`variables` are the environment's values, which a project may have copied into its own state."""
+    """Describe a value without giving away a secret. Return None if the value is absent.
+
+    `variables` are the environment's values, which a project may have copied into its own state.
+    """
     if value is ABSENT:
         return None
     if contents.is_literal(value):
@@ -45,6 +48,7 @@ def described(value: Any, name: str, variables: Collection[str]) -> str | None:
 
 
 def described_contents(held: Any, holder: object) -> str:
+    """Describe what a container, an array or a cache holds, by a count or a checksum."""
     if is_a(held, contents.Values):
         dtype, shape, _, checksum = held.fingerprint
         return f"{dtype}{list(shape)}, checksum {checksum:08x}"
@@ -59,7 +63,7 @@ def counted(entries: int) -> str:
 
 def _may_be_shown(value: Any, name: str, variables: Collection[str]) -> bool:
     if type(value) is tuple:
-        return all(_may_be_shown(each, name, variables) for each in value)
+        return all(_may_be_shown(item, name, variables) for item in value)
     if type(value) in (int, float):
         is_small = abs(value) < 1000 and value == int(value)
         return is_small or not (

@@ -19,12 +19,14 @@ _DRIVERS = ("/proc/driver/nvidia/version", "/sys/module/amdgpu/version")
 
 
 class Gpu(NamedTuple):
+    """Holds a GPU's name, and the number of GPUs that the process sees."""
+
     name: str
     visible: int
 
 
 def started_device() -> str | None:
-    """Starts nothing."""
+    """Return the name of the GPU that torch or jax has started, if any. This starts no device."""
     with reported("naming torch's GPU"):
         if torch := sys.modules.get("torch"):
             for backend in (torch.cuda, torch.xpu):
@@ -38,7 +40,7 @@ def started_device() -> str | None:
 
 
 def holds_gpu_memory() -> bool:
-    """Whether the process has, or may have, a context on a GPU. Asking for a GPU's name makes none."""
+    """Return whether the process has, or may have, a context on a GPU. Asking for a GPU's name makes none."""
     torch = sys.modules.get("torch")
     with reported("looking for a context on any GPU"):
         if torch and torch.cuda.is_initialized():
@@ -47,20 +49,23 @@ def holds_gpu_memory() -> bool:
 
 
 def has_context() -> bool:
-    """Whether torch has one on its current GPU. Most calls to the driver would make it, and take memory."""
+    """Return whether torch has a context on its current GPU.
+
+    Without one, most calls to the driver would make a context, which takes memory.
+    """
     torch = sys.modules.get("torch")
     return bool(torch and torch.cuda.is_initialized() and not lacks_context(torch))
 
 
 def lacks_context(torch: Any) -> bool:
-    """Only for a CUDA that has started, or is starting."""
+    """Return whether the current GPU is known to have no context. CUDA must have started, or be starting."""
     with reported("looking for a context on the current GPU"):
         return not torch._C._cuda_hasPrimaryContext(torch._C._cuda_getDevice())
     return False
 
 
 def has_dead_context(torch: Any) -> bool:
-    """Whether a kernel has faulted, after which every call to the driver raises."""
+    """Return whether a kernel has faulted, after which every call to the driver raises."""
     try:
         torch.cuda.synchronize()
     except RuntimeError:
@@ -69,7 +74,7 @@ def has_dead_context(torch: Any) -> bool:
 
 
 def is_spoilt_fork() -> bool:
-    """Whether torch knows that this process's parent had touched the GPU's driver."""
+    """Return whether torch knows that this process's parent had touched the GPU's driver."""
     with reported("asking torch whether the fork is spoilt"):
         if torch := sys.modules.get("torch"):
             return bool(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
@@ -77,7 +82,7 @@ def is_spoilt_fork() -> bool:
 
 
 def final_device(may_start: bool) -> str:
-    """For the end of a process. `may_start` also names a GPU that is there but was not used."""
+    """Name the device at the end of a process. With `may_start`, a GPU that was not used counts too."""
     if started := started_device():
         return started
     if may_start and (gpu := available_gpu()):
@@ -89,7 +94,7 @@ def final_device(may_start: bool) -> str:
 
 
 def available_gpu() -> Gpu | None:
-    """Imports torch, and starts the device."""
+    """Return the GPU that torch can use, if there is one. This imports torch and starts the device."""
     with reported("looking for an unused GPU", ModuleNotFoundError):
         import torch
 
@@ -112,16 +117,17 @@ def _name(backend: Any) -> str:
 
 
 def described(model: str, *details: str | None) -> str:
+    """Return a device's name, with any details in parentheses after its model."""
     return f"{model} ({', '.join(filter(None, details))})" if any(details) else model
 
 
 def model_of(device: str) -> str:
-    """Without what `described` added."""
+    """Return a device's name without the details that `described` added."""
     return device.partition(" (gfx")[0]
 
 
 def gpu_count() -> int | None:
-    """How many GPUs the process sees, if it has started one."""
+    """Return how many GPUs the process sees, or None if it has started none."""
     with reported("counting the GPUs"):
         if torch := sys.modules.get("torch"):
             for backend in (torch.cuda, torch.xpu):
@@ -131,6 +137,7 @@ def gpu_count() -> int | None:
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of Python, the loaded libraries, torch's GPU toolkit and the driver."""
     found = {"python": platform.python_version()}
     for name in _LIBRARIES:
         if version := getattr(sys.modules.get(name), "__version__", None):

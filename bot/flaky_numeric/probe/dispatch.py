@@ -11,7 +11,7 @@ from .imports import when_imported
 from .suppressed import reported
 
 Handler = Callable[[Any, Any, dict[str, Any]], Any]
-"""Given an operation and its arguments, it runs the operation and returns the result."""
+"""A function that is given an operation and its arguments, runs the operation and returns the result."""
 
 
 @contextlib.contextmanager
@@ -50,7 +50,7 @@ def _mode_class() -> Any:
 
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
-            # Or the first operation imports the compiler, which takes seconds. See `hide_from`.
+            # Otherwise the first operation imports the compiler, which takes seconds. See `hide_from`.
             return False
 
         def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -71,28 +71,32 @@ def is_being_captured() -> bool:
 
 
 def is_higher_order(operation: Any) -> bool:
-    """Return whether it runs functions that it is given. It has no schema and no tags."""
+    """Return whether the operation runs functions that it is given.
+
+    Such operations have no schema or tags.
+    """
     return not hasattr(operation, "_schema")
 
 
 def name_of(operation: Any) -> str:
-    """Without its namespace and its overload."""
+    """Return the operation's name without its namespace and its overload."""
     return str(operation.__name__).partition(".")[0]
 
 
 def allocates(operation: Any) -> bool:
-    """Whether its result is uninitialised memory."""
+    """Return whether the operation's result is uninitialised memory."""
     return name_of(operation).startswith(("empty", "new_empty"))
 
 
 def fill(tensor: Any, byte: int) -> None:
+    """Set every byte of a tensor's storage to `byte`."""
     # Not every kind of tensor has a storage.
     with reported("filling a tensor", NotImplementedError):
         tensor.untyped_storage().fill_(byte)
 
 
 def is_view(operation: Any) -> bool:
-    """Whether it only gives another shape to memory, and computes nothing."""
+    """Return whether the operation only gives another shape to memory, and computes nothing."""
     return bool(getattr(operation, "is_view", False)) or has_tag(operation, "inplace_view")
 
 
@@ -100,17 +104,22 @@ def has_tag(operation: Any, tag: str) -> bool:
     return not is_higher_order(operation) and getattr(sys.modules["torch"].Tag, tag) in operation.tags
 
 
-def tensors_in(thing: Any) -> list[Any]:
-    if isinstance(thing, list | tuple | dict):
-        members = thing.values() if isinstance(thing, dict) else thing
+def tensors_in(value: Any) -> list[Any]:
+    """Return the tensors in a value, at any depth of lists, tuples and dictionaries."""
+    if isinstance(value, list | tuple | dict):
+        members = value.values() if isinstance(value, dict) else value
         return [tensor for member in members for tensor in tensors_in(member)]
-    return [thing] if isinstance(thing, sys.modules["torch"].Tensor) else []
+    return [value] if isinstance(value, sys.modules["torch"].Tensor) else []
 
 
 def written_by(operation: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    """The arguments that it changes in place."""
+    """Return the tensors among the arguments that the operation changes in place."""
     declared = [] if is_higher_order(operation) else operation._schema.arguments
-    given = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
+    given = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
     return tensors_in(
-        [given.get(each.name) for each in declared if each.alias_info and each.alias_info.is_write]
+        [
+            given.get(argument.name)
+            for argument in declared
+            if argument.alias_info and argument.alias_info.is_write
+        ]
     )

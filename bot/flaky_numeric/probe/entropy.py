@@ -18,6 +18,7 @@ is_paused = False
 
 
 def watch(numpy_random: Any) -> None:
+    """Replace numpy's source of entropy with one that notes each value, and can repeat earlier values."""
     from_system = numpy_random.bit_generator.randbits
 
     def randbits(count: int) -> int:
@@ -36,17 +37,19 @@ def begin(to_repeat: str = "") -> None:
     """Forget what was taken, and answer the next requests with what `encoded` gave in another run."""
     _taken.clear()
     _to_repeat.clear()
-    _to_repeat.extend(int(each, 16) for each in to_repeat.split())
+    _to_repeat.extend(int(text, 16) for text in to_repeat.split())
 
 
 def is_repeating() -> bool:
+    """Return whether the next request for entropy gets a value from another run."""
     return bool(_to_repeat) and not is_paused
 
 
 def encoded() -> str:
-    return " ".join(f"{each:x}" for each in _taken)
+    """Return the entropy that was taken since `begin`, as text that `begin` accepts."""
+    return " ".join(f"{value:x}" for value in _taken)
 
 
 if hasattr(os, "register_at_fork"):
-    # Or the children would all get the same numbers.
+    # Otherwise forked children would all get the same numbers.
     os.register_at_fork(after_in_child=begin)

@@ -15,7 +15,10 @@ _NAMED_FLOATS = {"nan": math.nan, "inf": math.inf}
 
 
 def arguments_of(call: str) -> dict[str, Any] | None:
-    """Of a call as Hypothesis prints it. None unless all are literals: the text is never executed."""
+    """Return the arguments of a call as Hypothesis prints it, or None unless all are literals.
+
+    The text is never executed.
+    """
     try:
         match _Floats().visit(ast.parse(call.strip(), mode="eval")).body:
             case ast.Call(args=[], keywords=keywords):
@@ -27,12 +30,17 @@ def arguments_of(call: str) -> dict[str, Any] | None:
 
 
 class _Floats(ast.NodeTransformer):
+    """Replaces the names `nan` and `inf` with constants."""
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return ast.Constant(_NAMED_FLOATS[node.id]) if node.id in _NAMED_FLOATS else node
 
 
 def pin(test: Any, examples: Sequence[str], set_attribute: Callable[..., None]) -> None:
-    """They are all calls, or all blobs such as Hypothesis prints for `@reproduce_failure`."""
+    """Make a Hypothesis test run only these examples.
+
+    They are either all calls, or all blobs such as Hypothesis prints for `@reproduce_failure`.
+    """
     hypothesis, test = sys.modules["hypothesis"], _given(test)
     set_attribute(test, "hypothesis_explicit_examples", [], raising=False)
     if "(" in examples[0]:
@@ -47,20 +55,20 @@ def pin(test: Any, examples: Sequence[str], set_attribute: Callable[..., None]) 
 
 
 def draw_new(test: Any, seed: int | None, set_attribute: Callable[..., None]) -> None:
-    """A few examples that are neither stored nor shrunk, so that neither side has chosen them."""
+    """Make a test draw a few examples that are neither stored nor shrunk, so that neither side chose them."""
     phases, test = [sys.modules["hypothesis"].Phase.generate], _given(test)
     set_attribute(test, _SEED, seed)
     _configure(test, set_attribute, phases=phases, database=None, max_examples=EXAMPLES_PER_SEED)
 
 
 def store_none(test: Any) -> None:
-    """Keeps it from Hypothesis's database, if it is a test of Hypothesis's."""
+    """Keep a Hypothesis test from using its database of examples. Other tests are left alone."""
     if hasattr(test := _given(test), _SETTINGS):
         setattr(test, _SETTINGS, sys.modules["hypothesis"].settings(getattr(test, _SETTINGS), database=None))
 
 
 def _given(test: Any) -> Any:
-    """The function that `@given` made. A decorator around it has only copies of its attributes."""
+    """Return the function that `@given` made. A decorator around it has only copies of its attributes."""
     test = getattr(test, "__func__", test)
     while hasattr(getattr(test, "__wrapped__", None), "hypothesis"):
         test = test.__wrapped__
@@ -73,12 +81,12 @@ def _configure(test: Any, set_attribute: Callable[..., None], **changes: Any) ->
 
 
 def _choices(blob: str) -> bytes:
-    """The first byte says whether the rest is compressed."""
+    """Decode a blob, whose first byte says whether the rest is compressed."""
     data = base64.b64decode(blob)
     return zlib.decompress(data[1:]) if data[0] else data[1:]
 
 
 def _database(choices: list[bytes]) -> Any:
-    """It has those examples under every key, and keeps no other."""
+    """Return a database that has these examples under every key, and that stores no others."""
     members = {"fetch": lambda *_: list(choices), "save": lambda *_: None, "delete": lambda *_: None}
     return type("FixedExamples", (sys.modules["hypothesis.database"].ExampleDatabase,), members)()

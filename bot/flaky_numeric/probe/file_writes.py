@@ -22,6 +22,8 @@ _NATIVE_WRITERS = (("torch", "save", 1),)
 
 
 class FileWrites:
+    """Notes each file that is opened for writing or renamed into place, through an audit hook."""
+
     def __init__(self, write_at: Callable[[FrameType], Write], relative: Callable[[str], str]) -> None:
         self.is_on = True
         self._write_at, self._relative = write_at, relative
@@ -30,12 +32,16 @@ class FileWrites:
         sys.addaudithook(self._audit)
 
     def watch_native_writers(self) -> None:
+        """Wrap the functions that write files without raising an audit event."""
         for module, name, position in _NATIVE_WRITERS:
             if original := getattr(sys.modules.get(module), name, None):
                 setattr(sys.modules[module], name, self._noting(original, position))
 
     def states(self) -> Iterator[State]:
-        """A temporary file has another name in each process, so the key is the line that wrote it."""
+        """Yield each written file that still exists.
+
+        A temporary file has another name in each process, so the key is the line that wrote the file.
+        """
         for path, write in self._writes.items():
             if os.path.lexists(path):
                 name = self._relative(path)
@@ -47,7 +53,7 @@ class FileWrites:
                 )
 
     def _remove(self, path: str) -> None:
-        """Never one that was there before this trial."""
+        """Remove a file, but never one that was there before this trial."""
         if path in self._created:
             Path(path).unlink(missing_ok=True)
 
@@ -70,7 +76,8 @@ class FileWrites:
         with reported("noting a write to a file"):
             path, frame = os.path.abspath(target), innermost_project_frame()  # noqa: PTH100
             if frame and "__pycache__" not in path and not path.startswith("/dev/"):
-                self._created.update([] if os.path.lexists(path) else [path])
+                if not os.path.lexists(path):
+                    self._created.add(path)
                 self._writes[path] = self._write_at(frame)
 
 

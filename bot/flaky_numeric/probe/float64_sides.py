@@ -1,4 +1,4 @@
-"""Measures both sides of a test's last comparison of tensors against their float64 twins."""
+"""Measures both sides of a test's last comparison of tensors against their float64 shadows."""
 
 import contextlib
 import math
@@ -25,21 +25,23 @@ class _Compared(NamedTuple):
 
 
 class Float64Sides:
+    """Traces a victim with float64 shadows, and remembers its last comparison of two tensors."""
+
     def __init__(self, stack: Stack, trace: Trace) -> None:
         self._stack, self._trace = stack, trace
-        self._twins: Twins | None = None
+        self._shadows: Twins | None = None
         self._compared: _Compared | None = None
 
     @contextlib.contextmanager
     def switched_on(self) -> Iterator[None]:
-        self._twins, self._compared = Twins(self._stack, self._trace.inputs), None
+        self._shadows, self._compared = Twins(self._stack, self._trace.inputs), None
         with collector.telling_of_arrays(self._note_arrays), dispatch.intercepted(self._run):
             yield
 
     def traced(self) -> Traced:
         with self._or_giving_up(), operands.unobserved():
-            if self._twins and self._compared:
-                return Traced(sides=_measured(self._twins, self._compared, self._trace))
+            if self._shadows and self._compared:
+                return Traced(sides=_measured(self._shadows, self._compared, self._trace))
         return Traced()
 
     @contextlib.contextmanager
@@ -49,18 +51,18 @@ class Float64Sides:
             yield
         except Exception as error:
             suppressed.report("repeating the operations in float64", error)
-            self._twins = self._compared = None
+            self._shadows = self._compared = None
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if dispatch.is_being_captured():
             # Nothing could be seen of the graph's replays.
-            self._twins = self._compared = None
-        if not self._twins or (dispatch.is_view(operation) and dispatch.name_of(operation) != BROUGHT_IN):
+            self._shadows = self._compared = None
+        if not self._shadows or (dispatch.is_view(operation) and dispatch.name_of(operation) != BROUGHT_IN):
             return operation(*args, **kwargs)
         place, parents = self._stack.place(), []
         with self._or_giving_up():
             inputs = filter(operands.is_plain_tensor, dispatch.tensors_in([args, kwargs]))
-            parents = [self._twins.node_of(each, place, dispatch.name_of(operation)) for each in inputs]
+            parents = [self._shadows.node_of(tensor, place, dispatch.name_of(operation)) for tensor in inputs]
             if dispatch.name_of(operation) in _COMPARISONS:
                 self._note_comparison(args, place, parents)
         result = operation(*args, **kwargs)
@@ -68,17 +70,17 @@ class Float64Sides:
             # Memory that is used again may already hold what a kernel is about to write.
             dispatch.fill(result, 0)
         with self._or_giving_up():
-            if self._twins and not dispatch.is_view(operation):
-                self._twins.follow(operation, args, kwargs, result, place, parents)
+            if self._shadows and not dispatch.is_view(operation):
+                self._shadows.follow(operation, args, kwargs, result, place, parents)
         return result
 
     def _note_arrays(self, *arrays: Any) -> None:
-        """numpy's assertions are often given the arrays of two tensors."""
+        """Note a comparison by numpy, whose assertions are often given the arrays of two tensors."""
         tensors = [array.base for array in arrays if operands.library_of(array) == "numpy"]
-        if self._twins and len(tensors) == 2 and all(map(operands.is_plain_tensor, tensors)):
+        if self._shadows and len(tensors) == 2 and all(map(operands.is_plain_tensor, tensors)):
             place = self._stack.place()
             self._note_comparison(
-                tensors, place, [self._twins.node_of(tensor, place, "") for tensor in tensors]
+                tensors, place, [self._shadows.node_of(tensor, place, "") for tensor in tensors]
             )
 
     def _note_comparison(self, args: Any, place: Place, parents: list[int]) -> None:
@@ -95,12 +97,12 @@ class Float64Sides:
         self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
 
 
-def _measured(twins: Twins, compared: _Compared, trace: Trace) -> Sides | None:
+def _measured(shadows: Twins, compared: _Compared, trace: Trace) -> Sides | None:
     """Measure both sides of the comparison. Return None if they are not finite in the same places."""
-    real, wide = [tensor.double() for tensor in compared.tensors], list(map(twins.wide, compared.tensors))
-    if not all((each.isfinite() == real[0].isfinite()).all() for each in (*real, *wide)):
+    real, wide = [tensor.double() for tensor in compared.tensors], list(map(shadows.wide, compared.tensors))
+    if not all((values.isfinite() == real[0].isfinite()).all() for values in (*real, *wide)):
         return None
-    nodes, tight = twins.nodes, _tightest(real, trace)
+    nodes, tight = shadows.nodes, _tightest(real, trace)
     first, second = (_ancestors(nodes, [node]) for node in compared.nodes)
     kernel = _the_kernels(nodes, first ^ second)
     last_cast = {node for node in compared.nodes if nodes[node].name in _COPIES}
@@ -135,7 +137,10 @@ def _measured(twins: Twins, compared: _Compared, trace: Trace) -> Sides | None:
 
 
 def _tightest(real: list[Any], trace: Trace) -> Any:
-    """A mask. Under a relative bound, a miss may be in values smaller than the largest one's rounding."""
+    """Return a mask of the elements whose tolerance is about as tight as the worst miss's, or tighter.
+
+    Under a relative bound, a miss may be in values smaller than the largest one's rounding.
+    """
     allowed = (trace.atol + trace.rtol * real[0].abs().maximum(real[1].abs())).nan_to_num(0.0, 0.0)
     worst = ((real[0] - real[1]).abs() / allowed).nan_to_num(0.0).argmax()
     return allowed <= 2 * allowed.flatten()[worst]
@@ -152,11 +157,14 @@ def _errors(index: int, real: list[Any], wide: list[Any], dtype: Any) -> Errors:
 
 
 def _the_kernels(nodes: list[Node], either: set[int]) -> set[int]:
-    """The project's own library comes before an installed one, which may be the reference."""
-    by_project = {each for each in either if nodes[each].place.by_project}
-    by_any = {each for each in either if nodes[each].place.by_library}
+    """Return the nodes that the code under test computed.
+
+    The project's own library comes before an installed one, which may be the reference.
+    """
+    by_project = {node for node in either if nodes[node].place.by_project}
+    by_any = {node for node in either if nodes[node].place.by_library}
     # A test may call an extension directly, with none of the library's Python in between.
-    return (by_project or by_any) | {each for each in either if nodes[each].name == CUSTOM}
+    return (by_project or by_any) | {node for node in either if nodes[node].name == CUSTOM}
 
 
 def _is_followed(own: list[Node], other: list[Node]) -> bool:
@@ -168,7 +176,7 @@ def _is_followed(own: list[Node], other: list[Node]) -> bool:
 
 
 def _ancestors(nodes: list[Node], starts: Iterable[int], stop: Collection[int] = ()) -> set[int]:
-    """With the `starts` themselves. The parents of a node in `stop` are not followed."""
+    """Return `starts` with all their ancestors. The parents of a node in `stop` are not followed."""
     found = set(starts)
     waiting = list(found)
     while waiting:
@@ -180,16 +188,16 @@ def _ancestors(nodes: list[Node], starts: Iterable[int], stop: Collection[int] =
 
 
 def _narrowest(nodes: list[Node], last: int, own: set[int], kernel: set[int]) -> Any:
-    """Of the type that the library returned, and those that the test has converted it to."""
+    """Return the narrowest of the type that the library returned and those that the test converted it to."""
     torch = sys.modules["torch"]
     stop = set(range(len(nodes))) - own | kernel
-    types = (nodes[each].dtype for each in _ancestors(nodes, [last], stop) & own | {last})
-    floats = (each for each in types if each.is_floating_point)
-    return max(floats, key=lambda each: torch.finfo(each).eps, default=torch.float64)
+    types = (nodes[node].dtype for node in _ancestors(nodes, [last], stop) & own | {last})
+    floats = (dtype for dtype in types if dtype.is_floating_point)
+    return max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64)
 
 
 def _lossiest(nodes: list[Node], own: list[Node]) -> Location | None:
-    """The line that adds at least two thirds of the relative error."""
+    """Return the line that adds more than two thirds of the relative error, if there is one."""
     added: dict[Location, float] = defaultdict(float)
     for node in own:
         if line := node.place.line:

@@ -15,6 +15,8 @@ from .seeding import Seeding
 
 
 class Following:
+    """Opens and closes the mailbox for each of a victim's attempts."""
+
     def __init__(self, plan: Plan, seeding: Seeding | None) -> None:
         self._mailbox = Mailbox(Path(plan.journal).with_name("children"))
         self._mailbox.folder.mkdir()
@@ -26,7 +28,8 @@ class Following:
         self._has_older_workers = False
 
     def begin(self, test_file: str, seed: int | None) -> None:
-        # They keep the seed of the attempt that started them, if they have any.
+        """Begin an attempt, so that the processes which the test starts load the probe and get `seed`."""
+        # Workers from an earlier attempt keep that attempt's seed, if they have any.
         multiprocessing = sys.modules.get("multiprocessing")
         self._has_older_workers = bool(multiprocessing and multiprocessing.active_children())
         self._briefing = replace(
@@ -42,7 +45,7 @@ class Following:
         children = self._mailbox.close(self._briefing)
         for child in children:
             suppressed.merge(child.probe_errors, child.failed_hooks)
-        # One that was killed may have drawn after it last wrote.
+        # A child that was killed may have drawn after it last wrote.
         may_have_drawn = any(
             child.has_drawn or child.is_unseeded or not child.has_ended for child in children
         )
@@ -67,7 +70,7 @@ class Following:
         )
 
     def _has_lost_some(self, children: list[Findings]) -> bool:
-        """As when an interpreter is started with `-I`, or in a container."""
+        """Return whether a child may have drawn unseen, as when started with `-I` or in a container."""
         started = {*self._offspring.started, *(name for child in children for name in child.started)}
         followed = {child.name.partition("+")[0] for child in children}
         is_unswept = any(child.has_unswept_randomness for child in children)

@@ -1,4 +1,4 @@
-"""The global random generators: Python's, numpy's, and torch's on the CPU and on each GPU."""
+"""Captures and restores the global random generators: Python's, numpy's, and torch's on the CPU and GPUs."""
 
 import base64
 import ctypes
@@ -19,12 +19,12 @@ RawState = dict[str, Any]
 
 # Beside the generators, an encoded state names the wider fixtures that were set up for its test.
 FIXTURES = "fixtures"
-# Stands among the generators that a test drew from, if it made an unseeded one of its own. In an encoded
-# state, it has what numpy took from the system.
+# Among the generators that a test drew from, this name says that it made an unseeded one of its own. In an
+# encoded state, it holds the entropy that numpy took from the system.
 ENTROPY = "entropy"
-# And this, if an import made any of its own.
+# Among the generators that an import drew from, this name says that it made one of its own.
 OWN = "own"
-# And these, if a test's child process may have drawn, and if one did so with no seed.
+# These names say that a test's child process may have drawn, and that one did so with no seed.
 CHILD, UNSEEDED_CHILD = "child", "unseeded child"
 
 _OFFSET_BYTES = 8
@@ -38,6 +38,7 @@ _numpy_at_start: RawState = {}
 
 
 def capture() -> RawState:
+    """Return the state of each generator that exists. This imports no library and starts no device."""
     state: RawState = {"python": random.getstate()}
     with reported("reading numpy's generator"):
         if numpy_random := sys.modules.get("numpy.random"):
@@ -60,14 +61,16 @@ def _cuda_states(torch: Any) -> RawState:
 
 
 def _seed_and_offset(torch: Any, generator: Any) -> Any:
-    """What `get_state` gives. That asks whether a graph is being captured, and so makes a context."""
+    """Return what `get_state` would. That method asks whether a graph is being captured, which makes a
+    context.
+    """
     offset = generator.get_offset() if hasattr(generator, "get_offset") else 0
     packed = bytearray(struct.pack("=QQ", generator.initial_seed(), offset))
     return torch.frombuffer(packed, dtype=torch.uint8)
 
 
 def watch_cuda_start(torch: Any) -> None:
-    """Has the generators' state taken when CUDA starts, after the seeds that were queued until then."""
+    """Arrange to take the generators' state when CUDA starts, after the seeds that were queued until then."""
     queued = torch.cuda._queued_calls
 
     def take() -> None:
@@ -79,12 +82,18 @@ def watch_cuda_start(torch: Any) -> None:
 
 
 def note_numpy_start(numpy_random: Any) -> None:
-    """Take its first state. numpy 2 imports the module on first use, which may be within a test."""
+    """Take the first state of numpy's generator.
+
+    numpy 2 imports the module on first use, perhaps in a test.
+    """
     _numpy_at_start["numpy"] = numpy_random.get_state()
 
 
 def _numpy_state(numpy_random: Any) -> Any:
-    """`get_state` is a fifth of the recorder's cost, and most torch suites never draw from numpy."""
+    """Return the state of numpy's generator, from a cache while nothing has drawn from it.
+
+    `get_state` is a fifth of the recorder's cost, and most torch suites never draw from numpy.
+    """
     global _unused_numpy
     bits = numpy_random.mtrand._rand._bit_generator
     if type(bits).__name__ != "MT19937":
@@ -100,7 +109,7 @@ def _numpy_state(numpy_random: Any) -> Any:
 
 
 def capture_all() -> RawState:
-    """Also numpy's, which is otherwise made on first use, with a state that nobody could have taken."""
+    """Capture the generators after importing `numpy.random`, which would otherwise start unobserved."""
     if "numpy" in sys.modules:
         importlib.import_module("numpy.random")
     return capture()
@@ -115,7 +124,7 @@ def with_late_starters(state: RawState) -> RawState:
 
 
 def _cuda_as_last_seeded() -> RawState:
-    """A GPU generator's state is a seed and an offset from 0."""
+    """Return the GPU generators' states as they were when last seeded: the same seed, with an offset of 0."""
     with reported("reading CUDA's last seeds"):
         states = _cuda_states(torch) if (torch := sys.modules.get("torch")) else {}
         for raw in states.values():
@@ -125,11 +134,12 @@ def _cuda_as_last_seeded() -> RawState:
 
 
 def drawn_from() -> list[str]:
-    """The generators that have given out a number since they were last seeded."""
+    """Name the generators that have given out a number since they were last seeded."""
     state = capture()
     drawn = ["python"] if state["python"][1][-1] < _JUST_SEEDED else []
     with reported("telling which generators have drawn"):
-        drawn += ["numpy"] if "numpy" in state and state["numpy"][2] < _JUST_SEEDED else []
+        if "numpy" in state and state["numpy"][2] < _JUST_SEEDED:
+            drawn.append("numpy")
         if torch := sys.modules.get("torch"):
             just_seeded = {"torch": torch._C.Generator().manual_seed(torch.initial_seed()).get_state()}
             just_seeded |= _cuda_as_last_seeded()
@@ -138,14 +148,17 @@ def drawn_from() -> list[str]:
 
 
 def digest_of_draws() -> str:
-    """Of the generators that have given out a number. Two processes agree in it if those were seeded."""
+    """Return a digest of the generators that have given out a number.
+
+    Two processes have the same digest if those generators were seeded.
+    """
     state = capture()
     drawn = [_comparable(name, state[name]) for name in drawn_from()]
     return hashlib.sha256(repr(drawn).encode()).hexdigest()[:16] if drawn else ""
 
 
 def moved_since(state: RawState) -> list[str]:
-    """The generators that stand elsewhere than in `state`, or that it lacks."""
+    """Name the generators that stand elsewhere than in `state`, or that `state` lacks."""
     return [
         name
         for name, raw in capture().items()
@@ -160,6 +173,7 @@ def _comparable(name: str, raw: Any) -> object:
 
 
 def encode(state: RawState) -> dict[str, str]:
+    """Return each generator's state as text, for `restore` in another process."""
     encoded = {}
     for name, raw in state.items():
         with reported(f"encoding the state of the generator {name}"):
@@ -171,6 +185,7 @@ def encode(state: RawState) -> dict[str, str]:
 
 
 def restore(encoded: dict[str, str]) -> None:
+    """Set the generators to states that `encode` gave, importing their libraries if need be."""
     for name, text in encoded.items():
         if name == "python":
             version, words, spare = json.loads(text)
@@ -200,7 +215,10 @@ def _restore_torch(name: str, data: bytes) -> None:
 
 
 def torch_seed() -> int | None:
-    """The last seed that torch was given. One that it chose itself has 64 random bits."""
+    """Return the last seed that torch was given.
+
+    Return None if it chose its own, which has 64 random bits.
+    """
     torch = sys.modules.get("torch")
     with reported("reading torch's seed"):
         if torch and (seed := int(torch.initial_seed())) < 2**32:

@@ -1,4 +1,4 @@
-"""How the settings of torch's GPU side are read and written, where a plain getter will not do."""
+"""Reads and writes those of torch's GPU settings for which a plain getter will not do."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ _SDPA_ORDER_ON_GPU = [3, 1, 2, 0]
 
 @dataclass
 class LastWritten:
-    """A setting that is known from its setter in `torch._C`, because its getter has side effects.
+    """Follows a setting through its setter in `torch._C`, because its getter has side effects.
 
     On ROCm, asking for the BLAS library starts the driver, which spoils later forks. Asking for TunableOp's
     switch fixes its variable's value for good.
@@ -29,13 +29,13 @@ class LastWritten:
 
     setter: str
     initial: Callable[[Any], object]
-    """Called only when the project is about to set it."""
+    """Reads the first value. It is called only when the project is about to change the setting."""
     before: Any = None
     _watching: object = None
     _value: str | None = None
 
     def read(self, torch: Any) -> str | None:
-        """None while it is as it was at first."""
+        """Return the value that was last written, or None while the setting is as it was at first."""
         if (setter := getattr(torch._C, self.setter)) is not self._watching:
             self._watching = functools.wraps(setter)(functools.partial(self._set, torch, setter))
             setattr(torch._C, self.setter, self._watching)
@@ -68,16 +68,18 @@ WATCHED_SETTERS = {
     "cuda.tunable.tuning_enable": LastWritten("_cuda_tunableop_tuning_enable", lambda _: True),
     "cuda.set_per_process_memory_fraction": LastWritten("_cuda_setMemoryFraction", lambda _: 1.0),
 }
-"""By the public function that sets each."""
+"""The settings that are followed through their setters, by the public function that sets each."""
 
 
 def watch_setters(torch: Any) -> None:
+    """Begin to follow all of `WATCHED_SETTERS`, before the project can call them."""
     for setting in WATCHED_SETTERS.values():
         with contextlib.suppress(AttributeError):  # This build lacks it.
             setting.read(torch)
 
 
 def sdpa_priority(torch: Any) -> str:
+    """Return the order in which torch tries its attention kernels, or `default`."""
     order = torch._C._get_sdp_priority_order()
     if order[:4] == _SDPA_ORDER[:4] or (order[:4] == _SDPA_ORDER_ON_GPU and torch.cuda.is_initialized()):
         return DEFAULT
@@ -85,12 +87,15 @@ def sdpa_priority(torch: Any) -> str:
 
 
 def set_sdpa_priority(torch: Any, kernels: str) -> None:
-    order = _SDPA_ORDER if kernels == DEFAULT else [_SDPA_KERNELS.index(each) for each in kernels.split("/")]
+    order = _SDPA_ORDER if kernels == DEFAULT else [_SDPA_KERNELS.index(name) for name in kernels.split("/")]
     torch._C._set_sdp_priority_order(order[: len(torch._C._get_sdp_priority_order())])
 
 
 def stream(torch: Any) -> str:
-    """Making a stream makes a context, and so may asking for the current one."""
+    """Return `side` or `default` for the current CUDA stream.
+
+    Asking for the stream may make a context. Making a stream always does, so no context means `default`.
+    """
     is_side = has_context() and torch._C._cuda_getCurrentStream(torch._C._cuda_getDevice())[0] != 0
     return "side" if is_side else DEFAULT
 
@@ -100,7 +105,7 @@ def set_stream(torch: Any, which: str) -> None:
 
 
 def set_tensor_device(torch: Any, device: str) -> None:
-    """The part of `set_default_tensor_type` that is not the dtype."""
+    """Set the device of the default tensor type, and keep the default dtype."""
     dtype = torch.get_default_dtype()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -8,7 +8,7 @@ _PRECISIONS = (8, 11, 24)
 
 
 def is_one_step(actual: float, expected: float, actuals: Sequence[float], expecteds: Sequence[float]) -> bool:
-    """Whether the expected neighbours lie on a grid that has the two values as adjacent points."""
+    """Return whether the expected neighbours lie on a grid that has the two values as adjacent points."""
     neighbours = list(filter(math.isfinite, expecteds))
     step, middle = abs(actual - expected), (actual + expected) / 2
     if not math.isfinite(step) or any(abs(value - middle) < 0.4 * step for value in neighbours):
@@ -23,7 +23,7 @@ def is_one_step(actual: float, expected: float, actuals: Sequence[float], expect
 
 
 def _precision(values: Sequence[float]) -> int:
-    """Read from the values, because tests often widen them before they compare."""
+    """Return the significant bits that the values need. Tests often widen the type before they compare."""
     mantissas = [math.frexp(value)[0] for value in values if math.isfinite(value)]
     fitting = (
         bits for bits in _PRECISIONS if all((mantissa * 2**bits).is_integer() for mantissa in mantissas)

@@ -1,6 +1,7 @@
-"""What a pytest under `flaky-numeric run` tells the trials about itself. It holds secrets, and stays private.
+"""Defines what a pytest under `flaky-numeric run` tells the trials about itself.
 
-The `run` action reads it before anything is installed, so this needs only the standard library of Python 3.8.
+A hand-over holds secrets, and stays private. The `run` action reads it before anything is installed, so this
+module needs only the standard library of Python 3.8.
 """
 
 from __future__ import annotations
@@ -31,45 +32,48 @@ _FILE = "handover.json"
 
 @dataclass(frozen=True, repr=False)
 class Handover:
+    """Describes how one pytest session was started, and how it ended."""
+
     python: str
     arguments: list[str]
     environment: dict[str, str]
     options: list[str]
     """The arguments without the paths of tests."""
     secret_options: list[str]
-    """Those of the options that a record leaves out."""
+    """The options that look like secrets, which a record leaves out."""
     own_junit: str | None = None
     """Where the command itself asked for a JUnit file."""
     cpus: list[int] | None = None
-    """Those that it may run on."""
+    """The processors on which the session may run."""
     status: int | None = None
     """pytest's exit status. None if it never got that far."""
     was_stopped: bool = False
     has_other_failure: bool = False
     """Whether a plugin or a hook failed the session too, as for a coverage threshold."""
     has_waiting_check: bool = False
-    """Whether its failing tests kept a check from running that might have failed it."""
+    """Whether the failing tests kept a check from running that might have failed the session."""
     later_variables: dict[str, str] | None = None
-    """Those that the session has set since it began, as from a `.env` file. They are only for masking."""
+    """The variables that the session has set since it began, as from a `.env` file. They are only masked."""
 
     def write(self, session: Path) -> None:
-        # In one step, so that a kill leaves the earlier one.
+        # The file is replaced in one step, so that a kill leaves the earlier hand-over whole.
         (session / "partial").write_text(json.dumps(asdict(self)), encoding="ascii")
         (session / "partial").replace(session / _FILE)
 
 
 def retract(private: Path, statement: str) -> None:
-    """Takes back `NOTHING_LOST` or `NOTHING_FAILED`."""
+    """Take back the statement `NOTHING_LOST` or `NOTHING_FAILED`, by removing its file."""
     with contextlib.suppress(OSError):
         (private / statement).unlink()
 
 
 def is_retracted(private: Path, statement: str) -> bool:
+    """Return whether a session has taken back the statement `NOTHING_LOST` or `NOTHING_FAILED`."""
     return (private / INJECTED).exists() and not (private / statement).exists()
 
 
 def read_handovers(private: Path) -> dict[Path, Handover]:
-    """By their sessions' folders, in the order in which those began."""
+    """Return the hand-overs by their sessions' folders, in the order in which the sessions began."""
     return {
         path.parent: Handover(**json.loads(path.read_bytes()))
         for path in sorted(private.glob(f"{SESSIONS}/*/{_FILE}"))

@@ -25,29 +25,34 @@ from .thresholds import words_of
 
 _DEFINITION = re.compile(rb"\bdef (\w+)")
 _ABOUT_CLOSENESS = frozenset(("close", "allclose", "isclose", "mismatch", "mismatches", "mismatched"))
-# Some read bytecode, as Numba's do.
+# Decorators that compile a function. Some read its bytecode, as Numba's do.
 _COMPILER = re.compile(r"jit|numba|vectorize|kernel")
 
 Name = tuple[str, ...]
 
 
 def parts_of(name: str) -> Name:
-    """`tests.utils.check`, `tests.utils:check` and `tests/utils.py::check` are one name."""
+    """Split a helper's name, so that `tests.utils.check` and `tests/utils.py::check` give the same parts."""
     return tuple(part for part in re.split(r"[./:\\]+", re.sub(r"\.py\b", "", name)) if part)
 
 
 @dataclass(frozen=True)
 class Helpers:
-    """Which functions are measured."""
+    """Decides which of the project's functions are measured."""
 
     root: str
     named: tuple[Name, ...]
+    """The helpers that the configuration or a traceback names."""
     guesses: bool = False
-    """Also those whose names speak of closeness, and all checks in test code that pytest does not rewrite.
-    A child process's traceback is often lost, so nothing may have named them."""
+    """Also measure the functions whose names speak of closeness, and all checks in test code that pytest does
+    not rewrite. A child process's traceback is often lost, so nothing may have named them.
+    """
 
     def may_be_in(self, path: str, is_rewritten: bool) -> bool:
-        """Quick, since it is asked of every module."""
+        """Return whether a file may define a helper.
+
+        This parses nothing, since it is asked of every module.
+        """
         names, may_guess = {name[-1] for name in self._named_in(path)}, self._may_guess_in(path)
         if not (names or may_guess):
             return False
@@ -56,6 +61,7 @@ class Helpers:
         return bool(names & defined) or (may_guess and is_likely)
 
     def include(self, path: str, is_rewritten: bool, qualified: Name, function: ast.FunctionDef) -> bool:
+        """Return whether a function, with its qualified name in the file `path`, is to be measured."""
         place = (*parts_of(path), *qualified[:-1])
         if any(name[-1] == function.name and _is_within(name[:-1], place) for name in self._named_in(path)):
             return True
@@ -67,7 +73,10 @@ class Helpers:
         return is_a_check or _speaks_of_closeness(function.name)
 
     def _named_in(self, path: str) -> list[Name]:
-        """Installed code is touched only if a name leads to it."""
+        """Return the names that may refer to this file.
+
+        Installed code is touched only if a name leads to it.
+        """
         if is_project_code(path):
             return list(self.named)
         return [name for name in self.named if len(name) > 1 and name[0] in parts_of(path)]
@@ -76,7 +85,7 @@ class Helpers:
         return self.guesses and is_project_code(path)
 
     def _is_test_code(self, path: str) -> bool:
-        """So is the script that torchrun was given."""
+        """Return whether the file is test code, or the script that torchrun was given."""
         is_a_rank = "RANK" in os.environ and Path(path) == Path(sys.argv[0]).absolute()
         return is_a_rank or (
             Path(path).is_relative_to(self.root) and is_test_code(os.path.relpath(path, self.root))
@@ -87,13 +96,17 @@ def _speaks_of_closeness(name: str) -> bool:
     return bool(words_of(name) & _ABOUT_CLOSENESS)
 
 
-def _is_within(some: Iterable[str], parts: Sequence[str]) -> bool:
-    """In order, perhaps with gaps: a package may export a helper from a module further down."""
+def _is_within(wanted: Iterable[str], parts: Sequence[str]) -> bool:
+    """Return whether `wanted` occurs in `parts` in order, perhaps with gaps.
+
+    A package may export a helper from a module further down.
+    """
     remaining = iter(parts)
-    return all(part in remaining for part in some)
+    return all(part in remaining for part in wanted)
 
 
 def install(chosen: Helpers) -> None:
+    """Hook Python's and pytest's importers, so that they load instrumented code for files with helpers."""
     if not (chosen.named or chosen.guesses):
         return
     setattr(builtins, HOOKS, helpers)
@@ -115,7 +128,10 @@ def install(chosen: Helpers) -> None:
 
 
 def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: bool = False) -> CodeType | None:
-    """None if the file has no helper. `rewrite` is pytest's module, for a file whose asserts it rewrites."""
+    """Return a file's code with its helpers instrumented, or None if it has no helper.
+
+    For a file whose asserts pytest rewrites, `rewrite` is pytest's rewriting module.
+    """
     try:
         has_helpers = chosen.may_be_in(path, rewrite is not None)
         code = _compiled(chosen, path, Path(path).read_bytes(), rewrite, is_script) if has_helpers else None
@@ -142,7 +158,7 @@ def _compiled(chosen: Helpers, path: str, source: bytes, rewrite: Any, is_script
 
 
 def configured(*folders: Path) -> list[str]:
-    """The `helpers` of the nearest `pyproject.toml` that names some."""
+    """Return the `helpers` of the nearest `pyproject.toml` that names some."""
     files = (above / "pyproject.toml" for folder in folders for above in (folder, *folder.parents))
     for text in (file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file.is_file()):
         if "flaky-numeric" in text and "helpers" in text:

@@ -1,4 +1,4 @@
-"""What an instrumented helper of the project's calls while it runs. `instrument.py` writes those calls."""
+"""Provides the hooks that an instrumented helper calls while it runs. `instrument.py` writes those calls."""
 
 import contextlib
 import operator
@@ -14,10 +14,12 @@ observed = checks.observed
 
 
 def is_measuring() -> bool:
+    """Return whether a helper should run its measured body, and not its original one."""
     return not collector.is_compiling() and collector.active is not None
 
 
 def compare(left: Any, right: Any, site: tuple[Any, ...]) -> Any:
+    """Evaluate one ordering in a helper, report it, and return its result."""
     __tracebackhide__ = True
     result = getattr(operator, site[0])(left, right)
     checks.compared(left=left, right=right, result=result, site=site)
@@ -25,7 +27,10 @@ def compare(left: Any, right: Any, site: tuple[Any, ...]) -> Any:
 
 
 class Call(contextlib.AbstractContextManager["Call"]):
-    """One call of a helper. A mask or threshold that no measured assertion followed is what decided."""
+    """Spans one call of a helper.
+
+    A mask or threshold that no measured assertion followed is what decided it.
+    """
 
     def __init__(self, can_fail: bool, returns: bool) -> None:
         self._can_fail, self._returns = can_fail, returns

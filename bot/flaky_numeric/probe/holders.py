@@ -25,11 +25,12 @@ _OF_TENSORS = (".grad", ".requires_grad")
 
 
 def is_a(thing: object, *kinds: type) -> bool:
+    """Do what `isinstance` does, without asking the object for its `__class__`."""
     return issubclass(type(thing), kinds)
 
 
 def module_of(thing: object) -> str:
-    """Where a class or a function was defined, or else its type."""
+    """Name the module that defines a class or a function, or else the one that defines the object's type."""
     if is_a(thing, FunctionType):
         return str(thing.__module__)
     name = _CLASS_DICT(thing if is_a(thing, type) else type(thing)).get("__module__")
@@ -37,7 +38,7 @@ def module_of(thing: object) -> str:
 
 
 def attributes(holder: Any) -> Any:
-    """Its own `__dict__`, or an empty one."""
+    """Return the object's own `__dict__`, or an empty dictionary."""
     if is_a(holder, type):
         return _CLASS_DICT(holder)
     if is_a(holder, threading.local):
@@ -49,7 +50,7 @@ def attributes(holder: Any) -> Any:
 
 
 def slots(holder: Any) -> dict[str, object]:
-    """Its attributes as `.name`, and a dictionary's entries as `['key']` where the key is like a name."""
+    """Return an object's attributes as `.name`, and its entries as `['key']` where the key is like a name."""
     found = {
         f".{name}": value
         for name, value in list(attributes(holder).items())
@@ -69,10 +70,10 @@ def slots(holder: Any) -> dict[str, object]:
 
 
 def members(holder: Any) -> dict[str, object]:
-    """All that it holds, by label. Only those of `slots` can be written one by one."""
+    """Return all that an object holds, by label. Only the members from `slots` can be written one by one."""
     if is_a(holder, FunctionType):
         items = [*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values()]
-        return slots(holder) | {f".__defaults__[{index}]": each for index, each in enumerate(items)}
+        return slots(holder) | {f".__defaults__[{index}]": item for index, item in enumerate(items)}
     if is_a(holder, staticmethod, classmethod):
         return {".__func__": holder.__func__}
     if is_a(holder, type):
@@ -80,17 +81,17 @@ def members(holder: Any) -> dict[str, object]:
         return slots(holder) | {".__init__": attributes(holder).get("__init__")}
     items = _items(holder) or []
     values = items[1::2] if is_a(holder, dict) else [] if is_a(holder, set) else items
-    return slots(holder) | {f"[{index}]": each for index, each in enumerate(values)}
+    return slots(holder) | {f"[{index}]": item for index, item in enumerate(values)}
 
 
 def size(holder: Any) -> int:
-    """How many items a container has."""
+    """Return how many items a built-in container has, or 0 for any other object."""
     kind = _container_type(holder)
     return kind.__len__(holder) if kind else 0
 
 
 def read(holder: Any, label: str) -> Any:
-    """For `CONTENTS`, a `contents.Contents` or None."""
+    """Return the value under a label, or `ABSENT`. For `CONTENTS`, return a `contents.Contents` or None."""
     if label != CONTENTS:
         return slots(holder).get(label, ABSENT)
     items = _items(holder)
@@ -98,6 +99,7 @@ def read(holder: Any, label: str) -> Any:
 
 
 def write(holder: Any, label: str, value: Any) -> None:
+    """Put a value that `read` gave back under its label. `ABSENT` deletes what is there."""
     name = label.removeprefix(".")
     if label == CONTENTS:
         _refill(holder, value.items) if is_a(value, contents.Items) else value.put_into(holder)
@@ -120,15 +122,15 @@ def write(holder: Any, label: str, value: Any) -> None:
 
 
 def _places(holder: Any) -> dict[str, Any]:
-    """A function's cells, or the descriptors of an object's `__slots__`."""
+    """Return a function's cells, or the descriptors of an object's `__slots__`, by name."""
     if is_a(holder, FunctionType):
         return dict(zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True))
     return {
-        name: each
+        name: descriptor
         for kind in _MRO(type(holder))
         if "__slots__" in _CLASS_DICT(kind)
-        for name, each in _CLASS_DICT(kind).items()
-        if type(each) is MemberDescriptorType and not name.startswith("__")
+        for name, descriptor in _CLASS_DICT(kind).items()
+        if type(descriptor) is MemberDescriptorType and not name.startswith("__")
     }
 
 
@@ -143,9 +145,12 @@ def _container_type(holder: object) -> Any:
 
 
 def _items(holder: Any) -> list[object] | None:
-    """For a dictionary, the keys and values in turn, of the entries that are no slots."""
+    """Return a built-in container's items, or None for any other object.
+
+    For a dictionary, these are the keys and values in turn, of the entries that `slots` leaves out.
+    """
     if is_a(holder, dict):
-        return [each for entry in list(dict.items(holder)) if not _is_named(entry[0]) for each in entry]
+        return [part for entry in list(dict.items(holder)) if not _is_named(entry[0]) for part in entry]
     kind = _container_type(holder)
     return list(kind.__iter__(holder)) if kind else None
 

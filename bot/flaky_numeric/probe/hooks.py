@@ -24,17 +24,23 @@ _FAILS_THE_RUN = re.compile(
 
 
 def acts_before_collection(config: pytest.Config) -> bool:
-    """Then the test modules' imports must not be done before those hooks."""
+    """Return whether the project's hooks act before collection.
+
+    Then no test module may be imported earlier.
+    """
     return _acts_in(config, "pytest_configure", "pytest_sessionstart", "pytest_collection")
 
 
 def acts_around_session(config: pytest.Config) -> bool:
-    """Then two sessions must not overlap: the end of one may remove what the other has set up."""
+    """Return whether the project's hooks act as a session starts or ends.
+
+    Then two sessions must not overlap: the end of one may remove what the other has set up.
+    """
     return _acts_in(config, "pytest_sessionstart", "pytest_sessionfinish", "pytest_unconfigure")
 
 
 def may_fail_a_green_run(config: pytest.Config) -> bool:
-    """Tell whether a check waits for a run in which no test has failed, so that a flake would hide it."""
+    """Return whether a check waits for a run in which no test has failed, so that a flake would hide it."""
     with contextlib.suppress(AttributeError):  # Older versions of pytest have no such limit.
         reporter = config.pluginmanager.getplugin("terminalreporter")
         limit = reporter._get_max_warnings()
@@ -47,6 +53,7 @@ def may_fail_a_green_run(config: pytest.Config) -> bool:
 
 
 def fixtures_may_fail_a_green_run(fixtures: Iterable[object]) -> bool:
+    """Return whether the teardown of one of these fixtures has a check that waits for a green run."""
     return any(map(_may_fail_if_green, _in_the_project(fixtures)))
 
 
@@ -79,7 +86,9 @@ def _acts_in(config: pytest.Config, *names: str) -> bool:
 
 
 def _projects_own(config: pytest.Config, *names: str) -> Iterator[CodeType]:
-    implementations = (each for name in names for each in getattr(config.hook, name).get_hookimpls())
+    implementations = (
+        implementation for name in names for implementation in getattr(config.hook, name).get_hookimpls()
+    )
     # An editable install of ours looks like the project's code.
     functions = (
         implementation.function

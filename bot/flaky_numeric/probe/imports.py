@@ -12,11 +12,13 @@ from .suppressed import install_hook
 
 Callback = Callable[[Any], None]
 
-# Of each library that was waited for.
+# How long the import took, for each library that was waited for.
 seconds_importing: dict[str, float] = {}
 
 
 class _Finder:
+    """Stands first on `sys.meta_path`, and runs the waiting callbacks once their module has been executed."""
+
     def __init__(self) -> None:
         self.waiting: dict[str, list[Callback]] = {}
 
@@ -47,6 +49,7 @@ _finder = _Finder()
 
 
 def when_imported(name: str, callback: Callback) -> None:
+    """Call `callback` with a module once that is imported, or at once if it already is."""
     if name in sys.modules:
         install_hook(name, callback, sys.modules[name])
         return
@@ -56,13 +59,15 @@ def when_imported(name: str, callback: Callback) -> None:
 
 
 class Replacements:
-    """Stand-ins for libraries' functions, which can all be taken back."""
+    """Puts stand-ins in the place of libraries' functions, and can take them all back."""
 
     def __init__(self) -> None:
         self.is_undone = self.has_failed = False
         self._originals: list[tuple[object, str, object]] = []
 
     def when_imported(self, name: str, callback: Callback) -> None:
+        """Call `callback` once a module is imported, unless the replacements have been undone by then."""
+
         def unless_undone(module: Any) -> None:
             try:
                 if not self.is_undone:
@@ -74,6 +79,7 @@ class Replacements:
         when_imported(name, unless_undone)
 
     def replace(self, owner: object, name: str, stand_in_for: Callable[[Any], object]) -> None:
+        """Replace an attribute with what `stand_in_for` makes of its present value."""
         original = getattr(owner, name)
         setattr(owner, name, stand_in_for(original))
         self._originals.append((owner, name, original))

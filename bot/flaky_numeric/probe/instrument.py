@@ -28,11 +28,14 @@ _BUILTINS = "@py_builtins"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 Choice = Callable[[tuple[str, ...], ast.FunctionDef], bool]
-"""Whether a function is a helper, from its qualified name and its source."""
+"""A function that tells whether another is a helper, from its qualified name and its source."""
 
 
 def instrument(module: ast.Module, is_helper: Choice, is_for_pytest: bool, is_script: bool = False) -> bool:
-    """Returns whether anything changed. `is_for_pytest` leaves each `assert` to pytest's rewriter."""
+    """Instrument a module's helpers in place, and return whether anything changed.
+
+    `is_for_pytest` leaves each `assert` to pytest's rewriter. `is_script` covers the top level too.
+    """
     everything = list(functions_in(module))
     chosen = [function for name, function in everything if is_helper(name, function)]
     called = {
@@ -59,7 +62,7 @@ def instrument(module: ast.Module, is_helper: Choice, is_for_pytest: bool, is_sc
 def functions_in(
     node: ast.AST, outer: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], ast.FunctionDef]]:
-    """Each with its qualified name, and before those inside it."""
+    """Yield each function with its qualified name, before the functions inside it."""
     for child in ast.iter_child_nodes(node):
         name = (*outer, child.name) if isinstance(child, ast.FunctionDef | ast.ClassDef) else outer
         if isinstance(child, ast.FunctionDef):
@@ -80,6 +83,7 @@ def _must_come_first(statement: ast.stmt) -> bool:
 
 
 def _own_nodes(nodes: list[ast.stmt]) -> Iterator[ast.AST]:
+    """Yield the nodes of some statements, without entering the functions and classes among them."""
     waiting: list[ast.AST] = list(nodes)
     while waiting:
         if not isinstance(node := waiting.pop(), _SCOPES):
@@ -88,6 +92,10 @@ def _own_nodes(nodes: list[ast.stmt]) -> Iterator[ast.AST]:
 
 
 def _add_measured_body(function: ast.FunctionDef, is_for_pytest: bool) -> bool:
+    """Give a function a second body that reports its comparisons.
+
+    Return False if it has nothing to report.
+    """
     docstring = function.body[: int(ast.get_docstring(function) is not None)]
     original = function.body[len(docstring) :]
     nodes = list(_own_nodes(original))
@@ -115,7 +123,7 @@ def _hook(name: str, *arguments: ast.expr) -> ast.Call:
 
 
 class _Reporting(ast.NodeTransformer):
-    """Changes the given statements in place."""
+    """Rewrites the given statements in place, so that their comparisons and checks call the hooks."""
 
     def __init__(self, statements: list[ast.stmt], is_for_pytest: bool) -> None:
         self.has_sites, self._is_for_pytest = False, is_for_pytest

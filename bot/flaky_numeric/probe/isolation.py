@@ -28,6 +28,7 @@ _NEUTRAL = {
 
 
 def neutralise(config: pytest.Config) -> None:
+    """Switch off the options that would distribute, reorder or cut short the tests, or write reports."""
     options = vars(config.option)
     options.update({name: value for name, value in _NEUTRAL.items() if name in options})
     if options.get("randomly_seed") == "default":
@@ -36,7 +37,10 @@ def neutralise(config: pytest.Config) -> None:
 
 
 def forbid_retries(item: pytest.Item) -> None:
-    """Switches off pytest-retry, which would retry inside any protocol, while the report is being made."""
+    """Switch off pytest-retry for a test.
+
+    It would retry inside any protocol, while the report is being made.
+    """
     for node in item.listchain():
         node.own_markers[:] = [marker for marker in node.own_markers if marker.name != "flaky"]
 
@@ -50,7 +54,7 @@ def keep_to(temporary: Path, config: pytest.Config) -> None:
 
 
 def neutralising_flags(config: pytest.Config) -> list[str]:
-    """The same for a command that a person runs, as far as this project needs it."""
+    """Return the flags that do what `neutralise` does in a pasted command, where the project needs them."""
     options = vars(config.option)
     needed = {
         ("-n0",): options.get("numprocesses"),

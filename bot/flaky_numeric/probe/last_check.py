@@ -20,8 +20,10 @@ _FOR_TESTS = re.compile(r"(?<![a-z])test|assert|check|verify|compar|expect|close
 
 
 class Checks:
+    """Reads the tracebacks of one test's failures."""
+
     def __init__(self, test_file: str, is_test_code: Callable[[str], bool], has_subtests: bool) -> None:
-        """Take `has_subtests` as whether pytest goes on after a failure in unittest's `subTest`."""
+        """`has_subtests` says whether pytest goes on after a failure in unittest's `subTest`."""
         self._test_file, self._is_test_code, self._has_subtests = test_file, is_test_code, has_subtests
 
     def places_of(self, error: BaseException) -> list[Place] | None:
@@ -30,12 +32,12 @@ class Checks:
         if type(error).__name__ == "DocTestFailure":
             return []
         places: list[Place] = []
-        for each in _with_those_it_replaces(error):
-            entries = _after_pytests_hooks(each.__traceback__)
+        for raised in _with_causes(error):
+            entries = _after_pytests_hooks(raised.__traceback__)
             own = [
                 entry for entry in entries if is_project_code(_file(entry)) and _file(entry).endswith(".py")
             ]
-            if (own or each is error) and not self._is_from_a_check(each, entries):
+            if (own or raised is error) and not self._is_from_a_check(raised, entries):
                 return None
             places += [(_file(entry), entry.tb_lineno) for entry in own]
         return places
@@ -52,7 +54,9 @@ class Checks:
         return is_assertion or (is_raise and self._is_of_the_tests(_file(last)))
 
     def _only_checks(self, frame: FrameType) -> bool:
-        """Tell whether it is neither the library at work, nor an installed suite whose source is not read."""
+        """Return whether a frame is neither the library at work, nor an installed suite whose source is
+        unread.
+        """
         module, code = str(frame.f_globals.get("__name__")), frame.f_code
         if _NO_OTHER_CHECKS.match(module):
             return not _compares_several_results(frame)
@@ -69,22 +73,24 @@ class Checks:
 
 
 def _only_calls_the_test(wrapper: TracebackType) -> bool:
-    """Tell whether it would not have called the test again. The project's own source is read later."""
+    """Return whether a wrapper would not have called the test again. The project's source is read later."""
     module, file = str(wrapper.tb_frame.f_globals.get("__name__")), _file(wrapper)
     is_known = bool(_NO_OTHER_CHECKS.match(module) or _EVENT_LOOPS.match(module)) or is_project_code(file)
     return is_known or linecache.getline(file, wrapper.tb_lineno).lstrip().startswith("return ")
 
 
 def _compares_several_results(frame: FrameType) -> bool:
-    """Tell whether a library's comparison was given a collection, of which it reports only the first miss."""
+    """Return whether a library's comparison was given a collection, of which it reports only one miss."""
     code = frame.f_code
     operands = (frame.f_locals.get(name) for name in code.co_varnames[: min(2, code.co_argcount)])
     kinds = map(type, operands)
     return any(issubclass(kind, tuple | list | dict) or kind.__name__ == "DataFrame" for kind in kinds)
 
 
-def _with_those_it_replaces(error: BaseException | None) -> Iterator[BaseException]:
-    """Yield those that it was raised in handling too, since the test really stopped where they began."""
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and the errors in whose handling it was raised. The test really stopped where they
+    began.
+    """
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

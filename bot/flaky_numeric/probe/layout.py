@@ -18,11 +18,13 @@ _TEST_FOLDERS = frozenset(("test", "tests"))
 
 @functools.cache
 def is_project_code(filename: str) -> bool:
+    """Return whether a file is not installed, not generated, and not of the standard library or the probe."""
     is_installed = "site-packages" in filename or "dist-packages" in filename
     return not (is_installed or filename.startswith(_NOT_THE_PROJECT) or is_inductors(filename))
 
 
 def is_inductors(filename: str) -> bool:
+    """Return whether the file is a module that Inductor has generated."""
     return bool(_INDUCTORS.search(filename))
 
 
@@ -32,14 +34,14 @@ def is_test_module(path: str) -> bool:
 
 
 def is_test_code(path: str) -> bool:
-    """Whether a path in the project is a test module, a conftest, or lies in a folder of tests."""
+    """Return whether a path in the project is a test module, a conftest, or lies in a folder of tests."""
     *folders, name = PurePosixPath(path).parts
     is_named_so = name == "conftest.py" or (is_test_module(name) and not name.startswith("testing"))
     return is_named_so or not _TEST_FOLDERS.isdisjoint(folders)
 
 
 def is_only_named_like_a_test(root: str, path: str) -> bool:
-    """Tell a package's module, such as `test_time_augmentation.py`, from tests and their helpers."""
+    """Return whether a file such as `test_time_augmentation.py` is a package's module and holds no tests."""
     file = Path(root, path)
     if not (_TEST_FOLDERS.isdisjoint(path.split("/")) and is_test_module(path) and file.is_file()):
         return False
@@ -59,13 +61,16 @@ def innermost_project_frame() -> FrameType | None:
 
 
 def path_in_repository(path: Path) -> str:
-    """The path from the top of the git repository that holds it, so that it is the same on every runner."""
+    """Return a path relative to the top of its git repository, so that it is the same on every runner."""
     top = next((folder for folder in (path, *path.parents) if os.path.exists(folder / ".git")), None)  # noqa: PTH110
     return (path.relative_to(top) if top else path).as_posix()
 
 
 def is_importing_a_library() -> bool:
-    """torch imports sympy on the first `assert_close`, whose generators give the test no input."""
+    """Return whether an import is under way, with none of the project's code between it and the caller.
+
+    torch imports sympy on the first `assert_close`, and sympy's generators give the test no input.
+    """
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return True

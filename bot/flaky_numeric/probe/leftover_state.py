@@ -1,4 +1,4 @@
-"""Each kind of state that a survey can find changed: how it is reported, reset and forced."""
+"""Says how each kind of state that a survey can find changed is reported, reset and forced."""
 
 import ast
 import contextlib
@@ -21,7 +21,7 @@ from .records import LeftState, SettingChange
 
 # More changed entries than this are one change of their dictionary.
 MAX_ENTRIES_APART = 3
-# So many members of a group are read after each line, to find who writes them.
+# At most this many members of a group are read after each line, to find who writes them.
 MAX_TRACED = 16
 
 _ENVIRONMENT = "os.environ"
@@ -29,7 +29,8 @@ _ENVIRONMENT = "os.environ"
 _ALL = "*"
 # pytest and the probe set these for each test.
 _OUR_VARIABLES = ("PYTEST_", "FLAKY_NUMERIC_", "PYTHONPATH")
-# It chooses a test's inputs. A test that is wrong on other inputs must not pass for the victim of a leak.
+# State with such a name chooses a test's inputs. A test that is wrong on other inputs must not pass for the
+# victim of a leak.
 _RANDOM_STREAM = re.compile(
     r"(?<![a-z])(?:seeds?|p?rngs?|random)(?![a-z])|\._?(?:keys?|generator(?:\._?(?:state|offset))?)$", re.I
 )
@@ -47,19 +48,20 @@ class State(LeftState):
     write: Write | None = None
     """The write that changed the state, where that is known without tracing."""
     is_data: bool = False
-    """Whether it is the values of an array that is no part of a model."""
+    """Whether the state is the values of an array that is no part of a model."""
 
     def may_be_written_by(self, source: str) -> bool:
-        """Whether a test's line shows that write. An array can also change under a native kernel's call.
+        """Return whether a test's line shows the write. An array can also change under a native kernel's
+        call.
 
-        One that the library holds must be named there: the test may not know that it was handed a view of it.
+        An array that the library holds must be named there: the test may not know that it got a view of it.
         """
         is_named = self.change.kind == "shared" or re.findall(r"\w+", self.change.name)[-1] in source
         return not self.is_data or bool(is_named and _IN_PLACE.search(source))
 
 
 def of_variables(before: Mapping[str, str]) -> Iterator[State]:
-    """The listed ones too, which may matter only together with other state."""
+    """Yield the changed variables. The listed ones count too: they may matter only with other state."""
     for variable, value in sorted(settings.changes(dict(before), dict(os.environ)).items()):
         if not variable.startswith(_OUR_VARIABLES):
             name, address = settings.ENVIRONMENT + variable, (_ENVIRONMENT, variable)
@@ -75,7 +77,7 @@ def of_variables(before: Mapping[str, str]) -> Iterator[State]:
 
 
 def of_compilers() -> Iterator[State]:
-    """Nothing can be seen of these but that the compiler is loaded."""
+    """Yield the cache of each loaded compiler. Nothing can be seen of it but that the compiler is loaded."""
     for module, name, reset in (
         ("torch._dynamo", "torch.compile", lambda: sys.modules["torch"].compiler.reset()),
         ("jax", "jax.jit", lambda: sys.modules["jax"].clear_caches()),
@@ -88,7 +90,7 @@ def of_compilers() -> Iterator[State]:
 def of_objects(
     differences: Sequence[Difference], is_the_tests: Callable[[str], bool], variables: Collection[str]
 ) -> Iterator[State]:
-    """`is_the_tests` tells a root that belongs to the tests."""
+    """Yield the state that differs in objects. `is_the_tests` tells whether a root belongs to the tests."""
     for address, group in _grouped(differences):
         first, name = group[0], descriptions.name_of(address, variables)
         if _RANDOM_STREAM.search(name):
@@ -119,23 +121,24 @@ def of_objects(
 
 
 def _grouped(differences: Sequence[Difference]) -> Iterator[tuple[Address, list[Difference]]]:
-    """What one call changes in every layer of a model is one piece of state, and so is a filled cache."""
+    """Group the differences into pieces of state, such as one change in all of a model's layers."""
     entries: dict[Address, list[Difference]] = defaultdict(list)
     for difference in differences:
-        entries[difference.address[:-1]] += [difference] if difference.address[-1].startswith("[") else []
+        if difference.address[-1].startswith("["):
+            entries[difference.address[:-1]].append(difference)
     groups: dict[Hashable, tuple[Address, list[Difference]]] = {}
-    for each in differences:
-        address = key = each.address
-        if is_a(each.holder, dict) and len(entries[address[:-1]]) > MAX_ENTRIES_APART:
+    for difference in differences:
+        address = key = difference.address
+        if is_a(difference.holder, dict) and len(entries[address[:-1]]) > MAX_ENTRIES_APART:
             address = key = (*address[:-1], CONTENTS)
-        elif model := _model_in(each):
+        elif model := _model_in(difference):
             key = (*model, address[-2] if address[-1] == CONTENTS else address[-1])
-        groups.setdefault(key, (address, []))[1].append(each)
+        groups.setdefault(key, (address, []))[1].append(difference)
     yield from groups.values()
 
 
 def _model_in(difference: Difference) -> Address:
-    """The address of the outermost `torch.nn.Module` on the way to it, if there is one."""
+    """Return the address of the outermost `torch.nn.Module` on the way to a difference, if there is one."""
     address = difference.address
     part = next((index for index, label in enumerate(address) if label in _MODEL_PARTS), None)
     is_model = "_modules" in holders.attributes(difference.holder)
@@ -153,7 +156,7 @@ def _definition_of(cache: Any) -> Write | None:
 
 
 def _recipe(group: Sequence[Difference]) -> str | None:
-    """Only literals can be given to another process."""
+    """Return how to repeat some differences in another process, or None unless all values are literals."""
     with contextlib.suppress(ValueError):  # As for `inf`.
         if all(difference.new is ABSENT or contents.is_literal(difference.new) for difference in group):
             texts = [None if difference.new is ABSENT else repr(difference.new) for difference in group]
@@ -169,7 +172,7 @@ def is_of_variable(recipe: str) -> bool:
 
 
 def force(recipe: str, roots: Callable[[], Mapping[str, object]]) -> bool:
-    """False if what holds the state does not exist yet, as before a fixture is set up."""
+    """Carry out a recipe. Return False if the holder does not exist yet, as before a fixture is set up."""
     for address, text in json.loads(recipe):
         value = ABSENT if text is None else ast.literal_eval(text)
         if address[0] == _ENVIRONMENT:
@@ -186,7 +189,7 @@ def force(recipe: str, roots: Callable[[], Mapping[str, object]]) -> bool:
 
 
 def watched(key: str, roots: Mapping[str, object]) -> Watched | None:
-    """None while what holds the state does not exist."""
+    """Return the state with this key for the locator to watch, or None while its holder does not exist."""
     addresses = json.loads(key)
     if addresses[0][0] == _ENVIRONMENT:
         return Watched(addresses[0][1], functools.partial(os.environ.get, addresses[0][1]))
@@ -197,7 +200,7 @@ def watched(key: str, roots: Mapping[str, object]) -> Watched | None:
     return Watched(
         addresses[0][-1],
         lambda: [_fingerprint_of(*slot) for slot in slots],
-        way={id(each) for way in ways for each in way},
+        way={id(step) for way in ways for step in way},
         has_parts=len(slots) > 1 or slots[0][1] in (CONTENTS, _ALL),
     )
 

@@ -15,7 +15,7 @@ from .watcher import Wrapper
 
 
 def id_from(root: str, node: pytest.Item | pytest.Collector) -> str:
-    """Its node id, with the path taken from the project's root instead of pytest's."""
+    """Return a node's id, with the path taken from the project's root instead of pytest's."""
     _, separator, name = node.nodeid.partition("::")
     return os.path.relpath(node.path, root).replace(os.sep, "/") + separator + name
 
@@ -30,6 +30,8 @@ def orders_by_module(tests: Iterable[str]) -> dict[str, int]:
 
 
 class Lister:
+    """Makes pytest only collect, and journals the tests and the options."""
+
     def __init__(self, plan: Plan) -> None:
         self._root, self._journal = plan.root, Journal(Path(plan.journal), "main")
         self._temporary = Path(plan.journal).with_name(TEMPORARY)

@@ -30,7 +30,10 @@ _TRANSPARENT = frozenset(
 
 
 class _Thread(threading.local):
-    """Where one thread is. Untraced, a worker's write would be put down to the line that waits for it."""
+    """Holds one thread's place.
+
+    Untraced, a worker's write would be put down to the line that waits for it.
+    """
 
     def __init__(self) -> None:
         self.traced: list[FrameType] = []
@@ -42,7 +45,7 @@ class Locator:
     """Reads the state after each line of the project's code, and after each call into another library."""
 
     def __init__(self, names: Iterable[str], is_test_code: Callable[[str], bool], expects_more: bool) -> None:
-        """`names` are those of settings. With `expects_more`, other state may be added to `watched` later."""
+        """Watch the settings called `names`. With `expects_more`, other state may join `watched` later."""
         self.watched = {name: Watched(name, functools.partial(settings.read, name)) for name in names}
         self.is_test_code = functools.cache(is_test_code)
         self.running: str | None = None
@@ -57,6 +60,7 @@ class Locator:
         return state.write if state else None
 
     def start(self) -> None:
+        """Begin to trace each line, in all threads, if there is any state to watch."""
         if self._is_wanted:
             threading.settrace(self._enter)
             sys.settrace(self._enter)
@@ -73,7 +77,7 @@ class Locator:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For the probe's own work, which tracing would make many times slower."""
+        """Stop tracing during the probe's own work, which tracing would make many times slower."""
         tracer = sys.gettrace()
         sys.settrace(None)
         try:
@@ -82,7 +86,10 @@ class Locator:
             sys.settrace(tracer)
 
     def write_at(self, innermost: FrameType, line: int = 0, way: Collection[int] | None = None) -> Write:
-        """That which `innermost` is making. `line` is the one that it last ran, if it is the project's."""
+        """Describe the write that the frame `innermost` is making.
+
+        `line` is the line that the frame last ran, if the frame is the project's. `way` is as in `Watched`.
+        """
         stack = [frame for frame, _ in traceback.walk_stack(innermost)]
         # Whoever reloads a module has asked for all that it does.
         start = next((at for at, frame in enumerate(stack) if frame.f_code is importlib.reload.__code__), 0)
@@ -99,7 +106,7 @@ class Locator:
         )
 
     def _is_through_an_alias(self, test: FrameType, line: int, way: Collection[int] | None) -> bool:
-        """Whether the line changes an object of the library's that merely shares that state with others."""
+        """Return whether a test's line changes a library's object that only shares the watched state."""
         root = re.match(r"\s*(\w+)[.\[]", linecache.getline(test.f_code.co_filename, line))
         target = root and {**test.f_globals, **test.f_locals}.get(root[1])
         if way is None or id(target) in way or holders.is_a(target, type):
@@ -137,11 +144,12 @@ class Locator:
     def _enter_setter(self, frame: FrameType, event: str, argument: object) -> Any:
         if is_transparent(frame) or not (call := _setter_call(frame, self.running)):
             return None
-        callers = (each for each, _ in traceback.walk_stack(frame.f_back) if not is_transparent(each))
+        callers = (caller for caller, _ in traceback.walk_stack(frame.f_back) if not is_transparent(caller))
 
         def on_return(frame: FrameType, event: str, argument: object) -> Any:
-            for state in list(self.watched.values()) if event == "return" else ():
-                state.setter_returned(call)
+            if event == "return":
+                for state in list(self.watched.values()):
+                    state.setter_returned(call)
             return on_return
 
         return on_return if any(map(self._is_test, islice(callers, 1))) else None
@@ -158,7 +166,10 @@ class Locator:
 
 
 def _only_set(frames: list[FrameType], way: Collection[int] | None) -> bool:
-    """Whether they are all plain setters. A method's caller has asked to change only the method's object."""
+    """Return whether all frames are plain setters.
+
+    A method's caller asks to change only the method's object.
+    """
     receiver = frames[-1].f_locals.get("self") if frames else None
     is_its_own = receiver is None or way is None or id(receiver) in way
     return is_its_own and all(is_plain_setter(frame.f_code) for frame in frames)
@@ -172,9 +183,11 @@ def _setter_call(frame: FrameType, running: str | None) -> SetterCall | None:
     for name, value in frame.f_locals.items():
         if name not in ("self", "cls", *code.co_freevars):
             options = value if type(value) is dict else {name: value}
-            given |= {key: each for key, each in options.items() if type(key) is str}
+            given |= {key: option for key, option in options.items() if type(key) is str}
     subject = code.co_filename, id(frame.f_locals.get("self")), subject_of(code.co_name)
-    arguments = {name: None if each is None else str(contents.identity(each)) for name, each in given.items()}
+    arguments = {
+        name: None if option is None else str(contents.identity(option)) for name, option in given.items()
+    }
     return SetterCall(subject, code.co_name, arguments, running, (frame.f_back or frame).f_lineno)
 
 
@@ -183,7 +196,7 @@ def _is_project(frame: FrameType) -> bool:
 
 
 def is_transparent(frame: FrameType) -> bool:
-    """Whether what it does counts as done by its caller."""
+    """Return whether what a frame does counts as done by its caller."""
     # Code that is generated, as for a dataclass, has the module of its user.
     is_generated = frame.f_code.co_filename.startswith("<")
     return not _is_project(frame) and (is_generated or package_of(frame) in _TRANSPARENT)

@@ -1,4 +1,4 @@
-"""How far a comparison was from its bound, and how bad that is."""
+"""Says how far a comparison was from its bound, and how bad that is."""
 
 import math
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ SPARSE_SHARE = 0.001
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """The figures of one comparison. What was neither printed nor measured is None."""
+    """Holds the figures of one comparison. What was neither printed nor measured is None."""
 
     max_abs: float | None = None
     max_rel: float | None = None
@@ -55,13 +55,13 @@ class Measurement:
     typical_miss: float | None = None
     """The geometric mean of the mismatched elements' finite errors, which no one of them decides."""
     miss_weight: float | None = None
-    """The mismatches, each weighted by its size and its place. It moves if other elements miss."""
+    """The sum of the mismatches, each weighted by its size and its place. It moves if other elements miss."""
     statistic: Statistic | None = None
     """What `value` is, if it is an outcome of chance. Then `ratio` only ranks runs, and is in no report."""
 
     @property
     def error(self) -> float | None:
-        """The one figure by which two runs of a comparison are told apart."""
+        """Return the one figure by which two runs of a comparison are told apart."""
         return self.max_abs if self.value is None else self.value
 
     @property
@@ -73,6 +73,7 @@ class Measurement:
 
     @property
     def severity(self) -> Severity:
+        """Return whether the miss is near its bound, confined to a few elements, or gross."""
         if self.is_non_finite:
             return "gross"
         if self.statistic:
@@ -105,7 +106,7 @@ def worst_severity(measurements: Iterable[Measurement | None]) -> Severity:
 
 
 def badness(measurement: Measurement | None) -> float:
-    """A key that sorts unmeasured comparisons first and NaN last."""
+    """Return a key that sorts unmeasured comparisons first and NaN last."""
     if measurement is None or measurement.ratio is None:
         return math.inf if measurement and measurement.severity == "gross" else -1.0
     return math.inf if math.isnan(measurement.ratio) else measurement.ratio

@@ -23,6 +23,8 @@ _BLOCKS = 16
 
 
 class MemoryFill:
+    """Fills what torch and numpy allocate uninitialised, and notes the lines that ask for it."""
+
     def __init__(self, relative: Callable[[str], str]) -> None:
         self.lines: dict[Location, None] = {}
         """The project's lines that allocated such memory, in order."""
@@ -33,7 +35,7 @@ class MemoryFill:
 
     @contextlib.contextmanager
     def switched_on(self, fill: Fill, only_lines: Collection[Location]) -> Iterator[None]:
-        """With `only_lines`, what other lines allocate is filled with zeros."""
+        """Fill new memory within this context. With `only_lines`, what other lines allocate gets zeros."""
         self.lines, self._byte, self._only_lines, self._is_on = {}, FILLS[fill], only_lines, True
         try:
             with dispatch.intercepted(self._run):
@@ -42,7 +44,10 @@ class MemoryFill:
             self._is_on = False
 
     def fill_freed_blocks(self) -> None:
-        """Native code allocates unseen, but it gets the blocks that were freed last."""
+        """Fill and free blocks of many sizes.
+
+        Native code allocates unseen, but gets the blocks freed last.
+        """
         byte = 0 if self._only_lines else self._byte
         sizes = [size for size in (*_SMALL_SIZES, *_LARGE_SIZES) for _ in range(_BLOCKS)]
         libc = ctypes.CDLL(None)
@@ -76,7 +81,9 @@ class MemoryFill:
             self.replacements.replace(numpy, name, filling)
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """A dispatch mode also sees the `at::empty` of an extension, and changes no kernel."""
+        """Run an operation and fill what it allocates. This sees an extension's `at::empty`, and changes no
+        kernel.
+        """
         result = operation(*args, **kwargs)
         if dispatch.allocates(operation) and str(result.dtype) != "torch.bool" and result.numel():
             dispatch.fill(result, self._byte_for_caller())

@@ -30,7 +30,7 @@ def likely_options(test: str, collected: Sequence[str], options: Mapping[str, ob
     """
     function, _, wanted = test.removesuffix("]").partition("[")
     siblings = [
-        each[len(function) + 1 : -1].split("-") for each in collected if each.startswith(function + "[")
+        other[len(function) + 1 : -1].split("-") for other in collected if other.startswith(function + "[")
     ]
     if not (wanted and siblings):
         return []

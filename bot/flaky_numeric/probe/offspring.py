@@ -25,7 +25,7 @@ from .layout import is_project_code, package_of
 from .suppressed import reported
 
 NAME_VARIABLE = "FLAKY_NUMERIC_CHILD"
-# Once one rank has failed, launchers end the others. They get so long to make their own comparison.
+# Once one rank has failed, launchers end the others. Those get this long to make their own comparison.
 GRACE_SECONDS = 5
 _POLL_SECONDS = 0.02
 _INTERPRETER = re.compile(r"""\b(?:python[\d.]*t?|torchrun|pytest)(?=[\s'"]|$)""")
@@ -35,7 +35,10 @@ _POSITION_OF_ENV = 10
 
 
 class Offspring:
-    """There is one in a process. `enter` is called in a child that did not start a new interpreter."""
+    """Hooks the ways in which this process can start another. There is one instance in a process.
+
+    `enter` is called in a child that did not start a new interpreter.
+    """
 
     def __init__(self, mailbox: Mailbox, enter: Callable[[str], None]) -> None:
         self._mailbox, self._enter = mailbox, enter
@@ -51,18 +54,19 @@ class Offspring:
         when_imported("multiprocessing.process", self._watch_multiprocessing)
 
     def reset(self, own_name: str) -> None:
+        """Forget the children so far, and name those to come after `own_name`."""
         self._own_name, self._starting = own_name, None
         self._counts: Counter[str] = Counter()
-        self._patience: float | None = None
+        self._grace_ends: float | None = None
         self.started: list[str] = []
         """The children that may draw the test's inputs."""
 
     def with_probe(self, environment: Mapping[Any, Any]) -> dict[str, str]:
-        """The variable that makes an interpreter load the probe."""
-        ours = [str(self._mailbox.folder), str(Path(__file__).parents[1])]
-        own = os.fsdecode(environment.get(_SEARCH_PATH, ""))
+        """Return the variable to add to `environment` so that a new interpreter loads the probe."""
+        added = [str(self._mailbox.folder), str(Path(__file__).parents[1])]
+        existing = os.fsdecode(environment.get(_SEARCH_PATH, ""))
         # An empty entry is the working directory.
-        entries = [ours[0], *(own.split(os.pathsep) if own else []), ours[1]]
+        entries = [added[0], *(existing.split(os.pathsep) if existing else []), added[1]]
         return {_SEARCH_PATH: os.pathsep.join(dict.fromkeys(entries))}
 
     def _next_name(self, is_surely_a_worker: bool = False) -> str:
@@ -88,7 +92,10 @@ class Offspring:
 
     @contextlib.contextmanager
     def _starting_as(self, name: str) -> Iterator[None]:
-        """The name travels in the environment, which all threads share."""
+        """Put a child's name into the environment while it starts.
+
+        All threads share that, so take the lock.
+        """
         with self._lock:
             variables = {**self.with_probe(os.environ), NAME_VARIABLE: name}
             before, self._starting = {variable: os.environ.get(variable) for variable in variables}, name
@@ -98,7 +105,9 @@ class Offspring:
             finally:
                 self._starting = None
                 os.environ.pop(NAME_VARIABLE, None)
-                os.environ.update({each: value for each, value in before.items() if value is not None})
+                os.environ.update(
+                    {variable: value for variable, value in before.items() if value is not None}
+                )
 
     def _watch_subprocess(self, subprocess: Any) -> None:
         start = subprocess.Popen.__init__
@@ -145,16 +154,16 @@ class Offspring:
         if event in ("os.kill", "os.killpg") and arguments[1] == signal.SIGTERM:
             # The process need not be a child of this one.
             with reported("waiting for a rank's comparison", ChildProcessError):
-                self._wait_for_its_comparison(arguments[0])
+                self._wait_for_comparison(arguments[0])
 
-    def _wait_for_its_comparison(self, process: int) -> None:
-        """Or a race would decide whether the worst rank is heard."""
+    def _wait_for_comparison(self, process: int) -> None:
+        """Delay SIGTERM until this rank has compared, so that no race decides whether its error is heard."""
         briefing = self._mailbox.briefing()
         while briefing and not os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             failed = {result.process for result in self._mailbox.findings(briefing) if result.has_just_missed}
             if not failed or process in failed:
                 return
-            self._patience = self._patience or time.monotonic() + GRACE_SECONDS
-            if time.monotonic() > self._patience:
+            self._grace_ends = self._grace_ends or time.monotonic() + GRACE_SECONDS
+            if time.monotonic() > self._grace_ends:
                 return
             time.sleep(_POLL_SECONDS)

@@ -28,7 +28,7 @@ own_dispatch_modes = 0
 
 
 def unobserved() -> contextlib.AbstractContextManager[object]:
-    """Hides what is done inside from torch's function modes, and from the probe's own dispatch modes."""
+    """Return a context that hides operations from torch's function modes and the probe's dispatch modes."""
     native = getattr(sys.modules.get("torch"), "_C", None)
     guards = contextlib.ExitStack()
     for name in ("DisableTorchFunction", *(["_DisableTorchDispatch"] if own_dispatch_modes else [])):
@@ -37,16 +37,18 @@ def unobserved() -> contextlib.AbstractContextManager[object]:
 
 
 def library_of(thing: object) -> str:
+    """Name the top-level package that defines the object's type."""
     return type(thing).__module__.partition(".")[0]
 
 
 def as_tensor(operand: Any) -> Any:
-    """An ordinary tensor without its gradient. None for anything else, or while operations are watched."""
+    """Return an ordinary tensor without its gradient. Return None for all else, or while torch is watched."""
     is_usable = is_plain_tensor(operand) and not _is_watched(sys.modules["torch"], operand)
     return operand.detach() if is_usable else None
 
 
 def is_plain_tensor(operand: Any) -> bool:
+    """Return whether the operand is a dense tensor of torch's own class, with a type that is safe to cast."""
     if library_of(operand) != "torch":
         return False
     torch = sys.modules["torch"]
@@ -59,6 +61,7 @@ def is_plain_tensor(operand: Any) -> bool:
 
 
 def _is_watched(torch: Any, tensor: Any) -> bool:
+    """Return whether a dispatch mode, a profiler, a tracer or a CUDA graph would see our operations."""
     return bool(
         torch._C._len_torch_dispatch_stack() > own_dispatch_modes
         or torch.autograd._profiler_enabled()
@@ -68,7 +71,7 @@ def _is_watched(torch: Any, tensor: Any) -> bool:
 
 
 def as_array(operand: Any) -> Any:
-    """A numpy array of the values, or None."""
+    """Return the operand's values as a numpy array, or None if the operand must not be touched."""
     if (tensor := as_tensor(operand)) is not None:
         return tensor.numpy()
     numpy = sys.modules.get("numpy")
@@ -78,21 +81,24 @@ def as_array(operand: Any) -> Any:
 def _is_array_like(numpy: Any, operand: Any) -> bool:
     kind = type(operand)
     if kind in (list, tuple):
-        return all(_is_array_like(numpy, each) for each in operand)
+        return all(_is_array_like(numpy, item) for item in operand)
     if issubclass(kind, numpy.ndarray | numpy.generic):
         return kind.__name__ != "MaskedArray"
     return kind in _NUMBERS or (library_of(operand), kind.__name__) in _OTHER_ARRAYS
 
 
 def as_values(operand: Any) -> Any:
-    """A tensor, which stays on its device, or else a numpy array. None for a list or a Python number."""
+    """Return a tensor, which stays on its device, or else a numpy array.
+
+    Return None for a list or a number.
+    """
     if type(operand) in (*_NUMBERS, list, tuple):
         return None
     return as_tensor(operand) if library_of(operand) == "torch" else as_array(operand)
 
 
 def as_number(operand: Any) -> Number | None:
-    """A Python number, also from a library's scalar or an array of one element."""
+    """Return the operand as a Python number, also from a library's scalar or an array of one element."""
     if type(operand) not in _NUMBERS and (values := as_values(operand)) is not None:
         operand = values.item() if math.prod(values.shape) == 1 else None
     return operand if type(operand) in _NUMBERS else None

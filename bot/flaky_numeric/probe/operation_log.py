@@ -33,7 +33,7 @@ class OperationLog:
         result = operation(*args, **kwargs)
         outputs = _plain([result, dispatch.written_by(operation, args, kwargs)])
         if dispatch.allocates(operation):
-            # Or garbage in the part that is not yet written would be the first difference.
+            # Otherwise garbage in the part that is not yet written would be the first difference.
             dispatch.fill(result, 0)
         if is_logged:
             step = Step(

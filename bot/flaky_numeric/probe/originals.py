@@ -16,7 +16,7 @@ MAX_DEPTH = 48
 MAX_ITEMS = 10_000
 MAX_COPIED_BYTES = 512 * 2**20
 
-# Their objects hold no input of a calculation, and lead to all else in the process.
+# The objects of these packages hold no input of a calculation, and lead to all else in the process.
 _NOT_WALKED = frozenset(
     (*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "hypothesis", __name__.partition(".")[0])
 ) - {
@@ -40,29 +40,33 @@ Address = tuple[str, ...]
 
 
 class Difference(NamedTuple):
+    """Describes one slot whose value differs from its copy."""
+
     address: Address
-    """Its last label is the slot's."""
+    """The way to the slot. The last label is the slot's own."""
     holder: Any
     old: Any
     new: Any
 
 
 class Originals:
+    """Copies each object that can be reached from some roots, and later compares it with its copy."""
+
     def __init__(self, is_own: Callable[[str], bool]) -> None:
-        """`is_own` tells the names of the project's modules."""
+        """`is_own` tells from a module's name whether it is the project's."""
         self._is_own, self._bytes = is_own, 0
         self._copies: dict[int, tuple[object, dict[str, Any]]] = {}
 
     def remember(self, roots: Mapping[str, object]) -> None:
-        """Copies only what has not been seen before."""
+        """Copy the objects that have not been seen before."""
         for _, holder in self._walk(roots):
             if id(holder) not in self._copies:
                 with reported("copying an object of the project"):
-                    # Holding it keeps its id from being reused.
+                    # Holding the object keeps its id from being reused.
                     self._copies[id(holder)] = holder, self._copy_of(holder)
 
     def differences(self, roots: Mapping[str, object]) -> list[Difference]:
-        """The nearest to a root first."""
+        """Return what differs from the copies, with the slots nearest to a root first."""
         found: list[Difference] = []
         for address, holder in self._walk(roots):
             if id(holder) in self._copies:
@@ -89,11 +93,13 @@ class Originals:
                 yield Difference((*address, label), holder, old, new)
 
     def _is_foreign(self, address: Address) -> bool:
-        """Of another library, only the functions and the methods are watched."""
+        """Return whether an address is in another library, where only functions and methods are watched."""
         return not (address[0].startswith(ARGUMENT) or self._is_own(address[0]))
 
     def _walk(self, roots: Mapping[str, object]) -> Iterator[tuple[Address, object]]:
-        """Breadth first, so that each object has its shortest address, and the limit cuts off the deepest."""
+        """Yield the objects breadth first, so that each has its shortest address and the limit cuts the
+        deepest.
+        """
         waiting: deque[tuple[Address, object]] = deque(
             ((name,), root) for name, root in roots.items() if is_a(root, ModuleType) or self._is_walked(root)
         )
@@ -105,17 +111,17 @@ class Originals:
             seen[id(holder)] = holder
             yield address, holder
             with reported("listing an object's members"):
-                waiting += (((*address, label), each) for label, each in self._members(address, holder))
+                waiting += (((*address, label), member) for label, member in self._members(address, holder))
 
     def _members(self, address: Address, holder: object) -> list[tuple[str, object]]:
         if not self._is_foreign(address):
             members = holders.members(holder).items() if len(address) < MAX_DEPTH else ()
-            return [(label, each) for label, each in members if self._is_walked(each)]
+            return [(label, member) for label, member in members if self._is_walked(member)]
         slots = holders.slots(holder).items() if len(address) == 1 else ()
         return [
-            (label, each)
-            for label, each in slots
-            if is_a(each, type) and holders.module_of(each) == address[0]
+            (label, member)
+            for label, member in slots
+            if is_a(member, type) and holders.module_of(member) == address[0]
         ]
 
     def _is_walked(self, thing: object) -> bool:
@@ -127,7 +133,7 @@ class Originals:
 
 
 def _is_stand_in(old: object, new: object, library: str) -> bool:
-    """Whether a function was replaced by one from elsewhere than that library, or the probe."""
+    """Return whether a function was replaced by one that comes from neither `library` nor the probe."""
     module = new.__globals__.get("__name__", "") if type(new) is FunctionType else holders.module_of(new)
     insiders = (library.partition(".")[0], __name__.partition(".")[0])
     is_function = callable(old) and callable(new)
@@ -135,12 +141,12 @@ def _is_stand_in(old: object, new: object, library: str) -> bool:
 
 
 def fingerprint(value: Any) -> object:
-    """Of what `holders.read` gave."""
+    """Return a key for a value from `holders.read`, which stays equal as long as the value does."""
     return value.fingerprint if is_a(value, contents.Contents) else contents.identity(value)
 
 
 def way_to(address: Address, roots: Mapping[str, object]) -> list[Any]:
-    """The objects from the root to the one that has the slot at that address, which may be `ABSENT`."""
+    """Return the objects from the root to the holder of the slot at `address`. The last may be `ABSENT`."""
     way = [roots.get(address[0], ABSENT)]
     for label in address[1:-1]:
         way.append(holders.members(way[-1]).get(label, ABSENT))

@@ -22,10 +22,12 @@ MAX_ARRAY_BYTES = 2**20
 
 
 def are_spelled_out(parameters: Mapping[str, object], name: str) -> bool:
+    """Return whether a test's name shows the value of each of its parameters."""
     return all(contents.is_literal(parameter) and str(parameter) in name for parameter in parameters.values())
 
 
 def digests_of(tests: Mapping[str, Mapping[str, object]], root: str) -> dict[str, str]:
+    """Return a digest of each test's parameters, which does not depend on the checkout's `root`."""
     # Stacked parameters repeat each value in many tests.
     values = {id(value): value for parameters in tests.values() for value in parameters.values()}
     texts = {key: _text(value, MAX_DEPTH, count()).replace(root, "") for key, value in values.items()}
@@ -53,13 +55,14 @@ def _text(value: Any, depth: int, visited: Iterator[int], reads_arrays: bool = T
         return ""
     if (whole := _as_a_whole(value, reads_arrays)) is not None:
         return whole
-    parts = [_text(each, depth - 1, visited, reads_arrays) for each in islice(_parts(value), MAX_PARTS)]
+    parts = [_text(part, depth - 1, visited, reads_arrays) for part in islice(_parts(value), MAX_PARTS)]
     return (
         f"{type(value).__name__}({','.join(sorted(parts) if is_a(value, dict, set, frozenset) else parts)})"
     )
 
 
 def _as_a_whole(value: Any, reads_arrays: bool) -> str | None:
+    """Return the text for a value that is not taken apart, or None for a container or an ordinary object."""
     library = operands.library_of(value)
     if contents.is_literal(value) or type(value) in (complex, range, slice):
         return repr(value)

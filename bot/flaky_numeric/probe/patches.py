@@ -21,6 +21,7 @@ _ORDERINGS = {"assertLess": "lt", "assertLessEqual": "le", "assertGreater": "gt"
 
 
 def install() -> None:
+    """Wrap each library's assertions once that library is imported."""
     when_imported("torch", _guard_compilation)
     when_imported("torch.testing._comparison", _patch_torch)
     when_imported("numpy.testing._private.utils", _patch_numpy)
@@ -35,7 +36,7 @@ def _patch_unittest(unittest: Any) -> None:
 
 
 def _observe(owner: Any, name: str, compute: Callable[..., ratios.Figures | None]) -> None:
-    """Run the real check, which alone decides, and then `compute` on the same arguments."""
+    """Wrap a check so that it runs as before and alone decides, and `compute` then measures its arguments."""
     original = getattr(owner, name)
 
     @functools.wraps(original)

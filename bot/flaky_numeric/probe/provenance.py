@@ -21,7 +21,7 @@ _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 
 
 class Provenance:
-    """There is one in each process. It writes as it goes, since a child may be killed at any moment."""
+    """Notes one process's reads. It writes as it goes, since a child may be killed at any moment."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -97,7 +97,7 @@ def source_of(path: str) -> str:
 
 
 def is_worth_noting(path: str, changed_names: frozenset[str]) -> bool:
-    """Return whether it is not installed, or may be an installed copy of a file that the change edits."""
+    """Return whether a file is not installed, or may be an installed copy of one that the change edits."""
     if path.startswith(("/proc/", "/sys/", "/dev/fd/", "/dev/std")):
         return False
     return is_project_code(path) or path.rpartition("/")[2] in changed_names
@@ -112,7 +112,7 @@ def _local_server(address: object) -> str | None:
 
 
 def _has_installed_build(libraries: list[str]) -> bool:
-    """Return whether pip installed one of them from a folder or a file, and not from an index."""
+    """Return whether pip installed one of the libraries from a folder or a file, and not from an index."""
     by_site: dict[str, list[str]] = {}
     for library in libraries:
         site, separator, name = library.rpartition("-packages/")
@@ -129,6 +129,6 @@ def _has_installed_build(libraries: list[str]) -> bool:
 
 
 def _mapped_libraries() -> list[str]:
-    """List those of this process, however they were loaded. Only Linux tells."""
+    """List this process's native libraries, however they were loaded. Only Linux tells."""
     maps = Path("/proc/self/maps")
     return sorted(set(_MAPPED_LIBRARY.findall(os.fsdecode(maps.read_bytes())))) if maps.exists() else []

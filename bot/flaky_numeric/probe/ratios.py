@@ -1,4 +1,4 @@
-"""Measures a comparison from its operands. The results are the fields of `model.Measurement`."""
+"""Measures a comparison from its operands."""
 
 import contextlib
 import functools
@@ -12,8 +12,9 @@ from .grids import is_one_step
 from .thresholds import figures_of_threshold, ratio_of_inequality, statistic_of
 
 Figures = dict[str, Any]
+"""Some of the fields of a `Measurement`, by name. The collector makes the record from the worst."""
 
-# Elements at a time, so that measuring a large tensor needs no copy of it.
+# How many elements are measured at a time, so that a large tensor needs no copy.
 CHUNK = 2**18
 # On a GPU the time goes into launching kernels, so the chunks are few.
 # An eighth of a tensor still takes less memory than the assertion itself did.
@@ -25,6 +26,7 @@ FAR = 10
 
 
 def of_tensors(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Figures | None:
+    """Measure two tensors under `allclose`'s rule. Return None if they cannot or need not be measured."""
     torch = sys.modules["torch"]
     actual, expected = operands.as_tensor(actual), operands.as_tensor(expected)
     if actual is None or expected is None:
@@ -39,6 +41,7 @@ def of_tensors(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: 
 
 
 def of_arrays(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Figures | None:
+    """Measure two numpy arrays under `allclose`'s rule. Return None if they cannot be measured."""
     numpy = sys.modules["numpy"]
     actual, expected = operands.as_array(actual), operands.as_array(expected)
     if actual is None or expected is None:
@@ -53,7 +56,10 @@ def of_arrays(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: b
 
 
 def of_errors(errors: Any, allowed: Any) -> Figures | None:
-    """For `errors <= allowed`, element by element. Errors that are not finite are counted, and left out."""
+    """Measure `errors <= allowed`, element by element.
+
+    Errors that are not finite are counted, and left out.
+    """
     errors, atol = operands.as_values(errors), operands.as_number(allowed)
     allowed = operands.as_values(allowed) if atol is None else atol
     if errors is None or allowed is None or not operands.has_floats(errors):
@@ -65,7 +71,7 @@ def of_errors(errors: Any, allowed: Any) -> Figures | None:
     rows = []
     with contextlib.nullcontext() if is_torch else library.errstate(all="ignore"):
         for chunk in _chunks(errors, library.broadcast_to(library.asarray(allowed, **place), errors.shape)):
-            error, limit = (library.asarray(each, **place) for each in chunk)
+            error, limit = (library.asarray(side, **place) for side in chunk)
             finite = library.isfinite(error)
             error = library.where(finite, error, 0.0)
             shares = library.where(error > 0, error / limit, 0.0)
@@ -110,6 +116,7 @@ def _geometric_mean(logs: float, count: float) -> float | None:
 
 
 def failing_if_not_finite(figures: Figures) -> Figures:
+    """Return the figures with an error and a ratio of NaN, if any element was not finite."""
     return {**figures, "max_abs": math.nan, "ratio": math.nan} if figures.get("non_finite") else figures
 
 
@@ -119,7 +126,7 @@ def _chunks(actual: Any, expected: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _slices(actual: Any, expected: Any, most: int) -> Iterator[tuple[Any, Any]]:
-    """Flattening a transposed tensor would copy it."""
+    """Yield matching slices of at most `most` elements. Flattening a transposed tensor would copy it."""
     size = math.prod(actual.shape)
     if size <= most:
         yield from [(actual, expected)] if size else []
@@ -132,7 +139,7 @@ def _slices(actual: Any, expected: Any, most: int) -> Iterator[tuple[Any, Any]]:
 
 
 class _Chunk(NamedTuple):
-    """The figures of one chunk. All but the first three are taken only where it misses."""
+    """Holds the figures of one chunk. All but the first three are taken only where the chunk misses."""
 
     max_abs: float
     scale: float
@@ -147,7 +154,7 @@ class _Chunk(NamedTuple):
 
 
 class _Comparison(NamedTuple):
-    """Reduces on the device. Each read by the host waits for a GPU, so a passing comparison takes one."""
+    """Reduces two arrays on their device. Each read by the host waits for a GPU, so a pass takes only one."""
 
     library: Any
     widen: Callable[[Any], Any]
@@ -165,7 +172,7 @@ class _Comparison(NamedTuple):
         details = self._read(self._details, [pairs[index] for index in misses]) if misses else []
         for index, detailed in zip(misses, details, strict=True):
             chunks[index] = detailed
-        worst, its_pair = max(zip(chunks, pairs, strict=True), key=lambda each: each[0].ratio)
+        worst, worst_pair = max(zip(chunks, pairs, strict=True), key=lambda entry: entry[0].ratio)
         max_abs, max_rel = max(chunk.max_abs for chunk in chunks), max(chunk.max_rel for chunk in chunks)
         non_finite = sum(int(chunk.non_finite) for chunk in details)
         ratio = worst.ratio if self.atol or self.rtol else _without_tolerance(max_abs, max_rel)
@@ -185,7 +192,7 @@ class _Comparison(NamedTuple):
             "miss_weight": _miss_weight([(chunk.weight, chunk.weight_by_place) for chunk in chunks]),
             "scale": max(chunk.scale for chunk in chunks),
             "off_grid": _is_off_grid(
-                self.widen(its_pair[0]), self.widen(its_pair[1]), int(worst.position_of_worst)
+                self.widen(worst_pair[0]), self.widen(worst_pair[1]), int(worst.position_of_worst)
             )
             if worst.ratio > 1
             else None,
@@ -193,7 +200,9 @@ class _Comparison(NamedTuple):
 
     def _read(self, reduce: Callable[[Any, Any], list[Any]], pairs: list[tuple[Any, Any]]) -> list[_Chunk]:
         scalars = [
-            each for actual, expected in pairs for each in reduce(self.widen(actual), self.widen(expected))
+            scalar
+            for actual, expected in pairs
+            for scalar in reduce(self.widen(actual), self.widen(expected))
         ]
         values, width = self.library.stack(scalars).tolist(), len(scalars) // len(pairs)
         return [_Chunk(*values[start : start + width]) for start in range(0, len(values), width)]
@@ -217,13 +226,16 @@ class _Comparison(NamedTuple):
         ]
 
     def _shares(self, error: Any, size: Any) -> Any:
-        """Each element's error, as a multiple of what it is allowed."""
+        """Return each element's error, as a multiple of what it is allowed."""
         shares = error / (self.atol + self.rtol * size)
         return shares if self.atol else self.library.where(error > 0, shares, 0.0)
 
 
 def _is_off_grid(actual: Any, expected: Any, position: int) -> bool | None:
-    """Scales may be by row, column or block, so the element's block must show it along every axis."""
+    """Return whether the miss at `position` is no step of a quantiser, or None where that cannot be told.
+
+    Scales may be by row, column or block, so the element's block must show it along every axis.
+    """
     shape = tuple(expected.shape)
     index = tuple(position // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
     blocks = [
@@ -233,9 +245,9 @@ def _is_off_grid(actual: Any, expected: Any, position: int) -> bool | None:
     ]
     if not blocks or "complex" in str(expected.dtype):
         return None
-    ours, its = float(actual[index]), float(expected[index])
+    got, wanted = float(actual[index]), float(expected[index])
     return not any(
-        is_one_step(ours, its, actual[block].tolist(), expected[block].tolist()) for block in blocks
+        is_one_step(got, wanted, actual[block].tolist(), expected[block].tolist()) for block in blocks
     )
 
 
@@ -244,6 +256,7 @@ def _without_tolerance(max_abs: float, max_rel: float) -> float | None:
 
 
 def of_scalars(actual: Any, expected: Any, rtol: float, atol: float, rule: str = "sum") -> Figures | None:
+    """Measure two numbers. Return None unless both are numbers, and at least one is no integer."""
     actual, expected = operands.as_number(actual), operands.as_number(expected)
     if actual is None or expected is None or (isinstance(actual, int) and isinstance(expected, int)):
         return None
@@ -263,7 +276,7 @@ def of_scalars(actual: Any, expected: Any, rtol: float, atol: float, rule: str =
 
 
 def of_threshold(measured: Any, limit: Any, is_floor: bool, source: str) -> Figures | None:
-    """None unless floats, or a count of hits, are held against one number."""
+    """Measure floats, or a count of hits, against one number. Return None for any other comparison."""
     value, bound = _extreme(measured, is_floor), operands.as_number(limit)
     if not isinstance(value, int | float) or not isinstance(bound, int | float):
         return None

@@ -7,15 +7,18 @@ from .suppressed import reported
 
 
 class Recompiles:
-    """A test that makes a new class or closure has its library's function compiled anew in each attempt."""
+    """Counts the versions that Dynamo compiles of each function in each attempt.
+
+    A test that makes a new class or closure has its library's function compiled anew every time.
+    """
 
     def __init__(self) -> None:
         self._counts = _compiled_versions()
 
     def make_room(self) -> None:
-        """Call it between attempts. It empties only the caches that one more like the last would overfill.
+        """Empty the caches that one more attempt like the last would overfill. Call it between attempts.
 
-        The others stay, since compiling is slow, and what a predecessor compiled may be the cause.
+        The other caches stay, since compiling is slow, and what a predecessor compiled may be the cause.
         """
         if not (dynamo := sys.modules.get("torch._dynamo")):
             return
@@ -29,7 +32,10 @@ class Recompiles:
 
 
 def _compiled_versions() -> dict[int, tuple[CodeType, int]]:
-    """By identity, since the functions of a module that was imported again have equal code."""
+    """Return each code object with its number of compiled versions.
+
+    The key is its id, since the functions of a module that was imported again have equal code.
+    """
     if not (dynamo := sys.modules.get("torch._dynamo")):
         return {}
     with reported("counting Dynamo's compiled versions"):

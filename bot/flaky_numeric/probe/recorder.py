@@ -1,4 +1,7 @@
-"""`pytest --flaky-numeric`: writes the record beside the JUnit file. Without the flag it does nothing."""
+"""Implements `pytest --flaky-numeric`, which writes the record beside the JUnit file.
+
+Without the flag, this plugin does nothing.
+"""
 
 import os
 import sys
@@ -38,6 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def serve_run(config: pytest.Config, arguments: list[str]) -> None:
+    """Hand the session to `under_run.py`, if `flaky-numeric run` has started it."""
     if RUN_VARIABLE in os.environ:
         from .under_run import take_up
 
@@ -45,6 +49,7 @@ def serve_run(config: pytest.Config, arguments: list[str]) -> None:
 
 
 def prepare(config: pytest.Config) -> None:
+    """Note the starting conditions and hook the comparisons. Call it before the conftests are loaded."""
     if TRIAL_VARIABLE not in os.environ:
         from . import conditions
         from .helper_imports import Helpers, configured, parts_of
@@ -56,17 +61,20 @@ def prepare(config: pytest.Config) -> None:
 
 
 def junit_of(config: pytest.Config) -> Path | None:
+    """Return the path of the JUnit file that pytest was asked to write, if any."""
     given = getattr(config.option, "xmlpath", None)
     return config.invocation_params.dir / Path(os.path.expandvars(given)).expanduser() if given else None
 
 
 def start(config: pytest.Config) -> None:
+    """Begin to record beside the JUnit file, or beside `pytest.xml` if there is none."""
     from .journal import SUFFIX
 
     record_to((junit_of(config) or config.invocation_params.dir / "pytest.xml").with_suffix(SUFFIX), config)
 
 
 def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = lambda: None) -> None:
+    """Begin to record into `path`. `on_loss` is called whenever an event cannot be written."""
     from . import conditions
     from .arguments import options_of, without_secrets
     from .events import Session
@@ -110,6 +118,9 @@ def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = l
 
 
 def _reaches_outside_rootdir(config: pytest.Config) -> bool:
-    """pytest names a test there by its path from the argument, so two files can give the same ids."""
+    """Return whether an argument lies outside pytest's rootdir.
+
+    pytest names a test there by its path from the argument, so two files can give the same ids.
+    """
     paths = (os.path.normpath(config.invocation_params.dir / arg.partition("::")[0]) for arg in config.args)
     return not all(Path(path).is_relative_to(config.rootpath) for path in paths)

@@ -17,6 +17,8 @@ SCRATCH_VARIABLE = "FLAKY_NUMERIC_SCRATCH_FOLDER"
 
 
 class Redirect:
+    """Stands on `sys.meta_path`, and loads from the worktree what would have come from the checkout."""
+
     def __init__(self, checkout: Path, worktree: Path, scratch: Path) -> None:
         self._checkout, self._worktree, self._scratch = checkout, worktree, scratch
 
@@ -36,10 +38,11 @@ class Redirect:
         return importlib.util.spec_from_file_location(name, moved)
 
     def moved(self, place: str) -> str:
+        """Return the worktree's counterpart of a path in the checkout, and any other path as it is."""
         path = Path(os.path.realpath(place))
         # An environment may lie inside the checkout, and so may the folder with the worktree and the probe.
-        is_ours = path.is_relative_to(self._scratch)
-        is_elsewhere = "-packages" in place or is_ours or _is_interpreters(path)
+        is_in_scratch = path.is_relative_to(self._scratch)
+        is_elsewhere = "-packages" in place or is_in_scratch or _is_interpreters(path)
         if is_elsewhere or not path.is_relative_to(self._checkout):
             return place
         return str(self._worktree / path.relative_to(self._checkout))

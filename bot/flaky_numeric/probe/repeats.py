@@ -25,7 +25,7 @@ class ModuleRenewal:
         self._outdated: dict[str, list[ModuleType]] = defaultdict(list)
 
     def renewed(self, items: Sequence[pytest.Item]) -> list[pytest.Item]:
-        """The same tests, which are all of one module."""
+        """Return the same tests from a new import of their one module, or unchanged if that import fails."""
         module = items[0].getparent(pytest.Module)
         if not (module and module.parent) or module.nodeid in self._refused:
             return list(items)
@@ -42,7 +42,7 @@ class ModuleRenewal:
             for outdated in self._outdated[module.nodeid]:
                 vars(outdated).update(vars(fresh.obj))
             return renewed
-        # As with a module that registers an operator.
+        # The import failed, as it does for a module that registers an operator.
         self._refused.add(module.nodeid)
         if imported:
             sys.modules[name] = imported
@@ -59,14 +59,17 @@ def _items_in(collector: pytest.Collector, wanted: Collection[str]) -> Iterator[
 
 
 class Leftovers:
-    """pytest keeps each attempt's output, and its traceback with every tensor that the frames held."""
+    """Frees what pytest keeps of each attempt: its output, and a traceback with its frames' tensors."""
 
     def __init__(self) -> None:
         self.errors: list[BaseException] = []
         self._shown = self._attempts = 0
 
     def drop(self, item: pytest.Item, reports: Sequence[pytest.TestReport]) -> None:
-        """The journal has them all. The first few failures stay, for a person who replays the trial."""
+        """Drop an attempt's output and tracebacks, all of which the journal has.
+
+        The first few failures stay, for a person who replays the trial.
+        """
         item._report_sections.clear()
         while self.errors:
             _clear_frames(self.errors.pop())
@@ -84,11 +87,11 @@ class Leftovers:
 
 
 def _clear_frames(error: BaseException) -> None:
-    """The error itself cannot be got rid of: `sys.last_value` keeps it, and so do plugins."""
+    """Free the variables in an error's tracebacks. `sys.last_value` and plugins keep the error itself."""
     chain = [error]
-    for each in chain:
-        chain += [cause for cause in (each.__cause__, each.__context__) if cause and cause not in chain]
-        traceback.clear_frames(each.__traceback__)
-        for frame, _ in traceback.walk_tb(each.__traceback__):
+    for link in chain:
+        chain += [cause for cause in (link.__cause__, link.__context__) if cause and cause not in chain]
+        traceback.clear_frames(link.__traceback__)
+        for frame, _ in traceback.walk_tb(link.__traceback__):
             # Before Python 3.13 this is a copy of the variables, which is brought up to date when it is read.
             _ = frame.f_locals

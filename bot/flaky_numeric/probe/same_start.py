@@ -8,13 +8,18 @@ from .watcher import Wrapper
 
 
 class SameStart:
+    """Takes the settings and the random state before the first victim, and restores them for the others."""
+
     def __init__(self) -> None:
         self._snapshots = Snapshots()
         self._random_state: generators.RawState | None = None
         self._settings: dict[str, str] = {}
 
     def restore(self, is_seeded: bool) -> None:
-        """Call it before each victim. One that is about to be seeded needs no random state."""
+        """Restore the first victim's state.
+
+        Call it before each victim; a seeded one needs no random state.
+        """
         if self._random_state is None:
             self._take()
             return
@@ -35,7 +40,7 @@ class SameStart:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_teardown(self) -> Wrapper:
-        """What such a fixture has set ends with it."""
+        """Stop restoring the settings that a wider fixture has undone in its teardown."""
         before = self._snapshots.take()
         yield
         undone = settings.changes(before, self._snapshots.take())

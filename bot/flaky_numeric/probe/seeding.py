@@ -25,10 +25,10 @@ _GLOBAL_SEEDERS = {
 
 
 class Seeding:
-    """Under seed `n`, the global generators start from `n`, and each seed that the test sets is moved.
+    """Starts the global generators from a trial's seed, and moves each seed that the test sets.
 
-    A test that sets one seed twice, to compare two runs, still gets one seed twice. A generator that
-    asks the system for entropy is given a fixed seed, so that the attempt can be repeated.
+    A test that sets one seed twice, to compare two runs, still gets one seed twice. A generator that asks the
+    system for entropy is given a fixed seed, so that the attempt can be repeated.
     """
 
     def __init__(self, replace_torch_generator: bool) -> None:
@@ -52,7 +52,9 @@ class Seeding:
         self.replacements.when_imported("mlx.core", self._take_over_mlx)
 
     def begin(self, seed: int | None, offset: int = 0) -> None:
-        """None leaves all seeds as they are. `offset` gives a module's import a stream of its own."""
+        """Begin an attempt under `seed`. None leaves all seeds alone. `offset` gives an import its own
+        stream.
+        """
         self.seed, self._start, self.own_seeds, self.entropy_requests = seed, seed, [], 0
         if self._has_traced_key:
             # Compiled code has the last seed's key built in.
@@ -62,7 +64,10 @@ class Seeding:
             self._seed_globals((seed + offset) % SEEDS, *_GLOBAL_SEEDERS)
 
     def begin_child(self, seed: int | None, stream: int, is_fork: bool) -> None:
-        """Children that set one seed still share one. What each draws without a seed is its own stream."""
+        """Begin a child process's part of an attempt.
+
+        Children that set one seed still share one. What each draws without a seed is its own `stream`.
+        """
         self.seed, self._stream, self.own_seeds, self.entropy_requests = seed, stream, [], 0
         self._start = (stream + (seed or 0) * _STRIDE) % SEEDS
         # A fork inherits the other generators, and only Python's asks for new entropy.
@@ -76,6 +81,7 @@ class Seeding:
 
     @contextlib.contextmanager
     def _unmoved(self) -> Iterator[None]:
+        """Let seeds pass unchanged within this context, since they are ours or have been moved already."""
         was_seeding, self._seeding_globals = self._seeding_globals, True
         # torch formats the whole stack for each kind of device that has not started.
         limit, sys.tracebacklimit = getattr(sys, "tracebacklimit", None), 0
@@ -84,9 +90,11 @@ class Seeding:
         finally:
             self._seeding_globals = was_seeding
             del sys.tracebacklimit
-            vars(sys).update({} if limit is None else {"tracebacklimit": limit})
+            if limit is not None:
+                sys.tracebacklimit = limit
 
     def _moved(self, own: Any) -> Any:
+        """Note the seed that the test has given, and return the seed to use in its place."""
         if self._seeding_globals or self.replacements.is_undone:
             return own
         if own is None:
@@ -128,7 +136,7 @@ class Seeding:
         return moving
 
     def _moving_factory(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """For a function that makes a generator or a key of its own from a seed."""
+        """Wrap a function that makes a generator or a key of its own from a seed."""
         moving = self._moving(function)
 
         @functools.wraps(function)
@@ -141,7 +149,10 @@ class Seeding:
         return making
 
     def _subclass(self, original: Any, method: str) -> type:
-        """For a type that cannot be changed. Objects of the original must still pass `isinstance`."""
+        """Subclass a type that cannot be changed, to wrap `method`.
+
+        The original's objects pass `isinstance`.
+        """
         metaclass = type(
             "Metaclass", (type(original),), {"__instancecheck__": lambda _, it: isinstance(it, original)}
         )
@@ -198,7 +209,7 @@ class Seeding:
 
 
 def _called_by_standard_library() -> bool:
-    """`tempfile` draws its names from a generator of its own, which must stay unpredictable."""
+    """Return whether the standard library is seeding a generator. `tempfile`'s must stay unpredictable."""
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__") == "random":
         frame = frame.f_back

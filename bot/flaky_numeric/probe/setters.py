@@ -10,7 +10,7 @@ import re
 import textwrap
 from types import CodeType
 
-# Setting, reading and validating options, and saying so.
+# The calls that a plain setter may make: to set, read and validate options, and to log.
 _PLAIN_CALL = re.compile(
     r"""_*(?: (?:set|get|use|enable|disable|allow|is|has|are)(?:_\w+)? | \w*seed\w* | set(?:attr|err)
     | get(?:attr|env|err) | hasattr | isinstance | update | pop | lower | upper | strip | format | join
@@ -25,6 +25,7 @@ _ASSIGNMENTS = ("__setattr__", "__setitem__", "__delattr__", "__delitem__")
 
 @functools.cache
 def is_plain_setter(code: CodeType) -> bool:
+    """Return whether a function's source shows that its whole job is to set state."""
     # A constructor, a context manager's entry, or a module's import.
     if code.co_name.startswith(("__", "<")) and code.co_name not in _ASSIGNMENTS:
         return False
@@ -42,12 +43,15 @@ def is_plain_setter(code: CodeType) -> bool:
 
 
 def subject_of(name: str) -> str:
-    """What a setter of that name sets."""
+    """Return a setter's name without its verb, which leaves what it sets."""
     return re.sub(r"^_*(?:set|reset|unset|restore|clear|use|enable|disable)_?", "", name)
 
 
 def _keeps_an_earlier_value(function: ast.FunctionDef) -> bool:
-    """Tell whether what it wrote before decides if it writes again. Then a later test's call does nothing."""
+    """Return whether an earlier write decides if the function writes again.
+
+    Then a later call does nothing.
+    """
     nodes = list(ast.walk(function))
     parameters = {node.arg for node in nodes if isinstance(node, ast.arg)} - {"self", "cls"}
     written = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
@@ -78,7 +82,7 @@ def _decides_the_write(branch: ast.If | ast.IfExp, written: set[str], parameters
 
 
 def _suggests_another_job(node: ast.AST, parameters: set[str]) -> bool:
-    """A function that fills a cache, or notes something of its input, sets state too, but not on request."""
+    """Return whether a node suggests that the function sets state only in passing, as to fill a cache."""
     match node:
         case ast.Return(value=None | ast.Name(id="self") | ast.Constant()):
             return False

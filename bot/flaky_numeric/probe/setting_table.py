@@ -1,4 +1,4 @@
-"""The process-global settings that can change a numeric result. A new one is one entry in `SETTINGS`.
+"""Lists the process-global settings that can change a numeric result. A new one is one entry in `SETTINGS`.
 
 A reader must not import a library, start a device or warn. Values travel as text.
 """
@@ -17,20 +17,24 @@ IMPLIED = "implied"
 
 @dataclass(frozen=True)
 class Setting:
+    """Says how to read and write one setting."""
+
     name: str
     module: str
-    """Read only once this is imported; `read` and `write` are handed it."""
+    """The module that `read` and `write` are handed. The setting is read only once that is imported."""
     read: Callable[[Any], object]
     write: Callable[[Any, Any], object]
     default: object
-    """None where it depends on the build or the machine: the first value seen stands in."""
+    """The default value. None where it depends on the build or the machine: the first value seen stands in.
+    """
     written_by: str
-    """A pattern for source code that may set it."""
+    """A regular expression for source code that may change the setting."""
     peek: Callable[[Any], object] | None = None
-    """Quicker than `read`. Its value changes whenever this setting alone does."""
+    """A quicker reader than `read`, whose value changes whenever this setting alone does."""
 
 
 def _attribute(name: str, module: str, path: str, default: object) -> Setting:
+    """Describe a setting that is an attribute, at a dotted `path` from `module`."""
     owner, _, leaf = path.rpartition(".")
 
     def write(library: Any, value: object) -> None:
@@ -51,12 +55,14 @@ def _compiler(part: str, key: str, default: object) -> Setting:
 
 
 def _functions(name: str, getter: str, setter: str, default: object) -> Setting:
+    """Describe a setting of torch's that has a getter and a setter function."""
     get, put = attrgetter(getter), attrgetter(setter)
     leaf = setter.rpartition(".")[2]
     return Setting(f"torch.{name}", "torch", lambda t: get(t)(), lambda t, v: put(t)(v), default, leaf)
 
 
 def _last_written(function: str) -> Setting:
+    """Describe a setting whose getter has side effects, so that `gpu_settings` follows its setter."""
     watched = gpu_settings.WATCHED_SETTERS[function]
 
     def read(torch: Any) -> str:
@@ -110,14 +116,20 @@ def _short(dtype: object) -> str:
 
 
 def _default_device(torch: Any) -> str:
-    """`torch.get_default_device()` allocates a tensor, which would start CUDA."""
+    """Read torch's default device.
+
+    `torch.get_default_device()` allocates a tensor, which would start CUDA.
+    """
     modes = torch.overrides._get_current_function_mode_stack()
     devices = [str(mode.device) for mode in modes if type(mode).__name__ == "DeviceContext"]
     return devices[-1] if devices else "cpu"
 
 
 def _matmul_precision(torch: Any) -> str:
-    """The old switch. Its readers raise where a newer `fp32_precision` disagrees, and that gives it away."""
+    """Read the old switch.
+
+    Its getters raise where a newer `fp32_precision` disagrees, which gives it away.
+    """
     with contextlib.suppress(RuntimeError):
         return str(torch.get_float32_matmul_precision())
     matmul = torch.backends.cuda.matmul
@@ -128,7 +140,7 @@ def _matmul_precision(torch: Any) -> str:
 
 
 def _cudnn_tf32(torch: Any) -> bool:
-    """The old switch, likewise."""
+    """Read cuDNN's old switch, in the same way as `_matmul_precision`."""
     cudnn = torch.backends.cudnn
     try:
         return bool(cudnn.allow_tf32)
@@ -137,7 +149,7 @@ def _cudnn_tf32(torch: Any) -> bool:
 
 
 def _fp32_precision(operation: str, implied: Callable[[Any], str]) -> Setting:
-    """A newer switch. It is off its default only where it overrides what the old switch implies."""
+    """Describe a newer switch, which is off its default only where it overrides what the old one implies."""
     raw = _backend(f"{operation}.fp32_precision", None)
 
     def read(torch: Any) -> str:

@@ -16,11 +16,12 @@ _defaults = {setting.name: str(setting.default) for setting in SETTINGS if setti
 
 
 def is_known(name: str) -> bool:
+    """Return whether the name is that of a listed setting or a listed environment variable."""
     return name in _BY_NAME or name.removeprefix(ENVIRONMENT) in VARIABLES
 
 
 def snapshot() -> dict[str, str]:
-    """The settings that are off their defaults."""
+    """Return the settings that are off their defaults, with the listed variables that are set."""
     found = variables()
     for setting in SETTINGS:
         if (value := _off_default(setting)) is not None:
@@ -29,11 +30,12 @@ def snapshot() -> dict[str, str]:
 
 
 def variables() -> dict[str, str]:
+    """Return the listed environment variables that are set, under their names as settings."""
     return {ENVIRONMENT + name: os.environ[name] for name in VARIABLES.intersection(os.environ)}
 
 
 def read(name: str) -> str | None:
-    """None for the default."""
+    """Return a setting's value as text, or None if it has its default."""
     if name.startswith(ENVIRONMENT):
         return os.environ.get(name.removeprefix(ENVIRONMENT))
     return _off_default(_BY_NAME[name])
@@ -55,10 +57,11 @@ def _off_default(setting: Setting) -> str | None:
 
 
 def write(name: str, value: str | None) -> None:
-    """Raises if the setting does not have that value afterwards. None is the default."""
+    """Give a setting a value, or its default for None. Raise if it does not have that value afterwards."""
     if name.startswith(ENVIRONMENT):
         os.environ.pop(name.removeprefix(ENVIRONMENT), None)
-        os.environ.update({} if value is None else {name.removeprefix(ENVIRONMENT): value})
+        if value is not None:
+            os.environ[name.removeprefix(ENVIRONMENT)] = value
         _release_triton_knob(name.removeprefix(ENVIRONMENT))
         return
     setting = _BY_NAME[name]
@@ -73,7 +76,7 @@ def write(name: str, value: str | None) -> None:
 
 
 def _release_triton_knob(variable: str) -> None:
-    """Setting a knob in code sets its variable too, but the knob then no longer follows the variable."""
+    """Make Triton's knob follow its variable again. Setting a knob in code sets both, and ends that link."""
     for group in list(getattr(sys.modules.get("triton.knobs"), "__dict__", {}).values()):
         for name, knob in vars(type(group)).items():
             if getattr(knob, "__dict__", {}).get("key") == variable:
@@ -85,16 +88,18 @@ def _typed(value: str) -> object:
 
 
 def changes(before: dict[str, str], after: dict[str, str]) -> dict[str, str | None]:
+    """Return the settings that differ between two snapshots, with their later values. None is the default."""
     return {name: after.get(name) for name in {**before, **after} if before.get(name) != after.get(name)}
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """The order in which to write them, as some settings overwrite later ones."""
+    """Sort names into the order in which to write them, as some settings overwrite later ones."""
     position = {name: index for index, name in enumerate(_BY_NAME)}
     return sorted(names, key=lambda name: position.get(name, -1))
 
 
 def restore(wanted: dict[str, str]) -> None:
+    """Bring all settings back to an earlier snapshot."""
     # The second pass mends what the first overwrote.
     for _ in range(2):
         for name in in_order(changes(snapshot(), wanted)):

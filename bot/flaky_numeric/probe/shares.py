@@ -12,13 +12,13 @@ _SAME_SHARE = 1e-5
 
 
 def counts_the_wrong(mask: Mask, measured: Any) -> bool:
-    """Whether `measured` is of the mask's wrong elements, and not of those that agree."""
+    """Return whether `measured` counts the mask's wrong elements, and not those that agree."""
     value = operands.as_number(measured)
     return isinstance(value, int | float) and _whole_of(value, mask.wrong, mask.figures["total"]) is not None
 
 
 def _whole_of(value: float, count: int, total: int) -> int | None:
-    """What `value` would be for all elements, if it is that count, or its share or percentage."""
+    """Return what `value` would be for all elements, if it is `count`, or that as a share or percentage."""
     wholes = (total,) if isinstance(value, int) else (1, 100, total)
     return next(
         (whole for whole in wholes if math.isclose(value, count / total * whole, rel_tol=_SAME_SHARE)), None
@@ -26,7 +26,10 @@ def _whole_of(value: float, count: int, total: int) -> int | None:
 
 
 def of_share(mask: Mask, measured: Any, limit: Any, relation: str) -> Figures | None:
-    """None unless `measured` is the count, share or percentage of the elements in the mask just made."""
+    """Measure a bound on the count, share or percentage of a mask's elements.
+
+    Return None for other values.
+    """
     value, bound, elements = operands.as_number(measured), operands.as_number(limit), mask.figures
     if not isinstance(value, int | float) or not isinstance(bound, int | float):
         return None

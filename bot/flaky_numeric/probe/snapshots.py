@@ -20,6 +20,7 @@ class Snapshots:
         self._last: dict[str, str] = {}
 
     def take(self) -> dict[str, str]:
+        """Return what `settings.snapshot()` would, reusing the last result if no raw value has moved."""
         libraries: list[object] = [sys.modules.get(name) for name in _LIBRARIES]
         if libraries != self._libraries:
             self._libraries, self._readers = libraries, _working_readers()
@@ -34,7 +35,7 @@ class Snapshots:
 
 
 def _working_readers() -> list[Callable[[], object]]:
-    """Those of the settings that the loaded libraries have in their version."""
+    """Return a reader for each setting that the loaded libraries have in their version."""
     readers: list[Callable[[], object]] = []
     for setting in SETTINGS:
         if (library := sys.modules.get(setting.module)) is None:

@@ -19,14 +19,16 @@ _FOR_TESTING = re.compile(
 
 
 class Place(NamedTuple):
+    """Says where in the project an operation is, and on whose behalf it runs."""
+
     line: Location | None
-    """The innermost of the project's."""
+    """The innermost of the project's lines on the stack."""
     test_line: Location | None
-    """The outermost in test code."""
+    """The outermost line of test code on the stack."""
     by_library: bool
     """Whether the test has called what may be the code under test."""
     by_project: bool
-    """Whether that is in the checkout, and no installed library."""
+    """Whether the code that the test has called is in the checkout, and no installed library."""
 
 
 class Stack:
@@ -48,11 +50,15 @@ class Stack:
         )
 
     def frames(self) -> list[FrameType]:
-        """The running test's, innermost first, without those of torch, pytest and the standard library."""
+        """Return the running test's frames, innermost first.
+
+        torch, pytest and the standard library are left out.
+        """
         frames: list[FrameType] = []
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_globals.get("__name__") != "_pytest.runner":
-            frames += [] if is_transparent(frame) else [frame]
+            if not is_transparent(frame):
+                frames.append(frame)
             frame = frame.f_back
         return frames
 
@@ -60,7 +66,7 @@ class Stack:
         return Location(self._file(frame)[0] or "", frame.f_lineno)
 
     def _file(self, frame: FrameType) -> tuple[str | None, bool]:
-        """Its path in the project, and whether it is test code."""
+        """Return the path of a frame's file in the project, and whether the file is test code."""
         if (name := frame.f_code.co_filename) not in self._files:
             path = os.path.relpath(name, self.root) if is_project_code(name) else None
             self._files[name] = path, bool(path) and self._is_test_code(name)

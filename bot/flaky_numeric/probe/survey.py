@@ -120,6 +120,7 @@ class SurveyPlugin:
             self._locator.stop()
 
     def before_victim(self) -> None:
+        """Reset and force the state that the survey names."""
         if self._to_reset is None:
             builtins.__import__ = self._import
             states = self._states() if self._keys_to_reset else []
@@ -136,7 +137,9 @@ class SurveyPlugin:
             self._values_ever_set.add(os.fsdecode(arguments[1]))
 
     def _force(self) -> None:
-        self._to_force = [each for each in self._to_force if not leftover_state.force(each, self._roots)]
+        self._to_force = [
+            recipe for recipe in self._to_force if not leftover_state.force(recipe, self._roots)
+        ]
 
     def _begin(self) -> None:
         self._variables = dict(os.environ)
@@ -146,7 +149,7 @@ class SurveyPlugin:
         vars(builtins).update(__import__=self._importing)
 
     def _importing(self, name: str, importer: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """What a library does to itself while it is imported is part of its original state."""
+        """Import a module, and copy what it brings. What a library does to itself on import is no change."""
         if self._is_collecting and self._keys_to_reset and name not in sys.modules:
             for state in leftover_state.of_variables(self._variables):
                 if state.key in self._keys_to_reset:
@@ -172,12 +175,14 @@ class SurveyPlugin:
                     self._locator.watched[key] = watched
 
     def _roots(self) -> dict[str, object]:
-        """In order, since an object is named after the first of its nearest roots."""
+        """Return the objects to walk from. Order matters: an object is named after its first nearest root."""
         # `sys.modules` has them in the order in which their imports ended.
         for name in list(sys.modules):
-            for each in () if name in self._modules else _with_packages(name):
-                if each not in self._modules and holders.is_a(module := sys.modules.get(each), ModuleType):
-                    self._add(each, module)
+            if name in self._modules:
+                continue
+            for part in _with_packages(name):
+                if part not in self._modules and holders.is_a(module := sys.modules.get(part), ModuleType):
+                    self._add(part, module)
         own = {name: self._modules[name] for name in sorted(self._own, key=self._is_the_tests)}
         return self._held_by_tests | own | self._modules
 
@@ -213,6 +218,9 @@ class SurveyPlugin:
 
 
 def _with_packages(name: str) -> list[str]:
-    """Outermost first, so that what a package exports is named after it."""
+    """Name a module's packages and itself.
+
+    The outermost is first, so that what a package exports is named after it.
+    """
     parts = name.split(".")
     return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]

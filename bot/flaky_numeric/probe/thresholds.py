@@ -1,4 +1,4 @@
-"""What a plain `value < bound` means. The probe and the readers of failure text must agree on it."""
+"""Reads what a plain `value < bound` means from its words. The probe and the failure readers share this."""
 
 import functools
 import math
@@ -38,11 +38,15 @@ _BARE_P = re.compile(r"(?:^|assert |Greater\()p(?: >=?|,) (?:0\.0?0?0?[15]\b|1e-
 
 @functools.lru_cache(maxsize=1024)
 def words_of(source: str) -> frozenset[str]:
+    """Return the lower-case words in some source code, with each identifier split into its parts."""
     return frozenset(word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])", source))
 
 
 def is_about_resources(source: str) -> bool:
-    """`elapsed < 1.0` and `err < 1.0` differ only in their names."""
+    """Return whether a comparison is of time or memory.
+
+    `elapsed < 1.0` and `err < 1.0` differ only in names.
+    """
     words = words_of(source)
     has_pair = any(words >= pair for pair in _RESOURCE_PAIRS) and not words & _DIFFERENCES
     return (has_pair or bool(words & _RESOURCES)) and not words & (_ERRORS | _DECIBELS | _SIMILARITIES)
@@ -58,13 +62,16 @@ def is_about_accuracy(source: str) -> bool:
 
 
 def is_a_score(source: str) -> bool:
-    """Whether more is better."""
+    """Return whether the compared value is one of which more is better."""
     words = words_of(source)
     return bool(words & (_DECIBELS | _SIMILARITIES)) and not words & (_ERRORS | {"diff", "tol", "tolerance"})
 
 
 def statistic_of(source: str, is_floor: bool) -> Statistic | None:
-    """Whether it is an outcome of chance, which says nothing by how far it misses its bound."""
+    """Return which outcome of chance is compared, if any.
+
+    How far such a value misses its bound says nothing.
+    """
     words = words_of(source)
     is_a_difference = bool(words & _DIFFERENCES) or " - " in re.split("[<>]", source)[0]
     if words & _NO_STATISTIC or (is_a_difference and not words & _HITS):
@@ -80,7 +87,7 @@ def statistic_of(source: str, is_floor: bool) -> Statistic | None:
 
 
 def figures_of_threshold(value: float, bound: float, is_floor: bool, source: str) -> dict[str, Any]:
-    """The fields of `model.Measurement`."""
+    """Return the fields of a `Measurement` for a value that must be above or below a bound."""
     rule, statistic = threshold_rule(source, bound, is_floor), statistic_of(source, is_floor)
     ratio = threshold_ratio(rule, value, bound)
     if statistic == "p-value" and is_floor and 0 < value <= 1 and 0 < bound < 1:
@@ -108,7 +115,7 @@ def threshold_rule(source: str, bound: float, is_floor: bool) -> ThresholdRule:
 
 
 def threshold_ratio(rule: ThresholdRule, value: float, bound: float) -> float | None:
-    """The error as a multiple of what was allowed, or None where the bound gives no scale."""
+    """Return the error as a multiple of what was allowed, or None where the bound gives no scale."""
     if math.isnan(value):
         return math.nan
     if not math.isfinite(bound):
@@ -125,7 +132,7 @@ def threshold_ratio(rule: ThresholdRule, value: float, bound: float) -> float | 
 
 
 def names_a_bound(source: str) -> bool:
-    """Whether one side of a comparison looks like its limit, as in `TOL > err`."""
+    """Return whether one side of a comparison looks like its limit, as in `TOL > err`."""
     limits = _vocabulary("tol atol rtol tolerance threshold thresh bound limit eps epsilon allowed")
     return bool(words_of(source) & limits)
 
@@ -139,7 +146,10 @@ def is_about_a_share(source: str) -> bool:
 
 
 def ratio_of_inequality(max_abs: float, max_rel: float) -> float | None:
-    """Where no error is allowed, any is infinitely too much. That says something only of a large one."""
+    """Return the ratio for a comparison that allows no error: infinite for a large error, and else None.
+
+    Any error is infinitely too much there, but that says something only of a large one.
+    """
     if math.isnan(max_abs):
         return math.nan
     return math.inf if max_abs > 0.01 and max_rel > 0.1 else None

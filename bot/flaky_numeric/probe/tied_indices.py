@@ -20,6 +20,8 @@ _COMPARISONS = ("eq", "ne", "equal", "allclose", "sub")
 
 
 class TiedIndices:
+    """Traces a victim's selections such as `topk`, and its last comparison of integers that differ."""
+
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self._selected_from: deque[tuple[str, Any]] = deque(maxlen=MAX_SELECTIONS)
@@ -62,7 +64,10 @@ class TiedIndices:
             self._dimensions = first.ndim
 
     def _scores(self) -> Iterator[tuple[str, Any]]:
-        """What the test has selected from with torch, or else its arrays: numpy's methods are unseen."""
+        """Yield what the test has selected from with torch, or else its arrays.
+
+        numpy's methods cannot be seen.
+        """
         if self._selected_from:
             yield from reversed(self._selected_from)
             return
@@ -79,33 +84,42 @@ def _holds_integers(values: Any) -> bool:
 
 
 def _differ_at_ties(first: Any, second: Any, scores: Any) -> bool:
-    """Along any axis of the scores. `argmax` drops that axis, and `topk` shortens it."""
+    """Return whether two sets of indices differ only among equal scores, along any axis of the scores.
+
+    `argmax` drops that axis, and `topk` shortens it.
+    """
     for axis in range(scores.ndim):
         others = (*scores.shape[:axis], *scores.shape[axis + 1 :])
         if tuple(first.shape) == others:
-            pair = [each.reshape(*others[:axis], 1, *others[axis:]) for each in (first, second)]
+            pair = [array.reshape(*others[:axis], 1, *others[axis:]) for array in (first, second)]
         elif first.ndim == scores.ndim and (*first.shape[:axis], *first.shape[axis + 1 :]) == others:
             pair = [first, second]
         else:
             continue
-        ours, its, rows = (each.swapaxes(axis, -1).reshape(-1, each.shape[axis]) for each in (*pair, scores))
-        differing = [row for row, differs in enumerate((ours != its).any(-1).tolist()) if differs]
+        first_rows, second_rows, rows = (
+            array.swapaxes(axis, -1).reshape(-1, array.shape[axis]) for array in (*pair, scores)
+        )
+        differing = [
+            row for row, differs in enumerate((first_rows != second_rows).any(-1).tolist()) if differs
+        ]
         # The rows that agree show that these are the scores at all.
         checked = {*differing, *range(min(len(rows), AGREEING_ROWS))}
         if len(differing) <= MAX_DIFFERING_ROWS and all(
-            is_tie(ours[row].tolist(), its[row].tolist(), rows[row].tolist()) for row in checked
+            is_tie(first_rows[row].tolist(), second_rows[row].tolist(), rows[row].tolist()) for row in checked
         ):
             return True
     return False
 
 
-def is_tie(ours: list[int], its: list[int], scores: list[float]) -> bool:
-    """Whether both are right selections of the largest or the smallest scores, in an equally right order."""
-    if any(len(set(side)) < len(side) or min(side) < 0 or max(side) >= len(scores) for side in (ours, its)):
+def is_tie(first: list[int], second: list[int], scores: list[float]) -> bool:
+    """Return whether both are right selections of the largest or smallest scores, in a right order."""
+    if any(
+        len(set(side)) < len(side) or min(side) < 0 or max(side) >= len(scores) for side in (first, second)
+    ):
         return False
-    one, other = ([scores[index] for index in side] for side in (ours, its))
+    one, other = ([scores[index] for index in side] for side in (first, second))
     # A test that does not care for the order sorts the indices.
-    if ours == sorted(ours) and its == sorted(its):
+    if first == sorted(first) and second == sorted(second):
         one, other = sorted(one), sorted(other)
     ranked = sorted(scores)
     return one == other and sorted(one) in (ranked[: len(one)], ranked[-len(one) :])

@@ -1,4 +1,4 @@
-"""What the probe can trace in a victim, at the price of running it more slowly."""
+"""Defines what the probe can trace in a victim, at the price of running it more slowly."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +8,7 @@ from .records import Location
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """What to trace."""
+    """Asks the probe to trace one subject in the victims."""
 
     subject: Literal["lines", "operations", "float64", "ties"]
     paths: tuple[str, ...] = ()
@@ -22,7 +22,7 @@ class Trace:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One of torch's operations, with checksums of its tensors."""
+    """Describes one of torch's operations, with checksums of its tensors."""
 
     name: str
     inputs: tuple[int, ...]
@@ -34,44 +34,44 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Errors:
-    """Of one side. Each figure is the largest absolute difference."""
+    """Holds the errors of one side of a comparison. Each figure is the largest absolute difference."""
 
     distances: tuple[float, float]
-    """From the float64 result of the first side, and of the second."""
+    """The side's distances from the float64 result of the first side, and from that of the second."""
     rounding: float
     """The most that rounding once to the side's type can add."""
     miss: float
-    """From the other side."""
+    """The side's distance from the other side."""
     gap: float
-    """Between the two float64 results."""
+    """The distance between the two float64 results."""
 
 
 @dataclass(frozen=True, slots=True)
 class Side:
-    """One side of a comparison, beside the same calculation in float64."""
+    """Describes one side of a comparison, beside the same calculation in float64."""
 
     is_followed: bool
-    """False where something out of torch's sight computed a part of it."""
+    """False where something out of torch's sight computed a part of the side."""
     by_library: bool
     has_arithmetic: bool
     has_steps: bool
-    """Whether it is quantised on the way, so that a tiny difference can become a whole step."""
+    """Whether the side is quantised on the way, so that a tiny difference can become a whole step."""
     has_coarser_inputs: bool
     """Whether the test rounded the inputs for this side alone."""
     bits: int
-    """Of the narrowest type in which its result was held."""
+    """The width of the narrowest type in which the side's result was held."""
     working_bits: int
-    """Of the narrowest type that it was rounded to before that."""
+    """The width of the narrowest type that the side was rounded to before its result."""
     overall: Errors
     at_miss: Errors
-    """Of the elements whose tolerance is about as tight as that of the worst miss, or tighter."""
+    """The errors of the elements whose tolerance is about as tight as that of the worst miss, or tighter."""
     lossiest: Location | None = None
-    """The line at which most of its rounding error enters, if there is one."""
+    """The line at which most of the side's rounding error enters, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sides:
-    """The last comparison of two tensors."""
+    """Describes a test's last comparison of two tensors."""
 
     first: Side
     second: Side
@@ -83,16 +83,16 @@ class Sides:
 
 @dataclass(frozen=True, slots=True)
 class Indices:
-    """The last comparison of integers that differed."""
+    """Describes a test's last comparison of integers that differed."""
 
     location: Location
     tied_scores: str | None = None
-    """If they are indices that differ only among equal scores: what holds the scores."""
+    """If the integers are indices that differ only among equal scores: the name of what holds the scores."""
 
 
 @dataclass(frozen=True, slots=True)
 class Traced:
-    """What was seen in one run."""
+    """Holds what was traced in one run. A trace fills only the field of its subject."""
 
     lines: tuple[Location, ...] = ()
     steps: tuple[Step, ...] = ()

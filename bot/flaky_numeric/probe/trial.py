@@ -1,6 +1,6 @@
-"""The inside of a trial: runs the predecessors, intervenes, and runs the victims.
+"""Runs inside a trial: runs the predecessors, intervenes, and runs the victims.
 
-A fork server has imported it already, so: PYTEST_DONT_REWRITE
+A fork server has imported this module already, so: PYTEST_DONT_REWRITE
 """
 
 import contextlib
@@ -77,7 +77,8 @@ class TrialPlugin(TrialWatcher):
         )
         self._state_at_import: dict[str, dict[str, str]] = {}
         self._drawing_modules: set[str] = set()
-        # Unlike those, these do not draw only through a helper module, which is imported once.
+        # The modules that draw random numbers each time they are imported again. The other drawing modules
+        # draw only through a helper module, which is imported once.
         self._redrawing_modules: set[str] = set()
         self._slow_modules: set[str] = set()
         self._listed: list[str] = []
@@ -115,7 +116,7 @@ class TrialPlugin(TrialWatcher):
         return self._is_test_code(filename) and not is_librarys
 
     def _adopt(self, plan: Plan) -> None:
-        """In a server's child, which now learns its trial."""
+        """Switch to the plan of a fork server's child, and undo the stand-ins that it does not need."""
         self.plan, self.victims, self.journal = (
             plan,
             frozenset(plan.request.victims),
@@ -200,13 +201,18 @@ class TrialPlugin(TrialWatcher):
 
     @property
     def _is_out_of_time(self) -> bool:
-        """Never before the first victim, so that a trial always gets somewhere."""
+        """Return whether `time_limit` has passed. It never has before the first victim, so a trial gets
+        somewhere.
+        """
         limit = self.request.time_limit
         return limit is not None and self._has_begun and time.monotonic() - self._started > limit
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        """Ahead of the retry plugins."""
+        """Run one test under the trial's fill and tracer.
+
+        This comes first, so that no retry plugin gets to.
+        """
         isolation.forbid_retries(item)
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         with contextlib.ExitStack() as stack:
@@ -296,7 +302,10 @@ class TrialPlugin(TrialWatcher):
             super().after_wide_fixture(name)
 
     def _was_set_up_earlier(self, fixture: str) -> bool:
-        """Tell whether it stood when the state was taken. Then it must not use that up, or seed over it."""
+        """Return whether, where the random state was taken, an earlier test had already set the fixture up.
+
+        Then the fixture must not use up that state, or seed over it.
+        """
         return fixture not in self._restored.get(generators.FIXTURES, fixture).split()
 
     def observe_victim(self, item: pytest.Item, execution: Execution) -> events.End:
@@ -320,7 +329,7 @@ class TrialPlugin(TrialWatcher):
         return end
 
     def _repeat(self, victims: list[pytest.Item], seeding: Seeding) -> None:
-        """Runs all victims once for each seed or repeat."""
+        """Run all victims once for each seed or repeat."""
         at_first, renewal, recompiles = self.settings, ModuleRenewal(), Recompiles()
         by_module = [list(items) for _, items in groupby(victims, lambda item: item.path)]
         for index, seed in enumerate(self.request.seed_of_each_run):
@@ -338,7 +347,7 @@ class TrialPlugin(TrialWatcher):
 
     @property
     def _is_first_import_outdated(self) -> bool:
-        """Whether it drew from another stream than the first attempt is meant to have."""
+        """Return whether the first import drew from another stream than the first attempt should have."""
         if self.request.seeds:
             return not self.request.seed_imports
         return bool(self.summary.drew_on_import) and not self.request.predecessors
@@ -346,6 +355,7 @@ class TrialPlugin(TrialWatcher):
     def _renewed(
         self, items: list[pytest.Item], seeding: Seeding, renewal: ModuleRenewal
     ) -> list[pytest.Item]:
+        """Return a module's victims from a new import under the next seed, unless that can be spared."""
         module, started = self.relative(items[0].path), time.monotonic()
         # Under `seed_imports`, the first seed has governed all imports, and later ones only the tests.
         if self.request.seed_imports or module in self._slow_modules - self._drawing_modules:
@@ -357,7 +367,8 @@ class TrialPlugin(TrialWatcher):
             renewed = renewal.renewed(items)
         seconds = time.monotonic() - started
         self._renewal_seconds += seconds
-        self._slow_modules.update([module] if seconds > QUICK_IMPORT_SECONDS else [])
+        if seconds > QUICK_IMPORT_SECONDS:
+            self._slow_modules.add(module)
         return renewed
 
 
@@ -379,7 +390,7 @@ def _with_next(items: Sequence[pytest.Item]) -> list[tuple[pytest.Item, pytest.I
 
 
 def _chosen(selectors: Sequence[str], collected: dict[str, pytest.Item]) -> list[str]:
-    """A selector is a test's id, or that of a function or class that holds several."""
+    """Return the tests that `selectors` name. A selector is the id of a test, a function or a class."""
     chosen: dict[str, None] = {}
     for selector in selectors:
         within = (name for name in collected if name.startswith((selector + "[", selector + "::")))

@@ -44,7 +44,7 @@ _POLL_SECONDS = 0.005
 
 
 class TrialWatcher(Watcher):
-    """On its own, it lets the command line choose and order the tests."""
+    """Journals a trial. On its own, it lets the command line choose and order the tests."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(Journal(Path(plan.journal), "main"), plan.root)
@@ -129,11 +129,14 @@ class TrialWatcher(Watcher):
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_note_ids(self, collector: pytest.Collector) -> Wrapper:
-        """Here, since pytest gives up before the tests are listed if one that was named is missing."""
+        """Journal the victims that are missing, and the parameters of their functions.
+
+        This is done here, since pytest gives up before it lists the tests if one that was named is missing.
+        """
         outcome = yield
         with reported("guessing the options that a missing test needs"):
-            ids = [self.name_of(each) for each in outcome.get_result().result]
-            functions = {each.partition("[")[0] for each in ids}
+            ids = [self.name_of(node) for node in outcome.get_result().result]
+            functions = {name.partition("[")[0] for name in ids}
             for test in self.victims.difference(ids):
                 if test.partition("[")[0] in functions:
                     options = likely_options(test, ids, project_options(collector.config))
@@ -142,7 +145,7 @@ class TrialWatcher(Watcher):
             self._note_parameters(outcome.get_result().result)
 
     def _note_parameters(self, nodes: Iterable[pytest.Item | pytest.Collector]) -> None:
-        """Journal those of the victims' functions, unless the ids say what they are."""
+        """Journal the parameters of the victims' functions, unless the ids say what they are."""
         found: dict[str, dict[str, dict[str, object]]] = {test.partition("[")[0]: {} for test in self.victims}
         for node in nodes:
             name, callspec = id_from(self.root, node), getattr(node, "callspec", None)
@@ -153,7 +156,7 @@ class TrialWatcher(Watcher):
                 self.journal.write(events.Parameters(function, digests_of(tests, self.root)))
 
     def prepare(self, config: pytest.Config) -> None:
-        """The conftests are imported, and pytest has not yet configured itself."""
+        """Give a subclass its turn once the conftests are imported, and before pytest configures itself."""
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
@@ -193,6 +196,7 @@ class TrialWatcher(Watcher):
         self._started = time.monotonic()
 
     def _wait_for(self, signal: Path) -> None:
+        """In a process that was started ahead, wait until the file `signal` says that the tests may run."""
         server.preload(name for name in self.plan.preload if name.partition(".")[0] in sys.modules)
         started, holds_gpu = time.monotonic(), devices.holds_gpu_memory()
         while not signal.exists():

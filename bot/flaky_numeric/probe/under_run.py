@@ -1,4 +1,4 @@
-"""A session under `flaky-numeric run`: it is recorded, writes JUnit, and hands over how it was started."""
+"""Serves a session under `flaky-numeric run`: records it, writes JUnit, and hands over how it was started."""
 
 import atexit
 import contextlib
@@ -26,11 +26,14 @@ _AT_START = Path("/proc/self/environ")
 
 
 def take_up(config: pytest.Config, arguments: list[str]) -> None:
-    """Call it before the conftests are loaded. Of several copies of the probe, the first to call serves."""
+    """Register the plugin for a session or an xdist worker. Call it before the conftests are loaded.
+
+    Of several copies of the probe, the first to call this serves.
+    """
     if config.pluginmanager.has_plugin(recorder.RUN_PLUGIN):
         return
     if private := os.environ.get(RUN_VARIABLE):
-        # Or it would take the place of the file that the project's `addopts` ask for.
+        # Otherwise our JUnit file would take the place of the one that the project's `addopts` ask for.
         arguments[:] = [
             argument
             for argument in arguments
@@ -55,7 +58,7 @@ class _Witness:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Keeps a file of ours that cannot be written from failing the tests."""
+        """Keep a file of ours that cannot be written from failing the tests, and note the loss instead."""
         try:
             yield
         except OSError:
@@ -89,6 +92,8 @@ class _Process:
 
 
 class _Session(_Process):
+    """Serves pytest's main process, which writes the JUnit file and the hand-over."""
+
     def __init__(self, config: pytest.Config, private: Path) -> None:
         super().__init__()
         self._private, self._witness = private, _Witness(private)
@@ -199,7 +204,9 @@ class _Session(_Process):
             self._note_other_failure()
 
     def _note_uncaught_error(self, last_failure: object) -> None:
-        """Python exits with 1 for that, as pytest does for a failing test."""
+        """Note an exception that ended the process. Python exits with 1 then, as pytest does for a failing
+        test.
+        """
         if getattr(sys, "last_value", None) not in (None, last_failure):
             self._note_other_failure()
 
@@ -209,7 +216,9 @@ class _Session(_Process):
                 replace(self._ended, has_other_failure=True).write(self._folder)
 
     def _leave_record_beside_junit(self, config: pytest.Config) -> None:
-        """For a job that has switched the recorder on by itself, and so expects that."""
+        """Copy the record beside the JUnit file, for a job that switched the recorder on and expects it
+        there.
+        """
         is_expected = getattr(config.option, "flaky_numeric", False) or recorder.LABELS_VARIABLE in os.environ
         if self._own_junit and is_expected:
             with contextlib.suppress(OSError):
@@ -217,6 +226,8 @@ class _Session(_Process):
 
 
 class _Worker(_Process):
+    """Serves an xdist worker, which adds to its controller's record."""
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         given = getattr(session.config, "workerinput", {})
@@ -231,7 +242,10 @@ class _Worker(_Process):
 
 @contextlib.contextmanager
 def _noting_exit_statuses() -> Iterator[list[int]]:
-    """A hook that fails the run sets the status to 1, which a failing test has made it already."""
+    """Yield a list that gains each exit status that a hook sets.
+
+    A hook that fails the run sets the status to 1, which would not show after a failing test.
+    """
     statuses: list[int] = []
 
     def write(session: pytest.Session, status: int) -> None:
@@ -246,7 +260,7 @@ def _noting_exit_statuses() -> Iterator[list[int]]:
 
 
 def _interpreters_flags() -> dict[str, str]:
-    """As the variables that have the same effect."""
+    """Return the interpreter's flags, as the variables that have the same effect."""
     flags = {
         "PYTHONOPTIMIZE": sys.flags.optimize,
         "PYTHONDEVMODE": int(sys.flags.dev_mode),
@@ -257,7 +271,10 @@ def _interpreters_flags() -> dict[str, str]:
 
 
 def _before_plugins() -> dict[str, str]:
-    """Leave out what plugins have set. Each trial's own do that again, and the base's may differ."""
+    """Return the environment without what plugins have set. Each trial's plugins set that again.
+
+    The base's plugins may also set other values.
+    """
     main = Path(sys.argv[0])
     # A script that calls `pytest.main` may have set variables for it.
     if "pytest" not in (main.name, main.parent.name) or not _AT_START.exists():
@@ -269,7 +286,7 @@ def _before_plugins() -> dict[str, str]:
 
 
 def _as_the_command_set_it(private: Path) -> dict[str, str]:
-    """The environment, without what `run` has added to it."""
+    """Return the environment without what `run` has added to it."""
     environment = {name: value for name, value in _before_plugins().items() if name != RUN_VARIABLE}
     added = {
         "PYTHONPATH": (":", re.escape(str(private / handover.INJECTED))),

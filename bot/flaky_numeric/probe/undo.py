@@ -31,15 +31,16 @@ SHARED_BY_TOOLS = re.compile(
     r"/\.(?:nv|ccache|(?:cache|config)/(?:miopen|ccache|uv))/"
     r"|^/run/(?!media/)|^/var/log/|^/dev/shm/(?:[^/.]*$|sem\.|cuda\.)"
 )
-# SQLite's and DuckDB's, which go with their database. One that stayed would replay a trial's writes.
+# The suffixes of SQLite's and DuckDB's journals, which go with their database. A journal that stayed would
+# replay a trial's writes.
 JOURNALS = ("-journal", "-wal", "-shm", ".wal")
 
 
 class Act(Enum):
-    """What is about to be done to a path. Each of the first four creates it if it is absent."""
+    """Says what is about to be done to a path. Each of the first four creates the path if it is absent."""
 
     APPEND = auto()
-    """Also a change of its times alone."""
+    """Adding to a file, or changing only its times."""
     UPDATE = auto()
     OVERWRITE = auto()
     CREATE = auto()
@@ -57,30 +58,32 @@ def act_of(flags: int) -> Act | None:
 
 @dataclass(frozen=True)
 class _Entry:
-    """How a path was. `mode` is 0 where there was nothing."""
+    """Describes how a path was before a trial changed it. `mode` is 0 where there was nothing."""
 
     path: str
     mode: int = 0
     modified_ns: int = 0
     touched_ns: int = 0
-    """When its inode last changed, which no program can set back."""
+    """When the file's inode last changed, which no program can set back."""
     owner: int = -1
     group: int = -1
     contents: str = ""
     """A link's target, or the name under which a file's contents are kept."""
     is_updated: bool = False
-    """Whether it was opened to be added to or updated, as a log or a database is that others write too."""
+    """Whether the file was opened to be added to or updated, as is a log or a database that others write."""
 
 
 @dataclass(frozen=True)
 class UndoLog:
+    """Adds to the log in the scratch folder. Any process of a trial can make one from the same fields."""
+
     scratch: str
     projects: tuple[str, ...]
     """The folders in which every change is undone: the checkout, and the base's trees."""
     older_than: float = math.inf
-    """Elsewhere, files are kept only from being lost, and only if no trial was seen to make them.
+    """Outside `projects`, files are kept only from being lost, and only if no trial was seen to make them.
 
-    Where not all that a trial makes is seen, they must also be older than this.
+    Where not all that a trial makes is seen, they must also be older than this time.
     """
 
     def before(self, act: Act, path: str) -> None:
@@ -92,21 +95,23 @@ class UndoLog:
         status = _status_of(real)
         if status and is_followed:
             self._unshare(real, status)
-        is_in_project = self._is_in_project(real) or (self._is_in_project(path) and not self._is_ours(real))
+        is_in_project = self._is_in_project(real) or (
+            self._is_in_project(path) and not self._is_in_scratch(real)
+        )
         if _is_made_again(real) or self._file_of(_CREATED, real).exists():
             return
         if status is None:
             is_removed = self._file_of(_CHANGED, real).exists()
             # A commit that the user makes meanwhile may come to need a new object of git's.
             is_in_project = is_in_project and "/.git/objects/" not in real
-            if act is not Act.REMOVE and not is_removed and (is_in_project or not self._is_ours(real)):
+            if act is not Act.REMOVE and not is_removed and (is_in_project or not self._is_in_scratch(real)):
                 is_undone_at_once = self._file_of(_CHANGED, _database_of(real)).exists()
                 self._add(
                     _CHANGED if is_undone_at_once else _CREATED if is_in_project else _OWN, _Entry(real)
                 )
         elif act is not Act.CREATE and self._would_lose(act, real, status, is_in_project):
             self._keep(act, real, status)
-        elif act is Act.APPEND and not self._is_ours(real) and not self._is_written_since_start(status):
+        elif act is Act.APPEND and not self._is_in_scratch(real) and not self._is_written_since_start(status):
             # Its time is about to move, and that will be no sign of another job.
             self._add(_ADDED_TO, _Entry(real))
 
@@ -136,14 +141,16 @@ class UndoLog:
             self.before(Act.CREATE, target)
 
     def _is_in_project(self, path: str) -> bool:
-        """Return whether it lies in one of `projects`. The scratch folder may lie in one, and hold others."""
+        """Return whether a path lies in one of `projects`. The scratch folder may lie in one, and hold
+        others.
+        """
         path = os.path.normpath(path)
         return any(
-            f"{path}/".startswith(project + "/") and self._is_ours(path) == self._is_ours(project)
+            f"{path}/".startswith(project + "/") and self._is_in_scratch(path) == self._is_in_scratch(project)
             for project in self.projects
         )
 
-    def _is_ours(self, path: str) -> bool:
+    def _is_in_scratch(self, path: str) -> bool:
         return f"{path}/".startswith(self.scratch + "/")
 
     def _would_lose(self, act: Act, path: str, status: os.stat_result, is_in_project: bool) -> bool:
@@ -153,16 +160,16 @@ class UndoLog:
         # Putting a file back renews its time, and so does adding to it.
         is_renewed = any(self._file_of(kind, path).exists() for kind in (_UNDONE, _ADDED_TO))
         is_older = status.st_ctime < self.older_than or is_renewed
-        is_a_trials = self._is_ours(path) or self._file_of(_OWN, path).exists()
+        is_a_trials = self._is_in_scratch(path) or self._file_of(_OWN, path).exists()
         return is_older and not (is_harmless or is_a_trials or path.startswith(_NOT_FILES))
 
     def _keep(self, act: Act, path: str, status: os.stat_result) -> None:
         is_updated = act in (Act.APPEND, Act.UPDATE) and stat.S_ISREG(status.st_mode)
         if self._file_of(_CHANGED, path).exists():
             return
-        if twin := self._kept_under_another_name(status):
+        if linked := self._kept_under_another_name(status):
             # The trial may already have written to it under that name.
-            self._add(_CHANGED, replace(twin, path=path, is_updated=is_updated))
+            self._add(_CHANGED, replace(linked, path=path, is_updated=is_updated))
             return
         if is_updated and self._is_shared(path, status):
             return
@@ -190,8 +197,10 @@ class UndoLog:
         return entry if entry and entry.contents.startswith(_inode_of(status)) else None
 
     def _is_shared(self, path: str, status: os.stat_result) -> bool:
-        """Return whether someone else has written it since the run began. Putting it back would lose more."""
-        is_by_a_trial = self._is_ours(path) or self._file_of(_ADDED_TO, path).exists()
+        """Return whether someone else has written a file since the run began. Putting it back would lose
+        more.
+        """
+        is_by_a_trial = self._is_in_scratch(path) or self._file_of(_ADDED_TO, path).exists()
         if is_by_a_trial or not self._is_written_since_start(status):
             return False
         share(Path(self.scratch), path)
@@ -203,9 +212,9 @@ class UndoLog:
 
     def _unshare(self, path: str, status: os.stat_result) -> None:
         """Copy a file that is kept as a hard link, since writing to it would change what is kept."""
-        for kept in (
-            list(self._folder(_CONTENTS).glob(f"{_name_of(status)}/*")) if status.st_nlink > 1 else ()
-        ):
+        if status.st_nlink <= 1:
+            return
+        for kept in list(self._folder(_CONTENTS).glob(f"{_name_of(status)}/*")):
             if kept.samefile(path):
                 _copy(path, kept)
 
@@ -231,7 +240,7 @@ def begin(scratch: Path) -> float:
 
 
 def is_kept(scratch: Path, path: str) -> bool:
-    """Tell whether a trial has changed that file since it was last put back."""
+    """Return whether a trial has changed the file since it was last put back."""
     return _file_of(scratch, _CHANGED, path).exists()
 
 
@@ -246,6 +255,7 @@ def share(scratch: Path, path: str) -> None:
 
 
 def shared(scratch: Path) -> list[str]:
+    """List the files that are left alone because another job writes them."""
     return sorted(entry.path for entry in _entries(scratch, _SHARED).values())
 
 
@@ -261,7 +271,7 @@ def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool =
 
 
 def remove_created(scratch: Path, changed_until: float = math.inf) -> None:
-    """Remove what trials have added. Until now it may have saved later ones a build."""
+    """Remove what trials have added. It stays until this call, since it may save later trials a build."""
     _undo(scratch, _CREATED, changed_until)
 
 
@@ -395,7 +405,9 @@ def _is_made_again(path: str) -> bool:
 def _names_in(path: str) -> Iterator[str]:
     """Yield what to add to a path to name it and all that it holds."""
     yield ""
-    for folder, folders, files in () if Path(path).is_symlink() else os.walk(path):
+    if Path(path).is_symlink():
+        return
+    for folder, folders, files in os.walk(path):
         yield from (f"{folder.removeprefix(path)}/{name}" for name in (*folders, *files))
 
 

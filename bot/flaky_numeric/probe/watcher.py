@@ -37,7 +37,10 @@ Wrapper = Generator[None, Any, None]
 
 
 def install_measuring(helpers: Callable[[], helper_imports.Helpers]) -> None:
-    """Before the project's modules are imported, and once in a process, whichever copy of us asks."""
+    """Hook the comparisons and the generators, once in a process, whichever copy of the probe asks.
+
+    Call it before the project's modules are imported.
+    """
     if not hasattr(rewrite, "flaky_numeric_compared"):
         install_hook("pytest's assertions", assertions.install)
         install_hook("the project's helpers", lambda: helper_imports.install(helpers()))
@@ -50,7 +53,7 @@ def install_measuring(helpers: Callable[[], helper_imports.Helpers]) -> None:
 
 @dataclass
 class Execution:
-    """One run of one test, from setup to teardown."""
+    """Gathers what happens in one run of one test, from setup to teardown."""
 
     collector: collector.ComparisonCollector
     settings: dict[str, str]
@@ -64,10 +67,12 @@ class Execution:
     skip: str | None = None
     seconds: float = 0.0
     last_report: pytest.TestReport | None = None
-    """Of a failure, for an attempt that ends with no report of its teardown."""
+    """The latest report of a failure, for an attempt that ends with no report of its teardown."""
 
 
 class Watcher:
+    """Journals each import and each test. It is the recorder's plugin, and the base of a trial's."""
+
     def __init__(self, journal: Journal, root: str, files_from: str | None = None) -> None:
         """`files_from` is the folder from which each test's file is given, where its id does not say."""
         self.journal = journal
@@ -91,17 +96,17 @@ class Watcher:
         return os.path.relpath(node.path, self._files_from) if self._files_from else ""
 
     def is_examined(self, item: pytest.Item) -> bool:
-        """Whether to keep all of its comparisons, and its state even if it passes."""
+        """Return whether to keep all of a test's comparisons, and its state even if it passes."""
         return False
 
     def before(self, item: pytest.Item) -> None:
-        """A trial's chance to intervene."""
+        """Give a trial its chance to intervene before a test is set up."""
 
     def before_wide_fixture(self, name: str) -> None:
         """Give a trial its chance before a fixture that outlives the test is set up."""
 
     def after_wide_fixture(self, name: str) -> None:
-        """A fixture that outlives the test was set up for it."""
+        """Note that a fixture which outlives the running test was set up for it."""
         if self._execution:
             self._execution.wide_fixtures.append(name)
 
@@ -150,7 +155,7 @@ class Watcher:
         yield
 
     def _end_abandoned_attempt(self, item: pytest.Item) -> None:
-        """Ends an attempt of pytest-retry, which sets the test up again while its report is being made."""
+        """End an attempt of pytest-retry, which sets the test up again while its report is being made."""
         execution = self._execution
         if execution and (report := execution.last_report) and report.nodeid == item.nodeid:
             execution.seconds += report.duration

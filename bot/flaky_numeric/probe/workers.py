@@ -48,7 +48,7 @@ def _needs_of_project(set_by_controller: tuple[str, ...]) -> tuple[dict[str, str
 
 
 def _may_be_left_to_controller(variable: str, sources: list[str]) -> bool:
-    """Tell whether the project names that variable, and is not seen to set it in every process."""
+    """Return whether the project names a variable, and is not seen to set it in every process."""
     word = rf"\b{re.escape(variable)}\b"
     try:
         nodes = (
@@ -76,7 +76,7 @@ def _statements_of(source: str) -> Iterator[ast.stmt]:
     """Yield a module's statements, with those of a hook that every process runs to its end in its place."""
     for node in ast.parse(source).body:
         is_hook = isinstance(node, ast.FunctionDef) and node.name in _IN_EVERY_PROCESS
-        runs_to_its_end = is_hook and not any(isinstance(each, ast.Return) for each in ast.walk(node))
+        runs_to_its_end = is_hook and not any(isinstance(inner, ast.Return) for inner in ast.walk(node))
         yield from getattr(node, "body", []) if runs_to_its_end else [node]
 
 
