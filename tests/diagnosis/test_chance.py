@@ -101,18 +101,22 @@ def test_an_error_that_moves_on_the_same_inputs():
 
 
 @pytest.mark.parametrize("recorded", [False, True])
-def test_a_moved_stream_blames_no_test(recorded):
+@pytest.mark.parametrize(("on_base", "expected"), [(1, ("rng-order", True)), (0.5, ("regression", False))])
+def test_a_moved_stream_blames_no_test(recorded, on_base, expected):
     def draws(process):
         process.draw()
 
+    def kernel(process):
+        return noisy(process) * (on_base if process.on_base else 1)
+
     def seeded_on_import(seed, **earlier):
-        return Suite({"test_gemm.py": lambda process: process.seed(seed), **earlier, TEST: noisy})
+        return Suite({"test_gemm.py": lambda process: process.seed(seed), **earlier, TEST: kernel})
 
     earlier = {"test_gemm.py::test_a": draws}
     passing_alone = (seed for seed in range(500) if not seeded_on_import(seed).run_in_ci().failures)
     unlucky = next(seed for seed in passing_alone if seeded_on_import(seed, **earlier).run_in_ci().failures)
     finding = seeded_on_import(unlucky, **earlier).triage(recorded)[TEST]
-    assert verdict(finding) == ("rng-order", True) and not finding.predecessors and finding.repro
+    assert verdict(finding) == expected and not finding.predecessors and finding.repro
 
 
 def test_a_regression_that_leaves_the_largest_error_as_it_was():

@@ -31,10 +31,10 @@ LEAKED_DTYPE = {
         def test_sum():
             steps = torch.full((100,), 0.1).cumsum(0).double()
             exact = torch.arange(1, 101).double() / 10
-            CHECK
+            error = (steps - exact).abs().max()
+            assert error < 2e-3
         """,
 }
-PLAIN_CHECK = "error = (steps - exact).abs().max(); assert error < 2e-3"
 GEMM = """
     import torch
     from kernel import quantize
@@ -57,13 +57,8 @@ PLAIN_GEMM = """
 PLAIN_KERNEL = "def quantize(x):\n    return round(x / STEP) * STEP\n"
 
 
-@pytest.mark.parametrize("recorder", [[], ["--flaky-numeric"]], ids=["junit", "record"])
-def test_a_leaked_dtype_is_proven_with_its_line(project, recorder):
-    # `assert_close` doubles the time that a process spends on imports, so only one case has it.
-    check = "torch.testing.assert_close(steps, exact, atol=2e-3, rtol=0)" if recorder else PLAIN_CHECK
-    project.write({name: text.replace("CHECK", check) for name, text in LEAKED_DTYPE.items()}).pytest(
-        *recorder
-    )
+def test_a_leaked_dtype_is_proven_with_its_line(project):
+    project.write(LEAKED_DTYPE).pytest("--flaky-numeric")
     finding = project.with_simulated_repeats().only_finding()
     (leaked,) = finding["leaked"]
     assert (finding["verdict"], finding["predecessors"]) == ("leaked-state", ["test_a.py::test_half"])
@@ -133,8 +128,7 @@ def test_a_moved_stream_is_replayed_by_the_printed_command(project):
     assert (finding["verdict"], finding["predecessors"]) == ("rng-order", []) and project.reproduces(finding)
 
 
-@pytest.mark.parametrize(("base_scale", "verdict"), [("0.01", "rng-order"), ("0.005", "regression")])
-def test_tests_that_share_their_modules_generator_blame_no_predecessor(project, base_scale, verdict):
+def test_tests_that_share_their_modules_generator_blame_no_predecessor(project):
     source = """
         import numpy
         from kernel import SCALE
@@ -149,9 +143,7 @@ def test_tests_that_share_their_modules_generator_blame_no_predecessor(project, 
             assert error < 0.009
         """
     skipped = int((numpy.random.default_rng(0).random(100) > 0.9).argmax())
-    project.commit(
-        {"test_a.py": source.replace("SKIPPED", str(skipped)), "kernel.py": f"SCALE = {base_scale}"}
-    )
+    project.commit({"test_a.py": source.replace("SKIPPED", str(skipped)), "kernel.py": "SCALE = 0.01"})
     project.commit({"kernel.py": "SCALE = 0.01  # Changed."}).pytest()
     finding = project.only_finding("--base=HEAD~1")
-    assert (finding["verdict"], finding["predecessors"]) == (verdict, []) and project.reproduces(finding)
+    assert (finding["verdict"], finding["predecessors"]) == ("rng-order", []) and project.reproduces(finding)

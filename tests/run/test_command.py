@@ -469,7 +469,7 @@ def test_no_trial_judges_code_that_was_edited_while_the_tests_ran(project, edit)
                 os.system({edit!r})
         """
     project.commit({**LEAKING_VARIABLE, "conftest.py": as_the_user, "kernel.py": ""})
-    done = project.commit({"kernel.py": "TILE = 64"}).command(*RUN, "--", *PYTEST)
+    done = project.commit({"kernel.py": "TILE = 64"}).with_simulated_repeats().command(*RUN, "--", *PYTEST)
     assert done.returncode == 1 and "kernel.py was edited after the tests began" in done.stdout
 
 

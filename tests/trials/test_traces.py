@@ -1,4 +1,4 @@
-"""The tracers and the memory fill on real torch. Each runs all of its cases in one process."""
+"""The tracers, the memory fill and the locator on real torch. Each runs its cases in one process."""
 
 from dataclasses import replace
 
@@ -106,6 +106,8 @@ TESTS = """
         x = (X.float() / 3).bfloat16()
         assert_close(sums(x).float(), x.float().sum(0), **exactly)
 
+    def test_half():
+        torch.set_default_dtype(torch.float16)
     def test_total(): assert_close(total(1.0), torch.ones(109))
     def test_wavers(): assert_close(atomics(X * 2).float(), X.float().sum(0) * 2, **exactly)
     def test_captures():
@@ -205,6 +207,14 @@ def test_a_fill_shows_which_of_the_allocations_is_read(run):
     assert "difference: nan" in poisoned.failure.message
     assert str(read) == "kernels.py:47"
     assert (attempt_with_fill(written).status, attempt_with_fill(read).status) == ("passed", "failed")
+
+
+def test_the_line_that_calls_one_of_torchs_setters_is_found(run):
+    trial = Trial(("test_a.py::test_total",), ("test_a.py::test_half",), locate=("torch.default_dtype",))
+    (change,) = run(trial).changes
+    assert (change.name, change.set_by) == ("torch.default_dtype", "test_a.py::test_half")
+    assert (change.location.path, change.by_test_code) == ("test_a.py", True)
+    assert "set_default_dtype" in TESTS.splitlines()[change.location.line]
 
 
 def test_ties(run):
