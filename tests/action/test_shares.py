@@ -4,15 +4,15 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.config import Config
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run
 from flaky_numeric.probe.records import SettingChange
 from flaky_numeric.results.load import load_results
 from flaky_numeric.sharding import in_share, matrix_of
-from support.samples import junit, testcase
+from support.samples import case_of, junit, testcase
 
 
 def case(leg):
-    return stand_in_case("tests/test_a.py::test_a", Run("results.xml", device="NVIDIA H100", leg=leg))
+    return case_of("tests/test_a.py::test_a", Run("results.xml", device="NVIDIA H100", leg=leg))
 
 
 def test_a_rerun_with_the_projects_patterns_finds_the_share_that_was_planned_without(tmp_path):

@@ -271,10 +271,10 @@ def test_cis_entropy_must_fail_the_test_if_it_decides_the_result(is_all_recorded
 @pytest.mark.parametrize(("added", "introduced"), [(0, False), (3, None)])
 def test_entropy_that_goes_to_another_generator_accuses_nobody_and_hides_no_bug(added, introduced):
     class TakesMore(Suite):
-        def run(self, trial, case, timeout):
+        def run(self, trial, target, timeout):
             if trial.revision is Revision.BASE and trial.random_states:
                 trial = replace(trial, random_states={TEST: {"entropy": "another generator's"}})
-            return super().run(trial, case, timeout)
+            return super().run(trial, target, timeout)
 
     def behaviour(process):
         error = process.own_generator().gauss(0.84, 0.1)

@@ -12,9 +12,10 @@ from flaky_numeric.diagnosis.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.ledger import Entry, Role
 from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import parts_of
-from flaky_numeric.model.results import Case, Conditions, FailedTest, Failure, Run, stand_in_case
+from flaky_numeric.model.results import Case, Conditions, FailedTest, Failure, Run
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.results.load import load_results
+from support.samples import case_of
 
 TEST = "test_a.py::test_a"
 RECORD = {"recorded": True, "conditions": Conditions(), "versions": {"hip": "7.0"}}
@@ -45,7 +46,7 @@ SLICE = "NVIDIA H100 80GB HBM3 MIG 1g.10gb"
     ],
 )
 def test_whether_a_pass_counts(source, in_ci, in_trial, counts):
-    assert ran_on_ci_device(stand_in_case(TEST, Run("", device=in_ci, **source)), in_trial) == counts
+    assert ran_on_ci_device(case_of(TEST, Run("", device=in_ci, **source)), in_trial) == counts
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,7 @@ def test_the_first_releases_cpu_may_be_a_gpu_without_a_name(tmp_path, library, c
     record = "".join(json.dumps({"process": "main", **event}) + "\n" for event in events)
     (tmp_path / "results.flaky-numeric.jsonl").write_text(record)
     (run,) = load_results(["results.xml"], tmp_path, Config()).runs
-    assert ran_on_ci_device(stand_in_case(TEST, run), in_trial) == counts
+    assert ran_on_ci_device(case_of(TEST, run), in_trial) == counts
 
 
 def died(kind, words, in_ci="crash"):

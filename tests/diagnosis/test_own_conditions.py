@@ -68,10 +68,10 @@ def test_sides_that_seed_alike_cost_no_further_process():
 
 
 class BreaksOnBase(Suite):
-    def run(self, trial, case, timeout):
+    def run(self, trial, target, timeout):
         if trial.revision is Revision.BASE and self.breaks(trial):
             return Outcome((Attempt(TEST, "broken", detail="the disk is full"),))
-        return super().run(trial, case, timeout)
+        return super().run(trial, target, timeout)
 
 
 def test_a_base_that_cannot_run_on_its_own_inputs_clears_nothing():
@@ -135,8 +135,8 @@ def test_an_edit_before_the_leak_replays_nothing_more_on_the_base():
 
 def test_an_order_that_a_shuffle_chose_is_not_the_changes():
     class Shuffled(Suite):
-        def run(self, trial, case, timeout):
-            outcome = super().run(trial, case, timeout)
+        def run(self, trial, target, timeout):
+            outcome = super().run(trial, target, timeout)
             return replace(outcome, listed=outcome.listed[::-1])
 
     suite = Shuffled(leaky().tests, edited_files=("conftest.py",))
@@ -151,9 +151,9 @@ def test_a_base_whose_order_is_unknown_clears_nothing():
 
 def test_a_seed_that_only_the_bases_import_sets_is_noticed():
     class SeedsOnImport(Suite):
-        def run(self, trial, case, timeout):
+        def run(self, trial, target, timeout):
             seeds = () if trial.revision is Revision.CHANGE else (LUCKY_SEED,)
-            return replace(super().run(trial, case, timeout), seeds_on_import=seeds)
+            return replace(super().run(trial, target, timeout), seeds_on_import=seeds)
 
     def imported(process):
         process.stream = f"{LUCKY_SEED} None" if process.on_base else process.stream
@@ -253,8 +253,8 @@ class WithCisFacts(Suite):
         run = super().run_in_ci(recorded)
         return replace(run, failures=tuple(replace(failure, **self.in_ci) for failure in run.failures))
 
-    def run(self, trial, case, timeout):
-        outcome = super().run(trial, case, timeout)
+    def run(self, trial, target, timeout):
+        outcome = super().run(trial, target, timeout)
         runs = (
             replace(attempt, parameters="a" if attempt.seed is None else self.swept)
             for attempt in outcome.attempts
@@ -368,8 +368,8 @@ def test_cis_error_in_other_conditions_vouches_for_no_later_check(has_later_chec
 )
 def test_a_new_seed_on_import_counts_only_if_it_can_reach_the_test(in_test, on_import, can_reach, on_base):
     class SeedsOnImport(Suite):
-        def run(self, trial, case, timeout):
-            outcome = super().run(trial, case, timeout)
+        def run(self, trial, target, timeout):
+            outcome = super().run(trial, target, timeout)
             runs = tuple(replace(attempt, drew=frozenset([in_test])) for attempt in outcome.attempts)
             seeds = (*on_base, 7) if trial.revision is Revision.CHANGE else on_base
             return replace(
@@ -410,10 +410,10 @@ def test_a_hash_seed_that_ci_pins_is_compared_too(is_moved):
 @pytest.mark.parametrize("is_from_clock", [False, True])
 def test_a_seed_on_import_is_compared_if_it_is_fixed_whatever_other_modules_set(is_from_clock):
     class SeedsOnImport(Suite):
-        def run(self, trial, case, timeout):
+        def run(self, trial, target, timeout):
             own = len(self.trials) if is_from_clock else int(trial.revision is Revision.CHANGE)
             seeds = (own, 5) if trial.predecessors else (own,)
-            return replace(super().run(trial, case, timeout), seeds_on_import=seeds)
+            return replace(super().run(trial, target, timeout), seeds_on_import=seeds)
 
     suite = SeedsOnImport({**bystanders(2), TEST: seeded_if(lambda _: False)})
     suite.triage()

@@ -9,7 +9,7 @@ import numpy
 import pytest
 import torch
 
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.project import Project
@@ -78,7 +78,7 @@ def test_the_same_seeds_reach_a_torch_generator_on_both_sides(project):
     factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment), base)
     with factory.runners(threading.Event(), factory.history()) as (runner,):
         outcomes = [
-            runner.run(replace(trial, revision=revision), stand_in_case(trial.victims[0], Run("")), 200)
+            runner.run(replace(trial, revision=revision), Target(Run("")), 200)
             for revision in (Revision.CHANGE, Revision.BASE)
         ]
     on_change, on_base = (

@@ -141,3 +141,15 @@ def test_patches_for_different_conditions_are_offered_only_if_they_can_be_applie
     assert first.patch
     assert second.patch is None
     assert "does not go together with the patch for `test_sum`" in second.patch_note
+
+
+def test_a_scan_allows_each_trial_the_time_that_its_tests_were_seen_to_take():
+    timeouts = []
+
+    class Timed(Suite):
+        def run(self, trial, target, timeout):
+            timeouts.append(timeout)
+            return super().run(trial, target, timeout)
+
+    Timed({TEST: lambda process: process.draw().random() / 2}, seconds=100, budget=4_000).scan()
+    assert timeouts[1] > 4 * 100, "the second trial has four seeds"

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.config import Config
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials.factory import RunnerFactory
@@ -84,7 +84,7 @@ def run(project):
 
         def run(name, **fields):
             trial = replace(Trial((f"test_a.py::{name}",)), **fields)
-            run.outcome = runner.run(trial, stand_in_case(trial.victims[0], Run("")), 60)
+            run.outcome = runner.run(trial, Target(Run("")), 60)
             return [attempt.failure.message.removeprefix("ValueError: ") for attempt in run.outcome.attempts]
 
         run.starts = starts

@@ -45,10 +45,12 @@ class PatchableSuite(Suite):
     def text_at(self, path):
         return self.text_of(path)
 
-    def run(self, trial, case, timeout):
+    def run(self, trial, target, timeout):
         self._patch = dict(trial.variant.patch) if trial.variant else None
         return super().run(
-            replace(trial, revision=Revision.CHANGE, variant=None) if trial.variant else trial, case, timeout
+            replace(trial, revision=Revision.CHANGE, variant=None) if trial.variant else trial,
+            target,
+            timeout,
         )
 
     def _perform(self, member, process):

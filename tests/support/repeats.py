@@ -14,16 +14,16 @@ def simulate_repeats():
     """Patch the runner of this process, which should be a fork that serves one command."""
     run_really, known = PytestRunner.run, []
 
-    def run(runner, trial, case, timeout):
+    def run(runner, trial, target, timeout):
         once = _without_chance(trial)
         if trial.fresh:
-            outcome = run_really(runner, replace(trial, followed_by=()), case, timeout)
+            outcome = run_really(runner, replace(trial, followed_by=()), target, timeout)
             if replace(trial, fresh=False, followed_by=()) == once:
                 known.append((runner, once, replace(outcome, command=None, own_commands={})))
             return outcome
         outcome = next((outcome for *key, outcome in known if key == [runner, once]), None)
         if outcome is None:
-            outcome = run_really(runner, once, case, timeout)
+            outcome = run_really(runner, once, target, timeout)
             known.append((runner, once, outcome))
         return _repeated(outcome, trial)
 

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections import defaultdict
 
-from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, FailedTest, Run
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Run, Target
 from flaky_numeric.trials.factory import scratch_for
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project
@@ -18,7 +18,7 @@ def trials_in(project, may_fork=True):
     with scratch_for(described) as scratch:
         launcher = ProcessLauncher(scratch, environment=project.environment)
         with contextlib.closing(PytestRunner(described, launcher, may_fork=may_fork)) as runner:
-            yield lambda trial, case=None: runner.run(trial, case or _case_for(trial), 200)
+            yield lambda trial, case=None: runner.run(trial, _target_for(trial, case), 200)
 
 
 def outcome_of(project, trial, case=None):
@@ -41,6 +41,8 @@ def attempts_by_name(outcome):
     return attempts
 
 
-def _case_for(trial):
+def _target_for(trial, case):
+    if case:
+        return Target.of(case)
     in_ci = tuple(FailedTest(test, test, HIDDEN_ATTEMPT) for test in trial.victims)
-    return Case(in_ci[0], Run("", failures=in_ci))
+    return Target(Run("", failures=in_ci))

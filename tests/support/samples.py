@@ -5,7 +5,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Drift, Edit, Experiment, Finding, Lines, Margin, SettingChange
-from flaky_numeric.model.results import Location
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, FailedTest, Location
 
 NEAR_MISS = """AssertionError: Tensor-likes are not close!
 
@@ -85,3 +85,8 @@ def drift(name="test_rows", **fields):
 def margin(name="test_thin", worst=0.9, **fields):
     entry = Margin(f"tests/test_sums.py::{name}", Location("tests/test_sums.py", 20), 4, worst, 0.8 * worst)
     return replace(entry, **fields)
+
+
+def case_of(test, run):
+    """Return a failure of which nothing is known but its test and its run."""
+    return Case(FailedTest(test, test, HIDDEN_ATTEMPT), run)

@@ -241,7 +241,7 @@ class Suite:
             gpu_count=self.gpus if recorded else None,
         )
 
-    def run(self, trial: Trial, case, timeout):
+    def run(self, trial: Trial, target, timeout):
         self.trials.append(trial)
         is_change = trial.revision is Revision.CHANGE
         if self.base_is_broken and not is_change:

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import events
 from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
@@ -15,7 +15,7 @@ from flaky_numeric.trials.processes import Exit
 from flaky_numeric.trials.project import Project
 
 TEST = "test_a.py::test_a"
-TRIAL, CASE = Trial((TEST,)), stand_in_case(TEST, Run(""))
+TRIAL, TARGET = Trial((TEST,)), Target(Run(""))
 SPOILT = "RuntimeError: Cannot re-initialize CUDA in forked subprocess."
 
 
@@ -33,7 +33,7 @@ SPOILT = "RuntimeError: Cannot re-initialize CUDA in forked subprocess."
     ],
 )
 def test_the_signs(event, captured, is_doubted):
-    assert may_be_a_forks_fault(Transcript([event], Exit(1, ""), captured), TRIAL, CASE, True) == is_doubted
+    assert may_be_a_forks_fault(Transcript([event], Exit(1, ""), captured), TRIAL, TARGET, True) == is_doubted
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -60,5 +60,5 @@ def test_forking_ends_once_a_new_process_does_better(project, action, runs):
     factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment))
     with factory.runners(threading.Event()) as (runner,):
         for is_fresh in (True, False, False):
-            runner.run(Trial((TEST,), fresh=is_fresh), CASE, 60)
+            runner.run(Trial((TEST,), fresh=is_fresh), TARGET, 60)
     assert (project.root.parent / "runs").read_text().split() == runs.split()

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.trials.deaths import death
 from flaky_numeric.trials.factory import RunnerFactory
@@ -56,7 +56,7 @@ def test_what_pytest_had_captured_is_read(project, launcher):
 
         def after(predecessor, name):
             trial = Trial((f"test_a.py::{name}",), (f"test_a.py::{predecessor}",))
-            return runner.run(trial, stand_in_case(trial.victims[0], Run("")), 60).attempts[0]
+            return runner.run(trial, Target(Run("")), 60).attempts[0]
 
         assert after("test_warns", "test_faults").failure.message.startswith(FAULT)
         if not launcher:

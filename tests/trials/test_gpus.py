@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.gpu_listings import LISTINGS
@@ -66,7 +66,7 @@ def test_both_runners_choose_over_there(project, runner, command):
     project.write({"test_a.py": f"import os\nprint(os.environ['{CUDA}'], file=open('../seen', 'w'))"})
     launched = Project(project.root, sys.executable, (), ("env", f"{CUDA}=4,6"), (), project.environment)
     with RunnerFactory(launched, None, 2, runner, command).runners(threading.Event()) as (_, second):
-        second.run(Trial(("test_a.py::test_a",)), stand_in_case("test_a.py::test_a", Run("")), 60)
+        second.run(Trial(("test_a.py::test_a",)), Target(Run("")), 60)
     assert (project.root.parent / "seen").read_text() == "6\n" and second.abilities.hides_gpus
 
 

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import undo
 from flaky_numeric.probe.undo import Act
@@ -270,7 +270,7 @@ def runner_for(project):
 
 def passes(runner, **fields):
     test = "test_a.py::test_a"
-    outcome = runner.run(Trial((test,), **fields), stand_in_case(test, Run("", device="CPU")), 60)
+    outcome = runner.run(Trial((test,), **fields), Target(Run("", device="CPU")), 60)
     return [attempt.status for attempt in outcome.attempts] == ["passed"]
 
 

@@ -14,7 +14,7 @@ import time
 import psutil
 import pytest
 
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.trials import build_locks, claims, family, fork_server, leftovers, mark, processes
 from flaky_numeric.trials.factory import RunnerFactory, scratch_for
@@ -81,7 +81,7 @@ def runner_of(project):
     with RunnerFactory(Project(project.root, sys.executable, environment=project.environment)).runners(
         threading.Event()
     ) as (runner,):
-        yield lambda trial, timeout=60: runner.run(trial, stand_in_case(TEST, Run("")), timeout)
+        yield lambda trial, timeout=60: runner.run(trial, Target(Run("")), timeout)
 
 
 @pytest.mark.parametrize("fresh", [False, True])

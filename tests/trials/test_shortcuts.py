@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.trials import forks
 from flaky_numeric.trials.factory import RunnerFactory
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 
 TEST = "test_z.py::test_z"
 ALONE = Trial((TEST,))
-CASE = stand_in_case(TEST, Run("", device="CPU"))
+TARGET = Target(Run("", device="CPU"))
 COUNTED = "import os\nwith open('imports', 'a') as log:\n    print(os.getpid(), file=log)\n"
 
 
@@ -35,7 +35,7 @@ def run(project, monkeypatch):
     with RunnerFactory(Project(project.root, sys.executable)).runners(threading.Event()) as (runner,):
 
         def run(trial=ALONE):
-            outcome = runner.run(trial, CASE, 60)
+            outcome = runner.run(trial, TARGET, 60)
             return [attempt.failure.message.removeprefix("ValueError: ") for attempt in outcome.attempts]
 
         run.runner = runner
@@ -224,7 +224,7 @@ def test_each_victim_starts_with_the_first_ones_settings_and_those_of_its_wider_
         "test_z.py::TestA::test_a[1]",
         "test_z.py::test_b",
     )
-    outcome = run.runner.run(Trial(victims, same_start=True), CASE, 60)
+    outcome = run.runner.run(Trial(victims, same_start=True), TARGET, 60)
     seen = [attempt.failure.message.split()[1:] for attempt in outcome.attempts if attempt.failure]
     assert [each[:2] for each in seen] == [["AVX2", "None"], ["AVX2", "None"], ["None", "None"]]
     assert len({each[2] for each in seen}) == 1

@@ -12,7 +12,7 @@ from flaky_numeric.config import Config
 from flaky_numeric.git.file_kinds import is_prose
 from flaky_numeric.git.repo import git
 from flaky_numeric.model.edits import Variant
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials import syscalls
@@ -23,6 +23,7 @@ from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.worktree import Base
 from support import projects
 from support.running import outcome_of
+from support.samples import case_of
 
 TEST = "import kernel\n\ndef test_a():\n    assert kernel.error() < 0.1\n"
 RED = {"kernel.py": "def error():\n    return 0.3\n", "test_a.py": TEST}
@@ -48,7 +49,7 @@ def trials_of(project, base="HEAD~1", setup=None):
     commit = project.run("git", "rev-parse", base).stdout.strip()
     factory = RunnerFactory(described, Base(commit, setup)).measuring([case])
     with factory.runners(threading.Event(), factory.history()) as (runner,):
-        yield lambda **fields: runner.run(Trial((case.test,), **fields), case, 60)
+        yield lambda **fields: runner.run(Trial((case.test,), **fields), Target.of(case), 60)
 
 
 def on_base(project, **options):
@@ -473,7 +474,7 @@ def test_a_listing_has_only_the_tests_that_cis_options_select(project):
     others = "import pytest\n@pytest.mark.skip\ndef test_b(): ...\ndef test_c(): ...\ndef test_d(): ...\n"
     project.write(RED | {"test_a.py": TEST + others})
     options = ("-m", "not skip", "-knot test_c", "--deselect=test_a.py::test_d", "-q")
-    case = stand_in_case("test_a.py::test_a", Run("", options=options))
+    case = case_of("test_a.py::test_a", Run("", options=options))
     assert outcome_of(project, Trial((case.test,), lists_tests=True), case).listed == (case.test,)
 
 

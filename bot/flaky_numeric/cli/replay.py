@@ -13,7 +13,7 @@ from flaky_numeric.config import Config, load_config, parse_settings
 from flaky_numeric.diagnosis.samples import seeds_of
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.jobs.interruption import stop_on_signals
-from flaky_numeric.model.results import Case, Run, stand_in_case
+from flaky_numeric.model.results import Case, Run, Target
 from flaky_numeric.model.trials import Fill, Trial, as_in_ci
 from flaky_numeric.probe.examples import arguments_of
 from flaky_numeric.probe.plan import SEEDS
@@ -71,9 +71,9 @@ def command(
         raise UnusableInput(
             "--example takes a call whose arguments are named literals, such as 'test(x=1.5)'"
         )
-    case = _case_in(as_in, tests[0], config) if as_in else stand_in_case(tests[0], Run(""))
+    case = _case_in(as_in, tests[0], config) if as_in else None
     trial = replace(
-        as_in_ci(case) if as_in else Trial(tuple(tests), tuple(after), tuple(imports)),
+        as_in_ci(case) if case else Trial(tuple(tests), tuple(after), tuple(imports)),
         seeds=tuple(seeds),
         examples={tests[0]: tuple(examples)} if examples else {},
         global_seeds_only=global_seeds_only,
@@ -82,7 +82,8 @@ def command(
         repeats=repeat,
         settings=parse_settings(settings),
     )
-    sys.exit(_fails(trial, case, project_of(config, python, pytest_args, launcher)))
+    target = Target.of(case) if case else Target(Run(""))
+    sys.exit(_fails(trial, target, project_of(config, python, pytest_args, launcher)))
 
 
 def _case_in(junit: str, test: str, config: Config) -> Case:
@@ -92,14 +93,14 @@ def _case_in(junit: str, test: str, config: Config) -> Case:
     raise UnusableInput(f"{junit} has no failure of {test}")
 
 
-def _fails(trial: Trial, case: Case, project: Project) -> bool:
+def _fails(trial: Trial, target: Target, project: Project) -> bool:
     """Run the trial, print its output, and return whether a test failed."""
     with scratch_for(project) as scratch:
         runner = PytestRunner(
             project, ProcessLauncher(scratch, project.launcher, stop=stop_on_signals()), may_fork=False
         )
         try:
-            attempts = runner.run(trial, case, UNLIMITED).attempts
+            attempts = runner.run(trial, target, UNLIMITED).attempts
         except Stopped:
             raise click.Abort from None
     click.echo(runner.last_output, nl=False)

@@ -15,7 +15,7 @@ from flaky_numeric.diagnosis.samples import Sample, sample_of
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import Diff, Hunk
 from flaky_numeric.model.report import Lines
-from flaky_numeric.model.results import Case, Location, is_test
+from flaky_numeric.model.results import Case, Location, Target, is_test
 from flaky_numeric.model.trials import Abilities, Outcome, Revision, Trial
 
 if TYPE_CHECKING:
@@ -84,11 +84,12 @@ class History(Protocol):
 class Job:
     """What the scheduler runs."""
 
-    case: Case
-    """Its run says how and where the trials start."""
+    target: Target
     steps: Steps[None]
     is_owed_a_trial: bool = False
     """Whether time is held back for its first trial."""
+    test_seconds: Mapping[str, float] | None = None
+    """How long each test takes, where the target's run does not say. It may grow while the trials run."""
 
 
 @dataclass

@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.flow import deepen, diagnose
 from flaky_numeric.diagnosis.followers import MAX_BATCH_SIZE, confirm_on_others
 from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
 from flaky_numeric.diagnosis.sharing import side_by_side, turns_of
-from flaky_numeric.model.results import function_of, is_test
+from flaky_numeric.model.results import Target, function_of, is_test
 
 # Shares of the budget that one run of a batch's tests may take. The first round runs each test up to ten
 # times. If that does not fit, smaller batches settle at least some of the failures.
@@ -29,7 +29,9 @@ def rounds(context: TriageContext) -> Iterator[list[Job]]:
     members = context.investigations
     by_run = _grouped(filter(_can_share_a_process, members), lambda member: id(member.case.run))
     yield [
-        Job(batch[0].case, first_round(batch)) for run in by_run for batch in _batches(run, context.budget)
+        Job(Target.of(batch[0].case), first_round(batch))
+        for run in by_run
+        for batch in _batches(run, context.budget)
     ]
 
     behaviour = {member: _behaviour(member) for member in members}
@@ -46,7 +48,7 @@ def rounds(context: TriageContext) -> Iterator[list[Job]]:
 
     # Only the failures that shared processes for their verdict share them in the deeper experiments.
     deep = _grouped(members, lambda member: behaviour[member] if member.ledger.is_shared else id(member))
-    yield [Job(group[0].case, _deepen(group)) for group in deep]
+    yield [Job(Target.of(group[0].case), _deepen(group)) for group in deep]
 
 
 def _can_share_a_process(member: Investigation) -> bool:
@@ -88,7 +90,7 @@ def _studies(groups: Sequence[Group]) -> list[Job]:
     turns = turns_of((group[0] for group in groups), _test_of)
     return [
         Job(
-            leader.case,
+            Target.of(leader.case),
             _study(leader, others),
             not any(leader.ledger) and turns[leader] < MAX_RESERVED_PER_FUNCTION,
         )

@@ -14,7 +14,7 @@ from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.git.repo import changed_files, git
 from flaky_numeric.jobs.driver import JobResult, OpenRunners, Resources, Status
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
-from flaky_numeric.model.results import Case, Results, Run, module_of, stand_in_case
+from flaky_numeric.model.results import Case, Results, Run, Target, module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.patching.remedies import Flake
 from flaky_numeric.report.findings import finding_of, not_rerun
@@ -129,7 +129,7 @@ class Triage:
                     run_of.setdefault(tests, run)
                     break
         return [
-            Job(stand_in_case(tests[0], run_of[tests]), self._measure_bounds(tests, bounds))
+            Job(Target(run_of[tests]), self._measure_bounds(tests, bounds))
             for tests, bounds in bounds_of.items()
         ]
 

@@ -146,6 +146,12 @@ class Run:
     probe_errors: tuple[str, ...] = ()
     """The other errors that the recorder suppressed. Only `--verbose` shows them."""
 
+    @property
+    def test_modules(self) -> tuple[str, ...]:
+        """Return the test modules that the process imported, in order."""
+        modules = self.modules if self.recorded else dict.fromkeys(map(module_of, self.tests))
+        return tuple(module for module in modules if module.endswith(".py"))
+
 
 @dataclass(frozen=True, slots=True)
 class Case:
@@ -201,12 +207,8 @@ class Case:
 
     @property
     def modules(self) -> tuple[str, ...]:
-        """The test modules that its process imported, in order."""
-        if self.run.recorded:
-            return tuple(module for module in self.run.modules if module.endswith(".py"))
-        return tuple(
-            module for module in dict.fromkeys(map(module_of, self.run.tests)) if module.endswith(".py")
-        )
+        """Return the test modules that its process imported, in order."""
+        return self.run.test_modules
 
     @property
     def location(self) -> Location | None:
@@ -214,6 +216,28 @@ class Case:
         frames = self.failure.frames
         own = [frame for frame in frames if frame.is_in(module_of(self.test))]
         return Location(module_of(self.test), own[-1].line) if own else frames[-1] if frames else None
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Tells a runner how and where to start a trial, and which failure the trial is about, if any."""
+
+    run: Run
+    case: Case | None = None
+    """None where no test has failed, as in a scan."""
+
+    @classmethod
+    def of(cls, case: Case) -> "Target":
+        return cls(case.run, case)
+
+    @property
+    def device(self) -> str | None:
+        return self.case.device if self.case else self.run.device
+
+    @property
+    def has_timed_out(self) -> bool:
+        """Return whether the failure is a timeout, so that a trial which hangs may only be repeating it."""
+        return self.case is not None and self.case.failure.kind == "timeout"
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,8 +272,3 @@ def name_of(test: str) -> str:
     """A test's name with its parameters, or a module's file name."""
     path, bracket, parameters = test.partition("[")
     return (path.rpartition("::")[2] if "::" in path else path.rpartition("/")[2]) + bracket + parameters
-
-
-def stand_in_case(test: str, run: Run) -> Case:
-    """For running a test of which no failure is known."""
-    return Case(FailedTest(test, test, HIDDEN_ATTEMPT), run)

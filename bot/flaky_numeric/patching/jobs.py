@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from flaky_numeric.diagnosis.investigation import Job, Steps, Stop
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.patches import merge_edits
-from flaky_numeric.model.results import Case
+from flaky_numeric.model.results import Target
 from flaky_numeric.patching import neighbours, noise, restoring
 from flaky_numeric.patching.bench import Bench, Tests
 from flaky_numeric.patching.outcomes import Files, NoPatch, Remedy, Verified, Why
@@ -36,10 +36,10 @@ class Patching:
     def rounds(self) -> Iterator[list[Job]]:
         """Yield the two rounds. The first must be run before the second is asked for."""
         yield [
-            Job(_case_of(members), self._verify_alone(remedy, members))
+            Job(_target_of(members), self._verify_alone(remedy, members))
             for remedy, members in groups_of(self.flakes)
         ]
-        yield [Job(members[0].case, self._verify_together()) for members, _ in self._waiting[:1]]
+        yield [Job(Target.of(members[0].case), self._verify_together()) for members, _ in self._waiting[:1]]
 
     def _bench(self, members: Sequence[Flake]) -> Bench:
         known = {flake.finding.test: flake.finding for flake in self.flakes if flake.finding.flaky}
@@ -81,11 +81,14 @@ class Patching:
         self.results.update(dict.fromkeys(members, patch))
 
 
-def _case_of(members: Sequence[Flake]) -> Case:
-    """The first one's, with all of their failures: a runner measures a test at the line where it failed."""
+def _target_of(members: Sequence[Flake]) -> Target:
+    """Return the first flake's target, with the failures of all the flakes in its run.
+
+    A runner measures a passing test at the line where that test failed.
+    """
     case = members[0].case
     others = (flake.case.failed for flake in members if flake.case.run is not case.run)
-    return replace(case, run=replace(case.run, failures=(*case.run.failures, *others)))
+    return Target.of(replace(case, run=replace(case.run, failures=(*case.run.failures, *others))))
 
 
 def _check_combination(bench: Bench, patches: Sequence[Files]) -> Steps[Files]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
 from flaky_numeric.model.report import Drift
-from flaky_numeric.model.results import Run, stand_in_case
+from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Abilities, Outcome
 from flaky_numeric.scanning import drift, leaks, seeds
 from flaky_numeric.scanning.batches import Clock
@@ -34,12 +34,16 @@ class ScanContext:
     drifted: dict[drift.Candidate, Drift] = field(default_factory=dict)
     leaked: list[leaks.LeakedSettings] = field(default_factory=list)
     investigations: list[Investigation] = field(default_factory=list)
-    _seconds: dict[str, float] = field(default_factory=dict)
+    _test_seconds: dict[str, float] = field(init=False)
+    """How long each test takes, as last measured. The scheduler sets a trial's timeout by these."""
 
     def __post_init__(self) -> None:
-        # The scheduler sets a trial's timeout by these.
-        self._seconds = dict(self.suite.tests)
-        self.suite = replace(self.suite, tests=self._seconds)
+        self._test_seconds = dict(self.suite.tests)
+
+    @property
+    def timed_suite(self) -> Run:
+        """Return the suite with the time that each test has taken in this scan."""
+        return replace(self.suite, tests=dict(self._test_seconds))
 
     @property
     def blind_seeds(self) -> int:
@@ -60,7 +64,7 @@ class ScanContext:
         )
 
     def job(self, steps: Steps[None]) -> Job:
-        return Job(stand_in_case(self.subjects[0].test, self.suite), steps)
+        return Job(Target(self.suite), steps, test_seconds=self._test_seconds)
 
     def on_each_device(
         self, subjects: Sequence[Subject], steps: Callable[[Sequence[Subject]], Steps[None]]
@@ -71,4 +75,4 @@ class ScanContext:
 
     def record_own_run(self, subject: Subject, outcome: Outcome) -> None:
         subject.own, self.device = outcome.attempts[0], self.device or outcome.device
-        self._seconds[subject.test] = subject.own.seconds
+        self._test_seconds[subject.test] = subject.own.seconds

@@ -16,7 +16,7 @@ from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
 from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
 from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.report import Drift
-from flaky_numeric.model.results import Case, FailedTest, Failure, Run, stand_in_case
+from flaky_numeric.model.results import Case, FailedTest, Failure, Run, Target
 from flaky_numeric.model.trials import (
     OVERHEAD_SECONDS,
     Abilities,
@@ -275,7 +275,7 @@ def name_edits(
         )
 
     return Job(
-        stand_in_case(stand_ins[0].test, run),
+        Target(run),
         side_by_side(
             {
                 failed.test: search(candidate, failed)

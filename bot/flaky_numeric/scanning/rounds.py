@@ -80,7 +80,7 @@ def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
         for candidate in found:
             # An error that has grown may now be past the bound on some seeds.
             candidate.subject.is_searched |= not candidate.subject.has_own_seed
-        yield [drift.name_edits(list(found), scan.drifted, scan.suite, scan.triage, scan.abilities)]
+        yield [drift.name_edits(list(found), scan.drifted, scan.timed_suite, scan.triage, scan.abilities)]
 
 
 def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from flaky_numeric.model.results import Case
+from flaky_numeric.model.results import Target
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results import events
 from flaky_numeric.trials.guard import Guard
@@ -45,9 +45,9 @@ class HeadStarts:
         # None until a trial has shown it.
         self._imports_take_gpu: bool | None = None
 
-    def is_safe_for(self, case: Case) -> bool:
+    def is_safe_for(self, target: Target) -> bool:
         """Return whether another process's imports will leave the GPU's memory to the running trial."""
-        return case.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
+        return target.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
 
     def expect(self, current: Launch, following: Sequence[Launch], preload: Sequence[str]) -> None:
         """Start the processes of the `following` launches, and end those that are no longer expected."""

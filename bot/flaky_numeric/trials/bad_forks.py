@@ -2,7 +2,7 @@
 
 import re
 
-from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.results import Target, module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.plan import SPOILT_FORK
@@ -12,7 +12,7 @@ from flaky_numeric.trials.outcomes import Transcript
 _BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
 
 
-def may_be_a_forks_fault(transcript: Transcript, trial: Trial, case: Case, had_gpu: bool) -> bool:
+def may_be_a_forks_fault(transcript: Transcript, trial: Trial, target: Target, had_gpu: bool) -> bool:
     """Return whether the trial ended in a way that forking can cause.
 
     `had_gpu` says whether the victims have used a GPU in a process that was not forked.
@@ -24,7 +24,7 @@ def may_be_a_forks_fault(transcript: Transcript, trial: Trial, case: Case, had_g
     texts = [text for end in ends for text in (*end.failures, end.output)]
     texts += [*(event.text for event in imports), transcript.captured]
     return (
-        (transcript.exit.code is None and case.failure.kind != "timeout")
+        (transcript.exit.code is None and not target.has_timed_out)
         or transcript.exit.code == SPOILT_FORK
         or bool(finish and finish.moved_variables)
         or bool(had_gpu and device and device.name == CPU)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from flaky_numeric.model.results import Case
+from flaky_numeric.model.results import Target
 from flaky_numeric.model.trials import Outcome, Revision, Trial
 from flaky_numeric.trials.copying import hide
 from flaky_numeric.trials.processes import ProcessLauncher
@@ -35,14 +35,14 @@ class ColdRunner:
         self.abilities, self.cancel_next, self.close = runner.abilities, runner.cancel_next, runner.close
         self._runner, self._launcher, self._trees, self._seen = runner, launcher, trees, seen
 
-    def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+    def run(self, trial: Trial, target: Target, timeout: float) -> Outcome:
         trial = replace(trial, followed_by=tuple(later for later in trial.followed_by if not later.cold))
         if not trial.cold:
-            return self._note_stored(self._runner.run(trial, case, timeout))
+            return self._note_stored(self._runner.run(trial, target, timeout))
         deadline, seen = time.monotonic() + timeout, self._seen
         for _ in range(MAX_ATTEMPTS):
             hidden = seen.stored - seen.inputs
-            outcome = self._note_stored(self._run_without(hidden, trial, case, timeout))
+            outcome = self._note_stored(self._run_without(hidden, trial, target, timeout))
             seen.inputs.update(_needed_by_test(hidden, outcome))
             if hidden == seen.stored - seen.inputs or time.monotonic() > deadline:
                 break
@@ -55,7 +55,7 @@ class ColdRunner:
         self._seen.stored.update(file.name for file in outcome.stored)
         return outcome
 
-    def _run_without(self, hidden: Collection[str], trial: Trial, case: Case, timeout: float) -> Outcome:
+    def _run_without(self, hidden: Collection[str], trial: Trial, target: Target, timeout: float) -> Outcome:
         inner = replace(trial, cold=False, independent=True, libraries_first=False, followed_by=())
         inner = self._in_variant(inner, tuple(sorted(name for name in hidden if not name.startswith("/"))))
         environment = dict(self._launcher.environment)
@@ -65,7 +65,7 @@ class ColdRunner:
         try:
             variables = _view_without([name for name in hidden if name.startswith("/")], environment, view)
             outcome = self._runner.run(
-                replace(inner, environment={**variables, **inner.environment}), case, timeout
+                replace(inner, environment={**variables, **inner.environment}), target, timeout
             )
         finally:
             shutil.rmtree(view, ignore_errors=True)

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.results import Target, module_of
 from flaky_numeric.model.trials import Trial, as_in_ci
 from flaky_numeric.trials.project import Project
 
@@ -16,7 +16,7 @@ MAX_LIST_LENGTH = 50
 @dataclass(frozen=True, slots=True)
 class Commands:
     project: Project
-    case: Case
+    target: Target
     trial: Trial
     options: Sequence[str]
     variables: Mapping[str, str]
@@ -25,7 +25,7 @@ class Commands:
     @property
     def modules(self) -> list[str]:
         """All that the trial imports, in CI's order."""
-        position = {module: index for index, module in enumerate(self.case.modules)}
+        position = {module: index for index, module in enumerate(self.target.run.test_modules)}
         return sorted(self._modules_as_named, key=lambda module: position.get(module, -1))
 
     @property
@@ -41,7 +41,7 @@ class Commands:
     @property
     def _retried(self) -> set[str]:
         """Finds the tests that pytest would pass on a retry. No flag switches off a test's own marker."""
-        return {failed.test for failed in self.case.run.failures if failed.passed_on_retry}
+        return {failed.test for failed in self.target.run.failures if failed.passed_on_retry}
 
     @property
     def _only_names_tests(self) -> bool:
@@ -69,7 +69,7 @@ class Commands:
     def local(self, test: str) -> str:
         """From the directory in which pytest starts."""
         module, separator, name = test.partition("::")
-        path = posixpath.relpath(module, self.case.run.directory)
+        path = posixpath.relpath(module, self.target.run.directory)
         return ("./" if path.startswith(("-", "@")) else "") + path + separator + name
 
     def pytest_arguments(self, neutralising: Sequence[str]) -> list[str]:
@@ -78,29 +78,30 @@ class Commands:
         imported = [module for module in modules if module not in with_tests]
         early = [module for module in imported if modules.index(module) < modules.index(module_of(tests[-1]))]
         # pytest imports the modules of the tests that are named before those that are given whole.
-        first_tests = {module_of(test): test for test in reversed(self.case.earlier_tests)}
+        earlier_tests = self.target.case.earlier_tests if self.target.case else ()
+        first_tests = {module_of(test): test for test in reversed(earlier_tests)}
         targets = (
             *(first_tests.get(module, module) for module in early),
             *tests,
             *(module for module in imported if module not in early),
         )
-        deselected = [f"--deselect={posixpath.relpath(module, self.case.run.rootdir)}" for module in imported]
+        deselected = [
+            f"--deselect={posixpath.relpath(module, self.target.run.rootdir)}" for module in imported
+        ]
         return [*self.options, *neutralising, *map(self.local, targets), *deselected]
 
     def with_pytest(self, neutralising: Sequence[str]) -> str:
         return self._in_directory([self._python, "-m", "pytest", *self.pytest_arguments(neutralising)])
 
     def with_replay(self) -> str:
-        trial, project = self.trial, self.project
+        trial, project, case = self.trial, self.project, self.target.case
         python = [] if project.python == "python" else [f"--python={self._python}"]
         launcher = [f"--launcher={shlex.join(project.launcher)}"] if project.launcher else []
         needs_results = trial.predecessors or trial.imports or trial.random_states
-        if needs_results and replace(trial, all_gpus=False, examples={}) == as_in_ci(self.case):
+        if case and needs_results and replace(trial, all_gpus=False, examples={}) == as_in_ci(case):
             given = [f"--pytest-args={shlex.join(project.pytest_args)}"] if project.pytest_args else []
             python = [f"--python={project.python}"] if python else []
-            return shlex.join(
-                [*_REPLAY, self.case.test, f"--as-in={self.case.run.source}", *given, *python, *launcher]
-            )
+            return shlex.join([*_REPLAY, case.test, f"--as-in={case.run.source}", *given, *python, *launcher])
         imports = trial.imports if self.modules == self._modules_as_named else self.modules
         words = [
             *map(self.local, trial.victims),
@@ -120,10 +121,10 @@ class Commands:
     def _python(self) -> str:
         python = self.project.python
         is_relative = "/" in python and not python.startswith("/")
-        return "./" + posixpath.relpath(python, self.case.run.directory) if is_relative else python
+        return "./" + posixpath.relpath(python, self.target.run.directory) if is_relative else python
 
     def _in_directory(self, words: Sequence[str]) -> str:
-        directory = self.case.run.directory
+        directory = self.target.run.directory
         assignments = (f"{name}={shlex.quote(value)}" for name, value in self.variables.items())
         command = " ".join([*assignments, shlex.join(words)])
         return command if directory == "." else f"(cd {shlex.quote(directory)} && {command})"

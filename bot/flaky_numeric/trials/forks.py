@@ -82,7 +82,7 @@ class ServerPool:
     def is_suspect(self, request: ProcessRequest, transcript: Transcript) -> bool:
         """Return whether the result is of a kind that forking can cause."""
         had_gpu = self._tests_on_gpu.issuperset(request.trial.victims)
-        return may_be_a_forks_fault(transcript, request.trial, request.case, had_gpu)
+        return may_be_a_forks_fault(transcript, request.trial, request.target, had_gpu)
 
     def learn_from(self, trial: Trial, transcript: Transcript) -> None:
         """Note which device and libraries a finished trial used, and whether its imports rule out forks."""

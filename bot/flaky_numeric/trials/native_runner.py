@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.results import Case
+from flaky_numeric.model.results import Target
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.results.checkout import Checkout
@@ -40,11 +40,11 @@ class NativeRunner:
         self._preset, self._program = preset, program
         self._project, self._launcher, self._trees = project, launcher, trees
 
-    def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+    def run(self, trial: Trial, target: Target, timeout: float) -> Outcome:
         with self._launcher.trial():
-            return self._run(trial, case, timeout)
+            return self._run(trial, target, timeout)
 
-    def _run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+    def _run(self, trial: Trial, target: Target, timeout: float) -> Outcome:
         tree = self._trees.tree_of(trial) if self._trees else None
         trees = self._trees if tree else None
         problem = trees.lay_out(trial, self._launcher) if trees else ""
@@ -54,7 +54,7 @@ class NativeRunner:
             return Outcome(tuple(Attempt(test, "broken", detail=problem) for test in trial.victims))
 
         tests = (*trial.predecessors, *trial.victims)
-        words = self._preset.command([*self._program, *case.run.options], tests)
+        words = self._preset.command([*self._program, *target.run.options], tests)
         with tempfile.TemporaryDirectory(dir=self._launcher.scratch) as folder:
             junit = Path(folder, "results.xml")
             argv = [word.replace(JUNIT, str(junit)) for word in (*words, *self._preset.reporting)]
@@ -64,9 +64,9 @@ class NativeRunner:
             exit_ = self._launcher.run(argv, root, {**gpus, **trial.environment}, timeout)
             heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
         attempts = [heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims]
-        moved = (
-            moved_lines({case.test: case.location}, self._project.root, root).get(case.test) if tree else None
-        )
+        moved = None
+        if tree and (case := target.case):
+            moved = moved_lines({case.test: case.location}, self._project.root, root).get(case.test)
         is_built = trees is None or trees.base.has_own_build or self._preset.builds_itself
         reads = (Read(path, "unknown", *stamp) for path, stamp in exit_.read.items())
         hint = "" if is_built else "To compare, build the base with `--base-setup COMMAND`."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from flaky_numeric.model.results import Case, module_of
+from flaky_numeric.model.results import Case, Run, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.probe import events
 from flaky_numeric.probe.records import SettingChange, field_values
@@ -58,11 +58,11 @@ class Transcript:
         return starts[-1].test if len(starts) > len(self.all(events.End)) else None
 
 
-def outcome_of(transcript: Transcript, trial: Trial, case: Case, project: Project, root: Path) -> Outcome:
+def outcome_of(transcript: Transcript, trial: Trial, run: Run, project: Project, root: Path) -> Outcome:
     """`root` is the project's root in the revision that ran."""
     victims, device = set(trial.victims), transcript.last(events.Device)
     session, finish = transcript.last(events.Session), transcript.last(events.Finish) or events.Finish()
-    in_ci = {failed.test: Case(failed, case.run) for failed in case.run.failures if failed.test in victims}
+    in_ci = {failed.test: Case(failed, run) for failed in run.failures if failed.test in victims}
     elsewhere = in_ci if root != project.root else {}
     moved = moved_lines({test: each.location for test, each in elsewhere.items()}, project.root, root)
     attempts = []

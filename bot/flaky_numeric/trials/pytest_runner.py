@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from flaky_numeric.model.results import Case, is_test, module_of
+from flaky_numeric.model.results import Target, is_test, module_of
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
 from flaky_numeric.probe import redirect
 from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
@@ -57,18 +57,18 @@ class PytestRunner:
         self._began = time.time()
         self.last_output = ""
 
-    def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+    def run(self, trial: Trial, target: Target, timeout: float) -> Outcome:
         with self._launcher.trial():
-            return self._run(trial, case, timeout)
+            return self._run(trial, target, timeout)
 
-    def _run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
+    def _run(self, trial: Trial, target: Target, timeout: float) -> Outcome:
         trees, tree = self._trees, self._tree_of(trial)
         if trees and (problem := trees.lay_out(trial, self._launcher)):
             return _broken(trial, problem)
-        if not (commands := self._commands(trial, case)):
+        if not (commands := self._commands(trial, target)):
             return Outcome(tuple(Attempt(test, "missing") for test in trial.victims))
         launch = self._launch(commands)
-        self._look_ahead(launch, trial, case)
+        self._look_ahead(launch, trial, target)
         transcript = self._execute(launch, commands, timeout)
         self._counterparts.learn(trial, transcript.all(events.Parameters))
         if (pairing := self._counterparts.pairing(trial)).renamed != launch.plan.renamed:
@@ -82,14 +82,15 @@ class PytestRunner:
         self.last_output = transcript.exit.output
         if problem := self._why_worthless(transcript):
             return _broken(trial, problem)
-        outcome = outcome_of(transcript, commands.trial, case, self._project, launch.place.root)
+        outcome = outcome_of(transcript, commands.trial, target.run, self._project, launch.place.root)
         outcome = pairing.applied_to(outcome)
         if trial.fresh:
             outcome = self._with_command(outcome, commands, is_plain)
         places = Places.of(self._launcher.environment, transcript.last(events.Finish))
         if not trees:
             return replace(
-                outcome, stored=stored_outside_git(transcript, Testing(case.run.period, self._began), places)
+                outcome,
+                stored=stored_outside_git(transcript, Testing(target.run.period, self._began), places),
             )
         if trees.base.has_own_build and trial.fresh and used_in(transcript, trees, tree, places).stored:
             # Only the base's build shows which of those files are built.
@@ -124,12 +125,12 @@ class PytestRunner:
     def close(self) -> None:
         self._starter.close()
 
-    def _look_ahead(self, current: Launch, trial: Trial, case: Case) -> None:
+    def _look_ahead(self, current: Launch, trial: Trial, target: Target) -> None:
         """Get the next trials' imports under way, unless they may take GPU memory from this one."""
         ahead, servers = self._starter.ahead, self._starter.servers
         ready = list(filter(self._is_worth_starting_ahead, trial.followed_by))
-        if ready and ahead.is_safe_for(case) and not self._project.launcher:
-            following = filter(None, (self._commands(each, case) for each in ready[:MAX_WAITING]))
+        if ready and ahead.is_safe_for(target) and not self._project.launcher:
+            following = filter(None, (self._commands(each, target) for each in ready[:MAX_WAITING]))
             ahead.expect(current, list(map(self._launch, following)), servers.preload)
         elif not self._neutralising:
             servers.warm_up(current)
@@ -139,33 +140,33 @@ class PytestRunner:
         return is_ready and not self._starter.expects_to_fork(trial)
 
     def _execute(self, launch: Launch, commands: Commands, timeout: float) -> Transcript:
-        transcript = self._starter.run(ProcessRequest(launch, commands.trial, commands.case, timeout))
+        transcript = self._starter.run(ProcessRequest(launch, commands.trial, commands.target, timeout))
         # The first trial finds out what the project's `addopts` need.
         session = transcript.last(events.Session)
-        self._neutralising.setdefault(commands.case.run.rootdir, session.options if session else ())
+        self._neutralising.setdefault(commands.target.run.rootdir, session.options if session else ())
         return transcript
 
     def _with_command(self, outcome: Outcome, commands: Commands, is_plain: bool) -> Outcome:
-        flags = self._neutralising[commands.case.run.rootdir]
+        flags = self._neutralising[commands.target.run.rootdir]
         if commands.is_one_for_each:
             return replace(outcome, own_commands=commands.for_each_victim(flags))
         return replace(outcome, command=commands.with_pytest(flags) if is_plain else commands.with_replay())
 
-    def _commands(self, trial: Trial, case: Case) -> Commands | None:
+    def _commands(self, trial: Trial, target: Target) -> Commands | None:
         """None if its revision has none of the victims' modules."""
         tree = self._tree_of(trial)
         root = tree.root if tree else self._project.root
         if not any(_exists(module, root) for module in set(map(module_of, trial.victims))):
             return None
-        options, variables = self._options(case, trial), self._variables(trial, case)
+        options, variables = self._options(target, trial), self._variables(trial, target)
         return Commands(
-            self._project, case, _with_examples(_what_exists(trial, root), case), options, variables
+            self._project, target, _with_examples(_what_exists(trial, root), target), options, variables
         )
 
     def _launch(self, commands: Commands, by_plan: bool = False) -> Launch:
         """A fresh trial is run by the command that will be printed for it, and the probe only watches."""
-        trial, flags = commands.trial, self._neutralising.get(commands.case.run.rootdir)
-        place = self._place(trial, commands.case, commands.variables)
+        trial, flags = commands.trial, self._neutralising.get(commands.target.run.rootdir)
+        place = self._place(trial, commands.target, commands.variables)
         if (
             trial.fresh
             and commands.is_plain
@@ -179,17 +180,17 @@ class PytestRunner:
     def _tree_of(self, trial: Trial) -> Tree | None:
         return self._trees.tree_of(trial) if self._trees else None
 
-    def _variables(self, trial: Trial, case: Case) -> dict[str, str]:
+    def _variables(self, trial: Trial, target: Target) -> dict[str, str]:
         """Return the recorded variables that CI had and this process lacks, and the trial's hash seed."""
-        in_ci = case.run.conditions.variables if case.run.conditions else {}
+        in_ci = target.run.conditions.variables if target.run.conditions else {}
         here = {} if self._project.launcher else self._launcher.environment
         lacking = {
             name: value for name, value in in_ci.items() if name in RESTORABLE and here.get(name) != value
         }
-        lacking |= {name: value for name, value in case.run.worker_variables.items() if name in OF_WORKER}
+        lacking |= {name: value for name, value in target.run.worker_variables.items() if name in OF_WORKER}
         return lacking | ({} if trial.hash_seed is None else {HASH_SEED: str(trial.hash_seed)})
 
-    def _place(self, trial: Trial, case: Case, variables: Mapping[str, str]) -> Place:
+    def _place(self, trial: Trial, target: Target, variables: Mapping[str, str]) -> Place:
         root, python = self._project.root, self._project.python
         gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
         environment = {**variables, **gpus, "PYTHONPATH": str(self._injected)}
@@ -204,7 +205,7 @@ class PytestRunner:
             }
         python = runnable(trial.python or python, self._project.root)
         prefix = self._launcher.gpus.prefix(trial.all_gpus)
-        return Place(root, root / case.run.directory, python, {**environment, **trial.environment}, prefix)
+        return Place(root, root / target.run.directory, python, {**environment, **trial.environment}, prefix)
 
     def _moved_variables(self, tree: Tree) -> dict[str, str]:
         """Or the base would read the change's files through them. `probe/redirect.py` sees to imports."""
@@ -212,8 +213,8 @@ class PytestRunner:
         moved = {name: tree.redirected(value) for name, value in inherited.items() if name != "PYTHONPATH"}
         return {name: value for name, value in moved.items() if value != inherited[name]}
 
-    def _options(self, case: Case, trial: Trial) -> list[str]:
-        root, run = self._project.root, case.run
+    def _options(self, target: Target, trial: Trial) -> list[str]:
+        root, run = self._project.root, target.run
         options = kept_options([*run.options, *self._project.pytest_args], root / run.directory)
         if trial.lists_tests:
             options += selecting_options([*run.options, *self._project.pytest_args])
@@ -235,14 +236,14 @@ class PytestRunner:
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
             only_watch=only_watch,
             stores_examples=self._project.stores_examples,
-            expects_gpu=commands.case.device not in (None, CPU),
+            expects_gpu=commands.target.device not in (None, CPU),
             changed_names=tuple(trees.change.by_name) if trees and trees.tree_of(trial) else (),
             undo=self._launcher.undo_for_probe,
         )
 
 
-def _with_examples(trial: Trial, case: Case) -> Trial:
-    in_ci = {failed_test.test: failed_test.repeatable_examples for failed_test in case.run.failures}
+def _with_examples(trial: Trial, target: Target) -> Trial:
+    in_ci = {failed_test.test: failed_test.repeatable_examples for failed_test in target.run.failures}
     examples = {test: in_ci[test] for test in trial.victims if in_ci.get(test)}
     return replace(trial, examples={**examples, **trial.examples})
 

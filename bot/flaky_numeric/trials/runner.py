@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from flaky_numeric.model.results import Case
+from flaky_numeric.model.results import Target
 from flaky_numeric.model.trials import Abilities, Outcome, Trial
 
 
@@ -11,8 +11,8 @@ class Runner(Protocol):
 
     abilities: Abilities
 
-    def run(self, trial: Trial, case: Case, timeout: float) -> Outcome:
-        """Run a trial about `case`. A crash, a hang or a missing test is an outcome, not an exception."""
+    def run(self, trial: Trial, target: Target, timeout: float) -> Outcome:
+        """Run the trial. A crash, a hang or a missing test is an outcome, not an exception."""
 
     def cancel_next(self) -> None:
         """End what was started for trials that are no longer expected."""

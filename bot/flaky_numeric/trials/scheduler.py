@@ -32,7 +32,7 @@ class _Begun:
 
     @property
     def expected_seconds(self) -> float:
-        trial, seconds = self.trial, self.job.case.run.tests
+        trial, seconds = self.trial, self.job.test_seconds or self.job.target.run.tests
         victims = sum(seconds.get(test, 0) for test in trial.victims) * trial.runs_of_each
         return victims + sum(seconds.get(test, 0) for test in trial.predecessors)
 
@@ -117,7 +117,7 @@ class Scheduler:
         while not self.is_stopped:
             trial, started = begun.trial, time.monotonic()
             try:
-                outcome = runner.run(trial, begun.job.case, self._timeout(begun))
+                outcome = runner.run(trial, begun.job.target, self._timeout(begun))
             except Stopped:
                 break
             with self._lock:
@@ -145,7 +145,7 @@ class Scheduler:
 
     def _is_short_of_time(self, begun: _Begun) -> bool:
         """Return whether the job's next trial would leave too little for the jobs that are owed one."""
-        owed = [job.case for job in self._waiting if job.is_owed_a_trial]
+        owed = [job.target.case for job in self._waiting if job.is_owed_a_trial and job.target.case]
         seconds = sum(self._start_up + case.run.tests[case.test] for case in owed)
         return bool(owed) and self._start_up + begun.expected_seconds + 1.5 * seconds > self.seconds_left
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from flaky_numeric.model.results import Case
+from flaky_numeric.model.results import Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.trials.launches import Launch
 from flaky_numeric.trials.outcomes import Transcript
@@ -11,11 +11,11 @@ from flaky_numeric.trials.outcomes import Transcript
 
 @dataclass(frozen=True, slots=True)
 class ProcessRequest:
-    """Asks for one pytest process, to run a trial of a case."""
+    """Asks for one pytest process, to run a trial."""
 
     launch: Launch
     trial: Trial
-    case: Case
+    target: Target
     timeout: float
 
 
