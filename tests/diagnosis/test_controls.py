@@ -640,3 +640,19 @@ def test_up_to_three_further_leaks_are_taken_away_together(count, flaky):
     finding = Suite({**polluters, TEST: hurt_by_any}).triage()[TEST]
     assert (finding.verdict, finding.flaky) == ("leaked-state", flaky)
     assert notes(finding).count("It also fails after") == 3
+
+
+def test_without_a_base_a_failure_behind_a_leak_is_not_called_old():
+    finding = leaking(leaves("cache")).triage(base=False)[TEST]
+    assert ruling(finding) == ("leaked-state", False, None)
+    assert "a second failure lies behind" in notes(finding)
+    assert "The base has that too" not in notes(finding)
+
+
+def test_cis_inputs_that_pass_alone_lead_from_noise_to_the_leak_behind_it():
+    def victim(process):
+        ratio = noisy(process)
+        return 3 if process.settings else 1.05 if process.is_fresh else ratio
+
+    finding = leaking(victim=victim).triage(recorded=True, base=False)[TEST]
+    assert (finding.verdict, finding.predecessors) == ("leaked-state", (POLLUTER,))

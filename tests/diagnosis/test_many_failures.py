@@ -326,3 +326,13 @@ def test_the_runs_that_another_test_has_spoilt_in_a_shared_study_are_repeated():
     others = [finding for test, finding in findings.items() if test != STRANGER]
     assert {(finding.verdict, finding.introduced) for finding in others} == {("reproducible", False)}
     assert not any("illegal" in row.note for finding in others for row in finding.trials)
+
+
+def test_an_unlucky_seed_among_old_failures_gets_its_own_verdict():
+    def unlucky(process):
+        process.seed(0)
+        swept = process.draw().gauss(0.84, 0.1)
+        return 1.05 if process.forced_seed is None else swept
+
+    findings = Suite(shapes(2, lambda _: 50) | {STRANGER: unlucky}).triage()
+    assert verdicts(findings) == {"reproducible": 2, "seed-sensitive": 1}

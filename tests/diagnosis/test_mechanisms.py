@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.config import Arm
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Conditions, Failure
 from flaky_numeric.model.trials import Abilities, Revision
@@ -307,3 +308,30 @@ def test_a_rerun_that_is_skipped_in_a_fresh_process_does_not_count_towards_not_r
     finding = judged(skips_later)
     assert finding.verdict == "inconclusive"
     assert "a skip is not a pass" in finding.notes[0]
+
+
+def test_chance_is_found_by_a_runner_that_cannot_repeat_a_test_in_one_process():
+    suite = Suite({TEST: lambda process: process.chance.gauss(0.95, 0.1)}, abilities=Abilities(order=True))
+    assert suite.triage(base=False)[TEST].verdict == "nondeterministic"
+    assert {trial.repeats for trial in suite.trials} == {1}
+
+
+def test_a_crash_in_every_second_call_is_not_excused_as_the_tests_own_pollution():
+    def crashes_when_repeated(process):
+        is_repeat = "called" in process.hidden
+        process.hidden.add("called")
+        return Failure("crash", "Segmentation fault") if is_repeat else noisy(process)
+
+    finding = judged(crashes_when_repeated)
+    assert (finding.verdict, finding.flaky) == ("intermittent-bug", False)
+
+
+def test_no_arm_runs_where_the_trial_beside_it_gives_no_result():
+    def skips_at_the_end(process):
+        if any(trial.revision is Revision.BASE for trial in suite.trials[2:]) and not process.on_base:
+            raise Skip
+        return 50
+
+    suite = Suite({EARLIER: leaves("anything"), TEST: skips_at_the_end})
+    assert suite.triage(arms={"sync": Arm(env={"SYNC": "1"})})[TEST].verdict == "reproducible"
+    assert not any(trial.environment for trial in suite.trials)

@@ -264,3 +264,11 @@ def test_one_lucky_pass_after_a_test_that_was_left_out_names_no_predecessor():
     tests = {setter: leaves("a"), VICTIM: lambda process: next(luck, 3) if process.hidden else 3}
     finding = Suite(tests, left_out=(setter,)).triage()[VICTIM]
     assert (finding.verdict, finding.predecessors) == ("reproducible", ())
+
+
+def test_two_settings_that_each_suffice_are_both_named():
+    def sets_both(process):
+        process.settings |= {DTYPE: "float16", THREADS: "1"}
+
+    finding = Suite({POLLUTER: sets_both, VICTIM: lambda process: 2 if process.settings else 0.1}).triage()
+    assert sorted(names(finding[VICTIM].leaked)) == [DTYPE, THREADS]

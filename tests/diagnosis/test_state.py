@@ -269,3 +269,26 @@ def test_a_test_that_does_not_write_the_file_every_time_is_not_blamed():
 
     finding = finding_after(stops_writing, reads_file, history=SimulatedHistory([[]]))
     assert (names(finding), finding.predecessors, finding.flaky) == (["table.npy"], (), False)
+
+
+def test_state_whose_reset_changes_nothing_is_not_named():
+    def polluter(process):
+        process.state.update(calls="3", fast="True")
+        process.hidden.add("stale")
+
+    finding = finding_after(polluter, lambda process: 50.0 if process.hidden else 0.01)
+    assert (finding.verdict, finding.flaky, finding.leaked) == ("leaked-state", False, ())
+
+
+def test_a_file_that_appeared_during_the_reruns_explains_nothing_without_its_writer():
+    def writes_only_in_the_checkout(process):
+        return None if process.in_ci or process.is_variant else writes_file(process)
+
+    def victim(process):
+        # A fork keeps what was loaded before the file appeared.
+        loads_anew = process.is_fresh or process.is_variant
+        return 50.0 if process.in_ci else reads_file(process) if loads_anew else 0.01
+
+    finding = finding_after(writes_only_in_the_checkout, victim, history=SimulatedHistory([[]]))
+    assert (finding.flaky, finding.leaked) == (False, ())
+    assert "sometimes fails and sometimes passes" in finding.notes[0]

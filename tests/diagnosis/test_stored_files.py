@@ -213,3 +213,26 @@ def test_a_cold_control_whose_other_runs_are_skipped_has_not_passed(is_cold):
     finding = suite.triage(base=False)[TEST]
     assert not finding.flaky
     assert "not known whether it does worse without the files" in " ".join(finding.notes)
+
+
+def test_a_crash_on_a_cold_cache_is_evidence():
+    def kernel(process):
+        if "table" not in process.store:
+            return Failure("crash", "Segmentation fault")
+        return noisy(process, process.cached("table", None))
+
+    suite = Suite({TEST: kernel}, stored={"table": 0.84}, test_data=("table",))
+    finding = suite.triage(base=False)[TEST]
+    assert (finding.verdict, finding.flaky) == ("intermittent-bug", False)
+
+
+def test_a_cold_run_that_differs_is_not_excused_for_want_of_time():
+    def kernel(process):
+        if any(trial.cold for trial in suite.trials[:-1]):
+            suite.elapsed = suite.budget - 13
+        return noisy(process, 0.86 if "table" in process.store else 0.87) + process.cached("table", int)
+
+    suite = Suite({TEST: kernel}, seconds=1)
+    finding = suite.triage(base=False)[TEST]
+    assert not finding.flaky
+    assert "without the files that earlier runs have left. That takes longer" in " ".join(finding.notes)

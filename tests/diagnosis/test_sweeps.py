@@ -156,3 +156,13 @@ def test_a_seed_that_failed_only_in_the_scan_explains_nothing():
     risk = scanned(lambda: next(failures, False))
     assert risk.verdict == "inconclusive"
     assert "failed twice in the scan" in risk.notes[0]
+
+
+def test_equal_errors_at_the_first_seeds_do_not_clear_a_change_that_hurts_a_later_one():
+    def hurt_at_one_seed(process):
+        ratio = noisy(process)
+        return 2.5 if process.forced_seed == 70 and not process.on_base else ratio
+
+    finding = Suite({TEST: hurt_at_one_seed}).triage()[TEST]
+    assert not finding.flaky
+    assert finding.introduced is not False
