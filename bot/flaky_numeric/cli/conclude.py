@@ -1,4 +1,4 @@
-"""The second half of `run`, which the `run` action calls by itself once it has installed us."""
+"""Defines the second half of `run`, which the `run` action calls once it has installed this package."""
 
 import os
 import shutil
@@ -109,7 +109,7 @@ def _triage(invocation: Invocation, results: Results, handovers: Sequence[Handov
         config = options.config()
         groups = [(handed, own) for handed, own in by_conditions(results, handovers) if own.cases]
         cases = tuple(case for _, own in groups for case in own.cases)
-        lacking = _lacking_in_commands([handed for handed, _ in groups if handed])
+        lacking = _warn_of_variables([handed for handed, _ in groups if handed])
         results = replace(results, cases=cases, warnings=results.warnings + lacking)
         invocation.driver.publish(report_before_trials(options, results))
         if reruns:
@@ -147,7 +147,7 @@ def _scan(invocation: Invocation, results: Results, handovers: Sequence[Handover
 
 
 def _results(folder: Path, config: Config, originals: Mapping[Path, Path]) -> Results:
-    """Reads the results, and adds what the outline says is missing."""
+    """Read the results, and add what the outline says is missing."""
     gaps, awaits_reruns = read_handoff(folder)
     try:
         results = load_results([str(folder)], Path.cwd(), config, originals)
@@ -172,14 +172,15 @@ def _project(options: Options, config: Config, handed: Handover | None) -> Proje
     return replace(project, environment=environment, cpus=handed.cpus, was_tested_here=True)
 
 
-def _lacking_in_commands(handovers: list[Handover]) -> tuple[str, ...]:
+def _warn_of_variables(handovers: list[Handover]) -> tuple[str, ...]:
+    """Return a warning that names the variables which the printed commands lack, if there are any."""
     names = list(dict.fromkeys(name for handover in handovers for name in set_by_command(handover)))
     sentence = f"The test command sets {listed(names)}. Set the same before you reproduce a failure."
     return (sentence,) if names else ()
 
 
 def report_only(options: Options, why: str, stop: Interruption) -> None:
-    """Writes the report and the comment, if they were asked for, of a command whose results are gone."""
+    """Write the report and the comment, if they were asked for, of a command whose results are gone."""
     _report_without_reruns(Invocation(options, Secrets(), stop), Results((), (), (), (SOURCE,)), why)
 
 

@@ -81,7 +81,7 @@ class History(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Task:
     """What the scheduler runs."""
 
     target: Target
@@ -145,12 +145,12 @@ class Investigation:
 
     @property
     def is_free(self) -> bool:
-        """Return whether the failure is unsettled, and no job is working on it."""
+        """Return whether the failure is unsettled, and no task is working on it."""
         return self.evidence is None and not self._is_taken
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
-        """Keep other jobs from working on the failure until the block ends."""
+        """Keep other tasks from working on the failure until the block ends."""
         self._is_taken = True
         try:
             yield

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from flaky_numeric.diagnosis.first_round import first_round
 from flaky_numeric.diagnosis.flow import deepen, diagnose
 from flaky_numeric.diagnosis.followers import MAX_BATCH_SIZE, confirm_on_others
-from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
 from flaky_numeric.diagnosis.sharing import side_by_side, turns_of
 from flaky_numeric.model.results import Target, function_of, is_test
 
@@ -20,8 +20,8 @@ MAX_RESERVED_PER_FUNCTION = 20
 Group = Sequence[Investigation]
 
 
-def rounds(context: TriageContext) -> Iterator[list[Job]]:
-    """Yield the jobs of each round.
+def rounds(context: TriageContext) -> Iterator[list[Task]]:
+    """Yield the tasks of each round.
 
     A round is planned from the results of the one before, so run that one first, and ask for no further round
     after one that was cut short.
@@ -29,7 +29,7 @@ def rounds(context: TriageContext) -> Iterator[list[Job]]:
     members = context.investigations
     by_run = _grouped(filter(_can_share_a_process, members), lambda member: id(member.case.run))
     yield [
-        Job(Target.of(batch[0].case), first_round(batch))
+        Task(Target.of(batch[0].case), first_round(batch))
         for run in by_run
         for batch in _batches(run, context.budget)
     ]
@@ -42,13 +42,13 @@ def rounds(context: TriageContext) -> Iterator[list[Job]]:
     # What a group's first member does not explain is grouped more finely, and in the end not at all.
     for key in (behaviour.get, lambda member: (behaviour[member], function_of(member.case.test))):
         yield _studies(_grouped((member for member in members if member.is_free), key))
-    # A job skips a failure while another device is trying a cause on it. That cause may then not fit.
+    # A task skips a failure while another device is trying a cause on it. That cause may then not fit.
     while unsettled := [[member] for member in members if member.is_free]:
         yield _studies(unsettled)
 
     # Only the failures that shared processes for their verdict share them in the deeper experiments.
     deep = _grouped(members, lambda member: behaviour[member] if member.ledger.is_shared else id(member))
-    yield [Job(Target.of(group[0].case), _deepen(group)) for group in deep]
+    yield [Task(Target.of(group[0].case), _deepen(group)) for group in deep]
 
 
 def _can_share_a_process(member: Investigation) -> bool:
@@ -85,11 +85,11 @@ def _behaviour(member: Investigation) -> Hashable:
     return id(member.case.run), failure.kind, failure.exception, results
 
 
-def _studies(groups: Sequence[Group]) -> list[Job]:
-    """Return a job for each group, which studies its first member and tries the cause on the others."""
+def _studies(groups: Sequence[Group]) -> list[Task]:
+    """Return a task for each group, which studies its first member and tries the cause on the others."""
     turns = turns_of((group[0] for group in groups), _test_of)
     return [
-        Job(
+        Task(
             Target.of(leader.case),
             _study(leader, others),
             not any(leader.ledger) and turns[leader] < MAX_RESERVED_PER_FUNCTION,

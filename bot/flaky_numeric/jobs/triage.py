@@ -9,7 +9,7 @@ from pathlib import Path
 from flaky_numeric.audit.changes import loosened
 from flaky_numeric.audit.needs import touched_tests, with_need
 from flaky_numeric.config import Arm
-from flaky_numeric.diagnosis.investigation import History, Investigation, Job, Sources, Steps, TriageContext
+from flaky_numeric.diagnosis.investigation import History, Investigation, Sources, Steps, Task, TriageContext
 from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.git.repo import changed_files, git
 from flaky_numeric.jobs.driver import JobResult, OpenRunners, Resources, Status
@@ -129,7 +129,7 @@ class Triage:
                     run_of.setdefault(tests, run)
                     break
         return [
-            Job(Target(run_of[tests]), self._measure_bounds(tests, bounds))
+            Task(Target(run_of[tests]), self._measure_bounds(tests, bounds))
             for tests, bounds in bounds_of.items()
         ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric.diagnosis.investigation import Job, Steps, Stop
+from flaky_numeric.diagnosis.investigation import Steps, Stop, Task
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.patches import merge_edits
 from flaky_numeric.model.results import Target
@@ -33,13 +33,13 @@ class Patching:
     _waiting: list[tuple[Sequence[Flake], Verified]] = field(default_factory=list)
     """The patches that work alone, and edit a file that an offered patch edits too."""
 
-    def rounds(self) -> Iterator[list[Job]]:
+    def rounds(self) -> Iterator[list[Task]]:
         """Yield the two rounds. The first must be run before the second is asked for."""
         yield [
-            Job(_target_of(members), self._verify_alone(remedy, members))
+            Task(_target_of(members), self._verify_alone(remedy, members))
             for remedy, members in groups_of(self.flakes)
         ]
-        yield [Job(Target.of(members[0].case), self._verify_together()) for members, _ in self._waiting[:1]]
+        yield [Task(Target.of(members[0].case), self._verify_together()) for members, _ in self._waiting[:1]]
 
     def _bench(self, members: Sequence[Flake]) -> Bench:
         known = {flake.finding.test: flake.finding for flake in self.flakes if flake.finding.flaky}

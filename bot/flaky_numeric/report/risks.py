@@ -13,17 +13,23 @@ from flaky_numeric.scanning.context import ScanContext
 
 
 def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Finding, Evidence]]:
-    """Each with its evidence. Of a change, only those in which it has a part."""
+    """Yield each risk with its evidence. In a scan of a change, yield only those that the change has a part
+    in.
+
+    `why_unfinished` is the reason to give for a diagnosis that has not ended.
+    """
     subjects = {subject.test: subject for subject in scan.subjects}
     for investigation in scan.investigations:
         evidence, case = investigation.evidence_so_far(why_unfinished), investigation.case
         risk = _as_risk(finding_of(evidence), case.failed.provocation or Provocation())
-        has_edited_test = any(subjects[each].is_edited for each in (case.test, *case.earlier_tests[:1]))
-        if (has_edited_test or risk.introduced or not scan.triage.has_base) and not _is_tied(evidence):
+        has_edited_test = any(subjects[test].is_edited for test in (case.test, *case.earlier_tests[:1]))
+        if (has_edited_test or risk.introduced or not scan.triage.has_base) and not _is_tied_to_seed(
+            evidence
+        ):
             yield risk, evidence
 
 
-def _is_tied(evidence: Evidence) -> bool:
+def _is_tied_to_seed(evidence: Evidence) -> bool:
     explanation = evidence.explanation
     problem = explanation.problem if isinstance(explanation, Unknown) else None
     return problem is not None and problem.reason is Reason.EXPECTED_VALUES_TIED_TO_SEED

@@ -1,4 +1,4 @@
-"""Writes and reads reports as JSON. A report may come from a fork, so it is bounded and validated."""
+"""Converts reports to and from JSON. A report may come from a fork, so reading bounds and validates it."""
 
 import json
 from dataclasses import replace
@@ -22,6 +22,7 @@ def to_json(report: Report) -> str:
 
 
 def from_json(text: str) -> Report:
+    """Parse and validate a report. Raise `UnusableInput` for another schema, or for what is no report."""
     try:
         if (schema := msgspec.json.decode(text, type=_Versioned).schema) != SCHEMA:
             raise UnusableInput(f"it has schema {schema}, and this version of flaky-numeric reads {SCHEMA}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Abilities, Outcome
@@ -63,15 +63,15 @@ class ScanContext:
             for subject in self.subjects
         )
 
-    def job(self, steps: Steps[None]) -> Job:
-        return Job(Target(self.suite), steps, test_seconds=self._test_seconds)
+    def task(self, steps: Steps[None]) -> Task:
+        return Task(Target(self.suite), steps, test_seconds=self._test_seconds)
 
     def on_each_device(
         self, subjects: Sequence[Subject], steps: Callable[[Sequence[Subject]], Steps[None]]
-    ) -> list[Job]:
+    ) -> list[Task]:
         """Split the tests evenly among the devices, and plan `steps` for each share."""
         size = max(1, -(-len(subjects) // self.devices))
-        return [self.job(steps(subjects[start : start + size])) for start in range(0, len(subjects), size)]
+        return [self.task(steps(subjects[start : start + size])) for start in range(0, len(subjects), size)]
 
     def record_own_run(self, subject: Subject, outcome: Outcome) -> None:
         subject.own, self.device = outcome.attempts[0], self.device or outcome.device

@@ -13,7 +13,7 @@ from statistics import fmean
 
 from flaky_numeric.diagnosis.edits import find_edit
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
-from flaky_numeric.diagnosis.investigation import Investigation, Job, Steps, TriageContext
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
 from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run, Target
@@ -252,7 +252,7 @@ def name_edits(
     suite: Run,
     context: TriageContext,
     abilities: Abilities,
-) -> Job:
+) -> Task:
     """Plan the search for the edit behind each candidate in `found`, which completes its entry in `drift`.
 
     It is the same search that a regression gets.
@@ -274,7 +274,7 @@ def name_edits(
             drift[candidate], edit=(yield from find_edit(investigation, [trial], base))
         )
 
-    return Job(
+    return Task(
         Target(run),
         side_by_side(
             {

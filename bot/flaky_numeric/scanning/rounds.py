@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from flaky_numeric.diagnosis import rounds as diagnosis
-from flaky_numeric.diagnosis.investigation import Job, Steps
+from flaky_numeric.diagnosis.investigation import Steps, Task
 from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.scanning import copied_values, drift, leaks, provoking, seeds
@@ -26,13 +26,13 @@ SHARE_FOR_ANOTHER_PART = 1 / 6
 MAX_BATCH_SIZE = 500
 
 
-def rounds(scan: ScanContext) -> Iterator[list[Job]]:
+def rounds(scan: ScanContext) -> Iterator[list[Task]]:
     """Yield the scan's rounds. Each is planned from the outcomes of those before it."""
     waiting, budget = deque(scan.subjects), scan.seconds_left()
     while True:
         part: list[Subject] = []
         clock = share_of(scan.seconds_left, SHARE_FOR_BREADTH)
-        yield [scan.job(_breadth(scan, waiting, part, clock)) for _ in range(scan.devices)]
+        yield [scan.task(_breadth(scan, waiting, part, clock)) for _ in range(scan.devices)]
         yield from _drift(scan, part)
         yield from _risks(scan, part)
         if not scan.has_more_to_try or scan.seconds_left() < budget * SHARE_FOR_ANOTHER_PART:
@@ -66,13 +66,13 @@ def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], cl
             yield from scan.first_look.run(wanted, to_finish)
 
 
-def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
+def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Task]]:
     """Yield the rounds that measure which of these tests have drifted, and that name the edits."""
     if not (candidates := drift.candidates_among(part)):
         return
     scan.candidates += candidates
     clock = share_of(scan.seconds_left, SHARE_FOR_DRIFT)
-    yield [scan.job(drift.measure_anew(candidates, scan.first_seed, len(part) / len(scan.subjects), clock))]
+    yield [scan.task(drift.measure_anew(candidates, scan.first_seed, len(part) / len(scan.subjects), clock))]
     if found := {
         candidate: entry for candidate in candidates if (entry := drift.drift_of(candidate, scan.device))
     }:
@@ -83,7 +83,7 @@ def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
         yield [drift.name_edits(list(found), scan.drifted, scan.timed_suite, scan.triage, scan.abilities)]
 
 
-def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
+def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Task]]:
     """Yield the rounds that seek failures under seeds and leaked settings, confirm them and diagnose them."""
     cases: list[Case] = []
     reached, blind = [subject for subject in scan.subjects if subject.own], scan.blind_seeds
@@ -92,19 +92,19 @@ def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Job]]:
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
     in_doubt = [subject for subject in reached if subject.is_searched and copied_values.is_in_doubt(subject)]
     yield [
-        scan.job(copied_values.compare_own_runs(list(some), clock))
+        scan.task(copied_values.compare_own_runs(list(some), clock))
         for _, some in groupby(in_doubt, lambda subject: module_of(subject.test))
     ]
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
     yield [
-        scan.job(_confirm_seed(scan, subject, cases, clock))
+        scan.task(_confirm_seed(scan, subject, cases, clock))
         for subject in provoking.seeds_to_confirm(reached)
     ]
 
     clock = share_of(scan.seconds_left, SHARE_FOR_LEAKS)
-    yield [scan.job(leaks.find_leaks(part, scan.leaked, clock))]
+    yield [scan.task(leaks.find_leaks(part, scan.leaked, clock))]
     yield scan.on_each_device(reached, lambda some: leaks.force_leaks(scan.leaked, some, clock))
-    yield [scan.job(_confirm_victims(scan, leaked_settings, cases)) for leaked_settings in scan.leaked]
+    yield [scan.task(_confirm_victims(scan, leaked_settings, cases)) for leaked_settings in scan.leaked]
 
     context = replace(scan.triage, budget=scan.seconds_left(), investigations=[], proven=[])
     context.investigate(cases, scan.abilities)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from flaky_numeric.diagnosis.investigation import Job, Stop
+from flaky_numeric.diagnosis.investigation import Stop, Task
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.report import Cost
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Outcome, Revision, Trial
@@ -16,32 +16,32 @@ from flaky_numeric.trials.runner import Runner
 
 MIN_TIMEOUT_SECONDS = 20
 
-Round = Sequence[Job]
-"""Jobs that may run side by side. All of them end before the next round is planned."""
+Round = Sequence[Task]
+"""Tasks that may run side by side. All of them end before the next round is planned."""
 
 Listener = Callable[[Trial, Outcome], None]
-"""Is told of each trial once its job has had the outcome. No job advances during the call."""
+"""Is told of each trial once its task has had the outcome. No task advances during the call."""
 
 
 @dataclass
 class _Begun:
-    """Holds a job that has begun, and the trial that it wants next."""
+    """Holds a task that has begun, and the trial that it wants next."""
 
-    job: Job
+    task: Task
     trial: Trial
 
     @property
     def expected_seconds(self) -> float:
-        trial, seconds = self.trial, self.job.test_seconds or self.job.target.run.tests
+        trial, seconds = self.trial, self.task.test_seconds or self.task.target.run.tests
         victims = sum(seconds.get(test, 0) for test in trial.victims) * trial.runs_of_each
         return victims + sum(seconds.get(test, 0) for test in trial.predecessors)
 
 
 class Scheduler:
-    """Runs rounds of jobs on the runners, within a budget that starts when the scheduler is made.
+    """Runs rounds of tasks on the runners, within a budget that starts when the scheduler is made.
 
-    A device finishes one job before it begins the next, whose failure the first may explain. When time runs
-    short, each job that is owed a trial gets one first.
+    A device finishes one task before it begins the next, whose failure the first may explain. When time runs
+    short, each task that is owed a trial gets one first.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Scheduler:
         self._listener, self._trial_timeout = listener, trial_timeout
         self._started = time.monotonic()
         self._lock = threading.Lock()
-        self._waiting: list[Job] = []
+        self._waiting: list[Task] = []
         self._set_aside: list[_Begun] = []
         self._start_up = 0.0
         self._processes = self._tests_executed = 0
@@ -76,14 +76,14 @@ class Scheduler:
 
     @property
     def why_unfinished(self) -> Problem:
-        """Return the reason to give for an unfinished job, if it were to end now."""
+        """Return the reason to give for an unfinished task, if it were to end now."""
         return Problem(Reason.INTERRUPTED if self.seconds_left else Reason.OUT_OF_BUDGET)
 
-    def run(self, jobs: Round) -> None:
-        """Run one round. If it is cut short, throw `Stop` into the jobs that have begun."""
-        if not jobs:
+    def run(self, tasks: Round) -> None:
+        """Run one round. If it is cut short, throw `Stop` into the tasks that have begun."""
+        if not tasks:
             return
-        self._waiting = sorted(jobs, key=lambda job: not job.is_owed_a_trial)
+        self._waiting = sorted(tasks, key=lambda task: not task.is_owed_a_trial)
         alarm = threading.Timer(self.seconds_left, self._stop.set)
         alarm.start()
         try:
@@ -92,7 +92,7 @@ class Scheduler:
         finally:
             alarm.cancel()
         while self._set_aside:
-            self._abandon(self._set_aside.pop().job)
+            self._abandon(self._set_aside.pop().task)
 
     def _work(self, runner: Runner) -> None:
         try:
@@ -104,20 +104,20 @@ class Scheduler:
             raise
 
     def _take(self) -> _Begun | None:
-        """Return the next job for a free runner: one set aside, if time allows, or else a new one."""
+        """Return the next task for a free runner: one set aside, if time allows, or else a new one."""
         with self._lock:
             while self._waiting and (not self._set_aside or self._is_short_of_time(self._set_aside[0])):
-                job = self._waiting.pop(0)
-                if trial := next(job.steps, None):
-                    return _Begun(job, trial)
+                task = self._waiting.pop(0)
+                if trial := next(task.steps, None):
+                    return _Begun(task, trial)
             return self._set_aside.pop(0) if self._set_aside else None
 
     def _advance(self, begun: _Begun, runner: Runner) -> None:
-        """Run the job's trials until it ends or has to make way."""
+        """Run the task's trials until it ends or has to make way."""
         while not self.is_stopped:
             trial, started = begun.trial, time.monotonic()
             try:
-                outcome = runner.run(trial, begun.job.target, self._timeout(begun))
+                outcome = runner.run(trial, begun.task.target, self._timeout(begun))
             except Stopped:
                 break
             with self._lock:
@@ -129,14 +129,14 @@ class Scheduler:
             self._set_aside.append(begun)
 
     def _deliver(self, begun: _Begun, outcome: Outcome) -> bool:
-        """Count the trial and send its outcome to the job. Return whether the job wants another trial."""
+        """Count the trial and send its outcome to the task. Return whether the task wants another trial."""
         trial = begun.trial
         self._processes += 1
         self._tests_executed += len(outcome.ran) + len(outcome.attempts)
         self.versions = self.versions or dict(outcome.versions)
         self._start_up = self._start_up or outcome.seconds - outcome.test_seconds
         try:
-            begun.trial = begun.job.steps.send(outcome)
+            begun.trial = begun.task.steps.send(outcome)
         except StopIteration:
             return False
         finally:
@@ -144,8 +144,8 @@ class Scheduler:
         return True
 
     def _is_short_of_time(self, begun: _Begun) -> bool:
-        """Return whether the job's next trial would leave too little for the jobs that are owed one."""
-        owed = [job.target.case for job in self._waiting if job.is_owed_a_trial and job.target.case]
+        """Return whether the task's next trial would leave too little for the tasks that are owed one."""
+        owed = [task.target.case for task in self._waiting if task.is_owed_a_trial and task.target.case]
         seconds = sum(self._start_up + case.run.tests[case.test] for case in owed)
         return bool(owed) and self._start_up + begun.expected_seconds + 1.5 * seconds > self.seconds_left
 
@@ -164,7 +164,7 @@ class Scheduler:
             )
         return self._trial_timeout or start_up + 3 * begun.expected_seconds
 
-    def _abandon(self, job: Job) -> None:
+    def _abandon(self, task: Task) -> None:
         with contextlib.suppress(StopIteration, Stop):
             while True:
-                job.steps.throw(Stop(self.why_unfinished))
+                task.steps.throw(Stop(self.why_unfinished))
