@@ -11,9 +11,10 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import events
 from flaky_numeric.probe.briefing import Findings
+from flaky_numeric.probe.handover import TRIAL_VARIABLE
 from flaky_numeric.probe.journal import FORMAT, Journal, portable
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.plan import TRIAL_VARIABLE, Plan, Survey, read_plan
+from flaky_numeric.probe.plan import Plan, Survey, read_plan
 from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange, from_json
 from flaky_numeric.probe.traces import Step, Trace, Traced
 from flaky_numeric.results.journal import read_events

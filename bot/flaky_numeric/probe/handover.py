@@ -13,6 +13,9 @@ from pathlib import Path
 
 # The private folder. It is empty inside a session, so that a pytest which a test starts is left alone.
 RUN_VARIABLE = "FLAKY_NUMERIC_RUN"
+# The path of a trial's plan. An installed recorder, which may be of another version, stays off if it is set.
+# It is defined here so that every pytest which loads the idle recorder need not import the plan.
+TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
 
 # In the private folder: one folder for each session, and what goes on `PYTHONPATH`.
 SESSIONS = "sessions"

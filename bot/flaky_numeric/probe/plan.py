@@ -9,8 +9,6 @@ from typing import Literal
 from .records import LeftState, Location, RandomState, from_json
 from .traces import Trace
 
-# Holds the plan's path. An installed recorder, which may be of another version, stays off where it is set.
-TRIAL_VARIABLE = "FLAKY_NUMERIC_TRIAL"
 # Beside a trial's journal: its plan, what pytest has captured, the files that it read, and its `tmp_path`.
 PLAN = "plan.json"
 CAPTURED = "captured"

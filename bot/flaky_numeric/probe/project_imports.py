@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from . import generators, hooks, server, settings
-from .plan import TRIAL_VARIABLE, Plan
+from .handover import TRIAL_VARIABLE
+from .plan import Plan
 from .seeding import Seeding
 
 

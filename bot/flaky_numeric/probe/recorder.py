@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from .handover import RUN_VARIABLE
-from .plan import TRIAL_VARIABLE
+from .handover import RUN_VARIABLE, TRIAL_VARIABLE
 
 LABELS_VARIABLE = "FLAKY_NUMERIC_RUNNER_LABELS"
 LEG_VARIABLE = "FLAKY_NUMERIC_LEG"

@@ -15,13 +15,14 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from . import compiled, entropy, events, examples, generators, isolation, settings, tracebacks, undo_hooks
+from .handover import TRIAL_VARIABLE
 from .helper_imports import Helpers, parts_of
 from .journal import Journal
 from .layout import is_only_named_like_a_test
 from .listing import Lister, orders_by_module
 from .locator import Locator
 from .memory import MemoryFill
-from .plan import TRIAL_VARIABLE, Plan, Request, read_plan
+from .plan import Plan, Request, read_plan
 from .project_imports import ProjectImports
 from .recompiles import Recompiles
 from .records import SettingChange

@@ -1,4 +1,4 @@
-"""One pytest process as data, and the files through which it is told its plan and tells what happened."""
+"""Describes one pytest process, and keeps the files with its plan and its results."""
 
 import contextlib
 import json
@@ -11,7 +11,8 @@ from pathlib import Path
 
 from flaky_numeric import probe
 from flaky_numeric.probe import redirect
-from flaky_numeric.probe.plan import CAPTURED, OPENED, PLAN, TRIAL_VARIABLE, Plan
+from flaky_numeric.probe.handover import TRIAL_VARIABLE
+from flaky_numeric.probe.plan import CAPTURED, OPENED, PLAN, Plan
 from flaky_numeric.results.journal import read_events
 from flaky_numeric.trials.deaths import KEPT_TEXT
 from flaky_numeric.trials.outcomes import Transcript
@@ -25,7 +26,7 @@ LOADS_PROBE = ("-p", f"{PACKAGE}.trial")
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Where, and with what, a process starts."""
+    """Says where a process starts, and with which interpreter and environment."""
 
     root: Path
     cwd: Path
@@ -36,6 +37,8 @@ class Place:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """Holds all that is needed to start one pytest process. Equal launches can stand in for each other."""
+
     place: Place
     pytest_arguments: tuple[str, ...]
     plan: Plan
@@ -46,7 +49,10 @@ class Launch:
 
 
 def inject_probe(scratch: Path) -> Path:
-    """A folder for `PYTHONPATH` with a copy of the probe. Its `site` leads imports to another revision."""
+    """Return a new folder for `PYTHONPATH`, with a copy of the probe.
+
+    Its subfolder `site` leads imports to another revision.
+    """
     folder = Path(tempfile.mkdtemp(dir=scratch))
     # The bytecode goes along, which saves compiling the probe. What pytest has rewritten names the old paths.
     rewritten = shutil.ignore_patterns("*-pytest-*.pyc")
@@ -57,7 +63,7 @@ def inject_probe(scratch: Path) -> Path:
 
 
 class Exchange:
-    """The folder of one process."""
+    """Owns the folder of one process, with its plan, its journal and its captured output."""
 
     def __init__(self, scratch: Path, plan: Plan, waits: bool = False) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -70,9 +76,11 @@ class Exchange:
         self.variables = {TRIAL_VARIABLE: str(path)}
 
     def let_run(self) -> None:
+        """Tell a process that was started ahead that its tests may run."""
         self._signal.touch()
 
     def transcript(self, exit_: Exit) -> Transcript:
+        """Read all that the process has written, once it has ended."""
         captured = "\n".join(filter(None, map(_end_of, sorted(self._folder.glob(f"{CAPTURED}/*")))))
         reads = list(reads_in(self._folder / OPENED, exit_.read))
         journal = [event for _, event in read_events(self._journal)]
@@ -95,6 +103,7 @@ def command_of(launch: Launch) -> list[str]:
 
 
 def run_in_new_process(launch: Launch, launcher: ProcessLauncher, timeout: float) -> Transcript:
+    """Run a launch in a new interpreter, with no shortcut."""
     with contextlib.closing(Exchange(launcher.scratch, launch.plan)) as exchange:
         environment = {**launch.place.environment, **exchange.variables}
         return exchange.transcript(launcher.run(command_of(launch), launch.place.cwd, environment, timeout))
