@@ -1,4 +1,4 @@
-"""An experiment as data, and what came of it."""
+"""Defines an experiment as data, and what came of it."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
@@ -15,14 +15,14 @@ from flaky_numeric.probe.plan import Request
 from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange, field_values
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
-"""`missing`: there is no such test. `broken`: the trial ended before the test had a result."""
+"""How a run ended. `missing` means that there is no such test, and `broken` that it got no result."""
 
 # What an attempt costs beyond its test's own time, as for the report of its failure.
 OVERHEAD_SECONDS = 0.01
 
 
 class Revision(Enum):
-    """The code that a trial runs."""
+    """Names the code that a trial runs."""
 
     CHANGE = auto()
     BASE = auto()
@@ -34,7 +34,7 @@ class Revision(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Abilities:
-    """What a runner can do besides running a test alone."""
+    """Says what a runner can do besides running a test alone."""
 
     order: bool = False
     """Run chosen tests first, in the victim's process."""
@@ -93,7 +93,7 @@ class Trial(Request):
 
 
 def as_in_ci(case: Case) -> Trial:
-    """CI's imports and order, and its random state where that was recorded."""
+    """Return the trial with CI's imports and order, and with its random state where that was recorded."""
     return Trial(
         victims=(case.test,),
         predecessors=case.earlier_tests,
@@ -129,23 +129,26 @@ class Attempt(Observations):
 
 @dataclass(frozen=True, slots=True)
 class StoredFile:
-    """A file that a trial read and an earlier process left, such as a cached table or a tuning.
+    """Describes a file that a trial read and an earlier process left, such as a cached table or a tuning.
 
-    It is neither committed nor installed, and is no part of a compile cache that each side has for itself.
+    The file is neither committed nor installed, and is no part of a compile cache that each side has for
+    itself.
     """
 
     name: str
-    """The same for the two sides' counterparts."""
+    """The file's name, which is the same for its counterparts on the change and on the base."""
     digest: str
-    """Equal where the contents are."""
+    """A digest of the file's contents."""
     may_be_the_changes: bool = field(default=True, compare=False)
     """False for the tests' own data, such as a download, and where the change touches only prose."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """Holds all that came of one trial."""
+
     attempts: tuple[Attempt, ...]
-    """At least one for each victim."""
+    """The runs of the victims. There is at least one for each victim."""
     ran: tuple[str, ...] = ()
     """The predecessors that were found and run."""
     changes: tuple[SettingChange, ...] = ()
@@ -153,9 +156,9 @@ class Outcome:
     left: tuple[LeftState, ...] = ()
     """Under a survey: the other state that had changed once the first victim was set up."""
     seconds: float = 0.0
-    """From the trial's turn to its end."""
+    """The time from the trial's turn to its end."""
     test_seconds: float = 0.0
-    """The part of that which came after the imports."""
+    """The part of `seconds` that came after the imports."""
     device: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     gpu_count: int | None = None
@@ -163,11 +166,11 @@ class Outcome:
     drew_on_import: frozenset[str] = frozenset()
     """The generators that were drawn from before any test ran."""
     seeds_on_import: tuple[int, ...] = ()
-    """Under a seed: those that the project set before any test ran."""
+    """Under a seed: the seeds that the project set before any test ran."""
     listed: tuple[str, ...] = ()
     """If the trial asks: the tests that CI's options select from its modules, in pytest's order."""
     orders: Mapping[str, int] = field(default_factory=dict)
-    """For each module that it collected: a checksum of the tests' ids, in pytest's order."""
+    """For each module that was collected: a checksum of the tests' ids, in pytest's order."""
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
     own_commands: Mapping[str, str] = field(default_factory=dict)
@@ -175,11 +178,12 @@ class Outcome:
     is_shared: bool = False
     """Whether this is one victim's part of a trial that had others."""
     shares_imports: bool = False
-    """Whether it was forked after more imports than those of torch and numpy."""
+    """Whether the process was forked after more imports than those of torch and numpy."""
     contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""
     stored: frozenset[StoredFile] = frozenset()
-    """Those that it read. In a `cold` trial, those that could not be hidden."""
+    """The stored files that the trial read. In a `cold` trial, these are the ones that could not be hidden.
+    """
     failed_hooks: tuple[str, ...] = ()
     """What the probe could not hook, and why."""
     probe_errors: tuple[str, ...] = ()
@@ -187,5 +191,6 @@ class Outcome:
     has_edited_tests: bool = False
     """For a trial on the base: whether the change edits test code that the trial needs."""
     edited_test_files: frozenset[str] = frozenset()
+    """For a trial on the base: all test files that the change edits, whether the trial needs them or not."""
     removed_test_modules: frozenset[str] = frozenset()
-    """For a trial on the base: all of the change's, whether the trial needs them or not."""
+    """For a trial on the base: all test modules that the change removes."""

@@ -1,4 +1,4 @@
-"""A record as runs, one for each process, and joined to the JUnit file that it belongs to."""
+"""Reads a record as runs, one for each process, and joins them to the JUnit file that it belongs to."""
 
 import posixpath
 import re
@@ -24,6 +24,8 @@ DIED = Failure("crash", "The process died while this test was running.")
 
 @dataclass
 class _Process:
+    """Gathers the events of one pytest process into a `Run`."""
+
     names: Names
     patterns: Sequence[re.Pattern[str]]
     session: events.Session | None = None
@@ -165,7 +167,7 @@ class _Process:
 
 
 def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
-    """Keeps the worse with its inputs, and beside it the failures that are unlike it."""
+    """Keep the worse of two failed attempts with its inputs, and beside it the failures unlike it."""
     worse = earlier if worst_failure([earlier.failure, later.failure]) is earlier.failure else later
     failures = (
         failure
@@ -187,6 +189,7 @@ def read_record(
     names: Names,
     patterns: Sequence[re.Pattern[str]],
 ) -> list[Run]:
+    """Return a run for each process that ran tests, or the first process's run if none did."""
     processes: dict[str, _Process] = {}
     for name, event in journal:
         if name not in processes:
@@ -210,7 +213,7 @@ def _upgraded(run: Run) -> Run:
 
 
 def _with_retries_elsewhere(run: Run, runs: Sequence[Run]) -> Run:
-    """Marks a test that took its worker down, and that another worker then passed."""
+    """Mark each test that took its worker down, and that another worker then passed."""
 
     def is_retried(failed: FailedTest) -> bool:
         return failed.failure is DIED and any(
@@ -227,7 +230,7 @@ def _with_retries_elsewhere(run: Run, runs: Sequence[Run]) -> Run:
 
 
 def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
-    """The record's runs with JUnit's failures. None if the two are not of the same session."""
+    """Return the record's runs with JUnit's failures, or None if the two are not of the same session."""
     from_junit = {failed.test: failed for failed in junit.failures}
     in_junit = {test: run.ids_in_junit.get(test, test) for run in recorded for test in run.tests}
     ran, failures = set(in_junit.values()), [failed for run in recorded for failed in run.failures]
@@ -268,7 +271,10 @@ def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
 
 
 def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest:
-    """JUnit has the output and properties; the record has hidden attempts and unprinted figures."""
+    """Merge two readings of a failure.
+
+    JUnit has the output and the properties. The record has hidden attempts and unprinted figures.
+    """
     if from_junit is None or from_junit.failure == HIDDEN_ATTEMPT:
         return recorded
     failure = replace(from_junit.failure, seeds=from_junit.failure.seeds or recorded.failure.seeds)

@@ -1,4 +1,4 @@
-"""A pytest trial as a command that a person can paste."""
+"""Writes a pytest trial as a command that a person can paste."""
 
 import posixpath
 import shlex
@@ -15,16 +15,18 @@ MAX_LIST_LENGTH = 50
 
 @dataclass(frozen=True, slots=True)
 class Commands:
+    """Writes the commands for one trial: with plain pytest where that will do, and else with `replay`."""
+
     project: Project
     target: Target
     trial: Trial
     options: Sequence[str]
     variables: Mapping[str, str]
-    """Those that the trial is given beyond what the shell has."""
+    """The environment variables that the trial is given beyond those of the shell."""
 
     @property
     def modules(self) -> list[str]:
-        """All that the trial imports, in CI's order."""
+        """Return all the modules that the trial imports, in CI's order."""
         position = {module: index for index, module in enumerate(self.target.run.test_modules)}
         return sorted(self._modules_as_named, key=lambda module: position.get(module, -1))
 
@@ -35,12 +37,12 @@ class Commands:
 
     @property
     def is_plain(self) -> bool:
-        """Whether pytest alone can do it."""
+        """Return whether pytest alone can run the trial."""
         return self._only_names_tests and self._retried.isdisjoint(self.trial.victims)
 
     @property
     def _retried(self) -> set[str]:
-        """Finds the tests that pytest would pass on a retry. No flag switches off a test's own marker."""
+        """Return the tests that pytest would pass on a retry. No flag switches off a test's own marker."""
         return {failed.test for failed in self.target.run.failures if failed.passed_on_retry}
 
     @property
@@ -52,12 +54,13 @@ class Commands:
 
     @property
     def is_one_for_each(self) -> bool:
-        """Whether it stands for each of several victims running alone."""
+        """Return whether the trial stands for each of several victims running alone."""
         trial = self.trial
         is_plain = replace(self, trial=replace(trial, examples={}))._only_names_tests
         return is_plain and len(trial.victims) > 1 and not (trial.predecessors or trial.imports)
 
     def for_each_victim(self, neutralising: Sequence[str]) -> dict[str, str]:
+        """Return for each victim the command that runs it alone. `neutralising` undoes the `addopts`."""
         start = [self._python, "-m", "pytest", *self.options, *neutralising]
         return {
             test: replace(self, trial=Trial((test,), examples={test: examples})).with_replay()
@@ -67,12 +70,13 @@ class Commands:
         }
 
     def local(self, test: str) -> str:
-        """From the directory in which pytest starts."""
+        """Return a test's id relative to the directory in which pytest starts."""
         module, separator, name = test.partition("::")
         path = posixpath.relpath(module, self.target.run.directory)
         return ("./" if path.startswith(("-", "@")) else "") + path + separator + name
 
     def pytest_arguments(self, neutralising: Sequence[str]) -> list[str]:
+        """Return the arguments with which plain pytest imports and runs the trial's tests in their order."""
         tests = (*self.trial.predecessors, *self.trial.victims)
         modules, with_tests = self.modules, set(map(module_of, tests))
         imported = [module for module in modules if module not in with_tests]
@@ -91,9 +95,11 @@ class Commands:
         return [*self.options, *neutralising, *map(self.local, targets), *deselected]
 
     def with_pytest(self, neutralising: Sequence[str]) -> str:
+        """Return the trial as a shell command that calls pytest."""
         return self._in_directory([self._python, "-m", "pytest", *self.pytest_arguments(neutralising)])
 
     def with_replay(self) -> str:
+        """Return the trial as a shell command that calls `flaky-numeric replay`."""
         trial, project, case = self.trial, self.project, self.target.case
         python = [] if project.python == "python" else [f"--python={self._python}"]
         launcher = [f"--launcher={shlex.join(project.launcher)}"] if project.launcher else []
@@ -107,7 +113,7 @@ class Commands:
             *map(self.local, trial.victims),
             *(f"--import={self.local(module)}" for module in imports),
             *(f"--after={self.local(test)}" for test in trial.predecessors),
-            *(f"--example={each}" for each in trial.examples.get(trial.victims[0], ())),
+            *(f"--example={example}" for example in trial.examples.get(trial.victims[0], ())),
             *(f"--seed={seed}" for seed in trial.seeds),
             *([f"--repeat={trial.repeats}"] if trial.repeats > 1 else []),
             *(["--global-seeds-only"] if trial.global_seeds_only else []),

@@ -1,4 +1,4 @@
-"""From the journal of a pytest trial to its `Outcome`."""
+"""Turns the journal of a pytest trial into its `Outcome`."""
 
 import shlex
 from collections.abc import Sequence
@@ -24,15 +24,15 @@ E = TypeVar("E", bound=events.Event)
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """What one trial's process wrote, and how it ended."""
+    """Holds what one trial's process wrote, and how it ended."""
 
     journal: Sequence[events.Event]
     exit: Exit
     captured: str = ""
-    """What pytest was still holding back of its output."""
+    """The output that pytest was still holding back when the process ended."""
     reads: Sequence[Read] = ()
     began: float = 0.0
-    """By the clock that stamps files."""
+    """When the trial began, by the clock that stamps files."""
     is_fork: bool = False
     shares_imports: bool = False
 
@@ -44,27 +44,29 @@ class Transcript:
 
     @property
     def variable_names(self) -> frozenset[str]:
-        """Return those that the process had before its conftests were loaded."""
+        """Name the environment variables that the process had before its conftests were loaded."""
         session = self.last(events.Session)
         return session.conditions.variable_names if session and session.conditions else frozenset()
 
     @property
     def order(self) -> tuple[str, ...]:
+        """Return the tests that started, each once, in the order of their first start."""
         return tuple(dict.fromkeys(start.test for start in self.all(events.Start)))
 
     @property
     def died_in(self) -> str | None:
+        """Return the test that started and never ended, if there is one."""
         starts = self.all(events.Start)
         return starts[-1].test if len(starts) > len(self.all(events.End)) else None
 
 
 def outcome_of(transcript: Transcript, trial: Trial, run: Run, project: Project, root: Path) -> Outcome:
-    """`root` is the project's root in the revision that ran."""
+    """Read a trial's outcome from its transcript. `root` is the project's root in the revision that ran."""
     victims, device = set(trial.victims), transcript.last(events.Device)
     session, finish = transcript.last(events.Session), transcript.last(events.Finish) or events.Finish()
     in_ci = {failed.test: Case(failed, run) for failed in run.failures if failed.test in victims}
     elsewhere = in_ci if root != project.root else {}
-    moved = moved_lines({test: each.location for test, each in elsewhere.items()}, project.root, root)
+    moved = moved_lines({test: case.location for test, case in elsewhere.items()}, project.root, root)
     attempts = []
     for end in (end for end in transcript.all(events.End) if end.test in victims):
         attempt = _attempt(end, project)
@@ -119,7 +121,7 @@ def _attempt(end: events.End, project: Project) -> Attempt:
 
 
 def _measured(attempt: Attempt, case: Case | None) -> Attempt:
-    """With the figures of the comparisons that failed or, if it passed, of the one that failed in CI."""
+    """Add the figures of the comparisons that failed or, to a pass, those of the one that failed in CI."""
     failure, comparisons = attempt.failure or (case.failure if case else None), attempt.comparisons
     if failure is None:
         return attempt
@@ -140,7 +142,7 @@ def _measured(attempt: Attempt, case: Case | None) -> Attempt:
 
 
 def _ending(transcript: Transcript) -> list[events.Event]:
-    """The journal without the tests that ended, of which there may be thousands."""
+    """Return the journal without the tests that ended, of which there may be thousands."""
     unended = transcript.all(events.Start)[-1:] if transcript.died_in else []
     return [
         *transcript.all(events.Import),
@@ -151,6 +153,7 @@ def _ending(transcript: Transcript) -> list[events.Event]:
 
 
 def _without_result(test: str, transcript: Transcript, project: Project) -> Attempt:
+    """Return the attempt of a victim that never ended, with the reason as far as the journal shows it."""
     module = module_of(test)
     for imported in transcript.all(events.Import):
         if not (imported.module == module or module.startswith(imported.module + "/")):

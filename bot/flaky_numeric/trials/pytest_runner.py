@@ -38,6 +38,8 @@ _NO_ROOM = "the disk of the temporary folder is full"
 
 
 class PytestRunner:
+    """Runs one trial at a time, in the checkout or in another tree, by the quickest safe way to start."""
+
     def __init__(
         self,
         project: Project,
@@ -113,6 +115,7 @@ class PytestRunner:
         )
 
     def _why_worthless(self, transcript: Transcript) -> str:
+        """Return why the trial's results cannot be trusted, or an empty string if they can."""
         if not has_room(self._launcher.scratch):
             # A journal that breaks off would read as a crash.
             return _NO_ROOM
@@ -130,7 +133,7 @@ class PytestRunner:
         ahead, servers = self._starter.ahead, self._starter.servers
         ready = list(filter(self._is_worth_starting_ahead, trial.followed_by))
         if ready and ahead.is_safe_for(target) and not self._project.launcher:
-            following = filter(None, (self._commands(each, target) for each in ready[:MAX_WAITING]))
+            following = filter(None, (self._commands(later, target) for later in ready[:MAX_WAITING]))
             ahead.expect(current, list(map(self._launch, following)), servers.preload)
         elif not self._neutralising:
             servers.warm_up(current)
@@ -153,7 +156,7 @@ class PytestRunner:
         return replace(outcome, command=commands.with_pytest(flags) if is_plain else commands.with_replay())
 
     def _commands(self, trial: Trial, target: Target) -> Commands | None:
-        """None if its revision has none of the victims' modules."""
+        """Return the commands for a trial, or None if its revision has none of the victims' modules."""
         tree = self._tree_of(trial)
         root = tree.root if tree else self._project.root
         if not any(_exists(module, root) for module in set(map(module_of, trial.victims))):
@@ -164,7 +167,10 @@ class PytestRunner:
         )
 
     def _launch(self, commands: Commands, by_plan: bool = False) -> Launch:
-        """A fresh trial is run by the command that will be printed for it, and the probe only watches."""
+        """Describe the process for a trial.
+
+        Unless `by_plan`, a fresh trial runs by the command that will be printed, and the probe only watches.
+        """
         trial, flags = commands.trial, self._neutralising.get(commands.target.run.rootdir)
         place = self._place(trial, commands.target, commands.variables)
         if (
@@ -208,7 +214,10 @@ class PytestRunner:
         return Place(root, root / target.run.directory, python, {**environment, **trial.environment}, prefix)
 
     def _moved_variables(self, tree: Tree) -> dict[str, str]:
-        """Or the base would read the change's files through them. `probe/redirect.py` sees to imports."""
+        """Point the variables that name the checkout at the tree, or the base would read the change's files.
+
+        `probe/redirect.py` does the same for imports.
+        """
         inherited = {} if self._project.launcher else self._launcher.environment
         moved = {name: tree.redirected(value) for name, value in inherited.items() if name != "PYTHONPATH"}
         return {name: value for name, value in moved.items() if value != inherited[name]}
@@ -261,7 +270,7 @@ def _broken(trial: Trial, why: str) -> Outcome:
 
 
 def _needs_any(test_files: frozenset[str], trial: Trial) -> bool:
-    """Tell whether they have one of the trial's modules, or a conftest or helper that any may use."""
+    """Return whether `test_files` has one of the trial's modules, or a conftest or helper for any test."""
     modules = set(map(module_of, (*trial.victims, *trial.predecessors, *trial.imports)))
     return any(path in modules or not is_test_module(path) for path in test_files)
 
@@ -272,7 +281,10 @@ def _exists(test: str, root: Path) -> bool:
 
 
 def _what_exists(trial: Trial, root: Path) -> Trial:
-    """The base may lack a module, and CI may have run one that is not in this checkout."""
+    """Leave out the predecessors and imports whose modules are not under `root`.
+
+    The base may lack a module, and CI may have run one that is not in this checkout.
+    """
     found = {
         module for module in set(map(module_of, trial.predecessors + trial.imports)) if _exists(module, root)
     }

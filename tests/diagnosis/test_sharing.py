@@ -1,0 +1,39 @@
+"""Which trials of several failures become one process."""
+
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.diagnosis.sharing import side_by_side
+from flaky_numeric.model.trials import Attempt, Outcome, Trial
+
+
+def processes_for(first, second):
+    """Return the victims of each process, where two tests each want one trial."""
+
+    def wanting(trial):
+        yield trial
+
+    wanted = {"a": replace(first, victims=("a",)), "b": replace(second, victims=("b",))}
+    steps = side_by_side({test: wanting(trial) for test, trial in wanted.items()})
+    processes, outcome = [], None
+    with pytest.raises(StopIteration):
+        while trial := steps.send(outcome):
+            processes.append(sorted(trial.victims))
+            outcome = Outcome(tuple(Attempt(test, "passed") for test in trial.victims))
+    return processes
+
+
+def test_trials_that_differ_only_in_what_follows_them_share_a_process():
+    assert processes_for(Trial(()), Trial((), followed_by=(Trial(("b",)),))) == [["a", "b"]]
+
+
+@pytest.mark.parametrize("hint", ["fresh", "independent", "libraries_first"])
+def test_equal_trials_that_must_start_differently_share_no_process(hint):
+    assert processes_for(Trial(()), Trial((), **{hint: True})) == [["a"], ["b"]]
+
+
+def test_each_failing_seed_is_confirmed_in_a_process_of_its_own():
+    confirming = Trial((), seeds=(1,), fresh=True)
+
+    assert processes_for(confirming, confirming) == [["a"], ["b"]]
