@@ -3,7 +3,9 @@
 A fork server has imported this module already, so: PYTEST_DONT_REWRITE
 """
 
+import atexit
 import contextlib
+import gc
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -43,6 +45,10 @@ _IMPORT_STREAM = 2**31
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     plan = _take_plan()
+    if plan:
+        # The results are in the journal by then, and the interpreter's last collections would go through
+        # every object of torch. A fork skips them too.
+        atexit.register(gc.freeze)
     if plan and plan.undo:
         undo_hooks.install(UndoLog(*plan.undo))
     if plan and plan.only_list:
