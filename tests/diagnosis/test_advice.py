@@ -1,4 +1,4 @@
-"""A suggested bound is written in the terms of the assertion, and rounded to the safe side."""
+"""Checks that a suggested bound is written in the terms of the assertion, and rounded to the safe side."""
 
 import pytest
 

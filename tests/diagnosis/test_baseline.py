@@ -1,4 +1,4 @@
-"""The comparison with the base. Calling a change a regression is an accusation, and needs its own proof."""
+"""Tests the comparison with the base. Calling a change a regression is an accusation, and needs proof."""
 
 import math
 import random
@@ -30,7 +30,7 @@ def ruling(finding):
 
 
 def noisy(process, mean=0.84):
-    """As where the change adds a draw: a seed gives the two sides unrelated inputs."""
+    """Return an error whose inputs differ between the sides, as when the change adds a draw."""
     generator = process.draw()
     process.stream += "" if process.on_base else " and one more draw"
     return random.Random(generator.random() + process.on_base).gauss(mean, 0.1)

@@ -1,4 +1,4 @@
-"""Real bugs that look flaky. Each test fails without one of the judge's guards."""
+"""Plants real bugs that look flaky. Each test fails without one of the judge's guards."""
 
 import math
 import random
@@ -37,14 +37,14 @@ def noisy(process, mean=0.84):
 
 
 def seeded_on_import(behaviour):
-    """A suite in which the test passes alone, and fails where an earlier test has moved the stream."""
+    """Return a suite whose test passes alone, and fails after an earlier test has moved the stream."""
 
     def suite(seed, **earlier):
         return Suite({"test_b.py": lambda process: process.seed(seed), **earlier, TEST: behaviour})
 
     earlier = {"test_b.py::test_a": lambda process: process.draw() and None}
     passing_alone = (seed for seed in range(5_000) if not suite(seed).run_in_ci().failures)
-    return next(each for seed in passing_alone if (each := suite(seed, **earlier)).run_in_ci().failures)
+    return next(moved for seed in passing_alone if (moved := suite(seed, **earlier)).run_in_ci().failures)
 
 
 @pytest.mark.parametrize("base", [{"base_contamination": "It ran the change's binary."}, {"new": (TEST,)}])

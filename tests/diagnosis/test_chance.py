@@ -1,4 +1,4 @@
-"""Failures that seeds or chance decide. Calling a real bug flaky is the worst fault."""
+"""Tests failures that seeds or chance decide. Calling a real bug flaky is the worst fault."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ TEST = "test_gemm.py::test_gemm"
 
 
 def noisy(process, shift=0.0):
-    """Misses on about one seed in twenty."""
+    """Return an error that misses on about one seed in twenty."""
     return process.draw().gauss(0.84, 0.1) + (0 if process.on_base else shift)
 
 

@@ -1,4 +1,4 @@
-"""A control that did not run has not passed, and a flake excuses only itself."""
+"""Checks that a control which did not run has not passed, and that a flake excuses only itself."""
 
 import math
 from dataclasses import replace
@@ -218,7 +218,9 @@ def test_a_pass_that_cis_order_has_given_is_not_asked_for_again():
     def rare(process):
         return 1.02 if process.in_ci else process.chance.gauss(0.75, 0.06)
 
-    suites = [with_later_check(passes, rare, have_later_checks=each)[0] for each in ((), (TEST,))]
+    suites = [
+        with_later_check(passes, rare, have_later_checks=later_checks)[0] for later_checks in ((), (TEST,))
+    ]
     assert len(suites[0].trials) == len(suites[1].trials)
 
 
@@ -280,12 +282,12 @@ def test_a_rare_pass_alone_does_not_clear_later_checks_in_cis_order():
 
 
 def test_chance_gets_further_tries_to_reach_the_later_checks():
-    def wavers(process):
+    def varies(process):
         return process.chance.gauss(0.97, 0.1)
 
     tries = []
     for seed in range(12):
-        suite, finding = with_later_check(passes, wavers, seed=seed)
+        suite, finding = with_later_check(passes, varies, seed=seed)
         tries.append(sum(bool(trial.predecessors) and trial.repeats == 1 for trial in suite.trials))
         assert "even on the inputs that pass alone" not in notes(finding)
     assert max(tries) > 1

@@ -1,4 +1,4 @@
-"""The commit and the edit behind a regression."""
+"""Tests the search for the commit and the edit behind a regression."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Hypothesis chose CI's example because the change fails it, so the sides are compared on new ones too."""
+"""Checks that the sides are compared on new Hypothesis examples too, since CI's was chosen for failing."""
 
 import random
 
@@ -11,7 +11,10 @@ TEST = "test_sum.py::test_sum"
 
 
 def judged(on_example, on_others, base=True):
-    """Each gives the ratio. The second takes a generator too."""
+    """Return the finding of a test whose ratio comes from `on_example`, or on new examples from `on_others`.
+
+    Both take the process, and `on_others` also takes a seeded generator.
+    """
 
     def behaviour(process):
         if process.has_new_examples:
@@ -48,7 +51,9 @@ def test_a_near_miss_is_a_regression_if_new_examples_are_worse_or_identical(fact
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "reproducible"), (1000, "regression")])
 def test_an_example_that_the_base_fails_too_hides_nothing(factor, verdict):
-    finding = judged(lambda _: 1.02, lambda process, each: each.random() * (1 if process.on_base else factor))
+    finding = judged(
+        lambda _: 1.02, lambda process, generator: generator.random() * (1 if process.on_base else factor)
+    )
     assert (finding.verdict, finding.introduced) == (verdict, factor > 1)
 
 

@@ -1,4 +1,4 @@
-"""A pass counts only on CI's hardware, and a rerun's death speaks for CI's."""
+"""Checks that a pass counts only on CI's hardware, and that a rerun's crash stands in for CI's."""
 
 import json
 

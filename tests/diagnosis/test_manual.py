@@ -1,4 +1,4 @@
-"""The tables of `docs/verdicts.md` are the judge's own."""
+"""Keeps the tables of `docs/verdicts.md` in step with the judge's own."""
 
 import re
 from typing import get_args
@@ -15,7 +15,7 @@ PAGE = (manual.ROOT / "docs/verdicts.md").read_text(encoding="utf-8")
 
 
 def table(heading):
-    """The cells after the first, by the name in the first."""
+    """Return the table's rows by the name in their first cell, each as a list of its other cells."""
     rows = re.search(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", PAGE, re.M)[1].splitlines()
     return {cells[0].strip("`"): cells[1:] for cells in (row.strip("| ").split(" | ") for row in rows)}
 
@@ -40,7 +40,7 @@ def test_the_same_rows_in_the_same_order(heading, names):
 def test_each_exemption_waives_what_the_manual_says():
     documented = {name: set(re.findall("`(.*?)`", cells[0])) for name, cells in table("Exemption").items()}
     waived = {
-        spelled(row): set(map(spelled, filter(None, each[0]))) for row, each in exemptions.EXEMPTIONS.items()
+        spelled(row): set(map(spelled, filter(None, rule[0]))) for row, rule in exemptions.EXEMPTIONS.items()
     }
     assert documented == waived
 

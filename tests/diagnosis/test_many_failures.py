@@ -1,4 +1,4 @@
-"""Many failures at once: what they may share, and what each must prove for itself."""
+"""Tests many failures at once: what they may share, and what each must prove for itself."""
 
 import random
 import time
@@ -42,7 +42,7 @@ def test_one_edit_is_settled_in_ten_processes_however_many_tests_it_breaks(count
     suite = Suite(shapes(count))
     findings = suite.triage()
     assert verdicts(findings) == {"regression": count} and len(suite.trials) <= 10
-    assert all(each.introduced and each.repro == f"pytest {test}" for test, each in findings.items())
+    assert all(finding.introduced and finding.repro == f"pytest {test}" for test, finding in findings.items())
 
 
 @pytest.mark.parametrize(("count", "budget", "before_last"), [(3, 900, 10), (3, 3, 1), (4, 900, 0)])
@@ -177,7 +177,7 @@ def test_a_gross_miss_beside_other_failing_tests_is_not_called_an_intermittent_b
 
 
 def shifted_stream(process):
-    """The change draws once more, so that the test's own seed gives it an unlucky input."""
+    """Return the error where the change draws once more, so that the test's own seed is unlucky."""
     process.seed(0)
     if process.forced_seed is None:
         return 0.9 if process.on_base else 1.05
@@ -200,7 +200,7 @@ def test_a_stranger_among_regressions_gets_its_own_verdict(behaviour, verdict):
 
 
 def is_dirty(process):
-    """Memory happens to hold garbage in the checkout, and zeros in the base's worktree."""
+    """Return whether memory happens to hold garbage, as it does in the checkout and not on the base."""
     return process.fill is None and not process.on_base
 
 
@@ -278,7 +278,7 @@ def test_a_few_regressed_functions_keep_their_own_blocks(count, blocks):
 def test_every_failure_has_its_verdict_before_any_gets_an_arm():
     suite = Suite(shapes(3) | {STRANGER: lambda _: 50})
     findings = suite.triage(arms={"sync": Arm(env={"SYNC": "1"})})
-    last_on_base = max(index for index, each in enumerate(suite.trials) if each.revision is Revision.BASE)
+    last_on_base = max(index for index, trial in enumerate(suite.trials) if trial.revision is Revision.BASE)
     assert not any(trial.environment for trial in suite.trials[:last_on_base])
     assert all(finding.trials[-1].label.startswith("Arm") for finding in findings.values())
 

@@ -1,4 +1,4 @@
-"""Uninitialised memory, what a process decides once, and who wrote a leaked setting."""
+"""Tests uninitialised memory, what a process decides once, and who wrote a leaked setting."""
 
 import itertools
 import math
@@ -112,7 +112,7 @@ def test_resetting_a_harmless_setting_leaves_the_gross_miss_excused():
         return 500 if {DTYPE, "torch.num_threads"} <= process.settings.keys() else 0.1
 
     finding = Suite({EARLIER: sets_both, TEST: needs_two}).triage()[TEST]
-    assert finding.flaky and {each.name for each in finding.leaked} == {DTYPE, "torch.num_threads"}
+    assert finding.flaky and {setting.name for setting in finding.leaked} == {DTYPE, "torch.num_threads"}
 
 
 def test_a_rerun_that_fails_far_worse_than_ci_shows_a_bug():

@@ -1,4 +1,4 @@
-"""Failures that depend on what ran before."""
+"""Tests failures that depend on what ran before."""
 
 import pytest
 

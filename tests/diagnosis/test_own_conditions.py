@@ -1,4 +1,4 @@
-"""A failure on the base clears the change only under a seed and an order that its own CI can have."""
+"""Checks that the base clears the change only under a seed and an order that its own CI can have."""
 
 from dataclasses import replace
 

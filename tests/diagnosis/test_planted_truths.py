@@ -1,4 +1,4 @@
-"""Generated suites whose truth is known, whatever their order, neighbours, record, base, pace and budget."""
+"""Judges generated suites whose truth is known, in any order and with any record, base, pace and budget."""
 
 import math
 import random
@@ -89,7 +89,7 @@ BASES = (
 
 @st.composite
 def findings(draw, behaviours, may_lack_base):
-    """The planted test's finding, or None where CI did not meet its failure."""
+    """Return the planted test's finding, or None where CI did not meet its failure."""
     name = draw(st.sampled_from(sorted(behaviours)))
     neighbours = draw(st.lists(st.sampled_from(sorted(NEIGHBOURS)), unique=True))
     order = draw(st.permutations([*SETS_UP, *neighbours]))

@@ -1,4 +1,4 @@
-"""A flake may make CI skip a later test, and does not excuse that one."""
+"""Checks that a flake does not excuse a later test that it makes CI skip."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Leaks that no listed setting explains: other state in the process, and files."""
+"""Tests leaks that no watched setting explains: other state in the process, and files."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ def finding_after(polluter, victim, **fields):
 
 
 def names(finding):
-    return sorted(each.name for each in finding.leaked)
+    return sorted(state.name for state in finding.leaked)
 
 
 def test_the_state_that_matters_is_named_among_many_that_do_not():
@@ -189,7 +189,7 @@ def test_no_file_is_named_where_the_copy_passes_with_them_too():
 
 
 class SpoiledByTracing(Suite):
-    """Its victim passes in the trial that traces the writer."""
+    """Lets the victim pass in the trial that traces the writer."""
 
     def run(self, trial, *arguments):
         outcome = super().run(trial, *arguments)

@@ -1,4 +1,4 @@
-"""Assertions on p-values and counts of hits, and helpers that cannot be trusted."""
+"""Tests assertions on p-values and counts of hits, and helpers that cannot be trusted."""
 
 import math
 from dataclasses import replace
@@ -40,7 +40,7 @@ def judged(behaviour, base=True):
 def test_a_p_value_that_chance_fails_is_flaky_and_has_no_size(level):
     finding = judged(p_value(level))
     assert (finding.verdict, finding.flaky, finding.severity) == ("seed-sensitive", True, "near")
-    assert {each.measurement.ratio for each in (finding, *finding.trials)} == {None}
+    assert {measured.measurement.ratio for measured in (finding, *finding.trials)} == {None}
     assert not finding.spread.ratios and not finding.suggestion
 
 
@@ -159,7 +159,7 @@ def test_a_p_value_beyond_chance_on_the_tests_own_seed_is_not_flaky():
 
 
 def share(worst_element, has_own_inputs=False):
-    """A test that lets ten elements miss. `worst_element` gives how far they do."""
+    """Return a test that lets ten elements miss. `worst_element` gives the ratio of the furthest one."""
 
     def behaviour(process):
         generator = None if has_own_inputs else process.draw()

@@ -1,4 +1,4 @@
-"""The statistics are written out to spare users a large dependency. scipy is their oracle."""
+"""Checks the statistics against scipy. They are written out to spare users that large dependency."""
 
 import pytest
 from hypothesis import given

@@ -1,4 +1,4 @@
-"""Files that an earlier process left, such as tables and tunings, neither blame nor excuse a change."""
+"""Checks that files which an earlier process left, such as tunings, neither blame nor excuse a change."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A sweep must reach the test's inputs, wherever they are drawn, or else it proves nothing."""
+"""Checks that a sweep reaches the test's inputs, wherever they are drawn, or else proves nothing."""
 
 import random
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What is made of traced runs: the operation that wavers, the float64 reading, and ties."""
+"""Tests what is read from traced runs: the operation that varies, the float64 reading, and ties."""
 
 import math
 from dataclasses import replace
@@ -157,12 +157,12 @@ def test_a_miss_that_stays_in_float64_is_noise_only_if_every_seed_has_the_error(
 
 
 def test_a_heavy_tail_on_the_same_inputs_is_not_put_down_to_the_inputs():
-    def wavers(process):
+    def varies(process):
         measured = measurement(on_some_inputs(process.chance))
         process.traced = Traced(sides=sides(measured.max_abs, 0, gap=measured.max_abs, miss=measured.max_abs))
         return measured
 
-    assert not any("Only some inputs" in note for note in triaged(wavers).notes)
+    assert not any("Only some inputs" in note for note in triaged(varies).notes)
 
 
 def test_no_early_end_makes_a_difference_of_formulas_flaky():
@@ -200,7 +200,7 @@ def test_a_traced_run_is_excused_only_what_tracing_can_cause(failure, flaky):
     )
 
 
-def wavering(step_for, is_steady_when_traced=False):
+def nondeterministic(step_for, is_steady_when_traced=False):
     def behaviour(process):
         ratio = 0.9 if process.trace and is_steady_when_traced else process.chance.gauss(0.8, 0.15)
         noise = process.chance.getrandbits(32)
@@ -223,14 +223,14 @@ def wavering(step_for, is_steady_when_traced=False):
     ],
 )
 def test_the_first_operation_that_differs_is_the_origin(step_for, difference, line):
-    finding = triaged(wavering(step_for))
+    finding = triaged(nondeterministic(step_for))
     assert (finding.operation.difference, finding.origin) == (difference, Origin("k.py", line))
     assert f"`k.py:{line}`" in wording.headline(causes_of([finding])[0])
 
 
 def test_no_operation_is_named_where_tracing_stops_the_error_from_moving():
     finding = triaged(
-        wavering(lambda noise: Step("aten.rand", (), (noise,), LINE), is_steady_when_traced=True)
+        nondeterministic(lambda noise: Step("aten.rand", (), (noise,), LINE), is_steady_when_traced=True)
     )
     assert (finding.verdict, finding.origin) == ("nondeterministic", None)
 

@@ -34,6 +34,7 @@ class SoloBehaviour:
 
     @property
     def has_failed(self) -> bool:
+        """Return whether any run so far failed as CI did, or all of them failed in some other way."""
         return bool(
             self.alone.failed
             or not self.alone.attempts
@@ -75,6 +76,7 @@ class SoloBehaviour:
 
     @property
     def is_random(self) -> bool:
+        """Return whether a seed may change the test's inputs."""
         return bool(self.draws or self.own_seeds or self.uses_entropy or self.draws_on_import)
 
     @property
@@ -106,9 +108,7 @@ class SoloBehaviour:
         return ENTROPY in state and not self.is_seeded
 
     def moved(self, state: RandomState) -> bool:
-        """Return whether a generator that the test draws from stands elsewhere in `state` than in its first
-        run.
-        """
+        """Return whether a generator that the test draws from has another state than in its first run."""
         first = self.alone.attempts[0]
         return any(state.get(name) != first.random_state.get(name) for name in first.drew)
 

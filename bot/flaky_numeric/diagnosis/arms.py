@@ -18,7 +18,7 @@ def measure_arms(investigation: Investigation, explanation: Explanation) -> Step
     template = explanation.failing.trial if explanation.failing else investigation.alone
     series = explanation.series
     if series and not explanation.failing and (runs := investigation.ledger.runs_of(series)):
-        template = replace(series.like, seeds=seeds_of(runs.failed)[:1])
+        template = replace(series.template, seeds=seeds_of(runs.failed)[:1])
     control = yield from investigation.run(Role.ARM, replace(template, locate=()))
     if not control.attempts:
         return

@@ -32,9 +32,7 @@ def may_pass_in_another_order(explanation: Explanation) -> bool:
 
 
 def ci_order_on_base(investigation: Investigation, evidence: Evidence) -> Trial | None:
-    """Return the trial that the base must fail, or None if the result in CI's order is not repeatable or
-    known.
-    """
+    """Return the trial in CI's order that the base must fail, or None if the control is needless."""
     cause = evidence.explanation
     if not (evidence.baseline.clears and investigation.abilities.order):
         return None
@@ -66,9 +64,7 @@ def base_trial_after(investigation: Investigation, evidence: Evidence, earlier: 
 
 
 def result_on_base(on_base: Sample, case: Case) -> ControlResult:
-    """Return the control's result, which passes only if a run of the base has each of CI's failures of the
-    test.
-    """
+    """Return the control's result, which passes only if the base has each of CI's failures of the test."""
     has_them_together = any(has_every_ci_failure(run, case) for run in on_base.runs)
     if not has_them_together or failures_not_shown(
         (case.failure, *case.failed.further_failures), case, on_base.runs

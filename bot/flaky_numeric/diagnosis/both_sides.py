@@ -133,11 +133,9 @@ class BothSides:
             problem = Problem(Reason.INPUTS_MAY_FOLLOW_FOLDER)
             return Baseline(BaseResult.UNDECIDED, problem, series=over_seeds.series)
         # Where the other seeds show that the sides draw the same inputs, the change has broken CI's.
-        return (
-            replace(on_own_inputs, series=over_seeds.series)
-            if over_seeds.is_identical
-            else replace(over_seeds, lacks_failure=True)
-        )
+        if over_seeds.is_identical:
+            return replace(on_own_inputs, series=over_seeds.series)
+        return replace(over_seeds, lacks_failure=True)
 
     def may_have_gained_a_seed(self) -> bool:
         ledger = self.investigation.ledger
@@ -246,8 +244,7 @@ class BothSides:
         return sweep if runs.varies and not problem else None
 
     def _inputs_may_differ(self, on_base: Series | None) -> bool:
-        """Return whether a small miss may come from inputs that differ between the sides and that no sweep
-        reaches.
+        """Return whether the sides may have other inputs that no sweep reaches, and the miss is small.
 
         The expected values show in some cases whether the inputs differ.
         """
@@ -292,9 +289,7 @@ class BothSides:
         return Baseline(BaseResult.WORSE) if rise > CLEARLY_WORSE else _undecided(change, base)
 
     def _in_processes(self, trial: Trial, count: int) -> Steps[tuple[list[Sample], list[Sample]]]:
-        """Return at least `count` samples of a trial on the change and on the base, reusing those in the
-        ledger.
-        """
+        """Return at least `count` samples of a trial on each side, reusing those in the ledger."""
         sides = []
         for revision in (Revision.CHANGE, self.base):
             wanted = replace(trial, revision=revision, cold=self.cold)
@@ -307,7 +302,7 @@ class BothSides:
     def _over_series(self, series: Series) -> Steps[Baseline]:
         """Compare the sides over a series, after the base's first 25, 50 and 100 runs."""
         investigation, failing = self.investigation, self.explanation.failing
-        series = replace(series, like=replace(series.like, cold=self.cold))
+        series = replace(series, template=replace(series.template, cold=self.cold))
         on_change, on_base = series.on(Revision.CHANGE), series.on(self.base)
         for look in (FIRST_LOOK, 50, FULL_SIZE):
             change = yield from extend(investigation, on_change, look)
@@ -343,7 +338,11 @@ class BothSides:
         """
         count = max(2, size_of(self.investigation, series) // 10)
         seeds = seeds_of([*worst_first(change.runs)[:2], *change.runs])[:count]
-        trial = replace(series.like, seeds=seeds) if seeds else replace(series.like, repeats=2 * count + 1)
+        trial = (
+            replace(series.template, seeds=seeds)
+            if seeds
+            else replace(series.template, repeats=2 * count + 1)
+        )
         on_change, on_base = yield from self._in_processes(trial, PROCESSES)
         means = [
             [comparison.mean_ratio(sample) for sample in side if sample.runs] for side in (on_change, on_base)
@@ -362,7 +361,8 @@ class BothSides:
         seeds = tuple(
             seed for seed in seeds_of(worst_first(change.runs)[:WORST_SEEDS_TO_MATCH]) if seed not in seen
         )
-        for batch in [(seed,) for seed in seeds] if series.per_process else filter(None, [seeds]):
+        batches = [(seed,) for seed in seeds] if series.per_process else [seeds]
+        for batch in filter(None, batches):
             base += yield from self.investigation.run(Role.CHECK, replace(base.trial, seeds=batch))
         if base.invalid_reason or not comparison.is_identical(change, base):
             return []

@@ -19,6 +19,7 @@ IMPOSSIBLE_DEVIATIONS = 10
 
 
 def is_statistical(sample: Sample) -> bool:
+    """Return whether the test asserts on an outcome of chance, and not on the size of an error."""
     return any(measurement.statistic for measurement in measurements(sample.attempts))
 
 
@@ -38,8 +39,9 @@ def fails_beyond_its_level(sample: Sample) -> bool:
 
 
 def is_beyond_chance(misses: Iterable[Measurement | None], sample: Sample) -> bool:
-    """Return whether some miss is not from the distribution of the sample's passes, as when a race spoils a
-    run.
+    """Return whether chance cannot explain some miss, given the sample's passes.
+
+    That is so when a race spoils a run, for example.
     """
     passes = [
         measurement.value for measurement in measurements(run for run in sample.attempts if not run.failure)

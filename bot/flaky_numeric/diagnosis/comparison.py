@@ -130,8 +130,10 @@ def has_larger_error(run: Attempt, usual: Iterable[Attempt], by: float = MATERIA
 
 
 def has_new_symptoms(change: Sample, base: Sample) -> bool:
-    """Return whether the change always has more failures or a message that the base lacks, or ever a new
-    kind.
+    """Return whether the change fails in a way that the base does not.
+
+    That is so if it always has more failures or a message that the base lacks, or ever a further exception of
+    a new kind.
     """
     on_change, on_base = ([_symptoms(attempt) for attempt in side.runs] for side in (change, base))
     always = set(on_change[0]).intersection(*on_change)
@@ -146,9 +148,7 @@ def _further_errors(sample: Sample) -> set[str]:
 
 
 def _symptoms(attempt: Attempt) -> list[str]:
-    """Return a run's failing subtests and its failures' messages, except a message that its figures stand
-    for.
-    """
+    """Return a run's failing subtests and messages, without the message of a measured failure."""
     if attempt.has_died and attempt.failure:
         # A dying process's output holds clocks and process ids, or is whatever the test happened to print.
         return [attempt.failure.kind + attempt.failure.message.rpartition("\n")[2]]
@@ -159,8 +159,9 @@ def _symptoms(attempt: Attempt) -> list[str]:
 
 
 def is_no_worse(change: Sample, base: Sample) -> bool:
-    """Return whether the mean has risen by less than a standard deviation, and nothing is beyond the base's
-    tail.
+    """Return whether the runs show that the change is no worse, although they are not identical.
+
+    The mean must have risen by less than a standard deviation, and nothing may lie beyond the base's tail.
     """
     on_change, on_base = change.ratios, base.ratios
     if min(len(change.runs), len(base.runs)) < MIN_RUNS_TO_CLEAR or not has_same_bound(change, base):
@@ -272,8 +273,9 @@ def _is_far_larger(miss: Measurement, others: Sequence[Measurement]) -> bool:
 
 
 def passes_under_bases_bound(miss: Measurement | None, identical: Sequence[Pair]) -> bool:
-    """Return whether the miss would pass on the base, judged by the ratios that equal errors have on each
-    side.
+    """Return whether the miss would pass under the base's bound.
+
+    The two bounds are compared by the ratios that identical errors have on each side.
     """
     ratios = [
         (badness(on_change.measurement), badness(on_base.measurement)) for on_change, on_base in identical
@@ -287,9 +289,7 @@ def passes_under_bases_bound(miss: Measurement | None, identical: Sequence[Pair]
 
 
 def mean_ratio(sample: Sample) -> float:
-    """Return the mean of the runs' ratios, in which an unmeasured failure counts as 1 and an unmeasured pass
-    as 0.
-    """
+    """Return the runs' mean ratio. An unmeasured failure counts as 1, and an unmeasured pass as 0."""
     return fmean(
         min(max(badness(attempt.measurement), bool(attempt.failure)), _RATIO_OF_NAN)
         for attempt in sample.runs

@@ -40,6 +40,8 @@ class Control(Enum):
 
 
 class Status(Enum):
+    """Says what came of a control."""
+
     PASSED = auto()
     FAILED = auto()
     NOT_RUN = auto()
@@ -47,6 +49,8 @@ class Status(Enum):
 
 @dataclass(frozen=True, slots=True)
 class ControlResult:
+    """Holds a control's status, with what the report should say about it."""
+
     status: Status
     problem: Problem | None = None
     """Why the control did not run, or how the test failed in it."""

@@ -74,7 +74,7 @@ def _trials_showing_the_error(investigation: Investigation, evidence: Evidence) 
     failing, series = evidence.explanation.failing, evidence.baseline.series
     base, change = map(evidence.ledger.runs_of, (series, series and series.on(Revision.CHANGE)))
     if series and base and change and _has_larger_error(change, base):
-        template, seeds = series.on(Revision.CHANGE).like, seeds_of(base.runs)
+        template, seeds = series.on(Revision.CHANGE).template, seeds_of(base.runs)
         return (
             []
             if series.per_process
@@ -128,10 +128,9 @@ class _Search:
         return Diff(start, end, tuple(hunk for hunk in hunks if hunk not in others), (*additions, *others))
 
     def _choose_trial(self, trials: Sequence[Trial]) -> Steps[bool]:
-        """Choose the first trial that does worse with the whole change than with none of it. Return False if
-        none does.
+        """Choose the first trial that does worse with the whole change than with none of it.
 
-        None does where the edits take effect only through a build.
+        Return False if there is none, as where the edits take effect only through a build.
         """
         for trial in trials:
             yield from self._run_controls(trial)

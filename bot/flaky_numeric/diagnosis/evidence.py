@@ -127,8 +127,7 @@ class Evidence:
 
     @property
     def is_mismeasured(self) -> bool:
-        """Return whether a comparison helper ever gave an answer that does not fit the figures measured in
-        it.
+        """Return whether a comparison helper's answer ever contradicted the figures measured inside it.
 
         One such answer, on either side, discredits all the figures.
         """

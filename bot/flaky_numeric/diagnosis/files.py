@@ -94,9 +94,7 @@ def _failing_files(
 
 
 def _find_writers(investigation: Investigation, clean: Trial, paths: Sequence[str]) -> Steps[Leak | None]:
-    """Return the leak, if some of CI's earlier tests write the files and so fail the test in a clean
-    checkout.
-    """
+    """Return the leak, if CI's earlier tests write the files and so fail the test in a clean checkout."""
     in_ci, controls = as_in_ci(investigation.case), investigation.ledger.controls
     in_order = investigation.after(in_ci.imports + in_ci.predecessors, clean)
     if not investigation.has_time_for(in_order):

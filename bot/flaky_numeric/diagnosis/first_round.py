@@ -1,4 +1,4 @@
-"""The first round: all failures at once, on the change and on the base. It settles the plain regressions.
+"""Runs all failures at once, on the change and on the base, and settles the plain regressions.
 
 A failure is settled if it fails in each of several processes on the change, and in none on the base. From
 one pair of processes to the next, the inputs, the order and the change's hash seed differ, so that neither
@@ -49,7 +49,7 @@ def first_round(members: Members) -> Steps[None]:
     context = members[0].context
     functions = {function_of(member.case.test) for member in members}
     if context.has_base and 1 < len(functions) == len(members) <= FEW_FAILURES:
-        # Sharing saves little on so few, and one that hangs would hold up the first answer.
+        # Sharing saves little on so few failures, and a test that hangs would hold up the first answer.
         first = yield from _run_on_change(members[:1])
         if 2 * PAIRS * first.seconds <= context.budget * SHARE_FOR_EARLY_ANSWER:
             yield from _compare_those_that_fail(members[:1], first)
@@ -83,6 +83,7 @@ class _Pairs:
         )
 
     def run(self) -> Steps[None]:
+        """Settle each member that fails on the change and passes on the base in all the pairs it needs."""
         yield from self._on_own_inputs()
         for number in range(1, PAIRS):
             on_change, on_base = self._trials(number)
@@ -98,8 +99,9 @@ class _Pairs:
             self._members = [member for member in self._members if not has_enough[member]]
 
     def _trials(self, number: int) -> tuple[Trial, Trial]:
-        """Return a pair of trials. For a change of one hunk, the last runs in trees that differ by that hunk
-        alone.
+        """Return the pair of trials with that number.
+
+        For a change of one hunk, the last pair runs in trees that differ by that hunk alone.
         """
         on_change, on_base = _pair(number, self._seeds, self._base)
         if number < PAIRS - 1 or not (diff := self._lone_edit()):
@@ -166,7 +168,7 @@ class _Pairs:
             return
         explanation: Constant | RandomInputs = Constant(failing=first_run, command=first_run.outcome.command)
         if len(change.all_failures) < len(change.runs):
-            # Some inputs pass, so the command is sure to fail only if it gives the test CI's.
+            # Some inputs pass, so the command is sure to fail only if it gives the test CI's inputs.
             failure = first_run.failed[0].failure
             if not (
                 has_error(first_run.failed[0], error_in_ci(case))
@@ -185,9 +187,7 @@ class _Pairs:
         member.conclude(explanation, baseline)
 
     def _inputs_may_differ(self, member: Investigation, first_run: Sample) -> bool:
-        """Return whether a small miss may come from inputs that no sweep reaches, such as CI's Hypothesis
-        example.
-        """
+        """Return whether a small miss may come from inputs that no sweep reaches, such as CI's example."""
         change, base = _runs_on(member, Revision.CHANGE), _runs_on(member, self._base)
         if not comparison.is_small_miss(member.case.failure.kind, first_run.worst):
             return False

@@ -81,6 +81,7 @@ def diagnose(investigation: Investigation) -> Steps[None]:
 def first_explanation(
     investigation: Investigation, experiments: Sequence[Experiment]
 ) -> Steps[Explanation | None]:
+    """Run the experiments in order until one proves an explanation, and return that."""
     for experiment in experiments:
         if explanation := (yield from experiment(investigation)):
             return explanation

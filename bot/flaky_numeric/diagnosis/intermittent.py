@@ -126,7 +126,7 @@ def explain_without_predecessors(
     stream_moved: bool = False,
     series: Series | None = None,
 ) -> Steps[Explanation]:
-    """Tell random inputs from nondeterminism and from a constant failure. Raise `Stop` if the runs cannot.
+    """Explain a failure by random inputs, by nondeterminism or as constant, or else raise `Stop`.
 
     `on_ci_inputs` has the test's failing runs on CI's own inputs, where those are known.
     """
@@ -140,7 +140,7 @@ def explain_without_predecessors(
         problem = sweep_problem(investigation, runs) if series.over_seeds else runs.invalid_reason
     seeds = () if problem else seeds_of(worst_first(runs.failed))
     if seeds and not on_ci_inputs and solo.can_repeat:
-        repeated = replace(series.like, seeds=seeds[:1], repeats=solo.repeats)
+        repeated = replace(series.template, seeds=seeds[:1], repeats=solo.repeats)
         again = yield from investigation.run(Role.SAME_INPUTS, repeated)
         is_noisy = is_noisy or error_varies_materially(again)
     if seeds and not (is_noisy or series.per_process or solo.alone.always_fails):
@@ -158,7 +158,7 @@ def explain_without_predecessors(
         raise Stop(problem)
     if is_noisy or not series.over_seeds:
         return (yield from _nondeterminism(investigation, series, runs))
-    candidates = [replace(series.like, seeds=(seed,)) for seed in seeds[:CONFIRMATIONS]]
+    candidates = [replace(series.template, seeds=(seed,)) for seed in seeds[:CONFIRMATIONS]]
     if solo.alone.always_fails and solo.is_seeded:
         command = solo.command
     else:
@@ -191,15 +191,16 @@ def _in_other_processes(
             )
         )
     worst = worst_first(runs.attempts)[:1]
-    trial = replace(series.like, seeds=seeds_of(worst))
+    trial = replace(series.template, seeds=seeds_of(worst))
     found = yield from try_other_processes(investigation, trial, replace(runs, attempts=tuple(worst)))
-    if isinstance(found, Nondeterminism) and solo.draws_on_import and not series.like.seed_imports:
+    if isinstance(found, Nondeterminism) and solo.draws_on_import and not series.template.seed_imports:
         # It may only be that a conftest draws some of the inputs, unseeded.
         with_imports = with_seeded_imports(series)
         runs = yield from extend(investigation, with_imports)
         if runs.failed and not (yield from _in_other_processes(investigation, with_imports, runs, None)):
             failing = [
-                replace(with_imports.like, seeds=(seed,)) for seed in seeds_of(runs.failed)[:CONFIRMATIONS]
+                replace(with_imports.template, seeds=(seed,))
+                for seed in seeds_of(runs.failed)[:CONFIRMATIONS]
             ]
             return RandomInputs(
                 series=with_imports, command=(yield from _confirmed_command(investigation, failing))
@@ -216,7 +217,7 @@ def _check_sweep(investigation: Investigation, sweep: Series, runs: Sample) -> S
     # An autotuner may take many processes to make the sweep's choice again.
     for _ in range(MAX_PROCESSES_IF_DIFFERING):
         by_itself = yield from investigation.run(
-            Role.CHECK, replace(sweep.like, seeds=seeds_of(worst.attempts))
+            Role.CHECK, replace(sweep.template, seeds=seeds_of(worst.attempts))
         )
         if by_itself.runs and mean_ratio(by_itself) >= mean_ratio(worst) - MATERIAL_MOVE:
             return
@@ -229,7 +230,7 @@ def _nondeterminism(investigation: Investigation, series: Series, runs: Sample) 
     if not solo.can_repeat:
         return Nondeterminism(series=series, command=solo.command)
     seeds = seeds_of(worst_first(runs.failed))[:1]
-    repeated = replace(series.like, seeds=seeds, repeats=size_of(investigation, series))
+    repeated = replace(series.template, seeds=seeds, repeats=size_of(investigation, series))
     command = yield from _confirmed_command(investigation, [repeated] * CONFIRMATIONS)
     if "torch" in solo.alone.outcome.versions:
         trial = replace(repeated, repeats=solo.repeats, settings=DETERMINISTIC, environment=FIXED_WORKSPACE)

@@ -123,6 +123,7 @@ class TriageContext:
 
     @property
     def changes_only_prose(self) -> bool:
+        """Return whether the change is known to edit nothing but prose and comments."""
         return self.diff is not None and not self.diff.all
 
 
@@ -214,16 +215,14 @@ class Investigation:
         return sample
 
     def fails_every_time(self, role: Role, trial: Trial, processes: int) -> Steps[bool]:
-        """Return whether the trial fails as CI did in each of that many processes. Stop at the first that
-        does not.
-        """
+        """Run the trial in up to that many processes, and return whether each fails as CI did."""
         for _ in range(processes):
             if not (yield from self.run(role, trial)).always_fails:
                 return False
         return True
 
     def passes_every_time(self, role: Role, trial: Trial, processes: int) -> Steps[bool]:
-        """Return whether the trial passes in each of that many processes. Stop at the first that does not."""
+        """Run the trial in up to that many processes, and return whether each passes."""
         for _ in range(processes):
             if not (yield from self.run(role, trial)).always_passes:
                 return False

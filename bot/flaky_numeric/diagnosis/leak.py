@@ -99,9 +99,7 @@ def _failures_with_cause(investigation: Investigation) -> int:
 def _rules_out_chance(
     investigation: Investigation, in_order: Trial, earlier_failures: int, has_control: bool
 ) -> Steps[bool]:
-    """Run on until enough processes have failed with the cause, and passed without it. Return whether all
-    did.
-    """
+    """Return whether enough processes fail with the cause, and pass without it. Run any that are missing."""
     ledger = investigation.ledger
     # The search chose its trial for having failed, so that one does not count. The fresh one is yet to come.
     failures = 1 + _failures_with_cause(investigation) - earlier_failures
@@ -133,7 +131,7 @@ def _only_moves_inputs(investigation: Investigation, failing: Sample) -> Steps[b
     runs = yield from extend(investigation, sweep)
     if sweep_problem(investigation, runs) or not reaches(runs, failing.worst):
         return False
-    in_order = replace(sweep, like=investigation.after(predecessors_of(failing), sweep.like))
+    in_order = replace(sweep, template=investigation.after(predecessors_of(failing), sweep.template))
     return runs.varies and is_identical(runs, (yield from extend(investigation, in_order, SEEDS_TRIED)))
 
 

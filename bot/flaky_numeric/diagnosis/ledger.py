@@ -58,7 +58,7 @@ class Role(Enum):
 class Series:
     """Describes many runs of one trial, over seeds or on the same inputs. A series over seeds is a sweep."""
 
-    like: Trial
+    template: Trial
     """The trial from which each of the series' trials is made."""
     over_seeds: bool
     per_process: bool = False
@@ -68,7 +68,7 @@ class Series:
 
     def on(self, revision: Revision) -> "Series":
         """Return the same series on another revision."""
-        return replace(self, like=replace(self.like, revision=revision))
+        return replace(self, template=replace(self.template, revision=revision))
 
 
 @dataclass(frozen=True, slots=True)

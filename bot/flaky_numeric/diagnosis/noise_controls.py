@@ -47,8 +47,9 @@ def ci_predecessors(investigation: Investigation) -> tuple[str, ...]:
 
 
 def _check_ci_inputs(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
-    """Check that CI's inputs fail a test whose result they decide. If they do not, other seeds explain
-    nothing.
+    """Check that CI's inputs fail a test whose result they decide.
+
+    If they do not, failures at other seeds explain nothing.
     """
     case, solo, ledger = investigation.case, investigation.solo, investigation.ledger
     repeats = solo.same_input_runs
@@ -103,7 +104,7 @@ def _check_ci_order(investigation: Investigation, noise: Explanation) -> Steps[E
     # The search for predecessors has replayed CI's order, and more runs would give the same again.
     if is_unreproduced and not alone.varies:
         return noise
-    series = replace(noise.series, like=investigation.after(predecessors, noise.series.like))
+    series = replace(noise.series, template=investigation.after(predecessors, noise.series.template))
     controls[Control.NOISE_IN_CI_ORDER] = not_run(Problem(Reason.TOO_SLOW))
     if not (in_order := (yield from _replay(investigation, series, alone))):
         return noise
@@ -126,14 +127,16 @@ def _replay(investigation: Investigation, series: Series, alone: Sample) -> Step
     """Take as many of the series' runs as are wanted and can be finished."""
     size = min(FIRST_LOOK, size_of(investigation, series))
     if not series.per_process:
-        is_affordable = investigation.has_time_for(replace(series.like, repeats=size))
+        is_affordable = investigation.has_time_for(replace(series.template, repeats=size))
         return (yield from extend(investigation, series, size)) if is_affordable else None
     share = investigation.context.budget * SHARE_OF_BUDGET
     cheap = max(1, min(size, int(share / max(investigation.case.earlier_seconds, 0.001))))
     runs = None
     for count in (cheap, max(cheap, min(size, MIN_UNPAIRED_RUNS))):
         is_done = runs is not None and _is_enough(runs, alone)
-        if not is_done and investigation.has_time_for(series.like, count - len(runs.runs if runs else ())):
+        if not is_done and investigation.has_time_for(
+            series.template, count - len(runs.runs if runs else ())
+        ):
             runs = yield from extend(investigation, series, count)
     return runs
 

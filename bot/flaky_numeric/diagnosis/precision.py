@@ -26,9 +26,7 @@ NOISY_RUNS = 10
 
 
 def compare_in_float64(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
-    """Trace the worst failing run in float64, and return evidence with the reading if the trace shows the
-    miss.
-    """
+    """Trace the worst failing run in float64. Return evidence with the reading, if the miss came again."""
     explanation, series = evidence.explanation, evidence.explanation.series
     runs = explanation.failing or evidence.ledger.runs_of(series)
     is_noisy = isinstance(explanation, Nondeterminism)
@@ -45,7 +43,9 @@ def compare_in_float64(investigation: Investigation, evidence: Evidence) -> Step
     ):
         return None
     trial = (
-        runs.pinned if explanation.failing or not series else replace(series.like, seeds=seeds_of([worst]))
+        runs.pinned
+        if explanation.failing or not series
+        else replace(series.template, seeds=seeds_of([worst]))
     )
     repeats = NOISY_RUNS if is_noisy and not (series and series.per_process) else 1
     bound = worst.measurement or Measurement()

@@ -5,6 +5,8 @@ from enum import Enum, auto
 
 
 class Reason(Enum):
+    """Names why a run, an investigation, a control, a sweep or a comparison gave no answer."""
+
     # A run that is no evidence.
     SKIPPED = auto()
     MISSING = auto()

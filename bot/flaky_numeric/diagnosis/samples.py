@@ -62,6 +62,7 @@ class Sample:
 
     @property
     def all_failures(self) -> tuple[Attempt, ...]:
+        """Return the runs that failed in any way, those like CI's first."""
         return self.failed + self.other_failures
 
     @property
@@ -78,6 +79,7 @@ class Sample:
 
     @property
     def always_passes(self) -> bool:
+        """Return whether there are runs, and each of them is evidence and passed."""
         return not self.problem and not self.failed and bool(self.attempts)
 
     @property
@@ -178,9 +180,7 @@ def failures_not_shown(failures: Iterable[Failure], case: Case, runs: Iterable[A
 
 
 def has_every_ci_failure(run: Attempt, case: Case) -> bool:
-    """Return whether the run has a separate failure, and no smaller one, for each of CI's subtests and
-    phases.
-    """
+    """Return whether the run has a separate failure, no smaller, for each of CI's subtests and phases."""
     unmatched = sorted(filter(None, (run.failure, *run.further_failures)), key=_size)
     for in_ci in sorted(case.failed.in_one_attempt, key=_size, reverse=True):
         alike = (failure for failure in unmatched if _fails_the_same_way(failure, _with_failure(case, in_ci)))
@@ -211,8 +211,7 @@ def _with_failure(case: Case, failure: Failure) -> Case:
 
 
 def _differs_only_in_style(one: Failure, other: Failure) -> bool:
-    """Return whether two failures say the same, figures apart, and one traceback only shows less than the
-    other.
+    """Return whether two failures differ only in their figures, and in how much traceback they show.
 
     `--tb` decides which frames and how much source are shown, and the source decides what counts as numeric.
     """

@@ -70,9 +70,7 @@ class Search:
         return tuple(sorted(self._position.keys() & members, key=self._position.__getitem__))
 
     def failure_after(self, predecessors: Predecessors) -> Steps[Sample | None]:
-        """Return the sample after these predecessors if the test fails there as it did in CI, and otherwise
-        None.
-        """
+        """Return the sample after these predecessors, if the test fails there as it did in CI."""
         if predecessors not in self._failures:
             self._failures[predecessors] = yield from self._try(predecessors)
         return self._failures[predecessors]
@@ -97,9 +95,7 @@ class Search:
         return sample
 
     def narrow(self, failing: Sample) -> Steps[Sample]:
-        """Return the failure after the fewest predecessors, with an import in place of a test where that
-        suffices.
-        """
+        """Return the failure after the fewest predecessors. An import replaces a test where it suffices."""
         members = predecessors_of(failing)
         alone = self._investigation.solo.settings
         last = {change.name: change for change in failing.outcome.changes}
@@ -118,8 +114,7 @@ class Search:
         return (yield from self.failure_after(members)) or failing
 
     def _last_writer(self, culprit: str) -> Steps[Predecessors]:
-        """Return the later tests that write the culprit's settings and fail the test too, or else the
-        culprit.
+        """Return later tests that write the culprit's settings and fail the test too, or else the culprit.
 
         Writing the value that a setting already has is no change, so only the sources show such a test.
         """

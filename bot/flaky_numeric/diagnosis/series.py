@@ -35,7 +35,7 @@ def sweep_of(investigation: Investigation, template: Trial) -> Steps[Series]:
     runs = yield from extend(investigation, sweep, FIRST_LOOK)
     if runs.always_raises:
         # The probe's stand-in for `torch.Generator` breaks compiled code.
-        sweep = replace(sweep, like=replace(template, global_seeds_only=True))
+        sweep = replace(sweep, template=replace(template, global_seeds_only=True))
         runs = yield from extend(investigation, sweep, FIRST_LOOK)
     if not runs.varies and investigation.solo.draws_on_import:
         with_imports = with_seeded_imports(sweep)
@@ -46,14 +46,15 @@ def sweep_of(investigation: Investigation, template: Trial) -> Steps[Series]:
 
 def with_seeded_imports(sweep: Series) -> Series:
     """Return the sweep with each seed set before the imports, which takes a process for each."""
-    return replace(sweep, like=replace(sweep.like, seed_imports=True), per_process=True)
+    return replace(sweep, template=replace(sweep.template, seed_imports=True), per_process=True)
 
 
 def seconds_per_run(investigation: Investigation, series: Series) -> float:
+    """Return what one run of the series is expected to take."""
     solo = investigation.solo
     if series.over_hash_seeds:
         return investigation.ledger.samples(Role.ALONE)[0].outcome.seconds
-    examples = EXAMPLES_PER_SEED if series.like.new_examples else 1
+    examples = EXAMPLES_PER_SEED if series.template.new_examples else 1
     if series.per_process:
         return solo.alone.outcome.seconds + (examples - 1) * solo.alone.outcome.test_seconds
     return examples * min(attempt.seconds for attempt in (solo.same_input_runs or solo.alone).attempts)
@@ -85,7 +86,9 @@ def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE)
 
 def numbered(series: Series, numbers: range) -> Trial:
     """Return the trial for the series' runs with these numbers, which are their seeds or hash seeds."""
-    template = replace(series.like, hash_seed=numbers.start) if series.over_hash_seeds else series.like
+    template = (
+        replace(series.template, hash_seed=numbers.start) if series.over_hash_seeds else series.template
+    )
     return (
         replace(template, seeds=tuple(numbers))
         if series.over_seeds

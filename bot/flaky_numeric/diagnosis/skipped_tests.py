@@ -23,15 +23,13 @@ def skipped_after(case: Case) -> list[str]:
 
 
 def check_skipped_tests(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
-    """Run the control: find a run in which the test and its neighbours pass, and read the skipped tests
-    there.
-    """
+    """Run the control, on the first trial in which the test and its neighbours pass."""
     skipped = skipped_after(evidence.case)
     for trial in islice(cycle(_trials(evidence, skipped)), MAX_TRIES):
         if not investigation.has_time_for(trial):
             return not_run(Problem(Reason.TOO_SLOW))
         sample = yield from investigation.run(Role.CHECK, trial)
-        # A neighbour that fails on these inputs may make them skip again.
+        # A neighbour that fails on these inputs may make the skipped tests skip again.
         is_clear = not any(
             attempt.failure for attempt in sample.outcome.attempts if attempt.test not in skipped
         )

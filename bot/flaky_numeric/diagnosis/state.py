@@ -58,6 +58,7 @@ class _Proof:
         self._survey = Survey(from_imports=bool(in_order.imports))
 
     def resetting(self, reset: States, locate: States = ()) -> Trial:
+        """Return the trial that runs the predecessors, and then resets some of their state."""
         return replace(self._in_order, survey=replace(self._survey, reset=reset, locate=locate))
 
     def after(self, role: Role, reset: States = (), locate: States = ()) -> Steps[Sample]:

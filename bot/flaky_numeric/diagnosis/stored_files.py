@@ -11,6 +11,7 @@ Files = frozenset[StoredFile]
 
 
 def read_by(samples: Iterable[Sample]) -> Files:
+    """Return the stored files that any of the samples' trials read."""
     return frozenset(file for sample in samples for file in sample.outcome.stored)
 
 
@@ -29,6 +30,7 @@ def may_be_the_changes(files: Iterable[StoredFile]) -> bool:
 
 
 def name_of_first(files: Iterable[StoredFile]) -> str:
+    """Return the name that sorts first, as an example for a message."""
     return min((file.name for file in files), default="")
 
 

@@ -33,7 +33,7 @@ def find_tied_indices(investigation: Investigation, evidence: Evidence) -> Steps
     trials: list[Trial] = [failing.pinned] if failing else []
     if series and sweep and sweep.failed:
         seeds = seeds_of(sweep.all_failures)
-        trials.append(replace(series.like, seeds=seeds, repeats=1 if seeds else len(sweep.runs)))
+        trials.append(replace(series.template, seeds=seeds, repeats=1 if seeds else len(sweep.runs)))
     found: list[Indices | None] = []
     for trial in trials:
         traced = yield from investigation.run(Role.TRACE, replace(trial, trace=Trace("ties")))

@@ -33,7 +33,7 @@ def try_rare_failure(investigation: Investigation) -> Steps[Explanation | None]:
                 investigation, None, _is_stream_moved(investigation), series
             )
         )
-    fixed = replace(series.like, seeds=(0,)) if series.over_seeds else series.like
+    fixed = replace(series.template, seeds=(0,)) if series.over_seeds else series.template
     return (yield from try_other_processes(investigation, fixed))
 
 
@@ -95,7 +95,9 @@ def find_failing_seed(investigation: Investigation, evidence: Evidence) -> Steps
     while start < MAX_SEEDS and seconds > 0:
         runs = yield from investigation.run(Role.CHECK, numbered(series, range(start, start + batch)))
         if seeds := seeds_of(runs.failed):
-            failing = replace(series.like, seeds=seeds[:1], fresh=True, all_gpus=investigation.alone.all_gpus)
+            failing = replace(
+                series.template, seeds=seeds[:1], fresh=True, all_gpus=investigation.alone.all_gpus
+            )
             fresh = yield from investigation.run(Role.CHECK, failing)
             with_command = replace(evidence.explanation, command=fresh.outcome.command)
             return replace(evidence, explanation=with_command) if fresh.failed else None

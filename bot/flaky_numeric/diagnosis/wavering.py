@@ -26,7 +26,7 @@ def find_varying_operation(investigation: Investigation, evidence: Evidence) -> 
     if "torch" not in spread.outcome.versions or not investigation.abilities.state:
         return None
     template = replace(
-        series.like, seeds=seeds_of(worst_first(spread.attempts))[:1], trace=Trace("operations")
+        series.template, seeds=seeds_of(worst_first(spread.attempts))[:1], trace=Trace("operations")
     )
     runs: list[Attempt] = []
     for _ in range(RUNS if series.per_process else MAX_BATCHES):
@@ -55,7 +55,7 @@ def first_difference(one: Sequence[Step], other: Sequence[Step]) -> tuple[int, O
     """
     for position, (step, other_step) in enumerate(zip(one, other, strict=False)):
         inputs = zip(step.last_written, step.inputs, other_step.inputs, strict=False)
-        # All that torch has computed so far is equal, so something else has written these.
+        # All that torch has computed so far is equal, so something else has written the inputs that differ.
         unseen = [written_at for written_at, first, second in inputs if first != second]
         if (step.name, step.location) != (other_step.name, other_step.location):
             found = _at(step.location, step.name, "other-operation")

@@ -73,7 +73,7 @@ def trials_of(series: Series, numbers: Sequence[int]) -> list[Trial]:
     if series.per_process:
         return [replace(numbered(series, range(number, number + 1)), independent=True) for number in numbers]
     return [
-        replace(series.like, seeds=tuple(numbers))
+        replace(series.template, seeds=tuple(numbers))
         if series.over_seeds
         else numbered(series, range(len(numbers)))
     ]

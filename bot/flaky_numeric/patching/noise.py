@@ -169,7 +169,7 @@ def _holds_on_new_seeds(bench: Bench, flake: Flake, files: Files) -> Steps[Sampl
     series, chosen_on = _measured_series(flake)
     used = (seed for entry in flake.evidence.ledger for seed in seeds_of(entry.sample.runs))
     first = max(*used, flake.case.scanned_seeds.stop, 0) + 1
-    sweep = replace(series, like=replace(series.like, random_states={}, repeats=1), over_seeds=True)
+    sweep = replace(series, template=replace(series.template, random_states={}, repeats=1), over_seeds=True)
     runs = yield from bench.sample(flake, trials_of(sweep, range(first, first + NEW_SEEDS)), files)
     if not runs.always_passes or len(runs.attempts) < NEW_SEEDS:
         raise NoPatch(Why.BOUND_MISSED, flake.case.test, detail_of(runs))

@@ -147,7 +147,7 @@ def _interventions(entry: Entry, evidence: Evidence) -> list[Condition]:
 
 
 def _what_varies(series: Series) -> Kind:
-    if series.like.new_examples:
+    if series.template.new_examples:
         return Kind.NEW_EXAMPLES
     if series.over_seeds:
         return Kind.OTHER_SEEDS
