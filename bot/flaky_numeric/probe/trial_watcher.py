@@ -93,7 +93,7 @@ class TrialWatcher(Watcher):
 
     def observe(self, item: pytest.Item, execution: Execution) -> events.End:
         if not self.is_examined(item):
-            return events.End(self.name_of(item), round(execution.seconds, 4))
+            return events.End(self.name_of(item), execution.seconds)
         end = self.observe_victim(item, execution)
         return self._following.end(end, bool(execution.failures)) if self._following else end
 

@@ -1,5 +1,6 @@
 """Watches a pytest session and journals what each import and each test did. It changes nothing."""
 
+import functools
 import os
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
@@ -114,10 +115,9 @@ class Watcher:
         """Give a trial its chance to look at the exception."""
 
     def observe(self, item: pytest.Item, execution: Execution) -> events.End:
-        """Begin the event of a test that has ended. A trial adds its own observations, `_end` the rest."""
+        """Begin the event of a test that has failed or is examined. A trial adds its own observations."""
         seed = generators.torch_seed() if execution.failures else None
-        seconds = round(execution.seconds, 4)
-        return events.End(self.name_of(item), seconds, own_seeds=() if seed is None else (seed,))
+        return events.End(self.name_of(item), execution.seconds, own_seeds=() if seed is None else (seed,))
 
     def changes(self) -> tuple[SettingChange, ...]:
         """Return the settings that have changed since the last call."""
@@ -202,17 +202,20 @@ class Watcher:
             self._end(item, execution)
 
     def _end(self, item: pytest.Item, execution: Execution) -> None:
-        end = self.observe(item, execution)
+        if execution.failures or self.is_examined(item):
+            observed = _with_inputs(self.observe(item, execution), item, execution)
+            make_event, of_children = functools.partial(replace, observed), observed.comparisons
+        else:
+            # Nearly all tests come here, and making their event only once keeps the recorder quick.
+            make_event, of_children = functools.partial(events.End, self.name_of(item)), ()
         failed = bool(execution.failures)
         self._has_failure |= failed
-        if failed or self.is_examined(item):
-            end = _with_inputs(end, item, execution)
-        end = replace(
-            end,
+        end = make_event(
+            seconds=round(execution.seconds, 4),
             file=self._file_of(item),
             failures=tuple(execution.failures[:KEPT_FAILURES]),
             skip=execution.skip,
-            comparisons=execution.collector.comparisons(failed, self.relative) + end.comparisons,
+            comparisons=execution.collector.comparisons(failed, self.relative) + of_children,
             changes=self.changes(),
         )
         self.journal.write(end)
