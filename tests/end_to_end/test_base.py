@@ -1,4 +1,4 @@
-"""The base is really the base: its own submodules, files and caches. These projects need no library."""
+"""Tests that the base runs with its own submodules, files and caches. The projects need no library."""
 
 import shutil
 
@@ -16,6 +16,7 @@ def project(project):
 
 
 def ruling(project, *arguments):
+    """Run the tests, triage them against the previous commit, and return the verdict and `introduced`."""
     project.pytest()
     finding = project.only_finding("--base=HEAD~1", *arguments)
     return finding["verdict"], finding["introduced"]

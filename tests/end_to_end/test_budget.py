@@ -1,4 +1,4 @@
-"""What the budget covers, and what is left after a kill."""
+"""Tests what the budget covers, and what a killed triage leaves."""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""From a red run to the line, in real processes."""
+"""Tests the way from a red run to the line that caused it, in real processes."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Tests as real libraries write them: with their own helpers, Hypothesis, and options that make ids."""
+"""Triages tests as real libraries write them: with helpers, Hypothesis, and options that make ids."""
 
 import pytest
 
@@ -144,7 +144,7 @@ def test_a_share_inside_an_assert_has_its_elements_measured(project):
         project.write({"test_a.py": test}), Trial(("test_a.py::test_a", "test_a.py::test_b"))
     )
     measured = [attempt.measurement for (attempt,) in attempts.values()]
-    assert [(each.ratio, each.worst_element) for each in measured] == [pytest.approx((1.2, 500))] * 2
+    assert [(figures.ratio, figures.worst_element) for figures in measured] == [pytest.approx((1.2, 500))] * 2
 
 
 def test_a_hook_that_could_not_be_installed_is_reported(project):

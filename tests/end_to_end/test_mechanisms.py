@@ -1,4 +1,4 @@
-"""The probe's part in each mechanism, and in holding reruns to CI's conditions."""
+"""Tests the probe's part in each mechanism, and in holding reruns to CI's conditions."""
 
 import random
 
@@ -153,13 +153,13 @@ def test_more_devices_than_the_machine_has_are_refused(project):
 
 
 @pytest.mark.parametrize("recorder", [[], ["--flaky-numeric"]], ids=["junit", "record"])
-def test_a_monorepos_package_is_not_taken_for_its_twin_at_the_top(project, recorder):
+def test_a_monorepos_package_is_not_taken_for_its_namesake_at_the_top(project, recorder):
     test = "def test_a():\n    error = ERROR\n    assert error < 0.1\n"
-    twins = {
+    namesakes = {
         "tests/test_a.py": test.replace("ERROR", "0.01"),
         "libs/a/tests/test_a.py": test.replace("ERROR", "0.3"),
     }
-    project.commit({**twins, "libs/a/pytest.ini": "[pytest]"}).pytest("libs/a", *recorder)
+    project.commit({**namesakes, "libs/a/pytest.ini": "[pytest]"}).pytest("libs/a", *recorder)
     assert project.only_finding("--no-rerun")["test"] == "libs/a/tests/test_a.py::test_a"
 
 

@@ -1,4 +1,4 @@
-"""Real GoogleTest, ctest and cargo, each with a planted leak."""
+"""Triages real GoogleTest, ctest and cargo projects, each with a planted fault."""
 
 import os
 import shutil

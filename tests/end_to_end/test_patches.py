@@ -1,4 +1,4 @@
-"""`--fix` and `flaky-numeric fix`, on real processes."""
+"""Tests `--fix` and `flaky-numeric fix` in real processes."""
 
 from support.projects import LEAKING_VARIABLE
 

@@ -1,4 +1,4 @@
-"""`flaky-numeric scan` and `run --scan`, on real processes."""
+"""Tests `flaky-numeric scan` and `run --scan` in real processes."""
 
 import pytest
 
@@ -43,7 +43,7 @@ def test_a_seed_and_an_order_that_fail_green_tests_are_found_with_their_commands
     done = scan(project, "--", "-k", "not not_chosen")
     assert done.returncode == 0, done.stderr
     risks = {risk["test"]: risk for risk in project.report["risks"]}
-    assert {test: each["verdict"] for test, each in risks.items()} == {
+    assert {test: risk["verdict"] for test, risk in risks.items()} == {
         "test_a.py::test_error": "leaked-state",
         "test_c.py::test_sometimes": "seed-sensitive",
     }

@@ -1,8 +1,6 @@
-"""The main verdicts on real torch."""
+"""Tests the main verdicts with real random generators and real torch."""
 
 import random
-import sys
-import threading
 from dataclasses import replace
 
 import numpy
@@ -11,9 +9,8 @@ import torch
 
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.worktree import Base
+from support.running import runner_for
 
 LEAKED_DTYPE = {
     "test_a.py": """
@@ -75,8 +72,7 @@ def test_the_same_seeds_reach_a_torch_generator_on_both_sides(project):
     project.commit({"test_a.py": GEMM, "kernel.py": KERNEL.replace("STEP", "0.1")}).commit({"other.py": ""})
     trial = Trial(("test_a.py::test_quantize",), seeds=(1, 2, 3))
     base = Base(project.run("git", "rev-parse", "HEAD~1").stdout.strip())
-    factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment), base)
-    with factory.runners(threading.Event(), factory.history()) as (runner,):
+    with runner_for(project, base) as runner:
         outcomes = [
             runner.run(replace(trial, revision=revision), Target(Run("")), 200)
             for revision in (Revision.CHANGE, Revision.BASE)

@@ -1,4 +1,4 @@
-"""What only real processes can show, on projects that need no library."""
+"""Tests the parts of a triage that only real processes can show, on projects that need no library."""
 
 import os
 import shlex

@@ -1,8 +1,9 @@
-"""The probe and the fork server against a stand-in for CUDA. Each test shares its imports of torch."""
+"""Tests the probe and the fork server against a stand-in for CUDA. A test's trials share their import of
+torch.
+"""
 
 import json
 import sys
-import threading
 from dataclasses import replace
 
 import pytest
@@ -11,9 +12,8 @@ from flaky_numeric.config import Config
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.results.load import load_results
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.project import Project
 from support import cuda_stand_in
+from support.running import runner_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -76,11 +76,10 @@ TRIED = """
 
 @pytest.fixture
 def run(project):
-    """Returns each attempt's message."""
+    """Give a function that runs a trial of one test, and returns each attempt's message."""
     starts = cuda_stand_in.put_in(project)
     project.write({"test_a.py": TRIED})
-    factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment))
-    with factory.runners(threading.Event()) as (runner,):
+    with runner_for(project) as runner:
 
         def run(name, **fields):
             trial = replace(Trial((f"test_a.py::{name}",)), **fields)

@@ -1,4 +1,7 @@
-"""CUDA's generators exist only once it has started. CPU tensors stand in for their states."""
+"""Tests how the states of random generators are taken and restored.
+
+CUDA's generators exist only once CUDA has started. CPU tensors stand in for their states.
+"""
 
 from dataclasses import replace
 from types import SimpleNamespace

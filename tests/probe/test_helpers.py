@@ -1,4 +1,4 @@
-"""A project's own helpers, instrumented in this process. Each has a shape that real libraries use."""
+"""Instruments a project's own helpers in this process. Each helper has a shape that real libraries use."""
 
 import builtins
 import contextlib
@@ -143,7 +143,9 @@ SHARES = {
 
 @pytest.fixture(params=[numpy, torch], ids=["numpy", "torch"])
 def measured(request, tmp_path, monkeypatch):
-    """Gives whether the helper failed, and its comparisons, for values that are off by `errors`."""
+    """Give a function that returns whether a helper failed, and its comparisons, for values that are off by
+    `errors`.
+    """
     monkeypatch.setattr(builtins, HOOKS, helpers, raising=False)
 
     def measure(source, errors, expected=1.0, thorough=True):

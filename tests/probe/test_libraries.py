@@ -1,4 +1,4 @@
-"""The probe against the real libraries, each in a process of its own."""
+"""Tests the probe against the real libraries, each in a process of its own."""
 
 import importlib.util
 import sys
@@ -16,7 +16,7 @@ ROUND_TRIP = """
     def tf32_switches():
         if torch := sys.modules.get("torch"):
             operations = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, torch.backends.cudnn.rnn)
-            return [each.fp32_precision.replace("none", "ieee") for each in operations]
+            return [operation.fp32_precision.replace("none", "ieee") for operation in operations]
 
     imports, *statements = sys.argv[1:]
     exec(imports)

@@ -1,4 +1,6 @@
-"""A survey's walk: it finds and undoes changes, stays within its limits, and runs nobody's code."""
+"""Tests that a survey's walk finds and undoes changes, stays within its limits, and runs none of the
+project's code.
+"""
 
 import collections
 import contextvars
@@ -137,7 +139,7 @@ def test_what_lies_past_a_limit_is_not_watched(monkeypatch, limit):
     watched = Watched(near=1, far=SimpleNamespace(items=[1, 2, 3]))
     watched.module.near = 2
     watched.module.far.items.append(4)
-    assert [each.change.name for each in watched.states()] == ["lib.near"]
+    assert [state.change.name for state in watched.states()] == ["lib.near"]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +148,7 @@ def test_what_lies_past_a_limit_is_not_watched(monkeypatch, limit):
 def test_a_value_that_may_be_a_secret_is_not_shown(name, value):
     watched = Watched()
     setattr(watched.module, name, value)
-    assert [each.change.value for each in watched.states()] == [descriptions.NOT_SHOWN]
+    assert [state.change.value for state in watched.states()] == [descriptions.NOT_SHOWN]
 
 
 @pytest.mark.parametrize("name", ["_seed", "next_seed", "rng", "key"])
@@ -159,4 +161,4 @@ def test_what_chooses_the_inputs_is_no_candidate(name):
 def test_a_model_may_be_called_generator():
     watched = Watched(generator=SimpleNamespace(half=False))
     watched.module.generator.half = True
-    assert [each.change.name for each in watched.states()] == ["lib.generator.half"]
+    assert [state.change.name for state in watched.states()] == ["lib.generator.half"]

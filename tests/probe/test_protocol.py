@@ -1,4 +1,4 @@
-"""What the runner sends reaches the probe unchanged, and so does what the probe sends back."""
+"""Tests that plans reach the probe unchanged, and that events come back unchanged."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Telling a rounding tie from an element that is simply wrong."""
+"""Tests how a rounding tie is told from an element that is simply wrong."""
 
 import numpy
 import pytest
@@ -57,7 +57,7 @@ def test_a_step_that_was_scaled_in_a_narrow_type_is_on_the_grid(dtype, is_intege
     for row in range(64):
         tied = codes.clone()
         tied.view(torch.int8)[row, row] += 1
-        actual, expected = ((each.float() * 0.037).to(dtype).float() for each in (tied, codes))
+        actual, expected = ((values.float() * 0.037).to(dtype).float() for values in (tied, codes))
         assert off_grid(torch, actual, expected) is False
 
 

@@ -1,4 +1,4 @@
-"""The recorder in real pytest processes. These need no torch, so they also run on other versions."""
+"""Tests the recorder in real pytest processes. They need no torch, so they also run on other Pythons."""
 
 import ast
 import sys
@@ -219,7 +219,7 @@ def test_a_stored_record_of_format_1_opens_whole():
     assert case.failed.changes[0].name == "env.NVIDIA_TF32_OVERRIDE" and case.failure.measurement.exact
 
 
-def with_twins(project, failing):
+def with_shared_ids(project, failing):
     """Write two packages whose tests get the same ids, since only one package can hold pytest's rootdir."""
     for name, error in (("core", 0.11), ("fast", 0.12)):
         source = f"def test_sum():\n    error = {error if name in failing else 0}\n    assert error < 0.1\n"
@@ -234,7 +234,7 @@ def with_twins(project, failing):
 @pytest.mark.parametrize("how", [("--flaky-numeric", "--tb=no"), ()], ids=["record", "traceback"])
 @pytest.mark.parametrize("failing", [("fast",), ("core", "fast")])
 def test_tests_that_share_an_id_are_told_apart(project, how, failing):
-    with_twins(project, failing).pytest("core", "fast", *how)
+    with_shared_ids(project, failing).pytest("core", "fast", *how)
     results = load_results(["results.xml"], project.root, Config())
     errors = {case.test: case.failure.measurement.error for case in results.cases}
     assert errors == {
@@ -245,7 +245,9 @@ def test_tests_that_share_an_id_are_told_apart(project, how, failing):
 
 def test_a_test_outside_the_rootdir_is_rerun_with_cis_configuration(project):
     source = "def test_sum(pytestconfig):\n    assert pytestconfig.inipath.parent.name != 'core'\n"
-    with_twins(project, ()).write({"fast/tests/test_a.py": source}).pytest("core", "fast", "--flaky-numeric")
+    with_shared_ids(project, ()).write({"fast/tests/test_a.py": source}).pytest(
+        "core", "fast", "--flaky-numeric"
+    )
     finding = project.with_simulated_repeats().only_finding()
     assert (finding["test"], finding["verdict"]) == ("fast/tests/test_a.py::test_sum", "reproducible")
     assert project.reproduces(finding)
@@ -264,7 +266,7 @@ def test_a_worker_that_cannot_be_judged_counts_as_needed(project):
 
 
 def test_tests_that_share_an_id_are_told_apart_from_outside_the_checkout(project):
-    with_twins(project, ("core", "fast")).commit({})
+    with_shared_ids(project, ("core", "fast")).commit({})
     name = project.root.name
     arguments = (f"--junitxml={name}/results.xml", "--flaky-numeric", f"{name}/core", f"{name}/fast")
     project.run("sh", "-c", 'cd .. && python -m pytest "$@"', "sh", *arguments)

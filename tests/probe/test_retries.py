@@ -1,4 +1,4 @@
-"""Retry plugins hide no attempt from the record, and make none in a trial."""
+"""Tests that retry plugins hide no attempt from the record, and add none to a trial."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_attempts_that_end_with_no_report_are_recorded(project, errors):
 
 def test_a_trial_makes_one_attempt(project):
     project.write({"conftest.py": RETRYING_IN_PLACE, "test_a.py": MARKED.format(errors=[0.5, 0.01])})
-    assert [each.status for each in attempts_of(project, Trial(("test_a.py::test_a",)))["test_a"]] == [
+    assert [attempt.status for attempt in attempts_of(project, Trial(("test_a.py::test_a",)))["test_a"]] == [
         "failed"
     ]
 

@@ -1,4 +1,6 @@
-"""A test that calls a plain setter has asked for the state. Other library code leaks it."""
+"""Tests how plain setters are recognised. A test that calls one has asked for the state, while other library
+code leaks it.
+"""
 
 import contextlib
 import logging

@@ -1,4 +1,4 @@
-"""The recorder's quick look at the settings misses no change."""
+"""Tests that the recorder's quick look at the settings misses no change."""
 
 import sys
 from types import SimpleNamespace

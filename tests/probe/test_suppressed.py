@@ -1,4 +1,4 @@
-"""An error of the probe's own reaches no test, and is listed for whoever looks."""
+"""Tests that the probe's own errors reach no test, and are listed under `--verbose`."""
 
 import pytest
 

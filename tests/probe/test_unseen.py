@@ -1,4 +1,4 @@
-"""Measuring has no effect that a test can see."""
+"""Checks that measuring has no effect that a test can see."""
 
 import warnings
 

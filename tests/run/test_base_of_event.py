@@ -1,4 +1,4 @@
-"""How the GPU job's actions find their base, in checkouts as actions/checkout leaves them."""
+"""Tests how the GPU job's actions find their base, in checkouts as actions/checkout leaves them."""
 
 import json
 import os

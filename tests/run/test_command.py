@@ -1,4 +1,4 @@
-"""`flaky-numeric run`, on real processes."""
+"""Tests `flaky-numeric run` in real processes."""
 
 import os
 import shlex
@@ -32,7 +32,9 @@ HANGING = {
 
 @pytest.fixture
 def project(project, tmp_path):
-    """Without our installed plugin, as under the action, and with a temporary folder of its own."""
+    """Give a project that has a temporary folder of its own and, as under the action, lacks our installed
+    plugin.
+    """
     del project.environment["PYTEST_PLUGINS"]
     (tmp_path / "temporary folder").mkdir()
     project.environment["TMPDIR"] = str(tmp_path / "temporary folder")
@@ -41,7 +43,7 @@ def project(project, tmp_path):
     assert not list(project.root.glob("flaky-numeric-results-*"))
 
 
-def said(project):
+def warnings_of(project):
     return " ".join(project.report["warnings"])
 
 
@@ -69,7 +71,7 @@ def test_a_proven_flake_is_green_unless_the_command_had_more_to_do(project):
     )
     assert (done.returncode, project.report["findings"][0]["verdict"]) == (0, "leaked-state"), done.stdout
     project.command(*RUN, "--no-rerun", "--", "sh", "-c", "python -m pytest -q && touch next")
-    assert "more to do" in said(project) and not (project.root / "next").exists()
+    assert "more to do" in warnings_of(project) and not (project.root / "next").exists()
 
 
 def test_trials_get_the_folder_arguments_and_environment_and_the_report_no_secret(project):
@@ -92,9 +94,9 @@ def test_trials_get_the_folder_arguments_and_environment_and_the_report_no_secre
     done = project.command(*RUN, "--base=HEAD~1", "--", "sh", "-c", script)
     (finding,) = project.report["findings"]
     assert (done.returncode, finding["verdict"]) == (1, "regression"), done.stdout
-    assert "OMP_NUM_THREADS=3" in finding["repro"] and "`INPUT_KIND`" in said(project)
+    assert "OMP_NUM_THREADS=3" in finding["repro"] and "`INPUT_KIND`" in warnings_of(project)
     assert not [
-        text for text in ("made-up-value", "k3y", "fused") if text in finding["repro"] + said(project)
+        text for text in ("made-up-value", "k3y", "fused") if text in finding["repro"] + warnings_of(project)
     ]
     assert "made-up-value" not in str(project.report)
 
@@ -214,7 +216,7 @@ def test_the_workers_of_xdist_are_recorded_and_a_tests_own_pytest_is_not(project
 def test_a_failure_does_not_account_for_all_that_went_wrong(project, conftest, arguments, expected):
     project.write({**LEAKING_VARIABLE, "conftest.py": conftest})
     project.command(*RUN, "--no-rerun", "--", *PYTEST, *arguments)
-    assert expected in said(project) and project.report["unread"]
+    assert expected in warnings_of(project) and project.report["unread"]
 
 
 def test_a_hook_that_only_forgives_hides_no_check(project):
@@ -249,7 +251,7 @@ def test_a_command_that_replaces_the_path_still_runs_and_lets_no_failure_through
     command = ("env", "PYTHONPATH=src", *PYTEST)
     assert (project.command(*RUN, "--", *command).returncode, project.report["tests"]) == (0, 1)
     project.write(LEAKING_VARIABLE).command(*RUN, "--no-rerun", "--", *command)
-    assert "without the recorder" in said(project)
+    assert "without the recorder" in warnings_of(project)
 
 
 def test_the_installed_plugin_hands_over_where_the_path_is_replaced(project):
@@ -266,7 +268,7 @@ def test_files_that_are_out_of_reach_count_only_if_the_command_wrote_them(projec
     assert project.command(*RUN, "--", "env", "PYTHONPATH=src", *PYTEST).returncode == 0
     assert (project.root / "out/own.xml").exists() and project.report["tests"] == 1
     assert project.command(*RUN, "--files=out/own.xml", "--", "true").returncode == 1
-    assert "`out/own.xml` was not written" in said(project)
+    assert "`out/own.xml` was not written" in warnings_of(project)
 
 
 @pytest.mark.parametrize("arguments", [("-W", "error"), ("-p", "no:junitxml", "-k", "plain")])
@@ -308,7 +310,7 @@ def test_a_hang_is_named(project, how):
     if how == "cancellation":
         os.kill(process.pid, signal.SIGTERM)
     assert process.wait(40) == 1
-    assert f"`test_a.py::test_waits` may have hung: it was still running when a {how}" in said(project)
+    assert f"`test_a.py::test_waits` may have hung: it was still running when a {how}" in warnings_of(project)
 
 
 def test_under_nohup_a_hangup_ends_nothing(project):

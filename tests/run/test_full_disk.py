@@ -1,6 +1,6 @@
-"""A full disk changes no result, in the command and in the action's scripts.
+"""Tests that a full disk changes no result, in the command and in the action's scripts.
 
-A limit on the size of files stands in for it, since mounting a small disk needs root.
+A limit on the size of files stands in for the full disk, since mounting a small disk needs root.
 """
 
 import json
@@ -49,7 +49,7 @@ def command(project, limit=""):
 
 
 def action(project, limit="", fail_on="real", outputs=None):
-    """Runs its first and last step, as where the install has failed."""
+    """Run the action's first and last step, as where the install has failed."""
     outputs = outputs or project.root / "outputs"
     inputs = dict.fromkeys(("TIMEOUT", "FILES", "SCAN", "SCAN_SHARD", "LEG"), "")
     inputs |= {"RUN": PYTEST, "SHELL": "bash", "FAIL_ON": fail_on}

@@ -1,4 +1,4 @@
-"""What keeps a command from counting as passed, apart from its failing tests."""
+"""Tests what keeps a command from counting as passed, apart from its failing tests."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Whether a command has nothing left to do after its last pytest."""
+"""Tests whether a command is seen to have nothing left to do after its last pytest."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What the step reads from a test runner's files. The copies that are uploaded hold no secret."""
+"""Tests what the step reads from a test runner's files, and that the uploaded copies hold no secret."""
 
 import json
 

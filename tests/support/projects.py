@@ -1,4 +1,4 @@
-"""Small real projects, tested and triaged in real processes."""
+"""Builds small real projects, and tests and triages them in real processes."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from support.forking import run_module
 from support.repeats import simulate_repeats
 
 TRIAGE = (sys.executable, "-m", "flaky_numeric", "triage")
-# Loading the others takes half of a small trial's time.
+# Loading the other installed plugins takes half of a small trial's time.
 _ONLY_OUR_PLUGIN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "flaky_numeric.probe.recorder"}
 
 
@@ -41,22 +41,26 @@ class Project:
         return self
 
     def with_all_hash_seeds(self):
+        """Let the commands try as many hash seeds as they do for a user."""
         self._prepare_command = None
         return self
 
     def with_all_plugins(self):
+        """Let pytest load every installed plugin."""
         self.environment = {
             name: value for name, value in self.environment.items() if name not in _ONLY_OUR_PLUGIN
         }
         return self
 
     def write(self, files):
+        """Write the files, which are given as indented texts by their paths."""
         for name, text in files.items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(textwrap.dedent(text).lstrip("\n"))
         return self
 
     def commit(self, files):
+        """Write the files and commit the whole folder, which becomes a repository if it is none yet."""
         self.write({".gitignore": "__pycache__\nresults*\nreport.json\n", **files})
         settings = (
             "-c",
@@ -75,6 +79,7 @@ class Project:
         return self
 
     def run(self, *command):
+        """Run a program in the project's folder, and return the completed process."""
         return subprocess.run(
             command, cwd=self.root, env=self.environment, capture_output=True, text=True, check=False
         )
@@ -90,12 +95,14 @@ class Project:
         return run_module("pytest", ("--junitxml=results.xml", *arguments), self.root, self.environment)
 
     def pytest_until_red(self, *arguments):
+        """Run the tests in new interpreters, each with its own hash seed, until one run fails."""
         assert any(self._pytest_in_new_interpreter(*arguments).returncode == 1 for _ in range(30))
 
     def _pytest_in_new_interpreter(self, *arguments):
         return self.run(sys.executable, "-m", "pytest", "--junitxml=results.xml", *arguments)
 
     def triage(self, *arguments):
+        """Triage the last test run, and return the report."""
         done = self.command("triage", "results.xml", "--json=report.json", *arguments)
         assert done.returncode == 0, done.stderr
         return self.report
@@ -105,17 +112,20 @@ class Project:
         return json.loads((self.root / "report.json").read_text())
 
     def only_finding(self, *arguments):
+        """Triage the last test run, and return the report's one finding."""
         (finding,) = self.triage(*arguments)["findings"]
         return finding
 
     def fix(self):
+        """Apply the patches of the last report."""
         return self.command("fix", "report.json")
 
     def reproduces(self, finding):
+        """Return whether the finding's printed command makes a test fail."""
         return self.run("sh", "-c", finding["repro"]).returncode == 1
 
 
-# Needs no library, so its trials start in a fraction of a second.
+# This project needs no library, so its trials start in a fraction of a second.
 LEAKING_CACHE = {
     "scales.py": """
         cache = {}

@@ -2,18 +2,27 @@
 
 import contextlib
 import sys
+import threading
 from collections import defaultdict
 
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Run, Target
-from flaky_numeric.trials.factory import scratch_for
+from flaky_numeric.trials.factory import RunnerFactory, scratch_for
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 
 
 @contextlib.contextmanager
+def runner_for(project, base=None):
+    """Give the runner that a triage would use, which also guards the project's files."""
+    factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment), base)
+    with factory.runners(threading.Event(), base and factory.history()) as (runner,):
+        yield runner
+
+
+@contextlib.contextmanager
 def trials_in(project, may_fork=True):
-    """Give a function that runs a trial. Its trials are forks that share one import of the libraries."""
+    """Give a function that runs a trial. The trials are forks, which share one import of the libraries."""
     described = Project(project.root, sys.executable, environment=project.environment)
     with scratch_for(described) as scratch:
         launcher = ProcessLauncher(scratch, environment=project.environment)

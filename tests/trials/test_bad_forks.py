@@ -1,7 +1,6 @@
-"""A result that forking may have caused is not believed, and forks that caused one are given up."""
+"""Tests that a result which forking may have caused is not believed, and that forking then ends."""
 
 import sys
-import threading
 
 import pytest
 
@@ -9,10 +8,9 @@ from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import events
 from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
-from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Exit
-from flaky_numeric.trials.project import Project
+from support.running import runner_for
 
 TEST = "test_a.py::test_a"
 TRIAL, TARGET = Trial((TEST,)), Target(Run(""))
@@ -57,8 +55,7 @@ def test_forking_ends_once_a_new_process_does_better(project, action, runs):
             {action}
         """
     project.write({"test_a.py": source})
-    factory = RunnerFactory(Project(project.root, sys.executable, environment=project.environment))
-    with factory.runners(threading.Event()) as (runner,):
+    with runner_for(project) as runner:
         for is_fresh in (True, False, False):
             runner.run(Trial((TEST,), fresh=is_fresh), TARGET, 60)
     assert (project.root.parent / "runs").read_text().split() == runs.split()

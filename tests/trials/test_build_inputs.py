@@ -1,4 +1,4 @@
-"""Which Python files a build reads."""
+"""Tests which Python files a build is taken to read."""
 
 import pytest
 

@@ -1,4 +1,6 @@
-"""Which locks go with a killed process. The trials' clean-up and the `run` action's keep the same rules."""
+"""Tests which locks are removed with a killed process. The trials' clean-up and the `run` action's keep the
+same rules.
+"""
 
 import contextlib
 import fcntl

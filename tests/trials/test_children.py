@@ -1,4 +1,4 @@
-"""A trial follows its victims into their child processes."""
+"""Tests that a trial follows its victims into their child processes."""
 
 import importlib.util
 
@@ -46,7 +46,7 @@ TESTS = """
     from tests.worker import rank
 
     def launch(method, *ranks):
-        processes = [multiprocessing.get_context(method).Process(target=rank, args=each) for each in ranks]
+        processes = [multiprocessing.get_context(method).Process(target=rank, args=args) for args in ranks]
         for process in processes:
             process.start()
         return processes
@@ -142,8 +142,8 @@ def test_ranks_are_seeded_and_measured(suite, sweep, name):
     lines = [line.split() for line in (suite.root / f"{name}.log").read_text().splitlines()]
     first, again, other = (sorted(lines[start : start + 2]) for start in (0, 2, 4))
     assert first == again
-    (_, own, shared), (_, its_own, its_shared) = first
-    assert shared == its_shared != other[0][2] and len({own, its_own, other[0][1]}) == 3
+    (_, own, shared), (_, second_own, second_shared) = first
+    assert shared == second_shared != other[0][2] and len({own, second_own, other[0][1]}) == 3
     for attempt in sweep[name]:
         assert attempt.measurement.ratio == pytest.approx(0.6) and not attempt.has_unswept_randomness
         assert attempt.own_seeds[0] == 5 and "unseeded child" not in attempt.drew

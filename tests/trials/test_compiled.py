@@ -1,4 +1,4 @@
-"""The memory fill and the tracers, in tests that compile. Each runs all of its cases in one process."""
+"""Runs the memory fill and the tracers on tests that compile. Each runs all of its cases in one process."""
 
 import shutil
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Which of the base's tests has the same parameters as one of the change's."""
+"""Tests which of the base's tests is taken to have the same parameters as one of the change's."""
 
 import enum
 import functools
@@ -38,12 +38,12 @@ def by_position(values):
 )
 def test_what_the_base_runs_for_each_id(change, base, runs):
     """A capital is an edit of its letter. The base lacks `-`, and cannot tell for `?`."""
-    ours, its = by_position(change), by_position(base)
-    pairing = paired(ours, its)
-    on_base = {pairing.renamed.get(test, test): value for test, value in its.items()}
-    outcome = Outcome(tuple(Attempt(test, "passed", detail=on_base.get(test, "-")) for test in ours))
+    change_ids, base_ids = by_position(change), by_position(base)
+    pairing = paired(change_ids, base_ids)
+    on_base = {pairing.renamed.get(test, test): value for test, value in base_ids.items()}
+    outcome = Outcome(tuple(Attempt(test, "passed", detail=on_base.get(test, "-")) for test in change_ids))
     attempts = pairing.applied_to(outcome).attempts
-    assert len(on_base) == len(its)
+    assert len(on_base) == len(base_ids)
     assert "".join("?" if attempt.status == "broken" else attempt.detail for attempt in attempts) == runs
 
 
@@ -56,7 +56,7 @@ def values(root):
     cycle += [cycle] * 50
     return [
         *({"tile": {"rows": rows}} for rows in (16, 32)),
-        *(SimpleNamespace(dtype=each) for each in (torch.half, torch.float, numpy.dtype("f2"), numpy.half)),
+        *(SimpleNamespace(dtype=dtype) for dtype in (torch.half, torch.float, numpy.dtype("f2"), numpy.half)),
         *(library.ones(3) * scale for library in (numpy, torch) for scale in (1, 2)),
         *(functools.partial(round, ndigits=digits) for digits in (1, 2)),
         *(lambda x: x + 1, lambda x: x + 2, numpy.sin, numpy.cos, torch.sin, torch.cos, numpy, torch, *Mode),
@@ -65,10 +65,10 @@ def values(root):
 
 
 def test_a_digest_follows_the_value_and_not_the_checkout():
-    ours, its = (
-        digests_of(by_position({"cfg": each} for each in values(root)), root) for root in ("/work", "/base")
+    on_change, on_base = (
+        digests_of(by_position({"cfg": value} for value in values(root)), root) for root in ("/work", "/base")
     )
-    assert ours == its and len(set(ours.values())) == len(ours)
+    assert on_change == on_base and len(set(on_change.values())) == len(on_change)
 
 
 def test_a_trial_tells_the_order_of_each_modules_tests(project):

@@ -1,4 +1,4 @@
-"""What a dying test printed last says what kind of failure it was."""
+"""Checks that the last output of a dying test decides the kind of its failure."""
 
 import sys
 import threading

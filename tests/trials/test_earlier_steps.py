@@ -1,4 +1,4 @@
-"""What a project's own text shows of the steps that ran before its tests."""
+"""Tests what a project's own text shows of the steps that ran before its tests."""
 
 import pytest
 

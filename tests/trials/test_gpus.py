@@ -1,4 +1,4 @@
-"""Which GPUs each trial gets, and what the vendors' tools call them."""
+"""Tests which GPUs each trial gets, and what the vendors' tools call them."""
 
 import os
 import subprocess
@@ -35,7 +35,7 @@ def over_there(prefix, environment):
 def test_the_topmost_list_is_divided_here_and_over_there(given, own, every):
     here, launched = (share_gpus(2, given, is_remote)[1] for is_remote in (False, True))
     assert (here.own, here.all_with_own_first) == (own, every)
-    assert [over_there(launched.prefix(each), given) for each in (False, True)] == [
+    assert [over_there(launched.prefix(all_gpus), given) for all_gpus in (False, True)] == [
         given | own,
         given | every,
     ]

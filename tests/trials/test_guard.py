@@ -1,4 +1,4 @@
-"""Whatever a trial does to the user's files is undone, whether the kernel or the probe tells of it."""
+"""Tests that a trial's changes to the user's files are undone, whether the kernel or the probe sees them."""
 
 import contextlib
 import mmap
@@ -8,7 +8,6 @@ import sqlite3
 import stat
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,10 +19,11 @@ from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import undo
 from flaky_numeric.probe.undo import Act
 from flaky_numeric.trials import leftovers, syscalls
-from flaky_numeric.trials.factory import RunnerFactory, guard_for
+from flaky_numeric.trials.factory import guard_for
 from flaky_numeric.trials.guard import Guard
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project
+from support.running import runner_for
 
 needs_seccomp = pytest.mark.skipif(not syscalls.can_be_observed(), reason="needs seccomp's listeners")
 FILES = {"a.txt": "a", "b.txt": "b", "data/c.txt": "c", "data/more/d.txt": "d"}
@@ -259,13 +259,6 @@ def test_the_probe_keeps_the_files_where_the_kernel_does_not_tell(files, tmp_pat
     with runner_for(files) as runner:
         assert passes(runner)
     assert state_of(files.root) == before
-
-
-@contextlib.contextmanager
-def runner_for(project):
-    described = Project(project.root, sys.executable, environment=project.environment)
-    with RunnerFactory(described).runners(threading.Event()) as (runner,):
-        yield runner
 
 
 def passes(runner, **fields):

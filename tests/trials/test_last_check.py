@@ -1,4 +1,6 @@
-"""Which failures are shown to come from a check, and with which frames. Each test's name has the answer."""
+"""Tests which failures are shown to come from a check, and with which frames. The name of each inner test has
+the answer.
+"""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A runner is left as it was found, and what is not ours is left alone."""
+"""Tests that a run leaves nothing behind, and leaves other programs' files and processes alone."""
 
 import contextlib
 import json
@@ -17,11 +17,12 @@ import pytest
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.trials import build_locks, claims, family, fork_server, leftovers, mark, processes
-from flaky_numeric.trials.factory import RunnerFactory, scratch_for
+from flaky_numeric.trials.factory import scratch_for
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.scratch import marks, scratch_folder
 from flaky_numeric.trials.user_command import run_command
+from support.running import runner_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -78,9 +79,7 @@ def pid_in(folder):
 
 @contextlib.contextmanager
 def runner_of(project):
-    with RunnerFactory(Project(project.root, sys.executable, environment=project.environment)).runners(
-        threading.Event()
-    ) as (runner,):
+    with runner_for(project) as runner:
         yield lambda trial, timeout=60: runner.run(trial, Target(Run("")), timeout)
 
 
@@ -190,7 +189,9 @@ def test_a_trial_that_no_signal_ends_is_not_waited_for(project, monkeypatch, fre
 
 
 def test_a_trial_beyond_a_launcher_ends_once_its_script_is_gone(tmp_path):
-    """The launcher here only keeps the script, which then runs where no mark of ours leads."""
+    """The launcher here only notes the script's path. The test then runs the script in a process that bears
+    no mark.
+    """
     with scratch_folder() as scratch:
         launcher = ProcessLauncher(scratch, ("sh", "-c", 'echo "$2" >script; sleep 60', "launcher"))
         trial = ["sh", "-c", "echo $$ >pid; exec sleep 60"]
@@ -244,19 +245,21 @@ def test_a_folder_is_cleared_only_if_its_owner_is_known_to_be_dead(temporary, tm
         kept.append(left(".flaky-numeric-theirs"))
         os.chown(kept[-1], 12345, 12345)
     with scratch_folder(tmp_path):
-        assert not dead.exists() and not long_dead.exists() and all(each.exists() for each in kept)
+        assert not dead.exists() and not long_dead.exists() and all(folder.exists() for folder in kept)
 
 
 class TestAfterAKill:
     @pytest.fixture
     def killable(self, project, temporary):
-        """A run in a checkout with a submodule, and with a worktree of the user's whose folder is away."""
+        """Start a run in a checkout that has a submodule, and a worktree of the user's whose folder is
+        missing.
+        """
         vendor = type(project)(project.root / "vendor").commit({"a.py": ""})
         project.commit({"b.py": ""})
         project.run("git", "worktree", "add", "--detach", "../users").check_returncode()
         shutil.rmtree(project.root.parent / "users")
         self.listed = lambda: [
-            len(each.run("git", "worktree", "list").stdout.splitlines()) for each in (project, vendor)
+            len(checkout.run("git", "worktree", "list").stdout.splitlines()) for checkout in (project, vendor)
         ]
         environment = project.environment | {"TMPDIR": str(temporary)}
         with subprocess.Popen([sys.executable, "-c", RUN], cwd=project.root, env=environment) as run:
@@ -284,13 +287,13 @@ class TestAfterAKill:
         (scratch,) = temporary.iterdir()
         wait_until(lambda: build_locks.noted(scratch))
         below = psutil.Process(killable.pid).children(recursive=True)
-        next(each for each in below if "keeper" in each.cmdline()).kill()
+        next(process for process in below if "keeper" in process.cmdline()).kill()
         killable.kill()
         killable.wait()
         if then == "all are killed":
-            for each in below:
+            for process in below:
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    each.kill()
+                    process.kill()
         elif then == "another folder":
             monkeypatch.setattr(tempfile, "tempdir", str(temporary.parent))
         elif then == "a wiped folder":

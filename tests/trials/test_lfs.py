@@ -1,4 +1,4 @@
-"""The base gets its Git LFS files without a download. Two shell commands stand in for the filter."""
+"""Tests that the base gets its Git LFS files without a download. Shell commands stand in for the filter."""
 
 import hashlib
 

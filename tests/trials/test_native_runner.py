@@ -1,4 +1,4 @@
-"""A runner other than pytest, on the base."""
+"""Tests a runner other than pytest on the base."""
 
 from support.samples import junit, testcase
 

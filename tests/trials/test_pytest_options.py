@@ -1,4 +1,4 @@
-"""Which of CI's options a trial keeps."""
+"""Tests which of CI's options a trial keeps."""
 
 from flaky_numeric.trials.pytest_options import kept_options
 

@@ -1,4 +1,4 @@
-"""Many runs in one process."""
+"""Tests trials that run a test many times in one process."""
 
 import pytest
 
@@ -91,7 +91,7 @@ def test_repeats_do_not_use_up_dynamos_recompile_limit(project):
 
         def one_off(graph, _):
             graphs.append(graph)
-            return lambda *inputs: [each + 1 for each in graph(*inputs)]
+            return lambda *inputs: [output + 1 for output in graph(*inputs)]
 
         apply = torch.compile(lambda x, layer: layer.run(x), backend=one_off)
         double = torch.compile(lambda x: 2 * x, backend=one_off)

@@ -1,4 +1,4 @@
-"""Imports are paid for once or ahead of time, and only where that changes no result."""
+"""Tests that imports are paid for once or ahead of time, and only where that changes no result."""
 
 import contextlib
 import os
@@ -26,7 +26,9 @@ COUNTED = "import os\nwith open('imports', 'a') as log:\n    print(os.getpid(), 
 
 @pytest.fixture
 def run(project, monkeypatch):
-    """Runs trials of a test that prints `kernel.value()`. Every import counts as slow."""
+    """Give a function that runs a trial of a test which reports `kernel.value()`. Every import counts as
+    slow.
+    """
     monkeypatch.setattr(forks, "SLOW_IMPORT_SECONDS", 0)
     for name in ("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "PYTEST_PLUGINS"):
         monkeypatch.setenv(name, project.environment[name])
@@ -226,5 +228,5 @@ def test_each_victim_starts_with_the_first_ones_settings_and_those_of_its_wider_
     )
     outcome = run.runner.run(Trial(victims, same_start=True), TARGET, 60)
     seen = [attempt.failure.message.split()[1:] for attempt in outcome.attempts if attempt.failure]
-    assert [each[:2] for each in seen] == [["AVX2", "None"], ["AVX2", "None"], ["None", "None"]]
-    assert len({each[2] for each in seen}) == 1
+    assert [values[:2] for values in seen] == [["AVX2", "None"], ["AVX2", "None"], ["None", "None"]]
+    assert len({values[2] for values in seen}) == 1

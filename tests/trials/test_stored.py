@@ -1,4 +1,6 @@
-"""What each side's processes read shows whether the base is the base, and a cold trial does without it."""
+"""Tests what the files that each side reads show about the base, and that a cold trial does without the
+stored ones.
+"""
 
 import contextlib
 import os

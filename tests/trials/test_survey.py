@@ -1,4 +1,4 @@
-"""A survey in real processes: what it finds, whose write that was, and that resetting and forcing work."""
+"""Tests a survey in real processes: what it finds, who wrote that, and that resetting and forcing work."""
 
 from dataclasses import replace
 
@@ -81,8 +81,8 @@ def test_each_kind_is_found_with_its_line_and_its_writer(surveyed):
     project, left = surveyed
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
     assert {
-        each.change.name: (each.change.kind, str(each.change.location), each.change.by_test_code)
-        for each in located
+        state.change.name: (state.change.kind, str(state.change.location), state.change.by_test_code)
+        for state in located
     } == {
         "env.MY_SWITCH": ("variable", "test_a.py:10", True),
         "lib.options.fast": ("attribute", "test_a.py:11", True),
@@ -97,7 +97,7 @@ def test_each_kind_is_found_with_its_line_and_its_writer(surveyed):
         "left": ("file", "test_a.py:20", True),
     }
     assert not any(
-        "s3cret" in f"{each.change.name} {each.change.value} {each.change.before}" for each in located
+        "s3cret" in f"{state.change.name} {state.change.value} {state.change.before}" for state in located
     )
 
 
@@ -124,7 +124,7 @@ def test_an_import_is_surveyed_but_not_what_a_library_does_to_itself(project):
         }
     )
     trial = Trial(("test_b.py::test_b",), imports=("test_a.py",), survey=Survey(from_imports=True))
-    assert [each.change.name for each in outcome_of(project, trial).left] == ["pkg.options['fast']"]
+    assert [state.change.name for state in outcome_of(project, trial).left] == ["pkg.options['fast']"]
 
 
 def test_a_reset_never_deletes_a_file_that_was_there(project):
@@ -219,7 +219,7 @@ def test_what_only_looks_like_the_tests_own_write_is_the_librarys(project):
     pytest.importorskip("numpy")
     left = outcome_of(project.write(SIDE_EFFECTS), replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert {each.change.name: each.change.by_test_code for each in located} == {
+    assert {state.change.name: state.change.by_test_code for state in located} == {
         "lib.low": False,
         "lib.steps": False,
         "lib.level": True,
@@ -294,7 +294,7 @@ SETTERS = {
 def test_a_setters_further_options_and_a_modules_name_make_no_write_the_tests(project):
     left = outcome_of(project.write(SETTERS), replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert {each.change.name: each.change.by_test_code for each in located} == {
+    assert {state.change.name: state.change.by_test_code for state in located} == {
         "k.low": False,
         "k.options['steps']": True,
         "k.fused": False,
@@ -322,7 +322,7 @@ def test_the_victims_own_call_may_fail_to_undo_a_setter(project, leak, part, vic
     tests = f"import k, pytest\ndef test_leaks(): {leak}\n{part}\n    {victim}"
     left = outcome_of(project.write(SETTERS | {"test_a.py": tests}), replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert [each.change.by_test_code for each in located] == [by_test_code]
+    assert [state.change.by_test_code for state in located] == [by_test_code]
 
 
 @pytest.mark.parametrize(
@@ -349,7 +349,7 @@ def test_a_cleanup_that_restores_nothing_is_the_librarys_fault(project, cleanup,
     project.write({"k.py": library, "test_a.py": tests})
     left = outcome_of(project, replace(AFTER, survey=Survey())).left
     located = outcome_of(project, replace(AFTER, survey=Survey(locate=left))).left
-    assert [each.change.by_test_code for each in located] == [by_test_code]
+    assert [state.change.by_test_code for state in located] == [by_test_code]
 
 
 def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project):
@@ -366,7 +366,7 @@ def test_a_variables_value_is_not_shown_where_the_project_has_copied_it(project)
             pass
         """
     left = outcome_of(project.write({"test_a.py": tests}), replace(AFTER, survey=Survey())).left
-    assert [each.change.value for each in left] == ["(not shown)", "(not shown)", "'high'"]
+    assert [state.change.value for state in left] == ["(not shown)", "(not shown)", "'high'"]
 
 
 def test_a_variable_that_an_import_sets_is_reset_and_forced_before_the_library_reads_it(project):

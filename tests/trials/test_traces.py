@@ -1,4 +1,4 @@
-"""The tracers, the memory fill and the locator on real torch. Each runs its cases in one process."""
+"""Tests the tracers, the memory fill and the locator on real torch. Each runs its cases in one process."""
 
 from dataclasses import replace
 
@@ -94,9 +94,9 @@ TESTS = """
         x.untyped_storage().copy_(x.untyped_storage().clone())
         assert_close(result, x.float().sum(0).half(), **exactly)
     def test_gradient():
-        ours, its = X.float().requires_grad_(), X.float().requires_grad_()
-        Square.apply(ours).sum().backward(), (its**2).sum().backward()
-        assert_close(ours.grad, its.grad)
+        actual, wanted = X.float().requires_grad_(), X.float().requires_grad_()
+        Square.apply(actual).sum().backward(), (wanted**2).sum().backward()
+        assert_close(actual.grad, wanted.grad)
     def test_numpy_reference():
         assert_close(sums(X), torch.from_numpy(X.numpy().sum(0)) * 1, **exactly)
     def test_inputs_rounded_for_the_kernel_only():
@@ -175,7 +175,7 @@ def test_float64_tells_which_side_is_wrong(run):
         run, Trace("float64", atol=1e-4, rtol=0.01), [*READINGS, "test_rounded_inputs", "test_captures"]
     )
     found = {name: reading_of(runs[name][0].sides) for name in READINGS}
-    assert {name: each and each.reading for name, each in found.items()} == READINGS
+    assert {name: precision and precision.reading for name, precision in found.items()} == READINGS
     assert str(found["test_narrow_accumulator"].location) == "kernels.py:10"
     assert runs["test_captures"][0].sides is None
 
@@ -226,11 +226,11 @@ def test_ties(run):
         "test_tie_in_numpy": "scores",
     }
     runs = traced(run, Trace("ties"), expected)
-    assert {name: each[0].indices.tied_scores for name, each in runs.items()} == expected
+    assert {name: traces[0].indices.tied_scores for name, traces in runs.items()} == expected
 
 
 @pytest.mark.parametrize(
-    ("ours", "its", "expected"),
+    ("one", "other", "expected"),
     [
         ([3, 1], [3, 2], True),
         ([1, 3], [2, 3], True),
@@ -241,5 +241,5 @@ def test_ties(run):
     ],
     ids=["by score", "by index", "wrong order", "twice", "out of range", "not the best"],
 )
-def test_only_two_right_selections_are_a_tie(ours, its, expected):
-    assert is_tie(ours, its, [1.0, 5.0, 5.0, 9.0, 0.0]) == expected
+def test_only_two_right_selections_are_a_tie(one, other, expected):
+    assert is_tie(one, other, [1.0, 5.0, 5.0, 9.0, 0.0]) == expected

@@ -1,4 +1,4 @@
-"""The hunks of a real repository, and the trees that are put together from them."""
+"""Tests the hunks of a real repository, and the trees that are put together from them."""
 
 from dataclasses import replace
 
