@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.config import Arm
-from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.results import Failure
+from flaky_numeric.probe.measurement import Measurement
 from support.simulation import Suite, measurement
 
 TEST = "test_gemm.py::test_gemm"

@@ -12,8 +12,9 @@ from flaky_numeric.diagnosis.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.ledger import Entry, Role
 from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import parts_of
-from flaky_numeric.model.results import Case, Conditions, FailedTest, Failure, Run
+from flaky_numeric.model.results import Case, FailedTest, Failure, Run
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
+from flaky_numeric.probe.records import Conditions
 from flaky_numeric.results.load import load_results
 from support.samples import case_of
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.model.results import Conditions
 from flaky_numeric.model.trials import Attempt, Outcome, Revision
+from flaky_numeric.probe.records import Conditions
 from support.history import SimulatedHistory
 from support.simulation import Suite, bystanders, passes, sets
 

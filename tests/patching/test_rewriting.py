@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.audit.changes import loosened
-from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.report import SettingChange
+from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.records import SettingChange
 from flaky_numeric.probe.setting_table import SETTINGS
 from flaky_numeric.rewriting.bounds import Widening, widened
 from flaky_numeric.rewriting.restores import restored_around, restored_at

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.model.results import Failure, Location
+from flaky_numeric.model.results import Failure
+from flaky_numeric.probe.records import Location
 from flaky_numeric.scanning import parts
 from support.simulation import ATOL, Skip, Suite, bystanders, measurement, passes, sets
 

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from xml.sax.saxutils import escape, quoteattr
 
-from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.report import Drift, Edit, Experiment, Finding, Lines, Margin, SettingChange
-from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, FailedTest, Location
+from flaky_numeric.model.report import Drift, Edit, Experiment, Finding, Lines, Margin
+from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, FailedTest
+from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.records import Location, SettingChange
 
 NEAR_MISS = """AssertionError: Tensor-likes are not close!
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field, replace
 from flaky_numeric.jobs.driver import Driver
 from flaky_numeric.jobs.scan import Scan, ScannedChange
 from flaky_numeric.jobs.triage import Triage
-from flaky_numeric.model.measurement import Measurement
-from flaky_numeric.model.results import Conditions, FailedTest, Failure, Location, Results, Run, module_of
-from flaky_numeric.model.traces import Traced
-from flaky_numeric.model.trials import Abilities, Attempt, Comparison, Outcome, Revision, StoredFile, Trial
+from flaky_numeric.model.results import FailedTest, Failure, Results, Run, module_of
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, StoredFile, Trial
+from flaky_numeric.probe.events import Comparison
 from flaky_numeric.probe.listing import orders_by_module
-from flaky_numeric.probe.records import LeftState, SettingChange
+from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange
+from flaky_numeric.probe.traces import Traced
 from flaky_numeric.results.junit import if_several
 from flaky_numeric.results.load import cases_of
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.model.state import Survey
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.plan import Survey
 from support.projects import Project
 from support.running import outcome_of
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.report import ToleranceChange
 from flaky_numeric.model.results import function_of, module_of
 from flaky_numeric.model.trials import Attempt
+from flaky_numeric.probe.measurement import Measurement, badness
 
 MAX_TESTS = 200
 

@@ -6,8 +6,8 @@ from enum import Enum, auto
 from statistics import median
 
 from flaky_numeric.diagnosis.statistics import tail_limit
-from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Suggestion
+from flaky_numeric.probe.measurement import Measurement
 
 MIN_SAMPLES = 100
 MIN_DISTINCT = 20

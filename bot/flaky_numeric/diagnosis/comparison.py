@@ -19,9 +19,10 @@ from flaky_numeric.diagnosis.samples import (
     total,
 )
 from flaky_numeric.diagnosis.statistics import ALPHA
-from flaky_numeric.model.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
-from flaky_numeric.model.results import Kind, Location
+from flaky_numeric.model.results import Kind
 from flaky_numeric.model.trials import Attempt
+from flaky_numeric.probe.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
+from flaky_numeric.probe.records import Location
 
 MIN_RUNS_TO_CLEAR = 50
 # Where failures cannot be ranked by size, the change's rate must be under this many times the base's.

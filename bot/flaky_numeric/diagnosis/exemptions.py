@@ -20,10 +20,10 @@ from flaky_numeric.diagnosis.samples import (
     predecessors_of,
 )
 from flaky_numeric.diagnosis.stored_files import why_not_cold
-from flaky_numeric.model.measurement import Measurement, badness
 from flaky_numeric.model.results import module_of
-from flaky_numeric.model.state import Survey
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.measurement import Measurement, badness
+from flaky_numeric.probe.plan import Survey
 
 # The most that one step of a coarse rounding can be, as a share of the largest expected value.
 MAX_ROUNDING_STEP = 0.25

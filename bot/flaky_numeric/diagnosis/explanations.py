@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from flaky_numeric.diagnosis.ledger import Series
 from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample
-from flaky_numeric.model.report import Edit, Operation, Precision, SettingChange, Tie
-from flaky_numeric.model.results import Location
+from flaky_numeric.model.report import Edit, Operation, Precision, Tie
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.records import Location, SettingChange
 
 Predecessors = tuple[str, ...]
 """What comes before a victim, in order: tests' ids, and the paths of modules that are only imported."""

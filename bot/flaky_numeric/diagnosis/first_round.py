@@ -18,10 +18,10 @@ from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, tota
 from flaky_numeric.diagnosis.sharing import parts_of, shared
 from flaky_numeric.diagnosis.stored_files import read_by_each_side
 from flaky_numeric.model.edits import Diff, Variant
-from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Edit
 from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Attempt, Outcome, Revision, Trial
+from flaky_numeric.probe.measurement import worst_severity
 
 # Pairs of processes, one on each side. If each process tosses a coin, all of one side lose to all of the
 # other once in 1,024 tries.

@@ -29,8 +29,8 @@ from flaky_numeric.diagnosis.series import (
     sweep_problem,
     with_seeded_imports,
 )
-from flaky_numeric.model.results import RandomState
 from flaky_numeric.model.trials import Trial, as_in_ci
+from flaky_numeric.probe.records import RandomState
 
 CONFIRMATIONS = 3
 # Below this, guessing costs more than replaying CI's order.

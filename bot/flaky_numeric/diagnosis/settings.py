@@ -6,9 +6,9 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import Sample
-from flaky_numeric.model.report import SettingChange
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.records import SettingChange
 
 MAX_CANDIDATES = 8
 

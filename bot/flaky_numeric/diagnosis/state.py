@@ -10,11 +10,11 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.minimise import minimise
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.diagnosis.settings import MAX_CANDIDATES
-from flaky_numeric.model.report import SettingChange
 from flaky_numeric.model.results import Failure
-from flaky_numeric.model.state import LeftState, Survey
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.plan import Survey
+from flaky_numeric.probe.records import LeftState, SettingChange
 
 # How often the search looks for state, each time for what is needed together with that found so far.
 MAX_ROUNDS = 3

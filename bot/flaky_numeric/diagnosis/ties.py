@@ -11,8 +11,8 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import has_raised, seeds_of
 from flaky_numeric.model.report import Tie
-from flaky_numeric.model.traces import Indices, Trace
 from flaky_numeric.model.trials import Attempt, Trial
+from flaky_numeric.probe.traces import Indices, Trace
 
 
 def find_tied_indices(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:

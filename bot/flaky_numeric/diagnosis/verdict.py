@@ -44,8 +44,8 @@ from flaky_numeric.diagnosis.samples import (
     is_outlier,
     without_rare_outliers,
 )
-from flaky_numeric.model.measurement import Severity, worst_severity
 from flaky_numeric.model.report import Mechanism, Verdict
+from flaky_numeric.probe.measurement import Severity, worst_severity
 from flaky_numeric.probe.settings import ENVIRONMENT
 
 

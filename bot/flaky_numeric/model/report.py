@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from flaky_numeric.model.measurement import Measurement, Severity
-from flaky_numeric.model.results import Kind, Location, NearMiss
-from flaky_numeric.probe.records import SettingChange as SettingChange
+from flaky_numeric.model.results import Kind, NearMiss
+from flaky_numeric.probe.measurement import Measurement, Severity
+from flaky_numeric.probe.records import Location, SettingChange
 
 SCHEMA = 1
 

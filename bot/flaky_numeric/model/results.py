@@ -7,11 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Conditions as Conditions
-from flaky_numeric.probe.records import Location as Location
-from flaky_numeric.probe.records import RandomState as RandomState
-from flaky_numeric.probe.records import SettingChange
-from flaky_numeric.probe.records import Settings as Settings
+from flaky_numeric.probe.records import Conditions, Location, RandomState, SettingChange
 
 Kind = Literal["numeric", "device-fault", "out-of-memory", "crash", "timeout", "other"]
 Framework = Literal["pytest", "unittest", "gtest", "ctest", "nextest", "catch2", "unknown"]

@@ -7,10 +7,8 @@ from typing import Literal
 
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Case, Failure, module_of
-from flaky_numeric.probe.events import Comparison as Comparison
 from flaky_numeric.probe.events import Observations
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.plan import Fill as Fill
 from flaky_numeric.probe.plan import Request
 from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange, field_values
 

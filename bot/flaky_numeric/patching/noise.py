@@ -8,13 +8,13 @@ from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, measurements, sample_of, seeds_of
 from flaky_numeric.git.diff import moved_line
-from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.patching import neighbours
 from flaky_numeric.patching.bench import Bench, detail_of, objection_to, require_failure, trials_of
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
 from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.probe.measurement import badness
 from flaky_numeric.rewriting.bounds import Widening, widened
 from flaky_numeric.rewriting.seeds import seeded
 

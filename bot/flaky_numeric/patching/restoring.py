@@ -10,14 +10,14 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import Sample, sample_of
 from flaky_numeric.git.diff import moved_line
-from flaky_numeric.model.report import SettingChange
 from flaky_numeric.model.results import function_of, is_test, module_of
-from flaky_numeric.model.state import Survey
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.patching import neighbours
 from flaky_numeric.patching.bench import Bench, objection_to, require_failure
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
 from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.probe.plan import Survey
+from flaky_numeric.probe.records import SettingChange
 from flaky_numeric.rewriting.restores import restored_around, restored_at
 from flaky_numeric.rewriting.source import CannotRewrite
 

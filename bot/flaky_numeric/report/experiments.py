@@ -6,9 +6,9 @@ from flaky_numeric.diagnosis.ledger import Entry, Role
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
 from flaky_numeric.diagnosis.stored_files import why_not_cold
 from flaky_numeric.model.edits import CHECKOUT
-from flaky_numeric.model.measurement import worst_severity
 from flaky_numeric.model.report import Experiment, Prose
 from flaky_numeric.model.trials import Revision
+from flaky_numeric.probe.measurement import worst_severity
 from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import problem_text
 from flaky_numeric.report.phrases import first_failure

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flaky_numeric.model.measurement import Measurement
 from flaky_numeric.model.report import Spread
+from flaky_numeric.probe.measurement import Measurement
 
 BAR_WIDTH = 20
 MAX_BINS = 9

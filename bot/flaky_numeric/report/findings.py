@@ -20,7 +20,6 @@ from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import predecessors_of, seeds_of
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.diagnosis.verdict import Decision, decide
-from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import (
     Edit,
     Finding,
@@ -33,6 +32,7 @@ from flaky_numeric.model.report import (
     Tie,
 )
 from flaky_numeric.model.results import Case
+from flaky_numeric.probe.measurement import badness
 from flaky_numeric.report.experiments import experiments_of
 from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import notes_on

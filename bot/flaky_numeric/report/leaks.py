@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from flaky_numeric.model.report import Finding, Prose, SettingChange, quoted
+from flaky_numeric.model.report import Finding, Prose, quoted
 from flaky_numeric.model.results import function_of, is_test, name_of
 from flaky_numeric.probe.descriptions import NOT_SHOWN
 from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.records import SettingChange
 from flaky_numeric.probe.setting_table import IMPLIED
 from flaky_numeric.report.phrases import MAX_NAMED, listed
 

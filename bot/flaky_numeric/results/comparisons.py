@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from flaky_numeric.model.measurement import Measurement, badness
-from flaky_numeric.model.results import Failure, Location
-from flaky_numeric.model.trials import Comparison
+from flaky_numeric.model.results import Failure
+from flaky_numeric.probe.events import Comparison
+from flaky_numeric.probe.measurement import Measurement, badness
+from flaky_numeric.probe.records import Location
 from flaky_numeric.results.messages.figures import worst
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, NearMiss, Run
 from flaky_numeric.probe import events
 from flaky_numeric.probe.collector import NEAR_MISS
 from flaky_numeric.probe.devices import CPU
+from flaky_numeric.probe.measurement import badness
 from flaky_numeric.probe.records import SettingChange
 from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results.checkout import Names, junit_names, without_group

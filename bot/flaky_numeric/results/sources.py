@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from flaky_numeric.model.results import Location, function_of, module_of, name_of
+from flaky_numeric.model.results import function_of, module_of, name_of
 from flaky_numeric.probe.layout import is_test_code, is_test_module
+from flaky_numeric.probe.records import Location
 from flaky_numeric.probe.setting_table import SETTINGS
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.probe.variables import VARIABLES

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist, median
 
 from flaky_numeric.model.report import Margin
-from flaky_numeric.model.trials import Comparison
+from flaky_numeric.probe.events import Comparison
 from flaky_numeric.probe.thresholds import looks_like_a_tolerance
 from flaky_numeric.scanning.subjects import Subject, by_place, mean_ratio, ratio_of
 

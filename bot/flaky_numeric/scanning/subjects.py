@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from flaky_numeric.model.trials import Attempt, Comparison, Revision
+from flaky_numeric.model.trials import Attempt, Revision
+from flaky_numeric.probe.events import Comparison
 
 FEW_SEEDS = 4
 

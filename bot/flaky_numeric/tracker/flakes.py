@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from flaky_numeric.model.measurement import badness
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import function_of
+from flaky_numeric.probe.measurement import badness
 from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.escaping import shortened
 from flaky_numeric.report.figures import ratio_of

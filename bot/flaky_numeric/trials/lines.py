@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.git.diff import LineMap
-from flaky_numeric.model.results import Location
 from flaky_numeric.model.trials import Attempt
+from flaky_numeric.probe.records import Location
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from flaky_numeric.model.results import Target, is_test, module_of
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
-from flaky_numeric.probe import redirect
+from flaky_numeric.probe import events, redirect
 from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.layout import is_test_module
 from flaky_numeric.probe.plan import Plan
 from flaky_numeric.probe.workers import OF_WORKER
-from flaky_numeric.results import events
 from flaky_numeric.trials.ahead import MAX_WAITING
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination

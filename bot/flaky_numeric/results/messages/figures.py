@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.probe.measurement import Measurement, badness
 from flaky_numeric.probe.thresholds import figures_of_threshold, ratio_of_inequality
 
 # Every repeat is bounded, so that no pattern built from these can backtrack far.

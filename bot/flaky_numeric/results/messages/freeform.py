@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.probe.measurement import Measurement
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.messages.figures import (
     COUNT,

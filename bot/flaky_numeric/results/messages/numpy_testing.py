@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import replace
 
-from flaky_numeric.model.measurement import Measurement
+from flaky_numeric.probe.measurement import Measurement
 from flaky_numeric.probe.thresholds import is_about_counts, is_about_resources
 from flaky_numeric.results.messages.figures import (
     NUMBER,

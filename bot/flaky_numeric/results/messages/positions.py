@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from flaky_numeric.model.measurement import Measurement, badness
+from flaky_numeric.probe.measurement import Measurement, badness
 from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results.messages.comparisons import read_assert, read_unittest
 from flaky_numeric.results.messages.figures import COUNT, NUMBER, is_whole, unwrapped, with_ratio_limit
