@@ -4,7 +4,7 @@ import pytest
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.api import Api
-from flaky_numeric.github.errors import Transient
+from flaky_numeric.github.errors import TransientError
 from support.fake_github import FAULTS, TOKEN
 from support.samples import flake
 
@@ -67,7 +67,7 @@ def test_it_waits_as_long_as_it_is_told(hub, action, fault, wait):
 def test_a_server_that_never_answers_times_out():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        with pytest.raises(Transient, match="ReadTimeout"):
+        with pytest.raises(TransientError, match="ReadTimeout"):
             Api(url, "o/r", TOKEN, sleep=lambda _: None, timeout=1).get("pulls/1", dict)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from flaky_numeric.github import comment, comment_body
 from flaky_numeric.github.api import Api
-from flaky_numeric.github.sections import Origin, section_of, together
+from flaky_numeric.github.sections import SectionOrigin, merge_sections, section_of
 from flaky_numeric.model.report import Report
 from flaky_numeric.report.markdown import render_comment
 from flaky_numeric.report.storage import read_report, to_json
@@ -27,7 +27,7 @@ def job(attempt=1, name="test"):
 
 def section(*findings, **writer):
     report = Report(findings=findings)
-    return section_of(report, render_comment(report), Origin(**{"commit": HEAD, "run": 1, **writer}))
+    return section_of(report, render_comment(report), SectionOrigin(**{"commit": HEAD, "run": 1, **writer}))
 
 
 def shown_and_folded(hub):
@@ -75,14 +75,14 @@ def test_a_re_run_folds_only_its_own_leg(hub, action):
 
 
 def test_a_regression_stays_open_where_nothing_tells_which_leg_was_re_run():
-    first = together([section(bug()), section(flake())])
-    assert [each.origin.is_folded for each in together([*first, section(attempt=2)])] == [False]
+    first = merge_sections([section(bug()), section(flake())])
+    assert [each.origin.is_folded for each in merge_sections([*first, section(attempt=2)])] == [False]
 
 
 def test_no_number_of_attempts_pushes_a_regression_out():
     sections = [section(bug())]
     for attempt in range(2, 12):
-        sections = together(
+        sections = merge_sections(
             [*sections, section(bug(f"test_{attempt}", verdict="reproducible"), attempt=attempt)]
         )
     body = comment_body.render(sections)
@@ -90,7 +90,7 @@ def test_no_number_of_attempts_pushes_a_regression_out():
 
 
 def test_a_bug_that_is_proven_again_is_shown_once():
-    assert len(together([section(bug()), section(bug(), flake(), attempt=2)])) == 1
+    assert len(merge_sections([section(bug()), section(bug(), flake(), attempt=2)])) == 1
 
 
 def test_a_diagnosis_replaces_the_same_failure_shown_as_not_rerun(hub, action):
@@ -118,7 +118,7 @@ def test_the_order_of_the_jobs_makes_no_difference():
     for order in permutations(sections):
         body = comment_body.render(order[:1])
         for each in order[1:]:
-            body = comment_body.render(together([*comment_body.parse(body), each]))
+            body = comment_body.render(merge_sections([*comment_body.parse(body), each]))
         results.add(body)
     assert len(results) == 1
 
@@ -153,7 +153,7 @@ def test_a_full_comment_keeps_every_regression_and_stays_inert(legs, causes):
     body = comment_body.render([section(*(bug(f"test_bug_{n}", message=message) for n in range(causes)))])
     for leg in range(legs):
         flakes = (flake(f"test_{leg}_{n}", message=message) for n in range(causes))
-        body = comment_body.render(together([*comment_body.parse(body), section(*flakes)]))
+        body = comment_body.render(merge_sections([*comment_body.parse(body), section(*flakes)]))
         assert len(body) <= 65_536
     assert all(f"test_bug_{n}`" in body for n in range(causes)) and "for length" in body
     assert_inert(body)
@@ -161,4 +161,4 @@ def test_a_full_comment_keeps_every_regression_and_stays_inert(legs, causes):
 
 def test_a_folded_regression_outlasts_the_flakes_of_too_many_jobs():
     flakes = (section(flake(f"test_{number}"), attempt=2) for number in range(comment_body.MAX_SECTIONS))
-    assert "test_gemm" in comment_body.render(together([section(bug()), *flakes]))
+    assert "test_gemm" in comment_body.render(merge_sections([section(bug()), *flakes]))

@@ -5,7 +5,7 @@ import pytest
 
 from flaky_numeric.config import Config
 from flaky_numeric.model.results import Run
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.results.load import load_results
 from flaky_numeric.sharding import in_share, matrix_of
 from support.samples import case_of, junit, testcase
@@ -25,7 +25,7 @@ def test_a_rerun_with_the_projects_patterns_finds_the_share_that_was_planned_wit
 
 def test_a_suspect_is_the_same_with_and_without_a_checkout():
     with_checkout, without = (
-        replace(case(""), failed=replace(case("").failed, changes=(SettingChange("env.A", "1", name),)))
+        replace(case(""), failed=replace(case("").failed, changes=(StateChange("env.A", "1", name),)))
         for name in ("tests/test_b.py::test_b", "tests.test_b::test_b@gpu")
     )
     assert in_share([with_checkout], matrix_of([without], 1, [])[0]["share"])

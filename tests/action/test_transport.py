@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from flaky_numeric.github.api import Api, User
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 from support.fake_github import PULL, TOKEN, FakeGitHub
 
 COMMENTS = f"issues/{PULL}/comments"
@@ -132,5 +132,5 @@ def test_a_private_authority_is_trusted_only_where_the_job_names_it(private_serv
             patch.setenv(variable, certificate)
             assert api_of(url).get(f"pulls/{PULL}", dict)["number"] == PULL
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", f"{certificate}.missing")
-    with pytest.raises(Transient, match="SSLError"):
+    with pytest.raises(TransientError, match="SSLError"):
         api_of(url).get(f"pulls/{PULL}", dict)

@@ -271,8 +271,8 @@ def test_smaller_inputs_do_not_hide_a_worse_kernel(worse_by, flaky):
 
 def test_edited_tests_are_not_cleared_where_the_crossed_comparison_is_undecided():
     def steadier_when_crossed(process):
-        is_crossed = process.on_base and not process.has_old_tests
-        return noisy(process) if not is_crossed else 0.84 + (noisy(process) - 0.84) / 20
+        is_from_base_library = process.on_base and not process.has_old_tests
+        return noisy(process) if not is_from_base_library else 0.84 + (noisy(process) - 0.84) / 20
 
     assert not judged(steadier_when_crossed, edits_tests=True).flaky
 

@@ -51,7 +51,7 @@ def test_noise_hides_no_new_cache_however_long_the_suite(noise, seconds):
     def hurt(process):
         return noise(process) + 0.25 * bool(process.hidden)
 
-    assert gate.is_the_changes(after_seconds(seconds, hurt, fills_a_new_cache, budget=120))
+    assert gate.counts_against_change(after_seconds(seconds, hurt, fills_a_new_cache, budget=120))
 
 
 @pytest.mark.parametrize(("seconds", "flaky"), [(60, True), (200, False)])
@@ -446,7 +446,7 @@ def hurt_by_any(process):
 def test_a_second_leak_must_be_as_harmless_and_as_old(first, by_library, flaky):
     finding = leaking(first, hurt_by_any, library_leaks=(FIRST,) * by_library).triage()[TEST]
     assert (finding.verdict, finding.flaky) == ("leaked-state", flaky)
-    assert gate.is_the_changes(finding) is not (flaky or by_library)
+    assert gate.counts_against_change(finding) is not (flaky or by_library)
 
 
 @pytest.mark.parametrize(("is_due_to_leak", "flaky"), [(True, True), (False, False)])
@@ -534,7 +534,7 @@ def test_a_shared_replay_hides_no_bug_behind_one_of_the_victims():
     tests = {POLLUTER: sets(DTYPE, "half")} | {f"{TEST}[{number}]": behind_a_leak for number in range(3)}
     tests |= {"test_z.py::test_fills": fills_a_new_cache, f"{TEST}[3]": behind_a_leak}
     findings = Suite(tests).triage(recorded=True).values()
-    assert [gate.is_the_changes(finding) for finding in findings] == [False, False, False, True]
+    assert [gate.counts_against_change(finding) for finding in findings] == [False, False, False, True]
 
 
 def reads_file(process):

@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.explanations import NotRerun
 from flaky_numeric.diagnosis.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.ledger import Entry, Role
 from flaky_numeric.diagnosis.samples import sample_of
-from flaky_numeric.diagnosis.sharing import parts_of
+from flaky_numeric.diagnosis.sharing import split_by_victim
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.probe.records import Conditions
@@ -92,7 +92,7 @@ def test_a_death_for_want_of_memory_still_speaks_against_a_flake_and_ends_a_shar
     _, sample = died("out-of-memory", "std::bad_alloc", in_ci="numeric")
     assert sample.other_failures
     outcome = Outcome((*sample.other_failures, Attempt("later", "broken")))
-    assert list(parts_of(Trial((TEST, "later")), outcome)) == [TEST]
+    assert list(split_by_victim(Trial((TEST, "later")), outcome)) == [TEST]
 
 
 def test_last_words_that_differ_between_processes_do_not_blame_the_change():

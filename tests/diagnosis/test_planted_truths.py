@@ -116,7 +116,7 @@ def test_a_planted_bug_is_never_flaky(finding):
 @settings(max_examples=100)
 @given(findings(REGRESSIONS, may_lack_base=False))
 def test_a_planted_regression_passes_no_gate(finding):
-    assert finding is None or gate.is_the_changes(finding)
+    assert finding is None or gate.counts_against_change(finding)
 
 
 @settings(max_examples=200)

@@ -214,7 +214,7 @@ def test_an_unknown_writer_is_not_taken_for_the_test():
     finding = finding_with_spoiled_trace()
     assert (finding.flaky, finding.origin) == (False, None)
     assert fixes.fix(finding).startswith("Find what writes")
-    assert leaks.leaving(finding.leaked).startswith(", in which some code leaves")
+    assert leaks.leak_clause(finding.leaked).startswith(", in which some code leaves")
 
 
 def test_no_state_is_named_where_more_must_come_together_than_is_sought():

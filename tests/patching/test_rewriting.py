@@ -7,7 +7,7 @@ import pytest
 
 from flaky_numeric.audit.changes import loosened
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.probe.setting_table import SETTINGS
 from flaky_numeric.rewriting.bounds import Widening, widened
 from flaky_numeric.rewriting.restores import restored_around, restored_at
@@ -15,10 +15,10 @@ from flaky_numeric.rewriting.seeds import seeded
 from flaky_numeric.rewriting.source import CannotRewrite
 from flaky_numeric.rewriting.undoing import ACCESSORS
 
-DTYPE = SettingChange("torch.default_dtype", "float64")
-TF32 = SettingChange("torch.tf32_matmul_precision", "high")
-MODE = SettingChange("env.MODE", "1", kind="variable")
-OPTION = SettingChange("solver.options.refine", "False", kind="attribute", before="True")
+DTYPE = StateChange("torch.default_dtype", "float64")
+TF32 = StateChange("torch.tf32_matmul_precision", "high")
+MODE = StateChange("env.MODE", "1", kind="variable")
+OPTION = StateChange("solver.options.refine", "False", kind="attribute", before="True")
 CLOSE = Measurement(atol=1e-3, rtol=0, ratio=1.2, exact=True)
 BELOW = Measurement(bound=0.01, ratio=1.2, rule="ceiling")
 NOTE = "# flaky-numeric: widened 1.5x, as 100 runs reached 1.20x the old bound."
@@ -140,7 +140,7 @@ RESTORES = {
         +         self.addCleanup(environ_patch.stop)
         .         os.environ["MODE"] = "1" <
         """),
-    "unittest, for a class": (SettingChange("numpy.seterr.over", "raise"), """
+    "unittest, for a class": (StateChange("numpy.seterr.over", "raise"), """
         . import numpy as np
         . class A(TestCase):
         .     @classmethod
@@ -148,7 +148,7 @@ RESTORES = {
         +         cls.addClassCleanup(np.seterr, **np.geterr())
         .         np.seterr(over="raise") <
         """),
-    "pytest's set-up method": (SettingChange("jax.enable_x64", "True"), """
+    "pytest's set-up method": (StateChange("jax.enable_x64", "True"), """
         . import jax
         . class TestA:
         .     def setup_method(self):
@@ -213,7 +213,7 @@ def test_state_is_restored(state, case, start, newline):
         (MODE, '. os.environ["MODE"] = "1" <\n. import kernels'),
         (DTYPE, ". if fast:\n.     size = 1\n.     torch.set_default_dtype(torch.float64) <"),
         (
-            SettingChange("torch.flush_denormal", "True"),
+            StateChange("torch.flush_denormal", "True"),
             ". def test_a():\n.     torch.set_flush_denormal(True) <",
         ),
         (DTYPE, ". def test_a(: <"),

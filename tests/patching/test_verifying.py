@@ -9,7 +9,7 @@ from flaky_numeric.jobs.driver import Driver
 from flaky_numeric.jobs.fix import Fix
 from flaky_numeric.model.report import Precision, Report, Spread, Suggestion
 from flaky_numeric.patching.outcomes import Remedy, Why
-from flaky_numeric.patching.remedies import Flake, remedy_for
+from flaky_numeric.patching.remedies import DiagnosedFinding, remedy_for
 from support.patching import PatchableSuite
 from support.samples import flake, victim
 from support.simulation import ATOL, Skip, measurement
@@ -55,7 +55,7 @@ def test_only_state_that_a_line_has_written_is_restored():
 def test_outside_a_checkout_there_is_no_patch():
     finding = victim(mechanism="setting")
     driver = Driver(Report(findings=(finding,)))
-    driver.run(Fix({0: Flake(finding, None)}, open_runners=None, checkout=None), 900)
+    driver.run(Fix({0: DiagnosedFinding(finding, None)}, open_runners=None, checkout=None), 900)
     (finding,) = driver.report.findings
     assert "this project is not in one" in finding.patch_note
 

@@ -13,14 +13,14 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 from flaky_numeric.probe import descriptions, leftover_state, originals
-from flaky_numeric.probe.originals import Originals
+from flaky_numeric.probe.originals import StateSnapshot
 
 
 class Watched:
     def __init__(self, **members):
         self.module = ModuleType("lib")
         vars(self.module).update(members)
-        self._originals = Originals({"lib", __name__}.__contains__)
+        self._originals = StateSnapshot({"lib", __name__}.__contains__)
         self._originals.remember({"lib": self.module})
 
     def states(self):

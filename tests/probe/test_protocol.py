@@ -10,19 +10,19 @@ import pytest
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe import events
-from flaky_numeric.probe.briefing import Findings
+from flaky_numeric.probe.briefing import ChildFindings
 from flaky_numeric.probe.handover import TRIAL_VARIABLE
 from flaky_numeric.probe.journal import FORMAT, Journal, portable
 from flaky_numeric.probe.measurement import Measurement
 from flaky_numeric.probe.plan import Plan, Survey, read_plan
-from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange, from_json
+from flaky_numeric.probe.records import Conditions, LeftState, Location, StateChange, from_json
 from flaky_numeric.probe.traces import Step, Trace, Traced
 from flaky_numeric.results.journal import read_events
-from flaky_numeric.trials.launches import Exchange
+from flaky_numeric.trials.launches import TrialFiles
 
 TEST = "test_a.py::test_a"
 LINE = Location("test_a.py", 3)
-CHANGE = SettingChange("lib.mode", "'fast'", TEST, LINE, by_test_code=False, kind="attribute")
+CHANGE = StateChange("lib.mode", "'fast'", TEST, LINE, by_test_code=False, kind="attribute")
 STATE = LeftState("key", CHANGE, "recipe")
 COMPARISON = events.Comparison(Measurement(max_abs=math.inf, ratio=0.0, exact=True), LINE)
 
@@ -52,7 +52,7 @@ def test_the_probe_reads_the_plan_that_the_runner_wrote(tmp_path):
     )
     sent = Plan("root", trial.request, undo=("scratch", ("project",), 1.5), serve_after=())
 
-    received = read_plan(Exchange(tmp_path, sent).variables[TRIAL_VARIABLE])
+    received = read_plan(TrialFiles(tmp_path, sent).variables[TRIAL_VARIABLE])
 
     assert replace(received, journal="") == sent
 
@@ -70,9 +70,9 @@ def test_the_runner_reads_the_events_that_the_probe_wrote(tmp_path):
 
 
 def test_a_childs_figures_reach_its_parent_even_if_they_are_not_finite():
-    sent = Findings("rank", 1, comparisons=(COMPARISON,))
+    sent = ChildFindings("rank", 1, comparisons=(COMPARISON,))
 
-    assert from_json(Findings, json.loads(json.dumps(portable(sent), allow_nan=False))) == sent
+    assert from_json(ChildFindings, json.loads(json.dumps(portable(sent), allow_nan=False))) == sent
 
 
 def test_lines_have_the_keys_that_the_step_looks_for_and_a_passing_test_has_no_others(tmp_path):

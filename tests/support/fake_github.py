@@ -37,7 +37,7 @@ _AFTER_THE_WRITE = ("reply lost", "5xx after the write")
 
 
 @dataclass
-class Exchange:
+class TrialFiles:
     verb: str
     path: str
     query: dict
@@ -331,7 +331,7 @@ def _handler(hub):
         def respond(self):
             url, sent = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
             token = self.headers.get("Authorization", "").rpartition(" ")[2]
-            request = Exchange(
+            request = TrialFiles(
                 self.command, url.path, dict(parse_qsl(url.query)), json.loads(sent or "null"), token
             )
             request.proxy_credentials = self.headers.get("Proxy-Authorization", "").rpartition(" ")[2]

@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape, quoteattr
 from flaky_numeric.model.report import Drift, Edit, Experiment, Finding, Lines, Margin
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, FailedTest
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Location, SettingChange
+from flaky_numeric.probe.records import Location, StateChange
 
 NEAR_MISS = """AssertionError: Tensor-likes are not close!
 
@@ -62,7 +62,7 @@ def flake(name="test_running_mean", **fields):
 
 
 def victim(name="test_running_mean", polluter="tests/test_half.py::test_half_layer", **fields):
-    lead = SettingChange("torch.default_dtype", "float16", polluter, Location("tests/test_half.py", 5), True)
+    lead = StateChange("torch.default_dtype", "float16", polluter, Location("tests/test_half.py", 5), True)
     return flake(
         name, **{"verdict": "leaked-state", "predecessors": (polluter,), "leaked": (lead,), **fields}
     )

@@ -14,7 +14,7 @@ from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, St
 from flaky_numeric.probe.events import Comparison
 from flaky_numeric.probe.listing import orders_by_module
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange
+from flaky_numeric.probe.records import Conditions, LeftState, Location, StateChange
 from flaky_numeric.probe.traces import Traced
 from flaky_numeric.results.junit import if_several
 from flaky_numeric.results.load import cases_of
@@ -360,7 +360,7 @@ class Suite:
         located = {each.key for each in trial.survey.locate}
         left = []
         for name, kind, value in found:
-            change = SettingChange(name, value, kind=kind)
+            change = StateChange(name, value, kind=kind)
             if (by := writers.get(name)) and (name in located or kind == "file"):
                 location, by_test_code = Location(module_of(by), 2), by not in self.library_leaks
                 change = replace(change, set_by=by, location=location, by_test_code=by_test_code)
@@ -413,7 +413,7 @@ class Suite:
             has_unswept_randomness=process.started_child,
             traced=process.traced if process.trace else Traced(),
         ), [
-            SettingChange(
+            StateChange(
                 name,
                 process.settings.get(name),
                 member,

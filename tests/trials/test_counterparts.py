@@ -11,7 +11,7 @@ import torch
 
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.probe.parameters import digests_of
-from flaky_numeric.trials.counterparts import paired
+from flaky_numeric.trials.counterparts import pair_tests
 from support.running import outcome_of
 
 Mode = enum.Enum("Mode", "FAST EXACT")
@@ -39,7 +39,7 @@ def by_position(values):
 def test_what_the_base_runs_for_each_id(change, base, runs):
     """A capital is an edit of its letter. The base lacks `-`, and cannot tell for `?`."""
     change_ids, base_ids = by_position(change), by_position(base)
-    pairing = paired(change_ids, base_ids)
+    pairing = pair_tests(change_ids, base_ids)
     on_base = {pairing.renamed.get(test, test): value for test, value in base_ids.items()}
     outcome = Outcome(tuple(Attempt(test, "passed", detail=on_base.get(test, "-")) for test in change_ids))
     attempts = pairing.applied_to(outcome).attempts
@@ -48,7 +48,7 @@ def test_what_the_base_runs_for_each_id(change, base, runs):
 
 
 def test_values_that_change_under_their_names_are_edited():
-    assert not paired({"t[fast]": "a", "t[exact]": "b"}, {"t[fast]": "b", "t[exact]": "a"}).renamed
+    assert not pair_tests({"t[fast]": "a", "t[exact]": "b"}, {"t[fast]": "b", "t[exact]": "a"}).renamed
 
 
 def values(root):

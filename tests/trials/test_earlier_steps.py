@@ -3,7 +3,7 @@
 import pytest
 
 from flaky_numeric.trials.earlier_steps import EarlierSteps
-from flaky_numeric.trials.mentions import Mentions
+from flaky_numeric.trials.mentions import ProjectText
 
 LIBRARY = {"k/__init__.py": "def save(data): ...", "test_a.py": "import k\nk.save('data')"}
 SYNC = "- run: mkdir -p data\n- name: Get data\n  run: aws s3 sync $BUCKET data"
@@ -12,7 +12,7 @@ TWO_STEPS = "- run: pytest export\n- run: python -m pytest tests"
 
 
 def steps_of(project, files):
-    return EarlierSteps(Mentions(project.commit(LIBRARY | files).root))
+    return EarlierSteps(ProjectText(project.commit(LIBRARY | files).root))
 
 
 @pytest.mark.parametrize(

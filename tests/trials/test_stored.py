@@ -19,7 +19,7 @@ from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials import syscalls
 from flaky_numeric.trials.ci_files import chooses_software
-from flaky_numeric.trials.copying import Allowance, copy_untracked
+from flaky_numeric.trials.copying import CopyAllowance, copy_untracked
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.worktree import Base
@@ -440,14 +440,14 @@ def test_the_base_gets_empty_folders_and_no_pipes(project, tmp_path):
     (project.root / "empty").mkdir()
     os.mkfifo(project.root / "results/pipe")
     (tree := tmp_path / "tree").mkdir()
-    copy_untracked(project.root, tree, Allowance(), with_code=True)
+    copy_untracked(project.root, tree, CopyAllowance(), with_code=True)
     assert sorted(path.name for path in tree.rglob("*")) == ["data", "empty", "results"]
 
 
 def test_the_limit_on_copies_holds_for_their_sum(project, tmp_path):
     project.commit({"a.py": ""}).write({f"results{size}": "x" * size for size in (50, 30, 40)})
     (tree := tmp_path / "tree").mkdir()
-    copy_untracked(project.root, tree, Allowance(size=100), with_code=True)
+    copy_untracked(project.root, tree, CopyAllowance(size=100), with_code=True)
     assert [path.name for path in tree.iterdir() if path.is_symlink()] == ["results50"]
 
 
@@ -456,7 +456,7 @@ def test_links_lead_where_they_did_but_not_into_the_checkout(project, tmp_path):
     (project.root / "results-links/out").symlink_to("../../data")
     (project.root / "results-links/in").symlink_to(project.root / "results-links/own")
     (tree := tmp_path / "far/away").mkdir(parents=True)
-    copy_untracked(project.root, tree, Allowance(), with_code=True)
+    copy_untracked(project.root, tree, CopyAllowance(), with_code=True)
     assert (tree / "results-links/out").read_text() == "outside"
     assert (tree / "results-links/in").resolve() == tree / "results-links/own"
 

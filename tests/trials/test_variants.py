@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.git.history import History
+from flaky_numeric.git.history import GitHistory
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.trials.processes import ProcessLauncher
@@ -16,7 +16,7 @@ LONG = "".join(f"line{number} = {number}\n" for number in range(20))
 
 
 def history_of(project, base, folder="."):
-    return History(project.root / folder, project.run("git", "rev-parse", base).stdout.strip())
+    return GitHistory(project.root / folder, project.run("git", "rev-parse", base).stdout.strip())
 
 
 def lines(history, hunks, end=CHECKOUT):
@@ -59,7 +59,7 @@ TRIAL = Trial(("test_a.py::test_a",))
 def trees_of(project, tmp_path, setup=None, overwritten=frozenset()):
     """Return the last commit's diff, and a function that lays out a trial's tree and gives its top."""
     base, scratch = history_of(project, "HEAD~1").base, tmp_path / "scratch"
-    history = History(project.root, base, overwritten)
+    history = GitHistory(project.root, base, overwritten)
     scratch.mkdir()
     trees = Trees(
         TestedChange(project.root, base, overwritten=overwritten), Base(base, setup), scratch, history

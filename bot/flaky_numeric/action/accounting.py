@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flaky_numeric.model.report import Prose, Report
-from flaky_numeric.report.gate import fails, is_the_changes
+from flaky_numeric.report.gate import counts_against_change, fails
 
 # A job has one of the first four. A whole run, which `workflow_run` tells of, can have the others too.
 RESULTS = (
@@ -23,7 +23,7 @@ def fails_own_step(report: Report, is_of_this_attempt: bool) -> bool:
     """Return whether the report's failures fail a plain test step, which a retry keeps green."""
     # An earlier attempt's flake says nothing of why the job is red now.
     return any(
-        not finding.passed_on_retry and (is_of_this_attempt or is_the_changes(finding))
+        not finding.passed_on_retry and (is_of_this_attempt or counts_against_change(finding))
         for finding in report.findings
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Edit, Finding, Prose, Report
-from flaky_numeric.probe.records import Location, SettingChange
+from flaky_numeric.probe.records import Location, StateChange
 from flaky_numeric.report.phrases import listed
 
 
@@ -43,7 +43,7 @@ def older_attempts(reports: Sequence[Report], attempt: int) -> list[Prose]:
     return [warning] if jobs else []
 
 
-def from_the_top(report: Report) -> Report:
+def with_repository_paths(report: Report) -> Report:
     """Make the report's paths relative to the repository's root, where GitHub places annotations.
 
     Test ids and commands stay as they are.
@@ -58,7 +58,7 @@ def from_the_top(report: Report) -> Report:
     def place(location: Location | None) -> Location | None:
         return location and Location(path(location.path), location.line)
 
-    def settings(changes: Sequence[SettingChange]) -> tuple[SettingChange, ...]:
+    def settings(changes: Sequence[StateChange]) -> tuple[StateChange, ...]:
         return tuple(
             replace(change, location=place(change.location), called_from=place(change.called_from))
             for change in changes

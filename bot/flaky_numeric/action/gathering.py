@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.action.accounting import fails_own_step
-from flaky_numeric.action.admission import check_belongs, from_the_top
+from flaky_numeric.action.admission import check_belongs, with_repository_paths
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event
@@ -93,4 +93,4 @@ def _admitted(report: Report, event: Event, has_files: bool) -> Report:
     # The `run` action writes such a report when it reruns nothing, also after red tests.
     if report.run and not (has_files or report.tests or report.findings or report.unread or report.scans):
         raise UnusableInput("it leaves the results to its JUnit files, and the input files is empty")
-    return from_the_top(report)
+    return with_repository_paths(report)

@@ -19,7 +19,7 @@ Level = Literal["error", "warning", "notice"]
 MAX_ANNOTATION_LENGTH = 4_000
 
 
-class Job:
+class WorkflowJob:
     def __init__(self, environment: Mapping[str, str], is_quiet: bool = False) -> None:
         """Take the job's environment. A quiet job writes no summary, and only logs its annotations."""
         self.environment, self._is_quiet = environment, is_quiet

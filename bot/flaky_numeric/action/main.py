@@ -11,11 +11,11 @@ import click
 
 from flaky_numeric.action.gathering import Gathered
 from flaky_numeric.action.inputs import Inputs, lines_of, read_inputs
-from flaky_numeric.action.job import Job
+from flaky_numeric.action.job import WorkflowJob
 from flaky_numeric.action.presenting import annotate, present
 from flaky_numeric.action.sources import collect
 from flaky_numeric.action.template import Template
-from flaky_numeric.github.events import Event, as_reported, as_told, event_of
+from flaky_numeric.github.events import Event, event_of, with_inputs, with_reported_commits
 from flaky_numeric.github.trigger import read_trigger
 from flaky_numeric.report import gate, terminal
 from flaky_numeric.report.links import source_url
@@ -30,8 +30,8 @@ def run(
 ) -> bool:
     """Run the action, and return whether the gate fails the job."""
     inputs = read_inputs(environment)
-    job = Job(environment, inputs.quiet)
-    event = as_told(event_of(read_trigger(environment)), inputs.pull_request, inputs.commit)
+    job = WorkflowJob(environment, inputs.quiet)
+    event = with_inputs(event_of(read_trigger(environment)), inputs.pull_request, inputs.commit)
     has_token = bool(inputs.github_token and event.repository)
 
     @cache
@@ -46,7 +46,7 @@ def run(
             github().label_new_issue()
         return False
     gathered = collect(job, inputs, event, (lambda *where: github().download(*where)) if has_token else None)
-    event = as_reported(event, {report.commit for report in gathered.reports}, inputs.commit)
+    event = with_reported_commits(event, {report.commit for report in gathered.reports}, inputs.commit)
     report = job.secrets.hide_in(replace(gathered.report, commit=event.commit))
     # A pull request is tested as merged, and the lines are that commit's.
     tested = next((report.commit for report in gathered.reports if report.commit), None)

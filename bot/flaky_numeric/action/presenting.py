@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from flaky_numeric.action.gathering import MERGED_REPORT
-from flaky_numeric.action.job import Job, Level
+from flaky_numeric.action.job import Level, WorkflowJob
 from flaky_numeric.action.template import Template
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.probe.records import Location
@@ -19,7 +19,7 @@ MAX_ANNOTATIONS = 10
 
 
 def present(
-    job: Job, report: Report, matrix: Sequence[object], issues: Mapping[str, int], template: Template
+    job: WorkflowJob, report: Report, matrix: Sequence[object], issues: Mapping[str, int], template: Template
 ) -> None:
     """Write the job's summary, the step's outputs and the merged report."""
     real = sum(map(gate.is_real, report.findings))
@@ -39,7 +39,7 @@ def present(
     job.write(MERGED_REPORT, to_json(report))
 
 
-def annotate(job: Job, report: Report) -> None:
+def annotate(job: WorkflowJob, report: Report) -> None:
     """Annotate the report's most important lines, as many as the runner will show."""
     counts: Counter[Level] = Counter()
     for level, message, title, location in _annotations(report):

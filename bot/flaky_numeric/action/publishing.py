@@ -9,27 +9,27 @@ from pathlib import Path
 
 from flaky_numeric.action.gathering import Gathered
 from flaky_numeric.action.inputs import Inputs
-from flaky_numeric.action.job import Job
+from flaky_numeric.action.job import WorkflowJob
 from flaky_numeric.action.template import Template
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github import artifacts, comment
 from flaky_numeric.github.api import Api
 from flaky_numeric.github.archives import Downloads
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 from flaky_numeric.github.events import Event
 from flaky_numeric.github.fixes import has_fix
 from flaky_numeric.github.issues import Tracker
 from flaky_numeric.github.proposals import Proposer, default_branch_of
-from flaky_numeric.github.pulls import Pull, assumed, find_pull
+from flaky_numeric.github.pulls import Pull, find_pull, pull_from_event
 from flaky_numeric.github.retries import Sleep
 from flaky_numeric.github.review import review
-from flaky_numeric.github.sections import Origin, section_of, writer_of
+from flaky_numeric.github.sections import SectionOrigin, section_of, writer_of
 from flaky_numeric.model.report import Report
 from flaky_numeric.report import gate
 from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
 from flaky_numeric.report.phrases import listed
 from flaky_numeric.tracker import proposals
-from flaky_numeric.tracker.flakes import Flake, flakes_in
+from flaky_numeric.tracker.flakes import TrackedFlake, flakes_in
 from flaky_numeric.tracker.names import TestSet
 from flaky_numeric.tracker.plan import CurrentRun
 
@@ -40,7 +40,7 @@ MAY_OPEN_PULLS = ", and the repository's setting that allows GitHub Actions to c
 class Publisher:
     """Carries out the steps that need a token. `look_up` comes before those that write about the run."""
 
-    job: Job
+    job: WorkflowJob
     inputs: Inputs
     today: datetime.date
     sleep: Sleep
@@ -69,7 +69,7 @@ class Publisher:
     def look_up(self, event: Event) -> Event:
         """Find the run's pull request for the later steps, and return the event with what that shows."""
         # If the request fails, the comment's own stamp still keeps an older run from overwriting a newer.
-        self.event, found = event, assumed(event)
+        self.event, found = event, pull_from_event(event)
         with self._warning_on_failure("The pull request was not looked up", "pull-requests: write"):
             found = find_pull(self._api, event)
             if found.pull is None and (event.pull or event.head):
@@ -135,7 +135,7 @@ class Publisher:
         )
         if not (self.inputs.fix_pull_requests and tracker and is_own_run):
             return
-        due = proposals.due(flakes_in(report.findings_and_risks), tracker.issue_for)
+        due = proposals.flakes_to_propose(flakes_in(report.findings_and_risks), tracker.issue_for)
         permissions = "contents: write", "pull-requests: write"
         with self._warning_on_failure("A patch is only in its issue", *permissions, setting=MAY_OPEN_PULLS):
             if not (due and (files := default_branch_of(self._api, event))):
@@ -169,7 +169,7 @@ class Publisher:
             text = template.render(report, COMMENT_LIMIT, issues, event.run_url)
         else:
             text = render_comment(Report(commit=report.commit))
-        writer = Origin(
+        writer = SectionOrigin(
             tag=self.inputs.comment_tag,
             commit=event.commit,
             run=event.run,
@@ -184,7 +184,7 @@ class Publisher:
     def _keeps_issues(self) -> bool:
         return self.inputs.issues and self.event.has_issues and not self.inputs.quiet
 
-    def _to_record(self, report: Report) -> tuple[list[Flake], Callable[[Flake], bool]]:
+    def _to_record(self, report: Report) -> tuple[list[TrackedFlake], Callable[[TrackedFlake], bool]]:
         """Return the flakes to record, and a function that says whether a flake may get a new issue."""
         if self.event.is_mainline:
             return flakes_in(report.findings_and_risks), lambda _: True
@@ -218,7 +218,7 @@ class Publisher:
             if error.status == 401:
                 raise UnusableInput(f"github_token was refused. {error}") from error
             advice = ""
-            if error.status == 403 and not isinstance(error, Transient):
+            if error.status == 403 and not isinstance(error, TransientError):
                 is_fork = self.event.is_fork and self.event.name == "pull_request"
                 is_read_only = is_fork and permissions[0].endswith("write")
                 needs = f" The job needs {listed(permissions)}{setting}."

@@ -9,7 +9,7 @@ from flaky_numeric.action.accounting import unaccounted
 from flaky_numeric.action.admission import older_attempts, other_commits
 from flaky_numeric.action.gathering import Gathered, gather, matching
 from flaky_numeric.action.inputs import Inputs, lines_of
-from flaky_numeric.action.job import Job
+from flaky_numeric.action.job import WorkflowJob
 from flaky_numeric.action.uploads import ARTIFACTS, gather_uploads
 from flaky_numeric.config import Config, load_config
 from flaky_numeric.errors import UnusableInput
@@ -22,7 +22,7 @@ Download = Callable[[str, Path], Downloads]
 """A function that fetches the artifacts whose names match a pattern into a folder."""
 
 
-def collect(job: Job, inputs: Inputs, event: Event, download: Download | None) -> Gathered:
+def collect(job: WorkflowJob, inputs: Inputs, event: Event, download: Download | None) -> Gathered:
     """Gather the results from the workspace or the run's artifacts, and warn of what is missing."""
     gathered = _from_source(job, inputs, event, download)
     report = _warned(
@@ -34,7 +34,7 @@ def collect(job: Job, inputs: Inputs, event: Event, download: Download | None) -
     return replace(gathered, report=report)
 
 
-def _from_source(job: Job, inputs: Inputs, event: Event, download: Download | None) -> Gathered:
+def _from_source(job: WorkflowJob, inputs: Inputs, event: Event, download: Download | None) -> Gathered:
     files, reports, config = lines_of(inputs.files), lines_of(inputs.reports), _config(job)
     is_named = bool(files or reports)
     if is_named and (
@@ -70,7 +70,7 @@ def _in_artifacts(patterns: Sequence[str]) -> list[str]:
     return [f"**/{pattern.removeprefix('**/')}" if Path(pattern).suffix else "." for pattern in patterns]
 
 
-def _config(job: Job) -> Config:
+def _config(job: WorkflowJob) -> Config:
     try:
         return load_config(job.workspace)
     except UnusableInput as error:

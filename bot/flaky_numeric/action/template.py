@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from flaky_numeric.action.job import Job
+from flaky_numeric.action.job import WorkflowJob
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Report
 from flaky_numeric.report.markdown import render_comment
 
 
 class Template:
-    def __init__(self, job: Job, path: str, source_url: str) -> None:
+    def __init__(self, job: WorkflowJob, path: str, source_url: str) -> None:
         self._job, self._path, self._source_url = job, path, source_url
 
     def render(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.action.accounting import fails_run_action
-from flaky_numeric.action.admission import check_belongs, from_the_top
+from flaky_numeric.action.admission import check_belongs, with_repository_paths
 from flaky_numeric.action.gathering import Gathered, results_in, with_missing
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
@@ -72,7 +72,7 @@ def _read(root: Path, name: str, config: Config, event: Event) -> _Upload:
         commit=report.commit,
         directory=report.directory,
     )
-    return _Upload(from_the_top(merge(files, [report])), results)
+    return _Upload(with_repository_paths(merge(files, [report])), results)
 
 
 def _without_reported(files: Report, report: Report) -> Report:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from flaky_numeric.audit.names import BoundKind, kind_of, kind_of_argument, parameters_of
+from flaky_numeric.audit.names import BoundKind, bound_kind_of, kind_of_argument, parameters_of
 from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.arithmetic import fold
 
@@ -113,10 +113,10 @@ class _Scope:
 
         A function such as `within_tolerance` returns a comparison, which is no bound.
         """
-        return None if isinstance(value, ast.Compare) else kind_of(self._name.rpartition("::")[2])
+        return None if isinstance(value, ast.Compare) else bound_kind_of(self._name.rpartition("::")[2])
 
     def _of_assignment(self, name: str, value: ast.expr) -> Iterator[Bound]:
-        if kind := kind_of(name):
+        if kind := bound_kind_of(name):
             yield from self._of_expression(value, name, "", kind)
         self._constants.pop(name, None)
         if (number := self._number(value)) is not None:
@@ -124,7 +124,11 @@ class _Scope:
 
     def _of_dict(self, node: ast.Dict) -> Iterator[Bound]:
         for key, value in zip(node.keys, node.values, strict=True):
-            if isinstance(key, ast.Constant) and isinstance(key.value, str) and (kind := kind_of(key.value)):
+            if (
+                isinstance(key, ast.Constant)
+                and isinstance(key.value, str)
+                and (kind := bound_kind_of(key.value))
+            ):
                 yield from self._of_expression(value, key.value, "", kind)
 
     def _of_call(self, call: ast.Call, callee: str) -> Iterator[Bound]:
@@ -158,9 +162,11 @@ class _Scope:
         columns = ast.unparse(call.args[0]).translate(str.maketrans("", "", "'\"()[] ")).split(",")
         for row in rows.elts:
             named = dict(zip(columns, _cells(row), strict=False))
-            subject = ", ".join(ast.unparse(cell) for column, cell in named.items() if not kind_of(column))
+            subject = ", ".join(
+                ast.unparse(cell) for column, cell in named.items() if not bound_kind_of(column)
+            )
             for column, cell in named.items():
-                if kind := kind_of(column):
+                if kind := bound_kind_of(column):
                     yield from self._of_expression(cell, column, subject, kind)
 
     def _of_condition(self, test: ast.expr, must_hold: bool, is_assertion: bool) -> Iterator[Bound]:
@@ -207,7 +213,7 @@ class _Scope:
                     yield from self._of_expression(part, name, subject, kind)
             case _:
                 factor, unit = self._factored(node)
-                is_reference = isinstance(node, ast.Name | ast.Attribute) and kind_of(ast.unparse(node))
+                is_reference = isinstance(node, ast.Name | ast.Attribute) and bound_kind_of(ast.unparse(node))
                 constant = ast.unparse(node) if is_reference else ""
                 yield Bound(self._name, name, subject, kind, factor, node.lineno, unit, constant)
 

@@ -51,7 +51,7 @@ def parameters_of(callee: str) -> Parameters:
     return _PARAMETERS.get(callee) or _PARAMETERS.get(callee.rpartition(".")[2], {})
 
 
-def kind_of(name: str) -> BoundKind | None:
+def bound_kind_of(name: str) -> BoundKind | None:
     """Return the kind of bound that a name stands for, or None if it stands for none."""
     words = words_of(name)
     if is_about_resources(name) or (
@@ -74,8 +74,8 @@ def kind_of_argument(name: str, callee: str) -> BoundKind | None:
     """
     function = callee.rpartition(".")[2]
     if name in parameters_of(callee) and name != "msg":
-        return kind_of(name) or ("digits" if name == "significant" else "tolerance")
+        return bound_kind_of(name) or ("digits" if name == "significant" else "tolerance")
     if _CHECKER.search(function):
-        return "tolerance" if name in ("delta", "prec") else kind_of(name)
-    is_telling = name != "tol" and kind_of(name) != "digits" and not _SOLVER.search(function)
-    return kind_of(name) if is_telling else None
+        return "tolerance" if name in ("delta", "prec") else bound_kind_of(name)
+    is_telling = name != "tol" and bound_kind_of(name) != "digits" and not _SOLVER.search(function)
+    return bound_kind_of(name) if is_telling else None

@@ -6,8 +6,8 @@ from pathlib import Path
 from flaky_numeric.base_of_event.choice import Choice, choose
 from flaky_numeric.base_of_event.lookups import ApiLookups
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git.fetch import Remote, parents_of_head, resolved
-from flaky_numeric.git.repo import top_of
+from flaky_numeric.git.fetch import Remote, parents_of_head, resolve_commit
+from flaky_numeric.git.repo import checkout_top
 from flaky_numeric.github.trigger import read_trigger
 
 _NO_HISTORY = (
@@ -25,8 +25,8 @@ def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str]
         return None
     trigger = read_trigger(environment)
     remote = Remote(folder, environment.get("GITHUB_SERVER_URL", ""), token)
-    has_history = top_of(folder) is not None
-    head = resolved(folder, "HEAD") if has_history else trigger.commit or ""
+    has_history = checkout_top(folder) is not None
+    head = resolve_commit(folder, "HEAD") if has_history else trigger.commit or ""
     parents = parents_of_head(folder) if has_history else []
     lookups = ApiLookups(trigger, token, warn)
     if not (choice := choose(trigger, head, parents, lookups) if given == "auto" else Choice(given)):

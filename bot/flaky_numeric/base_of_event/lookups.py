@@ -7,7 +7,7 @@ from urllib.parse import quote
 import msgspec
 
 from flaky_numeric.github.api import PAGE_SIZE, Api
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 from flaky_numeric.github.pulls import Pull
 from flaky_numeric.github.trigger import Trigger
 
@@ -55,7 +55,7 @@ class ApiLookups:
         try:
             return self._api.get(path, shape, **query)
         except GitHubError as error:
-            is_refused = error.status == 403 and not isinstance(error, Transient)
+            is_refused = error.status == 403 and not isinstance(error, TransientError)
             advice = f" The job needs `{permission}: read`." if is_refused else ""
             self._warn(f"{subject} was not looked up. {error.summary}.{advice}")
             return None

@@ -10,7 +10,7 @@ import click
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.patches import apply_patches
-from flaky_numeric.git.repo import top_of
+from flaky_numeric.git.repo import checkout_top
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.report.storage import read_report
 
@@ -36,7 +36,7 @@ def command(report: Path) -> None:
         ):
             click.echo(for_log(line.replace("`", "")))
         return
-    top = top_of(Path.cwd()) or Path.cwd().resolve()
+    top = checkout_top(Path.cwd()) or Path.cwd().resolve()
     try:
         files = apply_patches(patches, lambda path: _read(top, path))
         _write_all({top / path: text for path, text in files.items()})

@@ -12,7 +12,7 @@ import click
 from flaky_numeric.cli.options import Options, words_in
 from flaky_numeric.config import Config
 from flaky_numeric.git.fetch import base_commit
-from flaky_numeric.git.repo import head_commit, top_of
+from flaky_numeric.git.repo import checkout_top, head_commit
 from flaky_numeric.jobs.driver import Driver
 from flaky_numeric.jobs.interruption import Interruption
 from flaky_numeric.jobs.scan import Scan
@@ -20,7 +20,7 @@ from flaky_numeric.jobs.triage import Triage, loosened_since
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results, Run
 from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.report import terminal
 from flaky_numeric.report.ledger import ledger_lines
 from flaky_numeric.report.merge import from_files
@@ -52,7 +52,7 @@ def report_from_results(options: Options, results: Results) -> Report:
         job=options.job,
         attempt=int(attempt) if attempt.isdecimal() else 1,
         run=int(run) if run.isdecimal() else None,
-        directory=root.relative_to(top_of(root) or root).as_posix(),
+        directory=root.relative_to(checkout_top(root) or root).as_posix(),
     )
 
 
@@ -114,7 +114,7 @@ class Invocation:
             path = shlex.quote(str(self._writer.json_path_for(report)))
             click.echo(f"\nTo apply the patches: flaky-numeric fix {path}")
 
-    def _fix(self, factory: RunnerFactory, diagnosed: Mapping[int, Flake], budget: float) -> None:
+    def _fix(self, factory: RunnerFactory, diagnosed: Mapping[int, DiagnosedFinding], budget: float) -> None:
         # LibCST is slow to import, and the actions install it only for this.
         from flaky_numeric.jobs.fix import Fix
 

@@ -16,7 +16,7 @@ from flaky_numeric.model.results import function_of, module_of
 def find_needed_predecessor(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
     """Return evidence that names the fewest tests after which the test passes, if there are any."""
     constant = evidence.explanation
-    if not isinstance(constant, Constant) or constant.files or evidence.baseline.lacks_failure:
+    if not isinstance(constant, Constant) or constant.files or evidence.baseline.base_does_better:
         return None
     if not investigation.solo.same_input_runs:
         return None

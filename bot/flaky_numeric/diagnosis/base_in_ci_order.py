@@ -78,7 +78,7 @@ def check_base_in_ci_order(investigation: Investigation, trial: Trial, baseline:
     """Run the control. Return the baseline, which accuses the change if only the base passes."""
     result = yield from replay_on_both_sides(investigation, trial, replace(trial, revision=Revision.CHANGE))
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
-    return baseline if result else replace(baseline, lacks_failure=True, advantage=BaseAdvantage.CI_ORDER)
+    return baseline if result else replace(baseline, base_does_better=True, advantage=BaseAdvantage.CI_ORDER)
 
 
 def replay_on_both_sides(

@@ -54,7 +54,7 @@ def check_base_in_own_order(investigation: Investigation, evidence: Evidence) ->
         return baseline
     result = yield from replay_on_both_sides(investigation, on_base, replace(in_ci, revision=Revision.CHANGE))
     investigation.ledger.controls[Control.BASE_IN_CI_ORDER] = result or PASSED
-    return baseline if result else replace(baseline, lacks_failure=True, advantage=BaseAdvantage.OWN_ORDER)
+    return baseline if result else replace(baseline, base_does_better=True, advantage=BaseAdvantage.OWN_ORDER)
 
 
 def own_order(

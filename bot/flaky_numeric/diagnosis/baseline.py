@@ -68,7 +68,7 @@ def _all_comparisons(sides: BothSides) -> Steps[Baseline]:
         forced := _run_with_failed_polluters_state(investigation, explanation)
     ):
         given_state = yield from replace(sides, explanation=replace(explanation, failing=forced)).run()
-        baseline = replace(given_state, lacks_failure=True) if given_state.is_identical else baseline
+        baseline = replace(given_state, base_does_better=True) if given_state.is_identical else baseline
     return baseline
 
 
@@ -149,16 +149,18 @@ def _combined(plain: Baseline, with_new_tests: Baseline, is_old_failure: bool) -
     is_answered = with_new_tests.result in (BaseResult.WORSE, BaseResult.NO_WORSE)
     if plain.result is BaseResult.NO_WORSE and not is_answered:
         # Easier inputs on the change can make up for a worse library.
-        return replace(with_new_tests, is_crossed=True, lacks_failure=plain.lacks_failure)
+        return replace(with_new_tests, is_from_base_library=True, base_does_better=plain.base_does_better)
     # A library that is no worse does not show that the old test could fail.
     is_old_test_unknown = not (plain.accuses or plain.clears or plain.is_new_test or is_old_failure)
     if not is_answered or (is_old_test_unknown and with_new_tests.clears):
         return plain
-    lacks_failure = plain.lacks_failure or with_new_tests.lacks_failure or plain.result is BaseResult.WORSE
+    base_does_better = (
+        plain.base_does_better or with_new_tests.base_does_better or plain.result is BaseResult.WORSE
+    )
     return replace(
         with_new_tests,
-        is_crossed=True,
-        lacks_failure=lacks_failure,
+        is_from_base_library=True,
+        base_does_better=base_does_better,
         is_new_test=plain.is_new_test,
         advantage=plain.advantage,
     )

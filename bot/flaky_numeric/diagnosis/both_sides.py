@@ -11,8 +11,8 @@ from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import (
     SAME_ERROR,
     Sample,
+    joined,
     seeds_of,
-    total,
     without_rare_outliers,
     worst_first,
 )
@@ -79,7 +79,7 @@ class BothSides:
             Series(investigation.alone, over_seeds=False, per_process=True)
         )
         if with_own_seeds.accuses:
-            return replace(with_own_seeds, lacks_failure=True, advantage=BaseAdvantage.OWN_SEEDS)
+            return replace(with_own_seeds, base_does_better=True, advantage=BaseAdvantage.OWN_SEEDS)
         if with_own_seeds.clears:
             return swept
         return base_alone or Baseline(BaseResult.UNDECIDED, SEED_OVERRIDDEN, series=swept.series)
@@ -135,7 +135,7 @@ class BothSides:
         # Where the other seeds show that the sides draw the same inputs, the change has broken CI's.
         if over_seeds.is_identical:
             return replace(on_own_inputs, series=over_seeds.series)
-        return replace(over_seeds, lacks_failure=True)
+        return replace(over_seeds, base_does_better=True)
 
     def may_have_gained_a_seed(self) -> bool:
         ledger = self.investigation.ledger
@@ -170,7 +170,7 @@ class BothSides:
         assert failing
         trial = replace(failing.trial, fresh=False, locate=(), cold=self.cold)
         change, base = (
-            total(ledger.results_of(replace(trial, revision=side))) for side in (Revision.CHANGE, self.base)
+            joined(ledger.results_of(replace(trial, revision=side))) for side in (Revision.CHANGE, self.base)
         )
         return change, base
 
@@ -185,7 +185,7 @@ class BothSides:
             return False
         change_sweep, base_sweep = sides
         trial = replace(failing.trial, fresh=False, locate=())
-        change, base = map(total, (yield from self._in_processes(trial, 1)))
+        change, base = map(joined, (yield from self._in_processes(trial, 1)))
         # Other values from the same seeds show that the change has moved the stream.
         may_have_moved = any(run.own_seeds for run in change_sweep.runs) and not over_seeds.is_identical
         has_other_values = comparison.has_other_expected_values(change, base) and not may_have_moved
@@ -272,11 +272,11 @@ class BothSides:
             base_samples[0], change_samples[0]
         ):
             change_samples, base_samples = yield from self._in_processes(trial, PROCESSES)
-        change, base = total(change_samples), total(base_samples)
+        change, base = joined(change_samples), joined(base_samples)
         if unusable := _unusable(base, change) or _unusable(change, failing):
             return unusable
         if len(change.all_failures) == len(change.runs) and not base.all_failures:
-            return Baseline(BaseResult.WORSE, lacks_failure=True)
+            return Baseline(BaseResult.WORSE, base_does_better=True)
         if comparison.is_identical(change, base) or not change.all_failures:
             return _unless_it_fails_differently(
                 change, base, Baseline(BaseResult.NO_WORSE, is_identical=True)
@@ -317,11 +317,11 @@ class BothSides:
                 return (yield from self._over_series(replace(series, per_process=True)))
             if pairs := (yield from self._identical_pairs(series, change, base)):
                 # Under a bound that the change has tightened, the same errors pass on the base.
-                lacks_failure = any(one.failure and not other.failure for one, other in pairs)
+                base_does_better = any(one.failure and not other.failure for one, other in pairs)
                 in_ci = investigation.case.failure.measurement
-                lacks_failure = lacks_failure or comparison.passes_under_bases_bound(in_ci, pairs)
+                base_does_better = base_does_better or comparison.passes_under_bases_bound(in_ci, pairs)
                 same = Baseline(
-                    BaseResult.NO_WORSE, is_identical=True, lacks_failure=lacks_failure, series=on_base
+                    BaseResult.NO_WORSE, is_identical=True, base_does_better=base_does_better, series=on_base
                 )
                 return _unless_it_fails_differently(change, base, same)
             is_within_tail = failing is None or comparison.reaches(base, failing.worst)

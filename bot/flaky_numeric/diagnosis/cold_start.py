@@ -16,7 +16,7 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.passing_inputs import had_more_to_check, passes_alone
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, total
+from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, joined
 from flaky_numeric.diagnosis.stored_files import may_be_the_changes, read_by, why_not_cold
 from flaky_numeric.model.trials import Revision, Trial, as_in_ci
 
@@ -46,7 +46,7 @@ def check_cold_start(investigation: Investigation, evidence: Evidence) -> Steps[
         return evidence
     if not (yield from investigation.passes_every_time(Role.COLD, base.trial, PROCESSES - len(base.runs))):
         return evidence
-    worse = Baseline(BaseResult.WORSE, lacks_failure=True, is_cold=True)
+    worse = Baseline(BaseResult.WORSE, base_does_better=True, is_cold=True)
     return replace(evidence, explanation=Constant(failing=cold), baseline=worse)
 
 
@@ -84,7 +84,7 @@ def _cold_against_warm(investigation: Investigation, template: Trial) -> Steps[t
         return not_run(Problem(Reason.TOO_SLOW)), cold[0]
     for _ in range(PROCESSES - 1):
         cold.append((yield from investigation.run(Role.COLD, trial)))
-    runs = total(cold)
+    runs = joined(cold)
     if problem := why_not_cold(runs) or runs.invalid_reason:
         return not_run(problem), runs
     return ControlResult(Status.FAILED) if _is_larger(runs, warm) else PASSED, runs

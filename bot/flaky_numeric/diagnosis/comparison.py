@@ -14,9 +14,9 @@ from flaky_numeric.diagnosis.samples import (
     Sample,
     fingerprint,
     has_error,
+    joined,
     measurements,
     printed_and_measured,
-    total,
 )
 from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.results import Kind
@@ -342,7 +342,7 @@ def _ratios_hide_a_rise(change: Sample, base: Sample) -> bool:
 
 def rise(change: Sequence[Sample], base: Sequence[Sample]) -> float:
     """Return how many times worse the change's best process is than the base's worst, where all runs fail."""
-    on_change, on_base = total(change), total(base)
+    on_change, on_base = joined(change), joined(base)
     rises = [
         min(map(mean_ratio, change)) / max(map(mean_ratio, base)),
         min(_mismatches(on_change)) / max(_mismatches(on_base)),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.bisection import IsBad, boundary, fewest
 from flaky_numeric.diagnosis.comparison import is_small_miss, mean_ratio
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
-from flaky_numeric.diagnosis.investigation import History, Investigation, Steps
+from flaky_numeric.diagnosis.investigation import ChangeHistory, Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, seeds_of
 from flaky_numeric.diagnosis.series import FIRST_LOOK
@@ -33,7 +33,8 @@ def find_causing_edit(investigation: Investigation, evidence: Evidence) -> Steps
     base = evidence.baseline
     # Where the library is no worse and the base passes, the change's edit of the tests has done it.
     if not (
-        base.result is BaseResult.WORSE or (base.is_crossed and base.lacks_failure and not base.is_new_test)
+        base.result is BaseResult.WORSE
+        or (base.is_from_base_library and base.base_does_better and not base.is_new_test)
     ):
         return None
     if evidence.explanation.edit:
@@ -53,10 +54,10 @@ def find_edit(investigation: Investigation, trials: Sequence[Trial], base: Basel
 
 
 def _edit(
-    investigation: Investigation, trials: Sequence[Trial], base: Baseline, history: History
+    investigation: Investigation, trials: Sequence[Trial], base: Baseline, history: ChangeHistory
 ) -> Steps[Edit]:
     is_worse = base.result is BaseResult.WORSE
-    search = _Search(investigation, history, is_crossed=base.is_crossed and is_worse)
+    search = _Search(investigation, history, is_from_base_library=base.is_from_base_library and is_worse)
     whole = search.diff(history.commits[0], history.commits[-1])
     edit = yield from search.run([replace(trial, cold=base.is_cold) for trial in trials], whole)
     if edit and search.has_only_rewired:
@@ -110,8 +111,14 @@ def has_the_error(sample: Sample, good: Sample, bad: Sample) -> bool | None:
 class _Search:
     """Runs one trial on trees that have some of the change, to find the part that brings the error."""
 
-    def __init__(self, investigation: Investigation, history: History, is_crossed: bool) -> None:
-        self._investigation, self._history, self._is_crossed = investigation, history, is_crossed
+    def __init__(
+        self, investigation: Investigation, history: ChangeHistory, is_from_base_library: bool
+    ) -> None:
+        self._investigation, self._history, self._is_from_base_library = (
+            investigation,
+            history,
+            is_from_base_library,
+        )
         self._results: dict[Variant, bool | None] = {}
         self.has_only_rewired = self._has_found_deletion = False
 
@@ -120,7 +127,7 @@ class _Search:
         history, own = self._history, module_of(self._investigation.case.test)
         diff = history.diff(start, end)
         hunks, additions = (
-            [hunk for hunk in part if not (self._is_crossed and history.is_test_code(hunk.path))]
+            [hunk for hunk in part if not (self._is_from_base_library and history.is_test_code(hunk.path))]
             for part in (diff.hunks, diff.additions)
         )
         # A test seldom imports another test module. The control shows where it does.
@@ -223,7 +230,7 @@ class _Search:
         return needed, None if still_has is None else not (still_has or still_fails)
 
     def _tree_at(self, commit: str) -> Variant:
-        return Variant(commit, with_changes_tests=self._is_crossed)
+        return Variant(commit, with_changes_tests=self._is_from_base_library)
 
     def _tree_with(self, diff: Diff, hunks: Sequence[Hunk]) -> Variant:
         in_order = tuple(sorted(hunks, key=lambda hunk: (hunk.path, hunk.old)))
@@ -255,7 +262,7 @@ class _Search:
 
 
 def _suspects(
-    investigation: Investigation, history: History, diff: Diff, trials: Sequence[Trial]
+    investigation: Investigation, history: ChangeHistory, diff: Diff, trials: Sequence[Trial]
 ) -> Steps[tuple[Lines, ...]]:
     """Return the changed lines that the test executes, and those of files that cannot be traced."""
     hunks = diff.all[:MAX_HUNKS_TRACED]

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from flaky_numeric.diagnosis.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem
-from flaky_numeric.diagnosis.samples import Sample, failures_not_shown, gives_ci_error, total
+from flaky_numeric.diagnosis.samples import Sample, failures_not_shown, gives_ci_error, joined
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Revision
 
@@ -46,7 +46,7 @@ class Baseline:
     """Why the comparison has no answer."""
     is_identical: bool = False
     """Whether the two sides gave the same results on the same inputs."""
-    lacks_failure: bool = False
+    base_does_better: bool = False
     """Whether the base does better on the test as CI runs it. `result` can be `NO_WORSE` all the same, as
     when the change only gives the test unluckier inputs.
     """
@@ -54,7 +54,7 @@ class Baseline:
     """Where the base does better, if only a further comparison showed it. This chooses a note, no verdict."""
     is_new_test: bool = False
     """Whether the base has no such test."""
-    is_crossed: bool = False
+    is_from_base_library: bool = False
     """Whether `result` is from running the change's tests on the base's library."""
     series: Series | None = None
     """The base's series, if the two sides were compared over many runs."""
@@ -64,12 +64,12 @@ class Baseline:
     @property
     def accuses(self) -> bool:
         """Return whether the change is worse, or the base does better on the test as CI runs it."""
-        return self.result is BaseResult.WORSE or self.lacks_failure
+        return self.result is BaseResult.WORSE or self.base_does_better
 
     @property
     def clears(self) -> bool:
         """Return whether the change is no worse, and the base has the failure too."""
-        return self.result is BaseResult.NO_WORSE and not self.lacks_failure
+        return self.result is BaseResult.NO_WORSE and not self.base_does_better
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +88,11 @@ class Evidence:
         if in_ci == HIDDEN_ATTEMPT:
             reruns = (attempt.failure for entry in self.ledger.on_change for attempt in entry.sample.failed)
             return next(filter(None, reruns), in_ci)
-        death = self.death_with_last_words
+        death = self.crash_with_output
         return replace(in_ci, kind=death.kind, message=death.message) if death else in_ci
 
     @property
-    def death_with_last_words(self) -> Failure | None:
+    def crash_with_output(self) -> Failure | None:
         """Return a rerun's crash that printed something first, if CI crashed too.
 
         One whose output names a cause, such as a device fault, is preferred.
@@ -143,4 +143,4 @@ class Evidence:
             return series
         alone = self.ledger.samples(Role.ALONE, Role.RANDOM_STATE, Role.OTHER_PROCESS)
         samples = self.ledger.samples(Role.AFTER) or alone
-        return total(samples) if samples else None
+        return joined(samples) if samples else None

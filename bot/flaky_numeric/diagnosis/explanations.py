@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.report import Edit, Operation, Precision, Tie
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.records import Location, SettingChange
+from flaky_numeric.probe.records import Location, StateChange
 
 Predecessors = tuple[str, ...]
 """What comes before a victim, in order: tests' ids, and the paths of modules that are only imported."""
@@ -28,7 +28,7 @@ class Explanation:
     """Why the sweep says nothing about the test's own inputs."""
     command: str | None = None
     """A shell command that was seen to fail the test in a fresh process."""
-    ruled_out: tuple[SettingChange, ...] = ()
+    ruled_out: tuple[StateChange, ...] = ()
     """The settings that earlier tests left changed, and that were shown to make no difference."""
     edit: Edit | None = None
     """The part of the change that is behind the failure."""
@@ -42,7 +42,7 @@ class Explanation:
 class Constant(Explanation):
     """Says that the test fails alone, whatever is varied."""
 
-    files: tuple[SettingChange, ...] = ()
+    files: tuple[StateChange, ...] = ()
     """Untracked files without which the test passes, and which no earlier test was seen to write."""
 
 
@@ -51,7 +51,7 @@ class OrderDependence(Explanation):
     """Says that the test's result depends on what runs before it."""
 
     predecessors: Predecessors
-    settings: tuple[SettingChange, ...] = ()
+    settings: tuple[StateChange, ...] = ()
     """The settings, or the other state, that were proven to carry the effect."""
 
 

@@ -26,7 +26,7 @@ from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.trials import Trial, as_in_ci
 from flaky_numeric.probe.plan import Survey
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 
 
 def find_leftover_files(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
@@ -55,7 +55,7 @@ def find_leftover_files(investigation: Investigation, evidence: Evidence) -> Ste
         return investigation.evidence
     if not isinstance(explanation, Constant):
         return None
-    files = tuple(SettingChange(path, "present", kind="file") for path in paths)
+    files = tuple(StateChange(path, "present", kind="file") for path in paths)
     return replace(evidence, explanation=replace(explanation, files=files))
 
 
@@ -68,7 +68,7 @@ def _compare_after_writers(
         return Baseline(BaseResult.NO_WORSE, is_identical=True)
     passes = on_base.always_passes and on_base.outcome.stored == failing.outcome.stored
     if passes and (yield from investigation.passes_every_time(Role.CHECK, on_base.trial, PROCESSES - 1)):
-        return Baseline(BaseResult.WORSE, lacks_failure=True)
+        return Baseline(BaseResult.WORSE, base_does_better=True)
     problem = None if is_new_test else on_base.problem or Problem(Reason.TOO_CLOSE_TO_CALL)
     return Baseline(BaseResult.UNDECIDED, problem, is_new_test=is_new_test)
 

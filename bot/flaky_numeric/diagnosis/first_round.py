@@ -14,8 +14,8 @@ from flaky_numeric.diagnosis.explanations import Constant, RandomInputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.problems import Reason
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, total
-from flaky_numeric.diagnosis.sharing import parts_of, shared
+from flaky_numeric.diagnosis.samples import Sample, error_in_ci, has_error, joined
+from flaky_numeric.diagnosis.sharing import shared_trial, split_by_victim
 from flaky_numeric.diagnosis.stored_files import read_by_each_side
 from flaky_numeric.model.edits import Diff, Variant
 from flaky_numeric.model.report import Edit
@@ -180,9 +180,12 @@ class _Pairs:
             explanation = replace(
                 explanation, edit=Edit((history.lines_of(diff.hunks[0], diff.end),), is_only_cause=True)
             )
-        is_crossed = self._base is not Revision.BASE
+        is_from_base_library = self._base is not Revision.BASE
         baseline = Baseline(
-            BaseResult.WORSE, lacks_failure=True, is_new_test=_is_new_test(member), is_crossed=is_crossed
+            BaseResult.WORSE,
+            base_does_better=True,
+            is_new_test=_is_new_test(member),
+            is_from_base_library=is_from_base_library,
         )
         member.conclude(explanation, baseline)
 
@@ -220,7 +223,7 @@ def _forked_on(base: Revision) -> Trial:
 def _with_victims(members: Members, template: Trial) -> Trial:
     """Return the template with the members as its victims. Every other pair runs them in reverse."""
     tests = [member.case.test for member in members]
-    return shared(template, tests[::-1] if _is_reversed(template) else tests)
+    return shared_trial(template, tests[::-1] if _is_reversed(template) else tests)
 
 
 def _is_reversed(trial: Trial) -> bool:
@@ -240,7 +243,7 @@ def _run(members: Members, role: Role, template: Trial, followed_by: Sequence[Tr
     """Run the template for all members in one process, and record each member's part in its own ledger."""
     trial = replace(_with_victims(members, template), followed_by=tuple(followed_by))
     outcome = yield trial
-    parts = parts_of(trial, outcome)
+    parts = split_by_victim(trial, outcome)
     for member in members:
         test = member.case.test
         spoilt = Outcome(
@@ -253,7 +256,7 @@ def _run(members: Members, role: Role, template: Trial, followed_by: Sequence[Tr
 def _runs_on(member: Investigation, revision: Revision) -> Sample:
     """Return all of the member's runs on one side."""
     samples = [entry.sample for entry in member.ledger if entry.sample.trial.revision is revision]
-    return total(samples) if samples else Sample(member.alone, Outcome(()))
+    return joined(samples) if samples else Sample(member.alone, Outcome(()))
 
 
 def _latest(member: Investigation) -> Sample:

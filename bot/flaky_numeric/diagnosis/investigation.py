@@ -57,7 +57,7 @@ class Sources(Protocol):
         """Return whether the test had more to check when it failed with that traceback."""
 
 
-class History(Protocol):
+class ChangeHistory(Protocol):
     """Tells what git knows of the change. Paths are from the top of the repository."""
 
     @property
@@ -103,7 +103,7 @@ class TriageContext:
     seconds_left: Callable[[], float]
     has_base: bool = False
     arms: Mapping[str, Arm] = field(default_factory=dict)
-    history: History | None = None
+    history: ChangeHistory | None = None
     investigations: list["Investigation"] = field(default_factory=list)
     proven: list[Predecessors] = field(default_factory=list)
     """The predecessors that were proven to fail some test. They are tried first on other failures."""

@@ -23,7 +23,7 @@ from flaky_numeric.diagnosis.objections import only_some_inputs_have_the_error
 from flaky_numeric.diagnosis.passing_inputs import check_passing_inputs, needs_a_pass_in_order
 from flaky_numeric.diagnosis.precision import compare_in_float64
 from flaky_numeric.diagnosis.samples import sample_of
-from flaky_numeric.diagnosis.sharing import parts_of
+from flaky_numeric.diagnosis.sharing import split_by_victim
 from flaky_numeric.diagnosis.skipped_tests import check_skipped_tests, skipped_after
 from flaky_numeric.diagnosis.without_the_leak import check_without_the_leak, ci_order_without
 from flaky_numeric.model.results import module_of
@@ -147,7 +147,7 @@ def _replay(trials: Mapping[Investigation, Trial]) -> Steps[None]:
     )
     if not (members[0].case.run.ordered and members[0].has_time_for(trial)):
         return
-    parts = parts_of(trial, (yield trial))
+    parts = split_by_victim(trial, (yield trial))
     for member in (member for member in members if member.case.test in parts):
         own_trial, part = trials[member], parts[member.case.test]
         sample = sample_of(own_trial, part, member.case)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from flaky_numeric.diagnosis.controls import Control, ControlResult
-from flaky_numeric.diagnosis.samples import Sample, total
+from flaky_numeric.diagnosis.samples import Sample, joined
 from flaky_numeric.model.trials import Revision, Trial
 
 
@@ -150,7 +150,7 @@ class Ledger:
     def runs_of(self, series: Series | None) -> Sample | None:
         """Return the latest study's runs of a series as one sample, or None if it has none."""
         samples = [entry.sample for entry in self._reusable if series and entry.series == series]
-        return total(samples) if samples else None
+        return joined(samples) if samples else None
 
     def sides_of(self, on_base: Series | None) -> tuple[Sample, Sample] | None:
         """Return the change's and the base's runs of one of the base's series, if both have run."""

@@ -104,7 +104,7 @@ def base_on_own_inputs(investigation: Investigation, alone: Trial, processes: in
         return None
     is_seed_seen = _draws_alike(runs) and bool(runs.runs[0].draws)
     if runs.worst and not runs.varies and (is_seed_seen or _errors_rarely_repeat(investigation)):
-        return Baseline(BaseResult.WORSE, lacks_failure=True, advantage=BaseAdvantage.FIXED_INPUTS)
+        return Baseline(BaseResult.WORSE, base_does_better=True, advantage=BaseAdvantage.FIXED_INPUTS)
     return (
         Baseline(BaseResult.UNDECIDED, Problem(Reason.MAY_HAVE_LOST_ITS_SEED)) if _draws_alike(runs) else None
     )

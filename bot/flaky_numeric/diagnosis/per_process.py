@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.investigation import (
     Steps,
 )
 from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, total
+from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, joined
 from flaky_numeric.diagnosis.series import FIRST_LOOK, extend
 from flaky_numeric.model.trials import Trial
 
@@ -39,7 +39,7 @@ def try_other_processes(
             replace(trial, hash_seed=seed) for seed in range(hash_seed, max(hash_seed, planned) + 1)
         )
         samples.append((yield from investigation.run(Role.OTHER_PROCESS, current, followed_by=later)))
-        runs = total(samples)
+        runs = joined(samples)
         differs = error_varies_materially(seen + runs if seen else runs)
         if runs.is_mixed or runs.invalid_reason or (hash_seed >= planned and not differs):
             break

@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.first_round import first_round
 from flaky_numeric.diagnosis.flow import deepen, diagnose
 from flaky_numeric.diagnosis.followers import MAX_BATCH_SIZE, confirm_on_others
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
-from flaky_numeric.diagnosis.sharing import side_by_side, turns_of
+from flaky_numeric.diagnosis.sharing import positions_in_function, side_by_side
 from flaky_numeric.model.results import Target, function_of, is_test
 
 # Shares of the budget that one run of a batch's tests may take. The first round runs each test up to ten
@@ -65,7 +65,7 @@ def _batches(members: Group, budget: float) -> Iterator[Group]:
         return
     batch: list[Investigation] = []
     spent = 0.0
-    for member in sorted(members, key=turns_of(members, _test_of).__getitem__):
+    for member in sorted(members, key=positions_in_function(members, _test_of).__getitem__):
         if batch and spent + seconds[member.case.test] > budget * SHARE_FOR_EACH_OF_SEVERAL:
             yield batch
             batch, spent = [], 0.0
@@ -87,7 +87,7 @@ def _behaviour(member: Investigation) -> Hashable:
 
 def _studies(groups: Sequence[Group]) -> list[Task]:
     """Return a task for each group, which studies its first member and tries the cause on the others."""
-    turns = turns_of((group[0] for group in groups), _test_of)
+    turns = positions_in_function((group[0] for group in groups), _test_of)
     return [
         Task(
             Target.of(leader.case),

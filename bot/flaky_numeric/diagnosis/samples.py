@@ -300,7 +300,7 @@ def is_outlier(measured: Measurement | None) -> bool:
     return worst_severity([measured]) == "gross" and math.isfinite(badness(measured))
 
 
-def total(samples: Sequence[Sample]) -> Sample:
+def joined(samples: Sequence[Sample]) -> Sample:
     """Join one or more samples into one."""
     return sum(samples[1:], samples[0])
 

@@ -12,7 +12,7 @@ from flaky_numeric.diagnosis.minimise import minimise
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error, predecessors_of
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import as_in_ci
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 
 PARTS = 4
 """A long order of tests is tried in this many parts before it is replayed as a whole."""
@@ -129,6 +129,6 @@ class Search:
         return (culprit,)
 
 
-def _setters_of(changes: Iterable[SettingChange]) -> Predecessors:
+def _setters_of(changes: Iterable[StateChange]) -> Predecessors:
     """Return the tests and modules that made the changes, each once."""
     return tuple(dict.fromkeys(change.set_by for change in changes if change.set_by))

@@ -78,13 +78,15 @@ def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE)
     first = investigation.case.scanned_seeds.start
     while runs is None or (len(runs.runs) < wanted and not runs.invalid_reason):
         start = len(runs.runs) if runs else 0
-        trial = numbered(series, range(first + start, first + (start + 1 if series.per_process else wanted)))
+        trial = trial_for_runs(
+            series, range(first + start, first + (start + 1 if series.per_process else wanted))
+        )
         latest = yield from investigation.run(Role.SERIES, trial, series)
         runs = runs + latest if runs else latest
     return runs
 
 
-def numbered(series: Series, numbers: range) -> Trial:
+def trial_for_runs(series: Series, numbers: range) -> Trial:
     """Return the trial for the series' runs with these numbers, which are their seeds or hash seeds."""
     template = (
         replace(series.template, hash_seed=numbers.start) if series.over_hash_seeds else series.template

@@ -8,14 +8,14 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 
 MAX_CANDIDATES = 8
 
-SettingChanges = tuple[SettingChange, ...]
+SettingChanges = tuple[StateChange, ...]
 
 
-def left_changed(investigation: Investigation, changes: Iterable[SettingChange]) -> SettingChanges:
+def left_changed(investigation: Investigation, changes: Iterable[StateChange]) -> SettingChanges:
     """Return the settings that end at other values than in a run alone, the most recently changed first."""
     last = {change.name: (index, change) for index, change in enumerate(changes)}
     recent_first = (change for _, change in sorted(last.values(), key=lambda entry: -entry[0]))
@@ -26,12 +26,12 @@ def left_changed(investigation: Investigation, changes: Iterable[SettingChange])
     )[:MAX_CANDIDATES]
 
 
-def locating(investigation: Investigation, trial: Trial, changes: Iterable[SettingChange]) -> Trial:
+def locating(investigation: Investigation, trial: Trial, changes: Iterable[StateChange]) -> Trial:
     """Return the trial with a request to trace each setting that the changes left changed to its line."""
     return replace(trial, locate=tuple(change.name for change in left_changed(investigation, changes)))
 
 
-def force(investigation: Investigation, group: Sequence[SettingChange], alone: Trial) -> Steps[Sample]:
+def force(investigation: Investigation, group: Sequence[StateChange], alone: Trial) -> Steps[Sample]:
     """Run the trial `alone` with a group of settings at their changed values."""
     return investigation.run(
         Role.FORCED, replace(alone, settings={change.name: change.value for change in group})
@@ -57,7 +57,7 @@ def prove_settings(
     def lacks_effect(sample: Sample) -> bool:
         return sample.always_passes if after.always_fails else sample.always_fails
 
-    def is_needed(*group: SettingChange) -> Steps[bool]:
+    def is_needed(*group: StateChange) -> Steps[bool]:
         settings = {change.name: investigation.solo.settings.get(change.name) for change in group}
         return lacks_effect((yield from investigation.run(Role.RESET, replace(in_order, settings=settings))))
 

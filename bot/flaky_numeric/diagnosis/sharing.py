@@ -14,18 +14,18 @@ from flaky_numeric.model.trials import Attempt, Outcome, Trial
 Member = TypeVar("Member")
 
 
-def turns_of(members: Iterable[Member], test_of: Callable[[Member], str]) -> dict[Member, int]:
+def positions_in_function(members: Iterable[Member], test_of: Callable[[Member], str]) -> dict[Member, int]:
     """Return, for each member, how many parameters of the same test function come before it."""
     counters: dict[str, Iterator[int]] = defaultdict(count)
     return {member: next(counters[function_of(test_of(member))]) for member in members}
 
 
-def shared(template: Trial, victims: Sequence[str]) -> Trial:
+def shared_trial(template: Trial, victims: Sequence[str]) -> Trial:
     """Return the template as a trial of several victims, which all start from the same state."""
     return replace(template, victims=tuple(victims), same_start=len(victims) > 1)
 
 
-def parts_of(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
+def split_by_victim(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
     """Split a shared trial's outcome by victim.
 
     A victim has no part if another one ruined the process before it had all of its runs.
@@ -74,8 +74,8 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
         uses[key] += 1
         tests = sorted(wanted, key=position.__getitem__, reverse=uses[key] % 2 == 1 and not template.fresh)
         states = {test: state for trial in wanted.values() for test, state in trial.random_states.items()}
-        merged = replace(shared(template, tests), random_states=states, followed_by=())
-        parts = parts_of(merged, (yield merged))
+        merged = replace(shared_trial(template, tests), random_states=states, followed_by=())
+        parts = split_by_victim(merged, (yield merged))
         for test, trial in wanted.items():
             if test in parts:
                 advance(test, parts[test])

@@ -14,7 +14,7 @@ from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.probe.plan import Survey
-from flaky_numeric.probe.records import LeftState, SettingChange
+from flaky_numeric.probe.records import LeftState, StateChange
 
 # How often the search looks for state, each time for what is needed together with that found so far.
 MAX_ROUNDS = 3
@@ -128,7 +128,7 @@ def _without(states: States, some: States) -> States:
     return tuple(state for state in states if state not in some)
 
 
-def _with_compilers_writer(change: SettingChange, failure: Failure) -> SettingChange:
+def _with_compilers_writer(change: StateChange, failure: Failure) -> StateChange:
     """Blame a compiler's cache on the tests only if their own calls have used up its limit.
 
     Stale compiled code is a bug.

@@ -14,7 +14,7 @@ from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.per_process import try_other_processes
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import predecessors_of, seeds_of
-from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET, extend, numbered, repeats_of, sweep_problem
+from flaky_numeric.diagnosis.series import SHARE_OF_BUDGET, extend, repeats_of, sweep_problem, trial_for_runs
 from flaky_numeric.diagnosis.settings import force, left_changed
 from flaky_numeric.model.trials import as_in_ci
 
@@ -93,7 +93,7 @@ def find_failing_seed(investigation: Investigation, evidence: Evidence) -> Steps
         return None
     start, batch = len(taken.runs), len(taken.runs)
     while start < MAX_SEEDS and seconds > 0:
-        runs = yield from investigation.run(Role.CHECK, numbered(series, range(start, start + batch)))
+        runs = yield from investigation.run(Role.CHECK, trial_for_runs(series, range(start, start + batch)))
         if seeds := seeds_of(runs.failed):
             failing = replace(
                 series.template, seeds=seeds[:1], fresh=True, all_gpus=investigation.alone.all_gpus

@@ -183,7 +183,7 @@ def _is_noise_beside_outliers(facts: _Facts) -> bool:
         baseline.problem is not None and baseline.problem.reason is Reason.ONLY_OUTLIERS_DIFFER
     )
     return (
-        baseline.lacks_failure
+        baseline.base_does_better
         and (baseline.result is BaseResult.NO_WORSE or only_outliers_differ)
         and usual_runs != spread
         and all(is_outlier(miss.measurement) for miss in facts.bad_reruns)
@@ -229,7 +229,7 @@ def _introduced(facts: _Facts) -> bool | None:
     # Otherwise the sides were compared on something else than what failed in CI.
     matches_ci = facts.objections.isdisjoint((Objection.CI_MISS_UNEXPLAINED, Objection.CONDITIONS_DIFFER))
     is_worse = baseline.result is BaseResult.WORSE and (matches_ci or _is_regression(facts))
-    if baseline.is_new_test or ((baseline.lacks_failure or is_worse) and _may_accuse(facts.evidence)):
+    if baseline.is_new_test or ((baseline.base_does_better or is_worse) and _may_accuse(facts.evidence)):
         return True
     return False if baseline.clears and matches_ci and _may_clear(facts.evidence) else None
 

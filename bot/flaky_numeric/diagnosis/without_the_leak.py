@@ -91,5 +91,5 @@ def _further_leak(investigation: Investigation, leak: Leak, rest: Sample) -> Ste
     ):
         return None
     base = yield from compare_with_base(investigation, found)
-    is_old = base.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE) and not base.lacks_failure
+    is_old = base.result in (BaseResult.NO_BASE, BaseResult.NO_WORSE) and not base.base_does_better
     return found if is_old else None

@@ -25,13 +25,13 @@ class Remote:
     def commit_of(self, revision: str) -> str:
         """Return the commit that a revision names, and fetch it if the checkout lacks it."""
         with contextlib.suppress(UnusableInput):
-            return resolved(self.folder, revision)
+            return resolve_commit(self.folder, revision)
         return self.fetched(revision.removeprefix("origin/"))
 
     def fetched(self, revision: str) -> str:
         """Fetch a revision, and return the commit that the remote has for it."""
         self._fetch(revision, depth=1 if _is_shallow(self.folder) else None)
-        return resolved(self.folder, "FETCH_HEAD")
+        return resolve_commit(self.folder, "FETCH_HEAD")
 
     def branch_point(self, commit: str) -> str:
         """Return the merge base of `commit` and HEAD, or `commit` itself if they have none.
@@ -103,7 +103,7 @@ class Remote:
 def base_commit(folder: Path, reference: str) -> str:
     """Return the commit at which the change branched off `reference`."""
     try:
-        commit = resolved(folder, reference)
+        commit = resolve_commit(folder, reference)
     except UnusableInput as error:
         raise UnusableInput(f"--base {reference} is no commit of this checkout ({error})") from error
     try:
@@ -118,7 +118,7 @@ def base_commit(folder: Path, reference: str) -> str:
         ) from error
 
 
-def resolved(folder: Path, revision: str) -> str:
+def resolve_commit(folder: Path, revision: str) -> str:
     """Return the id of the commit that a revision names. Raise `UnusableInput` if there is none."""
     return git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
 

@@ -37,7 +37,7 @@ _PLAIN_DIFF = (
 )
 
 
-class History:
+class GitHistory:
     """Reads the change from git. Paths are from the top of the checkout, and a commit may be `CHECKOUT`.
 
     `overwritten` are the tracked files that the tests have written. Those writes are no part of the change.

@@ -22,14 +22,14 @@ def git_command(folder: Path) -> list[str]:
     repository is the one way round that in every version. A repository that lies above the workspace is not
     trusted in this way.
     """
-    command, top = ["git", "-c", "core.hooksPath=/dev/null"], top_of(folder)
+    command, top = ["git", "-c", "core.hooksPath=/dev/null"], checkout_top(folder)
     workspaces = (Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve())
     if top and any(map(top.is_relative_to, workspaces)):
         command += [f"--git-dir={top / '.git'}", f"--work-tree={top}"]
     return command
 
 
-def top_of(folder: Path) -> Path | None:
+def checkout_top(folder: Path) -> Path | None:
     """Return the top of the checkout that holds `folder`, or None if there is none."""
     folder = folder.resolve()
     return next((path for path in (folder, *folder.parents) if os.path.lexists(path / ".git")), None)

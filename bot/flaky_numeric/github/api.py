@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 from flaky_numeric.github.retries import Sleep, error_for, retrying
 from flaky_numeric.github.transport import CONNECTION_ERRORS, MisdirectedError, Transport
 
@@ -131,7 +131,7 @@ class Api:
     def _personal_login(self) -> str | None:
         try:
             return _convert(self._read("/user", {})[1], User).login
-        except Transient:
+        except TransientError:
             raise
         except GitHubError:
             return None
@@ -144,7 +144,7 @@ class Api:
         try:
             _, reply = retrying(self._sleep)(self._send, "POST", url, {"query": "{ viewer { login } }"})
             return _convert(reply["data"]["viewer"], User).login
-        except Transient:
+        except TransientError:
             raise
         except (GitHubError, LookupError, TypeError):
             return None
@@ -176,7 +176,7 @@ class Api:
                 # JSON that was cut off raises a ValueError, which counts as no answer.
                 return response.headers, json.loads(response.read() or "null")
         except CONNECTION_ERRORS as error:
-            raise Transient(f"GitHub gave no answer to {request} ({type(error).__name__})") from error
+            raise TransientError(f"GitHub gave no answer to {request} ({type(error).__name__})") from error
         except MisdirectedError as error:
             raise GitHubError(f"GitHub's answer to {request} points to another server") from error
 
@@ -196,7 +196,7 @@ class Api:
                 return response.headers.get("content-type", "")
         except (*CONNECTION_ERRORS, MisdirectedError) as error:
             # The error's own text has the signed URL.
-            raise Transient(f"its download broke off ({type(error).__name__})") from None
+            raise TransientError(f"its download broke off ({type(error).__name__})") from None
 
 
 def _reason_in(refusal: bytes) -> str:

@@ -10,7 +10,7 @@ from flaky_numeric.github.api import Api, User
 from flaky_numeric.github.comment_body import parse, render
 from flaky_numeric.github.errors import GitHubError
 from flaky_numeric.github.retries import Sleep
-from flaky_numeric.github.sections import Section, together
+from flaky_numeric.github.sections import Section, merge_sections
 
 MAX_EDITS = 6
 # Longer than another job takes from reading the comment to writing it. The random spread separates jobs that
@@ -43,7 +43,7 @@ class _Thread:
             for comment, sections in listed
             if sections and sections[0].origin.tag == self.tag and self.api.is_us(comment.user)
         }
-        self.sections = together([*self.sections, *chain(*self.comments.values())])
+        self.sections = merge_sections([*self.sections, *chain(*self.comments.values())])
         return bool(self.comments)
 
     def edit(self) -> tuple[str, str] | None:

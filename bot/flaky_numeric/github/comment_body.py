@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import msgspec
 
-from flaky_numeric.github.sections import Origin, Section
+from flaky_numeric.github.sections import Section, SectionOrigin
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 
 MAX_LENGTH = 65_400
@@ -27,7 +27,7 @@ def parse(body: str) -> list[Section]:
     # The web editor saves CRLF.
     for number, part in enumerate(body.replace("\r\n", "\n").split(_END)):
         found = find_stamp("section" if number else "comment", part)
-        if found and (number or found.start() == 0) and (origin := read_stamp(found, Origin)):
+        if found and (number or found.start() == 0) and (origin := read_stamp(found, SectionOrigin)):
             origin = msgspec.structs.replace(origin, tag=sections[0].origin.tag) if sections else origin
             sections.append(_upgraded(Section(origin, part[found.end() :].strip())))
         elif not number:
@@ -68,7 +68,7 @@ def _joined(sections: Sequence[Section]) -> str:
     return body + (f"\n{_TOO_MANY}\n" if len(sections) == MAX_SECTIONS else "")
 
 
-def _details_opening(origin: Origin, current: Origin) -> str:
+def _details_opening(origin: SectionOrigin, current: SectionOrigin) -> str:
     if origin.run == current.run:
         source = f"Attempt {origin.attempt}"
     else:

@@ -10,7 +10,7 @@ class GitHubError(Exception):
         self.summary, self.status = summary, status
 
 
-class Transient(GitHubError):
+class TransientError(GitHubError):
     """The request may work if it is sent again, and may have taken effect already."""
 
     def __init__(

@@ -55,7 +55,7 @@ class Event:
     """The `owner:branch` by which to find the pull request, if the event has no number."""
     head_repository: int | None = None
     is_fork: bool = False
-    is_chosen: bool = False
+    checks_out_other_code: bool = False
     """Whether the workflow checked out other code than its event's. That code may be anyone's."""
     is_mainline: bool = False
     """Whether the tested code is the default branch's."""
@@ -76,7 +76,7 @@ class Event:
         return self.trigger in _PULL_EVENTS
 
     @property
-    def may_choose(self) -> bool:
+    def may_check_out_other_code(self) -> bool:
         """Return whether this kind of event leaves it to the workflow which code is checked out."""
         return not self.is_of_pull and self.trigger != "push"
 
@@ -114,10 +114,10 @@ def event_of(trigger: Trigger) -> Event:
     return replace(event, issue=payload.issue if payload.action == "opened" else None)
 
 
-def as_told(event: Event, pull: int | None, commit: str) -> Event:
+def with_inputs(event: Event, pull: int | None, commit: str) -> Event:
     """Apply the action's inputs `pull_request` and `commit` to the event."""
     if pull:
-        is_the_workflows_commit = event.may_choose and event.is_mainline
+        is_the_workflows_commit = event.may_check_out_other_code and event.is_mainline
         event = replace(
             event, pull=pull, is_mainline=False, commit=None if is_the_workflows_commit else event.commit
         )
@@ -131,11 +131,11 @@ def as_told(event: Event, pull: int | None, commit: str) -> Event:
     return event if commit == event.commit else _with_other_code(event, commit)
 
 
-def as_reported(event: Event, commits: Collection[str | None], given_commit: str) -> Event:
+def with_reported_commits(event: Event, commits: Collection[str | None], given_commit: str) -> Event:
     """Correct the event by the `commits` that the reports name. The input `commit` takes precedence."""
     if any(map(event.is_unexpected, commits)):
         return replace(event, is_mainline=False)
-    if given_commit or not event.may_choose:
+    if given_commit or not event.may_check_out_other_code:
         return event
     if others := {commit for commit in commits if commit} - {event.commit}:
         only = others.pop() if len(others) == 1 else ""
@@ -146,7 +146,7 @@ def as_reported(event: Event, commits: Collection[str | None], given_commit: str
 
 
 def _with_other_code(event: Event, commit: str | None) -> Event:
-    return replace(event, commit=commit, is_mainline=False, is_chosen=not event.is_of_pull)
+    return replace(event, commit=commit, is_mainline=False, checks_out_other_code=not event.is_of_pull)
 
 
 def _of_pull(event: Event, pull: PullRequest, number: int | None) -> Event:
@@ -171,7 +171,7 @@ def _on_branch(event: Event, branch: str, default_branch: str | None) -> Event:
         event,
         branch=branch,
         pull=copied,
-        expected_commits=frozenset() if event.may_choose else _known(event.commit),
+        expected_commits=frozenset() if event.may_check_out_other_code else _known(event.commit),
         is_mainline=is_default and copied is None and event.trigger in _MAINLINE_EVENTS,
     )
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from flaky_numeric.github.api import Api
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 from flaky_numeric.github.events import Event
 from flaky_numeric.github.pulls import Tip
 
@@ -27,7 +27,7 @@ def has_fix(api: Api, event: Event, closed_at: str | None) -> bool:
     try:
         if closed_at and tested and (tips := api.get("commits", list[Tip], until=closed_at, per_page="1")):
             return contains(api, tested, tips[0].sha)
-    except Transient:
+    except TransientError:
         raise
     except GitHubError:
         pass

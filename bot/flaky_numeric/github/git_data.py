@@ -71,7 +71,7 @@ def advance(api: Api, branch: str, commit: str, old: Commit | None) -> bool:
     return True
 
 
-class Files:
+class CommitFiles:
     """Reads the files of one commit, and creates trees and commits on top of them."""
 
     def __init__(self, api: Api, commit: Commit) -> None:

@@ -12,8 +12,8 @@ from flaky_numeric.github.api import Api, User
 from flaky_numeric.github.errors import GitHubError
 from flaky_numeric.report.stamps import find_stamp
 from flaky_numeric.tracker import plan
-from flaky_numeric.tracker.flakes import Flake
-from flaky_numeric.tracker.plan import LABEL, CurrentRun, Edit, Issue
+from flaky_numeric.tracker.flakes import TrackedFlake
+from flaky_numeric.tracker.plan import LABEL, CurrentRun, Issue, IssueEdit
 
 # A large project has thousands of open issues, and each hundred costs a request.
 LOOKING_BACK = datetime.timedelta(days=365)
@@ -47,7 +47,7 @@ class Tracker:
         self._has_label = False
         self._issues = self._list(labels=LABEL, state="all")
 
-    def links(self, flakes: Sequence[Flake]) -> dict[str, int]:
+    def links(self, flakes: Sequence[TrackedFlake]) -> dict[str, int]:
         """Return the number of each known flake's issue, by test."""
         return {
             finding.test: issue.number
@@ -58,8 +58,8 @@ class Tracker:
 
     def record(
         self,
-        flakes: Sequence[Flake],
-        may_open: Callable[[Flake], bool],
+        flakes: Sequence[TrackedFlake],
+        may_open: Callable[[TrackedFlake], bool],
         has_fix: Callable[[str | None], bool],
     ) -> None:
         """Add this run's flakes to their issues, and open issues for those that `may_open` allows.
@@ -76,8 +76,8 @@ class Tracker:
                 **self._list(MAX_UNLABELLED, sort="updated", since=since),
                 **self._issues,
             }
-        by_issue: dict[int, list[Flake]] = defaultdict(list)
-        unknown: list[Flake] = []
+        by_issue: dict[int, list[TrackedFlake]] = defaultdict(list)
+        unknown: list[TrackedFlake] = []
         for flake in flakes:
             (by_issue[issue.number] if (issue := self.issue_for(flake)) else unknown).append(flake)
         with_own_issue, overflow = unknown[: plan.MAX_NEW_ISSUES], unknown[plan.MAX_NEW_ISSUES :]
@@ -112,12 +112,12 @@ class Tracker:
         """Label an issue that a person has just opened, if it is about a numeric flake."""
         issue = self._issue(msgspec.convert(opened, _Listed))
         if not issue.is_labelled and plan.deserves_label(issue, list(self._issues.values())):
-            self._apply(Edit(issue.number, needs_label=True))
+            self._apply(IssueEdit(issue.number, needs_label=True))
 
-    def issue_for(self, flake: Flake) -> Issue | None:
+    def issue_for(self, flake: TrackedFlake) -> Issue | None:
         return plan.issue_for(flake, list(self._issues.values()), self._current_run.suite)
 
-    def _open(self, flakes: Sequence[Flake], shared: bool = False) -> None:
+    def _open(self, flakes: Sequence[TrackedFlake], shared: bool = False) -> None:
         def is_there() -> bool:
             self._refresh()
             return self.issue_for(flakes[0]) is not None
@@ -126,7 +126,7 @@ class Tracker:
         title, text = plan.new_issue(flakes, self._current_run, shared)
         self._api.create("issues", is_there, title=title, body=text, labels=[LABEL])
 
-    def _apply(self, edit: Edit | None) -> None:
+    def _apply(self, edit: IssueEdit | None) -> None:
         if edit is None:
             return
         path = f"issues/{edit.number}"

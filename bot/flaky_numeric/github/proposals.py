@@ -14,7 +14,7 @@ from flaky_numeric.github.pulls import Tip
 from flaky_numeric.model.report import Finding
 from flaky_numeric.report.markdown import MAX_PATCHES
 from flaky_numeric.tracker import proposals
-from flaky_numeric.tracker.flakes import Flake
+from flaky_numeric.tracker.flakes import TrackedFlake
 from flaky_numeric.tracker.plan import Issue
 from flaky_numeric.tracker.proposals import Proposal
 
@@ -29,23 +29,29 @@ class _Pull(msgspec.Struct, frozen=True):
     user: User | None = None
 
 
-def default_branch_of(api: Api, event: Event) -> git_data.Files | None:
+def default_branch_of(api: Api, event: Event) -> git_data.CommitFiles | None:
     """Return the default branch's current files, or None unless that branch contains the tested commit.
 
     The check matters because a tag can have the same name as the branch.
     """
     tip = git_data.tip_of(api, event.branch)
-    return git_data.Files(api, tip) if tip and event.commit and contains(api, tip.sha, event.commit) else None
+    return (
+        git_data.CommitFiles(api, tip)
+        if tip and event.commit and contains(api, tip.sha, event.commit)
+        else None
+    )
 
 
 class Proposer:
     """Keeps one pull request for each flake that has a verified patch."""
 
-    def __init__(self, api: Api, event: Event, files: git_data.Files, log: Callable[[str], None]) -> None:
+    def __init__(
+        self, api: Api, event: Event, files: git_data.CommitFiles, log: Callable[[str], None]
+    ) -> None:
         self._api, self._event, self._files, self._log = api, event, files, log
         self._opened = 0
 
-    def propose(self, flake: Flake, issue: Issue) -> None:
+    def propose(self, flake: TrackedFlake, issue: Issue) -> None:
         """Open or update the flake's pull request. Raise `UnusableInput` if its patch does not apply."""
         proposal = Proposal(flake, issue, _compatible_patches(flake, self._files))
         pulls, tip = self._pulls(proposal), git_data.tip_of(self._api, proposal.branch)
@@ -120,7 +126,7 @@ class Proposer:
         self._api.revise(prepare)
 
 
-def _compatible_patches(flake: Flake, files: git_data.Files) -> list[Finding]:
+def _compatible_patches(flake: TrackedFlake, files: git_data.CommitFiles) -> list[Finding]:
     """Return the finding with the first patch, and those whose patches apply together with it.
 
     Patches can conflict, because two devices may each have widened the same bound.

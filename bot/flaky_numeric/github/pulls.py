@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from flaky_numeric.github.api import Api
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 from flaky_numeric.github.events import Event
 
 MAX_SCANNED = 300
@@ -41,7 +41,7 @@ class _Commit(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class PullLookup:
     """Holds the result of looking for a run's pull request."""
 
     pull: Pull | None = None
@@ -50,29 +50,31 @@ class Found:
     """Whether the code is a fork's, or its origin could not be established."""
 
 
-def assumed(event: Event) -> Found:
+def pull_from_event(event: Event) -> PullLookup:
     """Return what the event alone shows: the pull request as it stood when the run began."""
     is_named = event.pull and event.commit and not event.is_queued
     pull = Pull(event.pull or 0, Tip(event.commit or ""), Tip(event.base or "")) if is_named else None
     if event.is_of_pull:
-        return Found(pull, event.is_fork)
-    is_untrusted = event.trigger == "issue_comment" or (event.is_chosen and event.trigger != "schedule")
-    return Found(None, event.is_fork or is_untrusted or bool(event.pull))
+        return PullLookup(pull, event.is_fork)
+    is_untrusted = event.trigger == "issue_comment" or (
+        event.checks_out_other_code and event.trigger != "schedule"
+    )
+    return PullLookup(None, event.is_fork or is_untrusted or bool(event.pull))
 
 
-def find_pull(api: Api, event: Event) -> Found:
+def find_pull(api: Api, event: Event) -> PullLookup:
     """Look up the run's pull request: by its number, else by its head branch, else by the tested commit."""
     if event.pull:
         pull = api.get(f"pulls/{event.pull}", Pull)
         is_fork = event.is_fork or not (event.is_of_pull or pull.head.is_in(event.repository))
-        return Found(pull if _was_tested(api, event, pull) else None, is_fork)
+        return PullLookup(pull if _was_tested(api, event, pull) else None, is_fork)
     if event.head:
         listed = api.pages("pulls", Pull, state="open", head=event.head)
         own = (pull for pull in listed if pull.head.repo and pull.head.repo.id == event.head_repository)
-        return Found(next((pull for pull in own if pull.head.sha == event.commit), None), event.is_fork)
+        return PullLookup(next((pull for pull in own if pull.head.sha == event.commit), None), event.is_fork)
     if by_commit := _by_commit(api, event):
-        return Found(by_commit, not by_commit.head.is_in(event.repository))
-    return assumed(event)
+        return PullLookup(by_commit, not by_commit.head.is_in(event.repository))
+    return pull_from_event(event)
 
 
 def _was_tested(api: Api, event: Event, pull: Pull) -> bool:
@@ -84,7 +86,7 @@ def _was_tested(api: Api, event: Event, pull: Pull) -> bool:
 def _by_commit(api: Api, event: Event) -> Pull | None:
     if event.is_mainline or event.is_of_pull or event.trigger == "schedule" or not event.commit:
         return None
-    if not event.is_chosen:
+    if not event.checks_out_other_code:
         return _with_head(api.pages(f"commits/{event.commit}/pulls", Pull), {event.commit}, event)
     # The route for a commit's pull requests knows neither a fork's commits nor merge commits.
     listed = api.pages("pulls", Pull, state="open", sort="updated", direction="desc")
@@ -107,7 +109,7 @@ def _merged_head(api: Api, event: Event) -> str | None:
     """Return the second parent of the tested commit, or None if that commit is no merge."""
     try:
         parents = api.get(f"git/commits/{event.commit}", _Commit).parents
-    except Transient:
+    except TransientError:
         raise
     except GitHubError:
         return None

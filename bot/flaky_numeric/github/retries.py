@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import tenacity
 
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 
 TRIES = 4
 # A job that waits for the hourly limit to reset holds a runner for nothing.
@@ -16,26 +16,26 @@ Sleep = Callable[[float], None]
 
 
 def error_for(request: str, status: int, headers: Mapping[str, str], reason: str = "") -> GitHubError:
-    """Return the error for a refused request: a `Transient` one if another try may work."""
+    """Return the error for a refused request: a `TransientError` one if another try may work."""
     refusal = f"GitHub answered {status} to {request}", status, reason
     after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
     if status not in (403, 429) and status < 500:
         return GitHubError(*refusal)
     if after.isdecimal():
-        return Transient(*refusal, wait=int(after))
+        return TransientError(*refusal, wait=int(after))
     if status >= 500:
-        return Transient(*refusal)
+        return TransientError(*refusal)
     if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
-        return Transient(*refusal, wait=max(0, int(reset) - time.time()) + 1)
+        return TransientError(*refusal, wait=max(0, int(reset) - time.time()) + 1)
     if status == 429 or "rate limit" in reason.lower():
-        return Transient(*refusal, wait=SECONDARY_LIMIT_WAIT)
+        return TransientError(*refusal, wait=SECONDARY_LIMIT_WAIT)
     return GitHubError(*refusal)
 
 
 def retrying(sleep: Sleep) -> tenacity.Retrying:
     """Return a retry loop that waits as GitHub asks, for at most `TRIES` tries and `MAX_WAIT_SECONDS`."""
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Transient),
+        retry=tenacity.retry_if_exception_type(TransientError),
         wait=_wait,
         stop=_should_give_up,
         sleep=sleep,

@@ -11,7 +11,7 @@ import msgspec
 from flaky_numeric.audit.changes import loosened
 from flaky_numeric.git.diff import unpatched
 from flaky_numeric.github.api import Api
-from flaky_numeric.github.errors import GitHubError, Transient
+from flaky_numeric.github.errors import GitHubError, TransientError
 from flaky_numeric.github.pulls import Pull, Tip
 from flaky_numeric.model.report import ToleranceChange
 
@@ -70,7 +70,7 @@ def review(api: Api, pull: Pull) -> Review:
             old = unpatched(new, file.patch or "")
             if old is None:
                 old = _text(api, file.previous_filename or file.filename, merge_base())
-        except Transient:
+        except TransientError:
             raise
         except GitHubError:
             unreviewed.append(file.filename)

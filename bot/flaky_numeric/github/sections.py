@@ -18,7 +18,7 @@ MAX_CLAIMS = 12
 MAX_FOLDED = 3
 
 
-class Origin(msgspec.Struct, frozen=True):
+class SectionOrigin(msgspec.Struct, frozen=True):
     """Which job wrote a section, and what it says in brief. It stands hidden above the text."""
 
     version: int = 1
@@ -41,7 +41,7 @@ class Origin(msgspec.Struct, frozen=True):
 class Section:
     """Holds one job's part of the comment."""
 
-    origin: Origin
+    origin: SectionOrigin
     text: str
     settles: frozenset[str] = frozenset()
     """The claims of other sections that this one makes needless. Only the job that writes it knows them."""
@@ -64,7 +64,7 @@ def writer_of(event: Event, job: str, reports: Sequence[Report]) -> str:
     return _digest(event.workflow, event.trigger, job, sorted(legs))
 
 
-def section_of(report: Report, text: str, writer: Origin) -> Section:
+def section_of(report: Report, text: str, writer: SectionOrigin) -> Section:
     """Return the section that shows `report` as `text`, with a stamp that sums up its findings."""
     claims = {
         *map(_claim, report.findings),
@@ -91,12 +91,12 @@ def section_of(report: Report, text: str, writer: Origin) -> Section:
     return Section(origin, text.strip(), frozenset(settles))
 
 
-def together(sections: Iterable[Section]) -> list[Section]:
+def merge_sections(sections: Iterable[Section]) -> list[Section]:
     """Return the sections that stay, in the order shown.
 
     The result does not depend on the order of `sections`, so racing jobs agree on it.
     """
-    distinct: dict[Origin, Section] = {}
+    distinct: dict[SectionOrigin, Section] = {}
     for section in sections:
         first = distinct.setdefault(key := msgspec.structs.replace(section.origin, is_folded=False), section)
         distinct[key] = _folded(first) if section.origin.is_folded else first
@@ -154,7 +154,7 @@ def _covers(one: Section, other: Section) -> bool:
     return other.is_clean or (bool(claims) and claims <= one.settles.union(one.origin.claims))
 
 
-def _is_same_code(one: Origin, other: Origin) -> bool:
+def _is_same_code(one: SectionOrigin, other: SectionOrigin) -> bool:
     return one.commit == other.commit or one.run == other.run
 
 

@@ -11,7 +11,7 @@ from flaky_numeric.jobs.checkpoints import Checkpoints
 from flaky_numeric.jobs.interruption import Interruption
 from flaky_numeric.model.report import Cost, Report
 from flaky_numeric.model.trials import Abilities, Outcome, Trial
-from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scheduler import Round, Scheduler
 
@@ -34,7 +34,7 @@ class Resources:
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class JobStatus:
     """Describes how a job's trials have gone so far."""
 
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Status:
 @dataclass(frozen=True, slots=True)
 class JobResult:
     report: Report
-    diagnosed: Mapping[int, Flake] = field(default_factory=dict)
+    diagnosed: Mapping[int, DiagnosedFinding] = field(default_factory=dict)
     """The findings that the job reran, with their evidence, by index in `report.findings_and_risks`."""
 
 
@@ -72,7 +72,7 @@ class Job(Protocol):
     def rounds(self, resources: Resources) -> Iterator[Round]:
         """Yield the rounds. Each is run before the next is asked for."""
 
-    def add_to(self, report: Report, status: Status) -> JobResult:
+    def add_to(self, report: Report, status: JobStatus) -> JobResult:
         """Add all that the job knows so far to the report as it was before the job."""
 
 
@@ -94,9 +94,9 @@ class Driver:
         """Make this the latest report, and store it."""
         self.report = self.write(report) if self.write else report
 
-    def run(self, job: Job, budget: float) -> Mapping[int, Flake]:
+    def run(self, job: Job, budget: float) -> Mapping[int, DiagnosedFinding]:
         """Run the job for at most `budget` seconds, publish its report, and return what it diagnosed."""
-        result = self._run_trials(job, budget) if job.needs_trials else job.add_to(self.report, Status())
+        result = self._run_trials(job, budget) if job.needs_trials else job.add_to(self.report, JobStatus())
         self.publish(result.report)
         return result.diagnosed
 
@@ -104,7 +104,7 @@ class Driver:
         before, stop = self.report, self.stop.for_one_budget()
 
         def result_so_far() -> JobResult:
-            status = Status(scheduler.versions, scheduler.is_stopped, scheduler.why_unfinished)
+            status = JobStatus(scheduler.versions, scheduler.is_stopped, scheduler.why_unfinished)
             return job.add_to(_with_cost(before, scheduler.cost), status)
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:

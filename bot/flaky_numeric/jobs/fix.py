@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git.history import History
+from flaky_numeric.git.history import GitHistory
 from flaky_numeric.git.patches import are_compatible, diff_of, may_be_patched
-from flaky_numeric.jobs.driver import JobResult, OpenRunners, Resources, Status
+from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.model.results import Run, module_of
 from flaky_numeric.patching.bench import Tests
-from flaky_numeric.patching.jobs import Patching
+from flaky_numeric.patching.jobs import PatchPlanner
 from flaky_numeric.patching.outcomes import Files, NoPatch, Verified, Why
-from flaky_numeric.patching.remedies import Flake, groups_of, remedy_for
+from flaky_numeric.patching.remedies import DiagnosedFinding, groups_of, remedy_for
 from flaky_numeric.report.patches import with_patch, without_patch
 from flaky_numeric.trials.factory import RunnerFactory
 from flaky_numeric.trials.listing import list_tests
@@ -42,16 +42,16 @@ class PatchableCheckout(Protocol):
 class Fix:
     """Gives each diagnosed finding its patch, or the reason why it has none."""
 
-    diagnosed: Mapping[int, Flake]
+    diagnosed: Mapping[int, DiagnosedFinding]
     """The findings to patch, by index in the report's `findings_and_risks`."""
     open_runners: OpenRunners
     checkout: PatchableCheckout | None
     """None where the project is not in a git checkout."""
     standing: str = field(default="patching", init=False)
-    _results: Mapping[Flake, Verified | NoPatch] = field(default_factory=dict, init=False)
+    _results: Mapping[DiagnosedFinding, Verified | NoPatch] = field(default_factory=dict, init=False)
 
     @classmethod
-    def in_project(cls, factory: RunnerFactory, diagnosed: Mapping[int, Flake]) -> "Fix":
+    def in_project(cls, factory: RunnerFactory, diagnosed: Mapping[int, DiagnosedFinding]) -> "Fix":
         """Set up the job with real runners and the project's git checkout."""
         # With no base, the copy has the checkout's own build and interpreter.
         for_copy = replace(factory.measuring([flake.case for flake in diagnosed.values()]), base=None)
@@ -71,11 +71,11 @@ class Fix:
     def rounds(self, resources: Resources) -> Iterator[Round]:
         assert self.checkout
         flakes = list(self.diagnosed.values())
-        patching = Patching(flakes, self.checkout.test_code(resources), resources.seconds_left)
+        patching = PatchPlanner(flakes, self.checkout.test_code(resources), resources.seconds_left)
         self._results = patching.results
         return patching.rounds()
 
-    def add_to(self, report: Report, status: Status) -> JobResult:
+    def add_to(self, report: Report, status: JobStatus) -> JobResult:
         # `flaky-numeric fix` applies every patch of the report. Earlier jobs may have written some: for
         # failures under other conditions, for another suite, or in the triage before a scan.
         earlier = {finding.patch: finding.test for finding in report.findings_and_risks if finding.patch}
@@ -87,7 +87,7 @@ class Fix:
             replace(report, findings=tuple(findings[:first_risk]), risks=tuple(findings[first_risk:]))
         )
 
-    def _finding_of(self, flake: Flake, earlier_patches: Mapping[str, str]) -> Finding:
+    def _finding_of(self, flake: DiagnosedFinding, earlier_patches: Mapping[str, str]) -> Finding:
         """Return the flake's finding with its patch or its note. `earlier_patches` maps diffs to tests."""
         result = self._results.get(flake) or remedy_for(flake.finding)
         if isinstance(result, NoPatch):
@@ -108,7 +108,7 @@ class Fix:
 @dataclass(frozen=True, slots=True)
 class _GitCheckout:
     project: Project
-    history: History
+    history: GitHistory
 
     def test_code(self, resources: Resources) -> Tests:
         return _ProjectTests(self, resources)

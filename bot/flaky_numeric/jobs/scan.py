@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from flaky_numeric.audit.edited_tests import edited_tests
 from flaky_numeric.diagnosis import investigation
 from flaky_numeric.diagnosis.investigation import Sources, TriageContext
-from flaky_numeric.git.history import History
-from flaky_numeric.jobs.driver import JobResult, OpenRunners, Resources, Status
+from flaky_numeric.git.history import GitHistory
+from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
 from flaky_numeric.model.edits import CHECKOUT
 from flaky_numeric.model.report import Coverage, Report
 from flaky_numeric.model.results import Run
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.report.risks import risks_of
 from flaky_numeric.report.scans import warnings_on
 from flaky_numeric.results.checkout import Checkout
@@ -53,7 +53,7 @@ class Scan:
     suite: Run
     open_runners: OpenRunners
     sources: Sources
-    history: investigation.History | None = None
+    history: investigation.ChangeHistory | None = None
     change: ScannedChange | None = None
     """None where there is no base, and the whole suite is searched."""
     turn: int = 0
@@ -104,12 +104,12 @@ class Scan:
         )
         return rounds(self._context)
 
-    def add_to(self, report: Report, status: Status) -> JobResult:
+    def add_to(self, report: Report, status: JobStatus) -> JobResult:
         if not self.needs_trials:
             nothing = Coverage(len(self.suite.tests), edited=0, compared=0) if self.change else Coverage()
             return JobResult(replace(report, scans=(*report.scans, nothing)))
         scan, coverage = self._context, coverage_of(self._context)
-        risks = [Flake(risk, evidence) for risk, evidence in risks_of(scan, status.why_unfinished)]
+        risks = [DiagnosedFinding(risk, evidence) for risk, evidence in risks_of(scan, status.why_unfinished)]
         scanned = replace(
             report,
             risks=(*report.risks, *(risk.finding for risk in risks)),
@@ -126,14 +126,14 @@ class Scan:
         return JobResult(scanned, dict(enumerate(risks, start=len(report.findings_and_risks))))
 
 
-def _change_in(history: History, tests: Sequence[str]) -> ScannedChange:
+def _change_in(history: GitHistory, tests: Sequence[str]) -> ScannedChange:
     is_test_code = [history.is_test_code(hunk.path) for hunk in history.diff(history.base, CHECKOUT).all]
     if not is_test_code:
         return ScannedChange()
     return ScannedChange(not all(is_test_code), any(is_test_code), _edited_among(tests, history))
 
 
-def _edited_among(tests: Sequence[str], history: History) -> set[str]:
+def _edited_among(tests: Sequence[str], history: GitHistory) -> set[str]:
     old_paths = history.changed(history.base, CHECKOUT)
 
     def before(path: str) -> bytes | None:

@@ -9,14 +9,21 @@ from pathlib import Path
 from flaky_numeric.audit.changes import loosened
 from flaky_numeric.audit.needs import touched_tests, with_need
 from flaky_numeric.config import Arm
-from flaky_numeric.diagnosis.investigation import History, Investigation, Sources, Steps, Task, TriageContext
+from flaky_numeric.diagnosis.investigation import (
+    ChangeHistory,
+    Investigation,
+    Sources,
+    Steps,
+    Task,
+    TriageContext,
+)
 from flaky_numeric.diagnosis.rounds import rounds
 from flaky_numeric.git.repo import changed_files, git
-from flaky_numeric.jobs.driver import JobResult, OpenRunners, Resources, Status
+from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, Target, module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.report.findings import finding_of, not_rerun
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
@@ -31,7 +38,7 @@ class Triage:
     results: Results
     open_runners: OpenRunners
     sources: Sources
-    history: History | None = None
+    history: ChangeHistory | None = None
     has_base: bool = False
     arms: Mapping[str, Arm] = field(default_factory=dict)
     first_finding: int = 0
@@ -90,7 +97,7 @@ class Triage:
         if resources.abilities.state:
             yield self._round_for_bounds()
 
-    def add_to(self, report: Report, status: Status) -> JobResult:
+    def add_to(self, report: Report, status: JobStatus) -> JobResult:
         investigations = {
             investigation.case.identity: investigation for investigation in self._investigations
         }
@@ -98,7 +105,7 @@ class Triage:
         for index, case in enumerate(self.results.cases, start=self.first_finding):
             if investigation := investigations.get(case.identity):
                 evidence = investigation.evidence_so_far(status.why_unfinished)
-                diagnosed[index] = Flake(finding_of(evidence, investigation.group), evidence)
+                diagnosed[index] = DiagnosedFinding(finding_of(evidence, investigation.group), evidence)
                 findings.append(diagnosed[index].finding)
             else:
                 findings.append(self._finding_without_runner(case))

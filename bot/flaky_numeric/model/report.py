@@ -10,7 +10,7 @@ from typing import Literal
 
 from flaky_numeric.model.results import Kind, NearMiss
 from flaky_numeric.probe.measurement import Measurement, Severity
-from flaky_numeric.probe.records import Location, SettingChange
+from flaky_numeric.probe.records import Location, StateChange
 
 SCHEMA = 1
 
@@ -205,8 +205,8 @@ class Finding:
     trials: tuple[Experiment, ...] = ()
     suspects: tuple[str, ...] = ()
     predecessors: tuple[str, ...] = ()
-    leaked: tuple[SettingChange, ...] = ()
-    ruled_out: tuple[SettingChange, ...] = ()
+    leaked: tuple[StateChange, ...] = ()
+    ruled_out: tuple[StateChange, ...] = ()
     spread: Spread | None = None
     suggestion: Suggestion | None = None
     patch: str | None = None

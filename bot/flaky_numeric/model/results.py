@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Conditions, Location, RandomState, SettingChange
+from flaky_numeric.probe.records import Conditions, Location, RandomState, StateChange
 
 Kind = Literal["numeric", "device-fault", "out-of-memory", "crash", "timeout", "other"]
 Framework = Literal["pytest", "unittest", "gtest", "ctest", "nextest", "catch2", "unknown"]
@@ -42,7 +42,7 @@ HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trac
 
 
 @dataclass(frozen=True, slots=True)
-class Provocation:
+class ScanTrigger:
     """How a scan made a green test fail. That failure takes the place of CI's."""
 
     command: str | None = None
@@ -61,13 +61,13 @@ class FailedTest:
     failure: Failure
     passed_on_retry: bool = False
     random_state: RandomState | None = None
-    changes: tuple[SettingChange, ...] = ()
+    changes: tuple[StateChange, ...] = ()
     """What the record shows had changed, and was not undone, when the test began."""
     further_failures: tuple[Failure, ...] = ()
     """Those of its other subtests, attempts and phases for which `failure` cannot stand."""
     in_one_attempt: tuple[Failure, ...] = ()
     """If several of its subtests and phases failed in one attempt: each of them, however alike."""
-    provocation: Provocation | None = None
+    provocation: ScanTrigger | None = None
     attempts: int = 1
     """How many failed, as far as a record shows."""
     parameters: str = ""

@@ -10,7 +10,7 @@ from flaky_numeric.model.results import Case, Failure, module_of
 from flaky_numeric.probe.events import Observations
 from flaky_numeric.probe.measurement import Measurement
 from flaky_numeric.probe.plan import Request
-from flaky_numeric.probe.records import Conditions, LeftState, Location, SettingChange, field_values
+from flaky_numeric.probe.records import Conditions, LeftState, Location, StateChange, field_values
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
 """How a run ended. `missing` means that there is no such test, and `broken` that it got no result."""
@@ -149,7 +149,7 @@ class Outcome:
     """The runs of the victims. There is at least one for each victim."""
     ran: tuple[str, ...] = ()
     """The predecessors that were found and run."""
-    changes: tuple[SettingChange, ...] = ()
+    changes: tuple[StateChange, ...] = ()
     """Every change of a setting before the first victim, in order."""
     left: tuple[LeftState, ...] = ()
     """Under a survey: the other state that had changed once the first victim was set up."""

@@ -6,14 +6,14 @@ from typing import Protocol
 
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.ledger import Series
-from flaky_numeric.diagnosis.samples import Sample, sample_of, total
-from flaky_numeric.diagnosis.series import numbered
+from flaky_numeric.diagnosis.samples import Sample, joined, sample_of
+from flaky_numeric.diagnosis.series import trial_for_runs
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import Run
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.patching.outcomes import Check, Files, NoPatch, Stage, Why
-from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.patching.remedies import DiagnosedFinding
 
 
 class Tests(Protocol):
@@ -29,10 +29,10 @@ class Tests(Protocol):
 
 
 @dataclass
-class Bench:
+class PatchVerifier:
     """Runs the trials that verify one patch, and records the checks that it has passed."""
 
-    members: Sequence[Flake]
+    members: Sequence[DiagnosedFinding]
     """The flakes that the patch is to mend, in CI's order."""
     tests: Tests
     seconds_left: Callable[[], float]
@@ -53,12 +53,12 @@ class Bench:
         """Run the trial in a copy of the checkout that has the edited `files`."""
         return (yield replace(trial.on(self.tests.variant_with(files)), libraries_first=False))
 
-    def sample(self, flake: Flake, trials: Sequence[Trial], files: Files) -> Steps[Sample]:
+    def sample(self, flake: DiagnosedFinding, trials: Sequence[Trial], files: Files) -> Steps[Sample]:
         """Run the trials with the edited `files`, and return all of the flake's attempts as one sample."""
         samples = []
         for trial in trials:
             samples.append(sample_of(trial, (yield from self.run(trial, files)), flake.case))
-        return total(samples)
+        return joined(samples)
 
     def record_check(self, stage: Stage, samples: Sequence[Sample]) -> None:
         runs, failed = (
@@ -71,11 +71,13 @@ class Bench:
 def trials_of(series: Series, numbers: Sequence[int]) -> list[Trial]:
     """Return the trials that repeat a series with these seeds, or that many times if it has no seeds."""
     if series.per_process:
-        return [replace(numbered(series, range(number, number + 1)), independent=True) for number in numbers]
+        return [
+            replace(trial_for_runs(series, range(number, number + 1)), independent=True) for number in numbers
+        ]
     return [
         replace(series.template, seeds=tuple(numbers))
         if series.over_seeds
-        else numbered(series, range(len(numbers)))
+        else trial_for_runs(series, range(len(numbers)))
     ]
 
 
@@ -83,13 +85,13 @@ def detail_of(sample: Sample) -> str:
     return sample.problem.detail if sample.problem else ""
 
 
-def require_failure(control: Sample, flake: Flake) -> None:
+def require_failure(control: Sample, flake: DiagnosedFinding) -> None:
     """Refuse the patch unless the test fails without it, or the copy may be what makes the test pass."""
     if not control.failed:
         raise NoPatch(Why.PASSES_IN_COPY, flake.case.test, detail_of(control))
 
 
-def objection_to(patched: Sample, control: Sample, flake: Flake) -> NoPatch | None:
+def objection_to(patched: Sample, control: Sample, flake: DiagnosedFinding) -> NoPatch | None:
     """Return why the patched runs do not show that the flake is mended, or None if they do.
 
     A skip is no pass, and neither is a run that does not reach the comparison that failed.

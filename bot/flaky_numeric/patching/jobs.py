@@ -8,12 +8,12 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.patches import merge_edits
 from flaky_numeric.model.results import Target
 from flaky_numeric.patching import neighbours, noise, restoring
-from flaky_numeric.patching.bench import Bench, Tests
+from flaky_numeric.patching.bench import PatchVerifier, Tests
 from flaky_numeric.patching.outcomes import Files, NoPatch, Remedy, Verified, Why
-from flaky_numeric.patching.remedies import Flake, groups_of
+from flaky_numeric.patching.remedies import DiagnosedFinding, groups_of
 from flaky_numeric.rewriting.source import CannotRewrite
 
-_PATCHERS: Mapping[Remedy, Callable[[Bench], Steps[Files]]] = {
+_PATCHERS: Mapping[Remedy, Callable[[PatchVerifier], Steps[Files]]] = {
     Remedy.RESTORE: restoring.restore,
     Remedy.SEED: noise.seed,
     Remedy.WIDEN: noise.widen,
@@ -21,16 +21,16 @@ _PATCHERS: Mapping[Remedy, Callable[[Bench], Steps[Files]]] = {
 
 
 @dataclass
-class Patching:
+class PatchPlanner:
     """Seeks a patch for each group of flakes, and collects the results."""
 
-    flakes: Sequence[Flake]
+    flakes: Sequence[DiagnosedFinding]
     tests: Tests
     seconds_left: Callable[[], float]
-    results: dict[Flake, Verified | NoPatch] = field(default_factory=dict)
+    results: dict[DiagnosedFinding, Verified | NoPatch] = field(default_factory=dict)
     """The result for each flake, except those that may get no patch or whose turn has not come."""
-    _offered: list[tuple[Sequence[Flake], Files]] = field(default_factory=list)
-    _waiting: list[tuple[Sequence[Flake], Verified]] = field(default_factory=list)
+    _offered: list[tuple[Sequence[DiagnosedFinding], Files]] = field(default_factory=list)
+    _waiting: list[tuple[Sequence[DiagnosedFinding], Verified]] = field(default_factory=list)
     """The patches that work alone, and edit a file that an offered patch edits too."""
 
     def rounds(self) -> Iterator[list[Task]]:
@@ -41,11 +41,11 @@ class Patching:
         ]
         yield [Task(Target.of(members[0].case), self._verify_together()) for members, _ in self._waiting[:1]]
 
-    def _bench(self, members: Sequence[Flake]) -> Bench:
+    def _bench(self, members: Sequence[DiagnosedFinding]) -> PatchVerifier:
         known = {flake.finding.test: flake.finding for flake in self.flakes if flake.finding.flaky}
-        return Bench(members, self.tests, self.seconds_left, known)
+        return PatchVerifier(members, self.tests, self.seconds_left, known)
 
-    def _verify_alone(self, remedy: Remedy, members: Sequence[Flake]) -> Steps[None]:
+    def _verify_alone(self, remedy: Remedy, members: Sequence[DiagnosedFinding]) -> Steps[None]:
         bench = self._bench(members)
         files = yield from _or_no_patch(_PATCHERS[remedy](bench), members[0])
         if isinstance(files, NoPatch):
@@ -68,7 +68,7 @@ class Patching:
             elif files.why is not Why.UNFINISHED:
                 self.results.update(dict.fromkeys(members, NoPatch(Why.CONFLICT, rivals[0][0].case.test)))
 
-    def _offered_for_same_files(self, files: Files) -> list[tuple[Sequence[Flake], Files]]:
+    def _offered_for_same_files(self, files: Files) -> list[tuple[Sequence[DiagnosedFinding], Files]]:
         """Return the other patches on offer that edit one of these files, each with its flakes."""
         return [
             (members, other)
@@ -76,12 +76,12 @@ class Patching:
             if other != files and other.keys() & files.keys()
         ]
 
-    def _offer(self, members: Sequence[Flake], patch: Verified) -> None:
+    def _offer(self, members: Sequence[DiagnosedFinding], patch: Verified) -> None:
         self._offered.append((members, patch.files))
         self.results.update(dict.fromkeys(members, patch))
 
 
-def _target_of(members: Sequence[Flake]) -> Target:
+def _target_of(members: Sequence[DiagnosedFinding]) -> Target:
     """Return the first flake's target, with the failures of all the flakes in its run.
 
     A runner measures a passing test at the line where that test failed.
@@ -91,14 +91,14 @@ def _target_of(members: Sequence[Flake]) -> Target:
     return Target.of(replace(case, run=replace(case.run, failures=(*case.run.failures, *others))))
 
 
-def _check_combination(bench: Bench, patches: Sequence[Files]) -> Steps[Files]:
+def _check_combination(bench: PatchVerifier, patches: Sequence[Files]) -> Steps[Files]:
     read = bench.tests.text_of
     files = merge_edits([(path, read(path), text) for patch in patches for path, text in patch.items()])
     yield from neighbours.check_edited_files(bench, files)
     return files
 
 
-def _or_no_patch(steps: Steps[Files], flake: Flake) -> Steps[Files | NoPatch]:
+def _or_no_patch(steps: Steps[Files], flake: DiagnosedFinding) -> Steps[Files | NoPatch]:
     """Run the steps, and return whatever ends them early as the reason why there is no patch."""
     try:
         return (yield from steps)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.results import is_test, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
-from flaky_numeric.patching.bench import Bench
+from flaky_numeric.patching.bench import PatchVerifier
 from flaky_numeric.patching.outcomes import Check, Files, NoPatch, Stage, Why
 from flaky_numeric.probe.layout import is_test_module
 from flaky_numeric.probe.measurement import Measurement, worst_severity
@@ -16,7 +16,9 @@ SHARE_FOR_WHOLE_RUN = 1 / 5
 OTHER_PRECISION = 1_000
 
 
-def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection[str] = ()) -> Steps[None]:
+def check_edited_files(
+    bench: PatchVerifier, files: Files, moved_from_import: Collection[str] = ()
+) -> Steps[None]:
     """Run the tests of the edited files without and with the patch, and refuse it if any does worse.
 
     For an edited conftest, the files are those whose tests were seen to use it.
@@ -43,7 +45,7 @@ def check_edited_files(bench: Bench, files: Files, moved_from_import: Collection
     bench.checks.append(_counted(Stage.EDITED_FILES, after))
 
 
-def trial_in_ci_order(bench: Bench, files: Files) -> tuple[Stage, Trial]:
+def trial_in_ci_order(bench: PatchVerifier, files: Files) -> tuple[Stage, Trial]:
     """Return a trial of all of CI's tests or, if time is short, of the files involved in the flake."""
     run, members = bench.ci, bench.members
     involved = [name for flake in members for name in (flake.case.test, *flake.finding.predecessors)]
@@ -58,7 +60,7 @@ def trial_in_ci_order(bench: Bench, files: Files) -> tuple[Stage, Trial]:
     return Stage.WHOLE_RUN if is_whole else Stage.PART_OF_RUN, Trial(tuple(tests), imports=tuple(modules))
 
 
-def check_others_in_order(bench: Bench, stage: Stage, trial: Trial, patched: Outcome) -> Steps[None]:
+def check_others_in_order(bench: PatchVerifier, stage: Stage, trial: Trial, patched: Outcome) -> Steps[None]:
     """Refuse the patch if a test does worse in `patched` than in the same trial without the patch.
 
     A later test may have relied on the leak, or on the numbers that were left in the random stream.
@@ -68,7 +70,7 @@ def check_others_in_order(bench: Bench, stage: Stage, trial: Trial, patched: Out
 
 
 def _require_no_worse(
-    bench: Bench, control: Outcome, patched: Outcome, may_stay_red: Callable[[str], bool]
+    bench: PatchVerifier, control: Outcome, patched: Outcome, may_stay_red: Callable[[str], bool]
 ) -> None:
     """Raise `NoPatch` if a test does worse with the patch, and note the failures that are excused."""
     earlier, members = (
@@ -92,7 +94,7 @@ def _require_no_worse(
             raise NoPatch(why, test, said)
 
 
-def _is_known_noise(bench: Bench, attempt: Attempt) -> bool:
+def _is_known_noise(bench: PatchVerifier, attempt: Attempt) -> bool:
     """Return whether this is a near miss of a noisy flake, which may have passed the control by luck."""
     flake = bench.proven_flakes.get(attempt.test)
     is_near_miss = attempt.status == "failed" and worst_severity([attempt.measurement]) == "near"

@@ -11,9 +11,9 @@ from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.patching import neighbours
-from flaky_numeric.patching.bench import Bench, detail_of, objection_to, require_failure, trials_of
+from flaky_numeric.patching.bench import PatchVerifier, detail_of, objection_to, require_failure, trials_of
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
-from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.probe.measurement import badness
 from flaky_numeric.rewriting.bounds import Widening, widened
 from flaky_numeric.rewriting.seeds import seeded
@@ -24,7 +24,7 @@ MAX_FAILING_SEEDS = 10
 MAX_SHRINKING = 2
 
 
-def seed(bench: Bench) -> Steps[Files]:
+def seed(bench: PatchVerifier) -> Steps[Files]:
     """Return the first way of seeding the test that passes, and frees its inputs from earlier tests."""
     controls = yield from _controls(bench)
     test = bench.members[0].case.test
@@ -48,7 +48,7 @@ def seed(bench: Bench) -> Steps[Files]:
     raise refusal
 
 
-def widen(bench: Bench) -> Steps[Files]:
+def widen(bench: PatchVerifier) -> Steps[Files]:
     """Return the test's module with wider bounds, if those hold on the failing seeds and on new ones."""
     path = module_of(bench.members[0].case.test)
     original = text = bench.tests.text_of(path)
@@ -74,14 +74,14 @@ def widen(bench: Bench) -> Steps[Files]:
     return files
 
 
-def _measured_series(flake: Flake) -> tuple[Series, Sample]:
+def _measured_series(flake: DiagnosedFinding) -> tuple[Series, Sample]:
     series = flake.evidence.explanation.series
     runs = flake.evidence.ledger.runs_of(series)
     assert series and runs
     return series, runs
 
 
-def _failing_trials(flake: Flake) -> list[Trial]:
+def _failing_trials(flake: DiagnosedFinding) -> list[Trial]:
     """Return the trials that are likeliest to make the flake fail again."""
     if failing := flake.evidence.explanation.failing:
         return [replace(failing.trial, locate=())]
@@ -92,7 +92,7 @@ def _failing_trials(flake: Flake) -> list[Trial]:
     return trials_of(series, seeds_of(runs.runs) or range(len(runs.runs)))
 
 
-def _controls(bench: Bench) -> Steps[dict[Flake, Sample]]:
+def _controls(bench: PatchVerifier) -> Steps[dict[DiagnosedFinding, Sample]]:
     """Show that each flake fails without the patch, and return those runs."""
     controls = {}
     for flake in bench.members:
@@ -104,7 +104,9 @@ def _controls(bench: Bench) -> Steps[dict[Flake, Sample]]:
     return controls
 
 
-def _passes(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[dict[Flake, Sample]]:
+def _passes(
+    bench: PatchVerifier, controls: dict[DiagnosedFinding, Sample], files: Files
+) -> Steps[dict[DiagnosedFinding, Sample]]:
     """Show that each flake passes with the patch, and return those runs."""
     passes = {}
     for flake, control in controls.items():
@@ -114,7 +116,7 @@ def _passes(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[
     return passes
 
 
-def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
+def _has_same_inputs(flake: DiagnosedFinding, one: Sample, other: Sample) -> bool:
     """Return whether two samples had the same inputs.
 
     That is told by the result or, where it varies on the same inputs, by the size of the expected values.
@@ -126,7 +128,9 @@ def _has_same_inputs(flake: Flake, one: Sample, other: Sample) -> bool:
     return len(scales) == 2 and math.isclose(*scales, rel_tol=1e-3)
 
 
-def _check_in_order(bench: Bench, controls: dict[Flake, Sample], files: Files) -> Steps[None]:
+def _check_in_order(
+    bench: PatchVerifier, controls: dict[DiagnosedFinding, Sample], files: Files
+) -> Steps[None]:
     stage, trial = neighbours.trial_in_ci_order(bench, files)
     outcome = yield from bench.run(trial, files)
     for flake in (flake for flake in controls if flake.case.test in trial.victims):
@@ -135,13 +139,13 @@ def _check_in_order(bench: Bench, controls: dict[Flake, Sample], files: Files) -
     yield from neighbours.check_others_in_order(bench, stage, trial, outcome)
 
 
-def _widening(flake: Flake, lines: list[int]) -> Widening:
+def _widening(flake: DiagnosedFinding, lines: list[int]) -> Widening:
     suggestion, measured = flake.finding.suggestion, measurements(_measured_series(flake)[1].attempts)
     assert suggestion
     return Widening(flake.case.test, lines, max(measured, key=badness), suggestion.factor, suggestion.samples)
 
 
-def _has_only_another_bound(control: Sample, patched: Sample, flake: Flake) -> bool:
+def _has_only_another_bound(control: Sample, patched: Sample, flake: DiagnosedFinding) -> bool:
     """Return whether the patch changed the bound and left the errors as they were.
 
     An edit that has reached the test's inputs, or the code under test, gives other errors.
@@ -158,13 +162,13 @@ def _has_only_another_bound(control: Sample, patched: Sample, flake: Flake) -> b
     return old != new and (has_same_errors or _is_noisy(flake))
 
 
-def _is_noisy(flake: Flake) -> bool:
+def _is_noisy(flake: DiagnosedFinding) -> bool:
     """Return whether the same inputs can give different results."""
     repeats = flake.evidence.ledger.samples(Role.SAME_INPUTS)
     return flake.finding.mechanism == "nondeterminism" or any(sample.varies for sample in repeats)
 
 
-def _holds_on_new_seeds(bench: Bench, flake: Flake, files: Files) -> Steps[Sample]:
+def _holds_on_new_seeds(bench: PatchVerifier, flake: DiagnosedFinding, files: Files) -> Steps[Sample]:
     """Show that the wider bound holds on seeds that had no part in choosing it, and return those runs."""
     series, chosen_on = _measured_series(flake)
     used = (seed for entry in flake.evidence.ledger for seed in seeds_of(entry.sample.runs))

@@ -18,7 +18,7 @@ _NOISE = ("random-inputs", "nondeterminism")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Flake:
+class DiagnosedFinding:
     """Holds a finding that was rerun, with the evidence behind it. Only a flaky one can get a patch."""
 
     finding: Finding
@@ -53,12 +53,12 @@ def _misses_rarely(finding: Finding) -> bool:
     return spread is not None and spread.runs >= FIRST_LOOK and spread.failed <= FREQUENT_MISSES * spread.runs
 
 
-def groups_of(flakes: Iterable[Flake]) -> list[tuple[Remedy, list[Flake]]]:
+def groups_of(flakes: Iterable[DiagnosedFinding]) -> list[tuple[Remedy, list[DiagnosedFinding]]]:
     """Return the groups of flakes that share a patch, each with its remedy.
 
     A group is the victims of one test in one process of CI, or the cases of one test function on one device.
     """
-    groups: dict[tuple[Remedy, Hashable], list[Flake]] = defaultdict(list)
+    groups: dict[tuple[Remedy, Hashable], list[DiagnosedFinding]] = defaultdict(list)
     for flake in flakes:
         run, writers = (
             flake.case.run,

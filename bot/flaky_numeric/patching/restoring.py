@@ -13,20 +13,20 @@ from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.patching import neighbours
-from flaky_numeric.patching.bench import Bench, objection_to, require_failure
+from flaky_numeric.patching.bench import PatchVerifier, objection_to, require_failure
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
-from flaky_numeric.patching.remedies import Flake
+from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.probe.plan import Survey
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.rewriting.restores import restored_around, restored_at
 from flaky_numeric.rewriting.source import CannotRewrite
 
 MAX_WRITERS = 10
 
-States = Sequence[SettingChange]
+States = Sequence[StateChange]
 
 
-def restore(bench: Bench) -> Steps[Files]:
+def restore(bench: PatchVerifier) -> Steps[Files]:
     """Return the edited files with which the victims pass in CI's order, and no other test does worse."""
     patcher = _Restoring(bench)
     yield from patcher.run_control()
@@ -36,7 +36,7 @@ def restore(bench: Bench) -> Steps[Files]:
 
 
 class _Restoring:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: PatchVerifier) -> None:
         self._bench, first = bench, bench.members[0]
         assert first.evidence.explanation.failing
         random_states = {
@@ -52,7 +52,7 @@ class _Restoring:
         self.moved_from_import: set[str] = set()
         self._writers: set[str] = set()
         """The test functions and modules that have been mended."""
-        self._controls: dict[Flake, Sample] = {}
+        self._controls: dict[DiagnosedFinding, Sample] = {}
 
     def run_control(self) -> Steps[None]:
         outcome = yield from self._bench.run(self._failing, {})
@@ -78,7 +78,7 @@ class _Restoring:
             files = yield from self._with_next_writer(files, next(iter(objections)), in_order)
         raise NoPatch(Why.FAILS_IN_ORDER, bench.members[0].case.test)
 
-    def _with_next_writer(self, files: Files, flake: Flake, in_order: Trial) -> Steps[Files]:
+    def _with_next_writer(self, files: Files, flake: DiagnosedFinding, in_order: Trial) -> Steps[Files]:
         """Find the test that still leaks the flake's state, and return `files` with that test mended too."""
         test, tests = flake.case.test, in_order.victims
         # A mended test writes the state too, when it puts back what another has leaked.
@@ -94,7 +94,9 @@ class _Restoring:
         trial = replace(trial, predecessors=tuple(filter(is_test, writers)), imports=imports)
         return (yield from self._mended(files, states, trial, [flake]))[0]
 
-    def _objections(self, trial: Trial, outcome: Outcome, victims: Sequence[Flake]) -> dict[Flake, NoPatch]:
+    def _objections(
+        self, trial: Trial, outcome: Outcome, victims: Sequence[DiagnosedFinding]
+    ) -> dict[DiagnosedFinding, NoPatch]:
         samples = {flake: sample_of(trial, outcome, flake.case) for flake in victims}
         return {
             flake: why
@@ -103,7 +105,7 @@ class _Restoring:
         }
 
     def _mended(
-        self, files: Files, states: States, trial: Trial, victims: Sequence[Flake]
+        self, files: Files, states: States, trial: Trial, victims: Sequence[DiagnosedFinding]
     ) -> Steps[tuple[Files, list[Sample]]]:
         """Return the first edit with which the victims pass after the writers, and those passes."""
         refusal = NoPatch(Why.NO_SAFE_EDIT, str(states[0].called_from or states[0].location or ""))
@@ -115,7 +117,7 @@ class _Restoring:
             refusal = next(iter(objections.values()))
         raise refusal
 
-    def _last_writes(self, flake: Flake, failing: Trial, files: Files) -> Steps[States]:
+    def _last_writes(self, flake: DiagnosedFinding, failing: Trial, files: Files) -> Steps[States]:
         """Return the last writes of the flake's leaked state, or nothing unless test code made them all."""
         leaked = {change.name: change for change in flake.finding.leaked}
         surveyed = {
@@ -146,7 +148,7 @@ class _Restoring:
         for path, text in self._ways(traced, files, states[0]):
             yield from self._rewritten(traced, {**files, path: text}, states[1:])
 
-    def _ways(self, traced: Files, files: Files, state: SettingChange) -> Iterator[tuple[str, str]]:
+    def _ways(self, traced: Files, files: Files, state: StateChange) -> Iterator[tuple[str, str]]:
         """Yield a path and its new text for each way of restoring one state."""
         writer = state.set_by or ""
         if place := state.called_from or state.location:

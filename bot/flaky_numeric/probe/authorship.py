@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .records import Location, SettingChange
+from .records import Location, StateChange
 
 _RESETS_ALL = re.compile(r"(?:reset|restore)(?:_(?:all|(?:to_)?defaults?|config|options|settings))?")
 
@@ -21,7 +21,7 @@ class Write(NamedTuple):
     by: str | None = None
     """The test that was running, or the module that was being imported."""
 
-    def added_to(self, change: SettingChange, relative: Callable[[str], str]) -> SettingChange:
+    def added_to(self, change: StateChange, relative: Callable[[str], str]) -> StateChange:
         """Return the change, with this write as the one that made it."""
         caller = self.called_from
         return replace(

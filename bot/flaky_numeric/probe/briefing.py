@@ -14,7 +14,7 @@ from .records import from_json
 
 
 @dataclass(frozen=True)
-class Briefing:
+class ChildConfig:
     """Tells the child processes of one attempt how to seed and what to measure."""
 
     number: int
@@ -28,7 +28,7 @@ class Briefing:
 
 
 @dataclass
-class Findings:
+class ChildFindings:
     """Holds what one child has found so far. It may be killed at any moment, so it writes at each change."""
 
     name: str
@@ -54,26 +54,26 @@ class Mailbox:
     def __init__(self, folder: Path) -> None:
         self.folder, self._current = folder, folder / "briefing.json"
 
-    def open(self, briefing: Briefing) -> None:
+    def open(self, briefing: ChildConfig) -> None:
         """Begin an attempt, so that children which start from now on take part in it."""
         self._folder_of(briefing).mkdir(parents=True)
         _write(self._current, asdict(briefing))
 
-    def close(self, briefing: Briefing) -> list[Findings]:
+    def close(self, briefing: ChildConfig) -> list[ChildFindings]:
         """End an attempt, and return what its children found."""
         self._current.unlink(missing_ok=True)
         findings = self.findings(briefing)
         shutil.rmtree(self._folder_of(briefing), ignore_errors=True)
         return findings
 
-    def briefing(self) -> Briefing | None:
+    def briefing(self) -> ChildConfig | None:
         """Return the running attempt's instructions, or None between attempts."""
         with contextlib.suppress(OSError):
-            briefing: Briefing = from_json(Briefing, json.loads(self._current.read_bytes()))
+            briefing: ChildConfig = from_json(ChildConfig, json.loads(self._current.read_bytes()))
             return briefing
         return None
 
-    def claim(self, briefing: Briefing, name: str) -> str:
+    def claim(self, briefing: ChildConfig, name: str) -> str:
         """Return a name that no other child has. The children of one shell command all inherit the same
         `name`.
         """
@@ -83,16 +83,16 @@ class Mailbox:
                 break
         return claimed
 
-    def post(self, briefing: Briefing, findings: Findings) -> None:
+    def post(self, briefing: ChildConfig, findings: ChildFindings) -> None:
         # The attempt may be over, and its folder gone.
         with contextlib.suppress(OSError):
             _write(self._folder_of(briefing) / f"{findings.name}.json", portable(findings))
 
-    def findings(self, briefing: Briefing) -> list[Findings]:
+    def findings(self, briefing: ChildConfig) -> list[ChildFindings]:
         paths = sorted(self._folder_of(briefing).glob("*.json"))
-        return [from_json(Findings, json.loads(path.read_bytes())) for path in paths]
+        return [from_json(ChildFindings, json.loads(path.read_bytes())) for path in paths]
 
-    def _folder_of(self, briefing: Briefing) -> Path:
+    def _folder_of(self, briefing: ChildConfig) -> Path:
         return self.folder / str(briefing.number)
 
 

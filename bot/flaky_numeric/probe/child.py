@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from . import collector, generators, helper_imports, patches, suppressed, undo_hooks, unswept
-from .briefing import Briefing, Findings, Mailbox
+from .briefing import ChildConfig, ChildFindings, Mailbox
 from .helper_imports import Helpers, parts_of
 from .imports import when_imported
-from .offspring import NAME_VARIABLE, Offspring
+from .offspring import NAME_VARIABLE, SpawnHooks
 from .plan import PLAN, read_plan
 from .provenance import Provenance
 from .seeding import Seeding
@@ -36,9 +36,9 @@ class Child:
 
     def __init__(self, mailbox: Mailbox, seeding: Seeding | None) -> None:
         self._mailbox, self._seeding = mailbox, seeding
-        self._entered: tuple[Briefing, str] | None = None
+        self._entered: tuple[ChildConfig, str] | None = None
         self._is_fork = False
-        self.offspring = Offspring(mailbox, self.enter)
+        self.offspring = SpawnHooks(mailbox, self.enter)
         self.offspring.on_start, self.offspring.on_end = self._report, lambda: self._report(has_ended=True)
         atexit.register(self.offspring.on_end)
 
@@ -49,7 +49,7 @@ class Child:
             if briefing := self._mailbox.briefing():
                 self._begin(briefing, self._mailbox.claim(briefing, name), is_fork)
 
-    def _begin(self, briefing: Briefing, name: str, is_fork: bool) -> None:
+    def _begin(self, briefing: ChildConfig, name: str, is_fork: bool) -> None:
         self._entered, self._is_fork = (briefing, name), is_fork
         self.offspring.reset(name)
         if self._seeding:
@@ -65,7 +65,7 @@ class Child:
     def _post(
         self,
         active: collector.ComparisonCollector,
-        briefing: Briefing,
+        briefing: ChildConfig,
         name: str,
         has_ended: bool,
         is_looking: bool,
@@ -74,7 +74,7 @@ class Child:
         # A fork inherits its parent's generators, and must not ask a GPU about them.
         draws_afresh = is_looking and not self._is_fork and bool(generators.drawn_from())
         relative = functools.partial(os.path.relpath, start=briefing.root)
-        findings = Findings(
+        findings = ChildFindings(
             name,
             os.getpid(),
             has_ended=has_ended,

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .measurement import Measurement
-from .records import Conditions, LeftState, Location, RandomState, SettingChange, Settings
+from .records import Conditions, LeftState, Location, RandomState, Settings, StateChange
 from .traces import Traced
 
 
@@ -88,7 +88,7 @@ class Import:
     """`passed`, `failed` or `skipped`."""
     text: str = ""
     """The traceback, or the reason for the skip."""
-    changes: tuple[SettingChange, ...] = ()
+    changes: tuple[StateChange, ...] = ()
     file: str = ""
 
 
@@ -111,7 +111,7 @@ class End(Observations):
     """The text of each subtest and phase that failed."""
     skip: str | None = None
     """The reason, if the test was skipped."""
-    changes: tuple[SettingChange, ...] = ()
+    changes: tuple[StateChange, ...] = ()
     output: str = ""
     """In a trial only: what a failing victim printed."""
     failed_in_checks: bool = False

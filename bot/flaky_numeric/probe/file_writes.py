@@ -12,7 +12,7 @@ from typing import Any
 from .authorship import Write
 from .layout import innermost_project_frame, package_of
 from .leftover_state import State
-from .records import SettingChange
+from .records import StateChange
 from .suppressed import reported
 
 MAX_FILES = 200
@@ -47,7 +47,7 @@ class FileWrites:
                 name = self._relative(path)
                 yield State(
                     json.dumps([["a file", self._relative(write.path), str(write.line)]]),
-                    SettingChange(Path(path).name if name.startswith("..") else name, "written", kind="file"),
+                    StateChange(Path(path).name if name.startswith("..") else name, "written", kind="file"),
                     reset=functools.partial(self._remove, path),
                     write=write,
                 )

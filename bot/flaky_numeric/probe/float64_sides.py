@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from . import collector, dispatch, operands, suppressed
 from .records import Location
-from .stack import Place, Stack
+from .stack import Stack, StackPosition
 from .traces import Errors, Side, Sides, Trace, Traced
-from .twins import BROUGHT_IN, CUSTOM, Node, Twins, largest
+from .twins import BROUGHT_IN, CUSTOM, Node, Shadows, largest
 
 # Whatever the assertion's form, it comes down to one of these on the two tensors.
 _COMPARISONS = ("sub", "allclose", "equal", "mse_loss")
@@ -29,12 +29,12 @@ class Float64Sides:
 
     def __init__(self, stack: Stack, trace: Trace) -> None:
         self._stack, self._trace = stack, trace
-        self._shadows: Twins | None = None
+        self._shadows: Shadows | None = None
         self._compared: _Compared | None = None
 
     @contextlib.contextmanager
     def switched_on(self) -> Iterator[None]:
-        self._shadows, self._compared = Twins(self._stack, self._trace.inputs), None
+        self._shadows, self._compared = Shadows(self._stack, self._trace.inputs), None
         with collector.telling_of_arrays(self._note_arrays), dispatch.intercepted(self._run):
             yield
 
@@ -83,7 +83,7 @@ class Float64Sides:
                 tensors, place, [self._shadows.node_of(tensor, place, "") for tensor in tensors]
             )
 
-    def _note_comparison(self, args: Any, place: Place, parents: list[int]) -> None:
+    def _note_comparison(self, args: Any, place: StackPosition, parents: list[int]) -> None:
         if place.by_library or len(set(parents)) != 2:
             return
         first, second, last = args[0], args[1], self._compared
@@ -97,7 +97,7 @@ class Float64Sides:
         self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
 
 
-def _measured(shadows: Twins, compared: _Compared, trace: Trace) -> Sides | None:
+def _measured(shadows: Shadows, compared: _Compared, trace: Trace) -> Sides | None:
     """Measure both sides of the comparison. Return None if they are not finite in the same places."""
     real, wide = [tensor.double() for tensor in compared.tensors], list(map(shadows.wide, compared.tensors))
     if not all((values.isfinite() == real[0].isfinite()).all() for values in (*real, *wide)):

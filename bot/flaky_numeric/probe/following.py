@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import child_site, generators, suppressed
-from .briefing import Briefing, Findings, Mailbox
+from .briefing import ChildConfig, ChildFindings, Mailbox
 from .child import Child
 from .events import End
 from .plan import Plan
 from .seeding import Seeding
 
 
-class Following:
+class ChildResults:
     """Opens and closes the mailbox for each of a victim's attempts."""
 
     def __init__(self, plan: Plan, seeding: Seeding | None) -> None:
@@ -22,7 +22,7 @@ class Following:
         self._mailbox.folder.mkdir()
         shutil.copy(child_site.__file__, self._mailbox.folder / "sitecustomize.py")
         self._offspring = Child(self._mailbox, seeding).offspring
-        self._briefing = Briefing(
+        self._briefing = ChildConfig(
             0, plan.root, "", plan.helpers, bool(seeding), None, plan.request.global_seeds_only
         )
         self._has_older_workers = False
@@ -69,7 +69,7 @@ class Following:
             ),
         )
 
-    def _has_lost_some(self, children: list[Findings]) -> bool:
+    def _has_lost_some(self, children: list[ChildFindings]) -> bool:
         """Return whether a child may have drawn unseen, as when started with `-I` or in a container."""
         started = {*self._offspring.started, *(name for child in children for name in child.started)}
         followed = {child.name.partition("+")[0] for child in children}

@@ -17,7 +17,7 @@ from . import contents, descriptions, holders, settings
 from .authorship import Watched, Write
 from .holders import ABSENT, CONTENTS, is_a
 from .originals import Address, Difference, fingerprint, way_to
-from .records import LeftState, SettingChange
+from .records import LeftState, StateChange
 
 # More changed entries than this are one change of their dictionary.
 MAX_ENTRIES_APART = 3
@@ -70,7 +70,7 @@ def of_variables(before: Mapping[str, str]) -> Iterator[State]:
             )
             yield State(
                 json.dumps([address]),
-                SettingChange(name, new, kind="variable", before=old),
+                StateChange(name, new, kind="variable", before=old),
                 json.dumps([[address, None if value is None else repr(value)]]),
                 reset=functools.partial(settings.write, name, before.get(variable)),
             )
@@ -83,7 +83,7 @@ def of_compilers() -> Iterator[State]:
         ("jax", "jax.jit", lambda: sys.modules["jax"].clear_caches()),
     ):
         if module in sys.modules:
-            change = SettingChange(name, "compiled code", kind="compiler-cache")
+            change = StateChange(name, "compiled code", kind="compiler-cache")
             yield State(json.dumps([["a compiler", name]]), change, reset=reset)
 
 
@@ -112,7 +112,7 @@ def of_objects(
         kind = "cache" if is_cache else "shared" if is_the_tests(address[0]) else "attribute"
         yield State(
             json.dumps(traced),
-            SettingChange(name, value, kind=kind, before=before),
+            StateChange(name, value, kind=kind, before=before),
             _recipe(group),
             reset=functools.partial(_undo, group),
             write=_definition_of(first.holder) if is_cache else None,

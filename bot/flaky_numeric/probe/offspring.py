@@ -34,7 +34,7 @@ _SEARCH_PATH = "PYTHONPATH"
 _POSITION_OF_ENV = 10
 
 
-class Offspring:
+class SpawnHooks:
     """Hooks the ways in which this process can start another. There is one instance in a process.
 
     `enter` is called in a child that did not start a new interpreter.

@@ -49,7 +49,7 @@ class Difference(NamedTuple):
     new: Any
 
 
-class Originals:
+class StateSnapshot:
     """Copies each object that can be reached from some roots, and later compares it with its copy."""
 
     def __init__(self, is_own: Callable[[str], bool]) -> None:

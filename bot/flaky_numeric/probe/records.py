@@ -45,7 +45,7 @@ class Conditions:
 
 
 @dataclass(frozen=True, slots=True)
-class SettingChange:
+class StateChange:
     """Describes a setting, or other state, that a test or a module's import left at another value.
 
     The journal, the diagnosis and the stored report all use this record.
@@ -84,7 +84,7 @@ class LeftState:
 
     key: str
     """How the probe finds the same state in another process."""
-    change: SettingChange
+    change: StateChange
     recipe: str | None = None
     """How another process can be given the value. It may hold a secret, so no report has it."""
 

@@ -58,7 +58,7 @@ def _items_in(collector: pytest.Collector, wanted: Collection[str]) -> Iterator[
         yield from _items_in(node, wanted) if isinstance(node, pytest.Collector) else [node]
 
 
-class Leftovers:
+class AttemptCleaner:
     """Frees what pytest keeps of each attempt: its output, and a traceback with its frames' tensors."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ _FOR_TESTING = re.compile(
 )
 
 
-class Place(NamedTuple):
+class StackPosition(NamedTuple):
     """Says where in the project an operation is, and on whose behalf it runs."""
 
     line: Location | None
@@ -36,13 +36,13 @@ class Stack:
         self.root, self._is_test_code = root, is_test_code
         self._files: dict[str, tuple[str | None, bool]] = {}
 
-    def place(self) -> Place:
+    def place(self) -> StackPosition:
         frames = self.frames()
         own = [frame for frame in frames if self._file(frame)[0]]
         tests = [frame for frame in own if self._file(frame)[1]]
         called = frames[: frames.index(tests[0])] if tests else frames
         by_library = bool(called) and not _is_for_testing(called[-1])
-        return Place(
+        return StackPosition(
             self._line(own[0]) if own else None,
             self._line(tests[-1]) if tests else None,
             by_library,

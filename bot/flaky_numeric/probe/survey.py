@@ -17,7 +17,7 @@ from .file_writes import FileWrites
 from .layout import is_project_code
 from .leftover_state import State
 from .locator import Locator
-from .originals import ARGUMENT, Originals
+from .originals import ARGUMENT, StateSnapshot
 from .plan import Survey
 from .records import LeftState
 from .suppressed import reported
@@ -38,7 +38,7 @@ class SurveyPlugin:
         """The files of the project's modules."""
         self._modules: dict[str, object] = {}
         self._held_by_tests: dict[str, object] = {}
-        self._originals = Originals(self._own.__contains__)
+        self._originals = StateSnapshot(self._own.__contains__)
         self._variables: dict[str, str] = {}
         self._values_ever_set = set(os.environ.values())
         sys.addaudithook(self._audit)

@@ -27,8 +27,8 @@ from .memory import MemoryFill
 from .plan import Plan, Request, read_plan
 from .project_imports import ProjectImports
 from .recompiles import Recompiles
-from .records import SettingChange
-from .repeats import QUICK_IMPORT_SECONDS, Leftovers, ModuleRenewal
+from .records import StateChange
+from .repeats import QUICK_IMPORT_SECONDS, AttemptCleaner, ModuleRenewal
 from .same_start import SameStart
 from .seeding import Seeding
 from .stack import Stack
@@ -90,7 +90,7 @@ class TrialPlugin(TrialWatcher):
         self._slow_modules: set[str] = set()
         self._listed: list[str] = []
         self._renewal_seconds = 0.0
-        self._leftovers = Leftovers()
+        self._leftovers = AttemptCleaner()
         self._restored: dict[str, str] = {}
         self._forced = self._has_begun = False
         self._pinning = pytest.MonkeyPatch()
@@ -137,10 +137,10 @@ class TrialPlugin(TrialWatcher):
             self._seeding.replacements.undo()
             self._seeding = None
 
-    def changes(self) -> tuple[SettingChange, ...]:
+    def changes(self) -> tuple[StateChange, ...]:
         return tuple(map(self._with_default_and_writer, super().changes()))
 
-    def _with_default_and_writer(self, change: SettingChange) -> SettingChange:
+    def _with_default_and_writer(self, change: StateChange) -> StateChange:
         change = replace(change, default=settings.default_of(change.name))
         write = self._locator.write_of(change.name)
         return write.added_to(change, self.relative) if write else change

@@ -24,7 +24,7 @@ from . import (
     unswept,
 )
 from .children import Children
-from .following import Following
+from .following import ChildResults
 from .imports import seconds_importing
 from .journal import FORMAT, KEPT_FAILURES, Journal
 from .last_check import Checks
@@ -57,7 +57,7 @@ class TrialWatcher(Watcher):
         self._provenance = Provenance(plan)
         self._seeding: Seeding | None = None
         self._seed: int | None = None
-        self._following: Following | None = None
+        self._following: ChildResults | None = None
         self._children_of_victim = Children()
         self._libraries = ImportedLibraries() if plan.lists_libraries else None
         self._started = time.monotonic()
@@ -124,7 +124,7 @@ class TrialWatcher(Watcher):
             examples.store_none(getattr(item, "obj", None))
 
     def _follow(self, item: pytest.Item) -> None:
-        self._following = self._following or Following(self.plan, self._seeding)
+        self._following = self._following or ChildResults(self.plan, self._seeding)
         self._following.begin(str(item.path), self._seed)
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")

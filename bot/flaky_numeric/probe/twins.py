@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import compiled, dispatch, operands
-from .stack import Place, Stack
+from .stack import Stack, StackPosition
 
 MAX_BYTES = 4 * 2**30
 MAX_NODES = 200_000
@@ -38,7 +38,7 @@ class Node:
     """Describes what one operation wrote, or values that came from elsewhere."""
 
     name: str
-    place: Place
+    place: StackPosition
     dtype: Any
     parents: tuple[int, ...] = ()
     is_source: bool = False
@@ -54,7 +54,7 @@ class Node:
 
 
 @dataclass
-class Twin:
+class ShadowTensor:
     """Holds a copy of one storage's real values, their float64 shadow, and the node that last wrote them."""
 
     real: Any
@@ -63,21 +63,21 @@ class Twin:
     node: int
 
 
-class Twins:
+class Shadows:
     """Keeps a shadow for each storage, and the graph of the operations that wrote them."""
 
     def __init__(self, stack: Stack, exact: Collection[int]) -> None:
         """The nodes in `exact` keep their real values."""
         self.nodes: list[Node] = []
         self._stack, self._exact, self._bytes = stack, frozenset(exact), 0
-        self._shadows: weakref.WeakKeyDictionary[Any, Twin] = weakref.WeakKeyDictionary()
+        self._shadows: weakref.WeakKeyDictionary[Any, ShadowTensor] = weakref.WeakKeyDictionary()
 
     def wide(self, tensor: Any) -> Any:
         """Return a tensor's float64 shadow, or the tensor itself if it holds no floats."""
         wide = self._shadows[tensor.untyped_storage()].wide
         return tensor if wide is None else _like(tensor, wide)
 
-    def node_of(self, tensor: Any, place: Place, operation: str) -> int:
+    def node_of(self, tensor: Any, place: StackPosition, operation: str) -> int:
         """Return the node that last wrote a tensor. Call it on each input before `operation` runs."""
         shadow = self._shadows.get(tensor.untyped_storage())
         if shadow is None:
@@ -101,7 +101,9 @@ class Twins:
             return shadow.node
         return self._take_over(tensor, self._add(node)).node
 
-    def follow(self, operation: Any, args: Any, kwargs: Any, result: Any, place: Place, parents: Any) -> None:
+    def follow(
+        self, operation: Any, args: Any, kwargs: Any, result: Any, place: StackPosition, parents: Any
+    ) -> None:
         """Repeat an operation that has just run on the shadows, and add its node. `parents` are its inputs'
         nodes.
         """
@@ -166,7 +168,7 @@ class Twins:
         scale = largest(wide)
         return largest(wide - output.double()) / scale if scale and values is not output else 0.0
 
-    def _take_over(self, tensor: Any, node: int) -> Twin:
+    def _take_over(self, tensor: Any, node: int) -> ShadowTensor:
         """Give a tensor's storage a new shadow, which starts with the real values."""
         storage = tensor.untyped_storage()
         count = storage.nbytes() // tensor.itemsize
@@ -174,7 +176,7 @@ class Twins:
         if self._bytes + size > MAX_BYTES:
             raise TooLarge
         real = tensor.detach().as_strided((count,), (1,), 0).clone()
-        shadow = Twin(real, real.double().clone() if _holds_floats(tensor) else None, node)
+        shadow = ShadowTensor(real, real.double().clone() if _holds_floats(tensor) else None, node)
         self._shadows[storage], self._bytes = shadow, self._bytes + size
         weakref.finalize(shadow, self._release, size)
         return shadow
@@ -207,11 +209,11 @@ def _like(tensor: Any, flat: Any) -> Any:
     return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-def _fits(shadow: Twin, tensor: Any) -> bool:
+def _fits(shadow: ShadowTensor, tensor: Any) -> bool:
     return bool(shadow.real.dtype == tensor.dtype and shadow.real.nbytes == tensor.untyped_storage().nbytes())
 
 
-def _is_as_bytes(shadow: Twin, tensor: Any) -> bool:
+def _is_as_bytes(shadow: ShadowTensor, tensor: Any) -> bool:
     """Return whether floats are viewed as bytes, as when a storage is copied. Their next use shows any
     change.
     """

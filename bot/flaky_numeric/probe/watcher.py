@@ -27,7 +27,7 @@ from .children import Children, gpu_seen_by_a_child
 from .imports import when_imported
 from .journal import KEPT_FAILURES, Journal
 from .parameters import digest_without_contents
-from .records import SettingChange
+from .records import StateChange
 from .snapshots import Snapshots
 from .suppressed import install_hook, reported
 
@@ -119,11 +119,11 @@ class Watcher:
         seed = generators.torch_seed() if execution.failures else None
         return events.End(self.name_of(item), execution.seconds, own_seeds=() if seed is None else (seed,))
 
-    def changes(self) -> tuple[SettingChange, ...]:
+    def changes(self) -> tuple[StateChange, ...]:
         """Return the settings that have changed since the last call."""
         before, self.settings = self.settings, self._snapshots.take()
         changed = settings.changes(before, self.settings)
-        return tuple(SettingChange(name, value) for name, value in changed.items())
+        return tuple(StateChange(name, value) for name, value in changed.items())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:

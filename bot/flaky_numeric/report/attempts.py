@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from flaky_numeric.model.report import Finding, Prose, Report, quoted
-from flaky_numeric.report.gate import is_the_changes
+from flaky_numeric.report.gate import counts_against_change
 
 
 @dataclass(frozen=True, slots=True)
-class Settled:
+class CurrentReports:
     current: tuple[int, ...]
     """The positions of the reports that no later attempt replaces."""
     earlier_bugs: tuple[Finding, ...]
@@ -17,7 +17,7 @@ class Settled:
     warnings: tuple[Prose, ...]
 
 
-def settle(reports: Sequence[Report]) -> Settled:
+def settle(reports: Sequence[Report]) -> CurrentReports:
     """Work out which reports are current.
 
     An attempt replaces a job's earlier attempts, unless it has fewer reports of that job than one of them.
@@ -46,7 +46,7 @@ def settle(reports: Sequence[Report]) -> Settled:
         if is_proven_bug(finding) and not _is_proven_again(finding, report, reports)
     )
     current = (position for position, counts_still in enumerate(is_current) if counts_still)
-    return Settled(tuple(current), tuple(earlier_bugs), tuple(warnings))
+    return CurrentReports(tuple(current), tuple(earlier_bugs), tuple(warnings))
 
 
 def is_proven_bug(finding: Finding) -> bool:
@@ -62,7 +62,7 @@ def from_attempt(finding: Finding, attempt: int) -> Finding:
 def _is_proven_again(bug: Finding, report: Report, reports: Sequence[Report]) -> bool:
     return any(
         (finding.test, finding.device, finding.verdict) == (bug.test, bug.device, bug.verdict)
-        and is_the_changes(finding) >= is_the_changes(bug)
+        and counts_against_change(finding) >= counts_against_change(bug)
         for later in reports
         if later.job == report.job and later.attempt > report.attempt
         for finding in later.findings

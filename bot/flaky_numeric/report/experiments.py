@@ -11,7 +11,7 @@ from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.measurement import worst_severity
 from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import problem_text
-from flaky_numeric.report.phrases import first_failure
+from flaky_numeric.report.phrases import source_of_failure
 from flaky_numeric.report.row_keys import RowKey, key_of, label_of
 
 
@@ -88,7 +88,7 @@ def _note(key: RowKey, sample: Sample, evidence: Evidence) -> Prose:
 
 def _row(key: RowKey, sample: Sample, evidence: Evidence) -> Experiment:
     return Experiment(
-        label=label_of(key, first_failure(evidence.case)),
+        label=label_of(key, source_of_failure(evidence.case)),
         runs=len(sample.attempts),
         failed=len(sample.failed),
         measurement=None if evidence.is_mismeasured else as_reported(sample.worst),

@@ -21,7 +21,7 @@ def conclusion_of(report: Report) -> Conclusion:
     return "flaky" if report.findings else "clean"
 
 
-def is_the_changes(finding: Finding) -> bool:
+def counts_against_change(finding: Finding) -> bool:
     """Return whether the failure is real, and the base was not shown to have it too and no worse."""
     return is_real(finding) and finding.introduced is not False
 
@@ -29,7 +29,7 @@ def is_the_changes(finding: Finding) -> bool:
 def fails(report: Report, fail_on: str) -> bool:
     """Return whether the report fails a job with this `fail_on`."""
     if fail_on == "introduced":
-        return bool(report.unread) or any(map(is_the_changes, report.findings))
+        return bool(report.unread) or any(map(counts_against_change, report.findings))
     return conclusion_of(report) in {"nothing": (), "real": ("real",), "any": ("real", "flaky")}[fail_on]
 
 

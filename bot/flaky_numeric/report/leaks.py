@@ -6,14 +6,14 @@ from flaky_numeric.model.report import Finding, Prose, quoted
 from flaky_numeric.model.results import function_of, is_test, name_of
 from flaky_numeric.probe.descriptions import NOT_SHOWN
 from flaky_numeric.probe.layout import is_test_code
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.probe.setting_table import IMPLIED
 from flaky_numeric.report.phrases import MAX_NAMED, listed
 
 _RESETS = {"torch.compile": "torch.compiler.reset()", "jax.jit": "jax.clear_caches()"}
 
 
-def leaving(states: Sequence[SettingChange]) -> Prose:
+def leak_clause(states: Sequence[StateChange]) -> Prose:
     """Return the clause that follows the predecessors' names and says what they leave behind."""
     if not states:
         return ""
@@ -24,12 +24,12 @@ def leaving(states: Sequence[SettingChange]) -> Prose:
     return f", {writer} leaves {what}"
 
 
-def _is_in_library(state: SettingChange) -> bool:
+def _is_in_library(state: StateChange) -> bool:
     is_on_tests_line = state.location is not None and is_test_code(state.location.path)
     return state.by_test_code is False and state.kind != "compiler-cache" and not is_on_tests_line
 
 
-def _state(state: SettingChange) -> Prose:
+def _state(state: StateChange) -> Prose:
     name, value, before = quoted(state.name), state.value or state.default, state.before or state.default
     if state.kind == "compiler-cache":
         return f"compiled code in the cache of {name}"
@@ -43,7 +43,7 @@ def _state(state: SettingChange) -> Prose:
     return f"{name} {'with' if _is_a_count(value) else 'at'} {quoted(value)}{instead}"
 
 
-def _written_at(state: SettingChange) -> Prose:
+def _written_at(state: StateChange) -> Prose:
     if not state.location or state.kind == "compiler-cache":
         return ""
     caller = f", called from {quoted(state.called_from)}" if state.called_from else ""
@@ -81,7 +81,7 @@ def fix_for_leak(finding: Finding) -> Prose:
     return f"Restore {names}{earlier} when {culprit} ends, also if it fails{other_way}."
 
 
-def _fix_for_side_effect(state: SettingChange) -> Prose:
+def _fix_for_side_effect(state: StateChange) -> Prose:
     name, at = quoted(state.name), f" at {quoted(state.location)}" if state.location else ""
     users = "The library's users meet this too."
     if state.kind == "compiler-cache":
@@ -114,7 +114,7 @@ def _fix_for_side_effect(state: SettingChange) -> Prose:
     return f"Restore {name} in the library code{at}, also when it raises. {users}"
 
 
-def _is_a_switch(state: SettingChange) -> bool:
+def _is_a_switch(state: StateChange) -> bool:
     """Return whether the state had a value of its own before, unlike a cache that starts empty."""
     return state.before is not None and state.before != "None" and not _is_a_count(state.before)
 

@@ -12,7 +12,7 @@ from flaky_numeric.probe.devices import model_of
 from flaky_numeric.probe.measurement import badness
 from flaky_numeric.report.attempts import from_attempt, is_proven_bug, settle
 from flaky_numeric.report.findings import not_rerun
-from flaky_numeric.report.gate import is_real, is_the_changes
+from flaky_numeric.report.gate import counts_against_change, is_real
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
         examined[key] = max(
             examined.get(key, finding),
             finding,
-            key=lambda candidate: (is_real(candidate), is_the_changes(candidate)),
+            key=lambda candidate: (is_real(candidate), counts_against_change(candidate)),
         )
     all_reports = [files, *current]
     changes = {

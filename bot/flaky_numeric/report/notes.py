@@ -23,12 +23,12 @@ from flaky_numeric.diagnosis.explanations import (
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.objections import Objection
 from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import total, worst_first
+from flaky_numeric.diagnosis.samples import joined, worst_first
 from flaky_numeric.diagnosis.verdict import Decision
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.figures import ratio_of, times
-from flaky_numeric.report.phrases import capitalised, first_failure, listed
+from flaky_numeric.report.phrases import capitalised, listed, source_of_failure
 
 # In these templates, `source` names the run in which the test first failed: CI, or the scan.
 REASONS = {
@@ -208,7 +208,7 @@ _WHAT_MAY_DIFFER = (
 def problem_text(problem: Problem, evidence: Evidence) -> Prose:
     """Return the sentence that explains a problem."""
     if problem.reason is Reason.MISSING and problem.detail:
-        return _missing_options(shlex.split(problem.detail), first_failure(evidence.case))
+        return _missing_options(shlex.split(problem.detail), source_of_failure(evidence.case))
     return _filled(REASONS[problem.reason], evidence, problem.detail)
 
 
@@ -216,7 +216,7 @@ def _filled(template: str, evidence: Evidence, detail: str = "") -> Prose:
     case = evidence.case
     return capitalised(
         template.format(
-            source=first_failure(case), detail=quoted(detail or "unknown"), device=quoted(case.device)
+            source=source_of_failure(case), detail=quoted(detail or "unknown"), device=quoted(case.device)
         )
     )
 
@@ -243,7 +243,7 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
     if isinstance(explanation, NotRerun):
         return ()
     notes = [problem_text(explanation.problem, evidence)] if isinstance(explanation, Unknown) else []
-    if death := evidence.death_with_last_words:
+    if death := evidence.crash_with_output:
         notes.append(f"Before it died, a rerun printed {quoted(death.message.splitlines()[0])}.")
     notes += _on_controls(evidence)
     notes += _on_objections(evidence, decision)
@@ -256,7 +256,7 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
 
 
 def _on_controls(evidence: Evidence) -> Iterator[Prose]:
-    source = first_failure(evidence.case)
+    source = source_of_failure(evidence.case)
     for control, result in evidence.ledger.controls.items():
         why = problem_text(result.problem, evidence) if result.problem else ""
         if result.status is Status.NOT_RUN:
@@ -278,14 +278,14 @@ def _on_controls(evidence: Evidence) -> Iterator[Prose]:
 
 
 def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
-    source = first_failure(evidence.case)
+    source = source_of_failure(evidence.case)
     is_unexplained = Objection.CI_MISS_UNEXPLAINED in decision.objections
     # The first round proves a regression on other seeds, which the judge does not hold against CI's error.
     paired = evidence.ledger.samples(Role.ALONE, Role.PAIRED)
     if (
         decision.verdict == "regression"
         and paired
-        and reaches(total(paired), evidence.case.failure.measurement)
+        and reaches(joined(paired), evidence.case.failure.measurement)
     ):
         is_unexplained = is_unexplained and evidence.case.failure.measurement is None
     if is_unexplained and evidence.case.failure.measurement:
@@ -339,7 +339,7 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     runs = worst_first(evidence.spread.failed) if evidence.spread and not explanation.tie else []
     if decision.verdict == "seed-sensitive" and Objection.GROSS_MISS in objections and runs:
         yield capitalised(
-            f"{first_failure(evidence.case)}'s miss is like those of other seeds. "
+            f"{source_of_failure(evidence.case)}'s miss is like those of other seeds. "
             f"But seed {runs[0].seed} misses by "
             f"{ratio_of(runs[0].measurement)}, which may be a bug that only some inputs reach."
         )
@@ -377,7 +377,7 @@ def _on_base(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         sides = evidence.ledger.sides_of(base.series)
         if sides and not is_identical(*sides):
             yield f"Over the same runs, {better}."
-    elif base.result is BaseResult.NO_WORSE and base.is_crossed:
+    elif base.result is BaseResult.NO_WORSE and base.is_from_base_library:
         yield "This change's tests do no better with the base's library, so the library is no worse."
     elif base.result is BaseResult.NO_WORSE and base.series and decision.introduced is not None:
         yield (
@@ -430,11 +430,11 @@ def _follows_from(culprit: str, evidence: Evidence) -> bool:
     """
     base = evidence.baseline
     has_failed = any(failed.test == culprit for failed in evidence.case.run.failures)
-    return has_failed and base.lacks_failure and base.is_identical and not base.is_crossed
+    return has_failed and base.base_does_better and base.is_identical and not base.is_from_base_library
 
 
 def _on_mechanism(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
-    source = first_failure(evidence.case)
+    source = source_of_failure(evidence.case)
     match evidence.explanation:
         case Leak(settings=()):
             yield (

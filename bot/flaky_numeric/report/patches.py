@@ -6,7 +6,7 @@ from dataclasses import replace
 from flaky_numeric.model.report import Experiment, Finding, Prose, quoted
 from flaky_numeric.model.results import name_of
 from flaky_numeric.patching.outcomes import NoPatch, Remedy, Stage, Verified, Why
-from flaky_numeric.report.phrases import first_failure, listed
+from flaky_numeric.report.phrases import listed, source_of_failure
 
 # Nobody expects a patch of the tests for these.
 _PLAINLY_REAL = ("regression", "reproducible", "collateral", "not-rerun")
@@ -45,7 +45,7 @@ _REASONS: Mapping[Why, Prose] = {
 
 def with_patch(finding: Finding, diff: str, verified: Verified) -> Finding:
     """Return the finding with its diff, the trials that verified it, and what else to know of it."""
-    source = first_failure(finding)
+    source = source_of_failure(finding)
     trials = tuple(
         Experiment(_STAGES[check.stage].format(source=source), check.runs, check.failed, device=check.device)
         for check in verified.checks

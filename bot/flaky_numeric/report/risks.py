@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.explanations import Unknown
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.report import Finding
-from flaky_numeric.model.results import Provocation
+from flaky_numeric.model.results import ScanTrigger
 from flaky_numeric.report.findings import finding_of
 from flaky_numeric.scanning.context import ScanContext
 
@@ -21,7 +21,7 @@ def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Findi
     subjects = {subject.test: subject for subject in scan.subjects}
     for investigation in scan.investigations:
         evidence, case = investigation.evidence_so_far(why_unfinished), investigation.case
-        risk = _as_risk(finding_of(evidence), case.failed.provocation or Provocation())
+        risk = _as_risk(finding_of(evidence), case.failed.provocation or ScanTrigger())
         has_edited_test = any(subjects[test].is_edited for test in (case.test, *case.earlier_tests[:1]))
         if (has_edited_test or risk.introduced or not scan.triage.has_base) and not _is_tied_to_seed(
             evidence
@@ -35,7 +35,7 @@ def _is_tied_to_seed(evidence: Evidence) -> bool:
     return problem is not None and problem.reason is Reason.EXPECTED_VALUES_TIED_TO_SEED
 
 
-def _as_risk(finding: Finding, provocation: Provocation) -> Finding:
+def _as_risk(finding: Finding, provocation: ScanTrigger) -> Finding:
     return replace(
         finding,
         repro=finding.repro or provocation.command,

@@ -17,7 +17,7 @@ from flaky_numeric.report.phrases import MAX_NAMED, capitalised, listed
 MAX_NAMED_RESETS = 8
 
 
-class Kind(Enum):
+class ConditionKind(Enum):
     """Lists the conditions that set one row apart from another. `_words` has the wording of each."""
 
     ARM = auto()
@@ -59,7 +59,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Condition:
-    kind: Kind
+    kind: ConditionKind
     values: tuple[Any, ...] = ()
     """The names or numbers that the label shows for this condition."""
 
@@ -74,25 +74,25 @@ class RowKey:
 
     @property
     def is_arm(self) -> bool:
-        return self.conditions[0].kind is Kind.ARM
+        return self.conditions[0].kind is ConditionKind.ARM
 
 
-_SIDES = {Revision.BASE: Kind.BASE, Revision.BASE_LIBRARY: Kind.BASE_LIBRARY}
+_SIDES = {Revision.BASE: ConditionKind.BASE, Revision.BASE_LIBRARY: ConditionKind.BASE_LIBRARY}
 _BY_ROLE = {
-    Role.PAIRED: Kind.PAIRED,
-    Role.OTHER_PROCESS: Kind.OTHER_HASH_SEEDS,
-    Role.DETERMINISTIC: Kind.DETERMINISTIC,
-    Role.WITHOUT_CAUSE: Kind.WITHOUT_THE_LEAK,
+    Role.PAIRED: ConditionKind.PAIRED,
+    Role.OTHER_PROCESS: ConditionKind.OTHER_HASH_SEEDS,
+    Role.DETERMINISTIC: ConditionKind.DETERMINISTIC,
+    Role.WITHOUT_CAUSE: ConditionKind.WITHOUT_THE_LEAK,
 }
 
 
 def key_of(entry: Entry, evidence: Evidence) -> RowKey:
     trial = entry.sample.trial
     if entry.arm:
-        return RowKey((Condition(Kind.ARM, (entry.arm,)),))
+        return RowKey((Condition(ConditionKind.ARM, (entry.arm,)),))
     if evidence.case.test not in trial.victims:
         names = _abridged(trial.victims), _abridged(list(trial.environment))
-        return RowKey((Condition(Kind.OTHER_TESTS, names),))
+        return RowKey((Condition(ConditionKind.OTHER_TESTS, names),))
     if trial.variant:
         conditions = _variant(entry, trial.variant, evidence)
     elif trial.revision is Revision.CHANGE:
@@ -100,82 +100,90 @@ def key_of(entry: Entry, evidence: Evidence) -> RowKey:
     else:
         conditions = _interventions(entry, evidence)
         if predecessors_of(entry.sample):
-            conditions.insert(0, Condition(Kind.SAME_ORDER))
-        conditions = [Condition(_SIDES[trial.revision]), *(conditions or [Condition(Kind.ALONE)])]
+            conditions.insert(0, Condition(ConditionKind.SAME_ORDER))
+        conditions = [Condition(_SIDES[trial.revision]), *(conditions or [Condition(ConditionKind.ALONE)])]
     if trial.cold:
-        conditions.append(Condition(Kind.COLD))
+        conditions.append(Condition(ConditionKind.COLD))
     return RowKey(tuple(conditions), entry.is_shared)
 
 
 def _variant(entry: Entry, variant: Variant, evidence: Evidence) -> list[Condition]:
     if entry.role is Role.PAIRED:
-        return [Condition(Kind.ONLY_THE_EDIT if entry.sample.failed else Kind.WITHOUT_THE_EDIT)]
+        return [
+            Condition(ConditionKind.ONLY_THE_EDIT if entry.sample.failed else ConditionKind.WITHOUT_THE_EDIT)
+        ]
     if evidence.explanation.edit and variant.start != CHECKOUT:
-        return [Condition(Kind.ONLY_THE_EDIT if entry.role is Role.FORCED else Kind.OTHER_EDITS)]
-    order = _order(entry) if predecessors_of(entry.sample) else Condition(Kind.ALONE)
-    return [order, Condition(Kind.COPY, _abridged(variant.without))]
+        return [
+            Condition(ConditionKind.ONLY_THE_EDIT if entry.role is Role.FORCED else ConditionKind.OTHER_EDITS)
+        ]
+    order = _order(entry) if predecessors_of(entry.sample) else Condition(ConditionKind.ALONE)
+    return [order, Condition(ConditionKind.COPY, _abridged(variant.without))]
 
 
 def _order(entry: Entry) -> Condition:
     predecessors = predecessors_of(entry.sample)
     if entry.role in (Role.CI_ORDER, Role.WITHOUT_CAUSE):
-        return Condition(Kind.CI_ORDER)
+        return Condition(ConditionKind.CI_ORDER)
     if entry.role is Role.RESET:
-        return Condition(Kind.AFTER_THE_POLLUTER if len(predecessors) == 1 else Kind.AFTER_THE_POLLUTERS)
+        return Condition(
+            ConditionKind.AFTER_THE_POLLUTER if len(predecessors) == 1 else ConditionKind.AFTER_THE_POLLUTERS
+        )
     if not predecessors:
-        return Condition(Kind.ALONE)
+        return Condition(ConditionKind.ALONE)
     if len(predecessors) > MAX_NAMED:
-        return Condition(Kind.AFTER_MANY, (len(predecessors),))
-    return Condition(Kind.AFTER, tuple((name_of(name), is_test(name)) for name in predecessors))
+        return Condition(ConditionKind.AFTER_MANY, (len(predecessors),))
+    return Condition(ConditionKind.AFTER, tuple((name_of(name), is_test(name)) for name in predecessors))
 
 
 def _interventions(entry: Entry, evidence: Evidence) -> list[Condition]:
     trial, series = entry.sample.trial, entry.series
     if series:
         varied = Condition(_what_varies(series))
-        return [varied, Condition(Kind.PER_PROCESS)] if series.per_process else [varied]
+        return [varied, Condition(ConditionKind.PER_PROCESS)] if series.per_process else [varied]
     if entry.role in _BY_ROLE:
         return [Condition(_BY_ROLE[entry.role])]
     if entry.role is Role.RESET:
         names = [state.change.name for state in trial.survey.reset] if trial.survey else list(trial.settings)
-        return [Condition(Kind.RESET, _abridged(names, MAX_NAMED_RESETS))]
+        return [Condition(ConditionKind.RESET, _abridged(names, MAX_NAMED_RESETS))]
     if trial.survey and trial.survey.force:
-        return [Condition(Kind.FORCED, _abridged([state.change.name for state in trial.survey.force]))]
+        return [
+            Condition(ConditionKind.FORCED, _abridged([state.change.name for state in trial.survey.force]))
+        ]
     if trial.survey and trial.survey.reset:
-        return [Condition(Kind.OTHER_STATE_RESET)]
+        return [Condition(ConditionKind.OTHER_STATE_RESET)]
     return list(_inputs(entry, evidence))
 
 
-def _what_varies(series: Series) -> Kind:
+def _what_varies(series: Series) -> ConditionKind:
     if series.template.new_examples:
-        return Kind.NEW_EXAMPLES
+        return ConditionKind.NEW_EXAMPLES
     if series.over_seeds:
-        return Kind.OTHER_SEEDS
-    return Kind.OTHER_HASH_SEEDS if series.over_hash_seeds else Kind.REPEATED
+        return ConditionKind.OTHER_SEEDS
+    return ConditionKind.OTHER_HASH_SEEDS if series.over_hash_seeds else ConditionKind.REPEATED
 
 
 def _inputs(entry: Entry, evidence: Evidence) -> Iterator[Condition]:
     trial, case = entry.sample.trial, evidence.case
     if _restores_random_state(entry, evidence):
         is_from_ci = trial.random_states == {case.test: case.failed.random_state}
-        yield Condition(Kind.CI_RANDOM_STATE if is_from_ci else Kind.FAILING_RANDOM_STATE)
+        yield Condition(ConditionKind.CI_RANDOM_STATE if is_from_ci else ConditionKind.FAILING_RANDOM_STATE)
     if trial.settings:
         changes = (change for other in evidence.ledger for change in other.sample.outcome.changes)
         defaults = {change.name: change.default for change in changes}
         settings = ((name, value or defaults.get(name)) for name, value in trial.settings.items())
-        yield Condition(Kind.SETTINGS, tuple(settings))
+        yield Condition(ConditionKind.SETTINGS, tuple(settings))
     if trial.fill:
-        yield Condition(Kind.FILL, (trial.fill,))
+        yield Condition(ConditionKind.FILL, (trial.fill,))
     if trial.hash_seed is not None:
-        yield Condition(Kind.HASH_SEED, (trial.hash_seed,))
+        yield Condition(ConditionKind.HASH_SEED, (trial.hash_seed,))
     if len(trial.seeds) == 1 and entry.role is not Role.AFTER:
-        yield Condition(Kind.SEED, tuple(trial.seeds))
+        yield Condition(ConditionKind.SEED, tuple(trial.seeds))
     if trial.new_examples:
-        yield Condition(Kind.NEW_EXAMPLES)
+        yield Condition(ConditionKind.NEW_EXAMPLES)
     if len(trial.seeds) > 1:
-        yield Condition(Kind.SAME_SEEDS)
+        yield Condition(ConditionKind.SAME_SEEDS)
     if trial.repeats > 1:
-        yield Condition(Kind.SAME_INPUT)
+        yield Condition(ConditionKind.SAME_INPUT)
 
 
 def _restores_random_state(entry: Entry, evidence: Evidence) -> bool:
@@ -191,33 +199,33 @@ def _abridged(names: Sequence[str], most: int = MAX_NAMED) -> tuple[str | None, 
 
 
 _WORDS = {
-    Kind.BASE: "base",
-    Kind.BASE_LIBRARY: "base with this change's tests",
-    Kind.ONLY_THE_EDIT: "with only that edit",
-    Kind.WITHOUT_THE_EDIT: "without that edit",
-    Kind.OTHER_EDITS: "with all the other edits",
-    Kind.ALONE: "alone",
-    Kind.CI_ORDER: "in {source}'s order",
-    Kind.SAME_ORDER: "in the same order",
-    Kind.AFTER_MANY: "after {0} predecessors",
-    Kind.AFTER_THE_POLLUTER: "after it",
-    Kind.AFTER_THE_POLLUTERS: "after them",
-    Kind.OTHER_SEEDS: "other seeds",
-    Kind.OTHER_HASH_SEEDS: "other hash seeds",
-    Kind.NEW_EXAMPLES: "new examples",
-    Kind.REPEATED: "repeated",
-    Kind.PER_PROCESS: "one process each",
-    Kind.PAIRED: "other seeds in several processes",
-    Kind.DETERMINISTIC: "repeated with deterministic algorithms",
-    Kind.WITHOUT_THE_LEAK: "with the leak taken away",
-    Kind.OTHER_STATE_RESET: "with other state reset",
-    Kind.CI_RANDOM_STATE: "from {source}'s random state",
-    Kind.FAILING_RANDOM_STATE: "from a failing random state",
-    Kind.HASH_SEED: "with `PYTHONHASHSEED={0}`",
-    Kind.SEED: "seed {0}",
-    Kind.SAME_SEEDS: "the same seeds in several processes",
-    Kind.SAME_INPUT: "one input repeated",
-    Kind.COLD: "without stored files",
+    ConditionKind.BASE: "base",
+    ConditionKind.BASE_LIBRARY: "base with this change's tests",
+    ConditionKind.ONLY_THE_EDIT: "with only that edit",
+    ConditionKind.WITHOUT_THE_EDIT: "without that edit",
+    ConditionKind.OTHER_EDITS: "with all the other edits",
+    ConditionKind.ALONE: "alone",
+    ConditionKind.CI_ORDER: "in {source}'s order",
+    ConditionKind.SAME_ORDER: "in the same order",
+    ConditionKind.AFTER_MANY: "after {0} predecessors",
+    ConditionKind.AFTER_THE_POLLUTER: "after it",
+    ConditionKind.AFTER_THE_POLLUTERS: "after them",
+    ConditionKind.OTHER_SEEDS: "other seeds",
+    ConditionKind.OTHER_HASH_SEEDS: "other hash seeds",
+    ConditionKind.NEW_EXAMPLES: "new examples",
+    ConditionKind.REPEATED: "repeated",
+    ConditionKind.PER_PROCESS: "one process each",
+    ConditionKind.PAIRED: "other seeds in several processes",
+    ConditionKind.DETERMINISTIC: "repeated with deterministic algorithms",
+    ConditionKind.WITHOUT_THE_LEAK: "with the leak taken away",
+    ConditionKind.OTHER_STATE_RESET: "with other state reset",
+    ConditionKind.CI_RANDOM_STATE: "from {source}'s random state",
+    ConditionKind.FAILING_RANDOM_STATE: "from a failing random state",
+    ConditionKind.HASH_SEED: "with `PYTHONHASHSEED={0}`",
+    ConditionKind.SEED: "seed {0}",
+    ConditionKind.SAME_SEEDS: "the same seeds in several processes",
+    ConditionKind.SAME_INPUT: "one input repeated",
+    ConditionKind.COLD: "without stored files",
 }
 _FILLS = {"nan": "NaN", "large": "large numbers", "zeros": "zeros"}
 
@@ -231,23 +239,23 @@ def label_of(key: RowKey, source: Prose = "CI") -> Prose:
 def _words(condition: Condition, source: Prose) -> Prose:
     values = condition.values
     match condition.kind:
-        case Kind.ARM:
+        case ConditionKind.ARM:
             return f"arm {quoted(values[0])}"
-        case Kind.OTHER_TESTS:
+        case ConditionKind.OTHER_TESTS:
             tests, variables = values
             return f"{listed(tests)} without this test, with {listed(variables)} set"
-        case Kind.COPY:
+        case ConditionKind.COPY:
             return "in a copy of the checkout" + (f" without {listed(values)}" if values else "")
-        case Kind.AFTER:
+        case ConditionKind.AFTER:
             names = (("" if is_a_test else "importing ") + quoted(name) for name, is_a_test in values)
             return "after " + " and ".join(names)
-        case Kind.RESET:
+        case ConditionKind.RESET:
             return f"with {listed(values, MAX_NAMED_RESETS)} reset"
-        case Kind.FORCED:
+        case ConditionKind.FORCED:
             return f"with {listed(values)} as it was left"
-        case Kind.SETTINGS:
+        case ConditionKind.SETTINGS:
             settings = (f"{quoted(name)} at {quoted(value or 'default')}" for name, value in values)
             return "with " + ", ".join(settings)
-        case Kind.FILL:
+        case ConditionKind.FILL:
             return f"with uninitialised memory holding {_FILLS[values[0]]}"
     return _WORDS[condition.kind].format(*values, source=source)

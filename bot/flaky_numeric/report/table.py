@@ -6,7 +6,7 @@ from flaky_numeric.model.report import Experiment, Finding, Prose, quoted
 from flaky_numeric.model.results import name_of
 from flaky_numeric.report.causes import Cause
 from flaky_numeric.report.figures import error_of, ratio_of
-from flaky_numeric.report.phrases import first_failure
+from flaky_numeric.report.phrases import source_of_failure
 
 MAX_FROM_CI = 6
 MAX_EXPERIMENTS = 30
@@ -49,7 +49,7 @@ def _rerun(experiment: Experiment, finding: Finding) -> Row:
     is_elsewhere = experiment.device and finding.device != experiment.device
     label = experiment.label + (f", on {quoted(experiment.device)}" if is_elsewhere else "")
     error = error_of(experiment.measurement) + (
-        f", as in {first_failure(finding)}" if experiment.as_in_ci else ""
+        f", as in {source_of_failure(finding)}" if experiment.as_in_ci else ""
     )
     note = "" if experiment.note in finding.notes else experiment.note
     failed = f"{experiment.failed}/{experiment.runs}" if experiment.runs else "no result"

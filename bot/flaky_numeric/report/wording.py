@@ -8,8 +8,8 @@ from flaky_numeric.model.results import is_test, name_of
 from flaky_numeric.report import depth
 from flaky_numeric.report.causes import Cause, standing_of
 from flaky_numeric.report.figures import counted, number, percent, ratio_of, times
-from flaky_numeric.report.leaks import leaving
-from flaky_numeric.report.phrases import MAX_NAMED, first_failure, listed, place
+from flaky_numeric.report.leaks import leak_clause
+from flaky_numeric.report.phrases import MAX_NAMED, listed, place, source_of_failure
 
 _KINDS = {
     "numeric": "misses its bound",
@@ -134,13 +134,13 @@ def _what_happens(finding: Finding) -> Prose:
         "regression": f"{fails}, and the base does measurably better",
         "intermittent-bug": "fails on some runs, in a way that rounding does not explain",
         "reproducible": f"{fails} when run alone, every time",
-        "needs-predecessor": f"fails alone, and passes only after {predecessors}{leaving(finding.leaked)}",
-        "leaked-state": f"passes {where}, and fails after {predecessors}{leaving(finding.leaked)}",
+        "needs-predecessor": f"fails alone, and passes only after {predecessors}{leak_clause(finding.leaked)}",
+        "leaked-state": f"passes {where}, and fails after {predecessors}{leak_clause(finding.leaked)}",
         "collateral": f"failed only because {predecessors} had killed the device context",
         "nondeterministic": "gives different errors on the same inputs",
         "rng-order": "draws its inputs from a random stream that earlier tests move",
         "seed-sensitive": "passes or fails depending on the seed",
-        "not-reproduced": f"failed in {first_failure(finding)}, and no rerun failed in that way",
+        "not-reproduced": f"failed in {source_of_failure(finding)}, and no rerun failed in that way",
     }.get(finding.verdict, fails + _by_how_much(finding))
 
 

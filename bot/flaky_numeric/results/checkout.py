@@ -15,7 +15,7 @@ _NOT_THE_PROJECT = {"node_modules", "site-packages", "dist-packages", "__pycache
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class NodeLocation:
     rootdir: str
     """pytest's rootdir, from the project's root."""
     prefix: str
@@ -27,14 +27,14 @@ class Checkout:
         """`rootdir` is where a module is looked for first."""
         self.root, self._rootdir = root, rootdir
 
-    def place_of(self, classname: str, name: str, results_file: str) -> Place | None:
+    def place_of(self, classname: str, name: str, results_file: str) -> NodeLocation | None:
         parts = classname.split(".")
         if not all(parts) or "/" in classname:
             return None
         for length in range(len(parts), 0, -1):
             module = posixpath.normpath("/".join([self._rootdir, *parts[:length]]) + ".py")
             if os.path.isfile(self.root / module):  # noqa: PTH113  Path.is_file raises on a long name.
-                return Place(self._rootdir, "::".join([module, *parts[length:]]))
+                return NodeLocation(self._rootdir, "::".join([module, *parts[length:]]))
         # The first part may be a `--junit-prefix`.
         places = list(self.places(parts)) or [
             place for place in self.places(parts[1:]) if place.rootdir == "."
@@ -45,7 +45,7 @@ class Checkout:
             places = [place for place in places if self.defines(place, name)]
         return places[0] if len(places) == 1 else None
 
-    def places(self, parts: list[str]) -> Iterator[Place]:
+    def places(self, parts: list[str]) -> Iterator[NodeLocation]:
         """Modules under any rootdir, and in folders with dots in their names."""
         for length in range(len(parts), 0, -1):
             dotted = ".".join(parts[:length])
@@ -53,7 +53,7 @@ class Checkout:
                 stem = module.removesuffix(".py")
                 rootdir, tail = stem[: -len(dotted)], stem[-len(dotted) :]
                 if tail.replace("/", ".") == dotted and rootdir[-1:] in ("", "/"):
-                    yield Place(rootdir.rstrip("/") or ".", "::".join([module, *parts[length:]]))
+                    yield NodeLocation(rootdir.rstrip("/") or ".", "::".join([module, *parts[length:]]))
 
     def path_of(self, recorded: str | None, file: str = ".") -> str | None:
         """Find a folder that a record gives from the top of its repository, or a file from that folder."""
@@ -67,7 +67,7 @@ class Checkout:
         # A relative path is from where pytest was started, which is most often the project's root.
         return any(frame.path in (module, str(self.root / module)) for frame in failure.frames)
 
-    def defines(self, place: Place, name: str) -> bool:
+    def defines(self, place: NodeLocation, name: str) -> bool:
         source = (self.root / place.prefix.partition("::")[0]).read_bytes()
         return f"def {name.partition('[')[0]}(".encode() in source
 

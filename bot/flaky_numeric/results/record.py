@@ -12,7 +12,7 @@ from flaky_numeric.probe import events
 from flaky_numeric.probe.collector import NEAR_MISS
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.probe.measurement import badness
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.probe.thresholds import is_about_resources
 from flaky_numeric.results.checkout import Names, junit_names, without_group
 from flaky_numeric.results.comparisons import measurement_of
@@ -42,7 +42,7 @@ class _Process:
     skipped: set[str] = field(default_factory=set)
     failed: dict[str, FailedTest] = field(default_factory=dict)
     near_misses: list[NearMiss] = field(default_factory=list)
-    last_changes: dict[str, SettingChange] = field(default_factory=dict)
+    last_changes: dict[str, StateChange] = field(default_factory=dict)
     worker_variables: Mapping[str, str] = field(default_factory=dict)
 
     def add(self, event: events.Event) -> None:
@@ -74,7 +74,7 @@ class _Process:
         self.ids_in_junit[test] = in_junit
         return test
 
-    def _note(self, changes: Iterable[SettingChange], culprit: str) -> None:
+    def _note(self, changes: Iterable[StateChange], culprit: str) -> None:
         self.last_changes.update({change.name: replace(change, set_by=culprit) for change in changes})
 
     def _end(self, test: str, end: events.End) -> None:

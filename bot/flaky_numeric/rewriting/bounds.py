@@ -9,7 +9,7 @@ from flaky_numeric.diagnosis.advice import rounded_up, widened_limit
 from flaky_numeric.model.results import function_of
 from flaky_numeric.probe.measurement import Measurement
 from flaky_numeric.rewriting import functions
-from flaky_numeric.rewriting.limits import UNPACKED, Slot, slots_in
+from flaky_numeric.rewriting.limits import UNPACKED, BoundSlot, slots_in
 from flaky_numeric.rewriting.parameters import condition_for
 from flaky_numeric.rewriting.source import NO_SPACE, CannotRewrite, Source
 
@@ -58,7 +58,7 @@ def widened(text: str, widening: Widening) -> str:
     return source.edited()
 
 
-def _wider_bound(source: Source, slot: Slot, widening: Widening, condition: str) -> str:
+def _wider_bound(source: Source, slot: BoundSlot, widening: Widening, condition: str) -> str:
     """Return the code of the wider bound. With a `condition`, the other cases keep the old bound."""
     old, measured, factor = (
         source.code(slot.old) if slot.old else slot.default,
@@ -99,7 +99,7 @@ def _parsed(code: str) -> cst.BaseExpression:
     return cst.parse_expression(f"({code})" if "\n" in code else code)
 
 
-def _with_arguments(source: Source, call: cst.Call, new: dict[Slot, str]) -> cst.Call:
+def _with_arguments(source: Source, call: cst.Call, new: dict[BoundSlot, str]) -> cst.Call:
     """Return the call with the new code for each slot, as an added or a replaced argument."""
     arguments = list(call.args)
     for slot, code in new.items():

@@ -7,17 +7,17 @@ from flaky_numeric.rewriting.source import Source
 MAX_NAMES_FOLLOWED = 5
 
 
-def constant(source: Source, node: cst.BaseExpression, depth: int = MAX_NAMES_FOLLOWED) -> float | None:
+def constant_value(source: Source, node: cst.BaseExpression, depth: int = MAX_NAMES_FOLLOWED) -> float | None:
     """Return the value of a number, or of products and quotients of names that are assigned only once."""
     match node:
         case cst.Float() | cst.Integer():
             return float(node.evaluated_value)
         case cst.BinaryOperation(operator=cst.Multiply() | cst.Divide() as operator):
-            left, right = constant(source, node.left, depth), constant(source, node.right, depth)
+            left, right = constant_value(source, node.left, depth), constant_value(source, node.right, depth)
             if left is not None and right:
                 return left * right if isinstance(operator, cst.Multiply) else left / right
         case cst.Name() if depth and (value := _only_value(source, node)):
-            return constant(source, value, depth - 1)
+            return constant_value(source, value, depth - 1)
     return None
 
 

@@ -7,7 +7,7 @@ import textwrap
 import libcst as cst
 import libcst.matchers as m
 
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.source import IS_IMPORT, CannotRewrite, Source, Statement
@@ -19,7 +19,7 @@ _NO_COMPUTATION = re.compile(
 _BINDS_A_NAME = m.FunctionDef() | m.ClassDef() | m.ImportAlias() | m.AssignTarget(m.Name())
 
 
-def move_into_fixture(source: Source, write: Statement, state: SettingChange) -> None:
+def move_into_fixture(source: Source, write: Statement, state: StateChange) -> None:
     """Replace the module's statement that holds `write` with a fixture that makes and undoes the write."""
     whole, module = source.outermost(write, source.module), source.module
     later = module.body[module.body.index(whole) + 1 :]

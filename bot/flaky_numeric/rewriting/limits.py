@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import libcst as cst
 import libcst.matchers as m
 
-from flaky_numeric.audit.names import kind_of, kind_of_argument, parameters_of
+from flaky_numeric.audit.names import bound_kind_of, kind_of_argument, parameters_of
 from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.rewriting.constants import constant
+from flaky_numeric.rewriting.constants import constant_value
 from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
 
 UNPACKED = "**"
@@ -22,7 +22,7 @@ _LOOPS = (cst.For, cst.While, cst.BaseComp)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Slot:
+class BoundSlot:
     """Describes a bound in the source, or a keyword that the call leaves to its default."""
 
     name: str
@@ -41,7 +41,7 @@ class Slot:
     """Whether `old` is a number of decimal places, which `name` is to replace."""
 
 
-def slots_in(source: Source, statement: Statement, measured: Measurement) -> list[Slot]:
+def slots_in(source: Source, statement: Statement, measured: Measurement) -> list[BoundSlot]:
     """Return the bounds of a statement's one comparison. Raise `CannotRewrite` if they are not certain."""
     head = statement.test if isinstance(statement, cst.If) else statement
     if isinstance(head, cst.BaseCompoundStatement):
@@ -51,7 +51,7 @@ def slots_in(source: Source, statement: Statement, measured: Measurement) -> lis
         given = [list(_tolerances(source, check, measured)) for check in checks]
     else:
         given = [
-            [Slot("", expression, constant(source, expression))]
+            [BoundSlot("", expression, constant_value(source, expression))]
             for expression in _limits(source, head, measured)
         ]
     found = list(
@@ -71,7 +71,7 @@ def _checks(source: Source, head: cst.CSTNode) -> Iterator[cst.Call]:
             yield call
 
 
-def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterator[Slot]:
+def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterator[BoundSlot]:
     """Yield the tolerances that a call gives, and the defaults that must be widened with them."""
     callee = source.code(call.func)
     known = parameters_of(callee)
@@ -85,40 +85,40 @@ def _tolerances(source: Source, call: cst.Call, measured: Measurement) -> Iterat
     if starred := [arg for arg in call.args if arg.star]:
         is_table = len(starred) == 1 and m.matches(starred[0], m.Arg(m.Name() | m.Attribute(), star="**"))
         if is_table and not given:
-            yield Slot(UNPACKED, starred[0].value, None, call)
+            yield BoundSlot(UNPACKED, starred[0].value, None, call)
         return
     if "places" in known and "delta" not in given:
         # A digit fewer would be ten times as wide, so `delta` takes its place.
-        if len(positional) <= 3 and ("places" not in given or constant(source, given["places"])):
-            yield Slot("delta", given.get("places"), measured.atol, call, is_in_digits=True)
+        if len(positional) <= 3 and ("places" not in given or constant_value(source, given["places"])):
+            yield BoundSlot("delta", given.get("places"), measured.atol, call, is_in_digits=True)
         return
-    yield from (Slot(name, old, constant(source, old), call) for name, old in given.items())
+    yield from (BoundSlot(name, old, constant_value(source, old), call) for name, old in given.items())
     if "rel" in known and not given:
-        yield Slot("rel", None, known["rel"], call, "None")
+        yield BoundSlot("rel", None, known["rel"], call, "None")
     for name in (name for name in ("atol", "rtol") if name in known and name not in given):
         value = getattr(measured, name)
         # `assert_close` takes both or neither.
         if known[name] is None or (value and (not given or value > _NEGLIGIBLE)):
-            yield Slot(name, None, value, call, str(known[name]))
+            yield BoundSlot(name, None, value, call, str(known[name]))
 
 
-def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[Slot]:
+def _of_helper(source: Source, call: cst.Call, measured: Measurement) -> list[BoundSlot]:
     """Return the keywords with which a call can override a helper's defaults."""
     name = source.code(call.func).removeprefix("self.")
     if parameters_of(name) or any(
-        arg.star or (arg.keyword and kind_of(arg.keyword.value)) for arg in call.args
+        arg.star or (arg.keyword and bound_kind_of(arg.keyword.value)) for arg in call.args
     ):
         return []
     in_run = {"atol": measured.atol, "rtol": measured.rtol}
     if not (helpers := [function for function in source.all(cst.FunctionDef) if function.name.value == name]):
         # The helper is from another file. If it has no such keywords, the patch will not pass.
-        return [Slot(keyword, None, value, call) for keyword, value in in_run.items() if value]
+        return [BoundSlot(keyword, None, value, call) for keyword, value in in_run.items() if value]
     return [
-        Slot(parameter.name.value, None, value, call, source.code(parameter.default))
+        BoundSlot(parameter.name.value, None, value, call, source.code(parameter.default))
         for parameter in (*helpers[0].params.params[len(call.args) :], *helpers[0].params.kwonly_params)
         if parameter.default
-        and kind_of(parameter.name.value)
-        and (value := constant(source, parameter.default))
+        and bound_kind_of(parameter.name.value)
+        and (value := constant_value(source, parameter.default))
         if any(_is_equal(value, figure) for figure in (measured.bound, *in_run.values()))
     ]
 
@@ -129,7 +129,9 @@ def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cs
     operands = [arg.value for call in _checks(source, head) for arg in call.args]
     operands += [comparison.left for comparison in comparisons]
     operands += [right.comparator for right in source.all(cst.ComparisonTarget, head)]
-    if equal := [operand for operand in operands if _is_equal(constant(source, operand), measured.bound)]:
+    if equal := [
+        operand for operand in operands if _is_equal(constant_value(source, operand), measured.bound)
+    ]:
         return equal
     match head:
         case cst.SimpleStatementLine(body=[cst.Assert(test=cst.Comparison(left=left, comparisons=[right]))]):
@@ -139,11 +141,11 @@ def _limits(source: Source, head: cst.CSTNode, measured: Measurement) -> list[cs
     return [
         operand
         for operand in operands
-        if isinstance(operand, cst.Name | cst.Attribute) and kind_of(source.code(operand))
+        if isinstance(operand, cst.Name | cst.Attribute) and bound_kind_of(source.code(operand))
     ]
 
 
-def _differs_by_turn(source: Source, statement: Statement, slot: Slot) -> bool:
+def _differs_by_turn(source: Source, statement: Statement, slot: BoundSlot) -> bool:
     """Return whether each turn of a loop has its own parameters or bound. Which turn missed is not known."""
     loops = [node for node in source.parents(slot.call or slot.old or statement) if isinstance(node, _LOOPS)]
     counting = [loop for loop in loops if m.matches(loop, m.While() | m.For(iter=m.Call(m.Name("range"))))]
@@ -157,7 +159,7 @@ def _differs_by_turn(source: Source, statement: Statement, slot: Slot) -> bool:
     return any(name.value in changing for name in source.all(cst.Name, slot.old))
 
 
-def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
+def _in_branch(source: Source, slot: BoundSlot, measured: Measurement) -> BoundSlot:
     """Narrow a bound such as `1e-3 if on_gpu else 1e-6` to the branch that was measured."""
     if not isinstance(slot.old, cst.IfExp):
         return slot
@@ -165,12 +167,12 @@ def _in_branch(source: Source, slot: Slot, measured: Measurement) -> Slot:
     taken = [
         expression
         for expression in (slot.old.body, slot.old.orelse)
-        if _is_equal(constant(source, expression), value)
+        if _is_equal(constant_value(source, expression), value)
     ]
     return replace(slot, old=taken[0], value=value, call=None) if len(taken) == 1 else slot
 
 
-def _where_defined(source: Source, slot: Slot) -> Slot:
+def _where_defined(source: Source, slot: BoundSlot) -> BoundSlot:
     """Move a slot to the assignment of a local variable that only this comparison uses.
 
     The variable would otherwise be left unused.

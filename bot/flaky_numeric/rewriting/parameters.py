@@ -7,7 +7,7 @@ from itertools import product
 
 import libcst as cst
 
-from flaky_numeric.audit.names import kind_of
+from flaky_numeric.audit.names import bound_kind_of
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.source import Source
 
@@ -102,7 +102,7 @@ def _row(columns: list[str], node: ast.expr, index: int) -> _Row:
 def _comparisons_for(source: Source, row: _Row, table: list[_Row]) -> list[str]:
     """Return the comparisons that tell a row from the others, of one column if that is enough."""
     others = [other for other in table if other is not row]
-    names = sorted(row.cells, key=lambda name: bool(kind_of(name)))
+    names = sorted(row.cells, key=lambda name: bool(bound_kind_of(name)))
     enough = (
         [name]
         for name in names

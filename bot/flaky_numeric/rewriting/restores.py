@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import libcst as cst
 import libcst.matchers as m
 
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.functions import TEARDOWN_OF
@@ -23,7 +23,7 @@ from flaky_numeric.rewriting.undoing import Undo, target_of, undo_of, with_monke
 _CLEANUPS = {"self": "self.addCleanup", "cls": "cls.addClassCleanup"}
 
 
-def restored_at(text: str, line: int, state: SettingChange) -> str:
+def restored_at(text: str, line: int, state: StateChange) -> str:
     """Return the file's text with the write at `line` undone after the test.
 
     The write may be in a test, a fixture or a set-up method, or at the top of a module.
@@ -50,7 +50,7 @@ def restored_at(text: str, line: int, state: SettingChange) -> str:
     return source.edited()
 
 
-def restored_around(text: str, test: str, state: SettingChange) -> Iterator[str]:
+def restored_around(text: str, test: str, state: StateChange) -> Iterator[str]:
     """Yield the file's text for each way of saving the state before a test, and restoring it afterwards.
 
     This serves a write in a helper or a tear-down method.
@@ -63,7 +63,7 @@ def restored_around(text: str, test: str, state: SettingChange) -> Iterator[str]
             yield source.edited()
 
 
-def _writes_same_state(source: Source, statement: Statement, write: Statement, state: SettingChange) -> bool:
+def _writes_same_state(source: Source, statement: Statement, write: Statement, state: StateChange) -> bool:
     """Return whether a statement writes the same state as `write`."""
 
     def subject(candidate: Statement) -> str:
@@ -85,7 +85,7 @@ def _always_runs(source: Source, statement: Statement, function: cst.FunctionDef
 
 
 def _register_restore(
-    source: Source, function: cst.FunctionDef, state: SettingChange, write: Statement | None
+    source: Source, function: cst.FunctionDef, state: StateChange, write: Statement | None
 ) -> None:
     """Have the framework restore the state, by the means that it offers to that kind of function."""
     scope, is_fixture = functions.scope_of(source, function), functions.decorator(source, function, "fixture")

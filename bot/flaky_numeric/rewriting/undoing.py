@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from flaky_numeric.probe.records import SettingChange
+from flaky_numeric.probe.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
 
@@ -110,12 +110,12 @@ class _MappingUndo(Undo):
         return f"{self.subject}_patch"
 
 
-def word_for(state: SettingChange) -> str:
+def word_for(state: StateChange) -> str:
     """Return the last word of a state's name, fit for a variable's name."""
     return str(re.findall(r"\w+", state.name)[-1]).lower().lstrip("_")
 
 
-def undo_of(source: Source, state: SettingChange, at: cst.CSTNode, write: Statement | None) -> Undo:
+def undo_of(source: Source, state: StateChange, at: cst.CSTNode, write: Statement | None) -> Undo:
     """Return how to save and restore a state, in code that can stand at `at`.
 
     `write` is the statement that changes the state, if it is in the same place.
@@ -170,7 +170,7 @@ def _of_target(source: Source, target: cst.BaseExpression, spelled: Callable[[st
     return _MappingUndo(subject, f"{spelled('unittest.mock.patch')}.dict({mapping})", "")
 
 
-def with_monkeypatch(source: Source, write: Statement, state: SettingChange) -> str | None:
+def with_monkeypatch(source: Source, write: Statement, state: StateChange) -> str | None:
     """Return the write as a call of pytest's `monkeypatch`, which undoes it, or None if it cannot be."""
     if not (isinstance(write, cst.SimpleStatementLine) and isinstance(assign := write.body[0], cst.Assign)):
         return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.sharing import parts_of, shared
+from flaky_numeric.diagnosis.sharing import shared_trial, split_by_victim
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
 Clock = Callable[[], float]
@@ -25,10 +25,10 @@ def run_together(template: Trial, tests: Sequence[str], seconds_left: Clock) -> 
     parts: dict[str, Outcome] = {}
     while tests:
         limit = max(0.0, seconds_left())
-        trial = replace(shared(template, tests), time_limit=limit, notes_draws=not template.seeds)
+        trial = replace(shared_trial(template, tests), time_limit=limit, notes_draws=not template.seeds)
         outcome = yield trial
         is_cut_short = outcome.test_seconds > limit
-        for test, part in parts_of(trial, outcome).items():
+        for test, part in split_by_victim(trial, outcome).items():
             if not (is_cut_short and part.attempts[0].status == "missing"):
                 parts[test] = replace(part, attempts=tuple(map(_without_random_state, part.attempts)))
         tests = [] if is_cut_short or seconds_left() <= 0 else [test for test in tests if test not in parts]

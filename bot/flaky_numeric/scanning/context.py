@@ -10,7 +10,7 @@ from flaky_numeric.model.trials import Abilities, Outcome
 from flaky_numeric.scanning import drift, leaks, seeds
 from flaky_numeric.scanning.batches import Clock
 from flaky_numeric.scanning.first_look import FirstLook
-from flaky_numeric.scanning.subjects import Subject
+from flaky_numeric.scanning.subjects import ScannedTest
 
 
 @dataclass
@@ -19,7 +19,7 @@ class ScanContext:
 
     suite: Run
     """The run that says how and where the tests start."""
-    subjects: Sequence[Subject]
+    subjects: Sequence[ScannedTest]
     """The tests, in the order in which the scan takes them up."""
     first_seed: int
     triage: TriageContext
@@ -67,12 +67,12 @@ class ScanContext:
         return Task(Target(self.suite), steps, test_seconds=self._test_seconds)
 
     def on_each_device(
-        self, subjects: Sequence[Subject], steps: Callable[[Sequence[Subject]], Steps[None]]
+        self, subjects: Sequence[ScannedTest], steps: Callable[[Sequence[ScannedTest]], Steps[None]]
     ) -> list[Task]:
         """Split the tests evenly among the devices, and plan `steps` for each share."""
         size = max(1, -(-len(subjects) // self.devices))
         return [self.task(steps(subjects[start : start + size])) for start in range(0, len(subjects), size)]
 
-    def record_own_run(self, subject: Subject, outcome: Outcome) -> None:
+    def record_own_run(self, subject: ScannedTest, outcome: Outcome) -> None:
         subject.own, self.device = outcome.attempts[0], self.device or outcome.device
         self._test_seconds[subject.test] = subject.own.seconds

@@ -10,7 +10,7 @@ from flaky_numeric.probe.events import Comparison
 from flaky_numeric.probe.generators import ENTROPY, UNSEEDED_CHILD
 from flaky_numeric.probe.measurement import Measurement
 from flaky_numeric.scanning.batches import Clock, run_together
-from flaky_numeric.scanning.subjects import Subject, by_place, ratio_of
+from flaky_numeric.scanning.subjects import ScannedTest, by_place, ratio_of
 
 # The seeds needed to tell whether all other seeds fail, or only some.
 SEEDS_TO_TELL = 16
@@ -19,18 +19,18 @@ COPIED_FIT = 10
 NEARLY_ALL = 0.85
 
 
-def is_tied_to_seed(subject: Subject) -> bool:
+def is_tied_to_seed(subject: ScannedTest) -> bool:
     """Return whether the test's expected values seem to belong to its own seed."""
     is_surely_fixed = len(subject.seeded) >= SEEDS_TO_TELL and not subject.passes_with_some_seed
     return looks_copied(subject) and bool(subject.has_fixed_inputs or is_surely_fixed)
 
 
-def is_in_doubt(subject: Subject) -> bool:
+def is_in_doubt(subject: ScannedTest) -> bool:
     """Return whether `compare_own_runs` has yet to decide if the test is tied to its seed."""
     return subject.has_fixed_inputs is None and looks_copied(subject) and not is_tied_to_seed(subject)
 
 
-def looks_copied(subject: Subject) -> bool:
+def looks_copied(subject: ScannedTest) -> bool:
     """Return whether other seeds fail the test as they would if its expected values were copied.
 
     That matters only if the test's inputs are fixed.
@@ -69,7 +69,7 @@ def _has_other_reference(one: Measurement, other: Measurement) -> bool:
     return abs(one.scale - other.scale) > 1.01 * ((one.max_abs or 0) + (other.max_abs or 0))
 
 
-def compare_own_runs(subjects: Sequence[Subject], seconds_left: Clock) -> Steps[None]:
+def compare_own_runs(subjects: Sequence[ScannedTest], seconds_left: Clock) -> Steps[None]:
     """Run tests of one module in two processes, and note which get the same inputs in both.
 
     This finds a seed wherever it is set.
@@ -84,7 +84,7 @@ def compare_own_runs(subjects: Sequence[Subject], seconds_left: Clock) -> Steps[
         subject.has_fixed_inputs = _had_same_inputs(subject, *runs)
 
 
-def _had_same_inputs(subject: Subject, one: Attempt, other: Attempt) -> bool:
+def _had_same_inputs(subject: ScannedTest, one: Attempt, other: Attempt) -> bool:
     if one.status != "passed" or other.status != "passed":
         return False
     own, seeded = by_place([one]), by_place(subject.seeded)

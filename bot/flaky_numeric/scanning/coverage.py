@@ -8,7 +8,7 @@ from flaky_numeric.model.trials import Attempt
 from flaky_numeric.scanning.context import ScanContext
 from flaky_numeric.scanning.copied_values import is_tied_to_seed
 from flaky_numeric.scanning.margins import thinnest_margin
-from flaky_numeric.scanning.subjects import Subject, by_place
+from flaky_numeric.scanning.subjects import ScannedTest, by_place
 
 MAX_MARGINS = 20
 
@@ -54,7 +54,7 @@ def coverage_of(scan: ScanContext) -> Coverage:
     )
 
 
-def _is_red(subject: Subject) -> bool:
+def _is_red(subject: ScannedTest) -> bool:
     own = subject.own
     return own is not None and own.status == "failed" and not (subject.is_green or _has_timed_out(own))
 
@@ -63,7 +63,7 @@ def _has_timed_out(run: Attempt) -> bool:
     return run.has_died and run.failure is not None and run.failure.kind == "timeout"
 
 
-def _unconfirmed(scan: ScanContext, searched: list[Subject]) -> list[Subject]:
+def _unconfirmed(scan: ScanContext, searched: list[ScannedTest]) -> list[ScannedTest]:
     """Return the tests that failed or did worse in a batch, and that no fresh process has confirmed."""
     # With a base, an old test's failure is reported only once its diagnosis has tied it to the change.
     edited = {subject.test for subject in searched if subject.is_edited or not scan.triage.has_base}

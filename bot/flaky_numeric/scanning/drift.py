@@ -22,7 +22,7 @@ from flaky_numeric.probe.events import Comparison
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
 from flaky_numeric.scanning.seeds import MAX_SEEDS
-from flaky_numeric.scanning.subjects import Place, Subject, by_place, mean_ratio
+from flaky_numeric.scanning.subjects import Place, ScannedTest, by_place, mean_ratio
 
 # The chance of any false entry in a scan.
 FALSE_ENTRY = 1 / 100
@@ -39,7 +39,7 @@ BEYOND_ROUNDING_OF_VALUES = 1e-5
 
 
 @dataclass
-class Side:
+class DriftSide:
     """Holds what a candidate's processes on one side, the change or the base, have measured."""
 
     processes: list[Sequence[Attempt]] = field(default_factory=list)
@@ -56,20 +56,20 @@ class Side:
 class Candidate:
     """Holds a test whose error seemed larger on the change, and the measurements that decide it."""
 
-    subject: Subject
+    subject: ScannedTest
     has_seeds: bool
     """False if the test is compared on its own inputs only."""
     places: list[Place]
     """The test's comparisons that may have drifted, the clearest first."""
-    on_change: Side = field(default_factory=Side)
-    on_base: Side = field(default_factory=Side)
+    on_change: DriftSide = field(default_factory=DriftSide)
+    on_base: DriftSide = field(default_factory=DriftSide)
     is_measured: bool = False
     """Whether the test has had all of its processes."""
     is_cold: bool = False
     """Whether its processes run without the stored files."""
 
     def start_again_cold(self) -> None:
-        self.on_change, self.on_base, self.is_cold = Side(), Side(), True
+        self.on_change, self.on_base, self.is_cold = DriftSide(), DriftSide(), True
 
     @property
     def is_open(self) -> bool:
@@ -84,7 +84,7 @@ class Candidate:
         return self.on_change.stored == self.on_base.stored
 
 
-def candidates_among(subjects: Sequence[Subject]) -> list[Candidate]:
+def candidates_among(subjects: Sequence[ScannedTest]) -> list[Candidate]:
     """Return the tests whose error grew materially in the first look, the largest error first."""
     ratios = {}
     for subject in subjects:
@@ -261,8 +261,10 @@ def name_edits(
     def search(candidate: Candidate, failed: FailedTest) -> Steps[None]:
         investigation = Investigation(Case(failed, run), abilities, context)
         trial = replace(investigation.alone, seeds=seeds if candidate.has_seeds else ())
-        is_crossed = candidate.subject.base is Revision.BASE_LIBRARY
-        base = Baseline(BaseResult.WORSE, is_crossed=is_crossed, is_cold=candidate.is_cold)
+        is_from_base_library = candidate.subject.base is Revision.BASE_LIBRARY
+        base = Baseline(
+            BaseResult.WORSE, is_from_base_library=is_from_base_library, is_cold=candidate.is_cold
+        )
         drift[candidate] = replace(
             drift[candidate], edit=(yield from find_edit(investigation, [trial], base))
         )

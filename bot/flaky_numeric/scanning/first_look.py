@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.stored_files import name_of_first
 from flaky_numeric.model.trials import Attempt, Revision, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
-from flaky_numeric.scanning.subjects import FEW_SEEDS, Subject, by_place
+from flaky_numeric.scanning.subjects import FEW_SEEDS, ScannedTest, by_place
 
 
 @dataclass
@@ -27,7 +27,7 @@ class FirstLook:
     shared_file: str = ""
     """A stored file that the base read, and that the change's code may have made."""
 
-    def run(self, subjects: Sequence[Subject], seconds_left: Clock) -> Steps[None]:
+    def run(self, subjects: Sequence[ScannedTest], seconds_left: Clock) -> Steps[None]:
         """Run the tests that are worth comparing on the base, and store the attempts with each test."""
         broken = yield from self._run_on(
             self.revision, list(filter(is_worth_comparing, subjects)), seconds_left
@@ -39,8 +39,8 @@ class FirstLook:
         self.error = self.error or next(iter(broken.values()), "")
 
     def _run_on(
-        self, revision: Revision, subjects: Sequence[Subject], clock: Clock
-    ) -> Steps[dict[Subject, str]]:
+        self, revision: Revision, subjects: Sequence[ScannedTest], clock: Clock
+    ) -> Steps[dict[ScannedTest, str]]:
         """Run the tests on one revision, and return the error of each test that could not run there."""
         template = Trial((), revision=revision)
         swept = [subject for subject in subjects if _has_seeds(subject)]
@@ -55,8 +55,8 @@ class FirstLook:
         return broken | (yield from self._run_batch(template, others, clock))
 
     def _run_batch(
-        self, template: Trial, subjects: Sequence[Subject], clock: Clock
-    ) -> Steps[dict[Subject, str]]:
+        self, template: Trial, subjects: Sequence[ScannedTest], clock: Clock
+    ) -> Steps[dict[ScannedTest, str]]:
         parts = yield from run_together(template, [subject.test for subject in subjects], clock)
         reached, broken = {subject: parts[subject.test] for subject in subjects if subject.test in parts}, {}
         for subject, part in reached.items():
@@ -77,13 +77,13 @@ class FirstLook:
         return broken
 
 
-def is_worth_comparing(subject: Subject) -> bool:
+def is_worth_comparing(subject: ScannedTest) -> bool:
     """Return whether the test has an error that may have grown, or has failed, perhaps on rare inputs."""
     has_error = any(map(is_an_error, by_place(subject.runs[:1]).values()))
     return subject.can_run and (has_error or not subject.passes_on_own_inputs)
 
 
-def _has_seeds(subject: Subject) -> bool:
+def _has_seeds(subject: ScannedTest) -> bool:
     return subject.is_random and bool(subject.seeded)
 
 
@@ -91,7 +91,7 @@ def _mostly_fail(*sides: Sequence[Attempt]) -> bool:
     return all(sum(bool(attempt.failure) for attempt in side) > len(side) / 2 for side in sides)
 
 
-def _keep_base_attempts(subject: Subject, revision: Revision, attempts: Sequence[Attempt]) -> None:
+def _keep_base_attempts(subject: ScannedTest, revision: Revision, attempts: Sequence[Attempt]) -> None:
     """Store the base's attempts with the test, and search it for risks if it failed only on the change."""
     # On one input, a change that only moves the random stream can give any error.
     if (

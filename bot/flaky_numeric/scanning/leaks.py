@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Attempt, Trial
 from flaky_numeric.scanning.batches import Clock, run_together, share_of
-from flaky_numeric.scanning.subjects import Subject
+from flaky_numeric.scanning.subjects import ScannedTest
 
 # A module's first test seems to leak what the module's fixture sets, so each suspect is run alone. This is
 # the most modules that are tried for one set of settings.
@@ -22,13 +22,13 @@ class LeakedSettings:
     """Holds the settings that one test leaves changed, even once all its fixtures have ended."""
 
     settings: Settings
-    leaker: Subject
-    tried: set[Subject] = field(default_factory=set)
+    leaker: ScannedTest
+    tried: set[ScannedTest] = field(default_factory=set)
     """The tests that have run with these settings."""
-    victims: list[Subject] = field(default_factory=list)
+    victims: list[ScannedTest] = field(default_factory=list)
     """The tests that failed with these settings."""
 
-    def is_due(self, subject: Subject) -> bool:
+    def is_due(self, subject: ScannedTest) -> bool:
         """Return whether the settings are yet to be forced on this test.
 
         In a scan of a change, either the leaker or the test must be one that is searched for risks.
@@ -38,9 +38,11 @@ class LeakedSettings:
         return is_wanted and is_new and subject.passes_on_own_inputs and not subject.was_tried_alone
 
 
-def find_leaks(subjects: Sequence[Subject], known: list[LeakedSettings], seconds_left: Clock) -> Steps[None]:
+def find_leaks(
+    subjects: Sequence[ScannedTest], known: list[LeakedSettings], seconds_left: Clock
+) -> Steps[None]:
     """Run each test that seemed to leak settings alone, and add the confirmed leaks to `known`."""
-    suspects: dict[Settings, dict[str, Subject]] = defaultdict(dict)
+    suspects: dict[Settings, dict[str, ScannedTest]] = defaultdict(dict)
     for subject in sorted(subjects, key=lambda subject: (not subject.is_searched, subject.seconds)):
         if subject.own and subject.passes_on_own_inputs and (settings := _left_by(subject.own)):
             suspects[settings].setdefault(module_of(subject.test), subject)
@@ -53,7 +55,9 @@ def find_leaks(subjects: Sequence[Subject], known: list[LeakedSettings], seconds
                 known.append(LeakedSettings(left, suspect))
 
 
-def force_leaks(leaks: Sequence[LeakedSettings], subjects: Sequence[Subject], clock: Clock) -> Steps[None]:
+def force_leaks(
+    leaks: Sequence[LeakedSettings], subjects: Sequence[ScannedTest], clock: Clock
+) -> Steps[None]:
     """Run the other tests with each leak's settings, and note the victims. The leaks share the time."""
     for index, leak in enumerate(leaks):
         due = [subject for subject in subjects if leak.is_due(subject)]

@@ -7,7 +7,7 @@ from statistics import NormalDist, median
 from flaky_numeric.model.report import Margin
 from flaky_numeric.probe.events import Comparison
 from flaky_numeric.probe.thresholds import looks_like_a_tolerance
-from flaky_numeric.scanning.subjects import Subject, by_place, mean_ratio, ratio_of
+from flaky_numeric.scanning.subjects import ScannedTest, by_place, mean_ratio, ratio_of
 
 # The usual standard deviation of an error's logarithm. It counts as one more run, so that a few equal errors
 # do not pass for steady.
@@ -18,7 +18,7 @@ CHANCE_OF_A_RANGE_CHECK = 1e-3
 SMALLEST_RANGE = 0.1
 
 
-def chance_of_missing(subject: Subject) -> float:
+def chance_of_missing(subject: ScannedTest) -> float:
     """Estimate the chance that the test's next run fails, from the comparison that is likeliest to.
 
     The estimate only steers the search.
@@ -46,7 +46,7 @@ def chance_past_one(ratios: Sequence[float]) -> float:
     return NormalDist().cdf(-math.copysign(z, t))
 
 
-def thinnest_margin(subject: Subject, device: str | None) -> Margin | None:
+def thinnest_margin(subject: ScannedTest, device: str | None) -> Margin | None:
     """Return the margin of the comparison that came nearest to its bound.
 
     If other seeds fail the test, only its run on its own inputs has a margin.

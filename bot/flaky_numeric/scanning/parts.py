@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Collection, Sequence
 
 from flaky_numeric.model.results import module_of
-from flaky_numeric.scanning.subjects import Subject
+from flaky_numeric.scanning.subjects import ScannedTest
 
 # Steps of this share of a circle spread most evenly over it, however many are taken.
 GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
@@ -22,17 +22,17 @@ def in_shard(tests: Sequence[str], number: int, shards: int) -> list[str]:
     return [test for test in tests if zlib.crc32(test.encode(errors="replace")) % shards == number - 1]
 
 
-def subjects_of(tests: Sequence[str], edited: Collection[str] | None, turn: int) -> list[Subject]:
+def subjects_of(tests: Sequence[str], edited: Collection[str] | None, turn: int) -> list[ScannedTest]:
     """Return the tests in the order in which to scan them, with the edited ones first.
 
     `edited` is None without a base. `turn` counts the scans, and decides where this one begins.
     """
     if edited is None:
-        return [Subject(test) for test in _rotated(tests, turn)]
+        return [ScannedTest(test) for test in _rotated(tests, turn)]
     others = _rotated([test for test in tests if test not in edited], turn)
     return [
-        *(Subject(test, is_edited=True) for test in tests if test in edited),
-        *(Subject(test, is_searched=False) for test in others),
+        *(ScannedTest(test, is_edited=True) for test in tests if test in edited),
+        *(ScannedTest(test, is_searched=False) for test in others),
     ]
 
 

@@ -7,11 +7,11 @@ from itertools import dropwhile
 from flaky_numeric.diagnosis.alone import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import seeds_of, worst_first
-from flaky_numeric.diagnosis.sharing import parts_of, shared, turns_of
-from flaky_numeric.model.results import Case, FailedTest, Provocation, Run
+from flaky_numeric.diagnosis.sharing import positions_in_function, shared_trial, split_by_victim
+from flaky_numeric.model.results import Case, FailedTest, Run, ScanTrigger
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.scanning import copied_values
-from flaky_numeric.scanning.subjects import Subject
+from flaky_numeric.scanning.subjects import ScannedTest
 
 MAX_REPEATS = 200
 MAX_VICTIMS = 50
@@ -20,7 +20,7 @@ MAX_VICTIMS = 50
 MAX_LUCKY_SEEDS = 5
 
 
-def seeds_to_confirm(subjects: Sequence[Subject]) -> list[Subject]:
+def seeds_to_confirm(subjects: Sequence[ScannedTest]) -> list[ScannedTest]:
     """Return the tests whose failing seed is to be tried in a fresh process.
 
     Tests with a lucky seed of their own come last, starting with the one that most seeds fail.
@@ -37,7 +37,7 @@ def seeds_to_confirm(subjects: Sequence[Subject]) -> list[Subject]:
     ]
 
 
-def victims_to_confirm(victims: Sequence[Subject]) -> list[Subject]:
+def victims_to_confirm(victims: Sequence[ScannedTest]) -> list[ScannedTest]:
     """Return the victims of a leak that are to be tried after the leaker, in their given order."""
     chosen = _one_of_each_function_first([subject for subject in victims if not subject.was_tried_alone])[
         :MAX_VICTIMS
@@ -45,7 +45,7 @@ def victims_to_confirm(victims: Sequence[Subject]) -> list[Subject]:
     return [subject for subject in victims if subject in chosen]
 
 
-def _is_worth_a_process(subject: Subject) -> bool:
+def _is_worth_a_process(subject: ScannedTest) -> bool:
     """Return whether a test's failure under a seed is worth confirming.
 
     A hang is not, since each trial of its diagnosis would run until the timeout.
@@ -56,11 +56,11 @@ def _is_worth_a_process(subject: Subject) -> bool:
     return is_candidate and not (is_excused or subject.was_tried_alone)
 
 
-def _one_of_each_function_first(subjects: Sequence[Subject]) -> list[Subject]:
-    return sorted(subjects, key=turns_of(subjects, lambda subject: subject.test).__getitem__)
+def _one_of_each_function_first(subjects: Sequence[ScannedTest]) -> list[ScannedTest]:
+    return sorted(subjects, key=positions_in_function(subjects, lambda subject: subject.test).__getitem__)
 
 
-def with_worst_seed(subject: Subject, suite: Run, first_seed: int) -> Steps[Case | None]:
+def with_worst_seed(subject: ScannedTest, suite: Run, first_seed: int) -> Steps[Case | None]:
     """Run the test in a fresh process with its worst seed, and return the case if it fails."""
     subject.was_tried_alone = True
     seeds = seeds_of(worst_first(subject.failed))[:1]
@@ -75,14 +75,14 @@ def with_worst_seed(subject: Subject, suite: Run, first_seed: int) -> Steps[Case
     return _cases(suite, {subject.test: subject.seconds}, [failed], outcome)[0] if failed else None
 
 
-def after_leaker(leaker: Subject, victims: Sequence[Subject], suite: Run) -> Steps[list[Case]]:
+def after_leaker(leaker: ScannedTest, victims: Sequence[ScannedTest], suite: Run) -> Steps[list[Case]]:
     """Run the victims after the leaker in a fresh process, and return a case for each that fails."""
     for victim in victims:
         victim.was_tried_alone = True
     template = Trial((), predecessors=(leaker.test,), fresh=True)
-    trial = shared(template, [subject.test for subject in victims])
+    trial = shared_trial(template, [subject.test for subject in victims])
     outcome = yield trial
-    failures = [failed for part in parts_of(trial, outcome).values() if (failed := _failed_test(part))]
+    failures = [failed for part in split_by_victim(trial, outcome).values() if (failed := _failed_test(part))]
     return _cases(suite, {subject.test: subject.seconds for subject in (leaker, *victims)}, failures, outcome)
 
 
@@ -106,7 +106,7 @@ def _failed_test(outcome: Outcome, seeds: range = range(0)) -> FailedTest | None
         failure,
         changes=outcome.changes if outcome.ran else (),
         further_failures=tuple(other for other in attempt.further_failures if other.kind != failure.kind),
-        provocation=Provocation(outcome.command, seeds),
+        provocation=ScanTrigger(outcome.command, seeds),
     )
 
 

@@ -13,7 +13,7 @@ from flaky_numeric.scanning import copied_values, drift, leaks, provoking, seeds
 from flaky_numeric.scanning.batches import Clock, run_together, share_of
 from flaky_numeric.scanning.context import ScanContext
 from flaky_numeric.scanning.first_look import is_worth_comparing
-from flaky_numeric.scanning.subjects import FEW_SEEDS, Subject
+from flaky_numeric.scanning.subjects import FEW_SEEDS, ScannedTest
 
 # Each is a share of the time that is left when that step begins. The diagnosis has all the rest.
 SHARE_FOR_BREADTH = 2 / 5
@@ -30,7 +30,7 @@ def rounds(scan: ScanContext) -> Iterator[list[Task]]:
     """Yield the scan's rounds. Each is planned from the outcomes of those before it."""
     waiting, budget = deque(scan.subjects), scan.seconds_left()
     while True:
-        part: list[Subject] = []
+        part: list[ScannedTest] = []
         clock = share_of(scan.seconds_left, SHARE_FOR_BREADTH)
         yield [scan.task(_breadth(scan, waiting, part, clock)) for _ in range(scan.devices)]
         yield from _drift(scan, part)
@@ -39,7 +39,9 @@ def rounds(scan: ScanContext) -> Iterator[list[Task]]:
             return
 
 
-def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], clock: Clock) -> Steps[None]:
+def _breadth(
+    scan: ScanContext, waiting: deque[ScannedTest], part: list[ScannedTest], clock: Clock
+) -> Steps[None]:
     """Move tests from `waiting` to `part` in batches, running each on its own inputs, seeds and the base."""
     runs_of_each = 1 + FEW_SEEDS * (2 if scan.first_look else 1)
     size = min(MAX_BATCH_SIZE, -(-len(waiting) // scan.devices))
@@ -66,7 +68,7 @@ def _breadth(scan: ScanContext, waiting: deque[Subject], part: list[Subject], cl
             yield from scan.first_look.run(wanted, to_finish)
 
 
-def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Task]]:
+def _drift(scan: ScanContext, part: Sequence[ScannedTest]) -> Iterator[list[Task]]:
     """Yield the rounds that measure which of these tests have drifted, and that name the edits."""
     if not (candidates := drift.candidates_among(part)):
         return
@@ -83,7 +85,7 @@ def _drift(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Task]]:
         yield [drift.name_edits(list(found), scan.drifted, scan.timed_suite, scan.triage, scan.abilities)]
 
 
-def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Task]]:
+def _risks(scan: ScanContext, part: Sequence[ScannedTest]) -> Iterator[list[Task]]:
     """Yield the rounds that seek failures under seeds and leaked settings, confirm them and diagnose them."""
     cases: list[Case] = []
     reached, blind = [subject for subject in scan.subjects if subject.own], scan.blind_seeds
@@ -112,7 +114,7 @@ def _risks(scan: ScanContext, part: Sequence[Subject]) -> Iterator[list[Task]]:
     yield from diagnosis.rounds(context)
 
 
-def _confirm_seed(scan: ScanContext, subject: Subject, cases: list[Case], clock: Clock) -> Steps[None]:
+def _confirm_seed(scan: ScanContext, subject: ScannedTest, cases: list[Case], clock: Clock) -> Steps[None]:
     if clock() > 0:
         case = yield from provoking.with_worst_seed(subject, scan.suite, scan.first_seed)
         cases += [case] if case else []

@@ -8,7 +8,7 @@ from flaky_numeric.model.trials import OVERHEAD_SECONDS, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.copied_values import SEEDS_TO_TELL
 from flaky_numeric.scanning.margins import chance_of_missing
-from flaky_numeric.scanning.subjects import FEW_SEEDS, Subject
+from flaky_numeric.scanning.subjects import FEW_SEEDS, ScannedTest
 
 MAX_SEEDS = 512
 # Some failures come with no warning in the margins, so all tests share this many runs, whatever theirs are.
@@ -23,13 +23,13 @@ WORTH_OF_A_LUCKY_SEED = 0.1
 SHARE_FOR_ONE_BATCH = 1 / 3
 
 
-def first_seeds(subjects: Sequence[Subject], first_seed: int, seconds_left: Clock) -> Steps[None]:
+def first_seeds(subjects: Sequence[ScannedTest], first_seed: int, seconds_left: Clock) -> Steps[None]:
     """Give each test one seed, and then `FEW_SEEDS` if it is random.
 
     A seed must come first, since a test's own generators are seen only under one.
     """
     for _ in range(2):
-        batches: dict[range, list[Subject]] = defaultdict(list)
+        batches: dict[range, list[ScannedTest]] = defaultdict(list)
         for subject in (subject for subject in subjects if subject.can_run):
             batches[range(len(subject.seeded), FEW_SEEDS if subject.is_random else 1)].append(subject)
         for numbers, batch in batches.items():
@@ -38,7 +38,7 @@ def first_seeds(subjects: Sequence[Subject], first_seed: int, seconds_left: Cloc
 
 
 def further_seeds(
-    subjects: Sequence[Subject], first_seed: int, blind: int, seconds_left: Clock
+    subjects: Sequence[ScannedTest], first_seed: int, blind: int, seconds_left: Clock
 ) -> Steps[None]:
     """Keep doubling the seeds of the tests that promise the most failures per second, while any does."""
     promise = {subject: promise_of(subject, blind) for subject in subjects}
@@ -46,7 +46,7 @@ def further_seeds(
         best_first = sorted(filter(promise.get, subjects), key=promise.__getitem__, reverse=True)
         count = len(best_first[0].seeded)
         numbers = range(count, max(FEW_SEEDS, 2 ** count.bit_length()))
-        batch: set[Subject] = set()
+        batch: set[ScannedTest] = set()
         seconds = 0.0
         for subject in best_first:
             if len(subject.seeded) != count:
@@ -66,7 +66,7 @@ def blind_seeds(tests: int) -> int:
     return max(FEW_SEEDS, min(MAX_BLIND_SEEDS, 1 << (BLIND_RUNS // max(1, tests) // 2).bit_length()))
 
 
-def promise_of(subject: Subject, blind: int) -> float:
+def promise_of(subject: ScannedTest, blind: int) -> float:
     """Return the failures to expect from a second of further seeds, or zero if the test has had enough."""
     count = len(subject.seeded)
     if not (subject.is_searched and subject.can_run and subject.is_random) or count >= MAX_SEEDS:
@@ -82,7 +82,7 @@ def promise_of(subject: Subject, blind: int) -> float:
     return expected * (WORTH_OF_A_LUCKY_SEED if is_lucky else 1) / (subject.seconds + OVERHEAD_SECONDS)
 
 
-def _sweep(batch: Sequence[Subject], first_seed: int, numbers: range, seconds_left: Clock) -> Steps[None]:
+def _sweep(batch: Sequence[ScannedTest], first_seed: int, numbers: range, seconds_left: Clock) -> Steps[None]:
     template = Trial((), seeds=tuple(first_seed + number for number in numbers))
     parts = yield from run_together(template, [subject.test for subject in batch], seconds_left)
     for subject in batch:

@@ -18,7 +18,7 @@ precede it.
 
 
 @dataclass(eq=False)
-class Subject:
+class ScannedTest:
     test: str
     is_edited: bool = False
     """Whether the change adds or edits the test."""

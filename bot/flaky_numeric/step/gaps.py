@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from flaky_numeric.step.sessions import Session
+from flaky_numeric.step.sessions import RunnerSession
 
 TESTS_FAILED = 1
 
@@ -38,7 +38,7 @@ class Ending:
     """Known even where the results were lost."""
 
 
-def gaps_in(ending: Ending, sessions: Sequence[Session]) -> list[str]:
+def gaps_in(ending: Ending, sessions: Sequence[RunnerSession]) -> list[str]:
     """Sentences for the report. With none, the failing tests alone decide."""
     if ending.has_lost_results:
         # What is missing then says nothing of the tests, so their exit code stands.
@@ -50,7 +50,7 @@ def gaps_in(ending: Ending, sessions: Sequence[Session]) -> list[str]:
     return list(dict.fromkeys(gaps or _of_command(ending, sessions)))
 
 
-def _of_session(session: Session, ending: Ending) -> Iterator[str]:
+def _of_session(session: RunnerSession, ending: Ending) -> Iterator[str]:
     handed = session.handover
     # `timeout` exits with 124 when its time is up.
     ended_by = ending.ended_by or ("timeout" if ending.code == 124 else "")
@@ -78,7 +78,7 @@ def _of_session(session: Session, ending: Ending) -> Iterator[str]:
         )
 
 
-def _of_command(ending: Ending, sessions: Sequence[Session]) -> Iterator[str]:
+def _of_command(ending: Ending, sessions: Sequence[RunnerSession]) -> Iterator[str]:
     has_failures = any(session.has_failures for session in sessions)
     if not sessions:
         yield (

@@ -15,7 +15,7 @@ from flaky_numeric.probe import handover
 from flaky_numeric.probe.handover import Handover
 from flaky_numeric.step.gaps import RESULTS_LOST, Ending, gaps_in
 from flaky_numeric.step.script import ends_with_tests
-from flaky_numeric.step.sessions import Session, collect
+from flaky_numeric.step.sessions import RunnerSession, collect
 
 REPORT = "flaky-numeric-report.json"
 # Hidden, so that it is not uploaded with the results.
@@ -43,7 +43,7 @@ class Ran:
 @dataclass(frozen=True)
 class Outline:
     gaps: Sequence[str]
-    sessions: Sequence[Session]
+    sessions: Sequence[RunnerSession]
     notices: Sequence[str]
     """What the log says although the command may count as passed."""
     fields: Mapping[str, object]

@@ -25,7 +25,7 @@ _JUNIT_ROOT = re.compile(rb"<testsuites?\b")
 
 
 @dataclass(frozen=True)
-class Session:
+class RunnerSession:
     """One run of a test runner."""
 
     name: str
@@ -50,7 +50,7 @@ def name_of_copy(index: int) -> str:
     return f"results-{index + 1}.xml"
 
 
-def collect(private: Path, patterns: Sequence[str], masker: Masker) -> list[Session]:
+def collect(private: Path, patterns: Sequence[str], masker: Masker) -> list[RunnerSession]:
     """Reads them and writes nothing. The sessions that handed over come first, in their order."""
     handovers = handover.read_handovers(private)
     found: dict[Path, Handover | None] = {folder / handover.JUNIT: each for folder, each in handovers.items()}
@@ -63,10 +63,12 @@ def collect(private: Path, patterns: Sequence[str], masker: Masker) -> list[Sess
     if not (found or patterns):
         found = dict.fromkeys(_new_junit_files(private))
     read = [
-        _read(junit, Session(name_of_copy(index), handed), masker)
+        _read(junit, RunnerSession(name_of_copy(index), handed), masker)
         for index, (junit, handed) in enumerate(found.items())
     ]
-    return read + [Session(pattern, is_readable=False) for pattern, paths in matches.items() if not paths]
+    return read + [
+        RunnerSession(pattern, is_readable=False) for pattern, paths in matches.items() if not paths
+    ]
 
 
 def _written_since_start(pattern: str, private: Path) -> list[Path]:
@@ -92,7 +94,7 @@ def _new(paths: Iterable[Path], private: Path) -> list[Path]:
     return sorted(path.resolve() for path in paths if path.is_file() and path.stat().st_mtime >= started)
 
 
-def _read(junit: Path, session: Session, masker: Masker) -> Session:
+def _read(junit: Path, session: RunnerSession, masker: Masker) -> RunnerSession:
     root, record, handed = _parsed(junit), junit.with_suffix(SUFFIX), session.handover
     lines = record.read_text(encoding="utf-8", errors="replace").split("\n")[:-1] if record.is_file() else []
     is_retried = (

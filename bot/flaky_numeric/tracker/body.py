@@ -12,8 +12,8 @@ from flaky_numeric.report.escaping import code, shortened
 from flaky_numeric.report.links import source_url
 from flaky_numeric.report.markdown import block_of, environment
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
-from flaky_numeric.tracker.flakes import Flake
-from flaky_numeric.tracker.history import History
+from flaky_numeric.tracker.flakes import TrackedFlake
+from flaky_numeric.tracker.history import FlakeHistory
 
 MAX_BODY_LENGTH = 65_000
 MAX_EVIDENCE_LENGTH = 20_000
@@ -28,7 +28,7 @@ class Body:
 
     before: str = ""
     evidence: str = ""
-    history: History | None = None
+    history: FlakeHistory | None = None
     after: str = ""
 
     @property
@@ -41,7 +41,7 @@ def parse(text: str) -> Body:
     # The web editor saves CRLF.
     text = text.replace("\r\n", "\n")
     found = find_stamp("history", text)
-    if not found or not (history := read_stamp(found, History)):
+    if not found or not (history := read_stamp(found, FlakeHistory)):
         return Body(before=text[: found.start()] + text[found.end() :] if found else text)
     before, begins, evidence = text[: found.start()].rpartition(_BEGIN)
     table, ends, after = text[found.end() :].partition(_END)
@@ -50,7 +50,7 @@ def parse(text: str) -> Body:
     )
 
 
-def render(body: Body, history: History, flakes: Sequence[Flake], runs_url: str) -> str | None:
+def render(body: Body, history: FlakeHistory, flakes: Sequence[TrackedFlake], runs_url: str) -> str | None:
     """Return the issue's new text, or None if people's text leaves no room.
 
     With no `flakes`, the evidence stays as it is.
@@ -65,7 +65,7 @@ def render(body: Body, history: History, flakes: Sequence[Flake], runs_url: str)
     return text if len(text) <= MAX_BODY_LENGTH else None
 
 
-def title_of(flakes: Sequence[Flake], shared: bool) -> str:
+def title_of(flakes: Sequence[TrackedFlake], shared: bool) -> str:
     if shared:
         return "Several flaky numeric tests"
     tests, polluters = flakes[0].tests, flakes[0].polluters
@@ -74,7 +74,7 @@ def title_of(flakes: Sequence[Flake], shared: bool) -> str:
     return f"Flaky: {code(shortened(tests[0], 120))}{others}{after}"[:256]
 
 
-def _evidence(flakes: Sequence[Flake], history: History, repository_url: str) -> str:
+def _evidence(flakes: Sequence[TrackedFlake], history: FlakeHistory, repository_url: str) -> str:
     """Render the flakes' evidence, with less detail until it fits."""
     template, shared = environment().get_template("issue.md.j2"), history.shared
     source = source_url(repository_url, history.occurrences[-1].commit if history.occurrences else None)

@@ -20,7 +20,7 @@ MAX_NAME_LENGTH = 400
 
 
 @dataclass(frozen=True, slots=True)
-class Flake:
+class TrackedFlake:
     """Groups the findings of one test with all its parameters, or of all the victims of one polluter."""
 
     findings: tuple[Finding, ...]
@@ -74,15 +74,15 @@ class Flake:
         ]
 
 
-def flakes_in(findings: Iterable[Finding]) -> list[Flake]:
+def flakes_in(findings: Iterable[Finding]) -> list[TrackedFlake]:
     """Group the findings that earn the label into flakes."""
     by_test: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
     for finding in filter(earns_label, findings):
         by_test[parts_of(finding.test)].append(finding)
     together: dict[object, list[Finding]] = defaultdict(list)
     for test, group in by_test.items():
-        together[Flake(tuple(group)).polluters or ("test", test)] += group
-    return [Flake(tuple(group)) for group in together.values()]
+        together[TrackedFlake(tuple(group)).polluters or ("test", test)] += group
+    return [TrackedFlake(tuple(group)) for group in together.values()]
 
 
 def _polluters_of(finding: Finding) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ class Occurrence(msgspec.Struct, frozen=True):
     attempt: int = 1
 
 
-class History(msgspec.Struct, frozen=True, omit_defaults=True):
+class FlakeHistory(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int
     tests: tuple[str, ...]
     """The test functions, without their parameters."""
@@ -51,9 +51,9 @@ class History(msgspec.Struct, frozen=True, omit_defaults=True):
         return all((today - occurrence.date).days >= days for occurrence in self.occurrences)
 
 
-def extended(
-    history: History, tests: Iterable[str], polluters: Sequence[str], seen: Iterable[Occurrence]
-) -> History:
+def with_occurrences(
+    history: FlakeHistory, tests: Iterable[str], polluters: Sequence[str], seen: Iterable[Occurrence]
+) -> FlakeHistory:
     """Add tests and occurrences to a history. A run that is reported twice counts once."""
     known = TestSet(history.tests)
     names = list(dict.fromkeys([*history.tests, *(test for test in tests if test not in known)]))

@@ -42,13 +42,13 @@ class TestSet:
         """Return whether the set has the test with exactly these parameters."""
         return test in self and name_of(test) in self._cases
 
-    def has_namesake_of(self, test: str) -> bool:
+    def has_other_test_named_like(self, test: str) -> bool:
         """Return whether the set has a function of the same name in another module or class."""
         parts = parts_of(test)
         return not all(_end_alike(parts, known) for known in self._by_name.get(parts[-1], ()))
 
 
-def names_test(text: str, test: str, suite: TestSet) -> bool:
+def mentions_test(text: str, test: str, suite: TestSet) -> bool:
     """Return whether `text` mentions the test.
 
     A bare name will do, unless `suite` has another test of that name.
@@ -57,7 +57,7 @@ def names_test(text: str, test: str, suite: TestSet) -> bool:
     if not name or name not in text:
         return False
     # An ordinary word, as Rust and GoogleTest use for names, is no mention by itself.
-    is_distinctive = bool(re.search(r"_|[a-z][A-Z]", name)) and not suite.has_namesake_of(test)
+    is_distinctive = bool(re.search(r"_|[a-z][A-Z]", name)) and not suite.has_other_test_named_like(test)
     for mention in re.finditer(rf"(?<!\w){re.escape(name)}(?!\w)(?!\S{{0,200}} +PASSED)", text):
         before = text[max(0, mention.start() - _MAX_QUALIFIER_LENGTH) : mention.start()]
         qualifier = re.split(r"[^\w./:-]|(?<!:):(?!:)", before)[-1]

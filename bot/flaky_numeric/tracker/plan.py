@@ -12,9 +12,9 @@ from flaky_numeric.model.report import Finding
 from flaky_numeric.probe.measurement import worst_severity
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.tracker import body
-from flaky_numeric.tracker.flakes import Flake
-from flaky_numeric.tracker.history import MAX_CASES, VERSION, History, extended
-from flaky_numeric.tracker.names import TestSet, names_test
+from flaky_numeric.tracker.flakes import TrackedFlake
+from flaky_numeric.tracker.history import MAX_CASES, VERSION, FlakeHistory, with_occurrences
+from flaky_numeric.tracker.names import TestSet, mentions_test
 
 LABEL = "flaky-numeric"
 MAX_NEW_ISSUES = 5
@@ -52,7 +52,7 @@ class Issue:
         return body.Body(self.text.replace("<!-- flaky-numeric:", "<!-- copy:")) if is_copy else parsed
 
     @property
-    def history(self) -> History | None:
+    def history(self) -> FlakeHistory | None:
         return self.body.history
 
     @cached_property
@@ -80,14 +80,14 @@ class CurrentRun:
 
 
 @dataclass(frozen=True, slots=True)
-class Edit:
+class IssueEdit:
     number: int
     text: str | None = None
     state: str | None = None
     needs_label: bool = False
 
 
-def issue_for(flake: Flake, issues: Sequence[Issue], suite: TestSet) -> Issue | None:
+def issue_for(flake: TrackedFlake, issues: Sequence[Issue], suite: TestSet) -> Issue | None:
     """Find the flake's issue by its history or, failing that, by what a person wrote.
 
     Open issues come before closed ones, and older before newer.
@@ -102,22 +102,24 @@ def issue_for(flake: Flake, issues: Sequence[Issue], suite: TestSet) -> Issue | 
         if not (issue.is_open or (issue.is_dismissed and issue.is_labelled)):
             return False
         text = f"{issue.title}\n{issue.body.before}"
-        return not (issue.is_ours and issue.history) and any(names_test(text, test, suite) for test in tests)
+        return not (issue.is_ours and issue.history) and any(
+            mentions_test(text, test, suite) for test in tests
+        )
 
     ordered = sorted(issues, key=lambda issue: (not issue.is_open, issue.number))
     return next(filter(tracks, ordered), None) or next(filter(names, ordered), None)
 
 
-def recurrence(issue: Issue, flakes: Sequence[Flake], current_run: CurrentRun) -> Edit | None:
+def recurrence(issue: Issue, flakes: Sequence[TrackedFlake], current_run: CurrentRun) -> IssueEdit | None:
     """Return the edit that records the flakes in their issue and reopens it, or None if none is due."""
     before = issue.history
     # A later version's history may hold what this one would drop.
     if issue.is_dismissed or (before and before.version > VERSION):
         return None
-    history = _with_flakes(before or History(VERSION, (), adopted=issue.number), flakes, current_run)
+    history = _with_flakes(before or FlakeHistory(VERSION, (), adopted=issue.number), flakes, current_run)
     if history == before:
         return None
-    return Edit(
+    return IssueEdit(
         issue.number,
         body.render(issue.body, history, flakes, current_run.runs_url),
         None if issue.is_open else "open",
@@ -126,14 +128,18 @@ def recurrence(issue: Issue, flakes: Sequence[Flake], current_run: CurrentRun) -
     )
 
 
-def new_issue(flakes: Sequence[Flake], current_run: CurrentRun, shared: bool = False) -> tuple[str, str]:
+def new_issue(
+    flakes: Sequence[TrackedFlake], current_run: CurrentRun, shared: bool = False
+) -> tuple[str, str]:
     """Return the title and text of a new issue for the flakes."""
-    history = _with_flakes(History(VERSION, (), shared=shared), flakes, current_run)
+    history = _with_flakes(FlakeHistory(VERSION, (), shared=shared), flakes, current_run)
     text = body.render(body.Body(), history, flakes, current_run.runs_url)
     return body.title_of(flakes, shared), text or ""
 
 
-def _with_flakes(history: History, flakes: Sequence[Flake], current_run: CurrentRun) -> History:
+def _with_flakes(
+    history: FlakeHistory, flakes: Sequence[TrackedFlake], current_run: CurrentRun
+) -> FlakeHistory:
     seen = (
         occurrence
         for flake in flakes
@@ -143,10 +149,12 @@ def _with_flakes(history: History, flakes: Sequence[Flake], current_run: Current
     )
     cases = [case for flake in flakes for case in flake.cases]
     history = replace(history, cases=tuple(cases[:MAX_CASES]))
-    return extended(history, (test for flake in flakes for test in flake.tests), flakes[0].polluters, seen)
+    return with_occurrences(
+        history, (test for flake in flakes for test in flake.tests), flakes[0].polluters, seen
+    )
 
 
-def closings(issues: Sequence[Issue], current_run: CurrentRun, quiet_days: int) -> Iterator[Edit]:
+def closings(issues: Sequence[Issue], current_run: CurrentRun, quiet_days: int) -> Iterator[IssueEdit]:
     """Yield the edits that close our quiet issues.
 
     A test that no longer runs has not been seen to pass, and a person's issue is theirs to close.
@@ -160,7 +168,7 @@ def closings(issues: Sequence[Issue], current_run: CurrentRun, quiet_days: int) 
         )
         if passes and history.version <= VERSION and history.is_quiet(current_run.today, quiet_days):
             closed = replace(history, closed=current_run.today)
-            yield Edit(issue.number, body.render(issue.body, closed, (), current_run.runs_url), "closed")
+            yield IssueEdit(issue.number, body.render(issue.body, closed, (), current_run.runs_url), "closed")
 
 
 def duplicates(issues: Sequence[Issue]) -> Iterator[tuple[Issue, Issue]]:
@@ -178,7 +186,7 @@ def deserves_label(opened: Issue, known: Sequence[Issue]) -> bool:
     """Return whether a person's new issue is about a numeric flake."""
     text = f"{opened.title}\n{opened.text}"
     tests = (test for issue in known if issue.history for test in issue.history.tests)
-    if any(names_test(text, test, TestSet()) for test in tests):
+    if any(mentions_test(text, test, TestSet()) for test in tests):
         return True
     if not _CALLED_FLAKY.search(text):
         return False

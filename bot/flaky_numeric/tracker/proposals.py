@@ -10,7 +10,7 @@ from flaky_numeric.model.report import Finding
 from flaky_numeric.report.markdown import block_of, environment, patch_of
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 from flaky_numeric.tracker.body import title_of
-from flaky_numeric.tracker.flakes import Flake
+from flaky_numeric.tracker.flakes import TrackedFlake
 from flaky_numeric.tracker.plan import Issue
 
 MAX_NEW = 5
@@ -31,7 +31,7 @@ class _Stamp(msgspec.Struct, frozen=True):
 class Proposal:
     """Describes the pull request for one flake."""
 
-    flake: Flake
+    flake: TrackedFlake
     issue: Issue
     patched: Sequence[Finding]
     """One finding for each patch that the pull request holds."""
@@ -93,18 +93,20 @@ class Proposal:
         return stamped is not None and set(stamped.cases) <= set(self._cases)
 
 
-def due(flakes: Iterable[Flake], issue_for: Callable[[Flake], Issue | None]) -> list[tuple[Flake, Issue]]:
+def flakes_to_propose(
+    flakes: Iterable[TrackedFlake], issue_for: Callable[[TrackedFlake], Issue | None]
+) -> list[tuple[TrackedFlake, Issue]]:
     """Return the flakes that have a patch and an open issue. Flakes that would share a branch are merged."""
-    together: dict[object, tuple[Flake, Issue]] = {}
+    together: dict[object, tuple[TrackedFlake, Issue]] = {}
     for flake in flakes:
         if any(finding.patch for finding in flake.findings) and (issue := issue_for(flake)) and issue.is_open:
             key = _branch_for(flake, issue)
             earlier = together[key][0].findings if key in together else ()
-            together[key] = Flake((*earlier, *flake.findings)), issue
+            together[key] = TrackedFlake((*earlier, *flake.findings)), issue
     return list(together.values())
 
 
-def _branch_for(flake: Flake, issue: Issue) -> str:
+def _branch_for(flake: TrackedFlake, issue: Issue) -> str:
     """Name the branch after the issue, since the victims and the polluter can differ from run to run."""
     own = "" if _is_about_one_flake(issue) else f"-{_digest(*(flake.polluters or flake.tests))}"
     return f"flaky-numeric/issue-{issue.number}{own}"

@@ -9,7 +9,7 @@ from flaky_numeric.model.results import Target
 from flaky_numeric.probe import events
 from flaky_numeric.probe.devices import CPU
 from flaky_numeric.trials.guard import Guard
-from flaky_numeric.trials.launches import Exchange, Launch, command_of
+from flaky_numeric.trials.launches import Launch, TrialFiles, command_of
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Process, ProcessLauncher
 from flaky_numeric.trials.shortcut import ProcessRequest
@@ -21,7 +21,7 @@ MAX_WAITING = min(4, os.cpu_count() or 1)
 @dataclass(frozen=True, slots=True)
 class _Waiting:
     launch: Launch
-    exchange: Exchange
+    exchange: TrialFiles
     process: Process
     guard: Guard | None
 
@@ -36,7 +36,7 @@ class _Waiting:
             self.guard.waiting.discard(self.process.started.pid)
 
 
-class HeadStarts:
+class Prestarter:
     """Holds the processes that wait for their trials' turn."""
 
     def __init__(self, launcher: ProcessLauncher) -> None:
@@ -56,7 +56,7 @@ class HeadStarts:
             self._waiting.remove(waiting)
             waiting.close()
         for launch in (launch for launch in following if not self._find(launch)):
-            exchange = Exchange(
+            exchange = TrialFiles(
                 self._launcher.scratch, replace(launch.plan, preload=tuple(preload)), waits=True
             )
             environment = {**launch.place.environment, **exchange.variables}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from flaky_numeric.trials.mentions import Mentions
+from flaky_numeric.trials.mentions import ProjectText
 
 BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
 
@@ -15,7 +15,7 @@ _USERS_OF_A_BUILD = {"example", "examples", "bench", "benchmark", "benchmarks", 
 _MODULES_NAME = re.compile(r"\w+\.py\b")
 
 
-def build_inputs(mentions: Mentions, is_run: Callable[[str], bool]) -> set[str]:
+def build_inputs(mentions: ProjectText, is_run: Callable[[str], bool]) -> set[str]:
     """Return the modules that the build's files name or import, directly or through each other."""
     unread = [file for file in mentions.files if _is_a_build_file(file, mentions, is_run)]
     found: set[str] = set()
@@ -26,7 +26,7 @@ def build_inputs(mentions: Mentions, is_run: Callable[[str], bool]) -> set[str]:
     return found
 
 
-def only_uses_the_build(path: str, mentions: Mentions) -> bool:
+def only_uses_the_build(path: str, mentions: ProjectText) -> bool:
     """Return whether a module lies among the examples, benchmarks or docs, and no other file names it."""
     *folders, name = path.removesuffix(".py").split("/")
     if _USERS_OF_A_BUILD.isdisjoint(folders) or name == "__init__":
@@ -40,7 +40,7 @@ def only_uses_the_build(path: str, mentions: Mentions) -> bool:
     return not any(naming.search(mentions.text_of(file)) for file in others)
 
 
-def _is_a_build_file(file: str, mentions: Mentions, is_run: Callable[[str], bool]) -> bool:
+def _is_a_build_file(file: str, mentions: ProjectText, is_run: Callable[[str], bool]) -> bool:
     path = PurePosixPath(file)
     # In a package, `build.py` is a common name for what builds a model at run time.
     if path.name == "build.py" and _is_a_package(str(path.parent), mentions):
@@ -48,11 +48,11 @@ def _is_a_build_file(file: str, mentions: Mentions, is_run: Callable[[str], bool
     return any(map(path.match, _BUILD_FILES))
 
 
-def _is_a_package(folder: str, mentions: Mentions) -> bool:
+def _is_a_package(folder: str, mentions: ProjectText) -> bool:
     return f"{folder}/__init__.py" in mentions.modules
 
 
-def _modules_used_by(file: str, mentions: Mentions) -> Iterator[str]:
+def _modules_used_by(file: str, mentions: ProjectText) -> Iterator[str]:
     """Yield the tracked modules that a file names or imports."""
     text, folder = mentions.text_of(file), PurePosixPath(file).parent
     # A build that names `__init__.py`, or imports the top package, wants only the version.

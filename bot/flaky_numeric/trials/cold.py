@@ -20,7 +20,7 @@ MAX_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class SeenFiles:
     """Holds the names of the stored files that the trials of all devices have read."""
 
     stored: set[str] = field(default_factory=set)
@@ -31,7 +31,9 @@ class Seen:
 class ColdRunner:
     """Wraps a runner, and hides the stored files from a cold trial. Other trials are handed on unchanged."""
 
-    def __init__(self, runner: Runner, launcher: ProcessLauncher, trees: Trees | None, seen: Seen) -> None:
+    def __init__(
+        self, runner: Runner, launcher: ProcessLauncher, trees: Trees | None, seen: SeenFiles
+    ) -> None:
         self.abilities, self.cancel_next, self.close = runner.abilities, runner.cancel_next, runner.close
         self._runner, self._launcher, self._trees, self._seen = runner, launcher, trees, seen
 

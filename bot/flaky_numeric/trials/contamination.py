@@ -17,7 +17,7 @@ from flaky_numeric.trials.build_inputs import BUILD_SCRIPTS, only_uses_the_build
 from flaky_numeric.trials.ci_files import is_ci_file, sets_conditions
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
-from flaky_numeric.trials.stored import Used
+from flaky_numeric.trials.stored import UsedFiles
 from flaky_numeric.trials.tested_change import TestedChange
 from flaky_numeric.trials.tree import Tree
 from flaky_numeric.trials.trees import Trees
@@ -36,7 +36,7 @@ _UPDATES_OWN_ENVIRONMENT = re.compile(r"environ(?:\.update| \|=)")
 _HANDS_ON_AN_ENVIRONMENT = re.compile(r"\benv\b|\*\*os\.environ|dict\(os\.environ")
 
 
-def contamination(trees: Trees, tree: Tree, transcript: Transcript, used: Used) -> Prose:
+def contamination(trees: Trees, tree: Tree, transcript: Transcript, used: UsedFiles) -> Prose:
     """Return why a pytest trial in `tree` may have run the change's code, or an empty string."""
     if reason := plain_contamination(trees, transcript.reads):
         return reason
@@ -139,7 +139,9 @@ def _server_still_listening(reads: Iterable[Read]) -> str | None:
     return next(filter(listening.__contains__, addresses), None)
 
 
-def _suspects_in_shared_build(trees: Trees, tree: Tree, transcript: Transcript, used: Used) -> Iterator[str]:
+def _suspects_in_shared_build(
+    trees: Trees, tree: Tree, transcript: Transcript, used: UsedFiles
+) -> Iterator[str]:
     """Yield the changed files that may reach the test other than by being imported."""
     finish = transcript.last(events.Finish)
     has_installed_build = bool(finish and finish.has_installed_build)

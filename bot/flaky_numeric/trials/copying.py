@@ -17,7 +17,7 @@ MAX_COPIED_FILES = 5_000
 
 
 @dataclass
-class Allowance:
+class CopyAllowance:
     """Counts how much more may be copied into one tree. What a trial changes through a link is put back."""
 
     size: int = MAX_COPIED_BYTES
@@ -48,7 +48,7 @@ class Allowance:
 
 
 def copy_untracked(
-    checkout: Path, tree: Path, allowance: Allowance, with_code: bool, without: Collection[str] = ()
+    checkout: Path, tree: Path, allowance: CopyAllowance, with_code: bool, without: Collection[str] = ()
 ) -> list[str]:
     """Give a tree the checkout's untracked files that it lacks, and return their names.
 
@@ -63,20 +63,20 @@ def copy_untracked(
         for name in (str(source.relative_to(checkout)) for source in sources)
         if (with_code or not is_build_output(name)) and not os.path.lexists(tree / name)
     ]
-    allowance.give({checkout / name: own_path(tree, name) for name in names})
+    allowance.give({checkout / name: path_without_links(tree, name) for name in names})
     for name in untracked_folders(checkout):
         if os.access(checkout / name, os.R_OK) and not any((checkout / name).iterdir()):
-            own_path(tree, name).mkdir(parents=True, exist_ok=True)
+            path_without_links(tree, name).mkdir(parents=True, exist_ok=True)
     copies = [tree / name for name in names]
     inside = (path for copy in copies if is_real_folder(copy) for path in copy.rglob("*"))
     redirect_links(checkout, tree, [path for path in (*copies, *inside) if path.is_symlink()])
     return names
 
 
-def copy_overwritten(checkout: Path, tree: Path, names: Collection[str], allowance: Allowance) -> None:
+def copy_overwritten(checkout: Path, tree: Path, names: Collection[str], allowance: CopyAllowance) -> None:
     """Give a tree these tracked files as the tests have left them."""
     for name in names:
-        own_path(tree, name).unlink(missing_ok=True)
+        path_without_links(tree, name).unlink(missing_ok=True)
     allowance.give({checkout / name: tree / name for name in names if os.path.lexists(checkout / name)})
 
 
@@ -123,7 +123,7 @@ def link_neighbours(checkout: Path, tree: Path) -> None:
                     link.symlink_to(neighbour)
 
 
-def own_path(tree: Path, name: str | Path) -> Path:
+def path_without_links(tree: Path, name: str | Path) -> Path:
     """Return a path in a tree that is safe to replace: each link on the way becomes a folder of links."""
     for folder in (tree / parent for parent in reversed(Path(name).parents)):
         if folder.is_symlink():
@@ -140,7 +140,7 @@ def hide(tree: Path, name: str) -> None:
     """Take one file out of a tree. If the path leads through a link, the original is left alone."""
     if not os.path.lexists(path := tree / name):
         return
-    own_path(tree, name).unlink()
+    path_without_links(tree, name).unlink()
     # A cache may take the folder as a sign that the entry is there.
     if path.parent != tree and not any(path.parent.iterdir()):
         path.parent.rmdir()

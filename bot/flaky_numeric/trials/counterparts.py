@@ -33,7 +33,7 @@ class Pairing:
         return replace(outcome, attempts=tuple(attempts))
 
 
-def paired(on_change: Digests, on_other: Digests) -> Pairing:
+def pair_tests(on_change: Digests, on_other: Digests) -> Pairing:
     """Pair one function's tests on two trees.
 
     Equal parameters are paired first. The tests that remain were edited, added or removed.
@@ -87,7 +87,7 @@ class Counterparts:
             on_change = self._digests.get((Revision.CHANGE, None, function))
             on_other = self._digests.get((trial.revision, trial.variant, function))
             if on_change and on_other and on_change != on_other:
-                part = paired(on_change, on_other)
+                part = pair_tests(on_change, on_other)
                 whole.renamed.update(part.renamed)
                 whole.unclear.update(part.unclear)
         return whole

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.trials.mentions import Mentions
+from flaky_numeric.trials.mentions import ProjectText
 
 # How many parts of a path are looked for: the file's name, and its nearest folders.
 NAMED_PARTS = 3
@@ -49,7 +49,7 @@ class EarlierSteps:
     It leans to yes, since a wrong yes only leaves a comparison with the base undecided.
     """
 
-    def __init__(self, mentions: Mentions) -> None:
+    def __init__(self, mentions: ProjectText) -> None:
         self._mentions, self._text = mentions, mentions.text_of
         self._uses = cache(lambda name, is_folder: set(self._uses_of(name, is_folder)))
         self._is_given_to_own_code = cache(lambda name: any(map(self._runs_own_code, self._lines_with(name))))

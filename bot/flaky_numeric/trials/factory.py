@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git.history import History
-from flaky_numeric.git.repo import git_folder_of, head_commit, top_of, tracked_links
+from flaky_numeric.git.history import GitHistory
+from flaky_numeric.git.repo import checkout_top, git_folder_of, head_commit, tracked_links
 from flaky_numeric.git.untracked import overwritten_during, untracked_links
 from flaky_numeric.model.results import Case
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.helpers import helpers_of
-from flaky_numeric.trials.cold import ColdRunner, Seen
+from flaky_numeric.trials.cold import ColdRunner, SeenFiles
 from flaky_numeric.trials.counterparts import Counterparts
 from flaky_numeric.trials.gpus import share_gpus
 from flaky_numeric.trials.guard import Guard
@@ -26,7 +26,7 @@ from flaky_numeric.trials.project import Project
 from flaky_numeric.trials.pytest_runner import PytestRunner
 from flaky_numeric.trials.runner import Runner
 from flaky_numeric.trials.scratch import claiming, scratch_folder
-from flaky_numeric.trials.tested_change import TestedChange, Testing
+from flaky_numeric.trials.tested_change import TestedChange, TestingTimes
 from flaky_numeric.trials.tested_files import TestedFiles
 from flaky_numeric.trials.trees import Trees
 from flaky_numeric.trials.worktree import Base
@@ -53,27 +53,27 @@ class RunnerFactory:
         factory = replace(self, project=replace(self.project, helpers=tuple(dict.fromkeys(helpers))))
         if not periods:
             return factory
-        period, top = (min(periods)[0], max(end for _, end in periods)), top_of(root)
+        period, top = (min(periods)[0], max(end for _, end in periods)), checkout_top(root)
         overwritten = overwritten_during(top, period) if top and head_commit(root) else frozenset()
         return replace(factory, period=period, overwritten=overwritten)
 
-    def history(self) -> History | None:
+    def history(self) -> GitHistory | None:
         """Return the history from the base to the checkout, or None outside a checkout.
 
         Without a base, the history starts at HEAD, which is enough to lay out a clean tree.
         """
         start = self.base.commit if self.base else head_commit(self.project.root)
-        return History(self.project.root, start, self.overwritten) if start else None
+        return GitHistory(self.project.root, start, self.overwritten) if start else None
 
     @contextlib.contextmanager
-    def runners(self, stop: threading.Event, history: History | None = None) -> Iterator[list[Runner]]:
+    def runners(self, stop: threading.Event, history: GitHistory | None = None) -> Iterator[list[Runner]]:
         """Give a runner for each device, and afterwards remove all that was set up for them."""
         shares = share_gpus(self.devices, self.project.environment, is_remote=bool(self.project.launcher))
         with contextlib.ExitStack() as stack:
             stack.enter_context(_confined_to(self.project.cpus))
             scratch = stack.enter_context(scratch_for(self.project))
             trees = self._trees(scratch, history)
-            guard, seen, counterparts = guard_for(self.project, scratch, trees), Seen(), Counterparts()
+            guard, seen, counterparts = guard_for(self.project, scratch, trees), SeenFiles(), Counterparts()
             began = self.period[0] if self.period and self.project.was_tested_here else None
             tested = TestedFiles.in_checkout(self.project.root, began)
             launchers = [
@@ -86,20 +86,20 @@ class RunnerFactory:
             )
             yield [stack.enter_context(contextlib.closing(runner)) for runner in runners]
 
-    def _trees(self, scratch: Path, history: History | None) -> Trees | None:
+    def _trees(self, scratch: Path, history: GitHistory | None) -> Trees | None:
         """Return the trees beside the checkout, or None if there is neither a base nor a history."""
         if self.base and not history:
             history = self.history()
         if not history:
             return None
-        change = TestedChange(self.project.root, history.base, Testing(self.period), self.overwritten)
+        change = TestedChange(self.project.root, history.base, TestingTimes(self.period), self.overwritten)
         return Trees(change, self.base or Base(history.base), scratch, history)
 
     def _runner(
         self,
         launcher: ProcessLauncher,
         trees: Trees | None,
-        seen: Seen,
+        seen: SeenFiles,
         counterparts: Counterparts,
         tested: TestedFiles,
     ) -> Runner:
@@ -112,7 +112,7 @@ class RunnerFactory:
 def guard_for(project: Project, scratch: Path, trees: Trees | None = None) -> Guard:
     """Return a guard over the checkout, what its links lead to, and the trees that all trials share."""
     bases = [tree.top for tree in trees.shared.values()] if trees else []
-    top = trees.change.checkout if trees else top_of(project.root)
+    top = trees.change.checkout if trees else checkout_top(project.root)
     paths = [*map(top.joinpath, tracked_links(top)), *untracked_links(top)] if top else project.root.iterdir()
     links = (
         path

@@ -9,24 +9,24 @@ from collections.abc import Collection, Iterable
 import psutil
 
 from flaky_numeric.trials import build_locks
-from flaky_numeric.trials.mark import Mark
+from flaky_numeric.trials.mark import ProcessTag
 
 POLL_SECONDS = 0.01
 # A process that is stuck in a GPU's driver may never die.
 SECONDS_TO_DIE = 3
 
 
-class Family:
+class ProcessTree:
     """Tracks the processes that have a tag, their descendants, and the sessions that they lead."""
 
-    def __init__(self, mark: Mark, unrelated: Collection[int] = ()) -> None:
+    def __init__(self, mark: ProcessTag, unrelated: Collection[int] = ()) -> None:
         self.mark = mark
         self._unrelated = {*unrelated, os.getpid()}
         self._leaders: set[int] = set()
         self._known: set[psutil.Process] = set()
 
     @classmethod
-    def from_now_on(cls, mark: Mark) -> "Family":
+    def from_now_on(cls, mark: ProcessTag) -> "ProcessTree":
         """Return a tree that ignores the processes that already run, which is cheaper on a busy machine."""
         return cls(mark, psutil.pids())
 
@@ -71,7 +71,7 @@ class Family:
                     _wait(_send(signal.SIGKILL, stopped), deadline)
                 killed |= living
         if locks:
-            others = Family(Mark(scratch)).living() - killed
+            others = ProcessTree(ProcessTag(scratch)).living() - killed
             build_locks.remove(scratch, locks - build_locks.held_by(others))
 
 

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Sequence
 
 from flaky_numeric.probe.conditions import HASH_SEED
-from flaky_numeric.trials.family import Family
-from flaky_numeric.trials.launches import PACKAGE, Exchange, Launch, Place
-from flaky_numeric.trials.mark import SPARE_LIMIT, Mark
+from flaky_numeric.trials.family import ProcessTree
+from flaky_numeric.trials.launches import PACKAGE, Launch, ProcessSetup, TrialFiles
+from flaky_numeric.trials.mark import SPARE_LIMIT, ProcessTag
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import SECONDS_TO_UNWIND, Exit, ProcessLauncher, end_trial
 
@@ -23,7 +23,7 @@ class ForkServer:
     def __init__(
         self,
         launcher: ProcessLauncher,
-        place: Place,
+        place: ProcessSetup,
         preload: Sequence[str],
         libraries: Sequence[str] = (),
         project_launch: Launch | None = None,
@@ -39,7 +39,7 @@ class ForkServer:
         # A hash seed that we chose must not pass to the tests' own children.
         unset = [] if HASH_SEED in {*launcher.environment, *place.environment} else [HASH_SEED]
         if project_launch:
-            environment |= Exchange(launcher.scratch, project_launch.plan).variables
+            environment |= TrialFiles(launcher.scratch, project_launch.plan).variables
         startup = {
             "preload": preload,
             "libraries": libraries,
@@ -54,8 +54,8 @@ class ForkServer:
 
     def run(self, launch: Launch, preload: Sequence[str], timeout: float) -> Transcript:
         """Run a trial in a new child. Raise OSError if the server has ended or does not answer."""
-        family = Family.from_now_on(Mark.for_new_trial(self._launcher.scratch))
-        with contextlib.closing(Exchange(self._launcher.scratch, launch.plan)) as exchange:
+        family = ProcessTree.from_now_on(ProcessTag.for_new_trial(self._launcher.scratch))
+        with contextlib.closing(TrialFiles(self._launcher.scratch, launch.plan)) as exchange:
             request = {
                 "preload": preload,
                 "environment": exchange.variables | family.mark.variables,
@@ -69,7 +69,7 @@ class ForkServer:
                 self.close()
                 raise
 
-    def _fork(self, request: str, family: Family, timeout: float) -> Exit:
+    def _fork(self, request: str, family: ProcessTree, timeout: float) -> Exit:
         if not self._requests or self._requests.closed:
             raise BrokenPipeError
         self._process.log.file.truncate(0)

@@ -11,7 +11,7 @@ from flaky_numeric.probe.plan import Plan
 from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
 from flaky_numeric.trials.fork_server import ForkServer
 from flaky_numeric.trials.import_statements import come_first, leading_imports
-from flaky_numeric.trials.launches import Launch, Place
+from flaky_numeric.trials.launches import Launch, ProcessSetup
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.shortcut import ProcessRequest
@@ -54,7 +54,7 @@ class ServerPool:
         return self.is_on and not (trial.environment or trial.python or is_single_use)
 
     def server(
-        self, place: Place, libraries: Sequence[str] = (), project_launch: Launch | None = None
+        self, place: ProcessSetup, libraries: Sequence[str] = (), project_launch: Launch | None = None
     ) -> ForkServer:
         """Return the server with these imports. To make room for a new one, end the least recently used."""
         key = repr((project_launch or place, libraries))

@@ -15,7 +15,7 @@ from flaky_numeric.probe import undo
 from flaky_numeric.probe.layout import is_project_code
 from flaky_numeric.probe.provenance import source_of
 from flaky_numeric.probe.undo import Act, UndoLog
-from flaky_numeric.trials.mark import Mark
+from flaky_numeric.trials.mark import ProcessTag
 
 Stamp = tuple[int, float]
 """A file's size, and when it was last written."""
@@ -81,7 +81,7 @@ def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool =
 
 def _note_shared(scratch: Path, updated: set[str]) -> None:
     """Log which of the updated files a process outside this run has open for writing."""
-    mark = Mark(scratch)
+    mark = ProcessTag(scratch)
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             if mark.is_on(process):

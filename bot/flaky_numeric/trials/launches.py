@@ -25,7 +25,7 @@ LOADS_PROBE = ("-p", f"{PACKAGE}.trial")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class ProcessSetup:
     """Says where a process starts, and with which interpreter and environment."""
 
     root: Path
@@ -39,7 +39,7 @@ class Place:
 class Launch:
     """Holds all that is needed to start one pytest process. Equal launches can stand in for each other."""
 
-    place: Place
+    place: ProcessSetup
     pytest_arguments: tuple[str, ...]
     plan: Plan
 
@@ -62,7 +62,7 @@ def inject_probe(scratch: Path) -> Path:
     return folder
 
 
-class Exchange:
+class TrialFiles:
     """Owns the folder of one process, with its plan, its journal and its captured output."""
 
     def __init__(self, scratch: Path, plan: Plan, waits: bool = False) -> None:
@@ -104,6 +104,6 @@ def command_of(launch: Launch) -> list[str]:
 
 def run_in_new_process(launch: Launch, launcher: ProcessLauncher, timeout: float) -> Transcript:
     """Run a launch in a new interpreter, with no shortcut."""
-    with contextlib.closing(Exchange(launcher.scratch, launch.plan)) as exchange:
+    with contextlib.closing(TrialFiles(launcher.scratch, launch.plan)) as exchange:
         environment = {**launch.place.environment, **exchange.variables}
         return exchange.transcript(launcher.run(command_of(launch), launch.place.cwd, environment, timeout))

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from flaky_numeric.probe import undo
 from flaky_numeric.trials import claims, guard
-from flaky_numeric.trials.family import Family
-from flaky_numeric.trials.mark import Mark
+from flaky_numeric.trials.family import ProcessTree
+from flaky_numeric.trials.mark import ProcessTag
 
 PREFIX = ".flaky-numeric-"
 # The name of the folder's claim, which lists git's folders: the checkout's first, then those of its
@@ -39,8 +39,8 @@ def clear(scratch: Path, is_abandoned: bool = False) -> None:
     `is_abandoned` says that the folder's run has died, so that later changes to files may be the user's.
     """
     if (command := scratch / RUNNING_COMMAND).exists():
-        Family(Mark(command)).end(SECONDS_TO_UNWIND)
-    Family(Mark(scratch)).end(SECONDS_TO_UNWIND)
+        ProcessTree(ProcessTag(command)).end(SECONDS_TO_UNWIND)
+    ProcessTree(ProcessTag(scratch)).end(SECONDS_TO_UNWIND)
     changed_until = undo.last_used(scratch) + SECONDS_TO_WRITE if is_abandoned else math.inf
     guard.put_back(scratch, changed_until)
     undo.remove_created(scratch, changed_until)

@@ -10,7 +10,7 @@ from flaky_numeric.probe import events
 from flaky_numeric.probe.plan import Plan
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.trials.factory import guard_for, scratch_for
-from flaky_numeric.trials.launches import LOADS_PROBE, Launch, Place, inject_probe, run_in_new_process
+from flaky_numeric.trials.launches import LOADS_PROBE, Launch, ProcessSetup, inject_probe, run_in_new_process
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
 
@@ -23,7 +23,9 @@ def list_tests(
     """Returns them as a run in which no test has taken any time, and the options that hold secrets."""
     root = project.root
     with scratch_for(project) as scratch:
-        place = Place(root, root, runnable(project.python, root), {"PYTHONPATH": str(inject_probe(scratch))})
+        place = ProcessSetup(
+            root, root, runnable(project.python, root), {"PYTHONPATH": str(inject_probe(scratch))}
+        )
         guard = guard_for(project, scratch)
         launcher = ProcessLauncher(
             scratch, project.launcher, stop=stop, environment=project.environment, guard=guard

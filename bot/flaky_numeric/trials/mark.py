@@ -19,7 +19,7 @@ _serial = itertools.count()
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class ProcessTag:
     """Tags a scratch folder's processes, by a variable and by a resource limit that descendants inherit."""
 
     scratch: Path
@@ -27,7 +27,7 @@ class Mark:
     """The trial's serial number, or 0 for all of the folder's processes."""
 
     @classmethod
-    def for_new_trial(cls, scratch: Path) -> "Mark":
+    def for_new_trial(cls, scratch: Path) -> "ProcessTag":
         return cls(scratch, 1 + next(_serial) % (_MAX_TRIALS - 1))
 
     @property

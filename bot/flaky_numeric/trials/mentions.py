@@ -9,7 +9,7 @@ from flaky_numeric.git.file_kinds import is_prose
 from flaky_numeric.git.repo import git, tracked
 
 
-class Mentions:
+class ProjectText:
     """Searches the tracked files of a checkout, once for each word."""
 
     def __init__(self, checkout: Path) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from flaky_numeric.model.results import Case, Run, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.probe import events
-from flaky_numeric.probe.records import SettingChange, field_values
+from flaky_numeric.probe.records import StateChange, field_values
 from flaky_numeric.results.comparisons import comparisons_about, is_second_hand, measured_at, measurement_of
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
@@ -182,8 +182,8 @@ def _without_result(test: str, transcript: Transcript, project: Project) -> Atte
     return Attempt(test, "broken", detail=detail)
 
 
-def _changes_before(victims: set[str], transcript: Transcript) -> list[SettingChange]:
-    changes: list[SettingChange] = []
+def _changes_before(victims: set[str], transcript: Transcript) -> list[StateChange]:
+    changes: list[StateChange] = []
     for event in transcript.journal:
         if isinstance(event, events.Start) and event.test in victims:
             break

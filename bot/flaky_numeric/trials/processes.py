@@ -17,10 +17,10 @@ from pathlib import Path
 
 from flaky_numeric.trials import syscalls
 from flaky_numeric.trials.environment import inherited
-from flaky_numeric.trials.family import POLL_SECONDS, Family
+from flaky_numeric.trials.family import POLL_SECONDS, ProcessTree
 from flaky_numeric.trials.gpus import GpuShare
 from flaky_numeric.trials.guard import Guard, Stamp, Visit
-from flaky_numeric.trials.mark import Mark
+from flaky_numeric.trials.mark import ProcessTag
 
 SECONDS_TO_UNWIND = 2
 # The time to unwind for processes that a test left behind. They would keep their hold on the GPU through the
@@ -107,27 +107,27 @@ class ProcessLauncher:
 
         With pipes, only the command's standard error goes to the log.
         """
-        mark = Mark.for_new_trial(self.scratch)
-        return self._start(argv, cwd, environment, mark, Family.from_now_on(mark), has_pipes)
+        mark = ProcessTag.for_new_trial(self.scratch)
+        return self._start(argv, cwd, environment, mark, ProcessTree.from_now_on(mark), has_pipes)
 
     def _launch(
         self, script: Path, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float
     ) -> "Process":
         """Start a command through the user's `--launcher`, by way of a shell script."""
-        mark = Mark.for_new_trial(self.scratch)
+        mark = ProcessTag.for_new_trial(self.scratch)
         variables = {**self.gpus.own, **environment, **mark.variables}
         script.write_text(_watchdog(script, mark) + _script(argv, cwd, variables, timeout))
         # The launcher gets only the folder's tag, since it may leave a connection that other trials share.
         command = [*self.prefix, "sh", str(script)]
-        return self._start(command, cwd, {}, Mark(self.scratch), Family.from_now_on(mark))
+        return self._start(command, cwd, {}, ProcessTag(self.scratch), ProcessTree.from_now_on(mark))
 
     def _start(
         self,
         argv: Sequence[str],
         cwd: Path,
         environment: Mapping[str, str],
-        mark: Mark,
-        family: Family,
+        mark: ProcessTag,
+        family: ProcessTree,
         has_pipes: bool = False,
     ) -> "Process":
         log = Log(self.scratch)
@@ -186,7 +186,7 @@ class Process:
     started: "subprocess.Popen[bytes]"
     log: Log
     _visit: Visit | None
-    _family: Family
+    _family: ProcessTree
     _launcher: ProcessLauncher
     _has_ended: bool = False
 
@@ -221,12 +221,12 @@ def _heed_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def end_trial(family: Family, is_running: bool) -> None:
+def end_trial(family: ProcessTree, is_running: bool) -> None:
     """End a trial's processes. They get longer to unwind if the trial itself is still running."""
     family.end(SECONDS_TO_UNWIND if is_running else SECONDS_FOR_STRAGGLERS)
 
 
-def _watchdog(script: Path, mark: Mark) -> str:
+def _watchdog(script: Path, mark: ProcessTag) -> str:
     """Return shell code that ends the trial's processes, wherever it runs, once the script is removed."""
     [(name, value)] = mark.variables.items()
     tagged = f"$(grep -lszx {name}={value} /proc/[0-9]*/environ | cut -d/ -f3)"

@@ -19,7 +19,7 @@ from flaky_numeric.trials.ahead import MAX_WAITING
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination
 from flaky_numeric.trials.counterparts import Counterparts
-from flaky_numeric.trials.launches import Launch, Place, inject_probe
+from flaky_numeric.trials.launches import Launch, ProcessSetup, inject_probe
 from flaky_numeric.trials.outcomes import Transcript, outcome_of
 from flaky_numeric.trials.processes import ProcessLauncher
 from flaky_numeric.trials.project import Project, runnable
@@ -27,8 +27,8 @@ from flaky_numeric.trials.pytest_options import kept_options, rootdir_options, s
 from flaky_numeric.trials.scratch import has_room
 from flaky_numeric.trials.shortcut import ProcessRequest
 from flaky_numeric.trials.starter import Starter
-from flaky_numeric.trials.stored import Places, stored_outside_git, used_in
-from flaky_numeric.trials.tested_change import Testing
+from flaky_numeric.trials.stored import KnownFolders, files_used_in, stored_outside_git
+from flaky_numeric.trials.tested_change import TestingTimes
 from flaky_numeric.trials.tested_files import TestedFiles
 from flaky_numeric.trials.tree import Tree
 from flaky_numeric.trials.trees import Trees
@@ -87,16 +87,16 @@ class PytestRunner:
         outcome = pairing.applied_to(outcome)
         if trial.fresh:
             outcome = self._with_command(outcome, commands, is_plain)
-        places = Places.of(self._launcher.environment, transcript.last(events.Finish))
+        places = KnownFolders.of(self._launcher.environment, transcript.last(events.Finish))
         if not trees:
             return replace(
                 outcome,
-                stored=stored_outside_git(transcript, Testing(target.run.period, self._began), places),
+                stored=stored_outside_git(transcript, TestingTimes(target.run.period, self._began), places),
             )
-        if trees.base.has_own_build and trial.fresh and used_in(transcript, trees, tree, places).stored:
+        if trees.base.has_own_build and trial.fresh and files_used_in(transcript, trees, tree, places).stored:
             # Only the base's build shows which of those files are built.
             trees.lay_out_base(self._launcher)
-        used = used_in(transcript, trees, tree, places)
+        used = files_used_in(transcript, trees, tree, places)
         if not tree:
             return replace(outcome, stored=used.stored)
         is_broken = any(attempt.status == "broken" for attempt in outcome.attempts)
@@ -195,7 +195,7 @@ class PytestRunner:
         lacking |= {name: value for name, value in target.run.worker_variables.items() if name in OF_WORKER}
         return lacking | ({} if trial.hash_seed is None else {HASH_SEED: str(trial.hash_seed)})
 
-    def _place(self, trial: Trial, target: Target, variables: Mapping[str, str]) -> Place:
+    def _place(self, trial: Trial, target: Target, variables: Mapping[str, str]) -> ProcessSetup:
         root, python = self._project.root, self._project.python
         gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
         environment = {**variables, **gpus, "PYTHONPATH": str(self._injected)}
@@ -210,7 +210,9 @@ class PytestRunner:
             }
         python = runnable(trial.python or python, self._project.root)
         prefix = self._launcher.gpus.prefix(trial.all_gpus)
-        return Place(root, root / target.run.directory, python, {**environment, **trial.environment}, prefix)
+        return ProcessSetup(
+            root, root / target.run.directory, python, {**environment, **trial.environment}, prefix
+        )
 
     def _moved_variables(self, tree: Tree) -> dict[str, str]:
         """Point the variables that name the checkout at the tree, or the base would read the change's files.
@@ -232,7 +234,7 @@ class PytestRunner:
             return options
         return options + rootdir_options(root, run.rootdir, run.directory, [module_of(trial.victims[0])])
 
-    def _plan(self, commands: Commands, place: Place, only_watch: bool) -> Plan:
+    def _plan(self, commands: Commands, place: ProcessSetup, only_watch: bool) -> Plan:
         """Return the trial's request, with what the probe must know of the project and the tree."""
         trial, trees = commands.trial, self._trees
         return Plan(

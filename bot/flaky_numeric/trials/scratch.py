@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flaky_numeric.trials import build_locks, claims, leftovers, mark
-from flaky_numeric.trials.family import SECONDS_TO_DIE, Family
-from flaky_numeric.trials.mark import Mark
+from flaky_numeric.trials.family import SECONDS_TO_DIE, ProcessTree
+from flaky_numeric.trials.mark import ProcessTag
 
 # How often to look for build locks. A build holds its lock for much longer.
 SECONDS_BETWEEN_LOOKS = 0.25
@@ -27,7 +27,7 @@ _CLEAR = (
 
 def marks(scratch: Path) -> dict[str, str]:
     """Return the variables that have a process, and its descendants, ended with the folder."""
-    return Mark(scratch).variables
+    return ProcessTag(scratch).variables
 
 
 @contextlib.contextmanager
@@ -122,7 +122,7 @@ def _keeper(scratch: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _noting_locks(scratch: Path) -> Iterator[None]:
     """Keep noting build locks, in case their holder dies by a crash, or by a kill of the whole job."""
-    family, done = Family.from_now_on(Mark(scratch)), threading.Event()
+    family, done = ProcessTree.from_now_on(ProcessTag(scratch)), threading.Event()
 
     def look() -> None:
         while not done.wait(SECONDS_BETWEEN_LOOKS):

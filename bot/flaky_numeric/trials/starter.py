@@ -1,7 +1,7 @@
 """Gives each trial a process: by the first shortcut that suits the trial, or else a new one."""
 
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.trials.ahead import HeadStarts
+from flaky_numeric.trials.ahead import Prestarter
 from flaky_numeric.trials.forks import ForkAfterLibraries, ForkAfterProject, ForkAfterTorch, ServerPool
 from flaky_numeric.trials.launches import run_in_new_process
 from flaky_numeric.trials.outcomes import Transcript
@@ -15,7 +15,7 @@ class Starter:
     def __init__(self, launcher: ProcessLauncher, may_fork: bool) -> None:
         self._launcher = launcher
         self.servers = ServerPool(launcher, may_fork)
-        self.ahead = HeadStarts(launcher)
+        self.ahead = Prestarter(launcher)
         # Those that have done the most imports come first.
         self._shortcuts: tuple[Shortcut, ...] = (
             self.ahead,

@@ -17,7 +17,7 @@ from flaky_numeric.probe.undo import SHARED_BY_TOOLS
 from flaky_numeric.trials.guard import stamp_of
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within
-from flaky_numeric.trials.tested_change import Testing
+from flaky_numeric.trials.tested_change import TestingTimes
 from flaky_numeric.trials.tree import Tree
 from flaky_numeric.trials.trees import Trees
 
@@ -30,7 +30,7 @@ _OUR_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True, slots=True)
-class Used:
+class UsedFiles:
     """Holds the files that a trial used and that are not committed, installed or made by the trial."""
 
     stored: frozenset[StoredFile] = frozenset()
@@ -41,7 +41,7 @@ class Used:
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
+class KnownFolders:
     """Holds the folders outside the project whose contents are of a known kind."""
 
     installed: tuple[str, ...]
@@ -56,7 +56,7 @@ class Places:
     """The job's home and temporary folders. A self-hosted runner often has them under `/opt`."""
 
     @classmethod
-    def of(cls, environment: Mapping[str, str], finish: Finish | None) -> "Places":
+    def of(cls, environment: Mapping[str, str], finish: Finish | None) -> "KnownFolders":
         home = environment.get("HOME", "~")
         cache = environment.get("XDG_CACHE_HOME") or f"{home}/.cache"
         defaults = {
@@ -90,7 +90,7 @@ class Places:
         return is_inside and "/snapshots/" not in os.path.realpath(path)
 
 
-def used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: Places) -> Used:
+def files_used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: KnownFolders) -> UsedFiles:
     """Sort the files that a trial read by their kind. `tree` is where the trial ran, or None for the
     checkout.
     """
@@ -131,10 +131,10 @@ def used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: Pla
             else:
                 name = path if is_within(read.path, [trees.scratch]) else read.path
                 stored.append(_stored(name, read, trees.change.edits_code))
-    return Used(frozenset(stored), tuple(built), tuple(compiled))
+    return UsedFiles(frozenset(stored), tuple(built), tuple(compiled))
 
 
-def _left_earlier(transcript: Transcript, places: Places) -> Iterable[Read]:
+def _left_earlier(transcript: Transcript, places: KnownFolders) -> Iterable[Read]:
     """Return the reads of files that were written before the trial began and are not installed."""
     return (
         read
@@ -178,7 +178,7 @@ def _stored_in_project(
 
 
 def _may_be_made_by_change(
-    path: str, read: Read, trees: Trees, places: Places, is_made_here: Callable[[Read], bool]
+    path: str, read: Read, trees: Trees, places: KnownFolders, is_made_here: Callable[[Read], bool]
 ) -> bool:
     """Return whether the change's code may have made this file outside the project."""
     is_neutral = is_within(path, [trees.scratch]) or places.is_neutral(path) or TORCHS_HEADERS in path
@@ -217,7 +217,9 @@ def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:
     return StoredFile(name, f"{read.size} {read.modified}", may_be_the_changes)
 
 
-def stored_outside_git(transcript: Transcript, testing: Testing, places: Places) -> frozenset[StoredFile]:
+def stored_outside_git(
+    transcript: Transcript, testing: TestingTimes, places: KnownFolders
+) -> frozenset[StoredFile]:
     """Return the stored files of a project that has no checkout.
 
     These are the files that the library or native code read, and that were written while tests ran.

@@ -13,11 +13,11 @@ from flaky_numeric.git.repo import changed_since, git, head_commit, old_and_new_
 from flaky_numeric.probe.layout import is_test_code
 from flaky_numeric.trials.build_inputs import build_inputs
 from flaky_numeric.trials.earlier_steps import EarlierSteps
-from flaky_numeric.trials.mentions import Mentions
+from flaky_numeric.trials.mentions import ProjectText
 
 
 @dataclass(frozen=True, slots=True)
-class Testing:
+class TestingTimes:
     """Holds the times at which tests ran: in CI, where that is known, and in the trials from now on."""
 
     __test__ = False
@@ -43,13 +43,17 @@ class TestedChange:
     __test__ = False
 
     def __init__(
-        self, root: Path, base: str, testing: Testing | None = None, overwritten: frozenset[str] = frozenset()
+        self,
+        root: Path,
+        base: str,
+        testing: TestingTimes | None = None,
+        overwritten: frozenset[str] = frozenset(),
     ) -> None:
-        self.base, self.testing, self.overwritten = base, testing or Testing(), overwritten
+        self.base, self.testing, self.overwritten = base, testing or TestingTimes(), overwritten
         self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
         self.prefix = root.relative_to(self.checkout)
         self.changed = changed_since(self.checkout, base, overwritten)
-        self.edited_lines, self.mentions = cache(self._edited_lines), Mentions(self.checkout)
+        self.edited_lines, self.mentions = cache(self._edited_lines), ProjectText(self.checkout)
         self.earlier_steps = EarlierSteps(self.mentions)
         self._unadded = {
             name

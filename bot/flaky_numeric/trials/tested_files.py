@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flaky_numeric.git.repo import changed_files, git, head_commit, top_of, tracked, unadded_modules
+from flaky_numeric.git.repo import changed_files, checkout_top, git, head_commit, tracked, unadded_modules
 from flaky_numeric.probe import undo
 from flaky_numeric.trials.guard import Stamp, stamp_of
 from flaky_numeric.trials.reads import Read
@@ -24,7 +24,7 @@ class TestedFiles:
     @classmethod
     def in_checkout(cls, root: Path, tests_began: float | None) -> "TestedFiles":
         """Note how the files are now. Give `tests_began` if the tests ran in this very checkout."""
-        if not ((top := top_of(root)) and head_commit(root)):
+        if not ((top := checkout_top(root)) and head_commit(root)):
             return cls()
         tracked_files = tracked(top)
         paths = [str(top / name) for name in (*tracked_files, *unadded_modules(top))]

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git.history import History
+from flaky_numeric.git.history import GitHistory
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.trials.processes import ProcessLauncher
@@ -24,7 +24,7 @@ class Trees:
     the variant describes the base: the variants that an experiment compares must differ in nothing else.
     """
 
-    def __init__(self, change: TestedChange, base: Base, scratch: Path, history: History) -> None:
+    def __init__(self, change: TestedChange, base: Base, scratch: Path, history: GitHistory) -> None:
         self.change, self.base, self.scratch, self._history = change, base, scratch, history
         self.worktree = BaseWorktree(change, base, scratch)
         self.shared = {

@@ -15,9 +15,9 @@ from pathlib import Path
 from flaky_numeric import probe
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.probe import handover
-from flaky_numeric.trials.family import SECONDS_TO_DIE, Family
+from flaky_numeric.trials.family import SECONDS_TO_DIE, ProcessTree
 from flaky_numeric.trials.leftovers import RUNNING_COMMAND
-from flaky_numeric.trials.mark import Mark
+from flaky_numeric.trials.mark import ProcessTag
 
 POLL_SECONDS = 0.02
 # A runner kills us 7.5 s after its first signal. Interrupted, pytest prints where it was, and writes JUnit.
@@ -49,11 +49,11 @@ def run_command(
     `private` has the recorder. With none, the command runs unrecorded.
     """
     # The command has a mark of its own, since what it leaves running when it ends is the user's.
-    mark = Mark(private / RUNNING_COMMAND if private else Path(uuid.uuid4().hex))
+    mark = ProcessTag(private / RUNNING_COMMAND if private else Path(uuid.uuid4().hex))
     if private:
         with contextlib.suppress(OSError):
             mark.scratch.mkdir()
-    family = Family.from_now_on(mark)
+    family = ProcessTree.from_now_on(mark)
     environment = {
         **(_with_recorder(os.environ, private, command) if private else os.environ),
         **mark.variables,

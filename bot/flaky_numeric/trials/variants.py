@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from flaky_numeric.git.history import History
+from flaky_numeric.git.history import GitHistory
 from flaky_numeric.git.repo import old_and_new_paths
 from flaky_numeric.model.edits import CHECKOUT, Hunk, Variant
 from flaky_numeric.trials.copying import (
-    Allowance,
+    CopyAllowance,
     copy_overwritten,
     copy_untracked,
     hide,
     is_real_folder,
-    own_path,
+    path_without_links,
     redirect_links,
 )
 from flaky_numeric.trials.tree import Tree
@@ -32,7 +32,7 @@ def write_files(tree: Tree, files: Mapping[str, Content]) -> None:
     """Write, replace or remove files of a tree, by their paths from its top, and never through a link."""
     # In order, so that a link is gone before the files of a folder that takes its place are written.
     for name in sorted(files):
-        path, content = own_path(tree.top, name), files[name]
+        path, content = path_without_links(tree.top, name), files[name]
         if path.is_symlink() or not isinstance(content, bytes):
             _remove_file(path)
         _remove_bytecode(path)
@@ -43,11 +43,11 @@ def write_files(tree: Tree, files: Mapping[str, Content]) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(content, path)
         elif content and content.is_symlink() and not path.exists():
-            Allowance().give({content: path})
+            CopyAllowance().give({content: path})
             redirect_links(tree.checkout, tree.top, [path])
 
 
-def differences(variant: Variant, history: History, checkout: Path) -> dict[str, Content]:
+def differences(variant: Variant, history: GitHistory, checkout: Path) -> dict[str, Content]:
     """Return the files in which a variant differs from the base, other than those that tests have left."""
     paths = [*old_and_new_paths(history.changed(history.base, variant.start)), *history.overwritten]
     files: dict[str, Content] = {path: history.content(variant.start, path) for path in paths}
@@ -68,7 +68,7 @@ class ReusedTree:
     Before each trial, all that has happened to the folder since then is undone.
     """
 
-    def __init__(self, tree: Tree, worktree: BaseWorktree, history: History) -> None:
+    def __init__(self, tree: Tree, worktree: BaseWorktree, history: GitHistory) -> None:
         self.tree, self._worktree, self._history = tree, worktree, history
         self._base_stamps: dict[Path, _Stamp] | None = None
         self._compiled_for: Variant | None = None
@@ -86,7 +86,7 @@ class ReusedTree:
         self._compiled_for = library
 
     def _copy_what_tests_left(self, without: tuple[str, ...]) -> None:
-        checkout, top, allowance = self.tree.checkout, self.tree.top, Allowance()
+        checkout, top, allowance = self.tree.checkout, self.tree.top, CopyAllowance()
         overwritten, with_code = self._worktree.change.overwritten, not self._worktree.base.has_own_build
         copy_overwritten(checkout, top, overwritten.difference(without), allowance)
         copy_untracked(checkout, top, allowance, with_code, without)

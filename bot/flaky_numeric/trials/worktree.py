@@ -8,7 +8,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import lfs
 from flaky_numeric.git.repo import git_command, git_error, git_folder_of, submodules, tracked_links, untracked
 from flaky_numeric.trials.copying import (
-    Allowance,
+    CopyAllowance,
     copy_overwritten,
     copy_untracked,
     link_neighbours,
@@ -50,7 +50,7 @@ class BaseWorktree:
 
     def create(self, launcher: ProcessLauncher) -> None:
         """Check out and build the base. Raise `UnusableInput` or `OSError` if either fails."""
-        checkout, top, allowance = self.change.checkout, self.tree.top, Allowance()
+        checkout, top, allowance = self.change.checkout, self.tree.top, CopyAllowance()
         self._check_out(
             Path(), self.base.commit, ProcessLauncher(self._scratch, stop=launcher.stop), allowance
         )
@@ -85,7 +85,9 @@ class BaseWorktree:
         began, ended = self._setup_period
         return began <= path.stat().st_mtime <= ended
 
-    def _check_out(self, folder: Path, commit: str, launcher: ProcessLauncher, allowance: Allowance) -> None:
+    def _check_out(
+        self, folder: Path, commit: str, launcher: ProcessLauncher, allowance: CopyAllowance
+    ) -> None:
         """Check out a repository and its submodules, from the objects that the checkout has of them."""
         repository, worktree = self.change.checkout / folder, self.tree.top / folder
         expect_worktree(git_folder_of(repository), self._scratch)
