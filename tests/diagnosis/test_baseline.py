@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.report import gate
 from flaky_numeric.report.storage import from_json, to_json
 from support.history import SimulatedHistory

@@ -9,8 +9,8 @@ import pytest
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.report import fixes, gate, wording
 from flaky_numeric.report.causes import causes_of
 from flaky_numeric.report.findings import not_rerun

@@ -7,7 +7,7 @@ import pytest
 
 from flaky_numeric.config import Arm
 from flaky_numeric.model.results import Failure
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 from support.simulation import Suite, measurement
 
 TEST = "test_gemm.py::test_gemm"

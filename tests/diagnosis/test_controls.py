@@ -8,7 +8,7 @@ import pytest
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.report import gate
 from support.history import SimulatedHistory
 from support.simulation import Skip, Suite, bystanders, leaves, measurement, passes, sets, writes

@@ -7,8 +7,8 @@ import pytest
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Lines, Origin
 from flaky_numeric.model.results import Failure
-from flaky_numeric.probe.records import Location
-from flaky_numeric.probe.traces import Traced
+from flaky_numeric.probe.protocol.records import Location
+from flaky_numeric.probe.protocol.traces import Traced
 from flaky_numeric.report import fixes, wording
 from flaky_numeric.report.causes import causes_of
 from support.history import SimulatedHistory

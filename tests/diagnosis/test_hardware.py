@@ -14,7 +14,7 @@ from flaky_numeric.diagnosis.samples import sample_of
 from flaky_numeric.diagnosis.sharing import split_by_victim
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
-from flaky_numeric.probe.records import Conditions
+from flaky_numeric.probe.protocol.records import Conditions
 from flaky_numeric.results.load import load_results
 from support.samples import case_of
 

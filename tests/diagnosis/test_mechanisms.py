@@ -10,7 +10,7 @@ from flaky_numeric.config import Arm
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Failure
 from flaky_numeric.model.trials import Abilities, Revision
-from flaky_numeric.probe.records import Conditions
+from flaky_numeric.probe.protocol.records import Conditions
 from flaky_numeric.report import fixes, wording
 from support.simulation import Skip, Suite, leaves, measurement, sets
 

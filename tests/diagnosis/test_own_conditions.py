@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.trials import Attempt, Outcome, Revision
-from flaky_numeric.probe.records import Conditions
+from flaky_numeric.probe.protocol.records import Conditions
 from support.history import SimulatedHistory
 from support.simulation import Suite, bystanders, passes, sets
 

@@ -6,7 +6,7 @@ import pytest
 
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.report import fixes, leaks
 from support.history import SimulatedHistory
 from support.simulation import Suite, bystanders, passes, writes

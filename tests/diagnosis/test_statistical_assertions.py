@@ -7,7 +7,7 @@ from statistics import NormalDist
 import pytest
 
 from flaky_numeric.model.results import Failure
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.messages.figures import threshold
 from support.simulation import Suite, measurement

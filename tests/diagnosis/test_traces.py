@@ -8,9 +8,9 @@ import pytest
 from flaky_numeric.diagnosis.precision import reading_of
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Location
-from flaky_numeric.probe.traces import Errors, Indices, Side, Sides, Step, Traced
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.records import Location
+from flaky_numeric.probe.protocol.traces import Errors, Indices, Side, Sides, Step, Traced
 from flaky_numeric.report import fixes, wording
 from flaky_numeric.report.causes import causes_of
 from support.simulation import ATOL, Suite, measurement

@@ -6,7 +6,7 @@ from flaky_numeric.config import Config, load_config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import FailedTest
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.missing_options import likely_options
+from flaky_numeric.probe.trial.missing_options import likely_options
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.helpers import helpers_of
 from flaky_numeric.results.load import load_results

@@ -43,6 +43,6 @@ def test_many_shapes_regress_in_ten_processes_whatever_the_import_does(project, 
 
 @pytest.mark.parametrize("name", ON_IMPORT)
 def test_only_a_context_counts_as_holding_memory(project, name):
-    source = f"import torch\nfrom flaky_numeric.probe import devices\n{ON_IMPORT[name]}\n"
+    source = f"import torch\nfrom flaky_numeric.probe.shared import devices\n{ON_IMPORT[name]}\n"
     source += "print(devices.holds_gpu_memory())"
     assert project.run("python", "-c", source).stdout.strip() == str(name == "memory")

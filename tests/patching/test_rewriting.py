@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.audit.changes import loosened
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import StateChange
-from flaky_numeric.probe.setting_table import SETTINGS
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.records import StateChange
+from flaky_numeric.probe.settings.table import SETTINGS
 from flaky_numeric.rewriting.bounds import Widening, widened
 from flaky_numeric.rewriting.restores import restored_around, restored_at
 from flaky_numeric.rewriting.seeds import seeded

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe import generators
+from flaky_numeric.probe.rng import generators
 from support.running import outcome_of
 
 

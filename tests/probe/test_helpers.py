@@ -9,9 +9,9 @@ import numpy
 import pytest
 import torch
 
-from flaky_numeric.probe import collector, helper_imports, helpers
-from flaky_numeric.probe.helper_imports import Helpers, parts_of
-from flaky_numeric.probe.instrument import HOOKS
+from flaky_numeric.probe.measure import collector, helper_imports, helpers
+from flaky_numeric.probe.measure.helper_imports import Helpers, parts_of
+from flaky_numeric.probe.measure.instrument import HOOKS
 
 MASK = """
     def check(left, right, rtol=0.0, atol=0.01):

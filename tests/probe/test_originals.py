@@ -12,8 +12,8 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from flaky_numeric.probe import descriptions, leftover_state, originals
-from flaky_numeric.probe.originals import StateSnapshot
+from flaky_numeric.probe.state import changes, descriptions, snapshot
+from flaky_numeric.probe.state.snapshot import StateSnapshot
 
 
 class Watched:
@@ -25,7 +25,7 @@ class Watched:
 
     def states(self):
         differences = self._originals.differences({"lib": self.module})
-        return list(leftover_state.of_objects(differences, lambda _: False, ["hunter2"]))
+        return list(changes.of_objects(differences, lambda _: False, ["hunter2"]))
 
 
 @dataclasses.dataclass(slots=True)
@@ -135,7 +135,7 @@ def test_no_code_of_the_objects_runs(tmp_path):
 
 @pytest.mark.parametrize("limit", ["MAX_DEPTH", "MAX_OBJECTS", "MAX_ITEMS"])
 def test_what_lies_past_a_limit_is_not_watched(monkeypatch, limit):
-    monkeypatch.setattr(originals, limit, 2)
+    monkeypatch.setattr(snapshot, limit, 2)
     watched = Watched(near=1, far=SimpleNamespace(items=[1, 2, 3]))
     watched.module.near = 2
     watched.module.far.items.append(4)

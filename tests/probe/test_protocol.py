@@ -9,14 +9,14 @@ import pytest
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe import events
-from flaky_numeric.probe.briefing import ChildFindings
-from flaky_numeric.probe.handover import TRIAL_VARIABLE
-from flaky_numeric.probe.journal import FORMAT, Journal, portable
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.plan import Plan, Survey, read_plan
-from flaky_numeric.probe.records import Conditions, LeftState, Location, StateChange, from_json
-from flaky_numeric.probe.traces import Step, Trace, Traced
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.protocol.handover import TRIAL_VARIABLE
+from flaky_numeric.probe.protocol.journal import FORMAT, Journal, portable
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.plan import Plan, Survey, read_plan
+from flaky_numeric.probe.protocol.records import Conditions, LeftState, Location, StateChange, from_json
+from flaky_numeric.probe.protocol.traces import Step, Trace, Traced
+from flaky_numeric.probe.subprocesses.mailbox import ChildFindings
 from flaky_numeric.results.journal import read_events
 from flaky_numeric.trials.launches import TrialFiles
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from flaky_numeric.probe import ratios
+from flaky_numeric.probe.measure import ratios
 
 VALUES = numpy.random.default_rng(0).normal(size=(64, 64))
 AT = (20, 37)

@@ -20,7 +20,9 @@ def recorded(project, source, *arguments):
 
 def test_it_imports_only_the_standard_library_and_pytest():
     nodes = [
-        node for path in Path(probe.__file__).parent.glob("*.py") for node in ast.parse(path.read_text()).body
+        node
+        for path in Path(probe.__file__).parent.rglob("*.py")
+        for node in ast.parse(path.read_text()).body
     ]
     imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}

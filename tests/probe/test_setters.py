@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-from flaky_numeric.probe.setters import is_plain_setter
+from flaky_numeric.probe.state.plain_setters import is_plain_setter
 
 MODES = {"fast": "1"}
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from flaky_numeric.probe import settings
-from flaky_numeric.probe.snapshots import Snapshots
+from flaky_numeric.probe.settings.snapshots import Snapshots
 
 
 @pytest.mark.parametrize(

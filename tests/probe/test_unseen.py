@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from flaky_numeric.probe import checks, collector, patches
+from flaky_numeric.probe.measure import checks, collector, libraries
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ def test_no_method_of_the_tests_own_objects_is_called():
     report(numpy.allclose, Lazy(), [Lazy()])
     report(Lazy())
     checks.compared(left=Lazy(), right=0.01, result=True, site=("lt", False, True, "error < 0.01"))
-    collector.measure(True, lambda: patches._of_approx(pytest.approx(1.0), Lazy()))
+    collector.measure(True, lambda: libraries._of_approx(pytest.approx(1.0), Lazy()))
     assert seen == []
 
 
@@ -80,7 +80,7 @@ def test_no_method_of_the_tests_own_objects_is_called():
 def test_approx_is_measured_without_a_warning(active, actual, expected):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        collector.measure(True, lambda: patches._of_approx(pytest.approx(expected), actual))
+        collector.measure(True, lambda: libraries._of_approx(pytest.approx(expected), actual))
     assert len(active.comparisons(True, str)) == 1
 
 

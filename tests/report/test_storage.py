@@ -6,7 +6,7 @@ import pytest
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Report
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import from_json, read_report, to_json
 from support.samples import flake

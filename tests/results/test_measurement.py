@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from flaky_numeric.probe.measurement import Measurement, worst_severity
+from flaky_numeric.probe.protocol.measurement import Measurement, worst_severity
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.probe.measurement import worst_severity
+from flaky_numeric.probe.protocol.measurement import worst_severity
 from flaky_numeric.results.messages import freeform, read_failure
 from flaky_numeric.results.messages.freeform import compile_patterns
 from support.samples import NEAR_MISS

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.probe.handover import Handover
+from flaky_numeric.probe.protocol.handover import Handover
 from flaky_numeric.step.gaps import Ending, gaps_in
 from flaky_numeric.step.sessions import RunnerSession
 

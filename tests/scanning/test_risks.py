@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.results import Failure
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.scanning import parts
 from support.simulation import ATOL, Skip, Suite, bystanders, measurement, passes, sets
 

@@ -6,7 +6,7 @@ from flaky_numeric.jobs.fix import Fix
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import module_of, name_of
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 from support.simulation import Suite
 
 

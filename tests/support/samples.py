@@ -5,8 +5,8 @@ from xml.sax.saxutils import escape, quoteattr
 
 from flaky_numeric.model.report import Drift, Edit, Experiment, Finding, Lines, Margin
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, FailedTest
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Location, StateChange
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.records import Location, StateChange
 
 NEAR_MISS = """AssertionError: Tensor-likes are not close!
 

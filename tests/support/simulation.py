@@ -11,11 +11,11 @@ from flaky_numeric.jobs.scan import Scan, ScannedChange
 from flaky_numeric.jobs.triage import Triage
 from flaky_numeric.model.results import FailedTest, Failure, Results, Run, module_of
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, StoredFile, Trial
-from flaky_numeric.probe.events import Comparison
-from flaky_numeric.probe.listing import orders_by_module
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Conditions, LeftState, Location, StateChange
-from flaky_numeric.probe.traces import Traced
+from flaky_numeric.probe.protocol.events import Comparison
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.records import Conditions, LeftState, Location, StateChange
+from flaky_numeric.probe.protocol.traces import Traced
+from flaky_numeric.probe.trial.listing import orders_by_module
 from flaky_numeric.results.junit import if_several
 from flaky_numeric.results.load import cases_of
 

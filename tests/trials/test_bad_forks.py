@@ -6,7 +6,7 @@ import pytest
 
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe import events
+from flaky_numeric.probe.protocol import events
 from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import Exit

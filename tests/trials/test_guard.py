@@ -16,8 +16,8 @@ import pytest
 
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe import undo
-from flaky_numeric.probe.undo import Act
+from flaky_numeric.probe.files import undo
+from flaky_numeric.probe.files.undo import Act
 from flaky_numeric.trials import leftovers, syscalls
 from flaky_numeric.trials.factory import guard_for
 from flaky_numeric.trials.guard import Guard

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.plan import Survey
+from flaky_numeric.probe.protocol.plan import Survey
 from support.projects import Project
 from support.running import outcome_of
 

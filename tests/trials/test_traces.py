@@ -7,8 +7,8 @@ import pytest
 from flaky_numeric.diagnosis.precision import reading_of
 from flaky_numeric.diagnosis.wavering import first_difference
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.tied_indices import is_tie
-from flaky_numeric.probe.traces import Trace
+from flaky_numeric.probe.protocol.traces import Trace
+from flaky_numeric.probe.trace.tied_indices import is_tie
 from support.projects import Project
 from support.running import attempts_by_name, trials_in
 

@@ -8,7 +8,7 @@ from typing import Any
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Edit, Finding, Prose, Report
-from flaky_numeric.probe.records import Location, StateChange
+from flaky_numeric.probe.protocol.records import Location, StateChange
 from flaky_numeric.report.phrases import listed
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 import click
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.report.escaping import for_log, plain
 from flaky_numeric.report.secrets import Secrets
 

@@ -8,7 +8,7 @@ from flaky_numeric.action.gathering import MERGED_REPORT
 from flaky_numeric.action.job import Level, WorkflowJob
 from flaky_numeric.action.template import Template
 from flaky_numeric.model.report import Finding, Report
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.report import gate, scans, wording
 from flaky_numeric.report.causes import causes_of
 from flaky_numeric.report.markdown import SUMMARY_LIMIT

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from flaky_numeric.audit.names import BoundKind, bound_kind_of, kind_of_argument, parameters_of
-from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
+from flaky_numeric.probe.shared.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.arithmetic import fold
 
 # The decorators with which PyTorch's own tests set a tolerance.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from flaky_numeric.audit.bounds import Bound, Definition, bounds_in
 from flaky_numeric.audit.names import TORCH_DEFAULTS
 from flaky_numeric.model.report import ToleranceChange
-from flaky_numeric.probe.thresholds import threshold_ratio, threshold_rule
+from flaky_numeric.probe.shared.thresholds import threshold_ratio, threshold_rule
 
 MAX_SOURCE_SIZE = 2_000_000
 

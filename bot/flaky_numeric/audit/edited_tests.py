@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import PurePosixPath
 
 from flaky_numeric.model.results import function_of, module_of
-from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.shared.paths import is_test_code
 
 Reader = Callable[[str], bytes | None]
 """A function that returns one version of a file by its path in the checkout, or None if there is no such

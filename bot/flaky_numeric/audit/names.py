@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
-from flaky_numeric.probe.thresholds import is_a_score, is_about_resources, words_of
+from flaky_numeric.probe.shared.thresholds import is_a_score, is_about_resources, words_of
 
 BoundKind = Literal["tolerance", "allowance", "digits", "floor"]
 """What a bound limits. An `allowance` is a share or count of elements that may miss. For `digits` and

@@ -7,7 +7,7 @@ from dataclasses import replace
 from flaky_numeric.model.report import ToleranceChange
 from flaky_numeric.model.results import function_of, module_of
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.measurement import Measurement, badness
+from flaky_numeric.probe.protocol.measurement import Measurement, badness
 
 MAX_TESTS = 200
 

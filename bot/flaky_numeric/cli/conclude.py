@@ -27,7 +27,7 @@ from flaky_numeric.jobs.handed_over import by_conditions, environment_of, green_
 from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
-from flaky_numeric.probe.handover import JUNIT, SESSIONS, Handover, read_handovers
+from flaky_numeric.probe.protocol.handover import JUNIT, SESSIONS, Handover, read_handovers
 from flaky_numeric.report import gate
 from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets

@@ -15,8 +15,8 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.results import Case, Run, Target
 from flaky_numeric.model.trials import Trial, as_in_ci
-from flaky_numeric.probe.examples import arguments_of
-from flaky_numeric.probe.plan import SEEDS, Fill
+from flaky_numeric.probe.protocol.plan import SEEDS, Fill
+from flaky_numeric.probe.rng.examples import arguments_of
 from flaky_numeric.results.load import load_results
 from flaky_numeric.trials.factory import scratch_for
 from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped

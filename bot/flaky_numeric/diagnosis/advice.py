@@ -7,7 +7,7 @@ from statistics import median
 
 from flaky_numeric.diagnosis.statistics import tail_limit
 from flaky_numeric.model.report import Suggestion
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 
 MIN_SAMPLES = 100
 MIN_DISTINCT = 20

@@ -7,8 +7,8 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import Sample, fingerprint, is_same_sequence
 from flaky_numeric.model.results import is_test
-from flaky_numeric.probe.generators import ENTROPY, UNSEEDED_CHILD
-from flaky_numeric.probe.records import RandomState, Settings
+from flaky_numeric.probe.protocol.records import RandomState, Settings
+from flaky_numeric.probe.rng.generators import ENTROPY, UNSEEDED_CHILD
 
 ALONE_RUNS = 3
 MAX_REPEATS = 20

@@ -26,7 +26,7 @@ from flaky_numeric.diagnosis.series import (
 )
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.probe.conditions import HASH_SEED
+from flaky_numeric.probe.shared.conditions import HASH_SEED
 
 # Processes on each side. If each process tosses a coin, all of one side lose to all of the other once in
 # 1,024 tries.

@@ -6,7 +6,7 @@ from statistics import pstdev
 
 from flaky_numeric.diagnosis import statistics
 from flaky_numeric.diagnosis.samples import Sample, measurements
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 
 # A rise in the rate that is this unlikely by chance proves nothing, but keeps the change from being cleared.
 DOUBT = 0.05

@@ -21,8 +21,8 @@ from flaky_numeric.diagnosis.samples import (
 from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.results import Kind
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
+from flaky_numeric.probe.protocol.records import Location
 
 MIN_RUNS_TO_CLEAR = 50
 # Where failures cannot be ranked by size, the change's rate must be under this many times the base's.

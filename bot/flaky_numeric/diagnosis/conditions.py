@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from flaky_numeric.diagnosis.ledger import Ledger, Role
 from flaky_numeric.model.results import Case
-from flaky_numeric.probe.conditions import HASH_SEED
+from flaky_numeric.probe.shared.conditions import HASH_SEED
 
 # Prefixes of variables that a shell, a CI runner, a scheduler or pytest sets anew for each step. No test
 # computes with them.

@@ -17,8 +17,8 @@ from flaky_numeric.model.edits import Diff, Hunk, Variant
 from flaky_numeric.model.report import Edit, Lines
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.traces import Trace
+from flaky_numeric.probe.protocol.traces import Trace
+from flaky_numeric.probe.shared.paths import is_test_module
 
 MAX_OVERSHOOT = 3
 """A part of the change with over this many times the whole change's error has another error."""

@@ -22,8 +22,8 @@ from flaky_numeric.diagnosis.samples import (
 from flaky_numeric.diagnosis.stored_files import why_not_cold
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.measurement import Measurement, badness
-from flaky_numeric.probe.plan import Survey
+from flaky_numeric.probe.protocol.measurement import Measurement, badness
+from flaky_numeric.probe.protocol.plan import Survey
 
 # The most that one step of a coarse rounding can be, as a share of the largest expected value.
 MAX_ROUNDING_STEP = 0.25

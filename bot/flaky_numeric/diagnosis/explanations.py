@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.problems import Problem
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.report import Edit, Operation, Precision, Tie
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.records import Location, StateChange
+from flaky_numeric.probe.protocol.records import Location, StateChange
 
 Predecessors = tuple[str, ...]
 """What comes before a victim, in order: tests' ids, and the paths of modules that are only imported."""

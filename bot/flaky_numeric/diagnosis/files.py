@@ -25,8 +25,8 @@ from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.trials import Trial, as_in_ci
-from flaky_numeric.probe.plan import Survey
-from flaky_numeric.probe.records import StateChange
+from flaky_numeric.probe.protocol.plan import Survey
+from flaky_numeric.probe.protocol.records import StateChange
 
 
 def find_leftover_files(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:

@@ -21,7 +21,7 @@ from flaky_numeric.model.edits import Diff, Variant
 from flaky_numeric.model.report import Edit
 from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Attempt, Outcome, Revision, Trial
-from flaky_numeric.probe.measurement import worst_severity
+from flaky_numeric.probe.protocol.measurement import worst_severity
 
 # Pairs of processes, one on each side. If each process tosses a coin, all of one side lose to all of the
 # other once in 1,024 tries.

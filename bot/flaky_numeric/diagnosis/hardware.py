@@ -3,7 +3,7 @@
 import re
 
 from flaky_numeric.model.results import Case
-from flaky_numeric.probe.devices import CPU, UNNAMED, UNNAMED_AMD, model_of
+from flaky_numeric.probe.shared.devices import CPU, UNNAMED, UNNAMED_AMD, model_of
 
 _ANY_GPU = frozenset(("cuda", "hip", "rocm", "xpu", "mps", "metal", "gpu"))
 _VENDORS = frozenset(("nvidia", "amd", "intel"))

@@ -30,7 +30,7 @@ from flaky_numeric.diagnosis.series import (
     with_seeded_imports,
 )
 from flaky_numeric.model.trials import Trial, as_in_ci
-from flaky_numeric.probe.records import RandomState
+from flaky_numeric.probe.protocol.records import RandomState
 
 CONFIRMATIONS = 3
 # Below this, guessing costs more than replaying CI's order.

@@ -17,7 +17,7 @@ from flaky_numeric.model.edits import Diff, Hunk
 from flaky_numeric.model.report import Lines
 from flaky_numeric.model.results import Case, Target, is_test
 from flaky_numeric.model.trials import Abilities, Outcome, Revision, Trial
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 
 if TYPE_CHECKING:
     from flaky_numeric.diagnosis.alone import SoloBehaviour

@@ -17,7 +17,7 @@ from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, gives_ci_error
 from flaky_numeric.model.results import is_test
 from flaky_numeric.model.trials import Trial, as_in_ci
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 
 
 def try_poisoned_memory(investigation: Investigation) -> Steps[UninitialisedMemory | None]:

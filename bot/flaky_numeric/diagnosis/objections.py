@@ -31,7 +31,7 @@ from flaky_numeric.diagnosis.samples import (
 )
 from flaky_numeric.model.results import Failure, Kind
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.measurement import Measurement, Severity, badness, worst_severity
+from flaky_numeric.probe.protocol.measurement import Measurement, Severity, badness, worst_severity
 
 # A test that fails this often is broken, whatever the base does. With no base to ask, half is enough.
 MAX_FAILING_SHARE = 0.9

@@ -18,7 +18,7 @@ from flaky_numeric.diagnosis.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, error_varies_materially, fingerprint, predecessors_of
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.probe.generators import ENTROPY, OWN
+from flaky_numeric.probe.rng.generators import ENTROPY, OWN
 
 # If ten of the change's runs have this many different errors, five equal ones on the base are no chance.
 DISTINCT_IN_TEN = 8

@@ -16,7 +16,7 @@ from flaky_numeric.diagnosis.noise_controls import ci_predecessors
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, predecessors_of
 from flaky_numeric.model.trials import Attempt, Trial
-from flaky_numeric.probe.measurement import badness
+from flaky_numeric.probe.protocol.measurement import badness
 
 # Where no input decides, a test that fails half of its runs fails this many in a row once in 1,024 tries.
 MAX_TRIES = 10

@@ -10,8 +10,8 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import SAME_ERROR, has_error, seeds_of, worst_first
 from flaky_numeric.model.report import Precision, Reading
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.traces import Errors, Side, Sides, Trace
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.traces import Errors, Side, Sides, Trace
 
 # FlashAttention's rule: a kernel may be twice as far from the truth as a plain calculation is.
 MAX_FACTOR = 2

@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
-from flaky_numeric.probe.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
+from flaky_numeric.probe.protocol.measurement import LESS_IS_BETTER, Measurement, badness, worst_severity
 
 # Two errors are the same if they differ by at most this share. That is wide enough for another CPU or driver,
 # and far narrower than the gap between two causes.

@@ -12,7 +12,7 @@ from flaky_numeric.diagnosis.minimise import minimise
 from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error, predecessors_of
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import as_in_ci
-from flaky_numeric.probe.records import StateChange
+from flaky_numeric.probe.protocol.records import StateChange
 
 PARTS = 4
 """A long order of tests is tried in this many parts before it is replayed as a whole."""

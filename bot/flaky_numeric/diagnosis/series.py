@@ -9,7 +9,7 @@ from flaky_numeric.diagnosis.ledger import Role, Series
 from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.diagnosis.samples import Sample, measurements
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.examples import EXAMPLES_PER_SEED
+from flaky_numeric.probe.rng.examples import EXAMPLES_PER_SEED
 
 FIRST_LOOK = 25
 FULL_SIZE = 100

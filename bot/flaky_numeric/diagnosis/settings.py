@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.records import StateChange
+from flaky_numeric.probe.protocol.records import StateChange
 
 MAX_CANDIDATES = 8
 

@@ -12,9 +12,9 @@ from flaky_numeric.diagnosis.samples import Sample
 from flaky_numeric.diagnosis.settings import MAX_CANDIDATES
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.layout import is_test_code
-from flaky_numeric.probe.plan import Survey
-from flaky_numeric.probe.records import LeftState, StateChange
+from flaky_numeric.probe.protocol.plan import Survey
+from flaky_numeric.probe.protocol.records import LeftState, StateChange
+from flaky_numeric.probe.shared.paths import is_test_code
 
 # How often the search looks for state, each time for what is needed together with that found so far.
 MAX_ROUNDS = 3

@@ -12,7 +12,7 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import has_raised, seeds_of
 from flaky_numeric.model.report import Tie
 from flaky_numeric.model.trials import Attempt, Trial
-from flaky_numeric.probe.traces import Indices, Trace
+from flaky_numeric.probe.protocol.traces import Indices, Trace
 
 
 def find_tied_indices(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:

@@ -45,7 +45,7 @@ from flaky_numeric.diagnosis.samples import (
     without_rare_outliers,
 )
 from flaky_numeric.model.report import Mechanism, Verdict
-from flaky_numeric.probe.measurement import Severity, worst_severity
+from flaky_numeric.probe.protocol.measurement import Severity, worst_severity
 from flaky_numeric.probe.settings import ENVIRONMENT
 
 

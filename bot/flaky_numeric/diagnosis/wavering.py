@@ -11,8 +11,8 @@ from flaky_numeric.diagnosis.ledger import Role
 from flaky_numeric.diagnosis.samples import fingerprint, seeds_of, worst_first
 from flaky_numeric.model.report import Difference, Operation
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.records import Location
-from flaky_numeric.probe.traces import Step, Trace
+from flaky_numeric.probe.protocol.records import Location
+from flaky_numeric.probe.protocol.traces import Step, Trace
 
 RUNS = 6
 MAX_BATCHES = 3

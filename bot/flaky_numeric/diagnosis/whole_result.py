@@ -9,7 +9,7 @@ import re
 
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 
 _PLAIN_ASSERT = re.compile(r"^(?:\w+: )?assert ", re.M)
 _PYTESTS_SIDES = re.compile(r"^(?:\w+: )?assert (.+) (?:==|is) (.+)$", re.M)

@@ -4,8 +4,8 @@ import fnmatch
 import os
 from pathlib import Path, PurePosixPath
 
-from flaky_numeric.probe.journal import SUFFIX
-from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.protocol.journal import SUFFIX
+from flaky_numeric.probe.shared.paths import is_test_code
 
 _TOOL_STATE = (
     *(".git", "__pycache__", "*.pyc", ".tox", ".nox", "node_modules", ".flaky-numeric-*"),

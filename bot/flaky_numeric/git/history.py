@@ -17,7 +17,7 @@ from flaky_numeric.git.repo import blob, changed_files, changed_since, git, unad
 from flaky_numeric.git.untracked import gathered_data
 from flaky_numeric.model.edits import CHECKOUT, Diff, Hunk
 from flaky_numeric.model.report import Lines
-from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.shared.paths import is_test_code
 
 # If a change has more files than this, each file is one hunk.
 MAX_FILES_DIVIDED = 500

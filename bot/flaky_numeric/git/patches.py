@@ -14,7 +14,7 @@ from itertools import groupby, pairwise
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.diff import HUNK_HEADER, parse_hunks, split_lines
-from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.shared.paths import is_test_code
 
 _NO_NEWLINE = "\n\\ No newline at end of file\n"
 _FILE_HEADER = re.compile(

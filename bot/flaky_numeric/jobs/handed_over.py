@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.model.results import Results, Run, is_test, module_of
-from flaky_numeric.probe.conditions import RESTORABLE
-from flaky_numeric.probe.handover import Handover
+from flaky_numeric.probe.protocol.handover import Handover
+from flaky_numeric.probe.shared.conditions import RESTORABLE
 from flaky_numeric.results.load import cases_of
 from flaky_numeric.step.sessions import name_of_copy
 from flaky_numeric.trials.environment import for_trials

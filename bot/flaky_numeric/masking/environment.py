@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from flaky_numeric.masking.forms import LOGIN_IN_URL
 from flaky_numeric.masking.shapes import TERM, is_wordy, looks_random
-from flaky_numeric.probe.variables import VARIABLES
+from flaky_numeric.probe.shared.variables import VARIABLES
 
 MIN_SECRET_LENGTH = 8
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flaky_numeric.model.results import Kind, NearMiss
-from flaky_numeric.probe.measurement import Measurement, Severity
-from flaky_numeric.probe.records import Location, StateChange
+from flaky_numeric.probe.protocol.measurement import Measurement, Severity
+from flaky_numeric.probe.protocol.records import Location, StateChange
 
 SCHEMA = 1
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal
 
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.records import Conditions, Location, RandomState, StateChange
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.records import Conditions, Location, RandomState, StateChange
 
 Kind = Literal["numeric", "device-fault", "out-of-memory", "crash", "timeout", "other"]
 Framework = Literal["pytest", "unittest", "gtest", "ctest", "nextest", "catch2", "unknown"]
@@ -35,7 +35,7 @@ class Failure:
     examples: tuple[str, ...] = ()
     """The calls that Hypothesis printed as falsifying."""
     repeatable_examples: tuple[str, ...] = ()
-    """The same as `probe/examples.py` takes them, if they can be repeated."""
+    """The same as `probe/rng/examples.py` takes them, if they can be repeated."""
 
 
 HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trace of why.")

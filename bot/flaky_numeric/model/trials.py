@@ -7,10 +7,10 @@ from typing import Literal
 
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Case, Failure, module_of
-from flaky_numeric.probe.events import Observations
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.plan import Request
-from flaky_numeric.probe.records import Conditions, LeftState, Location, StateChange, field_values
+from flaky_numeric.probe.protocol.events import Observations
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.plan import Request
+from flaky_numeric.probe.protocol.records import Conditions, LeftState, Location, StateChange, field_values
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
 """How a run ended. `missing` means that there is no such test, and `broken` that it got no result."""

@@ -7,8 +7,8 @@ from flaky_numeric.model.results import is_test, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.patching.bench import PatchVerifier
 from flaky_numeric.patching.outcomes import Check, Files, NoPatch, Stage, Why
-from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.measurement import Measurement, worst_severity
+from flaky_numeric.probe.protocol.measurement import Measurement, worst_severity
+from flaky_numeric.probe.shared.paths import is_test_module
 
 # CI's whole run is repeated, with and without the patch, if it takes at most this share of the time left.
 SHARE_FOR_WHOLE_RUN = 1 / 5

@@ -14,7 +14,7 @@ from flaky_numeric.patching import neighbours
 from flaky_numeric.patching.bench import PatchVerifier, detail_of, objection_to, require_failure, trials_of
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
 from flaky_numeric.patching.remedies import DiagnosedFinding
-from flaky_numeric.probe.measurement import badness
+from flaky_numeric.probe.protocol.measurement import badness
 from flaky_numeric.rewriting.bounds import Widening, widened
 from flaky_numeric.rewriting.seeds import seeded
 

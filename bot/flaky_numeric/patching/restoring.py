@@ -16,8 +16,8 @@ from flaky_numeric.patching import neighbours
 from flaky_numeric.patching.bench import PatchVerifier, objection_to, require_failure
 from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
 from flaky_numeric.patching.remedies import DiagnosedFinding
-from flaky_numeric.probe.plan import Survey
-from flaky_numeric.probe.records import StateChange
+from flaky_numeric.probe.protocol.plan import Survey
+from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.rewriting.restores import restored_around, restored_at
 from flaky_numeric.rewriting.source import CannotRewrite
 

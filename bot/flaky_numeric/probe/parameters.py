@@ -13,8 +13,9 @@ from typing import Any
 
 import pytest
 
-from . import contents, holders, operands
-from .holders import is_a
+from .measure import operands
+from .state import contents, objects
+from .state.objects import is_a
 
 MAX_DEPTH = 10
 MAX_PARTS = 300
@@ -67,14 +68,14 @@ def _as_a_whole(value: Any, reads_arrays: bool) -> str | None:
     if contents.is_literal(value) or type(value) in (complex, range, slice):
         return repr(value)
     if is_a(value, enum.Enum):
-        return f"{type(value).__name__}.{holders.attributes(value).get('_name_')}"
+        return f"{type(value).__name__}.{objects.attributes(value).get('_name_')}"
     if is_a(value, FunctionType) and value.__name__ == "<lambda>":
         code = value.__code__
         return repr((code.co_code, code.co_names, list(filter(contents.is_literal, code.co_consts))))
     if is_a(value, type, FunctionType, BuiltinFunctionType):
         return f"{value.__module__}.{value.__qualname__}"
     if is_a(value, ModuleType):
-        return str(holders.attributes(value).get("__name__"))
+        return str(objects.attributes(value).get("__name__"))
     if contents.is_tensor(value) or (library, type(value).__name__) == ("numpy", "ndarray"):
         # Reading a GPU's memory would wait for it.
         is_read = value.nbytes <= MAX_ARRAY_BYTES and str(getattr(value, "device", "cpu")) == "cpu"
@@ -97,4 +98,4 @@ def _parts(value: Any) -> Iterable[object]:
             return kind.__iter__(value)
     if is_a(value, functools.partial):
         return [value.func, value.args, value.keywords]
-    return [holders.slots(value)]
+    return [objects.slots(value)]

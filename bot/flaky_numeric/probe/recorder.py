@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from .handover import RUN_VARIABLE, TRIAL_VARIABLE
+from .protocol.handover import RUN_VARIABLE, TRIAL_VARIABLE
 
 LABELS_VARIABLE = "FLAKY_NUMERIC_RUNNER_LABELS"
 LEG_VARIABLE = "FLAKY_NUMERIC_LEG"
@@ -50,8 +50,8 @@ def serve_run(config: pytest.Config, arguments: list[str]) -> None:
 def prepare(config: pytest.Config) -> None:
     """Note the starting conditions and hook the comparisons. Call it before the conftests are loaded."""
     if TRIAL_VARIABLE not in os.environ:
-        from . import conditions
-        from .helper_imports import Helpers, configured, parts_of
+        from .measure.helper_imports import Helpers, configured, parts_of
+        from .shared import conditions
         from .watcher import install_measuring
 
         conditions.at_start()
@@ -67,18 +67,18 @@ def junit_of(config: pytest.Config) -> Path | None:
 
 def start(config: pytest.Config) -> None:
     """Begin to record beside the JUnit file, or beside `pytest.xml` if there is none."""
-    from .journal import SUFFIX
+    from .protocol.journal import SUFFIX
 
     record_to((junit_of(config) or config.invocation_params.dir / "pytest.xml").with_suffix(SUFFIX), config)
 
 
 def record_to(path: Path, config: pytest.Config, on_loss: Callable[[], None] = lambda: None) -> None:
     """Begin to record into `path`. `on_loss` is called whenever an event cannot be written."""
-    from . import conditions
     from .arguments import options_of, without_secrets
-    from .events import Session
-    from .journal import FORMAT, Journal
-    from .layout import path_in_repository
+    from .protocol.events import Session
+    from .protocol.journal import FORMAT, Journal
+    from .shared import conditions
+    from .shared.paths import path_in_repository
     from .watcher import PLUGIN_NAME, Watcher
 
     if (

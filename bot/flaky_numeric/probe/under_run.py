@@ -15,10 +15,11 @@ from typing import Any
 import pytest
 from _pytest import junitxml
 
-from . import handover, hooks, recorder
+from . import project_hooks, recorder
 from .arguments import options_of, without_secrets
-from .handover import RUN_VARIABLE, Handover
-from .journal import SUFFIX
+from .protocol import handover
+from .protocol.handover import RUN_VARIABLE, Handover
+from .protocol.journal import SUFFIX
 
 _PRIVATE_KEY, _RECORD_KEY = "flaky_numeric_private", "flaky_numeric_record"
 _WAITING_KEY = "flaky_numeric_has_waiting_check"
@@ -88,7 +89,7 @@ class _Process:
             self._wide_fixtures.add(fixturedef.func)
 
     def _has_waiting_fixture(self, session: pytest.Session) -> bool:
-        return bool(session.testsfailed) and hooks.fixtures_may_fail_a_green_run(self._wide_fixtures)
+        return bool(session.testsfailed) and project_hooks.fixtures_may_fail_a_green_run(self._wide_fixtures)
 
 
 class _Session(_Process):
@@ -178,7 +179,7 @@ class _Session(_Process):
             outcome = yield
         if self._handover is None or outcome.excinfo:
             return
-        has_waiting_hook = bool(session.testsfailed) and hooks.may_fail_a_green_run(session.config)
+        has_waiting_hook = bool(session.testsfailed) and project_hooks.may_fail_a_green_run(session.config)
         self._ended = replace(
             self._handover,
             status=int(session.exitstatus),

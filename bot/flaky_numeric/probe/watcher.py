@@ -9,26 +9,18 @@ from typing import Any
 import pytest
 from _pytest.assertion import rewrite
 
-from . import (
-    assertions,
-    collector,
-    devices,
-    entropy,
-    events,
-    generators,
-    gpu_settings,
-    helper_imports,
-    patches,
-    settings,
-    suppressed,
-    workers,
-)
-from .children import Children, gpu_seen_by_a_child
-from .imports import when_imported
-from .journal import KEPT_FAILURES, Journal
+from . import settings, suppressed, xdist_workers
+from .import_hooks import when_imported
+from .measure import assert_statements, collector, helper_imports, libraries
 from .parameters import digest_without_contents
-from .records import StateChange
-from .snapshots import Snapshots
+from .protocol import events
+from .protocol.journal import KEPT_FAILURES, Journal
+from .protocol.records import StateChange
+from .rng import entropy, generators
+from .settings import gpu as gpu_settings
+from .settings.snapshots import Snapshots
+from .shared import devices
+from .subprocesses.gpu_name import Children, gpu_seen_by_a_child
 from .suppressed import install_hook, reported
 
 PLUGIN_NAME = "flaky-numeric-watcher"
@@ -43,9 +35,9 @@ def install_measuring(helpers: Callable[[], helper_imports.Helpers]) -> None:
     Call it before the project's modules are imported.
     """
     if not hasattr(rewrite, "flaky_numeric_compared"):
-        install_hook("pytest's assertions", assertions.install)
+        install_hook("pytest's assertions", assert_statements.install)
         install_hook("the project's helpers", lambda: helper_imports.install(helpers()))
-        patches.install()
+        libraries.install()
         when_imported("numpy.random", generators.note_numpy_start)
         when_imported("numpy.random", entropy.watch)
         when_imported("torch", generators.watch_cuda_start)
@@ -136,7 +128,7 @@ class Watcher:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        workers.send_controllers_variables(node.workerinput)
+        xdist_workers.send_controllers_variables(node.workerinput)
 
     def pytest_collection_finish(self) -> None:
         # Not earlier, since many imports run a tool. A trial leaves this out: it is told to expect a GPU.
@@ -280,7 +272,7 @@ def _with_inputs(end: events.End, item: pytest.Item, execution: Execution) -> ev
     variables: Mapping[str, str] = {}
     needs_its_worker = hasattr(item.config, "workerinput")
     with reported("telling whether a test needs its xdist worker"):
-        variables, needs_its_worker = workers.needs_of(item)
+        variables, needs_its_worker = xdist_workers.needs_of(item)
     with reported("describing a test's parameters"):
         end = replace(end, parameters=digest_without_contents(item))
     return replace(end, worker_variables=variables, needs_its_worker=needs_its_worker)

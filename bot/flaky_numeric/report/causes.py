@@ -7,7 +7,7 @@ from typing import Literal
 
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import function_of
-from flaky_numeric.probe.measurement import badness
+from flaky_numeric.probe.protocol.measurement import badness
 from flaky_numeric.report.gate import is_real
 
 Standing = Literal["real", "unexplained", "flaky"]

@@ -8,7 +8,7 @@ from flaky_numeric.diagnosis.stored_files import why_not_cold
 from flaky_numeric.model.edits import CHECKOUT
 from flaky_numeric.model.report import Experiment, Prose
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.probe.measurement import worst_severity
+from flaky_numeric.probe.protocol.measurement import worst_severity
 from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import problem_text
 from flaky_numeric.report.phrases import source_of_failure

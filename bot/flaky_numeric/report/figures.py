@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from flaky_numeric.model.report import Spread
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 
 BAR_WIDTH = 20
 MAX_BINS = 9

@@ -32,7 +32,7 @@ from flaky_numeric.model.report import (
     Tie,
 )
 from flaky_numeric.model.results import Case
-from flaky_numeric.probe.measurement import badness
+from flaky_numeric.probe.protocol.measurement import badness
 from flaky_numeric.report.experiments import experiments_of
 from flaky_numeric.report.figures import as_reported
 from flaky_numeric.report.notes import notes_on

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from flaky_numeric.model.report import Cost, Finding, Report
 from flaky_numeric.model.results import NearMiss, Results
-from flaky_numeric.probe.devices import model_of
-from flaky_numeric.probe.measurement import badness
+from flaky_numeric.probe.protocol.measurement import badness
+from flaky_numeric.probe.shared.devices import model_of
 from flaky_numeric.report.attempts import from_attempt, is_proven_bug, settle
 from flaky_numeric.report.findings import not_rerun
 from flaky_numeric.report.gate import counts_against_change, is_real

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from flaky_numeric.model.report import Coverage, Drift, Prose, Report, quoted
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.report.depth import because_of
 from flaky_numeric.report.figures import counted, number, percent, times
 from flaky_numeric.report.phrases import listed

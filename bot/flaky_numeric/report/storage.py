@@ -8,7 +8,7 @@ import msgspec
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import SCHEMA, Finding, Report
-from flaky_numeric.probe.journal import portable
+from flaky_numeric.probe.protocol.journal import portable
 
 MAX_REPORT_SIZE = 64 * 2**20
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from flaky_numeric.model.results import Failure, module_of
-from flaky_numeric.probe.layout import path_in_repository
+from flaky_numeric.probe.shared.paths import path_in_repository
 
 _NOT_THE_PROJECT = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
 

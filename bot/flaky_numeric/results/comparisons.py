@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from flaky_numeric.model.results import Failure
-from flaky_numeric.probe.events import Comparison
-from flaky_numeric.probe.measurement import Measurement, badness
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.events import Comparison
+from flaky_numeric.probe.protocol.measurement import Measurement, badness
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.results.messages.figures import worst
 
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from flaky_numeric.model.results import Case, function_of, is_test
-from flaky_numeric.probe.layout import is_test_code
-from flaky_numeric.probe.records import Location
-from flaky_numeric.probe.thresholds import words_of
+from flaky_numeric.probe.protocol.records import Location
+from flaky_numeric.probe.shared.paths import is_test_code
+from flaky_numeric.probe.shared.thresholds import words_of
 from flaky_numeric.results.checkout import Checkout
 
 _CHECKING = frozenset(

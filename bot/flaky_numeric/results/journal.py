@@ -7,8 +7,8 @@ from typing import get_args
 import msgspec
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.probe.events import Event, Session
-from flaky_numeric.probe.journal import FORMAT, name_of
+from flaky_numeric.probe.protocol.events import Event, Session
+from flaky_numeric.probe.protocol.journal import FORMAT, name_of
 
 
 class _Header(msgspec.Struct):

@@ -11,8 +11,8 @@ from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import quoted
 from flaky_numeric.model.results import Case, Results, Run
-from flaky_numeric.probe.journal import SUFFIX
-from flaky_numeric.probe.measurement import badness
+from flaky_numeric.probe.protocol.journal import SUFFIX
+from flaky_numeric.probe.protocol.measurement import badness
 from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.globs import expand
 from flaky_numeric.results.journal import read_events

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, NearMiss, Run
-from flaky_numeric.probe import events
-from flaky_numeric.probe.collector import NEAR_MISS
-from flaky_numeric.probe.devices import CPU
-from flaky_numeric.probe.measurement import badness
-from flaky_numeric.probe.records import StateChange
-from flaky_numeric.probe.thresholds import is_about_resources
+from flaky_numeric.probe.measure.collector import NEAR_MISS
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.protocol.measurement import badness
+from flaky_numeric.probe.protocol.records import StateChange
+from flaky_numeric.probe.shared.devices import CPU
+from flaky_numeric.probe.shared.thresholds import is_about_resources
 from flaky_numeric.results.checkout import Names, junit_names, without_group
 from flaky_numeric.results.comparisons import measurement_of
 from flaky_numeric.results.junit import STOPPED_EARLY, failures_unlike, if_several, worst_failure

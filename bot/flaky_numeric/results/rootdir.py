@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from flaky_numeric.model.results import Failure, Run, module_of
-from flaky_numeric.probe.layout import path_in_repository
+from flaky_numeric.probe.shared.paths import path_in_repository
 from flaky_numeric.results.checkout import Checkout
 
 MAX_FAILURES = 20

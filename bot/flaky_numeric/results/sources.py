@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from flaky_numeric.model.results import function_of, module_of, name_of
-from flaky_numeric.probe.layout import is_test_code, is_test_module
-from flaky_numeric.probe.records import Location
-from flaky_numeric.probe.setting_table import SETTINGS
+from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.probe.settings import ENVIRONMENT
-from flaky_numeric.probe.variables import VARIABLES
+from flaky_numeric.probe.settings.table import SETTINGS
+from flaky_numeric.probe.shared.paths import is_test_code, is_test_module
+from flaky_numeric.probe.shared.variables import VARIABLES
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.later_checks import goes_on_after, is_example, is_followed_by
 

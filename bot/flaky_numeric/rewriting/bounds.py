@@ -7,7 +7,7 @@ import libcst as cst
 
 from flaky_numeric.diagnosis.advice import rounded_up, widened_limit
 from flaky_numeric.model.results import function_of
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.limits import UNPACKED, BoundSlot, slots_in
 from flaky_numeric.rewriting.parameters import condition_for

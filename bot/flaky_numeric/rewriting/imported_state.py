@@ -7,7 +7,7 @@ import textwrap
 import libcst as cst
 import libcst.matchers as m
 
-from flaky_numeric.probe.records import StateChange
+from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.source import IS_IMPORT, CannotRewrite, Source, Statement

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import libcst as cst
 import libcst.matchers as m
 
-from flaky_numeric.probe.records import StateChange
+from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting import functions
 from flaky_numeric.rewriting.functions import TEARDOWN_OF

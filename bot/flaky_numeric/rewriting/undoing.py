@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from flaky_numeric.probe.records import StateChange
+from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
 

@@ -6,9 +6,9 @@ from statistics import median
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.samples import has_raised
 from flaky_numeric.model.trials import Attempt, Trial
-from flaky_numeric.probe.events import Comparison
-from flaky_numeric.probe.generators import ENTROPY, UNSEEDED_CHILD
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.events import Comparison
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.rng.generators import ENTROPY, UNSEEDED_CHILD
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.subjects import ScannedTest, by_place, ratio_of
 

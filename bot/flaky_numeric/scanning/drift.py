@@ -18,7 +18,7 @@ from flaky_numeric.diagnosis.sharing import side_by_side
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run, Target
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Abilities, Attempt, Revision, StoredFile, Trial
-from flaky_numeric.probe.events import Comparison
+from flaky_numeric.probe.protocol.events import Comparison
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error
 from flaky_numeric.scanning.seeds import MAX_SEEDS

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import NormalDist, median
 
 from flaky_numeric.model.report import Margin
-from flaky_numeric.probe.events import Comparison
-from flaky_numeric.probe.thresholds import looks_like_a_tolerance
+from flaky_numeric.probe.protocol.events import Comparison
+from flaky_numeric.probe.shared.thresholds import looks_like_a_tolerance
 from flaky_numeric.scanning.subjects import ScannedTest, by_place, mean_ratio, ratio_of
 
 # The usual standard deviation of an error's logarithm. It counts as one more run, so that a few equal errors

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from flaky_numeric.model.trials import Attempt, Revision
-from flaky_numeric.probe.events import Comparison
+from flaky_numeric.probe.protocol.events import Comparison
 
 FEW_SEEDS = 4
 

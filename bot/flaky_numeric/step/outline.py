@@ -11,8 +11,8 @@ from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.masking.masker import Masker
-from flaky_numeric.probe import handover
-from flaky_numeric.probe.handover import Handover
+from flaky_numeric.probe.protocol import handover
+from flaky_numeric.probe.protocol.handover import Handover
 from flaky_numeric.step.gaps import RESULTS_LOST, Ending, gaps_in
 from flaky_numeric.step.script import ends_with_tests
 from flaky_numeric.step.sessions import RunnerSession, collect

@@ -12,9 +12,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from flaky_numeric.masking.masker import Masker, in_json
-from flaky_numeric.probe import handover
-from flaky_numeric.probe.handover import Handover
-from flaky_numeric.probe.journal import SUFFIX
+from flaky_numeric.probe.protocol import handover
+from flaky_numeric.probe.protocol.handover import Handover
+from flaky_numeric.probe.protocol.journal import SUFFIX
 from flaky_numeric.step.retries import is_retried_in_junit, is_retried_in_record
 
 # The events that can hold users' text. Most do not, and a green run has many thousands.

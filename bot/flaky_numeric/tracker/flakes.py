@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import function_of
-from flaky_numeric.probe.measurement import badness
+from flaky_numeric.probe.protocol.measurement import badness
 from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.escaping import shortened
 from flaky_numeric.report.figures import ratio_of

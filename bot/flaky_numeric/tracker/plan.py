@@ -9,7 +9,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from flaky_numeric.model.report import Finding
-from flaky_numeric.probe.measurement import worst_severity
+from flaky_numeric.probe.protocol.measurement import worst_severity
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.tracker import body
 from flaky_numeric.tracker.flakes import TrackedFlake

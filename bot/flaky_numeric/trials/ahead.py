@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from flaky_numeric.model.results import Target
-from flaky_numeric.probe import events
-from flaky_numeric.probe.devices import CPU
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.shared.devices import CPU
 from flaky_numeric.trials.guard import Guard
 from flaky_numeric.trials.launches import Launch, TrialFiles, command_of
 from flaky_numeric.trials.outcomes import Transcript

@@ -4,9 +4,9 @@ import re
 
 from flaky_numeric.model.results import Target, module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe import events
-from flaky_numeric.probe.devices import CPU
-from flaky_numeric.probe.plan import SPOILT_FORK
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.protocol.plan import SPOILT_FORK
+from flaky_numeric.probe.shared.devices import CPU
 from flaky_numeric.trials.outcomes import Transcript
 
 _BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")

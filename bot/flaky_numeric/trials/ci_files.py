@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterable
 from importlib import metadata
 
-from flaky_numeric.probe import events
-from flaky_numeric.probe.variables import VARIABLES
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.shared.variables import VARIABLES
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.tested_change import TestedChange
 

@@ -11,8 +11,8 @@ import psutil
 
 from flaky_numeric.git.file_kinds import is_picture, is_prose
 from flaky_numeric.model.report import Prose, quoted
-from flaky_numeric.probe import events
-from flaky_numeric.probe.layout import is_project_code, is_test_module
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.shared.paths import is_project_code, is_test_module
 from flaky_numeric.trials.build_inputs import BUILD_SCRIPTS, only_uses_the_build
 from flaky_numeric.trials.ci_files import is_ci_file, sets_conditions
 from flaky_numeric.trials.outcomes import Transcript

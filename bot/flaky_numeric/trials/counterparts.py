@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import Attempt, Outcome, Revision, Trial
-from flaky_numeric.probe import events
+from flaky_numeric.probe.protocol import events
 
 Digests = Mapping[str, str]
 """A digest of the parameters of each of one function's tests, by the test's id."""

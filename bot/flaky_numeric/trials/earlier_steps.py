@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cache, cached_property
 from pathlib import PurePosixPath
 
-from flaky_numeric.probe.layout import is_test_module
+from flaky_numeric.probe.shared.paths import is_test_module
 from flaky_numeric.trials.mentions import ProjectText
 
 # How many parts of a path are looked for: the file's name, and its nearest folders.

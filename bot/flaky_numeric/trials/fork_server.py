@@ -1,4 +1,4 @@
-"""Starts a fork server, which `probe/server.py` implements, and asks it for one child for each trial."""
+"""Starts a fork server, which `probe/trial/server.py` implements, and asks it for one child for each trial."""
 
 import contextlib
 import json
@@ -6,7 +6,7 @@ import select
 import tempfile
 from collections.abc import Sequence
 
-from flaky_numeric.probe.conditions import HASH_SEED
+from flaky_numeric.probe.shared.conditions import HASH_SEED
 from flaky_numeric.trials.family import ProcessTree
 from flaky_numeric.trials.launches import PACKAGE, Launch, ProcessSetup, TrialFiles
 from flaky_numeric.trials.mark import SPARE_LIMIT, ProcessTag
@@ -14,7 +14,7 @@ from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.processes import SECONDS_TO_UNWIND, Exit, ProcessLauncher, end_trial
 
 # `-c` puts the working directory on the path, and the libraries must not be looked for there.
-_START = f"import sys; sys.path[:] = filter(None, sys.path); from {PACKAGE}.server import main; main()"
+_START = f"import sys; sys.path[:] = filter(None, sys.path); from {PACKAGE}.trial.server import main; main()"
 
 
 class ForkServer:

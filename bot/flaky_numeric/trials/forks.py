@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.probe import events
-from flaky_numeric.probe.devices import CPU
-from flaky_numeric.probe.plan import Plan
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.protocol.plan import Plan
+from flaky_numeric.probe.shared.devices import CPU
 from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
 from flaky_numeric.trials.fork_server import ForkServer
 from flaky_numeric.trials.import_statements import come_first, leading_imports

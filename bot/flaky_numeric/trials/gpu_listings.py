@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from flaky_numeric.probe.devices import UNNAMED_AMD, described
+from flaky_numeric.probe.shared.devices import UNNAMED_AMD, described
 
 
 def _from_nvidia_smi(listing: str) -> str | None:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from flaky_numeric.probe import undo
-from flaky_numeric.probe.layout import is_project_code
-from flaky_numeric.probe.provenance import source_of
-from flaky_numeric.probe.undo import Act, UndoLog
+from flaky_numeric.probe.files import undo
+from flaky_numeric.probe.files.provenance import source_of
+from flaky_numeric.probe.files.undo import Act, UndoLog
+from flaky_numeric.probe.shared.paths import is_project_code
 from flaky_numeric.trials.mark import ProcessTag
 
 Stamp = tuple[int, float]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from flaky_numeric.probe.plan import PRELOADABLE
+from flaky_numeric.probe.protocol.plan import PRELOADABLE
 
 _LOADED_ANYWAY = frozenset((*sys.stdlib_module_names, *PRELOADABLE, "pytest"))
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from flaky_numeric import probe
-from flaky_numeric.probe import redirect
-from flaky_numeric.probe.handover import TRIAL_VARIABLE
-from flaky_numeric.probe.plan import CAPTURED, OPENED, PLAN, Plan
+from flaky_numeric.probe.protocol.handover import TRIAL_VARIABLE
+from flaky_numeric.probe.protocol.plan import CAPTURED, OPENED, PLAN, Plan
+from flaky_numeric.probe.startup import redirect
 from flaky_numeric.results.journal import read_events
 from flaky_numeric.trials.deaths import KEPT_TEXT
 from flaky_numeric.trials.outcomes import Transcript
@@ -21,7 +21,7 @@ from flaky_numeric.trials.reads import reads_in
 
 # Not our own name, which the project may have installed in another version.
 PACKAGE = "_flaky_numeric_probe"
-LOADS_PROBE = ("-p", f"{PACKAGE}.trial")
+LOADS_PROBE = ("-p", f"{PACKAGE}.trial.plugin")
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from flaky_numeric.probe import undo
+from flaky_numeric.probe.files import undo
 from flaky_numeric.trials import claims, guard
 from flaky_numeric.trials.family import ProcessTree
 from flaky_numeric.trials.mark import ProcessTag

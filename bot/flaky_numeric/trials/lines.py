@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flaky_numeric.git.diff import LineMap
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 
 
 @dataclass(frozen=True, slots=True)

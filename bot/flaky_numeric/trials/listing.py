@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import quoted
 from flaky_numeric.model.results import Run
-from flaky_numeric.probe import events
-from flaky_numeric.probe.plan import Plan
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.protocol.plan import Plan
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.trials.factory import guard_for, scratch_for
 from flaky_numeric.trials.launches import LOADS_PROBE, Launch, ProcessSetup, inject_probe, run_in_new_process

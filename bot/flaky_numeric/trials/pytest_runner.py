@@ -9,12 +9,13 @@ from pathlib import Path
 
 from flaky_numeric.model.results import Target, is_test, module_of
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
-from flaky_numeric.probe import events, redirect
-from flaky_numeric.probe.conditions import HASH_SEED, RESTORABLE
-from flaky_numeric.probe.devices import CPU
-from flaky_numeric.probe.layout import is_test_module
-from flaky_numeric.probe.plan import Plan
-from flaky_numeric.probe.workers import OF_WORKER
+from flaky_numeric.probe.protocol import events
+from flaky_numeric.probe.protocol.plan import Plan
+from flaky_numeric.probe.shared.conditions import HASH_SEED, RESTORABLE
+from flaky_numeric.probe.shared.devices import CPU
+from flaky_numeric.probe.shared.paths import is_test_module
+from flaky_numeric.probe.startup import redirect
+from flaky_numeric.probe.xdist_workers import OF_WORKER
 from flaky_numeric.trials.ahead import MAX_WAITING
 from flaky_numeric.trials.commands import Commands
 from flaky_numeric.trials.contamination import HOW_TO_COMPARE, contamination
@@ -217,7 +218,7 @@ class PytestRunner:
     def _moved_variables(self, tree: Tree) -> dict[str, str]:
         """Point the variables that name the checkout at the tree, or the base would read the change's files.
 
-        `probe/redirect.py` does the same for imports.
+        `probe/startup/redirect.py` does the same for imports.
         """
         inherited = {} if self._project.launcher else self._launcher.environment
         moved = {name: tree.redirected(value) for name, value in inherited.items() if name != "PYTHONPATH"}

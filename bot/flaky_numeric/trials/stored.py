@@ -10,10 +10,10 @@ from pathlib import Path
 
 from flaky_numeric.git import file_kinds
 from flaky_numeric.model.trials import StoredFile
-from flaky_numeric.probe.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES, TORCHS_HEADERS
-from flaky_numeric.probe.events import Finish
-from flaky_numeric.probe.layout import is_project_code
-from flaky_numeric.probe.undo import SHARED_BY_TOOLS
+from flaky_numeric.probe.files.undo import SHARED_BY_TOOLS
+from flaky_numeric.probe.protocol.events import Finish
+from flaky_numeric.probe.shared.caches import COMPILE_CACHES, NEUTRAL_CACHES, STORED_CHOICES, TORCHS_HEADERS
+from flaky_numeric.probe.shared.paths import is_project_code
 from flaky_numeric.trials.guard import stamp_of
 from flaky_numeric.trials.outcomes import Transcript
 from flaky_numeric.trials.reads import Read, is_within

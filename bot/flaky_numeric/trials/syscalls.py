@@ -21,7 +21,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
-from flaky_numeric.probe.undo import Act, act_of
+from flaky_numeric.probe.files.undo import Act, act_of
 
 
 class Observer(Protocol):

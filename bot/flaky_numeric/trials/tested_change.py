@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flaky_numeric.git.file_kinds import is_prose
 from flaky_numeric.git.repo import changed_since, git, head_commit, old_and_new_paths, unadded_modules
-from flaky_numeric.probe.layout import is_test_code
+from flaky_numeric.probe.shared.paths import is_test_code
 from flaky_numeric.trials.build_inputs import build_inputs
 from flaky_numeric.trials.earlier_steps import EarlierSteps
 from flaky_numeric.trials.mentions import ProjectText

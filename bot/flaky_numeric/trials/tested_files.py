@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flaky_numeric.git.repo import changed_files, checkout_top, git, head_commit, tracked, unadded_modules
-from flaky_numeric.probe import undo
+from flaky_numeric.probe.files import undo
 from flaky_numeric.trials.guard import Stamp, stamp_of
 from flaky_numeric.trials.reads import Read
 

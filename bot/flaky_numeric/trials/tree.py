@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from flaky_numeric.probe.caches import COMPILE_CACHES
+from flaky_numeric.probe.shared.caches import COMPILE_CACHES
 
 # Under the checkout's own folder names, a path in a tree would contain the checkout's path.
 _FILLER_FOLDER = "+"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from flaky_numeric import probe
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.probe import handover
+from flaky_numeric.probe.protocol import handover
 from flaky_numeric.trials.family import SECONDS_TO_DIE, ProcessTree
 from flaky_numeric.trials.leftovers import RUNNING_COMMAND
 from flaky_numeric.trials.mark import ProcessTag
@@ -29,14 +29,14 @@ _OWN_JUNIT = re.compile(r"(?:--|no:)junit-?xml")
 
 
 def install_recorder(private: Path) -> None:
-    """Copies it into the private folder. `run/test.sh` does the same, where there may be no Python yet."""
+    """Copy the recorder into the private folder. The actions do the same in `recorder.sh`."""
     source, injected = Path(probe.__file__).parent, private / handover.INJECTED
     for file in (*source.rglob("*.py"), *source.rglob(f"*.{sys.implementation.cache_tag}.pyc")):
         copy = injected / handover.RECORDER_PACKAGE / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         # The bytecode saves compiling the recorder, and is valid only while the sources keep their times.
         shutil.copy2(file, copy)
-    shutil.copyfile(source / "loader.py", injected / f"{handover.LOADER}.py")
+    shutil.copyfile(source / "startup" / "loader.py", injected / f"{handover.LOADER}.py")
     for statement in (handover.NOTHING_LOST, handover.NOTHING_FAILED):
         (private / statement).touch()
 

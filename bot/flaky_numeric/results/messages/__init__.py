@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from flaky_numeric.model.results import Failure, Kind
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.thresholds import is_about_resources
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.shared.thresholds import is_about_resources
 from flaky_numeric.results.colours import without_spelled_colours
 from flaky_numeric.results.messages import (
     approx,

@@ -7,8 +7,13 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources, names_a_bound, statistic_of
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.shared.thresholds import (
+    is_about_accuracy,
+    is_about_resources,
+    names_a_bound,
+    statistic_of,
+)
 from flaky_numeric.results.arithmetic import fold
 from flaky_numeric.results.messages.figures import (
     NUMBER,

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from flaky_numeric.probe.measurement import Measurement, badness
-from flaky_numeric.probe.thresholds import figures_of_threshold, ratio_of_inequality
+from flaky_numeric.probe.protocol.measurement import Measurement, badness
+from flaky_numeric.probe.shared.thresholds import figures_of_threshold, ratio_of_inequality
 
 # Every repeat is bounded, so that no pattern built from these can backtrack far.
 _EXPONENT = r"[eE][-+]?\d{1,3}"

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.shared.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.messages.figures import (
     COUNT,
     NUMBER,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from flaky_numeric.probe.measurement import Measurement
-from flaky_numeric.probe.thresholds import is_about_accuracy, is_about_resources
+from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.shared.thresholds import is_about_accuracy, is_about_resources
 from flaky_numeric.results.messages.comparisons import read_comparison
 from flaky_numeric.results.messages.figures import (
     NUMBER,

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from flaky_numeric.probe.measurement import Measurement, badness
-from flaky_numeric.probe.thresholds import is_about_resources
+from flaky_numeric.probe.protocol.measurement import Measurement, badness
+from flaky_numeric.probe.shared.thresholds import is_about_resources
 from flaky_numeric.results.messages.comparisons import read_assert, read_unittest
 from flaky_numeric.results.messages.figures import COUNT, NUMBER, is_whole, unwrapped, with_ratio_limit
 from flaky_numeric.results.messages.freeform import named_figures, with_figures

@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass, replace
 from itertools import dropwhile, groupby, takewhile
 
-from flaky_numeric.probe.records import Location
+from flaky_numeric.probe.protocol.records import Location
 
 # Figures stand near the ends of a text or a line; what lies between is a dump of tensors.
 KEPT_TEXT = 200_000

@@ -3,7 +3,7 @@
 import math
 import re
 
-from flaky_numeric.probe.measurement import Measurement
+from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.results.messages.figures import (
     COUNT,
     NUMBER,

@@ -1,0 +1,1 @@
+"""Defines all that passes between the probe and the rest of the package."""

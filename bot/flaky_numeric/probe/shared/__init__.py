@@ -1,0 +1,1 @@
+"""Holds the tables and rules that the probe and the rest of the package both use."""

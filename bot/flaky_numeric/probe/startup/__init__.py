@@ -1,0 +1,1 @@
+"""Holds the files that get the probe into a process of the user's."""

@@ -1,0 +1,1 @@
+"""Follows a test into the child processes that it starts."""

@@ -1,0 +1,1 @@
+"""Traces a test's torch operations and executed lines."""

@@ -1,0 +1,1 @@
+"""Runs one trial inside the project's pytest process."""
