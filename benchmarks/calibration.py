@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 from measuring import heading, show
 
-from flaky_numeric.diagnosis.advice import advise
+from flaky_numeric.diagnosis.tolerance import advise
 from flaky_numeric.model.report import Suggestion
 from support.simulation import Suite, measurement
 

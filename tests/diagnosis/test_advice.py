@@ -2,7 +2,7 @@
 
 import pytest
 
-from flaky_numeric.diagnosis.advice import advise
+from flaky_numeric.diagnosis.tolerance import advise
 from flaky_numeric.probe.protocol.measurement import Measurement
 
 RATIOS = [0.5 + number / 200 for number in range(100)]

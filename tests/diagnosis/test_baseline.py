@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.diagnosis import comparison
-from flaky_numeric.diagnosis.samples import Sample
+from flaky_numeric.diagnosis.base import comparison
+from flaky_numeric.diagnosis.evidence.samples import Sample
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial

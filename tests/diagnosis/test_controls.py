@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.diagnosis.ledger import Role
+from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.protocol.measurement import Measurement

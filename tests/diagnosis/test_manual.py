@@ -5,8 +5,8 @@ from typing import get_args
 
 import pytest
 
-from flaky_numeric.diagnosis import exemptions, verdict
-from flaky_numeric.diagnosis.problems import Reason
+from flaky_numeric.diagnosis.evidence.problems import Reason
+from flaky_numeric.diagnosis.judge import exemptions, verdict
 from flaky_numeric.model.report import Mechanism, Verdict
 from flaky_numeric.report import notes
 from support import manual

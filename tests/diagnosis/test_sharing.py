@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.diagnosis.sharing import side_by_side
+from flaky_numeric.diagnosis.batch import side_by_side
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.diagnosis import unreproduced
+from flaky_numeric.diagnosis.experiments import unreproduced
 from flaky_numeric.model.results import Failure
 from support.simulation import Skip, Suite, leaves
 

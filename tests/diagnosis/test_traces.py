@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.diagnosis.precision import reading_of
+from flaky_numeric.diagnosis.locate.precision import reading_of
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure
 from flaky_numeric.probe.protocol.measurement import Measurement

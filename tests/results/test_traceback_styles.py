@@ -3,7 +3,7 @@
 import pytest
 
 from flaky_numeric.config import Config
-from flaky_numeric.diagnosis.samples import sample_of
+from flaky_numeric.diagnosis.evidence.samples import sample_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.results.load import load_results
 from support.projects import Project

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from flaky_numeric.diagnosis import per_process
+from flaky_numeric.diagnosis.experiments import per_process
 from support.forking import run_module
 from support.repeats import simulate_repeats
 

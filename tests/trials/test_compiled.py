@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.diagnosis.precision import reading_of
-from flaky_numeric.diagnosis.wavering import first_difference
+from flaky_numeric.diagnosis.locate.operation import first_difference
+from flaky_numeric.diagnosis.locate.precision import reading_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.protocol.traces import Trace
 from support.projects import Project

@@ -10,7 +10,7 @@ import click
 
 from flaky_numeric.cli.options import project_of, project_options
 from flaky_numeric.config import Config, load_config, parse_settings
-from flaky_numeric.diagnosis.samples import seeds_of
+from flaky_numeric.diagnosis.evidence.samples import seeds_of
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.results import Case, Run, Target

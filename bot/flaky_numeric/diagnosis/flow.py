@@ -2,33 +2,34 @@
 
 from collections.abc import Callable, Sequence
 
-from flaky_numeric.diagnosis.alone import give_up_if_only_other_failures, study_alone
-from flaky_numeric.diagnosis.always_failing import find_needed_predecessor
-from flaky_numeric.diagnosis.arms import measure_arms
-from flaky_numeric.diagnosis.baseline import compare_with_base
-from flaky_numeric.diagnosis.edits import find_causing_edit
+from flaky_numeric.diagnosis.base.baseline import compare_with_base
+from flaky_numeric.diagnosis.controls.final import conclude
+from flaky_numeric.diagnosis.controls.noise import check_noise
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.explanations import (
-    Explanation,
-    Unknown,
-)
-from flaky_numeric.diagnosis.files import find_leftover_files
-from flaky_numeric.diagnosis.intermittent import (
+from flaky_numeric.diagnosis.evidence.explanations import Explanation, Unknown
+from flaky_numeric.diagnosis.experiments.alone import give_up_if_only_other_failures, study_alone
+from flaky_numeric.diagnosis.experiments.arms import measure_arms
+from flaky_numeric.diagnosis.experiments.leak import try_earlier_tests
+from flaky_numeric.diagnosis.experiments.leftover_files import find_leftover_files
+from flaky_numeric.diagnosis.experiments.memory import try_poisoned_memory
+from flaky_numeric.diagnosis.experiments.missing_setup import find_needed_predecessor
+from flaky_numeric.diagnosis.experiments.randomness import (
     explain_failure_alone,
     try_quick_sweep,
     try_recorded_random_state,
     try_scanned_seeds,
 )
+from flaky_numeric.diagnosis.experiments.unreproduced import (
+    confirm_not_reproduced,
+    find_failing_seed,
+    try_rare_failure,
+)
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
-from flaky_numeric.diagnosis.last_controls import conclude
-from flaky_numeric.diagnosis.leak import try_earlier_tests
-from flaky_numeric.diagnosis.memory import try_poisoned_memory
-from flaky_numeric.diagnosis.noise_controls import check_noise
-from flaky_numeric.diagnosis.precision import compare_in_float64
-from flaky_numeric.diagnosis.ties import find_tied_indices
-from flaky_numeric.diagnosis.unreproduced import confirm_not_reproduced, find_failing_seed, try_rare_failure
-from flaky_numeric.diagnosis.verdict import decide
-from flaky_numeric.diagnosis.wavering import find_varying_operation
+from flaky_numeric.diagnosis.judge.verdict import decide
+from flaky_numeric.diagnosis.locate.edit import find_causing_edit
+from flaky_numeric.diagnosis.locate.operation import find_varying_operation
+from flaky_numeric.diagnosis.locate.precision import compare_in_float64
+from flaky_numeric.diagnosis.locate.ties import find_tied_indices
 from flaky_numeric.model.report import Verdict
 
 Experiment = Callable[[Investigation], Steps[Explanation | None]]

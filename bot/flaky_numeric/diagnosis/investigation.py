@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from flaky_numeric.config import Arm
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
-from flaky_numeric.diagnosis.explanations import Explanation, Predecessors, Unknown
-from flaky_numeric.diagnosis.ledger import Entry, Ledger, Role, Series
-from flaky_numeric.diagnosis.problems import Problem
-from flaky_numeric.diagnosis.samples import Sample, sample_of
+from flaky_numeric.diagnosis.evidence.explanations import Explanation, Predecessors, Unknown
+from flaky_numeric.diagnosis.evidence.ledger import Entry, Ledger, Role, Series
+from flaky_numeric.diagnosis.evidence.problems import Problem
+from flaky_numeric.diagnosis.evidence.samples import Sample, sample_of
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import Diff, Hunk
 from flaky_numeric.model.report import Lines
@@ -20,7 +20,7 @@ from flaky_numeric.model.trials import Abilities, Outcome, Revision, Trial
 from flaky_numeric.probe.protocol.records import Location
 
 if TYPE_CHECKING:
-    from flaky_numeric.diagnosis.alone import SoloBehaviour
+    from flaky_numeric.diagnosis.experiments.alone import SoloBehaviour
 
 T = TypeVar("T")
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from statistics import median
 
-from flaky_numeric.diagnosis.comparison import MIN_RUNS_TO_CLEAR
+from flaky_numeric.diagnosis.base.comparison import MIN_RUNS_TO_CLEAR
+from flaky_numeric.diagnosis.evidence.ledger import Role, Series
+from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.samples import Sample, measurements
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
-from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import Sample, measurements
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.rng.examples import EXAMPLES_PER_SEED
 

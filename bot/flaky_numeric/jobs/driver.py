@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.jobs.checkpoints import Checkpoints
 from flaky_numeric.jobs.interruption import Interruption
 from flaky_numeric.model.report import Cost, Report

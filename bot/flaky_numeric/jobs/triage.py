@@ -17,7 +17,7 @@ from flaky_numeric.diagnosis.investigation import (
     Task,
     TriageContext,
 )
-from flaky_numeric.diagnosis.rounds import rounds
+from flaky_numeric.diagnosis.schedule import rounds
 from flaky_numeric.git.repo import changed_files, git
 from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from flaky_numeric.diagnosis.evidence.ledger import Series
+from flaky_numeric.diagnosis.evidence.samples import Sample, joined, sample_of
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.ledger import Series
-from flaky_numeric.diagnosis.samples import Sample, joined, sample_of
 from flaky_numeric.diagnosis.series import trial_for_runs
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.report import Finding

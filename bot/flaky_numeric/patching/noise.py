@@ -4,9 +4,16 @@ import math
 from dataclasses import replace
 from statistics import median
 
+from flaky_numeric.diagnosis.evidence.ledger import Role, Series
+from flaky_numeric.diagnosis.evidence.samples import (
+    SAME_ERROR,
+    Sample,
+    fingerprint,
+    measurements,
+    sample_of,
+    seeds_of,
+)
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.ledger import Role, Series
-from flaky_numeric.diagnosis.samples import SAME_ERROR, Sample, fingerprint, measurements, sample_of, seeds_of
 from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial

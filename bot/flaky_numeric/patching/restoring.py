@@ -7,8 +7,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from flaky_numeric.diagnosis.evidence.samples import Sample, sample_of
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.samples import Sample, sample_of
 from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import Outcome, Trial

@@ -1,10 +1,10 @@
 """Sums the ledger's entries into the rows of a finding's table."""
 
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.explanations import Constant, OrderDependence
-from flaky_numeric.diagnosis.ledger import Entry, Role
-from flaky_numeric.diagnosis.samples import Sample, error_in_ci, fingerprint, has_error
-from flaky_numeric.diagnosis.stored_files import why_not_cold
+from flaky_numeric.diagnosis.evidence.explanations import Constant, OrderDependence
+from flaky_numeric.diagnosis.evidence.ledger import Entry, Role
+from flaky_numeric.diagnosis.evidence.samples import Sample, error_in_ci, fingerprint, has_error
+from flaky_numeric.diagnosis.evidence.stored_files import why_not_cold
 from flaky_numeric.model.edits import CHECKOUT
 from flaky_numeric.model.report import Experiment, Prose
 from flaky_numeric.model.trials import Revision

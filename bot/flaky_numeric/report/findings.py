@@ -3,10 +3,9 @@
 import hashlib
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.advice import NoBound, advise
-from flaky_numeric.diagnosis.chance import is_statistical
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
-from flaky_numeric.diagnosis.explanations import (
+from flaky_numeric.diagnosis.evidence.chance import is_statistical
+from flaky_numeric.diagnosis.evidence.explanations import (
     Constant,
     Explanation,
     Nondeterminism,
@@ -15,11 +14,12 @@ from flaky_numeric.diagnosis.explanations import (
     UninitialisedMemory,
     Unknown,
 )
-from flaky_numeric.diagnosis.ledger import Role
-from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import predecessors_of, seeds_of
+from flaky_numeric.diagnosis.evidence.ledger import Role
+from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.samples import predecessors_of, seeds_of
+from flaky_numeric.diagnosis.judge.verdict import Decision, decide
 from flaky_numeric.diagnosis.statistics import rate_interval
-from flaky_numeric.diagnosis.verdict import Decision, decide
+from flaky_numeric.diagnosis.tolerance import NoBound, advise
 from flaky_numeric.model.report import (
     Edit,
     Finding,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.verdict import decide
+from flaky_numeric.diagnosis.judge.verdict import decide
 from flaky_numeric.report.escaping import for_log
 from flaky_numeric.report.figures import error_of, ratio_of
 from flaky_numeric.report.row_keys import key_of, label_of

@@ -3,14 +3,12 @@
 import shlex
 from collections.abc import Iterator
 
-from flaky_numeric.diagnosis.advice import HEAVY_TAIL, MIN_SAMPLES, NoBound
-from flaky_numeric.diagnosis.chance import is_statistical
-from flaky_numeric.diagnosis.comparison import is_identical, reaches
-from flaky_numeric.diagnosis.conditions import differences
-from flaky_numeric.diagnosis.controls import Control, Status
+from flaky_numeric.diagnosis.base.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.evidence import BaseAdvantage, BaseResult, Evidence
-from flaky_numeric.diagnosis.exemptions import Exemption
-from flaky_numeric.diagnosis.explanations import (
+from flaky_numeric.diagnosis.evidence.chance import is_statistical
+from flaky_numeric.diagnosis.evidence.controls import Control, Status
+from flaky_numeric.diagnosis.evidence.differences import differences
+from flaky_numeric.diagnosis.evidence.explanations import (
     Collateral,
     HashSeed,
     Leak,
@@ -20,11 +18,13 @@ from flaky_numeric.diagnosis.explanations import (
     Unknown,
     Unreproduced,
 )
-from flaky_numeric.diagnosis.ledger import Role
-from flaky_numeric.diagnosis.objections import Objection
-from flaky_numeric.diagnosis.problems import Problem, Reason
-from flaky_numeric.diagnosis.samples import joined, worst_first
-from flaky_numeric.diagnosis.verdict import Decision
+from flaky_numeric.diagnosis.evidence.ledger import Role
+from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.samples import joined, worst_first
+from flaky_numeric.diagnosis.judge.exemptions import Exemption
+from flaky_numeric.diagnosis.judge.objections import Objection
+from flaky_numeric.diagnosis.judge.verdict import Decision
+from flaky_numeric.diagnosis.tolerance import HEAVY_TAIL, MIN_SAMPLES, NoBound
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.figures import ratio_of, times

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.explanations import Unknown
-from flaky_numeric.diagnosis.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.explanations import Unknown
+from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import ScanTrigger
 from flaky_numeric.report.findings import finding_of

@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import Any
 
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.ledger import Entry, Role, Series
-from flaky_numeric.diagnosis.samples import predecessors_of
+from flaky_numeric.diagnosis.evidence.ledger import Entry, Role, Series
+from flaky_numeric.diagnosis.evidence.samples import predecessors_of
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.results import is_test, name_of

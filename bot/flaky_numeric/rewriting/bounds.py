@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from flaky_numeric.diagnosis.advice import rounded_up, widened_limit
+from flaky_numeric.diagnosis.tolerance import rounded_up, widened_limit
 from flaky_numeric.model.results import function_of
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.rewriting import functions

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from flaky_numeric.diagnosis.batch import shared_trial, split_by_victim
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.sharing import shared_trial, split_by_victim
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 
 Clock = Callable[[], float]

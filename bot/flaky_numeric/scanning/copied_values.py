@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from statistics import median
 
+from flaky_numeric.diagnosis.evidence.samples import has_raised
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.samples import has_raised
 from flaky_numeric.model.trials import Attempt, Trial
 from flaky_numeric.probe.protocol.events import Comparison
 from flaky_numeric.probe.protocol.measurement import Measurement

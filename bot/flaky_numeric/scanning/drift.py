@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from statistics import fmean
 
-from flaky_numeric.diagnosis.edits import find_edit
+from flaky_numeric.diagnosis.batch import side_by_side
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
-from flaky_numeric.diagnosis.sharing import side_by_side
+from flaky_numeric.diagnosis.locate.edit import find_edit
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run, Target
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Abilities, Attempt, Revision, StoredFile, Trial

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from flaky_numeric.diagnosis.evidence.stored_files import name_of_first
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.stored_files import name_of_first
 from flaky_numeric.model.trials import Attempt, Revision, Trial
 from flaky_numeric.scanning.batches import Clock, run_together
 from flaky_numeric.scanning.margins import is_an_error

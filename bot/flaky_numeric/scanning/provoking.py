@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
 
-from flaky_numeric.diagnosis.alone import SECONDS_FOR_REPEATS
+from flaky_numeric.diagnosis.batch import positions_in_function, shared_trial, split_by_victim
+from flaky_numeric.diagnosis.evidence.samples import seeds_of, worst_first
+from flaky_numeric.diagnosis.experiments.alone import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
-from flaky_numeric.diagnosis.samples import seeds_of, worst_first
-from flaky_numeric.diagnosis.sharing import positions_in_function, shared_trial, split_by_victim
 from flaky_numeric.model.results import Case, FailedTest, Run, ScanTrigger
 from flaky_numeric.model.trials import Outcome, Trial
 from flaky_numeric.scanning import copied_values

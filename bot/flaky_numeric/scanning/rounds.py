@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from flaky_numeric.diagnosis import rounds as diagnosis
+from flaky_numeric.diagnosis import schedule as diagnosis
 from flaky_numeric.diagnosis.investigation import Steps, Task
 from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Trial

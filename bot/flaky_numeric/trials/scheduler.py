@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.investigation import Stop, Task
-from flaky_numeric.diagnosis.problems import Problem, Reason
 from flaky_numeric.model.report import Cost
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Outcome, Revision, Trial
 from flaky_numeric.trials.processes import Stopped

@@ -1,0 +1,1 @@
+"""Compares a failure on the change with the same test on the base."""

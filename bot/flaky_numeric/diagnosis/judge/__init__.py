@@ -1,0 +1,1 @@
+"""Decides the verdict from the evidence. It runs no trial."""
