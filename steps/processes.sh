@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Ends what the test command started. `trials/family.py` does more for trials, but needs psutil.
+# Ends what the test command started. `runners/process/kill.py` does more for trials, but needs psutil.
 
 # A runner kills a step 10 s after its first signal. Interrupted, pytest prints where it was, and writes JUnit.
 TENTHS_TO_UNWIND=30
@@ -35,7 +35,7 @@ end_processes() {
 }
 
 # Every later build of `cpp_extension` would wait for a killed build's lock. The rules for removing one are
-# those of `trials/build_locks.py`.
+# those of `runners/process/build_locks.py`.
 
 # Prints "IDENTITY PATH" for each empty lock that one of the given processes has open, and is older than.
 locks_held_by() {

@@ -9,7 +9,7 @@ import torch
 
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.trials.worktree import Base
+from flaky_numeric.runners.trees.base_worktree import Base
 from support.running import runner_for
 
 LEAKED_DTYPE = {

@@ -20,7 +20,7 @@ from flaky_numeric.model.results import Results, Run
 from flaky_numeric.report.merge import from_files
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.results.load import cases_of
-from flaky_numeric.trials.project import Project
+from flaky_numeric.runners.project import Project
 from support.patching import PatchableSuite
 from support.simulation import ATOL, Suite, measurement
 

@@ -18,7 +18,7 @@ from flaky_numeric.probe.protocol.records import Conditions, LeftState, Location
 from flaky_numeric.probe.protocol.traces import Step, Trace, Traced
 from flaky_numeric.probe.subprocesses.mailbox import ChildFindings
 from flaky_numeric.results.journal import read_events
-from flaky_numeric.trials.launches import TrialFiles
+from flaky_numeric.runners.pytest.launch import TrialFiles
 
 TEST = "test_a.py::test_a"
 LINE = Location("test_a.py", 3)

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.runners.process.scratch import has_room
 from flaky_numeric.step.outline import Outline
-from flaky_numeric.trials.scratch import has_room
 from support.manual import ROOT
 from support.running import outcome_of
 
@@ -132,7 +132,7 @@ def test_reruns_that_find_no_room_leave_a_red_run_red_and_say_why(project, limit
 
 def test_a_trial_that_ends_on_a_full_disk_shows_nothing(project, monkeypatch):
     assert has_room(project.root) and not has_room(project.root / "missing")
-    monkeypatch.setattr("flaky_numeric.trials.pytest_runner.has_room", lambda _: False)
+    monkeypatch.setattr("flaky_numeric.runners.pytest.runner.has_room", lambda _: False)
     project.environment["PYTEST_PLUGINS"] = "flaky_numeric.probe.recorder"
     outcome = outcome_of(project.write({"test_a.py": "def test_a(): pass"}), Trial(("test_a.py::test_a",)))
     assert [attempt.status for attempt in outcome.attempts] == ["broken"]

@@ -7,7 +7,7 @@ stands for those repeats. A fresh trial always runs, since its command is printe
 
 from dataclasses import replace
 
-from flaky_numeric.trials.pytest_runner import PytestRunner
+from flaky_numeric.runners.pytest.runner import PytestRunner
 
 
 def simulate_repeats():

@@ -6,10 +6,10 @@ import threading
 from collections import defaultdict
 
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Run, Target
-from flaky_numeric.trials.factory import RunnerFactory, scratch_for
-from flaky_numeric.trials.processes import ProcessLauncher
-from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.pytest_runner import PytestRunner
+from flaky_numeric.runners.factory import RunnerFactory, scratch_for
+from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.project import Project
+from flaky_numeric.runners.pytest.runner import PytestRunner
 
 
 @contextlib.contextmanager

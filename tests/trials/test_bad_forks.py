@@ -7,9 +7,9 @@ import pytest
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.protocol import events
-from flaky_numeric.trials.bad_forks import may_be_a_forks_fault
-from flaky_numeric.trials.outcomes import Transcript
-from flaky_numeric.trials.processes import Exit
+from flaky_numeric.runners.process.launcher import Exit
+from flaky_numeric.runners.pytest.outcomes import Transcript
+from flaky_numeric.runners.shortcuts.forks import may_be_a_forks_fault
 from support.running import runner_for
 
 TEST = "test_a.py::test_a"

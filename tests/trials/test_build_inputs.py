@@ -2,9 +2,9 @@
 
 import pytest
 
-from flaky_numeric.trials.build_inputs import build_inputs, only_uses_the_build
-from flaky_numeric.trials.earlier_steps import EarlierSteps
-from flaky_numeric.trials.mentions import ProjectText
+from flaky_numeric.runners.provenance.build_inputs import build_inputs, only_uses_the_build
+from flaky_numeric.runners.provenance.earlier_steps import EarlierSteps
+from flaky_numeric.runners.provenance.mentions import ProjectText
 
 LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/logging.py", "k/numpy.py"), "")
 

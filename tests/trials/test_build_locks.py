@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from flaky_numeric.trials import processes
-from flaky_numeric.trials.processes import ProcessLauncher
-from flaky_numeric.trials.scratch import scratch_folder
+from flaky_numeric.runners.process import launcher
+from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.process.scratch import scratch_folder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -44,7 +44,7 @@ def as_a_step(command, folder):
 @pytest.fixture(params=[as_a_trial, as_a_step])
 def holding(request, monkeypatch):
     """Have a process open a file, and then end it with the product's clean-up."""
-    monkeypatch.setattr(processes, "SECONDS_TO_UNWIND", 0.1)
+    monkeypatch.setattr(launcher, "SECONDS_TO_UNWIND", 0.1)
 
     @contextlib.contextmanager
     def holding(lock):

@@ -11,7 +11,7 @@ import torch
 
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.probe.parameters import digests_of
-from flaky_numeric.trials.counterparts import pair_tests
+from flaky_numeric.runners.pytest.counterparts import pair_tests
 from support.running import outcome_of
 
 Mode = enum.Enum("Mode", "FAST EXACT")

@@ -7,10 +7,10 @@ import pytest
 
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.trials.deaths import death
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.processes import Exit
-from flaky_numeric.trials.project import Project
+from flaky_numeric.runners.deaths import death
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.process.launcher import Exit
+from flaky_numeric.runners.project import Project
 
 FAULT = "Memory access fault by GPU node-2 on address 0x7f00. Reason: Unknown."
 DYING = f"""

@@ -2,8 +2,8 @@
 
 import pytest
 
-from flaky_numeric.trials.earlier_steps import EarlierSteps
-from flaky_numeric.trials.mentions import ProjectText
+from flaky_numeric.runners.provenance.earlier_steps import EarlierSteps
+from flaky_numeric.runners.provenance.mentions import ProjectText
 
 LIBRARY = {"k/__init__.py": "def save(data): ...", "test_a.py": "import k\nk.save('data')"}
 SYNC = "- run: mkdir -p data\n- name: Get data\n  run: aws s3 sync $BUCKET data"

@@ -10,10 +10,9 @@ import pytest
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.gpu_listings import LISTINGS
-from flaky_numeric.trials.gpus import share_gpus
-from flaky_numeric.trials.project import Project
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.gpus import LISTINGS, share_gpus
+from flaky_numeric.runners.project import Project
 
 CUDA, HIP, ROCR = NAMES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 

@@ -18,11 +18,11 @@ from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.files import undo
 from flaky_numeric.probe.files.undo import Act
-from flaky_numeric.trials import leftovers, syscalls
-from flaky_numeric.trials.factory import guard_for
-from flaky_numeric.trials.guard import Guard
-from flaky_numeric.trials.processes import ProcessLauncher
-from flaky_numeric.trials.project import Project
+from flaky_numeric.runners.factory import guard_for
+from flaky_numeric.runners.process import leftovers, syscalls
+from flaky_numeric.runners.process.guard import Guard
+from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.project import Project
 from support.running import runner_for
 
 needs_seccomp = pytest.mark.skipif(not syscalls.can_be_observed(), reason="needs seccomp's listeners")

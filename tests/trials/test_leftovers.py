@@ -16,12 +16,14 @@ import pytest
 
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.trials import build_locks, claims, family, fork_server, leftovers, mark, processes
-from flaky_numeric.trials.factory import scratch_for
-from flaky_numeric.trials.processes import ProcessLauncher
-from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.scratch import marks, scratch_folder
-from flaky_numeric.trials.user_command import run_command
+from flaky_numeric.runners.factory import scratch_for
+from flaky_numeric.runners.process import build_locks, claims, kill, leftovers
+from flaky_numeric.runners.process import launcher as processes
+from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.process.scratch import marks, scratch_folder
+from flaky_numeric.runners.process.user_command import run_command
+from flaky_numeric.runners.project import Project
+from flaky_numeric.runners.shortcuts import fork_server
 from support.running import runner_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -42,7 +44,7 @@ time.sleep(60)
 RUN = f"""
 import sys
 from pathlib import Path
-from flaky_numeric.trials import factory, processes, project, tested_change, worktree
+from flaky_numeric.runners import factory, processes, project, tested_change, worktree
 with factory.scratch_for(project.Project(Path.cwd())) as scratch:
     launcher = processes.ProcessLauncher(scratch)
     change = tested_change.TestedChange(Path.cwd(), "HEAD")
@@ -111,7 +113,7 @@ def test_orphans_in_sessions_of_their_own_end_with_their_trial(project, fresh):
     ids=["variable", "session", "parent"],
 )
 def test_without_the_spare_limit_other_ties_serve(tmp_path, monkeypatch, script):
-    monkeypatch.setattr(mark, "SPARE_LIMIT", None)
+    monkeypatch.setattr(kill, "SPARE_LIMIT", None)
     with scratch_folder() as scratch:
         ProcessLauncher(scratch).run(["sh", "-c", f"{script}\nsleep 0.1"], tmp_path, {}, 60)
         assert not is_alive(pid_in(tmp_path))
@@ -179,7 +181,7 @@ def test_a_trial_that_no_signal_ends_is_not_waited_for(project, monkeypatch, fre
     project.write({"test_a.py": hangs})
     monkeypatch.setattr(fork_server, "SECONDS_TO_UNWIND", 0.1)
     with runner_of(project) as run, monkeypatch.context() as patch:
-        patch.setattr(family, "SECONDS_TO_DIE", 0.1)
+        patch.setattr(kill, "SECONDS_TO_DIE", 0.1)
         patch.setattr(psutil.Process, "send_signal", lambda *_: None)
         started = time.monotonic()
         run(Trial((TEST,), fresh=fresh), timeout=0.6)

@@ -2,10 +2,10 @@
 
 import hashlib
 
-from flaky_numeric.trials.processes import ProcessLauncher
-from flaky_numeric.trials.scratch import scratch_folder
-from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.worktree import Base, BaseWorktree
+from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.process.scratch import scratch_folder
+from flaky_numeric.runners.trees.base_worktree import Base, BaseWorktree
+from flaky_numeric.runners.trees.tested_change import TestedChange
 
 CLEAN = """f=$(cat); case $f in version*) echo "$f";; *)
 echo version https://git-lfs.github.com/spec/v1

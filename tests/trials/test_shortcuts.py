@@ -11,10 +11,10 @@ import pytest
 
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.trials import forks
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.import_statements import come_first, leading_imports
-from flaky_numeric.trials.project import Project
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.project import Project
+from flaky_numeric.runners.shortcuts import forks
+from flaky_numeric.runners.shortcuts.import_statements import come_first, leading_imports
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 

@@ -17,12 +17,12 @@ from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.results.load import load_results
-from flaky_numeric.trials import syscalls
-from flaky_numeric.trials.ci_files import chooses_software
-from flaky_numeric.trials.copying import CopyAllowance, copy_untracked
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.worktree import Base
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.process import syscalls
+from flaky_numeric.runners.project import Project
+from flaky_numeric.runners.provenance.ci_files import chooses_software
+from flaky_numeric.runners.trees.base_worktree import Base
+from flaky_numeric.runners.trees.copying import CopyAllowance, copy_untracked
 from support import projects
 from support.running import outcome_of
 from support.samples import case_of

@@ -7,10 +7,10 @@ import pytest
 from flaky_numeric.git.history import GitHistory
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.trials.processes import ProcessLauncher
-from flaky_numeric.trials.tested_change import TestedChange
-from flaky_numeric.trials.trees import Trees
-from flaky_numeric.trials.worktree import Base
+from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.trees.base_worktree import Base
+from flaky_numeric.runners.trees.cache import Trees
+from flaky_numeric.runners.trees.tested_change import TestedChange
 
 LONG = "".join(f"line{number} = {number}\n" for number in range(20))
 

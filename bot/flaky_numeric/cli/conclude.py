@@ -33,9 +33,9 @@ from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.load import load_results
+from flaky_numeric.runners.project import Project
 from flaky_numeric.step.outline import REPORT, SOURCE, read_handoff, secrets_of
 from flaky_numeric.step.sessions import name_of_copy
-from flaky_numeric.trials.project import Project
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 

@@ -26,9 +26,9 @@ from flaky_numeric.report.ledger import ledger_lines
 from flaky_numeric.report.merge import from_files
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.writing import ReportWriter, has_patches
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.project import Project, find_python
-from flaky_numeric.trials.worktree import Base
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.project import Project, find_python
+from flaky_numeric.runners.trees.base_worktree import Base
 
 # Under --fix, this share of a scan's time is kept for patches. A large suite would use all that it is given.
 SHARE_FOR_PATCHES = 1 / 4

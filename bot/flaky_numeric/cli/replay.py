@@ -18,10 +18,10 @@ from flaky_numeric.model.trials import Trial, as_in_ci
 from flaky_numeric.probe.protocol.plan import SEEDS, Fill
 from flaky_numeric.probe.rng.examples import arguments_of
 from flaky_numeric.results.load import load_results
-from flaky_numeric.trials.factory import scratch_for
-from flaky_numeric.trials.processes import UNLIMITED, ProcessLauncher, Stopped
-from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.pytest_runner import PytestRunner
+from flaky_numeric.runners.factory import scratch_for
+from flaky_numeric.runners.process.launcher import UNLIMITED, ProcessLauncher, Stopped
+from flaky_numeric.runners.project import Project
+from flaky_numeric.runners.pytest.runner import PytestRunner
 
 
 @click.command()

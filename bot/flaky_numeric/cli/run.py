@@ -15,9 +15,9 @@ from flaky_numeric.cli.options import SECONDS, Options, ScanAfter, Shard, scan_a
 from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
 from flaky_numeric.report import gate
 from flaky_numeric.report.escaping import for_log
+from flaky_numeric.runners.process.scratch import scratch_folder
+from flaky_numeric.runners.process.user_command import install_recorder, run_command
 from flaky_numeric.step.outline import NOT_SAVED, Outline, Ran, read_outline
-from flaky_numeric.trials.scratch import scratch_folder
-from flaky_numeric.trials.user_command import install_recorder, run_command
 
 RESULTS_PREFIX = "flaky-numeric-results-"
 

@@ -12,9 +12,9 @@ from flaky_numeric.cli.options import Options, Shard, project_of, shard_in, tria
 from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.results import Results
 from flaky_numeric.report.secrets import Secrets
+from flaky_numeric.runners.process.launcher import Stopped
+from flaky_numeric.runners.pytest.collect_only import list_tests
 from flaky_numeric.step.outline import secrets_in_options
-from flaky_numeric.trials.listing import list_tests
-from flaky_numeric.trials.processes import Stopped
 
 
 @click.command()

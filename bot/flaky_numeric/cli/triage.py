@@ -16,8 +16,8 @@ from flaky_numeric.model.results import Results
 from flaky_numeric.report import gate
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.results.load import load_results
+from flaky_numeric.runners.project import recorded_python
 from flaky_numeric.sharding import in_share
-from flaky_numeric.trials.project import recorded_python
 
 
 @click.command()

@@ -12,8 +12,8 @@ from flaky_numeric.jobs.interruption import Interruption
 from flaky_numeric.model.report import Cost, Report
 from flaky_numeric.model.trials import Abilities, Outcome, Trial
 from flaky_numeric.patching.remedies import DiagnosedFinding
-from flaky_numeric.trials.runner import Runner
-from flaky_numeric.trials.scheduler import Round, Scheduler
+from flaky_numeric.runners.interface import Runner
+from flaky_numeric.runners.scheduler import Round, Scheduler
 
 OpenRunners = Callable[[threading.Event], AbstractContextManager[Sequence[Runner]]]
 """Sets up one runner for each device. Setting the event ends the runners' trials."""

@@ -18,12 +18,12 @@ from flaky_numeric.patching.jobs import PatchPlanner
 from flaky_numeric.patching.outcomes import Files, NoPatch, Verified, Why
 from flaky_numeric.patching.remedies import DiagnosedFinding, groups_of, remedy_for
 from flaky_numeric.report.patches import with_patch, without_patch
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.listing import list_tests
-from flaky_numeric.trials.processes import Stopped
-from flaky_numeric.trials.project import Project
-from flaky_numeric.trials.pytest_options import kept_options, marker_options, rootdir_options
-from flaky_numeric.trials.scheduler import Round
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.process.launcher import Stopped
+from flaky_numeric.runners.project import Project
+from flaky_numeric.runners.pytest.collect_only import list_tests
+from flaky_numeric.runners.pytest.command_line import kept_options, marker_options, rootdir_options
+from flaky_numeric.runners.scheduler import Round
 
 
 class PatchableCheckout(Protocol):

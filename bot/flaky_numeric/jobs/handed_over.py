@@ -11,8 +11,8 @@ from flaky_numeric.model.results import Results, Run, is_test, module_of
 from flaky_numeric.probe.protocol.handover import Handover
 from flaky_numeric.probe.shared.conditions import RESTORABLE
 from flaky_numeric.results.load import cases_of
+from flaky_numeric.runners.project import for_trials
 from flaky_numeric.step.sessions import name_of_copy
-from flaky_numeric.trials.environment import for_trials
 
 # A shell, Python, pytest or the runner sets these anew for each command.
 _INCIDENTAL = re.compile(

@@ -18,13 +18,13 @@ from flaky_numeric.report.risks import risks_of
 from flaky_numeric.report.scans import warnings_on
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.scheduler import Round
 from flaky_numeric.scanning import parts
 from flaky_numeric.scanning.context import ScanContext
 from flaky_numeric.scanning.coverage import coverage_of, margins_of
 from flaky_numeric.scanning.first_look import FirstLook
 from flaky_numeric.scanning.rounds import rounds
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.scheduler import Round
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,8 +27,8 @@ from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.report.findings import finding_of, not_rerun
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
-from flaky_numeric.trials.factory import RunnerFactory
-from flaky_numeric.trials.scheduler import Round
+from flaky_numeric.runners.factory import RunnerFactory
+from flaky_numeric.runners.scheduler import Round
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Starts the project's processes, ends them, and clears away what they leave."""

@@ -1,0 +1,91 @@
+"""Finds the Python files that a build reads, by following its scripts."""
+
+import ast
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
+
+from flaky_numeric.runners.provenance.mentions import ProjectText
+
+BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
+
+_BUILD_FILES = (*BUILD_SCRIPTS, "CMakeLists.txt", "*.cmake", "meson.build")
+_USERS_OF_A_BUILD = {"example", "examples", "bench", "benchmark", "benchmarks", "docs", "tutorials"}
+_MODULES_NAME = re.compile(r"\w+\.py\b")
+
+
+def build_inputs(mentions: ProjectText, is_run: Callable[[str], bool]) -> set[str]:
+    """Return the modules that the build's files name or import, directly or through each other."""
+    unread = [file for file in mentions.files if _is_a_build_file(file, mentions, is_run)]
+    found: set[str] = set()
+    while unread:
+        new = set(_modules_used_by(unread.pop(), mentions)) - found
+        found |= new
+        unread += new
+    return found
+
+
+def only_uses_the_build(path: str, mentions: ProjectText) -> bool:
+    """Return whether a module lies among the examples, benchmarks or docs, and no other file names it."""
+    *folders, name = path.removesuffix(".py").split("/")
+    if _USERS_OF_A_BUILD.isdisjoint(folders) or name == "__init__":
+        return False
+    # The module's bare name shows nothing: a benchmark is often named after the function that it times.
+    others = (file for file in mentions.files_with(name) if file != path)
+    name, folder = re.escape(name), re.escape(folders[-1])
+    naming = re.compile(
+        rf"\b{name}\.py\b|(?:\b{folder}\b.*|^\s*(?:from|import) |from \. import .*|from \.)\b{name}\b", re.M
+    )
+    return not any(naming.search(mentions.text_of(file)) for file in others)
+
+
+def _is_a_build_file(file: str, mentions: ProjectText, is_run: Callable[[str], bool]) -> bool:
+    path = PurePosixPath(file)
+    # In a package, `build.py` is a common name for what builds a model at run time.
+    if path.name == "build.py" and _is_a_package(str(path.parent), mentions):
+        return "__main__" in mentions.text_of(file) or is_run(file)
+    return any(map(path.match, _BUILD_FILES))
+
+
+def _is_a_package(folder: str, mentions: ProjectText) -> bool:
+    return f"{folder}/__init__.py" in mentions.modules
+
+
+def _modules_used_by(file: str, mentions: ProjectText) -> Iterator[str]:
+    """Yield the tracked modules that a file names or imports."""
+    text, folder = mentions.text_of(file), PurePosixPath(file).parent
+    # A build that names `runners/__init__.py`, or imports the top package, wants only the version.
+    names = set(_MODULES_NAME.findall(text)) - {"__init__.py"}
+    imported = [
+        "/".join(name) for name in _imports(folder.parts, text) if name[0] not in sys.stdlib_module_names
+    ]
+    ends = (
+        *(f"/{name}.py" for name in imported),
+        *(f"/{name}/__init__.py" for name in imported if "/" in name),
+    )
+    for module in mentions.modules:
+        if module.rpartition("/")[2] in names:
+            yield module
+        elif f"/{module}".endswith(ends):
+            # `import numpy` does not load the library's `backends/numpy.py`.
+            tops = (module[: -len(end)] for end in ends if f"/{module}".endswith(end))
+            if "sys.path" in text or any(
+                top == str(folder) or not _is_a_package(top, mentions) for top in tops
+            ):
+                yield module
+
+
+def _imports(package: tuple[str, ...], text: str) -> Iterator[list[str]]:
+    """Yield the parts of each dotted name that a module of `package` may import."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package[: len(package) + 1 - node.level] if node.level else ()
+            module = [*above, *filter(None, (node.module or "").split("."))]
+            yield from filter(None, (module, *([*module, alias.name] for alias in node.names)))

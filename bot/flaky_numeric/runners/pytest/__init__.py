@@ -1,0 +1,1 @@
+"""Runs trials with pytest, in the project's interpreter, with the probe injected."""
