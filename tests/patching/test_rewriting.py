@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.audit.changes import loosened
+from flaky_numeric.fix.rewrite.restore import restored_around, restored_at
+from flaky_numeric.fix.rewrite.seed import seeded
+from flaky_numeric.fix.rewrite.setters import ACCESSORS
+from flaky_numeric.fix.rewrite.source import CannotRewrite
+from flaky_numeric.fix.rewrite.widen import Widening, widened
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.settings.table import SETTINGS
-from flaky_numeric.rewriting.bounds import Widening, widened
-from flaky_numeric.rewriting.restores import restored_around, restored_at
-from flaky_numeric.rewriting.seeds import seeded
-from flaky_numeric.rewriting.source import CannotRewrite
-from flaky_numeric.rewriting.undoing import ACCESSORS
 
 DTYPE = StateChange("torch.default_dtype", "float64")
 TF32 = StateChange("torch.tf32_matmul_precision", "high")

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.fix.remedies import DiagnosedFinding, remedy_for
+from flaky_numeric.fix.result import Remedy, Why
 from flaky_numeric.jobs.driver import Driver
 from flaky_numeric.jobs.fix import Fix
 from flaky_numeric.model.report import Precision, Report, Spread, Suggestion
-from flaky_numeric.patching.outcomes import Remedy, Why
-from flaky_numeric.patching.remedies import DiagnosedFinding, remedy_for
 from support.patching import PatchableSuite
 from support.samples import flake, victim
 from support.simulation import ATOL, Skip, measurement

@@ -7,7 +7,7 @@ import pytest
 
 from flaky_numeric.model.report import Lines
 from flaky_numeric.probe.protocol.measurement import Measurement
-from flaky_numeric.scanning import drift
+from flaky_numeric.scan import drift
 from support.history import SimulatedHistory
 from support.simulation import Suite, measurement, sets
 

@@ -7,7 +7,7 @@ import pytest
 
 from flaky_numeric.model.results import Failure
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.scanning import parts
+from flaky_numeric.scan import selection
 from support.simulation import ATOL, Skip, Suite, bystanders, measurement, passes, sets
 
 TEST = "test_a.py::test_it"
@@ -265,7 +265,7 @@ def test_successive_scans_use_other_seeds():
 
 def test_shards_divide_the_suite_whatever_its_order():
     tests = list(steady(100))
-    shards = [parts.in_shard(tests[:: (-1) ** number], number, 3) for number in (1, 2, 3)]
+    shards = [selection.in_shard(tests[:: (-1) ** number], number, 3) for number in (1, 2, 3)]
     assert sorted(test for shard in shards for test in shard) == sorted(tests) and min(map(len, shards)) > 20
 
 

@@ -11,6 +11,7 @@ import click
 
 from flaky_numeric.cli.options import Options, words_in
 from flaky_numeric.config import Config
+from flaky_numeric.fix.remedies import DiagnosedFinding
 from flaky_numeric.git.fetch import base_commit
 from flaky_numeric.git.repo import checkout_top, head_commit
 from flaky_numeric.jobs.driver import Driver
@@ -20,7 +21,6 @@ from flaky_numeric.jobs.triage import Triage, loosened_since
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results, Run
 from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.report import terminal
 from flaky_numeric.report.ledger import ledger_lines
 from flaky_numeric.report.merge import from_files

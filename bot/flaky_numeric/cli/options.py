@@ -17,7 +17,7 @@ from flaky_numeric.report import gate
 from flaky_numeric.results.messages.freeform import compile_patterns
 from flaky_numeric.runners.presets import RUNNERS
 from flaky_numeric.runners.project import Project, find_python
-from flaky_numeric.scanning.parts import in_shard
+from flaky_numeric.scan.selection import in_shard
 
 SECONDS = click.FloatRange(0, 10**6)
 _FILE = click.Path(dir_okay=False, path_type=Path)

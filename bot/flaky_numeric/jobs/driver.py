@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.fix.remedies import DiagnosedFinding
 from flaky_numeric.jobs.checkpoints import Checkpoints
 from flaky_numeric.jobs.interruption import Interruption
 from flaky_numeric.model.report import Cost, Report
 from flaky_numeric.model.trials import Abilities, Outcome, Trial
-from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.runners.interface import Runner
 from flaky_numeric.runners.scheduler import Round, Scheduler
 

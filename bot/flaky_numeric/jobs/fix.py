@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.fix.planner import PatchPlanner
+from flaky_numeric.fix.remedies import DiagnosedFinding, groups_of, remedy_for
+from flaky_numeric.fix.result import Files, NoPatch, Verified, Why
+from flaky_numeric.fix.verifier import Tests
 from flaky_numeric.git.history import GitHistory
 from flaky_numeric.git.patches import are_compatible, diff_of, may_be_patched
 from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.model.results import Run, module_of
-from flaky_numeric.patching.bench import Tests
-from flaky_numeric.patching.jobs import PatchPlanner
-from flaky_numeric.patching.outcomes import Files, NoPatch, Verified, Why
-from flaky_numeric.patching.remedies import DiagnosedFinding, groups_of, remedy_for
 from flaky_numeric.report.patches import with_patch, without_patch
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.process.launcher import Stopped

@@ -7,24 +7,24 @@ from dataclasses import dataclass, field, replace
 from flaky_numeric.audit.edited_tests import edited_tests
 from flaky_numeric.diagnosis import investigation
 from flaky_numeric.diagnosis.investigation import Sources, TriageContext
+from flaky_numeric.fix.remedies import DiagnosedFinding
 from flaky_numeric.git.history import GitHistory
 from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
 from flaky_numeric.model.edits import CHECKOUT
 from flaky_numeric.model.report import Coverage, Report
 from flaky_numeric.model.results import Run
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.report.risks import risks_of
 from flaky_numeric.report.scans import warnings_on
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.scheduler import Round
-from flaky_numeric.scanning import parts
-from flaky_numeric.scanning.context import ScanContext
-from flaky_numeric.scanning.coverage import coverage_of, margins_of
-from flaky_numeric.scanning.first_look import FirstLook
-from flaky_numeric.scanning.rounds import rounds
+from flaky_numeric.scan import selection
+from flaky_numeric.scan.base_runs import FirstLook
+from flaky_numeric.scan.context import ScanContext
+from flaky_numeric.scan.coverage import coverage_of, margins_of
+from flaky_numeric.scan.rounds import rounds
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,10 +89,10 @@ class Scan:
         return sum(risk.evidence is not None for risk in self._context.investigations)
 
     def rounds(self, resources: Resources) -> Iterator[Round]:
-        change, first_seed = self.change, parts.first_seed(self.turn)
+        change, first_seed = self.change, selection.first_seed(self.turn)
         self._context = ScanContext(
             self.suite,
-            parts.subjects_of(list(self.suite.tests), change.edited_tests if change else None, self.turn),
+            selection.subjects_of(list(self.suite.tests), change.edited_tests if change else None, self.turn),
             first_seed,
             TriageContext(
                 self.sources, resources.budget, resources.seconds_left, bool(change), {}, self.history

@@ -18,12 +18,12 @@ from flaky_numeric.diagnosis.investigation import (
     TriageContext,
 )
 from flaky_numeric.diagnosis.schedule import rounds
+from flaky_numeric.fix.remedies import DiagnosedFinding
 from flaky_numeric.git.repo import changed_files, git
 from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
 from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, Target, module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.report.findings import finding_of, not_rerun
 from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.sources import ProjectSources

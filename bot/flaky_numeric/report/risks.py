@@ -9,7 +9,7 @@ from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import ScanTrigger
 from flaky_numeric.report.findings import finding_of
-from flaky_numeric.scanning.context import ScanContext
+from flaky_numeric.scan.context import ScanContext
 
 
 def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Finding, Evidence]]:

@@ -9,7 +9,7 @@ from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.report.depth import because_of
 from flaky_numeric.report.figures import counted, number, percent, times
 from flaky_numeric.report.phrases import listed
-from flaky_numeric.scanning.first_look import FirstLook
+from flaky_numeric.scan.base_runs import FirstLook
 
 MAX_CHARTED = 8
 # Beside a longer bar, the bound could not be seen.

@@ -6,8 +6,8 @@ from itertools import product
 
 import libcst as cst
 
-from flaky_numeric.rewriting import functions
-from flaky_numeric.rewriting.source import Source, first_statement
+from flaky_numeric.fix.rewrite import functions
+from flaky_numeric.fix.rewrite.source import Source, first_statement
 
 # The keys are the probe's names for the generators. `torch.manual_seed` also seeds every GPU.
 _SEEDERS = {"python": "random.seed", "numpy": "numpy.random.seed", "torch": "torch.manual_seed"}

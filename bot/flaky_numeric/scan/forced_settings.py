@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Attempt, Trial
-from flaky_numeric.scanning.batches import Clock, run_together, share_of
-from flaky_numeric.scanning.subjects import ScannedTest
+from flaky_numeric.scan.batches import Clock, run_together, share_of
+from flaky_numeric.scan.scanned_test import ScannedTest
 
 # A module's first test seems to leak what the module's fixture sets, so each suspect is run alone. This is
 # the most modules that are tried for one set of settings.

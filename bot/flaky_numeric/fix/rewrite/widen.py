@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import libcst as cst
 
 from flaky_numeric.diagnosis.tolerance import rounded_up, widened_limit
+from flaky_numeric.fix.rewrite import functions
+from flaky_numeric.fix.rewrite.find_bound import UNPACKED, BoundSlot, slots_in
+from flaky_numeric.fix.rewrite.parametrize import condition_for
+from flaky_numeric.fix.rewrite.source import NO_SPACE, CannotRewrite, Source
 from flaky_numeric.model.results import function_of
 from flaky_numeric.probe.protocol.measurement import Measurement
-from flaky_numeric.rewriting import functions
-from flaky_numeric.rewriting.limits import UNPACKED, BoundSlot, slots_in
-from flaky_numeric.rewriting.parameters import condition_for
-from flaky_numeric.rewriting.source import NO_SPACE, CannotRewrite, Source
 
 LINE_LENGTH = 88
 

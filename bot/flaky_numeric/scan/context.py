@@ -7,10 +7,10 @@ from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, Tr
 from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Abilities, Outcome
-from flaky_numeric.scanning import drift, leaks, seeds
-from flaky_numeric.scanning.batches import Clock
-from flaky_numeric.scanning.first_look import FirstLook
-from flaky_numeric.scanning.subjects import ScannedTest
+from flaky_numeric.scan import drift, forced_settings, seeds
+from flaky_numeric.scan.base_runs import FirstLook
+from flaky_numeric.scan.batches import Clock
+from flaky_numeric.scan.scanned_test import ScannedTest
 
 
 @dataclass
@@ -32,7 +32,7 @@ class ScanContext:
     device: str | None = None
     candidates: list[drift.Candidate] = field(default_factory=list)
     drifted: dict[drift.Candidate, Drift] = field(default_factory=dict)
-    leaked: list[leaks.LeakedSettings] = field(default_factory=list)
+    leaked: list[forced_settings.LeakedSettings] = field(default_factory=list)
     investigations: list[Investigation] = field(default_factory=list)
     _test_seconds: dict[str, float] = field(init=False)
     """How long each test takes, as last measured. The scheduler sets a trial's timeout by these."""

@@ -9,8 +9,8 @@ from flaky_numeric.model.trials import Attempt, Trial
 from flaky_numeric.probe.protocol.events import Comparison
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.rng.generators import ENTROPY, UNSEEDED_CHILD
-from flaky_numeric.scanning.batches import Clock, run_together
-from flaky_numeric.scanning.subjects import ScannedTest, by_place, ratio_of
+from flaky_numeric.scan.batches import Clock, run_together
+from flaky_numeric.scan.scanned_test import ScannedTest, by_place, ratio_of
 
 # The seeds needed to tell whether all other seeds fail, or only some.
 SEEDS_TO_TELL = 16

@@ -9,11 +9,11 @@ from flaky_numeric.diagnosis import schedule as diagnosis
 from flaky_numeric.diagnosis.investigation import Steps, Task
 from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.scanning import copied_values, drift, leaks, provoking, seeds
-from flaky_numeric.scanning.batches import Clock, run_together, share_of
-from flaky_numeric.scanning.context import ScanContext
-from flaky_numeric.scanning.first_look import is_worth_comparing
-from flaky_numeric.scanning.subjects import FEW_SEEDS, ScannedTest
+from flaky_numeric.scan import confirm, copied_values, drift, forced_settings, seeds
+from flaky_numeric.scan.base_runs import is_worth_comparing
+from flaky_numeric.scan.batches import Clock, run_together, share_of
+from flaky_numeric.scan.context import ScanContext
+from flaky_numeric.scan.scanned_test import FEW_SEEDS, ScannedTest
 
 # Each is a share of the time that is left when that step begins. The diagnosis has all the rest.
 SHARE_FOR_BREADTH = 2 / 5
@@ -99,13 +99,12 @@ def _risks(scan: ScanContext, part: Sequence[ScannedTest]) -> Iterator[list[Task
     ]
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
     yield [
-        scan.task(_confirm_seed(scan, subject, cases, clock))
-        for subject in provoking.seeds_to_confirm(reached)
+        scan.task(_confirm_seed(scan, subject, cases, clock)) for subject in confirm.seeds_to_confirm(reached)
     ]
 
     clock = share_of(scan.seconds_left, SHARE_FOR_LEAKS)
-    yield [scan.task(leaks.find_leaks(part, scan.leaked, clock))]
-    yield scan.on_each_device(reached, lambda some: leaks.force_leaks(scan.leaked, some, clock))
+    yield [scan.task(forced_settings.find_leaks(part, scan.leaked, clock))]
+    yield scan.on_each_device(reached, lambda some: forced_settings.force_leaks(scan.leaked, some, clock))
     yield [scan.task(_confirm_victims(scan, leaked_settings, cases)) for leaked_settings in scan.leaked]
 
     context = replace(scan.triage, budget=scan.seconds_left(), investigations=[], proven=[])
@@ -116,10 +115,12 @@ def _risks(scan: ScanContext, part: Sequence[ScannedTest]) -> Iterator[list[Task
 
 def _confirm_seed(scan: ScanContext, subject: ScannedTest, cases: list[Case], clock: Clock) -> Steps[None]:
     if clock() > 0:
-        case = yield from provoking.with_worst_seed(subject, scan.suite, scan.first_seed)
+        case = yield from confirm.with_worst_seed(subject, scan.suite, scan.first_seed)
         cases += [case] if case else []
 
 
-def _confirm_victims(scan: ScanContext, leak: leaks.LeakedSettings, cases: list[Case]) -> Steps[None]:
-    if victims := provoking.victims_to_confirm(leak.victims):
-        cases += yield from provoking.after_leaker(leak.leaker, victims, scan.suite)
+def _confirm_victims(
+    scan: ScanContext, leak: forced_settings.LeakedSettings, cases: list[Case]
+) -> Steps[None]:
+    if victims := confirm.victims_to_confirm(leak.victims):
+        cases += yield from confirm.after_leaker(leak.leaker, victims, scan.suite)

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from flaky_numeric.rewriting.source import Source
+from flaky_numeric.fix.rewrite.source import Source
 
 MAX_NAMES_FOLLOWED = 5
 

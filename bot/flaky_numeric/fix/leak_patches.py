@@ -9,17 +9,17 @@ from dataclasses import replace
 
 from flaky_numeric.diagnosis.evidence.samples import Sample, sample_of
 from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.fix import neighbours
+from flaky_numeric.fix.remedies import DiagnosedFinding
+from flaky_numeric.fix.result import Files, NoPatch, Stage, Why
+from flaky_numeric.fix.rewrite.restore import restored_around, restored_at
+from flaky_numeric.fix.rewrite.source import CannotRewrite
+from flaky_numeric.fix.verifier import PatchVerifier, objection_to, require_failure
 from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.patching import neighbours
-from flaky_numeric.patching.bench import PatchVerifier, objection_to, require_failure
-from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
-from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.probe.protocol.plan import Survey
 from flaky_numeric.probe.protocol.records import StateChange
-from flaky_numeric.rewriting.restores import restored_around, restored_at
-from flaky_numeric.rewriting.source import CannotRewrite
 
 MAX_WRITERS = 10
 

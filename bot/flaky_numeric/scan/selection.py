@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Collection, Sequence
 
 from flaky_numeric.model.results import module_of
-from flaky_numeric.scanning.subjects import ScannedTest
+from flaky_numeric.scan.scanned_test import ScannedTest
 
 # Steps of this share of a circle spread most evenly over it, however many are taken.
 GOLDEN_SHARE = (math.sqrt(5) - 1) / 2

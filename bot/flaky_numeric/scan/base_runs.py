@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from flaky_numeric.diagnosis.evidence.stored_files import name_of_first
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.trials import Attempt, Revision, Trial
-from flaky_numeric.scanning.batches import Clock, run_together
-from flaky_numeric.scanning.margins import is_an_error
-from flaky_numeric.scanning.subjects import FEW_SEEDS, ScannedTest, by_place
+from flaky_numeric.scan.batches import Clock, run_together
+from flaky_numeric.scan.margins import is_an_error
+from flaky_numeric.scan.scanned_test import FEW_SEEDS, ScannedTest, by_place
 
 
 @dataclass

@@ -19,10 +19,10 @@ from flaky_numeric.model.report import Drift
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run, Target
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Abilities, Attempt, Revision, StoredFile, Trial
 from flaky_numeric.probe.protocol.events import Comparison
-from flaky_numeric.scanning.batches import Clock, run_together
-from flaky_numeric.scanning.margins import is_an_error
-from flaky_numeric.scanning.seeds import MAX_SEEDS
-from flaky_numeric.scanning.subjects import Place, ScannedTest, by_place, mean_ratio
+from flaky_numeric.scan.batches import Clock, run_together
+from flaky_numeric.scan.margins import is_an_error
+from flaky_numeric.scan.scanned_test import Place, ScannedTest, by_place, mean_ratio
+from flaky_numeric.scan.seeds import MAX_SEEDS
 
 # The chance of any false entry in a scan.
 FALSE_ENTRY = 1 / 100

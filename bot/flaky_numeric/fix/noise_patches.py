@@ -14,16 +14,16 @@ from flaky_numeric.diagnosis.evidence.samples import (
     seeds_of,
 )
 from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.fix import neighbours
+from flaky_numeric.fix.remedies import DiagnosedFinding
+from flaky_numeric.fix.result import Files, NoPatch, Stage, Why
+from flaky_numeric.fix.rewrite.seed import seeded
+from flaky_numeric.fix.rewrite.widen import Widening, widened
+from flaky_numeric.fix.verifier import PatchVerifier, detail_of, objection_to, require_failure, trials_of
 from flaky_numeric.git.diff import moved_line
 from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.patching import neighbours
-from flaky_numeric.patching.bench import PatchVerifier, detail_of, objection_to, require_failure, trials_of
-from flaky_numeric.patching.outcomes import Files, NoPatch, Stage, Why
-from flaky_numeric.patching.remedies import DiagnosedFinding
 from flaky_numeric.probe.protocol.measurement import badness
-from flaky_numeric.rewriting.bounds import Widening, widened
-from flaky_numeric.rewriting.seeds import seeded
 
 NEW_SEEDS = 100
 MAX_FAILING_SEEDS = 10

@@ -8,8 +8,8 @@ from itertools import product
 import libcst as cst
 
 from flaky_numeric.audit.names import bound_kind_of
-from flaky_numeric.rewriting import functions
-from flaky_numeric.rewriting.source import Source
+from flaky_numeric.fix.rewrite import functions
+from flaky_numeric.fix.rewrite.source import Source
 
 MAX_CASES = 100_000
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 
 from flaky_numeric.diagnosis.investigation import Steps, Stop, Task
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.fix import leak_patches, neighbours, noise_patches
+from flaky_numeric.fix.remedies import DiagnosedFinding, groups_of
+from flaky_numeric.fix.result import Files, NoPatch, Remedy, Verified, Why
+from flaky_numeric.fix.rewrite.source import CannotRewrite
+from flaky_numeric.fix.verifier import PatchVerifier, Tests
 from flaky_numeric.git.patches import merge_edits
 from flaky_numeric.model.results import Target
-from flaky_numeric.patching import neighbours, noise, restoring
-from flaky_numeric.patching.bench import PatchVerifier, Tests
-from flaky_numeric.patching.outcomes import Files, NoPatch, Remedy, Verified, Why
-from flaky_numeric.patching.remedies import DiagnosedFinding, groups_of
-from flaky_numeric.rewriting.source import CannotRewrite
 
 _PATCHERS: Mapping[Remedy, Callable[[PatchVerifier], Steps[Files]]] = {
-    Remedy.RESTORE: restoring.restore,
-    Remedy.SEED: noise.seed,
-    Remedy.WIDEN: noise.widen,
+    Remedy.RESTORE: leak_patches.restore,
+    Remedy.SEED: noise_patches.seed,
+    Remedy.WIDEN: noise_patches.widen,
 }
 
 

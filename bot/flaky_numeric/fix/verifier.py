@@ -8,12 +8,12 @@ from flaky_numeric.diagnosis.evidence.ledger import Series
 from flaky_numeric.diagnosis.evidence.samples import Sample, joined, sample_of
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.diagnosis.series import trial_for_runs
+from flaky_numeric.fix.remedies import DiagnosedFinding
+from flaky_numeric.fix.result import Check, Files, NoPatch, Stage, Why
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import Run
 from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.patching.outcomes import Check, Files, NoPatch, Stage, Why
-from flaky_numeric.patching.remedies import DiagnosedFinding
 
 
 class Tests(Protocol):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from flaky_numeric.fix.rewrite.source import CannotRewrite, Source, body_of
 from flaky_numeric.model.results import function_of
-from flaky_numeric.rewriting.source import CannotRewrite, Source, body_of
 
 TEARDOWN_OF = {
     "setUp": "tearDown",

@@ -7,7 +7,7 @@ from statistics import NormalDist, median
 from flaky_numeric.model.report import Margin
 from flaky_numeric.probe.protocol.events import Comparison
 from flaky_numeric.probe.shared.thresholds import looks_like_a_tolerance
-from flaky_numeric.scanning.subjects import ScannedTest, by_place, mean_ratio, ratio_of
+from flaky_numeric.scan.scanned_test import ScannedTest, by_place, mean_ratio, ratio_of
 
 # The usual standard deviation of an error's logarithm. It counts as one more run, so that a few equal errors
 # do not pass for steady.

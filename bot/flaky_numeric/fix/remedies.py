@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.series import FIRST_LOOK
+from flaky_numeric.fix.result import NoPatch, Remedy, Why
 from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import Case, function_of
-from flaky_numeric.patching.outcomes import NoPatch, Remedy, Why
 
 # A test that misses on more of its inputs than this has a bound that does not fit, whatever its seed is.
 FREQUENT_MISSES = 0.2

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection
 
 from flaky_numeric.diagnosis.investigation import Steps
+from flaky_numeric.fix.result import Check, Files, NoPatch, Stage, Why
+from flaky_numeric.fix.verifier import PatchVerifier
 from flaky_numeric.model.results import is_test, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
-from flaky_numeric.patching.bench import PatchVerifier
-from flaky_numeric.patching.outcomes import Check, Files, NoPatch, Stage, Why
 from flaky_numeric.probe.protocol.measurement import Measurement, worst_severity
 from flaky_numeric.probe.shared.paths import is_test_module
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Trial
-from flaky_numeric.scanning.batches import Clock, run_together
-from flaky_numeric.scanning.copied_values import SEEDS_TO_TELL
-from flaky_numeric.scanning.margins import chance_of_missing
-from flaky_numeric.scanning.subjects import FEW_SEEDS, ScannedTest
+from flaky_numeric.scan.batches import Clock, run_together
+from flaky_numeric.scan.copied_values import SEEDS_TO_TELL
+from flaky_numeric.scan.margins import chance_of_missing
+from flaky_numeric.scan.scanned_test import FEW_SEEDS, ScannedTest
 
 MAX_SEEDS = 512
 # Some failures come with no warning in the margins, so all tests share this many runs, whatever theirs are.

@@ -10,8 +10,8 @@ from flaky_numeric.diagnosis.experiments.alone import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.results import Case, FailedTest, Run, ScanTrigger
 from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.scanning import copied_values
-from flaky_numeric.scanning.subjects import ScannedTest
+from flaky_numeric.scan import copied_values
+from flaky_numeric.scan.scanned_test import ScannedTest
 
 MAX_REPEATS = 200
 MAX_VICTIMS = 50

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import libcst as cst
 
+from flaky_numeric.fix.rewrite.source import CannotRewrite, Source, Statement
 from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
-from flaky_numeric.rewriting.source import CannotRewrite, Source, Statement
 
 _CUDA = "torch.backends.cuda"
 # The setter and the getter of each setting, by its name in the probe's table of settings.

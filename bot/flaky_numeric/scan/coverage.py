@@ -5,10 +5,10 @@ from statistics import median_low
 from flaky_numeric.diagnosis.statistics import rate_interval
 from flaky_numeric.model.report import Coverage, Margin
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.scanning.context import ScanContext
-from flaky_numeric.scanning.copied_values import is_tied_to_seed
-from flaky_numeric.scanning.margins import thinnest_margin
-from flaky_numeric.scanning.subjects import ScannedTest, by_place
+from flaky_numeric.scan.context import ScanContext
+from flaky_numeric.scan.copied_values import is_tied_to_seed
+from flaky_numeric.scan.margins import thinnest_margin
+from flaky_numeric.scan.scanned_test import ScannedTest, by_place
 
 MAX_MARGINS = 20
 
