@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flaky_numeric.audit.changes import loosened
+from flaky_numeric.audit.loosened import loosened
 from flaky_numeric.git.diff import unpatched
 
 

@@ -9,7 +9,7 @@ import pytest
 from flaky_numeric.model.results import Failure
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.results.messages import read_failure
-from flaky_numeric.results.messages.figures import threshold
+from flaky_numeric.results.messages.numbers import threshold
 from support.simulation import Suite, measurement
 
 TEST = "test_init.py::test_init"

@@ -7,10 +7,10 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import FailedTest
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.trial.missing_options import likely_options
-from flaky_numeric.results.checkout import Checkout
-from flaky_numeric.results.helpers import helpers_of
+from flaky_numeric.results.assertion_helpers import helpers_of
 from flaky_numeric.results.load import load_results
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.node_ids import Checkout
 from support.running import attempts_of, outcome_of
 
 CHECKS = """

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.audit.changes import loosened
+from flaky_numeric.audit.loosened import loosened
 from flaky_numeric.fix.rewrite.restore import restored_around, restored_at
 from flaky_numeric.fix.rewrite.seed import seeded
 from flaky_numeric.fix.rewrite.setters import ACCESSORS

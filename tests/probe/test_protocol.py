@@ -17,7 +17,7 @@ from flaky_numeric.probe.protocol.plan import Plan, Survey, read_plan
 from flaky_numeric.probe.protocol.records import Conditions, LeftState, Location, StateChange, from_json
 from flaky_numeric.probe.protocol.traces import Step, Trace, Traced
 from flaky_numeric.probe.subprocesses.mailbox import ChildFindings
-from flaky_numeric.results.journal import read_events
+from flaky_numeric.results.read_journal import read_events
 from flaky_numeric.runners.pytest.launch import TrialFiles
 
 TEST = "test_a.py::test_a"

@@ -3,7 +3,7 @@
 import pytest
 
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.node_ids import Checkout
 from flaky_numeric.results.sources import ProjectSources
 
 

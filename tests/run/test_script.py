@@ -2,7 +2,7 @@
 
 import pytest
 
-from flaky_numeric.step.script import ends_with_tests
+from flaky_numeric.step.shell import ends_with_tests
 
 FILES = {
     "ci/last.sh": "#!/usr/bin/env bash\nset -e\n# it's the last\nexport A=1\npytest a  # really\n",

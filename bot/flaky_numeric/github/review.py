@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from flaky_numeric.audit.changes import loosened
+from flaky_numeric.audit.loosened import loosened
 from flaky_numeric.git.diff import unpatched
 from flaky_numeric.github.api import Api
 from flaky_numeric.github.errors import GitHubError, TransientError

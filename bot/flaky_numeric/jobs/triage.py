@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from flaky_numeric.audit.changes import loosened
-from flaky_numeric.audit.needs import touched_tests, with_need
+from flaky_numeric.audit.loosened import loosened, touched_tests, with_need
 from flaky_numeric.config import Arm
 from flaky_numeric.diagnosis.investigation import (
     ChangeHistory,
@@ -25,7 +24,7 @@ from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, Target, module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.report.findings import finding_of, not_rerun
-from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.node_ids import Checkout
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.scheduler import Round

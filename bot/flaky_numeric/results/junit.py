@@ -13,8 +13,8 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, Framework, Run
 from flaky_numeric.probe.protocol.journal import KEPT_FAILURES
 from flaky_numeric.probe.protocol.measurement import badness, worst_severity
-from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.node_ids import Checkout, Names
 from flaky_numeric.results.xml_stream import cases_and_properties
 
 _FINAL = {"failure", "error"}

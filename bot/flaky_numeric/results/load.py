@@ -13,13 +13,12 @@ from flaky_numeric.model.report import quoted
 from flaky_numeric.model.results import Case, Results, Run
 from flaky_numeric.probe.protocol.journal import SUFFIX
 from flaky_numeric.probe.protocol.measurement import badness
-from flaky_numeric.results.checkout import Checkout, Names
 from flaky_numeric.results.globs import expand
-from flaky_numeric.results.journal import read_events
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages.freeform import compile_patterns
+from flaky_numeric.results.node_ids import Checkout, Names, better_rootdir
+from flaky_numeric.results.read_journal import read_events
 from flaky_numeric.results.record import joined, read_record
-from flaky_numeric.results.rootdir import better_rootdir
 from flaky_numeric.results.xml_stream import MAX_FILE_SIZE
 
 _OTHER_TESTS = (

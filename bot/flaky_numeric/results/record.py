@@ -14,10 +14,10 @@ from flaky_numeric.probe.protocol.measurement import badness
 from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.shared.devices import CPU
 from flaky_numeric.probe.shared.thresholds import is_about_resources
-from flaky_numeric.results.checkout import Names, junit_names, without_group
-from flaky_numeric.results.comparisons import measurement_of
+from flaky_numeric.results.failed_comparison import measurement_of
 from flaky_numeric.results.junit import STOPPED_EARLY, failures_unlike, if_several, worst_failure
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.node_ids import Names, junit_names, without_group
 
 DIED = Failure("crash", "The process died while this test was running.")
 

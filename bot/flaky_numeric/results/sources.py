@@ -12,8 +12,8 @@ from flaky_numeric.probe.settings import ENVIRONMENT
 from flaky_numeric.probe.settings.table import SETTINGS
 from flaky_numeric.probe.shared.paths import is_test_code, is_test_module
 from flaky_numeric.probe.shared.variables import VARIABLES
-from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.later_checks import goes_on_after, is_example, is_followed_by
+from flaky_numeric.results.node_ids import Checkout
 
 _PATTERNS = {setting.name: re.compile(setting.written_by) for setting in SETTINGS} | {
     ENVIRONMENT + name: re.compile(rf"""environ\[["']{name}["']\]\s*=[^=]""") for name in VARIABLES

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flaky_numeric.model.results import Failure, Kind
 from flaky_numeric.results.messages.faults import fault_kind
-from flaky_numeric.results.messages.raised import cleaned
+from flaky_numeric.results.messages.tracebacks import cleaned
 from flaky_numeric.runners.process.launcher import Exit
 
 KEPT_TEXT = 20_000

@@ -12,8 +12,8 @@ from flaky_numeric.git.history import GitHistory
 from flaky_numeric.git.repo import checkout_top, git_folder_of, head_commit, tracked_links
 from flaky_numeric.git.untracked import overwritten_during, untracked_links
 from flaky_numeric.model.results import Case
-from flaky_numeric.results.checkout import Checkout
-from flaky_numeric.results.helpers import helpers_of
+from flaky_numeric.results.assertion_helpers import helpers_of
+from flaky_numeric.results.node_ids import Checkout
 from flaky_numeric.runners.gpus import share_gpus
 from flaky_numeric.runners.interface import Runner
 from flaky_numeric.runners.native_runner import NativeRunner

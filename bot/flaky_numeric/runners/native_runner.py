@@ -11,9 +11,9 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Target
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
 from flaky_numeric.probe.shared.devices import CPU
-from flaky_numeric.results.checkout import Checkout
 from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages import read_failure
+from flaky_numeric.results.node_ids import Checkout
 from flaky_numeric.runners.deaths import death
 from flaky_numeric.runners.gpus import LISTINGS
 from flaky_numeric.runners.presets import JUNIT, Preset

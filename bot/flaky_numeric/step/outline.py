@@ -14,8 +14,8 @@ from flaky_numeric.masking.masker import Masker
 from flaky_numeric.probe.protocol import handover
 from flaky_numeric.probe.protocol.handover import Handover
 from flaky_numeric.step.gaps import RESULTS_LOST, Ending, gaps_in
-from flaky_numeric.step.script import ends_with_tests
 from flaky_numeric.step.sessions import RunnerSession, collect
+from flaky_numeric.step.shell import ends_with_tests
 
 REPORT = "flaky-numeric-report.json"
 # Hidden, so that it is not uploaded with the results.

@@ -15,7 +15,7 @@ from flaky_numeric.masking.masker import Masker, in_json
 from flaky_numeric.probe.protocol import handover
 from flaky_numeric.probe.protocol.handover import Handover
 from flaky_numeric.probe.protocol.journal import SUFFIX
-from flaky_numeric.step.retries import is_retried_in_junit, is_retried_in_record
+from flaky_numeric.step.retried import is_retried_in_junit, is_retried_in_record
 
 # The events that can hold users' text. Most do not, and a green run has many thousands.
 _HAS_TEXT = re.compile(r'"(?:failures|skip|options|failed_hooks|probe_errors)":|"text": "[^"]')

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import libcst as cst
 import libcst.matchers as m
 
-from flaky_numeric.audit.names import bound_kind_of, kind_of_argument, parameters_of
+from flaky_numeric.audit.bounds import bound_kind_of, kind_of_argument, parameters_of
 from flaky_numeric.fix.rewrite.constants import constant_value
 from flaky_numeric.fix.rewrite.source import CannotRewrite, Source, Statement
 from flaky_numeric.probe.protocol.measurement import Measurement

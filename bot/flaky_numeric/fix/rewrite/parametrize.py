@@ -7,7 +7,7 @@ from itertools import product
 
 import libcst as cst
 
-from flaky_numeric.audit.names import bound_kind_of
+from flaky_numeric.audit.bounds import bound_kind_of
 from flaky_numeric.fix.rewrite import functions
 from flaky_numeric.fix.rewrite.source import Source
 

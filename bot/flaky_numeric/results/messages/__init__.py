@@ -14,7 +14,7 @@ from flaky_numeric.probe.shared.thresholds import is_about_resources
 from flaky_numeric.results.colours import without_spelled_colours
 from flaky_numeric.results.messages import (
     approx,
-    comparisons,
+    asserts,
     freeform,
     native,
     numpy_testing,
@@ -22,9 +22,9 @@ from flaky_numeric.results.messages import (
     torch_testing,
 )
 from flaky_numeric.results.messages.faults import fault_kind
-from flaky_numeric.results.messages.figures import with_ratio_limit
 from flaky_numeric.results.messages.hypothesis_notes import falsifying_calls, repeatable_examples
-from flaky_numeric.results.messages.raised import Raised, cleaned, last_raised
+from flaky_numeric.results.messages.numbers import with_ratio_limit
+from flaky_numeric.results.messages.tracebacks import Raised, cleaned, last_raised
 
 FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
     torch_testing.read,
@@ -37,9 +37,9 @@ FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
 )
 # These can come with a message in the project's own words, which may hold more figures.
 WORDED_FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
-    comparisons.read_unittest,
-    comparisons.read_assert,
-    comparisons.read_predicate,
+    asserts.read_unittest,
+    asserts.read_assert,
+    asserts.read_predicate,
     native.read_rust,
 )
 

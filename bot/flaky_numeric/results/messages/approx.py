@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.shared.thresholds import is_about_counts, is_about_resources
-from flaky_numeric.results.messages.figures import (
+from flaky_numeric.results.messages.numbers import (
     NUMBER,
     difference,
     is_whole,
@@ -14,7 +14,7 @@ from flaky_numeric.results.messages.figures import (
     unwrapped,
     worst,
 )
-from flaky_numeric.results.messages.raised import Raised
+from flaky_numeric.results.messages.tracebacks import Raised
 
 _EXPECTED = rf"(?P<expected>{NUMBER}) ± (?P<allowed>{NUMBER})"
 _SCALARS = (

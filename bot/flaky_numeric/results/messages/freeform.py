@@ -8,7 +8,8 @@ from dataclasses import replace
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.shared.thresholds import is_about_accuracy, is_about_resources
-from flaky_numeric.results.messages.figures import (
+from flaky_numeric.results.messages.labels import Figure, labelled_figures
+from flaky_numeric.results.messages.numbers import (
     COUNT,
     NUMBER,
     is_whole,
@@ -17,7 +18,6 @@ from flaky_numeric.results.messages.figures import (
     with_ratio_limit,
     worst,
 )
-from flaky_numeric.results.messages.labels import Figure, labelled_figures
 
 FIGURES = ("max_abs", "max_rel", "atol", "rtol", "mismatched", "total", "non_finite", "value", "bound")
 

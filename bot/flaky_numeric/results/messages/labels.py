@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from flaky_numeric.results.messages.figures import NUMBER, is_whole
+from flaky_numeric.results.messages.numbers import NUMBER, is_whole
 
 _WORDS = {
     "error": r"diff(?:erence)?s?|err(?!ors)(?:or)?|delta|deviation",

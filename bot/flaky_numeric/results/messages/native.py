@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.shared.thresholds import is_about_accuracy, is_about_resources
-from flaky_numeric.results.messages.comparisons import read_comparison
-from flaky_numeric.results.messages.figures import (
+from flaky_numeric.results.messages.asserts import read_comparison
+from flaky_numeric.results.messages.numbers import (
     NUMBER,
     difference,
     is_whole,
@@ -16,7 +16,7 @@ from flaky_numeric.results.messages.figures import (
     with_ratio_limit,
     worst,
 )
-from flaky_numeric.results.messages.raised import Raised
+from flaky_numeric.results.messages.tracebacks import Raised
 
 _NEAR = re.compile(
     rf"The difference between (?P<naming>.{{1,400}}?) is (?P<error>{NUMBER}), "

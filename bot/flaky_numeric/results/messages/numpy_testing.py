@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.shared.thresholds import is_about_counts, is_about_resources
-from flaky_numeric.results.messages.figures import (
+from flaky_numeric.results.messages.numbers import (
     NUMBER,
     is_whole,
     mismatch_counts,
@@ -17,7 +17,7 @@ from flaky_numeric.results.messages.figures import (
     with_ratio_limit,
     worst,
 )
-from flaky_numeric.results.messages.raised import Raised
+from flaky_numeric.results.messages.tracebacks import Raised
 
 _HEADLINE = re.compile(
     rf"Not equal to tolerance rtol=(?P<rtol>{NUMBER}), atol=(?P<atol>{NUMBER})"

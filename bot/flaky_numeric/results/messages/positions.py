@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from flaky_numeric.probe.protocol.measurement import Measurement, badness
 from flaky_numeric.probe.shared.thresholds import is_about_resources
-from flaky_numeric.results.messages.comparisons import read_assert, read_unittest
-from flaky_numeric.results.messages.figures import COUNT, NUMBER, is_whole, unwrapped, with_ratio_limit
+from flaky_numeric.results.messages.asserts import read_assert, read_unittest
 from flaky_numeric.results.messages.freeform import named_figures, with_figures
-from flaky_numeric.results.messages.raised import Raised
+from flaky_numeric.results.messages.numbers import COUNT, NUMBER, is_whole, unwrapped, with_ratio_limit
+from flaky_numeric.results.messages.tracebacks import Raised
 
 _INDEX = r"[\[(]\d[\d, ]{0,80}[\])]"
 _ENTRY = re.compile(

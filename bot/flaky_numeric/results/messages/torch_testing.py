@@ -4,7 +4,7 @@ import math
 import re
 
 from flaky_numeric.probe.protocol.measurement import Measurement
-from flaky_numeric.results.messages.figures import (
+from flaky_numeric.results.messages.numbers import (
     COUNT,
     NUMBER,
     mismatch_counts,
@@ -13,7 +13,7 @@ from flaky_numeric.results.messages.figures import (
     with_ratio_limit,
     worst,
 )
-from flaky_numeric.results.messages.raised import Raised
+from flaky_numeric.results.messages.tracebacks import Raised
 
 _HEADLINE = re.compile(
     r"(?:[Tt]ensor-likes|Tensors|Scalars|Sparse \w{3} \w{1,12}(?: \w{1,8})?) "

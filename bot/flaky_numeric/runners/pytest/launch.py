@@ -13,7 +13,7 @@ from flaky_numeric import probe
 from flaky_numeric.probe.protocol.handover import TRIAL_VARIABLE
 from flaky_numeric.probe.protocol.plan import CAPTURED, OPENED, PLAN, Plan
 from flaky_numeric.probe.startup import redirect
-from flaky_numeric.results.journal import read_events
+from flaky_numeric.results.read_journal import read_events
 from flaky_numeric.runners.deaths import KEPT_TEXT
 from flaky_numeric.runners.process.launcher import Exit, ProcessLauncher
 from flaky_numeric.runners.provenance.reads import reads_in

@@ -10,7 +10,12 @@ from flaky_numeric.model.results import Case, Run, module_of
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.probe.protocol import events
 from flaky_numeric.probe.protocol.records import StateChange, field_values
-from flaky_numeric.results.comparisons import comparisons_about, is_second_hand, measured_at, measurement_of
+from flaky_numeric.results.failed_comparison import (
+    comparisons_about,
+    is_second_hand,
+    measured_at,
+    measurement_of,
+)
 from flaky_numeric.results.junit import worst_failure
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.runners.deaths import death

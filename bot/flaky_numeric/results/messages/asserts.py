@@ -15,7 +15,7 @@ from flaky_numeric.probe.shared.thresholds import (
     statistic_of,
 )
 from flaky_numeric.results.arithmetic import fold
-from flaky_numeric.results.messages.figures import (
+from flaky_numeric.results.messages.numbers import (
     NUMBER,
     difference,
     is_whole,
@@ -23,7 +23,7 @@ from flaky_numeric.results.messages.figures import (
     threshold,
     unwrapped,
 )
-from flaky_numeric.results.messages.raised import Raised
+from flaky_numeric.results.messages.tracebacks import Raised
 
 MAX_EXPRESSION_LENGTH = 400
 

@@ -6,7 +6,7 @@ from flaky_numeric.model.results import Failure
 from flaky_numeric.probe.protocol.events import Comparison
 from flaky_numeric.probe.protocol.measurement import Measurement, badness
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.results.messages.figures import worst
+from flaky_numeric.results.messages.numbers import worst
 
 
 def measured_at(comparisons: Sequence[Comparison], failure: Failure) -> Measurement | None:

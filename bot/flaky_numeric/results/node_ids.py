@@ -1,14 +1,15 @@
-"""Finds pytest's node ids. JUnit's `classname` does not say where the path ends, so the checkout must."""
+"""Finds the node ids of the tests in a JUnit file, whose `classname` does not say where the path ends."""
 
+import linecache
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from flaky_numeric.model.results import Failure, module_of
+from flaky_numeric.model.results import Failure, Run, module_of
 from flaky_numeric.probe.shared.paths import path_in_repository
 
 _NOT_THE_PROJECT = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
@@ -134,3 +135,38 @@ class Names:
             return None
         self.rootdir = self.rootdir or place.rootdir
         return place.prefix
+
+
+MAX_FAILURES = 20
+
+
+def better_rootdir(runs: Sequence[Run], checkout: Checkout) -> str | None:
+    """A rootdir that fits the record and the tracebacks better than the one that `runs` were read with."""
+    if any(run.ids_in_junit for run in runs):
+        return None
+    failures = [failed for run in runs if run.framework == "pytest" for failed in run.failures]
+    fits: dict[str, int] = defaultdict(int)
+    for failed in failures[:MAX_FAILURES]:
+        classname, _, name = failed.key.partition("::")
+        for place in checkout.places(classname.split(".")):
+            fits[place.rootdir] += 1 + checkout.defines(place, name)
+            fits[place.rootdir] += _traceback_fit(failed.failure, module_of(place.prefix), checkout)
+    if len(fits) < 2:
+        return None
+
+    def rank(rootdir: str) -> tuple[bool, int, bool]:
+        is_recorded = path_in_repository(checkout.root / rootdir) == runs[0].rootdir_in_repository
+        return is_recorded, fits[rootdir], runs[0].source.startswith(rootdir + "/")
+
+    second, best = sorted(fits, key=rank)[-2:]
+    return best if rank(best) > rank(second) and best != runs[0].rootdir else None
+
+
+def _traceback_fit(failure: Failure, module: str, checkout: Checkout) -> int:
+    """How well a traceback fits a module: it may quote the module's line, and have its path."""
+    frames = [frame for frame in failure.frames if frame.is_in(module)]
+    is_last = bool(frames) and frames[-1] == failure.frames[-1]
+    line = (
+        " ".join(linecache.getline(str(checkout.root / module), frames[-1].line).split()) if is_last else ""
+    )
+    return checkout.is_named_by(failure, module) + 2 * bool(line and line in failure.statement)

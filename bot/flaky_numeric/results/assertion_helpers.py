@@ -14,7 +14,7 @@ from flaky_numeric.model.results import Case, function_of, is_test
 from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.probe.shared.paths import is_test_code
 from flaky_numeric.probe.shared.thresholds import words_of
-from flaky_numeric.results.checkout import Checkout
+from flaky_numeric.results.node_ids import Checkout
 
 _CHECKING = frozenset(
     """assert asserts assertions check checks expect require verify validate ensure compare comparison close
