@@ -8,7 +8,7 @@ from flaky_numeric.github import comment, comment_body
 from flaky_numeric.github.api import Api
 from flaky_numeric.github.sections import SectionOrigin, merge_sections, section_of
 from flaky_numeric.model.report import Report
-from flaky_numeric.report.markdown import render_comment
+from flaky_numeric.report.render.markdown import render_comment
 from flaky_numeric.report.storage import read_report, to_json
 from support.fake_github import BOT, HEAD, PULL, TOKEN
 from support.rendering import assert_inert

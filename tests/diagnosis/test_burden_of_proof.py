@@ -11,9 +11,10 @@ from flaky_numeric.model.results import Case, FailedTest, Failure, Run
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.report import fixes, gate, wording
+from flaky_numeric.report import gate
 from flaky_numeric.report.causes import causes_of
 from flaky_numeric.report.findings import not_rerun
+from flaky_numeric.report.text import advice, headlines
 from support.simulation import Suite, bystanders, leaves, measurement, sets
 
 DTYPE = "torch.default_dtype"
@@ -164,7 +165,7 @@ def test_a_kernel_that_is_right_at_one_seed_is_not_flaky(base):
         return replace(measurement(0.1 if generator.random() < 0.02 else 1_000), scale=generator.random())
 
     finding = seeded_on_import(nearly_always_wrong).triage(base=base)[TEST]
-    assert not finding.flaky and "Seed inside" not in fixes.fix(finding)
+    assert not finding.flaky and "Seed inside" not in advice.fix(finding)
 
 
 def test_a_nan_in_a_side_experiment_counts():
@@ -217,7 +218,7 @@ def test_a_flake_that_the_change_brings_is_real_in_the_tally_and_the_colours_too
     finding = after_a_leak(hurt, new=(POLLUTER,))
     report = Report(findings=(finding,))
     assert finding.flaky and gate.conclusion_of(report) == "real"
-    assert wording.tally(report).startswith("1 real failure") and causes_of([finding])[0].standing == "real"
+    assert headlines.tally(report).startswith("1 real failure") and causes_of([finding])[0].standing == "real"
 
 
 @pytest.mark.parametrize("in_ci", [True, False])

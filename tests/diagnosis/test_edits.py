@@ -9,8 +9,8 @@ from flaky_numeric.model.report import Lines, Origin
 from flaky_numeric.model.results import Failure
 from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.probe.protocol.traces import Traced
-from flaky_numeric.report import fixes, wording
 from flaky_numeric.report.causes import causes_of
+from flaky_numeric.report.text import advice, headlines
 from support.history import SimulatedHistory
 from support.simulation import Suite
 
@@ -67,7 +67,7 @@ def test_a_leak_that_the_change_brings_gets_its_hunk(where):
         True,
         Origin("f05.py", 7),
     )
-    assert "and fails after `test_a.py::test_first`" in wording.headline(causes_of([finding])[0])
+    assert "and fails after `test_a.py::test_first`" in headlines.headline(causes_of([finding])[0])
 
 
 def test_a_lone_hunk_of_the_tests_is_not_blamed_without_a_trial():
@@ -156,7 +156,7 @@ def test_where_edits_need_a_build_the_executed_lines_are_suspects():
         "used.py",
         "kernel.cu",
     ]
-    assert "suspects" in fixes.fix(finding)
+    assert "suspects" in advice.fix(finding)
 
 
 def test_a_set_that_is_not_bad_again_is_not_named():

@@ -8,7 +8,7 @@ import pytest
 from flaky_numeric.diagnosis.evidence.problems import Reason
 from flaky_numeric.diagnosis.judge import exemptions, verdict
 from flaky_numeric.model.report import Mechanism, Verdict
-from flaky_numeric.report import notes
+from flaky_numeric.report.text import notes
 from support import manual
 
 PAGE = (manual.ROOT / "docs/verdicts.md").read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Failure
 from flaky_numeric.model.trials import Abilities, Revision
 from flaky_numeric.probe.protocol.records import Conditions
-from flaky_numeric.report import fixes, wording
+from flaky_numeric.report.text import advice, headlines
 from support.simulation import Skip, Suite, leaves, measurement, sets
 
 DTYPE = "torch.default_dtype"
@@ -102,7 +102,7 @@ def test_a_setting_that_the_library_leaves_behind_is_the_librarys_bug():
     tests = {EARLIER: sets(DTYPE, "float16"), TEST: lambda process: 2 if process.settings else 0.1}
     finding = Suite(tests, library_leaks=(EARLIER,)).triage()[TEST]
     assert (finding.verdict, finding.flaky, finding.origin) == ("leaked-state", False, Origin("test_a.py", 1))
-    assert "library" in fixes.fix(finding) and "test_earlier" not in fixes.fix(finding)
+    assert "library" in advice.fix(finding) and "test_earlier" not in advice.fix(finding)
 
 
 def test_resetting_a_harmless_setting_leaves_the_gross_miss_excused():
@@ -256,7 +256,7 @@ def test_an_unreproduced_miss_beyond_the_tail_of_the_reruns_is_not_flaky(recorde
 def test_an_unreproduced_miss_in_the_tail_of_the_sweep_is_flaky():
     finding = judged(lambda process: 1.01 if process.in_ci else noisy(process, 0.65))
     assert (finding.verdict, finding.flaky) == ("not-reproduced", True)
-    assert "None of 100 seeds failed" in " ".join(wording.remarks(wording.Cause((finding,))))
+    assert "None of 100 seeds failed" in " ".join(headlines.remarks(headlines.Cause((finding,))))
 
 
 @pytest.mark.parametrize("recorded", [False, True])

@@ -4,7 +4,7 @@ import pytest
 
 from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Abilities
-from flaky_numeric.report.ledger import ledger_lines
+from flaky_numeric.report.render.verbose import ledger_lines
 from support.simulation import Skip, Suite, bystanders, leaves, passes, sets
 
 DTYPE, THREADS = "torch.default_dtype", "torch.num_threads"

@@ -7,7 +7,7 @@ import pytest
 from flaky_numeric.model.report import Origin
 from flaky_numeric.model.results import Failure
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.report import fixes, leaks
+from flaky_numeric.report.text import advice, leaks
 from support.history import SimulatedHistory
 from support.simulation import Suite, bystanders, passes, writes
 
@@ -118,7 +118,7 @@ def test_a_compilers_cache_is_flaky_only_at_a_limit_that_tests_use_up(exception,
         kinds={"torch.compile": "compiler-cache"},
     )
     assert (finding.mechanism, finding.flaky) == ("compiler-cache", flaky)
-    assert "`torch.compiler.reset()`" in fixes.fix(finding)
+    assert "`torch.compiler.reset()`" in advice.fix(finding)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_the_librarys_line_is_named_though_tracing_ends_the_failure():
 def test_an_unknown_writer_is_not_taken_for_the_test():
     finding = finding_with_spoiled_trace()
     assert (finding.flaky, finding.origin) == (False, None)
-    assert fixes.fix(finding).startswith("Find what writes")
+    assert advice.fix(finding).startswith("Find what writes")
     assert leaks.leak_clause(finding.leaked).startswith(", in which some code leaves")
 
 

@@ -11,8 +11,9 @@ from flaky_numeric.model.results import Failure
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.probe.protocol.traces import Errors, Indices, Side, Sides, Step, Traced
-from flaky_numeric.report import fixes, wording
 from flaky_numeric.report.causes import causes_of
+from flaky_numeric.report.text import advice as fixes
+from flaky_numeric.report.text import headlines
 from support.simulation import ATOL, Suite, measurement
 
 TEST, LINE = "test_a.py::test_kernel", Location("test_a.py", 9)
@@ -226,7 +227,7 @@ def nondeterministic(step_for, is_steady_when_traced=False):
 def test_the_first_operation_that_differs_is_the_origin(step_for, difference, line):
     finding = triaged(nondeterministic(step_for))
     assert (finding.operation.difference, finding.origin) == (difference, Origin("k.py", line))
-    assert f"`k.py:{line}`" in wording.headline(causes_of([finding])[0])
+    assert f"`k.py:{line}`" in headlines.headline(causes_of([finding])[0])
 
 
 def test_no_operation_is_named_where_tracing_stops_the_error_from_moving():

@@ -11,8 +11,8 @@ from flaky_numeric.cli import main
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.patches import apply_patches, diff_of, may_be_patched
 from flaky_numeric.model.report import Experiment, Report
-from flaky_numeric.report import terminal
-from flaky_numeric.report.markdown import render_comment
+from flaky_numeric.report.render import terminal
+from flaky_numeric.report.render.markdown import render_comment
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import to_json
 from support.samples import flake

@@ -3,8 +3,7 @@ import pytest
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import NearMiss
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.report.attempts import settle
-from flaky_numeric.report.merge import merge
+from flaky_numeric.report.merge import merge, settle
 from support.samples import bug, flake
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from flaky_numeric.model.report import Edit, Experiment, Lines, Origin, Report, Suggestion, ToleranceChange
 from flaky_numeric.model.results import NearMiss
-from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
+from flaky_numeric.report.render.markdown import COMMENT_LIMIT, render_comment
 from support.rendering import Page, assert_inert
 from support.samples import HOSTILE, bug, flake, victim
 

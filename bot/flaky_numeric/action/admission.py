@@ -9,7 +9,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Edit, Finding, Prose, Report
 from flaky_numeric.probe.protocol.records import Location, StateChange
-from flaky_numeric.report.phrases import listed
+from flaky_numeric.report.text.phrases import listed
 
 
 def check_belongs(report: Report, event: Event) -> None:

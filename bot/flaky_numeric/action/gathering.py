@@ -11,8 +11,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
-from flaky_numeric.report.attempts import settle
-from flaky_numeric.report.merge import from_files, merge, without_now_passing
+from flaky_numeric.report.merge import from_files, merge, settle, without_now_passing
 from flaky_numeric.report.storage import read_report
 from flaky_numeric.results.globs import expand
 from flaky_numeric.results.load import load_results

@@ -11,7 +11,7 @@ import click
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.report.escaping import for_log, plain
+from flaky_numeric.report.render.escaping import for_log, plain
 from flaky_numeric.report.secrets import Secrets
 
 Level = Literal["error", "warning", "notice"]

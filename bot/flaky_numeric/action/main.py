@@ -17,8 +17,9 @@ from flaky_numeric.action.sources import collect
 from flaky_numeric.action.template import Template
 from flaky_numeric.github.events import Event, event_of, with_inputs, with_reported_commits
 from flaky_numeric.github.trigger import read_trigger
-from flaky_numeric.report import gate, terminal
-from flaky_numeric.report.links import source_url
+from flaky_numeric.report import gate
+from flaky_numeric.report.render import terminal
+from flaky_numeric.report.render.links import source_url
 from flaky_numeric.sharding import matrix_of
 
 if TYPE_CHECKING:

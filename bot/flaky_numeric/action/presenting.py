@@ -9,10 +9,11 @@ from flaky_numeric.action.job import Level, WorkflowJob
 from flaky_numeric.action.template import Template
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.report import gate, scans, wording
+from flaky_numeric.report import gate
 from flaky_numeric.report.causes import causes_of
-from flaky_numeric.report.markdown import SUMMARY_LIMIT
+from flaky_numeric.report.render.markdown import SUMMARY_LIMIT
 from flaky_numeric.report.storage import to_json
+from flaky_numeric.report.text import headlines, scans
 
 # The runner shows this many annotations of each level, and drops the rest.
 MAX_ANNOTATIONS = 10
@@ -52,7 +53,7 @@ def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | N
     for warning in report.warnings[:3]:
         yield "warning", warning, "", None
     for change in report.tolerance_changes:
-        yield "warning", wording.loosening(change), "Loosened bound", Location(change.path, change.line)
+        yield "warning", headlines.loosening(change), "Loosened bound", Location(change.path, change.line)
     causes = causes_of(report.findings)
     # Every cause gets one annotation before any cause gets a second, which is at the test that failed.
     places = [(cause, _origin_of(cause.finding) or cause.finding.location) for cause in causes]
@@ -61,10 +62,10 @@ def _annotations(report: Report) -> Iterator[tuple[Level, str, str, Location | N
     ]
     for cause, location in places:
         level: Level = "error" if gate.is_real(cause.finding) else "warning"
-        yield level, wording.headline(cause), wording.title(cause.finding), location
+        yield level, headlines.headline(cause), headlines.title(cause.finding), location
     for risk in causes_of(report.risks):
         place = _origin_of(risk.finding) or risk.finding.location
-        yield "warning", wording.headline(risk), wording.title(risk.finding), place
+        yield "warning", headlines.headline(risk), headlines.title(risk.finding), place
     for drift in report.drift:
         edited = drift.edit.lines[:1] if drift.edit else ()
         place = next((Location(span.path, span.line) for span in edited), drift.location)

@@ -26,8 +26,8 @@ from flaky_numeric.github.review import review
 from flaky_numeric.github.sections import SectionOrigin, section_of, writer_of
 from flaky_numeric.model.report import Report
 from flaky_numeric.report import gate
-from flaky_numeric.report.markdown import COMMENT_LIMIT, render_comment
-from flaky_numeric.report.phrases import listed
+from flaky_numeric.report.render.markdown import COMMENT_LIMIT, render_comment
+from flaky_numeric.report.text.phrases import listed
 from flaky_numeric.tracker import proposals
 from flaky_numeric.tracker.flakes import TrackedFlake, flakes_in
 from flaky_numeric.tracker.names import TestSet

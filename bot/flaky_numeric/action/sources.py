@@ -16,7 +16,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.archives import Downloads
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Report
-from flaky_numeric.report.phrases import listed
+from flaky_numeric.report.text.phrases import listed
 
 Download = Callable[[str, Path], Downloads]
 """A function that fetches the artifacts whose names match a pattern into a folder."""

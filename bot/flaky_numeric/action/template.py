@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from flaky_numeric.action.job import WorkflowJob
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Report
-from flaky_numeric.report.markdown import render_comment
+from flaky_numeric.report.render.markdown import render_comment
 
 
 class Template:

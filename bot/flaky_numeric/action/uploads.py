@@ -13,8 +13,7 @@ from flaky_numeric.github.archives import Downloads
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results
-from flaky_numeric.report.attempts import settle
-from flaky_numeric.report.merge import from_files, merge
+from flaky_numeric.report.merge import from_files, merge, settle
 from flaky_numeric.report.storage import read_report
 
 ARTIFACTS = "flaky-numeric-*"

@@ -7,7 +7,7 @@ import sys
 import click
 
 from flaky_numeric.errors import NO_ROOM, UnusableInput, in_one_line
-from flaky_numeric.report.escaping import for_log
+from flaky_numeric.report.render.escaping import for_log
 from flaky_numeric.report.secrets import Secrets
 
 _COMMANDS = ("run", "triage", "scan", "fix", "replay", "action", "conclude", "find-base")

@@ -29,9 +29,9 @@ from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.probe.protocol.handover import JUNIT, SESSIONS, Handover, read_handovers
 from flaky_numeric.report import gate
-from flaky_numeric.report.phrases import listed
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import read_report
+from flaky_numeric.report.text.phrases import listed
 from flaky_numeric.results.load import load_results
 from flaky_numeric.runners.project import Project
 from flaky_numeric.step.outline import REPORT, SOURCE, read_handoff, secrets_of

@@ -11,7 +11,7 @@ import click
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git.patches import apply_patches
 from flaky_numeric.git.repo import checkout_top
-from flaky_numeric.report.escaping import for_log
+from flaky_numeric.report.render.escaping import for_log
 from flaky_numeric.report.storage import read_report
 
 

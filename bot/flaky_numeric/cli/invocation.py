@@ -21,9 +21,9 @@ from flaky_numeric.jobs.triage import Triage, loosened_since
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results, Run
 from flaky_numeric.model.trials import Outcome, Trial
-from flaky_numeric.report import terminal
-from flaky_numeric.report.ledger import ledger_lines
 from flaky_numeric.report.merge import from_files
+from flaky_numeric.report.render import terminal
+from flaky_numeric.report.render.verbose import ledger_lines
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.writing import ReportWriter, has_patches
 from flaky_numeric.runners.factory import RunnerFactory

@@ -14,7 +14,7 @@ from flaky_numeric.cli.conclude import conclude, report_only
 from flaky_numeric.cli.options import SECONDS, Options, ScanAfter, Shard, scan_after_options, triage_options
 from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
 from flaky_numeric.report import gate
-from flaky_numeric.report.escaping import for_log
+from flaky_numeric.report.render.escaping import for_log
 from flaky_numeric.runners.process.scratch import scratch_folder
 from flaky_numeric.runners.process.user_command import install_recorder, run_command
 from flaky_numeric.step.outline import NOT_SAVED, Outline, Ran, read_outline

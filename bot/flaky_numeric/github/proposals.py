@@ -12,7 +12,7 @@ from flaky_numeric.github.events import Event
 from flaky_numeric.github.fixes import contains
 from flaky_numeric.github.pulls import Tip
 from flaky_numeric.model.report import Finding
-from flaky_numeric.report.markdown import MAX_PATCHES
+from flaky_numeric.report.render.markdown import MAX_PATCHES
 from flaky_numeric.tracker import proposals
 from flaky_numeric.tracker.flakes import TrackedFlake
 from flaky_numeric.tracker.plan import Issue

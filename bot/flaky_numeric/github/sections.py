@@ -8,9 +8,9 @@ import msgspec
 
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Finding, Report
-from flaky_numeric.report import wording
-from flaky_numeric.report.attempts import is_proven_bug
 from flaky_numeric.report.gate import is_real
+from flaky_numeric.report.merge import is_proven_bug
+from flaky_numeric.report.text import headlines
 
 # The ranks of a section's gravest finding. "unknown" marks a release that did not record the rank.
 GRAVEST_FIRST = ("bug", "real", "unknown", "not-rerun", "flaky", "none")
@@ -79,7 +79,7 @@ def section_of(report: Report, text: str, writer: SectionOrigin) -> Section:
         gravest=min(map(_gravity, report.findings), key=GRAVEST_FIRST.index, default="none"),
         is_incomplete=bool(report.unread),
         claims=tuple(sorted(claims)) if len(claims) <= MAX_CLAIMS else (_digest(sorted(claims)),),
-        tally=wording.tally(report),
+        tally=headlines.tally(report),
     )
     # An earlier step may have shown these very failures before they were rerun.
     as_in_files = [replace(finding, verdict="not-rerun") for finding in report.findings]

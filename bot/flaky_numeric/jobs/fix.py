@@ -17,7 +17,7 @@ from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resourc
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.model.results import Run, module_of
-from flaky_numeric.report.patches import with_patch, without_patch
+from flaky_numeric.report.text.patch_notes import with_patch, without_patch
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.process.launcher import Stopped
 from flaky_numeric.runners.project import Project

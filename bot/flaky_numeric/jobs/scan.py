@@ -15,7 +15,7 @@ from flaky_numeric.model.report import Coverage, Report
 from flaky_numeric.model.results import Run
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.report.risks import risks_of
-from flaky_numeric.report.scans import warnings_on
+from flaky_numeric.report.text.scans import warnings_on
 from flaky_numeric.results.node_ids import Checkout
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.runners.factory import RunnerFactory

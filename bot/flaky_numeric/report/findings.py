@@ -33,9 +33,9 @@ from flaky_numeric.model.report import (
 )
 from flaky_numeric.model.results import Case
 from flaky_numeric.probe.protocol.measurement import badness
-from flaky_numeric.report.experiments import experiments_of
-from flaky_numeric.report.figures import as_reported
-from flaky_numeric.report.notes import notes_on
+from flaky_numeric.report.text.experiments import experiments_of
+from flaky_numeric.report.text.figures import as_reported
+from flaky_numeric.report.text.notes import notes_on
 
 MAX_SEEDS = 10
 MAX_SUSPECTS = 200

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flaky_numeric.errors import NO_ROOM, UnusableInput
 from flaky_numeric.model.report import Report
-from flaky_numeric.report.markdown import render_comment
+from flaky_numeric.report.render.markdown import render_comment
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.storage import to_json
 

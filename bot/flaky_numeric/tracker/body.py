@@ -8,9 +8,9 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from flaky_numeric.model.results import name_of
-from flaky_numeric.report.escaping import code, shortened
-from flaky_numeric.report.links import source_url
-from flaky_numeric.report.markdown import block_of, environment
+from flaky_numeric.report.render.escaping import code, shortened
+from flaky_numeric.report.render.links import source_url
+from flaky_numeric.report.render.markdown import block_of, environment
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 from flaky_numeric.tracker.flakes import TrackedFlake
 from flaky_numeric.tracker.history import FlakeHistory

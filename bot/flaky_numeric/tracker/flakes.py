@@ -9,9 +9,9 @@ from flaky_numeric.model.report import Finding
 from flaky_numeric.model.results import function_of
 from flaky_numeric.probe.protocol.measurement import badness
 from flaky_numeric.report.causes import Cause, causes_of
-from flaky_numeric.report.escaping import shortened
-from flaky_numeric.report.figures import ratio_of
 from flaky_numeric.report.gate import earns_label
+from flaky_numeric.report.render.escaping import shortened
+from flaky_numeric.report.text.figures import ratio_of
 from flaky_numeric.tracker.history import Occurrence
 from flaky_numeric.tracker.names import parts_of
 

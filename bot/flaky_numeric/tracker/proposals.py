@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from flaky_numeric.model.report import Finding
-from flaky_numeric.report.markdown import block_of, environment, patch_of
+from flaky_numeric.report.render.markdown import block_of, environment, patch_of
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
 from flaky_numeric.tracker.body import title_of
 from flaky_numeric.tracker.flakes import TrackedFlake

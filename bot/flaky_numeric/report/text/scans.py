@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from flaky_numeric.model.report import Coverage, Drift, Prose, Report, quoted
 from flaky_numeric.probe.protocol.records import Location
-from flaky_numeric.report.depth import because_of
-from flaky_numeric.report.figures import counted, number, percent, times
-from flaky_numeric.report.phrases import listed
+from flaky_numeric.report.text.details import because_of
+from flaky_numeric.report.text.figures import counted, number, percent, times
+from flaky_numeric.report.text.phrases import listed
 from flaky_numeric.scan.base_runs import FirstLook
 
 MAX_CHARTED = 8

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from flaky_numeric.model.report import Origin, Prose
-from flaky_numeric.report import escaping
+from flaky_numeric.report.render import escaping
 
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from flaky_numeric.fix.result import NoPatch, Remedy, Stage, Verified, Why
 from flaky_numeric.model.report import Experiment, Finding, Prose, quoted
 from flaky_numeric.model.results import name_of
-from flaky_numeric.report.phrases import listed, source_of_failure
+from flaky_numeric.report.text.phrases import listed, source_of_failure
 
 # Nobody expects a patch of the tests for these.
 _PLAINLY_REAL = ("regression", "reproducible", "collateral", "not-rerun")

@@ -11,10 +11,11 @@ from markupsafe import Markup
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Experiment, Finding, Prose, Report
 from flaky_numeric.model.results import function_of, name_of
-from flaky_numeric.report import escaping, figures, fixes, links, scans, wording
 from flaky_numeric.report.causes import Cause, Standing, causes_of
-from flaky_numeric.report.phrases import listed
-from flaky_numeric.report.table import Row, rows_of
+from flaky_numeric.report.render import escaping, links
+from flaky_numeric.report.text import advice, figures, headlines, scans
+from flaky_numeric.report.text.phrases import listed
+from flaky_numeric.report.text.table import Row, rows_of
 
 # GitHub refuses 65,536 characters; the rest is room for our marker.
 COMMENT_LIMIT = 64_000
@@ -108,7 +109,7 @@ def block_of(
     icon = Markup(
         "🟠" if finding.is_risk and not finding.flaky else "🟡" if finding.is_risk else _ICONS[cause.standing]
     )
-    block = Block(finding, cause.standing, icon, wording.title(finding), wording.headline(cause), issue)
+    block = Block(finding, cause.standing, icon, headlines.title(finding), headlines.headline(cause), issue)
     block = replace(block, origin_url=links.url_of(finding.origin, source_url))
     if not explained:
         return block
@@ -117,8 +118,8 @@ def block_of(
     block = replace(
         block,
         rows=rows_of(cause) if has_figures else (),
-        remarks=list(wording.remarks(cause)),
-        fix=fixes.fix(finding),
+        remarks=list(headlines.remarks(cause)),
+        fix=advice.fix(finding),
         # A command that is cut short would be worse than none. The report has it whole.
         repro=repro if len(repro) <= escaping.MAX_BLOCK_LENGTH else "",
         patches=list(map(patch_of, cause.patched[:MAX_PATCHES])),
@@ -158,7 +159,7 @@ def environment() -> jinja2.Environment:
     )
     jinja.filters.update(code=escaping.code, cell=escaping.cell, block=escaping.block, linked=_linked)
     jinja.filters.update(
-        number=figures.number, error=figures.error_of, ratio=figures.ratio_of, loosening=wording.loosening
+        number=figures.number, error=figures.error_of, ratio=figures.ratio_of, loosening=headlines.loosening
     )
     jinja.filters.update(times=figures.times)
     return jinja
@@ -228,8 +229,8 @@ def _context(
     near_misses = report.near_misses[:most] if detail.margins else ()
     return {
         "report": report,
-        "tally": wording.tally(report),
-        "setting": wording.context_line(report),
+        "tally": headlines.tally(report),
+        "setting": headlines.context_line(report),
         "causes": blocks,
         "omitted_causes": len(causes) - len(blocks),
         "tolerance_changes": report.tolerance_changes[:most],

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from flaky_numeric.model.report import Edit, Finding, Operation, Precision, Prose, Tie, quoted
-from flaky_numeric.report.figures import number
-from flaky_numeric.report.phrases import listed
+from flaky_numeric.report.text.figures import number
+from flaky_numeric.report.text.phrases import listed
 
 _READINGS = {
     "within-rounding": "both sides are within rounding of the true result",

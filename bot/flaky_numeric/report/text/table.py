@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from flaky_numeric.model.report import Experiment, Finding, Prose, quoted
 from flaky_numeric.model.results import name_of
 from flaky_numeric.report.causes import Cause
-from flaky_numeric.report.figures import error_of, ratio_of
-from flaky_numeric.report.phrases import source_of_failure
+from flaky_numeric.report.text.figures import error_of, ratio_of
+from flaky_numeric.report.text.phrases import source_of_failure
 
 MAX_FROM_CI = 6
 MAX_EXPERIMENTS = 30

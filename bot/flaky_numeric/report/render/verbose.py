@@ -5,9 +5,9 @@ from enum import Enum
 
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.judge.verdict import decide
-from flaky_numeric.report.escaping import for_log
-from flaky_numeric.report.figures import error_of, ratio_of
-from flaky_numeric.report.row_keys import key_of, label_of
+from flaky_numeric.report.render.escaping import for_log
+from flaky_numeric.report.text.figures import error_of, ratio_of
+from flaky_numeric.report.text.row_keys import key_of, label_of
 
 
 def ledger_lines(evidence: Evidence) -> Iterator[str]:

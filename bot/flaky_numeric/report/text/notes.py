@@ -27,8 +27,8 @@ from flaky_numeric.diagnosis.judge.verdict import Decision
 from flaky_numeric.diagnosis.tolerance import HEAVY_TAIL, MIN_SAMPLES, NoBound
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.report.figures import ratio_of, times
-from flaky_numeric.report.phrases import capitalised, listed, source_of_failure
+from flaky_numeric.report.text.figures import ratio_of, times
+from flaky_numeric.report.text.phrases import capitalised, listed, source_of_failure
 
 # In these templates, `source` names the run in which the test first failed: CI, or the scan.
 REASONS = {

@@ -2,10 +2,10 @@
 
 from flaky_numeric.model.report import Finding, Prose, quoted
 from flaky_numeric.model.results import function_of, name_of
-from flaky_numeric.report.depth import FIX_FOR_TIE, fix_for_edit, fix_for_precision
-from flaky_numeric.report.figures import times
-from flaky_numeric.report.leaks import fix_for_leak
-from flaky_numeric.report.phrases import listed
+from flaky_numeric.report.text.details import FIX_FOR_TIE, fix_for_edit, fix_for_precision
+from flaky_numeric.report.text.figures import times
+from flaky_numeric.report.text.leaks import fix_for_leak
+from flaky_numeric.report.text.phrases import listed
 
 _BY_MECHANISM = {
     "uninitialised-memory": "Write all of that memory before reading it, or allocate it zeroed.",

@@ -8,7 +8,7 @@ from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.settings.table import IMPLIED
 from flaky_numeric.probe.shared.paths import is_test_code
 from flaky_numeric.probe.state.descriptions import NOT_SHOWN
-from flaky_numeric.report.phrases import MAX_NAMED, listed
+from flaky_numeric.report.text.phrases import MAX_NAMED, listed
 
 _RESETS = {"torch.compile": "torch.compiler.reset()", "jax.jit": "jax.clear_caches()"}
 

@@ -12,7 +12,7 @@ from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.report import Prose, quoted
 from flaky_numeric.model.results import is_test, name_of
 from flaky_numeric.model.trials import Revision
-from flaky_numeric.report.phrases import MAX_NAMED, capitalised, listed
+from flaky_numeric.report.text.phrases import MAX_NAMED, capitalised, listed
 
 MAX_NAMED_RESETS = 8
 

@@ -9,10 +9,10 @@ import click
 from flaky_numeric.model.report import Prose, Report
 from flaky_numeric.model.results import name_of
 from flaky_numeric.model.trials import Outcome, Revision, Trial
-from flaky_numeric.report import figures, fixes, scans, wording
 from flaky_numeric.report.causes import Cause, causes_of
-from flaky_numeric.report.escaping import for_log, shortened
-from flaky_numeric.report.table import Row, rows_of
+from flaky_numeric.report.render.escaping import for_log, shortened
+from flaky_numeric.report.text import advice, figures, headlines, scans
+from flaky_numeric.report.text.table import Row, rows_of
 
 MAX_CAUSES = 50
 MAX_NEAR_MISSES = 10
@@ -30,7 +30,7 @@ _REVISIONS = {
 
 
 def summary(report: Report) -> Iterator[str]:
-    yield click.style(wording.tally(report), bold=True) + " " + _text(wording.context_line(report))
+    yield click.style(headlines.tally(report), bold=True) + " " + _text(headlines.context_line(report))
     causes = [*causes_of(report.findings), *causes_of(report.risks)]
     for cause in causes[:MAX_CAUSES]:
         yield ""
@@ -38,7 +38,7 @@ def summary(report: Report) -> Iterator[str]:
     if len(causes) > MAX_CAUSES:
         yield f"\n{len(causes) - MAX_CAUSES:,} more causes are in the JSON report."
     for change in report.tolerance_changes:
-        yield _text(f"Loosened at {change.path}:{change.line}: {wording.loosening(change)}")
+        yield _text(f"Loosened at {change.path}:{change.line}: {headlines.loosening(change)}")
     for near in report.near_misses[:MAX_NEAR_MISSES]:
         yield _text(f"Thin margin: {near.test} passes at {figures.ratio_of(near.measurement)} of its bound.")
     yield from _scan(report)
@@ -62,19 +62,19 @@ def _scan(report: Report) -> Iterator[str]:
 def _cause(cause: Cause) -> Iterator[str]:
     finding = cause.finding
     title = click.style(
-        f"{wording.title(finding)} [{finding.verdict}]",
+        f"{headlines.title(finding)} [{finding.verdict}]",
         fg="yellow" if finding.is_risk else _COLOURS[cause.standing],
         bold=True,
     )
-    yield f"{title}: {_text(wording.headline(cause))}"
+    yield f"{title}: {_text(headlines.headline(cause))}"
     lines = (
         list(_table(rows_of(cause)))
         if finding.measurement or finding.trials
         else finding.message.splitlines()[:1]
     )
-    lines += wording.remarks(cause)
+    lines += headlines.remarks(cause)
     lines += figures.histogram(finding.spread).splitlines() if finding.spread else []
-    lines += [f"Fix: {fix}"] if (fix := fixes.fix(finding)) else []
+    lines += [f"Fix: {fix}"] if (fix := advice.fix(finding)) else []
     yield from (_text(f"  {line}") for line in lines)
     if finding.repro:
         yield for_log(f"  Reproduce: {finding.repro}")

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from flaky_numeric.model.report import Finding, Prose, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import is_test, name_of
-from flaky_numeric.report import depth
 from flaky_numeric.report.causes import Cause, standing_of
-from flaky_numeric.report.figures import counted, number, percent, ratio_of, times
-from flaky_numeric.report.leaks import leak_clause
-from flaky_numeric.report.phrases import MAX_NAMED, listed, place, source_of_failure
+from flaky_numeric.report.text import details
+from flaky_numeric.report.text.figures import counted, number, percent, ratio_of, times
+from flaky_numeric.report.text.leaks import leak_clause
+from flaky_numeric.report.text.phrases import MAX_NAMED, listed, place, source_of_failure
 
 _KINDS = {
     "numeric": "misses its bound",
@@ -94,13 +94,13 @@ def headline(cause: Cause) -> Prose:
     """Return the sentence that says what is wrong with the cause's first test."""
     finding, others = cause.finding, len(cause.tests) - 1
     subject = quoted(finding.test) + (f" (and {others:,} more)" if others else "")
-    if because := depth.because_of(finding.edit):
+    if because := details.because_of(finding.edit):
         what = _what_happens(finding) if finding.predecessors else _KINDS[finding.kind]
         return f"{because}{subject} {what}."
     why = (
-        depth.first_difference(finding.operation)
+        details.first_difference(finding.operation)
         if finding.operation
-        else depth.float64_shows(finding.precision)
+        else details.float64_shows(finding.precision)
     )
     sentence = f"{subject} {_what_happens(finding)}{why and ', and ' + why}."
     if cause.collateral:
@@ -115,7 +115,7 @@ def _what_happens(finding: Finding) -> Prose:
         fails = "passed only on a retry"
     names = listed([change.name for change in finding.leaked])
     if finding.tie and finding.verdict != "regression":
-        return depth.at_a_tie(finding.tie)
+        return details.at_a_tie(finding.tie)
     if finding.mechanism == "files" and not finding.predecessors:
         return f"{fails} only with the untracked {names} in the checkout"
     if finding.mechanism == "compiler-cache" and len(finding.predecessors) > 1:
@@ -161,7 +161,7 @@ def _named(predecessors: Sequence[str]) -> Prose:
 def remarks(cause: Cause) -> Iterator[Prose]:
     """Yield the sentences that follow a cause's table."""
     finding = cause.finding
-    yield from depth.remarks_on_depth(finding)
+    yield from details.remarks_on_depth(finding)
     for example in finding.examples[:MAX_NAMED]:
         yield f"Hypothesis's falsifying example: {quoted(example)}."
     if (spread := finding.spread) and spread.failed:

@@ -1,0 +1,1 @@
+"""Renders a report as Markdown or as lines for a terminal."""
