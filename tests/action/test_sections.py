@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from flaky_numeric.github import comment, comment_body
+from flaky_numeric.github import comment
 from flaky_numeric.github.api import Api
 from flaky_numeric.github.sections import SectionOrigin, merge_sections, section_of
 from flaky_numeric.model.report import Report
@@ -32,7 +32,7 @@ def section(*findings, **writer):
 
 def shown_and_folded(hub):
     (only,) = hub.comments
-    sections = comment_body.parse(only["body"])
+    sections = comment.parse(only["body"])
     return [
         "".join(section.text for section in sections if section.origin.is_folded == is_folded)
         for is_folded in (False, True)
@@ -85,7 +85,7 @@ def test_no_number_of_attempts_pushes_a_regression_out():
         sections = merge_sections(
             [*sections, section(bug(f"test_{attempt}", verdict="reproducible"), attempt=attempt)]
         )
-    body = comment_body.render(sections)
+    body = comment.render(sections)
     assert len(sections) == 5 and "test_gemm" in body and "**Attempt 1 had a proven bug" in body
 
 
@@ -116,9 +116,9 @@ def test_the_order_of_the_jobs_makes_no_difference():
     )
     results = set()
     for order in permutations(sections):
-        body = comment_body.render(order[:1])
+        body = comment.render(order[:1])
         for each in order[1:]:
-            body = comment_body.render(merge_sections([*comment_body.parse(body), each]))
+            body = comment.render(merge_sections([*comment.parse(body), each]))
         results.add(body)
     assert len(results) == 1
 
@@ -128,14 +128,14 @@ def publish(hub, ours, sleep=lambda _: None):
 
 
 def test_a_job_puts_back_what_a_racing_one_overwrote(hub):
-    only = hub.add_comment(comment_body.render([section(run=0, commit="")]), BOT)
-    late_writes = [comment_body.render([section(flake())])]
+    only = hub.add_comment(comment.render([section(run=0, commit="")]), BOT)
+    late_writes = [comment.render([section(flake())])]
     publish(hub, section(bug()), lambda _: late_writes and only.update(body=late_writes.pop()))
     assert "test_gemm" in only["body"] and "test_running_mean" in only["body"]
 
 
 def test_an_edit_that_is_tried_again_starts_from_a_new_reading(hub):
-    only = hub.add_comment(comment_body.render([section(run=0, commit="")]), BOT)
+    only = hub.add_comment(comment.render([section(run=0, commit="")]), BOT)
     hub.faults, hub.before = {1: "429"}, {1: lambda: publish(hub, section(bug()))}
     publish(hub, section(flake()))
     assert "test_gemm" in only["body"] and "test_running_mean" in only["body"]
@@ -150,15 +150,15 @@ def test_comments_that_were_posted_at_once_become_one(hub):
 @pytest.mark.parametrize(("legs", "causes"), [(4, 12), (45, 1)])
 def test_a_full_comment_keeps_every_regression_and_stays_inert(legs, causes):
     message = "\n".join(f"🔴 {each}" for each in HOSTILE) + "\n" + "x" * 3_000
-    body = comment_body.render([section(*(bug(f"test_bug_{n}", message=message) for n in range(causes)))])
+    body = comment.render([section(*(bug(f"test_bug_{n}", message=message) for n in range(causes)))])
     for leg in range(legs):
         flakes = (flake(f"test_{leg}_{n}", message=message) for n in range(causes))
-        body = comment_body.render(merge_sections([*comment_body.parse(body), section(*flakes)]))
+        body = comment.render(merge_sections([*comment.parse(body), section(*flakes)]))
         assert len(body) <= 65_536
     assert all(f"test_bug_{n}`" in body for n in range(causes)) and "for length" in body
     assert_inert(body)
 
 
 def test_a_folded_regression_outlasts_the_flakes_of_too_many_jobs():
-    flakes = (section(flake(f"test_{number}"), attempt=2) for number in range(comment_body.MAX_SECTIONS))
-    assert "test_gemm" in comment_body.render(merge_sections([section(bug()), *flakes]))
+    flakes = (section(flake(f"test_{number}"), attempt=2) for number in range(comment.MAX_SECTIONS))
+    assert "test_gemm" in comment.render(merge_sections([section(bug()), *flakes]))

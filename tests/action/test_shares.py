@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.action.matrix import in_share, matrix_of
 from flaky_numeric.config import Config
 from flaky_numeric.model.results import Run
 from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.results.load import load_results
-from flaky_numeric.sharding import in_share, matrix_of
 from support.samples import case_of, junit, testcase
 
 

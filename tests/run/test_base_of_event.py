@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from flaky_numeric.base_of_event.finding import find_base
+from flaky_numeric.action.find_base import find_base
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import fetch
 from flaky_numeric.git.fetch import Remote, base_commit

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args, get_origin
 
 import msgspec
 
-from flaky_numeric.action.accounting import RESULTS
+from flaky_numeric.action.validate import RESULTS
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github.events import COMMIT
 from flaky_numeric.report.gate import FailOn

@@ -9,21 +9,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from flaky_numeric.action.gathering import Gathered
+from flaky_numeric.action.collect import Gathered, collect
 from flaky_numeric.action.inputs import Inputs, lines_of, read_inputs
-from flaky_numeric.action.job import WorkflowJob
-from flaky_numeric.action.presenting import annotate, present
-from flaky_numeric.action.sources import collect
-from flaky_numeric.action.template import Template
+from flaky_numeric.action.matrix import matrix_of
+from flaky_numeric.action.summary import Template, annotate, present
+from flaky_numeric.action.workflow_job import WorkflowJob
 from flaky_numeric.github.events import Event, event_of, with_inputs, with_reported_commits
 from flaky_numeric.github.trigger import read_trigger
 from flaky_numeric.report import gate
 from flaky_numeric.report.render import terminal
 from flaky_numeric.report.render.links import source_url
-from flaky_numeric.sharding import matrix_of
 
 if TYPE_CHECKING:
-    from flaky_numeric.action.publishing import Publisher
+    from flaky_numeric.action.publish import Publisher
 
 
 def run(
@@ -38,7 +36,7 @@ def run(
     @cache
     def github() -> "Publisher":
         # A run with no token need not import the HTTP client, the tracker and the review.
-        from flaky_numeric.action.publishing import Publisher
+        from flaky_numeric.action.publish import Publisher
 
         return Publisher(job, inputs, today, sleep, event)
 

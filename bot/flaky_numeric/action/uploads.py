@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flaky_numeric.action.accounting import fails_run_action
-from flaky_numeric.action.admission import check_belongs, with_repository_paths
-from flaky_numeric.action.gathering import Gathered, results_in, with_missing
+from flaky_numeric.action.collect import Gathered, results_in, with_missing
+from flaky_numeric.action.validate import check_belongs, fails_run_action, with_repository_paths
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.github.archives import Downloads
+from flaky_numeric.github.artifacts import Downloads
 from flaky_numeric.github.events import Event
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from flaky_numeric.action.job import WorkflowJob
-from flaky_numeric.base_of_event.finding import find_base
+from flaky_numeric.action.find_base import find_base
+from flaky_numeric.action.workflow_job import WorkflowJob
 
 
 @click.command(hidden=True)

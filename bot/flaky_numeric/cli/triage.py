@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from flaky_numeric.action.matrix import in_share
 from flaky_numeric.cli.invocation import Invocation, Part, report_before_trials
 from flaky_numeric.cli.options import Options, project_of, triage_options
 from flaky_numeric.jobs.interruption import stop_on_signals
@@ -17,7 +18,6 @@ from flaky_numeric.report import gate
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.results.load import load_results
 from flaky_numeric.runners.project import recorded_python
-from flaky_numeric.sharding import in_share
 
 
 @click.command()

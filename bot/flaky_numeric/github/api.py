@@ -10,8 +10,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from flaky_numeric.github.errors import GitHubError, TransientError
-from flaky_numeric.github.retries import Sleep, error_for, retrying
+from flaky_numeric.github.errors import GitHubError, Sleep, TransientError, error_for, retrying
 from flaky_numeric.github.transport import CONNECTION_ERRORS, MisdirectedError, Transport
 
 T = TypeVar("T")

@@ -1,16 +1,110 @@
 """Keeps one comment on a pull request, which several jobs may write at the same moment."""
 
+import html
 import random
-from dataclasses import dataclass, field
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import msgspec
 
 from flaky_numeric.github.api import Api, User
-from flaky_numeric.github.comment_body import parse, render
-from flaky_numeric.github.errors import GitHubError
-from flaky_numeric.github.retries import Sleep
-from flaky_numeric.github.sections import Section, merge_sections
+from flaky_numeric.github.errors import GitHubError, Sleep
+from flaky_numeric.github.sections import Section, SectionOrigin, merge_sections
+from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
+
+MAX_LENGTH = 65_400
+# With this many sections, each still has room for its stamp and a few headlines.
+MAX_SECTIONS = 40
+
+_END = "<!-- flaky-numeric:end -->"
+_SHORTENED = "Shortened for length. The job's summary has it all."
+_TOO_MANY = "Further jobs may be left out for length. Their summaries have it all."
+_FENCED = re.compile(r"^(`{3,})\w*\n.*?(?:\n\1$|\Z)", re.M | re.S)
+_BUG_IN_TEXT = re.compile(r"^🔴 \*\*(?:Regression|Intermittent bug)", re.M)
+
+
+def parse(body: str) -> list[Section]:
+    """Return the sections of a comment, or an empty list unless it begins with our stamp."""
+    sections: list[Section] = []
+    # The web editor saves CRLF.
+    for number, part in enumerate(body.replace("\r\n", "\n").split(_END)):
+        found = find_stamp("section" if number else "comment", part)
+        if found and (number or found.start() == 0) and (origin := read_stamp(found, SectionOrigin)):
+            origin = msgspec.structs.replace(origin, tag=sections[0].origin.tag) if sections else origin
+            sections.append(_upgraded(Section(origin, part[found.end() :].strip())))
+        elif not number:
+            break
+    return sections
+
+
+def render(sections: Sequence[Section]) -> str:
+    """Return the comment's text, with sections shortened or dropped until it fits."""
+    # A folded bug is shown last, but other sections are dropped before it.
+    fitting = sorted(sections[1:], key=lambda section: section.origin.gravest != "bug")[: MAX_SECTIONS - 1]
+    shown = [sections[0], *(section for section in sections[1:] if section in fitting)]
+    room = MAX_LENGTH - len(_joined([replace(section, text="") for section in shown]))
+    texts = [section.text for section in shown]
+    if sum(map(len, texts)) > room:
+        texts = [
+            _headlines(section.text, room) if section.origin.is_folded else section.text for section in shown
+        ]
+    # Take the shortest text first, so that the room it does not need goes to the others.
+    for done, position in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
+        if len(texts[position]) > (share := room // (len(texts) - done)):
+            texts[position] = _headlines(texts[position], share)
+        room -= len(texts[position])
+    return _joined([replace(section, text=text) for section, text in zip(shown, texts, strict=True)])
+
+
+def _joined(sections: Sequence[Section]) -> str:
+    first, *rest = sections
+    body = f"{stamp('comment', first.origin)}\n{first.text}\n"
+    body += f"\n{_END}\n" if rest else ""
+    for section in rest:
+        # Only the first stamp needs the tag, which can be long.
+        origin = msgspec.structs.replace(section.origin, tag="")
+        before, after = (
+            (_details_opening(origin, first.origin), "</details>\n") if origin.is_folded else ("---", "")
+        )
+        body += f"\n{before}\n\n{stamp('section', origin)}\n{section.text}\n\n{_END}\n{after}"
+    return body + (f"\n{_TOO_MANY}\n" if len(sections) == MAX_SECTIONS else "")
+
+
+def _details_opening(origin: SectionOrigin, current: SectionOrigin) -> str:
+    if origin.run == current.run:
+        source = f"Attempt {origin.attempt}"
+    else:
+        source = f"An earlier {'run of this commit' if origin.commit == current.commit else 'commit'}"
+    summary = html.escape(f"{source}: {origin.tally}" if origin.tally else source)
+    alert = f"🔴 **{source} had a proven bug, and nothing since has cleared it.**\n\n"
+    return f"{alert if origin.gravest == 'bug' else ''}<details><summary>{summary}</summary>"
+
+
+def _headlines(text: str, room: int) -> str:
+    """Shorten a section to its tally and each cause's first line.
+
+    Text in a code fence is not escaped, so none of it is kept.
+    """
+    lines = [line for line in _FENCED.sub("", text).splitlines() if line and line != _SHORTENED]
+    causes = [line for line in lines[1:] if line.startswith(("🔴", "🟡", "⚠️"))]
+    kept, room = [], room - len(_SHORTENED)
+    for line in (*(line for line in lines[:1] if not line.startswith("<")), *causes):
+        if len(line) + 2 <= room:
+            kept.append(line)
+            room -= len(line) + 2
+    return "\n\n".join([*kept, _SHORTENED])
+
+
+def _upgraded(section: Section) -> Section:
+    """Fill in `gravest` from the text of a section by the first release, whose stamp lacks it."""
+    if section.origin.gravest != "unknown":
+        return section
+    is_green = section.text.startswith("**No failures")
+    gravest = "none" if is_green else "bug" if _BUG_IN_TEXT.search(section.text) else "unknown"
+    return replace(section, origin=msgspec.structs.replace(section.origin, gravest=gravest))
+
 
 MAX_EDITS = 6
 # Longer than another job takes from reading the comment to writing it. The random spread separates jobs that

@@ -9,11 +9,40 @@ from typing import Any
 import msgspec
 
 from flaky_numeric.github.api import Api, User
-from flaky_numeric.github.errors import GitHubError
+from flaky_numeric.github.errors import GitHubError, TransientError
+from flaky_numeric.github.events import Event
+from flaky_numeric.github.pulls import Tip
 from flaky_numeric.report.stamps import find_stamp
-from flaky_numeric.tracker import plan
+from flaky_numeric.tracker import issue_plan
 from flaky_numeric.tracker.flakes import TrackedFlake
-from flaky_numeric.tracker.plan import LABEL, CurrentRun, Issue, IssueEdit
+from flaky_numeric.tracker.issue_plan import LABEL, CurrentRun, Issue, IssueEdit
+
+
+class _Comparison(msgspec.Struct, frozen=True):
+    status: str = ""
+
+
+def contains(api: Api, commit: str, ancestor: str) -> bool:
+    """Return whether `commit` is `ancestor` or descends from it."""
+    comparison = api.get(f"compare/{ancestor}...{commit}", _Comparison, per_page="1")
+    return comparison.status in ("ahead", "identical")
+
+
+def has_fix(api: Api, event: Event, closed_at: str | None) -> bool:
+    """Return whether the tested commit contains what the default branch held at `closed_at`.
+
+    If that cannot be looked up, only the default branch is taken to have the fix.
+    """
+    tested = event.merge_commit or event.commit
+    try:
+        if closed_at and tested and (tips := api.get("commits", list[Tip], until=closed_at, per_page="1")):
+            return contains(api, tested, tips[0].sha)
+    except TransientError:
+        raise
+    except GitHubError:
+        pass
+    return event.is_mainline
+
 
 # A large project has thousands of open issues, and each hundred costs a request.
 LOOKING_BACK = datetime.timedelta(days=365)
@@ -80,7 +109,7 @@ class Tracker:
         unknown: list[TrackedFlake] = []
         for flake in flakes:
             (by_issue[issue.number] if (issue := self.issue_for(flake)) else unknown).append(flake)
-        with_own_issue, overflow = unknown[: plan.MAX_NEW_ISSUES], unknown[plan.MAX_NEW_ISSUES :]
+        with_own_issue, overflow = unknown[: issue_plan.MAX_NEW_ISSUES], unknown[issue_plan.MAX_NEW_ISSUES :]
         shared = (
             issue
             for issue in self._issues.values()
@@ -90,7 +119,7 @@ class Tracker:
             by_issue[issue.number], overflow = by_issue[issue.number] + overflow, []
         for number, group in by_issue.items():
             known = self._issues[number]
-            edit = plan.recurrence(known, group, self._current_run)
+            edit = issue_plan.recurrence(known, group, self._current_run)
             # An old branch that still has the flake is no relapse.
             if edit and (known.is_open or has_fix(known.closed_at)):
                 self._apply(edit)
@@ -104,18 +133,18 @@ class Tracker:
 
     def close_quiet(self, quiet_days: int) -> None:
         """Close our issues whose tests pass and have not flaked for `quiet_days`."""
-        closings = plan.closings(list(self._issues.values()), self._current_run, quiet_days)
-        for edit in islice(closings, plan.MAX_CLOSED):
+        closings = issue_plan.closings(list(self._issues.values()), self._current_run, quiet_days)
+        for edit in islice(closings, issue_plan.MAX_CLOSED):
             self._apply(edit)
 
     def label_if_flaky(self, opened: Mapping[str, Any]) -> None:
         """Label an issue that a person has just opened, if it is about a numeric flake."""
         issue = self._issue(msgspec.convert(opened, _Listed))
-        if not issue.is_labelled and plan.deserves_label(issue, list(self._issues.values())):
+        if not issue.is_labelled and issue_plan.deserves_label(issue, list(self._issues.values())):
             self._apply(IssueEdit(issue.number, needs_label=True))
 
     def issue_for(self, flake: TrackedFlake) -> Issue | None:
-        return plan.issue_for(flake, list(self._issues.values()), self._current_run.suite)
+        return issue_plan.issue_for(flake, list(self._issues.values()), self._current_run.suite)
 
     def _open(self, flakes: Sequence[TrackedFlake], shared: bool = False) -> None:
         def is_there() -> bool:
@@ -123,7 +152,7 @@ class Tracker:
             return self.issue_for(flakes[0]) is not None
 
         self._ensure_label()
-        title, text = plan.new_issue(flakes, self._current_run, shared)
+        title, text = issue_plan.new_issue(flakes, self._current_run, shared)
         self._api.create("issues", is_there, title=title, body=text, labels=[LABEL])
 
     def _apply(self, edit: IssueEdit | None) -> None:
@@ -140,7 +169,7 @@ class Tracker:
             self._api.change("PATCH", path, **given)
 
     def _close_duplicates(self) -> None:
-        for extra, kept in list(plan.duplicates(list(self._issues.values()))):
+        for extra, kept in list(issue_plan.duplicates(list(self._issues.values()))):
             self._api.change(
                 "PATCH",
                 f"issues/{extra.number}",

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from flaky_numeric.model.report import Finding
 from flaky_numeric.probe.protocol.measurement import worst_severity
 from flaky_numeric.results.messages import read_failure
-from flaky_numeric.tracker import body
+from flaky_numeric.tracker import issue_body
 from flaky_numeric.tracker.flakes import TrackedFlake
-from flaky_numeric.tracker.history import MAX_CASES, VERSION, FlakeHistory, with_occurrences
+from flaky_numeric.tracker.issue_body import MAX_CASES, VERSION, FlakeHistory, with_occurrences
 from flaky_numeric.tracker.names import TestSet, mentions_test
 
 LABEL = "flaky-numeric"
@@ -45,11 +45,11 @@ class Issue:
         return LABEL in map(str.lower, self.labels)
 
     @cached_property
-    def body(self) -> body.Body:
+    def body(self) -> issue_body.Body:
         """Parse the text. A history that was copied from another issue is left as plain text."""
-        parsed = body.parse(self.text)
+        parsed = issue_body.parse(self.text)
         is_copy = parsed.history and not self.is_ours and parsed.history.adopted != self.number
-        return body.Body(self.text.replace("<!-- flaky-numeric:", "<!-- copy:")) if is_copy else parsed
+        return issue_body.Body(self.text.replace("<!-- flaky-numeric:", "<!-- copy:")) if is_copy else parsed
 
     @property
     def history(self) -> FlakeHistory | None:
@@ -121,7 +121,7 @@ def recurrence(issue: Issue, flakes: Sequence[TrackedFlake], current_run: Curren
         return None
     return IssueEdit(
         issue.number,
-        body.render(issue.body, history, flakes, current_run.runs_url),
+        issue_body.render(issue.body, history, flakes, current_run.runs_url),
         None if issue.is_open else "open",
         # If the issue has a history and no label, a person took the label off.
         needs_label=not issue.is_labelled and not before,
@@ -133,8 +133,8 @@ def new_issue(
 ) -> tuple[str, str]:
     """Return the title and text of a new issue for the flakes."""
     history = _with_flakes(FlakeHistory(VERSION, (), shared=shared), flakes, current_run)
-    text = body.render(body.Body(), history, flakes, current_run.runs_url)
-    return body.title_of(flakes, shared), text or ""
+    text = issue_body.render(issue_body.Body(), history, flakes, current_run.runs_url)
+    return issue_body.title_of(flakes, shared), text or ""
 
 
 def _with_flakes(
@@ -168,7 +168,9 @@ def closings(issues: Sequence[Issue], current_run: CurrentRun, quiet_days: int) 
         )
         if passes and history.version <= VERSION and history.is_quiet(current_run.today, quiet_days):
             closed = replace(history, closed=current_run.today)
-            yield IssueEdit(issue.number, body.render(issue.body, closed, (), current_run.runs_url), "closed")
+            yield IssueEdit(
+                issue.number, issue_body.render(issue.body, closed, (), current_run.runs_url), "closed"
+            )
 
 
 def duplicates(issues: Sequence[Issue]) -> Iterator[tuple[Issue, Issue]]:

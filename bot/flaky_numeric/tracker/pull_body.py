@@ -9,9 +9,9 @@ import msgspec
 from flaky_numeric.model.report import Finding
 from flaky_numeric.report.render.markdown import block_of, environment, patch_of
 from flaky_numeric.report.stamps import find_stamp, read_stamp, stamp
-from flaky_numeric.tracker.body import title_of
 from flaky_numeric.tracker.flakes import TrackedFlake
-from flaky_numeric.tracker.plan import Issue
+from flaky_numeric.tracker.issue_body import title_of
+from flaky_numeric.tracker.issue_plan import Issue
 
 MAX_NEW = 5
 MAX_CASES = 50

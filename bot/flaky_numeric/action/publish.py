@@ -7,31 +7,29 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from flaky_numeric.action.gathering import Gathered
+from flaky_numeric.action.collect import Gathered
 from flaky_numeric.action.inputs import Inputs
-from flaky_numeric.action.job import WorkflowJob
-from flaky_numeric.action.template import Template
+from flaky_numeric.action.summary import Template
+from flaky_numeric.action.workflow_job import WorkflowJob
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.github import artifacts, comment
 from flaky_numeric.github.api import Api
-from flaky_numeric.github.archives import Downloads
-from flaky_numeric.github.errors import GitHubError, TransientError
+from flaky_numeric.github.artifacts import Downloads
+from flaky_numeric.github.errors import GitHubError, Sleep, TransientError
 from flaky_numeric.github.events import Event
-from flaky_numeric.github.fixes import has_fix
-from flaky_numeric.github.issues import Tracker
-from flaky_numeric.github.proposals import Proposer, default_branch_of
+from flaky_numeric.github.issues import Tracker, has_fix
+from flaky_numeric.github.patch_pulls import Proposer, default_branch_of
 from flaky_numeric.github.pulls import Pull, find_pull, pull_from_event
-from flaky_numeric.github.retries import Sleep
 from flaky_numeric.github.review import review
 from flaky_numeric.github.sections import SectionOrigin, section_of, writer_of
 from flaky_numeric.model.report import Report
 from flaky_numeric.report import gate
 from flaky_numeric.report.render.markdown import COMMENT_LIMIT, render_comment
 from flaky_numeric.report.text.phrases import listed
-from flaky_numeric.tracker import proposals
+from flaky_numeric.tracker import pull_body
 from flaky_numeric.tracker.flakes import TrackedFlake, flakes_in
+from flaky_numeric.tracker.issue_plan import CurrentRun
 from flaky_numeric.tracker.names import TestSet
-from flaky_numeric.tracker.plan import CurrentRun
 
 MAY_OPEN_PULLS = ", and the repository's setting that allows GitHub Actions to create pull requests"
 
@@ -135,7 +133,7 @@ class Publisher:
         )
         if not (self.inputs.fix_pull_requests and tracker and is_own_run):
             return
-        due = proposals.flakes_to_propose(flakes_in(report.findings_and_risks), tracker.issue_for)
+        due = pull_body.flakes_to_propose(flakes_in(report.findings_and_risks), tracker.issue_for)
         permissions = "contents: write", "pull-requests: write"
         with self._warning_on_failure("A patch is only in its issue", *permissions, setting=MAY_OPEN_PULLS):
             if not (due and (files := default_branch_of(self._api, event))):

@@ -1,19 +1,43 @@
-"""Shows a report in the job itself, as summary, outputs and annotations. None of that needs a token."""
+"""Shows a report in the job itself: its summary, annotations and outputs. None of it needs a token."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from flaky_numeric.action.gathering import MERGED_REPORT
-from flaky_numeric.action.job import Level, WorkflowJob
-from flaky_numeric.action.template import Template
+from flaky_numeric.action.collect import MERGED_REPORT
+from flaky_numeric.action.workflow_job import Level, WorkflowJob
+from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Finding, Report
 from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.report import gate
 from flaky_numeric.report.causes import causes_of
-from flaky_numeric.report.render.markdown import SUMMARY_LIMIT
+from flaky_numeric.report.render.markdown import SUMMARY_LIMIT, render_comment
 from flaky_numeric.report.storage import to_json
 from flaky_numeric.report.text import headlines, scans
+
+
+class Template:
+    def __init__(self, job: WorkflowJob, path: str, source_url: str) -> None:
+        self._job, self._path, self._source_url = job, path, source_url
+
+    def render(
+        self,
+        report: Report,
+        limit: int,
+        issues: Mapping[str, int],
+        run_url: str = "",
+        is_summary: bool = False,
+    ) -> str:
+        if self._path:
+            try:
+                return render_comment(
+                    report, limit, issues, run_url, self._job.read(self._path), self._source_url, is_summary
+                )
+            except UnusableInput as error:
+                self._job.annotate("warning", f"The built-in template is used instead: {error}")
+                self._path = ""
+        return render_comment(report, limit, issues, run_url, None, self._source_url, is_summary)
+
 
 # The runner shows this many annotations of each level, and drops the rest.
 MAX_ANNOTATIONS = 10

@@ -9,14 +9,14 @@ from flaky_numeric.github import git_data
 from flaky_numeric.github.api import Api, User
 from flaky_numeric.github.errors import GitHubError
 from flaky_numeric.github.events import Event
-from flaky_numeric.github.fixes import contains
+from flaky_numeric.github.issues import contains
 from flaky_numeric.github.pulls import Tip
 from flaky_numeric.model.report import Finding
 from flaky_numeric.report.render.markdown import MAX_PATCHES
-from flaky_numeric.tracker import proposals
+from flaky_numeric.tracker import pull_body
 from flaky_numeric.tracker.flakes import TrackedFlake
-from flaky_numeric.tracker.plan import Issue
-from flaky_numeric.tracker.proposals import Proposal
+from flaky_numeric.tracker.issue_plan import Issue
+from flaky_numeric.tracker.pull_body import Proposal
 
 
 class _Pull(msgspec.Struct, frozen=True):
@@ -74,15 +74,15 @@ class Proposer:
         if any(pull.merged_at and proposal.is_in_text(pull.body or "") for pull in pulls):
             return "the same patch was merged before"
         current = [pull for pull in pulls if pull.state == "open"]
-        is_pushed_to = tip and not proposals.is_our_commit(tip.message, tip.tree.sha)
+        is_pushed_to = tip and not pull_body.is_our_commit(tip.message, tip.tree.sha)
         if is_pushed_to or not all(map(self._is_untouched, current)):
             return "someone has edited its pull request or its branch"
         if not all(proposal.covers(pull.body or "") for pull in current):
             return "its pull request mends a case that this run's patch does not"
-        return "this run has opened enough" if not current and self._opened >= proposals.MAX_NEW else ""
+        return "this run has opened enough" if not current and self._opened >= pull_body.MAX_NEW else ""
 
     def _is_untouched(self, pull: _Pull) -> bool:
-        is_as_written = proposals.is_our_text(pull.title, pull.body or "")
+        is_as_written = pull_body.is_our_text(pull.title, pull.body or "")
         return is_as_written and pull.base.ref == self._event.branch and self._api.is_us(pull.user)
 
     def _pulls(self, proposal: Proposal) -> list[_Pull]:

@@ -1,1 +1,0 @@
-"""Finds the base for the GPU job's actions."""
