@@ -15,4 +15,4 @@ runs:
       env:
         RUNNER_LABELS: ${{ inputs.runner_labels }}
         LEG: ${{ toJSON(matrix) }}
-      run: bash "$GITHUB_ACTION_PATH/switch-on.sh"
+      run: bash "$GITHUB_ACTION_PATH/../bot/actions/record.sh"

@@ -120,4 +120,4 @@ runs:
         INPUT_DRY_RUN: ${{ inputs.dry_run }}
         INPUT_RUNNER_LABELS: ${{ inputs.runner_labels }}
         INPUT_JOBS_PER_RUNNER: ${{ inputs.jobs_per_runner }}
-      run: bash "$GITHUB_ACTION_PATH/report.sh"
+      run: bash "$GITHUB_ACTION_PATH/../bot/actions/report.sh"

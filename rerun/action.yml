@@ -79,7 +79,7 @@ runs:
         INPUT_BASE: ${{ inputs.base }}
         INPUT_FIX: ${{ inputs.fix }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
-      run: bash "$GITHUB_ACTION_PATH/../steps/prepare.sh"
+      run: bash "$GITHUB_ACTION_PATH/../bot/actions/prepare.sh"
 
     - name: Rerun the failures
       id: triage
@@ -108,7 +108,7 @@ runs:
         INPUT_FAIL_ON: ${{ inputs.fail_on }}
         INPUT_JOB: ${{ github.job }} ${{ inputs.share || strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.report }}
       # exec, so that a cancelled job's signal arrives and the report is still written.
-      run: exec bash "$GITHUB_ACTION_PATH/triage.sh"
+      run: exec bash "$GITHUB_ACTION_PATH/../bot/actions/rerun.sh"
 
     - name: Remove the installation
       if: ${{ always() && steps.prepare.outputs.home }}

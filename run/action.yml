@@ -82,7 +82,7 @@ runs:
         FLAKY_NUMERIC_INPUT_SCAN_SHARD: ${{ inputs.scan_shard }}
         FLAKY_NUMERIC_INPUT_LEG: ${{ toJSON(matrix) }} ${{ strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.job }}
       # exec, so that a cancelled job's signal arrives.
-      run: exec bash "$GITHUB_ACTION_PATH/test.sh"
+      run: exec bash "$GITHUB_ACTION_PATH/../bot/actions/run-tests.sh"
 
     - name: Install flaky-numeric apart from the project, and find the base
       id: prepare
@@ -94,7 +94,7 @@ runs:
         INPUT_BASE: ${{ inputs.base }}
         INPUT_FIX: ${{ inputs.fix }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
-      run: bash "$GITHUB_ACTION_PATH/../steps/prepare.sh"
+      run: bash "$GITHUB_ACTION_PATH/../bot/actions/prepare.sh"
 
     - name: Rerun the failures, and scan
       if: ${{ steps.prepare.outputs.program }}
@@ -119,7 +119,7 @@ runs:
         INPUT_SCAN_SHARD: ${{ inputs.scan_shard }}
         INPUT_NEXT: ${{ steps.tests.outputs.next }}
         INPUT_FAIL_ON: ${{ inputs.fail_on }}
-      run: exec bash "$GITHUB_ACTION_PATH/triage.sh"
+      run: exec bash "$GITHUB_ACTION_PATH/../bot/actions/run-triage.sh"
 
     - name: Upload the results
       if: ${{ always() && steps.tests.outputs.results }}
@@ -141,4 +141,4 @@ runs:
         CODE: ${{ steps.tests.outputs.code }}
         PROGRAM: ${{ steps.prepare.outputs.program }}
         FAIL_ON: ${{ inputs.fail_on }}
-      run: bash "$GITHUB_ACTION_PATH/finish.sh"
+      run: bash "$GITHUB_ACTION_PATH/../bot/actions/run-finish.sh"

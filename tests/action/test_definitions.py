@@ -31,7 +31,7 @@ def test_its_twin_has_the_same_inputs_and_outputs():
     [("action", {"libcst"}), ("fix", {"certifi"}), ("triage", {"certifi", "libcst"})],
 )
 def test_a_lock_file_has_the_projects_dependencies(lock, left_out):
-    text = (manual.ROOT / f"requirements/{lock}.txt").read_text()
+    text = (manual.ROOT / f"bot/actions/locks/{lock}.txt").read_text()
     pinned = dict(re.findall(r"^([\w-]+)==(\S+)", text, re.M))
     declared = tomli.loads((manual.ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     needs = {each.name.lower(): each.specifier for each in map(Requirement, declared)}

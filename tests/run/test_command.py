@@ -441,7 +441,7 @@ def test_the_action_ends_the_commands_processes_only_if_its_step_was_killed(proj
     inputs = dict.fromkeys(("RESULTS", "INSTALLATION", "NEXT"), "") | {"PRIVATE": private, "CODE": code}
     project.environment |= {**inputs, "GITHUB_ACTION_PATH": str(ROOT / "run")}
     with subprocess.Popen([shutil.which("sleep"), "60"], env={"FLAKY_NUMERIC_STEP": private}) as server:
-        project.run("bash", ROOT / "run/finish.sh").check_returncode()
+        project.run("bash", ROOT / "bot/actions/run-finish.sh").check_returncode()
         is_running = server.poll() is None
         server.kill()
     assert is_running is is_left_running

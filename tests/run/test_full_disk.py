@@ -60,13 +60,13 @@ def action(project, limit="", fail_on="real", outputs=None):
         "GITHUB_JOB": "test",
         "GITHUB_WORKSPACE": str(project.root),
     }
-    done = project.run("bash", "-c", f'{limit}exec bash "$GITHUB_ACTION_PATH/test.sh"')
+    done = project.run("bash", "-c", f'{limit}exec bash "$GITHUB_ACTION_PATH/../bot/actions/run-tests.sh"')
     said = dict(line.split("=", 1) for line in outputs.read_text().splitlines()) if outputs.is_file() else {}
     project.environment |= {
         name.upper(): said.get(name, "") for name in ("private", "results", "next", "code")
     }
     project.environment |= {"INSTALLATION": "", "PROGRAM": "", "FAIL_ON": fail_on}
-    done.returncode = project.run("bash", ROOT / "run/finish.sh").returncode or done.returncode
+    done.returncode = project.run("bash", ROOT / "bot/actions/run-finish.sh").returncode or done.returncode
     return done
 
 

@@ -37,14 +37,14 @@ def _composite(script, inputs, outputs=()):
 def _stand_ins(folder):
     root = manual.action("action.yml")
     optional = {name: {"default": ""} for name in ("name", "path", "pattern", "overwrite")}
-    entry_point = f'{sys.executable} -I "$GITHUB_ACTION_PATH/steps/launch.py" "" flaky_numeric action'
+    entry_point = f'{sys.executable} -I "$GITHUB_ACTION_PATH/bot/actions/launch.py" "" flaky_numeric action'
     files = {
         "upload/action.yml": _composite(_UPLOAD, optional),
         "download/action.yml": _composite(_DOWNLOAD, optional),
         "ours/action.yml": _composite(entry_point, root["inputs"], root["outputs"]),
     }
     Project(folder).write(files)
-    for name in ("bot", "steps", "requirements", "run", "report", "record", "rerun"):
+    for name in ("bot", "run", "report", "record", "rerun"):
         shutil.copytree(
             manual.ROOT / name, folder / "ours" / name, ignore=shutil.ignore_patterns("__pycache__")
         )

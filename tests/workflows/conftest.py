@@ -11,6 +11,6 @@ def wheels(tmp_path_factory):
     """The locked libraries, so that the actions install them with no package index."""
     folder = tmp_path_factory.mktemp("wheels")
     download = ("download", "--quiet", "--no-deps", "--only-binary=:all:", f"--dest={folder}")
-    for lock in (manual.ROOT / f"requirements/{name}.txt" for name in ("action", "fix")):
+    for lock in (manual.ROOT / f"bot/actions/locks/{name}.txt" for name in ("action", "fix")):
         subprocess.run([sys.executable, "-m", "pip", *download, f"--requirement={lock}"], check=True)
     return folder

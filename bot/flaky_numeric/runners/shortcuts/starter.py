@@ -15,7 +15,7 @@ from flaky_numeric.runners.shortcuts.shortcut import ProcessRequest, Shortcut
 
 
 class Starter:
-    """Holds the shortcuts of one device. `benchmarks/starts.py` measures what each saves."""
+    """Holds the shortcuts of one device. `tests/benchmarks/starts.py` measures what each saves."""
 
     def __init__(self, launcher: ProcessLauncher, may_fork: bool) -> None:
         self._launcher = launcher

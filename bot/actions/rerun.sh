@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Turns the action's inputs into the command's arguments.
 set -euo pipefail
-# shellcheck source=steps/common.sh
-source "$GITHUB_ACTION_PATH/../steps/common.sh"
+# shellcheck source=bot/actions/common.sh
+source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"
 
 [[ $INPUT_REPORT == /* ]] && report=$INPUT_REPORT || report=$PWD/$INPUT_REPORT
 output report "$report"
@@ -18,7 +18,7 @@ if [[ ! $INPUT_PROGRAM ]]; then
     python=$(find_python 8 "$INPUT_PYTHON") && [[ $report != *.xml ]] || exit 2
     # Where no folder could be made, nothing can be saved either.
     home=${INPUT_HOME:-/dev/null}
-    said=$("$python" -I -S -B "$OURS/steps/launch.py" "" flaky_numeric.step \
+    said=$("$python" -I -S -B "$OURS/bot/actions/launch.py" "" flaky_numeric.step \
         "$home" "$home/results" "$missing" 0 "" "$INPUT_FILES")
     tests=${said%% *} results=${said#* }
     [[ $tests == green || ($tests != failed && $INPUT_FAIL_ON == nothing) ]] || exit 2

@@ -2,10 +2,10 @@
 # Installs flaky-numeric and finds the base. If both work, the outputs `program` and `commit` name them.
 # It never fails: the tests' own result must stand.
 set -euo pipefail
-# shellcheck source=steps/common.sh
-source "$GITHUB_ACTION_PATH/../steps/common.sh"
-# shellcheck source=steps/install.sh
-source "$OURS/steps/install.sh"
+# shellcheck source=bot/actions/common.sh
+source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"
+# shellcheck source=bot/actions/install.sh
+source "$OURS/bot/actions/install.sh"
 
 if ! { home=$(new_folder) && output home "$home"; }; then
     rm -rf "$home"

@@ -3,7 +3,7 @@
 # Installs the libraries of the lock file $2 into the folder $1, and leaves the program $1/flaky-numeric there.
 # Further arguments are interpreters to prefer. Nothing is built, and no environment is changed.
 install_into() {
-    local home=$1 lock=$OURS/requirements/$2.txt python
+    local home=$1 lock=$OURS/bot/actions/locks/$2.txt python
     shift 2
     if ! python=$(find_python 10 "$@"); then
         warn "flaky-numeric needs Python 3.10 or later, and found none."
@@ -15,7 +15,7 @@ install_into() {
         return 1
     fi
     printf '#!/usr/bin/env bash\nexec %q -I -S -B %q %q flaky_numeric "$@"\n' \
-        "$python" "$OURS/steps/launch.py" "$home/packages" >"$home/flaky-numeric" &&
+        "$python" "$OURS/bot/actions/launch.py" "$home/packages" >"$home/flaky-numeric" &&
         chmod +x "$home/flaky-numeric"
 }
 

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Removes all that the action made, and gives the step its result unless the reruns have.
 set -euo pipefail
-# shellcheck source=steps/processes.sh
-source "$GITHUB_ACTION_PATH/../steps/processes.sh"
+# shellcheck source=bot/actions/processes.sh
+source "$GITHUB_ACTION_PATH/../bot/actions/processes.sh"
 
 # Without a code, the test step was killed. What a command leaves running when it ends is the user's.
 if [[ $PRIVATE && ! $CODE ]]; then end_processes "$PRIVATE"; fi

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Installs flaky-numeric from its lock file, and runs the root action's entry point.
 set -euo pipefail
-# shellcheck source=steps/common.sh
-source "$GITHUB_ACTION_PATH/../steps/common.sh"
-# shellcheck source=steps/install.sh
-source "$OURS/steps/install.sh"
+# shellcheck source=bot/actions/common.sh
+source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"
+# shellcheck source=bot/actions/install.sh
+source "$OURS/bot/actions/install.sh"
 
 home=$(new_folder)
 trap 'rm -rf "$home"' EXIT

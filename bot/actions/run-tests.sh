@@ -3,12 +3,12 @@
 # The output `next` is green, red, triage where there are failures to explain, or scan for green tests to scan.
 # It is unsaved for failures whose files found no room, and unread where only the exit code is known.
 set -euo pipefail
-# shellcheck source=steps/common.sh
-source "$GITHUB_ACTION_PATH/../steps/common.sh"
-# shellcheck source=steps/recorder.sh
-source "$OURS/steps/recorder.sh"
-# shellcheck source=steps/processes.sh
-source "$OURS/steps/processes.sh"
+# shellcheck source=bot/actions/common.sh
+source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"
+# shellcheck source=bot/actions/recorder.sh
+source "$OURS/bot/actions/recorder.sh"
+# shellcheck source=bot/actions/processes.sh
+source "$OURS/bot/actions/processes.sh"
 
 OWN_JUNIT='(--|no:)junit-?xml'
 
@@ -94,7 +94,7 @@ keep_watch() {
 # For when the later steps cannot be told what to do.
 finish_now() {
     PRIVATE=$private RESULTS=$results INSTALLATION='' NEXT=$1 CODE=$code PROGRAM='' \
-        FAIL_ON=$FLAKY_NUMERIC_INPUT_FAIL_ON exec bash "$OURS/run/finish.sh"
+        FAIL_ON=$FLAKY_NUMERIC_INPUT_FAIL_ON exec bash "$OURS/bot/actions/run-finish.sh"
 }
 
 case $FLAKY_NUMERIC_INPUT_SHELL in
@@ -138,7 +138,7 @@ kill -KILL -- "-$watcher" 2>/dev/null || true
 begin_results "The results were not read, which takes Python 3.8 or later."
 # A job that activates its environment in the command may have no other Python.
 of_tests=$(sed -n 's/^{"python": "\([^"\\]*\)".*/\1/p' "$private"/sessions/*/handover.json 2>/dev/null | sed -n 1p) || true
-if said=$(python=$(find_python 8 "$of_tests") && "$python" -I -S -B "$OURS/steps/launch.py" "" flaky_numeric.step \
+if said=$(python=$(find_python 8 "$of_tests") && "$python" -I -S -B "$OURS/bot/actions/launch.py" "" flaky_numeric.step \
     "$private" "${results:-$private/results}" "$(missing_report "$job" "")" "$code" "$ended_by" \
     "$FLAKY_NUMERIC_INPUT_FILES" "${test_command[@]}"); then
     next=${said%% *} results=${said#* }

@@ -8,5 +8,5 @@ import sys
 from pathlib import Path
 
 packages, module = sys.argv.pop(1), sys.argv.pop(1)
-sys.path[:0] = filter(None, (str(Path(__file__).resolve().parents[1] / "bot"), packages))
+sys.path[:0] = filter(None, (str(Path(__file__).resolve().parents[1]), packages))
 runpy.run_module(module, run_name="__main__", alter_sys=True)

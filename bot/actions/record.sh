@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 set -euo pipefail
-# shellcheck source=steps/common.sh
-source "$GITHUB_ACTION_PATH/../steps/common.sh"
-# shellcheck source=steps/recorder.sh
-source "$OURS/steps/recorder.sh"
+# shellcheck source=bot/actions/common.sh
+source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"
+# shellcheck source=bot/actions/recorder.sh
+source "$OURS/bot/actions/recorder.sh"
 
 if ! { folder=$(new_folder) && copy_recorder "$folder" 2>/dev/null; }; then
     rm -rf "$folder"

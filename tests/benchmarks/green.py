@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measuring import OURS, PYTEST, heading, show, timed
 
-ACTION = Path(__file__).parents[1] / "run"
+ACTION = Path(__file__).parents[2] / "run"
 ROUNDS = 7
 TESTS = """
 import pytest
@@ -29,7 +29,7 @@ def seconds_of_each_way(folder):
     runs = [
         timed(*PYTEST, "test_a.py", "--flaky-numeric", "--junitxml=results.xml", cwd=folder),
         timed(*OURS, "run", "--", *PYTEST, cwd=folder),
-        timed("bash", ACTION / "test.sh", cwd=folder, **job),
+        timed("bash", ACTION.parent / "bot/actions/run-tests.sh", cwd=folder, **job),
     ]
     assert all(" passed" in run.output for run in runs) and "next=green" in Path(folder, "output").read_text()
     return [run.seconds for run in runs]

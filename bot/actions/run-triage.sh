@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Turns the action's inputs into the arguments of the second half of `flaky-numeric run`.
 set -euo pipefail
-# shellcheck source=steps/common.sh
-source "$GITHUB_ACTION_PATH/../steps/common.sh"
+# shellcheck source=bot/actions/common.sh
+source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"
 
 collect_options base base-setup base-python budget trial-timeout devices fail-on job scan scan-shard
 arguments+=("--json=$INPUT_RESULTS/flaky-numeric-report.json" -- "$INPUT_PRIVATE" "$INPUT_RESULTS")
