@@ -18,7 +18,7 @@ from flaky_numeric.runners.process.scratch import scratch_folder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-SHELL_TWIN = Path(__file__).parents[2] / "bot/actions/processes.sh"
+SHELL_TWIN = Path(__file__).parents[3] / "bot/actions/processes.sh"
 
 
 @contextlib.contextmanager
