@@ -257,10 +257,10 @@ def test_a_test_outside_the_rootdir_is_rerun_with_cis_configuration(project):
 
 def test_a_worker_that_cannot_be_judged_counts_as_needed(project):
     source = """
-        from flaky_numeric.probe import workers
+        from flaky_numeric.probe import xdist_workers
 
         def test_a():
-            workers.needs_of = None
+            xdist_workers.needs_of = None
             assert 0.3 < 0.1
         """
     (case,) = recorded(project.with_all_plugins(), source, "-n1").cases

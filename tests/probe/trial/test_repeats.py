@@ -77,7 +77,7 @@ def test_a_quick_traceback_has_the_text_of_pytests_own(project):
         """
     project.write({"test_a.py": test})
     texts = (project.pytest("--tb=long", *plugin).stdout for plugin in ([], ["-p", "quick"]))
-    project.write({"quick.py": "from flaky_numeric.probe.trial import output\noutput.install()"})
+    project.write({"quick.py": "from flaky_numeric.probe.trial import output\noutput.speed_up_tracebacks()"})
     assert len({text[text.index("def test_a") : text.index("short test summary")] for text in texts}) == 1
 
 

@@ -44,11 +44,13 @@ time.sleep(60)
 RUN = f"""
 import sys
 from pathlib import Path
-from flaky_numeric.runners import factory, processes, project, tested_change, worktree
+from flaky_numeric.runners import factory, project
+from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.trees import base_worktree, tested_change
 with factory.scratch_for(project.Project(Path.cwd())) as scratch:
-    launcher = processes.ProcessLauncher(scratch)
+    launcher = ProcessLauncher(scratch)
     change = tested_change.TestedChange(Path.cwd(), "HEAD")
-    worktree.BaseWorktree(change, worktree.Base("HEAD"), scratch).create(launcher)
+    base_worktree.BaseWorktree(change, base_worktree.Base("HEAD"), scratch).create(launcher)
     launcher.run([sys.executable, "-c", {BUILDER!r}], Path.cwd(), {{}}, 60)
 """
 

@@ -7,7 +7,7 @@ A failure is flaky if no objection is left after these steps:
 3. The other exemptions waive certain objections.
 
 To learn why a failure was not flaky, run `triage --verbose`. It prints the objections that were left, such as
-`mostly-fails`. Look that up as `MOSTLY_FAILS` in `diagnosis/judge/objections.py`, and in `diagnosis/judge/exemptions.py` for what waives it.
+`mostly-fails`. Look that up as `MOSTLY_FAILS` in `objections.py`, and in `exemptions.py` for what waives it.
 """
 
 from collections.abc import Callable, Mapping

@@ -19,7 +19,7 @@ CACHE_TAG = "flaky-numeric-2"
 
 
 def install() -> None:
-    """Extend pytest's assertion rewriter, so that each `assert` also reports its operands to `probe/measure/checks.py`."""
+    """Extend pytest's assertion rewriter, so that each `assert` also reports its operands to `checks.py`."""
     rewriter: Any = rewrite.AssertionRewriter
     run, visit_assert = rewriter.run, rewriter.visit_Assert
 

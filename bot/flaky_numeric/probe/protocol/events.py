@@ -1,8 +1,8 @@
 """Defines the events of a journal, which is both the record of a CI run and the result of a trial.
 
-The probe constructs them, `probe/protocol/journal.py` writes them, and `results/read_journal.py` decodes them. A field's name is
-its name in a stored record, and a class's name in lower case is the line's `event`. Give every new field a
-default, so that older records still open.
+The probe constructs them, `journal.py` writes them, and `results/read_journal.py` decodes them. A field's
+name is its name in a stored record, and a class's name in lower case is the line's `event`. Give every new
+field a default, so that older records still open.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Starts the recorder without its flag, for `probe/startup/loader.py`. It records the runs that write a JUnit file."""
+"""Starts the recorder without its flag, for `loader.py`. It records the runs that write a JUnit file."""
 
 import os
 

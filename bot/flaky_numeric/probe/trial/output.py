@@ -33,7 +33,7 @@ def keep_in(folder: Path, config: pytest.Config) -> None:
     vars(capture)["TemporaryFile"] = named_file
 
 
-def install() -> None:
+def speed_up_tracebacks() -> None:
     """Have pytest parse each file once, and walk only the statements near a frame, for the same text."""
     statement_range: Any = getattr(code, "getstatementrange_ast", None)
 

@@ -59,7 +59,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         early_config.pluginmanager.register(Lister(plan), PLUGIN_NAME)
     elif plan:
         install_measuring(lambda: Helpers(plan.root, tuple(map(parts_of, plan.helpers)), guesses=True))
-        output.install()
+        output.speed_up_tracebacks()
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
     if plan and not plan.only_watch:

@@ -134,7 +134,9 @@ def _what_happens(finding: Finding) -> Prose:
         "regression": f"{fails}, and the base does measurably better",
         "intermittent-bug": "fails on some runs, in a way that rounding does not explain",
         "reproducible": f"{fails} when run alone, every time",
-        "needs-predecessor": f"fails alone, and passes only after {predecessors}{leak_clause(finding.leaked)}",
+        "needs-predecessor": (
+            f"fails alone, and passes only after {predecessors}{leak_clause(finding.leaked)}"
+        ),
         "leaked-state": f"passes {where}, and fails after {predecessors}{leak_clause(finding.leaked)}",
         "collateral": f"failed only because {predecessors} had killed the device context",
         "nondeterministic": "gives different errors on the same inputs",

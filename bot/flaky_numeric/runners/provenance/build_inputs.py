@@ -55,7 +55,7 @@ def _is_a_package(folder: str, mentions: ProjectText) -> bool:
 def _modules_used_by(file: str, mentions: ProjectText) -> Iterator[str]:
     """Yield the tracked modules that a file names or imports."""
     text, folder = mentions.text_of(file), PurePosixPath(file).parent
-    # A build that names `runners/__init__.py`, or imports the top package, wants only the version.
+    # A build that names `__init__.py`, or imports the top package, wants only the version.
     names = set(_MODULES_NAME.findall(text)) - {"__init__.py"}
     imported = [
         "/".join(name) for name in _imports(folder.parts, text) if name[0] not in sys.stdlib_module_names

@@ -114,7 +114,7 @@ def _is_stale_installed_copy(path: str, name: str, trees: Trees) -> bool:
 
 
 def _lacks_a_removed_module(path: Path, trees: Trees) -> bool:
-    """Return whether `path` is the `runners/__init__.py` of a package copy that lacks a module which the change
+    """Return whether `path` is the `__init__.py` of a package copy that lacks a module which the change
     removes.
     """
     removed = (PurePosixPath(name) for name in trees.change.removed_modules)

@@ -1,4 +1,4 @@
-"""Starts a fork server, which `probe/trial/server.py` implements, and asks it for one child for each trial."""
+"""Starts a fork server, which `probe/trial/server.py` implements, and asks it for a child for each trial."""
 
 import contextlib
 import json

@@ -101,7 +101,7 @@ class TestedChange:
     @cached_property
     def by_name(self) -> Mapping[str, Sequence[str]]:
         """Return the changed files that a test may load, by the last part of their paths."""
-        # An installed copy shows by its `runners/__init__.py` that it lacks a module.
+        # An installed copy shows by its `__init__.py` that it lacks a module.
         paths: dict[str, list[str]] = defaultdict(list, {"__init__.py": []} if self.removed_modules else {})
         for path in self.changed:
             if not is_prose(path):

@@ -25,7 +25,7 @@ class Tree:
     def top(self) -> Path:
         """Return the counterpart of the checkout's top folder.
 
-        It has the checkout's name, which pytest imports as a package if there is an `runners/__init__.py`. It lies as
+        It has the checkout's name, which pytest imports as a package if there is an `__init__.py`. It lies as
         deep as the checkout, so that each folder above the checkout has a counterpart too.
         """
         return self.home.joinpath(*[_FILLER_FOLDER] * (len(self.checkout.parents) - 1), self.checkout.name)
