@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from flaky_numeric.action.collect import Gathered, collect
+from flaky_numeric.action.collect import collect
+from flaky_numeric.action.gather import Gathered
 from flaky_numeric.action.inputs import Inputs, lines_of, read_inputs
 from flaky_numeric.action.matrix import matrix_of
 from flaky_numeric.action.summary import Template, annotate, present

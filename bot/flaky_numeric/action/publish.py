@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from flaky_numeric.action.collect import Gathered
+from flaky_numeric.action.gather import Gathered
 from flaky_numeric.action.inputs import Inputs
 from flaky_numeric.action.summary import Template
 from flaky_numeric.action.workflow_job import WorkflowJob

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from flaky_numeric.action.collect import MERGED_REPORT
+from flaky_numeric.action.gather import MERGED_REPORT
 from flaky_numeric.action.workflow_job import Level, WorkflowJob
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.report import Finding, Report

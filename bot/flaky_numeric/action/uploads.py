@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flaky_numeric.action.collect import Gathered, results_in, with_missing
+from flaky_numeric.action.gather import Gathered, results_in, with_missing
 from flaky_numeric.action.validate import check_belongs, fails_run_action, with_repository_paths
 from flaky_numeric.config import Config
 from flaky_numeric.errors import UnusableInput

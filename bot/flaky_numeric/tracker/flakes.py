@@ -12,7 +12,7 @@ from flaky_numeric.report.causes import Cause, causes_of
 from flaky_numeric.report.gate import earns_label
 from flaky_numeric.report.render.escaping import shortened
 from flaky_numeric.report.text.figures import ratio_of
-from flaky_numeric.tracker.issue_body import Occurrence
+from flaky_numeric.tracker.history import Occurrence
 from flaky_numeric.tracker.names import parts_of
 
 MAX_POLLUTERS = 8

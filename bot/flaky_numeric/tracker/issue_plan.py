@@ -13,7 +13,7 @@ from flaky_numeric.probe.protocol.measurement import worst_severity
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.tracker import issue_body
 from flaky_numeric.tracker.flakes import TrackedFlake
-from flaky_numeric.tracker.issue_body import MAX_CASES, VERSION, FlakeHistory, with_occurrences
+from flaky_numeric.tracker.history import MAX_CASES, VERSION, FlakeHistory, with_occurrences
 from flaky_numeric.tracker.names import TestSet, mentions_test
 
 LABEL = "flaky-numeric"

@@ -8,8 +8,8 @@ from flaky_numeric.config import Config
 from flaky_numeric.diagnosis.base.comparison import has_new_symptoms
 from flaky_numeric.diagnosis.batch import split_by_victim
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
-from flaky_numeric.diagnosis.evidence.differences import ran_on_ci_device
 from flaky_numeric.diagnosis.evidence.explanations import NotRerun
+from flaky_numeric.diagnosis.evidence.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.evidence.ledger import Entry, Role
 from flaky_numeric.diagnosis.evidence.samples import sample_of
 from flaky_numeric.model.results import Case, FailedTest, Failure, Run

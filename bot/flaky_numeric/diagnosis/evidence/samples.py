@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from flaky_numeric.diagnosis.evidence.differences import ran_on_ci_device
+from flaky_numeric.diagnosis.evidence.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
 from flaky_numeric.model.trials import Attempt, Outcome, Trial

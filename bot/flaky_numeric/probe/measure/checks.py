@@ -14,8 +14,8 @@ from ..shared.thresholds import (
     statistic_of,
 )
 from . import collector, operands, ratios
+from .answers import settle
 from .collector import ComparisonCollector, Mask, badness
-from .helpers import settle
 from .ratios import Figures
 
 # A mean in float32 is no more exact than this.
