@@ -1,4 +1,4 @@
-"""How often the whole diagnosis is right, on simulated errors. It is seeded, so its figures repeat."""
+"""Measures how often the whole diagnosis is right, on simulated errors. The errors are seeded."""
 
 import math
 import random
@@ -20,12 +20,15 @@ def normal(generator):
 
 
 def gumbel(generator):
-    """Scaled to a mean of 0 and a standard deviation of 1."""
+    """Draw from a Gumbel distribution that is scaled to a mean of 0 and a standard deviation of 1."""
     return (-math.log(generator.expovariate(1)) - 0.5772) / 1.2825
 
 
 def kernel(shape, is_paired, worsen):
-    """Misses on about 5% of the seeds. Unless `is_paired`, the base gives a seed an unrelated error."""
+    """Return a test that misses on about 5% of the seeds.
+
+    Unless `is_paired`, the base gives a seed an unrelated error.
+    """
 
     def behaviour(process):
         generator = process.draw()
@@ -78,7 +81,7 @@ def suggested_bounds():
         samples = ([0.83 + 0.1 * shape(generator) for _ in range(100)] for _ in range(CASES))
         advice = [advise(ratios, measurement(max(ratios))) for ratios in samples]
         kept = sum(
-            isinstance(each, Suggestion) and tail((each.factor - 0.83) / 0.1) <= 1e-3 for each in advice
+            isinstance(given, Suggestion) and tail((given.factor - 0.83) / 0.1) <= 1e-3 for given in advice
         )
         show(name, f"{kept / CASES:.1%}")
 

@@ -1,4 +1,4 @@
-"""How often a scan of 5,000 simulated tests lists drift that is there, and drift that is not."""
+"""Measures how often a scan of 5,000 simulated tests lists drift that is there, and drift that is not."""
 
 import sys
 
@@ -10,7 +10,7 @@ TESTS, WORSE, FACTOR = 5_000, 10, 10
 
 
 def behaviour(number):
-    """The change moves every test's inputs, and makes the error of the first few larger."""
+    """Return a test whose inputs the change moves. The first few tests' errors also grow."""
 
     def run(process):
         process.stream += f"{number} {process.on_base}"
@@ -30,7 +30,7 @@ if __name__ == "__main__":
     tests = {f"test_a.py::test_{number}": behaviour(number) for number in range(TESTS)}
     for turn in range(scans):
         report = Suite(tests, seconds=0.001, seed=turn).scan(base=True, turn=turn)
-        listed = [int(each.test.rpartition("_")[2]) for each in report.drift]
+        listed = [int(entry.test.rpartition("_")[2]) for entry in report.drift]
         with_false_entry += any(number >= WORSE for number in listed)
         found += sum(number < WORSE for number in listed)
         unconfirmed += len(report.scans[0].unconfirmed)

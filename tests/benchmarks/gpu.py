@@ -1,4 +1,4 @@
-"""What the recorder adds to one passing `assert_close` on a GPU."""
+"""Measures what the recorder adds to one passing `assert_close` on a GPU."""
 
 import re
 import tempfile
@@ -22,7 +22,7 @@ def test_cost(side):
 
 def milliseconds(folder, *options):
     output = timed(*PYTEST, "-s", "--junitxml=results.xml", *options, cwd=folder).output
-    return [1000 * float(each) for each in re.findall(r"seconds (\S+)", output)]
+    return [1000 * float(seconds) for seconds in re.findall(r"seconds (\S+)", output)]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `run` adds to a green run, beyond the recorder."""
+"""Measures what `run` adds to a green run, beyond the recorder."""
 
 import tempfile
 from pathlib import Path
@@ -43,4 +43,4 @@ if __name__ == "__main__":
             recorded, *others = map(
                 min, zip(*(seconds_of_each_way(folder) for _ in range(ROUNDS)), strict=True)
             )
-            show(f"{count:,}", f"{recorded:.2f} s", *(f"{each - recorded:.2f} s" for each in others))
+            show(f"{count:,}", f"{recorded:.2f} s", *(f"{seconds - recorded:.2f} s" for seconds in others))

@@ -1,4 +1,4 @@
-"""One edit that fails many tests, and the memory of a trial with repeats."""
+"""Times the triage of one edit that fails many tests, and measures the memory of a trial with repeats."""
 
 import json
 import subprocess

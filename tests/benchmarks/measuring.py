@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Holds the helpers that the benchmarks share."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Reading a huge JUnit file, and the root action's time on a green run."""
+"""Times the reading of a huge JUnit file, and the root action on a green run."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""The recorder's cost. Give a project's folder and pytest's arguments to measure a real suite too."""
+"""Measures the recorder's cost. Give a project's folder and pytest's arguments to add a real suite."""
 
 import re
 import sys
@@ -26,7 +26,10 @@ def test_large():
 
 
 def pair(folder, scratch, arguments=(), rounds=3):
-    """The fastest without the recorder and with it. They run side by side, so that a slow spell hits both."""
+    """Return the fastest run without the recorder, and the fastest with it.
+
+    They run side by side, so that a slow spell hits both.
+    """
     sides = ([f"--junitxml={scratch}/off.xml"], [f"--junitxml={scratch}/on.xml", "--flaky-numeric"])
     with ThreadPoolExecutor() as pool:
         runs = [
@@ -44,12 +47,12 @@ if __name__ == "__main__":
         module = Path(scratch, "test_a.py")
         module.write_text(EMPTY)
         off, on = pair(scratch, scratch)
-        each = (on.seconds - off.seconds) / EMPTY_TESTS * 1000
+        milliseconds = (on.seconds - off.seconds) / EMPTY_TESTS * 1000
         show(
             f"{EMPTY_TESTS:,} empty tests",
             f"{off.seconds:.2f} s",
             f"{on.seconds:.2f} s",
-            f"{each:.2f} ms a test",
+            f"{milliseconds:.2f} ms a test",
         )
 
         module.write_text(LARGE)

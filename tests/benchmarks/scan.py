@@ -1,4 +1,4 @@
-"""A scan beside plain repetition, on 1,000 unseeded tests of which 10 fail on 1% of seeds."""
+"""Compares a scan with plain repetition, on 1,000 unseeded tests of which 10 fail on 1% of seeds."""
 
 import json
 import math
@@ -28,13 +28,19 @@ QUIET = ("--tb=no", "-rf", "-p", "no:flaky-numeric")
 
 
 def bound_missed_at(rate, rows):
-    """Each element's rounding error is uniform over one step of float16, so a row's is nearly normal."""
+    """Return the bound that is missed at the given rate.
+
+    Each element's rounding error is uniform over one step of float16, so a row's is nearly normal.
+    """
     deviation = 2**-10 * math.sqrt(64 / 12)
     return deviation * NormalDist().inv_cdf((1 + (1 - rate) ** (1 / rows)) / 2)
 
 
 def write_suite(root, chance):
-    """Returns the numbers of the flaky tests. The bounds of the others are 3 to 100 times as wide."""
+    """Write the suite, and return the numbers of its flaky tests.
+
+    The bounds of the other tests are 3 to 100 times as wide.
+    """
     flaky, cases = set(chance.sample(range(TESTS), FLAKES)), []
     for number in range(TESTS):
         rows, room = (
@@ -48,7 +54,7 @@ def write_suite(root, chance):
 
 
 def by_repetition(root):
-    """The executions until the round in which the ninth test has failed, and the seconds that those took."""
+    """Return the executions until the round in which the ninth test has failed, and their seconds."""
     first_failures, rounds, seconds = {}, 0, 0.0
     while len(first_failures) < WANTED:
         run = timed(*PYTEST, *QUIET, f"--count={ROUNDS_IN_A_PROCESS}", cwd=root)

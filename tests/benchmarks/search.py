@@ -1,4 +1,4 @@
-"""Time to name a polluter, beside detect-test-pollution, and the time of a seed sweep."""
+"""Times the search for a polluter beside detect-test-pollution, and times a seed sweep."""
 
 import json
 import random
@@ -51,7 +51,7 @@ SETTING, CACHE = "torch.set_default_dtype(torch.float16)", "kernels.cache['dtype
 
 
 class Suite:
-    """Tests of 20 ms in 20 modules, one polluter at a seeded random place, and the victims last."""
+    """Holds tests of 20 ms in 20 modules, with one polluter at a seeded random place and the victims last."""
 
     def __init__(self, scratch, leak, tests=1_000, victims=1, import_seconds=0):
         self.root = Path(tempfile.mkdtemp(dir=scratch))

@@ -32,9 +32,7 @@ HANGING = {
 
 @pytest.fixture
 def project(project, tmp_path):
-    """Give a project that has a temporary folder of its own and, as under the action, lacks our installed
-    plugin.
-    """
+    """Give a project with its own temporary folder. As under the action, our plugin is not installed."""
     del project.environment["PYTEST_PLUGINS"]
     (tmp_path / "temporary folder").mkdir()
     project.environment["TMPDIR"] = str(tmp_path / "temporary folder")

@@ -1,4 +1,4 @@
-"""What only a GPU shows. Run these with `scripts/test -m gpu`."""
+"""Sets up the tests that need a GPU. Run them with `scripts/test -m gpu`."""
 
 import pytest
 import torch

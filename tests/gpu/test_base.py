@@ -1,4 +1,4 @@
-"""The comparison with the base, where kernels are really compiled, cached and tuned."""
+"""Tests the comparison with the base, where kernels are really compiled, cached and tuned."""
 
 import shutil
 

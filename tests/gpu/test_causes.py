@@ -1,4 +1,4 @@
-"""The traces of operations, of float64 and of ties, on real kernels."""
+"""Tests the traces of operations, of float64 and of ties, on real kernels."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Tests that use the GPU in other processes, and what a killed trial leaves."""
+"""Triages tests that use the GPU in other processes, and checks what a killed trial leaves."""
 
 import shutil
 

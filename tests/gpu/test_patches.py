@@ -1,4 +1,4 @@
-"""Patches that are verified on the GPU."""
+"""Tests patches that are verified on the GPU."""
 
 import json
 

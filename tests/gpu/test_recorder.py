@@ -1,4 +1,4 @@
-"""The recorder leaves the device as it finds it."""
+"""Tests that the recorder leaves the device unchanged."""
 
 import pytest
 
@@ -71,7 +71,7 @@ def test_measuring_waits_for_the_gpu_once_and_does_not_raise_the_peak_of_memory(
                 torch.cuda.set_sync_debug_mode("warn")
                 torch.testing.assert_close(a, b)
                 torch.cuda.set_sync_debug_mode("default")
-            waits = sum("synchronizing" in str(each.message) for each in caught)
+            waits = sum("synchronizing" in str(entry.message) for entry in caught)
             print(waits, torch.cuda.max_memory_allocated() >> 20, file=open("figures", "a"))
         """
     project.write({"test_a.py": source}).pytest()

@@ -1,4 +1,4 @@
-"""A scan of green tests whose inputs, settings and kernels are on the GPU."""
+"""Scans green tests whose inputs, settings and kernels are on the GPU."""
 
 import sys
 
@@ -43,4 +43,4 @@ def test_a_seed_and_a_leaked_tf32_flag_are_found(project):
 def test_a_narrower_type_inside_a_loose_bound_is_drift(project):
     project.commit({"kernels.py": KERNELS.format(cast=""), "test_a.py": MATMUL.format(atol=1)})
     project.commit({"kernels.py": KERNELS.format(cast=".half()")}).run(*SCAN, "--base=HEAD~1")
-    assert [each["test"] for each in project.report["drift"]] == ["test_a.py::test_matmul"]
+    assert [entry["test"] for entry in project.report["drift"]] == ["test_a.py::test_matmul"]

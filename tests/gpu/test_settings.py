@@ -1,4 +1,4 @@
-"""The GPU's own settings are seen, reset and forced, with a real driver."""
+"""Tests that the GPU's own settings are seen, reset and forced, with a real driver."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Forks and processes that are started ahead, with a real driver."""
+"""Tests forks and prestarted processes with a real driver."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The verdicts on real kernels, generators, allocators and faults."""
+"""Tests the verdicts on real kernels, generators, allocators and faults."""
 
 import pytest
 import torch
@@ -174,7 +174,7 @@ def test_a_leaked_precision_of_jax(project):
             assert jax.numpy.ones(2).dtype == numpy.float32
         """
     finding = findings_of(project, source)["test_dtype"]
-    assert [each["name"] for each in finding["leaked"]] == ["jax.enable_x64"]
+    assert [state["name"] for state in finding["leaked"]] == ["jax.enable_x64"]
 
 
 @pytest.mark.skipif(bool(torch.version.hip), reason="ROCm builds have kernel asserts switched off")

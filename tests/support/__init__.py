@@ -1,1 +1,1 @@
-"""What the tests share: a fake GitHub, simulated suites, and small real projects."""
+"""Holds what the tests share: a fake GitHub, simulated suites, and small real projects."""

@@ -52,7 +52,7 @@ def _stand_ins(folder):
 
 
 class HubWithStore(FakeGitHub):
-    """Its artifacts are what the stand-in has uploaded."""
+    """Serves as artifacts the files that the stand-in for the upload action has stored."""
 
     def __init__(self, store):
         super().__init__()
@@ -72,7 +72,7 @@ class Outcome:
     log: str
 
     def result_of(self, job):
-        """As `needs` has it."""
+        """Return a job's result, in the words of the `needs` context."""
         ends = {end for name, end in _JOB_ENDED.findall(self.log) if name == job}
         return "failure" if "failed" in ends else "success" if ends else "skipped"
 

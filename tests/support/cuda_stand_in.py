@@ -1,7 +1,8 @@
-"""A stand-in for CUDA: torch's own Python runs over replaced C entry points. No kernel runs.
+"""Stands in for CUDA: torch's own Python runs over replaced C entry points. No kernel runs.
 
 It models the lazy start, queued seeds, contexts and their death, spoilt forks and a few settings. `put_in`
-makes a project's processes load this file as their `sitecustomize`, and its tests may call `rand` from there.
+makes a project's processes load this file as their `sitecustomize`, and the project's tests may call `rand`
+from there.
 """
 
 import importlib.util
@@ -16,7 +17,10 @@ state = SimpleNamespace(has_touched_driver=False, is_spoilt=False, has_context=F
 
 
 def put_in(project, name="Stand-in", architecture=""):
-    """With an architecture it is ROCm. Returns the file in which each process logs that it started CUDA."""
+    """Install the stand-in, and return the file in which each process logs that it started CUDA.
+
+    With an architecture, the stand-in is ROCm.
+    """
     folder = project.root.parent / "stand-in"
     folder.mkdir(exist_ok=True)
     (folder / "sitecustomize.py").write_text(Path(__file__).read_text())
@@ -30,7 +34,7 @@ def put_in(project, name="Stand-in", architecture=""):
 
 
 def rand():
-    """As `torch.rand(1, device="cuda").item()`."""
+    """Draw a number as `torch.rand(1, device="cuda").item()` does."""
     cuda = sys.modules["torch"].cuda
     cuda._lazy_init()
     _make_context()

@@ -1,4 +1,4 @@
-"""The fake GitHub's git objects and branches, and the pull requests that are opened from them."""
+"""Holds the fake GitHub's git objects and branches, and the pull requests that are opened from them."""
 
 import base64
 import hashlib
@@ -16,7 +16,7 @@ class FakeGit:
         self.can_push = self.can_open_pulls = True
 
     def push(self, branch, files, message="A change", mode="100644", amend=False):
-        """As a person does. Returns the commit."""
+        """Commit files to a branch as a person would, and return the commit."""
         tip = self.objects.get(self.branches.get(branch))
         entries = [{"path": path, "mode": mode, "content": text} for path, text in files.items()]
         tree = self._tree_with(tip and tip["tree"]["sha"], entries)
@@ -25,10 +25,10 @@ class FakeGit:
         return self.branches[branch]
 
     def file(self, branch, path):
-        """Its mode and its text."""
+        """Return a file's mode and text."""
         entry = self.objects[self.branches[branch]]["tree"]
         for name in path.split("/"):
-            entry = next(each for each in self.objects[entry["sha"]]["tree"] if each["path"] == name)
+            entry = next(child for child in self.objects[entry["sha"]]["tree"] if child["path"] == name)
         return entry["mode"], base64.b64decode(self.objects[entry["sha"]]["content"]).decode()
 
     def status_of(self, base, head):
@@ -53,7 +53,7 @@ class FakeGit:
         )
 
     def _tree_with(self, base, entries):
-        listed = {each["path"]: each for each in self.objects[base]["tree"]} if base else {}
+        listed = {entry["path"]: entry for entry in self.objects[base]["tree"]} if base else {}
         for entry in entries:
             name, _, rest = entry["path"].partition("/")
             if rest:
@@ -61,7 +61,7 @@ class FakeGit:
             else:
                 sha = self._stored(content=base64.encodebytes(entry["content"].encode()).decode())
             listed[name] = {"path": name, "mode": "040000" if rest else entry["mode"], "sha": sha}
-        return self._stored(tree=sorted(listed.values(), key=lambda each: each["path"]))
+        return self._stored(tree=sorted(listed.values(), key=lambda entry: entry["path"]))
 
     def _check_may_push(self):
         if not self.can_push:
@@ -73,7 +73,7 @@ class FakeGit:
 
     def create_commit(self, request):
         self._check_may_push()
-        return 201, {"sha": self._commit_of(*(request.body[each] for each in ("tree", "message", "parents")))}
+        return 201, {"sha": self._commit_of(*(request.body[key] for key in ("tree", "message", "parents")))}
 
     def get_branch(self, _, name):
         if unquote(name) not in self.branches:
@@ -94,7 +94,7 @@ class FakeGit:
 
     def list_pulls(self, request):
         own = (pull for pull in reversed(self.pulls) if f"o:{pull['head']['ref']}" == request.query["head"])
-        return 200, [each for each in own if request.query.get("state", "open") in ("all", each["state"])]
+        return 200, [pull for pull in own if request.query.get("state", "open") in ("all", pull["state"])]
 
     def create_pull(self, request):
         given = request.body

@@ -1,4 +1,4 @@
-"""A stateful GitHub on loopback, with paging, permissions, size limits and injectable faults."""
+"""Serves a stateful GitHub on loopback, with paging, permissions, size limits and injectable faults."""
 
 import base64
 import difflib
@@ -61,10 +61,10 @@ class FakeGitHub:
         self.prefix, self.user, self.can_write, self.has_issues = prefix, BOT, True, True
         self.comments, self.issues, self.labels, self.artifacts = [], [], set(), []
         self.head, self.head_repository, self.files = HEAD, (1, "o:change"), {}
-        """`head_repository` has its id, and `owner:branch`. Every owner's repository is named `r`."""
+        """`head_repository` is an id and `owner:branch`. Every owner's repository is named `r`."""
         self.base, self.base_ref, self.base_repository, self.pull_state = BASE, "main", "o/r", "open"
         self.workflow_runs = []
-        """Newest first, as GitHub lists them. One with no `path` belongs to every workflow."""
+        """The runs, newest first, as GitHub lists them. A run with no `path` belongs to every workflow."""
         self.comparisons = {}
         """The status of each `base...head` that is not simply `ahead`."""
         self.parents, self.mainline = {}, []
@@ -104,7 +104,10 @@ class FakeGitHub:
         return self.issues[-1]
 
     def add_artifact(self, name, content, media_type="application/zip", run=None, **fields):
-        """`content` is bytes, or the files to zip, by name. With no `run`, every run lists it."""
+        """Add an artifact whose `content` is bytes, or the files to zip by name.
+
+        With no `run`, every run lists the artifact.
+        """
         content = zipped(content) if isinstance(content, dict) else content
         listed = {"id": next(self._ids), "name": name, "size_in_bytes": len(content), "expired": False}
         listed |= {"workflow_run": {"id": run}} if run else {}
@@ -116,10 +119,13 @@ class FakeGitHub:
 
     @property
     def writes(self):
-        return [each for each in self.traffic if each.verb != "GET" and "graphql" not in each.path]
+        return [call for call in self.traffic if call.verb != "GET" and "graphql" not in call.path]
 
     def answer(self, request):
-        """Returns None where the connection is to be dropped. A fault is a name in FAULTS, or an answer."""
+        """Return the answer to a request, or None if the connection is to be dropped.
+
+        A fault is a name in FAULTS, or an answer.
+        """
         number = len(self.traffic)
         self.traffic.append(request)
         self.before.pop(number, lambda: None)()
@@ -181,7 +187,7 @@ class FakeGitHub:
         return 200, [self._pull()] if is_asked_for and self.pull_state == "open" else []
 
     def _list_pulls_of_commit(self, _, commit):
-        """GitHub does not list a fork's."""
+        """List a commit's pull requests. GitHub leaves out those from forks."""
         return 200, [self._pull()] if commit == self.head and self.head_repository[0] == 1 else []
 
     def _compare(self, _, span):
@@ -193,7 +199,7 @@ class FakeGitHub:
             return 200, self.git.objects[commit]
         if commit not in self.parents:
             raise Refusal(404, "Not Found")
-        return 200, {"sha": commit, "parents": [{"sha": each} for each in self.parents[commit]]}
+        return 200, {"sha": commit, "parents": [{"sha": parent} for parent in self.parents[commit]]}
 
     def _list_commits(self, request):
         until = request.query.get("until", "9999")
@@ -279,7 +285,7 @@ class FakeGitHub:
         if not self.can_read_actions:
             raise Refusal(403, "Resource not accessible by integration")
         own = {"id": int(run)}
-        listed = [each for each, *_ in self.artifacts if each.get("workflow_run", own) == own]
+        listed = [artifact for artifact, *_ in self.artifacts if artifact.get("workflow_run", own) == own]
         return 200, {"artifacts": self._page(request, listed)}
 
     def _redirect_to_artifact(self, request, number):

@@ -1,4 +1,4 @@
-"""The history of a simulated suite. Each edit is a name, and one line of a file of its own."""
+"""Simulates a suite's history. Each edit is a name, and one line of a file of its own."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,9 @@ from flaky_numeric.model.report import Lines
 @dataclass
 class SimulatedHistory:
     edits: list
-    """For each commit after the base, the paths that it edits."""
+    """The paths that each commit after the base edits."""
     additions: tuple = ()
-    """Those of them that only add a module."""
+    """The paths among `edits` that only add a module."""
     imports: tuple = ()
     needs_build: bool = False
     disk: frozenset = frozenset()

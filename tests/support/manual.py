@@ -1,4 +1,4 @@
-"""The repository's own files, as users read them."""
+"""Reads the repository's own actions and documented workflows."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ def action(path):
 
 
 def workflows():
-    """Each one in the README and the docs, as `page: name`."""
+    """Return the text of each workflow in the README and the docs, by `page: name`."""
     return {
         f"{page.stem}: {text.splitlines()[0].removeprefix('name: ')}": text
         for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))

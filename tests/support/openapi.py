@@ -1,4 +1,4 @@
-"""Holds the fake server's traffic against GitHub's OpenAPI description."""
+"""Checks the fake server's traffic against GitHub's OpenAPI description."""
 
 import json
 import re
@@ -7,33 +7,26 @@ from pathlib import Path
 from openapi_schema_validator import OAS30Validator
 
 
+def _pattern_of(template):
+    with_slashes = re.sub(r"{path}|(?<=/git/ref/){ref}|(?<=/git/refs/){ref}", ".+", template)
+    return re.compile(re.sub(r"{\w[\w-]*}", "[^/]+", with_slashes))
+
+
 class Description:
     def __init__(self, path):
         self._document = json.loads(Path(path).read_text(encoding="utf-8"))
         # Literal segments before parameters, so that `issues/comments/1` is no issue's number.
         templates = sorted(self._document["paths"], key=lambda template: template.replace("{", "~"))
-        self._routes = [
-            (
-                re.compile(
-                    re.sub(
-                        r"{\w[\w-]*}",
-                        "[^/]+",
-                        re.sub(r"{path}|(?<=/git/ref/){ref}|(?<=/git/refs/){ref}", ".+", template),
-                    )
-                ),
-                template,
-            )
-            for template in templates
-        ]
+        self._routes = [(_pattern_of(template), template) for template in templates]
 
     def check(self, exchange, prefix=""):
         path = exchange.path.removeprefix(prefix)
         if path.startswith("/storage/") or path.endswith("/graphql"):
             return
-        template = next((each for pattern, each in self._routes if pattern.fullmatch(path)), None)
+        template = next((route for pattern, route in self._routes if pattern.fullmatch(path)), None)
         assert template, f"{path} is no route"
         operation = self._document["paths"][template][exchange.verb.lower()]
-        parameters = {self._resolved(each)["name"] for each in operation.get("parameters", ())}
+        parameters = {self._resolved(parameter)["name"] for parameter in operation.get("parameters", ())}
         assert set(exchange.query) <= parameters, exchange
         if exchange.body is not None:
             self._validate(exchange.body, operation["requestBody"], is_whole=True)
@@ -47,7 +40,7 @@ class Description:
         OAS30Validator(self._strict(schema, [value], is_whole)).validate(value)
 
     def _strict(self, schema, values, is_whole):
-        """The part of `schema` that `values` reach, with unknown fields refused.
+        """Return the part of `schema` that `values` reach, with unknown fields refused.
 
         The fake's replies hold only what the action reads, so they need not be whole.
         """
@@ -57,7 +50,7 @@ class Description:
             schema.pop("required", None)
         for key in ("oneOf", "anyOf", "allOf"):
             if key in schema:
-                schema["anyOf"] = [self._strict(each, values, is_whole) for each in schema.pop(key)]
+                schema["anyOf"] = [self._strict(choice, values, is_whole) for choice in schema.pop(key)]
                 if schema.get("nullable"):
                     schema["anyOf"].append({"enum": [None]})
         if "items" in schema:
@@ -67,8 +60,8 @@ class Description:
             objects = [value for value in values if isinstance(value, dict)]
             schema["additionalProperties"] = False
             schema["properties"] = {
-                name: self._strict(each, found, is_whole)
-                for name, each in schema["properties"].items()
+                name: self._strict(field, found, is_whole)
+                for name, field in schema["properties"].items()
                 if (found := [value[name] for value in objects if name in value])
             }
         return schema

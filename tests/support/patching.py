@@ -1,4 +1,4 @@
-"""A simulated suite that can be patched. Its tests look at `process.code` to see what the patch has done."""
+"""Simulates a suite that can be patched. Its tests look at `process.code` to see what the patch has done."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +18,7 @@ class PatchableSuite(Suite):
     _patch: dict | None = None
 
     def fix(self, stop_after=None, **options):
-        """The findings by the test's name, with their patches."""
+        """Triage and patch the suite, and return the findings by the test's name."""
         self.triage(**options)
         driver = self.new_driver(stop_after and len(self.trials) + stop_after)
         driver.report, driver.planning_clock = self.driver.report, lambda: self.seconds_for_patching

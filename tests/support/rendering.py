@@ -1,4 +1,4 @@
-"""Markdown as GitHub's parser reads it."""
+"""Reads Markdown with GitHub's parser."""
 
 import re
 from html.parser import HTMLParser
@@ -29,7 +29,7 @@ class Page(HTMLParser):
 
 
 def assert_inert(markdown):
-    """Nothing of `samples.HOSTILE` has become markup, a mention or a link."""
+    """Assert that nothing of `samples.HOSTILE` has become markup, a mention or a link."""
     page = Page(markdown)
     assert set(page.tags) <= _OUR_TAGS
     assert not re.search(r"@everyone|#[13]\b|GH-2|example\.com|injected|onerror|bold", page.live_text)

@@ -1,4 +1,4 @@
-"""Small results and findings."""
+"""Builds small results and findings."""
 
 from dataclasses import replace
 from xml.sax.saxutils import escape, quoteattr

@@ -1,4 +1,4 @@
-"""A suite that exists only as functions, and a runner for it. A diagnosis takes milliseconds."""
+"""Simulates a suite whose tests are plain functions, and a runner for it. A diagnosis takes milliseconds."""
 
 import contextlib
 import math
@@ -28,14 +28,14 @@ class Skip(Exception):
 
 @dataclass
 class Process:
-    """What a simulated test can see and leave behind."""
+    """Holds what a simulated test can see and leave behind."""
 
     chance: random.Random
-    """What no trial can hold equal, as the order of atomic additions."""
+    """The randomness that no trial can hold equal, such as the order of atomic additions."""
     stream: str
     on_base: bool = False
     has_old_tests: bool = False
-    """False on the change, and where its tests run on the base's library."""
+    """Whether the base's tests run. False on the change, and where its tests run on the base's library."""
     in_ci: bool = False
     is_variant: bool = False
     is_fresh: bool = False
@@ -48,11 +48,11 @@ class Process:
     """State that a survey sees."""
     files: set = field(default_factory=set)
     store: dict = field(default_factory=dict)
-    """The stored files that it can see, by name. All but cold processes share them."""
+    """The stored files that the process can see, by name. All but cold processes share them."""
     made: set = field(default_factory=set)
     read: dict = field(default_factory=dict)
     edits: set = field(default_factory=set)
-    """Those of the suite's history that its tree has."""
+    """The edits of the suite's history that the process's tree has."""
     trace: str | None = None
     traced: Traced = field(default_factory=Traced)
     forced_seed: int | None = None
@@ -67,7 +67,7 @@ class Process:
     choices: dict = field(default_factory=dict)
     started_child: bool = False
     entropy: str | None = None
-    """What its own unseeded generator is to be given."""
+    """The entropy that the test's own unseeded generator is to be given."""
     took_entropy: bool = False
 
     def seed(self, seed):
@@ -84,7 +84,7 @@ class Process:
         return random.Random(self.entropy)
 
     def tuned(self):
-        """A coin that each process tosses once."""
+        """Return an autotuner's choice, which is a coin that each process tosses once."""
         return self.choices.setdefault("tuning", self.chance.random() < 0.5)
 
     def cached(self, name, make):
@@ -97,7 +97,7 @@ class Process:
         return self.store[name]
 
     def empty(self, line):
-        """What memory holds that is allocated at that line."""
+        """Return what the memory holds that is allocated at `line`."""
         self.allocations += (Location("kernel.py", line),)
         if self.fill is None:
             return 3.0 if "garbage" in self.hidden else 0.0
@@ -106,19 +106,25 @@ class Process:
 
 
 Behaviour = Callable[[Process], float | Measurement | Failure | list | None]
-"""Returns its error as a multiple of the bound, or what else came of it. A list is one for each subtest."""
+"""A simulated test, which returns its error as a multiple of the bound, or another result.
+
+A list holds one result for each subtest.
+"""
 
 
 @dataclass
 class Suite:
-    """`tests` are in CI's order. A key that is a module's path stands for what its import does."""
+    """Simulates a test suite, CI's run of it, and the runner for its trials.
+
+    `tests` are in CI's order. A key that is a module's path stands for what that module's import does.
+    """
 
     tests: dict[str, Behaviour]
     left_out: tuple = ()
     new: tuple = ()
     removed: tuple = ()
     base_order: tuple = ()
-    """Where it is not that of `tests`."""
+    """The order of the tests on the base, if it differs from that of `tests`."""
     edited_files: tuple = ()
     writers: dict = field(default_factory=dict)
     device: str = "NVIDIA H100"
@@ -136,7 +142,9 @@ class Suite:
     library_leaks: tuple = ()
     """The tests whose settings are written by library code that they call."""
     kinds: dict = field(default_factory=dict)
-    """Of the surveyed state that is no attribute. Only an attribute or a variable can be forced."""
+    """The kind of each piece of surveyed state that is no attribute. Only attributes and variables can be
+    forced.
+    """
     history: object = None
     conditions: Conditions = field(default_factory=Conditions)
     rerun_conditions: Conditions = field(default_factory=Conditions)
@@ -162,7 +170,7 @@ class Suite:
         return max(0.0, self.budget - self.elapsed)
 
     def triage(self, recorded=False, base=True, stop_after=None, devices=1, arms=None, until_failing=None):
-        """The findings by test. CI is repeated until it is red, or until that one test is."""
+        """Repeat CI until it is red, or until `until_failing` fails, and return the findings by test."""
         runs = (self.run_in_ci(recorded) for _ in range(300 if until_failing else 5_000))
         run = next(
             (run for run in runs if any(until_failing in (None, failure.test) for failure in run.failures)),
@@ -178,7 +186,7 @@ class Suite:
         return {finding.test: finding for finding in self.driver.report.findings}
 
     def scan(self, base=False, edited=(), turn=0, devices=1):
-        """The report. Its clock goes by `seconds` and `start_seconds`."""
+        """Scan the suite, and return the report. The clock goes by `seconds` and `start_seconds`."""
         suite = Run("scan", "pytest", {test: 0.0 for test in self.tests if "::" in test})
         change = ScannedChange(edits_library=True, edits_test_code=bool(edited), edited_tests=edited)
         self.elapsed, self.driver = 0.0, self.new_driver()
@@ -357,7 +365,7 @@ class Suite:
             for name in (trial.variant.without if trial.variant else ())
             if name in process.files
         ]
-        located = {each.key for each in trial.survey.locate}
+        located = {state.key for state in trial.survey.locate}
         left = []
         for name, kind, value in found:
             change = StateChange(name, value, kind=kind)
@@ -365,9 +373,9 @@ class Suite:
                 location, by_test_code = Location(module_of(by), 2), by not in self.library_leaks
                 change = replace(change, set_by=by, location=location, by_test_code=by_test_code)
             left.append(LeftState(name, change, value if kind in ("attribute", "variable") else None))
-        for each in trial.survey.reset:
-            process.state.pop(each.key, None)
-        process.state |= {each.key: each.recipe for each in trial.survey.force}
+        for state in trial.survey.reset:
+            process.state.pop(state.key, None)
+        process.state |= {state.key: state.recipe for state in trial.survey.force}
         return tuple(left)
 
     def _perform(self, member, process):
@@ -443,16 +451,19 @@ def passes(_):
 
 
 def sets(name, value):
+    """Return a test that sets a watched setting, or that resets it if `value` is None."""
     return lambda process: (
         process.settings.update({name: value}) if value else process.settings.pop(name) and None
     )
 
 
 def leaves(*names):
+    """Return a test that leaves state which the probe does not watch."""
     return lambda process: process.hidden.update(names)
 
 
 def writes(**state):
+    """Return a test that leaves state which a survey sees."""
     return lambda process: process.state.update(state)
 
 

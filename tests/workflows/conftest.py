@@ -8,7 +8,7 @@ from support import manual
 
 @pytest.fixture(scope="session")
 def wheels(tmp_path_factory):
-    """The locked libraries, so that the actions install them with no package index."""
+    """Download the locked libraries, so that the actions install them with no package index."""
     folder = tmp_path_factory.mktemp("wheels")
     download = ("download", "--quiet", "--no-deps", "--only-binary=:all:", f"--dest={folder}")
     for lock in (manual.ROOT / f"bot/actions/locks/{name}.txt" for name in ("action", "fix")):

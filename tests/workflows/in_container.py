@@ -1,6 +1,6 @@
-"""For `scripts/container`: the steps of the run action, on a checkout that belongs to another user.
+"""Runs the steps of the run action for `scripts/container`, on a checkout that belongs to another user.
 
-act copies a checkout and so makes it its own. This follows `run/action.yml` itself instead.
+act copies a checkout and so becomes its owner. This script follows `run/action.yml` itself instead.
 """
 
 import json
@@ -33,7 +33,7 @@ def shell(script, folder):
 
 
 def checked_out(folder, edit):
-    """Returns the workspace, with one commit of the change in it, and the event."""
+    """Return the workspace, with one commit of the change in it, and the event."""
     (folder / "origin").mkdir()
     (folder / "origin/test_a.py").write_text(TESTS)
     commit = "git add -A; git -c user.name=Test -c user.email=test@example.com commit -qm Change"
@@ -49,12 +49,12 @@ def checked_out(folder, edit):
 
 
 def run_action(command, edit, **variables):
-    """Returns whether the step is green, and the report that it uploads."""
+    """Return whether the step is green, and the report that it uploads."""
     folder = Path(tempfile.mkdtemp())
     work, event = checked_out(folder, edit)
     (folder / "event.json").write_text(json.dumps(event))
     definition = yaml.safe_load((ACTION / "action.yml").read_text())
-    context = {f"inputs.{name}": each.get("default") for name, each in definition["inputs"].items()}
+    context = {f"inputs.{name}": fields.get("default") for name, fields in definition["inputs"].items()}
     context |= {"inputs.run": command, "inputs.github_token": ""}
     job = {
         "GITHUB_ACTION_PATH": ACTION,

@@ -1,4 +1,4 @@
-"""Each workflow of the manual, whole: a green change, a flake, a regression, a dead job and a re-run."""
+"""Runs each workflow of the manual on a green change, a flake, a regression, a dead job and a re-run."""
 
 import re
 
@@ -38,7 +38,7 @@ GATES = {
 
 
 class Change:
-    """A pull request, and the workflow that tests it."""
+    """Holds a pull request, and the workflow that tests it."""
 
     def __init__(self, name, folder, hub, wheels):
         self.name, self.hub, self._folder, self._wheels = name, hub, folder, wheels
@@ -54,7 +54,7 @@ class Change:
         return self
 
     def run(self, attempt=1, has_index=True, **variables):
-        """Returns the required check's result."""
+        """Run the workflow, and return the required check's result."""
         variables |= {
             "GITHUB_RUN_ATTEMPT": attempt,
             "PIP_FIND_LINKS": self._wheels if has_index else self._folder,

@@ -1,4 +1,4 @@
-"""The GPU job's actions on runners that are not as they should be."""
+"""Tests the GPU job's actions on runners that are not as they should be."""
 
 import contextlib
 import json

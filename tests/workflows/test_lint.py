@@ -1,3 +1,5 @@
+"""Lints the actions, and the workflows of the manual."""
+
 import shutil
 import subprocess
 
