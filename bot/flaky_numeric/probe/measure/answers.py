@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
-from . import checks, operands, ratios
+from . import operands, ratios
 from .collector import ComparisonCollector, badness
 from .ratios import Figures
 
@@ -50,6 +50,3 @@ def settle(
         active.add({**figures, "ratio": 1.0 if ratio < 1 else ratio}, passed, start)
     else:
         active.contradict(start)
-
-
-observed = checks.observed

@@ -1,4 +1,4 @@
-"""Provides what an instrumented helper calls, and checks the measurements against its answer."""
+"""Provides the hooks that an instrumented helper calls while it runs. `instrument.py` writes those calls."""
 
 import contextlib
 import operator
@@ -9,6 +9,8 @@ from typing import Any
 from . import checks, collector
 from .answers import by_usual_rule, settle
 from .collector import ComparisonCollector, Returned, badness
+
+observed = checks.observed
 
 
 def is_measuring() -> bool:
