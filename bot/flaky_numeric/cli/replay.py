@@ -15,8 +15,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.results import Case, Run, Target
 from flaky_numeric.model.trials import Trial, as_in_ci
-from flaky_numeric.probe.protocol.plan import SEEDS, Fill
-from flaky_numeric.probe.rng.examples import arguments_of
+from flaky_numeric.probe.protocol.plan import SEEDS, Fill, arguments_of
 from flaky_numeric.results.load import load_results
 from flaky_numeric.runners.factory import scratch_for
 from flaky_numeric.runners.process.launcher import UNLIMITED, ProcessLauncher, Stopped

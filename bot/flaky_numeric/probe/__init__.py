@@ -1,5 +1,5 @@
-"""The pytest plugin: the recorder, and the inside of every trial.
+"""Runs inside the user's pytest, as the recorder and as the inside of every trial.
 
-It is copied into users' environments under other names, so its imports are relative, and reach only
+The package is copied into users' environments under other names, so its imports are relative, and reach only
 the standard library and pytest.
 """

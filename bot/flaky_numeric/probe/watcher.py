@@ -17,7 +17,7 @@ from .protocol import events
 from .protocol.journal import KEPT_FAILURES, Journal
 from .protocol.records import StateChange
 from .rng import entropy, generators
-from .settings import gpu as gpu_settings
+from .settings.gpu import watch_setters
 from .settings.snapshots import Snapshots
 from .shared import devices
 from .subprocesses.gpu_name import Children, gpu_seen_by_a_child
@@ -41,7 +41,7 @@ def install_measuring(helpers: Callable[[], helper_imports.Helpers]) -> None:
         when_imported("numpy.random", generators.note_numpy_start)
         when_imported("numpy.random", entropy.watch)
         when_imported("torch", generators.watch_cuda_start)
-        when_imported("torch", gpu_settings.watch_setters)
+        when_imported("torch", watch_setters)
 
 
 @dataclass
@@ -266,7 +266,7 @@ def _with_inputs(end: events.End, item: pytest.Item, execution: Execution) -> ev
         random_state = generators.encode(generators.with_late_starters(execution.random_state))
         random_state[generators.FIXTURES] = " ".join(execution.wide_fixtures)
         if taken := entropy.encoded():
-            random_state[generators.ENTROPY] = taken
+            random_state[events.ENTROPY] = taken
         end = replace(end, random_state=random_state)
     # Neither may cost the record its failure. A worker that could not be judged may have mattered.
     variables: Mapping[str, str] = {}

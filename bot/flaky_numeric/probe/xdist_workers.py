@@ -14,7 +14,6 @@ from .shared import conditions
 from .shared.paths import is_project_code
 from .state import objects
 
-OF_WORKER = ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT")
 _INHERITED_KEY = "flaky_numeric_set_by_controller"
 _IN_EVERY_PROCESS = ("pytest_configure", "pytest_sessionstart")
 _ASKS_PYTEST = re.compile(r"""["']worker(?:id|count)["']|get_xdist_worker_id""")
@@ -22,7 +21,7 @@ _ASKS_PYTEST = re.compile(r"""["']worker(?:id|count)["']|get_xdist_worker_id""")
 
 def send_controllers_variables(workerinput: dict[str, Any]) -> None:
     """Name to a worker the variables that its controller has set since it started."""
-    workerinput[_INHERITED_KEY] = conditions.set_since_start()
+    workerinput[_INHERITED_KEY] = conditions.names_set_since_start()
 
 
 def needs_of(item: Any) -> tuple[dict[str, str], bool]:
@@ -39,13 +38,13 @@ def _needs_of_project(set_by_controller: tuple[str, ...]) -> tuple[dict[str, str
     sources = list(_sources())
     if any(map(_ASKS_PYTEST.search, sources)):
         return {}, True
-    if not any(OF_WORKER[0] in source for source in sources):
+    if not any(conditions.WORKER_VARIABLES[0] in source for source in sources):
         return {}, False
     # With the variables, it would take a trial for a worker, and look for a controller's work in vain.
     uses_pytests_channel = any("workerinput" in source for source in sources)
     if uses_pytests_channel or any(_may_be_left_to_controller(name, sources) for name in set_by_controller):
         return {}, True
-    return {name: os.environ[name] for name in OF_WORKER if name in os.environ}, False
+    return {name: os.environ[name] for name in conditions.WORKER_VARIABLES if name in os.environ}, False
 
 
 def _may_be_left_to_controller(variable: str, sources: list[str]) -> bool:

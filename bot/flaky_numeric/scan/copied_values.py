@@ -6,9 +6,8 @@ from statistics import median
 from flaky_numeric.diagnosis.evidence.samples import has_raised
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.trials import Attempt, Trial
-from flaky_numeric.probe.protocol.events import Comparison
+from flaky_numeric.probe.protocol.events import ENTROPY, UNSEEDED_CHILD, Comparison
 from flaky_numeric.probe.protocol.measurement import Measurement
-from flaky_numeric.probe.rng.generators import ENTROPY, UNSEEDED_CHILD
 from flaky_numeric.scan.batches import Clock, run_together
 from flaky_numeric.scan.scanned_test import ScannedTest, by_place, ratio_of
 

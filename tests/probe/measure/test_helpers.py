@@ -169,7 +169,7 @@ def measured(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("ratio", [0.5, 1.5])
 def test_the_deciding_comparison_is_measured(measured, shape, ratio):
     failed, comparisons = measured(SHAPES[shape], [0.01 * ratio, 0.001])
-    comparison = max(comparisons, key=lambda each: each.measurement.ratio)
+    comparison = max(comparisons, key=lambda found: found.measurement.ratio)
     assert (failed, comparison.measurement.ratio) == (ratio > 1, pytest.approx(ratio))
     assert comparison.source.startswith('variables["check"]')
 

@@ -130,7 +130,7 @@ def test_only_a_check_shows_where_the_test_stopped(project):
     lines = map(str.strip, FILES["test_a.py"].split("\n"))
     names = [line[4:].partition("(")[0] for line in lines if line.startswith("def test_")]
     attempts = attempts_of(project.write(FILES), Trial(tuple(f"test_a.py::{name}" for name in names)))
-    stacks = {name: each.stopped_at for name, (each,) in attempts.items() if each.failure}
+    stacks = {name: attempt.stopped_at for name, (attempt,) in attempts.items() if attempt.failure}
     assert {name: stack is not None for name, stack in stacks.items()} == {
         name: "shown" in name for name in names
     }

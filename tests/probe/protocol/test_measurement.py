@@ -1,3 +1,5 @@
+"""Tests how the severity of a miss follows from its figures."""
+
 import math
 
 import pytest

@@ -12,7 +12,8 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from flaky_numeric.probe.state import changes, descriptions, snapshot
+from flaky_numeric.probe.protocol.records import NOT_SHOWN
+from flaky_numeric.probe.state import changes, snapshot
 from flaky_numeric.probe.state.snapshot import StateSnapshot
 
 
@@ -148,7 +149,7 @@ def test_what_lies_past_a_limit_is_not_watched(monkeypatch, limit):
 def test_a_value_that_may_be_a_secret_is_not_shown(name, value):
     watched = Watched()
     setattr(watched.module, name, value)
-    assert [state.change.value for state in watched.states()] == [descriptions.NOT_SHOWN]
+    assert [state.change.value for state in watched.states()] == [NOT_SHOWN]
 
 
 @pytest.mark.parametrize("name", ["_seed", "next_seed", "rng", "key"])

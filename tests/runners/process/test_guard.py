@@ -19,7 +19,7 @@ from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.files import undo
 from flaky_numeric.probe.files.undo import Act
 from flaky_numeric.runners.factory import guard_for
-from flaky_numeric.runners.process import leftovers, syscalls
+from flaky_numeric.runners.process import leftovers, restore, syscalls
 from flaky_numeric.runners.process.guard import Guard
 from flaky_numeric.runners.process.launcher import ProcessLauncher
 from flaky_numeric.runners.project import Project
@@ -97,7 +97,7 @@ def test_each_trial_finds_the_files_as_the_first_did(files, guard, tmp_path, sta
     for _ in range(2):
         assert run(guard, files, sys.executable, "-S", "-c", source).code == 0
         assert before.items() <= state_of(tmp_path).items()
-    undo.remove_created(tmp_path / "scratch")
+    restore.remove_created(tmp_path / "scratch")
     assert state_of(tmp_path) == before
 
 
@@ -127,7 +127,7 @@ def test_a_trials_own_line_and_a_time_in_the_future_are_no_signs_of_another_job(
 
 
 def test_files_that_share_an_inode_a_size_and_a_time_keep_their_own_contents(files, guard, monkeypatch):
-    monkeypatch.setattr(undo, "_name_of", lambda _: "recycled")
+    monkeypatch.setattr(undo, "name_of", lambda _: "recycled")
     with guard.trial():
         for name in ("a.txt", "b.txt"):
             guard.before(Act.OVERWRITE, str(files.root / name))
@@ -224,7 +224,7 @@ def test_what_another_job_adds_to_the_same_log_is_not_lost(files, guard, keeps_i
 def test_the_repository_is_sound_after_a_trial_has_added_a_file_to_it(files, tmp_path):
     guard = Guard.over([files.commit({}).root], tmp_path / "scratch")
     assert run(guard, files, "sh", "-ec", "echo new >a.txt; git add a.txt").code == 0
-    undo.remove_created(tmp_path / "scratch")
+    restore.remove_created(tmp_path / "scratch")
     assert files.run("git", "status", "--porcelain").stdout == ""
     assert files.run("git", "fsck").returncode == 0
 
@@ -234,7 +234,7 @@ def test_other_programs_are_guests_too(files, guard, tmp_path):
     before = state_of(tmp_path)
     script = "sed -i s/a/x/ a.txt; rm -r data link/*; mkdir -p made/here; echo new | tee b.txt made/here/f"
     assert run(guard, files, "sh", "-ec", script).code == 0
-    undo.remove_created(tmp_path / "scratch")
+    restore.remove_created(tmp_path / "scratch")
     assert state_of(tmp_path) == before
 
 
@@ -328,7 +328,7 @@ def test_what_the_user_edits_during_a_trial_stays(files, guard):
     with guard.trial():
         run(guard, files, "sh", "-c", "cat a.txt; echo new >b.txt")
         files.write({"a.txt": "edited", "notes.txt": "mine"})
-    undo.remove_created(files.root.with_name("scratch"))
+    restore.remove_created(files.root.with_name("scratch"))
     assert [(files.root / name).read_text() for name in ("a.txt", "b.txt", "notes.txt")] == [
         "edited",
         "b",

@@ -14,10 +14,9 @@ from typing import Any
 from ..protocol.events import Finish
 from ..protocol.plan import OPENED, Plan
 from ..shared.caches import COMPILE_CACHES
-from ..shared.paths import is_project_code, is_test_code
+from ..shared.paths import is_project_code, is_test_code, source_of
 
 _MAPPED_LIBRARY = re.compile(r" (/.*\.so(?:\.[\d.]+)?)$", re.M)
-_BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 
 
 class Provenance:
@@ -89,11 +88,6 @@ class Provenance:
         # Not kept open, or a fork server would be taken for unsafe to fork.
         with contextlib.suppress(OSError), Path(self._plan.journal).with_name(OPENED).open("a") as file:
             file.write(json.dumps(note) + "\n")
-
-
-def source_of(path: str) -> str:
-    """Return the source file for cached bytecode, and any other path as it is."""
-    return _BYTECODE.sub(r"/\1.py", path) if path.endswith(".pyc") else path
 
 
 def is_worth_noting(path: str, changed_names: frozenset[str]) -> bool:

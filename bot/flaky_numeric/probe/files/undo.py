@@ -2,11 +2,10 @@
 
 Only what a trial's own processes touch is kept. So whatever else changes meanwhile, such as a file that its
 owner is editing, is left alone. The log is on disk, so it outlasts a kill, and any process can add to it.
+The runner puts the files back, in `runners/process/restore.py`.
 """
 
-import contextlib
 import errno
-import filecmp
 import hashlib
 import json
 import math
@@ -21,9 +20,16 @@ from pathlib import Path
 
 FOLDER = "undo"
 
-_CHANGED, _CREATED, _OWN, _ADDED_TO, _SHARED, _UNDONE, _INODES, _CONTENTS = _KINDS = (
-    *("changed", "created", "own", "added-to", "shared", "undone", "inodes", "contents"),
-)
+# The log's subfolders. All but the last hold entries, one for each path.
+CHANGED = "changed"  # to be put back after each trial
+CREATED = "created"  # added to the project by a trial, and removed at the end
+SHARED = "shared"  # written by another job too, and so left alone
+UNDONE = "undone"  # put back already
+_OWN = "own"  # made by a trial outside the project
+_ADDED_TO = "added-to"  # appended to by a trial, and not kept
+_INODES = "inodes"  # the first name under which a file with several hard links was kept
+CONTENTS = "contents"  # the kept copies of the files
+_KINDS = (CHANGED, CREATED, SHARED, UNDONE, _OWN, _ADDED_TO, _INODES, CONTENTS)
 # These name the open files of the process that follows them.
 _NOT_FILES = ("/dev/fd/", "/dev/std", "/proc/", "/sys/")
 # Other jobs update these in place meanwhile: drivers' and compilers' databases, and shared memory.
@@ -57,7 +63,7 @@ def act_of(flags: int) -> Act | None:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class Entry:
     """Describes how a path was before a trial changed it. `mode` is 0 where there was nothing."""
 
     path: str
@@ -92,28 +98,26 @@ class UndoLog:
             return
         is_followed = act not in (Act.CREATE, Act.REMOVE)
         real = os.path.realpath(path) if is_followed else _resolved(path)
-        status = _status_of(real)
+        status = status_of(real)
         if status and is_followed:
             self._unshare(real, status)
         is_in_project = self._is_in_project(real) or (
             self._is_in_project(path) and not self._is_in_scratch(real)
         )
-        if _is_made_again(real) or self._file_of(_CREATED, real).exists():
+        if _is_made_again(real) or self._file_of(CREATED, real).exists():
             return
         if status is None:
-            is_removed = self._file_of(_CHANGED, real).exists()
+            is_removed = self._file_of(CHANGED, real).exists()
             # A commit that the user makes meanwhile may come to need a new object of git's.
             is_in_project = is_in_project and "/.git/objects/" not in real
             if act is not Act.REMOVE and not is_removed and (is_in_project or not self._is_in_scratch(real)):
-                is_undone_at_once = self._file_of(_CHANGED, _database_of(real)).exists()
-                self._add(
-                    _CHANGED if is_undone_at_once else _CREATED if is_in_project else _OWN, _Entry(real)
-                )
+                is_undone_at_once = self._file_of(CHANGED, database_of(real)).exists()
+                self._add(CHANGED if is_undone_at_once else CREATED if is_in_project else _OWN, Entry(real))
         elif act is not Act.CREATE and self._would_lose(act, real, status, is_in_project):
             self._keep(act, real, status)
         elif act is Act.APPEND and not self._is_in_scratch(real) and not self._is_written_since_start(status):
             # Its time is about to move, and that will be no sign of another job.
-            self._add(_ADDED_TO, _Entry(real))
+            self._add(_ADDED_TO, Entry(real))
 
     def before_removing_tree(self, path: str) -> None:
         """Keep a folder with all that it holds."""
@@ -125,18 +129,18 @@ class UndoLog:
         for name in _names_in(source):
             self.before(Act.REMOVE, source + name)
             self.before(Act.REMOVE, target + name)
-            is_users = self._file_of(_CHANGED, _resolved(source + name)).exists()
+            is_users = self._file_of(CHANGED, _resolved(source + name)).exists()
             new_name = _resolved(target + name)
-            is_a_trials = any(self._file_of(kind, new_name).exists() for kind in (_OWN, _CREATED))
+            is_a_trials = any(self._file_of(kind, new_name).exists() for kind in (_OWN, CREATED))
             if is_users and (is_a_trials or not os.path.lexists(new_name)):
                 # It would stay as a hard link to the file that is put back.
-                self._add(_CHANGED, _Entry(new_name))
+                self._add(CHANGED, Entry(new_name))
             self.before(Act.CREATE, target + name)
 
     def before_linking(self, source: str, target: str) -> None:
         """Keep a file that gets a second name, under which it can be written too."""
         # The probe also hears of the links that this log makes.
-        if Path(target).parent.parent != self._folder(_CONTENTS):
+        if Path(target).parent.parent != self._folder(CONTENTS):
             self.before(Act.REMOVE, source)
             self.before(Act.CREATE, target)
 
@@ -158,18 +162,18 @@ class UndoLog:
             return not self._file_of(_OWN, path).exists()
         is_harmless = act is Act.APPEND or (act is Act.UPDATE and SHARED_BY_TOOLS.search(path))
         # Putting a file back renews its time, and so does adding to it.
-        is_renewed = any(self._file_of(kind, path).exists() for kind in (_UNDONE, _ADDED_TO))
+        is_renewed = any(self._file_of(kind, path).exists() for kind in (UNDONE, _ADDED_TO))
         is_older = status.st_ctime < self.older_than or is_renewed
         is_a_trials = self._is_in_scratch(path) or self._file_of(_OWN, path).exists()
         return is_older and not (is_harmless or is_a_trials or path.startswith(_NOT_FILES))
 
     def _keep(self, act: Act, path: str, status: os.stat_result) -> None:
         is_updated = act in (Act.APPEND, Act.UPDATE) and stat.S_ISREG(status.st_mode)
-        if self._file_of(_CHANGED, path).exists():
+        if self._file_of(CHANGED, path).exists():
             return
         if linked := self._kept_under_another_name(status):
             # The trial may already have written to it under that name.
-            self._add(_CHANGED, replace(linked, path=path, is_updated=is_updated))
+            self._add(CHANGED, replace(linked, path=path, is_updated=is_updated))
             return
         if is_updated and self._is_shared(path, status):
             return
@@ -178,23 +182,23 @@ class UndoLog:
             contents = str(Path(path).readlink())
         elif stat.S_ISREG(mode):
             # Inodes are used again, and the files of one archive may share their size and time.
-            contents = f"{_name_of(status)}/{self._file_of(_CHANGED, path).name}"
-            if not (kept := self._folder(_CONTENTS) / contents).exists():
+            contents = f"{name_of(status)}/{self._file_of(CHANGED, path).name}"
+            if not (kept := self._folder(CONTENTS) / contents).exists():
                 kept.parent.mkdir(exist_ok=True)
                 # A file that is only removed needs no copy.
                 _link_or_copy(path, kept) if act is Act.REMOVE else _copy(path, kept)
         elif not stat.S_ISDIR(mode):
             return
         times, owner = (status.st_mtime_ns, status.st_ctime_ns), (status.st_uid, status.st_gid)
-        self._add(_CHANGED, _Entry(path, mode, *times, *owner, contents, is_updated))
+        self._add(CHANGED, Entry(path, mode, *times, *owner, contents, is_updated))
         if stat.S_ISREG(mode) and status.st_nlink > 1:
-            self._file_of(_INODES, _inode_of(status)).write_text(json.dumps(asdict(_Entry(path))))
+            self._file_of(_INODES, inode_of(status)).write_text(json.dumps(asdict(Entry(path))))
 
-    def _kept_under_another_name(self, status: os.stat_result) -> _Entry | None:
+    def _kept_under_another_name(self, status: os.stat_result) -> Entry | None:
         """Return the entry of a hard link to this file, if that has yet to be put back."""
-        first = _read(self._file_of(_INODES, _inode_of(status)))
-        entry = _read(self._file_of(_CHANGED, first.path)) if first else None
-        return entry if entry and entry.contents.startswith(_inode_of(status)) else None
+        first = _read(self._file_of(_INODES, inode_of(status)))
+        entry = _read(self._file_of(CHANGED, first.path)) if first else None
+        return entry if entry and entry.contents.startswith(inode_of(status)) else None
 
     def _is_shared(self, path: str, status: os.stat_result) -> bool:
         """Return whether someone else has written a file since the run began. Putting it back would lose
@@ -214,19 +218,19 @@ class UndoLog:
         """Copy a file that is kept as a hard link, since writing to it would change what is kept."""
         if status.st_nlink <= 1:
             return
-        for kept in list(self._folder(_CONTENTS).glob(f"{_name_of(status)}/*")):
+        for kept in list(self._folder(CONTENTS).glob(f"{name_of(status)}/*")):
             if kept.samefile(path):
                 _copy(path, kept)
 
-    def _add(self, kind: str, entry: _Entry) -> None:
+    def _add(self, kind: str, entry: Entry) -> None:
         """Write an entry unless the path has one. Half of one, on a full disk, must not pass for a whole."""
         if not (file := self._file_of(kind, entry.path)).exists():
-            draft = self._folder(_CONTENTS) / os.urandom(8).hex()
+            draft = self._folder(CONTENTS) / os.urandom(8).hex()
             draft.write_text(json.dumps(asdict(entry)))
             draft.replace(file)
 
     def _file_of(self, kind: str, path: str) -> Path:
-        return _file_of(Path(self.scratch), kind, path)
+        return file_of(Path(self.scratch), kind, path)
 
     def _folder(self, kind: str) -> Path:
         return Path(self.scratch, FOLDER, kind)
@@ -241,139 +245,33 @@ def begin(scratch: Path) -> float:
 
 def is_kept(scratch: Path, path: str) -> bool:
     """Return whether a trial has changed the file since it was last put back."""
-    return _file_of(scratch, _CHANGED, path).exists()
+    return file_of(scratch, CHANGED, path).exists()
 
 
 def updated_in_place(scratch: Path) -> list[str]:
     """List the files that trials have added to or updated since they were last put back."""
-    return [entry.path for entry in _entries(scratch, _CHANGED).values() if entry.is_updated]
+    return [entry.path for entry in entries_of(scratch, CHANGED).values() if entry.is_updated]
 
 
 def share(scratch: Path, path: str) -> None:
     """Leave a file as it is from now on, unless it is removed or overwritten, since another job writes it."""
-    _file_of(scratch, _SHARED, path).write_text(json.dumps(asdict(_Entry(path))))
+    file_of(scratch, SHARED, path).write_text(json.dumps(asdict(Entry(path))))
 
 
 def shared(scratch: Path) -> list[str]:
     """List the files that are left alone because another job writes them."""
-    return sorted(entry.path for entry in _entries(scratch, _SHARED).values())
+    return sorted(entry.path for entry in entries_of(scratch, SHARED).values())
 
 
 def last_used(scratch: Path) -> float:
     """Return when an entry was last added or removed."""
-    statuses = (_status_of(str(scratch / FOLDER / kind)) for kind in (_CHANGED, _CREATED))
+    statuses = (status_of(str(scratch / FOLDER / kind)) for kind in (CHANGED, CREATED))
     return max((status.st_mtime for status in statuses if status), default=0)
 
 
-def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool = False) -> None:
-    """Undo the changes and removals. A file that was written after `changed_until` stays as it is."""
-    _undo(scratch, _CHANGED, changed_until, again_later)
-
-
-def remove_created(scratch: Path, changed_until: float = math.inf) -> None:
-    """Remove what trials have added. It stays until this call, since it may save later trials a build."""
-    _undo(scratch, _CREATED, changed_until)
-
-
-def not_put_back(scratch: Path) -> dict[str, Path]:
-    """Return where the contents are kept of each file that could not be put back."""
-    entries = _entries(scratch, _CHANGED).values()
-    kept = {
-        entry.path: scratch / FOLDER / _CONTENTS / entry.contents
-        for entry in entries
-        if stat.S_ISREG(entry.mode)
-    }
-    return {path: contents for path, contents in kept.items() if contents.exists()}
-
-
-def _undo(scratch: Path, kind: str, changed_until: float, again_later: bool = False) -> None:
-    entries = _entries(scratch, kind)
-    in_order = sorted(entries, key=lambda file: entries[file].path)
-    # What was added goes first, from the inside out. Then folders come back before what they held.
-    added = [file for file in reversed(in_order) if not entries[file].mode]
-    for file in (*added, *(file for file in in_order if entries[file].mode)):
-        entry = entries[file]
-        status = _status_of(entry.path)
-        # On an error the entry stays, for the next attempt.
-        with contextlib.suppress(OSError):
-            # A link that has come back in place of a trial's folder leads to other files.
-            is_same_place = entry.mode or os.path.realpath(Path(entry.path).parent) == str(
-                Path(entry.path).parent
-            )
-            is_wanted = is_same_place and not _is_left_to_others(scratch, entry, status)
-            if is_wanted and (status is None or status.st_mtime <= changed_until):
-                _restore(entry, status, scratch / FOLDER / _CONTENTS)
-            if not again_later:
-                file.replace(scratch / FOLDER / _UNDONE / file.name)
-
-
-def _is_left_to_others(scratch: Path, entry: _Entry, status: os.stat_result | None) -> bool:
-    database = _database_of(entry.path)
-    is_in_place = entry.is_updated and status is not None and entry.contents.startswith(_inode_of(status))
-    return (is_in_place or database != entry.path) and _file_of(scratch, _SHARED, database).exists()
-
-
-def _database_of(path: str) -> str:
+def database_of(path: str) -> str:
     """Return the database whose journal this is, and any other path as it is."""
     return next((path.removesuffix(suffix) for suffix in JOURNALS if path.endswith(suffix)), path)
-
-
-def _restore(entry: _Entry, status: os.stat_result | None, contents: Path) -> None:
-    path = Path(entry.path)
-    is_same_kind = status is not None and stat.S_IFMT(status.st_mode) == stat.S_IFMT(entry.mode)
-    if status and (not is_same_kind or stat.S_ISLNK(entry.mode)):
-        _remove(path, status, with_contents=bool(entry.mode))
-        status = None
-    if not entry.mode:
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if stat.S_ISLNK(entry.mode):
-        path.symlink_to(entry.contents)
-        return
-    if stat.S_ISDIR(entry.mode):
-        path.mkdir(exist_ok=True)
-    elif status is None or not _is_as_kept(entry, status, contents / entry.contents):
-        _restore_contents(entry, status, contents / entry.contents)
-    status = path.stat()
-    if status.st_mode != entry.mode:
-        path.chmod(stat.S_IMODE(entry.mode))
-    if (status.st_uid, status.st_gid) != (entry.owner, entry.group):
-        with contextlib.suppress(PermissionError):
-            os.chown(path, entry.owner, entry.group)
-
-
-def _is_as_kept(entry: _Entry, status: os.stat_result, kept: Path) -> bool:
-    if (_name_of(status), status.st_ctime_ns) != (kept.parent.name, entry.touched_ns):
-        return False
-    # On tmpfs, a write through a memory map moves none of the file's times.
-    filecmp.clear_cache()
-    return not entry.is_updated or filecmp.cmp(entry.path, kept, shallow=False)
-
-
-def _restore_contents(entry: _Entry, status: os.stat_result | None, kept: Path) -> None:
-    path = Path(entry.path)
-    if not (status and kept.samefile(path)):
-        if status and entry.contents.startswith(_inode_of(status)):
-            # In place, for whoever has it open, and for its other hard links.
-            if not status.st_mode & stat.S_IWUSR:
-                path.chmod(stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
-            shutil.copyfile(kept, path)
-        else:
-            path.unlink(missing_ok=True)
-            is_the_original = entry.contents.startswith(_inode_of(kept.stat()))
-            os.link(kept, path) if is_the_original else shutil.copyfile(kept, path)
-    os.utime(path, ns=(entry.modified_ns, entry.modified_ns))
-
-
-def _remove(path: Path, status: os.stat_result, with_contents: bool) -> None:
-    if not stat.S_ISDIR(status.st_mode):
-        path.unlink()
-    elif with_contents:
-        shutil.rmtree(path)
-    else:
-        # It stays if someone else has put a file into it.
-        shutil.rmtree(path / "__pycache__", ignore_errors=True)
-        path.rmdir()
 
 
 def _link_or_copy(source: str, target: Path) -> None:
@@ -411,33 +309,33 @@ def _names_in(path: str) -> Iterator[str]:
         yield from (f"{folder.removeprefix(path)}/{name}" for name in (*folders, *files))
 
 
-def _name_of(status: os.stat_result) -> str:
+def name_of(status: os.stat_result) -> str:
     """Name one version of one file, so that it is copied once however many trials write to it."""
-    return f"{_inode_of(status)}{status.st_size}-{status.st_mtime_ns}"
+    return f"{inode_of(status)}{status.st_size}-{status.st_mtime_ns}"
 
 
-def _inode_of(status: os.stat_result) -> str:
+def inode_of(status: os.stat_result) -> str:
     return f"{status.st_dev}-{status.st_ino}-"
 
 
-def _status_of(path: str) -> os.stat_result | None:
+def status_of(path: str) -> os.stat_result | None:
     try:
         return os.lstat(path)
     except OSError:
         return None
 
 
-def _file_of(scratch: Path, kind: str, path: str) -> Path:
+def file_of(scratch: Path, kind: str, path: str) -> Path:
     return scratch / FOLDER / kind / hashlib.sha256(os.fsencode(path)).hexdigest()
 
 
-def _entries(scratch: Path, kind: str) -> dict[Path, _Entry]:
+def entries_of(scratch: Path, kind: str) -> dict[Path, Entry]:
     return {file: entry for file in (scratch / FOLDER).glob(f"{kind}/*") if (entry := _read(file))}
 
 
-def _read(file: Path) -> _Entry | None:
+def _read(file: Path) -> Entry | None:
     """Return None for an entry that has just been undone."""
     try:
-        return _Entry(**json.loads(file.read_bytes()))
+        return Entry(**json.loads(file.read_bytes()))
     except (OSError, ValueError):
         return None

@@ -20,51 +20,6 @@ from .ratios import Figures
 
 # A mean in float32 is no more exact than this.
 _SAME_SHARE = 1e-5
-
-
-def counts_the_wrong(mask: Mask, measured: Any) -> bool:
-    """Return whether `measured` counts the mask's wrong elements, and not those that agree."""
-    value = operands.as_number(measured)
-    return isinstance(value, int | float) and _whole_of(value, mask.wrong, mask.figures["total"]) is not None
-
-
-def _whole_of(value: float, count: int, total: int) -> int | None:
-    """Return what `value` would be for all elements, if it is `count`, or that as a share or percentage."""
-    wholes = (total,) if isinstance(value, int) else (1, 100, total)
-    return next(
-        (whole for whole in wholes if math.isclose(value, count / total * whole, rel_tol=_SAME_SHARE)), None
-    )
-
-
-def of_share(mask: Mask, measured: Any, limit: Any, relation: str) -> Figures | None:
-    """Measure a bound on the count, share or percentage of a mask's elements.
-
-    Return None for other values.
-    """
-    value, bound, elements = operands.as_number(measured), operands.as_number(limit), mask.figures
-    if not isinstance(value, int | float) or not isinstance(bound, int | float):
-        return None
-    total, is_floor = elements["total"], relation in ("gt", "ge")
-    whole = _whole_of(value, total - mask.wrong if is_floor else mask.wrong, total)
-    if whole is None:
-        return None
-    allowed = total * (whole - bound if is_floor else bound) / whole
-    # Where no element may be wrong, the mask's own tolerance is the bound.
-    if allowed < 1 or (math.isclose(allowed, 1) and relation in ("lt", "gt")):
-        return None
-    unit = whole if is_floor else 1
-    return {
-        **{name: elements.get(name) for name in ("max_abs", "total", "scale", "off_grid")},
-        "mismatched": mask.wrong,
-        "worst_element": math.nan if elements["non_finite"] else elements["ratio"],
-        "value": value / unit,
-        "bound": bound / unit,
-        "ratio": mask.wrong / allowed,
-        "exact": True,
-        "rule": "similarity" if is_floor else "ceiling",
-    }
-
-
 _CLOSENESS = ("allclose", "isclose", "equal", "array_equal")
 _EQUALITIES = (("torch", "equal"), ("numpy", "array_equal"))
 _LIBRARIES = ("torch", "numpy", "jax", "mlx")
@@ -111,9 +66,9 @@ def _measure_intermediate(
     The source does not say which result passes, so that is inferred from what is compared.
     """
     if active.mask:
-        is_floor = not counts_the_wrong(active.mask, value)
+        is_floor = not _counts_the_wrong(active.mask, value)
         passing = relation if (relation in ("gt", "ge")) == is_floor else _NEGATED[relation]
-        if share := of_share(active.mask, value, bound, passing):
+        if share := _of_share(active.mask, value, bound, passing):
             return share
     if not looks_like_a_tolerance(source):
         return None
@@ -139,7 +94,7 @@ def threshold(value: Any, bound: Any, relation: str, source: str) -> Figures | N
     active, is_floor = collector.active, relation in ("gt", "ge")
     if active is None or is_about_resources(source):
         return None
-    if active.mask and (share := of_share(active.mask, value, bound, relation)):
+    if active.mask and (share := _of_share(active.mask, value, bound, relation)):
         return share
     is_small = type(bound) is float and bound <= _SMALL_BOUND and not is_floor
     if not (is_small or is_about_accuracy(source) or active.is_attentive):
@@ -150,6 +105,49 @@ def threshold(value: Any, bound: Any, relation: str, source: str) -> Figures | N
         figures = ratios.of_errors(value, bound)
         return figures and ratios.failing_if_not_finite(figures)
     return ratios.of_threshold(value, bound, is_floor, source)
+
+
+def _counts_the_wrong(mask: Mask, measured: Any) -> bool:
+    """Return whether `measured` counts the mask's wrong elements, and not those that agree."""
+    value = operands.as_number(measured)
+    return isinstance(value, int | float) and _whole_of(value, mask.wrong, mask.figures["total"]) is not None
+
+
+def _whole_of(value: float, count: int, total: int) -> int | None:
+    """Return what `value` would be for all elements, if it is `count`, or that as a share or percentage."""
+    wholes = (total,) if isinstance(value, int) else (1, 100, total)
+    return next(
+        (whole for whole in wholes if math.isclose(value, count / total * whole, rel_tol=_SAME_SHARE)), None
+    )
+
+
+def _of_share(mask: Mask, measured: Any, limit: Any, relation: str) -> Figures | None:
+    """Measure a bound on how many of a mask's elements may be wrong, together with how wrong they are.
+
+    Return None unless `measured` is a count, a share or a percentage of those elements.
+    """
+    value, bound, elements = operands.as_number(measured), operands.as_number(limit), mask.figures
+    if not isinstance(value, int | float) or not isinstance(bound, int | float):
+        return None
+    total, is_floor = elements["total"], relation in ("gt", "ge")
+    whole = _whole_of(value, total - mask.wrong if is_floor else mask.wrong, total)
+    if whole is None:
+        return None
+    allowed = total * (whole - bound if is_floor else bound) / whole
+    # Where no element may be wrong, the mask's own tolerance is the bound.
+    if allowed < 1 or (math.isclose(allowed, 1) and relation in ("lt", "gt")):
+        return None
+    unit = whole if is_floor else 1
+    return {
+        **{name: elements.get(name) for name in ("max_abs", "total", "scale", "off_grid")},
+        "mismatched": mask.wrong,
+        "worst_element": math.nan if elements["non_finite"] else elements["ratio"],
+        "value": value / unit,
+        "bound": bound / unit,
+        "ratio": mask.wrong / allowed,
+        "exact": True,
+        "rule": "similarity" if is_floor else "ceiling",
+    }
 
 
 def observed(function: Callable[..., Any], decides: bool = True) -> Callable[..., Any]:

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 from .. import suppressed
 from ..protocol.events import Comparison
+from ..protocol.measurement import NEAR_MISS as NEAR_MISS
 from ..protocol.measurement import Measurement
 from ..protocol.records import Location
 from ..shared.paths import is_project_code
 from . import operands
 from .assert_syntax import lines_that_must_fail
 from .ratios import Figures
-
-NEAR_MISS = 0.9
 
 _Key = tuple[str, int, bool]
 """A file, a line, and whether the comparison passed."""

@@ -12,6 +12,14 @@ from .measurement import Measurement
 from .records import Conditions, LeftState, Location, RandomState, Settings, StateChange
 from .traces import Traced
 
+# Among the generators that a test drew from, this name says that it made an unseeded one of its own. In an
+# encoded state, it holds the entropy that numpy took from the system.
+ENTROPY = "entropy"
+# Among the generators that an import drew from, this name says that it made one of its own.
+OWN = "own"
+# These names say that a test's child process may have drawn, and that one did so with no seed.
+CHILD, UNSEEDED_CHILD = "child", "unseeded child"
+
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
@@ -47,7 +55,7 @@ class Observations:
     """The seeds that the test itself set. A trial knows all of them only if it repeats or seeds the test."""
     drew: frozenset[str] = frozenset()
     """The global generators that the test moved, with `entropy` if it made an unseeded generator of its own,
-    and `child` if a child process may have drawn. `probe/rng/generators.py` has these names."""
+    and `child` if a child process may have drawn."""
     module_drew: bool = False
     """Under a seed: whether the import of the test's own module drew numbers."""
     draws: str = ""

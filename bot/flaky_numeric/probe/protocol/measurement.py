@@ -20,6 +20,8 @@ Rule = Literal[
 ]
 LESS_IS_BETTER: tuple[Rule, ...] = ("sum", "max", "ceiling")
 
+# A passing comparison that uses this share of its tolerance is a near miss, which the recorder keeps.
+NEAR_MISS = 0.9
 NEAR_RATIO = 10
 # Ten times a bound that already allows this share of the values is no rounding error.
 LOOSE_BOUND = 0.01

@@ -1,10 +1,12 @@
 """Defines what a trial's process is told to do. The runner writes it to a JSON file for the probe."""
 
+import ast
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from .records import LeftState, Location, RandomState, from_json
 from .traces import Trace
@@ -18,8 +20,11 @@ TEMPORARY = "t"
 SPOILT_FORK = 86
 # torch's CPU generator ignores higher bits, and numpy refuses them.
 SEEDS = 2**32
+# How many examples Hypothesis draws from each seed, under `new_examples`.
+EXAMPLES_PER_SEED = 10
 # Slow to import, and safe to import before a fork.
 PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
+_NAMED_FLOATS = {"nan": math.nan, "inf": math.inf}
 
 Fill = Literal["nan", "large", "zeros"]
 
@@ -139,3 +144,25 @@ class Plan:
 def read_plan(path: str) -> Plan:
     plan: Plan = from_json(Plan, json.loads(Path(path).read_text(encoding="utf-8")))
     return plan
+
+
+def arguments_of(call: str) -> dict[str, Any] | None:
+    """Return the arguments of one of `Request.examples`, which is a call as Hypothesis prints it.
+
+    Return None unless all are literals: the text is never executed.
+    """
+    try:
+        match _Floats().visit(ast.parse(call.strip(), mode="eval")).body:
+            case ast.Call(args=[], keywords=keywords):
+                named = (keyword for keyword in keywords if keyword.arg not in ("self", "cls"))
+                return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in named}
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    return None
+
+
+class _Floats(ast.NodeTransformer):
+    """Replaces the names `nan` and `inf` with constants."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_NAMED_FLOATS[node.id]) if node.id in _NAMED_FLOATS else node

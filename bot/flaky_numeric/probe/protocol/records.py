@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
+NOT_SHOWN = "(not shown)"
+"""Stands in a `StateChange` for a value that may be a secret."""
+
 RandomState = Mapping[str, str]
 """The encoded state of each global generator, by name. Only the probe looks inside."""
 

@@ -1,39 +1,16 @@
 """Chooses a Hypothesis test's examples: those that falsified it in CI, or new ones from a seed."""
 
-import ast
 import base64
-import math
 import sys
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-EXAMPLES_PER_SEED = 10
+from ..protocol.plan import EXAMPLES_PER_SEED as EXAMPLES_PER_SEED
+from ..protocol.plan import arguments_of as arguments_of
+
 _SEED = "_hypothesis_internal_use_seed"
 _SETTINGS = "_hypothesis_internal_use_settings"
-_NAMED_FLOATS = {"nan": math.nan, "inf": math.inf}
-
-
-def arguments_of(call: str) -> dict[str, Any] | None:
-    """Return the arguments of a call as Hypothesis prints it, or None unless all are literals.
-
-    The text is never executed.
-    """
-    try:
-        match _Floats().visit(ast.parse(call.strip(), mode="eval")).body:
-            case ast.Call(args=[], keywords=keywords):
-                named = (keyword for keyword in keywords if keyword.arg not in ("self", "cls"))
-                return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in named}
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        pass
-    return None
-
-
-class _Floats(ast.NodeTransformer):
-    """Replaces the names `nan` and `inf` with constants."""
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(_NAMED_FLOATS[node.id]) if node.id in _NAMED_FLOATS else node
 
 
 def pin(test: Any, examples: Sequence[str], set_attribute: Callable[..., None]) -> None:

@@ -10,6 +10,9 @@ import struct
 import sys
 from typing import Any
 
+from ..protocol.events import ENTROPY as ENTROPY
+from ..protocol.events import OWN as OWN
+from ..protocol.events import UNSEEDED_CHILD as UNSEEDED_CHILD
 from ..shared.devices import has_dead_context, lacks_context
 from ..suppressed import reported
 from . import entropy
@@ -19,13 +22,6 @@ RawState = dict[str, Any]
 
 # Beside the generators, an encoded state names the wider fixtures that were set up for its test.
 FIXTURES = "fixtures"
-# Among the generators that a test drew from, this name says that it made an unseeded one of its own. In an
-# encoded state, it holds the entropy that numpy took from the system.
-ENTROPY = "entropy"
-# Among the generators that an import drew from, this name says that it made one of its own.
-OWN = "own"
-# These names say that a test's child process may have drawn, and that one did so with no seed.
-CHILD, UNSEEDED_CHILD = "child", "unseeded child"
 
 _OFFSET_BYTES = 8
 # A Mersenne Twister has 624 words and a position, which stands at their end when it was just seeded.

@@ -16,6 +16,7 @@ from ..shared.paths import is_importing_a_library, package_of
 from . import entropy
 
 _STRIDE = 1_000_003
+_UNREACHED_LIBRARIES = ("tensorflow", "cupy")
 _GLOBAL_SEEDERS = {
     "random": operator.attrgetter("seed"),
     "numpy": operator.attrgetter("random.seed"),
@@ -206,6 +207,16 @@ class Seeding:
         if self._replace_torch_generator:
             self._replace(torch, "Generator", functools.partial(self._subclass, method="manual_seed"))
         self._seed_globals(self._start, "torch")
+
+
+def has_unreached_library(seeding: Seeding | None) -> bool:
+    """Return whether a library is loaded that may draw numbers which no seed of a trial reaches.
+
+    MLX's global generator cannot be watched, so it is known to be reached only if the test seeds it.
+    """
+    is_mlx_unseeded = seeding is not None and "mlx.core" in sys.modules and not seeding.has_seeded_mlx
+    is_unhooked = seeding is not None and seeding.replacements.has_failed
+    return is_mlx_unseeded or is_unhooked or any(name in sys.modules for name in _UNREACHED_LIBRARIES)
 
 
 def _called_by_standard_library() -> bool:

@@ -13,6 +13,8 @@ HASH_SEED = "PYTHONHASHSEED"
 # Which GPUs a process may use is this runner's affair, and not CI's.
 _CHOOSE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 RESTORABLE = VARIABLES.difference(_CHOOSE_GPUS) | {HASH_SEED}
+# The variables by which xdist tells a worker which one it is.
+WORKER_VARIABLES = ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT")
 
 
 @functools.cache
@@ -20,7 +22,7 @@ def _environment_at_start() -> dict[str, str]:
     return dict(os.environ)
 
 
-def set_since_start() -> list[str]:
+def names_set_since_start() -> list[str]:
     """Name the variables that this process has added or changed."""
     return sorted(name for name, _ in os.environ.items() - _environment_at_start().items())
 

@@ -15,6 +15,7 @@ _NOT_THE_PROJECT = ("<", str(PROBE_FOLDER), str(Path(os.__file__).parent))
 # Inductor names a generated module by its hash, in a folder that the user may choose.
 _INDUCTORS = re.compile(r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
 _SIGNS_OF_TESTING = re.compile(r"^\s*(?:def test|(?:import|from) (?:pytest|unittest)\b)", re.M)
+_BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 _TEST_FOLDERS = frozenset(("test", "tests"))
 
 
@@ -49,6 +50,11 @@ def is_only_named_like_a_test(root: str, path: str) -> bool:
         return False
     is_in_package = file.with_name("__init__.py").exists()
     return is_in_package and not _SIGNS_OF_TESTING.search(file.read_text(errors="replace"))
+
+
+def source_of(path: str) -> str:
+    """Return the source file for cached bytecode, and any other path as it is."""
+    return _BYTECODE.sub(r"/\1.py", path) if path.endswith(".pyc") else path
 
 
 def package_of(frame: FrameType) -> str:

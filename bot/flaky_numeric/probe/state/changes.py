@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import settings
-from ..protocol.records import LeftState, StateChange
+from ..protocol.records import NOT_SHOWN, LeftState, StateChange
 from . import contents, descriptions, objects
 from .authorship import Watched, Write
 from .objects import ABSENT, CONTENTS, is_a
@@ -66,9 +66,7 @@ def of_variables(before: Mapping[str, str]) -> Iterator[State]:
     for variable, value in sorted(settings.changes(dict(before), dict(os.environ)).items()):
         if not variable.startswith(_OUR_VARIABLES):
             name, address = settings.ENVIRONMENT + variable, (_ENVIRONMENT, variable)
-            new, old = (
-                None if text is None else descriptions.NOT_SHOWN for text in (value, before.get(variable))
-            )
+            new, old = (None if text is None else NOT_SHOWN for text in (value, before.get(variable)))
             yield State(
                 json.dumps([address]),
                 StateChange(name, new, kind="variable", before=old),

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator
 from types import FunctionType
 from typing import Any
 
+from ..protocol.records import NOT_SHOWN as NOT_SHOWN
 from . import contents, objects
 from .objects import ABSENT, is_a
 from .snapshot import ARGUMENT, Address
 
-NOT_SHOWN = "(not shown)"
 MIN_SECRET_LENGTH = 6
 
 # A mode's name, such as `high` or `cuda:0`. Longer text may be anything.

@@ -39,7 +39,7 @@ class SurveyPlugin:
         """The files of the project's modules."""
         self._modules: dict[str, object] = {}
         self._held_by_tests: dict[str, object] = {}
-        self._originals = StateSnapshot(self._own.__contains__)
+        self._snapshot = StateSnapshot(self._own.__contains__)
         self._variables: dict[str, str] = {}
         self._values_ever_set = set(os.environ.values())
         sys.addaudithook(self._audit)
@@ -167,7 +167,7 @@ class SurveyPlugin:
 
     def _remember(self, roots: dict[str, object]) -> None:
         with self._locator.paused():
-            self._originals.remember(roots)
+            self._snapshot.remember(roots)
             for key in list(self._to_locate):
                 if watched := changes.watched(key, self._roots()):
                     self._to_locate.remove(key)
@@ -200,7 +200,7 @@ class SurveyPlugin:
     def _states(self) -> list[State]:
         assert self._files
         self._files.is_on = False
-        differences = self._originals.differences(self._roots())
+        differences = self._snapshot.differences(self._roots())
         return [
             *changes.of_variables(self._variables),
             *changes.of_compilers(),

@@ -22,8 +22,8 @@ from ..import_hooks import when_imported
 from ..measure import collector, helper_imports, libraries
 from ..measure.helper_imports import Helpers, parts_of
 from ..protocol.plan import PLAN, read_plan
-from ..rng import generators, unswept
-from ..rng.seeding import Seeding
+from ..rng import generators
+from ..rng.seeding import Seeding, has_unreached_library
 from .mailbox import ChildConfig, ChildFindings, Mailbox
 from .spawn import NAME_VARIABLE, SpawnHooks
 
@@ -41,23 +41,26 @@ class Child:
         self._mailbox, self._seeding = mailbox, seeding
         self._entered: tuple[ChildConfig, str] | None = None
         self._is_fork = False
-        self.offspring = SpawnHooks(mailbox, self.enter)
-        self.offspring.on_start, self.offspring.on_end = self._report, lambda: self._report(has_ended=True)
-        atexit.register(self.offspring.on_end)
+        self.spawn_hooks = SpawnHooks(mailbox, self.enter)
+        self.spawn_hooks.on_start, self.spawn_hooks.on_end = (
+            self._report,
+            lambda: self._report(has_ended=True),
+        )
+        atexit.register(self.spawn_hooks.on_end)
 
     def enter(self, name: str, is_fork: bool = True) -> None:
         """Join the running attempt under `name`, if there is one."""
         self._entered = collector.active = None
         with contextlib.suppress(OSError):  # The attempt has just ended.
-            if briefing := self._mailbox.briefing():
-                self._begin(briefing, self._mailbox.claim(briefing, name), is_fork)
+            if config := self._mailbox.config():
+                self._begin(config, self._mailbox.claim(config, name), is_fork)
 
-    def _begin(self, briefing: ChildConfig, name: str, is_fork: bool) -> None:
-        self._entered, self._is_fork = (briefing, name), is_fork
-        self.offspring.reset(name)
+    def _begin(self, config: ChildConfig, name: str, is_fork: bool) -> None:
+        self._entered, self._is_fork = (config, name), is_fork
+        self.spawn_hooks.reset(name)
         if self._seeding:
-            self._seeding.begin_child(briefing.seed, zlib.crc32(name.encode()), is_fork)
-        collector.active = collector.ComparisonCollector(briefing.test_file, thorough=True)
+            self._seeding.begin_child(config.seed, zlib.crc32(name.encode()), is_fork)
+        collector.active = collector.ComparisonCollector(config.test_file, thorough=True)
         collector.active.after_change = self._report
         self._report(is_looking=False)
 
@@ -68,7 +71,7 @@ class Child:
     def _post(
         self,
         active: collector.ComparisonCollector,
-        briefing: ChildConfig,
+        config: ChildConfig,
         name: str,
         has_ended: bool,
         is_looking: bool,
@@ -76,7 +79,7 @@ class Child:
         seeding = self._seeding
         # A fork inherits its parent's generators, and must not ask a GPU about them.
         draws_afresh = is_looking and not self._is_fork and bool(generators.drawn_from())
-        relative = functools.partial(os.path.relpath, start=briefing.root)
+        relative = functools.partial(os.path.relpath, start=config.root)
         findings = ChildFindings(
             name,
             os.getpid(),
@@ -86,21 +89,21 @@ class Child:
             is_unseeded=bool(
                 seeding and (seeding.entropy_requests or (draws_afresh and not seeding.own_seeds))
             ),
-            has_unswept_randomness=unswept.has_unreached_library(seeding),
+            has_unswept_randomness=has_unreached_library(seeding),
             own_seeds=seeding.own_seeds[:5] if seeding else [],
-            started=self.offspring.started,
+            started=self.spawn_hooks.started,
             comparisons=active.comparisons(True, relative),
             comparisons_that_passed=active.comparisons(False, relative),
             failed_hooks=suppressed.failed_hooks,
             probe_errors=suppressed.errors,
         )
-        self._mailbox.post(briefing, findings)
+        self._mailbox.post(config, findings)
 
 
 def start(folder: str) -> None:
     """Set up a new interpreter, before it runs anything of the project's."""
     mailbox, command = Mailbox(Path(folder)), " ".join(sys.orig_argv)
-    if not (briefing := mailbox.briefing()) or any(name in command for name in _SERVICES):
+    if not (config := mailbox.config()) or any(name in command for name in _SERVICES):
         return
     plan = read_plan(str(mailbox.folder.with_name(PLAN)))
     Provenance(plan)
@@ -112,13 +115,13 @@ def start(folder: str) -> None:
         "_pytest.assertion.rewrite",
         lambda _: importlib.import_module("..measure.assert_statements", __package__).install(),
     )
-    chosen = Helpers(briefing.root, tuple(map(parts_of, briefing.helpers)), guesses=True)
+    chosen = Helpers(config.root, tuple(map(parts_of, config.helpers)), guesses=True)
     helper_imports.install(chosen)
     audit: Any = functools.partial(_run_script, chosen)
     # Otherwise the script would be hidden from profilers and from coverage.
     audit.__cantrace__ = True
     sys.addaudithook(audit)
-    child = Child(mailbox, Seeding(not briefing.global_seeds_only) if briefing.is_seeded else None)
+    child = Child(mailbox, Seeding(not config.global_seeds_only) if config.is_seeded else None)
     if "multiprocessing.forkserver" not in command:
         child.enter(os.environ.get(NAME_VARIABLE, ""), is_fork=False)
 

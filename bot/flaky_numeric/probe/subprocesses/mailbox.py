@@ -52,48 +52,48 @@ class Mailbox:
     """Reads and writes the folder that a trial shares with its child processes."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._current = folder, folder / "briefing.json"
+        self.folder, self._current = folder, folder / "config.json"
 
-    def open(self, briefing: ChildConfig) -> None:
+    def open(self, config: ChildConfig) -> None:
         """Begin an attempt, so that children which start from now on take part in it."""
-        self._folder_of(briefing).mkdir(parents=True)
-        _write(self._current, asdict(briefing))
+        self._folder_of(config).mkdir(parents=True)
+        _write(self._current, asdict(config))
 
-    def close(self, briefing: ChildConfig) -> list[ChildFindings]:
+    def close(self, config: ChildConfig) -> list[ChildFindings]:
         """End an attempt, and return what its children found."""
         self._current.unlink(missing_ok=True)
-        findings = self.findings(briefing)
-        shutil.rmtree(self._folder_of(briefing), ignore_errors=True)
+        findings = self.findings(config)
+        shutil.rmtree(self._folder_of(config), ignore_errors=True)
         return findings
 
-    def briefing(self) -> ChildConfig | None:
+    def config(self) -> ChildConfig | None:
         """Return the running attempt's instructions, or None between attempts."""
         with contextlib.suppress(OSError):
-            briefing: ChildConfig = from_json(ChildConfig, json.loads(self._current.read_bytes()))
-            return briefing
+            config: ChildConfig = from_json(ChildConfig, json.loads(self._current.read_bytes()))
+            return config
         return None
 
-    def claim(self, briefing: ChildConfig, name: str) -> str:
+    def claim(self, config: ChildConfig, name: str) -> str:
         """Return a name that no other child has. The children of one shell command all inherit the same
         `name`.
         """
         for claimed in (f"{name}+{count}" for count in itertools.count()):
             with contextlib.suppress(FileExistsError):
-                (self._folder_of(briefing) / claimed).touch(exist_ok=False)
+                (self._folder_of(config) / claimed).touch(exist_ok=False)
                 break
         return claimed
 
-    def post(self, briefing: ChildConfig, findings: ChildFindings) -> None:
+    def post(self, config: ChildConfig, findings: ChildFindings) -> None:
         # The attempt may be over, and its folder gone.
         with contextlib.suppress(OSError):
-            _write(self._folder_of(briefing) / f"{findings.name}.json", portable(findings))
+            _write(self._folder_of(config) / f"{findings.name}.json", portable(findings))
 
-    def findings(self, briefing: ChildConfig) -> list[ChildFindings]:
-        paths = sorted(self._folder_of(briefing).glob("*.json"))
+    def findings(self, config: ChildConfig) -> list[ChildFindings]:
+        paths = sorted(self._folder_of(config).glob("*.json"))
         return [from_json(ChildFindings, json.loads(path.read_bytes())) for path in paths]
 
-    def _folder_of(self, briefing: ChildConfig) -> Path:
-        return self.folder / str(briefing.number)
+    def _folder_of(self, config: ChildConfig) -> Path:
+        return self.folder / str(config.number)
 
 
 def _write(path: Path, fields: object) -> None:

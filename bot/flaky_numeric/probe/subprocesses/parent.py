@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import suppressed
-from ..protocol.events import End
+from ..protocol.events import CHILD, UNSEEDED_CHILD, End
 from ..protocol.plan import Plan
-from ..rng import generators
 from ..rng.seeding import Seeding
 from ..startup import child_site
 from .child import Child
@@ -23,8 +22,8 @@ class ChildResults:
         self._mailbox = Mailbox(Path(plan.journal).with_name("children"))
         self._mailbox.folder.mkdir()
         shutil.copy(child_site.__file__, self._mailbox.folder / "sitecustomize.py")
-        self._offspring = Child(self._mailbox, seeding).offspring
-        self._briefing = ChildConfig(
+        self._spawn_hooks = Child(self._mailbox, seeding).spawn_hooks
+        self._config = ChildConfig(
             0, plan.root, "", plan.helpers, bool(seeding), None, plan.request.global_seeds_only
         )
         self._has_older_workers = False
@@ -34,17 +33,15 @@ class ChildResults:
         # Workers from an earlier attempt keep that attempt's seed, if they have any.
         multiprocessing = sys.modules.get("multiprocessing")
         self._has_older_workers = bool(multiprocessing and multiprocessing.active_children())
-        self._briefing = replace(
-            self._briefing, number=self._briefing.number + 1, test_file=test_file, seed=seed
-        )
-        self._mailbox.open(self._briefing)
-        self._offspring.reset("")
+        self._config = replace(self._config, number=self._config.number + 1, test_file=test_file, seed=seed)
+        self._mailbox.open(self._config)
+        self._spawn_hooks.reset("")
         # For an interpreter that another program starts, such as a shell script.
-        os.environ.update(self._offspring.with_probe(os.environ))
+        os.environ.update(self._spawn_hooks.with_probe(os.environ))
 
     def end(self, own: End, test_failed: bool) -> End:
         """Return the event of the trial's own process, with what its children found added."""
-        children = self._mailbox.close(self._briefing)
+        children = self._mailbox.close(self._config)
         for child in children:
             suppressed.merge(child.probe_errors, child.failed_hooks)
         # A child that was killed may have drawn after it last wrote.
@@ -56,9 +53,9 @@ class ChildResults:
         seeds = (*own.own_seeds, *(seed for child in children for seed in child.own_seeds))
         drew = set(own.drew)
         if may_have_drawn:
-            drew.add(generators.CHILD)
+            drew.add(CHILD)
         if is_unseeded:
-            drew.add(generators.UNSEEDED_CHILD)
+            drew.add(UNSEEDED_CHILD)
         return replace(
             own,
             drew=frozenset(drew),
@@ -73,7 +70,7 @@ class ChildResults:
 
     def _has_lost_some(self, children: list[ChildFindings]) -> bool:
         """Return whether a child may have drawn unseen, as when started with `-I` or in a container."""
-        started = {*self._offspring.started, *(name for child in children for name in child.started)}
+        started = {*self._spawn_hooks.started, *(name for child in children for name in child.started)}
         followed = {child.name.partition("+")[0] for child in children}
         is_unswept = any(child.has_unswept_randomness for child in children)
         return self._has_older_workers or is_unswept or not started <= followed

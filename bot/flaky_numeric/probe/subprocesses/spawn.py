@@ -72,9 +72,9 @@ class SpawnHooks:
         caller: FrameType | None = sys._getframe()
         while caller and package_of(caller) in (*sys.stdlib_module_names, __name__.partition(".")[0]):
             caller = caller.f_back
-        place = caller.f_code.co_name if caller else ""
-        self._counts[place] += 1
-        name = f"{zlib.crc32(f'{self._own_name} {place} {self._counts[place]}'.encode()):x}"
+        function = caller.f_code.co_name if caller else ""
+        self._counts[function] += 1
+        name = f"{zlib.crc32(f'{self._own_name} {function} {self._counts[function]}'.encode()):x}"
         # A library's own children, such as a compiler's workers, draw no inputs.
         if is_surely_a_worker or (caller and is_project_code(caller.f_code.co_filename)):
             self.started.append(name)
@@ -157,9 +157,9 @@ class SpawnHooks:
 
     def _wait_for_comparison(self, process: int) -> None:
         """Delay SIGTERM until this rank has compared, so that no race decides whether its error is heard."""
-        briefing = self._mailbox.briefing()
-        while briefing and not os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            failed = {result.process for result in self._mailbox.findings(briefing) if result.has_just_missed}
+        config = self._mailbox.config()
+        while config and not os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            failed = {result.process for result in self._mailbox.findings(config) if result.has_just_missed}
             if not failed or process in failed:
                 return
             self._grace_ends = self._grace_ends or time.monotonic() + GRACE_SECONDS

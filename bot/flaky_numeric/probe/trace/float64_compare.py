@@ -61,42 +61,44 @@ class Float64Sides:
             self._shadows = self._compared = None
         if not self._shadows or (dispatch.is_view(operation) and dispatch.name_of(operation) != BROUGHT_IN):
             return operation(*args, **kwargs)
-        place, parents = self._stack.place(), []
+        position, parents = self._stack.position(), []
         with self._or_giving_up():
             inputs = filter(operands.is_plain_tensor, dispatch.tensors_in([args, kwargs]))
-            parents = [self._shadows.node_of(tensor, place, dispatch.name_of(operation)) for tensor in inputs]
+            parents = [
+                self._shadows.node_of(tensor, position, dispatch.name_of(operation)) for tensor in inputs
+            ]
             if dispatch.name_of(operation) in _COMPARISONS:
-                self._note_comparison(args, place, parents)
+                self._note_comparison(args, position, parents)
         result = operation(*args, **kwargs)
         if dispatch.allocates(operation):
             # Memory that is used again may already hold what a kernel is about to write.
             dispatch.fill(result, 0)
         with self._or_giving_up():
             if self._shadows and not dispatch.is_view(operation):
-                self._shadows.follow(operation, args, kwargs, result, place, parents)
+                self._shadows.follow(operation, args, kwargs, result, position, parents)
         return result
 
     def _note_arrays(self, *arrays: Any) -> None:
         """Note a comparison by numpy, whose assertions are often given the arrays of two tensors."""
         tensors = [array.base for array in arrays if operands.library_of(array) == "numpy"]
         if self._shadows and len(tensors) == 2 and all(map(operands.is_plain_tensor, tensors)):
-            place = self._stack.place()
+            position = self._stack.position()
             self._note_comparison(
-                tensors, place, [self._shadows.node_of(tensor, place, "") for tensor in tensors]
+                tensors, position, [self._shadows.node_of(tensor, position, "") for tensor in tensors]
             )
 
-    def _note_comparison(self, args: Any, place: StackPosition, parents: list[int]) -> None:
-        if place.by_library or len(set(parents)) != 2:
+    def _note_comparison(self, args: Any, position: StackPosition, parents: list[int]) -> None:
+        if position.by_library or len(set(parents)) != 2:
             return
         first, second, last = args[0], args[1], self._compared
         if first.shape != second.shape or not first.is_floating_point():
             return
         # An assertion may go on to other pairs, and its message may subtract a few of the elements.
-        if last and last.line == place.test_line:
+        if last and last.line == position.test_line:
             bound = {"atol": self._trace.atol, "rtol": self._trace.rtol}
             if first.numel() < last.tensors[0].numel() or first.allclose(second.to(first), **bound):
                 return
-        self._compared = _Compared((first.detach(), second.detach()), tuple(parents), place.test_line)
+        self._compared = _Compared((first.detach(), second.detach()), tuple(parents), position.test_line)
 
 
 def _measured(shadows: Shadows, compared: _Compared, trace: Trace) -> Sides | None:
@@ -163,8 +165,8 @@ def _the_kernels(nodes: list[Node], either: set[int]) -> set[int]:
 
     The project's own library comes before an installed one, which may be the reference.
     """
-    by_project = {node for node in either if nodes[node].place.by_project}
-    by_any = {node for node in either if nodes[node].place.by_library}
+    by_project = {node for node in either if nodes[node].position.by_project}
+    by_any = {node for node in either if nodes[node].position.by_library}
     # A test may call an extension directly, with none of the library's Python in between.
     return (by_project or by_any) | {node for node in either if nodes[node].name == CUSTOM}
 
@@ -202,7 +204,7 @@ def _lossiest(nodes: list[Node], own: list[Node]) -> Location | None:
     """Return the line that adds more than two thirds of the relative error, if there is one."""
     added: dict[Location, float] = defaultdict(float)
     for node in own:
-        if line := node.place.line:
+        if line := node.position.line:
             inherited = max((nodes[parent].error for parent in node.parents), default=0.0)
             added[line] += max(0.0, node.error - inherited)
     worst = max(added, key=added.__getitem__, default=None)

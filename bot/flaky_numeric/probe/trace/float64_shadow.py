@@ -39,7 +39,7 @@ class Node:
     """Describes what one operation wrote, or values that came from elsewhere."""
 
     name: str
-    place: StackPosition
+    position: StackPosition
     dtype: Any
     parents: tuple[int, ...] = ()
     is_source: bool = False
@@ -78,17 +78,17 @@ class Shadows:
         wide = self._shadows[tensor.untyped_storage()].wide
         return tensor if wide is None else _like(tensor, wide)
 
-    def node_of(self, tensor: Any, place: StackPosition, operation: str) -> int:
+    def node_of(self, tensor: Any, position: StackPosition, operation: str) -> int:
         """Return the node that last wrote a tensor. Call it on each input before `operation` runs."""
         shadow = self._shadows.get(tensor.untyped_storage())
         if shadow is None:
             node = Node(
                 BROUGHT_IN if operation == BROUGHT_IN else "",
-                place,
+                position,
                 tensor.dtype,
                 is_source=tensor.numel() > 1,
             )
-            if node.is_source and place.by_library:
+            if node.is_source and position.by_library:
                 node.parents, node.is_unseen = self._at_hand(), True
             elif operation != BROUGHT_IN and compiled.exists():
                 # It may be a result. Inductor's C++ wrapper, and its CUDA graphs, allocate out of sight.
@@ -97,13 +97,13 @@ class Shadows:
             return shadow.node
         elif not _fits(shadow, tensor) or not _has_same_bits(tensor, _like(tensor, shadow.real)):
             last = self.nodes[shadow.node]
-            node = Node(CUSTOM, last.place, tensor.dtype, (shadow.node, *last.at_hand), is_unseen=True)
+            node = Node(CUSTOM, last.position, tensor.dtype, (shadow.node, *last.at_hand), is_unseen=True)
         else:
             return shadow.node
         return self._take_over(tensor, self._add(node)).node
 
     def follow(
-        self, operation: Any, args: Any, kwargs: Any, result: Any, place: StackPosition, parents: Any
+        self, operation: Any, args: Any, kwargs: Any, result: Any, position: StackPosition, parents: Any
     ) -> None:
         """Repeat an operation that has just run on the shadows, and add its node. `parents` are its inputs'
         nodes.
@@ -112,7 +112,7 @@ class Shadows:
         results = dispatch.tensors_in(result) or written
         if not (outputs := list(filter(operands.is_plain_tensor, results))):
             return
-        node = Node(name, place, outputs[0].dtype, tuple(parents))
+        node = Node(name, position, outputs[0].dtype, tuple(parents))
         if _is_random(operation):
             node.parents, node.is_source = (), outputs[0].numel() > 1
         elif not parents or name.endswith("_like") or name.startswith("new_"):

@@ -29,7 +29,7 @@ class OperationLog:
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if len(self._steps) >= MAX_STEPS or dispatch.is_being_captured():
             return operation(*args, **kwargs)
-        line, inputs = self._stack.place().line, _plain([args, kwargs])
+        line, inputs = self._stack.position().line, _plain([args, kwargs])
         is_logged = not (dispatch.is_view(operation) or dispatch.allocates(operation))
         before = tuple(map(contents.checksum, inputs)) if is_logged else ()
         result = operation(*args, **kwargs)

@@ -36,7 +36,7 @@ class Stack:
         self.root, self._is_test_code = root, is_test_code
         self._files: dict[str, tuple[str | None, bool]] = {}
 
-    def place(self) -> StackPosition:
+    def position(self) -> StackPosition:
         frames = self.frames()
         own = [frame for frame in frames if self._file(frame)[0]]
         tests = [frame for frame in own if self._file(frame)[1]]

@@ -44,7 +44,7 @@ class TiedIndices:
         with reported("looking for ties"):
             if name in _SELECTIONS and any(map(_holds_integers, dispatch.tensors_in(result))):
                 # Only the reference's: the kernel's own scores may be the very thing that is wrong.
-                if not self._stack.place().by_library:
+                if not self._stack.position().by_library:
                     self._selected_from.append((f"torch.{name}", args[0].detach().clone()))
             elif name in _COMPARISONS:
                 self._compare(*args[:2])
@@ -52,16 +52,16 @@ class TiedIndices:
 
     def _compare(self, first: Any, second: Any) -> None:
         first, second = operands.as_values(first), operands.as_values(second)
-        place = self._stack.place()
-        if first is None or second is None or place.by_library or not place.test_line:
+        position = self._stack.position()
+        if first is None or second is None or position.by_library or not position.test_line:
             return
-        is_same_line = self._found is not None and self._found.location == place.test_line
+        is_same_line = self._found is not None and self._found.location == position.test_line
         # The message of a failure compares them once more, flattened.
         if first.shape != second.shape or (is_same_line and first.ndim < self._dimensions):
             return
         if _holds_integers(first) and _holds_integers(second) and (first != second).any():
             tied = (name for name, scores in self._scores() if _differ_at_ties(first, second, scores))
-            self._found = Indices(place.test_line, tied_scores=next(tied, None))
+            self._found = Indices(position.test_line, tied_scores=next(tied, None))
             self._dimensions = first.ndim
 
     def _scores(self) -> Iterator[tuple[str, Any]]:

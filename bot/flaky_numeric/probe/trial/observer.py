@@ -19,8 +19,8 @@ from ..protocol import events
 from ..protocol.journal import FORMAT, KEPT_FAILURES, Journal
 from ..protocol.plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan, Request
 from ..protocol.records import Location
-from ..rng import examples, generators, unswept
-from ..rng.seeding import Seeding
+from ..rng import examples, generators
+from ..rng.seeding import Seeding, has_unreached_library
 from ..shared import conditions, devices
 from ..shared.paths import is_test_code
 from ..subprocesses.gpu_name import Children
@@ -49,7 +49,7 @@ class TrialWatcher(Watcher):
         self._provenance = Provenance(plan)
         self._seeding: Seeding | None = None
         self._seed: int | None = None
-        self._following: ChildResults | None = None
+        self._child_results: ChildResults | None = None
         self._children_of_victim = Children()
         self._libraries = ImportedLibraries() if plan.lists_libraries else None
         self._started = time.monotonic()
@@ -87,7 +87,7 @@ class TrialWatcher(Watcher):
         if not self.is_examined(item):
             return events.End(self.name_of(item), execution.seconds)
         end = self.observe_victim(item, execution)
-        return self._following.end(end, bool(execution.failures)) if self._following else end
+        return self._child_results.end(end, bool(execution.failures)) if self._child_results else end
 
     def observe_victim(self, item: pytest.Item, execution: Execution) -> events.End:
         """Begin a victim's event with what it did in this process, leaving out its child processes."""
@@ -105,7 +105,7 @@ class TrialWatcher(Watcher):
             stack=tuple(Location(self.relative(path), line) for path, line in places),
             drew=frozenset(generators.moved_since(generators.with_late_starters(execution.random_state))),
             output=execution.output,
-            has_unswept_randomness=not self._following or unswept.has_unreached_library(self._seeding),
+            has_unswept_randomness=not self._child_results or has_unreached_library(self._seeding),
         )
 
     def before(self, item: pytest.Item) -> None:
@@ -116,8 +116,8 @@ class TrialWatcher(Watcher):
             examples.store_none(getattr(item, "obj", None))
 
     def _follow(self, item: pytest.Item) -> None:
-        self._following = self._following or ChildResults(self.plan, self._seeding)
-        self._following.begin(str(item.path), self._seed)
+        self._child_results = self._child_results or ChildResults(self.plan, self._seeding)
+        self._child_results.begin(str(item.path), self._seed)
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_note_ids(self, collector: pytest.Collector) -> Wrapper:

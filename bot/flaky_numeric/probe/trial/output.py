@@ -17,7 +17,8 @@ from _pytest._code import code
 def keep_in(folder: Path, config: pytest.Config) -> None:
     """Make pytest capture output into files in `folder`, whose names give the order in which to read them.
 
-    Call it while capturing is suspended.
+    The files outlive the process, so a crash leaves its last words. pytest empties them after each phase of a
+    test, so they hold only what the running phase has printed. Call this while capturing is suspended.
     """
     numbers = itertools.count()
 
@@ -34,7 +35,11 @@ def keep_in(folder: Path, config: pytest.Config) -> None:
 
 
 def speed_up_tracebacks() -> None:
-    """Have pytest parse each file once, and walk only the statements near a frame, for the same text."""
+    """Have pytest parse each file once, and walk only the statements near a frame, for the same text.
+
+    Otherwise pytest parses and walks the whole file for each frame of each failure. In a long test module,
+    that takes most of the time of a series of quick, failing attempts.
+    """
     statement_range: Any = getattr(code, "getstatementrange_ast", None)
 
     def nearby(lineno: int, source: object, **_: object) -> Any:

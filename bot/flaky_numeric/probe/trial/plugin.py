@@ -8,7 +8,7 @@ import contextlib
 import gc
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -39,11 +39,9 @@ from . import isolation, output
 from .listing import Lister, orders_by_module
 from .observer import TrialWatcher
 from .preloading import ProjectImports
-from .repeats import QUICK_IMPORT_SECONDS, AttemptCleaner, ModuleRenewal, Recompiles
+from .repeats import IMPORT_STREAM, AttemptCleaner, Recompiles, Reimports
 from .same_start import SameStart
 from .uninitialised import MemoryFill
-
-_IMPORT_STREAM = 2**31
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -86,15 +84,9 @@ class TrialPlugin(TrialWatcher):
         self._seeding = (
             Seeding(not plan.request.global_seeds_only) if _is_repeated(plan.request) or is_server else None
         )
-        self._state_at_import: dict[str, dict[str, str]] = {}
-        self._drawing_modules: set[str] = set()
-        # The modules that draw random numbers each time they are imported again. The other drawing modules
-        # draw only through a helper module, which is imported once.
-        self._redrawing_modules: set[str] = set()
-        self._slow_modules: set[str] = set()
+        self._reimports = Reimports()
         self._listed: list[str] = []
-        self._renewal_seconds = 0.0
-        self._leftovers = AttemptCleaner()
+        self._cleaner = AttemptCleaner()
         self._restored: dict[str, str] = {}
         self._forced = self._has_begun = False
         self._pinning = pytest.MonkeyPatch()
@@ -103,7 +95,7 @@ class TrialPlugin(TrialWatcher):
         self._tracer: Tracer | None = None
         self._held: dict[str, generators.RawState] = {}
         if self._seeding and plan.request.seed_imports:
-            self._seeding.begin(plan.request.seeds[0], _IMPORT_STREAM)
+            self._seeding.begin(plan.request.seeds[0], IMPORT_STREAM)
 
     def prepare(self, config: pytest.Config) -> None:
         if self._project_imports and self._seeding:
@@ -128,11 +120,8 @@ class TrialPlugin(TrialWatcher):
 
     def _adopt(self, plan: Plan) -> None:
         """Switch to the plan of a fork server's child, and undo the stand-ins that it does not need."""
-        self.plan, self.victims, self.journal = (
-            plan,
-            frozenset(plan.request.victims),
-            Journal(Path(plan.journal), "main"),
-        )
+        self.plan, self.victims = plan, frozenset(plan.request.victims)
+        self.journal = Journal(Path(plan.journal), "main")
         self._provenance.adopt(plan)
         if self._memory and not plan.request.fill:
             self._memory.replacements.undo()
@@ -159,14 +148,14 @@ class TrialPlugin(TrialWatcher):
             with reported("forcing the settings before the import"):
                 self._force_settings()
         if self.request.holds_inputs_fixed:
-            self._state_at_import.setdefault(module, generators.encode(generators.capture()))
+            self._reimports.note_random_state(module)
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_note_draws(self, collector: pytest.Collector) -> Wrapper:
         if not (self._seeding and isinstance(collector, pytest.Module)):
             yield
             return
-        with _noting_draws(self._seeding, self.name_of(collector), self._drawing_modules):
+        with self._reimports.first_import(self.name_of(collector), self._seeding):
             yield
 
     def pytest_collection_finish(self) -> None:
@@ -178,14 +167,12 @@ class TrialPlugin(TrialWatcher):
         if self._seeding:
             drew = set(self.summary.drew_on_import)
             if self._seeding.generators_made:
-                drew.add(generators.OWN)
+                drew.add(events.OWN)
             if self._seeding.entropy_requests:
-                drew.add(generators.ENTROPY)
+                drew.add(events.ENTROPY)
             seeds = tuple(self._seeding.own_seeds)
             self.summary = replace(self.summary, drew_on_import=frozenset(drew), seeds_on_import=seeds)
-        # An import that loads a library is the first to have that library's generator.
-        for module, state in self._state_at_import.items():
-            self._state_at_import[module] = generators.encode(generators.capture()) | state
+        self._reimports.add_later_generators()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
@@ -212,9 +199,7 @@ class TrialPlugin(TrialWatcher):
 
     @property
     def _is_out_of_time(self) -> bool:
-        """Return whether `time_limit` has passed. It never has before the first victim, so a trial gets
-        somewhere.
-        """
+        """Return whether `time_limit` has passed. The first victim always runs, however late."""
         limit = self.request.time_limit
         return limit is not None and self._has_begun and time.monotonic() - self._started > limit
 
@@ -222,7 +207,7 @@ class TrialPlugin(TrialWatcher):
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """Run one test under the trial's fill and tracer.
 
-        This comes first, so that no retry plugin gets to.
+        This hook comes first, so that no retry plugin runs the test instead.
         """
         isolation.forbid_retries(item)
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
@@ -234,13 +219,13 @@ class TrialPlugin(TrialWatcher):
             reports = runtestprotocol(item, nextitem=nextitem)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         if self._is_one_of_many(item):
-            self._leftovers.drop(item, reports)
+            self._cleaner.drop(item, reports)
         return True
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_makereport")
     def pytest_note_error(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         if call.excinfo and self._is_one_of_many(item):
-            self._leftovers.errors.append(call.excinfo.value)
+            self._cleaner.errors.append(call.excinfo.value)
 
     def _is_one_of_many(self, item: pytest.Item) -> bool:
         return self.is_examined(item) and (bool(self._seeding) or len(self.victims) > 1)
@@ -306,9 +291,7 @@ class TrialPlugin(TrialWatcher):
     def after_wide_fixture(self, name: str) -> None:
         entropy.is_paused = False
         if self._was_set_up_earlier(name):
-            generators.restore(
-                {key: text for key, text in self._restored.items() if key != generators.ENTROPY}
-            )
+            generators.restore({key: text for key, text in self._restored.items() if key != events.ENTROPY})
         else:
             super().after_wide_fixture(name)
 
@@ -320,16 +303,15 @@ class TrialPlugin(TrialWatcher):
         return fixture not in self._restored.get(generators.FIXTURES, fixture).split()
 
     def observe_victim(self, item: pytest.Item, execution: Execution) -> events.End:
-        execution.seconds += self._renewal_seconds
-        self._renewal_seconds = 0.0
+        execution.seconds += self._reimports.take_seconds()
         end = super().observe_victim(item, execution)
         if self._seeding:
             end = replace(
                 end,
-                drew=end.drew | {generators.ENTROPY} if self._seeding.entropy_requests else end.drew,
+                drew=end.drew | {events.ENTROPY} if self._seeding.entropy_requests else end.drew,
                 seed=self._seed,
                 own_seeds=tuple(dict.fromkeys(self._seeding.own_seeds))[:5],
-                module_drew=self.relative(item.path) in self._redrawing_modules,
+                module_drew=self.relative(item.path) in self._reimports.drawing_again,
             )
         if self.request.notes_draws or self.request.random_states:
             end = replace(end, draws=generators.digest_of_draws())
@@ -341,7 +323,7 @@ class TrialPlugin(TrialWatcher):
 
     def _repeat(self, victims: list[pytest.Item], seeding: Seeding) -> None:
         """Run all victims once for each seed or repeat."""
-        at_first, renewal, recompiles = self.settings, ModuleRenewal(), Recompiles()
+        at_first, recompiles = self.settings, Recompiles()
         by_module = [list(items) for _, items in groupby(victims, lambda item: item.path)]
         for index, seed in enumerate(self.request.seed_of_each_run):
             if self._is_out_of_time:
@@ -352,7 +334,12 @@ class TrialPlugin(TrialWatcher):
                 victims[0].session._setupstate.teardown_exact(None)
                 settings.restore(at_first)
                 self._forced = False
-                by_module = [self._renewed(items, seeding, renewal) for items in by_module]
+                # Under `seed_imports`, the first seed governs all imports, and later ones only the tests.
+                if not self.request.seed_imports:
+                    by_module = [
+                        self._reimports.renewed(items, self.relative(items[0].path), seeding, seed)
+                        for items in by_module
+                    ]
             self._run(_with_next([item for items in by_module for item in items]))
             recompiles.make_room()
 
@@ -362,34 +349,6 @@ class TrialPlugin(TrialWatcher):
         if self.request.seeds:
             return not self.request.seed_imports
         return bool(self.summary.drew_on_import) and not self.request.predecessors
-
-    def _renewed(
-        self, items: list[pytest.Item], seeding: Seeding, renewal: ModuleRenewal
-    ) -> list[pytest.Item]:
-        """Return a module's victims from a new import under the next seed, unless that can be spared."""
-        module, started = self.relative(items[0].path), time.monotonic()
-        # Under `seed_imports`, the first seed has governed all imports, and later ones only the tests.
-        if self.request.seed_imports or module in self._slow_modules - self._drawing_modules:
-            return items
-        seeding.begin(self._seed, _IMPORT_STREAM)
-        if self._seed is None:
-            generators.restore(self._state_at_import.get(module, {}))
-        with _noting_draws(seeding, module, self._redrawing_modules):
-            renewed = renewal.renewed(items)
-        seconds = time.monotonic() - started
-        self._renewal_seconds += seconds
-        if seconds > QUICK_IMPORT_SECONDS:
-            self._slow_modules.add(module)
-        return renewed
-
-
-@contextlib.contextmanager
-def _noting_draws(seeding: Seeding, module: str, drawing: set[str]) -> Iterator[None]:
-    state, made = generators.capture(), seeding.generators_made
-    yield
-    has_drawn = set(generators.moved_since(state)).intersection(generators.drawn_from())
-    if has_drawn or seeding.generators_made > made:
-        drawing.add(module)
 
 
 def _is_repeated(request: Request) -> bool:

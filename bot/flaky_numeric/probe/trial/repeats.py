@@ -1,7 +1,9 @@
 """Lets a test run again in the same process as if for the first time, without piling up memory."""
 
+import contextlib
 import gc
 import sys
+import time
 import traceback
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -9,15 +11,78 @@ from types import CodeType, ModuleType
 
 import pytest
 
+from ..rng import generators
+from ..rng.seeding import Seeding
 from ..suppressed import reported
 
 # A module that takes longer to import is imported again only if it draws some of the test's inputs.
 QUICK_IMPORT_SECONDS = 0.25
+# Added to a seed during an import, so that the module does not draw the same numbers as its test.
+IMPORT_STREAM = 2**31
 MAX_FAILURES_SHOWN = 3
 ATTEMPTS_BETWEEN_FREEZES = 25
 
 
-class ModuleRenewal:
+class Reimports:
+    """Decides which test modules are imported again between attempts, and from which random state."""
+
+    def __init__(self) -> None:
+        self.drawing_again: set[str] = set()
+        """The modules that draw random numbers each time they are imported. Other modules may draw only
+        through a helper module, which is imported once."""
+        self._drawing_at_first: set[str] = set()
+        self._slow: set[str] = set()
+        self._states_at_import: dict[str, dict[str, str]] = {}
+        self._renewal = _ModuleRenewal()
+        self._seconds = 0.0
+
+    def note_random_state(self, module: str) -> None:
+        """Take the state before a module's first import, so that later imports can start from it too."""
+        self._states_at_import.setdefault(module, generators.encode(generators.capture()))
+
+    def add_later_generators(self) -> None:
+        """Complete the noted states with the generators of the libraries that the imports have loaded."""
+        for module, state in self._states_at_import.items():
+            self._states_at_import[module] = generators.encode(generators.capture()) | state
+
+    def first_import(self, module: str, seeding: Seeding) -> contextlib.AbstractContextManager[None]:
+        """Return the context for a module's first import, which notes whether the module draws."""
+        return _noting_draws(seeding, module, self._drawing_at_first)
+
+    def renewed(
+        self, items: list[pytest.Item], module: str, seeding: Seeding, seed: int | None
+    ) -> list[pytest.Item]:
+        """Return a module's tests from a new import under `seed`, unless that is slow and draws nothing."""
+        if module in self._slow - self._drawing_at_first:
+            return items
+        started = time.monotonic()
+        seeding.begin(seed, IMPORT_STREAM)
+        if seed is None:
+            generators.restore(self._states_at_import.get(module, {}))
+        with _noting_draws(seeding, module, self.drawing_again):
+            renewed = self._renewal.renewed(items)
+        seconds = time.monotonic() - started
+        self._seconds += seconds
+        if seconds > QUICK_IMPORT_SECONDS:
+            self._slow.add(module)
+        return renewed
+
+    def take_seconds(self) -> float:
+        """Return the time that imports have taken since the last call, which counts as the attempt's."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
+
+
+@contextlib.contextmanager
+def _noting_draws(seeding: Seeding, module: str, drawing: set[str]) -> Iterator[None]:
+    state, made = generators.capture(), seeding.generators_made
+    yield
+    has_drawn = set(generators.moved_since(state)).intersection(generators.drawn_from())
+    if has_drawn or seeding.generators_made > made:
+        drawing.add(module)
+
+
+class _ModuleRenewal:
     """Imports test modules again, which makes their tensors anew and undoes what a test did to them."""
 
     def __init__(self) -> None:
@@ -100,7 +165,8 @@ def _clear_frames(error: BaseException) -> None:
 class Recompiles:
     """Counts the versions that Dynamo compiles of each function in each attempt.
 
-    A test that makes a new class or closure has its library's function compiled anew every time.
+    A test that makes a new class or closure has its library's function compiled anew every time. Past
+    Dynamo's recompile limit, that function would silently run uncompiled.
     """
 
     def __init__(self) -> None:

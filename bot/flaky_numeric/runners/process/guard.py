@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from flaky_numeric.probe.files import undo
-from flaky_numeric.probe.files.provenance import source_of
 from flaky_numeric.probe.files.undo import Act, UndoLog
-from flaky_numeric.probe.shared.paths import is_project_code
+from flaky_numeric.probe.shared.paths import is_project_code, source_of
+from flaky_numeric.runners.process import restore
 from flaky_numeric.runners.process.kill import ProcessTag
 
 Stamp = tuple[int, float]
@@ -76,7 +76,7 @@ def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool =
     """Undo the trials' changes, but not in a log or a database that another job has open for writing."""
     if updated := set(undo.updated_in_place(scratch)):
         _note_shared(scratch, updated)
-    undo.put_back(scratch, changed_until, again_later)
+    restore.put_back(scratch, changed_until, again_later)
 
 
 def _note_shared(scratch: Path, updated: set[str]) -> None:

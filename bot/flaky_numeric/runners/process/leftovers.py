@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from flaky_numeric.probe.files import undo
-from flaky_numeric.runners.process import claims, guard
+from flaky_numeric.runners.process import claims, guard, restore
 from flaky_numeric.runners.process.kill import ProcessTag, ProcessTree
 
 PREFIX = ".flaky-numeric-"
@@ -42,7 +42,7 @@ def clear(scratch: Path, is_abandoned: bool = False) -> None:
     ProcessTree(ProcessTag(scratch)).end(SECONDS_TO_UNWIND)
     changed_until = undo.last_used(scratch) + SECONDS_TO_WRITE if is_abandoned else math.inf
     guard.put_back(scratch, changed_until)
-    undo.remove_created(scratch, changed_until)
+    restore.remove_created(scratch, changed_until)
     for path in undo.shared(scratch):
         print(f"flaky-numeric: another job writes {path!r} too, so the reruns' writes stay", file=sys.stderr)
     forget_worktrees(scratch, claims.listed(scratch / OWNER))
@@ -92,7 +92,7 @@ def _is_abandoned(folder: Path) -> bool:
 
 def _remove_folder(scratch: Path) -> None:
     """Remove the folder. Its claim goes last, so that the next run finishes what this one could not."""
-    still_kept = undo.not_put_back(scratch)
+    still_kept = restore.not_put_back(scratch)
     for path, kept in still_kept.items():
         print(f"flaky-numeric: {path!r} could not be put back, and is kept as {kept}", file=sys.stderr)
     for entry in _entries(scratch):

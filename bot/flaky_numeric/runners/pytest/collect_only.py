@@ -26,10 +26,10 @@ SOURCE = "scan"
 def list_tests(
     project: Project, arguments: Sequence[str], timeout: float, stop: threading.Event
 ) -> tuple[Run, Sequence[str]]:
-    """Returns them as a run in which no test has taken any time, and the options that hold secrets."""
+    """Return the chosen tests as a run in which none has taken any time, and the options with secrets."""
     root = project.root
     with scratch_for(project) as scratch:
-        place = ProcessSetup(
+        setup = ProcessSetup(
             root, root, runnable(project.python, root), {"PYTHONPATH": str(inject_probe(scratch))}
         )
         guard = guard_for(project, scratch)
@@ -37,7 +37,7 @@ def list_tests(
             scratch, project.launcher, stop=stop, environment=project.environment, guard=guard
         )
         plan = Plan(str(root), only_list=True, undo=launcher.undo_for_probe)
-        transcript = run_in_new_process(Launch(place, tuple(arguments), plan), launcher, timeout)
+        transcript = run_in_new_process(Launch(setup, tuple(arguments), plan), launcher, timeout)
     errors = {
         event.module: read_failure(event.text).message.partition("\n")[0]
         for event in transcript.all(events.Import)

@@ -1,4 +1,4 @@
-"""Which of CI's pytest options a trial keeps, and which it needs so that pytest finds CI's configuration."""
+"""Chooses which of CI's pytest options a trial keeps, and adds those that find CI's configuration."""
 
 import os
 import re
@@ -32,6 +32,7 @@ _SECTIONS = {
 
 
 def kept_options(arguments: Sequence[str], directory: Path) -> list[str]:
+    """Return CI's arguments without the paths of tests, and without options that a trial replaces."""
     kept: list[str] = []
     previous_awaits_value = False
     remaining = iter(arguments)
@@ -49,12 +50,12 @@ def kept_options(arguments: Sequence[str], directory: Path) -> list[str]:
 
 
 def marker_options(arguments: Sequence[str]) -> list[str]:
-    """The last `-m`, by which a job leaves out the tests that are not meant for its machine."""
+    """Return the last `-m` option, by which a job leaves out the tests not meant for its machine."""
     return ["".join(words) for words in _with_values(arguments, "-m")][-1:]
 
 
 def selecting_options(arguments: Sequence[str]) -> list[str]:
-    """Return those that leave out some tests of a module, each with its value."""
+    """Return the options that leave out some tests of a module, each with its value."""
     return [word for words in _with_values(arguments, "-k", "-m", "--deselect") for word in words]
 
 

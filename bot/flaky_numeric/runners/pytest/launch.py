@@ -39,7 +39,7 @@ class ProcessSetup:
 class Launch:
     """Holds all that is needed to start one pytest process. Equal launches can stand in for each other."""
 
-    place: ProcessSetup
+    setup: ProcessSetup
     pytest_arguments: tuple[str, ...]
     plan: Plan
 
@@ -99,11 +99,11 @@ def _end_of(path: Path) -> str:
 
 
 def command_of(launch: Launch) -> list[str]:
-    return [*launch.place.gpu_prefix, launch.place.python, "-m", "pytest", *launch.arguments]
+    return [*launch.setup.gpu_prefix, launch.setup.python, "-m", "pytest", *launch.arguments]
 
 
 def run_in_new_process(launch: Launch, launcher: ProcessLauncher, timeout: float) -> Transcript:
     """Run a launch in a new interpreter, with no shortcut."""
-    with contextlib.closing(TrialFiles(launcher.scratch, launch.plan)) as exchange:
-        environment = {**launch.place.environment, **exchange.variables}
-        return exchange.transcript(launcher.run(command_of(launch), launch.place.cwd, environment, timeout))
+    with contextlib.closing(TrialFiles(launcher.scratch, launch.plan)) as files:
+        environment = {**launch.setup.environment, **files.variables}
+        return files.transcript(launcher.run(command_of(launch), launch.setup.cwd, environment, timeout))

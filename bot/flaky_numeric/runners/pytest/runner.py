@@ -1,4 +1,4 @@
-"""Runs trials with pytest, in the project's interpreter, with the probe injected."""
+"""Turns a trial into a pytest process, runs it, and judges whether its results can be trusted."""
 
 import os
 import sys
@@ -11,11 +11,10 @@ from flaky_numeric.model.results import Target, is_test, module_of
 from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
 from flaky_numeric.probe.protocol import events
 from flaky_numeric.probe.protocol.plan import Plan
-from flaky_numeric.probe.shared.conditions import HASH_SEED, RESTORABLE
+from flaky_numeric.probe.shared.conditions import HASH_SEED, RESTORABLE, WORKER_VARIABLES
 from flaky_numeric.probe.shared.devices import CPU
 from flaky_numeric.probe.shared.paths import is_test_module
 from flaky_numeric.probe.startup import redirect
-from flaky_numeric.probe.xdist_workers import OF_WORKER
 from flaky_numeric.runners.process.launcher import ProcessLauncher
 from flaky_numeric.runners.process.scratch import has_room
 from flaky_numeric.runners.project import Project, runnable
@@ -84,7 +83,7 @@ class PytestRunner:
         self.last_output = transcript.exit.output
         if problem := self._why_worthless(transcript):
             return _broken(trial, problem)
-        outcome = outcome_of(transcript, commands.trial, target.run, self._project, launch.place.root)
+        outcome = outcome_of(transcript, commands.trial, target.run, self._project, launch.setup.root)
         outcome = pairing.applied_to(outcome)
         if trial.fresh:
             outcome = self._with_command(outcome, commands, is_plain)
@@ -172,16 +171,16 @@ class PytestRunner:
         Unless `by_plan`, a fresh trial runs by the command that will be printed, and the probe only watches.
         """
         trial, flags = commands.trial, self._neutralising.get(commands.target.run.rootdir)
-        place = self._place(trial, commands.target, commands.variables)
+        setup = self._setup(trial, commands.target, commands.variables)
         if (
             trial.fresh
             and commands.is_plain
             and flags is not None
             and not (by_plan or commands.is_one_for_each or self._counterparts.pairing(trial).renamed)
         ):
-            return Launch(place, tuple(commands.pytest_arguments(flags)), self._plan(commands, place, True))
-        victim = next(module for module in map(module_of, trial.victims) if _exists(module, place.root))
-        return Launch(place, (*commands.options, commands.local(victim)), self._plan(commands, place, False))
+            return Launch(setup, tuple(commands.pytest_arguments(flags)), self._plan(commands, setup, True))
+        victim = next(module for module in map(module_of, trial.victims) if _exists(module, setup.root))
+        return Launch(setup, (*commands.options, commands.local(victim)), self._plan(commands, setup, False))
 
     def _tree_of(self, trial: Trial) -> Tree | None:
         return self._trees.tree_of(trial) if self._trees else None
@@ -193,10 +192,12 @@ class PytestRunner:
         lacking = {
             name: value for name, value in in_ci.items() if name in RESTORABLE and here.get(name) != value
         }
-        lacking |= {name: value for name, value in target.run.worker_variables.items() if name in OF_WORKER}
+        lacking |= {
+            name: value for name, value in target.run.worker_variables.items() if name in WORKER_VARIABLES
+        }
         return lacking | ({} if trial.hash_seed is None else {HASH_SEED: str(trial.hash_seed)})
 
-    def _place(self, trial: Trial, target: Target, variables: Mapping[str, str]) -> ProcessSetup:
+    def _setup(self, trial: Trial, target: Target, variables: Mapping[str, str]) -> ProcessSetup:
         root, python = self._project.root, self._project.python
         gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
         environment = {**variables, **gpus, "PYTHONPATH": str(self._injected)}
@@ -235,13 +236,13 @@ class PytestRunner:
             return options
         return options + rootdir_options(root, run.rootdir, run.directory, [module_of(trial.victims[0])])
 
-    def _plan(self, commands: Commands, place: ProcessSetup, only_watch: bool) -> Plan:
+    def _plan(self, commands: Commands, setup: ProcessSetup, only_watch: bool) -> Plan:
         """Return the trial's request, with what the probe must know of the project and the tree."""
         trial, trees = commands.trial, self._trees
         return Plan(
-            root=str(place.root),
+            root=str(setup.root),
             request=trial.request,
-            modules=tuple(module for module in commands.modules if _exists(module, place.root)),
+            modules=tuple(module for module in commands.modules if _exists(module, setup.root)),
             renamed=self._counterparts.pairing(trial).renamed,
             helpers=tuple(self._project.helpers),
             lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,

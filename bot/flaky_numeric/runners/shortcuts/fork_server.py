@@ -22,7 +22,7 @@ class ForkServer:
     def __init__(
         self,
         launcher: ProcessLauncher,
-        place: ProcessSetup,
+        setup: ProcessSetup,
         preload: Sequence[str],
         libraries: Sequence[str] = (),
         project_launch: Launch | None = None,
@@ -34,9 +34,9 @@ class ForkServer:
         self._launcher = launcher
         self._exit_code: int | None = None
         # Forks share their server's hash seed, so the change's server and the base's get the same one.
-        environment = {HASH_SEED: launcher.environment.get(HASH_SEED, "0"), **place.environment}
+        environment = {HASH_SEED: launcher.environment.get(HASH_SEED, "0"), **setup.environment}
         # A hash seed that we chose must not pass to the tests' own children.
-        unset = [] if HASH_SEED in {*launcher.environment, *place.environment} else [HASH_SEED]
+        unset = [] if HASH_SEED in {*launcher.environment, *setup.environment} else [HASH_SEED]
         if project_launch:
             environment |= TrialFiles(launcher.scratch, project_launch.plan).variables
         startup = {
@@ -47,8 +47,8 @@ class ForkServer:
         }
         with tempfile.NamedTemporaryFile("w", dir=launcher.scratch, delete=False) as file:
             json.dump(startup, file)
-        command = [place.python, "-c", _START, file.name]
-        self._process = launcher.start(command, place.cwd, environment, has_pipes=True)
+        command = [setup.python, "-c", _START, file.name]
+        self._process = launcher.start(command, setup.cwd, environment, has_pipes=True)
         self._requests, self._replies = self._process.started.stdin, self._process.started.stdout
 
     def run(self, launch: Launch, preload: Sequence[str], timeout: float) -> Transcript:

@@ -62,29 +62,29 @@ class ServerPool:
 
     def warm_up(self, launch: Launch) -> None:
         """Start loading torch, if the victim's source shows that it will be needed."""
-        place = launch.place
-        source = (place.root / launch.plan.modules[-1]).read_bytes()
-        if self.is_on and b"import torch" in source and not (place.cwd / "torch").exists():
+        setup = launch.setup
+        source = (setup.root / launch.plan.modules[-1]).read_bytes()
+        if self.is_on and b"import torch" in source and not (setup.cwd / "torch").exists():
             self.preload += ["torch", *(["torch.distributed.tensor"] if b"assert_close" in source else [])]
-            self.server(place)
+            self.server(setup)
 
     def admits(self, request: ProcessRequest) -> bool:
         """Return whether the trial may be forked at all."""
         trial = request.trial
         if trial.fresh:
             return False
-        is_first_here = self._first_request_at.setdefault(repr(request.launch.place), request) is request
+        is_first_here = self._first_request_at.setdefault(repr(request.launch.setup), request) is request
         # Most hash seeds are used once, and a server for one trial saves nothing.
         is_single_use = trial.hash_seed is not None and is_first_here
         return self.is_on and not (trial.environment or trial.python or is_single_use)
 
     def server(
-        self, place: ProcessSetup, libraries: Sequence[str] = (), project_launch: Launch | None = None
+        self, setup: ProcessSetup, libraries: Sequence[str] = (), project_launch: Launch | None = None
     ) -> ForkServer:
         """Return the server with these imports. To make room for a new one, end the least recently used."""
-        key = repr((project_launch or place, libraries))
+        key = repr((project_launch or setup, libraries))
         server = self._servers.pop(key, None) or ForkServer(
-            self._launcher, place, self.preload, libraries, project_launch
+            self._launcher, setup, self.preload, libraries, project_launch
         )
         if len(self._servers) == MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
@@ -146,7 +146,7 @@ class ForkAfterTorch:
         if not self._pool.admits(request):
             return None
         try:
-            server = self._pool.server(request.launch.place)
+            server = self._pool.server(request.launch.setup)
             transcript = server.run(request.launch, self._pool.preload, request.timeout)
         except OSError:
             self._pool.switch_off()
@@ -173,7 +173,7 @@ class ForkAfterLibraries:
         is_wanted = request.trial.libraries_first and self._libraries and not self._has_failed
         if not (is_wanted and self._pool.admits(request)):
             return None
-        server = self._pool.server(request.launch.place, self._libraries)
+        server = self._pool.server(request.launch.setup, self._libraries)
         transcript = self._pool.run_sharing_imports(server, request)
         self._has_failed = transcript is None
         return transcript
@@ -196,7 +196,7 @@ class ForkAfterProject:
             return None
         if not (project_launch := self._launch_of_server(request.launch, request.trial)):
             return None
-        server = self._pool.server(request.launch.place, project_launch=project_launch)
+        server = self._pool.server(request.launch.setup, project_launch=project_launch)
         transcript = self._pool.run_sharing_imports(server, request)
         # With other tests in the trial, the failure may be theirs, and not the server's.
         self._has_failed = transcript is None and _is_alone(request.trial)
@@ -209,7 +209,7 @@ class ForkAfterProject:
 
     def _launch_of_server(self, launch: Launch, trial: Trial) -> Launch | None:
         """Return the launch of a server that imports the project as this trial would, if one can."""
-        module, root = module_of(trial.victims[0]), launch.place.root
+        module, root = module_of(trial.victims[0]), launch.setup.root
         needs_own_imports = (
             trial.independent or trial.seed_imports or trial.global_seeds_only or trial.set_before_import
         )

@@ -59,9 +59,9 @@ class Prestarter:
             exchange = TrialFiles(
                 self._launcher.scratch, replace(launch.plan, preload=tuple(preload)), waits=True
             )
-            environment = {**launch.place.environment, **exchange.variables}
+            environment = {**launch.setup.environment, **exchange.variables}
             with contextlib.suppress(OSError):  # It is reported when the trial's turn comes.
-                process = self._launcher.start(command_of(launch), launch.place.cwd, environment)
+                process = self._launcher.start(command_of(launch), launch.setup.cwd, environment)
                 self._waiting.append(_Waiting(launch, exchange, process, self._launcher.guard))
 
     def run(self, request: ProcessRequest) -> Transcript | None:
