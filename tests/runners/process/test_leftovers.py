@@ -20,7 +20,7 @@ from flaky_numeric.runners.factory import scratch_for
 from flaky_numeric.runners.process import build_locks, claims, kill, leftovers
 from flaky_numeric.runners.process import launcher as processes
 from flaky_numeric.runners.process.launcher import ProcessLauncher
-from flaky_numeric.runners.process.scratch import marks, scratch_folder
+from flaky_numeric.runners.process.scratch import scratch_folder
 from flaky_numeric.runners.process.user_command import run_command
 from flaky_numeric.runners.project import Project
 from flaky_numeric.runners.shortcuts import fork_server
@@ -114,18 +114,21 @@ def test_orphans_in_sessions_of_their_own_end_with_their_trial(project, fresh):
     ],
     ids=["variable", "session", "parent"],
 )
-def test_without_the_spare_limit_other_ties_serve(tmp_path, monkeypatch, script):
-    monkeypatch.setattr(kill, "SPARE_LIMIT", None)
+def test_without_the_limit_a_variable_a_session_or_a_parent_gives_a_process_away(
+    tmp_path, monkeypatch, script
+):
+    monkeypatch.setattr(kill, "TAG_LIMIT", None)
     with scratch_folder() as scratch:
         ProcessLauncher(scratch).run(["sh", "-c", f"{script}\nsleep 0.1"], tmp_path, {}, 60)
         assert not is_alive(pid_in(tmp_path))
 
 
-def test_each_folder_ends_only_the_processes_with_its_marks(tmp_path):
+def test_each_folder_ends_only_the_processes_with_its_tag(tmp_path):
     with scratch_folder() as outer:
-        command = subprocess.Popen(["sleep", "60"], env=os.environ | marks(outer))
+        tagged = os.environ | kill.ProcessTag(outer).variables
+        command = subprocess.Popen(["sleep", "60"], env=tagged)
         with scratch_folder() as inner:
-            launcher = ProcessLauncher(inner, environment=os.environ | marks(outer))
+            launcher = ProcessLauncher(inner, environment=tagged)
             waiting = launcher.start(["sleep", "60"], tmp_path, {})
             launcher.run(["true"], tmp_path, {}, 60)
             assert waiting.started.poll() is None and outer.stat().st_mode & 0o777 == 0o700
@@ -193,9 +196,7 @@ def test_a_trial_that_no_signal_ends_is_not_waited_for(project, monkeypatch, fre
 
 
 def test_a_trial_beyond_a_launcher_ends_once_its_script_is_gone(tmp_path):
-    """The launcher here only notes the script's path. The test then runs the script in a process that bears
-    no mark.
-    """
+    # The launcher only notes the script's path. The test then runs the script in a process with no tag.
     with scratch_folder() as scratch:
         launcher = ProcessLauncher(scratch, ("sh", "-c", 'echo "$2" >script; sleep 60', "launcher"))
         trial = ["sh", "-c", "echo $$ >pid; exec sleep 60"]

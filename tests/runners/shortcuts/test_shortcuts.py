@@ -14,7 +14,7 @@ from flaky_numeric.model.trials import Trial
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.project import Project
 from flaky_numeric.runners.shortcuts import forks
-from flaky_numeric.runners.shortcuts.import_statements import come_first, leading_imports
+from flaky_numeric.runners.shortcuts.import_statements import imports_come_first, leading_imports
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -168,7 +168,7 @@ def test_only_the_imports_before_the_first_action_are_done_ahead(tmp_path):
         ("", True),
     ):
         other.write_text(source)
-        assert come_first(statements, [other, module]) == is_first
+        assert imports_come_first(statements, [other, module]) == is_first
 
 
 def test_a_hook_that_configures_the_project_comes_before_its_import(project, run):

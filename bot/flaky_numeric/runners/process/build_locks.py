@@ -36,7 +36,9 @@ def held_by(processes: Iterable[psutil.Process]) -> set[Lock]:
     locks = set()
     for process in processes:
         with contextlib.suppress(psutil.Error, OSError):
-            for file in (each for each in process.open_files() if _NAME.fullmatch(Path(each.path).name)):
+            for file in process.open_files():
+                if not _NAME.fullmatch(Path(file.path).name):
+                    continue
                 # The path may by now name another file than the one that is open.
                 status = Path(f"/proc/{process.pid}/fd/{file.fd}" if psutil.LINUX else file.path).stat()
                 if not status.st_size and status.st_mtime > process.create_time() - _SLACK_SECONDS:

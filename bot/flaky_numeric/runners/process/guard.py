@@ -81,17 +81,17 @@ def put_back(scratch: Path, changed_until: float = math.inf, again_later: bool =
 
 def _note_shared(scratch: Path, updated: set[str]) -> None:
     """Log which of the updated files a process outside this run has open for writing."""
-    mark = ProcessTag(scratch)
+    tag = ProcessTag(scratch)
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if mark.is_on(process):
+            if tag.is_on(process):
                 continue
             for file in process.open_files():
                 if file.path in updated and getattr(file, "mode", "w") != "r":
                     undo.share(scratch, file.path)
 
 
-class Visit:
+class ProcessObserver:
     """Observes the system calls of one process and its descendants, for the guard and for their reads."""
 
     def __init__(self, guard: Guard) -> None:

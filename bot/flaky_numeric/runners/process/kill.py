@@ -17,7 +17,10 @@ from flaky_numeric.runners.process import build_locks
 PREFIX = "FLAKY_NUMERIC_MARK_"
 # Linux has not enforced this limit since 2.4, but every descendant still inherits it. So it tags the
 # processes that clear their environment, write their title over it, or are forked without an `exec`.
-SPARE_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
+TAG_LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
+POLL_SECONDS = 0.01
+# A process that is stuck in a GPU's driver may never die.
+SECONDS_TO_DIE = 3
 
 _MAX_TRIALS = 2**22
 _serial = itertools.count()
@@ -42,7 +45,7 @@ class ProcessTag:
 
     @property
     def limit(self) -> int:
-        """Return the tag as a value for `SPARE_LIMIT`."""
+        """Return the tag as a value for `TAG_LIMIT`."""
         return self._folder_number * _MAX_TRIALS + self.trial
 
     @property
@@ -51,15 +54,15 @@ class ProcessTag:
 
     def put_on(self, pid: int) -> None:
         """Set the limit of a process that was just started with `variables`."""
-        if SPARE_LIMIT is not None:
+        if TAG_LIMIT is not None:
             with contextlib.suppress(psutil.Error, OSError, ValueError):
                 process = psutil.Process(pid)
-                process.rlimit(SPARE_LIMIT, (self.limit, process.rlimit(SPARE_LIMIT)[1]))
+                process.rlimit(TAG_LIMIT, (self.limit, process.rlimit(TAG_LIMIT)[1]))
 
     def is_on(self, process: psutil.Process) -> bool:
         """Return whether a process has this tag, as a limit or as a variable."""
         with contextlib.suppress(psutil.Error, OSError):
-            limit = 0 if SPARE_LIMIT is None else process.rlimit(SPARE_LIMIT)[0]
+            limit = 0 if TAG_LIMIT is None else process.rlimit(TAG_LIMIT)[0]
             if limit // _MAX_TRIALS == self._folder_number and self.trial in (0, limit % _MAX_TRIALS):
                 return True
         with contextlib.suppress(psutil.Error, OSError):
@@ -69,24 +72,19 @@ class ProcessTag:
         return False
 
 
-POLL_SECONDS = 0.01
-# A process that is stuck in a GPU's driver may never die.
-SECONDS_TO_DIE = 3
-
-
 class ProcessTree:
     """Tracks the processes that have a tag, their descendants, and the sessions that they lead."""
 
-    def __init__(self, mark: ProcessTag, unrelated: Collection[int] = ()) -> None:
-        self.mark = mark
+    def __init__(self, tag: ProcessTag, unrelated: Collection[int] = ()) -> None:
+        self.tag = tag
         self._unrelated = {*unrelated, os.getpid()}
         self._leaders: set[int] = set()
         self._known: set[psutil.Process] = set()
 
     @classmethod
-    def from_now_on(cls, mark: ProcessTag) -> "ProcessTree":
+    def from_now_on(cls, tag: ProcessTag) -> "ProcessTree":
         """Return a tree that ignores the processes that already run, which is cheaper on a busy machine."""
-        return cls(mark, psutil.pids())
+        return cls(tag, psutil.pids())
 
     def adopt(self, leader: int) -> None:
         """Add a process and its session. The session stays in the tree even when its leader has ended."""
@@ -103,7 +101,7 @@ class ProcessTree:
             with contextlib.suppress(psutil.Error, OSError):
                 if _is_alive(process := psutil.Process(pid)):
                     links[process] = {process.ppid(), os.getsid(pid)}
-        found = {process for process in links if process in self._known or self.mark.is_on(process)}
+        found = {process for process in links if process in self._known or self.tag.is_on(process)}
         while True:
             ancestors = self._leaders | {process.pid for process in found}
             if not (more := {process for process in links.keys() - found if links[process] & ancestors}):
@@ -113,7 +111,7 @@ class ProcessTree:
 
     def end(self, seconds_to_unwind: float) -> None:
         """Interrupt the processes, kill those that are left, and remove the build locks that they held."""
-        scratch, killed = self.mark.scratch, set[psutil.Process]()
+        scratch, killed = self.tag.scratch, set[psutil.Process]()
         locks = build_locks.noted(scratch)
         if living := self.living():
             locks |= build_locks.note(scratch, living)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from flaky_numeric.runners.gpus import GpuShare
 from flaky_numeric.runners.process import syscalls
-from flaky_numeric.runners.process.guard import Guard, Stamp, Visit
+from flaky_numeric.runners.process.guard import Guard, ProcessObserver, Stamp
 from flaky_numeric.runners.process.kill import POLL_SECONDS, ProcessTag, ProcessTree
 from flaky_numeric.runners.project import inherited
 
@@ -106,36 +106,36 @@ class ProcessLauncher:
 
         With pipes, only the command's standard error goes to the log.
         """
-        mark = ProcessTag.for_new_trial(self.scratch)
-        return self._start(argv, cwd, environment, mark, ProcessTree.from_now_on(mark), has_pipes)
+        tag = ProcessTag.for_new_trial(self.scratch)
+        return self._start(argv, cwd, environment, tag, ProcessTree.from_now_on(tag), has_pipes)
 
     def _launch(
         self, script: Path, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float
     ) -> "Process":
         """Start a command through the user's `--launcher`, by way of a shell script."""
-        mark = ProcessTag.for_new_trial(self.scratch)
-        variables = {**self.gpus.own, **environment, **mark.variables}
-        script.write_text(_watchdog(script, mark) + _script(argv, cwd, variables, timeout))
+        tag = ProcessTag.for_new_trial(self.scratch)
+        variables = {**self.gpus.own, **environment, **tag.variables}
+        script.write_text(_watchdog(script, tag) + _script(argv, cwd, variables, timeout))
         # The launcher gets only the folder's tag, since it may leave a connection that other trials share.
         command = [*self.prefix, "sh", str(script)]
-        return self._start(command, cwd, {}, ProcessTag(self.scratch), ProcessTree.from_now_on(mark))
+        return self._start(command, cwd, {}, ProcessTag(self.scratch), ProcessTree.from_now_on(tag))
 
     def _start(
         self,
         argv: Sequence[str],
         cwd: Path,
         environment: Mapping[str, str],
-        mark: ProcessTag,
-        family: ProcessTree,
+        tag: ProcessTag,
+        tree: ProcessTree,
         has_pipes: bool = False,
     ) -> "Process":
-        log = Log(self.scratch)
-        visit = Visit(self.guard) if self.guard and self.hears_system_calls else None
+        log = OutputLog(self.scratch)
+        observer = ProcessObserver(self.guard) if self.guard and self.hears_system_calls else None
         popen: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
-        started = (functools.partial(syscalls.start, observer=visit) if visit else popen)(
+        started = (functools.partial(syscalls.start, observer=observer) if observer else popen)(
             argv,
             cwd=cwd,
-            env=self.child_environment({**environment, **mark.variables}),
+            env=self.child_environment({**environment, **tag.variables}),
             stdin=subprocess.PIPE if has_pipes else subprocess.DEVNULL,
             stdout=subprocess.PIPE if has_pipes else log.file,
             stderr=log.file,
@@ -143,9 +143,9 @@ class ProcessLauncher:
             start_new_session=True,
             preexec_fn=_heed_interrupts if signal.getsignal(signal.SIGINT) is signal.SIG_IGN else None,
         )
-        mark.put_on(started.pid)
-        family.adopt(started.pid)
-        return Process(started, log, visit, family, self)
+        tag.put_on(started.pid)
+        tree.adopt(started.pid)
+        return Process(started, log, observer, tree, self)
 
     def child_environment(self, added: Mapping[str, str]) -> dict[str, str]:
         """Return a child's whole environment. An added `PYTHONPATH` goes before the inherited one."""
@@ -163,7 +163,7 @@ class ProcessLauncher:
         return code
 
 
-class Log:
+class OutputLog:
     """Collects a process's standard output and error."""
 
     def __init__(self, scratch: Path) -> None:
@@ -183,9 +183,9 @@ class Process:
     """Holds a started process, with its log and all that it has started in turn."""
 
     started: "subprocess.Popen[bytes]"
-    log: Log
-    _visit: Visit | None
-    _family: ProcessTree
+    log: OutputLog
+    _observer: ProcessObserver | None
+    _tree: ProcessTree
     _launcher: ProcessLauncher
     _has_ended: bool = False
 
@@ -197,7 +197,7 @@ class Process:
 
     def exit(self, code: int | None) -> Exit:
         """Describe the end of the process or, for a fork server, of its latest child."""
-        return Exit(code, self.log.tail(), self._visit.take_reads() if self._visit else {})
+        return Exit(code, self.log.tail(), self._observer.take_reads() if self._observer else {})
 
     def close(self) -> None:
         self._end()
@@ -206,7 +206,7 @@ class Process:
 
     def _end(self) -> None:
         if not self._has_ended:
-            end_trial(self._family, is_running=self.started.poll() is None)
+            end_trial(self._tree, is_running=self.started.poll() is None)
             # Never `wait`: a process that is stuck in a driver may not have died.
             self.started.poll()
             self._has_ended = True
@@ -220,14 +220,14 @@ def _heed_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def end_trial(family: ProcessTree, is_running: bool) -> None:
+def end_trial(tree: ProcessTree, is_running: bool) -> None:
     """End a trial's processes. They get longer to unwind if the trial itself is still running."""
-    family.end(SECONDS_TO_UNWIND if is_running else SECONDS_FOR_STRAGGLERS)
+    tree.end(SECONDS_TO_UNWIND if is_running else SECONDS_FOR_STRAGGLERS)
 
 
-def _watchdog(script: Path, mark: ProcessTag) -> str:
+def _watchdog(script: Path, tag: ProcessTag) -> str:
     """Return shell code that ends the trial's processes, wherever it runs, once the script is removed."""
-    [(name, value)] = mark.variables.items()
+    [(name, value)] = tag.variables.items()
     tagged = f"$(grep -lszx {name}={value} /proc/[0-9]*/environ | cut -d/ -f3)"
     return (
         f"(while [ -e {shlex.quote(str(script))} ]; do sleep 1; done\n"

@@ -24,11 +24,6 @@ _CLEAR = (
 )
 
 
-def marks(scratch: Path) -> dict[str, str]:
-    """Return the variables that have a process, and its descendants, ended with the folder."""
-    return ProcessTag(scratch).variables
-
-
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Make a scratch folder in `parent`, or else in the temporary folder, and clear it away afterwards.
@@ -95,7 +90,7 @@ def _keeper(scratch: Path) -> Iterator[None]:
 
     The shell starts Python only in that case.
     """
-    search_path = [str(Path(each).absolute()) for each in sys.path]
+    search_path = [str(Path(folder).absolute()) for folder in sys.path]
     clear = [sys.executable, "-I", "-c", _CLEAR, str(scratch), *search_path]
     keeper = subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _; exec "$@"', "keeper", *clear],
@@ -121,11 +116,11 @@ def _keeper(scratch: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _noting_locks(scratch: Path) -> Iterator[None]:
     """Keep noting build locks, in case their holder dies by a crash, or by a kill of the whole job."""
-    family, done = ProcessTree.from_now_on(ProcessTag(scratch)), threading.Event()
+    tree, done = ProcessTree.from_now_on(ProcessTag(scratch)), threading.Event()
 
     def look() -> None:
         while not done.wait(SECONDS_BETWEEN_LOOKS):
-            build_locks.note(scratch, family.living())
+            build_locks.note(scratch, tree.living())
 
     thread = threading.Thread(target=look, daemon=True)
     thread.start()

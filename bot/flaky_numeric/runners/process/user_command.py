@@ -43,26 +43,27 @@ def install_recorder(private: Path) -> None:
 def run_command(
     command: Sequence[str], private: Path | None, timeout: float | None, stop: threading.Event
 ) -> tuple[int, str]:
-    """Returns its exit code as a shell reports it, and `timeout` or `cancellation` if we ended it.
+    """Run the command. Return its exit code as a shell reports it, and what ended it if we did.
 
-    `private` has the recorder. With none, the command runs unrecorded.
+    That is `timeout`, `cancellation`, or else empty. The folder `private` holds the recorder. Without that
+    folder, the command runs unrecorded.
     """
-    # The command has a mark of its own, since what it leaves running when it ends is the user's.
-    mark = ProcessTag(private / RUNNING_COMMAND if private else Path(uuid.uuid4().hex))
+    # The command has a tag of its own, since what it leaves running when it ends is the user's.
+    tag = ProcessTag(private / RUNNING_COMMAND if private else Path(uuid.uuid4().hex))
     if private:
         with contextlib.suppress(OSError):
-            mark.scratch.mkdir()
-    family = ProcessTree.from_now_on(mark)
+            tag.scratch.mkdir()
+    tree = ProcessTree.from_now_on(tag)
     environment = {
         **(_with_recorder(os.environ, private, command) if private else os.environ),
-        **mark.variables,
+        **tag.variables,
     }
     try:
-        # The shell may have opened files for it, as for `7>log` or `<(list-tests)`.
+        # The shell may have opened files for the command, as for `7>log` or `<(list-tests)`.
         process = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
         raise UnusableInput(f"{command[0]} cannot be run: {error.strerror}") from error
-    mark.put_on(process.pid)
+    tag.put_on(process.pid)
     started, ended_by = time.monotonic(), ""
     while process.poll() is None and not ended_by:
         if stop.wait(POLL_SECONDS):
@@ -70,17 +71,18 @@ def run_command(
         elif timeout and time.monotonic() - started > timeout:
             ended_by = "timeout"
     if ended_by:
-        family.end(SECONDS_TO_UNWIND)
+        tree.end(SECONDS_TO_UNWIND)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(SECONDS_TO_DIE)
     elif 0 <= process.returncode <= 128:
         # After a crash the folder stays, so that workers which hold on to a GPU are ended with the run.
-        shutil.rmtree(mark.scratch, ignore_errors=True)
+        shutil.rmtree(tag.scratch, ignore_errors=True)
     code = 1 if process.returncode is None else process.returncode
     return 128 - code if code < 0 else code, ended_by
 
 
 def _with_recorder(environment: Mapping[str, str], private: Path, command: Sequence[str]) -> dict[str, str]:
+    """Return the environment with the variables that make any pytest under the command load the recorder."""
     added = {
         "PYTHONPATH": (":", str(private / handover.INJECTED)),
         "PYTEST_PLUGINS": (",", handover.LOADER),

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 
 from flaky_numeric.probe.shared.conditions import HASH_SEED
-from flaky_numeric.runners.process.kill import SPARE_LIMIT, ProcessTag, ProcessTree
+from flaky_numeric.runners.process.kill import TAG_LIMIT, ProcessTag, ProcessTree
 from flaky_numeric.runners.process.launcher import SECONDS_TO_UNWIND, Exit, ProcessLauncher, end_trial
 from flaky_numeric.runners.pytest.launch import PACKAGE, Launch, ProcessSetup, TrialFiles
 from flaky_numeric.runners.pytest.outcomes import Transcript
@@ -53,22 +53,22 @@ class ForkServer:
 
     def run(self, launch: Launch, preload: Sequence[str], timeout: float) -> Transcript:
         """Run a trial in a new child. Raise OSError if the server has ended or does not answer."""
-        family = ProcessTree.from_now_on(ProcessTag.for_new_trial(self._launcher.scratch))
-        with contextlib.closing(TrialFiles(self._launcher.scratch, launch.plan)) as exchange:
+        tree = ProcessTree.from_now_on(ProcessTag.for_new_trial(self._launcher.scratch))
+        with contextlib.closing(TrialFiles(self._launcher.scratch, launch.plan)) as files:
             request = {
                 "preload": preload,
-                "environment": exchange.variables | family.mark.variables,
-                "limit": SPARE_LIMIT and [SPARE_LIMIT, family.mark.limit],
+                "environment": files.variables | tree.tag.variables,
+                "limit": TAG_LIMIT and [TAG_LIMIT, tree.tag.limit],
                 "arguments": launch.arguments,
             }
             try:
-                return exchange.transcript(self._fork(json.dumps(request), family, timeout))
+                return files.transcript(self._fork(json.dumps(request), tree, timeout))
             except OSError:
                 # Otherwise the next trial would take a late reply for its own.
                 self.close()
                 raise
 
-    def _fork(self, request: str, family: ProcessTree, timeout: float) -> Exit:
+    def _fork(self, request: str, tree: ProcessTree, timeout: float) -> Exit:
         if not self._requests or self._requests.closed:
             raise BrokenPipeError
         self._process.log.file.truncate(0)
@@ -76,12 +76,12 @@ class ForkServer:
         child = self._launcher.wait(self._reply, timeout)
         if child is None:
             raise TimeoutError
-        family.adopt(child)
+        tree.adopt(child)
         self._exit_code = None
         try:
             code = self._launcher.wait(self._poll_child, timeout)
         finally:
-            end_trial(family, is_running=self._exit_code is None)
+            end_trial(tree, is_running=self._exit_code is None)
         exit_ = self._process.exit(code)
         # The server waits for as long as a child that cannot be killed lives.
         if self._launcher.wait(self._poll_child, SECONDS_TO_UNWIND) is None:

@@ -13,38 +13,15 @@ from flaky_numeric.runners.process.launcher import ProcessLauncher
 from flaky_numeric.runners.pytest.launch import Launch, ProcessSetup
 from flaky_numeric.runners.pytest.outcomes import Transcript
 from flaky_numeric.runners.shortcuts.fork_server import ForkServer
-from flaky_numeric.runners.shortcuts.import_statements import come_first, leading_imports
+from flaky_numeric.runners.shortcuts.import_statements import imports_come_first, leading_imports
 from flaky_numeric.runners.shortcuts.shortcut import ProcessRequest
 
-_BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
-
-
-def may_be_a_forks_fault(transcript: Transcript, trial: Trial, target: Target, had_gpu: bool) -> bool:
-    """Return whether the trial ended in a way that forking can cause.
-
-    `had_gpu` says whether the victims have used a GPU in a process that was not forked.
-    """
-    finish, device = transcript.last(events.Finish), transcript.last(events.Device)
-    ends, imports = transcript.all(events.End), transcript.all(events.Import)
-    victims = {*trial.victims, *map(module_of, trial.victims)}
-    # The predecessors count too: one that fails for being forked has not left behind what it would have.
-    texts = [text for end in ends for text in (*end.failures, end.output)]
-    texts += [*(event.text for event in imports), transcript.captured]
-    return (
-        (transcript.exit.code is None and not target.has_timed_out)
-        or transcript.exit.code == SPOILT_FORK
-        or bool(finish and finish.moved_variables)
-        or bool(had_gpu and device and device.name == CPU)
-        or any(end.skip and end.test in victims for end in ends)
-        or any(event.status == "skipped" and event.module in victims for event in imports)
-        or any(map(_BAD_FORK.search, texts))
-    )
-
-
-# Each holds a copy of torch in memory.
+# Each server holds a copy of torch in memory.
 MAX_SERVERS = 8
 # Forking after the project's import has more ways to go wrong, so it has to save at least this much.
 SLOW_IMPORT_SECONDS = 1.0
+
+_BAD_FORK = re.compile(r"forked subprocess|initialization (?:error|failed)|autograd's threading")
 
 
 class ServerPool:
@@ -217,9 +194,31 @@ class ForkAfterProject:
         if needs_own_imports or not (is_usual and module in self._slow_modules):
             return None
         statements = leading_imports(root / module)
-        if not come_first(statements, (root / collected for collected in launch.plan.modules)):
+        if not imports_come_first(statements, (root / collected for collected in launch.plan.modules)):
             return None
         return replace(launch, plan=Plan(str(root), modules=(module,), serve_after=tuple(statements)))
+
+
+def may_be_a_forks_fault(transcript: Transcript, trial: Trial, target: Target, had_gpu: bool) -> bool:
+    """Return whether the trial ended in a way that forking can cause.
+
+    `had_gpu` says whether the victims have used a GPU in a process that was not forked.
+    """
+    finish, device = transcript.last(events.Finish), transcript.last(events.Device)
+    ends, imports = transcript.all(events.End), transcript.all(events.Import)
+    victims = {*trial.victims, *map(module_of, trial.victims)}
+    # The predecessors count too: one that fails for being forked has not left behind what it would have.
+    texts = [text for end in ends for text in (*end.failures, end.output)]
+    texts += [*(event.text for event in imports), transcript.captured]
+    return (
+        (transcript.exit.code is None and not target.has_timed_out)
+        or transcript.exit.code == SPOILT_FORK
+        or bool(finish and finish.moved_variables)
+        or bool(had_gpu and device and device.name == CPU)
+        or any(end.skip and end.test in victims for end in ends)
+        or any(event.status == "skipped" and event.module in victims for event in imports)
+        or any(map(_BAD_FORK.search, texts))
+    )
 
 
 def _is_alone(trial: Trial) -> bool:

@@ -17,7 +17,7 @@ def leading_imports(module: Path) -> list[str]:
     return [statement for node in takewhile(_is_inert, _body(module)) for statement in _imports_in(node)]
 
 
-def come_first(statements: Sequence[str], modules: Iterable[Path]) -> bool:
+def imports_come_first(statements: Sequence[str], modules: Iterable[Path]) -> bool:
     """Return whether a process that imports `modules` runs all `statements` before any other action."""
     missing = set(statements)
     for module in modules:

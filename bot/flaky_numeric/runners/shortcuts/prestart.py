@@ -21,7 +21,7 @@ MAX_WAITING = min(4, os.cpu_count() or 1)
 @dataclass(frozen=True, slots=True)
 class _Waiting:
     launch: Launch
-    exchange: TrialFiles
+    files: TrialFiles
     process: Process
     guard: Guard | None
 
@@ -31,7 +31,7 @@ class _Waiting:
 
     def close(self) -> None:
         self.process.close()
-        self.exchange.close()
+        self.files.close()
         if self.guard:
             self.guard.waiting.discard(self.process.started.pid)
 
@@ -52,17 +52,20 @@ class Prestarter:
     def expect(self, current: Launch, following: Sequence[Launch], preload: Sequence[str]) -> None:
         """Start the processes of the `following` launches, and end those that are no longer expected."""
         wanted = [current, *following]
-        for waiting in [waiting for waiting in self._waiting if waiting.launch not in wanted]:
-            self._waiting.remove(waiting)
-            waiting.close()
-        for launch in (launch for launch in following if not self._find(launch)):
-            exchange = TrialFiles(
+        for waiting in list(self._waiting):
+            if waiting.launch not in wanted:
+                self._waiting.remove(waiting)
+                waiting.close()
+        for launch in following:
+            if self._find(launch):
+                continue
+            files = TrialFiles(
                 self._launcher.scratch, replace(launch.plan, preload=tuple(preload)), waits=True
             )
-            environment = {**launch.setup.environment, **exchange.variables}
-            with contextlib.suppress(OSError):  # It is reported when the trial's turn comes.
+            environment = {**launch.setup.environment, **files.variables}
+            with contextlib.suppress(OSError):  # The error is reported when the trial's turn comes.
                 process = self._launcher.start(command_of(launch), launch.setup.cwd, environment)
-                self._waiting.append(_Waiting(launch, exchange, process, self._launcher.guard))
+                self._waiting.append(_Waiting(launch, files, process, self._launcher.guard))
 
     def run(self, request: ProcessRequest) -> Transcript | None:
         """Let the trial's waiting process run. Return None if there is none, or if it ran no test."""
@@ -70,9 +73,9 @@ class Prestarter:
             return None
         self._waiting.remove(waiting)
         with contextlib.closing(waiting):
-            waiting.exchange.let_run()
-            transcript = waiting.exchange.transcript(waiting.process.finish(request.timeout))
-        # It gave up its GPU memory, or its start may have collided with another's, as over a port.
+            waiting.files.let_run()
+            transcript = waiting.files.transcript(waiting.process.finish(request.timeout))
+        # A process that ran no test has left to free GPU memory, or collided with another, as over a port.
         return transcript if transcript.all(events.Start) else None
 
     def learn_from(self, request: ProcessRequest, transcript: Transcript) -> None:

@@ -21,7 +21,7 @@ class Starter:
         self._launcher = launcher
         self.servers = ServerPool(launcher, may_fork)
         self.ahead = Prestarter(launcher)
-        # Those that have done the most imports come first.
+        # The shortcuts that have done the most imports come first.
         self._shortcuts: tuple[Shortcut, ...] = (
             self.ahead,
             ForkAfterLibraries(self.servers),
