@@ -1,3 +1,5 @@
+"""Provides a fake GitHub, and runs the root action against it."""
+
 import datetime
 import json
 import os

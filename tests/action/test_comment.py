@@ -1,3 +1,5 @@
+"""Tests the comment on a pull request."""
+
 import pytest
 
 from support.fake_github import BOT, PERSON

@@ -1,4 +1,4 @@
-"""The `action.yml` files agree with the code and the docs."""
+"""Tests that the `action.yml` files agree with the code and the docs."""
 
 import re
 
@@ -17,7 +17,7 @@ def test_the_root_actions_inputs_and_defaults_are_the_codes():
     assert set(inputs) == {field.name for field in msgspec.structs.fields(Inputs)}
     del inputs["github_token"]
     assert (
-        read_inputs({f"INPUT_{name.upper()}": each["default"] for name, each in inputs.items()}) == Inputs()
+        read_inputs({f"INPUT_{name.upper()}": spec["default"] for name, spec in inputs.items()}) == Inputs()
     )
 
 
@@ -34,7 +34,7 @@ def test_a_lock_file_has_the_projects_dependencies(lock, left_out):
     text = (manual.ROOT / f"bot/actions/locks/{lock}.txt").read_text()
     pinned = dict(re.findall(r"^([\w-]+)==(\S+)", text, re.M))
     declared = tomli.loads((manual.ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    needs = {each.name.lower(): each.specifier for each in map(Requirement, declared)}
+    needs = {need.name.lower(): need.specifier for need in map(Requirement, declared)}
     assert {name for name in needs if name not in pinned or pinned[name] not in needs[name]} == left_out
 
 

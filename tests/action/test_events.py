@@ -1,4 +1,4 @@
-"""Pull requests that are tested by other events than their own."""
+"""Tests the reports on pull requests that another event than their own has tested."""
 
 import pytest
 
@@ -73,7 +73,7 @@ def test_one_of_the_repository_that_this_was_forked_from_gets_no_comment(hub, te
 
 def test_what_is_no_commit_reaches_no_request(hub, tested):
     tested("workflow_dispatch", "main", MAIN, "../../hooks", bug())
-    assert not [each for each in hub.traffic if "hooks" in each.path]
+    assert not [request for request in hub.traffic if "hooks" in request.path]
 
 
 def test_code_of_unknown_origin_writes_no_issue(hub, tested):

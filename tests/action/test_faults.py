@@ -1,3 +1,5 @@
+"""Tests the root action when GitHub fails, limits its rate, or serves a racing job."""
+
 import socket
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the root action on a fork's artifacts, which are not to be trusted."""
+
 import stat
 import zipfile
 
@@ -35,7 +37,7 @@ def test_a_forks_results_reach_its_pull_request_and_nothing_else(hub, finished):
     (comment,) = hub.comments
     assert "test_red" in comment["body"] and "test_running_mean" in comment["body"]
     assert "test_superseded" not in comment["body"] and not hub.issues and step.outputs["matrix"] == "[]"
-    assert {each.token for each in hub.traffic if each.path.startswith("/storage")} == {""}
+    assert {request.token for request in hub.traffic if request.path.startswith("/storage")} == {""}
 
 
 def test_a_run_of_the_repository_itself_may_open_issues(hub, action):

@@ -1,3 +1,5 @@
+"""Tests how the issues of flakes are opened, updated and closed."""
+
 from dataclasses import replace
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the job's own summary, annotations, outputs and gate."""
+
 import json
 import os
 from dataclasses import replace

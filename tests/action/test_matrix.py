@@ -1,3 +1,5 @@
+"""Tests how failures are split among rerun jobs."""
+
 import json
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The pull requests that propose verified patches."""
+"""Tests the pull requests that propose verified patches."""
 
 import pytest
 
@@ -191,7 +191,7 @@ def each_request_for_it(hub, nightly, is_update):
 
     reset()
     nightly()
-    for number in [number for number, each in enumerate(hub.traffic) if "/issues" not in each.path]:
+    for number in [number for number, request in enumerate(hub.traffic) if "/issues" not in request.path]:
         reset()
         yield number
 

@@ -1,4 +1,4 @@
-"""What the report job makes of a scan."""
+"""Tests what the report job makes of a scan."""
 
 import json
 import re
@@ -90,7 +90,7 @@ def test_users_text_stays_text(action, text):
 def test_figures_that_no_scan_gives_are_no_error(action):
     odd = [float("nan"), float("inf"), -1.0, 0.0]
     entries = tuple(drift(f"test_{a}_{b}", ratio=a, base_ratio=b) for a in odd for b in odd)
-    upload(action, drift=entries, margins=tuple(margin(worst=each) for each in odd))
+    upload(action, drift=entries, margins=tuple(margin(worst=value) for value in odd))
     assert "16 less accurate" in action().summary
 
 
@@ -99,4 +99,4 @@ def test_one_legs_flake_or_small_drift_does_not_replace_anothers_bug_or_large_on
     upload(action, "b", risks=(risk(),), drift=(drift(ratio=0.02),), margins=(margin(),))
     report = json.loads((action.workspace / action().outputs["report"]).read_text())
     assert {risk["flaky"] for risk in report["risks"]} == {True, False}
-    assert [each["ratio"] for each in report["drift"]] == [0.9] and len(report["margins"]) == 1
+    assert [entry["ratio"] for entry in report["drift"]] == [0.9] and len(report["margins"]) == 1

@@ -1,4 +1,4 @@
-"""Several jobs, attempts and runs that write one comment."""
+"""Tests several jobs, attempts and runs that write one comment."""
 
 from itertools import permutations
 
@@ -76,7 +76,7 @@ def test_a_re_run_folds_only_its_own_leg(hub, action):
 
 def test_a_regression_stays_open_where_nothing_tells_which_leg_was_re_run():
     first = merge_sections([section(bug()), section(flake())])
-    assert [each.origin.is_folded for each in merge_sections([*first, section(attempt=2)])] == [False]
+    assert [kept.origin.is_folded for kept in merge_sections([*first, section(attempt=2)])] == [False]
 
 
 def test_no_number_of_attempts_pushes_a_regression_out():
@@ -117,8 +117,8 @@ def test_the_order_of_the_jobs_makes_no_difference():
     results = set()
     for order in permutations(sections):
         body = comment.render(order[:1])
-        for each in order[1:]:
-            body = comment.render(merge_sections([*comment.parse(body), each]))
+        for later in order[1:]:
+            body = comment.render(merge_sections([*comment.parse(body), later]))
         results.add(body)
     assert len(results) == 1
 
@@ -149,7 +149,7 @@ def test_comments_that_were_posted_at_once_become_one(hub):
 
 @pytest.mark.parametrize(("legs", "causes"), [(4, 12), (45, 1)])
 def test_a_full_comment_keeps_every_regression_and_stays_inert(legs, causes):
-    message = "\n".join(f"🔴 {each}" for each in HOSTILE) + "\n" + "x" * 3_000
+    message = "\n".join(f"🔴 {text}" for text in HOSTILE) + "\n" + "x" * 3_000
     body = comment.render([section(*(bug(f"test_bug_{n}", message=message) for n in range(causes)))])
     for leg in range(legs):
         flakes = (flake(f"test_{leg}_{n}", message=message) for n in range(causes))

@@ -1,4 +1,4 @@
-"""Redirects, proxies, certificates and Enterprise Server's paths."""
+"""Tests redirects, proxies, certificates and Enterprise Server's paths."""
 
 import base64
 import io
@@ -92,6 +92,14 @@ def test_a_proxy_is_used_with_its_credentials(hub, other, monkeypatch, variable)
     api_of(hub.url).get(f"pulls/{PULL}", dict)
     assert not hub.traffic
     assert base64.b64decode(other.traffic[0].proxy_credentials) == b"me:p@ss"
+
+
+@pytest.mark.parametrize(("networks", "is_exempt"), [("name, 127.0.0.0/8", True), ("10.0.0.0/8", False)])
+def test_no_proxy_may_list_a_range_of_addresses(hub, other, monkeypatch, networks, is_exempt):
+    monkeypatch.setenv("http_proxy", other.origin)
+    monkeypatch.setenv("no_proxy", networks)
+    api_of(hub.url).get(f"pulls/{PULL}", dict)
+    assert bool(hub.traffic) == is_exempt
 
 
 def test_each_host_of_a_download_has_its_own_proxy(hub, other, monkeypatch):

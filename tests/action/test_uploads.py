@@ -1,4 +1,4 @@
-"""The root action with no `files` or `reports`, and what it makes of the test jobs' results."""
+"""Tests the root action with no `files` or `reports`, and what it makes of the test jobs' results."""
 
 import pytest
 
@@ -24,7 +24,7 @@ def test_it_finds_the_reports_of_its_run_and_fetches_nothing_else(hub, action, e
     action.upload("h100", flake(), xml=RED, run=run)
     action.upload("mi300", xml=GREEN, run=run)
     assert action(event=event).summary.startswith("**1 flaky**") and len(hub.comments) == 1
-    assert sum(each.path.endswith("/zip") for each in hub.traffic) == 2
+    assert sum(request.path.endswith("/zip") for request in hub.traffic) == 2
 
 
 def test_no_artifact_and_no_permission_are_missing_results(hub, action):

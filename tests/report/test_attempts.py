@@ -1,3 +1,5 @@
+"""Tests which reports count after a job was re-run."""
+
 import pytest
 
 from flaky_numeric.model.report import Report
@@ -39,7 +41,9 @@ def test_other_jobs_and_reports_with_no_job_are_not_replaced():
     ],
 )
 def test_a_proven_bug_outlasts_its_attempt_unless_it_is_proven_again(earlier, later, stays):
-    reports = [Report(findings=(each,), job="test", attempt=n) for n, each in ((1, earlier), (2, later))]
+    reports = [
+        Report(findings=(finding,), job="test", attempt=n) for n, finding in ((1, earlier), (2, later))
+    ]
     assert ["attempt 1" in bug.notes[0] for bug in settle(reports).earlier_bugs] == [True] * stays
 
 

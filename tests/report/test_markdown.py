@@ -1,3 +1,5 @@
+"""Tests rendering a report as Markdown."""
+
 import re
 from dataclasses import replace
 

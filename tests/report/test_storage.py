@@ -1,3 +1,5 @@
+"""Tests writing and reading a report as JSON."""
+
 import json
 import math
 from pathlib import Path

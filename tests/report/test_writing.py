@@ -1,4 +1,4 @@
-"""A report's file is whole at every moment, and stays the kind of file that it was."""
+"""Tests that a report's file is whole at every moment, and stays the kind of file that it was."""
 
 import errno
 import os

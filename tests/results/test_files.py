@@ -1,3 +1,5 @@
+"""Tests reading JUnit files, in each dialect and when they are damaged."""
+
 import pytest
 
 from flaky_numeric.config import Config, load_config
@@ -106,7 +108,7 @@ def test_retries_that_look_like_passes(load):
 
 def test_a_miss_that_passed_on_a_retry_is_a_failure_and_not_flaky_by_that_alone(load):
     tries = [f'<flakyFailure message="assert {error} &lt; 0.001"/>' for error in (0.002, 9.5)]
-    report = from_files(load(junit(*(testcase(f"test_{n}", inside=each) for n, each in enumerate(tries)))))
+    report = from_files(load(junit(*(testcase(f"test_{n}", inside=xml) for n, xml in enumerate(tries)))))
     assert [(finding.passed_on_retry, finding.flaky) for finding in report.findings] == [
         (True, False),
         (True, False),

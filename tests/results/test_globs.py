@@ -1,4 +1,4 @@
-"""The patterns that name result files and reports."""
+"""Tests the patterns that name result files and reports."""
 
 import pytest
 

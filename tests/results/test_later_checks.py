@@ -1,4 +1,4 @@
-"""Whether a test that stopped at a failure had more to check. The failing line is marked."""
+"""Tests whether a test that stopped at a failure had more to check. The failing line is marked."""
 
 import pytest
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -16,11 +16,20 @@ from flaky_numeric.github.errors import GitHubError, TransientError
 from flaky_numeric.github.pulls import Pull
 from flaky_numeric.github.trigger import DISPATCHES, Trigger, copied_pull, read_trigger
 
+T = TypeVar("T")
+
 _RECURRING = ("schedule", *DISPATCHES)
+
+# A fork's pull request can come from a branch of any name, and the other events may check out anything.
+_EVENTS_THAT_TEST_THE_BRANCH = ("push", "schedule")
+
+_NO_HISTORY = (
+    "the workspace has no git history. Where git is not installed, actions/checkout downloads an archive"
+)
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class _Choice:
     revision: str
     """The revision from which HEAD branched off. The base is that branch point."""
     is_required: bool = True
@@ -28,52 +37,6 @@ class Choice:
 
     Unmerged code must not be judged by the laxer rules for a run with no base.
     """
-
-
-class Lookups(Protocol):
-    """Answers the questions that need GitHub's API, or gives None where it cannot."""
-
-    def target_of_pull(self, number: int) -> str | None: ...
-
-    def target_of_commit(self, commit: str) -> str | None: ...
-
-    def last_green_commit(self, branch: str) -> str | None: ...
-
-
-def choose(trigger: Trigger, head: str, parents: Sequence[str], lookups: Lookups) -> Choice | None:
-    """Return the revision to compare with, or None if the event has none.
-
-    `head` is the commit that was checked out, which need not be the event's, and `parents` are its parents.
-    """
-    payload = trigger.payload
-    if pull := payload.pull_request:
-        # GitHub tests a merge commit. Its first parent can be newer than the event's base.
-        return Choice(parents[0] if parents[1:] == [pull.head.sha] else pull.base.sha or "")
-    if payload.merge_group:
-        return Choice(payload.merge_group.base_sha)
-    # A schedule runs on the default branch, and its payload may not name it.
-    default_branch = trigger.default_branch or (trigger.branch if trigger.name == "schedule" else "")
-    if head == trigger.commit and trigger.branch == default_branch:
-        return _on_default_branch(trigger, lookups)
-    number = copied_pull(trigger.branch) or trigger.commented_pull
-    target = lookups.target_of_pull(number) if number else lookups.target_of_commit(head)
-    return Choice(f"refs/heads/{branch}" if (branch := target or default_branch) else "HEAD")
-
-
-def _on_default_branch(trigger: Trigger, lookups: Lookups) -> Choice | None:
-    if trigger.name in _RECURRING:
-        earlier = lookups.last_green_commit(trigger.branch)
-    else:
-        before = trigger.payload.before or ""
-        # For a new branch, `before` is all zeros.
-        earlier = before if before.strip("0") else None
-    return Choice(earlier, is_required=False) if earlier else None
-
-
-T = TypeVar("T")
-
-# A fork's pull request can come from a branch of any name, and the other events may check out anything.
-_EVENTS_THAT_TEST_THE_BRANCH = ("push", "schedule")
 
 
 class _Run(msgspec.Struct, frozen=True):
@@ -85,8 +48,8 @@ class _Runs(msgspec.Struct, frozen=True):
     workflow_runs: list[_Run]
 
 
-class ApiLookups:
-    """Answers the questions of `choice.Lookups`. Without a token, every answer is None."""
+class _Lookups:
+    """Asks GitHub's API about the base. Each answer is None without a token, or after a warning."""
 
     def __init__(self, trigger: Trigger, token: str, warn: Callable[[str], None]) -> None:
         self._trigger, self._warn = trigger, warn
@@ -108,7 +71,7 @@ class ApiLookups:
         events = (*_EVENTS_THAT_TEST_THE_BRANCH, self._trigger.name)
         return next((run.head_sha for run in listed.workflow_runs if run.event in events), None)
 
-    def _get(self, path: str, shape: type[T], subject: str, permission: str, **query: str) -> T | None:
+    def _get(self, path: str, shape: type[T], question: str, permission: str, **query: str) -> T | None:
         if self._api is None:
             return None
         try:
@@ -116,13 +79,8 @@ class ApiLookups:
         except GitHubError as error:
             is_refused = error.status == 403 and not isinstance(error, TransientError)
             advice = f" The job needs `{permission}: read`." if is_refused else ""
-            self._warn(f"{subject} was not looked up. {error.summary}.{advice}")
+            self._warn(f"{question} was not looked up. {error.summary}.{advice}")
             return None
-
-
-_NO_HISTORY = (
-    "the workspace has no git history. Where git is not installed, actions/checkout downloads an archive"
-)
 
 
 def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str], None]) -> str | None:
@@ -138,8 +96,8 @@ def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str]
     has_history = checkout_top(folder) is not None
     head = resolve_commit(folder, "HEAD") if has_history else trigger.commit or ""
     parents = parents_of_head(folder) if has_history else []
-    lookups = ApiLookups(trigger, token, warn)
-    if not (choice := choose(trigger, head, parents, lookups) if given == "auto" else Choice(given)):
+    lookups = _Lookups(trigger, token, warn)
+    if not (choice := _choose(trigger, head, parents, lookups) if given == "auto" else _Choice(given)):
         return None
     try:
         if not has_history:
@@ -158,3 +116,33 @@ def find_base(folder: Path, environment: Mapping[str, str], warn: Callable[[str]
         return find_base(folder, {**environment, "INPUT_BASE": "auto"}, warn)
     # The branch has this commit already, as it has a tag's, so there is no change to judge.
     return None if is_branch and base == head else base
+
+
+def _choose(trigger: Trigger, head: str, parents: Sequence[str], lookups: _Lookups) -> _Choice | None:
+    """Return the revision to compare with, or None if the event has none.
+
+    `head` is the commit that was checked out, which need not be the event's, and `parents` are its parents.
+    """
+    payload = trigger.payload
+    if pull := payload.pull_request:
+        # GitHub tests a merge commit. Its first parent can be newer than the event's base.
+        return _Choice(parents[0] if parents[1:] == [pull.head.sha] else pull.base.sha or "")
+    if payload.merge_group:
+        return _Choice(payload.merge_group.base_sha)
+    # A schedule runs on the default branch, and its payload may not name it.
+    default_branch = trigger.default_branch or (trigger.branch if trigger.name == "schedule" else "")
+    if head == trigger.commit and trigger.branch == default_branch:
+        return _on_default_branch(trigger, lookups)
+    number = copied_pull(trigger.branch) or trigger.commented_pull
+    target = lookups.target_of_pull(number) if number else lookups.target_of_commit(head)
+    return _Choice(f"refs/heads/{branch}" if (branch := target or default_branch) else "HEAD")
+
+
+def _on_default_branch(trigger: Trigger, lookups: _Lookups) -> _Choice | None:
+    if trigger.name in _RECURRING:
+        earlier = lookups.last_green_commit(trigger.branch)
+    else:
+        before = trigger.payload.before or ""
+        # For a new branch, `before` is all zeros.
+        earlier = before if before.strip("0") else None
+    return _Choice(earlier, is_required=False) if earlier else None

@@ -4,8 +4,6 @@ import datetime
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING
 
 import click
 
@@ -13,6 +11,7 @@ from flaky_numeric.action.collect import collect
 from flaky_numeric.action.gather import Gathered
 from flaky_numeric.action.inputs import Inputs, lines_of, read_inputs
 from flaky_numeric.action.matrix import matrix_of
+from flaky_numeric.action.publish import Publisher
 from flaky_numeric.action.summary import Template, annotate, present
 from flaky_numeric.action.workflow_job import WorkflowJob
 from flaky_numeric.github.events import Event, event_of, with_inputs, with_reported_commits
@@ -20,9 +19,6 @@ from flaky_numeric.github.trigger import read_trigger
 from flaky_numeric.report import gate
 from flaky_numeric.report.render import terminal
 from flaky_numeric.report.render.links import source_url
-
-if TYPE_CHECKING:
-    from flaky_numeric.action.publish import Publisher
 
 
 def run(
@@ -33,19 +29,12 @@ def run(
     job = WorkflowJob(environment, inputs.quiet)
     event = with_inputs(event_of(read_trigger(environment)), inputs.pull_request, inputs.commit)
     has_token = bool(inputs.github_token and event.repository)
-
-    @cache
-    def github() -> "Publisher":
-        # A run with no token need not import the HTTP client, the tracker and the review.
-        from flaky_numeric.action.publish import Publisher
-
-        return Publisher(job, inputs, today, sleep, event)
-
+    publisher = Publisher(job, inputs, today, sleep, event)
     if event.name == "issues":
         if has_token:
-            github().label_new_issue()
+            publisher.label_new_issue()
         return False
-    gathered = collect(job, inputs, event, (lambda *where: github().download(*where)) if has_token else None)
+    gathered = collect(job, inputs, event, publisher.download if has_token else None)
     event = with_reported_commits(event, {report.commit for report in gathered.reports}, inputs.commit)
     report = job.secrets.hide_in(replace(gathered.report, commit=event.commit))
     # A pull request is tested as merged, and the lines are that commit's.
@@ -54,14 +43,14 @@ def run(
     present(job, report, _matrix(gathered, inputs, event), {}, template)
     try:
         if has_token:
-            found = github().look_up(event)
-            reviewed = github().with_review(replace(report, commit=found.commit))
-            issues = github().track(reviewed, gathered)
+            found = publisher.look_up(event)
+            reviewed = publisher.with_review(replace(report, commit=found.commit))
+            issues = publisher.track(reviewed, gathered)
             if issues or found != event or reviewed.tolerance_changes or reviewed.warnings:
                 report = reviewed
                 present(job, report, _matrix(gathered, inputs, found), issues, template)
-            github().comment(report, gathered.reports, issues, template)
-            github().propose_patches(report, gathered.reports)
+            publisher.comment(report, gathered.reports, issues, template)
+            publisher.propose_patches(report, gathered.reports)
     finally:
         click.echo("\n".join(terminal.summary(report)))
         if not inputs.quiet:

@@ -15,6 +15,9 @@ from flaky_numeric.report.render.markdown import SUMMARY_LIMIT, render_comment
 from flaky_numeric.report.storage import to_json
 from flaky_numeric.report.text import headlines, scans
 
+# The runner shows this many annotations of each level, and drops the rest.
+MAX_ANNOTATIONS = 10
+
 
 class Template:
     def __init__(self, job: WorkflowJob, path: str, source_url: str) -> None:
@@ -37,10 +40,6 @@ class Template:
                 self._job.annotate("warning", f"The built-in template is used instead: {error}")
                 self._path = ""
         return render_comment(report, limit, issues, run_url, None, self._source_url, is_summary)
-
-
-# The runner shows this many annotations of each level, and drops the rest.
-MAX_ANNOTATIONS = 10
 
 
 def present(

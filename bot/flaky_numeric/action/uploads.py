@@ -14,9 +14,9 @@ from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results
 from flaky_numeric.report.merge import from_files, merge, settle
 from flaky_numeric.report.storage import read_report
+from flaky_numeric.step.outline import REPORT
 
 ARTIFACTS = "flaky-numeric-*"
-REPORT = "flaky-numeric-report.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +36,8 @@ def gather_uploads(root: Path, downloads: Downloads, config: Config, event: Even
             problems[name] = str(error)
     if not (uploads or problems):
         problems[ARTIFACTS] = "this run has no such artifact. Use the run action, or give files or reports"
-    every = [upload.report for upload in uploads]
-    current = [uploads[position] for position in settle(every).current]
+    all_reports = [upload.report for upload in uploads]
+    current = [uploads[position] for position in settle(all_reports).current]
     results = Results(
         tuple(run for upload in current for run in upload.results.runs),
         tuple(case for upload in current for case in upload.results.cases),
@@ -45,7 +45,7 @@ def gather_uploads(root: Path, downloads: Downloads, config: Config, event: Even
     reports = [upload.report for upload in current]
     return Gathered(
         results,
-        with_missing(merge(Report(), every), problems),
+        with_missing(merge(Report(), all_reports), problems),
         reports,
         red_jobs=sum(fails_run_action(report, fail_on) and not report.unread for report in reports),
         incomplete_jobs=sum(bool(report.unread) for report in reports) + len(problems),

@@ -1,4 +1,4 @@
-"""Checks that each report belongs to this run, and that each test job has left one."""
+"""Checks that each report belongs to this run, and that no test job died without leaving one."""
 
 import posixpath
 from collections.abc import Sequence
@@ -11,6 +11,14 @@ from flaky_numeric.model.report import Edit, Finding, Prose, Report
 from flaky_numeric.probe.protocol.records import Location, StateChange
 from flaky_numeric.report.gate import counts_against_change, fails
 from flaky_numeric.report.text.phrases import listed
+
+# A job has one of the first four. A whole run, which `workflow_run` tells of, can have the others too.
+RESULTS = (
+    *("success", "failure", "cancelled", "skipped"),
+    *("neutral", "timed_out", "startup_failure", "action_required", "stale"),
+)
+
+_HARMLESS = ("success", "skipped", "neutral")
 
 
 def check_belongs(report: Report, event: Event) -> None:
@@ -104,15 +112,6 @@ def with_repository_paths(report: Report) -> Report:
             replace(change, path=path(change.path)) for change in report.tolerance_changes
         ),
     )
-
-
-# A job has one of the first four. A whole run, which `workflow_run` tells of, can have the others too.
-RESULTS = (
-    *("success", "failure", "cancelled", "skipped"),
-    *("neutral", "timed_out", "startup_failure", "action_required", "stale"),
-)
-
-_HARMLESS = ("success", "skipped", "neutral")
 
 
 def fails_run_action(report: Report, fail_on: str) -> bool:

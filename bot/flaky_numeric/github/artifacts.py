@@ -19,6 +19,12 @@ from flaky_numeric.github.errors import GitHubError
 RESULT_SUFFIXES = (".xml", ".json", ".jsonl")
 MAX_MEMBERS = 10_000
 
+MAX_ARCHIVE_SIZE = 256 * 2**20
+MAX_UNPACKED = 512 * 2**20
+
+_TOO_LARGE = f"it is over the limit of {MAX_ARCHIVE_SIZE >> 20} MiB"
+_SUGGESTS_RESULTS = re.compile(r"result|report|junit|(?<!la)test|flaky-numeric", re.I)
+
 
 @dataclass(frozen=True, slots=True)
 class Downloads:
@@ -30,42 +36,6 @@ class Downloads:
     """The reason for each artifact that could not be fetched, by the artifact's name."""
     passed_over: list[str] = field(default_factory=list)
     """The artifacts that are too large to fetch, and whose names do not suggest results."""
-
-
-def unpack(archive: Path, folder: Path, room: int) -> int:
-    """Extract only the result files, of at most `room` bytes in all, and return their size."""
-    try:
-        with zipfile.ZipFile(archive) as opened:
-            members = [member for member in opened.infolist() if member.filename.endswith(RESULT_SUFFIXES)]
-            # `zipfile` stops at the size that a member declares, so a bomb cannot lie about it.
-            size = sum(member.file_size for member in members)
-            if size > room or len(members) > MAX_MEMBERS:
-                raise UnusableInput(f"it holds over {room >> 20} MiB or {MAX_MEMBERS:,} files of results")
-            if any(map(_is_unsafe, members)):
-                raise UnusableInput(
-                    "it holds a link, a path that leaves its folder, or an unusual compression"
-                )
-            opened.extractall(folder, members)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise UnusableInput(f"it cannot be unpacked ({type(error).__name__})") from error
-    return size
-
-
-def _is_unsafe(member: zipfile.ZipInfo) -> bool:
-    path = PurePosixPath(member.filename.replace("\\", "/"))
-    # bzip2 and LZMA are inflated in memory without a bound.
-    is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-    return (
-        path.is_absolute() or ".." in path.parts or stat.S_ISLNK(member.external_attr >> 16) or not is_plain
-    )
-
-
-MAX_ARCHIVE_SIZE = 256 * 2**20
-MAX_UNPACKED = 512 * 2**20
-
-_TOO_LARGE = f"it is over the limit of {MAX_ARCHIVE_SIZE >> 20} MiB"
-_SUGGESTS_RESULTS = re.compile(r"result|report|junit|(?<!la)test|flaky-numeric", re.I)
 
 
 class _Artifact(msgspec.Struct, frozen=True):
@@ -111,8 +81,37 @@ def _fetch(api: Api, artifact: _Artifact, target: Path, room: int) -> int:
         if media_type is None:
             raise UnusableInput(_TOO_LARGE)
         if "zip" in media_type or zipfile.is_zipfile(archive):
-            return unpack(archive, target, room)
+            return _unpack(archive, target, room)
         return _keep_unzipped(archive, target, room) if target.name.endswith(RESULT_SUFFIXES) else 0
+
+
+def _unpack(archive: Path, folder: Path, room: int) -> int:
+    """Extract only the result files, of at most `room` bytes in all, and return their size."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            members = [member for member in opened.infolist() if member.filename.endswith(RESULT_SUFFIXES)]
+            # `zipfile` stops at the size that a member declares, so a bomb cannot lie about it.
+            size = sum(member.file_size for member in members)
+            if size > room or len(members) > MAX_MEMBERS:
+                raise UnusableInput(f"it holds over {room >> 20} MiB or {MAX_MEMBERS:,} files of results")
+            if any(map(_is_unsafe, members)):
+                raise UnusableInput(
+                    "it holds a link, a path that leaves its folder, or an unusual compression"
+                )
+            opened.extractall(folder, members)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise UnusableInput(f"it cannot be unpacked ({type(error).__name__})") from error
+    return size
+
+
+def _is_unsafe(member: zipfile.ZipInfo) -> bool:
+    path = PurePosixPath(member.filename.replace("\\", "/"))
+    # bzip2 and LZMA are inflated in memory without a bound.
+    is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    return (
+        path.is_absolute() or ".." in path.parts or stat.S_ISLNK(member.external_attr >> 16) or not is_plain
+    )
 
 
 def _is_bulk(artifact: _Artifact) -> bool:

@@ -5,6 +5,13 @@ from collections.abc import Callable, Mapping
 
 import tenacity
 
+TRIES = 4
+# A job that waits for the hourly limit to reset holds a runner for nothing.
+MAX_WAIT_SECONDS = 300
+SECONDARY_LIMIT_WAIT = 60
+
+Sleep = Callable[[float], None]
+
 
 class GitHubError(Exception):
     """A request failed for good. The message holds no secret and no signed URL."""
@@ -23,14 +30,6 @@ class TransientError(GitHubError):
     ) -> None:
         super().__init__(summary, status, reason)
         self.wait = wait
-
-
-TRIES = 4
-# A job that waits for the hourly limit to reset holds a runner for nothing.
-MAX_WAIT_SECONDS = 300
-SECONDARY_LIMIT_WAIT = 60
-
-Sleep = Callable[[float], None]
 
 
 def error_for(request: str, status: int, headers: Mapping[str, str], reason: str = "") -> GitHubError:

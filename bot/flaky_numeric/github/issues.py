@@ -17,33 +17,6 @@ from flaky_numeric.tracker import issue_plan
 from flaky_numeric.tracker.flakes import TrackedFlake
 from flaky_numeric.tracker.issue_plan import LABEL, CurrentRun, Issue, IssueEdit
 
-
-class _Comparison(msgspec.Struct, frozen=True):
-    status: str = ""
-
-
-def contains(api: Api, commit: str, ancestor: str) -> bool:
-    """Return whether `commit` is `ancestor` or descends from it."""
-    comparison = api.get(f"compare/{ancestor}...{commit}", _Comparison, per_page="1")
-    return comparison.status in ("ahead", "identical")
-
-
-def has_fix(api: Api, event: Event, closed_at: str | None) -> bool:
-    """Return whether the tested commit contains what the default branch held at `closed_at`.
-
-    If that cannot be looked up, only the default branch is taken to have the fix.
-    """
-    tested = event.merge_commit or event.commit
-    try:
-        if closed_at and tested and (tips := api.get("commits", list[Tip], until=closed_at, per_page="1")):
-            return contains(api, tested, tips[0].sha)
-    except TransientError:
-        raise
-    except GitHubError:
-        pass
-    return event.is_mainline
-
-
 # A large project has thousands of open issues, and each hundred costs a request.
 LOOKING_BACK = datetime.timedelta(days=365)
 MAX_UNLABELLED = 500
@@ -63,6 +36,10 @@ class _Listed(msgspec.Struct, frozen=True):
     labels: tuple[_Label | str, ...] = ()
     user: User | None = None
     pull_request: Any = None
+
+
+class _Comparison(msgspec.Struct, frozen=True):
+    status: str = ""
 
 
 class Tracker:
@@ -215,3 +192,25 @@ class Tracker:
             labels=tuple(labels),
             is_ours=bool(find_stamp("history", text)) and self._api.is_us(listed.user),
         )
+
+
+def has_fix(api: Api, event: Event, closed_at: str | None) -> bool:
+    """Return whether the tested commit contains what the default branch held at `closed_at`.
+
+    If that cannot be looked up, only the default branch is taken to have the fix.
+    """
+    tested = event.merge_commit or event.commit
+    try:
+        if closed_at and tested and (tips := api.get("commits", list[Tip], until=closed_at, per_page="1")):
+            return contains(api, tested, tips[0].sha)
+    except TransientError:
+        raise
+    except GitHubError:
+        pass
+    return event.is_mainline
+
+
+def contains(api: Api, commit: str, ancestor: str) -> bool:
+    """Return whether `commit` is `ancestor` or descends from it."""
+    comparison = api.get(f"compare/{ancestor}...{commit}", _Comparison, per_page="1")
+    return comparison.status in ("ahead", "identical")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import ipaddress
 import os
 import ssl
 import urllib.request
@@ -79,9 +80,19 @@ def _origin(url: Url) -> tuple[str | None, str | None, int]:
 def _proxy_for(url: Url) -> str | None:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme or "") or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc or ""):
+    if not proxy or urllib.request.proxy_bypass(url.netloc or "") or _is_in_exempt_network(url, proxies):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_in_exempt_network(url: Url, proxies: dict[str, str]) -> bool:
+    """Return whether the host is an address in a range that `no_proxy` lists, such as `10.0.0.0/8`."""
+    for entry in proxies.get("no", "").split(","):
+        # Most hosts and most entries are names, which raise this.
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False
 
 
 def _pool_for(scheme: str | None, proxy: str | None) -> urllib3.PoolManager:

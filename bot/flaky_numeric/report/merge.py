@@ -1,4 +1,4 @@
-"""Makes one report of those from a matrix of jobs, of which some may have been run again."""
+"""Merges the reports of a matrix of jobs, some of which may have been re-run, and their JUnit files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,6 +13,8 @@ from flaky_numeric.probe.shared.devices import model_of
 from flaky_numeric.report.findings import not_rerun
 from flaky_numeric.report.gate import counts_against_change, is_real
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, slots=True)
 class CurrentReports:
@@ -21,61 +23,6 @@ class CurrentReports:
     earlier_bugs: tuple[Finding, ...]
     """The bugs that the replaced reports proved. Running the same commit again cannot disprove them."""
     warnings: tuple[Prose, ...]
-
-
-def settle(reports: Sequence[Report]) -> CurrentReports:
-    """Work out which reports are current.
-
-    An attempt replaces a job's earlier attempts, unless it has fewer reports of that job than one of them.
-    """
-    counts: dict[str, Counter[int]] = defaultdict(Counter)
-    for report in reports:
-        if report.job is not None:
-            counts[report.job][report.attempt] += 1
-    # Two calls of one reusable workflow have the same `job`, and either can be re-run alone.
-    last_whole = {
-        job: max(per_attempt, key=lambda attempt: (per_attempt[attempt], attempt))
-        for job, per_attempt in counts.items()
-    }
-    warnings = (
-        f"Attempt {max(per_attempt)} has fewer reports of {quoted(job)} than attempt {last_whole[job]}. "
-        "Nothing tells which job was re-run, so the reports of both attempts count."
-        for job, per_attempt in counts.items()
-        if max(per_attempt) != last_whole[job]
-    )
-    is_current = [report.job is None or report.attempt >= last_whole[report.job] for report in reports]
-    earlier_bugs = (
-        from_attempt(finding, report.attempt)
-        for report, counts_still in zip(reports, is_current, strict=True)
-        if not counts_still
-        for finding in report.findings
-        if is_proven_bug(finding) and not _is_proven_again(finding, report, reports)
-    )
-    current = (position for position, counts_still in enumerate(is_current) if counts_still)
-    return CurrentReports(tuple(current), tuple(earlier_bugs), tuple(warnings))
-
-
-def is_proven_bug(finding: Finding) -> bool:
-    return finding.verdict in ("regression", "intermittent-bug")
-
-
-def from_attempt(finding: Finding, attempt: int) -> Finding:
-    """Add a note that the finding comes from an earlier attempt."""
-    note = f"This is from attempt {attempt}. A later attempt does not clear a proven bug."
-    return finding if note in finding.notes else replace(finding, notes=(note, *finding.notes))
-
-
-def _is_proven_again(bug: Finding, report: Report, reports: Sequence[Report]) -> bool:
-    return any(
-        (finding.test, finding.device, finding.verdict) == (bug.test, bug.device, bug.verdict)
-        and counts_against_change(finding) >= counts_against_change(bug)
-        for later in reports
-        if later.job == report.job and later.attempt > report.attempt
-        for finding in later.findings
-    )
-
-
-T = TypeVar("T")
 
 
 def from_files(results: Results, has_base: bool = False) -> Report:
@@ -162,6 +109,38 @@ def merge(files: Report, reports: Sequence[Report]) -> Report:
     )
 
 
+def settle(reports: Sequence[Report]) -> CurrentReports:
+    """Work out which reports are current.
+
+    An attempt replaces a job's earlier attempts, unless it has fewer reports of that job than one of them.
+    """
+    counts: dict[str, Counter[int]] = defaultdict(Counter)
+    for report in reports:
+        if report.job is not None:
+            counts[report.job][report.attempt] += 1
+    # Two calls of one reusable workflow have the same `job`, and either can be re-run alone.
+    last_whole = {
+        job: max(per_attempt, key=lambda attempt: (per_attempt[attempt], attempt))
+        for job, per_attempt in counts.items()
+    }
+    warnings = (
+        f"Attempt {max(per_attempt)} has fewer reports of {quoted(job)} than attempt {last_whole[job]}. "
+        "Nothing tells which job was re-run, so the reports of both attempts count."
+        for job, per_attempt in counts.items()
+        if max(per_attempt) != last_whole[job]
+    )
+    is_current = [report.job is None or report.attempt >= last_whole[report.job] for report in reports]
+    earlier_bugs = (
+        _with_attempt_note(finding, report.attempt)
+        for report, counts_still in zip(reports, is_current, strict=True)
+        if not counts_still
+        for finding in report.findings
+        if is_proven_bug(finding) and not _is_proven_again(finding, report, reports)
+    )
+    current = (position for position, counts_still in enumerate(is_current) if counts_still)
+    return CurrentReports(tuple(current), tuple(earlier_bugs), tuple(warnings))
+
+
 def without_now_passing(report: Report, results: Results) -> Report:
     """Drop from an earlier attempt's report the failures of tests that pass now, except proven bugs.
 
@@ -170,11 +149,31 @@ def without_now_passing(report: Report, results: Results) -> Report:
     passing = {test for run in results.runs for test in run.tests if test not in run.skipped}
     passing -= {case.test for case in results.cases}
     left = (
-        from_attempt(finding, report.attempt) if is_proven_bug(finding) else finding
+        _with_attempt_note(finding, report.attempt) if is_proven_bug(finding) else finding
         for finding in report.findings
         if is_proven_bug(finding) or passing.isdisjoint((finding.test, finding.key))
     )
     return replace(report, findings=tuple(left))
+
+
+def is_proven_bug(finding: Finding) -> bool:
+    return finding.verdict in ("regression", "intermittent-bug")
+
+
+def _with_attempt_note(finding: Finding, attempt: int) -> Finding:
+    """Add a note that the finding comes from an earlier attempt."""
+    note = f"This is from attempt {attempt}. A later attempt does not clear a proven bug."
+    return finding if note in finding.notes else replace(finding, notes=(note, *finding.notes))
+
+
+def _is_proven_again(bug: Finding, report: Report, reports: Sequence[Report]) -> bool:
+    return any(
+        (finding.test, finding.device, finding.verdict) == (bug.test, bug.device, bug.verdict)
+        and counts_against_change(finding) >= counts_against_change(bug)
+        for later in reports
+        if later.job == report.job and later.attempt > report.attempt
+        for finding in later.findings
+    )
 
 
 def _identity(near: NearMiss) -> Hashable:

@@ -1,4 +1,4 @@
-"""Turns the diagnosis of what a scan has provoked into the report's risks."""
+"""Turns the diagnosis of the failures that a scan brought about into the report's risks."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,19 +13,18 @@ from flaky_numeric.scan.context import ScanContext
 
 
 def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Finding, Evidence]]:
-    """Yield each risk with its evidence. In a scan of a change, yield only those that the change has a part
-    in.
+    """Yield each risk with its evidence.
 
-    `why_unfinished` is the reason to give for a diagnosis that has not ended.
+    A scan of a change yields only the risks that the change has a part in. `why_unfinished` is the reason to
+    give for a diagnosis that has not ended.
     """
-    subjects = {subject.test: subject for subject in scan.subjects}
+    scanned_tests = {scanned.test: scanned for scanned in scan.subjects}
     for investigation in scan.investigations:
         evidence, case = investigation.evidence_so_far(why_unfinished), investigation.case
         risk = _as_risk(finding_of(evidence), case.failed.provocation or ScanTrigger())
-        has_edited_test = any(subjects[test].is_edited for test in (case.test, *case.earlier_tests[:1]))
-        if (has_edited_test or risk.introduced or not scan.triage.has_base) and not _is_tied_to_seed(
-            evidence
-        ):
+        has_edited_test = any(scanned_tests[test].is_edited for test in (case.test, *case.earlier_tests[:1]))
+        is_relevant = has_edited_test or risk.introduced or not scan.triage.has_base
+        if is_relevant and not _is_tied_to_seed(evidence):
             yield risk, evidence
 
 
@@ -35,9 +34,5 @@ def _is_tied_to_seed(evidence: Evidence) -> bool:
     return problem is not None and problem.reason is Reason.EXPECTED_VALUES_TIED_TO_SEED
 
 
-def _as_risk(finding: Finding, provocation: ScanTrigger) -> Finding:
-    return replace(
-        finding,
-        repro=finding.repro or provocation.command,
-        seeds_in_ci=(),
-    )
+def _as_risk(finding: Finding, trigger: ScanTrigger) -> Finding:
+    return replace(finding, repro=finding.repro or trigger.command, seeds_in_ci=())

@@ -1,1 +1,1 @@
-"""CI's files in, failures out."""
+"""Reads CI's JUnit files and records into runs and their failures."""

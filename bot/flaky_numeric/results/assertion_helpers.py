@@ -24,7 +24,7 @@ _ASSERTED_CALL = re.compile(r"(?:assert |self\.assertTrue\()\s*(?:\w{1,80}\.){0,
 
 
 def helpers_of(cases: Sequence[Case], checkout: Checkout) -> list[str]:
-    """As `path::Class::function`, or as a bare name where only that is known."""
+    """Return the helpers as `path::Class::function`, or as a bare name where only that is known."""
     sources = _Sources(checkout)
     judged = (case for case in cases if case.failure.kind in ("numeric", "other") and is_test(case.test))
     return list(dict.fromkeys(name for case in judged for name in _helpers_in(case, sources)))
@@ -55,15 +55,21 @@ class _Sources:
         self.function_at = functools.cache(self._function_at)
 
     def _function_at(self, frame: Location) -> tuple[str, str] | None:
-        """The file in the checkout, and the innermost function there. CI's paths may begin anywhere."""
+        """Return the frame's file in the checkout, and the innermost function at its line.
+
+        CI's paths may begin anywhere, so the file whose path ends most like the frame's is taken.
+        """
         name = posixpath.basename(frame.path).removesuffix(".py")
         paths = self._checkout.modules_by_name.get(name, ())
-        path = max(paths, key=lambda each: (_shared_ending(each, frame.path), -len(each)), default=None)
+        path = max(paths, key=lambda path: (_shared_ending(path, frame.path), -len(path)), default=None)
         if path is None:
             return None
         names, node = [], self._parsed(path)
-        while inner := next((each for each in ast.iter_child_nodes(node) if _holds(each, frame.line)), None):
-            names += [inner.name] if isinstance(inner, ast.FunctionDef | ast.ClassDef) else []
+        while inner := next(
+            (child for child in ast.iter_child_nodes(node) if _spans_line(child, frame.line)), None
+        ):
+            if isinstance(inner, ast.FunctionDef | ast.ClassDef):
+                names.append(inner.name)
             node = inner
         return (path, "::".join(names)) if names else None
 
@@ -74,7 +80,7 @@ class _Sources:
             return ast.Module([], [])
 
 
-def _holds(node: ast.AST, line: int) -> bool:
+def _spans_line(node: ast.AST, line: int) -> bool:
     return isinstance(node, ast.stmt | ast.ExceptHandler) and node.lineno <= line <= (node.end_lineno or 0)
 
 

@@ -1,10 +1,10 @@
-"""The codes with which a program steers a terminal: colours, cursor movements, titles and links."""
+"""Removes the codes with which a program steers a terminal: colours, cursor movements, titles and links."""
 
 import re
 
-# As pytest and ctest spell the first character, which XML forbids.
+# XML forbids the escape character, so pytest and ctest spell it out in these ways.
 _SPELLINGS = ("#x1B", "[NON-XML-CHAR-0x1B]")
-# None may reach over a character that has a meaning in XML.
+# No code may span a character that has a meaning in XML.
 _CODE = re.compile(
     r"""\x1b(?:\[[0-9;:?]{0,40}[A-Za-z]|[()][B0]|\]\d{1,4};[^<>&"'\]\x00-\x1f]{0,500}(?:\x07|#x07|\x1b\\))"""
 )
@@ -15,7 +15,10 @@ def without_colours(text: str) -> str:
 
 
 def without_spelled_colours(text: str) -> str:
-    """For a failure's text, and not for XML, where `#x1B` can be part of a character reference."""
+    """Remove the codes from a failure's text, also where the escape character is spelled out.
+
+    This must not be used on XML, where `#x1B` can be part of a character reference.
+    """
     for spelling in _SPELLINGS:
         text = text.replace(spelling, "\x1b")
     return without_colours(text).replace("\x1b", _SPELLINGS[0])

@@ -1,8 +1,8 @@
-"""One JUnit file, in any runner's dialect, as a `Run`."""
+"""Reads one JUnit file, in any runner's dialect, as a `Run`."""
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -23,7 +23,7 @@ _DEVICE_PROPERTIES = {"device", "device_name", "gpu", "gpu_name", "accelerator"}
 # A near miss must not hide a fault.
 _GRAVITY = {"device-fault": 3, "crash": 2, "numeric": 1}
 STOPPED_EARLY = "the tests were stopped before all had run"
-# For the hooks that run once the file is written.
+# The time allowed for the hooks that run once the file is written.
 _SECONDS_TO_FINISH = 1
 _NATIVE = ("gtest", "ctest", "nextest", "catch2")
 _SUBTEST = re.compile(r" [(\[].*", re.S)
@@ -37,6 +37,7 @@ def read_junit(
     patterns: Sequence[re.Pattern[str]] = (),
     has_record: bool = False,
 ) -> Run:
+    """Read the file that messages call `source`. If it breaks off, return the tests before that."""
     reader = _Reader(Names(checkout, source), patterns, has_record)
     try:
         for element, ancestors in cases_and_properties(path):
@@ -45,7 +46,7 @@ def read_junit(
             else:
                 reader.properties[element.get("name", "")] = element.get("value", "")
     except (ParseError, LookupError, ValueError) as error:
-        # The last two are expat's answers to an encoding that it lacks.
+        # expat raises `LookupError` or `ValueError` for an encoding that it lacks.
         if not reader.tests:
             raise UnusableInput(f"it is not well-formed XML: {error}") from error
         warning = f"it breaks off ({error}); only the {len(reader.tests):,} tests before that were read"
@@ -54,15 +55,15 @@ def read_junit(
 
 
 def worst_failure(failures: Sequence[Failure]) -> Failure:
-    """Of one test's subtests, attempts or phases. The first wins a tie."""
+    """Return the gravest failure of one test's subtests, attempts or phases. The first wins a tie."""
     return max(failures, key=lambda failure: (_GRAVITY.get(failure.kind, 0), badness(failure.measurement)))
 
 
 def failures_unlike(worst: Failure, failures: Iterable[Failure]) -> tuple[Failure, ...]:
-    """Return the failures for which neither the worst nor a worse one among them can stand."""
+    """Return the failures that are unlike `worst` and unlike each other. Of two alike, the worse stays."""
     kept = [worst]
     for failure in sorted(failures, key=lambda failure: badness(failure.measurement), reverse=True):
-        if not any(_are_alike(failure, each) for each in kept):
+        if not any(_are_alike(failure, other) for other in kept):
             kept.append(failure)
     return tuple(kept[1:])
 
@@ -81,7 +82,18 @@ def _are_alike(one: Failure, other: Failure) -> bool:
     return severities == {"near"} or one.frames[-1:] == other.frames[-1:]
 
 
+@dataclass(frozen=True, slots=True)
+class _FailedCase:
+    """Holds what one `<testcase>` says of its failures."""
+
+    attempts: dict[Element, Failure]
+    device: str | None
+    passed_on_retry: bool
+
+
 class _Reader:
+    """Gathers a file's test cases, one by one, into a `Run`."""
+
     def __init__(self, names: Names, patterns: Sequence[re.Pattern[str]], has_record: bool) -> None:
         self.tests: dict[str, float] = {}
         self.properties: dict[str, str] = {}
@@ -101,17 +113,17 @@ class _Reader:
         if ancestors[-1] is not self._suite:
             self._begin_suite(element, ancestors)
         classname, name = element.get("classname", ""), element.get("name", "")
-        # All that pytest writes of a test that was interrupted.
+        # pytest writes a nameless case for a test that was interrupted.
         if self._framework == "pytest" and not (classname or name):
             self._was_stopped = True
             return
         if self._framework == "unittest":
             name = _SUBTEST.sub("", name)
-        key, failures = f"{classname}::{name}", self._failures_in(element)
+        key, failed = f"{classname}::{name}", self._failed_case(element)
         if self._framework in _NATIVE:
             test = key
-        elif failures and self._framework == "pytest" and not self._has_record:
-            test = self._names.id_of_failing(classname, name, next(iter(failures.values())))
+        elif failed and self._framework == "pytest" and not self._has_record:
+            test = self._names.id_of_failing(classname, name, next(iter(failed.attempts.values())))
         else:
             test = self._names.id_of(classname, name)
         self._declared_but_unseen -= 1
@@ -120,8 +132,8 @@ class _Reader:
         self.tests[test] = _seconds(element.get("time", ""))
         if element.get("status") in ("notrun", "disabled"):
             self._skipped.add(test)
-        elif failures:
-            self._add_failures(test, key, element, failures)
+        elif failed:
+            self._add_failures(test, key, failed)
         elif len(element) and _parsed(element).is_skipped:
             self._skipped.add(test)
 
@@ -134,21 +146,23 @@ class _Reader:
             self._options = ("--gtest_shuffle", f"--gtest_random_seed={seed}")
         self._ordered &= self._framework not in ("ctest", "catch2") and not self._options
 
-    def _failures_in(self, element: Element) -> dict[Element, Failure]:
-        """Read each failed attempt of a test case."""
+    def _failed_case(self, element: Element) -> _FailedCase | None:
+        """Read each failed attempt of a test case, or return None if there is none."""
         if not (attempts := [child for child in element if child.tag in _FAILED]):
-            return {}
-        case, properties = _parsed(element), {**self.properties, **_properties_of(element)}
-        output = "\n".join([_stated(properties), case.system_out or "", case.system_err or ""])
+            return None
+        case, properties = _parsed(element), _properties_of(element)
+        stated = " ".join(f"{name}={value}" for name, value in (self.properties | properties).items())
+        output = "\n".join([stated, case.system_out or "", case.system_err or ""])
         causes = [attempt for attempt in attempts if not _only_counts_subtests(attempt)]
-        return {attempt: self._read(attempt, output) for attempt in causes or attempts}
+        failures = {attempt: self._read(attempt, output) for attempt in causes or attempts}
+        return _FailedCase(failures, _device(properties), not (case.is_failure or case.is_error))
 
-    def _add_failures(self, test: str, key: str, element: Element, attempts: dict[Element, Failure]) -> None:
-        case, failures = _parsed(element), list(attempts.values())
+    def _add_failures(self, test: str, key: str, case: _FailedCase) -> None:
+        failures = list(case.attempts.values())
         final = self._final_failures.setdefault(test, [])
         final += (
             failure
-            for attempt, failure in attempts.items()
+            for attempt, failure in case.attempts.items()
             if attempt.tag in _FINAL and not _only_counts_subtests(attempt)
         )
         if earlier := self._failed.get(test):
@@ -157,19 +171,16 @@ class _Reader:
         self._failed[test] = FailedTest(
             test,
             key,
-            replace(worst, device=_device(_properties_of(element)) or worst.device),
-            passed_on_retry=not (case.is_failure or case.is_error),
+            replace(worst, device=case.device or worst.device),
+            passed_on_retry=case.passed_on_retry,
             further_failures=failures_unlike(worst, failures),
             in_one_attempt=if_several(final),
         )
 
     def _read(self, attempt: Element, output: str) -> Failure:
         # A retry holds its own trace and output.
-        text = (
-            (attempt.text or "").strip("\n")
-            if (attempt.text or "").strip()
-            else attempt.findtext("stackTrace", "")
-        )
+        body = attempt.text or ""
+        text = body.strip("\n") if body.strip() else attempt.findtext("stackTrace", "")
         own_output = attempt.findtext("system-out", "") + attempt.findtext("system-err", "")
         message = attempt.get("message") or attempt.get("type", "")
         return read_failure(text, message, f"{output}\n{own_output}", self._patterns)
@@ -233,15 +244,12 @@ def _seconds(text: str) -> float:
 
 
 def _period(suite: Element) -> tuple[float, float] | None:
+    """Return when the suite's tests began and ended."""
     try:
         began = datetime.fromisoformat(suite.get("timestamp", "")).timestamp()
     except (ValueError, OverflowError):
         return None
     return began, began + _seconds(suite.get("time", "")) + _SECONDS_TO_FINISH
-
-
-def _stated(properties: dict[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in properties.items())
 
 
 def _device(properties: dict[str, str]) -> str | None:

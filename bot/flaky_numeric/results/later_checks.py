@@ -13,18 +13,19 @@ _SET_UP = re.compile(r"(?:async)?set_?up(?:_?(?:class|module|method|function))?"
 
 
 def is_example(line: str) -> bool:
+    """Return whether the line begins an example of a doctest."""
     return line.lstrip().startswith(">>> ")
 
 
 def is_followed_by(examples: Collection[int], line: int, module: ast.Module | None) -> bool:
-    """Tell whether one of those lines comes later in the same docstring, or in the same text file."""
+    """Return whether a line in `examples` comes after `line` in the same docstring or text file."""
     around = list(_enclosing(module.body, line)) if module else []
     end = (around[-1][0].end_lineno or line) if around else max(examples)
     return any(line < example <= end for example in examples)
 
 
 def goes_on_after(module: ast.Module, line: int, is_test_code: bool) -> bool:
-    """Tell whether the function that stopped at that line had a check, a loop's turn or the test left."""
+    """Return whether the function that stopped at `line` had a check, a loop's turn or the test left."""
     for depth, (statement, later) in enumerate(reversed(list(_enclosing(module.body, line)))):
         if isinstance(statement, _FUNCTIONS):
             return _is_setting_up(statement, line)
@@ -41,7 +42,7 @@ def goes_on_after(module: ast.Module, line: int, is_test_code: bool) -> bool:
 
 
 def _is_setting_up(function: ast.FunctionDef | ast.AsyncFunctionDef, line: int) -> bool:
-    """Tell whether the line runs before the test's body. What follows a fixture's `yield` runs after it."""
+    """Return whether the line runs before the test's body. What follows a fixture's `yield` runs after it."""
     names = (ast.unparse(expression).partition("(")[0] for expression in function.decorator_list)
     is_fixture = any(name.endswith("fixture") for name in names)
     yields = [node.lineno for node in ast.walk(function) if isinstance(node, ast.Yield | ast.YieldFrom)]
@@ -49,7 +50,10 @@ def _is_setting_up(function: ast.FunctionDef | ast.AsyncFunctionDef, line: int) 
 
 
 def _may_check(node: ast.AST, is_test_code: bool) -> bool:
-    """Count any call in test code. Elsewhere, most calls only compute a result or build a message."""
+    """Return whether the node may check something.
+
+    Any call in test code counts. Elsewhere, most calls only compute a result or build a message.
+    """
     match node:
         case ast.Assert() | ast.Raise():
             return True
@@ -65,7 +69,7 @@ def _is_named_as_check(node: ast.AST) -> bool:
 
 
 def _has_several_checks(statement: ast.stmt) -> bool:
-    """Tell whether the statement itself stops at the first of several, leaving out an assertion's message."""
+    """Return whether the statement stops at the first of several checks. Its message is ignored."""
     value = getattr(statement, "test", None) or getattr(statement, "value", None)
     if not isinstance(value, ast.expr):
         return False
@@ -73,7 +77,7 @@ def _has_several_checks(statement: ast.stmt) -> bool:
 
 
 def _raises_for_several(statement: ast.stmt, line: int) -> bool:
-    """Tell whether it is like `if a or b: raise`, where the first condition that holds hides the others."""
+    """Return whether the statement is like `if a or b: raise`, where `a` being true hides `b`."""
     if not isinstance(statement, ast.If) or not (failing := list(_enclosing(statement.body, line))):
         return False
     match statement.test:

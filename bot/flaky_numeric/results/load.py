@@ -1,4 +1,4 @@
-"""From the user's patterns to `Results`. One bad file does not lose the good ones."""
+"""Reads the files that the user's patterns name into `Results`. One bad file does not lose the good ones."""
 
 import os
 import re
@@ -26,22 +26,34 @@ _OTHER_TESTS = (
 )
 
 
+@dataclass(frozen=True, slots=True)
+class _FileReading:
+    """Holds what was read from one JUnit file and its record."""
+
+    runs: list[Run]
+    problems: list[tuple[str, str]]
+    """Each file that something was wrong with, and what that was."""
+    has_mismatched_record: bool = False
+    """Whether the record was ignored because it has other tests than the JUnit file."""
+
+
 def load_results(
     globs: Sequence[str], root: Path, config: Config, originals: Mapping[Path, Path] | None = None
 ) -> Results:
-    """Raises UnusableInput only if nothing at all can be read.
+    """Read the JUnit files and their records. Raise `UnusableInput` only if nothing can be read.
 
-    `originals` has, for a file that is a masked copy, the one to read in its place.
+    `originals` maps a file that is a masked copy to the file to read in its place.
     """
     checkout, patterns = Checkout(root), compile_patterns(config.patterns)
     runs: list[Run] = []
     problems: list[tuple[str, str]] = []
     unread: list[str] = []
     matches = {pattern: list(_junit_paths(pattern, root)) for pattern in globs}
-    for pattern in (pattern for pattern, paths in matches.items() if not paths):
-        problems.append((pattern, "no file matches"))
-        unread.append(pattern)
-    idle: set[Path] = set()
+    for pattern, paths in matches.items():
+        if not paths:
+            problems.append((pattern, "no file matches"))
+            unread.append(pattern)
+    files_without_tests: set[Path] = set()
     for path in dict.fromkeys(path for paths in matches.values() for path in paths):
         source = Path(os.path.relpath(path, root) if path.is_relative_to(root) else path).as_posix()
         reading = _read((originals or {}).get(path, path), source, checkout, patterns)
@@ -55,16 +67,36 @@ def load_results(
         problems += [
             (source, f"some of its record is missing, since a hook failed: {quoted(hook)}") for hook in hooks
         ]
-        unread += [] if found and all(run.complete for run in found) else [source]
-        idle.update([path] if found and all(len(run.tests) <= len(run.skipped) for run in found) else [])
+        if not (found and all(run.complete for run in found)):
+            unread.append(source)
+        if found and all(len(run.tests) <= len(run.skipped) for run in found):
+            files_without_tests.add(path)
     # One file of many may rightly be empty. If all are, the runner may have lost its GPU.
-    for pattern in (pattern for pattern, paths in matches.items() if paths and idle.issuperset(paths)):
-        problems.append((pattern, "no test ran"))
-        unread.append(pattern)
+    for pattern, paths in matches.items():
+        if paths and files_without_tests.issuperset(paths):
+            problems.append((pattern, "no test ran"))
+            unread.append(pattern)
     if not runs:
         raise UnusableInput("; ".join(f"{source}: {problem}" for source, problem in problems[:3]))
     warnings_in_prose = tuple(f"{quoted(source)}: {problem}." for source, problem in problems)
     return Results(tuple(runs), cases_of(runs), warnings_in_prose, tuple(dict.fromkeys(unread)))
+
+
+def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
+    """Return one case for each failing test and device: the worst, if several files have it."""
+    worst: dict[tuple[str, str], Case] = {}
+    for run in runs:
+        for failed in run.failures:
+            case = Case(failed, run)
+            worst[case.identity] = _graver(worst.get(case.identity, case), case)
+    failing = {test for test, _ in worst}
+    passed_on = defaultdict(list)
+    for run in runs:
+        for test in failing.intersection(run.tests) - run.skipped - {failed.test for failed in run.failures}:
+            passed_on[test].append(run.device or run.source)
+    return tuple(
+        replace(case, passed_on=tuple(dict.fromkeys(passed_on[case.test]))) for case in worst.values()
+    )
 
 
 def _junit_paths(pattern: str, root: Path) -> Iterator[Path]:
@@ -72,17 +104,6 @@ def _junit_paths(pattern: str, root: Path) -> Iterator[Path]:
     for_records = pattern if (root / pattern).is_dir() else pattern.removesuffix(".xml") + SUFFIX
     for name in (*expand(pattern, root, ".xml"), *expand(for_records, root, SUFFIX)):
         yield Path(os.path.normpath(root / re.sub(re.escape(SUFFIX) + "$", ".xml", name)))
-
-
-@dataclass(frozen=True, slots=True)
-class _FileReading:
-    """Holds what was read from one JUnit file and its record."""
-
-    runs: list[Run]
-    problems: list[tuple[str, str]]
-    """Each file that something was wrong with, and what that was."""
-    has_mismatched_record: bool = False
-    """Whether the record was ignored because it has other tests than the JUnit file."""
 
 
 def _read(path: Path, source: str, checkout: Checkout, patterns: Sequence[re.Pattern[str]]) -> _FileReading:
@@ -131,25 +152,8 @@ def _cause(error: Exception) -> str:
     return (error.strerror or "it cannot be read") if isinstance(error, OSError) else str(error)
 
 
-def cases_of(runs: Sequence[Run]) -> tuple[Case, ...]:
-    """One case for each test and device: the worst, where several files hold it."""
-    worst: dict[tuple[str, str], Case] = {}
-    for run in runs:
-        for failed in run.failures:
-            case = Case(failed, run)
-            worst[case.identity] = _graver(worst.get(case.identity, case), case)
-    failing = {test for test, _ in worst}
-    passed_on = defaultdict(list)
-    for run in runs:
-        for test in failing.intersection(run.tests) - run.skipped - {failed.test for failed in run.failures}:
-            passed_on[test].append(run.device or run.source)
-    return tuple(
-        replace(case, passed_on=tuple(dict.fromkeys(passed_on[case.test]))) for case in worst.values()
-    )
-
-
 def _graver(one: Case, other: Case) -> Case:
-    """Takes the worse miss, whether or not a retry followed it."""
+    """Return the case with the worse miss. It counts as passed on a retry only if both did."""
     case = max(
         one, other, key=lambda case: (badness(case.failure.measurement), not case.failed.passed_on_retry)
     )

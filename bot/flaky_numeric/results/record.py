@@ -66,7 +66,7 @@ class _Process:
 
     def _id(self, nodeid: str, file: str) -> str:
         in_junit = self.names.id_of(*junit_names(nodeid))
-        module = file and self.session and self.names.checkout.path_of(self.session.files_from, file)
+        module = file and self.session and self.names.path_of(self.session.files_from, file)
         if not module:
             return in_junit
         _, separator, name = nodeid.partition("::")
@@ -99,7 +99,7 @@ class _Process:
         failures = [read_failure(text, patterns=self.patterns) for text in end.failures]
         failure = worst_failure(failures)
         further = failures_unlike(failure, failures)
-        # The figures that a bare `allclose` does not print.
+        # The record has the figures that a bare `allclose` does not print.
         if badness(failure.measurement) < 0:
             failure = replace(failure, measurement=measurement_of(failure, end.comparisons))
         failure = replace(failure, seeds=failure.seeds or end.own_seeds)
@@ -124,8 +124,8 @@ class _Process:
     def _folders(self) -> tuple[str, str]:
         """Return pytest's rootdir, and where it was started."""
         if self.session and self.ids_in_junit:
-            directory = self.names.checkout.path_of(self.session.files_from) or "."
-            return self.names.checkout.path_of(self.session.rootdir) or directory, directory
+            directory = self.names.path_of(self.session.files_from) or "."
+            return self.names.path_of(self.session.rootdir) or directory, directory
         rootdir = self.names.rootdir or "."
         directory = posixpath.normpath(
             posixpath.join(rootdir, self.session.directory if self.session else ".")
@@ -166,23 +166,6 @@ class _Process:
         )
 
 
-def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
-    """Keep the worse of two failed attempts with its inputs, and beside it the failures unlike it."""
-    worse = earlier if worst_failure([earlier.failure, later.failure]) is earlier.failure else later
-    failures = (
-        failure
-        for failed_test in (earlier, later)
-        for failure in (failed_test.failure, *failed_test.further_failures)
-    )
-    return replace(
-        worse,
-        passed_on_retry=False,
-        further_failures=failures_unlike(worse.failure, failures),
-        in_one_attempt=max(earlier.in_one_attempt, later.in_one_attempt, key=len),
-        attempts=earlier.attempts + 1,
-    )
-
-
 def read_record(
     journal: Iterable[tuple[str, events.Event]],
     source: str,
@@ -206,6 +189,62 @@ def read_record(
     return [run for run in runs if run.tests] or runs[:1]
 
 
+def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
+    """Return the record's runs with JUnit's failures, or None if the two are not of the same session."""
+    from_junit = {failed.test: failed for failed in junit.failures}
+    in_junit = {test: run.ids_in_junit.get(test, test) for run in recorded for test in run.tests}
+    ran, failures = set(in_junit.values()), [failed for run in recorded for failed in run.failures]
+    failed_for_good = {in_junit[failed.test] for failed in failures if not failed.passed_on_retry}
+    if junit.complete and (ran - junit.tests.keys() or failed_for_good - from_junit.keys()):
+        return None
+    if ran & {test for test, failed in from_junit.items() if not failed.passed_on_retry} - failed_for_good:
+        return None
+    # JUnit has merged the failures of tests that share a name.
+    sharing = Counter(in_junit[test] for test in {failed.test for failed in failures})
+    own = {name: failed for name, failed in from_junit.items() if sharing[name] == 1}
+    runs = [
+        replace(
+            run,
+            failures=tuple(
+                _merge_readings(own.get(in_junit[failed.test]), failed) for failed in run.failures
+            ),
+            device=run.device or junit.device,
+            period=junit.period,
+            complete=junit.complete and not run.warnings,
+        )
+        for run in recorded
+    ]
+    # JUnit can have entries that the record lacks, such as modules that could not be collected.
+    if rest := {test: seconds for test, seconds in junit.tests.items() if test not in ran}:
+        first_process = recorded[0]
+        runs.append(
+            replace(
+                junit,
+                tests=rest,
+                failures=tuple(failed for failed in junit.failures if failed.test in rest),
+                warnings=(),
+                leg=first_process.leg,
+                runner_labels=first_process.runner_labels,
+            )
+        )
+    return runs
+
+
+def _of_both_attempts(earlier: FailedTest, later: FailedTest) -> FailedTest:
+    """Keep the worse of two failed attempts with its inputs, and beside it the failures unlike it."""
+    worse = earlier if worst_failure([earlier.failure, later.failure]) is earlier.failure else later
+    failures = (
+        failure for failed in (earlier, later) for failure in (failed.failure, *failed.further_failures)
+    )
+    return replace(
+        worse,
+        passed_on_retry=False,
+        further_failures=failures_unlike(worse.failure, failures),
+        in_one_attempt=max(earlier.in_one_attempt, later.in_one_attempt, key=len),
+        attempts=earlier.attempts + 1,
+    )
+
+
 def _upgraded(run: Run) -> Run:
     """Mark the first release's records: they have no conditions, and say CPU for a GPU without a name."""
     is_in_doubt = run.conditions is None and run.device == CPU and bool({"hip", "cuda"} & run.versions.keys())
@@ -218,7 +257,7 @@ def _with_retries_elsewhere(run: Run, runs: Sequence[Run]) -> Run:
     def is_retried(failed: FailedTest) -> bool:
         return failed.failure is DIED and any(
             failed.test in other.tests
-            and all(there.test != failed.test or there.passed_on_retry for there in other.failures)
+            and all(retry.test != failed.test or retry.passed_on_retry for retry in other.failures)
             for other in runs
             if other is not run
         )
@@ -229,48 +268,7 @@ def _with_retries_elsewhere(run: Run, runs: Sequence[Run]) -> Run:
     return replace(run, failures=tuple(failures))
 
 
-def joined(junit: Run, recorded: Sequence[Run]) -> list[Run] | None:
-    """Return the record's runs with JUnit's failures, or None if the two are not of the same session."""
-    from_junit = {failed.test: failed for failed in junit.failures}
-    in_junit = {test: run.ids_in_junit.get(test, test) for run in recorded for test in run.tests}
-    ran, failures = set(in_junit.values()), [failed for run in recorded for failed in run.failures]
-    failed_for_good = {
-        in_junit[failed_test.test] for failed_test in failures if not failed_test.passed_on_retry
-    }
-    if junit.complete and (ran - junit.tests.keys() or failed_for_good - from_junit.keys()):
-        return None
-    if ran & {test for test, failed in from_junit.items() if not failed.passed_on_retry} - failed_for_good:
-        return None
-    # JUnit has merged the failures of tests that share a name.
-    sharing = Counter(in_junit[test] for test in {failed_test.test for failed_test in failures})
-    own = {name: failed for name, failed in from_junit.items() if sharing[name] == 1}
-    runs = [
-        replace(
-            run,
-            failures=tuple(_together(own.get(in_junit[failed.test]), failed) for failed in run.failures),
-            device=run.device or junit.device,
-            period=junit.period,
-            complete=junit.complete and not run.warnings,
-        )
-        for run in recorded
-    ]
-    # Such as modules that could not be collected.
-    if rest := {test: seconds for test, seconds in junit.tests.items() if test not in ran}:
-        job = recorded[0]
-        runs.append(
-            replace(
-                junit,
-                tests=rest,
-                failures=tuple(failed for failed in junit.failures if failed.test in rest),
-                warnings=(),
-                leg=job.leg,
-                runner_labels=job.runner_labels,
-            )
-        )
-    return runs
-
-
-def _together(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest:
+def _merge_readings(from_junit: FailedTest | None, recorded: FailedTest) -> FailedTest:
     """Merge two readings of a failure.
 
     JUnit has the output and the properties. The record has hidden attempts and unprinted figures.

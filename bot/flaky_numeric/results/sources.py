@@ -1,4 +1,4 @@
-"""Reads the test modules, without importing them, for tests that may write a setting."""
+"""Reads the test modules, without importing them, for what a test may write and what it checks last."""
 
 import ast
 import re
@@ -23,6 +23,8 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class ProjectSources:
+    """Answers the diagnosis's questions about the tests, which `investigation.Sources` describes."""
+
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
         self._trees: dict[str, ast.Module | None] = {}
@@ -53,7 +55,10 @@ class ProjectSources:
         return False
 
     def _has_later_example(self, test: str, lines: Sequence[int]) -> bool:
-        """Assume so for a doctest whose traceback shows no example. Only a doctest has a dot in its name."""
+        """Return whether a doctest has examples after the one that failed.
+
+        If the traceback shows no example, assume so for a doctest, which alone has a dot in its name.
+        """
         own = module_of(test)
         try:
             text = self._text(own)
@@ -65,7 +70,7 @@ class ProjectSources:
         return is_followed_by(examples, min(failed), self._tree(own))
 
     def _modules_at(self, frame: Location) -> list[str]:
-        """Find those whose paths end most like the frame's, which may be from another folder."""
+        """Find the modules whose paths end most like the frame's, which may be from another folder."""
         path = PurePosixPath(frame.path)
         named = self._checkout.modules_by_name.get(path.stem, [])
         for start in range(len(path.parts)):
@@ -96,7 +101,10 @@ class ProjectSources:
 def _tests_under(
     body: list[ast.stmt], prefix: str, lines: list[str], inherited: frozenset[str]
 ) -> Iterator[tuple[str, frozenset[str]]]:
-    """What fixtures, helpers and `setUp` write is put down to every test in their reach."""
+    """Yield each test with the settings that it may write.
+
+    What fixtures, helpers and `setUp` write is put down to every test in their reach.
+    """
 
     def written_in(node: ast.stmt) -> frozenset[str]:
         return _written_by("\n".join(lines[node.lineno - 1 : node.end_lineno]))

@@ -1,3 +1,5 @@
+"""Tests reading the kind and the figures of a failure from its text."""
+
 import math
 import time
 import unittest
@@ -364,7 +366,7 @@ def test_a_bare_allclose_can_show_a_nan_in_its_operands(library, actual, expecte
     def check(actual, expected):
         assert library.allclose(actual, expected, equal_nan=equal_nan)
 
-    operands = (library.asarray(each, dtype=library.float32) for each in (actual, expected))
+    operands = (library.asarray(values, dtype=library.float32) for values in (actual, expected))
     assert worst_severity([read_raised(check, *operands)]) == severity
 
 

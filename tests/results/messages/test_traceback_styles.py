@@ -1,4 +1,4 @@
-"""A rerun's failure is recognised as CI's, whichever `--tb` CI had. Reruns always have `--tb=short`."""
+"""Tests that a rerun's failure is recognised as CI's, whichever `--tb` CI had. Reruns have `--tb=short`."""
 
 import pytest
 

@@ -10,8 +10,8 @@ from flaky_numeric.model.report import Experiment, Prose
 from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.protocol.measurement import worst_severity
 from flaky_numeric.report.text.figures import as_reported
-from flaky_numeric.report.text.notes import problem_text
 from flaky_numeric.report.text.phrases import source_of_failure
+from flaky_numeric.report.text.reasons import problem_text
 from flaky_numeric.report.text.row_keys import RowKey, key_of, label_of
 
 

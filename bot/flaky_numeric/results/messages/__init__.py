@@ -35,7 +35,7 @@ FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
     native.read_catch2,
     positions.read,
 )
-# These can come with a message in the project's own words, which may hold more figures.
+# These families can come with a message in the project's own words, which may hold more figures.
 WORDED_FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
     asserts.read_unittest,
     asserts.read_assert,
@@ -53,7 +53,7 @@ _DEVICE = re.compile(
 )
 _EXPLANATION = re.compile(r"^(?:assert |\s*\+\s+(?:where|and) ).*", re.M)
 _TOLERANCE = re.compile(r"\b[ar]tol=")
-# Its own family has judged it to be about counts, and the free-form reader must not take its figures.
+# If a family declined such a message, it is about counts, and the free-form reader must not take its figures.
 _EXACT_EQUALITY = re.compile(r"(?:Scalars|Arrays|Items) are not equal")
 _ABOUT_TEXT = re.compile(r"assert b?['\"]")
 _SAYS_NOTHING = re.compile(r"(?:assert False\b.*|False is not true)?", re.S)
@@ -63,7 +63,7 @@ def read_failure(
     text: str, message: str = "", output: str = "", patterns: Sequence[re.Pattern[str]] = ()
 ) -> Failure:
     """Read a JUnit failure's body and `message` attribute, and what the test printed."""
-    text, message, output = (cleaned(without_spelled_colours(each)) for each in (text, message, output))
+    text, message, output = (cleaned(without_spelled_colours(part)) for part in (text, message, output))
     raised = last_raised(text.strip("\n") or message)
     fault = _fault(raised, message, output)
     measurement = None if fault else _measurement(raised, output, patterns)
@@ -99,11 +99,12 @@ def _fault(raised: Raised, message: str, output: str) -> Kind | None:
 
 
 def _is_a_bare_status(raised: Raised) -> bool:
-    """As from ctest, which knows only that a program failed."""
+    """Return whether the text only says that a program failed, which is all that ctest knows."""
     return not raised.exception and not raised.frames and "\n" not in raised.text
 
 
 def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]]) -> Measurement | None:
+    """Read the figures by the user's patterns, else by the families, else as free-form text."""
     if found := freeform.read_patterns(raised.text, patterns):
         return found
     if _ABOUT_TEXT.match(raised.text):
@@ -117,11 +118,9 @@ def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]
     own_words = _EXPLANATION.sub("", raised.text)
     compared = _first(WORDED_FAMILIES, raised)
     if compared and compared.ratio is not None:
-        return (
-            compared
-            if compared.value is None
-            else freeform.with_figures(compared, freeform.named_figures(own_words))
-        )
+        if compared.value is None:
+            return compared
+        return freeform.with_figures(compared, freeform.named_figures(own_words))
     if worded := freeform.read(own_words):
         lacks_bound = worded.ratio is None and worded.value is None
         return _with_tolerances(worded, compared) if compared and lacks_bound else worded
@@ -133,7 +132,11 @@ def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]
 
 
 def _with_tolerances(worded: Measurement, called: Measurement) -> Measurement:
-    """As from `assert allclose(a, b, atol=1e-3), f"max diff {…}"`. The default `rtol` is not shown."""
+    """Give an error from the project's own message the tolerances of the call that failed.
+
+    An example is `assert allclose(a, b, atol=1e-3), f"max diff {…}"`. The default `rtol` is not shown, so the
+    ratio is not exact.
+    """
     limited = with_ratio_limit(replace(worded, atol=called.atol, rtol=called.rtol, rule="sum"))
     return replace(limited, exact=False)
 

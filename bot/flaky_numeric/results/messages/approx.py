@@ -1,4 +1,4 @@
-"""`pytest.approx`. It prints the tolerance that applied to each element, whether `abs` or `rel` gave it."""
+"""Reads `pytest.approx`, which prints each element's tolerance, whether `abs` or `rel` gave it."""
 
 import re
 from dataclasses import replace
@@ -56,7 +56,7 @@ def _element(match: re.Match[str]) -> Measurement:
 
 
 def _of_cut_table(rows: list[Measurement], max_abs: float | None) -> Measurement:
-    """The rows that pytest cut can be judged only if the visible ones share a tolerance."""
+    """Measure a table that pytest cut short, which is possible only if its rows share a tolerance."""
     allowances = {row.atol for row in rows}
     if max_abs is None or len(allowances) != 1:
         return Measurement()

@@ -1,4 +1,4 @@
-"""Plain comparisons: a rewritten `assert`, unittest's methods, and calls that answer only True or False."""
+"""Reads plain comparisons: a rewritten `assert`, unittest's methods, and calls that answer True or False."""
 
 import ast
 import math
@@ -82,7 +82,7 @@ def read_assert(raised: Raised) -> Measurement | None:
 
 
 def read_comparison(expression: str, source: str, naming: str) -> Measurement | None:
-    """The first false comparison of floats in something like `0.2 < (2 * 0.05)`."""
+    """Measure the first false comparison of floats in an expression such as `0.2 < (2 * 0.05)`."""
     try:
         tree = ast.parse(expression.strip()[:MAX_EXPRESSION_LENGTH], mode="eval")
     except (SyntaxError, ValueError):
@@ -119,7 +119,7 @@ def _printed_number(node: ast.expr) -> float | None:
 
 
 def _bound_comes_first(left: float, right: float, source: str) -> bool:
-    """As in `0.1 > err`, `tol > err`, or the first half of `0.9 < scale < 1.1`."""
+    """Return whether the bound is on the left, as in `tol > err` or the start of `0.9 < x < 1.1`."""
     sides = re.split(r"[<>]=?", source.removeprefix("assert ").partition(",")[0])
     if len(sides) < 2:
         return False
@@ -130,7 +130,7 @@ def _bound_comes_first(left: float, right: float, source: str) -> bool:
 
 
 def read_predicate(raised: Raised) -> Measurement | None:
-    """`allclose` and its like say that values differ, and not by how much."""
+    """Read `allclose` and similar calls, which say that values differ but not by how much."""
     # Tensors are no timings, though they may come from "memory-efficient" attention.
     is_timing = is_about_resources(raised.naming) and not _OF_TENSORS.search(raised.source or raised.text)
     if raised.exception != "AssertionError" or is_timing:
@@ -157,10 +157,13 @@ def read_predicate(raised: Raised) -> Measurement | None:
 
 
 def _shows_non_finite_mismatch(text: str) -> bool:
-    """pytest prints a few elements of each operand. An infinity in both may be a mask."""
+    """Return whether the elements that pytest printed differ in a NaN or an infinity.
+
+    An infinity in both operands may be a mask.
+    """
     if not (call := _CLOSENESS_OPERANDS.search(text)):
         return False
     shown = {
         frozenset(_NON_FINITE.findall(operand)) for operand in _ARRAY.split(call[1]) if operand.strip("( ")
     }
-    return len(shown) > 1 or ("equal_nan=True" not in call[1] and any("nan" in each for each in shown))
+    return len(shown) > 1 or ("equal_nan=True" not in call[1] and any("nan" in values for values in shown))

@@ -1,4 +1,4 @@
-"""Failures of the device, memory, process or clock. Libraries disagree on types, so the text decides."""
+"""Recognises faults of the device, memory, process or clock by their text, since exception types vary."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Messages that projects word themselves, such as `max_abs=2e-3 tol=1e-3`, and users' patterns for them."""
+"""Reads messages that projects word themselves, such as `max_abs=2e-3 tol=1e-3`, and users' patterns."""
 
 import math
 import re
@@ -42,6 +42,7 @@ _LABEL_LENGTH = 40
 
 
 def compile_patterns(patterns: Iterable[str]) -> tuple[re.Pattern[str], ...]:
+    """Compile the user's patterns. Raise `UnusableInput` for a bad one, or a group that is no figure."""
     return tuple(map(_compiled, patterns))
 
 
@@ -65,7 +66,7 @@ def read_patterns(text: str, patterns: Sequence[re.Pattern[str]]) -> Measurement
 
 
 def read(text: str) -> Measurement | None:
-    """The worst line that holds an error and its bound; failing that, the figures of the whole text."""
+    """Measure the worst line that has an error and its bound or, failing that, the whole text."""
     miss, figures = read_misses(text), named_figures(text)
     # An elementwise check may give each tolerance a line of its own. Both apply to each element.
     if figures.keys() >= _OF_ONE_CHECK and len(_SHARE.findall(text)) == 1:
@@ -84,17 +85,21 @@ def read(text: str) -> Measurement | None:
 
 
 def read_misses(text: str) -> Measurement | None:
-    """For logs, where the figures of passing checks stand beside those of the failure."""
+    """Measure the worst line that misses its bound. In a log, passing checks print figures too."""
     lines = [unwrapped(line) for line in text.splitlines() if is_about_accuracy(line)]
     figures = list(map(_figures_of_line, lines))
-    if not any("max_abs" in figure or "max_rel" in figure for figure in figures):
-        figures = [(_average(line) or {}) | each for line, each in zip(lines, figures, strict=True)]
+    if not any("max_abs" in found or "max_rel" in found for found in figures):
+        figures = [(_average(line) or {}) | found for line, found in zip(lines, figures, strict=True)]
     measured = map(_measured, figures, lines)
     return worst(line for line in measured if line.ratio is not None and not line.ratio <= 1)
 
 
 def named_figures(text: str, lists_one_element: bool = False) -> dict[str, float]:
-    """Of one element, a bare `diff` is the absolute difference. Elsewhere it could be any statistic."""
+    """Return the figures that the text labels, by their names in `FIGURES`.
+
+    If the text `lists_one_element`, a bare `diff` is the absolute difference. Elsewhere it could be any
+    statistic.
+    """
     text = unwrapped(text)
     labelled = list(labelled_figures(text))
     figures = _tolerances(labelled)
@@ -128,12 +133,12 @@ def _tolerance_name(figure: Figure) -> str | None:
 
 
 def _tolerances(labelled: Sequence[Figure]) -> dict[str, float]:
-    """The first of each."""
+    """Return the first `atol` and the first `rtol`."""
     return {name: figure.value for figure in reversed(labelled) if (name := _tolerance_name(figure))}
 
 
 def _largest(errors: Sequence[Figure], is_one_check: bool) -> float:
-    """The largest, since a `max` may be signed, and an error with no `max` may be that of any element."""
+    """Return the largest error, since a `max` may be signed, and one without `max` may be any element's."""
     named = [figure.value for figure in errors if not figure.is_implied]
     implied = [figure.value for figure in errors if figure.is_implied and figure.label.statistic]
     has_maximum = any(figure.label.statistic and not figure.is_implied for figure in errors)
@@ -144,7 +149,7 @@ def _largest(errors: Sequence[Figure], is_one_check: bool) -> float:
 
 
 def _average(text: str) -> dict[str, float] | None:
-    """An average error and its tolerance, as a threshold. None if there is none, or it may be a count."""
+    """Return an average error and its tolerance as a threshold, or None if it is absent or may be a count."""
     labelled = list(labelled_figures(text))
     averages = (
         figure for figure in labelled if figure.label.statistic == "average" and not figure.is_implied
@@ -186,11 +191,13 @@ def _measured(figures: Mapping[str, float], naming: str) -> Measurement:
 
 
 def _is_a_score(naming: str) -> bool:
-    """`err 1e-5 < 1e-3` in a log is a check that passed; `cosine 0.9 < 0.99` is one that failed."""
+    """Return whether higher is better. `err 1e-5 < 1e-3` passed, but `cosine 0.9 < 0.99` failed."""
     return not re.search(r"err|diff|delta|deviation|mse|mae|mismatch|residual|loss", naming, re.I)
 
 
 def with_figures(measurement: Measurement, figures: Mapping[str, float]) -> Measurement:
+    """Return the measurement with the named figures filled in."""
+
     def count(name: str) -> int | None:
         return int(figures[name]) if 0 <= figures.get(name, -1) < 2**63 else None
 

@@ -1,4 +1,4 @@
-"""The examples that Hypothesis adds to a failure's text."""
+"""Reads the examples that Hypothesis adds to a failure's text."""
 
 import re
 from itertools import takewhile
@@ -18,10 +18,10 @@ _BLOB = re.compile(r"@reproduce_failure\('[\d.]{1,20}', b'([A-Za-z0-9+/=]{4,})'\
 
 
 def falsifying_calls(text: str) -> list[str]:
-    """Each on one line."""
-    lines = (
-        [_MARGIN.sub("", line) for line in text.splitlines()] if "ample: " in text or "case: " in text else []
-    )
+    """Return the falsifying calls, each on one line."""
+    if "ample: " not in text and "case: " not in text:
+        return []
+    lines = [_MARGIN.sub("", line) for line in text.splitlines()]
     starts = [(index, found[1]) for index, line in enumerate(lines) if (found := _HEADING.match(line))]
     calls = (_call(first, lines[index + 1 : index + MAX_LINES]) for index, first in starts[:MAX_EXAMPLES])
     return list(dict.fromkeys(calls))
@@ -35,6 +35,10 @@ def _call(first: str, below: list[str]) -> str:
 
 
 def repeatable_examples(text: str, calls: list[str]) -> tuple[str, ...]:
-    """The blobs, which are exact for any strategy. Without those, the calls, if all are of plain literals."""
+    """Return the examples in a form that a rerun can be given.
+
+    The blobs are exact for any strategy. Without them the calls will do, if all their arguments are plain
+    literals.
+    """
     blobs = tuple(dict.fromkeys(_BLOB.findall(text)))[:MAX_EXAMPLES] if calls else ()
     return blobs or (tuple(calls) if all(map(arguments_of, calls)) else ())

@@ -1,4 +1,4 @@
-"""What the words before a number say that it is: a largest error, an average one, or a tolerance."""
+"""Tells from the words before a number whether it is a largest error, an average one, or a tolerance."""
 
 import re
 from collections.abc import Iterator
@@ -37,11 +37,14 @@ _ASPECTS = {
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """Says what a number is, as far as its words tell. `_ASPECTS` lists each field's values."""
+
     subject: str | None = None
     scale: str | None = None
     statistic: str | None = None
 
     def within(self, outer: "Label") -> "Label":
+        """Fill in what this label leaves open from the label that it stands under."""
         return Label(
             self.subject or outer.subject, self.scale or outer.scale, self.statistic or outer.statistic
         )
@@ -53,14 +56,14 @@ class Figure:
     start: int
     label: Label
     is_implied: bool
-    """Whether no word calls it an error. `max_abs` may also be the size of an input."""
+    """Whether no word calls the number an error. `max_abs` may also be the size of an input."""
 
 
 def labelled_figures(text: str) -> Iterator[Figure]:
-    """The errors and tolerances of a text.
+    """Yield the errors and tolerances of a text.
 
-    A label such as `max` takes the rest of its meaning from its heading, as in `abs error: mean 1, max 2`,
-    or from the label before it, as in `mean abs error 1, max 2`. An unknown word ends the reach of both.
+    A label such as `max` takes the rest of its meaning from its heading, as in `abs error: mean 1, max 2`, or
+    from the label before it, as in `mean abs error 1, max 2`. An unknown word ends the reach of both.
     """
     reader = _Reader()
     for token in _TOKEN.finditer(text):
@@ -81,10 +84,10 @@ def labelled_figures(text: str) -> Iterator[Figure]:
 
 @dataclass(slots=True)
 class _Words:
-    """The known words since the last number."""
+    """Collects the known words since the last number."""
 
     groups: list[Label] = field(default_factory=list)
-    """The labels of those that a colon or a bracket has closed."""
+    """The labels of the groups of words that a colon or a bracket has closed."""
     meanings: set[str] = field(default_factory=set)
     statistics: list[str] = field(default_factory=list)
     has_slash: bool = False
@@ -113,11 +116,11 @@ class _Reader:
     is_block: bool = False
     """Whether the heading has a line of its own, and so reaches the lines below."""
     queued: list[Label] = field(default_factory=list)
-    """For the later numbers of `mean/max error: 1/2`, the last one first."""
+    """The labels for the later numbers of `mean/max error: 1/2`, the last one first."""
 
-    def open(self, mark: str) -> None:
+    def open(self, punctuation: str) -> None:
         self.words.close_group()
-        self.is_block |= mark.endswith("\n") and any(group.subject for group in self.words.groups[-2:])
+        self.is_block |= punctuation.endswith("\n") and any(group.subject for group in self.words.groups[-2:])
 
     def figure(self, token: re.Match[str]) -> Figure | None:
         words, self.words = self.words, _Words()
@@ -131,7 +134,7 @@ class _Reader:
             if is_a_count and not words.has_slash:
                 return None
             listed = words.statistics if words.has_slash else []
-            self.queued = [replace(label, statistic=each) for each in reversed(listed)]
+            self.queued = [replace(label, statistic=statistic) for statistic in reversed(listed)]
         elif self.queued:
             is_implied = False
         else:

@@ -1,4 +1,4 @@
-"""GoogleTest, Catch2, and Rust's assertion macros."""
+"""Reads the assertions of GoogleTest and Catch2, and Rust's assertion macros."""
 
 import re
 from collections.abc import Iterator
@@ -113,7 +113,7 @@ def _approx_crate(macro: re.Match[str]) -> Measurement:
 
 
 def _symmetric(left: float, right: float, atol: float | None, rtol: float | None) -> Measurement:
-    """Where `rtol` applies to the larger of the two."""
+    """Measure a comparison in which `rtol` applies to the larger of the two values."""
     error, larger = abs(left - right), max(abs(left), abs(right))
     figures = Measurement(error, error / larger if larger else None, atol, rtol, rule="max")
     return replace(with_ratio_limit(figures, from_one_element=True), max_rel=None)

@@ -1,4 +1,4 @@
-"""Numbers as programs print them, and the ratios that they allow."""
+"""Parses numbers as programs print them, and works out the ratio of an error to its bound."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _WRAPPED = re.compile(
 
 
 def unwrapped(text: str) -> str:
-    """`tensor(0.5, device='cuda:0')` and its kin, as the bare number."""
+    """Replace `tensor(0.5, device='cuda:0')` and similar wrappers with the bare number."""
     return _WRAPPED.sub(r"\1", text)
 
 
@@ -45,7 +45,7 @@ def worst(measurements: Iterable[Measurement | None]) -> Measurement | None:
 
 
 def with_ratio_limit(figures: Measurement, from_one_element: bool = False) -> Measurement:
-    """Add the most that the ratio can be, given maxima that may come from different elements."""
+    """Add the upper limit of the ratio, given maxima that may come from different elements."""
     max_abs, max_rel, atol, rtol = figures.max_abs, figures.max_rel, figures.atol, figures.rtol
     if max_abs is not None and not math.isfinite(max_abs):
         return replace(figures, ratio=abs(max_abs))
@@ -60,14 +60,15 @@ def with_ratio_limit(figures: Measurement, from_one_element: bool = False) -> Me
 
 
 def unequal(figures: Measurement) -> Measurement:
-    """For a comparison that allows no difference."""
+    """Add the ratio for a comparison that allows no difference."""
     return replace(figures, ratio=ratio_of_inequality(figures.max_abs or 0, figures.max_rel or 0))
 
 
 def difference(max_abs: float, atol: float) -> Measurement:
-    """For a lone absolute tolerance."""
+    """Measure a difference against a lone absolute tolerance."""
     return with_ratio_limit(Measurement(max_abs=max_abs, atol=atol, rule="max"))
 
 
 def threshold(value: float, bound: float, is_floor: bool, naming: str) -> Measurement:
+    """Measure a value against a ceiling or a floor. The words in `naming` say what the value is."""
     return Measurement(**figures_of_threshold(value, bound, is_floor, naming))

@@ -1,4 +1,4 @@
-"""`numpy.testing`, through which jax and tensorflow report too, and `pandas.testing`."""
+"""Reads `numpy.testing`, through which jax and tensorflow report too, and `pandas.testing`."""
 
 import math
 import re
@@ -87,7 +87,7 @@ def _unordered(text: str, figures: Measurement) -> Measurement:
 
 
 def read_pandas(raised: Raised) -> Measurement | None:
-    """pandas prints neither its tolerance nor its largest difference."""
+    """Recognise a mismatch of floats. pandas prints neither its tolerance nor its largest difference."""
     if not _PANDAS.search(raised.text):
         return None
     if pair := _PANDAS_PAIR.search(unwrapped(raised.text)):

@@ -1,4 +1,4 @@
-"""Lists of the elements that differ, as burn and many projects' own helpers print them."""
+"""Reads lists of the elements that differ, as burn and many projects' own helpers print them."""
 
 import math
 import re
@@ -32,7 +32,7 @@ _TWO_VALUES = re.compile(
 
 
 def read(raised: Raised) -> Measurement | None:
-    """The worst element, unless the text sums up all of them."""
+    """Measure the worst element, unless the text also sums up all the elements."""
     entries, rest = _split(unwrapped(raised.text))
     if not entries or is_about_resources(rest[:200]):
         return None
@@ -51,12 +51,12 @@ def read(raised: Raised) -> Measurement | None:
     if badness(found) < math.inf and ("max_abs" in summary or "max_rel" in summary):
         return with_ratio_limit(with_figures(Measurement(None, None, found.atol, found.rtol), summary))
     is_cut = bool(_CUT.search(rest)) or summary.get("mismatched", 0) > len(listed)
-    # An element that is not shown may be far worse, so those that are cannot make the miss a near one.
+    # An element that is not shown may be far worse, so the listed ones cannot prove a near miss.
     return replace(found, ratio=None, exact=False) if is_cut and found.severity == "near" else found
 
 
 def _split(text: str) -> tuple[list[str], str]:
-    """The entries, each with the lines that are indented below it, and all other lines."""
+    """Return the entries, each with the lines that are indented below it, and all other lines."""
     entries: list[list[str]] = []
     rest = []
     depth = math.inf
@@ -74,7 +74,7 @@ def _split(text: str) -> tuple[list[str], str]:
 
 
 def _miss(entry: str, summary: Mapping[str, float], differs: bool) -> Measurement | None:
-    """None for an element that passed, and for one of whole numbers, which may be a count or an id."""
+    """Measure one entry. Return None if it passed, or has only whole numbers, which may be counts or ids."""
     shared = {name: figure for name, figure in summary.items() if name not in ("max_abs", "max_rel")}
     own = named_figures(entry, lists_one_element=True)
     figures = shared | {name: abs(figure) for name, figure in own.items()}

@@ -1,4 +1,4 @@
-"""`torch.testing.assert_close`, and the wordings of PyTorch's own TestCase before it."""
+"""Reads `torch.testing.assert_close`, and the older wordings of PyTorch's own TestCase."""
 
 import math
 import re
@@ -45,16 +45,16 @@ def read(raised: Raised) -> Measurement | None:
         return None
     before, *reports = _HEADLINE.split(raised.text)
     if reports:
-        return worst(map(_current, reports))
+        return worst(map(_current_wording, reports))
     # `msg=` can replace the headline and keep the figures.
     if "Greatest absolute difference" in before or "The first mismatched element is at" in before:
-        return _current(before)
+        return _current_wording(before)
     if raised.exception == "GradcheckError" and "mismatch" in before.partition("\n")[0]:
         return Measurement()
     return _old_tensors(before) or _old_scalars(before)
 
 
-def _current(text: str) -> Measurement:
+def _current_wording(text: str) -> Measurement:
     (max_abs, atol), (max_rel, rtol) = _with_allowance(_ABSOLUTE, text), _with_allowance(_RELATIVE, text)
     mismatched, total = mismatch_counts(text)
     expected = number_after(r"Expected ", text) if total is None else None

@@ -27,23 +27,25 @@ _TRACEBACK = "Traceback (most recent call last):"
 
 @dataclass(frozen=True, slots=True)
 class Raised:
-    """The last exception of a failure."""
+    """Describes the last exception of a failure."""
 
     text: str
-    """Its message, with no source code."""
+    """The exception's message, with no source code."""
     exception: str | None = None
     source: str = ""
     """The innermost statement of the project's own code."""
     frames: tuple[Location, ...] = ()
     entry_of_child: Location | None = None
+    """The first frame of a child process's traceback, if the exception quotes one."""
 
     @property
     def naming(self) -> str:
-        """The words that say what was compared."""
+        """Return the words that say what was compared: the statement, and the message's first line."""
         return self.source + "\n" + self.text.lstrip().partition("\n")[0]
 
 
 def cleaned(text: str) -> str:
+    """Remove colours, and cut the middle out of a very long text or line."""
     lines = _COLOUR.sub("", _ends(text, KEPT_TEXT, "\n")).splitlines()
     return "\n".join(_ends(line, KEPT_LINE, " … ") for line in lines)
 
@@ -53,14 +55,15 @@ def _ends(text: str, kept: int, gap: str) -> str:
 
 
 def last_raised(text: str) -> Raised:
+    """Find the last exception in a failure's text. For a spawned rank, that is the rank's own."""
     lines = _CHAIN.split(text)[-1].splitlines()
     if any(map(_is_pytest_error, lines)):
         raised = _from_pytest(lines)
     elif any(_PYTHON_FRAME.match(line) for line in lines):
         raised = _from_python(lines)
     else:
-        places = [_location(match) for match in _NATIVE_FRAME.finditer(text)]
-        return _raised(text.strip(), [(place, "") for place in places[:1]], is_python=False)
+        locations = [_location(match) for match in _NATIVE_FRAME.finditer(text)]
+        return _raised(text.strip(), [(location, "") for location in locations[:1]], is_python=False)
     if _TRACEBACK not in raised.text:
         return raised
     # A spawned rank's traceback, quoted in its parent's exception.
@@ -72,7 +75,11 @@ def last_raised(text: str) -> Raised:
 
 
 def _from_pytest(lines: list[str]) -> Raised:
-    """A long entry marks its statement with `>` and ends with its place; a short one begins with it."""
+    """Read pytest's traceback.
+
+    A long entry marks its statement with `>` and ends with its location. A short one begins with its
+    location.
+    """
     frames = []
     marked = ""
     for index, line in enumerate(lines):
@@ -114,7 +121,7 @@ def _location(frame: re.Match[str]) -> Location:
 
 
 def _raised(text: str, frames: list[tuple[Location, str]], is_python: bool = True) -> Raised:
-    own = [(place, statement) for place, statement in frames if not _LIBRARY.search(place.path)]
+    own = [(location, statement) for location, statement in frames if not _LIBRARY.search(location.path)]
     named = _EXCEPTION.match(text.partition("\n")[0])
     exception = None
     if named and (is_python or named["name"].endswith(("Error", "Exception"))):
@@ -122,4 +129,4 @@ def _raised(text: str, frames: list[tuple[Location, str]], is_python: bool = Tru
     elif text.startswith("assert "):
         exception = "AssertionError"
     source = " ".join(own[-1][1].replace("^", " ").split()) if own else ""
-    return Raised(text, exception, source, tuple(place for place, _ in own))
+    return Raised(text, exception, source, tuple(location for location, _ in own))
