@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, FailedTest, Failure, NearMiss, Run
-from flaky_numeric.probe.measure.collector import NEAR_MISS
 from flaky_numeric.probe.protocol import events
-from flaky_numeric.probe.protocol.measurement import badness
+from flaky_numeric.probe.protocol.measurement import NEAR_MISS, badness
 from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.shared.devices import CPU
 from flaky_numeric.probe.shared.thresholds import is_about_resources

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from flaky_numeric.model.report import Finding, Prose, quoted
 from flaky_numeric.model.results import function_of, is_test, name_of
-from flaky_numeric.probe.protocol.records import StateChange
+from flaky_numeric.probe.protocol.records import NOT_SHOWN, StateChange
 from flaky_numeric.probe.settings.table import IMPLIED
 from flaky_numeric.probe.shared.paths import is_test_code
-from flaky_numeric.probe.state.descriptions import NOT_SHOWN
 from flaky_numeric.report.text.phrases import MAX_NAMED, listed
 
 _RESETS = {"torch.compile": "torch.compiler.reset()", "jax.jit": "jax.clear_caches()"}

@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from flaky_numeric.probe.rng.examples import arguments_of
+from flaky_numeric.probe.protocol.plan import arguments_of
 
 MAX_EXAMPLES = 5
 MAX_LINES = 200
