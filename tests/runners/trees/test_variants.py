@@ -175,3 +175,11 @@ def test_a_variant_without_an_overwritten_test_file_has_the_changes_committed_ve
     variant = Variant(diff.start, with_changes_tests=True)
     assert (top_for(TRIAL.on(variant)) / name).read_text() == "left by a test"
     assert (top_for(TRIAL.on(replace(variant, without=(name,)))) / name).read_text() == "new"
+
+
+@pytest.mark.xfail(strict=True, reason="The base with the change's tests lacks those that are not yet added")
+def test_test_code_that_is_not_yet_added_does_not_make_the_library_a_regression(project):
+    test = "import kernel\n\ndef test_a():\n    assert kernel.error < 0.1\n"
+    project.with_simulated_repeats().commit({"kernel.py": "error = 0.05", "test_a.py": test})
+    project.commit({"a.md": ""}).write({"conftest.py": "import kernel\nkernel.error = 0.3"}).pytest()
+    assert project.only_finding("--base=HEAD~1")["verdict"] == "reproducible"
