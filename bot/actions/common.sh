@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the composite actions share. It needs only bash 3.2 and the POSIX tools.
+# Holds the functions that the composite actions share. They need only bash 3.2 and the POSIX tools.
 
 # shellcheck disable=SC2034  # For the scripts that source this one.
 OURS=$(cd "$GITHUB_ACTION_PATH/.." && pwd)
@@ -8,6 +8,7 @@ warn() { echo "::warning title=flaky-numeric::$1" >&2; }
 
 output() { echo "$1=${2//[$'\r\n']/}" >>"$GITHUB_OUTPUT"; }
 
+# Makes a temporary folder and prints its path.
 # The runner empties its own temporary folder after a job, but cannot remove what a container's root left there.
 new_folder() {
     local parent=${TMPDIR:-/tmp}
@@ -28,7 +29,7 @@ find_python() {
     return 1
 }
 
-# A name that is the same for this use of the action in every attempt, and differs between the legs of a matrix.
+# Prints a name for this use of the action. It is the same in every attempt, and differs between a matrix's legs.
 job_name() {
     local sum
     sum=$(printf '%s\n' "$@" | cksum)

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# Installs the libraries of flaky-numeric beside the project's environment.
 
 # Installs the libraries of the lock file $2 into the folder $1, and leaves the program $1/flaky-numeric there.
 # Further arguments are interpreters to prefer. Nothing is built, and no environment is changed.
@@ -19,6 +20,7 @@ install_into() {
         chmod +x "$home/flaky-numeric"
 }
 
+# Installs with the interpreter $1, from the folder $2, by pip, a venv's pip or uv. The rest are pip's arguments.
 install_packages() (
     python=$1 home=$2
     shift 2

@@ -4,13 +4,14 @@
 # A runner kills a step 10 s after its first signal. Interrupted, pytest prints where it was, and writes JUnit.
 TENTHS_TO_UNWIND=30
 
-# The processes whose FLAKY_NUMERIC_STEP is $1, on Linux. torchrun's workers are in sessions of their own.
+# Prints the processes whose FLAKY_NUMERIC_STEP is $1, on Linux. torchrun's workers are in sessions of their own.
 marked() { grep -lszxF "FLAKY_NUMERIC_STEP=$1" /proc/[0-9]*/environ | cut -d/ -f3 || true; }
 
-# $1 is the mark, and $2 the command's process group if it may still run.
+# Interrupts the command's processes, kills those that stay, and removes their build locks.
+# $1 is their FLAKY_NUMERIC_STEP, and $2 the command's process group if it may still run.
 end_processes() {
     local group=${2:+-$2} processes tenth locks still_held lock
-    # Not the group as well: a second SIGINT would break off pytest's report.
+    # The group is signalled only if no process is marked: a second SIGINT would break off pytest's report.
     processes=$(marked "$1")
     # shellcheck disable=SC2086
     kill -INT -- ${processes:-$group} 2>/dev/null || true
@@ -19,7 +20,7 @@ end_processes() {
         [[ $processes ]] || { [[ $group ]] && kill -0 -- "$group" 2>/dev/null; } || return 0
         sleep 0.1
     done
-    # Stopped, none can take a lock between our look and its death.
+    # A stopped process cannot take a lock between the search for locks and its death.
     # shellcheck disable=SC2086
     kill -STOP -- $processes 2>/dev/null || true
     # shellcheck disable=SC2086
@@ -69,7 +70,7 @@ identity_of() { stat -L -c %i:%y "$1" | tr -d ' '; }
 remove_lock() {
     local path=${1#* }
     [[ -f $path ]] || return 0
-    # By its descriptor, since `flock` would create a path that is gone.
+    # The lock is given by its descriptor, since `flock` would create a path that is gone.
     # shellcheck disable=SC2094
     { flock -n 9 && [[ $(identity_of "$path") == "${1%% *}" ]] && rm -f -- "$path"; } 2>/dev/null 9<"$path" || true
 }

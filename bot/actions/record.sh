@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# Switches the recorder on for the job's later steps.
 set -euo pipefail
 # shellcheck source=bot/actions/common.sh
 source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
+# Makes a later pytest load the recorder, without installing anything.
 
 # Copies the recorder into $1.
 copy_recorder() {
-    # Under a name of its own, so that it cannot collide with a version that the project has installed.
+    # The copy has a name of its own, so that it cannot collide with a version that the project has installed.
     mkdir -p "$1/_flaky_numeric_recorder" &&
         cp -R "$OURS/bot/flaky_numeric/probe/." "$1/_flaky_numeric_recorder" &&
         chmod -R u+w "$1/_flaky_numeric_recorder" &&

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Turns the action's inputs into the command's arguments.
+# Turns the `rerun` action's inputs into the arguments of `flaky-numeric triage`.
 set -euo pipefail
 # shellcheck source=bot/actions/common.sh
 source "$GITHUB_ACTION_PATH/../bot/actions/common.sh"

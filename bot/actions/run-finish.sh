@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Removes all that the action made, and gives the step its result unless the reruns have.
+# Removes all that the action made, and gives the step its result unless the reruns have given it one.
 set -euo pipefail
 # shellcheck source=bot/actions/processes.sh
 source "$GITHUB_ACTION_PATH/../bot/actions/processes.sh"

@@ -17,7 +17,7 @@ refuse() {
     exit 2
 }
 
-# Fails where the temporary folder has no room.
+# Sets `private` to a new folder with the command and the recorder. Fails where the temporary folder has no room.
 make_private() {
     private=$(new_folder) &&
         printf '%s\n' "$FLAKY_NUMERIC_INPUT_RUN" >"$private/command.sh" &&
@@ -27,7 +27,7 @@ make_private() {
 
 # Sets `results` to a folder with the report that says $1, or to nothing where no disk has room for that.
 begin_results() {
-    # In the project if that can be written to, since a printed command may name these files.
+    # The folder lies in the project if that can be written to, since a printed command may name these files.
     for results in "$PWD/flaky-numeric-results-${private##*.}" "$private/results"; do
         mkdir -p "$results" && echo '*' >"$results/.gitignore" &&
             missing_report "$job" "$1" >"$results/flaky-numeric-report.json" && return
@@ -47,7 +47,7 @@ name_script() {
 
 switch_recorder_on() {
     load_recorder "$private/injected"
-    # For a pytest that cannot load the recorder. It must not override what the project says of JUnit.
+    # A pytest that cannot load the recorder is asked for JUnit, unless the project has its own setting for that.
     if ! [[ ${PYTEST_ADDOPTS:-} =~ $OWN_JUNIT ]] &&
         ! grep -qsE "$OWN_JUNIT" "$private/command.sh" pytest.{ini,toml} pyproject.toml setup.cfg tox.ini; then
         export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:+$PYTEST_ADDOPTS }'--junitxml=$private/unrecorded.xml'"
@@ -56,10 +56,10 @@ switch_recorder_on() {
 }
 
 start_command() {
-    # Job control gives each its own process group, and leaves SIGINT alone.
+    # Job control gives the command and the watcher a process group each, and leaves SIGINT alone.
     set -m
     (
-        # Its outputs must not replace ours, which say what is uploaded and removed.
+        # The command's outputs must not replace the action's, which say what is uploaded and removed.
         export GITHUB_OUTPUT=/dev/null FLAKY_NUMERIC_STEP=$mark
         if [[ $private ]]; then
             switch_recorder_on
@@ -77,7 +77,7 @@ start_command() {
     set +m
 }
 
-# Keeps the time, and clears up if this script is killed.
+# Signals this script when the timeout is up, and clears up if this script is killed.
 keep_watch() {
     local deadline=$((SECONDS + ${FLAKY_NUMERIC_INPUT_TIMEOUT:-10 ** 9}))
     while kill -0 $$; do
@@ -91,7 +91,7 @@ keep_watch() {
     if [[ $private ]]; then rm -rf "$private/sessions"; fi
 }
 
-# For when the later steps cannot be told what to do.
+# Finishes the action at once, when the later steps cannot be told what to do. $1 stands for the output `next`.
 finish_now() {
     PRIVATE=$private RESULTS=$results INSTALLATION='' NEXT=$1 CODE=$code PROGRAM='' \
         FAIL_ON=$FLAKY_NUMERIC_INPUT_FAIL_ON exec bash "$OURS/bot/actions/run-finish.sh"
@@ -129,12 +129,12 @@ trap 'ended_by=cancellation' INT TERM HUP
 trap 'ended_by=timeout' USR1
 start_command
 wait "$tests" || code=$?
-# After a crash too, whose workers would keep their hold on the GPU through the reruns.
+# The processes are ended after a crash too, since its workers would keep their hold on the GPU through the reruns.
 if [[ $ended_by ]] || ((code > 128)); then end_processes "$mark" "$tests"; fi
 kill -KILL -- "-$watcher" 2>/dev/null || true
 [[ $private ]] || finish_now unread
 
-# Again, since the command may have cleaned the workspace, or filled its disk.
+# The folder is made again, since the command may have cleaned the workspace, or filled its disk.
 begin_results "The results were not read, which takes Python 3.8 or later."
 # A job that activates its environment in the command may have no other Python.
 of_tests=$(sed -n 's/^{"python": "\([^"\\]*\)".*/\1/p' "$private"/sessions/*/handover.json 2>/dev/null | sed -n 1p) || true

@@ -1,4 +1,4 @@
-"""Secrets stay out in the forms that pytest prints, and tests keep their names. All secrets are made up."""
+"""Tests that secrets are masked as pytest prints them, and that names survive. All secrets are made up."""
 
 import base64
 import hashlib

@@ -12,7 +12,7 @@ from flaky_numeric.probe.shared.variables import VARIABLES
 
 MIN_SECRET_LENGTH = 8
 
-# By whole names, since people give their own secrets these prefixes too, as in `GITHUB_APP_KEY`.
+# These are whole names, since people give their own secrets the same prefixes, as in `GITHUB_APP_KEY`.
 _PUBLIC_NAME = re.compile(
     r"""GITHUB_(?: ACTION(?:_REF|_REPOSITORY)? | (?:TRIGGERING_)?ACTOR | (?:ACTOR|REPOSITORY|RUN)_ID
         | (?:API|GRAPHQL|SERVER)_URL | (?:BASE_|HEAD_|WORKFLOW_)?REF | REF_NAME | EVENT_NAME | JOB
@@ -37,7 +37,7 @@ _HARMLESS_NAME = re.compile(
         | TESTS_RESULT )""",
     re.X,
 )
-# Harmless as a whole, but a key can be one of their words.
+# These variables are harmless as a whole, but one of their words can be a key.
 _HOLDS_OPTIONS = re.compile(
     r"""PYTEST_ADDOPTS | \w*FLAGS | INPUT_(?: ARMS | (?:BASE_)?PYTHON | BASE_SETUP | COMMAND
         | LAUNCHER | PYTEST_ARGS )""",
@@ -68,7 +68,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/=]{20,}")
 
 
 def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """Lists the keys among options, and the values that are long enough and not known to be harmless."""
+    """Return the keys among options, and the values that are long enough and not known to be harmless."""
     public = {value for name, value in environment.items() if _PUBLIC_NAME.fullmatch(name)}
     words = (word for options in _options_in(environment) for word in _WORD.findall(options))
     keys = [word for word in words if looks_random(word) and not (word in public or _is_path_or_test(word))]
@@ -83,7 +83,7 @@ def secrets_in(environment: Mapping[str, str]) -> list[str]:
 
 
 def credentials_in(environment: Mapping[str, str]) -> Iterator[str]:
-    """Finds the logins in any variable's URLs, and what options and commands name as a secret."""
+    """Yield the logins in any variable's URLs, and the values that options and commands call secret."""
     for options in _options_in(environment):
         named = map("".join, _NAMED_SECRET.findall(options))
         yield from (value for value in named if not (value.startswith("$") or _is_harmless(value)))
@@ -107,7 +107,7 @@ def _is_harmless(value: str) -> bool:
 
 
 def _is_figure(value: str) -> bool:
-    """Takes a long whole number for one only if it is round, in decimal or in binary."""
+    """Return whether a value is a figure. A long whole number must be round, in decimal or in binary."""
     is_size = value.isdecimal() and len(value) < 20 and int(value) % 2**16 == 0
     return is_size or bool(_FIGURES.fullmatch(value))
 

@@ -48,14 +48,14 @@ _AUTHORIZATION = re.compile(
     """,
     re.I | re.X,
 )
-# A header's value by itself, as in an assertion about it.
+# Matches a header's value by itself, as in an assertion about the header.
 _SCHEME = re.compile(r"\b(?:Basic|Negotiate|NTLM|[Tt]oken) ([A-Za-z0-9+/._-]{8,}={0,2})")
-# Source code that fills the credentials in, or a line's number.
+# Matches source code that fills the credentials in, and a line's number.
 _NO_CREDENTIALS = re.compile(r"(?:\w+ )?(?:\{[^{}]*\}|%s|\$\{?\w+\}?)|[A-Za-z]+ |\s*")
 
 
 def credentials_in_headers(text: str) -> Iterator[tuple[int, int]]:
-    """Finds what follows the scheme in `Authorization` and `Proxy-Authorization`."""
+    """Yield the span of what follows the scheme in `Authorization` and `Proxy-Authorization`."""
     for header in _AUTHORIZATION.finditer(text):
         credentials = header["credentials"]
         is_word = header["bare"] and not header["scheme"] and len(credentials.strip()) < 8
@@ -67,7 +67,7 @@ def credentials_in_headers(text: str) -> Iterator[tuple[int, int]]:
 
 
 def as_printed(secret: str) -> set[str]:
-    """Escapes it up to twice, as in the repr of a JSON text, and encodes it."""
+    """Return a secret's printed forms: encoded, and escaped up to twice, as in the repr of JSON text."""
     once = _escaped(secret)
     twice = {again for form in once for again in _escaped(form)}
     elsewhere = {quote(_bytes_of(secret), safe=""), html.escape(secret), html.escape(secret, quote=False)}
@@ -75,7 +75,10 @@ def as_printed(secret: str) -> set[str]:
 
 
 def _in_base64(secret: bytes) -> set[str]:
-    """Encodes it at each of the three places that it can have in a group, without the ends that it shares."""
+    """Encode a secret at each of the three places that it can have in a group of base64.
+
+    The ends, whose characters depend on the bytes around the secret, are left out.
+    """
     stretches = (secret[skipped:] for skipped in range(3))
     return {base64.b64encode(rest[: len(rest) // 3 * 3]).decode() for rest in stretches}
 
@@ -83,7 +86,7 @@ def _in_base64(secret: bytes) -> set[str]:
 def _escaped(text: str) -> set[str]:
     reprs = {repr(text)[1:-1], ascii(text)[1:-1], repr(_bytes_of(text))[2:-1]}
     # Whether a quote is escaped depends on the rest of the string that holds the secret.
-    quotes = {each.replace("\\'", "'").replace("'", mark) for each in reprs for mark in ("'", "\\'")}
+    quotes = {form.replace("\\'", "'").replace("'", mark) for form in reprs for mark in ("'", "\\'")}
     return {text, *reprs, *quotes, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
 
 

@@ -13,14 +13,15 @@ from flaky_numeric.masking.forms import WELL_KNOWN, as_printed, credentials_in_h
 from flaky_numeric.masking.shapes import is_wordy, looks_random
 
 MASK = "***"
-# Of what is left of a secret beside a cut. Fewer characters tell nothing, and would match by chance.
+# The fewest characters of a secret that are masked beside a cut, where a printed value was shortened. Fewer
+# tell nothing, and would match by chance.
 MIN_END_LENGTH = 4
-# A longer value is not part of another word by chance.
+# A value that is longer than this is not part of another word by chance.
 MAX_WORD_LENGTH = 16
 
 _MADE_UP_LOGIN = re.compile(r"[a-z]*:[a-z]{1,8}")
 
-# pytest's, our own, unittest's, and where pprint goes on with a string in the next line.
+# Matches the cuts of pytest, flaky-numeric and unittest, and where pprint continues a string on a new line.
 _CUT = re.compile(r"""(?=(\.\.\.| ?… ?|\[\d{1,9} chars\]|['"]\n[E +-]{0,200}b?['"]))""")
 _LINE_OF_DIFF = re.compile(r"^E? {0,200}[-+?] [^`\n]*$", re.M)
 _NAME = re.compile(r"[\w/-]+(?:(?:\.|::)[\w/-]+)*")
@@ -38,10 +39,10 @@ _TEST_ID, _FILE, _DIFF, _FIGURE = 1, 2, 4, 8
 
 
 class Masker:
-    """Masks what may be secret in some environments, and the `known` secrets.
+    """Masks the values that may be secret in some environments, and the `known` secrets.
 
     Most variables that read like words are settings, such as `BACKEND=flash_attention`, and tests and
-    commands are named after them. So those are masked only in what the tests printed.
+    commands are named after them. Such values are masked only in what the tests printed.
     """
 
     def __init__(self, environments: Iterable[Mapping[str, str]] = (), known: Iterable[str] = ()) -> None:
@@ -51,15 +52,15 @@ class Masker:
             self._suspected.update(secrets_in(environment))
 
     def hide(self, text: str) -> str:
-        """Masks a text that may hold anything, such as a test's output."""
+        """Mask a text that may hold anything, such as a test's output."""
         return _hidden(text, self._all, is_output=True)
 
     def hide_in_name(self, text: str) -> str:
-        """Masks a text that must keep working, such as an id, a path, a command or a patch."""
+        """Mask a text that must keep working, such as an id, a path, a command or a patch."""
         return _hidden(text, self._keys, is_output=False)
 
     def hide_in_prose(self, text: str) -> str:
-        """Masks sentences of our own, which have users' text between backticks."""
+        """Mask the report's own sentences, which have users' text between backticks."""
         parts = self.hide_in_name(text).split("`")
         parts[1::2] = map(self.hide, parts[1::2])
         return "`".join(parts)
@@ -74,7 +75,7 @@ class Masker:
 
 
 def in_json(hide: Callable[[str], str], value: Any) -> Any:
-    """Applies `hide` to every string of a JSON value."""
+    """Apply `hide` to every string of a JSON value."""
     if isinstance(value, dict):
         return {key: in_json(hide, item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -105,7 +106,11 @@ def _hidden(text: str, index: _Index, is_output: bool) -> str:
 
 
 class _Index:
-    """Finds the values in a time that does not grow with their number."""
+    """Finds secret values in a text, in a time that does not grow with their number.
+
+    A *form* is one way to print a value. A *piece* is any `MIN_SECRET_LENGTH` characters in a row of a form,
+    and a *bit* any `MIN_END_LENGTH`. `keys` are the forms that are masked even in names.
+    """
 
     def __init__(self, values: Iterable[str], keys: set[str] | None = None) -> None:
         lines = {part.strip() for value in values for part in (value, *value.splitlines())}
@@ -128,29 +133,33 @@ class _Index:
             self._lengths[form[:size]].add(len(form))
 
     def pieces_in(self, text: str) -> Iterator[tuple[int, int]]:
-        """Finds the stretches that are made of pieces of secrets."""
+        """Yield the spans of the text that are made of pieces of secrets."""
         size, start, end = MIN_SECRET_LENGTH, 0, 0
         for at in range(len(text) - size + 1 if self._pieces else 0):
             if text[at : at + size] in self._pieces:
                 if at > end:
-                    yield from [(start, end)] if end else []
+                    if end:
+                        yield start, end
                     start = at
                 end = at + size
-        yield from [(start, end)] if end else []
+        if end:
+            yield start, end
 
     def wholes_in(self, text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Yield the spans between `start` and `end` that hold a whole secret."""
         for at in range(start, end - MIN_SECRET_LENGTH + 1):
             for length in self._lengths.get(text[at : at + MIN_SECRET_LENGTH], ()):
                 if at + length <= end and text[at : at + length] in self.forms:
                     yield at, at + length
 
     def widened(self, text: str, start: int, end: int) -> tuple[int, int]:
+        """Extend a span on both sides over the bits of secrets that stand there."""
         most = 2 * MIN_SECRET_LENGTH
         before, after = text[max(0, start - most) : start], text[end : end + most]
         return start - _reach(before[::-1], self._bits_backwards), end + _reach(after, self._bits)
 
     def ends_at(self, cuts: Iterable[tuple[int, int]], text: str) -> Iterator[tuple[int, int]]:
-        """Finds what stands beside the cuts and is too short to be known as a piece."""
+        """Yield the spans beside the cuts that hold the end of a secret, too short to be found as a piece."""
         lengths = range(MIN_SECRET_LENGTH - 1, 0, -1)
         for start, end in cuts:
             before, after = (
@@ -163,9 +172,12 @@ class _Index:
             left, right = self.widened(text, start, start)[0], self.widened(text, end, end)[1]
             head = max(head, start - left) if before[-MIN_END_LENGTH:] in self._bits else head
             tail = max(tail, right - end) if after[:MIN_END_LENGTH] in self._bits else tail
-            if head + tail >= MIN_END_LENGTH:
-                yield from [(start - head, start)] if head else []
-                yield from [(end, end + tail)] if tail else []
+            if head + tail < MIN_END_LENGTH:
+                continue
+            if head:
+                yield start - head, start
+            if tail:
+                yield end, end + tail
 
 
 class _Surroundings:
@@ -197,7 +209,10 @@ class _Surroundings:
         return self.is_all(_TEST_ID, at, at + 1)
 
     def shows_ordinary_word(self, start: int, end: int, is_key: bool) -> bool:
-        """Knows `postgres` in `test_postgres.py`. A test's parameters, though, can hold a key."""
+        """Return whether a match is only a word of a name, as `postgres` is in `test_postgres.py`.
+
+        A key is never taken for one in a test's id, since the parameters can hold a key.
+        """
         text = self._text
         if self.is_all(_FIGURE, start, end) or (self.is_all(_FILE, start, end) and is_wordy(text[start:end])):
             return True
@@ -212,7 +227,10 @@ class _Surroundings:
         return bool(is_plain) and self.is_all(_TEST_ID, *token.span())
 
     def shows_piece_of_secret(self, start: int, end: int, is_output: bool) -> bool:
-        """Takes plain words for that only where a value is printed: at a cut, in quotes, or in a diff."""
+        """Return whether a piece is to be masked.
+
+        Plain words are masked only where a value is printed: at a cut, in quotes, or in a diff.
+        """
         if looks_random(self._text[start:end]):
             return not self.is_all(_FIGURE, start, end)
         is_cut = start in self._cut_ends or end in self._cut_starts
@@ -225,7 +243,7 @@ class _Surroundings:
 
 
 def _reach(text: str, bits: set[str]) -> int:
-    """How far it is made of these bits, but for single characters, as where a diff has changed one."""
+    """Return how far a text's start is made of these bits. Single characters, as a diff edits, may differ."""
     reach = 0
     for at in range(len(text)):
         if at > reach + 1:

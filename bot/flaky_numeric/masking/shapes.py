@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-# Types and devices, whose letters and digits mix as a key's do.
+# Matches the names of types and devices, whose letters and digits mix as a key's do.
 TERM = (
     r"(?:torch\.|np\.|numpy\.|jnp\.)?(?:b?float|u?int|complex|(?:mx|nv)?fp|[bt]f)\d{1,3}(?:_t)?"
     r"|e\dm\d(?:fn(?:uz)?|fnu)?|w\d{1,2}a\d{1,2}|x86|(?:aarch|amd|arm)64|py\d{1,3}|cu\d{2,3}"
@@ -20,7 +20,10 @@ _UNLIKE_WORDS = re.compile(r"""[^\w\s.,:;/=+()\[\]{}"'<>-]|(?<![\d.])\d{7}|[b-df
 
 
 def looks_random(text: str) -> bool:
-    """Looks for a long or much mixed run of letters and digits, other than `CamelCase` or `64x64x32`."""
+    """Return whether a text has a long or much mixed run of letters and digits, unlike `64x64x32`.
+
+    Words in `CamelCase` do not count as mixed.
+    """
     return any(
         (len(run) >= 20 or len(_SWITCH.findall(run)) >= 3) and len(_WORD_OR_SHAPE.sub("", run)) > len(run) / 4
         for run in _RUN.findall(text)
@@ -29,7 +32,7 @@ def looks_random(text: str) -> bool:
 
 
 def is_wordy(value: str) -> bool:
-    """Tells whether a whole value reads like a setting, such as `flash_attention` or `Llama-3.1-8B`."""
+    """Return whether a whole value reads like a setting, such as `flash_attention` or `Llama-3.1-8B`."""
     if looks_random(value) or _UNLIKE_WORDS.search(value):
         return False
     # A UUID is made of short runs, so only their sum gives it away.

@@ -1,6 +1,8 @@
-"""For the actions: `PRIVATE RESULTS IDENTITY CODE ENDED_BY FILES COMMAND...`. IDENTITY is a report, as JSON.
+"""Saves the test command's results for the actions, and prints how the command ended.
 
-It prints `green`, `red`, `failed` or `retried`, then a space, and the folder that has the results if one has.
+The arguments are `PRIVATE RESULTS IDENTITY CODE ENDED_BY FILES COMMAND...`, where IDENTITY is a report as
+JSON. The output is `green`, `red`, `failed` or `retried`, then a space, and the folder that has the results
+if they could be saved.
 """
 
 import json

@@ -28,29 +28,32 @@ _MAY_HAVE_MORE = (
 
 @dataclass(frozen=True)
 class Ending:
+    """Describes how the test command ended."""
+
     code: int
-    """As a shell reports it: above 128 for a signal."""
+    """The exit code as a shell reports it: above 128 for a signal."""
     ended_by: str = ""
-    """`timeout` or `cancellation`, if we ended the command."""
+    """`timeout` or `cancellation` if flaky-numeric ended the command, and otherwise empty."""
     ends_with_tests: bool = True
+    """Whether the exit code is plainly that of the last pytest."""
     has_lost_results: bool = False
     has_failed_attempt: bool = False
-    """Known even where the results were lost."""
+    """Whether any attempt of a test failed. This is known even if the results were lost."""
 
 
 def gaps_in(ending: Ending, sessions: Sequence[RunnerSession]) -> list[str]:
-    """Sentences for the report. With none, the failing tests alone decide."""
+    """Return a sentence for each reason why the results are incomplete. With none, the tests decide."""
     if ending.has_lost_results:
         # What is missing then says nothing of the tests, so their exit code stands.
         is_red = ending.code or ending.ended_by or ending.has_failed_attempt
         return [RESULTS_LOST] if is_red else []
-    gaps = [gap for session in sessions for gap in _of_session(session, ending)]
+    gaps = [gap for session in sessions for gap in _gaps_of_session(session, ending)]
     if ending.ended_by and not any(session.running for session in sessions):
         gaps.insert(0, f"The command was ended by a {ending.ended_by}, outside any recorded test.")
-    return list(dict.fromkeys(gaps or _of_command(ending, sessions)))
+    return list(dict.fromkeys(gaps or _gaps_of_command(ending, sessions)))
 
 
-def _of_session(session: RunnerSession, ending: Ending) -> Iterator[str]:
+def _gaps_of_session(session: RunnerSession, ending: Ending) -> Iterator[str]:
     handed = session.handover
     # `timeout` exits with 124 when its time is up.
     ended_by = ending.ended_by or ("timeout" if ending.code == 124 else "")
@@ -78,7 +81,7 @@ def _of_session(session: RunnerSession, ending: Ending) -> Iterator[str]:
         )
 
 
-def _of_command(ending: Ending, sessions: Sequence[RunnerSession]) -> Iterator[str]:
+def _gaps_of_command(ending: Ending, sessions: Sequence[RunnerSession]) -> Iterator[str]:
     has_failures = any(session.has_failures for session in sessions)
     if not sessions:
         yield (

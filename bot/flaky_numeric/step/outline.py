@@ -18,11 +18,11 @@ from flaky_numeric.step.sessions import RunnerSession, collect
 from flaky_numeric.step.shell import ends_with_tests
 
 REPORT = "flaky-numeric-report.json"
-# Hidden, so that it is not uploaded with the results.
+# This file tells the reruns what is missing. It is hidden, so that it is not uploaded with the results.
 HANDOFF = ".outline"
-# In the report's `unread`.
+# The name under which the report's `unread` lists the command.
 SOURCE = "the test command"
-# Or a reader who has the report without the JUnit files would take it for a clean one.
+# Without this warning, a reader who has the report but not the JUnit files would take it for a clean one.
 NOT_RERUN = "The failures were not rerun. The log of the test step says why."
 NOT_SAVED = "The results could not be saved, so nothing is rerun or reported. The disk may be full."
 
@@ -31,21 +31,24 @@ MAX_SCRIPT_SIZE = 2**20
 
 @dataclass(frozen=True)
 class Ran:
-    """The user's command, after it has ended."""
+    """Describes the user's command after it has ended."""
 
     command: Sequence[str]
     code: int
     ended_by: str = ""
     patterns: Sequence[str] = ()
-    """Of the JUnit files that it writes by itself."""
+    """The patterns of the JUnit files that the command writes by itself."""
 
 
 @dataclass(frozen=True)
 class Outline:
+    """Holds what is known of the test command before any rerun."""
+
     gaps: Sequence[str]
+    """The reasons, other than failing tests, why the command may not count as passed."""
     sessions: Sequence[RunnerSession]
     notices: Sequence[str]
-    """What the log says although the command may count as passed."""
+    """The warnings for the log that do not keep the command from counting as passed."""
     fields: Mapping[str, object]
     """The fields of the report that stands until the reruns replace it."""
     awaits_reruns: bool = False
@@ -60,7 +63,11 @@ class Outline:
         return not (self.gaps or self.has_failures)
 
     def save(self, folder: Path, identity: Mapping[str, object]) -> bool:
-        """Writes it into a folder of ours, or else removes that. `identity` says whose report it is."""
+        """Write the report and the masked results into `folder`, and return whether that worked.
+
+        If it did not, the whole folder is removed. `identity` holds the fields that say which job's report it
+        is.
+        """
         report = json.dumps({"schema": 1, **identity, **self.fields}).encode()
         handoff = json.dumps([[*self.gaps, *self.notices], self.awaits_reruns]).encode()
         copies = {name: data for session in self.sessions for name, data in session.copies.items()}
@@ -84,11 +91,12 @@ def read_handoff(folder: Path) -> tuple[tuple[str, ...], bool]:
 
 
 def read_outline(ran: Ran, private: Path) -> Outline:
+    """Read what the command has left in the private folder and in the project."""
     handovers = list(handover.read_handovers(private).values())
     masker = Masker(*secrets_of(handovers))
     sessions = collect(private, ran.patterns, masker)
     is_last = bool(ran.code) and ends_with_tests(
-        ran.command, [handover.arguments for handover in handovers], _read
+        ran.command, [handed.arguments for handed in handovers], _read_script
     )
     is_lost, has_failed = (
         handover.is_retracted(private, name) for name in (handover.NOTHING_LOST, handover.NOTHING_FAILED)
@@ -108,7 +116,7 @@ def read_outline(ran: Ran, private: Path) -> Outline:
 
 
 def secrets_of(handovers: Sequence[Handover]) -> tuple[list[Mapping[str, str]], list[str]]:
-    """Gives the arguments of a `Masker` for this process and these sessions."""
+    """Return the arguments of a `Masker` for this process and these sessions."""
     options = [option for handed in handovers for option in handed.secret_options]
     environments = [
         part for handed in handovers for part in (handed.environment, handed.later_variables) if part
@@ -117,11 +125,11 @@ def secrets_of(handovers: Sequence[Handover]) -> tuple[list[Mapping[str, str]], 
 
 
 def secrets_in_options(options: Sequence[str]) -> list[str]:
-    """A printed command has the whole option, and a test may print its value."""
+    """Return each secret option whole, as a command prints it, and its value, as a test may print it."""
     return [*options, *(option.partition("=")[2] for option in options)]
 
 
-def _read(name: str) -> str:
+def _read_script(name: str) -> str:
     try:
         with Path(name).open(encoding="utf-8", errors="replace") as file:
             return file.read(MAX_SCRIPT_SIZE)

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     Words = Sequence[str]
     Read = Callable[[str], str]
-    """Gives a file's text, or an empty one where there is none."""
+    """A function that returns a file's text, or an empty string if there is no such file."""
 
 MAX_NESTING = 5
 
 _PYTESTS = ("pytest", "py.test")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-# These run one program and exit as it does. With them come keywords, assignments, options and numbers.
+# These wrappers run one program and exit as it does. With them come keywords, assignments, options and
+# numbers.
 _WRAPPING = re.compile(
     r"""(?:\S*/)? (?: env | exec | time | timeout | nice | stdbuf | xvfb-run | taskset | numactl | srun
     | coverage | uv | poetry | pdm | pipenv | pixi | conda | mamba | micromamba | run | python[\d.]*t? )
@@ -49,7 +50,10 @@ _RUN_NO_TEST = ("--version", "-V", "--help", "-h", "--collect-only", "--co")
 
 
 def ends_with_tests(command: Words, sessions: Sequence[Words], read: Read) -> bool:
-    """`sessions` has the arguments of each pytest that ran. In doubt the answer is no."""
+    """Return whether the command plainly ends with its last pytest. In doubt the answer is no.
+
+    `sessions` has the arguments of each pytest that ran.
+    """
     try:
         commands = list(_simple_commands(command, read, MAX_NESTING))
     except ValueError:
@@ -65,7 +69,7 @@ def ends_with_tests(command: Words, sessions: Sequence[Words], read: Read) -> bo
 
 
 def _simple_commands(words: Words, read: Read, depth: int) -> Iterator[Words]:
-    """Without their wrappers, and with the commands of a shell script in the place of that script."""
+    """Yield the commands that these words run, without wrappers, and with each shell script expanded."""
     words = _unwrapped(words)
     script = _script_of(words, read) if words and depth else ""
     if script:
@@ -77,7 +81,7 @@ def _simple_commands(words: Words, read: Read, depth: int) -> Iterator[Words]:
                 yield from _simple_commands(list(command), read, depth - 1)
     else:
         yield words
-    # What reads its output can fail too.
+    # A program that reads the command's output can fail too.
     for pipe, reader in zip(words, words[1:]):  # noqa: B905, RUF007
         if pipe.startswith("|") and reader != "tee":
             yield [reader]
@@ -95,6 +99,7 @@ def _unwrapped(words: Words) -> Words:
 
 
 def _script_of(words: Words, read: Read) -> str:
+    """Return the text of the shell script that these words run, or an empty string if they run none."""
     if basename(words[0]) not in _SHELLS:
         text = read(words[0]) if "/" in words[0] and basename(words[0]) not in _PYTESTS else ""
         return text if _SHEBANG.match(text) else ""
@@ -112,6 +117,7 @@ def _runs_tests(words: Words) -> bool:
 
 
 def _may_expand_to(written: Words, given: Words) -> bool:
+    """Return whether a shell may have turned the written arguments into those that pytest was given."""
     if any("$(" in word or "`" in word for word in written):
         written = list(takewhile(lambda word: "$(" not in word and "`" not in word, written))
     elif not any(map(_EXPANDED.search, written)):
