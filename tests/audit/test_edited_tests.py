@@ -1,4 +1,4 @@
-"""Which tests a change adds or edits."""
+"""Tests which tests a change is taken to add or edit."""
 
 import pytest
 

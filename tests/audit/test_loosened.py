@@ -1,3 +1,5 @@
+"""Tests which edits of a bound count as loosening it."""
+
 import difflib
 
 import pytest

@@ -1,4 +1,4 @@
-"""The one hunk parser, and the one way to follow a line through edits."""
+"""Tests the hunk parser, and how a line is followed through edits."""
 
 import pytest
 

@@ -1,1 +1,1 @@
-"""Finds the bounds that a change loosens, from the syntax trees of its Python files."""
+"""Finds the bounds that a change loosens and the tests that it edits, from Python's syntax trees."""

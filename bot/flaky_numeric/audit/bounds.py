@@ -47,6 +47,35 @@ _PARAMETERS: Mapping[str, Parameters] = {
 }
 # What torch allows float32. Only a bound above these is surely more than the default.
 TORCH_DEFAULTS = {"rtol": 1.3e-6, "atol": 1e-5}
+# The decorators with which PyTorch's own tests set a tolerance.
+_OVERRIDES = ("precisionOverride", "toleranceOverride")
+_ORDERINGS = {
+    "assertLess": False,
+    "assertLessEqual": False,
+    "assertGreater": True,
+    "assertGreaterEqual": True,
+}
+"""For each of unittest's comparisons, whether its second argument is a floor."""
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """Describes one tolerance or threshold in the source."""
+
+    scope: str
+    name: str
+    subject: str
+    """The source of what is bounded, by which the bound is known again after an edit."""
+    kind: BoundKind
+    value: float | None
+    """The bound's number, or None for a default that depends on the dtype."""
+    line: int
+    unit: str = ""
+    """The part of the bound that is no constant, as `tol` in `10 * tol`."""
+    constant: str = ""
+    """The name of the constant, if the bound only refers to one."""
 
 
 def parameters_of(callee: str) -> Parameters:
@@ -82,37 +111,6 @@ def kind_of_argument(name: str, callee: str) -> BoundKind | None:
         return "tolerance" if name in ("delta", "prec") else bound_kind_of(name)
     is_telling = name != "tol" and bound_kind_of(name) != "digits" and not _SOLVER.search(function)
     return bound_kind_of(name) if is_telling else None
-
-
-# The decorators with which PyTorch's own tests set a tolerance.
-_OVERRIDES = ("precisionOverride", "toleranceOverride")
-_ORDERINGS = {
-    "assertLess": False,
-    "assertLessEqual": False,
-    "assertGreater": True,
-    "assertGreaterEqual": True,
-}
-"""For each of unittest's comparisons, whether its second argument is a floor."""
-
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-
-
-@dataclass(frozen=True, slots=True)
-class Bound:
-    """Describes one tolerance or threshold in the source."""
-
-    scope: str
-    name: str
-    subject: str
-    """The source of what is bounded, by which the bound is known again after an edit."""
-    kind: BoundKind
-    value: float | None
-    """The bound's number, or None for a default that depends on the dtype."""
-    line: int
-    unit: str = ""
-    """The part of the bound that is no constant, as `tol` in `10 * tol`."""
-    constant: str = ""
-    """The name of the constant, if the bound only refers to one."""
 
 
 def bounds_in(tree: ast.Module) -> list[Bound]:
@@ -272,9 +270,7 @@ class _Scope:
             )
 
     def _of_expression(self, node: ast.expr, name: str, subject: str, kind: BoundKind) -> Iterator[Bound]:
-        """Yield the bounds in an expression. Each number in a table, a tuple or a choice is a bound of its
-        own.
-        """
+        """Yield the bounds in an expression: one for each number in a table, a tuple or a choice."""
         match node:
             case ast.Dict():
                 for key, value in zip(node.keys, node.values, strict=True):

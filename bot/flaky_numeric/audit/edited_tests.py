@@ -63,9 +63,7 @@ class _Version:
                 yield f"{module}::{name}"
 
     def _code_of(self, function: str) -> set[str]:
-        """Return a test's code, with that of the fixtures, helpers and constants that it uses, directly or
-        not.
-        """
+        """Return a test's code, with that of all the fixtures, helpers and constants that it reaches."""
         module, *path = function.split("::")
         conftests = [posixpath.normpath(folder / "conftest.py") for folder in PurePosixPath(module).parents]
         scopes = [self._module(file) for file in (module, *conftests)]

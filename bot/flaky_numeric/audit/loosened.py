@@ -15,6 +15,7 @@ from flaky_numeric.probe.protocol.measurement import Measurement, badness
 from flaky_numeric.probe.shared.thresholds import threshold_ratio, threshold_rule
 
 MAX_SOURCE_SIZE = 2_000_000
+MAX_TESTS = 200
 
 
 def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChange]:
@@ -50,6 +51,33 @@ def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChang
     for change in changes:
         distinct.setdefault((change.line, change.old, change.new, _last_word(change.name)), change)
     return sorted(distinct.values(), key=lambda change: (change.line, change.name))
+
+
+def touched_tests(change: ToleranceChange, tests: Iterable[str], importers: Sequence[str]) -> list[str]:
+    """Return the tests that a loosened bound may govern.
+
+    These are the cases of the test that holds the bound, or else the tests of its module and of `importers`.
+    """
+    nearby = [test for test in tests if "::" in test and module_of(test) in (change.path, *importers)]
+    holding = [test for test in nearby if function_of(test) == f"{change.path}::{change.scope}"]
+    return (holding or nearby)[:MAX_TESTS]
+
+
+def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> ToleranceChange:
+    """Return the change with the bound that the worst attempt needed, if any attempt measured it."""
+    measured = (comparison.measurement for attempt in attempts for comparison in attempt.comparisons)
+    held_to_bound = (measurement for measurement in measured if _is_held_to(measurement, change))
+    worst = max(held_to_bound, key=badness, default=None)
+    if worst is None or worst.ratio is None or worst.statistic == "p-value":
+        return change
+    if worst.value is not None:
+        return replace(change, needed=worst.value)
+    if change.name in ("places", "decimal"):
+        return replace(
+            change,
+            needed=math.floor(change.new - math.log10(worst.ratio)) if 0 < worst.ratio < math.inf else None,
+        )
+    return replace(change, needed=worst.ratio * change.new)
 
 
 def _last_word(name: str) -> str:
@@ -135,47 +163,13 @@ def _factor(bound: Bound, old: float, new: float) -> float | None:
     return round(factor, 9) if factor else None
 
 
-MAX_TESTS = 200
-
-
-def touched_tests(change: ToleranceChange, tests: Iterable[str], importers: Sequence[str]) -> list[str]:
-    """Return the tests that a loosened bound may govern.
-
-    These are the cases of the test that holds the bound, or else the tests of its module and of `importers`.
-    """
-    nearby = [test for test in tests if "::" in test and module_of(test) in (change.path, *importers)]
-    holding = [test for test in nearby if function_of(test) == f"{change.path}::{change.scope}"]
-    return (holding or nearby)[:MAX_TESTS]
-
-
-def with_need(change: ToleranceChange, attempts: Iterable[Attempt]) -> ToleranceChange:
-    """Return the change with the bound that the worst attempt needed, if any attempt measured it."""
-    measured = (comparison.measurement for attempt in attempts for comparison in attempt.comparisons)
-    worst = max(
-        (measurement for measurement in measured if _is_held_to(measurement, change)),
-        key=badness,
-        default=None,
-    )
-    if worst is None or worst.ratio is None or worst.statistic == "p-value":
-        return change
-    if worst.value is not None:
-        return replace(change, needed=worst.value)
-    if change.name in ("places", "decimal"):
-        return replace(
-            change,
-            needed=math.floor(change.new - math.log10(worst.ratio)) if 0 < worst.ratio < math.inf else None,
-        )
-    return replace(change, needed=worst.ratio * change.new)
-
-
 def _is_held_to(measured: Measurement, change: ToleranceChange) -> bool:
     """Return whether a comparison was made with the change's new bound."""
     if change.name in ("places", "decimal"):
         wanted = [share * 10 ** -min(max(change.new, -300), 300) for share in (0.5, 1.5)]
     else:
-        wanted = [
-            change.new,
-            *([change.new * measured.scale] if change.name == "rel" and measured.scale else []),
-        ]
+        wanted = [change.new]
+        if change.name == "rel" and measured.scale:
+            wanted.append(change.new * measured.scale)
     bounds = (bound for bound in (measured.atol, measured.rtol, measured.bound) if bound is not None)
     return any(math.isclose(bound, value) for bound in bounds for value in wanted)

@@ -113,8 +113,9 @@ def old_and_new_paths(changed: Mapping[str, str | None]) -> list[str]:
 
 
 def untracked(folder: Path) -> list[str]:
-    """Return the files that git does not track, ignored or not. A folder with no tracked file is listed in
-    place of its files.
+    """Return the files that git does not track, ignored or not.
+
+    A folder with no tracked file is listed in place of its files.
     """
     return [name.rstrip("/") for name in _list_untracked(folder, "--directory", "--no-empty-directory")]
 

@@ -4,7 +4,7 @@ import pytest
 
 from flaky_numeric.runners.provenance.build_inputs import build_inputs, only_uses_the_build
 from flaky_numeric.runners.provenance.earlier_steps import EarlierSteps
-from flaky_numeric.runners.provenance.mentions import ProjectText
+from flaky_numeric.runners.provenance.project_text import ProjectText
 
 LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/logging.py", "k/numpy.py"), "")
 
@@ -33,8 +33,8 @@ LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/loggin
     ],
 )
 def test_a_build_reads_what_its_files_name_or_import(project, files, inputs):
-    mentions = ProjectText(project.commit(LIBRARY | files).root)
-    assert build_inputs(mentions, EarlierSteps(mentions).run) == inputs
+    project_text = ProjectText(project.commit(LIBRARY | files).root)
+    assert build_inputs(project_text, EarlierSteps(project_text).run) == inputs
 
 
 @pytest.mark.parametrize(
@@ -48,5 +48,5 @@ def test_a_build_reads_what_its_files_name_or_import(project, files, inputs):
     ],
 )
 def test_a_benchmark_that_nothing_names_is_no_part_of_the_build(project, path, tool, only_uses):
-    mentions = ProjectText(project.commit({path: "tuned = 1", "tool.py": tool}).root)
-    assert only_uses_the_build(path, mentions) is only_uses
+    project_text = ProjectText(project.commit({path: "tuned = 1", "tool.py": tool}).root)
+    assert only_uses_the_build(path, project_text) is only_uses

@@ -3,7 +3,7 @@
 import pytest
 
 from flaky_numeric.runners.provenance.earlier_steps import EarlierSteps
-from flaky_numeric.runners.provenance.mentions import ProjectText
+from flaky_numeric.runners.provenance.project_text import ProjectText
 
 LIBRARY = {"k/__init__.py": "def save(data): ...", "test_a.py": "import k\nk.save('data')"}
 SYNC = "- run: mkdir -p data\n- name: Get data\n  run: aws s3 sync $BUCKET data"

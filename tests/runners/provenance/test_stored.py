@@ -10,6 +10,7 @@ import threading
 
 import pytest
 
+from flaky_numeric import probe
 from flaky_numeric.config import Config
 from flaky_numeric.git.file_kinds import is_prose
 from flaky_numeric.git.repo import git
@@ -20,6 +21,7 @@ from flaky_numeric.results.load import load_results
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.process import syscalls
 from flaky_numeric.runners.project import Project
+from flaky_numeric.runners.provenance import stored
 from flaky_numeric.runners.provenance.ci_files import chooses_software
 from flaky_numeric.runners.trees.base_worktree import Base
 from flaky_numeric.runners.trees.copying import CopyAllowance, copy_untracked
@@ -523,3 +525,9 @@ def test_a_picture_among_the_tests_is_no_prose():
     assert (
         is_prose("docs/plot.png") and is_prose("tests/README.md") and not is_prose("tests/data/expected.png")
     )
+
+
+def test_every_module_of_flaky_numeric_belongs_to_another_project(monkeypatch):
+    # The actions run the package from a download, which is neither a clone nor installed.
+    monkeypatch.setattr(stored, "_is_clone_or_install", lambda folder: False)
+    assert stored._is_in_another_project(probe.__file__)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from flaky_numeric.runners.provenance.mentions import ProjectText
+from flaky_numeric.runners.provenance.project_text import ProjectText
 
 BUILD_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "conanfile.py")
 
@@ -15,46 +15,46 @@ _USERS_OF_A_BUILD = {"example", "examples", "bench", "benchmark", "benchmarks", 
 _MODULES_NAME = re.compile(r"\w+\.py\b")
 
 
-def build_inputs(mentions: ProjectText, is_run: Callable[[str], bool]) -> set[str]:
+def build_inputs(project_text: ProjectText, is_run: Callable[[str], bool]) -> set[str]:
     """Return the modules that the build's files name or import, directly or through each other."""
-    unread = [file for file in mentions.files if _is_a_build_file(file, mentions, is_run)]
+    unread = [file for file in project_text.files if _is_a_build_file(file, project_text, is_run)]
     found: set[str] = set()
     while unread:
-        new = set(_modules_used_by(unread.pop(), mentions)) - found
+        new = set(_modules_used_by(unread.pop(), project_text)) - found
         found |= new
         unread += new
     return found
 
 
-def only_uses_the_build(path: str, mentions: ProjectText) -> bool:
+def only_uses_the_build(path: str, project_text: ProjectText) -> bool:
     """Return whether a module lies among the examples, benchmarks or docs, and no other file names it."""
     *folders, name = path.removesuffix(".py").split("/")
     if _USERS_OF_A_BUILD.isdisjoint(folders) or name == "__init__":
         return False
     # The module's bare name shows nothing: a benchmark is often named after the function that it times.
-    others = (file for file in mentions.files_with(name) if file != path)
+    others = (file for file in project_text.files_with(name) if file != path)
     name, folder = re.escape(name), re.escape(folders[-1])
     naming = re.compile(
         rf"\b{name}\.py\b|(?:\b{folder}\b.*|^\s*(?:from|import) |from \. import .*|from \.)\b{name}\b", re.M
     )
-    return not any(naming.search(mentions.text_of(file)) for file in others)
+    return not any(naming.search(project_text.text_of(file)) for file in others)
 
 
-def _is_a_build_file(file: str, mentions: ProjectText, is_run: Callable[[str], bool]) -> bool:
+def _is_a_build_file(file: str, project_text: ProjectText, is_run: Callable[[str], bool]) -> bool:
     path = PurePosixPath(file)
     # In a package, `build.py` is a common name for what builds a model at run time.
-    if path.name == "build.py" and _is_a_package(str(path.parent), mentions):
-        return "__main__" in mentions.text_of(file) or is_run(file)
+    if path.name == "build.py" and _is_a_package(str(path.parent), project_text):
+        return "__main__" in project_text.text_of(file) or is_run(file)
     return any(map(path.match, _BUILD_FILES))
 
 
-def _is_a_package(folder: str, mentions: ProjectText) -> bool:
-    return f"{folder}/__init__.py" in mentions.modules
+def _is_a_package(folder: str, project_text: ProjectText) -> bool:
+    return f"{folder}/__init__.py" in project_text.modules
 
 
-def _modules_used_by(file: str, mentions: ProjectText) -> Iterator[str]:
+def _modules_used_by(file: str, project_text: ProjectText) -> Iterator[str]:
     """Yield the tracked modules that a file names or imports."""
-    text, folder = mentions.text_of(file), PurePosixPath(file).parent
+    text, folder = project_text.text_of(file), PurePosixPath(file).parent
     # A build that names `__init__.py`, or imports the top package, wants only the version.
     names = set(_MODULES_NAME.findall(text)) - {"__init__.py"}
     imported = [
@@ -64,14 +64,14 @@ def _modules_used_by(file: str, mentions: ProjectText) -> Iterator[str]:
         *(f"/{name}.py" for name in imported),
         *(f"/{name}/__init__.py" for name in imported if "/" in name),
     )
-    for module in mentions.modules:
+    for module in project_text.modules:
         if module.rpartition("/")[2] in names:
             yield module
         elif f"/{module}".endswith(ends):
             # `import numpy` does not load the library's `backends/numpy.py`.
             tops = (module[: -len(end)] for end in ends if f"/{module}".endswith(end))
             if "sys.path" in text or any(
-                top == str(folder) or not _is_a_package(top, mentions) for top in tops
+                top == str(folder) or not _is_a_package(top, project_text) for top in tops
             ):
                 yield module
 

@@ -40,11 +40,9 @@ def is_ci_file(path: str) -> bool:
 
 
 def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> bool:
-    """Return whether a CI file's edited lines choose what the trial loaded, or set a variable or option in
-    use.
-    """
-    (added, removed), mentions = change.edited_lines(path), change.mentions
-    added += _lines_using_matrix(added + removed, mentions.text_of(path))
+    """Return whether a CI file's edits choose what the trial loaded, or set a variable or option in use."""
+    (added, removed), project_text = change.edited_lines(path), change.project_text
+    added += _lines_using_matrix(added + removed, project_text.text_of(path))
     # An added variable that the trial lacked is another job's.
     variables = {*_VARIABLE.findall(added)} & transcript.variable_names | {*_VARIABLE.findall(removed)}
     may_install = any(fnmatch.fnmatch(path, pattern) for pattern in _CI_FILES)
@@ -53,8 +51,8 @@ def sets_conditions(path: str, change: TestedChange, transcript: Transcript) -> 
     return (
         (may_install and chooses_software(lines, _loaded_packages(transcript)))
         or not variables.isdisjoint(VARIABLES)
-        or any(mentions.is_read_by("*.py", part) for name in variables for part in _with_prefixes(name))
-        or any(mentions.is_read_by("conftest.py", option) for option in _OPTION.findall(added + removed))
+        or any(project_text.is_read_by("*.py", part) for name in variables for part in _with_prefixes(name))
+        or any(project_text.is_read_by("conftest.py", option) for option in _OPTION.findall(added + removed))
     )
 
 

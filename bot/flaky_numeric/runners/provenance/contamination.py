@@ -114,9 +114,7 @@ def _is_stale_installed_copy(path: str, name: str, trees: Trees) -> bool:
 
 
 def _lacks_a_removed_module(path: Path, trees: Trees) -> bool:
-    """Return whether `path` is the `__init__.py` of a package copy that lacks a module which the change
-    removes.
-    """
+    """Return whether `path` is the `__init__.py` of a package that lacks a module the change removes."""
     removed = (PurePosixPath(name) for name in trees.change.removed_modules)
     return path.name == "__init__.py" and any(
         module.parent.name == path.parent.name and not path.with_name(module.name).exists()
@@ -154,7 +152,7 @@ def _suspects_in_shared_build(
             # A script may have generated what was built, or have worked out a variable for the tests.
             is_in_package = (trees.change.checkout / path).with_name("__init__.py").exists()
             may_have_built = bool(used.built) or (has_installed_build and not is_in_package)
-            may_have_built = may_have_built and not only_uses_the_build(path, trees.change.mentions)
+            may_have_built = may_have_built and not only_uses_the_build(path, trees.change.project_text)
             is_imported = old_path in loaded if old_path else trees.change.imports(path)
             is_script = not is_imported and (may_have_built or trees.change.earlier_steps.run(path))
             # Generated Python code may come from a module that the test imports too.
@@ -182,7 +180,7 @@ def _variable_from_the_change(trees: Trees, transcript: Transcript) -> str | Non
 
 def _variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
     """Yield the environment variables that the change's new lines in a module may set for pytest."""
-    text = change.mentions.text_of(path)
+    text = change.project_text.text_of(path)
     if re.search(r"environ|putenv|session\.env", text):
         added = change.edited_lines(path)[0]
         yield from _SETS_VARIABLE.findall(added)

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 from flaky_numeric.probe.shared.paths import is_test_module
-from flaky_numeric.runners.provenance.mentions import ProjectText
+from flaky_numeric.runners.provenance.project_text import ProjectText
 
 # How many parts of a path are looked for: the file's name, and its nearest folders.
 NAMED_PARTS = 3
@@ -49,8 +49,8 @@ class EarlierSteps:
     It leans to yes, since a wrong yes only leaves a comparison with the base undecided.
     """
 
-    def __init__(self, mentions: ProjectText) -> None:
-        self._mentions, self._text = mentions, mentions.text_of
+    def __init__(self, project_text: ProjectText) -> None:
+        self._project_text, self._text = project_text, project_text.text_of
         self._uses = cache(lambda name, is_folder: set(self._uses_of(name, is_folder)))
         self._is_given_to_own_code = cache(lambda name: any(map(self._runs_own_code, self._lines_with(name))))
 
@@ -79,7 +79,8 @@ class EarlierSteps:
     def _has_any_writer(self) -> bool:
         """Return whether any code of the project's that writes files may have run before the tests."""
         return any(map(self._runs_own_code, self._python_lines)) or any(
-            _WRITES.search(self._text(file)) and self._may_have_run(file) for file in self._mentions.modules
+            _WRITES.search(self._text(file)) and self._may_have_run(file)
+            for file in self._project_text.modules
         )
 
     def _may_have_run(self, file: str) -> bool:
@@ -88,7 +89,7 @@ class EarlierSteps:
     @cached_property
     def _has_commands(self) -> bool:
         """Return whether the project installs commands of its own."""
-        return any(map(self._mentions.files_with, _ENTRY_POINTS))
+        return any(map(self._project_text.files_with, _ENTRY_POINTS))
 
     @cached_property
     def _has_two_test_steps(self) -> bool:
@@ -106,7 +107,7 @@ class EarlierSteps:
                 yield _Use.DOWNLOAD
             elif not (_RUNS.search(line) or all(map(_MAKES_NOTHING.match, re.split("&&|;", line)))):
                 yield _Use.WRITE
-        for file in self._mentions.modules.intersection(self._mentions.files_with(name)):
+        for file in self._project_text.modules.intersection(self._project_text.files_with(name)):
             text, is_script = self._text(file), self._is_script(file)
             # A script may download a model, convert it with the project's code, and save the result.
             if is_script and _DOWNLOADS.search(text) and not self._imports_own_code(text):
@@ -135,12 +136,12 @@ class EarlierSteps:
         for match in _RUNS.finditer(line):
             module, script = (match["module"] or "").replace(".", "/"), match["script"] or ""
             ends = (f"/{module}.py", f"/{module}/__main__.py", "/" + re.sub(r".*[/'\"]", "", script))
-            yield from (file for file in self._mentions.modules if f"/{file}".endswith(ends))
+            yield from (file for file in self._project_text.modules if f"/{file}".endswith(ends))
 
     def _is_script(self, file: str) -> bool:
         path = PurePosixPath(file)
         is_module = (
-            path.stem in self._imported or str(path.with_name("__init__.py")) in self._mentions.modules
+            path.stem in self._imported or str(path.with_name("__init__.py")) in self._project_text.modules
         )
         is_pytests = is_test_module(file) or path.name == "conftest.py"
         return "__main__" in file + self._text(file) or not (is_module or is_pytests)
@@ -150,11 +151,11 @@ class EarlierSteps:
 
     @cached_property
     def _module_names(self) -> set[str]:
-        return {name for file in self._mentions.modules for name in file.removesuffix(".py").split("/")}
+        return {name for file in self._project_text.modules for name in file.removesuffix(".py").split("/")}
 
     @cached_property
     def _imported(self) -> set[str]:
-        return {name for file in self._mentions.modules for name in _imported_in(self._text(file))}
+        return {name for file in self._project_text.modules for name in _imported_in(self._text(file))}
 
     @cached_property
     def _python_lines(self) -> set[str]:
@@ -162,7 +163,7 @@ class EarlierSteps:
 
     def _lines_with(self, word: str, without: tuple[str, ...] = ()) -> Iterator[str]:
         """Yield the lines that have the word, from the files that may hold commands."""
-        for file in self._mentions.files_with(word):
+        for file in self._project_text.files_with(word):
             if not (_SOURCES_AND_DATA.search(file) or file.endswith(without)):
                 lines = self._text(file).replace("\\\n", " ").splitlines()
                 yield from (line for line in lines if word in line)

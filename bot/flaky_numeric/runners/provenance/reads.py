@@ -1,4 +1,4 @@
-"""The files that a trial's processes loaded and opened, as the probe and the kernel saw them."""
+"""Lists the files that a trial's processes loaded and opened, as the probe and the kernel saw them."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +11,7 @@ import msgspec
 from flaky_numeric.runners.process.guard import Stamp
 
 Reader = Literal["library", "tests", "import", "unknown", "connection"]
-"""For whom a file was opened. Only the kernel sees what native code and other programs open.
+"""The code for which a file was opened. Only the kernel sees what native code and other programs open.
 
 A `connection` is to a server on this machine, whose address stands in place of the path.
 """
@@ -19,6 +19,8 @@ A `connection` is to a server on this machine, whose address stands in place of 
 
 @dataclass(frozen=True, slots=True)
 class Read:
+    """Describes a file as it was when a trial read it."""
+
     path: str
     reader: Reader
     size: int
@@ -28,11 +30,12 @@ class Read:
 def reads_in(notes: Path, from_kernel: Mapping[str, Stamp]) -> Iterator[Read]:
     """Yield each file once. `notes` is the probe's file, which is absent if the probe never started."""
     reads = {path: Read(path, "unknown", *stamp) for path, stamp in from_kernel.items()}
-    for line in notes.read_bytes().splitlines() if notes.exists() else ():
+    lines = notes.read_bytes().splitlines() if notes.exists() else []
+    for line in lines:
         try:
             read = Read(*msgspec.json.decode(line, type=tuple[str, Reader, int, float]))
         except msgspec.DecodeError:
-            continue  # Its process was killed while it wrote the line.
+            continue  # A process was killed while it wrote the line.
         if read.path not in reads or reads[read.path].reader != "library":
             reads[read.path] = read
     yield from reads.values()

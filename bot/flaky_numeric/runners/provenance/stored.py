@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import flaky_numeric
 from flaky_numeric.git import file_kinds
 from flaky_numeric.model.trials import StoredFile
 from flaky_numeric.probe.files.undo import SHARED_BY_TOOLS
@@ -26,7 +27,7 @@ MAX_NAMED_FILES = 20
 
 _MACHINE = ("/etc", "/run", "/proc", "/sys", "/var/cache")
 _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/nix")
-_OUR_PACKAGE = Path(__file__).resolve().parents[1]
+_OUR_PACKAGE = Path(flaky_numeric.__file__).resolve().parent
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,14 +66,14 @@ class KnownFolders:
             "temporary": environment.get("TMPDIR") or tempfile.gettempdir(),
         }
 
-        def folders(known: Mapping[str, str]) -> tuple[str, ...]:
-            parts = (key.partition("/") for key in known)
+        def folders(table: Mapping[str, str]) -> tuple[str, ...]:
+            parts = (key.partition("/") for key in table)
             moved = (
                 f"{os.path.normpath(environment[name])}/{inside}"
                 for name, _, inside in parts
                 if environment.get(name)
             )
-            return (*moved, *(default.format(**defaults) for default in known.values()))
+            return (*moved, *(default.format(**defaults) for default in table.values()))
 
         named = (value for name, value in environment.items() if "CACHE" in name and value.startswith("/"))
         return cls(
@@ -90,14 +91,12 @@ class KnownFolders:
         return is_inside and "/snapshots/" not in os.path.realpath(path)
 
 
-def files_used_in(transcript: Transcript, trees: Trees, tree: Tree | None, places: KnownFolders) -> UsedFiles:
-    """Sort the files that a trial read by their kind. `tree` is where the trial ran, or None for the
-    checkout.
-    """
+def files_used_in(transcript: Transcript, trees: Trees, tree: Tree | None, known: KnownFolders) -> UsedFiles:
+    """Sort the files that a trial read by their kind. `tree` is None for a trial in the checkout."""
     stored: list[StoredFile] = []
     built: list[str] = []
     compiled: list[str] = []
-    reads = list(_left_earlier(transcript, places))
+    reads = list(_left_earlier(transcript, known))
     in_folder = Counter(read.path.rpartition("/")[0] for read in reads)
 
     def is_made_here(read: Read) -> bool:
@@ -123,10 +122,10 @@ def files_used_in(transcript: Transcript, trees: Trees, tree: Tree | None, place
             stored += _stored_in_project(name, read, trees, is_made_here)
         elif path.endswith(STORED_CHOICES):
             stored.append(_stored(path if is_within(read.path, [trees.scratch]) else read.path, read, False))
-        elif _may_be_made_by_change(path, read, trees, places, is_made_here):
+        elif _may_be_made_by_change(path, read, trees, known, is_made_here):
             if file_kinds.is_code(path):
                 built.append(path)
-            if path.startswith(places.compiled):
+            if path.startswith(known.compiled):
                 compiled.append(path)
             else:
                 name = path if is_within(read.path, [trees.scratch]) else read.path
@@ -134,7 +133,7 @@ def files_used_in(transcript: Transcript, trees: Trees, tree: Tree | None, place
     return UsedFiles(frozenset(stored), tuple(built), tuple(compiled))
 
 
-def _left_earlier(transcript: Transcript, places: KnownFolders) -> Iterable[Read]:
+def _left_earlier(transcript: Transcript, known: KnownFolders) -> Iterable[Read]:
     """Return the reads of files that were written before the trial began and are not installed."""
     return (
         read
@@ -142,16 +141,14 @@ def _left_earlier(transcript: Transcript, places: KnownFolders) -> Iterable[Read
         if read.reader != "connection"
         and read.modified <= transcript.began
         and is_project_code(read.path)
-        and not is_within(read.path, places.installed)
+        and not is_within(read.path, known.installed)
     )
 
 
 def _stored_in_project(
     name: str, read: Read, trees: Trees, is_made_here: Callable[[Read], bool]
 ) -> list[StoredFile]:
-    """Return a file of the project as a stored one, unless both sides have it from before the change or from
-    a build.
-    """
+    """Return a project's file as stored, unless both sides have it from a build or from before the change."""
     if name in trees.change.overwritten:
         # A variant may have the committed version instead.
         is_as_left = stamp_of(str(trees.change.checkout / name)) == (read.size, read.modified)
@@ -178,18 +175,18 @@ def _stored_in_project(
 
 
 def _may_be_made_by_change(
-    path: str, read: Read, trees: Trees, places: KnownFolders, is_made_here: Callable[[Read], bool]
+    path: str, read: Read, trees: Trees, known: KnownFolders, is_made_here: Callable[[Read], bool]
 ) -> bool:
     """Return whether the change's code may have made this file outside the project."""
-    is_neutral = is_within(path, [trees.scratch]) or places.is_neutral(path) or TORCHS_HEADERS in path
+    is_neutral = is_within(path, [trees.scratch]) or known.is_neutral(path) or TORCHS_HEADERS in path
     if is_neutral or read.modified < trees.change.began:
         return False
-    if is_within(read.path, places.caches) or path.startswith(places.compiled):
+    if is_within(read.path, known.caches) or path.startswith(known.compiled):
         return True
     if is_within(path, _MACHINE) or _is_lock_or_tool_state(read):
         return False
     # Software that was just installed or cloned is young too.
-    is_installed = is_within(path, _SOFTWARE) and not is_within(path, places.own)
+    is_installed = is_within(path, _SOFTWARE) and not is_within(path, known.own)
     if is_installed or (path.endswith(".py") and _is_in_another_project(path)):
         return trees.change.testing.includes(read.modified)
     return read.reader == "library" or is_made_here(read)
@@ -218,7 +215,7 @@ def _stored(name: str, read: Read, may_be_the_changes: bool) -> StoredFile:
 
 
 def stored_outside_git(
-    transcript: Transcript, testing: TestingTimes, places: KnownFolders
+    transcript: Transcript, testing: TestingTimes, known: KnownFolders
 ) -> frozenset[StoredFile]:
     """Return the stored files of a project that has no checkout.
 
@@ -226,10 +223,10 @@ def stored_outside_git(
     """
     return frozenset(
         _stored(read.path, read, True)
-        for read in _left_earlier(transcript, places)
+        for read in _left_earlier(transcript, known)
         if read.reader in ("library", "unknown")
         and testing.includes(read.modified)
         and not (is_within(read.path, _MACHINE) or _is_lock_or_tool_state(read))
         and Path(read.path).is_file()
-        and not (read.path.startswith(places.compiled) or places.is_neutral(read.path))
+        and not (read.path.startswith(known.compiled) or known.is_neutral(read.path))
     )

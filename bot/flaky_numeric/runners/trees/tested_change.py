@@ -13,7 +13,7 @@ from flaky_numeric.git.repo import changed_since, git, head_commit, old_and_new_
 from flaky_numeric.probe.shared.paths import is_test_code
 from flaky_numeric.runners.provenance.build_inputs import build_inputs
 from flaky_numeric.runners.provenance.earlier_steps import EarlierSteps
-from flaky_numeric.runners.provenance.mentions import ProjectText
+from flaky_numeric.runners.provenance.project_text import ProjectText
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +53,8 @@ class TestedChange:
         self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
         self.prefix = root.relative_to(self.checkout)
         self.changed = changed_since(self.checkout, base, overwritten)
-        self.edited_lines, self.mentions = cache(self._edited_lines), ProjectText(self.checkout)
-        self.earlier_steps = EarlierSteps(self.mentions)
+        self.edited_lines, self.project_text = cache(self._edited_lines), ProjectText(self.checkout)
+        self.earlier_steps = EarlierSteps(self.project_text)
         self._unadded = {
             name
             for name in unadded_modules(self.checkout)
@@ -91,7 +91,7 @@ class TestedChange:
 
     @cached_property
     def build_inputs(self) -> set[str]:
-        return build_inputs(self.mentions, self.earlier_steps.run)
+        return build_inputs(self.project_text, self.earlier_steps.run)
 
     @cached_property
     def removed_modules(self) -> list[str]:
@@ -127,7 +127,7 @@ class TestedChange:
 
     @cached_property
     def _sources(self) -> set[str]:
-        return {*self.mentions.files, *self._unadded, *filter(None, self.changed.values())}
+        return {*self.project_text.files, *self._unadded, *filter(None, self.changed.values())}
 
     @cached_property
     def _folders(self) -> set[str]:
