@@ -1,4 +1,4 @@
-"""The project's `[tool.flaky-numeric]` table, and the same things said on the command line."""
+"""Reads the project's `[tool.flaky-numeric]` table, and the same things from the command line."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from flaky_numeric.results.messages.freeform import compile_patterns
 
 
 class Arm(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A variation under which each failure is measured too."""
+    """Describes a variation under which each failure is measured too."""
 
     env: Mapping[str, str] = {}
     settings: Mapping[str, str | bool | int] = {}
@@ -25,7 +25,7 @@ class Arm(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     patterns: tuple[str, ...] = ()
-    """Regular expressions for the project's own assertion helpers; group names are figures."""
+    """Regular expressions for the messages of the project's own helpers. Each named group is a figure."""
     helpers: tuple[str, ...] = ()
     """The project's own assertion helpers, for the recorder to measure."""
     arms: Mapping[str, Arm] = {}
@@ -41,6 +41,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_config(root: Path) -> Config:
+    """Read the table from `pyproject.toml` in `root`. Without one, return the defaults."""
     path = root / "pyproject.toml"
     if not path.is_file():
         return Config()
@@ -54,7 +55,7 @@ def load_config(root: Path) -> Config:
 
 
 def with_arm(config: Config, spelling: str) -> Config:
-    """Add `NAME:VARIABLE=VALUE`. The variable may also be a setting, or `python`."""
+    """Add `NAME:VARIABLE=VALUE` to the arm of that name. The variable may also be a setting, or `python`."""
     name, _, assignment = spelling.partition(":")
     variable, equals, value = assignment.partition("=")
     if not (name and variable and equals):
@@ -70,7 +71,7 @@ def with_arm(config: Config, spelling: str) -> Config:
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, str | None]:
-    """An empty value is the default."""
+    """Parse `SETTING=VALUE` assignments. An empty value gives None, which stands for the default."""
     settings = {
         name: value or None for name, _, value in (assignment.partition("=") for assignment in assignments)
     }

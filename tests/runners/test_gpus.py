@@ -11,7 +11,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.runners.factory import RunnerFactory
-from flaky_numeric.runners.gpus import LISTINGS, share_gpus
+from flaky_numeric.runners.gpus import NAME_QUERIES, share_gpus
 from flaky_numeric.runners.project import Project
 
 CUDA, HIP, ROCR = NAMES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -91,4 +91,4 @@ def test_more_than_rocm_shows_are_refused(tmp_path, monkeypatch):
 )
 def test_rocm_smis_listings(rows, name):
     listing = "=== Product Info ===\n" + "".join(f"GPU[0]\t\t: {row}\n" for row in rows)
-    assert dict(LISTINGS)["rocm-smi", "--showproductname"](listing) == name
+    assert dict(NAME_QUERIES)["rocm-smi", "--showproductname"](listing) == name

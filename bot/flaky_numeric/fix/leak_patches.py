@@ -26,26 +26,28 @@ MAX_WRITERS = 10
 States = Sequence[StateChange]
 
 
-def restore(bench: PatchVerifier) -> Steps[Files]:
+def restore(verifier: PatchVerifier) -> Steps[Files]:
     """Return the edited files with which the victims pass in CI's order, and no other test does worse."""
-    patcher = _Restoring(bench)
+    patcher = _LeakPatcher(verifier)
     yield from patcher.run_control()
     files = yield from patcher.without_leaks()
-    yield from neighbours.check_edited_files(bench, files, patcher.moved_from_import)
+    yield from neighbours.check_edited_files(verifier, files, patcher.moved_from_import)
     return files
 
 
-class _Restoring:
-    def __init__(self, bench: PatchVerifier) -> None:
-        self._bench, first = bench, bench.members[0]
+class _LeakPatcher:
+    """Edits the writers of leaked state until the victims pass."""
+
+    def __init__(self, verifier: PatchVerifier) -> None:
+        self._verifier, first = verifier, verifier.members[0]
         assert first.evidence.explanation.failing
         random_states = {
             test: state
-            for flake in bench.members
+            for flake in verifier.members
             if (failing := flake.evidence.explanation.failing)
             for test, state in failing.trial.random_states.items()
         }
-        victims = tuple(flake.case.test for flake in bench.members)
+        victims = tuple(flake.case.test for flake in verifier.members)
         self._failing = replace(
             first.evidence.explanation.failing.trial, victims=victims, random_states=random_states, locate=()
         )
@@ -55,28 +57,28 @@ class _Restoring:
         self._controls: dict[DiagnosedFinding, Sample] = {}
 
     def run_control(self) -> Steps[None]:
-        outcome = yield from self._bench.run(self._failing, {})
+        outcome = yield from self._verifier.run(self._failing, {})
         self._controls = {
-            flake: sample_of(self._failing, outcome, flake.case) for flake in self._bench.members
+            flake: sample_of(self._failing, outcome, flake.case) for flake in self._verifier.members
         }
-        require_failure(self._controls[self._bench.members[0]], self._bench.members[0])
-        self._bench.record_check(Stage.UNPATCHED, list(self._controls.values()))
+        require_failure(self._controls[self._verifier.members[0]], self._verifier.members[0])
+        self._verifier.record_check(Stage.UNPATCHED, list(self._controls.values()))
 
     def without_leaks(self) -> Steps[Files]:
         """Mend the known writers, and then each further one that CI's order reveals."""
-        bench = self._bench
-        leaked = {change.name: change for flake in bench.members for change in flake.finding.leaked}
-        files, passes = yield from self._mended({}, list(leaked.values()), self._failing, bench.members)
-        bench.record_check(Stage.PATCHED, passes)
+        verifier = self._verifier
+        leaked = {change.name: change for flake in verifier.members for change in flake.finding.leaked}
+        files, passes = yield from self._mended({}, list(leaked.values()), self._failing, verifier.members)
+        verifier.record_check(Stage.PATCHED, passes)
         for _ in range(MAX_WRITERS):
-            stage, in_order = neighbours.trial_in_ci_order(bench, files)
+            stage, in_order = neighbours.trial_in_ci_order(verifier, files)
             in_order = replace(in_order, random_states=self._failing.random_states)
-            outcome = yield from bench.run(in_order, files)
-            if not (objections := self._objections(in_order, outcome, bench.members)):
-                yield from neighbours.check_others_in_order(bench, stage, in_order, outcome)
+            outcome = yield from verifier.run(in_order, files)
+            if not (objections := self._objections(in_order, outcome, verifier.members)):
+                yield from neighbours.check_others_in_order(verifier, stage, in_order, outcome)
                 return files
             files = yield from self._with_next_writer(files, next(iter(objections)), in_order)
-        raise NoPatch(Why.FAILS_IN_ORDER, bench.members[0].case.test)
+        raise NoPatch(Why.FAILS_IN_ORDER, verifier.members[0].case.test)
 
     def _with_next_writer(self, files: Files, flake: DiagnosedFinding, in_order: Trial) -> Steps[Files]:
         """Find the test that still leaks the flake's state, and return `files` with that test mended too."""
@@ -110,7 +112,7 @@ class _Restoring:
         """Return the first edit with which the victims pass after the writers, and those passes."""
         refusal = NoPatch(Why.NO_SAFE_EDIT, str(states[0].called_from or states[0].location or ""))
         for candidate in self._rewritten(files, files, states):
-            outcome = yield from self._bench.run(trial, candidate)
+            outcome = yield from self._verifier.run(trial, candidate)
             if not (objections := self._objections(trial, outcome, victims)):
                 self._writers |= {function_of(change.set_by or "") for change in states}
                 return candidate, [sample_of(trial, outcome, flake.case) for flake in victims]
@@ -128,7 +130,7 @@ class _Restoring:
         }
         survey = Survey(bool(failing.imports), locate=tuple(surveyed.values())) if surveyed else None
         trial = replace(failing, locate=() if surveyed else tuple(leaked), survey=survey)
-        outcome = yield from self._bench.run(trial, files)
+        outcome = yield from self._verifier.run(trial, files)
         found = [state.change for state in outcome.left]
         if not surveyed:
             found += outcome.changes
@@ -153,13 +155,14 @@ class _Restoring:
         writer = state.set_by or ""
         if place := state.called_from or state.location:
             with contextlib.suppress(CannotRewrite):
-                old, text = (self._bench.text_of(place.path, version) for version in (traced, files))
+                old, text = (self._verifier.text_of(place.path, version) for version in (traced, files))
                 line = moved_line(place.line, old, text)
                 # What a conftest or a helper sets on import is meant for more than one module.
                 if is_test(writer) or writer == place.path:
-                    self.moved_from_import |= set() if is_test(writer) else {writer}
+                    if not is_test(writer):
+                        self.moved_from_import.add(writer)
                     yield place.path, restored_at(text, line, state)
         if is_test(writer):
             with contextlib.suppress(CannotRewrite):
-                text = self._bench.text_of(module_of(writer), files)
+                text = self._verifier.text_of(module_of(writer), files)
                 yield from ((module_of(writer), edited) for edited in restored_around(text, writer, state))

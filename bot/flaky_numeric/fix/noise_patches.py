@@ -31,53 +31,50 @@ MAX_FAILING_SEEDS = 10
 MAX_SHRINKING = 2
 
 
-def seed(bench: PatchVerifier) -> Steps[Files]:
+def seed(verifier: PatchVerifier) -> Steps[Files]:
     """Return the first way of seeding the test that passes, and frees its inputs from earlier tests."""
-    controls = yield from _controls(bench)
-    test = bench.members[0].case.test
+    controls = yield from _controls(verifier)
+    test = verifier.members[0].case.test
     drawn = {name for sample in controls.values() for run in sample.runs for name in run.drew}
     refusal = NoPatch(Why.NO_SAFE_EDIT, test)
-    for text in seeded(bench.tests.text_of(module_of(test)), test, drawn):
+    for text in seeded(verifier.tests.text_of(module_of(test)), test, drawn):
         files = {module_of(test): text}
         try:
-            passes = yield from _passes(bench, controls, files)
+            passes = yield from _passes(verifier, controls, files)
             for flake, sample in passes.items():
-                alone = yield from bench.sample(flake, [Trial((flake.case.test,))], files)
+                alone = yield from verifier.sample(flake, [Trial((flake.case.test,))], files)
                 if not (alone.always_passes and _has_same_inputs(flake, alone, sample)):
                     raise NoPatch(Why.INPUTS_STILL_MOVE, flake.case.test)
         except NoPatch as no_patch:
             refusal = no_patch
             continue
-        bench.record_check(Stage.PATCHED, list(passes.values()))
-        yield from _check_in_order(bench, controls, files)
-        yield from neighbours.check_edited_files(bench, files)
+        verifier.record_check(Stage.PATCHED, list(passes.values()))
+        yield from _check_in_order(verifier, controls, files)
+        yield from neighbours.check_edited_files(verifier, files)
         return files
     raise refusal
 
 
-def widen(bench: PatchVerifier) -> Steps[Files]:
+def widen(verifier: PatchVerifier) -> Steps[Files]:
     """Return the test's module with wider bounds, if those hold on the failing seeds and on new ones."""
-    path = module_of(bench.members[0].case.test)
-    original = text = bench.tests.text_of(path)
-    for flake in bench.members:
-        lines = [
-            moved_line(location.line, original, text)
-            for location in flake.case.failure.frames
-            if location.is_in(path)
-        ]
+    path = module_of(verifier.members[0].case.test)
+    original = text = verifier.tests.text_of(path)
+    for flake in verifier.members:
+        frames = flake.case.failure.frames
+        lines = [moved_line(frame.line, original, text) for frame in frames if frame.is_in(path)]
         text = widened(text, _widening(flake, lines))
     files = {path: text}
-    controls = yield from _controls(bench)
-    passes = yield from _passes(bench, controls, files)
+    controls = yield from _controls(verifier)
+    passes = yield from _passes(verifier, controls, files)
     for flake, patched in passes.items():
         if not _has_only_another_bound(controls[flake], patched, flake):
             raise NoPatch(Why.NO_LONGER_COMPARES, flake.case.test)
-    bench.record_check(Stage.PATCHED, list(passes.values()))
+    verifier.record_check(Stage.PATCHED, list(passes.values()))
     unused = []
-    for flake in bench.members:
-        unused.append((yield from _holds_on_new_seeds(bench, flake, files)))
-    bench.record_check(Stage.NEW_SEEDS, unused)
-    yield from neighbours.check_edited_files(bench, files)
+    for flake in verifier.members:
+        unused.append((yield from _holds_on_new_seeds(verifier, flake, files)))
+    verifier.record_check(Stage.NEW_SEEDS, unused)
+    yield from neighbours.check_edited_files(verifier, files)
     return files
 
 
@@ -99,25 +96,25 @@ def _failing_trials(flake: DiagnosedFinding) -> list[Trial]:
     return trials_of(series, seeds_of(runs.runs) or range(len(runs.runs)))
 
 
-def _controls(bench: PatchVerifier) -> Steps[dict[DiagnosedFinding, Sample]]:
+def _controls(verifier: PatchVerifier) -> Steps[dict[DiagnosedFinding, Sample]]:
     """Show that each flake fails without the patch, and return those runs."""
     controls = {}
-    for flake in bench.members:
+    for flake in verifier.members:
         if not (trials := _failing_trials(flake)):
             raise NoPatch(Why.PASSES_IN_COPY, flake.case.test)
-        controls[flake] = yield from bench.sample(flake, trials, {})
+        controls[flake] = yield from verifier.sample(flake, trials, {})
         require_failure(controls[flake], flake)
-    bench.record_check(Stage.UNPATCHED, list(controls.values()))
+    verifier.record_check(Stage.UNPATCHED, list(controls.values()))
     return controls
 
 
 def _passes(
-    bench: PatchVerifier, controls: dict[DiagnosedFinding, Sample], files: Files
+    verifier: PatchVerifier, controls: dict[DiagnosedFinding, Sample], files: Files
 ) -> Steps[dict[DiagnosedFinding, Sample]]:
     """Show that each flake passes with the patch, and return those runs."""
     passes = {}
     for flake, control in controls.items():
-        passes[flake] = yield from bench.sample(flake, _failing_trials(flake), files)
+        passes[flake] = yield from verifier.sample(flake, _failing_trials(flake), files)
         if objection := objection_to(passes[flake], control, flake):
             raise objection
     return passes
@@ -136,14 +133,16 @@ def _has_same_inputs(flake: DiagnosedFinding, one: Sample, other: Sample) -> boo
 
 
 def _check_in_order(
-    bench: PatchVerifier, controls: dict[DiagnosedFinding, Sample], files: Files
+    verifier: PatchVerifier, controls: dict[DiagnosedFinding, Sample], files: Files
 ) -> Steps[None]:
-    stage, trial = neighbours.trial_in_ci_order(bench, files)
-    outcome = yield from bench.run(trial, files)
-    for flake in (flake for flake in controls if flake.case.test in trial.victims):
-        if objection := objection_to(sample_of(trial, outcome, flake.case), controls[flake], flake):
+    stage, trial = neighbours.trial_in_ci_order(verifier, files)
+    outcome = yield from verifier.run(trial, files)
+    for flake, control in controls.items():
+        if flake.case.test not in trial.victims:
+            continue
+        if objection := objection_to(sample_of(trial, outcome, flake.case), control, flake):
             raise objection
-    yield from neighbours.check_others_in_order(bench, stage, trial, outcome)
+    yield from neighbours.check_others_in_order(verifier, stage, trial, outcome)
 
 
 def _widening(flake: DiagnosedFinding, lines: list[int]) -> Widening:
@@ -175,13 +174,13 @@ def _is_noisy(flake: DiagnosedFinding) -> bool:
     return flake.finding.mechanism == "nondeterminism" or any(sample.varies for sample in repeats)
 
 
-def _holds_on_new_seeds(bench: PatchVerifier, flake: DiagnosedFinding, files: Files) -> Steps[Sample]:
+def _holds_on_new_seeds(verifier: PatchVerifier, flake: DiagnosedFinding, files: Files) -> Steps[Sample]:
     """Show that the wider bound holds on seeds that had no part in choosing it, and return those runs."""
     series, chosen_on = _measured_series(flake)
     used = (seed for entry in flake.evidence.ledger for seed in seeds_of(entry.sample.runs))
     first = max(*used, flake.case.scanned_seeds.stop, 0) + 1
     sweep = replace(series, template=replace(series.template, random_states={}, repeats=1), over_seeds=True)
-    runs = yield from bench.sample(flake, trials_of(sweep, range(first, first + NEW_SEEDS)), files)
+    runs = yield from verifier.sample(flake, trials_of(sweep, range(first, first + NEW_SEEDS)), files)
     if not runs.always_passes or len(runs.attempts) < NEW_SEEDS:
         raise NoPatch(Why.BOUND_MISSED, flake.case.test, detail_of(runs))
     assert flake.finding.suggestion

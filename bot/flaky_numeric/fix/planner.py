@@ -41,17 +41,17 @@ class PatchPlanner:
         ]
         yield [Task(Target.of(members[0].case), self._verify_together()) for members, _ in self._waiting[:1]]
 
-    def _bench(self, members: Sequence[DiagnosedFinding]) -> PatchVerifier:
+    def _verifier(self, members: Sequence[DiagnosedFinding]) -> PatchVerifier:
         known = {flake.finding.test: flake.finding for flake in self.flakes if flake.finding.flaky}
         return PatchVerifier(members, self.tests, self.seconds_left, known)
 
     def _verify_alone(self, remedy: Remedy, members: Sequence[DiagnosedFinding]) -> Steps[None]:
-        bench = self._bench(members)
-        files = yield from _or_no_patch(_PATCHERS[remedy](bench), members[0])
+        verifier = self._verifier(members)
+        files = yield from _or_no_patch(_PATCHERS[remedy](verifier), members[0])
         if isinstance(files, NoPatch):
             self.results.update(dict.fromkeys(members, files))
             return
-        patch = Verified(remedy, files, tuple(bench.checks), tuple(dict.fromkeys(bench.excused)))
+        patch = Verified(remedy, files, tuple(verifier.checks), tuple(dict.fromkeys(verifier.excused)))
         if self._offered_for_same_files(files):
             self._waiting.append((members, patch))
         else:
@@ -61,8 +61,8 @@ class PatchPlanner:
         """Offer each waiting patch that also works beside those on offer, since `fix` applies them all."""
         for members, patch in self._waiting:
             rivals, beside = zip(*self._offered_for_same_files(patch.files), strict=True)
-            bench = self._bench([*members, *(flake for group in rivals for flake in group)])
-            files = yield from _or_no_patch(_check_combination(bench, [*beside, patch.files]), members[0])
+            verifier = self._verifier([*members, *(flake for group in rivals for flake in group)])
+            files = yield from _or_no_patch(_check_combination(verifier, [*beside, patch.files]), members[0])
             if not isinstance(files, NoPatch):
                 self._offer(members, patch)
             elif files.why is not Why.UNFINISHED:
@@ -91,10 +91,10 @@ def _target_of(members: Sequence[DiagnosedFinding]) -> Target:
     return Target.of(replace(case, run=replace(case.run, failures=(*case.run.failures, *others))))
 
 
-def _check_combination(bench: PatchVerifier, patches: Sequence[Files]) -> Steps[Files]:
-    read = bench.tests.text_of
+def _check_combination(verifier: PatchVerifier, patches: Sequence[Files]) -> Steps[Files]:
+    read = verifier.tests.text_of
     files = merge_edits([(path, read(path), text) for patch in patches for path, text in patch.items()])
-    yield from neighbours.check_edited_files(bench, files)
+    yield from neighbours.check_edited_files(verifier, files)
     return files
 
 

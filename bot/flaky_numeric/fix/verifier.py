@@ -44,6 +44,7 @@ class PatchVerifier:
 
     @property
     def ci(self) -> Run:
+        """Return the run of CI in which the first member failed."""
         return self.members[0].case.run
 
     def text_of(self, path: str, files: Files) -> str:
@@ -61,10 +62,8 @@ class PatchVerifier:
         return joined(samples)
 
     def record_check(self, stage: Stage, samples: Sequence[Sample]) -> None:
-        runs, failed = (
-            sum(len(sample.runs) for sample in samples),
-            sum(len(sample.failed) for sample in samples),
-        )
+        runs = sum(len(sample.runs) for sample in samples)
+        failed = sum(len(sample.failed) for sample in samples)
         self.checks.append(Check(stage, runs, failed, samples[0].outcome.device))
 
 
@@ -74,11 +73,9 @@ def trials_of(series: Series, numbers: Sequence[int]) -> list[Trial]:
         return [
             replace(trial_for_runs(series, range(number, number + 1)), independent=True) for number in numbers
         ]
-    return [
-        replace(series.template, seeds=tuple(numbers))
-        if series.over_seeds
-        else trial_for_runs(series, range(len(numbers)))
-    ]
+    if series.over_seeds:
+        return [replace(series.template, seeds=tuple(numbers))]
+    return [trial_for_runs(series, range(len(numbers)))]
 
 
 def detail_of(sample: Sample) -> str:

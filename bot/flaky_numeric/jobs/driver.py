@@ -1,6 +1,7 @@
 """Runs a job: opens its runners, schedules its rounds, shows progress, and keeps the report up to date."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -8,12 +9,14 @@ from typing import Protocol
 
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.fix.remedies import DiagnosedFinding
-from flaky_numeric.jobs.checkpoints import Checkpoints
 from flaky_numeric.jobs.interruption import Interruption
-from flaky_numeric.model.report import Cost, Report
+from flaky_numeric.model.report import Report
 from flaky_numeric.model.trials import Abilities, Outcome, Trial
 from flaky_numeric.runners.interface import Runner
 from flaky_numeric.runners.scheduler import Round, Scheduler
+
+# Within a round, checkpoints may take this share of the time. One of thousands of failures takes seconds.
+SHARE_FOR_CHECKPOINTS = 1 / 20
 
 OpenRunners = Callable[[threading.Event], AbstractContextManager[Sequence[Runner]]]
 """Sets up one runner for each device. Setting the event ends the runners' trials."""
@@ -105,7 +108,7 @@ class Driver:
 
         def result_so_far() -> JobResult:
             status = JobStatus(scheduler.versions, scheduler.is_stopped, scheduler.why_unfinished)
-            return job.add_to(_with_cost(before, scheduler.cost), status)
+            return job.add_to(replace(before, cost=before.cost + scheduler.cost), status)
 
         def after_trial(trial: Trial, outcome: Outcome) -> None:
             self.show_progress(trial, outcome, job.standing, scheduler.seconds_left)
@@ -115,7 +118,7 @@ class Driver:
             if self.write:
                 self.publish(result_so_far().report)
 
-        checkpoints = Checkpoints(write_checkpoint)
+        checkpoints = _Checkpoints(write_checkpoint)
         with job.open_runners(stop) as runners:
             scheduler = Scheduler(runners, budget, stop, after_trial, self.trial_timeout)
             seconds_left = self.planning_clock or (lambda: scheduler.seconds_left)
@@ -130,5 +133,30 @@ class Driver:
             return result_so_far()
 
 
-def _with_cost(report: Report, cost: Cost) -> Report:
-    return replace(report, cost=report.cost + cost)
+class _Checkpoints:
+    """Calls `write` after each round that ran a trial, and within a round as failures are settled.
+
+    A kill then loses nothing that was finished.
+    """
+
+    def __init__(self, write: Callable[[], object]) -> None:
+        self._write = write
+        self._settled = self._settled_when_written = 0
+        self._has_unwritten_trials = False
+        self._not_before = 0.0
+
+    def after_trial(self, settled: int) -> None:
+        """Write if the count of settled failures has grown, unless the last write was too recent."""
+        self._settled, self._has_unwritten_trials = settled, True
+        if settled > self._settled_when_written and time.monotonic() >= self._not_before:
+            self._write_now()
+
+    def after_round(self) -> None:
+        if self._has_unwritten_trials:
+            self._write_now()
+
+    def _write_now(self) -> None:
+        started = time.monotonic()
+        self._write()
+        self._settled_when_written, self._has_unwritten_trials = self._settled, False
+        self._not_before = started + (time.monotonic() - started) / SHARE_FOR_CHECKPOINTS

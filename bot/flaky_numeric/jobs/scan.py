@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from flaky_numeric.audit.edited_tests import edited_tests
-from flaky_numeric.diagnosis import investigation
-from flaky_numeric.diagnosis.investigation import Sources, TriageContext
+from flaky_numeric.diagnosis.investigation import ChangeHistory, Sources, TriageContext
 from flaky_numeric.fix.remedies import DiagnosedFinding
 from flaky_numeric.git.history import GitHistory
 from flaky_numeric.jobs.driver import JobResult, JobStatus, OpenRunners, Resources
@@ -53,7 +52,7 @@ class Scan:
     suite: Run
     open_runners: OpenRunners
     sources: Sources
-    history: investigation.ChangeHistory | None = None
+    history: ChangeHistory | None = None
     change: ScannedChange | None = None
     """None where there is no base, and the whole suite is searched."""
     turn: int = 0
@@ -81,7 +80,7 @@ class Scan:
 
     @property
     def standing(self) -> str:
-        tests = self._context.subjects
+        tests = self._context.tests
         return f"{sum(bool(test.own) for test in tests):,} of {len(tests):,} tests reached"
 
     @property
@@ -92,7 +91,9 @@ class Scan:
         change, first_seed = self.change, selection.first_seed(self.turn)
         self._context = ScanContext(
             self.suite,
-            selection.subjects_of(list(self.suite.tests), change.edited_tests if change else None, self.turn),
+            selection.in_scan_order(
+                list(self.suite.tests), change.edited_tests if change else None, self.turn
+            ),
             first_seed,
             TriageContext(
                 self.sources, resources.budget, resources.seconds_left, bool(change), {}, self.history

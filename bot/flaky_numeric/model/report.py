@@ -1,7 +1,7 @@
-"""The report: what `triage` and `scan` write as JSON, and all that a comment is rendered from.
+"""Defines the report, which the commands write as JSON and from which alone a comment is rendered.
 
-Fields of type `Prose` are our own sentences, with users' text between backticks. A report can come
-from a fork, so a renderer trusts neither part.
+Fields of type `Prose` are our own sentences, with users' text between backticks. A report can come from a
+fork, so a renderer trusts neither part.
 """
 
 from collections.abc import Mapping
@@ -52,13 +52,13 @@ Reading = Literal["within-rounding", "reference-imprecise", "less-accurate", "fo
 
 
 def quoted(text: object) -> Prose:
-    """Users' text, made fit to stand inside `Prose`."""
+    """Put users' text on one line between backticks, so that it can stand inside `Prose`."""
     return "`" + " ".join(str(text).replace("`", "'").split()) + "`"
 
 
 @dataclass(frozen=True, slots=True)
 class Experiment:
-    """One row of the table: the runs of a test under one condition."""
+    """Sums up the runs of a test under one condition, as one row of the table."""
 
     label: Prose
     runs: int
@@ -69,22 +69,22 @@ class Experiment:
     """Whether the error equals CI's."""
     device: str | None = None
     note: Prose = ""
-    """Such as why runs were not counted, or that an arm made no difference."""
+    """A remark, such as why runs were not counted, or that an arm made no difference."""
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """The line to open first."""
+    """Names the line to open first."""
 
     path: str
     line: int
     commit: str | None = None
-    """The one that brought it, where commits were searched."""
+    """The commit that brought the line, where commits were searched."""
 
 
 @dataclass(frozen=True, slots=True)
 class Lines:
-    """Some changed lines of the checkout. For a deletion, the line that follows it."""
+    """Names some changed lines of the checkout or, for a deletion, the line that follows it."""
 
     path: str
     line: int
@@ -99,10 +99,10 @@ class Lines:
 
 @dataclass(frozen=True, slots=True)
 class Edit:
-    """What in the change makes the test worse."""
+    """Describes the part of the change that makes the test worse."""
 
     lines: tuple[Lines, ...] = ()
-    """The smallest set that gives the error."""
+    """The smallest set of changed lines that gives the error."""
     commit: str | None = None
     is_only_cause: bool | None = None
     """Whether the test does as well as on the base without that set."""
@@ -112,7 +112,7 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """Where two runs on the same inputs first differ."""
+    """Names the operation at which two runs on the same inputs first differ."""
 
     name: str
     location: Location
@@ -121,22 +121,22 @@ class Operation:
 
 @dataclass(frozen=True, slots=True)
 class Precision:
-    """The two sides against the reference in float64. Each figure is the largest absolute difference."""
+    """Compares both sides with the reference in float64. Each figure is the largest absolute difference."""
 
     reading: str
     """A `Reading`."""
     kernel: float | None = None
     reference: float | None = None
-    """With `kernel`, None where the sides could not be told apart."""
+    """The reference's own rounding error. It and `kernel` are None if the sides could not be told apart."""
     formulas: float | None = None
-    """Between both sides in float64. None where the kernel could not be followed."""
+    """The difference between the two sides in float64. None where the kernel could not be followed."""
     location: Location | None = None
     """Where most of the worse side's rounding error enters."""
 
 
 @dataclass(frozen=True, slots=True)
 class Tie:
-    """The compared values are indices, and differ only among equal scores."""
+    """Records that the compared values are indices, which differ only among equal scores."""
 
     scores: str
     location: Location
@@ -146,7 +146,7 @@ class Tie:
 
 @dataclass(frozen=True, slots=True)
 class Spread:
-    """How the error varies over seeds, or over repeats of the same inputs."""
+    """Describes how the error varies over seeds, or over repeats of the same inputs."""
 
     over: Literal["seeds", "repeats"]
     runs: int
@@ -160,18 +160,20 @@ class Spread:
 
 @dataclass(frozen=True, slots=True)
 class Suggestion:
-    """A wider bound that the measured noise would stay under."""
+    """Describes a wider bound that the measured noise would stay under."""
 
     bound: str
-    """In the assertion's own terms, such as `atol=0.0034, rtol=0` or `< 0.19`."""
+    """The bound in the assertion's own terms, such as `atol=0.0034, rtol=0` or `< 0.19`."""
     factor: float
     samples: int
     failure_rate: float
-    """The share of runs expected to fail it, at most."""
+    """The share of runs that are expected to miss the bound, at most."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """Holds the verdict on one failure, and all that supports it."""
+
     test: str
     kind: Kind
     verdict: Verdict
@@ -187,7 +189,7 @@ class Finding:
     key: str = ""
     """`classname::name` as JUnit has it."""
     digest: str = ""
-    """Of CI's message. With `key`, it tells which failure in a JUnit file this finding is about."""
+    """A digest of CI's message. With `key`, it tells which failure in a JUnit file this finding is about."""
     source: str = ""
     message: str = ""
     examples: tuple[str, ...] = ()
@@ -196,12 +198,12 @@ class Finding:
     measurement: Measurement | None = None
     severity: Severity = "unmeasured"
     device: str | None = None
-    """CI's where that is known, else the one that the reruns had."""
+    """CI's device where that is known, and otherwise the one that the reruns had."""
     passed_on: tuple[str, ...] = ()
     passed_on_retry: bool = False
     seeds_in_ci: tuple[int, ...] = ()
     seeds: tuple[int, ...] = ()
-    """Those of a sweep that failed it, or else CI's."""
+    """The seeds of a sweep that failed the test, or else CI's seeds."""
     trials: tuple[Experiment, ...] = ()
     suspects: tuple[str, ...] = ()
     predecessors: tuple[str, ...] = ()
@@ -212,23 +214,23 @@ class Finding:
     patch: str | None = None
     """A unified diff that was verified by rerun. Its paths are from the top of the repository."""
     patch_trials: tuple[Experiment, ...] = ()
-    """Those that verified it."""
+    """The trials that verified the patch."""
     patch_note: Prose | None = None
-    """Why there is none although one was asked for, or what else to know of it."""
+    """Why there is no patch although one was asked for, or what else to know of the patch."""
     repro: str | None = None
     notes: tuple[Prose, ...] = ()
-    """What the fields do not say. Under `inconclusive`, the first is the reason."""
+    """What the other fields do not say. Under `inconclusive`, the first note is the reason."""
     group: str | None = None
     """For a regression or an unfinished study: the first of several tests that behaved alike."""
     is_risk: bool = False
     """Whether the test is green, and the failure is one that a scan brought about."""
     has_lucky_seed: bool = False
-    """For a risk: whether it passes with a seed of its own, and so does not fail in CI yet."""
+    """For a risk: whether the test passes with a seed of its own, and so does not fail in CI yet."""
 
 
 @dataclass(frozen=True, slots=True)
 class Margin:
-    """How near one comparison of a green test comes to its bound. Each figure is a multiple of that bound."""
+    """Says how near a comparison of a green test comes to its bound, in multiples of that bound."""
 
     test: str
     location: Location
@@ -241,7 +243,7 @@ class Margin:
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """A green test whose error the change makes larger. The figures are means over `runs` on each side."""
+    """Describes a green test whose error the change makes larger, by the means over `runs` on each side."""
 
     test: str
     location: Location
@@ -256,34 +258,34 @@ class Drift:
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    """What one scan has looked at."""
+    """Says what one scan has looked at."""
 
     tests: int = 0
-    """Those that it was given, or its shard of them."""
+    """The number of tests that the scan was given, or that its shard has."""
     ran: int = 0
     skipped: int = 0
     edited: int | None = None
-    """With a base: those that the change adds or edits."""
+    """With a base: the number of tests that the change adds or edits."""
     swept: int = 0
-    """Those that got other seeds and passed with all of them."""
+    """The number of tests that got other seeds and passed with all of them."""
     fewest_seeds: int = 0
     rate_high: float | None = None
     """The 95% bound on the failure rate of a test that passed with `fewest_seeds`."""
     median_seeds: int = 0
     median_rate_high: float | None = None
     tied_to_seed: tuple[str, ...] = ()
-    """Those whose expected values seem to belong to their own seed."""
+    """The tests whose expected values seem to belong to their own seed."""
     out_of_reach: tuple[str, ...] = ()
-    """Those whose results differ between processes, and not with the seed."""
+    """The tests whose results differ between processes, and not with the seed."""
     forced: tuple[str, ...] = ()
     """The leaked settings that were forced on other tests."""
     compared: int | None = None
-    """With a base: those whose errors were compared with it."""
+    """With a base: the number of tests whose errors were compared with the base's."""
     failing: tuple[str, ...] = ()
-    """Those that failed on their own inputs and with every seed that they got."""
+    """The tests that failed on their own inputs and with every seed that they got."""
     timed_out: tuple[str, ...] = ()
     unconfirmed: tuple[str, ...] = ()
-    """Those that failed or did worse beside other tests, and were not seen to in fresh processes."""
+    """The tests that failed or did worse beside other tests, but were not seen to in fresh processes."""
     is_complete: bool = True
     """False where the budget or a signal left something undone."""
     device: str | None = None
@@ -291,17 +293,17 @@ class Coverage:
 
 @dataclass(frozen=True, slots=True)
 class ToleranceChange:
-    """A bound that the change loosens."""
+    """Describes a bound that the change loosens."""
 
     path: str
     line: int
     name: str
     old: float | None
-    """None where there was no such allowance, or a default that is not known."""
+    """The earlier value. None where there was no such allowance, or a default that is not known."""
     new: float
     factor: float | None = None
     scope: str = ""
-    """The function or class that holds it, such as `TestGemm::test_half`."""
+    """The function or class that holds the bound, such as `TestGemm::test_half`."""
     needed: float | None = None
     """The value that the touched tests were measured to need."""
 
@@ -329,7 +331,7 @@ class Report:
     risks: tuple[Finding, ...] = ()
     drift: tuple[Drift, ...] = ()
     margins: tuple[Margin, ...] = ()
-    """The thinnest that a scan measured."""
+    """The thinnest margins that a scan measured."""
     scans: tuple[Coverage, ...] = ()
     tests: int = 0
     devices: tuple[str, ...] = ()
@@ -338,7 +340,7 @@ class Report:
     base: str | None = None
     """The commit that was compared with."""
     job: str | None = None
-    """Tells the jobs of a matrix apart. Of two reports with one `job`, the later `attempt` counts."""
+    """The name of the job in a matrix. Of two reports with one `job`, the later `attempt` counts."""
     attempt: int = 1
     run: int | None = None
     """The id of the workflow's run, on GitHub."""

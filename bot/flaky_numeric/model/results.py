@@ -1,4 +1,4 @@
-"""What CI's files say, before anything is rerun."""
+"""Defines what CI's files say, before anything is rerun."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ Framework = Literal["pytest", "unittest", "gtest", "ctest", "nextest", "catch2",
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """The reading of one failure's text, from CI or from a trial."""
+    """Holds what was read from the text of one failure, in CI or in a trial."""
 
     kind: Kind
     message: str = ""
@@ -27,15 +27,15 @@ class Failure:
     measurement: Measurement | None = None
     seeds: tuple[int, ...] = ()
     device: str | None = None
-    """As the text gives it, such as `cuda:0`."""
+    """The device as the text gives it, such as `cuda:0`."""
     statement: str = ""
     """The source code at the last of `frames`, where the traceback shows it."""
     entry_of_child: Location | None = None
-    """Where it quotes a child process's traceback: the first of that one's frames."""
+    """The first frame of a child process's traceback, if the text quotes one."""
     examples: tuple[str, ...] = ()
     """The calls that Hypothesis printed as falsifying."""
     repeatable_examples: tuple[str, ...] = ()
-    """The same as `probe/rng/examples.py` takes them, if they can be repeated."""
+    """The same calls in the form that the probe takes, if they can be repeated."""
 
 
 HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trace of why.")
@@ -43,16 +43,16 @@ HIDDEN_ATTEMPT = Failure("other", "An attempt failed, and the retry left no trac
 
 @dataclass(frozen=True, slots=True)
 class ScanTrigger:
-    """How a scan made a green test fail. That failure takes the place of CI's."""
+    """Says how a scan made a green test fail. That failure takes the place of CI's."""
 
     command: str | None = None
     seeds: range = range(0)
-    """If a seed did it: all that the scan gave the test."""
+    """All the seeds that the scan gave the test, if one of them made it fail."""
 
 
 @dataclass(frozen=True, slots=True)
 class FailedTest:
-    """A test that failed in CI or in a scan, or passed only on a retry."""
+    """Describes a test that failed in CI or in a scan, or passed only on a retry."""
 
     test: str
     """The node id, relative to the project's root, or `key` where the checkout has no such test."""
@@ -64,20 +64,20 @@ class FailedTest:
     changes: tuple[StateChange, ...] = ()
     """What the record shows had changed, and was not undone, when the test began."""
     further_failures: tuple[Failure, ...] = ()
-    """Those of its other subtests, attempts and phases for which `failure` cannot stand."""
+    """The failures of the test's other subtests, attempts and phases for which `failure` cannot stand."""
     in_one_attempt: tuple[Failure, ...] = ()
-    """If several of its subtests and phases failed in one attempt: each of them, however alike."""
-    provocation: ScanTrigger | None = None
+    """Every failure of one attempt, however alike, if several of its subtests and phases failed."""
+    trigger: ScanTrigger | None = None
     attempts: int = 1
-    """How many failed, as far as a record shows."""
+    """The number of attempts that failed, as far as a record shows."""
     parameters: str = ""
-    """A digest of them, where its id does not say what they were."""
+    """A digest of the test's parameters, where its id does not say what they were."""
     needs_its_worker: bool = False
-    """Whether it may depend on its xdist worker in a way that no variable gives a trial."""
+    """Whether the test may depend on its xdist worker in a way that no variable gives a trial."""
 
     @property
     def repeatable_examples(self) -> tuple[str, ...]:
-        """None where Hypothesis ran another function than the test itself, such as one defined inside it."""
+        """Return the falsifying examples, unless they are of another function, such as a nested one."""
         name = name_of(function_of(self.test))
         is_own = all(example.startswith(f"{name}(") for example in self.failure.examples)
         return self.failure.repeatable_examples if is_own else ()
@@ -85,7 +85,7 @@ class FailedTest:
 
 @dataclass(frozen=True, slots=True)
 class NearMiss:
-    """A passing test that used most of a tolerance."""
+    """Describes a passing test that used most of a tolerance."""
 
     test: str
     measurement: Measurement
@@ -95,7 +95,7 @@ class NearMiss:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """The tests of one JUnit file or, where a record tells them apart, of one process."""
+    """Holds the tests of one JUnit file or, where a record tells them apart, of one process."""
 
     source: str
     """The file's path."""
@@ -109,17 +109,17 @@ class Run:
     complete: bool = True
     """False where the file was cut off, or the process died."""
     device: str | None = None
-    """The model, such as `NVIDIA H100`, or `CPU`."""
+    """The device's model, such as `NVIDIA H100`, or `CPU`."""
     runner_labels: tuple[str, ...] = ()
     leg: str = ""
-    """The values of its job's matrix as a JSON object, if it has a matrix."""
+    """The values of the CI job's matrix as a JSON object, if the job has a matrix."""
     rootdir: str = "."
     directory: str = "."
     """pytest's rootdir, and where it was started, both relative to the project's root."""
     options: tuple[str, ...] = ()
     """What is known of the test runner's command line."""
     period: tuple[float, float] | None = None
-    """When its tests began and ended."""
+    """The times at which the tests began and ended."""
     warnings: tuple[str, ...] = ()
     recorded: bool = False
     """Whether a record gave the order and the fields below."""
@@ -128,13 +128,13 @@ class Run:
     near_misses: tuple[NearMiss, ...] = ()
     conditions: Conditions | None = None
     worker_variables: Mapping[str, str] = field(default_factory=dict)
-    """Those that xdist gave its process, if the project reads them."""
+    """The variables that xdist gave the process, if the project reads them."""
     gpu_count: int | None = None
     rootdir_in_repository: str | None = None
     has_failed_import: bool = False
-    """Only JUnit gives that as a failure."""
+    """Whether the record shows a module that could not be imported. Only JUnit gives that as a failure."""
     ids_in_junit: Mapping[str, str] = field(default_factory=dict)
-    """For the tests whose files it gave: the id that JUnit alone leads to, which several may share."""
+    """For each test whose file the record gave: the id that JUnit alone leads to, which several may share."""
     may_be_on_unnamed_gpu: bool = False
     """Whether `device` says CPU although the run may have had a GPU without a name."""
     failed_hooks: tuple[str, ...] = ()
@@ -151,7 +151,7 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """One test's failure on one device: the unit that gets a finding."""
+    """Holds one test's failure on one device, which is the unit that gets a finding."""
 
     failed: FailedTest
     run: Run
@@ -172,16 +172,19 @@ class Case:
 
     @property
     def identity(self) -> tuple[str, str]:
-        """Where no file names its device, only the failure's text tells two devices apart."""
+        """Return a key that is equal for the same failure in several files.
+
+        Where no file names its device, only the failure's text tells two devices apart.
+        """
         return self.test, f"{self.failure.kind} {self.run.device or self.failure.message} {self.run.leg}"
 
     @property
     def scanned_seeds(self) -> range:
-        return self.failed.provocation.seeds if self.failed.provocation else range(0)
+        return self.failed.trigger.seeds if self.failed.trigger else range(0)
 
     @property
     def earlier_tests(self) -> tuple[str, ...]:
-        """Those that ran before it in its process, or may have."""
+        """Return the tests that ran before this one in its process, or may have."""
         tests = takewhile(self.test.__ne__, self.run.tests) if self.run.ordered else self.run.tests
         return tuple(
             test for test in tests if is_test(test) and test != self.test and test not in self.run.skipped
@@ -193,7 +196,7 @@ class Case:
 
     @property
     def recorded_suspects(self) -> tuple[str, ...]:
-        """The test that first met a device fault, for a later one; else those that left a setting changed."""
+        """Return the test that first met this device fault, or else the tests that left a setting changed."""
         if self.failure.kind == "device-fault":
             first = next(failed for failed in self.run.failures if failed.failure.kind == "device-fault")
             if first.test != self.test and self.run.framework not in ("ctest", "nextest"):
@@ -208,10 +211,12 @@ class Case:
 
     @property
     def location(self) -> Location | None:
-        """The line of the test's own module at which it failed, or else the innermost."""
+        """Return the line of the test's own module at which it failed, or else the innermost frame."""
         frames = self.failure.frames
         own = [frame for frame in frames if frame.is_in(module_of(self.test))]
-        return Location(module_of(self.test), own[-1].line) if own else frames[-1] if frames else None
+        if own:
+            return Location(module_of(self.test), own[-1].line)
+        return frames[-1] if frames else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +243,8 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Results:
+    """Holds all that was read from CI's files."""
+
     runs: tuple[Run, ...]
     cases: tuple[Case, ...]
     warnings: tuple[str, ...] = ()
@@ -245,17 +252,17 @@ class Results:
     """Files and patterns whose results are missing, wholly or in part."""
 
 
-# pytest's, and GoogleTest's.
+# The parameters in an id, as pytest and GoogleTest write them.
 _PARAMETERS = re.compile(r"\[.*|/\d+$", re.S)
 
 
 def is_test(name: str) -> bool:
-    """Whether it is a test's id, and not the path of a module."""
+    """Return whether the name is a test's id, and not the path of a module."""
     return "::" in name
 
 
 def function_of(test: str) -> str:
-    """A test's id without its parameters."""
+    """Return a test's id without its parameters."""
     module, separator, name = test.partition("::")
     return module + separator + _PARAMETERS.sub("", name)
 
@@ -265,6 +272,6 @@ def module_of(test: str) -> str:
 
 
 def name_of(test: str) -> str:
-    """A test's name with its parameters, or a module's file name."""
+    """Return a test's name with its parameters, or a module's file name."""
     path, bracket, parameters = test.partition("[")
     return (path.rpartition("::")[2] if "::" in path else path.rpartition("/")[2]) + bracket + parameters

@@ -180,8 +180,7 @@ class Outcome:
     contamination: str = ""
     """For a trial on the base: why it may have run some of the change's code."""
     stored: frozenset[StoredFile] = frozenset()
-    """The stored files that the trial read. In a `cold` trial, these are the ones that could not be hidden.
-    """
+    """The stored files that the trial read. A `cold` trial reads only those that could not be hidden."""
     failed_hooks: tuple[str, ...] = ()
     """What the probe could not hook, and why."""
     probe_errors: tuple[str, ...] = ()

@@ -96,7 +96,7 @@ def finding_of(evidence: Evidence, group: str | None = None) -> Finding:
         suggestion=advice if isinstance(advice, Suggestion) else None,
         repro=explanation.command or next(filter(None, alone_commands), None),
         notes=notes_on(evidence, decision, advice if isinstance(advice, NoBound) else None),
-        is_risk=case.failed.provocation is not None,
+        is_risk=case.failed.trigger is not None,
         has_lucky_seed=evidence.has_lucky_seed,
         group=group if decision.verdict == "regression" or _is_unfinished(explanation) else None,
     )

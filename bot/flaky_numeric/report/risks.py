@@ -18,11 +18,11 @@ def risks_of(scan: ScanContext, why_unfinished: Problem) -> Iterator[tuple[Findi
     A scan of a change yields only the risks that the change has a part in. `why_unfinished` is the reason to
     give for a diagnosis that has not ended.
     """
-    scanned_tests = {scanned.test: scanned for scanned in scan.subjects}
+    edited = {test.id for test in scan.tests if test.is_edited}
     for investigation in scan.investigations:
         evidence, case = investigation.evidence_so_far(why_unfinished), investigation.case
-        risk = _as_risk(finding_of(evidence), case.failed.provocation or ScanTrigger())
-        has_edited_test = any(scanned_tests[test].is_edited for test in (case.test, *case.earlier_tests[:1]))
+        risk = _as_risk(finding_of(evidence), case.failed.trigger or ScanTrigger())
+        has_edited_test = not edited.isdisjoint((case.test, *case.earlier_tests[:1]))
         is_relevant = has_edited_test or risk.introduced or not scan.triage.has_base
         if is_relevant and not _is_tied_to_seed(evidence):
             yield risk, evidence

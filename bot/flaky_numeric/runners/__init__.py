@@ -1,1 +1,1 @@
-"""Runs the trials that the diagnoses ask for."""
+"""Runs the trials that the jobs ask for."""

@@ -1,4 +1,4 @@
-"""The failure of a test whose process ended under it, from the exit code and the last that was printed."""
+"""Works out the failure of a test whose process died, from the exit code and the last output."""
 
 import re
 import signal
@@ -23,9 +23,10 @@ _BAD_ACCESS = {
 
 
 def death(exit_: Exit, captured: str = "") -> Failure:
-    """`captured` is what the test runner held back from the process's output.
+    """Return the failure of the test that was running when its process ended.
 
-    The last words come first in the message. Its last line is the same for every such death.
+    `captured` is the output that the test runner held back. The message begins with the process's last words,
+    and its last line is the same for every such death.
     """
     if exit_.code is None:
         failure = Failure("timeout", "It did not end within --trial-timeout")
@@ -34,8 +35,8 @@ def death(exit_: Exit, captured: str = "") -> Failure:
     held, printed = _lines(captured), _lines(exit_.output)
     # A program that cannot allocate aborts or exits. One that segfaults had survived any such warning.
     causes: tuple[Kind, ...] = ("out-of-memory", "timeout") if exit_.code not in _BAD_ACCESS else ()
-    said = [(fault_kind(line), line) for line in reversed(printed + held)]
-    found = (each for cause in ("device-fault", *causes) for each in said if each[0] == cause)
+    faults = [(fault_kind(line), line) for line in reversed(printed + held)]
+    found = ((kind, line) for cause in ("device-fault", *causes) for kind, line in faults if kind == cause)
     kind, words = next(found, (None, held[-1] if held and exit_.code is not None else ""))
     return replace(
         failure,

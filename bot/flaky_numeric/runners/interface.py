@@ -1,4 +1,4 @@
-"""What the scheduler asks of a test runner."""
+"""Defines what the scheduler asks of a test runner."""
 
 from typing import Protocol
 

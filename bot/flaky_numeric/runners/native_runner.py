@@ -15,7 +15,7 @@ from flaky_numeric.results.junit import read_junit
 from flaky_numeric.results.messages import read_failure
 from flaky_numeric.results.node_ids import Checkout
 from flaky_numeric.runners.deaths import death
-from flaky_numeric.runners.gpus import LISTINGS
+from flaky_numeric.runners.gpus import NAME_QUERIES
 from flaky_numeric.runners.presets import JUNIT, Preset
 from flaky_numeric.runners.process.launcher import Exit, ProcessLauncher
 from flaky_numeric.runners.project import Project
@@ -62,8 +62,10 @@ class NativeRunner:
             gpus = self._launcher.gpus.all_with_own_first if trial.all_gpus else {}
             argv = [*self._launcher.gpus.prefix(trial.all_gpus), *argv]
             exit_ = self._launcher.run(argv, root, {**gpus, **trial.environment}, timeout)
-            heard = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
-        attempts = [heard.get(test) or _unheard(test, exit_, tests) for test in trial.victims]
+            reported = self._from_output(exit_, tests) if self._preset.results else self._from_junit(junit)
+        attempts = [
+            reported.get(test) or _attempt_without_result(test, exit_, tests) for test in trial.victims
+        ]
         moved = None
         if tree and (case := target.case):
             moved = moved_lines({case.test: case.location}, self._project.root, root).get(case.test)
@@ -72,50 +74,48 @@ class NativeRunner:
         hint = "" if is_built else "To compare, build the base with `--base-setup COMMAND`."
         return Outcome(
             attempts=tuple(map(moved.attempt, attempts) if moved else attempts),
-            ran=tuple(test for test in trial.predecessors if test in heard),
+            ran=tuple(test for test in trial.predecessors if test in reported),
             device=self._device,
-            command=_printed(words, exit_),
+            command=_printed_command(words, exit_),
             contamination=hint or (plain_contamination(trees, reads) if trees else ""),
         )
 
     def cancel_next(self) -> None:
-        """Nothing is started ahead."""
+        """Do nothing, since no process is started ahead."""
 
     def close(self) -> None:
-        """Nothing outlives a trial."""
+        """Do nothing, since no process outlives its trial."""
 
     def _from_output(self, exit_: Exit, tests: Sequence[str]) -> dict[str, Attempt]:
         assert self._preset.results
-        heard = {}
+        reported = {}
         for test, (status, text) in self._preset.results(exit_, tests).items():
             failure = read_failure(text, "", text, self._project.patterns) if status == "failed" else None
-            heard[test] = Attempt(test, status, failure, failure.measurement if failure else None)
-        return heard
+            reported[test] = Attempt(test, status, failure, failure.measurement if failure else None)
+        return reported
 
     def _from_junit(self, path: Path) -> dict[str, Attempt]:
         try:
             run = read_junit(path, path.name, Checkout(self._project.root), self._project.patterns)
         except (UnusableInput, OSError):
             return {}
-        heard = {test: Attempt(test, "skipped" if test in run.skipped else "passed") for test in run.tests}
-        return heard | {
-            failed_test.test: Attempt(
-                failed_test.test, "failed", failed_test.failure, failed_test.failure.measurement
-            )
-            for failed_test in run.failures
+        reported = {test: Attempt(test, "skipped" if test in run.skipped else "passed") for test in run.tests}
+        return reported | {
+            failed.test: Attempt(failed.test, "failed", failed.failure, failed.failure.measurement)
+            for failed in run.failures
         }
 
     @cached_property
     def _device(self) -> str:
-        """The machine's first GPU: there is no asking the test which it used."""
-        for query, first_gpu in LISTINGS:
+        """Return the machine's first GPU, since the test cannot be asked which it used."""
+        for query, first_gpu in NAME_QUERIES:
             answer = self._launcher.run(query, self._project.root, {}, 30)
             if answer.code == 0 and (name := first_gpu(answer.output)):
                 return name
         return CPU
 
 
-def _unheard(test: str, exit_: Exit, tests: Sequence[str]) -> Attempt:
+def _attempt_without_result(test: str, exit_: Exit, tests: Sequence[str]) -> Attempt:
     if exit_.code == 0:
         return Attempt(test, "missing")
     started = _STARTED.findall(exit_.output)
@@ -128,7 +128,7 @@ def _unheard(test: str, exit_: Exit, tests: Sequence[str]) -> Attempt:
     return Attempt(test, "broken", detail=exit_.last_error)
 
 
-def _printed(words: Sequence[str], exit_: Exit) -> str:
-    """Its JUnit file goes nowhere that matters, and it exits with 1 as pytest would."""
+def _printed_command(words: Sequence[str], exit_: Exit) -> str:
+    """Return the command for users, which writes a throwaway JUnit file and fails with 1 as pytest does."""
     command = shlex.join(word.replace(JUNIT, "rerun.xml") for word in words)
     return command if exit_.code in (0, 1) else f"{command} || false"

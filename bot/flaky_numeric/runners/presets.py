@@ -1,4 +1,4 @@
-"""How to run chosen tests, and read their results, with each runner other than pytest."""
+"""Says how to run chosen tests, and read their results, with each runner other than pytest."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,21 +14,24 @@ JUNIT = "{junit}"
 # automake's convention, which ctest and meson follow.
 _SKIPPED = 77
 
-Results = Mapping[str, tuple[Status, str]]
-"""The status of each test that was heard of, and the text of its failure."""
+TestResults = Mapping[str, tuple[Status, str]]
+"""The status of each test that the runner reported, and the text of its failure."""
 
 
 @dataclass(frozen=True, slots=True)
 class Preset:
+    """Describes the command line and the output of one test runner."""
+
     program: tuple[str, ...]
-    """What `--command` replaces."""
+    """The default program, which `--command` replaces."""
     command: Callable[[Sequence[str], Sequence[str]], list[str]]
-    """From the program and the tests' ids, which are `classname::name`."""
-    results: Callable[[Exit, Sequence[str]], Results] | None = None
-    """Where the command writes no JUnit file."""
+    """Builds the command from the program and the tests' ids, which are `classname::name`."""
+    results: Callable[[Exit, Sequence[str]], TestResults] | None = None
+    """Reads the results from the output, where the command writes no JUnit file."""
     reporting: tuple[str, ...] = ()
-    """The options that make it write one."""
+    """The options that make the command write a JUnit file."""
     shares_process: bool = False
+    """Whether several tests can run in one process."""
     builds_itself: bool = False
 
 
@@ -58,31 +61,33 @@ def _cargo(program: Sequence[str], tests: Sequence[str]) -> list[str]:
 
 
 def _rust_names(test: str) -> list[str]:
-    """Writers of JUnit put a crate, a crate and a binary, or the test's module into `classname`."""
+    """Return the names that the test may have. `classname` may hold a crate, a binary too, or a module."""
     parts = test.split("::")
     return ["::".join(parts[start:]) for start in range(min(3, len(parts)))]
 
 
-def _rust_results(exit_: Exit, tests: Sequence[str]) -> Results:
+def _rust_results(exit_: Exit, tests: Sequence[str]) -> TestResults:
     statuses: dict[str, Status] = {"ok": "passed", "PASS": "passed", "ignored": "skipped"}
-    heard = dict(
+    reported = dict(
         re.findall(r"^test (\S+)(?: - should panic)? \.\.\. (ok|FAILED|ignored)", exit_.output, re.M)
     )
-    heard |= {name: word for word, name in re.findall(r"^ +(PASS|FAIL) \[.*\] .* (\S+)$", exit_.output, re.M)}
+    reported |= {
+        name: word for word, name in re.findall(r"^ +(PASS|FAIL) \[.*\] .* (\S+)$", exit_.output, re.M)
+    }
     results: dict[str, tuple[Status, str]] = {}
     for test in tests:
-        if name := next((name for name in _rust_names(test) if name in heard), None):
+        if name := next((name for name in _rust_names(test) if name in reported), None):
             panic = re.search(
                 rf"thread '{re.escape(name)}'.*? panicked at.*?(?=^\s*note: |^----|\Z)",
                 exit_.output,
                 re.M | re.S,
             )
-            results[test] = statuses.get(heard[name], "failed"), panic[0] if panic else ""
+            results[test] = statuses.get(reported[name], "failed"), panic[0] if panic else ""
     return results
 
 
 def _from_template(template: Sequence[str], tests: Sequence[str]) -> list[str]:
-    """Filled in word by word, and run without a shell, so a test's name stays one argument."""
+    """Fill in the template word by word. No shell runs it, so a test's name stays one argument."""
 
     def filled(word: str, test: str) -> str:
         values = {"classname": _split(test)[0], "name": _split(test)[1], "names": _split(test)[1]}
@@ -91,15 +96,11 @@ def _from_template(template: Sequence[str], tests: Sequence[str]) -> list[str]:
     return [filled(word, test) for word in template for test in (tests if "{names}" in word else tests[-1:])]
 
 
-def _from_exit_code(exit_: Exit, tests: Sequence[str]) -> Results:
+def _from_exit_code(exit_: Exit, tests: Sequence[str]) -> TestResults:
     if exit_.code is None or not 0 <= exit_.code < 126:
         return {}
-    return {
-        tests[-1]: (
-            "passed" if exit_.code == 0 else "skipped" if exit_.code == _SKIPPED else "failed",
-            exit_.output,
-        )
-    }
+    statuses: dict[int, Status] = {0: "passed", _SKIPPED: "skipped"}
+    return {tests[-1]: (statuses.get(exit_.code, "failed"), exit_.output)}
 
 
 PRESETS = {
@@ -112,6 +113,7 @@ RUNNERS = ("pytest", *PRESETS, "command")
 
 
 def preset_for(runner: str, command: Sequence[str]) -> tuple[Preset, tuple[str, ...]]:
+    """Return the preset and the program for `--runner` and `--command`, or raise if they do not fit."""
     if runner not in RUNNERS:
         raise UnusableInput(f"there is no runner {runner!r}; there are {', '.join(RUNNERS)}")
     if runner != "command":

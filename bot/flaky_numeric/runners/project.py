@@ -20,13 +20,14 @@ _CREDENTIALS = ("ACTIONS_", "INPUT_", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB
 
 
 def inherited() -> dict[str, str]:
-    """This process's own, without the job's credentials, which the tests may never have been given."""
+    """Return this process's variables without the job's credentials, which the tests may never have had."""
     return {
         name: value for name, value in for_trials(os.environ).items() if not name.startswith(_CREDENTIALS)
     }
 
 
 def for_trials(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables without those that steer later steps or point git at a repository."""
     return {
         name: value
         for name, value in environment.items()
@@ -36,6 +37,8 @@ def for_trials(environment: Mapping[str, str]) -> dict[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class Project:
+    """Says where and how the project's tests are run."""
+
     root: Path
     python: str = "python"
     pytest_args: tuple[str, ...] = ()
@@ -43,17 +46,17 @@ class Project:
     patterns: tuple[re.Pattern[str], ...] = ()
     environment: Mapping[str, str] = field(default_factory=inherited, repr=False)
     cpus: Sequence[int] | None = None
-    """Those that the tests were confined to. Libraries choose their number of threads by this."""
+    """The CPUs that the tests were confined to. Libraries choose their number of threads by these."""
     helpers: tuple[str, ...] = ()
     """The functions whose comparisons trials measure."""
     stores_examples: bool = True
     """Whether Hypothesis may use its database."""
     was_tested_here: bool = False
-    """Whether its tests have just run in this checkout, as under `run`."""
+    """Whether the tests have just run in this checkout, as under `run`."""
 
 
 def find_python(given: str | None, is_launched: bool = False) -> str:
-    """The project's interpreter, as it is to appear in printed commands."""
+    """Return the project's interpreter, as it is to appear in printed commands."""
     if is_launched:
         return given or "python"
     if given:
@@ -68,7 +71,7 @@ def find_python(given: str | None, is_launched: bool = False) -> str:
 
 
 def recorded_python(cases: Sequence[Case]) -> str | None:
-    """CI's interpreter, if it is here too, has pytest, and is not the one that would be taken anyway.
+    """Return CI's interpreter if it is here too, has pytest, and would not be taken anyway.
 
     A later step of a job has not activated the environment that the tests had.
     """
@@ -78,13 +81,10 @@ def recorded_python(cases: Sequence[Case]) -> str | None:
     if Path(python).parent == Path(shutil.which("python") or "").parent:
         return None
     has_pytest = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
-    return (
-        None
-        if subprocess.run([python, "-c", has_pytest], capture_output=True, check=False).returncode
-        else python
-    )
+    lacks_pytest = subprocess.run([python, "-c", has_pytest], capture_output=True, check=False).returncode
+    return None if lacks_pytest else python
 
 
 def runnable(program: str, root: Path) -> str:
-    """A path stays valid in another directory. A link is not followed: a virtual environment is one."""
+    """Make the program's path valid in any directory. No link is followed: a venv's Python is one."""
     return str(root / program) if "/" in program else program

@@ -6,6 +6,7 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.batch import shared_trial, split_by_victim
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
+from flaky_numeric.scan.scanned_test import ScannedTest
 
 Clock = Callable[[], float]
 """A function that returns the seconds left."""
@@ -17,22 +18,27 @@ def share_of(seconds_left: Clock, share: float) -> Clock:
     return lambda: seconds_left() - kept
 
 
-def run_together(template: Trial, tests: Sequence[str], seconds_left: Clock) -> Steps[dict[str, Outcome]]:
-    """Run the tests in one process, and return each test's part of the outcome.
+def run_together(
+    template: Trial, tests: Sequence[ScannedTest], seconds_left: Clock
+) -> Steps[dict[ScannedTest, Outcome]]:
+    """Run the tests in one process, and return each test's part of the outcome, in the tests' order.
 
     A test that the time limit did not reach has no part. After a crash, a new process runs the rest.
     """
     parts: dict[str, Outcome] = {}
-    while tests:
+    waiting = [test.id for test in tests]
+    while waiting:
         limit = max(0.0, seconds_left())
-        trial = replace(shared_trial(template, tests), time_limit=limit, notes_draws=not template.seeds)
+        trial = replace(shared_trial(template, waiting), time_limit=limit, notes_draws=not template.seeds)
         outcome = yield trial
         is_cut_short = outcome.test_seconds > limit
-        for test, part in split_by_victim(trial, outcome).items():
+        for victim, part in split_by_victim(trial, outcome).items():
             if not (is_cut_short and part.attempts[0].status == "missing"):
-                parts[test] = replace(part, attempts=tuple(map(_without_random_state, part.attempts)))
-        tests = [] if is_cut_short or seconds_left() <= 0 else [test for test in tests if test not in parts]
-    return parts
+                parts[victim] = replace(part, attempts=tuple(map(_without_random_state, part.attempts)))
+        if is_cut_short or seconds_left() <= 0:
+            break
+        waiting = [victim for victim in waiting if victim not in parts]
+    return {test: parts[test.id] for test in tests if test.id in parts}
 
 
 def _without_random_state(attempt: Attempt) -> Attempt:

@@ -19,7 +19,7 @@ class ScanContext:
 
     suite: Run
     """The run that says how and where the tests start."""
-    subjects: Sequence[ScannedTest]
+    tests: Sequence[ScannedTest]
     """The tests, in the order in which the scan takes them up."""
     first_seed: int
     triage: TriageContext
@@ -49,7 +49,7 @@ class ScanContext:
     def blind_seeds(self) -> int:
         """Return how many seeds every random test gets. A test that has not run yet counts as random."""
         return seeds.blind_seeds(
-            sum(subject.is_searched and (subject.is_random or not subject.own) for subject in self.subjects)
+            sum(test.is_searched and (test.is_random or not test.own) for test in self.tests)
         )
 
     @property
@@ -57,22 +57,20 @@ class ScanContext:
         """Return whether some test is not yet reached, is worth more seeds, or has a leak to be tried."""
         blind = self.blind_seeds
         return any(
-            not subject.own
-            or seeds.promise_of(subject, blind)
-            or any(leak.is_due(subject) for leak in self.leaked)
-            for subject in self.subjects
+            not test.own or seeds.promise_of(test, blind) or any(leak.is_due(test) for leak in self.leaked)
+            for test in self.tests
         )
 
     def task(self, steps: Steps[None]) -> Task:
         return Task(Target(self.suite), steps, test_seconds=self._test_seconds)
 
     def on_each_device(
-        self, subjects: Sequence[ScannedTest], steps: Callable[[Sequence[ScannedTest]], Steps[None]]
+        self, tests: Sequence[ScannedTest], steps: Callable[[Sequence[ScannedTest]], Steps[None]]
     ) -> list[Task]:
         """Split the tests evenly among the devices, and plan `steps` for each share."""
-        size = max(1, -(-len(subjects) // self.devices))
-        return [self.task(steps(subjects[start : start + size])) for start in range(0, len(subjects), size)]
+        size = max(1, -(-len(tests) // self.devices))
+        return [self.task(steps(tests[start : start + size])) for start in range(0, len(tests), size)]
 
-    def record_own_run(self, subject: ScannedTest, outcome: Outcome) -> None:
-        subject.own, self.device = outcome.attempts[0], self.device or outcome.device
-        self._test_seconds[subject.test] = subject.own.seconds
+    def record_own_run(self, test: ScannedTest, outcome: Outcome) -> None:
+        test.own, self.device = outcome.attempts[0], self.device or outcome.device
+        self._test_seconds[test.id] = test.own.seconds

@@ -18,29 +18,29 @@ COPIED_FIT = 10
 NEARLY_ALL = 0.85
 
 
-def is_tied_to_seed(subject: ScannedTest) -> bool:
+def is_tied_to_seed(test: ScannedTest) -> bool:
     """Return whether the test's expected values seem to belong to its own seed."""
-    is_surely_fixed = len(subject.seeded) >= SEEDS_TO_TELL and not subject.passes_with_some_seed
-    return looks_copied(subject) and bool(subject.has_fixed_inputs or is_surely_fixed)
+    is_surely_fixed = len(test.seeded) >= SEEDS_TO_TELL and not test.passes_with_some_seed
+    return looks_copied(test) and bool(test.has_fixed_inputs or is_surely_fixed)
 
 
-def is_in_doubt(subject: ScannedTest) -> bool:
+def is_in_doubt(test: ScannedTest) -> bool:
     """Return whether `compare_own_runs` has yet to decide if the test is tied to its seed."""
-    return subject.has_fixed_inputs is None and looks_copied(subject) and not is_tied_to_seed(subject)
+    return test.has_fixed_inputs is None and looks_copied(test) and not is_tied_to_seed(test)
 
 
-def looks_copied(subject: ScannedTest) -> bool:
+def looks_copied(test: ScannedTest) -> bool:
     """Return whether other seeds fail the test as they would if its expected values were copied.
 
     That matters only if the test's inputs are fixed.
     """
-    if not (subject.own and subject.passes_on_own_inputs and subject.failed):
+    if not (test.own and test.passes_on_own_inputs and test.failed):
         return False
-    has_nan = any(attempt.measurement and attempt.measurement.non_finite for attempt in subject.failed)
-    is_broken = (has_nan or any(map(has_raised, subject.failed))) and subject.passes_with_some_seed
-    if is_broken or any(attempt.has_died for attempt in subject.failed):
+    has_nan = any(attempt.measurement and attempt.measurement.non_finite for attempt in test.failed)
+    is_broken = (has_nan or any(map(has_raised, test.failed))) and test.passes_with_some_seed
+    if is_broken or any(attempt.has_died for attempt in test.failed):
         return False
-    own, others = by_place([subject.own]), by_place(subject.seeded)
+    own, others = by_place([test.own]), by_place(test.seeded)
     missed = [place for place in own if any(ratio_of(comparison) > 1 for comparison in others.get(place, ()))]
     # With no figures, `== 3` cannot be told from a property that should hold for any input.
     return all(_fits_only_its_own(own[place][0], others[place]) for place in missed)
@@ -68,31 +68,30 @@ def _has_other_reference(one: Measurement, other: Measurement) -> bool:
     return abs(one.scale - other.scale) > 1.01 * ((one.max_abs or 0) + (other.max_abs or 0))
 
 
-def compare_own_runs(subjects: Sequence[ScannedTest], seconds_left: Clock) -> Steps[None]:
+def compare_own_runs(tests: Sequence[ScannedTest], seconds_left: Clock) -> Steps[None]:
     """Run tests of one module in two processes, and note which get the same inputs in both.
 
     This finds a seed wherever it is set.
     """
     if seconds_left() <= 0:
         return
-    template, tests = Trial((), independent=True), [subject.test for subject in subjects]
+    template = Trial((), independent=True)
     first = yield from run_together(template, tests, seconds_left)
     second = yield from run_together(template, tests, seconds_left)
-    for subject in (subject for subject in subjects if subject.test in first and subject.test in second):
-        runs = first[subject.test].attempts[0], second[subject.test].attempts[0]
-        subject.has_fixed_inputs = _had_same_inputs(subject, *runs)
+    for test in first.keys() & second.keys():
+        test.has_fixed_inputs = _had_same_inputs(test, first[test].attempts[0], second[test].attempts[0])
 
 
-def _had_same_inputs(subject: ScannedTest, one: Attempt, other: Attempt) -> bool:
+def _had_same_inputs(test: ScannedTest, one: Attempt, other: Attempt) -> bool:
     if one.status != "passed" or other.status != "passed":
         return False
-    own, seeded = by_place([one]), by_place(subject.seeded)
+    own, seeded = by_place([one]), by_place(test.seeded)
     has_telling_figures = any(
         len({comparison.measurement for comparison in seeded.get(place, ())}) > 1 for place in own
     )
     if has_telling_figures and own == by_place([other]):
         return True
     # A kernel may give other figures on the same inputs, and a test may have none.
-    is_out_of_sight = any(attempt.drew & {ENTROPY, UNSEEDED_CHILD} for attempt in subject.seeded)
-    has_seed = subject.has_own_seed or bool(one.draws)
+    is_out_of_sight = any(attempt.drew & {ENTROPY, UNSEEDED_CHILD} for attempt in test.seeded)
+    has_seed = test.has_own_seed or bool(one.draws)
     return has_seed and one.draws == other.draws and not is_out_of_sight

@@ -56,7 +56,7 @@ class DriftSide:
 class Candidate:
     """Holds a test whose error seemed larger on the change, and the measurements that decide it."""
 
-    subject: ScannedTest
+    test: ScannedTest
     has_seeds: bool
     """False if the test is compared on its own inputs only."""
     places: list[Place]
@@ -84,15 +84,15 @@ class Candidate:
         return self.on_change.stored == self.on_base.stored
 
 
-def candidates_among(subjects: Sequence[ScannedTest]) -> list[Candidate]:
+def candidates_among(tests: Sequence[ScannedTest]) -> list[Candidate]:
     """Return the tests whose error grew materially in the first look, the largest error first."""
     ratios = {}
-    for subject in subjects:
-        if not (subject.on_base and subject.is_green):
+    for test in tests:
+        if not (test.on_base and test.is_green):
             continue
-        has_seeds = subject.on_base[0].seed is not None
-        on_change = by_place(subject.seeded[: len(subject.on_base)] if has_seeds else subject.runs[:1])
-        on_base = by_place(subject.on_base)
+        has_seeds = test.on_base[0].seed is not None
+        on_change = by_place(test.seeded[: len(test.on_base)] if has_seeds else test.runs[:1])
+        on_base = by_place(test.on_base)
         grown = {
             place: mean_ratio(comparisons)
             for place, comparisons in on_change.items()
@@ -100,7 +100,7 @@ def candidates_among(subjects: Sequence[ScannedTest]) -> list[Candidate]:
         }
         if grown:
             places = sorted(grown, key=grown.__getitem__, reverse=True)
-            ratios[Candidate(subject, has_seeds, places)] = grown[places[0]]
+            ratios[Candidate(test, has_seeds, places)] = grown[places[0]]
     return sorted(ratios, key=ratios.__getitem__, reverse=True)
 
 
@@ -152,7 +152,7 @@ def measure_anew(
     remaining: list[Candidate] = []
     seconds = 0.0
     for candidate in candidates[:MAX_CANDIDATES]:
-        seconds += 2 * processes * (candidate.subject.seconds + OVERHEAD_SECONDS)
+        seconds += 2 * processes * (candidate.test.seconds + OVERHEAD_SECONDS)
         if remaining and seconds > clock() / 2:
             break
         remaining.append(candidate)
@@ -186,7 +186,7 @@ def _run_process(candidates: Sequence[Candidate], seeds: range, number: int, clo
     is_on_base = number % 2 == 1
     batches: dict[tuple[Revision, bool], list[Candidate]] = defaultdict(list)
     for candidate in candidates:
-        revision = candidate.subject.base if is_on_base else Revision.CHANGE
+        revision = candidate.test.base if is_on_base else Revision.CHANGE
         batches[revision, candidate.has_seeds].append(candidate)
     for (revision, has_seeds), batch in batches.items():
         template = Trial(
@@ -196,11 +196,10 @@ def _run_process(candidates: Sequence[Candidate], seeds: range, number: int, clo
             revision=revision,
             cold=batch[0].is_cold,
         )
-        parts = yield from run_together(
-            template, sorted(candidate.subject.test for candidate in batch), clock
-        )
+        tests = sorted((candidate.test for candidate in batch), key=lambda test: test.id)
+        parts = yield from run_together(template, tests, clock)
         for candidate in batch:
-            if part := parts.get(candidate.subject.test):
+            if part := parts.get(candidate.test):
                 side = candidate.on_base if is_on_base else candidate.on_change
                 side.processes.append(part.attempts)
                 side.stored.update(part.stored)
@@ -227,7 +226,7 @@ def drift_of(candidate: Candidate, device: str | None) -> Drift | None:
         on_change, on_base = change_by_place[place], base_by_place[place]
         if is_material(on_change, on_base, candidate.has_seeds):
             return Drift(
-                candidate.subject.test,
+                candidate.test.id,
                 on_change[0].location,
                 runs=len(on_change),
                 ratio=mean_ratio(on_change),
@@ -261,7 +260,7 @@ def name_edits(
     def search(candidate: Candidate, failed: FailedTest) -> Steps[None]:
         investigation = Investigation(Case(failed, run), abilities, context)
         trial = replace(investigation.alone, seeds=seeds if candidate.has_seeds else ())
-        is_from_base_library = candidate.subject.base is Revision.BASE_LIBRARY
+        is_from_base_library = candidate.test.base is Revision.BASE_LIBRARY
         base = Baseline(
             BaseResult.WORSE, is_from_base_library=is_from_base_library, is_cold=candidate.is_cold
         )

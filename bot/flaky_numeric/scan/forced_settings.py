@@ -28,47 +28,39 @@ class LeakedSettings:
     victims: list[ScannedTest] = field(default_factory=list)
     """The tests that failed with these settings."""
 
-    def is_due(self, subject: ScannedTest) -> bool:
+    def is_due(self, test: ScannedTest) -> bool:
         """Return whether the settings are yet to be forced on this test.
 
         In a scan of a change, either the leaker or the test must be one that is searched for risks.
         """
-        is_wanted = subject.is_searched or self.leaker.is_searched
-        is_new = subject is not self.leaker and subject not in self.tried
-        return is_wanted and is_new and subject.passes_on_own_inputs and not subject.was_tried_alone
+        is_wanted = test.is_searched or self.leaker.is_searched
+        is_new = test is not self.leaker and test not in self.tried
+        return is_wanted and is_new and test.passes_on_own_inputs and not test.was_tried_alone
 
 
-def find_leaks(
-    subjects: Sequence[ScannedTest], known: list[LeakedSettings], seconds_left: Clock
-) -> Steps[None]:
+def find_leaks(tests: Sequence[ScannedTest], known: list[LeakedSettings], seconds_left: Clock) -> Steps[None]:
     """Run each test that seemed to leak settings alone, and add the confirmed leaks to `known`."""
     suspects: dict[Settings, dict[str, ScannedTest]] = defaultdict(dict)
-    for subject in sorted(subjects, key=lambda subject: (not subject.is_searched, subject.seconds)):
-        if subject.own and subject.passes_on_own_inputs and (settings := _left_by(subject.own)):
-            suspects[settings].setdefault(module_of(subject.test), subject)
+    for test in sorted(tests, key=lambda test: (not test.is_searched, test.seconds)):
+        if test.own and test.passes_on_own_inputs and (settings := _left_by(test.own)):
+            suspects[settings].setdefault(module_of(test.id), test)
     for settings, by_module in suspects.items():
         for suspect in list(by_module.values())[:MAX_SUSPECTS]:
-            if seconds_left() <= 0 or any(leaked_settings.settings == settings for leaked_settings in known):
+            if seconds_left() <= 0 or any(leak.settings == settings for leak in known):
                 break
-            left = _left_by((yield Trial((suspect.test,))).attempts[0])
-            if left and all(leaked_settings.settings != left for leaked_settings in known):
+            left = _left_by((yield Trial((suspect.id,))).attempts[0])
+            if left and all(leak.settings != left for leak in known):
                 known.append(LeakedSettings(left, suspect))
 
 
-def force_leaks(
-    leaks: Sequence[LeakedSettings], subjects: Sequence[ScannedTest], clock: Clock
-) -> Steps[None]:
+def force_leaks(leaks: Sequence[LeakedSettings], tests: Sequence[ScannedTest], clock: Clock) -> Steps[None]:
     """Run the other tests with each leak's settings, and note the victims. The leaks share the time."""
     for index, leak in enumerate(leaks):
-        due = [subject for subject in subjects if leak.is_due(subject)]
-        template, seconds_left = (
-            Trial((), settings=dict(leak.settings)),
-            share_of(clock, 1 / (len(leaks) - index)),
-        )
-        parts = yield from run_together(template, [subject.test for subject in due], seconds_left)
-        results = {subject: parts[subject.test].attempts[0] for subject in due if subject.test in parts}
-        leak.tried.update(results)
-        leak.victims += (subject for subject, attempt in results.items() if attempt.failure)
+        due = [test for test in tests if leak.is_due(test)]
+        template = Trial((), settings=dict(leak.settings))
+        parts = yield from run_together(template, due, share_of(clock, 1 / (len(leaks) - index)))
+        leak.tried.update(parts)
+        leak.victims += (test for test, part in parts.items() if part.attempts[0].failure)
 
 
 def _left_by(attempt: Attempt) -> Settings:

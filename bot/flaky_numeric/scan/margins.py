@@ -18,13 +18,13 @@ CHANCE_OF_A_RANGE_CHECK = 1e-3
 SMALLEST_RANGE = 0.1
 
 
-def chance_of_missing(subject: ScannedTest) -> float:
+def chance_of_missing(test: ScannedTest) -> float:
     """Estimate the chance that the test's next run fails, from the comparison that is likeliest to.
 
     The estimate only steers the search.
     """
     chances = []
-    for comparisons in by_place(subject.runs).values():
+    for comparisons in by_place(test.runs).values():
         chance = chance_past_one(list(map(ratio_of, comparisons)))
         chances.append(min(chance, CHANCE_OF_A_RANGE_CHECK) if _is_a_range_check(comparisons) else chance)
     return max(chances, default=0.0)
@@ -46,20 +46,20 @@ def chance_past_one(ratios: Sequence[float]) -> float:
     return NormalDist().cdf(-math.copysign(z, t))
 
 
-def thinnest_margin(subject: ScannedTest, device: str | None) -> Margin | None:
+def thinnest_margin(test: ScannedTest, device: str | None) -> Margin | None:
     """Return the margin of the comparison that came nearest to its bound.
 
     If other seeds fail the test, only its run on its own inputs has a margin.
     """
-    runs = subject.runs[:1] if subject.failed else subject.seeded or subject.runs
+    runs = test.runs[:1] if test.failed else test.seeded or test.runs
     on_change = {place: figures for place, figures in by_place(runs).items() if is_an_error(figures)}
     if not on_change:
         return None
     place = max(on_change, key=lambda place: max(map(ratio_of, on_change[place])))
-    base = [attempt for attempt in subject.on_base if (attempt.seed is None) == (runs[0].seed is None)]
+    base = [attempt for attempt in test.on_base if (attempt.seed is None) == (runs[0].seed is None)]
     measured, on_base = on_change[place], by_place(base).get(place)
     return Margin(
-        subject.test,
+        test.id,
         measured[0].location,
         len(measured),
         worst=max(map(ratio_of, measured)),

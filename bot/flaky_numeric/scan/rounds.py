@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from flaky_numeric.diagnosis import schedule as diagnosis
+from flaky_numeric.diagnosis import schedule
 from flaky_numeric.diagnosis.investigation import Steps, Task
 from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Trial
@@ -28,7 +28,7 @@ MAX_BATCH_SIZE = 500
 
 def rounds(scan: ScanContext) -> Iterator[list[Task]]:
     """Yield the scan's rounds. Each is planned from the outcomes of those before it."""
-    waiting, budget = deque(scan.subjects), scan.seconds_left()
+    waiting, budget = deque(scan.tests), scan.seconds_left()
     while True:
         part: list[ScannedTest] = []
         clock = share_of(scan.seconds_left, SHARE_FOR_BREADTH)
@@ -47,21 +47,16 @@ def _breadth(
     size = min(MAX_BATCH_SIZE, -(-len(waiting) // scan.devices))
     while waiting and clock() > 0:
         batch = [waiting.popleft() for _ in range(min(size, len(waiting)))]
-        own_inputs = Trial((), fresh=True)
-        parts = yield from run_together(
-            own_inputs, [subject.test for subject in batch], share_of(clock, 1 / runs_of_each)
-        )
-        waiting.extendleft(subject for subject in reversed(batch) if subject.test not in parts)
-        batch = [subject for subject in batch if subject.test in parts]
-        for subject in batch:
-            scan.record_own_run(subject, parts[subject.test])
+        own_runs = yield from run_together(Trial((), fresh=True), batch, share_of(clock, 1 / runs_of_each))
+        waiting.extendleft(test for test in reversed(batch) if test not in own_runs)
+        batch = list(own_runs)
+        for test, outcome in own_runs.items():
+            scan.record_own_run(test, outcome)
         part += batch
         # A batch that was begun is finished, even if that takes longer than was planned.
         to_finish = share_of(scan.seconds_left, 1 / 2)
         wanted = [
-            subject
-            for subject in batch
-            if subject.is_searched or (scan.first_look and is_worth_comparing(subject))
+            test for test in batch if test.is_searched or (scan.first_look and is_worth_comparing(test))
         ]
         yield from seeds.first_seeds(wanted, scan.first_seed, to_finish)
         if scan.first_look:
@@ -74,49 +69,46 @@ def _drift(scan: ScanContext, part: Sequence[ScannedTest]) -> Iterator[list[Task
         return
     scan.candidates += candidates
     clock = share_of(scan.seconds_left, SHARE_FOR_DRIFT)
-    yield [scan.task(drift.measure_anew(candidates, scan.first_seed, len(part) / len(scan.subjects), clock))]
+    yield [scan.task(drift.measure_anew(candidates, scan.first_seed, len(part) / len(scan.tests), clock))]
     if found := {
         candidate: entry for candidate in candidates if (entry := drift.drift_of(candidate, scan.device))
     }:
         scan.drifted |= found
         for candidate in found:
             # An error that has grown may now be past the bound on some seeds.
-            candidate.subject.is_searched |= not candidate.subject.has_own_seed
+            candidate.test.is_searched |= not candidate.test.has_own_seed
         yield [drift.name_edits(list(found), scan.drifted, scan.timed_suite, scan.triage, scan.abilities)]
 
 
 def _risks(scan: ScanContext, part: Sequence[ScannedTest]) -> Iterator[list[Task]]:
     """Yield the rounds that seek failures under seeds and leaked settings, confirm them and diagnose them."""
     cases: list[Case] = []
-    reached, blind = [subject for subject in scan.subjects if subject.own], scan.blind_seeds
+    reached, blind = [test for test in scan.tests if test.own], scan.blind_seeds
     clock = share_of(scan.seconds_left, SHARE_FOR_SEEDS)
     yield scan.on_each_device(reached, lambda some: seeds.further_seeds(some, scan.first_seed, blind, clock))
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
-    in_doubt = [subject for subject in reached if subject.is_searched and copied_values.is_in_doubt(subject)]
+    in_doubt = [test for test in reached if test.is_searched and copied_values.is_in_doubt(test)]
     yield [
         scan.task(copied_values.compare_own_runs(list(some), clock))
-        for _, some in groupby(in_doubt, lambda subject: module_of(subject.test))
+        for _, some in groupby(in_doubt, lambda test: module_of(test.id))
     ]
     clock = share_of(scan.seconds_left, SHARE_FOR_CONFIRMING)
-    yield [
-        scan.task(_confirm_seed(scan, subject, cases, clock)) for subject in confirm.seeds_to_confirm(reached)
-    ]
+    yield [scan.task(_confirm_seed(scan, test, cases, clock)) for test in confirm.seeds_to_confirm(reached)]
 
     clock = share_of(scan.seconds_left, SHARE_FOR_LEAKS)
     yield [scan.task(forced_settings.find_leaks(part, scan.leaked, clock))]
     yield scan.on_each_device(reached, lambda some: forced_settings.force_leaks(scan.leaked, some, clock))
-    yield [scan.task(_confirm_victims(scan, leaked_settings, cases)) for leaked_settings in scan.leaked]
+    yield [scan.task(_confirm_victims(scan, leak, cases)) for leak in scan.leaked]
 
     context = replace(scan.triage, budget=scan.seconds_left(), investigations=[], proven=[])
     context.investigate(cases, scan.abilities)
     scan.investigations += context.investigations
-    yield from diagnosis.rounds(context)
+    yield from schedule.rounds(context)
 
 
-def _confirm_seed(scan: ScanContext, subject: ScannedTest, cases: list[Case], clock: Clock) -> Steps[None]:
+def _confirm_seed(scan: ScanContext, test: ScannedTest, cases: list[Case], clock: Clock) -> Steps[None]:
     if clock() > 0:
-        case = yield from confirm.with_worst_seed(subject, scan.suite, scan.first_seed)
-        cases += [case] if case else []
+        cases += yield from confirm.with_worst_seed(test, scan.suite, scan.first_seed)
 
 
 def _confirm_victims(

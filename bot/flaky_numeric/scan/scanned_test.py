@@ -19,7 +19,9 @@ precede it.
 
 @dataclass(eq=False)
 class ScannedTest:
-    test: str
+    """Holds all the runs that a scan has given one test."""
+
+    id: str
     is_edited: bool = False
     """Whether the change adds or edits the test."""
     is_searched: bool = True

@@ -23,42 +23,41 @@ WORTH_OF_A_LUCKY_SEED = 0.1
 SHARE_FOR_ONE_BATCH = 1 / 3
 
 
-def first_seeds(subjects: Sequence[ScannedTest], first_seed: int, seconds_left: Clock) -> Steps[None]:
+def first_seeds(tests: Sequence[ScannedTest], first_seed: int, seconds_left: Clock) -> Steps[None]:
     """Give each test one seed, and then `FEW_SEEDS` if it is random.
 
     A seed must come first, since a test's own generators are seen only under one.
     """
     for _ in range(2):
         batches: dict[range, list[ScannedTest]] = defaultdict(list)
-        for subject in (subject for subject in subjects if subject.can_run):
-            batches[range(len(subject.seeded), FEW_SEEDS if subject.is_random else 1)].append(subject)
+        for test in tests:
+            if test.can_run:
+                batches[range(len(test.seeded), FEW_SEEDS if test.is_random else 1)].append(test)
         for numbers, batch in batches.items():
             if numbers:
                 yield from _sweep(batch, first_seed, numbers, seconds_left)
 
 
 def further_seeds(
-    subjects: Sequence[ScannedTest], first_seed: int, blind: int, seconds_left: Clock
+    tests: Sequence[ScannedTest], first_seed: int, blind: int, seconds_left: Clock
 ) -> Steps[None]:
     """Keep doubling the seeds of the tests that promise the most failures per second, while any does."""
-    promise = {subject: promise_of(subject, blind) for subject in subjects}
+    promise = {test: promise_of(test, blind) for test in tests}
     while seconds_left() > 0 and any(promise.values()):
-        best_first = sorted(filter(promise.get, subjects), key=promise.__getitem__, reverse=True)
+        best_first = sorted(filter(promise.get, tests), key=promise.__getitem__, reverse=True)
         count = len(best_first[0].seeded)
         numbers = range(count, max(FEW_SEEDS, 2 ** count.bit_length()))
         batch: set[ScannedTest] = set()
         seconds = 0.0
-        for subject in best_first:
-            if len(subject.seeded) != count:
+        for test in best_first:
+            if len(test.seeded) != count:
                 continue
-            seconds += len(numbers) * (subject.seconds + OVERHEAD_SECONDS)
+            seconds += len(numbers) * (test.seconds + OVERHEAD_SECONDS)
             if batch and seconds > seconds_left() * SHARE_FOR_ONE_BATCH:
                 break
-            batch.add(subject)
-        yield from _sweep(
-            [subject for subject in subjects if subject in batch], first_seed, numbers, seconds_left
-        )
-        promise |= {subject: promise_of(subject, blind) for subject in batch}
+            batch.add(test)
+        yield from _sweep([test for test in tests if test in batch], first_seed, numbers, seconds_left)
+        promise |= {test: promise_of(test, blind) for test in batch}
 
 
 def blind_seeds(tests: int) -> int:
@@ -66,24 +65,23 @@ def blind_seeds(tests: int) -> int:
     return max(FEW_SEEDS, min(MAX_BLIND_SEEDS, 1 << (BLIND_RUNS // max(1, tests) // 2).bit_length()))
 
 
-def promise_of(subject: ScannedTest, blind: int) -> float:
+def promise_of(test: ScannedTest, blind: int) -> float:
     """Return the failures to expect from a second of further seeds, or zero if the test has had enough."""
-    count = len(subject.seeded)
-    if not (subject.is_searched and subject.can_run and subject.is_random) or count >= MAX_SEEDS:
+    count = len(test.seeded)
+    if not (test.is_searched and test.can_run and test.is_random) or count >= MAX_SEEDS:
         return 0.0
-    if subject.failed and count >= SEEDS_TO_TELL:
+    if test.failed and count >= SEEDS_TO_TELL:
         return 0.0
-    chance = chance_of_missing(subject) if subject.passes_on_own_inputs and not subject.failed else 1.0
+    chance = chance_of_missing(test) if test.passes_on_own_inputs and not test.failed else 1.0
     if count >= blind and chance <= CHANCE_WORTH_FOLLOWING * min(1.0, count / RUNS_FOR_AN_ESTIMATE):
         return 0.0
     # After `count` passes, no estimate above one failure in that many runs is to be believed.
     expected = min(max(chance, CHANCE_WORTH_FOLLOWING / RUNS_FOR_AN_ESTIMATE / (count + 1)), 1 / (count + 1))
-    is_lucky = subject.has_own_seed and not subject.is_edited
-    return expected * (WORTH_OF_A_LUCKY_SEED if is_lucky else 1) / (subject.seconds + OVERHEAD_SECONDS)
+    is_lucky = test.has_own_seed and not test.is_edited
+    return expected * (WORTH_OF_A_LUCKY_SEED if is_lucky else 1) / (test.seconds + OVERHEAD_SECONDS)
 
 
 def _sweep(batch: Sequence[ScannedTest], first_seed: int, numbers: range, seconds_left: Clock) -> Steps[None]:
     template = Trial((), seeds=tuple(first_seed + number for number in numbers))
-    parts = yield from run_together(template, [subject.test for subject in batch], seconds_left)
-    for subject in batch:
-        subject.seeded += parts[subject.test].attempts if subject.test in parts else ()
+    for test, part in (yield from run_together(template, batch, seconds_left)).items():
+        test.seeded += part.attempts

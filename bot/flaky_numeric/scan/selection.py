@@ -22,7 +22,7 @@ def in_shard(tests: Sequence[str], number: int, shards: int) -> list[str]:
     return [test for test in tests if zlib.crc32(test.encode(errors="replace")) % shards == number - 1]
 
 
-def subjects_of(tests: Sequence[str], edited: Collection[str] | None, turn: int) -> list[ScannedTest]:
+def in_scan_order(tests: Sequence[str], edited: Collection[str] | None, turn: int) -> list[ScannedTest]:
     """Return the tests in the order in which to scan them, with the edited ones first.
 
     `edited` is None without a base. `turn` counts the scans, and decides where this one begins.

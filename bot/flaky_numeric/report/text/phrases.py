@@ -16,7 +16,7 @@ def listed(names: Sequence[object], most: int = MAX_NAMED) -> Prose:
 
 def source_of_failure(failure: Finding | Case) -> Prose:
     """Name the run in which the test first failed, which the experiments start from."""
-    is_risk = failure.is_risk if isinstance(failure, Finding) else failure.failed.provocation is not None
+    is_risk = failure.is_risk if isinstance(failure, Finding) else failure.failed.trigger is not None
     return "the scan" if is_risk else "CI"
 
 
