@@ -205,8 +205,9 @@ class _Session(_Process):
             self._note_other_failure()
 
     def _note_uncaught_error(self, last_failure: object) -> None:
-        """Note an exception that ended the process. Python exits with 1 then, as pytest does for a failing
-        test.
+        """Note an exception that ended the process.
+
+        Python exits with 1 then, as pytest does for a failing test.
         """
         if getattr(sys, "last_value", None) not in (None, last_failure):
             self._note_other_failure()
@@ -217,9 +218,7 @@ class _Session(_Process):
                 replace(self._ended, has_other_failure=True).write(self._folder)
 
     def _leave_record_beside_junit(self, config: pytest.Config) -> None:
-        """Copy the record beside the JUnit file, for a job that switched the recorder on and expects it
-        there.
-        """
+        """Copy the record beside the JUnit file, if the job has switched the recorder on by itself."""
         is_expected = getattr(config.option, "flaky_numeric", False) or recorder.LABELS_VARIABLE in os.environ
         if self._own_junit and is_expected:
             with contextlib.suppress(OSError):

@@ -145,8 +145,9 @@ class UndoLog:
             self.before(Act.CREATE, target)
 
     def _is_in_project(self, path: str) -> bool:
-        """Return whether a path lies in one of `projects`. The scratch folder may lie in one, and hold
-        others.
+        """Return whether a path lies in one of `projects`.
+
+        The scratch folder may lie in one project, and hold others.
         """
         path = os.path.normpath(path)
         return any(
@@ -201,8 +202,9 @@ class UndoLog:
         return entry if entry and entry.contents.startswith(inode_of(status)) else None
 
     def _is_shared(self, path: str, status: os.stat_result) -> bool:
-        """Return whether someone else has written a file since the run began. Putting it back would lose
-        more.
+        """Return whether someone else has written a file since the run began.
+
+        Putting such a file back would lose more than it saves.
         """
         is_by_a_trial = self._is_in_scratch(path) or self._file_of(_ADDED_TO, path).exists()
         if is_by_a_trial or not self._is_written_since_start(status):

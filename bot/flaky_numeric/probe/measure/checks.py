@@ -88,9 +88,7 @@ def _count_of_wrong(mask: Any, marks_wrong: bool) -> int | None:
 
 
 def threshold(value: Any, bound: Any, relation: str, source: str) -> Figures | None:
-    """Measure a `value` that must stand in `relation` to `bound`. Return None if that is no check of
-    accuracy.
-    """
+    """Measure a `value` that must stand in `relation` to `bound`, if that is a check of accuracy."""
     active, is_floor = collector.active, relation in ("gt", "ge")
     if active is None or is_about_resources(source):
         return None

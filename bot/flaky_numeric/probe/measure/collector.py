@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from .. import suppressed
 from ..protocol.events import Comparison
-from ..protocol.measurement import NEAR_MISS as NEAR_MISS
-from ..protocol.measurement import Measurement
+from ..protocol.measurement import NEAR_MISS, Measurement
 from ..protocol.records import Location
 from ..shared.paths import is_project_code
 from . import operands
@@ -107,8 +106,9 @@ class ComparisonCollector:
         self.mask = self.mask if wrong is None else Mask(figures, wrong)
 
     def _asserting_frame(self, frame: FrameType | None) -> FrameType | None:
-        """Return the frame that a comparison is put down to. The test's own line tells a helper's calls
-        apart.
+        """Return the frame that a comparison is put down to.
+
+        A line of the test's own file tells apart the calls of a shared helper.
         """
         innermost = None
         while frame and frame.f_globals.get("__name__") != "_pytest.runner":

@@ -54,8 +54,9 @@ class Checks:
         return is_assertion or (is_raise and self._is_of_the_tests(_file(last)))
 
     def _only_checks(self, frame: FrameType) -> bool:
-        """Return whether a frame is neither the library at work, nor an installed suite whose source is
-        unread.
+        """Return whether a frame only makes checks.
+
+        The library at work does more, and so may an installed suite, whose source is not read.
         """
         module, code = str(frame.f_globals.get("__name__")), frame.f_code
         if _NO_OTHER_CHECKS.match(module):
@@ -88,8 +89,9 @@ def _compares_several_results(frame: FrameType) -> bool:
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Yield an error and the errors in whose handling it was raised. The test really stopped where they
-    began.
+    """Yield an error, and the errors in whose handling it was raised.
+
+    The test really stopped where those began.
     """
     seen = set()
     while error is not None and id(error) not in seen:

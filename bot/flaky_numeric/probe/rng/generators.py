@@ -57,8 +57,9 @@ def _cuda_states(torch: Any) -> RawState:
 
 
 def _seed_and_offset(torch: Any, generator: Any) -> Any:
-    """Return what `get_state` would. That method asks whether a graph is being captured, which makes a
-    context.
+    """Return what a CUDA generator's `get_state` would.
+
+    That method asks whether a graph is being captured, which makes a context.
     """
     offset = generator.get_offset() if hasattr(generator, "get_offset") else 0
     packed = bytearray(struct.pack("=QQ", generator.initial_seed(), offset))

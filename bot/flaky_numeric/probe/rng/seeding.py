@@ -53,8 +53,9 @@ class Seeding:
         self.replacements.when_imported("mlx.core", self._take_over_mlx)
 
     def begin(self, seed: int | None, offset: int = 0) -> None:
-        """Begin an attempt under `seed`. None leaves all seeds alone. `offset` gives an import its own
-        stream.
+        """Begin an attempt under `seed`, or with all seeds left alone if that is None.
+
+        `offset` gives a module's import a stream of its own.
         """
         self.seed, self._start, self.own_seeds, self.entropy_requests = seed, seed, [], 0
         if self._has_traced_key:

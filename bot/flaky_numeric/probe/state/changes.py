@@ -52,10 +52,10 @@ class State(LeftState):
     """Whether the state is the values of an array that is no part of a model."""
 
     def may_be_written_by(self, source: str) -> bool:
-        """Return whether a test's line shows the write. An array can also change under a native kernel's
-        call.
+        """Return whether a test's line shows the write.
 
-        An array that the library holds must be named there: the test may not know that it got a view of it.
+        An array can also change under a native kernel's call. An array that the library holds must be named
+        in the line: the test may not know that it was handed a view of it.
         """
         is_named = self.change.kind == "shared" or re.findall(r"\w+", self.change.name)[-1] in source
         return not self.is_data or bool(is_named and _IN_PLACE.search(source))

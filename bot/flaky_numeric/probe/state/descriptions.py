@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from types import FunctionType
 from typing import Any
 
-from ..protocol.records import NOT_SHOWN as NOT_SHOWN
+from ..protocol.records import NOT_SHOWN
 from . import contents, objects
 from .objects import ABSENT, is_a
 from .snapshot import ARGUMENT, Address

@@ -97,8 +97,10 @@ class StateSnapshot:
         return not (address[0].startswith(ARGUMENT) or self._is_own(address[0]))
 
     def _walk(self, roots: Mapping[str, object]) -> Iterator[tuple[Address, object]]:
-        """Yield the objects breadth first, so that each has its shortest address and the limit cuts the
-        deepest.
+        """Yield the objects that can be reached from the roots.
+
+        The walk is breadth first, so that each object has its shortest address and the limit cuts off the
+        deepest ones.
         """
         waiting: deque[tuple[Address, object]] = deque(
             ((name,), root) for name, root in roots.items() if is_a(root, ModuleType) or self._is_walked(root)

@@ -33,8 +33,9 @@ _RUN_FILE = "cpython.run_file"
 
 
 class Child:
-    """Takes part in an attempt once its process turns out to be a child. In a trial's own, that is after a
-    fork.
+    """Takes part in an attempt once its process turns out to be a child.
+
+    In a trial's own process, that happens after a fork.
     """
 
     def __init__(self, mailbox: Mailbox, seeding: Seeding | None) -> None:

@@ -74,8 +74,9 @@ class Mailbox:
         return None
 
     def claim(self, config: ChildConfig, name: str) -> str:
-        """Return a name that no other child has. The children of one shell command all inherit the same
-        `name`.
+        """Return a name that no other child has.
+
+        The children of one shell command all inherit the same `name`.
         """
         for claimed in (f"{name}+{count}" for count in itertools.count()):
             with contextlib.suppress(FileExistsError):

@@ -48,7 +48,7 @@ class Float64Sides:
 
     @contextlib.contextmanager
     def _or_giving_up(self) -> Iterator[None]:
-        """As when memory runs short. The test goes on, and nothing is said of it."""
+        """Stop tracing on any error, as when memory runs short. The test goes on with no result here."""
         try:
             yield
         except Exception as error:

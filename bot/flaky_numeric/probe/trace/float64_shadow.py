@@ -68,7 +68,7 @@ class Shadows:
     """Keeps a shadow for each storage, and the graph of the operations that wrote them."""
 
     def __init__(self, stack: Stack, exact: Collection[int]) -> None:
-        """The nodes in `exact` keep their real values."""
+        """Begin with no shadows. The nodes in `exact` will keep their real values."""
         self.nodes: list[Node] = []
         self._stack, self._exact, self._bytes = stack, frozenset(exact), 0
         self._shadows: weakref.WeakKeyDictionary[Any, ShadowTensor] = weakref.WeakKeyDictionary()
@@ -105,8 +105,9 @@ class Shadows:
     def follow(
         self, operation: Any, args: Any, kwargs: Any, result: Any, position: StackPosition, parents: Any
     ) -> None:
-        """Repeat an operation that has just run on the shadows, and add its node. `parents` are its inputs'
-        nodes.
+        """Repeat on the shadows an operation that has just run, and add its node.
+
+        `parents` are the nodes of its inputs.
         """
         name, written = dispatch.name_of(operation), dispatch.written_by(operation, args, kwargs)
         results = dispatch.tensors_in(result) or written
@@ -215,8 +216,9 @@ def _fits(shadow: ShadowTensor, tensor: Any) -> bool:
 
 
 def _is_as_bytes(shadow: ShadowTensor, tensor: Any) -> bool:
-    """Return whether floats are viewed as bytes, as when a storage is copied. Their next use shows any
-    change.
+    """Return whether floats are viewed as bytes, as when a storage is copied.
+
+    If that changes their values, their next use shows it.
     """
     return shadow.wide is not None and str(tensor.dtype) == "torch.uint8"
 

@@ -188,7 +188,7 @@ class TrialWatcher(Watcher):
         self._started = time.monotonic()
 
     def _wait_for(self, signal: Path) -> None:
-        """In a process that was started ahead, wait until the file `signal` says that the tests may run."""
+        """Wait until the file `signal` lets a process that was started ahead run its tests."""
         server.preload(name for name in self.plan.preload if name.partition(".")[0] in sys.modules)
         started, holds_gpu = time.monotonic(), devices.holds_gpu_memory()
         while not signal.exists():

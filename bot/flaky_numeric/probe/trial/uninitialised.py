@@ -81,8 +81,9 @@ class MemoryFill:
             self.replacements.replace(numpy, name, filling)
 
     def _run(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Run an operation and fill what it allocates. This sees an extension's `at::empty`, and changes no
-        kernel.
+        """Run an operation, and fill what it allocates.
+
+        A dispatch mode also sees the `at::empty` of an extension, and changes no kernel.
         """
         result = operation(*args, **kwargs)
         if dispatch.allocates(operation) and str(result.dtype) != "torch.bool" and result.numel():
