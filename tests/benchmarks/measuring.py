@@ -14,7 +14,12 @@ OURS = (sys.executable, "-m", "flaky_numeric")
 class Timed:
     seconds: float
     megabytes: float
-    output: str
+    lines: list[tuple[float, str]]
+    """Each line of the output, with the seconds after which it came."""
+
+    @property
+    def output(self):
+        return "".join(line for _, line in self.lines)
 
 
 def timed(*command, cwd=None, **environment):
@@ -27,9 +32,9 @@ def timed(*command, cwd=None, **environment):
         stderr=subprocess.STDOUT,
         text=True,
     ) as process:
-        output = process.stdout.read()
+        lines = [(time.perf_counter() - started, line) for line in process.stdout]
         usage = os.wait4(process.pid, 0)[2]
-    return Timed(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
+    return Timed(time.perf_counter() - started, usage.ru_maxrss / 1024, lines)
 
 
 def fastest(times, *command, **options):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -76,6 +77,9 @@ class Suite:
         assert report["findings"], run.output
         for finding in report["findings"]:
             assert finding["predecessors"] == [self.polluter] and finding["origin"], run.output
+        # The peer's search ends with the same trial: the victim fails after the polluter alone.
+        named = re.compile(rf" after {self.polluter.partition('::')[2]}\b.*: (\d+ )?failed$")
+        self.seconds_to_name = next(seconds for seconds, line in run.lines if named.search(line))
         return run.seconds, report["cost"]["processes"], report["cost"]["tests_executed"]
 
     def peer(self):
@@ -112,10 +116,18 @@ def main():
     heading("Case", "Seconds", "Processes", "Tests run", "Ratio")
     with tempfile.TemporaryDirectory() as scratch:
         suite = Suite(scratch, SETTING)
-        recorded = suite.ours()
+        recorded, named = suite.ours(), suite.seconds_to_name
         suite.forget_record()
         alone, peer = suite.ours(), suite.peer()
         row("A leaked setting: the peer", peer)
+        for case, seconds in (("With a record", named), ("From JUnit alone", suite.seconds_to_name)):
+            show(
+                f"{case}, until the log names the polluter",
+                f"{seconds:.1f}",
+                "",
+                "",
+                f"{peer[0] / seconds:.1f}× faster",
+            )
         row("With a record", recorded, f"{peer[0] / recorded[0]:.1f}× faster")
         row("From JUnit alone", alone, f"{peer[0] / alone[0]:.1f}× faster")
         for case, size in (("10,000 tests", {"tests": 10_000}), ("50 victims", {"victims": 50})):

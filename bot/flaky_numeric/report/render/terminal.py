@@ -104,12 +104,10 @@ def _text(prose: Prose) -> str:
 
 def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float) -> str:
     """Return the line that says how one trial ended, and how much time is left."""
-    victims = trial.victims
-    subject = name_of(victims[0]) if len(victims) == 1 else figures.counted(len(victims), "test")
     conditions = {
         _REVISIONS[trial.revision]: trial.revision is not Revision.CHANGE,
         "with the patch": trial.variant and trial.variant.patch,
-        f"after {figures.counted(len(trial.predecessors), 'test')}": trial.predecessors,
+        f"after {_named_or_counted(trial.predecessors)}": trial.predecessors,
         f"with {figures.counted(len(trial.imports), 'import')}": trial.imports,
         f"setting {', '.join(trial.settings)}": trial.settings,
         f"over {figures.counted(len(trial.seeds), 'seed')}": trial.seeds,
@@ -130,4 +128,8 @@ def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float)
     is_single = statuses.total() == 1
     result = ", ".join(status if is_single else f"{count:,} {status}" for status, count in statuses.items())
     times = f"[{standing}, {seconds_left:.0f} s left] {outcome.seconds:5.1f} s"
-    return _text(f"{times}  {shortened(subject, 80)} {condition}: {result}")
+    return _text(f"{times}  {_named_or_counted(trial.victims)} {condition}: {result}")
+
+
+def _named_or_counted(tests: tuple[str, ...]) -> str:
+    return shortened(name_of(tests[0]), 80) if len(tests) == 1 else figures.counted(len(tests), "test")
