@@ -1,4 +1,4 @@
-"""Which trials of several failures become one process."""
+"""Tests which trials of several failures become one process."""
 
 from dataclasses import replace
 

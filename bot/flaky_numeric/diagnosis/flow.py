@@ -6,7 +6,7 @@ from flaky_numeric.diagnosis.base.baseline import compare_with_base
 from flaky_numeric.diagnosis.controls.final import conclude
 from flaky_numeric.diagnosis.controls.noise import check_noise
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.evidence.explanations import Explanation, Unknown
+from flaky_numeric.diagnosis.evidence.explanations import Explanation, Leak, Unknown
 from flaky_numeric.diagnosis.experiments.alone import give_up_if_only_other_failures, study_alone
 from flaky_numeric.diagnosis.experiments.arms import measure_arms
 from flaky_numeric.diagnosis.experiments.leak import try_earlier_tests
@@ -46,14 +46,24 @@ EXPERIMENTS_WITHOUT_PREDECESSORS: tuple[Experiment, ...] = (
 )
 EXPERIMENTS = (*EXPERIMENTS_WITHOUT_PREDECESSORS, try_earlier_tests, try_rare_failure)
 
+
+def _find_files_and_run_controls(investigation: Investigation, evidence: Evidence) -> Steps[Evidence | None]:
+    """Look for leftover files. If a test writes them, that is a leak, which needs a leak's controls."""
+    found = yield from find_leftover_files(investigation, evidence)
+    if found and isinstance(found.explanation, Leak):
+        yield from conclude(investigation, found)
+        return investigation.evidence
+    return found
+
+
+DeeperExperiment = Callable[[Investigation, Evidence], Steps[Evidence | None]]
+"""Returns the evidence with more in it, such as the line to open, or None if it found nothing."""
+
 _NOISE: tuple[Verdict, ...] = ("nondeterministic", "rng-order", "seed-sensitive")
-# Experiments that only add to the evidence, such as the line to open. Each runs if the failure has one of its
-# verdicts by then, and returns the new evidence, or None if it found nothing.
-DEEPER_EXPERIMENTS: tuple[
-    tuple[tuple[Verdict, ...], Callable[[Investigation, Evidence], Steps[Evidence | None]]], ...
-] = (
+# Each runs if the failure has one of the verdicts beside it by then.
+DEEPER_EXPERIMENTS: tuple[tuple[tuple[Verdict, ...], DeeperExperiment], ...] = (
     (("regression", "intermittent-bug", "inconclusive", "reproducible", *_NOISE), find_tied_indices),
-    (("reproducible", "inconclusive"), find_leftover_files),
+    (("reproducible", "inconclusive"), _find_files_and_run_controls),
     (("reproducible", "inconclusive"), find_needed_predecessor),
     (("regression",), find_failing_seed),
     (("regression", "reproducible", "leaked-state"), find_causing_edit),
@@ -92,8 +102,7 @@ def first_explanation(
 def deepen(investigation: Investigation, evidence: Evidence) -> Steps[None]:
     """Run the experiments that are worth their time only once every failure has a verdict."""
     for verdicts, experiment in DEEPER_EXPERIMENTS:
-        if decide(evidence).verdict in verdicts and (
-            deeper := (yield from experiment(investigation, evidence))
-        ):
-            investigation.evidence = evidence = deeper
+        if decide(evidence).verdict in verdicts:
+            evidence = (yield from experiment(investigation, evidence)) or evidence
+            investigation.evidence = evidence
     yield from measure_arms(investigation, evidence.explanation)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from flaky_numeric.config import Arm
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
@@ -12,15 +12,13 @@ from flaky_numeric.diagnosis.evidence.explanations import Explanation, Predecess
 from flaky_numeric.diagnosis.evidence.ledger import Entry, Ledger, Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem
 from flaky_numeric.diagnosis.evidence.samples import Sample, sample_of
+from flaky_numeric.diagnosis.evidence.solo import SoloBehaviour
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import Diff, Hunk
 from flaky_numeric.model.report import Lines
 from flaky_numeric.model.results import Case, Target, is_test
 from flaky_numeric.model.trials import Abilities, Outcome, Revision, Trial
 from flaky_numeric.probe.protocol.records import Location
-
-if TYPE_CHECKING:
-    from flaky_numeric.diagnosis.experiments.alone import SoloBehaviour
 
 T = TypeVar("T")
 
@@ -131,7 +129,7 @@ class TriageContext:
 class Investigation:
     """Holds the work on one failure, from its first trial to its last."""
 
-    solo: "SoloBehaviour"
+    solo: SoloBehaviour
     """How the test behaves alone. It is the result of `study_alone`, which comes before every experiment."""
 
     def __init__(self, case: Case, abilities: Abilities, context: TriageContext) -> None:

@@ -6,7 +6,15 @@ from typing import TypeVar
 
 from flaky_numeric.diagnosis.investigation import Steps
 
+MAX_BROKEN = 6
+MAX_NEEDED = 6
+
 T = TypeVar("T", bound=Hashable)
+IsBad = Steps[bool | None]
+"""Steps that return whether a tree has the error, or None for a tree that cannot be built or imported.
+
+Such a broken tree is neither good nor bad.
+"""
 
 
 def minimise(
@@ -34,13 +42,6 @@ def minimise(
         return of_earlier + of_later
 
     return (yield from needed(whole, ()))
-
-
-MAX_BROKEN = 6
-MAX_NEEDED = 6
-
-IsBad = Steps[bool | None]
-"""Steps that return whether a tree has the error, or None for a tree that is broken."""
 
 
 def boundary(last: int, is_bad: Callable[[int], IsBad]) -> Steps[tuple[int, int]]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from statistics import median
 
-from flaky_numeric.diagnosis.base.comparison import MIN_RUNS_TO_CLEAR
+from flaky_numeric.diagnosis.evidence.comparison import MIN_RUNS_TO_CLEAR
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.evidence.samples import Sample, measurements

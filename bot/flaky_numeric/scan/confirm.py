@@ -6,7 +6,7 @@ from itertools import dropwhile
 
 from flaky_numeric.diagnosis.batch import positions_in_function, shared_trial, split_by_victim
 from flaky_numeric.diagnosis.evidence.samples import seeds_of, worst_first
-from flaky_numeric.diagnosis.experiments.alone import SECONDS_FOR_REPEATS
+from flaky_numeric.diagnosis.evidence.solo import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.results import Case, FailedTest, Run, ScanTrigger
 from flaky_numeric.model.trials import Outcome, Trial

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from flaky_numeric.diagnosis.base import comparison
+from flaky_numeric.diagnosis.evidence import comparison
 from flaky_numeric.diagnosis.evidence.samples import Sample
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Failure

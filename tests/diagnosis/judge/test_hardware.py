@@ -5,9 +5,9 @@ import json
 import pytest
 
 from flaky_numeric.config import Config
-from flaky_numeric.diagnosis.base.comparison import has_new_symptoms
 from flaky_numeric.diagnosis.batch import split_by_victim
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence.comparison import has_new_symptoms
 from flaky_numeric.diagnosis.evidence.explanations import NotRerun
 from flaky_numeric.diagnosis.evidence.hardware import ran_on_ci_device
 from flaky_numeric.diagnosis.evidence.ledger import Entry, Role

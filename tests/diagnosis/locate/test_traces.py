@@ -12,8 +12,7 @@ from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.protocol.records import Location
 from flaky_numeric.probe.protocol.traces import Errors, Indices, Side, Sides, Step, Traced
 from flaky_numeric.report.causes import causes_of
-from flaky_numeric.report.text import advice as fixes
-from flaky_numeric.report.text import headlines
+from flaky_numeric.report.text import advice, headlines
 from support.simulation import ATOL, Suite, measurement
 
 TEST, LINE = "test_a.py::test_kernel", Location("test_a.py", 9)
@@ -108,8 +107,8 @@ def test_a_wider_bound_is_withheld_where_a_side_should_be_mended(measured, is_su
 
 
 def test_an_imprecise_reference_does_not_get_advice_to_mend_the_library():
-    advice = fixes.fix(triaged(noise_with(sides(3e-3, 2e-2, miss=1))))
-    assert "reference" in advice and "code under test" not in advice
+    fix = advice.fix(triaged(noise_with(sides(3e-3, 2e-2, miss=1))))
+    assert "reference" in fix and "code under test" not in fix
 
 
 def test_a_traced_run_counts_only_if_it_has_the_error():

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base import comparison, own_inputs
+from flaky_numeric.diagnosis.base import own_inputs
 from flaky_numeric.diagnosis.base.both_sides import SEED_OVERRIDDEN, BothSides
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, comparison
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, Leak
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from flaky_numeric.diagnosis.base import comparison, own_inputs
-from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult
+from flaky_numeric.diagnosis.base import own_inputs
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult, comparison
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, HashSeed, OrderDependence, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason

@@ -8,9 +8,8 @@ an autotuner, nor a stream that the change has shifted, nor another failing test
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base import comparison
 from flaky_numeric.diagnosis.batch import shared_trial, split_by_victim
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, comparison
 from flaky_numeric.diagnosis.evidence.explanations import Constant, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Reason

@@ -6,12 +6,12 @@ only the inputs that CI drew.
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.comparison import (
+from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult
+from flaky_numeric.diagnosis.evidence.comparison import (
     at_same_seeds,
     has_other_expected_values,
     has_same_expected_values,
 )
-from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason

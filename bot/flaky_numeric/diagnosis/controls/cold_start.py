@@ -8,9 +8,9 @@ from dataclasses import replace
 from statistics import fmean, pvariance
 
 from flaky_numeric.diagnosis.base.both_sides import PROCESSES
-from flaky_numeric.diagnosis.base.comparison import has_larger_error, is_identical, mean_ratio
 from flaky_numeric.diagnosis.controls.passing_inputs import had_more_to_check, passes_alone
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence.comparison import has_larger_error, is_identical, mean_ratio
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import Constant, Leak
 from flaky_numeric.diagnosis.evidence.ledger import Role

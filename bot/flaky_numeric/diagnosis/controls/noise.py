@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.comparison import at_same_seeds, is_identical, is_worse, reaches
+from flaky_numeric.diagnosis.evidence.comparison import at_same_seeds, is_identical, is_worse, reaches
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import (
     NOISE,

@@ -6,9 +6,9 @@ from itertools import cycle, islice, permutations
 
 from flaky_numeric.diagnosis.base.baseline import fails_alike_on_base, may_stop_early
 from flaky_numeric.diagnosis.base.both_sides import PROCESSES
-from flaky_numeric.diagnosis.base.comparison import has_larger_error, is_small_miss
 from flaky_numeric.diagnosis.controls.noise import ci_predecessors
 from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.evidence.comparison import has_larger_error, is_small_miss
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import NOISE, Constant, Nondeterminism, Unreproduced
 from flaky_numeric.diagnosis.evidence.ledger import Role

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import cycle, dropwhile, islice
 
+from flaky_numeric.diagnosis.controls.passing_inputs import MAX_TRIES
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.evidence.controls import PASSED, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import Leak
@@ -11,9 +12,6 @@ from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.model.results import Case, module_of
 from flaky_numeric.model.trials import Attempt, Trial
-
-# Where no input decides, a test that fails half of its runs fails this many in a row once in 1,024 tries.
-MAX_TRIES = 10
 
 
 def skipped_after(case: Case) -> list[str]:

@@ -17,7 +17,7 @@ _INCIDENTAL = (
 
 @dataclass(frozen=True, slots=True)
 class Differences:
-    """Holds what the reruns had otherwise than CI. It is false if there is nothing."""
+    """Holds how the reruns' conditions differ from CI's. It is false if they do not."""
 
     values: tuple[tuple[str, str, str], ...] = ()
     """For each version or variable that differs: its name, its value in CI, and its value in the reruns."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.comparison import is_identical, reaches
+from flaky_numeric.diagnosis.evidence.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.evidence.explanations import Collateral, Explanation, Leak
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.samples import Sample, predecessors_of, seeds_of

@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 
 from flaky_numeric.diagnosis.base.baseline import fails_alike
 from flaky_numeric.diagnosis.base.both_sides import PROCESSES
-from flaky_numeric.diagnosis.controls.final import conclude
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, not_run
 from flaky_numeric.diagnosis.evidence.explanations import Constant, Leak, Unknown
@@ -51,8 +50,7 @@ def find_leftover_files(investigation: Investigation, evidence: Evidence) -> Ste
             baseline = yield from _compare_after_writers(investigation, leak.failing, baseline.is_new_test)
         controls.pop(Control.BASE_IN_CI_ORDER, None)
         controls[Control.FILE_WRITER] = PASSED
-        yield from conclude(investigation, replace(evidence, explanation=leak, baseline=baseline))
-        return investigation.evidence
+        return replace(evidence, explanation=leak, baseline=baseline)
     if not isinstance(explanation, Constant):
         return None
     files = tuple(StateChange(path, "present", kind="file") for path in paths)

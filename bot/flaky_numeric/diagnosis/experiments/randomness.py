@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.comparison import mean_ratio, reaches
+from flaky_numeric.diagnosis.evidence.comparison import mean_ratio, reaches
 from flaky_numeric.diagnosis.evidence.explanations import Constant, Explanation, Nondeterminism, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from statistics import median
 
-from flaky_numeric.diagnosis.base.comparison import reaches
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence, chance
+from flaky_numeric.diagnosis.evidence.comparison import reaches
 from flaky_numeric.diagnosis.evidence.controls import Control, Status
 from flaky_numeric.diagnosis.evidence.differences import differences
 from flaky_numeric.diagnosis.evidence.explanations import (

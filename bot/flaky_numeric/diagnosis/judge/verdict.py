@@ -13,8 +13,8 @@ To learn why a failure was not flaky, run `triage --verbose`. It prints the obje
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from flaky_numeric.diagnosis.base.comparison import reaches
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence.comparison import reaches
 from flaky_numeric.diagnosis.evidence.controls import Control, Status
 from flaky_numeric.diagnosis.evidence.explanations import (
     Collateral,

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.comparison import is_small_miss, mean_ratio
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence.comparison import is_small_miss, mean_ratio
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.samples import SAME_ERROR, Sample, seeds_of
 from flaky_numeric.diagnosis.evidence.stored_files import why_not_cold

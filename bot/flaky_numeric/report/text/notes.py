@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from flaky_numeric.diagnosis.base.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.evidence import BaseAdvantage, BaseResult, Evidence
 from flaky_numeric.diagnosis.evidence.chance import is_statistical
+from flaky_numeric.diagnosis.evidence.comparison import is_identical, reaches
 from flaky_numeric.diagnosis.evidence.controls import Control, Status
 from flaky_numeric.diagnosis.evidence.differences import differences
 from flaky_numeric.diagnosis.evidence.explanations import (
