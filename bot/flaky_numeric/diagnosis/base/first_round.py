@@ -154,11 +154,8 @@ class _Pairs:
 
     def _settle(self, member: Investigation) -> None:
         """Conclude that the member is a regression, unless a doubt remains that needs a study of its own."""
-        case, change, first_run = (
-            member.case,
-            _runs_on(member, Revision.CHANGE),
-            member.ledger.samples(Role.ALONE)[0],
-        )
+        case, change = member.case, _runs_on(member, Revision.CHANGE)
+        first_run = member.ledger.samples(Role.ALONE)[0]
         if self._inputs_may_differ(member, first_run) or not _fails_in_reversed_order(member):
             return
         read_on_change, read_on_base = read_by_each_side(member.ledger)

@@ -43,10 +43,8 @@ def is_beyond_chance(misses: Iterable[Measurement | None], sample: Sample) -> bo
 
     That is so when a race spoils a run, for example.
     """
-    passes = [
-        measurement.value for measurement in measurements(run for run in sample.attempts if not run.failure)
-    ]
-    values = [value for value in passes if value is not None and math.isfinite(value)]
+    passes = measurements(run for run in sample.attempts if not run.failure)
+    values = [passed.value for passed in passes if passed.value is not None and math.isfinite(passed.value)]
     return any(_is_impossible(measurement, values) for measurement in misses if measurement)
 
 

@@ -201,12 +201,8 @@ def _elements_may_be_worse(change: Sample, base: Sample) -> bool:
 
 
 def _worst_elements(sample: Sample) -> list[float]:
-    sizes = (
-        measurement.worst_element
-        for measurement in measurements(sample.attempts)
-        if measurement.worst_element is not None
-    )
-    return [size if math.isfinite(size) else _RATIO_OF_NAN for size in sizes]
+    sizes = (measurement.worst_element for measurement in measurements(sample.attempts))
+    return [size if math.isfinite(size) else _RATIO_OF_NAN for size in sizes if size is not None]
 
 
 def _fails_as_often_and_as_badly(change: Sample, base: Sample) -> bool:
@@ -229,11 +225,8 @@ def reaches(runs: Sample, miss: Measurement | None) -> bool:
         )
     if miss.error is None and miss.ratio is None:
         # A helper may print only how many elements missed.
-        counts = [
-            measurement.mismatched
-            for measurement in measurements(runs.attempts)
-            if measurement.mismatched is not None
-        ]
+        mismatches = (measurement.mismatched for measurement in measurements(runs.attempts))
+        counts = [count for count in mismatches if count is not None]
         return not counts or (miss.mismatched or 0) <= statistics.tail_limit(counts) + BORDERLINE_ELEMENTS
     if any(_has_same_error_and_ratio(attempt, miss) for attempt in runs.attempts):
         return True
@@ -357,11 +350,7 @@ def rise(change: Sequence[Sample], base: Sequence[Sample]) -> float:
 
 
 def _errors(sample: Sample) -> list[float]:
-    errors = (
-        measurement.error
-        for measurement in measurements(sample.attempts)
-        if measurement.rule in LESS_IS_BETTER
-    )
+    errors = (measured.error for measured in measurements(sample.attempts) if measured.rule in LESS_IS_BETTER)
     return [error for error in errors if error is not None and math.isfinite(error)]
 
 

@@ -61,8 +61,7 @@ class SoloBehaviour:
     def has_unseeded_child(self) -> bool:
         """Return whether a child process draws the test's inputs without a seed.
 
-        Launchers draw too, as for a port, so the result must also vary with the child's draws and not
-        without.
+        Launchers draw too, as for a port. So the result must vary, and stop varying once the child is seeded.
         """
         is_steady = bool(self.same_input_runs and not self.same_input_runs.varies)
         return self._drew_when_repeated(UNSEEDED_CHILD) and self.alone.varies and is_steady

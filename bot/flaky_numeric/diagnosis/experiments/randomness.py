@@ -88,10 +88,7 @@ def knows_ci_inputs(investigation: Investigation) -> bool:
 
 
 def try_random_state(investigation: Investigation, state: RandomState) -> Steps[Explanation | None]:
-    """Explain a test that fails alone from that random state.
-
-    No earlier test is then blamed for its draws.
-    """
+    """Explain a test that fails alone from that random state, so that no test is blamed for its draws."""
     case, solo = investigation.case, investigation.solo
     if not (solo.has_entropy_in(state) or (solo.draws and solo.moved(state))):
         return None
@@ -103,10 +100,9 @@ def try_random_state(investigation: Investigation, state: RandomState) -> Steps[
     for _ in range(ALONE_RUNS - 1):
         restored += yield from investigation.run(Role.RANDOM_STATE, restored.trial)
     error = error_in_ci(case)
-    # CI's inputs fail the test, yet something else added to CI's error.
-    if knows_ci_inputs(investigation) and not (
-        error is None or restored.varies or has_error(restored.failed[0], error)
-    ):
+    may_be_ci_error = error is None or restored.varies or has_error(restored.failed[0], error)
+    if knows_ci_inputs(investigation) and not may_be_ci_error:
+        # CI's inputs fail the test, yet something else added to CI's error.
         return None
     return (yield from explain_without_predecessors(investigation, restored, stream_moved=solo.is_seeded))
 
@@ -185,11 +181,8 @@ def _in_other_processes(
     """
     solo = investigation.solo
     if on_ci_inputs or not series.over_seeds or (not runs.varies and solo.is_seeded):
-        return (
-            yield from try_other_processes(
-                investigation, (on_ci_inputs or solo.alone).trial, on_ci_inputs or solo.alone
-            )
-        )
+        seen = on_ci_inputs or solo.alone
+        return (yield from try_other_processes(investigation, seen.trial, seen))
     worst = worst_first(runs.attempts)[:1]
     trial = replace(series.template, seeds=seeds_of(worst))
     found = yield from try_other_processes(investigation, trial, replace(runs, attempts=tuple(worst)))
@@ -198,13 +191,10 @@ def _in_other_processes(
         with_imports = with_seeded_imports(series)
         runs = yield from extend(investigation, with_imports)
         if runs.failed and not (yield from _in_other_processes(investigation, with_imports, runs, None)):
-            failing = [
-                replace(with_imports.template, seeds=(seed,))
-                for seed in seeds_of(runs.failed)[:CONFIRMATIONS]
-            ]
-            return RandomInputs(
-                series=with_imports, command=(yield from _confirmed_command(investigation, failing))
-            )
+            seeds = seeds_of(runs.failed)[:CONFIRMATIONS]
+            failing = [replace(with_imports.template, seeds=(seed,)) for seed in seeds]
+            command = yield from _confirmed_command(investigation, failing)
+            return RandomInputs(series=with_imports, command=command)
     return found
 
 

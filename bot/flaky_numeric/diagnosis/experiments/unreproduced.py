@@ -28,11 +28,8 @@ def try_rare_failure(investigation: Investigation) -> Steps[Explanation | None]:
     series = yield from _series(investigation)
     runs = yield from extend(investigation, series)
     if runs.failed and not (series.over_seeds and sweep_problem(investigation, runs)):
-        return (
-            yield from explain_without_predecessors(
-                investigation, None, _is_stream_moved(investigation), series
-            )
-        )
+        stream_moved = _is_stream_moved(investigation)
+        return (yield from explain_without_predecessors(investigation, None, stream_moved, series))
     fixed = replace(series.template, seeds=(0,)) if series.over_seeds else series.template
     return (yield from try_other_processes(investigation, fixed))
 

@@ -57,7 +57,7 @@ def _edit(
     investigation: Investigation, trials: Sequence[Trial], base: Baseline, history: ChangeHistory
 ) -> Steps[Edit]:
     is_worse = base.result is BaseResult.WORSE
-    search = _Search(investigation, history, is_from_base_library=base.is_from_base_library and is_worse)
+    search = _Search(investigation, history, keeps_new_tests=base.is_from_base_library and is_worse)
     whole = search.diff(history.commits[0], history.commits[-1])
     edit = yield from search.run([replace(trial, cold=base.is_cold) for trial in trials], whole)
     if edit and search.has_only_rewired:
@@ -103,22 +103,15 @@ def has_the_error(sample: Sample, good: Sample, bad: Sample) -> bool | None:
     # A far larger error is another one, as from half of a refactoring.
     if sample.invalid_reason or not sample.attempts or mean_ratio(sample) > MAX_OVERSHOOT * mean_ratio(bad):
         return None
-    return (bool(sample.failed) or not bad.always_fails) and mean_ratio(sample) >= (
-        mean_ratio(good) + mean_ratio(bad)
-    ) / 2
+    halfway = (mean_ratio(good) + mean_ratio(bad)) / 2
+    return (bool(sample.failed) or not bad.always_fails) and mean_ratio(sample) >= halfway
 
 
 class _Search:
     """Runs one trial on trees that have some of the change, to find the part that brings the error."""
 
-    def __init__(
-        self, investigation: Investigation, history: ChangeHistory, is_from_base_library: bool
-    ) -> None:
-        self._investigation, self._history, self._is_from_base_library = (
-            investigation,
-            history,
-            is_from_base_library,
-        )
+    def __init__(self, investigation: Investigation, history: ChangeHistory, keeps_new_tests: bool) -> None:
+        self._investigation, self._history, self._keeps_new_tests = investigation, history, keeps_new_tests
         self._results: dict[Variant, bool | None] = {}
         self.has_only_rewired = self._has_found_deletion = False
 
@@ -127,7 +120,7 @@ class _Search:
         history, own = self._history, module_of(self._investigation.case.test)
         diff = history.diff(start, end)
         hunks, additions = (
-            [hunk for hunk in part if not (self._is_from_base_library and history.is_test_code(hunk.path))]
+            [hunk for hunk in part if not (self._keeps_new_tests and history.is_test_code(hunk.path))]
             for part in (diff.hunks, diff.additions)
         )
         # A test seldom imports another test module. The control shows where it does.
@@ -180,15 +173,11 @@ class _Search:
         # Or a later commit has moved the code, and left only a deletion here.
         if any(range(*hunk.new) or self._has_found_deletion for hunk in still_there):
             return edit
-        in_whole_change = yield from self._edit_in(whole)
-        return (
-            replace(in_whole_change, commit=edit.commit)
-            if in_whole_change and still_there
-            else in_whole_change
-        )
+        current = yield from self._edit_in(whole)
+        return replace(current, commit=edit.commit) if current and still_there else current
 
     def _edit_in(self, diff: Diff) -> Steps[Edit | None]:
-        """Return the lines of the diff that bring the error, or None if no few hunks do."""
+        """Return the lines of the diff that bring the error, or None if they cannot be narrowed down."""
         if not (found := (yield from self._hunks_in(diff))):
             return None
         needed, is_only_cause = found
@@ -230,15 +219,12 @@ class _Search:
         return needed, None if still_has is None else not (still_has or still_fails)
 
     def _tree_at(self, commit: str) -> Variant:
-        return Variant(commit, with_changes_tests=self._is_from_base_library)
+        return Variant(commit, with_changes_tests=self._keeps_new_tests)
 
     def _tree_with(self, diff: Diff, hunks: Sequence[Hunk]) -> Variant:
         in_order = tuple(sorted(hunks, key=lambda hunk: (hunk.path, hunk.old)))
-        return (
-            replace(self._tree_at(diff.start), end=diff.end, hunks=in_order)
-            if hunks
-            else self._tree_at(diff.start)
-        )
+        start = self._tree_at(diff.start)
+        return replace(start, end=diff.end, hunks=in_order) if hunks else start
 
     def _trial_on(self, variant: Variant) -> Trial:
         """Return the trial on that tree. A file's leak shows only where the tree starts without the file."""
