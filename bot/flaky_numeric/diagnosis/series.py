@@ -9,7 +9,7 @@ from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.evidence.samples import Sample, measurements
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.model.trials import Trial
-from flaky_numeric.probe.rng.examples import EXAMPLES_PER_SEED
+from flaky_numeric.probe.protocol.plan import EXAMPLES_PER_SEED
 
 FIRST_LOOK = 25
 FULL_SIZE = 100

@@ -8,7 +8,7 @@ import pytest
 from flaky_numeric.diagnosis.evidence.problems import Reason
 from flaky_numeric.diagnosis.judge import exemptions, verdict
 from flaky_numeric.model.report import Mechanism, Verdict
-from flaky_numeric.report.text import notes
+from flaky_numeric.report.text import reasons
 from support import manual
 
 PAGE = (manual.ROOT / "docs/verdicts.md").read_text(encoding="utf-8")
@@ -47,4 +47,4 @@ def test_each_exemption_waives_what_the_manual_says():
 
 def test_no_verdict_lacks_a_rule_and_no_reason_lacks_words():
     assert {name for name, _ in verdict.VERDICTS} == set(get_args(Verdict))
-    assert set(exemptions.EXEMPTIONS) == set(exemptions.Exemption) and set(notes.REASONS) == set(Reason)
+    assert set(exemptions.EXEMPTIONS) == set(exemptions.Exemption) and set(reasons.REASONS) == set(Reason)

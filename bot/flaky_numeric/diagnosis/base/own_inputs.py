@@ -23,7 +23,7 @@ from flaky_numeric.diagnosis.evidence.samples import (
 )
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.probe.rng.generators import ENTROPY, OWN
+from flaky_numeric.probe.protocol.events import ENTROPY, OWN
 
 # If ten of the change's runs have this many different errors, five equal ones on the base are no chance.
 DISTINCT_IN_TEN = 8

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from flaky_numeric.diagnosis.evidence.samples import Sample
+from flaky_numeric.probe.protocol.events import ENTROPY, UNSEEDED_CHILD
 from flaky_numeric.probe.protocol.records import RandomState, Settings
-from flaky_numeric.probe.rng.generators import ENTROPY, UNSEEDED_CHILD
 
 MAX_REPEATS = 20
 SECONDS_FOR_REPEATS = 10
