@@ -1,4 +1,4 @@
-"""Diffs, `flaky-numeric fix`, and how a patch is shown."""
+"""Tests diffs, `flaky-numeric fix`, and how a patch is shown."""
 
 import subprocess
 
@@ -35,7 +35,7 @@ def test_a_diff_gives_the_new_text_back(old, new):
 
 def test_patches_of_one_file_combine_and_share_an_edit():
     importing = OLD.replace("import os\n", "import os\nimport re\n")
-    patches = [diff_of("test_a.py", OLD, importing.replace(each, each.upper())) for each in ("one", "two")]
+    patches = [diff_of("test_a.py", OLD, importing.replace(word, word.upper())) for word in ("one", "two")]
     assert apply_patches(patches, lambda _: OLD) == {
         "test_a.py": importing.replace("one", "ONE").replace("two", "TWO")
     }
@@ -128,7 +128,7 @@ def test_the_comment_folds_each_diff_once_with_what_was_run():
         (Experiment("With it", 100, 0, device="H100"),),
     )
     report = Report(
-        findings=tuple(flake(f"test_a[{each}]", patch=diff, patch_trials=trials) for each in "xy")
+        findings=tuple(flake(f"test_a[{shape}]", patch=diff, patch_trials=trials) for shape in "xy")
     )
     comment = render_comment(report)
     assert comment.count(f"verified by rerun</summary>\n\n````diff\n{diff}````\n\n| Trial on `H100` |") == 1

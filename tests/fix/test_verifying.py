@@ -1,4 +1,4 @@
-"""Which flakes get a patch, and what keeps one from being offered."""
+"""Tests which flakes get a patch, and what keeps one from being offered."""
 
 import re
 from dataclasses import replace
@@ -188,7 +188,7 @@ def test_a_wider_bound_holds_on_seeds_that_did_not_choose_it():
         f"atol={finding.suggestion.factor:.0f}"[:5] in finding.patch and finding.patch_trials[2].runs == 100
     )
     *earlier, last = (trial.seeds for trial in suite.trials if trial.seeds)
-    assert len(set(last)) == 100 and not any(set(last) & set(each) for each in earlier)
+    assert len(set(last)) == 100 and not any(set(last) & set(seeds) for seeds in earlier)
 
 
 @pytest.mark.parametrize(

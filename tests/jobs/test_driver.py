@@ -1,4 +1,4 @@
-"""What the driver does around a job, and how several jobs share one report."""
+"""Tests what the driver does around a job, and how several jobs share one report."""
 
 import contextlib
 import re

@@ -1,4 +1,4 @@
-"""What a scan with a base says of a change: risks in its own tests, and errors that it makes larger."""
+"""Tests what a scan with a base says of a change: risks in its own tests, and errors that it makes larger."""
 
 import math
 from dataclasses import replace
@@ -27,7 +27,7 @@ def moving(before, after, is_random=True, scale=None):
 
 
 def drifted(behaviour, **suite):
-    return [each.test for each in Suite({TEST: behaviour}, **suite).scan(base=True).drift]
+    return [entry.test for entry in Suite({TEST: behaviour}, **suite).scan(base=True).drift]
 
 
 def test_a_larger_error_is_listed_with_both_errors_and_the_edit():

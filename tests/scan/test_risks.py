@@ -1,4 +1,4 @@
-"""What a scan of a whole simulated suite finds, and what it leaves alone."""
+"""Tests what a scan of a whole simulated suite finds, and what it leaves alone."""
 
 import math
 from dataclasses import replace
@@ -73,7 +73,7 @@ def test_seeds_go_to_thin_and_to_widely_spread_margins_and_not_to_a_test_that_dr
     tests = {"test_a.py::thin": noisy(0.7, 0.05), "test_a.py::wide": noisy(0.003, 1.5), TEST: lambda _: 0.9}
     suite = Suite(tests | steady(2_000), seconds=0.001)
     suite.scan()
-    thin, wide, fixed, roomy = (len(seeds_given(suite, each)) for each in (*tests, "test_steady.py::test_0"))
+    thin, wide, fixed, roomy = (len(seeds_given(suite, test)) for test in (*tests, "test_steady.py::test_0"))
     assert min(thin, wide) >= 16 and (fixed, roomy) == (1, 4)
 
 
@@ -245,7 +245,7 @@ def test_the_thinnest_margin_comes_first():
 
 
 def test_successive_scans_of_a_suite_that_does_not_fit_cover_it_and_keep_to_their_budget():
-    tests, reached = {test: each for n in range(40) for test, each in steady(10, f"test_{n}.py").items()}, []
+    tests, reached = {test: body for n in range(40) for test, body in steady(10, f"test_{n}.py").items()}, []
     for turn in range(8):
         suite = Suite(tests, seconds=1, start_seconds=2, budget=1_000)
         (coverage,) = suite.scan(turn=turn).scans

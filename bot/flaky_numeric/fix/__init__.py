@@ -1,1 +1,1 @@
-"""Chooses a patch for each proven flake, and verifies it by rerun. No I/O and no English."""
+"""Chooses a patch for each proven flake, and verifies it by rerun. It has no I/O and no English."""

@@ -1,4 +1,7 @@
-"""The text of each kind of patch. A case is its file, with `-` and `+` before the lines that go and come."""
+"""Tests the text of each kind of patch.
+
+A case is its file, with `-` and `+` before the lines that go and come.
+"""
 
 import textwrap
 from dataclasses import replace
@@ -202,7 +205,7 @@ RESTORES = {
 )
 def test_state_is_restored(state, case, start, newline):
     old, new, line = sides(case)
-    old, new = (start + each.replace("\n", newline) for each in (old, new))
+    old, new = (start + text.replace("\n", newline) for text in (old, new))
     assert restored_at(old, line, state) == new
 
 
@@ -247,7 +250,7 @@ def test_a_helpers_write_is_undone_by_the_test_or_else_by_its_set_up():
 def test_each_accessor_is_of_a_watched_setting_and_exists_in_torch():
     torch = pytest.importorskip("torch")
     assert ACCESSORS.keys() <= {setting.name for setting in SETTINGS}
-    names = [each for pair in ACCESSORS.values() for each in pair if each.startswith("torch.")]
+    names = [name for pair in ACCESSORS.values() for name in pair if name.startswith("torch.")]
     assert all(callable(eval(name, {"torch": torch})) for name in names)
 
 
@@ -423,7 +426,7 @@ def test_a_bound_is_widened(measured, parameters, case):
 
 def test_the_review_reports_a_widened_bound_despite_its_comment():
     old, new, _ = sides(WIDENINGS["a shared constant"][2])
-    assert NOTE in new and [each.new for each in loosened("test_a.py", old, new)] == [1.5e-3]
+    assert NOTE in new and [change.new for change in loosened("test_a.py", old, new)] == [1.5e-3]
 
 
 def test_a_bound_that_depends_on_the_inputs_is_multiplied():
