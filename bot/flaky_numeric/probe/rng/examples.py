@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..protocol.plan import EXAMPLES_PER_SEED as EXAMPLES_PER_SEED
-from ..protocol.plan import arguments_of as arguments_of
+from ..protocol.plan import EXAMPLES_PER_SEED, arguments_of
 
 _SEED = "_hypothesis_internal_use_seed"
 _SETTINGS = "_hypothesis_internal_use_settings"

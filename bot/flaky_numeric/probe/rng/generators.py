@@ -10,9 +10,7 @@ import struct
 import sys
 from typing import Any
 
-from ..protocol.events import ENTROPY as ENTROPY
-from ..protocol.events import OWN as OWN
-from ..protocol.events import UNSEEDED_CHILD as UNSEEDED_CHILD
+from ..protocol.events import ENTROPY
 from ..shared.devices import has_dead_context, lacks_context
 from ..suppressed import reported
 from . import entropy
