@@ -17,7 +17,8 @@ def test_nothing(number):
 
 
 def seconds_of_each_way(folder):
-    inputs = {"RUN": " ".join(PYTEST), "SHELL": "bash -e {0}", "TIMEOUT": "", "FILES": "", "LEG": ""}
+    inputs = dict.fromkeys(("TIMEOUT", "FILES", "LEG", "SCAN", "SCAN_SHARD"), "")
+    inputs |= {"RUN": " ".join(PYTEST), "SHELL": "bash -e {0}", "FAIL_ON": "real"}
     job = {
         "GITHUB_ACTION_PATH": str(ACTION),
         "GITHUB_JOB": "test",
