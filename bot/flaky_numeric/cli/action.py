@@ -11,5 +11,5 @@ from flaky_numeric.action.main import run
 
 @click.command()
 def command() -> None:
-    """The root action's entry point. It reads its inputs and the event from the environment."""
+    """Run the root action, which reads its inputs and the event from the environment."""
     sys.exit(run(os.environ, datetime.datetime.now(datetime.timezone.utc).date()))

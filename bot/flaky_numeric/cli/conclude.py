@@ -49,7 +49,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 def command(
     private: Path, results: Path, scan: float | None, scan_shard: Shard, only_scan: bool, **given: Any
 ) -> None:
-    """For the `run` action. PRIVATE has the hand-overs, and RESULTS the outline of the report."""
+    """Diagnose the `run` action's failures. PRIVATE has the hand-overs, and RESULTS the outline."""
     options, folder, stop = Options(**given), results.resolve(), stop_on_signals()
     is_whole = os.environ.get("GITHUB_EVENT_NAME") in ("schedule", "workflow_dispatch")
     after = ScanAfter(scan, scan_shard, is_whole) if scan else None

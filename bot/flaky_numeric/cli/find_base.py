@@ -11,7 +11,7 @@ from flaky_numeric.action.workflow_job import WorkflowJob
 
 @click.command(hidden=True)
 def command() -> None:
-    """For the GPU job's actions. It sets the step's output `commit`."""
+    """Find the base for the GPU job's actions, and set the step's output `commit`."""
     job = WorkflowJob(os.environ)
     job.set_outputs(
         {"commit": find_base(Path.cwd(), os.environ, lambda text: job.annotate("warning", text)) or ""}

@@ -71,7 +71,7 @@ class Invocation:
     def __init__(
         self, options: Options, secrets: Secrets, stop: Interruption, runs: Sequence[Run] = ()
     ) -> None:
-        """`runs` are those that were read, whose files the report must not overwrite."""
+        """Set up the driver. The report must not overwrite the files that `runs` were read from."""
         self.options, self.secrets = options, secrets
         self._writer = ReportWriter(
             options.json, options.markdown, secrets, (Path(run.source) for run in runs)

@@ -81,7 +81,7 @@ class ChangeHistory(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """What the scheduler runs."""
+    """Holds a generator of trials for the scheduler, and the target that they are about."""
 
     target: Target
     steps: Steps[None]

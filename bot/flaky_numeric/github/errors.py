@@ -14,7 +14,7 @@ Sleep = Callable[[float], None]
 
 
 class GitHubError(Exception):
-    """A request failed for good. The message holds no secret and no signed URL."""
+    """Says that a request failed for good. The message holds no secret and no signed URL."""
 
     def __init__(self, summary: str, status: int | None = None, reason: str = "") -> None:
         """Take our own `summary` of what failed, and the `reason` that GitHub gave for it."""
@@ -23,7 +23,7 @@ class GitHubError(Exception):
 
 
 class TransientError(GitHubError):
-    """The request may work if it is sent again, and may have taken effect already."""
+    """Says that a request may work if it is sent again, and may have taken effect already."""
 
     def __init__(
         self, summary: str, status: int | None = None, reason: str = "", wait: float | None = None

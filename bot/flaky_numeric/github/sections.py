@@ -19,7 +19,7 @@ MAX_FOLDED = 3
 
 
 class SectionOrigin(msgspec.Struct, frozen=True):
-    """Which job wrote a section, and what it says in brief. It stands hidden above the text."""
+    """Records which job wrote a section, and what it says in brief. It stands hidden above the text."""
 
     version: int = 1
     tag: str = ""

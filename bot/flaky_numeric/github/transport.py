@@ -28,7 +28,7 @@ _REDIRECTS_OF_A_WRITE = (301, 307, 308)
 
 
 class MisdirectedError(Exception):
-    """A link or a redirect leads where the request must not go, or redirects never end."""
+    """Says that a link or a redirect leads where the request must not go, or that redirects never end."""
 
 
 class Transport:

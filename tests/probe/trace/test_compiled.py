@@ -35,7 +35,7 @@ KERNELS = """
         out.numpy()[:] = x.numpy().astype("float32").sum(0)
         return out
 
-    def wavering(x):
+    def varying(x):
         out = torch.empty_like(x)
         out.numpy()[:] = x.numpy() + random.SystemRandom().random()
         return out
@@ -92,7 +92,7 @@ TESTS = """
         assert_close(torch.compile(doubled, fullgraph=True)(x), 2 * x)
 
     def test_wavers():
-        assert_close(wavering(chosen(whole(twice)(inputs()))), inputs())
+        assert_close(varying(chosen(whole(twice)(inputs()))), inputs())
 
     def test_compiled_kernel():
         x = inputs()

@@ -116,7 +116,7 @@ def _hook(name: str, otherwise: str) -> ast.expr:
 
 
 def _observe_assert_true(module: ast.Module) -> None:
-    """`self.assertTrue(allclose(a, b))` is no `assert`, so the callee is wrapped at that one place."""
+    """Wrap the inner call of `self.assertTrue(allclose(a, b))`, which is no `assert` statement."""
     for node in ast.walk(module):
         match node:
             case ast.Call(func=ast.Attribute(attr="assertTrue"), args=[ast.Call() as call, *_]):

@@ -23,7 +23,7 @@ class Checks:
     """Reads the tracebacks of one test's failures."""
 
     def __init__(self, test_file: str, is_test_code: Callable[[str], bool], has_subtests: bool) -> None:
-        """`has_subtests` says whether pytest goes on after a failure in unittest's `subTest`."""
+        """Set up for one test. `has_subtests` says whether pytest goes on after a failed `subTest`."""
         self._test_file, self._is_test_code, self._has_subtests = test_file, is_test_code, has_subtests
 
     def places_of(self, error: BaseException) -> list[Place] | None:

@@ -53,7 +53,7 @@ class StateSnapshot:
     """Copies each object that can be reached from some roots, and later compares it with its copy."""
 
     def __init__(self, is_own: Callable[[str], bool]) -> None:
-        """`is_own` tells from a module's name whether it is the project's."""
+        """Begin empty. `is_own` tells from a module's name whether it is the project's."""
         self._is_own, self._bytes = is_own, 0
         self._copies: dict[int, tuple[object, dict[str, Any]]] = {}
 

@@ -163,7 +163,7 @@ class SurveyPlugin:
                 not self._imports_running or self._is_test_file((importer or {}).get("__file__"))
             ):
                 known = set(self._modules)
-                self._remember({name: each for name, each in self._roots().items() if name not in known})
+                self._remember({name: root for name, root in self._roots().items() if name not in known})
 
     def _remember(self, roots: dict[str, object]) -> None:
         with self._locator.paused():

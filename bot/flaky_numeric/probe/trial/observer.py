@@ -144,7 +144,9 @@ class TrialWatcher(Watcher):
             if callspec and (function := name.partition("[")[0]) in found:
                 found[function][name] = callspec.params
         for function, tests in found.items():
-            if not all(are_spelled_out(each, name.removeprefix(function)) for name, each in tests.items()):
+            if not all(
+                are_spelled_out(params, name.removeprefix(function)) for name, params in tests.items()
+            ):
                 self.journal.write(events.Parameters(function, digests_of(tests, self.root)))
 
     def prepare(self, config: pytest.Config) -> None:

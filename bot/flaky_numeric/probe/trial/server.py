@@ -2,7 +2,8 @@
 
 The server reads one request to a line, and answers with the child's id, then its exit code. A plain server
 imports only installed libraries, and never a pytest plugin. A project's server goes on into pytest, and forks
-from there. Neither may touch a device, which would break the children.
+from there. Neither may touch a device: the child of a process that has started
+CUDA or OpenMP hangs or fails.
 """
 
 import contextlib
