@@ -37,7 +37,7 @@ _AFTER_THE_WRITE = ("reply lost", "5xx after the write")
 
 
 @dataclass
-class TrialFiles:
+class Exchange:
     verb: str
     path: str
     query: dict
@@ -334,14 +334,18 @@ _ROUTES = {
 
 def _handler(hub):
     class Handler(BaseHTTPRequestHandler):
+        # Connections stay open, as GitHub's do. A new one for each request would take most of the time.
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
         def respond(self):
             url, sent = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
             token = self.headers.get("Authorization", "").rpartition(" ")[2]
-            request = TrialFiles(
+            request = Exchange(
                 self.command, url.path, dict(parse_qsl(url.query)), json.loads(sent or "null"), token
             )
             request.proxy_credentials = self.headers.get("Proxy-Authorization", "").rpartition(" ")[2]
             if (answer := hub.answer(request)) is None:
+                self.close_connection = True
                 return
             status, reply, headers = answer
             content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
