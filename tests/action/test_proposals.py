@@ -1,5 +1,7 @@
 """Tests the pull requests that propose verified patches."""
 
+import copy
+
 import pytest
 
 from flaky_numeric.git.patches import diff_of
@@ -180,26 +182,25 @@ def test_a_tests_name_reaches_no_commit_or_branch(hub, nightly):
     assert "everyone" not in branch + hub.git.objects[hub.git.branches[branch]]["message"]
 
 
-def each_request_for_it(hub, nightly, is_update):
-    """Yields the number of each request that is about the pull request, with the server as before the run."""
-
-    def reset():
-        hub.issues, hub.faults, hub.before, hub.git = [], {}, {}, FakeGit(hub)
-        hub.git.push("main", {PATH: OLD})
-        nightly(patched("0.15") if is_update else flake())
-        hub.traffic.clear()
-
-    reset()
+def pull_request_calls(hub, nightly, is_update):
+    """Yield the number of each request about the pull request, with the server as before the run."""
+    hub.issues, hub.git = [], FakeGit(hub)
+    hub.git.push("main", {PATH: OLD})
+    nightly(patched("0.15") if is_update else flake())
+    hub.traffic.clear()
+    before = copy.deepcopy((hub.issues, hub.git), {id(hub): hub})
     nightly()
     for number in [number for number, request in enumerate(hub.traffic) if "/issues" not in request.path]:
-        reset()
+        hub.issues, hub.git = copy.deepcopy(before, {id(hub): hub})
+        hub.faults, hub.before = {}, {}
+        hub.traffic.clear()
         yield number
 
 
 @pytest.mark.parametrize("is_update", [False, True], ids=["new", "known"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_at_any_request_ends_in_one_pull_request(hub, nightly, fault, is_update):
-    for number in each_request_for_it(hub, nightly, is_update):
+    for number in pull_request_calls(hub, nightly, is_update):
         hub.faults = {number: fault}
         assert "title=flaky-numeric" not in nightly().log, hub.traffic[number]
         assert len(hub.git.pulls) == 1 and proposed(hub) == "0.2" and "< 0.2" in hub.git.pulls[0]["body"]
@@ -207,14 +208,14 @@ def test_a_fault_at_any_request_ends_in_one_pull_request(hub, nightly, fault, is
 
 @pytest.mark.parametrize("is_update", [False, True], ids=["new", "known"])
 def test_another_job_that_runs_between_any_two_requests(hub, nightly, is_update):
-    for number in each_request_for_it(hub, nightly, is_update):
+    for number in pull_request_calls(hub, nightly, is_update):
         hub.before = {number: nightly}
         assert "title=flaky-numeric" not in nightly().log, hub.traffic[number]
         assert len(hub.git.pulls) == 1 and proposed(hub) == "0.2"
 
 
 def test_a_push_between_any_two_requests_is_not_lost(hub, nightly):
-    for number in each_request_for_it(hub, nightly, is_update=True):
+    for number in pull_request_calls(hub, nightly, is_update=True):
         branch, pushed = hub.git.pulls[0]["head"]["ref"], []
         hub.before = {number: lambda: pushed.append(hub.git.push(branch, {"tests/mine.py": ""}))}  # noqa: B023
         nightly()

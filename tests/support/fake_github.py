@@ -358,6 +358,8 @@ def _handler(hub):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)
+            # A fault that states another length stands for a connection that breaks.
+            self.close_connection |= "Content-Length" in headers
 
         do_GET = do_POST = do_PATCH = do_DELETE = respond
 

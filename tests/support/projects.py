@@ -89,8 +89,8 @@ class Project:
         return run_module("flaky_numeric", arguments, self.root, self.environment, self._prepare_command)
 
     def pytest(self, *arguments):
-        """Run the tests as CI would, in a fork unless it matters how the interpreter starts."""
-        if "--flaky-numeric" in arguments or "PYTHONPATH" in self.environment:
+        """Run the tests as CI would, in a fork unless the interpreter has to start with another path."""
+        if "PYTHONPATH" in self.environment:
             return self._pytest_in_new_interpreter(*arguments)
         return run_module("pytest", ("--junitxml=results.xml", *arguments), self.root, self.environment)
 

@@ -17,14 +17,20 @@ from flaky_numeric.git.repo import git
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Run, Target
 from flaky_numeric.model.trials import Revision, Trial
+from flaky_numeric.probe.protocol.events import Session
+from flaky_numeric.probe.protocol.records import Conditions
 from flaky_numeric.results.load import load_results
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.process import syscalls
+from flaky_numeric.runners.process.launcher import Exit
 from flaky_numeric.runners.project import Project
 from flaky_numeric.runners.provenance import stored
-from flaky_numeric.runners.provenance.ci_files import chooses_software
+from flaky_numeric.runners.provenance.ci_files import chooses_software, sets_conditions
+from flaky_numeric.runners.provenance.contamination import variables_set_in
+from flaky_numeric.runners.pytest.outcomes import Transcript
 from flaky_numeric.runners.trees.base_worktree import Base
 from flaky_numeric.runners.trees.copying import CopyAllowance, copy_untracked
+from flaky_numeric.runners.trees.tested_change import TestedChange
 from support import projects
 from support.running import outcome_of
 from support.samples import case_of
@@ -193,20 +199,33 @@ def test_a_child_that_imports_the_change_is_seen(project, flag):
         ("", "name: docs\nOTHER_JOBS: 1", "'OTHER_JOBS'", False),
         ("", "name: docs", "import results_built", True),
         ("", "OMP_NUM_THREADS: 1", "", True),
-        ("FUSED: 0", "", "'FUSED'", True),
-        ("n: [1]\nOMP_NUM_THREADS: matrix.n", "n: [2]\nOMP_NUM_THREADS: matrix.n", "", True),
-        ("os: [a]\nOMP_NUM_THREADS: matrix.n", "os: [b]\nOMP_NUM_THREADS: matrix.n", "", False),
-        (MATRIX, MATRIX.replace("- 1", "- 2"), "", True),
-        (MATRIX, MATRIX.replace("- main", "- release"), "", False),
-        ("K_FUSED: 0", "", "prefix = 'K_'", True),
         ("run: pip install 'pluggy<1'", "run: pip install pluggy", "", True),
-        ("", "run: pytest --backend=fused", "'--backend'", True),
     ],
 )
 def test_a_workflow_counts_only_through_what_it_builds_or_sets(project, old, new, source, is_doubted):
     project.commit(RED | {"conftest.py": source, ".github/workflows/a.yml": f"{old}\n"})
     project.commit({".github/workflows/a.yml": f"{new}\n"}).write({"results_built.py": ""})
     assert ("a.yml" in on_base(project).contamination) is is_doubted
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "source", "is_doubted"),
+    [
+        ("FUSED: 0", "", "'FUSED'", True),
+        ("n: [1]\nOMP_NUM_THREADS: matrix.n", "n: [2]\nOMP_NUM_THREADS: matrix.n", "", True),
+        ("os: [a]\nOMP_NUM_THREADS: matrix.n", "os: [b]\nOMP_NUM_THREADS: matrix.n", "", False),
+        (MATRIX, MATRIX.replace("- 1", "- 2"), "", True),
+        (MATRIX, MATRIX.replace("- main", "- release"), "", False),
+        ("K_FUSED: 0", "", "prefix = 'K_'", True),
+        ("", "run: pytest --backend=fused", "'--backend'", True),
+    ],
+)
+def test_a_workflow_sets_the_variables_and_options_that_the_trial_uses(project, old, new, source, is_doubted):
+    path = ".github/workflows/a.yml"
+    project.commit(RED | {"conftest.py": source, path: f"{old}\n"}).commit({path: f"{new}\n"})
+    session = Session(format=1, conditions=Conditions(variable_names=frozenset(["OMP_NUM_THREADS"])))
+    transcript = Transcript([session], Exit(1, ""))
+    assert sets_conditions(path, TestedChange(project.root, "HEAD~1"), transcript) is is_doubted
 
 
 @pytest.mark.parametrize(
@@ -328,9 +347,8 @@ def test_a_module_that_the_build_reads_is_part_of_it(project, name, setup, is_do
     ],
 )
 def test_only_what_may_start_pytest_hands_on_a_variable(project, name, line, is_inherited):
-    project.environment["ACCUMULATE"] = "half"
     project.commit(RED).commit({name: f"import os\n{line}"})
-    assert ("ACCUMULATE" in on_base(project).contamination) is is_inherited
+    assert ("ACCUMULATE" in variables_set_in(name, TestedChange(project.root, "HEAD~1"))) is is_inherited
 
 
 @pytest.mark.parametrize(

@@ -174,11 +174,11 @@ def _suspects_in_shared_build(
 def _variable_from_the_change(trees: Trees, transcript: Transcript) -> str | None:
     """Return a variable that an edited line sets. A script that starts pytest hands it on to both sides."""
     modules = (path for path in trees.change.changed if path.endswith(".py"))
-    names = {name for path in modules for name in _variables_set_in(path, trees.change)}
+    names = {name for path in modules for name in variables_set_in(path, trees.change)}
     return min(names & transcript.variable_names, default=None)
 
 
-def _variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
+def variables_set_in(path: str, change: TestedChange) -> Iterator[str]:
     """Yield the environment variables that the change's new lines in a module may set for pytest."""
     text = change.project_text.text_of(path)
     if re.search(r"environ|putenv|session\.env", text):
