@@ -228,3 +228,10 @@ def test_cis_inputs_that_fail_with_another_error_do_not_explain_cis():
     finding = judged(worse_in_ci, recorded=True)
     assert not finding.flaky
     assert "CI's own inputs do not give CI's failure" in " ".join(finding.notes)
+
+
+def test_a_test_that_fails_too_often_is_told_the_limits():
+    suite = Suite({"test_a.py::test_noise": lambda process: 0.4 + 2 * process.draw().random()})
+    (finding,) = suite.triage(base=False).values()
+    assert not finding.flaky
+    assert any("under 50% of its runs, or in under 90%" in note for note in finding.notes)

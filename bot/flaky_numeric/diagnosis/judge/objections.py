@@ -161,13 +161,15 @@ def objection_to_miss(miss: Miss) -> Objection | None:
 
 def _mostly_fails(evidence: Evidence) -> bool:
     """Return whether the test fails too often for noise, or has no runs that show how often it fails."""
+    spread = evidence.spread
+    return spread is None or reaches_failing_share(evidence) or chance.fails_beyond_its_level(spread)
+
+
+def reaches_failing_share(evidence: Evidence) -> bool:
+    """Return whether the share of the runs that fail is at or over its limit."""
     spread, has_base = evidence.spread, evidence.baseline.result is not BaseResult.NO_BASE
-    max_share = MAX_FAILING_SHARE if has_base else MAX_FAILING_SHARE_WITHOUT_BASE
-    return (
-        spread is None
-        or len(spread.all_failures) >= max_share * len(spread.runs)
-        or chance.fails_beyond_its_level(spread)
-    )
+    limit = MAX_FAILING_SHARE if has_base else MAX_FAILING_SHARE_WITHOUT_BASE
+    return spread is not None and len(spread.all_failures) >= limit * len(spread.runs)
 
 
 def _has_outliers(spread: Sample | None, misses: list[Miss]) -> bool:

@@ -21,7 +21,12 @@ from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Reason
 from flaky_numeric.diagnosis.evidence.samples import joined, worst_first
 from flaky_numeric.diagnosis.judge.exemptions import Exemption
-from flaky_numeric.diagnosis.judge.objections import Objection
+from flaky_numeric.diagnosis.judge.objections import (
+    MAX_FAILING_SHARE,
+    MAX_FAILING_SHARE_WITHOUT_BASE,
+    Objection,
+    reaches_failing_share,
+)
 from flaky_numeric.diagnosis.judge.verdict import Decision
 from flaky_numeric.diagnosis.tolerance import HEAVY_TAIL, MIN_SAMPLES, NoBound
 from flaky_numeric.model.report import Prose, quoted
@@ -93,6 +98,11 @@ _STATISTICS = {"p-value": "a p-value", "count": "a count of hits", "accuracy": "
 _WHAT_MAY_DIFFER = (
     "Something may differ between {source} and the reruns: the runner's hardware, "
     "a variable of the test step, a library's version, or a file."
+)
+
+_SHARE_LIMITS = (
+    f" A flake fails in under {MAX_FAILING_SHARE_WITHOUT_BASE:.0%} of its runs, or in under "
+    f"{MAX_FAILING_SHARE:.0%} where a base was compared."
 )
 
 
@@ -205,7 +215,9 @@ def _on_objections(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     if explanation.sweep_problem:
         yield problem_text(explanation.sweep_problem, evidence)
     elif is_noise and Objection.MOSTLY_FAILS in objections and decision.verdict != "regression":
-        yield "It fails too often to be called flaky."
+        yield "It fails too often to be called flaky." + (
+            _SHARE_LIMITS if reaches_failing_share(evidence) else ""
+        )
     if is_noise and Objection.OUTLIERS in objections and decision.verdict != "regression":
         yield "The failing runs lie far above all the passing ones, which is unlike noise."
 
