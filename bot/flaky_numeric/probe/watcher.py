@@ -67,7 +67,7 @@ class Watcher:
     """Journals each import and each test. It is the recorder's plugin, and the base of a trial's."""
 
     def __init__(self, journal: Journal, root: str, files_from: str | None = None) -> None:
-        """Watch into `journal`. Where an id does not give its file, give the file's path from `files_from`."""
+        """Watch into `journal`. Where an id lacks its file, give the file's path from `files_from`."""
         self.journal = journal
         self.root = root
         self._files_from = files_from

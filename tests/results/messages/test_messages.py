@@ -16,7 +16,7 @@ from flaky_numeric.results.messages import freeform, read_failure
 from flaky_numeric.results.messages.freeform import compile_patterns
 from support.samples import NEAR_MISS
 
-FIGURES = {
+MEASURED_MESSAGES = {
     NEAR_MISS: {"max_abs": 3.1e-4, "atol": 2e-4, "mismatched": 580, "total": 1000},
     "Not equal to tolerance rtol=1e-05, atol=0\nMismatched elements: 1 / 2 (50%)\n"
     "Max absolute difference: 2.e-05\nMax relative difference: 2.e-05": {"max_abs": 2e-5, "ratio": 2},
@@ -73,12 +73,12 @@ def read_raised(check, *arguments, **options):
     return read_failure(f"AssertionError: {raised.value}").measurement
 
 
-@pytest.mark.parametrize("text", FIGURES, ids=lambda text: text[:40])
+@pytest.mark.parametrize("text", MEASURED_MESSAGES, ids=lambda text: text[:40])
 def test_figures_are_read(text):
     failure = read_failure(text)
     assert failure.kind == "numeric"
-    assert {name: getattr(failure.measurement, name) for name in FIGURES[text]} == pytest.approx(
-        FIGURES[text], rel=1e-3
+    assert {name: getattr(failure.measurement, name) for name in MEASURED_MESSAGES[text]} == pytest.approx(
+        MEASURED_MESSAGES[text], rel=1e-3
     )
 
 
@@ -330,7 +330,7 @@ def test_reading_time_grows_with_the_text_and_no_faster(unit):
 
 
 FRAGMENTS = [
-    word for text in (*FIGURES, *KINDS, *AVERAGES, *POSITIONS, *LISTS) for word in text.splitlines()
+    word for text in (*MEASURED_MESSAGES, *KINDS, *AVERAGES, *POSITIONS, *LISTS) for word in text.splitlines()
 ] + [
     "nan",
     "1e999",

@@ -11,7 +11,8 @@ from flaky_numeric.probe.protocol.records import StateChange
 from flaky_numeric.probe.settings import ENVIRONMENT
 
 _CUDA = "torch.backends.cuda"
-# The setter and the getter of each setting, by its name in the probe's table of settings.
+# The setter and the getter of each setting that is changed by a call, by its name in the probe's table. They
+# are source code: the patch runs `setter(getter())`. A setting that is assigned to needs no entry.
 ACCESSORS = {
     "torch.default_dtype": ("torch.set_default_dtype", "torch.get_default_dtype"),
     "torch.default_device": ("torch.set_default_device", "torch.get_default_device"),

@@ -1,6 +1,7 @@
-"""Lists the process-global settings that can change a numeric result. A new one is one entry in `SETTINGS`.
+"""Lists the process-global settings that can change a numeric result. Each is one entry in `SETTINGS`.
 
-A reader must not import a library, start a device or warn. Values travel as text.
+A reader must not import a library, start a device or warn. For `--fix` to restore a setting that is changed
+by a call, it also needs an entry in `fix/rewrite/setters.py`.
 """
 
 import contextlib
@@ -24,11 +25,16 @@ class Setting:
     """The module that `read` and `write` are handed. The setting is read only once that is imported."""
     read: Callable[[Any], object]
     write: Callable[[Any, Any], object]
+    """Is given the module and a value that `read` gave. Values travel as text, so it arrives as a string,
+    unless it is a boolean or a non-negative integer.
+    """
     default: object
     """The default value. None where it depends on the build or the machine: the first value seen stands in.
     """
     written_by: str
-    """A regular expression for source code that may change the setting."""
+    """A regular expression for source code that may change the setting. Without a record, the tests that
+    match it are tried first as polluters.
+    """
     peek: Callable[[Any], object] | None = None
     """A quicker reader than `read`, whose value changes whenever this setting alone does."""
 
@@ -62,7 +68,7 @@ def _functions(name: str, getter: str, setter: str, default: object) -> Setting:
 
 
 def _last_written(function: str) -> Setting:
-    """Describe a setting whose getter has side effects, so that `gpu_settings` follows its setter."""
+    """Describe a setting whose getter has side effects, so that `gpu.py` follows its setter."""
     watched = gpu.WATCHED_SETTERS[function]
 
     def read(torch: Any) -> str:

@@ -1,7 +1,8 @@
 """Reads a failure's text: what kind of failure it is, and which figures it printed.
 
-A family of assertions is one function from `Raised` to a `Measurement`, listed in `FAMILIES`. It returns
-None for text that is not its own, and an empty `Measurement` for a numeric failure that shows no figures.
+Each assertion form has a reader: a function from `Raised` to a `Measurement`. It returns None for text that
+is not its own, and an empty `Measurement` for a numeric failure that shows no figures. The first reader that
+answers wins, in this order: the user's `patterns`, `LIBRARY_READERS`, `ASSERT_READERS`, and `freeform.py`.
 """
 
 import re
@@ -26,7 +27,8 @@ from flaky_numeric.results.messages.hypothesis_notes import falsifying_calls, re
 from flaky_numeric.results.messages.numbers import with_ratio_limit
 from flaky_numeric.results.messages.tracebacks import Raised, cleaned, last_raised
 
-FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
+# A library's whole message, which has the exact figures. Nothing else in the text is read then.
+LIBRARY_READERS: tuple[Callable[[Raised], Measurement | None], ...] = (
     torch_testing.read,
     numpy_testing.read,
     numpy_testing.read_pandas,
@@ -35,8 +37,9 @@ FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
     native.read_catch2,
     positions.read,
 )
-# These families can come with a message in the project's own words, which may hold more figures.
-WORDED_FAMILIES: tuple[Callable[[Raised], Measurement | None], ...] = (
+# A plain assertion can come with a message in the project's own words. Add a reader for such a message last
+# here: the operands that pytest prints are exact, and the message's figures are often rounded.
+ASSERT_READERS: tuple[Callable[[Raised], Measurement | None], ...] = (
     asserts.read_unittest,
     asserts.read_assert,
     asserts.read_predicate,
@@ -53,7 +56,7 @@ _DEVICE = re.compile(
 )
 _EXPLANATION = re.compile(r"^(?:assert |\s*\+\s+(?:where|and) ).*", re.M)
 _TOLERANCE = re.compile(r"\b[ar]tol=")
-# If a family declined such a message, it is about counts, and the free-form reader must not take its figures.
+# If its reader declined such a message, it is about counts, so the free-form reader must not take figures.
 _EXACT_EQUALITY = re.compile(r"(?:Scalars|Arrays|Items) are not equal")
 _ABOUT_TEXT = re.compile(r"assert b?['\"]")
 _SAYS_NOTHING = re.compile(r"(?:assert False\b.*|False is not true)?", re.S)
@@ -104,19 +107,19 @@ def _is_a_bare_status(raised: Raised) -> bool:
 
 
 def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]]) -> Measurement | None:
-    """Read the figures by the user's patterns, else by the families, else as free-form text."""
+    """Read the figures by the user's patterns, else by the listed readers, else as free-form text."""
     if found := freeform.read_patterns(raised.text, patterns):
         return found
     if _ABOUT_TEXT.match(raised.text):
         return None
-    if found := _first(FAMILIES, raised):
+    if found := _first(LIBRARY_READERS, raised):
         # A tensor is never a timing, whatever it is called.
         is_scalar = found.total in (None, 1) and found.max_abs is not None
         return None if is_scalar and is_about_resources(_TOLERANCE.sub("", raised.source)) else found
     if _EXACT_EQUALITY.match(raised.text):
         return None
     own_words = _EXPLANATION.sub("", raised.text)
-    compared = _first(WORDED_FAMILIES, raised)
+    compared = _first(ASSERT_READERS, raised)
     if compared and compared.ratio is not None:
         if compared.value is None:
             return compared
@@ -143,14 +146,14 @@ def _with_tolerances(worded: Measurement, called: Measurement) -> Measurement:
 
 def _in_output(output: str) -> Measurement | None:
     return (
-        _first(FAMILIES, Raised(output))
+        _first(LIBRARY_READERS, Raised(output))
         or freeform.read_misses(output)
-        or _first(WORDED_FAMILIES, last_raised(output))
+        or _first(ASSERT_READERS, last_raised(output))
     )
 
 
-def _first(families: Sequence[Callable[[Raised], Measurement | None]], raised: Raised) -> Measurement | None:
-    return next(filter(None, (read(raised) for read in families)), None)
+def _first(readers: Sequence[Callable[[Raised], Measurement | None]], raised: Raised) -> Measurement | None:
+    return next(filter(None, (read(raised) for read in readers)), None)
 
 
 def _excerpt(raised: Raised, output: str) -> str:
