@@ -69,7 +69,7 @@ def test_it_waits_as_long_as_it_is_told(hub, action, fault, wait):
 def test_a_server_that_never_answers_times_out():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        with pytest.raises(TransientError, match="ReadTimeout"):
+        with pytest.raises(TransientError, match="Timeout"):
             Api(url, "o/r", TOKEN, sleep=lambda _: None, timeout=1).get("pulls/1", dict)
 
 

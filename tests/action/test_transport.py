@@ -86,6 +86,25 @@ def test_an_answer_that_is_cut_off_is_asked_for_again(hub, answer):
     assert api_of(hub.url).get(f"pulls/{PULL}", dict)["number"] == PULL
 
 
+def test_a_download_that_is_cut_off_is_asked_for_again(hub):
+    hub.add_artifact("results", b"content")
+    hub.faults = {1: (200, b"con", {"Content-Length": 7})}
+    api_of(hub.url).download(f"actions/artifacts/{hub.artifacts[0][0]['id']}/zip", file := io.BytesIO(), 100)
+    assert file.getvalue() == b"content"
+
+
+def test_a_download_is_not_led_to_a_local_file(hub, tmp_path):
+    (tmp_path / "file").write_text("content")
+    hub.faults = {"always": redirect(302, (tmp_path / "file").as_uri())}
+    with pytest.raises(TransientError):
+        api_of(hub.url).download("actions/artifacts/1/zip", io.BytesIO(), 100)
+
+
+def test_a_socks_proxy_for_all_programs_is_passed_over(hub, other, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", other.origin.replace("http", "socks5"))
+    assert api_of(hub.url).get(f"pulls/{PULL}", dict)["number"] == PULL
+
+
 @pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
 def test_a_proxy_is_used_with_its_credentials(hub, other, monkeypatch, variable):
     monkeypatch.setenv(variable, other.origin.replace("http://", "me:p%40ss@"))
@@ -140,5 +159,5 @@ def test_a_private_authority_is_trusted_only_where_the_job_names_it(private_serv
             patch.setenv(variable, certificate)
             assert api_of(url).get(f"pulls/{PULL}", dict)["number"] == PULL
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", f"{certificate}.missing")
-    with pytest.raises(TransientError, match="SSLError"):
+    with pytest.raises(TransientError, match="SSLCertVerificationError"):
         api_of(url).get(f"pulls/{PULL}", dict)

@@ -5,13 +5,14 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from http.client import HTTPResponse
 from typing import IO, Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 
 from flaky_numeric.github.errors import GitHubError, Sleep, TransientError, error_for, retrying
-from flaky_numeric.github.transport import CONNECTION_ERRORS, MisdirectedError, Transport
+from flaky_numeric.github.transport import CONNECTION_ERRORS, MisdirectedError, Transport, cause_of, chunks_of
 
 T = TypeVar("T")
 
@@ -170,12 +171,13 @@ class Api:
         content = None if body is None else json.dumps(body).encode()
         try:
             with self._transport.send(verb, url, self._timeout, content) as response:
+                headers = _headers_of(response)
                 if response.status >= 300:
-                    raise error_for(request, response.status, response.headers, _reason_in(response.read()))
+                    raise error_for(request, response.status, headers, _reason_in(response.read()))
                 # JSON that was cut off raises a ValueError, which counts as no answer.
-                return response.headers, json.loads(response.read() or "null")
+                return headers, json.loads(response.read() or "null")
         except CONNECTION_ERRORS as error:
-            raise TransientError(f"GitHub gave no answer to {request} ({type(error).__name__})") from error
+            raise TransientError(f"GitHub gave no answer to {request} ({cause_of(error)})") from error
         except MisdirectedError as error:
             raise GitHubError(f"GitHub's answer to {request} points to another server") from error
 
@@ -187,15 +189,18 @@ class Api:
                 "GET", url, DOWNLOAD_TIMEOUT_SECONDS, allow_other_hosts=True
             ) as response:
                 if response.status >= 300:
-                    raise error_for("its download", response.status, response.headers)
-                for chunk in response.stream():
+                    raise error_for("its download", response.status, _headers_of(response))
+                for chunk in chunks_of(response):
                     file.write(chunk)
                     if file.tell() > limit:
                         return None
                 return response.headers.get("content-type", "")
         except (*CONNECTION_ERRORS, MisdirectedError) as error:
-            # The error's own text has the signed URL.
-            raise TransientError(f"its download broke off ({type(error).__name__})") from None
+            raise TransientError(f"its download broke off ({cause_of(error)})") from None
+
+
+def _headers_of(response: HTTPResponse) -> dict[str, str]:
+    return {name.lower(): value for name, value in response.getheaders()}
 
 
 def _reason_in(refusal: bytes) -> str:

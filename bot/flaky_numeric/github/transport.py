@@ -1,28 +1,28 @@
-"""Sends HTTP requests through the environment's proxies, and gives the token to one server only."""
+"""Sends HTTP requests through the environment's proxies, and gives the token to one server only.
+
+It uses the standard library, because a GPU runner with no package index has only the wheels it was given.
+"""
 
 import contextlib
 import functools
+import http.client
 import ipaddress
 import os
 import ssl
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import unquote, urljoin
-
-import urllib3
-from urllib3.util import Url, parse_url
+from urllib.error import URLError
+from urllib.parse import SplitResult, urljoin, urlsplit
 
 MAX_REDIRECTS = 20
+CHUNK_BYTES = 2**16
 
-CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, ValueError)
+CONNECTION_ERRORS = (OSError, http.client.HTTPException, ValueError)
 """What a request raises if it gets no whole answer. The error's text may hold a signed URL."""
 
-_HEADERS = {
-    "Accept": "application/vnd.github+json",
-    "Accept-Encoding": "gzip",
-    "User-Agent": "flaky-numeric",
-}
+_HEADERS = {"Accept": "application/vnd.github+json", "User-Agent": "flaky-numeric"}
+_REDIRECTS = (301, 302, 303, 307, 308)
 # The other redirects ask for a GET, whose success would be taken for the write's.
 _REDIRECTS_OF_A_WRITE = (301, 307, 308)
 
@@ -32,39 +32,29 @@ class MisdirectedError(Exception):
 
 
 class Transport:
-    """Holds the connections. Whether to repeat a request is left to the caller."""
+    """Sends one request at a time. Whether to repeat a request is left to the caller."""
 
     def __init__(self, api_url: str, token: str) -> None:
         self._api_url, self._token = api_url, token
-        self._pools = functools.cache(_pool_for)
+        self._openers = functools.cache(_opener_for)
 
     @contextlib.contextmanager
     def send(
         self, verb: str, url: str, timeout: float, body: bytes | None = None, allow_other_hosts: bool = False
-    ) -> Iterator[urllib3.BaseHTTPResponse]:
+    ) -> Iterator[http.client.HTTPResponse]:
         """Send a request, follow its redirects, and yield the last response with its body unread."""
         headers = _HEADERS | {"Authorization": f"Bearer {self._token}"}
         if body is not None:
             headers["Content-Type"] = "application/json"
         for _ in range(MAX_REDIRECTS):
-            target = parse_url(url)
-            if _origin(target) != _origin(parse_url(self._api_url)):
+            target = urlsplit(url)
+            if _origin(target) != _origin(urlsplit(self._api_url)):
                 if not allow_other_hosts:
                     raise MisdirectedError
                 headers.pop("Authorization", None)
-            response = self._pools(target.scheme, _proxy_for(target)).urlopen(
-                verb,
-                url,
-                body=body,
-                headers=headers,
-                timeout=timeout,
-                retries=False,
-                # urllib3 would keep to one proxy, although the next host may need another.
-                redirect=False,
-                preload_content=False,
-            )
-            with contextlib.closing(response):
-                if not (location := response.get_redirect_location()):
+            request = urllib.request.Request(url, body, headers, method=verb)
+            with self._openers(target.scheme, _proxy_for(target)).open(request, timeout=timeout) as response:
+                if not (response.status in _REDIRECTS and (location := response.headers.get("location"))):
                     yield response
                     return
             if verb != "GET" and response.status not in _REDIRECTS_OF_A_WRITE:
@@ -73,39 +63,49 @@ class Transport:
         raise MisdirectedError
 
 
-def _origin(url: Url) -> tuple[str | None, str | None, int]:
-    return url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80)
+def chunks_of(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    """Yield a response's body in pieces, and raise if it ends before its stated length."""
+    yield from iter(lambda: response.read(CHUNK_BYTES), b"")
+    if response.length:
+        raise http.client.IncompleteRead(b"", response.length)
 
 
-def _proxy_for(url: Url) -> str | None:
+def cause_of(error: Exception) -> str:
+    """Return the name of what broke a request. The error's own text may hold a signed URL."""
+    return type(error.__context__ if isinstance(error, URLError) and error.__context__ else error).__name__
+
+
+def _origin(url: SplitResult) -> tuple[str, str | None, int]:
+    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+
+
+def _proxy_for(url: SplitResult) -> str | None:
+    """Return the proxy that the environment names for a URL. urllib then applies the names in `no_proxy`."""
     proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme or "") or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc or "") or _is_in_exempt_network(url, proxies):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    # `all_proxy` often names a SOCKS proxy that is meant for other programs.
+    for_all = None if proxies.get("all", "").startswith("socks") else proxies.get("all")
+    return None if _is_in_exempt_network(url, proxies) else proxies.get(url.scheme) or for_all
 
 
-def _is_in_exempt_network(url: Url, proxies: dict[str, str]) -> bool:
+def _is_in_exempt_network(url: SplitResult, proxies: dict[str, str]) -> bool:
     """Return whether the host is an address in a range that `no_proxy` lists, such as `10.0.0.0/8`."""
     for entry in proxies.get("no", "").split(","):
         # Most hosts and most entries are names, which raise this.
         with contextlib.suppress(ValueError):
-            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry.strip(), strict=False):
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(entry.strip(), strict=False):
                 return True
     return False
 
 
-def _pool_for(scheme: str | None, proxy: str | None) -> urllib3.PoolManager:
-    context = _tls_context() if scheme == "https" else None
-    if proxy is None:
-        return urllib3.PoolManager(ssl_context=context)
-    address = parse_url(proxy)
-    return urllib3.ProxyManager(
-        proxy,
-        proxy_headers=urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth)),
-        proxy_ssl_context=_tls_context() if address.scheme == "https" else None,
-        ssl_context=context,
-    )
+def _opener_for(scheme: str, proxy: str | None) -> urllib.request.OpenerDirector:
+    """Return an opener that speaks only HTTP, and gives back every response, redirects and errors too."""
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.ProxyHandler({scheme: proxy} if proxy else {}))
+    opener.add_handler(urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.UnknownHandler())
+    if scheme == "https":
+        opener.add_handler(urllib.request.HTTPSHandler(context=_tls_context()))
+    return opener
 
 
 def _tls_context() -> ssl.SSLContext:
