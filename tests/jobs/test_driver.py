@@ -17,6 +17,7 @@ from flaky_numeric.jobs.scan import Scan
 from flaky_numeric.jobs.triage import Triage
 from flaky_numeric.model.report import Cost, Report, ToleranceChange
 from flaky_numeric.model.results import Results, Run
+from flaky_numeric.model.trials import Attempt
 from flaky_numeric.report.merge import from_files
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.results.load import cases_of
@@ -56,6 +57,18 @@ def test_the_cost_counts_the_trial_that_measures_loosened_bounds():
     driver.run(triage_of(suite, loosened_bounds=bounds), 900)
     assert [bound.needed for bound in driver.report.tolerance_changes] == [pytest.approx(ATOL / 2)] * 2
     assert (driver.report.cost.processes, driver.report.cost.tests_executed) == (11, 21)
+
+
+@pytest.mark.parametrize("unfinished", [{"status": "broken"}, {"status": "failed", "has_died": True}])
+def test_no_need_is_stated_if_a_test_did_not_finish(unfinished):
+    class TimingOut(Suite):
+        def run(self, trial, target, timeout):
+            outcome = super().run(trial, target, timeout)
+            return replace(outcome, attempts=(*outcome.attempts, Attempt(f"{TEST}[large]", **unfinished)))
+
+    driver = Driver(Report(tolerance_changes=(LOOSENED,)))
+    driver.run(triage_of(TimingOut({TEST: lambda _: 0.5}), loosened_bounds=[LOOSENED]), 900)
+    assert driver.report.tolerance_changes == (LOOSENED,)
 
 
 def test_no_bound_is_measured_after_an_interruption():

@@ -134,7 +134,7 @@ class Driver:
 
 
 class _Checkpoints:
-    """Calls `write` after each round that ran a trial, and within a round as failures are settled.
+    """Calls `write` after each round that ran a trial, and within a round as results become final.
 
     A kill then loses nothing that was finished.
     """
@@ -146,7 +146,7 @@ class _Checkpoints:
         self._not_before = 0.0
 
     def after_trial(self, settled: int) -> None:
-        """Write if the count of settled failures has grown, unless the last write was too recent."""
+        """Write if the count of final results has grown, unless the last write was too recent."""
         self._settled, self._has_unwritten_trials = settled, True
         if settled > self._settled_when_written and time.monotonic() >= self._not_before:
             self._write_now()

@@ -80,6 +80,8 @@ class Triage:
 
     @property
     def standing(self) -> str:
+        if not self._investigations:
+            return "measuring bounds"
         return f"{self.settled:,} of {len(self._investigations):,} settled"
 
     @property
@@ -141,7 +143,9 @@ class Triage:
 
     def _measure_bounds(self, tests: tuple[str, ...], bounds: Sequence[ToleranceChange]) -> Steps[None]:
         outcome = yield Trial(tests)
-        self._measured_bounds |= {bound: with_need(bound, outcome.attempts) for bound in bounds}
+        # A test that did not finish may be the one that needs the most.
+        if not any(attempt.status == "broken" or attempt.has_died for attempt in outcome.attempts):
+            self._measured_bounds |= {bound: with_need(bound, outcome.attempts) for bound in bounds}
 
 
 def _can_rerun(run: Run, runner: str) -> bool:
