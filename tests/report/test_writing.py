@@ -128,3 +128,12 @@ def test_a_junit_file_is_never_overwritten(path):
     with pytest.raises(UnusableInput, match="one of the JUnit files"):
         ReportWriter(path, None, Secrets([]), [path]).write(FIRST)
     assert path.read_text() == "<testsuite/>"
+
+
+def test_a_full_disk_leaves_the_report_that_a_scan_has_taken_over(path, monkeypatch):
+    writer_to(path).write(FIRST)
+    assert (later := writer_to(path)).take_over(path) == FIRST
+    monkeypatch.setattr(Path, "write_text", fail_with(errno.ENOSPC))
+    with pytest.raises(UnusableInput):
+        later.write(SECOND)
+    assert read_report(path) == FIRST

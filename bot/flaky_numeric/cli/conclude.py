@@ -30,7 +30,6 @@ from flaky_numeric.model.results import Results
 from flaky_numeric.probe.protocol.handover import JUNIT, SESSIONS, Handover, read_handovers
 from flaky_numeric.report import gate
 from flaky_numeric.report.secrets import Secrets
-from flaky_numeric.report.storage import read_report
 from flaky_numeric.report.text.phrases import listed
 from flaky_numeric.results.load import load_results
 from flaky_numeric.runners.project import Project
@@ -56,7 +55,7 @@ def command(
     if only_scan and after:
         # The outline stays as it is, so that the report job judges the tests as it would without a scan.
         invocation, recorded, handovers = _take_over(options, private, folder, stop)
-        invocation.driver.report = read_report(folder / REPORT)
+        invocation.continue_report(folder / REPORT)
         _scan(invocation, recorded, handovers, after)
         invocation.show_report()
         return

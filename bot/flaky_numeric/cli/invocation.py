@@ -78,6 +78,10 @@ class Invocation:
         )
         self.driver = Driver(Report(), self._writer.write, self._show_progress, stop, options.trial_timeout)
 
+    def continue_report(self, path: Path) -> None:
+        """Let the next job add to the report that an earlier step of this run wrote."""
+        self.driver.report = self._writer.take_over(path)
+
     def triage(self, parts: Sequence[Part], config: Config) -> None:
         """Rerun each part's failures, which are the report's findings in order, on one budget."""
         driver, first_finding = self.driver, 0

@@ -3,16 +3,16 @@
 import contextlib
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Iterable
 from pathlib import Path
+from secrets import token_hex
 
 from flaky_numeric.errors import NO_ROOM, UnusableInput
 from flaky_numeric.model.report import Report
 from flaky_numeric.report.render.markdown import render_comment
 from flaky_numeric.report.secrets import Secrets
-from flaky_numeric.report.storage import to_json
+from flaky_numeric.report.storage import read_report, to_json
 
 REPORT_WITH_PATCHES = Path("flaky-numeric-report.json")
 # Linux follows no more than this in one path.
@@ -25,10 +25,15 @@ class ReportWriter:
     def __init__(
         self, json: Path | None, markdown: Path | None, secrets: Secrets, junit_files: Iterable[Path] = ()
     ) -> None:
-        self.secrets = secrets
+        self._secrets = secrets
         self._json, self._markdown = json, markdown
         self._junit_files = {path.resolve() for path in junit_files}
         self._written: set[Path] = set()
+
+    def take_over(self, path: Path) -> Report:
+        """Read a report that an earlier step of this run wrote, and keep that file if the disk is full."""
+        self._written.add(path.resolve())
+        return read_report(path)
 
     def json_path_for(self, report: Report) -> Path | None:
         """Return where the JSON goes.
@@ -40,7 +45,7 @@ class ReportWriter:
 
     def write(self, report: Report) -> Report:
         """Write the report with its secrets masked, and return it as written."""
-        report = self.secrets.hide_in(report)
+        report = self._secrets.hide_in(report)
         if json := self.json_path_for(report):
             self._write_file(json, to_json(report))
         if self._markdown:
@@ -50,7 +55,7 @@ class ReportWriter:
     def _write_file(self, path: Path, text: str) -> None:
         if path.resolve() in self._junit_files:
             raise UnusableInput(f"{path} is one of the JUnit files, and would be overwritten")
-        is_whole = path in self._written
+        is_whole = path.resolve() in self._written
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if not _replace_atomically(path, text):
@@ -62,7 +67,7 @@ class ReportWriter:
                 with contextlib.suppress(OSError):
                     path.unlink()
             raise UnusableInput(f"{path} cannot be written: {error.strerror}") from error
-        self._written.add(path)
+        self._written.add(path.resolve())
 
 
 def has_patches(report: Report) -> bool:
@@ -80,7 +85,7 @@ def _replace_atomically(path: Path, text: str) -> bool:
     old = target.stat() if target.exists() else None
     if old and not (stat.S_ISREG(old.st_mode) and old.st_nlink == 1 and os.access(target, os.W_OK)):
         return False
-    draft = target.with_name(f".report-draft-{secrets.token_hex(4)}")
+    draft = target.with_name(f".report-draft-{token_hex(4)}")
     try:
         # A new file gets the mode that the umask gives. The draft of a private file is never readable.
         draft.touch(0o600 if old else 0o666, exist_ok=False)
