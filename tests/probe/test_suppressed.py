@@ -20,6 +20,7 @@ def test_only_the_first_error_of_an_activity_is_listed():
     reading, writing = suppressed.errors.values()
     assert reading == "reading (ValueError: first)"
     assert len(writing) == suppressed.MAX_LENGTH
+    assert writing.endswith("…")
 
 
 def test_an_expected_error_is_not_listed():

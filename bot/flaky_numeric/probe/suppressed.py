@@ -67,4 +67,6 @@ def _describe(activity: str, error: Exception) -> str:
         message = str(error)
     except Exception:  # The exception may be the project's, with a `__str__` of its own.
         message = "its message cannot be read"
-    return f"{activity} ({type(error).__name__}: {message})"[:MAX_LENGTH]
+    text = f"{activity} ({type(error).__name__}: {message})"
+    # Only beside a marked cut does the masking look for the start of a secret.
+    return text if len(text) <= MAX_LENGTH else f"{text[: MAX_LENGTH - 1]}…"

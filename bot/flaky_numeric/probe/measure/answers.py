@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any
 
 from . import operands, ratios
-from .collector import ComparisonCollector, badness
+from .collector import ComparisonCollector, ratio_for_ranking
 from .ratios import Figures
 
 # A helper that computes its tolerance in bfloat16 differs from us by a few roundings.
@@ -29,7 +29,7 @@ def by_usual_rule(inside: Figures, variables: Mapping[str, Any]) -> Figures | No
     measure = ratios.of_tensors if operands.library_of(pair[0]) == "torch" else ratios.of_arrays
     for actual, expected in (pair, pair[::-1]):
         usual = measure(actual, expected, rtol, atol, True)
-        if usual and math.isclose(badness(usual), inside["ratio"], rel_tol=_ROUNDING):
+        if usual and math.isclose(ratio_for_ranking(usual), inside["ratio"], rel_tol=_ROUNDING):
             return {**usual, "ratio": inside["ratio"], "mismatched": inside["mismatched"]}
     return None
 

@@ -15,7 +15,7 @@ from ..shared.thresholds import (
 )
 from . import collector, operands, ratios
 from .answers import settle
-from .collector import ComparisonCollector, Mask, badness
+from .collector import ComparisonCollector, Mask, ratio_for_ranking
 from .ratios import Figures
 
 # A mean in float32 is no more exact than this.
@@ -52,7 +52,7 @@ def _measure_comparison(active: ComparisonCollector, value: Any, bound: Any, res
         value, bound, relation = bound, value, _MIRRORED[relation]
     if must_be is not None:
         if figures := threshold(value, bound, relation if must_be else _NEGATED[relation], source):
-            active.add(figures, badness(figures) <= 1)
+            active.add(figures, ratio_for_ranking(figures) <= 1)
     elif active.is_attentive and (noticed := _measure_intermediate(active, value, bound, relation, source)):
         is_mask = noticed["rule"] == "max"
         active.notice(source, noticed, _count_of_wrong(result, relation in ("gt", "ge")) if is_mask else None)
@@ -184,7 +184,7 @@ def _measure_call(
                 active.refusing_helpers.append(returned.first_line)
     elif figures := _closeness(function, args, kwargs, active.thorough):
         if decides:
-            active.add(figures, result if type(result) is bool else badness(figures) <= 1)
+            active.add(figures, result if type(result) is bool else ratio_for_ranking(figures) <= 1)
         else:
             active.notice(function.__name__, figures, _count_of_wrong(result, marks_wrong=False))
 

@@ -83,7 +83,9 @@ class ComparisonCollector:
         if not frame or (self.thorough and not passed and _is_meant_to_fail(start)):
             return
         key = (frame.f_code.co_filename, frame.f_lineno, passed)
-        if is_worst := key not in self._worst or badness(figures) > badness(self._worst[key]):
+        if is_worst := key not in self._worst or ratio_for_ranking(figures) > ratio_for_ranking(
+            self._worst[key]
+        ):
             self._worst[key] = figures
         had_missed, self.has_just_missed = self.has_just_missed, not passed
         if is_worst or had_missed != self.has_just_missed:
@@ -100,7 +102,9 @@ class ComparisonCollector:
         """Hold a comparison that is only a step, until an assertion or a helper's answer decides it."""
         earlier = self.noticed.worst if self.noticed and self.noticed.source == source else figures
         worst = max(
-            figures, earlier, key=lambda candidate: (bool(candidate.get("non_finite")), badness(candidate))
+            figures,
+            earlier,
+            key=lambda candidate: (bool(candidate.get("non_finite")), ratio_for_ranking(candidate)),
         )
         self.noticed = Noticed(source, worst)
         self.mask = self.mask if wrong is None else Mask(figures, wrong)
@@ -148,7 +152,7 @@ def _controls_in(path: str) -> frozenset[int]:
     return lines_that_must_fail("".join(linecache.getlines(path)))
 
 
-def badness(figures: Figures) -> float:
+def ratio_for_ranking(figures: Figures) -> float:
     """Return a key that sorts figures by their ratio, with no ratio at the bound and NaN last."""
     ratio = figures["ratio"]
     return 1.0 if ratio is None else math.inf if math.isnan(ratio) else float(ratio)

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import checks, collector
 from .answers import by_usual_rule, settle
-from .collector import ComparisonCollector, Returned, badness
+from .collector import ComparisonCollector, Returned, ratio_for_ranking
 
 observed = checks.observed
 
@@ -56,7 +56,7 @@ class Call(contextlib.AbstractContextManager["Call"]):
             return
         inside = active.noticed.worst
         # With a returned value, such as a share of mismatches, the caller may yet fail the test.
-        is_open = passed and (not self._can_fail or (self._returns and badness(inside) > 1))
+        is_open = passed and (not self._can_fail or (self._returns and ratio_for_ranking(inside) > 1))
         usual = by_usual_rule(inside, frame.f_locals)
         if is_open:
             # The `with` that made this call stands on the helper's first line.

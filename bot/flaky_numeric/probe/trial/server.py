@@ -22,7 +22,7 @@ import pytest
 from ..rng import generators
 from ..suppressed import reported
 
-Request = dict[str, Any]
+ForkRequest = dict[str, Any]
 
 _requests: TextIO
 _replies: TextIO
@@ -57,14 +57,14 @@ def preload(names: Iterable[str]) -> None:
     gc.enable()
 
 
-def fork_for_each_trial(seeded: Collection[str] = ()) -> Request:
+def fork_for_each_trial(seeded: Collection[str] = ()) -> ForkRequest:
     """Fork a child for each request, and return that request in the child. The server never returns.
 
     The generators in `seeded` keep their state in the children, and the others get new entropy.
     """
     kept = {name: state for name, state in generators.encode(generators.capture()).items() if name in seeded}
     for line in _requests:
-        request: Request = json.loads(line)
+        request: ForkRequest = json.loads(line)
         preload(request["preload"])
         # Otherwise each child's collector would touch, and so copy, every object of the preloaded libraries.
         gc.freeze()
@@ -95,7 +95,7 @@ def is_safe_to_fork(open_before: set[str]) -> bool:
     return len(list(Path("/proc/self/task").iterdir())) == 1 and open_files() <= open_before
 
 
-def _become_trial(request: Request) -> None:
+def _become_trial(request: ForkRequest) -> None:
     """Detach a new child from the server, tag it as its trial's, and give it new entropy."""
     _requests.close()
     _replies.close()
