@@ -107,7 +107,7 @@ def test_the_base_does_not_inherit_what_the_changes_plugin_has_set(project):
         {"kernel.py": plugin.format(1e-4), "test_a.py": test, "pytest.ini": "[pytest]\naddopts = -p kernel"}
     )
     project.commit({"kernel.py": plugin.format(3e-3)})
-    project.with_simulated_repeats().command(*RUN, "--base=HEAD~1", "--", "python", "-m", "pytest", "-q")
+    project.command(*RUN, "--base=HEAD~1", "--", "python", "-m", "pytest", "-q")
     assert project.report["findings"][0]["verdict"] == "regression"
 
 

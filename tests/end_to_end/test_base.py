@@ -72,7 +72,7 @@ def test_an_ignored_file_that_fails_both_sides_is_no_regression(project):
 
 
 def test_an_ignored_file_that_the_change_filled_does_not_excuse_it(project):
-    project.commit({"kernel.py": CACHED.replace("COMPUTED", "0.01"), "test_a.py": TEST})
+    project.with_real_repeats().commit({"kernel.py": CACHED.replace("COMPUTED", "0.01"), "test_a.py": TEST})
     assert ruling(project.commit({"kernel.py": CACHED.replace("COMPUTED", "0.3")})) == ("regression", True)
 
 
@@ -80,7 +80,7 @@ def test_the_base_does_not_load_what_the_change_compiled(project, tmp_path):
     source = CACHED.replace('"results-tuning"', '__import__("os").environ["TORCH_EXTENSIONS_DIR"], "op"')
     source = source.replace("if not", "cache.parent.mkdir(parents=True, exist_ok=True)\n    if not")
     project.environment["TORCH_EXTENSIONS_DIR"] = str(tmp_path / "extensions")
-    project.commit({"kernel.py": source.replace("COMPUTED", "0.01"), "test_a.py": TEST})
+    project.with_real_repeats().commit({"kernel.py": source.replace("COMPUTED", "0.01"), "test_a.py": TEST})
     assert ruling(project.commit({"kernel.py": source.replace("COMPUTED", "0.3")})) == ("regression", True)
 
 

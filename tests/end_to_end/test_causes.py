@@ -81,7 +81,7 @@ def test_a_cache_on_disk_is_traced_to_the_librarys_line_even_without_a_base(proj
             error = step(0.01)
             assert error < 0.1
         """
-    project.commit({"steps.py": library, "test_a.py": tests}).pytest()
+    project.with_real_repeats().commit({"steps.py": library, "test_a.py": tests}).pytest()
     finding = project.only_finding()
     assert (finding["verdict"], finding["mechanism"], finding["flaky"]) == ("leaked-state", "files", False)
     assert (finding["predecessors"], finding["origin"]["line"]) == (["test_a.py::test_coarse"], 5)

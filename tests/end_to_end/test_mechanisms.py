@@ -14,14 +14,15 @@ NUMPY_ACCUMULATOR = """
         sums += scratch
         return sums
     """
+TORCH_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy", "torch")
 # No stand-in for `empty` sees this, as none sees native code.
 UNSEEN_ACCUMULATOR = NUMPY_ACCUMULATOR.replace("numpy.empty", "numpy.ndarray")
 
 
 @pytest.mark.parametrize(
     ("kernel", "line"),
-    [(NUMPY_ACCUMULATOR, 5), (UNSEEN_ACCUMULATOR, None)],
-    ids=["numpy", "native"],
+    [(NUMPY_ACCUMULATOR, 5), (TORCH_ACCUMULATOR, 5), (UNSEEN_ACCUMULATOR, None)],
+    ids=["numpy", "torch", "native"],
 )
 def test_uninitialised_memory_is_poisoned(project, kernel, line):
     test = """
@@ -120,7 +121,7 @@ def test_cis_listed_variables_are_restored_and_the_others_are_named(project, nam
     project.environment[name] = "31337"
     project.write({"test_a.py": source}).pytest("--flaky-numeric")
     del project.environment[name]
-    finding = project.with_simulated_repeats().only_finding()
+    finding = project.only_finding()
     assert (finding["verdict"], finding["flaky"]) == (verdict, False)
     if verdict == "reproducible":
         assert project.reproduces(finding)
@@ -139,7 +140,7 @@ def test_a_test_that_fails_only_with_two_gpus_gets_both(project):
         """
     project.environment["CUDA_VISIBLE_DEVICES"] = "0,1"
     project.write({"test_a.py": source}).pytest()
-    assert project.with_simulated_repeats().only_finding("--devices=2")["verdict"] == "reproducible"
+    assert project.only_finding("--devices=2")["verdict"] == "reproducible"
 
 
 def test_more_devices_than_the_machine_has_are_refused(project):

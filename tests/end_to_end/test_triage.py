@@ -46,7 +46,7 @@ def test_the_projects_own_options_and_rootdir_do_not_derail_a_trial(project):
         {f"packages/core/{name}": text for name, text in {**LEAKING_CACHE, "pytest.ini": options}.items()}
     )
     project.with_all_plugins().pytest("packages/core", "-n0", "-m", "")
-    finding = project.with_simulated_repeats().only_finding()
+    finding = project.only_finding()
     assert finding["predecessors"] == [f"packages/core/{POLLUTER}"] and project.reproduces(finding)
 
 
@@ -131,7 +131,7 @@ def test_the_base_runs_its_own_code_where_the_checkout_is_installed(project):
     )
     project.environment["PYTHONPATH"] = str(project.root / "src")
     project.pytest()
-    assert project.with_simulated_repeats().only_finding("--base=HEAD~1")["verdict"] == "regression"
+    assert project.only_finding("--base=HEAD~1")["verdict"] == "regression"
 
 
 def test_a_loosened_bound_comes_with_what_the_test_needs(project):
@@ -159,7 +159,7 @@ def test_trials_get_one_of_the_runners_devices_each_and_no_token(project):
     project.environment |= {"CUDA_VISIBLE_DEVICES": "5,7,2", "GITHUB_TOKEN": "private"}
     project.write({"test_a.py": source}).pytest()
     (project.root.parent / "seen").unlink()
-    project.with_simulated_repeats().triage("--devices=2")
+    project.triage("--devices=2")
     assert set((project.root.parent / "seen").read_text().splitlines()) == {"5 None", "7 None"}
 
 
@@ -189,9 +189,7 @@ def test_a_generator_that_a_library_makes_on_import_is_no_input_of_the_test(proj
 def test_a_launcher_that_passes_on_no_environment(project):
     project.commit(LEAKING_CACHE).commit({"a.md": ""}).pytest()
     launcher = shlex.join(["env", "-i", f"PATH={os.defpath}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"])
-    finding = project.with_simulated_repeats().only_finding(
-        f"--launcher={launcher}", f"--python={sys.executable}", "--base=HEAD~1"
-    )
+    finding = project.only_finding(f"--launcher={launcher}", f"--python={sys.executable}", "--base=HEAD~1")
     assert (finding["predecessors"], finding["introduced"]) == ([POLLUTER], False) and project.reproduces(
         finding
     )

@@ -36,8 +36,16 @@ class Project:
         self._prepare_command = _try_one_hash_seed
 
     def with_simulated_repeats(self):
-        """Run each distinct trial only once. This suits a project in which nothing is left to chance."""
+        """Run each distinct trial only once. This suits a project in which nothing is left to chance.
+
+        It does not suit a test of what reaches every trial, or of what one trial leaves for the next.
+        """
         self._prepare_command = simulate_repeats
+        return self
+
+    def with_real_repeats(self):
+        """Run every trial, where the module's fixture has asked for simulated repeats."""
+        self._prepare_command = _try_one_hash_seed
         return self
 
     def with_all_hash_seeds(self):

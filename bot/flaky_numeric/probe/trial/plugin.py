@@ -3,9 +3,7 @@
 A fork server has imported this module already, so: PYTEST_DONT_REWRITE
 """
 
-import atexit
 import contextlib
-import gc
 import os
 import time
 from collections.abc import Sequence
@@ -47,10 +45,6 @@ from .uninitialised import MemoryFill
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     plan = _take_plan()
-    if plan:
-        # The results are in the journal by then, and the interpreter's last collections would go through
-        # every object of torch. A fork skips them too.
-        atexit.register(gc.freeze)
     if plan and plan.undo:
         undo_hooks.install(UndoLog(*plan.undo))
     if plan and plan.only_list:
