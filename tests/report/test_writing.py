@@ -132,7 +132,8 @@ def test_a_junit_file_is_never_overwritten(path):
 
 def test_a_full_disk_leaves_the_report_that_a_scan_has_taken_over(path, monkeypatch):
     writer_to(path).write(FIRST)
-    assert (later := writer_to(path)).take_over(path) == FIRST
+    later = writer_to(path)
+    assert later.take_over(path) == FIRST
     monkeypatch.setattr(Path, "write_text", fail_with(errno.ENOSPC))
     with pytest.raises(UnusableInput):
         later.write(SECOND)
