@@ -1,11 +1,16 @@
 """Tests redirects, proxies, certificates and Enterprise Server's paths."""
 
 import base64
+import errno
 import io
 import os
+import select
 import shutil
+import socket
+import socketserver
 import ssl
 import subprocess
+import threading
 
 import pytest
 
@@ -93,6 +98,16 @@ def test_a_download_that_is_cut_off_is_asked_for_again(hub):
     assert file.getvalue() == b"content"
 
 
+def test_a_full_disk_is_not_taken_for_a_broken_download(hub):
+    class FullDisk(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left")
+
+    hub.add_artifact("results", b"content")
+    with pytest.raises(OSError, match="No space left"):
+        api_of(hub.url).download(f"actions/artifacts/{hub.artifacts[0][0]['id']}/zip", FullDisk(), 100)
+
+
 def test_a_download_is_not_led_to_a_local_file(hub, tmp_path):
     (tmp_path / "file").write_text("content")
     hub.faults = {"always": redirect(302, (tmp_path / "file").as_uri())}
@@ -161,3 +176,64 @@ def test_a_private_authority_is_trusted_only_where_the_job_names_it(private_serv
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", f"{certificate}.missing")
     with pytest.raises(TransientError, match="SSLCertVerificationError"):
         api_of(url).get(f"pulls/{PULL}", dict)
+
+
+class Tunnel(socketserver.StreamRequestHandler):
+    """Answers CONNECT for the user `me` with no password, and keeps what it was sent in clear."""
+
+    def handle(self):
+        head = b"".join(iter(self.rfile.readline, b"\r\n"))
+        self.server.heads.append(head)
+        if base64.b64encode(b"me:") not in head:
+            return self.wfile.write(b"HTTP/1.1 407 Who?\r\n\r\n")
+        port = int(head.split()[1].rpartition(b":")[2])
+        with socket.create_connection(("127.0.0.1", port)) as server:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            peers = {server: self.connection, self.connection: server}
+            while data := (sender := select.select(peers, [], [])[0][0]).recv(65536):
+                peers[sender].sendall(data)
+        return None
+
+
+@pytest.fixture
+def tunnel(private_server, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", private_server[1])
+    with socketserver.TCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        proxy.heads, proxy.address = [], f"127.0.0.1:{proxy.server_address[1]}"
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        yield proxy
+        proxy.shutdown()
+
+
+def test_https_goes_through_a_tunnel_that_does_not_see_the_token(private_server, tunnel, monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://me:@{tunnel.address}")
+    assert api_of(private_server[0]).get(f"pulls/{PULL}", dict)["number"] == PULL
+    (head,) = tunnel.heads
+    assert TOKEN.encode() not in head
+
+
+def test_a_proxy_that_refuses_is_named(private_server, tunnel, monkeypatch):
+    monkeypatch.setenv("https_proxy", tunnel.address)
+    with pytest.raises(TransientError, match="the proxy answered 407"):
+        api_of(private_server[0]).get(f"pulls/{PULL}", dict)
+
+
+def test_a_tls_proxy_is_not_sent_its_password_in_clear(private_server, tunnel, monkeypatch):
+    monkeypatch.setenv("https_proxy", f"https://me:@{tunnel.address}")
+    with pytest.raises(GitHubError, match="must begin with http://"):
+        api_of(private_server[0]).get(f"pulls/{PULL}", dict)
+    assert not tunnel.heads
+
+
+def test_a_proxy_with_no_port_is_asked_on_port_80(private_server, monkeypatch):
+    asked = set()
+
+    def refuse(address, *_):
+        asked.add(address)
+        raise ConnectionRefusedError
+
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1")
+    monkeypatch.setattr(socket, "create_connection", refuse)
+    with pytest.raises(TransientError):
+        api_of(private_server[0]).get(f"pulls/{PULL}", dict)
+    assert asked == {("127.0.0.1", 80)}

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from flaky_numeric.errors import NO_ROOM
 from flaky_numeric.github.errors import GitHubError, Sleep, TransientError, error_for, retrying
 from flaky_numeric.github.transport import CONNECTION_ERRORS, MisdirectedError, Transport, cause_of, chunks_of
 
@@ -196,6 +197,8 @@ class Api:
                         return None
                 return response.headers.get("content-type", "")
         except (*CONNECTION_ERRORS, MisdirectedError) as error:
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise
             raise TransientError(f"its download broke off ({cause_of(error)})") from None
 
 

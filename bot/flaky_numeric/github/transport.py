@@ -3,17 +3,21 @@
 It uses the standard library, because a GPU runner with no package index has only the wheels it was given.
 """
 
+import base64
 import contextlib
 import functools
 import http.client
 import ipaddress
 import os
+import re
 import ssl
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.error import URLError
-from urllib.parse import SplitResult, urljoin, urlsplit
+from urllib.parse import SplitResult, unquote, urljoin, urlsplit
+
+from flaky_numeric.github.errors import GitHubError
 
 MAX_REDIRECTS = 20
 CHUNK_BYTES = 2**16
@@ -22,6 +26,7 @@ CONNECTION_ERRORS = (OSError, http.client.HTTPException, ValueError)
 """What a request raises if it gets no whole answer. The error's text may hold a signed URL."""
 
 _HEADERS = {"Accept": "application/vnd.github+json", "User-Agent": "flaky-numeric"}
+_PROXY_REFUSAL = re.compile(r"Tunnel connection failed: (\d{3})")
 _REDIRECTS = (301, 302, 303, 307, 308)
 # The other redirects ask for a GET, whose success would be taken for the write's.
 _REDIRECTS_OF_A_WRITE = (301, 307, 308)
@@ -53,7 +58,9 @@ class Transport:
                     raise MisdirectedError
                 headers.pop("Authorization", None)
             request = urllib.request.Request(url, body, headers, method=verb)
-            with self._openers(target.scheme, _proxy_for(target)).open(request, timeout=timeout) as response:
+            if proxy := _proxy_for(target):
+                _route_through(proxy, request)
+            with self._openers(target.scheme).open(request, timeout=timeout) as response:
                 if not (response.status in _REDIRECTS and (location := response.headers.get("location"))):
                     yield response
                     return
@@ -71,7 +78,9 @@ def chunks_of(response: http.client.HTTPResponse) -> Iterator[bytes]:
 
 
 def cause_of(error: Exception) -> str:
-    """Return the name of what broke a request. The error's own text may hold a signed URL."""
+    """Return a few words on what broke a request. The error's own text may hold a signed URL."""
+    if refusal := _PROXY_REFUSAL.search(str(error)):
+        return f"the proxy answered {refusal[1]}"
     return type(error.__context__ if isinstance(error, URLError) and error.__context__ else error).__name__
 
 
@@ -79,12 +88,26 @@ def _origin(url: SplitResult) -> tuple[str, str | None, int]:
     return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
-def _proxy_for(url: SplitResult) -> str | None:
-    """Return the proxy that the environment names for a URL. urllib then applies the names in `no_proxy`."""
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    """Return the proxy that the environment names for a URL, unless `no_proxy` exempts the host."""
     proxies = urllib.request.getproxies()
     # `all_proxy` often names a SOCKS proxy that is meant for other programs.
     for_all = None if proxies.get("all", "").startswith("socks") else proxies.get("all")
-    return None if _is_in_exempt_network(url, proxies) else proxies.get(url.scheme) or for_all
+    address = proxies.get(url.scheme) or for_all
+    if not address or urllib.request.proxy_bypass(url.netloc) or _is_in_exempt_network(url, proxies):
+        return None
+    return urlsplit(address if "://" in address else f"http://{address}")
+
+
+def _route_through(proxy: SplitResult, request: urllib.request.Request) -> None:
+    if proxy.scheme != "http":
+        # urllib would speak plain HTTP to any proxy, and so send its password in clear.
+        raise GitHubError(f"the proxy for {request.type} cannot be used: its URL must begin with http://")
+    if proxy.username:
+        credentials = unquote(f"{proxy.username}:{proxy.password or ''}")
+        request.add_header("Proxy-Authorization", f"Basic {base64.b64encode(credentials.encode()).decode()}")
+    host = proxy.netloc.rpartition("@")[2]
+    request.set_proxy(host if proxy.port else f"{host}:80", "http")
 
 
 def _is_in_exempt_network(url: SplitResult, proxies: dict[str, str]) -> bool:
@@ -97,10 +120,9 @@ def _is_in_exempt_network(url: SplitResult, proxies: dict[str, str]) -> bool:
     return False
 
 
-def _opener_for(scheme: str, proxy: str | None) -> urllib.request.OpenerDirector:
+def _opener_for(scheme: str) -> urllib.request.OpenerDirector:
     """Return an opener that speaks only HTTP, and gives back every response, redirects and errors too."""
     opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.ProxyHandler({scheme: proxy} if proxy else {}))
     opener.add_handler(urllib.request.HTTPHandler())
     opener.add_handler(urllib.request.UnknownHandler())
     if scheme == "https":
