@@ -59,7 +59,9 @@ def test_the_cost_counts_the_trial_that_measures_loosened_bounds():
     assert (driver.report.cost.processes, driver.report.cost.tests_executed) == (11, 21)
 
 
-@pytest.mark.parametrize("unfinished", [{"status": "broken"}, {"status": "failed", "has_died": True}])
+@pytest.mark.parametrize(
+    "unfinished", [{"status": "broken"}, {"status": "missing"}, {"status": "failed", "has_died": True}]
+)
 def test_no_need_is_stated_if_a_test_did_not_finish(unfinished):
     class TimingOut(Suite):
         def run(self, trial, target, timeout):
@@ -69,6 +71,13 @@ def test_no_need_is_stated_if_a_test_did_not_finish(unfinished):
     driver = Driver(Report(tolerance_changes=(LOOSENED,)))
     driver.run(triage_of(TimingOut({TEST: lambda _: 0.5}), loosened_bounds=[LOOSENED]), 900)
     assert driver.report.tolerance_changes == (LOOSENED,)
+
+
+def test_progress_counts_no_failures_where_only_bounds_are_measured():
+    standings = []
+    driver = Driver(show_progress=lambda trial, outcome, standing, seconds: standings.append(standing))
+    driver.run(triage_of(Suite({TEST: lambda _: 0.5}), loosened_bounds=[LOOSENED]), 900)
+    assert standings == ["measuring bounds"]
 
 
 def test_no_bound_is_measured_after_an_interruption():

@@ -144,7 +144,9 @@ class Triage:
     def _measure_bounds(self, tests: tuple[str, ...], bounds: Sequence[ToleranceChange]) -> Steps[None]:
         outcome = yield Trial(tests)
         # A test that did not finish may be the one that needs the most.
-        if not any(attempt.status == "broken" or attempt.has_died for attempt in outcome.attempts):
+        if not any(
+            attempt.status in ("broken", "missing") or attempt.has_died for attempt in outcome.attempts
+        ):
             self._measured_bounds |= {bound: with_need(bound, outcome.attempts) for bound in bounds}
 
 

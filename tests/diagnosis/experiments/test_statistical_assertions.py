@@ -59,6 +59,10 @@ def test_a_doubtful_rise_in_the_rate_is_not_cleared():
     assert not judged(hits).flaky
 
 
+def test_a_p_value_that_fails_beyond_its_level_is_not_told_the_limits_for_noise():
+    assert "It fails too often to be called flaky." in judged(p_value(0.01, bias=2, bias_on_base=2)).notes
+
+
 def test_a_hypothesis_that_is_false_on_both_sides_is_not_flaky():
     assert not judged(p_value(0.01, bias=2, bias_on_base=2)).flaky
 
