@@ -3,6 +3,7 @@
 import base64
 import errno
 import io
+import itertools
 import os
 import select
 import shutil
@@ -122,10 +123,11 @@ def test_a_socks_proxy_for_all_programs_is_passed_over(hub, other, monkeypatch):
 
 @pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
 def test_a_proxy_is_used_with_its_credentials(hub, other, monkeypatch, variable):
-    monkeypatch.setenv(variable, other.origin.replace("http://", "me:p%40ss@"))
+    monkeypatch.setenv(variable, other.origin.replace("http://", "me:p%40s/s#@"))
     api_of(hub.url).get(f"pulls/{PULL}", dict)
     assert not hub.traffic
-    assert base64.b64decode(other.traffic[0].proxy_credentials) == b"me:p@ss"
+    assert base64.b64decode(other.traffic[0].proxy_credentials) == b"me:p@s/s#"
+    assert f"http://{other.traffic[0].host}" == hub.origin
 
 
 @pytest.mark.parametrize(("networks", "is_exempt"), [("name, 127.0.0.0/8", True), ("10.0.0.0/8", False)])
@@ -155,7 +157,7 @@ def test_where_an_app_asks_for_its_login(hub, path):
 
 @pytest.fixture
 def private_server(tmp_path):
-    """Yield the URL of a fake GitHub with a certificate that nobody trusts, and that certificate's file."""
+    """Yield a fake GitHub with a certificate that nobody trusts, and that certificate's file."""
     if not shutil.which("openssl"):
         pytest.skip("needs openssl")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
@@ -164,11 +166,11 @@ def private_server(tmp_path):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     with FakeGitHub(tls=context) as server:
-        yield server.url, str(certificate)
+        yield server, str(certificate)
 
 
 def test_a_private_authority_is_trusted_only_where_the_job_names_it(private_server, monkeypatch):
-    url, certificate = private_server
+    url, certificate = private_server[0].url, private_server[1]
     for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
         with monkeypatch.context() as patch:
             patch.setenv(variable, certificate)
@@ -182,7 +184,7 @@ class Tunnel(socketserver.StreamRequestHandler):
     """Answers CONNECT for the user `me` with no password, and keeps what it was sent in clear."""
 
     def handle(self):
-        head = b"".join(iter(self.rfile.readline, b"\r\n"))
+        head = b"".join(itertools.takewhile(bytes.strip, self.rfile))
         self.server.heads.append(head)
         if base64.b64encode(b"me:") not in head:
             return self.wfile.write(b"HTTP/1.1 407 Who?\r\n\r\n")
@@ -207,33 +209,43 @@ def tunnel(private_server, monkeypatch):
 
 def test_https_goes_through_a_tunnel_that_does_not_see_the_token(private_server, tunnel, monkeypatch):
     monkeypatch.setenv("https_proxy", f"http://me:@{tunnel.address}")
-    assert api_of(private_server[0]).get(f"pulls/{PULL}", dict)["number"] == PULL
+    assert api_of(private_server[0].url).get(f"pulls/{PULL}", dict)["number"] == PULL
     (head,) = tunnel.heads
     assert TOKEN.encode() not in head
+    (request,) = private_server[0].traffic
+    assert (f"https://{request.host}", request.proxy_credentials) == (private_server[0].origin, "")
 
 
 def test_a_proxy_that_refuses_is_named(private_server, tunnel, monkeypatch):
     monkeypatch.setenv("https_proxy", tunnel.address)
     with pytest.raises(TransientError, match="the proxy answered 407"):
-        api_of(private_server[0]).get(f"pulls/{PULL}", dict)
+        api_of(private_server[0].url).get(f"pulls/{PULL}", dict)
 
 
 def test_a_tls_proxy_is_not_sent_its_password_in_clear(private_server, tunnel, monkeypatch):
     monkeypatch.setenv("https_proxy", f"https://me:@{tunnel.address}")
     with pytest.raises(GitHubError, match="must begin with http://"):
-        api_of(private_server[0]).get(f"pulls/{PULL}", dict)
+        api_of(private_server[0].url).get(f"pulls/{PULL}", dict)
     assert not tunnel.heads
 
 
-def test_a_proxy_with_no_port_is_asked_on_port_80(private_server, monkeypatch):
+def test_a_malformed_proxy_is_named_without_its_password(hub, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://me:secret%40127.0.0.1:1")
+    with pytest.raises(GitHubError, match="its URL is malformed") as raised:
+        api_of(hub.url).get(f"pulls/{PULL}", dict)
+    assert raised.value.__suppress_context__
+
+
+@pytest.mark.parametrize("proxy", ["http://127.0.0.1", "http://127.0.0.1:/"])
+def test_a_proxy_with_no_port_is_asked_on_port_80(private_server, monkeypatch, proxy):
     asked = set()
 
     def refuse(address, *_):
         asked.add(address)
         raise ConnectionRefusedError
 
-    monkeypatch.setenv("https_proxy", "http://127.0.0.1")
+    monkeypatch.setenv("https_proxy", proxy)
     monkeypatch.setattr(socket, "create_connection", refuse)
     with pytest.raises(TransientError):
-        api_of(private_server[0]).get(f"pulls/{PULL}", dict)
+        api_of(private_server[0].url).get(f"pulls/{PULL}", dict)
     assert asked == {("127.0.0.1", 80)}

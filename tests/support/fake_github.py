@@ -43,6 +43,7 @@ class Exchange:
     query: dict
     body: object
     token: str
+    host: str = ""
     proxy_credentials: str = ""
     status: int = 0
     reply: object = None
@@ -343,6 +344,7 @@ def _handler(hub):
             request = Exchange(
                 self.command, url.path, dict(parse_qsl(url.query)), json.loads(sent or "null"), token
             )
+            request.host = self.headers["Host"]
             request.proxy_credentials = self.headers.get("Proxy-Authorization", "").rpartition(" ")[2]
             if (answer := hub.answer(request)) is None:
                 self.close_connection = True

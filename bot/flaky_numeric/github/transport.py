@@ -15,7 +15,7 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.error import URLError
-from urllib.parse import SplitResult, unquote, urljoin, urlsplit
+from urllib.parse import SplitResult, unquote_to_bytes, urljoin, urlsplit
 
 from flaky_numeric.github.errors import GitHubError
 
@@ -88,7 +88,7 @@ def _origin(url: SplitResult) -> tuple[str, str | None, int]:
     return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
-def _proxy_for(url: SplitResult) -> SplitResult | None:
+def _proxy_for(url: SplitResult) -> str | None:
     """Return the proxy that the environment names for a URL, unless `no_proxy` exempts the host."""
     proxies = urllib.request.getproxies()
     # `all_proxy` often names a SOCKS proxy that is meant for other programs.
@@ -96,18 +96,27 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
     address = proxies.get(url.scheme) or for_all
     if not address or urllib.request.proxy_bypass(url.netloc) or _is_in_exempt_network(url, proxies):
         return None
-    return urlsplit(address if "://" in address else f"http://{address}")
+    return address if "://" in address else f"http://{address}"
 
 
-def _route_through(proxy: SplitResult, request: urllib.request.Request) -> None:
-    if proxy.scheme != "http":
+def _route_through(proxy: str, request: urllib.request.Request) -> None:
+    scheme, _, rest = proxy.partition("://")
+    if scheme.lower() != "http":
         # urllib would speak plain HTTP to any proxy, and so send its password in clear.
         raise GitHubError(f"the proxy for {request.type} cannot be used: its URL must begin with http://")
-    if proxy.username:
-        credentials = unquote(f"{proxy.username}:{proxy.password or ''}")
-        request.add_header("Proxy-Authorization", f"Basic {base64.b64encode(credentials.encode()).decode()}")
-    host = proxy.netloc.rpartition("@")[2]
-    request.set_proxy(host if proxy.port else f"{host}:80", "http")
+    # A password may hold a `/` or a `#` that nobody has escaped.
+    credentials, _, location = rest.rpartition("@")
+    if credentials:
+        pair = unquote_to_bytes(credentials if ":" in credentials else f"{credentials}:")
+        request.add_header("Proxy-Authorization", f"Basic {base64.b64encode(pair).decode()}")
+    # Or urllib would name the proxy as the host that is wanted.
+    request.add_header("Host", request.host)
+    try:
+        address = urlsplit(f"//{location}")
+        request.set_proxy(address.netloc if address.port else f"{address.netloc.rstrip(':')}:80", "http")
+    except ValueError:
+        # The error's own text may hold the password.
+        raise GitHubError(f"the proxy for {request.type} cannot be used: its URL is malformed") from None
 
 
 def _is_in_exempt_network(url: SplitResult, proxies: dict[str, str]) -> bool:
