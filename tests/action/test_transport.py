@@ -123,10 +123,10 @@ def test_a_socks_proxy_for_all_programs_is_passed_over(hub, other, monkeypatch):
 
 @pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
 def test_a_proxy_is_used_with_its_credentials(hub, other, monkeypatch, variable):
-    monkeypatch.setenv(variable, other.origin.replace("http://", "me:p%40s/s#@"))
+    monkeypatch.setenv(variable, other.origin.replace("http://", "me:p%40s/s#%E4@"))
     api_of(hub.url).get(f"pulls/{PULL}", dict)
     assert not hub.traffic
-    assert base64.b64decode(other.traffic[0].proxy_credentials) == b"me:p@s/s#"
+    assert base64.b64decode(other.traffic[0].proxy_credentials) == b"me:p@s/s#\xe4"
     assert f"http://{other.traffic[0].host}" == hub.origin
 
 
