@@ -53,6 +53,15 @@ def test_uncommitted_edits_come_after_the_last_commit(project):
     assert (diff.end, lines(history, diff.hunks + diff.additions)) == (CHECKOUT, ["a.py:21", "unadded.py:1"])
 
 
+@pytest.mark.parametrize("sign", ["pyvenv.cfg", "conda-meta/history"])
+def test_an_environment_that_is_not_ignored_is_no_part_of_the_change(project, sign):
+    installed = {f"envs/gpu/{sign}": "", "envs/gpu/lib/site-packages/numpy/tests/helpers.py": "x = 1\n"}
+    project.commit({"a.py": LONG}).write({**installed, "envs/conftest.py": "y = 1\n"})
+    history = history_of(project, "HEAD")
+    assert history.changed(history.base, CHECKOUT) == {"envs/conftest.py": None}
+    assert TestedChange(project.root, history.base).edited_tests == ["envs/conftest.py"]
+
+
 TRIAL = Trial(("test_a.py::test_a",))
 
 
@@ -177,7 +186,6 @@ def test_a_variant_without_an_overwritten_test_file_has_the_changes_committed_ve
     assert (top_for(TRIAL.on(replace(variant, without=(name,)))) / name).read_text() == "new"
 
 
-@pytest.mark.xfail(strict=True, reason="The base with the change's tests lacks those that are not yet added")
 def test_test_code_that_is_not_yet_added_does_not_make_the_library_a_regression(project):
     test = "import kernel\n\ndef test_a():\n    assert kernel.error < 0.1\n"
     project.with_simulated_repeats().commit({"kernel.py": "error = 0.05", "test_a.py": test})

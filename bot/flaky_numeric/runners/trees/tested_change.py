@@ -87,7 +87,7 @@ class TestedChange:
     @cached_property
     def edited_tests(self) -> list[str]:
         """Return the test code that the change adds, edits or removes. A renamed file has both its paths."""
-        return list(filter(self.is_test_code, old_and_new_paths(self.changed)))
+        return list(filter(self.is_test_code, [*old_and_new_paths(self.changed), *sorted(self._unadded)]))
 
     @cached_property
     def build_inputs(self) -> set[str]:
