@@ -38,6 +38,7 @@ DYING = f"""
         (Exit(134, f"test_a.py {FAULT}"), "", "device-fault", FAULT),
         (Exit(-6, ""), "what(): std::bad_alloc", "out-of-memory", "what(): std::bad_alloc"),
         (Exit(-11, ""), "out of memory, trying again\nstep 2", "crash", "step 2"),
+        (Exit(-6, ""), f"\x1b[1;31m{FAULT}\x1b(B\x1b[m", "device-fault", FAULT),
         (Exit(None, ""), FAULT, "timeout", FAULT),
         (Exit(None, ""), "step 2", "timeout", ""),
         (Exit(-6, "[ RUN      ] Pool.OutOfMemory"), "", "crash", ""),

@@ -12,7 +12,6 @@ from dataclasses import replace
 from flaky_numeric.model.results import Failure, Kind
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.shared.thresholds import is_about_resources
-from flaky_numeric.results.colours import without_spelled_colours
 from flaky_numeric.results.messages import (
     approx,
     asserts,
@@ -66,7 +65,7 @@ def read_failure(
     text: str, message: str = "", output: str = "", patterns: Sequence[re.Pattern[str]] = ()
 ) -> Failure:
     """Read a JUnit failure's body and `message` attribute, and what the test printed."""
-    text, message, output = (cleaned(without_spelled_colours(part)) for part in (text, message, output))
+    text, message, output = map(cleaned, (text, message, output))
     raised = last_raised(text.strip("\n") or message)
     fault = _fault(raised, message, output)
     measurement = None if fault else _measurement(raised, output, patterns)

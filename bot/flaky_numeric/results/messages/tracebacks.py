@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile, groupby, takewhile
 
 from flaky_numeric.probe.protocol.records import Location
+from flaky_numeric.results.colours import without_spelled_colours
 
 # Figures stand near the ends of a text or a line; what lies between is a dump of tensors.
 KEPT_TEXT = 200_000
 KEPT_LINE = 2_000
 STATEMENT_LINES = 12
 
-_COLOUR = re.compile(r"(?:[\x1b\x7f]|#x1B|\[NON-XML-CHAR-0x1B\])\[[0-9;]{0,20}[A-Za-z]")
 _CHAIN = re.compile(r"^(?:During handling of the above exception|The above exception was the direct).*", re.M)
 _PYTEST_FRAME = re.compile(r"(?P<path>[^\s:>][^:]{0,500}\.pyx?):(?P<line>\d{1,9}):(?P<short> in )?")
 _PYTHON_FRAME = re.compile(r'[ |]*File "(?P<path>[^"]{1,500})", line (?P<line>\d{1,9})')
@@ -46,7 +46,7 @@ class Raised:
 
 def cleaned(text: str) -> str:
     """Remove colours, and cut the middle out of a very long text or line."""
-    lines = _COLOUR.sub("", _ends(text, KEPT_TEXT, "\n")).splitlines()
+    lines = _ends(without_spelled_colours(text), KEPT_TEXT, "\n").splitlines()
     return "\n".join(_ends(line, KEPT_LINE, " … ") for line in lines)
 
 
