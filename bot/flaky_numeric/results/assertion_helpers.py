@@ -51,7 +51,7 @@ def _helpers_in(case: Case, sources: "_Sources") -> Iterator[str]:
 class _Sources:
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
-        self._parsed = functools.cache(self._parse)
+        self._tree = functools.cache(checkout.syntax_tree)
         self.function_at = functools.cache(self._function_at)
 
     def _function_at(self, frame: Location) -> tuple[str, str] | None:
@@ -62,9 +62,10 @@ class _Sources:
         name = posixpath.basename(frame.path).removesuffix(".py")
         paths = self._checkout.modules_by_name.get(name, ())
         path = max(paths, key=lambda path: (_shared_ending(path, frame.path), -len(path)), default=None)
-        if path is None:
+        if not (path and (tree := self._tree(path))):
             return None
-        names, node = [], self._parsed(path)
+        names = []
+        node: ast.AST = tree
         while inner := next(
             (child for child in ast.iter_child_nodes(node) if _spans_line(child, frame.line)), None
         ):
@@ -72,12 +73,6 @@ class _Sources:
                 names.append(inner.name)
             node = inner
         return (path, "::".join(names)) if names else None
-
-    def _parse(self, path: str) -> ast.AST:
-        try:
-            return ast.parse((self._checkout.root / path).read_bytes())
-        except (OSError, SyntaxError, ValueError, RecursionError):
-            return ast.Module([], [])
 
 
 def _spans_line(node: ast.AST, line: int) -> bool:

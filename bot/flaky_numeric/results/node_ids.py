@@ -1,5 +1,6 @@
 """Finds the node ids of the tests in a JUnit file, whose `classname` does not say where the path ends."""
 
+import ast
 import linecache
 import os
 import posixpath
@@ -83,6 +84,16 @@ class Checkout:
         """Return whether the location's module defines the test function `name`."""
         source = (self.root / location.prefix.partition("::")[0]).read_bytes()
         return f"def {name.partition('[')[0]}(".encode() in source
+
+    def text_of(self, module: str) -> str:
+        return (self.root / module).read_text(encoding="utf-8-sig", errors="replace")
+
+    def syntax_tree(self, module: str) -> ast.Module | None:
+        """Parse a module. Return None if that fails, as for the syntax of a newer Python than this one."""
+        try:
+            return ast.parse(self.text_of(module))
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return None
 
     @cached_property
     def modules_by_name(self) -> Mapping[str, list[str]]:

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 from flaky_numeric.model.results import function_of, module_of, name_of
@@ -27,7 +27,7 @@ class ProjectSources:
 
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
-        self._trees: dict[str, ast.Module | None] = {}
+        self._tree = cache(checkout.syntax_tree)
 
     @cached_property
     def writers(self) -> Mapping[str, frozenset[str]]:
@@ -35,7 +35,7 @@ class ProjectSources:
         return {
             test: written
             for module in sorted(filter(is_test_module, modules))
-            if _written_by(self._text(module))
+            if _written_by(self._checkout.text_of(module))
             for test, written in self._tests(module)
             if written
         }
@@ -61,7 +61,7 @@ class ProjectSources:
         """
         own = module_of(test)
         try:
-            text = self._text(own)
+            text = self._checkout.text_of(own)
         except OSError:
             return False
         examples = {number for number, line in enumerate(text.split("\n"), 1) if is_example(line)}
@@ -79,23 +79,11 @@ class ProjectSources:
                 return found
         return []
 
-    def _tree(self, module: str) -> ast.Module | None:
-        if module not in self._trees:
-            try:
-                self._trees[module] = ast.parse(self._text(module))
-            except (OSError, SyntaxError, ValueError, RecursionError):
-                self._trees[module] = None
-        return self._trees[module]
-
-    def _text(self, module: str) -> str:
-        return (self._checkout.root / module).read_text(encoding="utf-8-sig", errors="replace")
-
     def _tests(self, module: str) -> list[tuple[str, frozenset[str]]]:
-        try:
-            text = self._text(module)
-            return list(_tests_under(ast.parse(text).body, module, text.split("\n"), frozenset()))
-        except (OSError, SyntaxError, ValueError, RecursionError):
+        # A large suite's trees are not kept.
+        if not (tree := self._checkout.syntax_tree(module)):
             return []
+        return list(_tests_under(tree.body, module, self._checkout.text_of(module).split("\n"), frozenset()))
 
 
 def _tests_under(
