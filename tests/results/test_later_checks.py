@@ -23,7 +23,6 @@ def frame(path, text):
         (["for a in b:", "    assert a  # here"], True),
         (["[check(a) for a in b]  # here"], True),
         (["for a in b:", "    with self.subTest(a):", "        assert a  # here", "assert b"], False),
-        (["assert (  # here"], False),
         (["assert close(a) and close(b)  # here"], True),
         (["self.assertTrue(a and b)  # here"], True),
         (["assert a, b and all(c)  # here"], False),
@@ -82,6 +81,12 @@ def test_a_failure_in_the_setup_hides_the_body(tmp_path, head, body, goes_on):
     (tmp_path / "test_a.py").write_text(text)
     sources = ProjectSources(Checkout(tmp_path))
     assert sources.goes_on_after("test_a.py::test_it", [frame("test_a.py", text)]) is goes_on
+
+
+def test_a_module_that_this_python_cannot_parse_may_go_on(tmp_path):
+    text = "def test_it():\n    assert a  # here\n    assert b\n\nsyntax of a later Python\n"
+    (tmp_path / "test_a.py").write_text(text)
+    assert ProjectSources(Checkout(tmp_path)).goes_on_after("test_a.py::test_it", [frame("test_a.py", text)])
 
 
 DOCSTRINGS = 'def f():\n    """\n    >>> a\n    >>> b\n    """\ndef g():\n    """\n    >>> c\n    """\n'

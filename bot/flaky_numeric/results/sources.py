@@ -47,10 +47,11 @@ class ProjectSources:
         own = module_of(test)
         if self._has_later_example(test, [frame.line for frame in frames if frame.is_in(own)]):
             return True
-        for frame in frames:
+        for frame in (frame for frame in frames if frame.path.endswith(".py")):
             for module in [own] if frame.is_in(own) else self._modules_at(frame):
                 tree = self._tree(module)
-                if tree and goes_on_after(tree, frame.line, module == own or is_test_code(module)):
+                # What cannot be parsed may hold any check.
+                if not tree or goes_on_after(tree, frame.line, module == own or is_test_code(module)):
                     return True
         return False
 
