@@ -30,6 +30,9 @@ LIBRARY = dict.fromkeys(("k/__init__.py", "k/config.py", "k/utils.py", "k/loggin
         ({"k/build.py": "import k.config", "ci.sh": "python -m k.build"}, {"k/config.py"}),
         ({"setup.py": "sys.path.insert(0, 'k')\nimport config"}, {"k/config.py"}),
         ({"example.py": "import k.config"}, set()),
+        ({"setup.py": "\ufeffimport k.config"}, {"k/config.py"}),
+        ({"setup.py": "import k.config\nsyntax of a later Python"}, {"k/__init__.py", "k/config.py"}),
+        ({"CMakeLists.txt": "find_package(k config)\nadd_library(k utils.cu)"}, set()),
     ],
 )
 def test_a_build_reads_what_its_files_name_or_import(project, files, inputs):

@@ -57,9 +57,14 @@ def _modules_used_by(file: str, project_text: ProjectText) -> Iterator[str]:
     text, folder = project_text.text_of(file), PurePosixPath(file).parent
     # A build that names `__init__.py`, or imports the top package, wants only the version.
     names = set(_MODULES_NAME.findall(text)) - {"__init__.py"}
-    imported = [
-        "/".join(name) for name in _imports(folder.parts, text) if name[0] not in sys.stdlib_module_names
-    ]
+    try:
+        imports = list(_imports(folder.parts, ast.parse(text))) if file.endswith(".py") else []
+    except (SyntaxError, ValueError, RecursionError):
+        # The project's Python may be newer than ours, so any word may be part of an import.
+        words = set(re.findall(r"\w+", text))
+        yield from (module for module in project_text.modules if _name_of(module) in words)
+        return
+    imported = ["/".join(name) for name in imports if name[0] not in sys.stdlib_module_names]
     ends = (
         *(f"/{name}.py" for name in imported),
         *(f"/{name}/__init__.py" for name in imported if "/" in name),
@@ -76,12 +81,13 @@ def _modules_used_by(file: str, project_text: ProjectText) -> Iterator[str]:
                 yield module
 
 
-def _imports(package: tuple[str, ...], text: str) -> Iterator[list[str]]:
+def _name_of(module: str) -> str:
+    """Return the last part of the dotted name by which a file is imported."""
+    return PurePosixPath(module.removesuffix("/__init__.py")).stem
+
+
+def _imports(package: tuple[str, ...], tree: ast.Module) -> Iterator[list[str]]:
     """Yield the parts of each dotted name that a module of `package` may import."""
-    try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)

@@ -32,7 +32,7 @@ class ProjectText:
     def text_of(self, file: str) -> str:
         """Return a file's text, or an empty string if it cannot be read."""
         with contextlib.suppress(OSError):
-            return (self._checkout / file).read_text(errors="replace")
+            return (self._checkout / file).read_text("utf-8-sig", "replace")
         return ""
 
     def _search(self, text: str) -> list[str]:
