@@ -54,7 +54,7 @@ def command(
     after = ScanAfter(scan, scan_shard, is_whole) if scan else None
     if only_scan and after:
         # The outline stays as it is, so that the report job judges the tests as it would without a scan.
-        invocation, recorded, handovers = _take_over(options, private, folder, stop)
+        invocation, recorded, handovers = _read_sessions(options, private, folder, stop)
         invocation.continue_report(folder / REPORT)
         _scan(invocation, recorded, handovers, after)
         invocation.show_report()
@@ -77,7 +77,7 @@ def conclude(
 
     Return the report, and what was wrong with the input if that kept the report from being finished.
     """
-    invocation, results, handovers = _take_over(options, private, folder, stop)
+    invocation, results, handovers = _read_sessions(options, private, folder, stop)
     problem = _triage(invocation, results, handovers, may_rerun and not options.no_rerun)
     if scan and not problem:
         _scan(invocation, results, handovers, scan)
@@ -85,7 +85,7 @@ def conclude(
     return invocation.driver.report, problem
 
 
-def _take_over(
+def _read_sessions(
     options: Options, private: Path, folder: Path, stop: Interruption
 ) -> tuple[Invocation, Results, list[Handover]]:
     """Read the pytest sessions, and remove their files before any trial, since those hold secrets."""

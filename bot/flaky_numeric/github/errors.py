@@ -33,7 +33,7 @@ class TransientError(GitHubError):
 
 
 def error_for(request: str, status: int, headers: Mapping[str, str], reason: str = "") -> GitHubError:
-    """Return the error for a refused request: a `TransientError` one if another try may work."""
+    """Return the error for a refused request: a `TransientError` if another try may work."""
     refusal = f"GitHub answered {status} to {request}", status, reason
     after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
     if status not in (403, 429) and status < 500:

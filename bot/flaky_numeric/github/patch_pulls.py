@@ -133,6 +133,7 @@ def _compatible_patches(flake: TrackedFlake, files: git_data.CommitFiles) -> lis
     """
     first, *others = {finding.patch: finding for finding in flake.findings if finding.patch}.values()
     chosen = [first]
+    # This raises if the first patch does not apply, which `are_compatible` would blame on the others.
     apply_patches([first.patch or ""], files.read)
     for other in others[: MAX_PATCHES - 1]:
         if are_compatible([finding.patch or "" for finding in (*chosen, other)], files.read):
