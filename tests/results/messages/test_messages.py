@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.probe.protocol.measurement import worst_severity
+from flaky_numeric.probe.protocol.measurement import Measurement, worst_severity
+from flaky_numeric.results import messages
 from flaky_numeric.results.messages import freeform, read_failure
 from flaky_numeric.results.messages.freeform import compile_patterns
 from support.samples import NEAR_MISS
@@ -80,6 +81,17 @@ def test_figures_are_read(text):
     assert {name: getattr(failure.measurement, name) for name in MEASURED_MESSAGES[text]} == pytest.approx(
         MEASURED_MESSAGES[text], rel=1e-3
     )
+
+
+def test_the_last_reader_is_asked_before_allclose_is_taken_to_have_no_figures(monkeypatch):
+    text = (
+        "test_a.py:3: in test_a\n    assert np.allclose(a, b), why\nE   AssertionError: off\nE   assert False"
+    )
+    assert read_failure(text).kind == "numeric"
+    monkeypatch.setattr(
+        messages, "ASSERT_READERS", (*messages.ASSERT_READERS, lambda _: Measurement(ratio=3))
+    )
+    assert read_failure(text).measurement.ratio == 3
 
 
 @pytest.mark.parametrize("text", KINDS, ids=lambda text: text[:40])

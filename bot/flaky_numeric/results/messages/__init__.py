@@ -41,7 +41,6 @@ LIBRARY_READERS: tuple[Callable[[Raised], Measurement | None], ...] = (
 ASSERT_READERS: tuple[Callable[[Raised], Measurement | None], ...] = (
     asserts.read_unittest,
     asserts.read_assert,
-    asserts.read_predicate,
     native.read_rust,
 )
 
@@ -118,7 +117,8 @@ def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]
     if _EXACT_EQUALITY.match(raised.text):
         return None
     own_words = _EXPLANATION.sub("", raised.text)
-    compared = _first(ASSERT_READERS, raised)
+    # A predicate gives no figures, so it must not come before a reader that may.
+    compared = _first(ASSERT_READERS, raised) or asserts.read_predicate(raised)
     if compared and compared.ratio is not None:
         if compared.value is None:
             return compared
