@@ -57,7 +57,7 @@ def test_outside_a_checkout_there_is_no_patch():
     driver = Driver(Report(findings=(finding,)))
     driver.run(Fix({0: DiagnosedFinding(finding, None)}, open_runners=None, checkout=None), 900)
     (finding,) = driver.report.findings
-    assert "this project is not in one" in finding.patch_note
+    assert "this project has no git commit" in finding.patch_note
 
 
 def polluter(process):

@@ -26,7 +26,7 @@ _REASONS: Mapping[Why, Prose] = {
     Why.SPARSE_MISS: "A few elements miss by far, which neither a seed nor a wider bound should hide.",
     Why.SEED_WOULD_HIDE: "Misses were not shown to be rare, and a fixed seed would only hide them.",
     Why.NO_BOUND: "The runs support no wider bound.",
-    Why.NO_CHECKOUT: "A patch is verified in a copy of a git checkout, and this project is not in one.",
+    Why.NO_CHECKOUT: "A patch is verified in a copy of a git checkout, and this project has no git commit.",
     Why.NO_SAFE_EDIT: "No safe edit is known for the code at {subject}.",
     Why.PASSES_IN_COPY: "{subject} did not fail in a copy of the checkout, so a pass there proves nothing.",
     Why.STILL_FAILS: "One was tried, and {subject} did not pass with it.",
