@@ -53,6 +53,11 @@ def test_uncommitted_edits_come_after_the_last_commit(project):
     assert (diff.end, lines(history, diff.hunks + diff.additions)) == (CHECKOUT, ["a.py:21", "unadded.py:1"])
 
 
+def test_a_checkout_that_is_also_an_environment_still_has_new_modules(project):
+    history = history_of(project.commit({"a.py": LONG}).write({"pyvenv.cfg": "", "k/b.py": ""}), "HEAD")
+    assert history.changed(history.base, CHECKOUT) == {"k/b.py": None}
+
+
 @pytest.mark.parametrize("sign", ["pyvenv.cfg", "conda-meta/history"])
 def test_an_environment_that_is_not_ignored_is_no_part_of_the_change(project, sign):
     installed = {f"envs/gpu/{sign}": "", "envs/gpu/lib/site-packages/numpy/tests/helpers.py": "x = 1\n"}
@@ -191,3 +196,22 @@ def test_test_code_that_is_not_yet_added_does_not_make_the_library_a_regression(
     project.with_simulated_repeats().commit({"kernel.py": "error = 0.05", "test_a.py": test})
     project.commit({"a.md": ""}).write({"conftest.py": "import kernel\nkernel.error = 0.3"}).pytest()
     assert project.only_finding("--base=HEAD~1")["verdict"] == "reproducible"
+
+
+def test_a_helper_that_was_generated_from_the_library_does_not_clear_it(project):
+    conftest = """
+        import pathlib, kernel
+
+        if not (generated := pathlib.Path("tests/generated.py")).exists():
+            generated.write_text(f"wrong = {kernel.wrong}")
+        """
+    test = """
+        import numpy, generated
+
+        def test_a():
+            numpy.testing.assert_allclose(numpy.arange(4000) < generated.wrong, 0, atol=1e-3, rtol=0)
+        """
+    project.commit({"kernel.py": "wrong = 1000", "tests/conftest.py": conftest, "tests/test_a.py": test})
+    project.commit({"kernel.py": "wrong = 1060"}).write({"tests/generated.py": "wrong = 1060"})
+    project.with_simulated_repeats().pytest()
+    assert project.only_finding("--base=HEAD~1")["introduced"] is not False
