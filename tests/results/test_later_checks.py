@@ -89,6 +89,14 @@ def test_a_module_that_this_python_cannot_parse_may_go_on(tmp_path):
     assert ProjectSources(Checkout(tmp_path)).goes_on_after("test_a.py::test_it", [frame("test_a.py", text)])
 
 
+@pytest.mark.parametrize(("head", "encoding"), [("# coding: latin-1", "latin-1"), ("", "utf-8-sig")])
+def test_a_module_is_read_in_the_encoding_that_it_declares(tmp_path, head, encoding):
+    text = f"{head}\ndef test_it():\n    assert größe  # here\n"
+    (tmp_path / "test_a.py").write_text(text, encoding)
+    sources = ProjectSources(Checkout(tmp_path))
+    assert not sources.goes_on_after("test_a.py::test_it", [frame("test_a.py", text)])
+
+
 DOCSTRINGS = 'def f():\n    """\n    >>> a\n    >>> b\n    """\ndef g():\n    """\n    >>> c\n    """\n'
 
 

@@ -85,14 +85,11 @@ class Checkout:
         source = (self.root / location.prefix.partition("::")[0]).read_bytes()
         return f"def {name.partition('[')[0]}(".encode() in source
 
-    def text_of(self, module: str) -> str:
-        return (self.root / module).read_text(encoding="utf-8-sig", errors="replace")
-
     def syntax_tree(self, module: str) -> ast.Module | None:
         """Parse a module. Return None if that fails, as for the syntax of a newer Python than this one."""
         try:
-            return ast.parse(self.text_of(module))
-        except (OSError, SyntaxError, ValueError, RecursionError):
+            return ast.parse((self.root / module).read_bytes())
+        except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 
     @cached_property

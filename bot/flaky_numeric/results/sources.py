@@ -35,7 +35,7 @@ class ProjectSources:
         return {
             test: written
             for module in sorted(filter(is_test_module, modules))
-            if _written_by(self._checkout.text_of(module))
+            if _written_by(self._text(module))
             for test, written in self._tests(module)
             if written
         }
@@ -62,7 +62,7 @@ class ProjectSources:
         """
         own = module_of(test)
         try:
-            text = self._checkout.text_of(own)
+            text = self._text(own)
         except OSError:
             return False
         examples = {number for number, line in enumerate(text.split("\n"), 1) if is_example(line)}
@@ -80,11 +80,14 @@ class ProjectSources:
                 return found
         return []
 
+    def _text(self, module: str) -> str:
+        return (self._checkout.root / module).read_text(encoding="utf-8-sig", errors="replace")
+
     def _tests(self, module: str) -> list[tuple[str, frozenset[str]]]:
         # A large suite's trees are not kept.
         if not (tree := self._checkout.syntax_tree(module)):
             return []
-        return list(_tests_under(tree.body, module, self._checkout.text_of(module).split("\n"), frozenset()))
+        return list(_tests_under(tree.body, module, self._text(module).split("\n"), frozenset()))
 
 
 def _tests_under(
