@@ -107,3 +107,10 @@ def test_every_test_of_a_new_module_is_added():
 def test_a_test_that_is_only_renamed_is_not_edited():
     after = {"test_a.py": MODULE.replace("test_add", "test_sum").encode()}
     assert not edited_tests(["test_a.py::test_sum[1]"], {"test_a.py": MODULE.encode()}.get, after.get)
+
+
+@pytest.mark.parametrize(("atol", "edited"), [("1e-3", set()), ("1e-2", {"test_a.py::test_mul"})])
+def test_any_edit_counts_in_a_module_that_this_python_cannot_parse(atol, edited):
+    before = MODULE + "syntax of a later Python"
+    old, new = ({"test_a.py": text.encode()} for text in (before, before.replace("1e-3", atol)))
+    assert edited_tests(["test_a.py::test_mul"], old.get, new.get) == edited

@@ -88,11 +88,13 @@ class _Version:
         return [self._module(path) for stem in stems if is_test_code(path := f"{stem}.py")]
 
     def _parse(self, path: str) -> _Definitions:
-        """Return a module's definitions without their docstrings, or none if it does not parse."""
+        """Return a module's definitions without their docstrings."""
+        source = self._read(path) or b""
         try:
-            module = ast.parse(self._read(path) or b"")
+            module = ast.parse(source)
         except (SyntaxError, ValueError, RecursionError):
-            return {}
+            # The project's Python may be newer than ours. Any edit may then act on any test.
+            return {_IMPLICIT: [ast.Constant(source)]}
         for node in ast.walk(module):
             if (
                 isinstance(node, (ast.Module, ast.ClassDef, *_FUNCTIONS))
