@@ -139,6 +139,11 @@ def test_a_loosened_bound_is_reason_enough_for_a_comment(hub, action, omits_patc
     assert "::warning title=Loosened bound,file=tests/test a.py,line=2::" in step.log
 
 
+def test_a_file_whose_bounds_cannot_be_reviewed_is_named(hub, action):
+    hub.files = {"tests/test_a.py": [text + "syntax of a later Python\n" for text in LOOSENED]}
+    assert "Bounds not reviewed in `tests/test_a.py`." in action(xml=GREEN).summary
+
+
 def test_a_merge_queue_comments_on_the_queued_pull_request(hub, action):
     action(bug(), event="merge_group", env={"GITHUB_RUN_ID": "20"})
     action(xml=GREEN, event="merge_group", env={"GITHUB_RUN_ID": "10", "GITHUB_SHA": "e" * 40})

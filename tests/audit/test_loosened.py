@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flaky_numeric.audit.loosened import loosened
+from flaky_numeric.audit.loosened import MAX_SOURCE_SIZE, loosened
 from flaky_numeric.git.diff import unpatched
 
 
@@ -61,11 +61,15 @@ def test_a_new_allowance_for_mismatches():
         ("Adam(weights, lr=@)", "1e-4", "1e-3"),
         ("assert len(rows) < @", "3", "30"),
         ("assert elapsed < @", "0.5", "2.0"),
-        ("assert_close(a, b, atol=@)", "1e-2", "1e-1 ("),
     ],
 )
 def test_these_are_not_reported(line, before, after):
-    assert not changes(line, before, after)
+    assert changes(line, before, after) == []
+
+
+@pytest.mark.parametrize("after", ["1e-1 (", "1e-1" + " " * MAX_SOURCE_SIZE], ids=["syntax", "size"])
+def test_a_file_that_cannot_be_read_is_not_taken_to_loosen_nothing(after):
+    assert changes("assert_close(a, b, atol=@)", "1e-2", after) is None
 
 
 def test_a_new_test_before_an_old_one_loosens_nothing():

@@ -144,6 +144,12 @@ def test_a_loosened_bound_comes_with_what_the_test_needs(project):
     assert (change["line"], change["factor"], change["needed"]) == (3, pytest.approx(5), pytest.approx(0.023))
 
 
+def test_a_file_whose_bounds_cannot_be_reviewed_is_named(project):
+    project.commit({"test_a.py": "def test_a(): pass", "limits.py": "ATOL = 0.02"})
+    project.commit({"limits.py": "ATOL = 0.1\nsyntax of a later Python"}).pytest()
+    assert project.triage("--base=HEAD~1")["warnings"] == ["Bounds not reviewed in `limits.py`."]
+
+
 def test_trials_get_one_of_the_runners_devices_each_and_no_token(project):
     source = """
         import os

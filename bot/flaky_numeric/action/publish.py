@@ -25,7 +25,7 @@ from flaky_numeric.github.sections import SectionOrigin, section_of, writer_of
 from flaky_numeric.model.report import Report
 from flaky_numeric.report import gate
 from flaky_numeric.report.render.markdown import COMMENT_LIMIT, render_comment
-from flaky_numeric.report.text.phrases import listed
+from flaky_numeric.report.text.phrases import listed, not_reviewed
 from flaky_numeric.tracker import pull_body
 from flaky_numeric.tracker.flakes import TrackedFlake, flakes_in
 from flaky_numeric.tracker.issue_plan import CurrentRun
@@ -96,11 +96,10 @@ class Publisher:
                 for change in found.loosened
                 if (change.scope, change.name, change.old, change.new) not in measured
             )
-            warnings = [f"Bounds not reviewed in {listed(found.unreviewed)}."] if found.unreviewed else []
             report = replace(
                 report,
                 tolerance_changes=(*report.tolerance_changes, *further),
-                warnings=(*report.warnings, *warnings),
+                warnings=tuple(dict.fromkeys((*report.warnings, *not_reviewed(found.unreviewed)))),
             )
         return self.job.secrets.hide_in(report)
 

@@ -18,13 +18,13 @@ MAX_SOURCE_SIZE = 2_000_000
 MAX_TESTS = 200
 
 
-def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChange]:
-    """Return the bounds that are looser in a file's new source.
+def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChange] | None:
+    """Return the bounds that are looser in a file's new source, or None if it cannot be reviewed.
 
-    A file that does not parse has none: the tests will complain of it.
+    It may be too large, or have syntax that is too new for this Python.
     """
     if max(len(old_source), len(new_source)) > MAX_SOURCE_SIZE:
-        return []
+        return None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -33,7 +33,7 @@ def loosened(path: str, old_source: str, new_source: str) -> list[ToleranceChang
             )
         old, new = bounds_in(old_tree), bounds_in(new_tree)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+        return None
     pairs, added = _paired(old, new, _definitions(new_tree))
     pairs += _overrides(old, added)
     changes = [change for before, after in pairs if (change := _change(path, before, after))]

@@ -17,7 +17,7 @@ from flaky_numeric.git.repo import checkout_top, head_commit
 from flaky_numeric.jobs.driver import Driver
 from flaky_numeric.jobs.interruption import Interruption
 from flaky_numeric.jobs.scan import Scan
-from flaky_numeric.jobs.triage import Triage, loosened_since
+from flaky_numeric.jobs.triage import Triage, with_loosened_bounds
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Results, Run
 from flaky_numeric.model.trials import Outcome, Trial
@@ -62,7 +62,7 @@ def report_before_trials(options: Options, results: Results) -> Report:
     if not options.base:
         return report
     base = base_commit(Path.cwd(), options.base)
-    return replace(report, base=base, tolerance_changes=loosened_since(Path.cwd(), base))
+    return with_loosened_bounds(replace(report, base=base), Path.cwd(), base)
 
 
 class Invocation:

@@ -37,7 +37,7 @@ def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
         raise click.Abort from None
     invocation = Invocation(options, Secrets(known=secrets_in_options(secret_options)), stop)
     # Written now as well: a path that cannot be written should not cost a scan.
-    invocation.driver.publish(replace(report, warnings=suite.warnings))
+    invocation.driver.publish(replace(report, warnings=report.warnings + suite.warnings))
     budget = max(0.0, options.budget - (time.monotonic() - started))
     invocation.scan(project, config, report.base, shard.of_suite(suite), budget)
     invocation.show_report()

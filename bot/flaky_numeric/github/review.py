@@ -70,12 +70,15 @@ def review(api: Api, pull: Pull) -> Review:
             old = unpatched(new, file.patch or "")
             if old is None:
                 old = _text(api, file.previous_filename or file.filename, merge_base())
+            found = loosened(file.filename, old, new)
         except TransientError:
             raise
         except GitHubError:
+            found = None
+        if found is None:
             unreviewed.append(file.filename)
         else:
-            changes += loosened(file.filename, old, new)
+            changes += found
     return Review(frozenset(file.filename for file in files), tuple(changes), tuple(unreviewed))
 
 

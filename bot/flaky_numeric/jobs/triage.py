@@ -24,6 +24,7 @@ from flaky_numeric.model.report import Finding, Report, ToleranceChange, quoted
 from flaky_numeric.model.results import Case, Results, Run, Target, module_of
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.report.findings import finding_of, not_rerun
+from flaky_numeric.report.text.phrases import not_reviewed
 from flaky_numeric.results.node_ids import Checkout
 from flaky_numeric.results.sources import ProjectSources
 from flaky_numeric.runners.factory import RunnerFactory
@@ -167,13 +168,18 @@ def _modules_mentioning(root: Path, path: str, run: Run) -> list[str]:
     ]
 
 
-def loosened_since(root: Path, base: str) -> tuple[ToleranceChange, ...]:
-    """Return the bounds that are looser in the checkout than in the commit `base`."""
-    return tuple(
-        change
-        for path, old_path in changed_files(root, base).items()
-        if old_path and path.endswith(".py") and (root / path).is_file()
-        for change in loosened(
+def with_loosened_bounds(report: Report, root: Path, base: str) -> Report:
+    """Add the bounds that are looser in the checkout than in the commit `base`."""
+    by_file = {
+        path: loosened(
             path, git(root, "show", f"{base}:./{old_path}"), (root / path).read_text("utf-8", "replace")
         )
+        for path, old_path in changed_files(root, base).items()
+        if old_path and path.endswith(".py") and (root / path).is_file()
+    }
+    unreviewed = [path for path, changes in by_file.items() if changes is None]
+    return replace(
+        report,
+        tolerance_changes=tuple(change for changes in by_file.values() for change in changes or ()),
+        warnings=(*report.warnings, *not_reviewed(unreviewed)),
     )

@@ -20,6 +20,11 @@ def source_of_failure(failure: Finding | Case) -> Prose:
     return "the scan" if is_risk else "CI"
 
 
+def not_reviewed(paths: Sequence[str]) -> tuple[Prose, ...]:
+    """Return a warning that names the files whose bounds could not be reviewed, if there are any."""
+    return (f"Bounds not reviewed in {listed(paths)}.",) if paths else ()
+
+
 def capitalised(sentence: Prose) -> Prose:
     """Put the first letter in upper case. `str.capitalize` would also lower all the others."""
     return sentence[:1].upper() + sentence[1:]
