@@ -198,7 +198,8 @@ def test_test_code_that_is_not_yet_added_does_not_make_the_library_a_regression(
     assert project.only_finding("--base=HEAD~1")["verdict"] == "reproducible"
 
 
-def test_a_helper_that_was_generated_from_the_library_does_not_clear_it(project):
+@pytest.mark.parametrize("is_library_added", [True, False])
+def test_a_helper_that_was_generated_from_the_library_does_not_clear_it(project, is_library_added):
     conftest = """
         import pathlib, kernel
 
@@ -211,7 +212,9 @@ def test_a_helper_that_was_generated_from_the_library_does_not_clear_it(project)
         def test_a():
             numpy.testing.assert_allclose(numpy.arange(4000) < generated.wrong, 0, atol=1e-3, rtol=0)
         """
-    project.commit({"kernel.py": "wrong = 1000", "tests/conftest.py": conftest, "tests/test_a.py": test})
-    project.commit({"kernel.py": "wrong = 1060"}).write({"tests/generated.py": "wrong = 1060"})
-    project.with_simulated_repeats().pytest()
+    kernel = "try:\n    from fast import wrong\nexcept ImportError:\n    wrong = 1000"
+    project.commit({"kernel.py": kernel, "tests/conftest.py": conftest, "tests/test_a.py": test})
+    library = {"fast.py": "wrong = 1060"}
+    project.commit(library if is_library_added else {"a.md": ""})
+    project.write({**library, "tests/generated.py": "wrong = 1060"}).with_simulated_repeats().pytest()
     assert project.only_finding("--base=HEAD~1")["introduced"] is not False

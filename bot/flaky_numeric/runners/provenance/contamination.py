@@ -50,11 +50,6 @@ def contamination(trees: Trees, tree: Tree, transcript: Transcript, used: UsedFi
             f"The run on the base connected to {quoted(server)}, where a server may run this change's code. "
             "Each side gets its own if a fixture starts it."
         )
-    if trees.change.edits_library and (module := _unadded_test_code(trees, tree, transcript.reads)):
-        return (
-            f"The run on the base loaded {quoted(module)}, which is not in git and may have been generated "
-            "from this change's library. If you wrote it, `git add` it."
-        )
     if variable := _variable_from_the_change(trees, transcript):
         return f"This change sets {quoted(variable)}, and the run on the base may have inherited its value."
     if trees.base.has_own_build:
@@ -125,15 +120,6 @@ def _lacks_a_removed_module(path: Path, trees: Trees) -> bool:
         module.parent.name == path.parent.name and not path.with_name(module.name).exists()
         for module in removed
     )
-
-
-def _unadded_test_code(trees: Trees, tree: Tree, reads: Iterable[Read]) -> str | None:
-    """Return a module of the change's tests that is not in git, if the base's library ran with one."""
-    if tree != trees.base_library:
-        return None
-    loaded = {trees.name_of(read.path, tree) for read in reads}
-    given = trees.change.unadded.intersection(trees.change.edited_tests)
-    return min(filter(loaded.__contains__, given), default=None)
 
 
 def _server_still_listening(reads: Iterable[Read]) -> str | None:

@@ -27,10 +27,9 @@ class Trees:
     def __init__(self, change: TestedChange, base: Base, scratch: Path, history: GitHistory) -> None:
         self.change, self.base, self.scratch, self._history = change, base, scratch, history
         self.worktree = BaseWorktree(change, base, scratch)
-        self.base_library = self._tree_named("base_library")
         self.shared = {
             self._describe(Revision.BASE): self.worktree.tree,
-            self._describe(Revision.BASE_LIBRARY): self.base_library,
+            self._describe(Revision.BASE_LIBRARY): self._tree_named("base_library"),
         }
         self._problems: dict[Variant, str] = {}
         self._lock = threading.Lock()

@@ -55,7 +55,7 @@ class TestedChange:
         self.changed = changed_since(self.checkout, base, overwritten)
         self.edited_lines, self.project_text = cache(self._edited_lines), ProjectText(self.checkout)
         self.earlier_steps = EarlierSteps(self.project_text)
-        self.unadded = {
+        self._unadded = {
             name
             for name in unadded_modules(self.checkout)
             if not self.testing.includes((self.checkout / name).lstat().st_mtime)
@@ -87,7 +87,10 @@ class TestedChange:
     @cached_property
     def edited_tests(self) -> list[str]:
         """Return the test code that the change adds, edits or removes. A renamed file has both its paths."""
-        return list(filter(self.is_test_code, [*old_and_new_paths(self.changed), *sorted(self.unadded)]))
+        edited = list(filter(self.is_test_code, old_and_new_paths(self.changed)))
+        # A module that is not yet added may have been generated from the change's library.
+        is_library_same = not self.edits_library and all(map(self.is_test_code, self._unadded))
+        return edited + sorted(self._unadded) if is_library_same else edited
 
     @cached_property
     def build_inputs(self) -> set[str]:
@@ -127,7 +130,7 @@ class TestedChange:
 
     @cached_property
     def _sources(self) -> set[str]:
-        return {*self.project_text.files, *self.unadded, *filter(None, self.changed.values())}
+        return {*self.project_text.files, *self._unadded, *filter(None, self.changed.values())}
 
     @cached_property
     def _folders(self) -> set[str]:
