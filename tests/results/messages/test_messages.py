@@ -83,6 +83,17 @@ def test_figures_are_read(text):
     )
 
 
+@pytest.mark.parametrize(
+    ("check", "severity"), [("allclose(a, b)", "unmeasured"), ("isfinite(a).all()", "gross")]
+)
+def test_a_predicate_is_read_from_the_output_of_a_script(check, severity):
+    output = (
+        f'Traceback (most recent call last):\n  File "t.py", line 3\n    assert np.{check}\nAssertionError'
+    )
+    failure = read_failure("", "Failed", output)
+    assert (failure.kind, worst_severity([failure.measurement])) == ("numeric", severity)
+
+
 def test_the_last_reader_is_asked_before_allclose_is_taken_to_have_no_figures(monkeypatch):
     text = (
         "test_a.py:3: in test_a\n    assert np.allclose(a, b), why\nE   AssertionError: off\nE   assert False"

@@ -117,8 +117,7 @@ def _measurement(raised: Raised, output: str, patterns: Sequence[re.Pattern[str]
     if _EXACT_EQUALITY.match(raised.text):
         return None
     own_words = _EXPLANATION.sub("", raised.text)
-    # A predicate gives no figures, so it must not come before a reader that may.
-    compared = _first(ASSERT_READERS, raised) or asserts.read_predicate(raised)
+    compared = _of_assertion(raised)
     if compared and compared.ratio is not None:
         if compared.value is None:
             return compared
@@ -147,8 +146,13 @@ def _in_output(output: str) -> Measurement | None:
     return (
         _first(LIBRARY_READERS, Raised(output))
         or freeform.read_misses(output)
-        or _first(ASSERT_READERS, last_raised(output))
+        or _of_assertion(last_raised(output))
     )
+
+
+def _of_assertion(raised: Raised) -> Measurement | None:
+    # A predicate gives no figures, so it must not come before a reader that may.
+    return _first(ASSERT_READERS, raised) or asserts.read_predicate(raised)
 
 
 def _first(readers: Sequence[Callable[[Raised], Measurement | None]], raised: Raised) -> Measurement | None:
