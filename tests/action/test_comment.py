@@ -141,7 +141,10 @@ def test_a_loosened_bound_is_reason_enough_for_a_comment(hub, action, omits_patc
 
 def test_a_file_whose_bounds_cannot_be_reviewed_is_named(hub, action):
     hub.files = {"tests/test_a.py": [text + "syntax of a later Python\n" for text in LOOSENED]}
-    assert "Bounds not reviewed in `tests/test_a.py`." in action(xml=GREEN).summary
+    warning = "Bounds not reviewed in `tests/test_a.py`."
+    assert warning in action(xml=GREEN).summary
+    action.upload("gpu", xml=GREEN, warnings=(warning,))
+    assert action().summary.count(warning) == 1
 
 
 def test_a_merge_queue_comments_on_the_queued_pull_request(hub, action):

@@ -67,6 +67,13 @@ def test_a_green_run_goes_on_to_find_the_edit_that_loses_accuracy_and_stays_gree
     assert entry["error"] > 1e-3 > 1e-8 > entry["base_error"] and project.report["scans"][0]["edited"] == 1
 
 
+def test_a_scan_names_the_file_whose_bounds_cannot_be_reviewed(project):
+    project.commit({"test_a.py": "def test_a(): pass", "limits.py": "syntax of a later Python"})
+    project.commit({"limits.py": "syntax of a later Python  \n"})
+    assert scan(project, "--base=HEAD~1").returncode == 0
+    assert project.report["warnings"] == ["Bounds not reviewed in `limits.py`."]
+
+
 def test_a_change_of_prose_runs_no_test(project):
     project.commit(RANDOM).commit({"notes.md": "Prose."})
     assert (
