@@ -64,7 +64,6 @@ def test_an_environment_that_is_not_ignored_is_no_part_of_the_change(project, si
     project.commit({"a.py": LONG}).write({**installed, "envs/conftest.py": "y = 1\n"})
     history = history_of(project, "HEAD")
     assert history.changed(history.base, CHECKOUT) == {"envs/conftest.py": None}
-    assert TestedChange(project.root, history.base).edited_tests == ["envs/conftest.py"]
 
 
 TRIAL = Trial(("test_a.py::test_a",))
@@ -191,11 +190,16 @@ def test_a_variant_without_an_overwritten_test_file_has_the_changes_committed_ve
     assert (top_for(TRIAL.on(replace(variant, without=(name,)))) / name).read_text() == "new"
 
 
-def test_test_code_that_is_not_yet_added_does_not_make_the_library_a_regression(project):
+def test_test_code_that_is_not_yet_added_is_blamed_as_part_of_the_change(project):
     test = "import kernel\n\ndef test_a():\n    assert kernel.error < 0.1\n"
     project.with_simulated_repeats().commit({"kernel.py": "error = 0.05", "test_a.py": test})
     project.commit({"a.md": ""}).write({"conftest.py": "import kernel\nkernel.error = 0.3"}).pytest()
-    assert project.only_finding("--base=HEAD~1")["verdict"] == "reproducible"
+    finding = project.only_finding("--base=HEAD~1")
+    assert (finding["introduced"], finding["flaky"], finding["origin"]["path"]) == (
+        True,
+        False,
+        "conftest.py",
+    )
 
 
 @pytest.mark.parametrize("is_library_added", [True, False])

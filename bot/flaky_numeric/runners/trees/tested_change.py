@@ -86,11 +86,12 @@ class TestedChange:
 
     @cached_property
     def edited_tests(self) -> list[str]:
-        """Return the test code that the change adds, edits or removes. A renamed file has both its paths."""
-        edited = list(filter(self.is_test_code, old_and_new_paths(self.changed)))
-        # A module that is not yet added may have been generated from the change's library.
-        is_library_same = not self.edits_library and all(map(self.is_test_code, self._unadded))
-        return edited + sorted(self._unadded) if is_library_same else edited
+        """Return the test code that the change adds, edits or removes. A renamed file has both its paths.
+
+        A module that is not yet added is left out. It may have been generated from the change's library, and
+        would then bring that library's results to the base.
+        """
+        return list(filter(self.is_test_code, old_and_new_paths(self.changed)))
 
     @cached_property
     def build_inputs(self) -> set[str]:
