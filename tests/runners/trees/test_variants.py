@@ -53,6 +53,14 @@ def test_uncommitted_edits_come_after_the_last_commit(project):
     assert (diff.end, lines(history, diff.hunks + diff.additions)) == (CHECKOUT, ["a.py:21", "unadded.py:1"])
 
 
+@pytest.mark.parametrize("new_path", ["tests/old.py", "docs/old.md"])
+def test_moving_a_module_out_of_the_library_edits_it(project, new_path):
+    project.commit({"fast.py": LONG})
+    (project.root / "fast.py").unlink()
+    change = TestedChange(project.root, history_of(project.commit({new_path: LONG}), "HEAD~1").base)
+    assert change.changed == {new_path: "fast.py"} and change.edits_library and change.edits_code
+
+
 def test_a_checkout_that_is_also_an_environment_still_has_new_modules(project):
     history = history_of(project.commit({"a.py": LONG}).write({"pyvenv.cfg": "", "k/b.py": ""}), "HEAD")
     assert history.changed(history.base, CHECKOUT) == {"k/b.py": None}

@@ -77,12 +77,12 @@ class TestedChange:
     @cached_property
     def edits_library(self) -> bool:
         """Return whether the change touches a file that is neither prose nor test code."""
-        return not all(is_prose(path) or self.is_test_code(path) for path in self.changed)
+        return not all(is_prose(path) or self.is_test_code(path) for path in old_and_new_paths(self.changed))
 
     @cached_property
     def edits_code(self) -> bool:
         """Return whether the change touches a file that is not prose."""
-        return not all(map(is_prose, self.changed))
+        return not all(map(is_prose, old_and_new_paths(self.changed)))
 
     @cached_property
     def edited_tests(self) -> list[str]:
