@@ -1,8 +1,8 @@
 """Reads a failure's text: what kind of failure it is, and which figures it printed.
 
 Each assertion form has a reader: a function from `Raised` to a `Measurement`. It returns None for text that
-is not its own, and an empty `Measurement` for a numeric failure that shows no figures. The first reader that
-answers wins, in this order: the user's `patterns`, `LIBRARY_READERS`, `ASSERT_READERS`, and `freeform.py`.
+is not its own, and an empty `Measurement` for a numeric failure that shows no figures. They are asked in this
+order: the user's `patterns`, `LIBRARY_READERS`, `ASSERT_READERS`, `read_predicate` and `freeform.py`.
 """
 
 import re
@@ -151,7 +151,7 @@ def _in_output(output: str) -> Measurement | None:
 
 
 def _of_assertion(raised: Raised) -> Measurement | None:
-    # A predicate gives no figures, so it must not come before a reader that may.
+    # A predicate such as `allclose` does not say how large the error was, so every other reader goes first.
     return _first(ASSERT_READERS, raised) or asserts.read_predicate(raised)
 
 
