@@ -1,13 +1,11 @@
 """Runs git, and reads what it says of a checkout's files."""
 
-import functools
 import os
 import subprocess
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
-from flaky_numeric.git.file_kinds import is_tool_folder
 
 MAX_ERROR_LENGTH = 500
 
@@ -128,14 +126,8 @@ def untracked_folders(folder: Path) -> list[str]:
 
 
 def unadded_modules(folder: Path) -> list[str]:
-    """Return the Python files that are neither tracked nor ignored, other than those of an environment."""
-
-    @functools.cache
-    def is_in_tool_folder(path: Path) -> bool:
-        return path != folder and (is_in_tool_folder(path.parent) or is_tool_folder(path))
-
-    names = _list_untracked(folder, "--exclude-standard", "*.py")
-    return [name for name in names if not is_in_tool_folder((folder / name).parent)]
+    """Return the Python files that are neither tracked nor ignored."""
+    return _list_untracked(folder, "--exclude-standard", "*.py")
 
 
 def _list_untracked(folder: Path, *options: str) -> list[str]:

@@ -61,17 +61,11 @@ def test_moving_a_module_out_of_the_library_edits_it(project, new_path):
     assert change.changed == {new_path: "fast.py"} and change.edits_library and change.edits_code
 
 
-def test_a_checkout_that_is_also_an_environment_still_has_new_modules(project):
-    history = history_of(project.commit({"a.py": LONG}).write({"pyvenv.cfg": "", "k/b.py": ""}), "HEAD")
-    assert history.changed(history.base, CHECKOUT) == {"k/b.py": None}
-
-
-@pytest.mark.parametrize("sign", ["pyvenv.cfg", "conda-meta/history"])
-def test_an_environment_that_is_not_ignored_is_no_part_of_the_change(project, sign):
-    installed = {f"envs/gpu/{sign}": "", "envs/gpu/lib/site-packages/numpy/tests/helpers.py": "x = 1\n"}
-    project.commit({"a.py": LONG}).write({**installed, "envs/conftest.py": "y = 1\n"})
+@pytest.mark.parametrize("folder", ["", "k/"])
+def test_a_folder_that_is_also_an_environment_still_has_new_modules(project, folder):
+    project.commit({"k/a.py": LONG}).write({f"{folder}pyvenv.cfg": "", "k/b.py": ""})
     history = history_of(project, "HEAD")
-    assert history.changed(history.base, CHECKOUT) == {"envs/conftest.py": None}
+    assert history.changed(history.base, CHECKOUT) == {"k/b.py": None}
 
 
 TRIAL = Trial(("test_a.py::test_a",))
