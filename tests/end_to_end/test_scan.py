@@ -67,6 +67,14 @@ def test_a_green_run_goes_on_to_find_the_edit_that_loses_accuracy_and_stays_gree
     assert entry["error"] > 1e-3 > 1e-8 > entry["base_error"] and project.report["scans"][0]["edited"] == 1
 
 
+def test_a_module_that_is_moved_among_the_tests_is_an_edit_of_the_library(project):
+    kernel = KERNEL.format(digits=9)
+    project.commit({"kernel.py": kernel, "fast.py": kernel, "test_a.py": THIRDS})
+    (project.root / "fast.py").unlink()
+    scan(project.commit({"tests/old.py": kernel}), "--base=HEAD~1")
+    assert project.report["scans"][0]["compared"] == 1
+
+
 def test_a_scan_names_the_file_whose_bounds_cannot_be_reviewed(project):
     project.commit({"test_a.py": "def test_a(): pass", "limits.py": "syntax of a later Python"})
     project.commit({"limits.py": "syntax of a later Python  \n"})

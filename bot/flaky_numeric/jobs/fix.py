@@ -46,7 +46,7 @@ class Fix:
     """The findings to patch, by index in the report's `findings_and_risks`."""
     open_runners: OpenRunners
     checkout: PatchableCheckout | None
-    """None where the project is not in a git checkout, or that has no commit."""
+    """None where the project is not in a git checkout, or the checkout has no commit."""
     standing: str = field(default="patching", init=False)
     _results: Mapping[DiagnosedFinding, Verified | NoPatch] = field(default_factory=dict, init=False)
 

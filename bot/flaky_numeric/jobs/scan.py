@@ -128,7 +128,10 @@ class Scan:
 
 
 def _change_in(history: GitHistory, tests: Sequence[str]) -> ScannedChange:
-    is_test_code = [history.is_test_code(hunk.path) for hunk in history.diff(history.base, CHECKOUT).all]
+    hunks = history.diff(history.base, CHECKOUT).all
+    is_test_code = [
+        history.is_test_code(path) for hunk in hunks for path in (hunk.path, hunk.old_path) if path
+    ]
     if not is_test_code:
         return ScannedChange()
     return ScannedChange(not all(is_test_code), any(is_test_code), _edited_among(tests, history))
