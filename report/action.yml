@@ -54,7 +54,7 @@ inputs:
     description: >-
       What fails the step: nothing, real (whatever is not shown to be flaky, whatever the change
       introduced, and missing results), introduced (real, less the failures that the base has too and
-      no worse) or any.
+      no worse) or any. On the default branch, introduced is real.
     default: nothing
   quiet:
     description: Only set the outputs. There is no summary, annotation, comment or issue.

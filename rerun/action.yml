@@ -53,7 +53,7 @@ inputs:
     description: Where to write the JSON report.
     default: flaky-numeric-report.json
   fail_on:
-    description: What fails the step. One of nothing, introduced, real and any.
+    description: What fails the step. One of nothing, introduced, real and any. On the default branch, introduced is real.
     default: nothing
   working_directory:
     description: The project's root. The other paths are relative to it.
@@ -77,6 +77,7 @@ runs:
       env:
         INPUT_PYTHON: ${{ inputs.python }}
         INPUT_BASE: ${{ inputs.base }}
+        INPUT_FAIL_ON: ${{ inputs.fail_on }}
         INPUT_FIX: ${{ inputs.fix }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
       run: bash "$GITHUB_ACTION_PATH/../bot/actions/prepare.sh"
@@ -105,7 +106,7 @@ runs:
         INPUT_RUNNER: ${{ inputs.runner }}
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_REPORT: ${{ inputs.report }}
-        INPUT_FAIL_ON: ${{ inputs.fail_on }}
+        INPUT_FAIL_ON: ${{ steps.prepare.outputs.fail_on || inputs.fail_on }}
         INPUT_JOB: ${{ github.job }} ${{ inputs.share || strategy.job-index }} ${{ inputs.working_directory }} ${{ inputs.report }}
       # exec, so that a cancelled job's signal arrives and the report is still written.
       run: exec bash "$GITHUB_ACTION_PATH/../bot/actions/rerun.sh"

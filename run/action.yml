@@ -20,7 +20,7 @@ inputs:
     description: JUnit files of tests that are out of the recorder's reach. One file, folder or glob to a line.
     default: ""
   fail_on:
-    description: What fails the step. One of nothing, introduced, real and any.
+    description: What fails the step. One of nothing, introduced, real and any. On the default branch, introduced is real.
     default: real
   base:
     description: The revision to compare with. auto takes it from the event, and none compares with nothing.
@@ -92,6 +92,7 @@ runs:
       env:
         INPUT_PYTHON: ${{ steps.tests.outputs.python }}
         INPUT_BASE: ${{ inputs.base }}
+        INPUT_FAIL_ON: ${{ inputs.fail_on }}
         INPUT_FIX: ${{ inputs.fix }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github_token }}
       run: bash "$GITHUB_ACTION_PATH/../bot/actions/prepare.sh"
@@ -118,7 +119,7 @@ runs:
         INPUT_SCAN: ${{ inputs.scan }}
         INPUT_SCAN_SHARD: ${{ inputs.scan_shard }}
         INPUT_NEXT: ${{ steps.tests.outputs.next }}
-        INPUT_FAIL_ON: ${{ inputs.fail_on }}
+        INPUT_FAIL_ON: ${{ steps.prepare.outputs.fail_on }}
       run: exec bash "$GITHUB_ACTION_PATH/../bot/actions/run-triage.sh"
 
     - name: Upload the results

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs flaky-numeric and finds the base. If both work, the outputs `program` and `commit` name them.
+# Installs flaky-numeric and finds the base. If both work, the outputs `program` and `commit` name them,
+# and `fail_on` is that input as it holds for this event.
 # It never fails: the tests' own result must stand.
 set -euo pipefail
 # shellcheck source=bot/actions/common.sh

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import click
+import msgspec
 
 from flaky_numeric.action.collect import collect
 from flaky_numeric.action.gather import Gathered
 from flaky_numeric.action.inputs import Inputs, lines_of, read_inputs
 from flaky_numeric.action.matrix import matrix_of
 from flaky_numeric.action.publish import Publisher
+from flaky_numeric.action.strictness import fail_on_for
 from flaky_numeric.action.summary import Template, annotate, present
 from flaky_numeric.action.workflow_job import WorkflowJob
 from flaky_numeric.github.events import Event, event_of, with_inputs, with_reported_commits
@@ -25,9 +27,10 @@ def run(
     environment: Mapping[str, str], today: datetime.date, sleep: Callable[[float], None] = time.sleep
 ) -> bool:
     """Run the action, and return whether the gate fails the job."""
-    inputs = read_inputs(environment)
+    inputs, trigger = read_inputs(environment), read_trigger(environment)
+    inputs = msgspec.structs.replace(inputs, fail_on=fail_on_for(trigger, inputs.fail_on))
     job = WorkflowJob(environment, inputs.quiet)
-    event = with_inputs(event_of(read_trigger(environment)), inputs.pull_request, inputs.commit)
+    event = with_inputs(event_of(trigger), inputs.pull_request, inputs.commit)
     has_token = bool(inputs.github_token and event.repository)
     publisher = Publisher(job, inputs, today, sleep, event)
     if event.name == "issues":
