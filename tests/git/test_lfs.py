@@ -2,6 +2,7 @@
 
 import hashlib
 
+from flaky_numeric.git.history import GitHistory
 from flaky_numeric.runners.process.launcher import ProcessLauncher
 from flaky_numeric.runners.process.scratch import scratch_folder
 from flaky_numeric.runners.trees.base_worktree import Base, BaseWorktree
@@ -28,7 +29,7 @@ def test_the_base_has_the_files_that_the_checkout_can_give(project, monkeypatch)
     project.run("git", "config", "filter.spy.smudge", 'echo "token: $GITHUB_TOKEN"')
     monkeypatch.setenv("GITHUB_TOKEN", "made-up")
     with scratch_folder() as scratch:
-        worktree = BaseWorktree(TestedChange(root, "HEAD~1"), Base("HEAD~1"), scratch)
+        worktree = BaseWorktree(TestedChange(GitHistory(root, "HEAD~1")), Base("HEAD~1"), scratch)
         worktree.create(ProcessLauncher(scratch))
         found = {path.name: path.read_text() for path in worktree.tree.top.glob("[!.]*")}
     assert not (root / "downloaded").exists() and found == {

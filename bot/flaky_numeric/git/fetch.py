@@ -91,7 +91,7 @@ class Remote:
     @property
     def _variables(self) -> dict[str, str]:
         """Return the variables that give git the token, so that it is in no file and no command line."""
-        variables = {"GIT_TERMINAL_PROMPT": "0"}
+        variables = {}
         if self.token:
             key = f"http.{self.server_url}/.extraheader"
             credentials = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()

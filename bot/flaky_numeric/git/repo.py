@@ -1,5 +1,6 @@
 """Runs git, and reads what it says of a checkout's files."""
 
+import io
 import os
 import subprocess
 from collections.abc import Collection, Mapping
@@ -47,33 +48,30 @@ def git(
 
     `variables` are added to the environment, and `errors` says how to decode bytes that are not UTF-8.
     """
+    output = git_bytes(folder, *arguments, variables=variables)
+    return io.TextIOWrapper(io.BytesIO(output), errors=errors).read()
+
+
+def git_bytes(
+    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, given: bytes = b""
+) -> bytes:
+    """Run git with `given` as its input, and return its output as it is. It raises as `git` does."""
+    inherited = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
             [*git_command(folder), *arguments],
             cwd=folder,
-            env={**_environment(), **(variables or {})},
+            # A partial clone fetches in any command, and nobody is there to answer a prompt.
+            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **(variables or {})},
+            input=given,
             capture_output=True,
-            text=True,
-            errors=errors,
             check=False,
         )
     except OSError as error:
         raise UnusableInput(f"git cannot be run: {error.strerror}") from error
     if done.returncode:
-        raise git_error(done.stderr, arguments[0])
+        raise git_error(done.stderr.decode(errors="replace"), arguments[0])
     return done.stdout
-
-
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
-
-
-def blob(folder: Path, commit: str, path: str) -> bytes | None:
-    """Return a file's contents at a commit, or None if the commit has no such file."""
-    command = [*git_command(folder), "cat-file", "blob", f"{commit}:{path}"]
-    variables = {**_environment(), "GIT_TERMINAL_PROMPT": "0"}
-    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
-    return None if done.returncode else done.stdout
 
 
 def git_error(output: str, subcommand: str) -> UnusableInput:

@@ -92,7 +92,7 @@ class RunnerFactory:
             history = self.history()
         if not history:
             return None
-        change = TestedChange(self.project.root, history.base, TestingTimes(self.period), self.overwritten)
+        change = TestedChange(history, TestingTimes(self.period))
         return Trees(change, self.base or Base(history.base), scratch, history)
 
     def _runner(

@@ -44,12 +44,13 @@ time.sleep(60)
 RUN = f"""
 import sys
 from pathlib import Path
+from flaky_numeric.git.history import GitHistory
 from flaky_numeric.runners import factory, project
 from flaky_numeric.runners.process.launcher import ProcessLauncher
 from flaky_numeric.runners.trees import base_worktree, tested_change
 with factory.scratch_for(project.Project(Path.cwd())) as scratch:
     launcher = ProcessLauncher(scratch)
-    change = tested_change.TestedChange(Path.cwd(), "HEAD")
+    change = tested_change.TestedChange(GitHistory(Path.cwd(), "HEAD"))
     base_worktree.BaseWorktree(change, base_worktree.Base("HEAD"), scratch).create(launcher)
     launcher.run([sys.executable, "-c", {BUILDER!r}], Path.cwd(), {{}}, 60)
 """

@@ -13,6 +13,7 @@ import pytest
 from flaky_numeric import probe
 from flaky_numeric.config import Config
 from flaky_numeric.git.file_kinds import is_prose
+from flaky_numeric.git.history import GitHistory
 from flaky_numeric.git.repo import git
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Run, Target
@@ -225,7 +226,7 @@ def test_a_workflow_sets_the_variables_and_options_that_the_trial_uses(project, 
     project.commit(RED | {"conftest.py": source, path: f"{old}\n"}).commit({path: f"{new}\n"})
     session = Session(format=1, conditions=Conditions(variable_names=frozenset(["OMP_NUM_THREADS"])))
     transcript = Transcript([session], Exit(1, ""))
-    assert sets_conditions(path, TestedChange(project.root, "HEAD~1"), transcript) is is_doubted
+    assert sets_conditions(path, TestedChange(GitHistory(project.root, "HEAD~1")), transcript) is is_doubted
 
 
 @pytest.mark.parametrize(
@@ -348,7 +349,9 @@ def test_a_module_that_the_build_reads_is_part_of_it(project, name, setup, is_do
 )
 def test_only_what_may_start_pytest_hands_on_a_variable(project, name, line, is_inherited):
     project.commit(RED).commit({name: f"import os\n{line}"})
-    assert ("ACCUMULATE" in variables_set_in(name, TestedChange(project.root, "HEAD~1"))) is is_inherited
+    assert (
+        "ACCUMULATE" in variables_set_in(name, TestedChange(GitHistory(project.root, "HEAD~1")))
+    ) is is_inherited
 
 
 @pytest.mark.parametrize(

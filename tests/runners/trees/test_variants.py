@@ -57,7 +57,7 @@ def test_uncommitted_edits_come_after_the_last_commit(project):
 def test_moving_a_module_out_of_the_library_edits_it(project, new_path):
     project.commit({"fast.py": LONG})
     (project.root / "fast.py").unlink()
-    change = TestedChange(project.root, history_of(project.commit({new_path: LONG}), "HEAD~1").base)
+    change = TestedChange(history_of(project.commit({new_path: LONG}), "HEAD~1"))
     assert change.changed == {new_path: "fast.py"} and change.edits_library and change.edits_code
 
 
@@ -76,9 +76,7 @@ def trees_of(project, tmp_path, setup=None, overwritten=frozenset()):
     base, scratch = history_of(project, "HEAD~1").base, tmp_path / "scratch"
     history = GitHistory(project.root, base, overwritten)
     scratch.mkdir()
-    trees = Trees(
-        TestedChange(project.root, base, overwritten=overwritten), Base(base, setup), scratch, history
-    )
+    trees = Trees(TestedChange(history), Base(base, setup), scratch, history)
 
     def top_for(trial):
         assert not trees.lay_out(trial, ProcessLauncher(scratch))

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
+from flaky_numeric.git.bulk import Patches
 from flaky_numeric.git.file_kinds import is_prose
-from flaky_numeric.git.repo import changed_since, git, head_commit, old_and_new_paths, unadded_modules
+from flaky_numeric.git.history import GitHistory
+from flaky_numeric.git.repo import git, head_commit, old_and_new_paths
 from flaky_numeric.probe.shared.paths import is_test_code
 from flaky_numeric.runners.provenance.build_inputs import build_inputs
 from flaky_numeric.runners.provenance.earlier_steps import EarlierSteps
@@ -42,22 +44,22 @@ class TestedChange:
 
     __test__ = False
 
-    def __init__(
-        self,
-        root: Path,
-        base: str,
-        testing: TestingTimes | None = None,
-        overwritten: frozenset[str] = frozenset(),
-    ) -> None:
-        self.base, self.testing, self.overwritten = base, testing or TestingTimes(), overwritten
-        self.checkout = Path(git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
-        self.prefix = root.relative_to(self.checkout)
-        self.changed = changed_since(self.checkout, base, overwritten)
+    def __init__(self, history: GitHistory, testing: TestingTimes | None = None) -> None:
+        self.base, self.testing, self.overwritten = (
+            history.base,
+            testing or TestingTimes(),
+            history.overwritten,
+        )
+        self.checkout, self.prefix = history.checkout, Path(history.prefix)
+        self.changed = history.edited_since(self.base)
+        # All of a moved file's lines count as added.
+        paths = {path: path for path in self.changed}
+        self._patches = Patches(self.checkout, ("--no-renames", self.base), paths)
         self.edited_lines, self.project_text = cache(self._edited_lines), ProjectText(self.checkout)
         self.earlier_steps = EarlierSteps(self.project_text)
         self._unadded = {
             name
-            for name in unadded_modules(self.checkout)
+            for name in history.unadded_modules
             if not self.testing.includes((self.checkout / name).lstat().st_mtime)
         }
 
@@ -139,6 +141,5 @@ class TestedChange:
 
     def _edited_lines(self, path: str) -> tuple[str, str]:
         """Return the text that the change adds to a file, and the text that it removes."""
-        options = ("--unified=0", "--no-color", "--no-ext-diff")
-        patch = git(self.checkout, "diff", *options, self.base, "--", f":(literal){path}")
+        patch = self._patches.of(path)
         return "".join(re.findall(r"^\+.*\n", patch, re.M)), "".join(re.findall(r"^-.*\n", patch, re.M))

@@ -50,7 +50,7 @@ def write_files(tree: Tree, files: Mapping[str, Content]) -> None:
 def differences(variant: Variant, history: GitHistory, checkout: Path) -> dict[str, Content]:
     """Return the files in which a variant differs from the base, other than those that tests have left."""
     paths = [*old_and_new_paths(history.changed(history.base, variant.start)), *history.overwritten]
-    files: dict[str, Content] = {path: history.content(variant.start, path) for path in paths}
+    files: dict[str, Content] = dict(history.contents(variant.start, paths))
     by_file: dict[str, list[Hunk]] = defaultdict(list)
     for hunk in variant.hunks:
         by_file[hunk.path].append(hunk)
