@@ -32,7 +32,7 @@ inputs:
     description: An interpreter in which the base is installed.
     default: ""
   budget:
-    description: Seconds for all trials.
+    description: Seconds for all that follows the tests, other than installing and scanning.
     default: "900"
   scan:
     description: Seconds for a scan of the tests that passed. Nothing that it finds fails the step. Empty means no scan.

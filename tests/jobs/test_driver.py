@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,6 +106,25 @@ def test_the_end_of_one_budget_does_not_stop_the_next_job():
     stops[0].set()
     driver.run(triage_of(suite), 900)
     assert driver.report.findings[0].verdict == "regression"
+
+
+def test_setting_up_the_runners_counts_against_the_budget():
+    suite = Suite({TEST: regressed})
+
+    def runners(stop):
+        time.sleep(0.2)
+        return contextlib.nullcontext([suite])
+
+    Driver().run(replace(triage_of(suite), open_runners=runners), 0.1)
+    assert suite.trials == []
+
+
+def test_a_job_that_is_stopped_writes_only_its_last_report():
+    written = []
+    driver = Driver(write=lambda report: written.append(report) or report)
+    driver.show_progress = lambda *_: driver.stop.set()
+    driver.run(triage_of(Suite({TEST: regressed})), 900)
+    assert len(written) == 1
 
 
 def test_what_was_settled_is_written_and_kept_when_a_later_trial_raises():

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from flaky_numeric.cli.invocation import Invocation, Part, report_before_trials, report_from_results
+from flaky_numeric.cli.invocation import Invocation, Part, report_from_results, start_budget
 from flaky_numeric.cli.options import (
     Options,
     ScanAfter,
@@ -28,7 +28,6 @@ from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
 from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
 from flaky_numeric.probe.protocol.handover import JUNIT, SESSIONS, Handover, read_handovers
-from flaky_numeric.report import gate
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.report.text.phrases import listed
 from flaky_numeric.results.load import load_results
@@ -54,15 +53,19 @@ def command(
     after = ScanAfter(scan, scan_shard, is_whole) if scan else None
     if only_scan and after:
         # The outline stays as it is, so that the report job judges the tests as it would without a scan.
-        invocation, recorded, handovers = _read_sessions(options, private, folder, stop)
-        invocation.continue_report(folder / REPORT)
-        _scan(invocation, recorded, handovers, after)
-        invocation.show_report()
+        stop.deadline.start_budget(after.seconds)
+        with stop.deadline.enforced(is_red=lambda _: False):
+            invocation, recorded, handovers = _read_sessions(options, private, folder, stop)
+            invocation.continue_report(folder / REPORT)
+            _scan(invocation, recorded, handovers, after)
+            invocation.show_report()
         return
-    report, problem = conclude(options, private, folder, True, stop, after)
+    start_budget(options, stop, scan)
+    with stop.deadline.enforced(options.is_red):
+        report, problem = conclude(options, private, folder, True, stop, after)
     if problem:
         raise UnusableInput(problem)
-    sys.exit(gate.fails(report, options.fail_on))
+    sys.exit(options.is_red(report))
 
 
 def conclude(
@@ -110,7 +113,7 @@ def _triage(invocation: Invocation, results: Results, handovers: Sequence[Handov
         cases = tuple(case for _, own in groups for case in own.cases)
         lacking = _warn_of_variables([handed for handed, _ in groups if handed])
         results = replace(results, cases=cases, warnings=results.warnings + lacking)
-        invocation.driver.publish(report_before_trials(options, results))
+        invocation.begin(results)
         if reruns:
             invocation.triage(
                 [Part(_project(options, config, handed), own) for handed, own in groups], config

@@ -12,6 +12,7 @@ import click
 
 from flaky_numeric.config import Config, load_config, with_arm
 from flaky_numeric.errors import UnusableInput
+from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Run
 from flaky_numeric.report import gate
 from flaky_numeric.results.messages.freeform import compile_patterns
@@ -88,6 +89,10 @@ class Options:
     command: str | None = None
     fail_on: str = "nothing"
     verbose: bool = False
+
+    def is_red(self, report: Report) -> bool:
+        """Return whether the report fails the gate."""
+        return gate.fails(report, self.fail_on)
 
     def config(self) -> Config:
         """Load the project's configuration, and add the arms from the command line."""

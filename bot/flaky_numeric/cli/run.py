@@ -11,9 +11,10 @@ from typing import Any
 import click
 
 from flaky_numeric.cli.conclude import conclude, report_only
+from flaky_numeric.cli.invocation import start_budget
 from flaky_numeric.cli.options import SECONDS, Options, ScanAfter, Shard, scan_after_options, triage_options
 from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
-from flaky_numeric.report import gate
+from flaky_numeric.model.report import Report
 from flaky_numeric.report.render.escaping import for_log
 from flaky_numeric.runners.process.scratch import scratch_folder
 from flaky_numeric.runners.process.user_command import install_recorder, run_command
@@ -45,9 +46,15 @@ def command(
     It exits with 0 if the tests pass, or if every failure is a proven flake that the change did not bring.
     """
     options, stop = Options(**given), stop_on_signals()
-    with contextlib.ExitStack() as removal:
+    outline: Outline | None = None
+
+    def is_red_if_cut_off(report: Report) -> bool:
+        return not (outline and outline.is_green) and options.is_red(report)
+
+    with stop.deadline.enforced(is_red_if_cut_off), contextlib.ExitStack() as removal:
         private = _private_folder(removal)
         ran = Ran(words, *run_command(words, private, timeout, stop), files)
+        start_budget(options, stop, scan)
         if private is None:
             report_only(options, NOT_SAVED, stop)
             sys.exit(ran.code or bool(ran.ended_by))
@@ -85,16 +92,20 @@ def _save_and_conclude(
         _say(*outline.gaps, NOT_SAVED)
         report_only(options, NOT_SAVED, stop)
         return None
-    is_needed = False
+    report = Report()
+    stop.deadline.tidy = lambda: _remove_unless_needed(results, stop.deadline.report())
     try:
         may_rerun = outline.has_failures and not ran.ended_by
         report, problem = conclude(options, private, results, may_rerun, stop, scan)
-        is_needed = any(results.name in (finding.repro or "") for finding in report.findings)
     finally:
-        if not is_needed:
-            shutil.rmtree(results, ignore_errors=True)
+        _remove_unless_needed(results, report)
     _say(*filter(None, [problem]))
-    return None if problem else gate.fails(report, options.fail_on)
+    return None if problem else options.is_red(report)
+
+
+def _remove_unless_needed(results: Path, report: Report) -> None:
+    if not any(results.name in (finding.repro or "") for finding in report.findings):
+        shutil.rmtree(results, ignore_errors=True)
 
 
 def _say(*lines: str) -> None:

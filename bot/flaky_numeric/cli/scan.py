@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from flaky_numeric.cli.invocation import Invocation, report_before_trials
+from flaky_numeric.cli.invocation import Invocation, report_from_results, with_base
 from flaky_numeric.cli.options import Options, Shard, project_of, shard_in, trial_options, words_in
 from flaky_numeric.jobs.interruption import stop_on_signals
 from flaky_numeric.model.results import Results
@@ -29,7 +29,7 @@ def command(arguments: Sequence[str], shard: Shard, **given: Any) -> None:
     options, stop, started = Options(**given), stop_on_signals(), time.monotonic()
     config = options.config()
     project = project_of(config, options.python, "", options.launcher)
-    report = report_before_trials(options, Results((), ()))
+    report = with_base(options, report_from_results(options, Results((), ())))
     try:
         chosen = (*words_in(options.pytest_args, "--pytest-args"), *arguments)
         suite, secret_options = list_tests(project, chosen, options.budget, stop)

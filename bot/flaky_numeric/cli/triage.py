@@ -9,12 +9,11 @@ from typing import Any
 import click
 
 from flaky_numeric.action.matrix import in_share
-from flaky_numeric.cli.invocation import Invocation, Part, report_before_trials
+from flaky_numeric.cli.invocation import Invocation, Part, start_budget
 from flaky_numeric.cli.options import Options, project_of, triage_options
-from flaky_numeric.jobs.interruption import stop_on_signals
-from flaky_numeric.model.report import quoted
+from flaky_numeric.jobs.interruption import Interruption, stop_on_signals
+from flaky_numeric.model.report import Report, quoted
 from flaky_numeric.model.results import Results
-from flaky_numeric.report import gate
 from flaky_numeric.report.secrets import Secrets
 from flaky_numeric.results.load import load_results
 from flaky_numeric.runners.project import recorded_python
@@ -27,18 +26,24 @@ from flaky_numeric.runners.project import recorded_python
 def command(files: Sequence[str], share: str | None, **given: Any) -> None:
     """Explain the failures in JUnit files. Run it in the project's root."""
     options, stop = Options(**given), stop_on_signals()
+    start_budget(options, stop)
+    with stop.deadline.enforced(options.is_red):
+        report = _triage(options, files, share, stop)
+    sys.exit(options.is_red(report))
+
+
+def _triage(options: Options, files: Sequence[str], share: str | None, stop: Interruption) -> Report:
     config = options.config()
     results = load_results(files, Path.cwd(), config)
     results = _only_share(share, results) if share else results
     invocation = Invocation(options, Secrets(), stop, results.runs)
-    # Written now as well: a path that cannot be written should not cost a search, nor a kill the report.
-    invocation.driver.publish(report_before_trials(options, results))
+    invocation.begin(results)
     if not options.no_rerun:
         python = options.python or (None if options.launcher else recorded_python(results.cases))
         project = project_of(config, python, options.pytest_args, options.launcher)
         invocation.triage([Part(project, results)], config)
     invocation.show_report()
-    sys.exit(gate.fails(invocation.driver.report, options.fail_on))
+    return invocation.driver.report
 
 
 def _only_share(share: str, results: Results) -> Results:

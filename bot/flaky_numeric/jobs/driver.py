@@ -92,19 +92,35 @@ class Driver:
     trial_timeout: float | None = None
     planning_clock: Callable[[], float] | None = None
     """Gives the seconds left that jobs plan by, in place of the real time, as a simulation needs."""
+    jobs_done: int = field(default=0, init=False)
+    """How many jobs have published their last report."""
+    _publishing: threading.RLock = field(default_factory=threading.RLock, init=False)
 
     def publish(self, report: Report) -> None:
         """Make this the latest report, and store it."""
-        self.report = self.write(report) if self.write else report
+        with self._publishing:
+            self.report = self.write(report) if self.write else report
+
+    def amend(self, change: Callable[[Report], Report]) -> None:
+        """Publish a change to the latest report. Unlike `publish`, this suits any thread."""
+        with self._publishing:
+            if (report := change(self.report)) is not self.report:
+                self.publish(report)
 
     def run(self, job: Job, budget: float) -> Mapping[int, DiagnosedFinding]:
         """Run the job for at most `budget` seconds, publish its report, and return what it diagnosed."""
-        result = self._run_trials(job, budget) if job.needs_trials else job.add_to(self.report, JobStatus())
-        self.publish(result.report)
+        if job.needs_trials:
+            return self._run_trials(job, budget)
+        return self._finish(job.add_to(self.report, JobStatus()))
+
+    def _finish(self, result: JobResult) -> Mapping[int, DiagnosedFinding]:
+        with self._publishing:
+            self.publish(result.report)
+            self.jobs_done += 1
         return result.diagnosed
 
-    def _run_trials(self, job: Job, budget: float) -> JobResult:
-        before, stop = self.report, self.stop.for_one_budget()
+    def _run_trials(self, job: Job, budget: float) -> Mapping[int, DiagnosedFinding]:
+        before, stop, began = self.report, self.stop.for_one_budget(), time.monotonic()
 
         def result_so_far() -> JobResult:
             status = JobStatus(scheduler.versions, scheduler.is_stopped, scheduler.why_unfinished)
@@ -115,12 +131,13 @@ class Driver:
             checkpoints.after_trial(job.settled)
 
         def write_checkpoint() -> None:
-            if self.write:
+            # Once the job is stopped, the time is needed for its last report.
+            if self.write and not scheduler.is_stopped:
                 self.publish(result_so_far().report)
 
         checkpoints = _Checkpoints(write_checkpoint)
         with job.open_runners(stop) as runners:
-            scheduler = Scheduler(runners, budget, stop, after_trial, self.trial_timeout)
+            scheduler = Scheduler(runners, budget, stop, after_trial, self.trial_timeout, began)
             seconds_left = self.planning_clock or (lambda: scheduler.seconds_left)
             for next_round in job.rounds(
                 Resources(runners[0].abilities, len(runners), budget, seconds_left, stop)
@@ -130,7 +147,8 @@ class Driver:
                     break
                 scheduler.run(next_round)
                 checkpoints.after_round()
-            return result_so_far()
+            # Before the runners are taken down, which may take longer than the command has left.
+            return self._finish(result_so_far())
 
 
 class _Checkpoints:

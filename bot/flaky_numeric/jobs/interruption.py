@@ -3,6 +3,8 @@
 import signal
 import threading
 
+from flaky_numeric.jobs.deadline import Deadline
+
 
 class Interruption(threading.Event):
     """Tells all the work of one command to stop."""
@@ -10,8 +12,10 @@ class Interruption(threading.Event):
     def __init__(self) -> None:
         super().__init__()
         self._followers: list[threading.Event] = []
+        self.deadline = Deadline()
 
     def set(self) -> None:
+        self.deadline.note_signal()
         super().set()
         for event in self._followers:
             event.set()

@@ -38,7 +38,7 @@ class _Begun:
 
 
 class Scheduler:
-    """Runs rounds of tasks on the runners, within a budget that starts when the scheduler is made.
+    """Runs rounds of tasks on the runners, within a budget that starts at `began`, or else now.
 
     A device finishes one task before it begins the next, whose failure the first may explain. When time runs
     short, each task that is owed a trial gets one first.
@@ -51,10 +51,11 @@ class Scheduler:
         stop: threading.Event,
         listener: Listener,
         trial_timeout: float | None = None,
+        began: float | None = None,
     ) -> None:
         self._runners, self._budget, self._stop = runners, budget, stop
         self._listener, self._trial_timeout = listener, trial_timeout
-        self._started = time.monotonic()
+        self._started = began or time.monotonic()
         self._lock = threading.Lock()
         self._waiting: list[Task] = []
         self._set_aside: list[_Begun] = []

@@ -7,9 +7,10 @@ import pytest
 from flaky_numeric.git.history import GitHistory
 from flaky_numeric.model.edits import CHECKOUT, Variant
 from flaky_numeric.model.trials import Revision, Trial
-from flaky_numeric.runners.process.launcher import ProcessLauncher
+from flaky_numeric.runners.process.launcher import ProcessLauncher, Stopped
 from flaky_numeric.runners.trees.base_worktree import Base
 from flaky_numeric.runners.trees.cache import Trees
+from flaky_numeric.runners.trees.copying import CopyAllowance, copy_untracked
 from flaky_numeric.runners.trees.tested_change import TestedChange
 
 LONG = "".join(f"line{number} = {number}\n" for number in range(20))
@@ -222,3 +223,27 @@ def test_a_helper_that_was_generated_from_the_library_does_not_clear_it(project,
     project.commit(library if is_library_added else {"a.md": ""})
     project.write({**library, "tests/generated.py": "wrong = 1060"}).with_simulated_repeats().pytest()
     assert project.only_finding("--base=HEAD~1")["introduced"] is not False
+
+
+@pytest.mark.parametrize("revision", [Revision.BASE_LIBRARY, Revision.VARIANT])
+def test_laying_out_a_tree_stops_when_told_to(changed, tmp_path, revision):
+    (changed.root / "table.npy").unlink()
+    history, trial = history_of(changed, "HEAD~1"), replace(TRIAL, revision=revision)
+    (scratch := tmp_path / "scratch").mkdir()
+    trees, launcher = (
+        Trees(TestedChange(history), Base(history.base), scratch, history),
+        ProcessLauncher(scratch),
+    )
+    if revision is Revision.VARIANT:
+        trial = TRIAL.on(Variant())
+        trees.lay_out(trial, launcher)
+    trees.lay_out_base(launcher)
+    launcher.stop.set()
+    with pytest.raises(Stopped):
+        trees.lay_out(trial, launcher)
+
+
+def test_copying_untracked_files_stops_when_told_to(changed, tmp_path):
+    (allowance := CopyAllowance()).stop.set()
+    with pytest.raises(Stopped):
+        copy_untracked(changed.root, tmp_path, allowance, with_code=True)

@@ -11,15 +11,18 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from flaky_numeric.runners.gpus import GpuShare
 from flaky_numeric.runners.process import syscalls
 from flaky_numeric.runners.process.guard import Guard, ProcessObserver, Stamp
 from flaky_numeric.runners.process.kill import POLL_SECONDS, ProcessTag, ProcessTree
 from flaky_numeric.runners.project import inherited
+
+T = TypeVar("T")
 
 SECONDS_TO_UNWIND = 2
 # The time to unwind for processes that a test left behind. They would keep their hold on the GPU through the
@@ -35,7 +38,15 @@ _SEARCH_PATH = "PYTHONPATH"
 
 
 class Stopped(Exception):
-    """Signals that the triage was told to stop while a process was running."""
+    """Signals that the triage was told to stop while a process was running, or files were copied."""
+
+
+def until_stopped(stop: threading.Event, items: Iterable[T]) -> Iterator[T]:
+    """Yield the items, and raise `Stopped` as soon as the event is set."""
+    for item in items:
+        if stop.is_set():
+            raise Stopped
+        yield item
 
 
 @dataclass(frozen=True, slots=True)

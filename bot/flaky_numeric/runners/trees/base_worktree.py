@@ -1,13 +1,14 @@
 """Checks out the base in a git worktree and builds it. Every other tree is a copy of this one."""
 
 import shutil
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flaky_numeric.errors import UnusableInput
 from flaky_numeric.git import lfs
 from flaky_numeric.git.repo import git_command, git_error, git_folder_of, submodules, tracked_links, untracked
-from flaky_numeric.runners.process.launcher import UNLIMITED, ProcessLauncher, Stopped
+from flaky_numeric.runners.process.launcher import UNLIMITED, ProcessLauncher, Stopped, until_stopped
 from flaky_numeric.runners.process.scratch import expect_worktree
 from flaky_numeric.runners.trees.copying import (
     CopyAllowance,
@@ -44,13 +45,16 @@ class BaseWorktree:
     def __init__(self, change: TestedChange, base: Base, scratch: Path) -> None:
         self.tree = Tree(scratch / "base", change.checkout, change.prefix)
         self.change, self.base, self._scratch = change, base, scratch
+        self.stop = threading.Event()
+        """The event of the launcher that made the base. It also ends the making of each copy."""
         self._from_checkout: list[str] = []
         self._own_untracked: set[str] = set()
         self._setup_period: tuple[float, float] | None = None
 
     def create(self, launcher: ProcessLauncher) -> None:
         """Check out and build the base. Raise `UnusableInput` or `OSError` if either fails."""
-        checkout, top, allowance = self.change.checkout, self.tree.top, CopyAllowance()
+        self.stop = launcher.stop
+        checkout, top, allowance = self.change.checkout, self.tree.top, CopyAllowance(self.stop)
         self._check_out(
             Path(), self.base.commit, ProcessLauncher(self._scratch, stop=launcher.stop), allowance
         )
@@ -74,7 +78,12 @@ class BaseWorktree:
                 name for name in names if name in (".git", "__pycache__") or Path(folder, name) in left_out
             ]
 
-        shutil.copytree(top, tree.top, symlinks=True, ignore=ignored)
+        def copy(source: str, target: str) -> None:
+            if self.stop.is_set():
+                raise Stopped
+            shutil.copy2(source, target)
+
+        shutil.copytree(top, tree.top, symlinks=True, ignore=ignored, copy_function=copy)
         link_neighbours(self.change.checkout, tree.top)
 
     def is_made_by_setup(self, name: str) -> bool:
@@ -96,9 +105,9 @@ class BaseWorktree:
         added = launcher.run([*git_command(repository), *lfs.WITHOUT_FILTER, *add], repository, {}, UNLIMITED)
         if added.code:
             raise git_error(added.output, "worktree")
-        for pointer, source in lfs.pointers_to_replace(worktree, repository, commit):
-            if launcher.stop.is_set():
-                raise Stopped
+        for pointer, source in until_stopped(
+            self.stop, lfs.pointers_to_replace(worktree, repository, commit)
+        ):
             # Even without a source: a test could take a pointer for data, and seem to fail as on the change.
             pointer.unlink()
             if source.is_file():

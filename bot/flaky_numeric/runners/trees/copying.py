@@ -3,13 +3,16 @@
 import contextlib
 import os
 import shutil
+import threading
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from flaky_numeric.git.file_kinds import is_build_output
 from flaky_numeric.git.repo import untracked_folders
 from flaky_numeric.git.untracked import gathered_files, parts_for_tests
+from flaky_numeric.runners.process.launcher import until_stopped
 
 # These limits hold for all the files of one tree together.
 MAX_COPIED_BYTES = 256 * 2**20
@@ -20,13 +23,15 @@ MAX_COPIED_FILES = 5_000
 class CopyAllowance:
     """Counts how much more may be copied into one tree. What a trial changes through a link is put back."""
 
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Once this is set, copying raises `Stopped`."""
     size: int = MAX_COPIED_BYTES
     files: int = MAX_COPIED_FILES
 
     def give(self, targets: Mapping[Path, Path]) -> None:
         """Copy or link each source to its target. The smallest are copied, so that few need a link."""
-        amounts = {source: self._amount_of(source) for source in targets}
-        for source in sorted(targets, key=amounts.__getitem__):
+        amounts = {source: self._amount_of(source) for source in until_stopped(self.stop, targets)}
+        for source in until_stopped(self.stop, sorted(targets, key=amounts.__getitem__)):
             (size, files), target = amounts[source], targets[source]
             target.parent.mkdir(parents=True, exist_ok=True)
             if source.is_symlink():
@@ -54,22 +59,22 @@ def copy_untracked(
 
     The two sides then differ only by the change.
     """
-    gathered = (
-        name for name in gathered_files(checkout) if name not in without and (tree / name).parent.is_dir()
-    )
+    untracked = until_stopped(stop := allowance.stop, gathered_files(checkout))
+    gathered = (name for name in untracked if name not in without and (tree / name).parent.is_dir())
     sources = (source for name in gathered for source in parts_for_tests(checkout / name))
     names = [
         name
         for name in (str(source.relative_to(checkout)) for source in sources)
         if (with_code or not is_build_output(name)) and not os.path.lexists(tree / name)
     ]
-    allowance.give({checkout / name: path_without_links(tree, name) for name in names})
-    for name in untracked_folders(checkout):
+    allowance.give({checkout / name: path_without_links(tree, name) for name in until_stopped(stop, names)})
+    for name in until_stopped(stop, untracked_folders(checkout)):
         if os.access(checkout / name, os.R_OK) and not any((checkout / name).iterdir()):
             path_without_links(tree, name).mkdir(parents=True, exist_ok=True)
     copies = [tree / name for name in names]
     inside = (path for copy in copies if is_real_folder(copy) for path in copy.rglob("*"))
-    redirect_links(checkout, tree, [path for path in (*copies, *inside) if path.is_symlink()])
+    links = [path for path in until_stopped(stop, chain(copies, inside)) if path.is_symlink()]
+    redirect_links(checkout, tree, until_stopped(stop, links))
     return names
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from flaky_numeric.git.history import GitHistory
 from flaky_numeric.git.repo import old_and_new_paths
 from flaky_numeric.model.edits import CHECKOUT, Hunk, Variant
+from flaky_numeric.runners.process.launcher import until_stopped
 from flaky_numeric.runners.trees.base_worktree import BaseWorktree
 from flaky_numeric.runners.trees.copying import (
     CopyAllowance,
@@ -86,7 +87,7 @@ class ReusedTree:
         self._compiled_for = library
 
     def _copy_what_tests_left(self, without: tuple[str, ...]) -> None:
-        checkout, top, allowance = self.tree.checkout, self.tree.top, CopyAllowance()
+        checkout, top, allowance = self.tree.checkout, self.tree.top, CopyAllowance(self._worktree.stop)
         overwritten, with_code = self._worktree.change.overwritten, not self._worktree.base.has_own_build
         copy_overwritten(checkout, top, overwritten.difference(without), allowance)
         copy_untracked(checkout, top, allowance, with_code, without)
@@ -94,12 +95,12 @@ class ReusedTree:
             hide(top, name)
 
     def _reset_to_base(self) -> None:
-        top = self.tree.top
+        top, stop = self.tree.top, self._worktree.stop
         if self._base_stamps is None:
             self._worktree.copy_to(self.tree, with_gathered_files=False)
-            self._base_stamps = dict(_stamps(top))
-        stamps = dict(_stamps(top))
-        for added in sorted(stamps.keys() - self._base_stamps.keys(), reverse=True):
+            self._base_stamps = dict(until_stopped(stop, _stamps(top)))
+        stamps = dict(until_stopped(stop, _stamps(top)))
+        for added in until_stopped(stop, sorted(stamps.keys() - self._base_stamps.keys(), reverse=True)):
             _remove(added)
         for path in (path for path, stamp in self._base_stamps.items() if stamps.get(path) != stamp):
             source = self._worktree.tree.top / path.relative_to(top)
