@@ -1,5 +1,6 @@
 """Keeps secrets out of the reports that are written and posted."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -35,14 +36,19 @@ class Secrets(Masker):
         findings = tuple(map(self._with_safe_patch, report.findings))
         risks = tuple(map(self._with_safe_patch, report.risks))
         report = replace(report, findings=findings, risks=risks)
-        return msgspec.convert(self._hidden("", msgspec.to_builtins(report)), Report)
+        # Most texts are the same in many findings, and some in thousands.
+        hide = functools.cache(lambda field, text: in_json(self._masker_for(field), text))
 
-    def _hidden(self, field: str, value: Any) -> Any:
-        if isinstance(value, dict) and field not in _NAMES:
-            return {name: self._hidden(name, item) for name, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._hidden(field, item) for item in value]
-        return in_json(self._masker_for(field), value)
+        def hidden(field: str, value: Any) -> Any:
+            if isinstance(value, str):
+                return hide(field, value)
+            if isinstance(value, dict):
+                if field in _NAMES:
+                    return in_json(self.hide_in_name, value)
+                return {name: item and hidden(name, item) for name, item in value.items()}
+            return [hidden(field, item) for item in value] if isinstance(value, (list, tuple)) else value
+
+        return msgspec.convert(hidden("", msgspec.to_builtins(report)), Report)
 
     def _masker_for(self, field: str) -> Callable[[str], str]:
         if field in _OWN_VALUES:

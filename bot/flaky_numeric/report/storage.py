@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -11,6 +12,7 @@ from flaky_numeric.model.report import SCHEMA, Finding, Report
 from flaky_numeric.probe.protocol.journal import portable
 
 MAX_REPORT_SIZE = 64 * 2**20
+TRIALS_LEFT_OUT = "To keep the report within its size, the last findings do not list their experiments."
 
 
 class _Versioned(msgspec.Struct):
@@ -18,7 +20,36 @@ class _Versioned(msgspec.Struct):
 
 
 def to_json(report: Report) -> str:
-    return json.dumps(portable(msgspec.to_builtins(report)), indent=1, ensure_ascii=False) + "\n"
+    """Return the report as JSON that `read_report` accepts, unless its findings alone are too many.
+
+    A report that is too large loses its indentation, and then the rows of its last findings' experiments.
+    """
+    fields = portable(msgspec.to_builtins(report))
+    # `json` indents in Python, which takes several times as long.
+    indented = msgspec.json.format(compact := _compact(fields), indent=1)
+    if len(indented) < MAX_REPORT_SIZE:
+        return f"{indented.decode()}\n"
+    if len(compact) >= MAX_REPORT_SIZE:
+        compact = _compact(_with_fewer_trials(fields, len(compact) + 1 - MAX_REPORT_SIZE))
+    return f"{compact.decode()}\n"
+
+
+def _compact(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _with_fewer_trials(fields: dict[str, Any], excess: int) -> dict[str, Any]:
+    """Leave out `excess` bytes of rows. They are shown to people, and decide nothing."""
+    findings = list(fields["findings"])
+    excess += len(_compact([TRIALS_LEFT_OUT]))
+    for index in reversed(range(len(findings))):
+        if excess > 0:
+            excess -= len(_compact(findings[index]["trials"])) - len("[]")
+            findings[index] = findings[index] | {"trials": []}
+    return fields | {
+        "findings": findings,
+        "warnings": list(dict.fromkeys([*fields["warnings"], TRIALS_LEFT_OUT])),
+    }
 
 
 def from_json(text: str) -> Report:
