@@ -119,6 +119,17 @@ def test_setting_up_the_runners_counts_against_the_budget():
     assert suite.trials == []
 
 
+def test_a_trial_of_many_quick_tests_gets_time_for_each():
+    def first_timeout(count):
+        suite, timeouts = Suite({f"{TEST}[{number}]": regressed for number in range(count)}, seconds=0), []
+        run = suite.run
+        suite.run = lambda trial, target, timeout: timeouts.append(timeout) or run(trial, target, timeout)
+        suite.triage(stop_after=1)
+        return timeouts[0]
+
+    assert first_timeout(110) - first_timeout(10) == pytest.approx(3)
+
+
 def test_a_job_that_is_stopped_writes_only_its_last_report():
     written = []
     driver = Driver(write=lambda report: written.append(report) or report)

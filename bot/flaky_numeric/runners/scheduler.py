@@ -163,7 +163,9 @@ class Scheduler:
                 + 3 * self._start_up
                 + 3 * OVERHEAD_SECONDS * len(trial.victims) * len(trial.seeds),
             )
-        return self._trial_timeout or start_up + 3 * begun.expected_seconds
+        # For thousands of quick tests, most of the time goes to pytest and the probe.
+        overhead = OVERHEAD_SECONDS * (len(trial.victims) + len(trial.predecessors))
+        return self._trial_timeout or start_up + 3 * (begun.expected_seconds + overhead)
 
     def _abandon(self, task: Task) -> None:
         with contextlib.suppress(StopIteration, Stop):
