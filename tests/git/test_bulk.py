@@ -48,7 +48,8 @@ def test_each_file_gets_its_own_hunk_whatever_its_name(project, setting, monkeyp
     history = history_of(project, "HEAD")
     found = {hunk.path: (hunk.new[0], hunk.is_whole_file) for hunk in history.diff(*history.commits).hunks}
     assert found == {name: (index, False) for index, name in enumerate(NAMES)}
-    assert history.contents(history.base, NAMES)["tab\t.py"] == b"x = 0\n" * 5 + b"y = 1\n"
+    contents = {name: b"x = 0\n" * index + b"y = 1\n" for index, name in enumerate(NAMES)}
+    assert history.contents(history.base, NAMES) == contents
 
 
 def test_lines_that_look_like_headers_stay_in_their_file(project):
