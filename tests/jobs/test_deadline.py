@@ -79,6 +79,7 @@ def test_green_tests_stay_green(project, place):
 def test_the_program_that_takes_the_output_is_left_alone(project):
     script = (
         "import time; from flaky_numeric.jobs import deadline; limit = deadline.Deadline()\n"
+        "deadline.SECONDS_TO_SAVE = 10\n"
         "limit.start_budget(-deadline.SECONDS_AFTER_BUDGET)\n"
         "with limit.enforced(lambda _: False): time.sleep(30)"
     )

@@ -130,6 +130,13 @@ def test_a_trial_of_many_quick_tests_gets_time_for_each():
     assert first_timeout(110) - first_timeout(10) == pytest.approx(3)
 
 
+def test_time_is_kept_for_writing_a_large_report():
+    suite, driver = Suite({TEST: regressed}), Driver(write=lambda report: time.sleep(0.2) or report)
+    driver.publish(Report())
+    driver.run(triage_of(suite), 0.3)
+    assert suite.trials == []
+
+
 def test_a_job_that_is_stopped_writes_only_its_last_report():
     written = []
     driver = Driver(write=lambda report: written.append(report) or report)

@@ -138,3 +138,12 @@ def test_a_full_disk_leaves_the_report_that_a_scan_has_taken_over(path, monkeypa
     with pytest.raises(UnusableInput):
         later.write(SECOND)
     assert read_report(path) == FIRST
+
+
+def test_giving_up_in_a_write_leaves_the_last_report_and_no_draft(tmp_path, monkeypatch):
+    writer, left = ReportWriter(path := tmp_path / "report.json", None, Secrets()), []
+    writer.write(Report())
+    last = path.read_text()
+    monkeypatch.setattr(os, "chown", lambda *_: writer.give_up() or left.extend(tmp_path.iterdir()))
+    writer.write(Report(tests=1))
+    assert left == [path] and path.read_text() == last

@@ -24,7 +24,7 @@ def hang_in(place, number):
         os._exit(99)
 
     simulate_repeats()
-    deadline.SECONDS_AFTER_BUDGET, deadline.SECONDS_TO_SAVE = 2, 20
+    deadline.SECONDS_AFTER_BUDGET, deadline.SECONDS_TO_SAVE, deadline.SECONDS_TO_TIDY = 2, 10, 10
     module, _, name = place.partition(":")
     *owners, name = name.split(".")
     setattr(functools.reduce(getattr, owners, importlib.import_module(f"flaky_numeric.{module}")), name, hang)

@@ -91,6 +91,7 @@ class Invocation:
         )
         self.driver = Driver(Report(), self._writer.write, self._show_progress, stop, options.trial_timeout)
         self._jobs_until_verdicts = math.inf
+        stop.deadline.tidy.append(self._writer.give_up)
 
     def begin(self, results: Results) -> None:
         """Publish what the results say.

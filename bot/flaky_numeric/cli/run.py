@@ -93,7 +93,7 @@ def _save_and_conclude(
         report_only(options, NOT_SAVED, stop)
         return None
     report = Report()
-    stop.deadline.tidy = lambda: _remove_unless_needed(results, stop.deadline.report())
+    stop.deadline.tidy.append(lambda: _remove_unless_needed(results, stop.deadline.report()))
     try:
         may_rerun = outline.has_failures and not ran.ended_by
         report, problem = conclude(options, private, results, may_rerun, stop, scan)

@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NoReturn
 
 import psutil
@@ -19,10 +19,11 @@ import psutil
 from flaky_numeric.model.report import Report
 
 # The command promises to end within 10 s of its budget, and within 5 s of a signal. Until these times it may
-# end by itself. The rest is for saving the report, and for the exit.
-SECONDS_AFTER_BUDGET = 8.0
-SECONDS_AFTER_SIGNAL = 4.0
-SECONDS_TO_SAVE = 0.5
+# end by itself. The rest is for saving and for the exit, which a call into C can hold up for a second.
+SECONDS_AFTER_BUDGET = 7.0
+SECONDS_AFTER_SIGNAL = 3.5
+SECONDS_TO_SAVE = 0.4
+SECONDS_TO_TIDY = 0.1
 POLL_SECONDS = 0.05
 
 # The name under which the report's `unread` lists what the deadline has cut off.
@@ -39,8 +40,8 @@ class Deadline:
         """Writes what is known so far. It may be cut off."""
         self.report: Callable[[], Report] = lambda: Report(unread=(OUT_OF_TIME,))
         """Gives the report as it stands if the command ends now. It must not wait for anything."""
-        self.tidy: Callable[[], object] = lambda: None
-        """Removes what no keeper knows of."""
+        self.tidy: list[Callable[[], object]] = []
+        """Each removes something that no keeper knows of."""
 
     def start_budget(self, seconds: float) -> None:
         self.budget_began = time.monotonic()
@@ -59,29 +60,39 @@ class Deadline:
                 if time.monotonic() >= min(self._by_budget, self._by_signal):
                     self._exit(is_red, earlier)
 
-        threading.Thread(target=watch, daemon=True).start()
+        (watcher := threading.Thread(target=watch, daemon=True)).start()
         try:
             yield
         finally:
             done.set()
+            # Once it has begun to end the command, the exit code must be the one that fits its report.
+            watcher.join()
 
     def _exit(self, is_red: Callable[[Report], bool], earlier: Collection[int]) -> NoReturn:
         code = 1
         try:
             code = int(is_red(self.report()))
-            # In a thread, since a disk or a pipe may be what the command is stuck on.
-            (last_words := threading.Thread(target=self._last_words, daemon=True)).start()
-            last_words.join(SECONDS_TO_SAVE)
+            _run_for(SECONDS_TO_SAVE, [_say_so, self.save])
+            _run_for(SECONDS_TO_TIDY, self.tidy)
             _end_own_programs(earlier)
         finally:
             os._exit(code)
 
-    def _last_words(self) -> None:
-        with contextlib.suppress(OSError):
-            print("flaky-numeric: The time is up, so the command ends here.", file=sys.stderr, flush=True)
-        with contextlib.suppress(Exception):
-            self.tidy()
-            self.save()
+
+def _say_so() -> None:
+    print("flaky-numeric: The time is up, so the command ends here.", file=sys.stderr, flush=True)
+
+
+def _run_for(seconds: float, steps: Sequence[Callable[[], object]]) -> None:
+    """Take the steps in a thread, since a disk or a pipe may be what the command is stuck on."""
+
+    def run() -> None:
+        for step in steps:
+            with contextlib.suppress(Exception):
+                step()
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    thread.join(seconds)
 
 
 def _end_own_programs(earlier: Collection[int]) -> None:

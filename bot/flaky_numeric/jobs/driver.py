@@ -17,6 +17,8 @@ from flaky_numeric.runners.scheduler import Round, Scheduler
 
 # Within a round, checkpoints may take this share of the time. One of thousands of failures takes seconds.
 SHARE_FOR_CHECKPOINTS = 1 / 20
+# The trials end early by this many times what the last write took, since their findings make a longer report.
+TIMES_KEPT_FOR_WRITING = 2
 
 OpenRunners = Callable[[threading.Event], AbstractContextManager[Sequence[Runner]]]
 """Sets up one runner for each device. Setting the event ends the runners' trials."""
@@ -94,12 +96,15 @@ class Driver:
     """Gives the seconds left that jobs plan by, in place of the real time, as a simulation needs."""
     jobs_done: int = field(default=0, init=False)
     """How many jobs have published their last report."""
+    _seconds_to_publish: float = field(default=0.0, init=False)
     _publishing: threading.RLock = field(default_factory=threading.RLock, init=False)
 
     def publish(self, report: Report) -> None:
         """Make this the latest report, and store it."""
         with self._publishing:
+            began = time.monotonic()
             self.report = self.write(report) if self.write else report
+            self._seconds_to_publish = time.monotonic() - began
 
     def amend(self, change: Callable[[Report], Report]) -> None:
         """Publish a change to the latest report. Unlike `publish`, this suits any thread."""
@@ -137,7 +142,8 @@ class Driver:
 
         checkpoints = _Checkpoints(write_checkpoint)
         with job.open_runners(stop) as runners:
-            scheduler = Scheduler(runners, budget, stop, after_trial, self.trial_timeout, began)
+            for_trials = budget - TIMES_KEPT_FOR_WRITING * self._seconds_to_publish
+            scheduler = Scheduler(runners, for_trials, stop, after_trial, self.trial_timeout, began)
             seconds_left = self.planning_clock or (lambda: scheduler.seconds_left)
             for next_round in job.rounds(
                 Resources(runners[0].abilities, len(runners), budget, seconds_left, stop)

@@ -29,6 +29,7 @@ class ReportWriter:
         self._json, self._markdown = json, markdown
         self._junit_files = {path.resolve() for path in junit_files}
         self._written: set[Path] = set()
+        self._draft_name, self._has_given_up = f".report-draft-{token_hex(4)}", False
 
     def take_over(self, path: Path) -> Report:
         """Read a report that an earlier step of this run wrote, and keep that file if the disk is full."""
@@ -52,13 +53,21 @@ class ReportWriter:
             self._write_file(self._markdown, render_comment(report))
         return report
 
+    def give_up(self) -> None:
+        """Write no more, and remove the draft that another thread may be writing."""
+        self._has_given_up = True
+        for path in filter(None, (self._json or REPORT_WITH_PATCHES, self._markdown)):
+            Path(os.path.realpath(path)).with_name(self._draft_name).unlink(missing_ok=True)
+
     def _write_file(self, path: Path, text: str) -> None:
+        if self._has_given_up:
+            return
         if path.resolve() in self._junit_files:
             raise UnusableInput(f"{path} is one of the JUnit files, and would be overwritten")
         is_whole = path.resolve() in self._written
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            if not _replace_atomically(path, text):
+            if not _replace_atomically(path, text, self._draft_name) and not self._has_given_up:
                 is_whole = False
                 path.write_text(text, encoding="utf-8")
         except OSError as error:
@@ -74,7 +83,7 @@ def has_patches(report: Report) -> bool:
     return any(finding.patch for finding in report.findings_and_risks)
 
 
-def _replace_atomically(path: Path, text: str) -> bool:
+def _replace_atomically(path: Path, text: str, draft_name: str) -> bool:
     """Write a draft beside the file and rename it. Return False where only writing in place can work.
 
     A symbolic link stays, and the file that it leads to is replaced.
@@ -85,7 +94,7 @@ def _replace_atomically(path: Path, text: str) -> bool:
     old = target.stat() if target.exists() else None
     if old and not (stat.S_ISREG(old.st_mode) and old.st_nlink == 1 and os.access(target, os.W_OK)):
         return False
-    draft = target.with_name(f".report-draft-{token_hex(4)}")
+    draft = target.with_name(draft_name)
     try:
         # A new file gets the mode that the umask gives. The draft of a private file is never readable.
         draft.touch(0o600 if old else 0o666, exist_ok=False)

@@ -19,8 +19,8 @@ from flaky_numeric.runners.process.kill import SECONDS_TO_DIE, ProcessTag, Proce
 from flaky_numeric.runners.process.leftovers import RUNNING_COMMAND
 
 POLL_SECONDS = 0.02
-# A runner kills us 7.5 s after its first signal. Interrupted, pytest prints where it was, and writes JUnit.
-SECONDS_TO_UNWIND = 3
+# Interrupted, pytest prints where it was, and writes JUnit. After a signal, the report needs time too.
+SECONDS_TO_UNWIND = {"timeout": 3, "cancellation": 2}
 
 # Where the project says something of JUnit itself, our option must not override that.
 _CONFIGURATION = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
@@ -71,7 +71,7 @@ def run_command(
         elif timeout and time.monotonic() - started > timeout:
             ended_by = "timeout"
     if ended_by:
-        tree.end(SECONDS_TO_UNWIND)
+        tree.end(SECONDS_TO_UNWIND[ended_by])
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(SECONDS_TO_DIE)
     elif 0 <= process.returncode <= 128:
