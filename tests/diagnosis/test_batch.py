@@ -33,7 +33,12 @@ def test_equal_trials_that_must_start_differently_share_no_process(hint):
     assert processes_for(Trial(()), Trial((), **{hint: True})) == [["a"], ["b"]]
 
 
-def test_each_failing_seed_is_confirmed_in_a_process_of_its_own():
-    confirming = Trial((), seeds=(1,), fresh=True)
+def test_tests_that_want_different_seeds_share_a_process():
+    assert processes_for(Trial((), seeds=(1,)), Trial((), seeds=(2, 3))) == [["a", "b"]]
 
-    assert processes_for(confirming, confirming) == [["a"], ["b"]]
+
+def test_seeds_that_govern_the_imports_share_a_process_only_if_they_are_equal():
+    first, second = (Trial((), seeds=(seed,), seed_imports=True) for seed in (1, 2))
+
+    assert processes_for(first, second) == [["a"], ["b"]]
+    assert processes_for(first, first) == [["a", "b"]]

@@ -26,6 +26,15 @@ class Skip(Exception):
     pass
 
 
+class Checks(tuple):
+    """Holds the results of a test's checks, of which only a run that goes on sees those after a failure."""
+
+    def stretches(self, test):
+        judged = list(map(_judged, self))
+        failed = [Attempt(test, "failed", *result, stopped_at=()) for result in judged if result[0]]
+        return (*failed, Attempt(test, "passed", measurement=None if failed else judged[0][1]))
+
+
 @dataclass
 class Process:
     """Holds what a simulated test can see and leave behind."""
@@ -69,6 +78,7 @@ class Process:
     entropy: str | None = None
     """The entropy that the test's own unseeded generator is to be given."""
     took_entropy: bool = False
+    goes_on: bool = False
 
     def seed(self, seed):
         self.own_seeds += (seed,)
@@ -165,6 +175,10 @@ class Suite:
 
     def goes_on_after(self, test, frames):
         return test in self.have_later_checks
+
+    @property
+    def traces(self):
+        return [part.trace for trial in self.trials for part in trial.in_turn if part.trace]
 
     def seconds_left(self):
         return max(0.0, self.budget - self.elapsed)
@@ -274,9 +288,10 @@ class Suite:
         ran = tuple(test for test in trial.predecessors if test in exists)
         needed = {*trial.imports, *map(module_of, ran + trial.victims)}
         modules = [module for module in dict.fromkeys(map(module_of, self.tests)) if module in needed]
-        changes, writers = [], {}
+        changes, writers, seeds_on_import = [], {}, ()
         for member in (*modules, *ran):
             changes += self._perform(member, process)[1]
+            seeds_on_import += () if "::" in member else process.own_seeds
             writers = dict.fromkeys((*process.state, *process.files), member) | writers
         left = self._survey(process, trial, writers) if trial.survey else ()
         self._keep_files(process if trial.revision is Revision.CHANGE else None)
@@ -284,22 +299,27 @@ class Suite:
             name: value for name, value in {**process.settings, **trial.settings}.items() if value
         }
         attempts, process.fill, process.fill_lines = [], trial.fill, trial.fill_lines
-        starts, first = {}, (process.stream, dict(process.settings))
-        for seed in [seed for seed in trial.seeds or (None,) for _ in range(trial.repeats)]:
-            for victim in trial.victims:
+        starts, first, process.goes_on = {}, (process.stream, dict(process.settings)), trial.goes_on
+        runs = [
+            (index, part, seed) for index, part in enumerate(trial.in_turn) for seed in part.seed_of_each_run
+        ]
+        for index, part, seed in runs:
+            process.trace = part.trace and part.trace.subject
+            for victim in part.victims:
                 if trial.time_limit is not None and len(attempts) * self.seconds > trial.time_limit:
                     break
                 if trial.same_start:
                     process.stream, process.settings = first[0], dict(first[1])
                 start = starts.setdefault(
-                    victim, trial.random_states.get(victim, {}).get("torch", process.stream)
+                    (victim, index), part.random_states.get(victim, {}).get("torch", process.stream)
                 )
                 process.forced_seed, process.stream = seed, start if seed is None else f"sweep {seed}"
-                given = trial.random_states.get(victim, {}).get("entropy")
+                given = part.random_states.get(victim, {}).get("entropy")
                 process.entropy = given if seed is None else f"sweep {seed}"
-                attempts.append(
+                attempt = (
                     self._perform(victim, process)[0] if victim in exists else Attempt(victim, "missing")
                 )
+                attempts.append(replace(attempt, part=index))
         seconds, reached = len(attempts) * self.seconds, {attempt.test for attempt in attempts}
         self.elapsed += self.start_seconds + seconds + len(ran) * self.seconds
         return Outcome(
@@ -314,6 +334,7 @@ class Suite:
             versions={"torch": "simulated"},
             command=" ".join(["pytest", *trial.imports, *ran, *trial.victims]) if trial.fresh else None,
             gpu_count=process.gpus,
+            seeds_on_import=seeds_on_import if trial.notes_draws else (),
             conditions=self.rerun_conditions,
             contamination="" if is_change else self.base_contamination,
             stored=frozenset(
@@ -345,7 +366,6 @@ class Suite:
         return process
 
     def _lay_out(self, process, trial):
-        process.trace = trial.trace and trial.trace.subject
         if trial.cold:
             process.store = {name: value for name, value in self._store.items() if name in self.unhideable}
         if trial.variant:
@@ -393,6 +413,10 @@ class Suite:
             result = self.tests.get(member, passes)(process)
         except Skip:
             return replace(attempt, status="skipped", detail="needs a GPU"), []
+        stretches = ()
+        if isinstance(result, Checks):
+            stretches = result.stretches(member)
+            result = stretches[0].failure or stretches[0].measurement
         entropy, process.entropy = {"entropy": process.entropy} if process.took_entropy else {}, None
         judged = list(map(_judged, result if isinstance(result, list) else [result]))
         failing = [index for index, (failure, _) in enumerate(judged) if failure]
@@ -406,6 +430,7 @@ class Suite:
             measurement=measured,
             stopped_at=() if failure and member not in self.fail_outside_checks else None,
             further_failures=tuple(failure for failure, _ in further if failure),
+            stretches=stretches if failure and process.goes_on else (),
             failed_subtests=tuple(map(str, failing)) if len(judged) > 1 else (),
             comparisons=tuple(
                 Comparison(figures, Location(module_of(member), line))

@@ -19,6 +19,7 @@ from flaky_numeric.diagnosis.experiments.randomness import (
     try_recorded_random_state,
     try_scanned_seeds,
 )
+from flaky_numeric.diagnosis.experiments.replayed import confirm_replay
 from flaky_numeric.diagnosis.experiments.unreproduced import (
     confirm_not_reproduced,
     find_failing_seed,
@@ -74,8 +75,9 @@ DEEPER_EXPERIMENTS: tuple[tuple[tuple[Verdict, ...], DeeperExperiment], ...] = (
 
 def diagnose(investigation: Investigation) -> Steps[None]:
     """Study a failure in processes of its own. Throw in `Stop` to end it early with what is known."""
-    investigation.ledger.begin_study(is_shared=False)
+    investigation.begin_study(is_shared=False)
     try:
+        investigation.replayed = yield from confirm_replay(investigation)
         investigation.solo = yield from study_alone(investigation)
         found = yield from first_explanation(investigation, EXPERIMENTS)
         explanation = yield from check_noise(

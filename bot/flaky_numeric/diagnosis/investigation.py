@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from flaky_numeric.config import Arm
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
@@ -17,7 +17,7 @@ from flaky_numeric.errors import UnusableInput
 from flaky_numeric.model.edits import Diff, Hunk
 from flaky_numeric.model.report import Lines
 from flaky_numeric.model.results import Case, Target, is_test
-from flaky_numeric.model.trials import Abilities, Outcome, Revision, Trial
+from flaky_numeric.model.trials import Abilities, Outcome, Revision, Trial, as_in_ci, in_parts
 from flaky_numeric.probe.protocol.records import Location
 
 T = TypeVar("T")
@@ -32,6 +32,16 @@ PASSES_WITHOUT_CAUSE = 6
 # The most that one trial may be expected to take. A replay can be slower than CI's run was, and short trials
 # follow it.
 SHARE_OF_TIME_LEFT = 0.8
+# Below this, a replay of CI's order costs less than finding out whether it is needed.
+CHEAP_REPLAY_SECONDS = 5
+
+
+class Question(NamedTuple):
+    """Holds a trial that can be asked of another trial's process, and how it is to be recorded."""
+
+    role: Role
+    trial: Trial
+    series: Series | None = None
 
 
 class Stop(Exception):
@@ -139,6 +149,8 @@ class Investigation:
         """The trial that runs the test with no predecessors, from which most other trials are made."""
         self.evidence: Evidence | None = None
         """What the judge is to be given. None until the failure is settled."""
+        self.replayed: Sample | None = None
+        """The run on CI's inputs, if this study has confirmed that it gives CI's failure in any process."""
         self.group: str | None = None
         """The first of the tests that behaved like this one in the first round, if there were several."""
         self._is_taken = False
@@ -157,6 +169,11 @@ class Investigation:
         finally:
             self._is_taken = False
 
+    def begin_study(self, is_shared: bool) -> None:
+        """Start over from the first round's results, in processes that other failures share or not."""
+        self.replayed = None
+        self.ledger.begin_study(is_shared)
+
     def conclude(self, explanation: Explanation, baseline: Baseline) -> None:
         """Settle the failure."""
         self.evidence = Evidence(self.case, explanation, baseline, self.ledger)
@@ -171,6 +188,20 @@ class Investigation:
         members = tuple(predecessors)
         imports = tuple(member for member in members if not is_test(member))
         return replace(template or self.alone, predecessors=tuple(filter(is_test, members)), imports=imports)
+
+    @property
+    def predecessors_in_ci(self) -> Predecessors:
+        """Return the modules and tests that came before the test in CI.
+
+        Return none for a runner that cannot order tests, since it gives each test a process of its own.
+        """
+        in_ci = as_in_ci(self.case)
+        return in_ci.imports + in_ci.predecessors if self.abilities.order else ()
+
+    @property
+    def has_later_checks(self) -> bool:
+        """Return whether the test had more to check, as far as CI's traceback shows."""
+        return self.context.sources.goes_on_after(self.case.test, self.case.failure.frames)
 
     def on_base(self, trial: Trial) -> Trial:
         """Return the same trial on the base. A file that the trial leaves out is left out there too."""
@@ -197,19 +228,33 @@ class Investigation:
         series: Series | None = None,
         arm: str = "",
         followed_by: Iterable[Trial] = (),
+        then: Sequence[Question] = (),
     ) -> Steps[Sample]:
-        """Run a trial and record it. `followed_by` are the likely next trials, which may be started ahead."""
+        """Run a trial and record it. `followed_by` are the likely next trials, which may be started ahead.
+
+        The same process goes on to answer `then`. Those answers wait in the ledger until they are needed.
+        """
         # These trials count each process as an observation of its own, so the processes must share no
         # imports.
         independent = role in (Role.REPLAY, Role.COLD) or bool(series and series.per_process)
-        outcome = yield replace(trial, independent=independent, followed_by=tuple(followed_by))
-        return self.record(role, trial, outcome, series, arm)
+        whole = in_parts([trial, *(question.trial for question in then)]) if then else trial
+        outcome = yield replace(whole, independent=independent, followed_by=tuple(followed_by))
+        sample = self.record(role, trial, _part_of(outcome, 0) if then else outcome, series, arm)
+        for index, question in enumerate(then, start=1):
+            if (part := _part_of(outcome, index)).attempts:
+                self.record(question.role, question.trial, part, question.series)
+        return sample
+
+    def run_once(self, role: Role, trial: Trial) -> Steps[Sample]:
+        """Return what the trial has given in this study, and run it only if it has not yet run."""
+        return self.ledger.latest(role, trial) or (yield from self.run(role, trial))
 
     def record(
         self, role: Role, trial: Trial, outcome: Outcome, series: Series | None = None, arm: str = ""
     ) -> Sample:
         """Enter a trial's outcome in the ledger, and return what it shows of this test."""
-        sample = sample_of(trial, outcome, self.case)
+        # These only observe more, so the run can stand for one without them.
+        sample = sample_of(replace(trial, goes_on=False, notes_draws=False), outcome, self.case)
         self.ledger.append(Entry(role, sample, series, arm))
         return sample
 
@@ -226,3 +271,8 @@ class Investigation:
             if not (yield from self.run(role, trial)).always_passes:
                 return False
         return True
+
+
+def _part_of(outcome: Outcome, index: int) -> Outcome:
+    attempts = tuple(attempt for attempt in outcome.attempts if attempt.part == index)
+    return replace(outcome, attempts=attempts, is_later_part=index > 0)

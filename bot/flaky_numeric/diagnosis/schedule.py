@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-from flaky_numeric.diagnosis.base.first_round import first_round
 from flaky_numeric.diagnosis.batch import positions_in_function, side_by_side
+from flaky_numeric.diagnosis.first_round.regressions import first_round
 from flaky_numeric.diagnosis.flow import deepen, diagnose
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
 from flaky_numeric.diagnosis.shared_causes import MAX_BATCH_SIZE, confirm_on_others
+from flaky_numeric.diagnosis.shared_noise import noise_batches, study_noise
 from flaky_numeric.model.results import Target, function_of, is_test
 
 # Shares of the budget that one run of a batch's tests may take. The first round runs each test up to ten
@@ -39,6 +40,9 @@ def rounds(context: TriageContext) -> Iterator[list[Task]]:
         if len(group) > 1:
             for member in group:
                 member.group = group[0].case.test
+    yield [
+        Task(Target.of(batch[0].case), study_noise(batch)) for run in by_run for batch in noise_batches(run)
+    ]
     # What a group's first member does not explain is grouped more finely, and in the end not at all.
     for key in (behaviour.get, lambda member: (behaviour[member], function_of(member.case.test))):
         yield _studies(_grouped((member for member in members if member.is_free), key))

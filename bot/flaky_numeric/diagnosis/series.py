@@ -1,5 +1,6 @@
 """Takes a series' runs in stages, so that it can stop early, and says when a sweep proves nothing."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -7,7 +8,7 @@ from flaky_numeric.diagnosis.evidence.comparison import MIN_RUNS_TO_CLEAR
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.evidence.samples import Sample, measurements
-from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.investigation import Investigation, Question, Steps
 from flaky_numeric.model.trials import Trial
 from flaky_numeric.probe.protocol.plan import EXAMPLES_PER_SEED
 
@@ -71,8 +72,13 @@ def size_of(investigation: Investigation, series: Series) -> int:
     return max(size, scanned, MIN_RUNS_TO_CLEAR if context.has_base and can_clear else 0)
 
 
-def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE) -> Steps[Sample]:
-    """Run the series until it has `count` runs, as far as the budget allows, and return them all."""
+def extend(
+    investigation: Investigation, series: Series, count: int = FULL_SIZE, then: Sequence[Question] = ()
+) -> Steps[Sample]:
+    """Run the series until it has `count` runs, as far as the budget allows, and return them all.
+
+    The process that begins the series is also asked `then`.
+    """
     wanted = min(count, size_of(investigation, series))
     runs = investigation.ledger.runs_of(series)
     first = investigation.case.scanned_seeds.start
@@ -81,7 +87,7 @@ def extend(investigation: Investigation, series: Series, count: int = FULL_SIZE)
         trial = trial_for_runs(
             series, range(first + start, first + (start + 1 if series.per_process else wanted))
         )
-        latest = yield from investigation.run(Role.SERIES, trial, series)
+        latest = yield from investigation.run(Role.SERIES, trial, series, then=() if runs else then)
         runs = runs + latest if runs else latest
     return runs
 

@@ -39,15 +39,16 @@ def confirm_on_others(leader: Investigation, group: Sequence[Investigation]) -> 
     cause, is_worse = leader.evidence.explanation, leader.evidence.baseline.result is BaseResult.WORSE
     if isinstance(cause, Leak | Collateral):
         leader.context.proven.append(cause.predecessors)
-        yield from _in_batches(_possible_victims(leader, cause), lambda member: _confirm_leak(member, cause))
-    # Noise is not cleared in shared processes, where one test could hide that another has become worse.
+        yield from study_in_batches(
+            _possible_victims(leader, cause), lambda member: _confirm_leak(member, cause)
+        )
     elif leader.abilities.state and (
         isinstance(cause, Constant) or (isinstance(cause, RandomInputs) and is_worse)
     ):
         # One module at a time, since another module's import could move the random stream or leave a setting.
         for module in dict.fromkeys(module_of(member.case.test) for member in group):
             members = [member for member in group if module_of(member.case.test) == module]
-            yield from _in_batches(members, lambda member: _confirm_real_failure(member, cause))
+            yield from study_in_batches(members, lambda member: _confirm_real_failure(member, cause))
 
 
 def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[Investigation]:
@@ -62,7 +63,7 @@ def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[In
     ]
 
 
-def _in_batches(
+def study_in_batches(
     members: Sequence[Investigation], confirm: Callable[[Investigation], Steps[Evidence | None]]
 ) -> Steps[None]:
     """Run `confirm` on the free members in shared processes, and settle those that it explains."""
@@ -84,7 +85,7 @@ def _in_batches(
         with contextlib.ExitStack() as stack:
             for member in batch:
                 stack.enter_context(member.taken())
-                member.ledger.begin_study(is_shared=True)
+                member.begin_study(is_shared=True)
             yield from side_by_side({member.case.test: study(member) for member in batch})
             yield from replay_for_all(awaiting_replay)
             yield from side_by_side(

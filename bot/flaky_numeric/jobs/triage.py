@@ -83,11 +83,21 @@ class Triage:
     def standing(self) -> str:
         if not self._investigations:
             return "measuring bounds"
-        return f"{self.settled:,} of {len(self._investigations):,} settled"
+        total, unsettled = len(self._investigations), self._unsettled()
+        cleared = sum(map(_is_cleared_by_replay, unsettled))
+        if cleared == total:
+            return "not this change; finding the cause"
+        settled = f"{total - len(unsettled):,} of {total:,} settled"
+        return f"{settled}; {cleared:,} more not this change" if cleared else settled
 
     @property
     def settled(self) -> int:
-        return sum(investigation.evidence is not None for investigation in self._investigations)
+        """Return how many questions are answered. Each failure has two: whose it is, and what it is."""
+        unsettled = self._unsettled()
+        return 2 * (len(self._investigations) - len(unsettled)) + sum(map(_is_cleared_by_replay, unsettled))
+
+    def _unsettled(self) -> list[Investigation]:
+        return [investigation for investigation in self._investigations if investigation.evidence is None]
 
     def rounds(self, resources: Resources) -> Iterator[Round]:
         context = TriageContext(
@@ -149,6 +159,10 @@ class Triage:
             attempt.status in ("broken", "missing") or attempt.has_died for attempt in outcome.attempts
         ):
             self._measured_bounds |= {bound: with_need(bound, outcome.attempts) for bound in bounds}
+
+
+def _is_cleared_by_replay(investigation: Investigation) -> bool:
+    return investigation.ledger.replay is not None and investigation.ledger.replay.clears
 
 
 def _can_rerun(run: Run, runner: str) -> bool:

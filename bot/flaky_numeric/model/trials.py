@@ -1,6 +1,6 @@
 """Defines an experiment as data, and what came of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import Enum, auto
 from typing import Literal
@@ -9,7 +9,7 @@ from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.results import Case, Failure, module_of
 from flaky_numeric.probe.protocol.events import Observations
 from flaky_numeric.probe.protocol.measurement import Measurement
-from flaky_numeric.probe.protocol.plan import Request
+from flaky_numeric.probe.protocol.plan import Part, Request
 from flaky_numeric.probe.protocol.records import Conditions, LeftState, Location, StateChange, field_values
 
 Status = Literal["passed", "failed", "skipped", "missing", "broken"]
@@ -90,6 +90,13 @@ class Trial(Request):
         return replace(self, revision=Revision.VARIANT, variant=variant, fresh=False)
 
 
+def in_parts(trials: Sequence[Trial]) -> Trial:
+    """Return one trial that does each of `trials` in turn. They may differ only in what a `Part` has."""
+    parts = tuple(part.as_part for trial in trials for part in trial.in_turn)
+    victims = tuple(dict.fromkeys(part.victim for part in parts))
+    return replace(trials[0].for_part(Part("")), victims=victims, parts=parts)
+
+
 def as_in_ci(case: Case) -> Trial:
     """Return the trial with CI's imports and order, and with its random state where that was recorded."""
     return Trial(
@@ -114,6 +121,9 @@ class Attempt(Observations):
     stopped_at: tuple[Location, ...] | None = None
     """The project's lines in the failures' real tracebacks. None unless a check is shown to have raised
     every failure, and so None for an exception in the library's work or for the exit status of a child."""
+    stretches: tuple["Attempt", ...] = ()
+    """If the run went on after its failure: the run up to that, and then up to each further failure or the
+    end. The `stopped_at` of each has only the functions that did not go on."""
     has_died: bool = False
     """Whether the process ended during this run. The last line of the failure's message says how."""
     detail: str = ""
@@ -164,7 +174,7 @@ class Outcome:
     drew_on_import: frozenset[str] = frozenset()
     """The generators that were drawn from before any test ran."""
     seeds_on_import: tuple[int, ...] = ()
-    """Under a seed: the seeds that the project set before any test ran."""
+    """If the trial `watches_seeds`: the seeds that the project set before any test ran."""
     listed: tuple[str, ...] = ()
     """If the trial asks: the tests that CI's options select from its modules, in pytest's order."""
     orders: Mapping[str, int] = field(default_factory=dict)
@@ -172,9 +182,11 @@ class Outcome:
     command: str | None = None
     """For a `fresh` trial: the shell command that repeats it from the project's root."""
     own_commands: Mapping[str, str] = field(default_factory=dict)
-    """For a `fresh` trial of several victims and nothing else: the command for each one alone."""
+    """For a `fresh` trial of several victims and no predecessors: the command for each one alone."""
     is_shared: bool = False
     """Whether this is one victim's part of a trial that had others."""
+    is_later_part: bool = False
+    """Whether the same test had run in an earlier part of the trial."""
     shares_imports: bool = False
     """Whether the process was forked after more imports than those of torch and numpy."""
     contamination: str = ""

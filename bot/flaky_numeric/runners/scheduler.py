@@ -33,7 +33,9 @@ class _Begun:
     @property
     def expected_seconds(self) -> float:
         trial, seconds = self.trial, self.task.test_seconds or self.task.target.run.tests
-        victims = sum(seconds.get(test, 0) for test in trial.victims) * trial.runs_of_each
+        victims = sum(
+            seconds.get(test, 0) * part.runs_of_each for part in trial.in_turn for test in part.victims
+        )
         return victims + sum(seconds.get(test, 0) for test in trial.predecessors)
 
 
@@ -99,7 +101,9 @@ class Scheduler:
         try:
             while not self.is_stopped and (begun := self._take()):
                 self._advance(begun, runner)
-                runner.cancel_next()
+                # The trials that a task's last one announces may be the next task's.
+                if not begun.trial.followed_by:
+                    runner.cancel_next()
         except BaseException:
             self._stop.set()
             raise

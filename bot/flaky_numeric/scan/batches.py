@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.batch import shared_trial, split_by_victim
+from flaky_numeric.diagnosis.batch import for_victims, split_by_victim
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.trials import Attempt, Outcome, Trial
 from flaky_numeric.scan.scanned_test import ScannedTest
@@ -29,7 +29,7 @@ def run_together(
     waiting = [test.id for test in tests]
     while waiting:
         limit = max(0.0, seconds_left())
-        trial = replace(shared_trial(template, waiting), time_limit=limit, notes_draws=not template.seeds)
+        trial = replace(for_victims(template, waiting), time_limit=limit, notes_draws=not template.seeds)
         outcome = yield trial
         is_cut_short = outcome.test_seconds > limit
         for victim, part in split_by_victim(trial, outcome).items():

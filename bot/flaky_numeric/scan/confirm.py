@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
 
-from flaky_numeric.diagnosis.batch import positions_in_function, shared_trial, split_by_victim
+from flaky_numeric.diagnosis.batch import for_victims, positions_in_function, split_by_victim
 from flaky_numeric.diagnosis.evidence.samples import seeds_of, worst_first
 from flaky_numeric.diagnosis.evidence.solo import SECONDS_FOR_REPEATS
 from flaky_numeric.diagnosis.investigation import Steps
@@ -77,7 +77,7 @@ def after_leaker(leaker: ScannedTest, victims: Sequence[ScannedTest], suite: Run
     for victim in victims:
         victim.was_tried_alone = True
     template = Trial((), predecessors=(leaker.id,), fresh=True)
-    trial = shared_trial(template, [test.id for test in victims])
+    trial = for_victims(template, [test.id for test in victims])
     outcome = yield trial
     failures = [failed for part in split_by_victim(trial, outcome).values() if (failed := _failed_test(part))]
     return _cases(suite, {test.id: test.seconds for test in (leaker, *victims)}, failures, outcome)

@@ -329,7 +329,7 @@ def test_a_crash_in_every_second_call_is_not_excused_as_the_tests_own_pollution(
 
 def test_no_arm_runs_where_the_trial_beside_it_gives_no_result():
     def skips_at_the_end(process):
-        if any(trial.revision is Revision.BASE for trial in suite.trials[2:]) and not process.on_base:
+        if any(suite.traces) and not process.trace:
             raise Skip
         return 50
 

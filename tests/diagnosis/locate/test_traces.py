@@ -154,7 +154,7 @@ def test_a_miss_that_stays_in_float64_is_noise_only_if_every_seed_has_the_error(
     finding = suite.triage(recorded)[TEST]
     assert (finding.verdict, finding.flaky, finding.introduced) == ("seed-sensitive", flaky, False)
     assert any("neither rounding nor noise" in note for note in finding.notes) is not flaky
-    assert sum(trial.trace is not None and trial.trace.subject == "float64" for trial in suite.trials) == 1
+    assert [trace.subject for trace in suite.traces].count("float64") == 1
 
 
 def test_a_heavy_tail_on_the_same_inputs_is_not_put_down_to_the_inputs():
@@ -276,14 +276,14 @@ def test_nondeterminism_is_not_read_from_a_traced_run_that_passes():
 @pytest.mark.parametrize("settles", [True, False], ids=["found at once", "found anew each time"])
 def test_rounded_inputs_are_taken_as_exact_in_a_second_traced_run(settles):
     def behaviour(process):
-        is_exact = process.trace and suite.trials[-1].trace.inputs and settles
+        is_exact = process.trace and suite.traces[-1].inputs and settles
         measured = replace(sides(3e-3, 3e-3, miss=2 * ATOL), rounded_inputs=() if is_exact else (4,))
         process.traced = Traced(sides=measured)
         return 2.0
 
     suite = Suite({TEST: behaviour})
     assert (suite.triage()[TEST].precision is not None) is settles
-    assert [trial.trace.inputs for trial in suite.trials if trial.trace] == [(), (4,)]
+    assert [trace.inputs for trace in suite.traces] == [(), (4,)]
 
 
 def test_noise_without_torch_is_neither_traced_nor_run_with_deterministic_algorithms():

@@ -24,6 +24,8 @@ PRINTED = {
 }
 # The commands have no option for these. Only `--as-in` brings a random state, which is CI's.
 NOT_PRINTED = {
+    "goes_on",
+    "parts",
     *("settings", "set_before_import", "random_states", "new_examples", "same_start", "fill_lines"),
     *("locate", "survey", "trace", "time_limit", "notes_draws", "lists_tests"),
 }

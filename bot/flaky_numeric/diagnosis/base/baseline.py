@@ -1,11 +1,12 @@
 """Decides how the change compares with the base, with the further comparisons that the first may need."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.base import own_inputs
 from flaky_numeric.diagnosis.base.both_sides import SEED_OVERRIDDEN, BothSides
+from flaky_numeric.diagnosis.base.rest_of_test import may_stop_early
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, comparison
+from flaky_numeric.diagnosis.evidence.controls import PASSED, Control
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, Leak
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
@@ -18,7 +19,7 @@ from flaky_numeric.diagnosis.evidence.stored_files import (
 )
 from flaky_numeric.diagnosis.evidence.whole_result import hides_other_elements
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
-from flaky_numeric.model.trials import Attempt, Revision
+from flaky_numeric.model.trials import Revision
 
 
 def compare_with_base(investigation: Investigation, explanation: Explanation) -> Steps[Baseline]:
@@ -60,7 +61,9 @@ def _all_comparisons(sides: BothSides) -> Steps[Baseline]:
     if not baseline.is_identical and (baseline.is_new_test or has_edited_tests):
         with_new_tests = yield from replace(sides, base=Revision.BASE_LIBRARY).run()
         has_new_seed = sides.may_have_gained_a_seed() or baseline.problem == SEED_OVERRIDDEN
-        is_old = own_inputs.base_fails_by_itself(investigation.ledger) and not has_new_seed
+        # Edited test code that computes the result is on both sides of the second comparison.
+        may_be_worse = has_new_seed or _has_seen_a_difference(baseline)
+        is_old = own_inputs.base_fails_by_itself(investigation.ledger) and not may_be_worse
         baseline = _combined(baseline, with_new_tests, is_old)
     if baseline.result is BaseResult.WORSE and (
         forced := _run_with_failed_polluters_state(investigation, explanation)
@@ -68,6 +71,14 @@ def _all_comparisons(sides: BothSides) -> Steps[Baseline]:
         given_state = yield from replace(sides, explanation=replace(explanation, failing=forced)).run()
         baseline = replace(given_state, base_does_better=True) if given_state.is_identical else baseline
     return baseline
+
+
+def _has_seen_a_difference(baseline: Baseline) -> bool:
+    """Return whether the sides failed differently, in a way that other inputs or bounds do not explain."""
+    reason = baseline.problem.reason if baseline.problem else None
+    if reason is Reason.TOO_CLOSE_TO_CALL:
+        return baseline.series is None
+    return reason in (Reason.FAILS_DIFFERENTLY, Reason.OTHER_ELEMENTS_WORSE, Reason.OTHER_ELEMENTS_MISS)
 
 
 def _without_stored_files(
@@ -123,20 +134,10 @@ def _what_hides_the_rest(investigation: Investigation, explanation: Explanation)
     failure = failing.all_failures[0].failure or case.failure
     if failing.all_failures[0].has_died or failure.kind in ("crash", "timeout"):
         return Reason.DIES_BEFORE_THE_END
-    if may_stop_early(investigation, failing.all_failures):
+    has_gone_on = investigation.ledger.controls.get(Control.LATER_CHECKS) == PASSED
+    if may_stop_early(investigation, failing.all_failures) and not has_gone_on:
         return Reason.LATER_CHECKS_UNSEEN
     return Reason.ONLY_ONE_FIGURE if all(map(hides_other_elements, runs)) else None
-
-
-def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> bool:
-    """Return whether any of the failed runs is not shown to have stopped at the test's last check."""
-    case, sources = investigation.case, investigation.context.sources
-    ends = {(run.stopped_at, run.failure.frames) for run in failed if run.failure}
-    # Only the printed traceback has a doctest's example.
-    return any(
-        stack is None or sources.goes_on_after(case.test, stack or printed or case.failure.frames)
-        for stack, printed in ends
-    )
 
 
 def _combined(plain: Baseline, with_new_tests: Baseline, is_old_failure: bool) -> Baseline:

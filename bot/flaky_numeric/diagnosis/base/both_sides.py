@@ -1,5 +1,6 @@
 """Runs one failure on the change and on the base, first on the same inputs and then over seeds."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.base import own_inputs
@@ -15,7 +16,7 @@ from flaky_numeric.diagnosis.evidence.samples import (
     without_rare_outliers,
     worst_first,
 )
-from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.investigation import Investigation, Question, Steps
 from flaky_numeric.diagnosis.series import (
     FIRST_LOOK,
     FULL_SIZE,
@@ -306,7 +307,7 @@ class BothSides:
         on_change, on_base = series.on(Revision.CHANGE), series.on(self.base)
         for look in (FIRST_LOOK, 50, FULL_SIZE):
             change = yield from extend(investigation, on_change, look)
-            base = yield from extend(investigation, on_base, look)
+            base = yield from extend(investigation, on_base, look, self._at_worst_seeds(on_base, change))
             if unusable := _unusable(base, change) or _unusable(change, base):
                 return unusable
             if not comparison.is_worse(change, base) and not base.outcome.contamination:
@@ -330,6 +331,12 @@ class BothSides:
                     change, base, Baseline(BaseResult.NO_WORSE, series=on_base)
                 )
         return replace(_undecided(change, base), series=on_base)
+
+    def _at_worst_seeds(self, on_base: Series, change: Sample) -> list[Question]:
+        """Return what `_identical_pairs` will ask of the base, if the sides are expected to be identical."""
+        seeds = _worst_seeds(change, without=seeds_of(change.runs)[:FIRST_LOOK])
+        is_wanted = seeds and self.investigation.replayed and not on_base.per_process
+        return [Question(Role.CHECK, replace(on_base.template, seeds=seeds))] if is_wanted else []
 
     def _is_worse_in_every_process(self, series: Series, change: Sample) -> Steps[bool]:
         """Return whether each of several processes on the change does worse than all of those on the base.
@@ -357,16 +364,19 @@ class BothSides:
         """
         if not comparison.is_identical(change, base):
             return []
-        seen = seeds_of(base.runs)
-        seeds = tuple(
-            seed for seed in seeds_of(worst_first(change.runs)[:WORST_SEEDS_TO_MATCH]) if seed not in seen
-        )
+        seeds = _worst_seeds(change, without=seeds_of(base.runs))
         batches = [(seed,) for seed in seeds] if series.per_process else [seeds]
         for batch in filter(None, batches):
-            base += yield from self.investigation.run(Role.CHECK, replace(base.trial, seeds=batch))
+            base += yield from self.investigation.run_once(Role.CHECK, replace(base.trial, seeds=batch))
         if base.invalid_reason or not comparison.is_identical(change, base):
             return []
         return comparison.at_same_seeds(change, base) or [(change.runs[0], base.runs[0])]
+
+
+def _worst_seeds(change: Sample, without: Collection[int]) -> tuple[int, ...]:
+    return tuple(
+        seed for seed in seeds_of(worst_first(change.runs)[:WORST_SEEDS_TO_MATCH]) if seed not in without
+    )
 
 
 def _unusable(side: Sample, other: Sample) -> Baseline | None:

@@ -7,12 +7,11 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import dropwhile
 
-from flaky_numeric.diagnosis.base.baseline import may_stop_early
 from flaky_numeric.diagnosis.base.in_ci_order import check_base_in_ci_order, ci_order_on_base, result_on_base
 from flaky_numeric.diagnosis.base.in_own_order import check_base_in_own_order, may_have_another_order
-from flaky_numeric.diagnosis.batch import split_by_victim
+from flaky_numeric.diagnosis.base.rest_of_test import may_stop_early
+from flaky_numeric.diagnosis.batch import run_in_ci_order
 from flaky_numeric.diagnosis.controls.cold_start import check_cold_start, needs_cold_start
 from flaky_numeric.diagnosis.controls.passing_inputs import check_passing_inputs, needs_a_pass_in_order
 from flaky_numeric.diagnosis.controls.skipped_tests import check_skipped_tests, skipped_after
@@ -26,17 +25,16 @@ from flaky_numeric.diagnosis.evidence.samples import sample_of
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.diagnosis.judge.objections import only_some_inputs_have_the_error
 from flaky_numeric.diagnosis.locate.precision import compare_in_float64
-from flaky_numeric.model.results import module_of
 from flaky_numeric.model.trials import Revision, Trial
 
 
 def conclude(investigation: Investigation, evidence: Evidence) -> Steps[None]:
     """Run the controls that are still due, and settle the failure whether or not they finish."""
     controls = investigation.ledger.controls
-    evidence = yield from _check_orders(investigation, evidence)
+    evidence = yield from check_orders(investigation, evidence)
     may_be_excused = _may_be_flaky(evidence) or evidence.baseline.clears
     if may_be_excused and _later_checks_lack_ci_conditions(investigation, evidence):
-        controls[Control.LATER_CHECKS] = not_run(None)
+        controls.setdefault(Control.LATER_CHECKS, not_run(None))
     if may_be_excused and needs_a_pass_in_order(investigation, evidence):
         with _not_run_if_stopped(investigation, Control.NOISE_IN_CI_ORDER):
             controls[Control.NOISE_IN_CI_ORDER] = yield from check_passing_inputs(investigation, evidence)
@@ -72,7 +70,7 @@ def _later_checks_lack_ci_conditions(investigation: Investigation, evidence: Evi
     return may_stop_early(investigation, failing.all_failures)
 
 
-def _check_orders(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:
+def check_orders(investigation: Investigation, evidence: Evidence) -> Steps[Evidence]:
     """Run the controls that replay CI's order, and the base's own.
 
     Return the evidence with what they found.
@@ -132,24 +130,8 @@ def replay_for_all(pending: Mapping[Investigation, Evidence]) -> Steps[None]:
 
 def _replay(trials: Mapping[Investigation, Trial]) -> Steps[None]:
     """Run the members' trials as one, and record the control for each member for which it passes."""
-    members = sorted(trials, key=lambda member: len(trials[member].predecessors))
-    first, last = trials[members[0]], trials[members[-1]]
-    # Only victims have their results reported, so the tests between the failures are victims too.
-    stretch = tuple(dropwhile(first.victims[0].__ne__, last.predecessors + last.victims))
-    modules = set(map(module_of, stretch))
-    trial = replace(
-        first,
-        victims=stretch,
-        imports=tuple(module for module in first.imports if module not in modules),
-        random_states={
-            test: state for own_trial in trials.values() for test, state in own_trial.random_states.items()
-        },
-    )
-    if not (members[0].case.run.ordered and members[0].has_time_for(trial)):
-        return
-    parts = split_by_victim(trial, (yield trial))
-    for member in (member for member in members if member.case.test in parts):
-        own_trial, part = trials[member], parts[member.case.test]
+    for member, part in (yield from run_in_ci_order(trials)).items():
+        own_trial = trials[member]
         sample = sample_of(own_trial, part, member.case)
         # A later test may have brought the state back, so other results are left to the member's own replay.
         if own_trial.revision is Revision.BASE and result_on_base(sample, member.case) == PASSED:

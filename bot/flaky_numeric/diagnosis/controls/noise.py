@@ -19,7 +19,6 @@ from flaky_numeric.diagnosis.experiments.leak import try_earlier_tests
 from flaky_numeric.diagnosis.experiments.randomness import knows_ci_inputs
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.series import FIRST_LOOK, SHARE_OF_BUDGET, extend, size_of
-from flaky_numeric.model.trials import as_in_ci
 
 # Fewer runs that cannot be paired by seed would miss a rise of two or three standard deviations.
 MIN_UNPAIRED_RUNS = 10
@@ -35,15 +34,6 @@ def check_noise(investigation: Investigation, explanation: Explanation) -> Steps
     if isinstance(explanation, NOISE) and not gives_ci_error(explanation.failing, investigation.case):
         return (yield from _check_ci_order(investigation, explanation))
     return explanation
-
-
-def ci_predecessors(investigation: Investigation) -> tuple[str, ...]:
-    """Return the modules and tests that came before the test in CI.
-
-    Return none for a runner that cannot order tests, since it gives each test a process of its own.
-    """
-    in_ci = as_in_ci(investigation.case)
-    return in_ci.imports + in_ci.predecessors if investigation.abilities.order else ()
 
 
 def _check_ci_inputs(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
@@ -63,9 +53,7 @@ def _check_ci_inputs(investigation: Investigation, noise: Explanation) -> Steps[
     if case.failure.examples or not (inputs_decide and (is_known or solo.has_entropy_in(state))):
         return noise
     trial = replace(investigation.alone, random_states={case.test: state})
-    on_ci_inputs = next(
-        (sample for sample in ledger.samples(Role.RANDOM_STATE) if sample.trial == trial), None
-    ) or (yield from investigation.run(Role.RANDOM_STATE, trial))
+    on_ci_inputs = yield from investigation.run_once(Role.RANDOM_STATE, trial)
     if gives_ci_error(on_ci_inputs, case) or (on_ci_inputs.always_fails and error_in_ci(case) is None):
         ledger.controls[Control.CI_INPUTS] = PASSED
         return replace(noise, failing=on_ci_inputs)
@@ -93,7 +81,7 @@ def _entropy_decides(investigation: Investigation, replay: Sample) -> Steps[bool
 def _check_ci_order(investigation: Investigation, noise: Explanation) -> Steps[Explanation]:
     """Repeat the noise's runs after CI's earlier tests, since a leak can hide behind it."""
     case, controls = investigation.case, investigation.ledger.controls
-    predecessors = ci_predecessors(investigation)
+    predecessors = investigation.predecessors_in_ci
     # Without runs to repeat, the control is left to `check_passing_inputs`.
     if not (predecessors and noise.series) or noise.series.over_hash_seeds:
         return noise

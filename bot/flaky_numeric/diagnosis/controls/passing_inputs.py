@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice, permutations
 
-from flaky_numeric.diagnosis.base.baseline import fails_alike_on_base, may_stop_early
+from flaky_numeric.diagnosis.base.baseline import fails_alike_on_base
 from flaky_numeric.diagnosis.base.both_sides import PROCESSES
-from flaky_numeric.diagnosis.controls.noise import ci_predecessors
+from flaky_numeric.diagnosis.base.rest_of_test import may_stop_early
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.evidence.comparison import has_larger_error, is_small_miss
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
@@ -24,7 +24,7 @@ MAX_TRIES = 10
 
 def needs_a_pass_in_order(investigation: Investigation, evidence: Evidence) -> bool:
     """Return whether CI's earlier tests may fail the test in a way that no trial could have shown."""
-    explanation, predecessors = evidence.explanation, ci_predecessors(investigation)
+    explanation, predecessors = evidence.explanation, investigation.predecessors_in_ci
     passes = [run for _, run in passes_alone(evidence)]
     # A test that never passes is not flaky, and the comparison with the base knows what that hides.
     if not (isinstance(explanation, (*NOISE, Constant)) and predecessors and passes):
@@ -38,7 +38,8 @@ def needs_a_pass_in_order(investigation: Investigation, evidence: Evidence) -> b
     # CI's own error, or a series in CI's order, accounts for the check at which CI stopped and for no other.
     has_no_series = not explanation.series or explanation.series.over_hash_seeds
     is_open = isinstance(explanation, NOISE) and has_no_series and not evidence.has_ci_error
-    return is_open or had_more_to_check(investigation, evidence)
+    has_gone_on = evidence.ledger.controls.get(Control.LATER_CHECKS) == PASSED and evidence.has_ci_error
+    return is_open or (had_more_to_check(investigation, evidence) and not has_gone_on)
 
 
 def _is_a_pass_after(predecessors: tuple[str, ...], sample: Sample) -> bool:
@@ -58,12 +59,12 @@ def had_more_to_check(investigation: Investigation, evidence: Evidence) -> bool:
     # CI's traceback may lack frames, so it counts only where no rerun has failed.
     if reruns := [run for entry in evidence.ledger.on_change for run in entry.sample.failed]:
         return may_stop_early(investigation, reruns[:1])
-    return investigation.context.sources.goes_on_after(evidence.case.test, evidence.case.failure.frames)
+    return investigation.has_later_checks
 
 
 def check_passing_inputs(investigation: Investigation, evidence: Evidence) -> Steps[ControlResult]:
     """Run the control, on the safest inputs first. Only a small miss that may be noise gets another try."""
-    predecessors = ci_predecessors(investigation)
+    predecessors = investigation.predecessors_in_ci
     is_up_to_chance = isinstance(evidence.explanation, Nondeterminism | Unreproduced)
     passes = passes_alone(evidence)
     for alone, run_alone in islice(cycle(passes), MAX_TRIES):

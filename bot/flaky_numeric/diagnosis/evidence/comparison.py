@@ -1,7 +1,6 @@
 """Compares the change's errors with the base's. Finding no difference does not show that they are equal."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import product
@@ -18,6 +17,7 @@ from flaky_numeric.diagnosis.evidence.samples import (
     joined,
     measurements,
     printed_and_measured,
+    without_addresses,
 )
 from flaky_numeric.diagnosis.statistics import ALPHA
 from flaky_numeric.model.results import Kind
@@ -34,7 +34,6 @@ BORDERLINE_ELEMENTS = 20
 SAME_WEIGHT = 0.5
 ORDER_OF_MAGNITUDE = 10
 _RATIO_OF_NAN = 1e30
-_ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
 
 Pair = tuple[Attempt, Attempt]
 """A run on the change, and the base's run that corresponds to it."""
@@ -60,13 +59,13 @@ def is_identical(change: Sample, base: Sample) -> bool:
     Without seeds, all runs of both sides must have the same result.
     """
     if pairs := at_same_seeds(change, base):
-        return len(pairs) == len(base.runs) and all(_is_same_result(*pair) for pair in pairs)
+        return len(pairs) == len(base.runs) and all(is_same_result(*pair) for pair in pairs)
     return bool(base.runs) and all(
-        _is_same_result(on_change, on_base) for on_change in change.runs for on_base in base.runs
+        is_same_result(on_change, on_base) for on_change in change.runs for on_base in base.runs
     )
 
 
-def _is_same_result(on_change: Attempt, on_base: Attempt) -> bool:
+def is_same_result(on_change: Attempt, on_base: Attempt) -> bool:
     """Return whether two runs have the same result.
 
     The largest error can stay while smaller elements go wrong, so under the same bound all figures count.
@@ -157,7 +156,7 @@ def _symptoms(attempt: Attempt) -> list[str]:
     has_figures = attempt.measurement is not None and attempt.measurement.error is not None
     failures = (None if has_figures else attempt.failure, *attempt.further_failures)
     texts = (*attempt.failed_subtests, *(failure.message for failure in failures if failure))
-    return [_ADDRESS_OR_PATH.sub("", text) for text in texts]
+    return [without_addresses(text) for text in texts]
 
 
 def is_no_worse(change: Sample, base: Sample) -> bool:
@@ -417,8 +416,8 @@ def _is_worse_on_some_inputs(pairs: Sequence[Pair]) -> bool:
 
     The inputs are then the same on both sides, so no difference is chance.
     """
-    agreeing = {_computed(on_change) for on_change, on_base in pairs if _is_same_result(on_change, on_base)}
-    differing = [pair for pair in pairs if not _is_same_result(*pair)]
+    agreeing = {_computed(on_change) for on_change, on_base in pairs if is_same_result(on_change, on_base)}
+    differing = [pair for pair in pairs if not is_same_result(*pair)]
     if len(agreeing) < len(pairs) / 2 or any(_growth(pair) < 1 - SAME_ERROR for pair in differing):
         return False
     return any(_growth(pair) > 1 + SAME_ERROR and pair[0].status == "failed" for pair in differing)

@@ -34,7 +34,7 @@ class Control(Enum):
     FLOAT64 = auto()
     """An error that only some inputs have was traced in float64."""
     LATER_CHECKS = auto()
-    """The checks after the failing one ran in CI's conditions."""
+    """The checks after the failing one ran in CI's conditions, and do no worse than on the base."""
     SKIPPED_TESTS = auto()
     """The tests that CI skipped after the failing test pass, or still skip, once that test passes."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import takewhile
 
 from flaky_numeric.diagnosis.evidence.controls import Control, ControlResult
 from flaky_numeric.diagnosis.evidence.samples import Sample, joined
@@ -87,6 +88,21 @@ class Entry:
         return self.sample.outcome.is_shared
 
 
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """Holds a run of each side on CI's own inputs, where both failed exactly as CI did."""
+
+    on_change: Sample
+    on_base: Sample
+    clears: bool = False
+    """Whether that shows that the change did not bring the failure."""
+
+    @property
+    def is_restored(self) -> bool:
+        """Return whether the test had CI's inputs only because it was given CI's random state."""
+        return bool(self.on_base.trial.random_states)
+
+
 class Ledger:
     """Holds every trial of one failure, and the results of its controls.
 
@@ -99,6 +115,8 @@ class Ledger:
         self._entries: list[Entry] = []
         self._reusable: list[Entry] = []
         self._first_round: list[Entry] | None = None
+        self._first_controls: dict[Control, ControlResult] = {}
+        self.replay: Replay | None = None
         self.controls: dict[Control, ControlResult] = {}
         """The results of the latest study's controls.
 
@@ -118,8 +136,8 @@ class Ledger:
         The judge and the report still see all entries.
         """
         if self._first_round is None:
-            self._first_round = list(self._entries)
-        self.controls.clear()
+            self._first_round, self._first_controls = list(self._entries), self.controls
+        self.controls = dict(self._first_controls)
         self._reusable = [entry for entry in self._first_round if is_shared or not entry.is_shared]
 
     @property
@@ -145,7 +163,26 @@ class Ledger:
         """Return what a trial has given so far: one sample for each process that did its own imports."""
         samples = (entry.sample for entry in self._reusable if not entry.sample.outcome.shares_imports)
         # Tracing a setting to its line changes no result.
-        return [sample for sample in samples if replace(sample.trial, locate=trial.locate) == trial]
+        return [
+            sample
+            for sample in samples
+            if replace(sample.trial, locate=trial.locate) == trial and not sample.outcome.is_later_part
+        ]
+
+    def latest(self, role: Role, trial: Trial) -> Sample | None:
+        """Return the latest study's last sample of a trial in that role, from a fresh process if it asks."""
+        samples = (entry.sample for entry in reversed(self._reusable) if entry.role is role)
+        return next(
+            (sample for sample in samples if sample.trial == trial and sample.trial.fresh >= trial.fresh),
+            None,
+        )
+
+    def first_part_of(self, entry: Entry) -> Entry:
+        """Return the entry for what ran first in the process of `entry`."""
+        if not entry.sample.outcome.is_later_part:
+            return entry
+        earlier = takewhile(lambda other: other is not entry, self._entries)
+        return [other for other in earlier if not other.sample.outcome.is_later_part][-1]
 
     def runs_of(self, series: Series | None) -> Sample | None:
         """Return the latest study's runs of a series as one sample, or None if it has none."""

@@ -34,6 +34,7 @@ class Reason(Enum):
     # What a control found.
     SKIPPED_TEST_FAILS = auto()
     ERROR_GROWS = auto()
+    LATER_CHECK_FAILS = auto()
     # A sweep that says nothing about the test's own inputs.
     SEEDS_CHANGE_NOTHING = auto()
     NEARLY_ALL_SEEDS_FAIL = auto()
@@ -68,3 +69,7 @@ class Problem:
     reason: Reason
     detail: str = ""
     """The user's own text, such as a skip's reason or a device's name."""
+
+    @property
+    def is_lack_of_time(self) -> bool:
+        return self.reason in (Reason.OUT_OF_BUDGET, Reason.INTERRUPTED, Reason.TOO_SLOW)

@@ -21,6 +21,7 @@ SAME_ERROR = 0.01
 MATERIAL_MOVE = 0.1
 
 _FIGURE = re.compile(r"-?\d[\d.]*(?:e[-+]?\d+)?")
+_ADDRESS_OR_PATH = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S+")
 _NO_RESULT = {"skipped": Reason.SKIPPED, "missing": Reason.MISSING, "broken": Reason.BROKEN}
 
 
@@ -256,6 +257,27 @@ def has_error(attempt: Attempt, error: float | None) -> bool:
 def gives_ci_error(sample: Sample | None, case: Case) -> bool:
     """Return whether some run of the sample failed with the same error as CI."""
     return sample is not None and any(has_error(attempt, error_in_ci(case)) for attempt in sample.failed)
+
+
+def is_ci_failure(sample: Sample, case: Case) -> bool:
+    """Return whether the sample has each of CI's failures, with CI's error or else with CI's message."""
+    if not (sample.always_fails and has_every_ci_failure(run := sample.runs[0], case) and run.failure):
+        return False
+    if failures_not_shown(case.failed.further_failures, case, [run]):
+        return False
+    if error_in_ci(case) is not None:
+        return gives_ci_error(sample, case)
+    in_ci, here = (
+        without_addresses(failure.message.partition("\n")[0]) for failure in (case.failure, run.failure)
+    )
+    # Such a message may show a NaN, and no figure.
+    is_non_finite = any(measured.is_non_finite for measured in printed_and_measured(run))
+    return in_ci == here and is_non_finite == (case.failure.measurement or Measurement()).is_non_finite
+
+
+def without_addresses(message: str) -> str:
+    """Return a message without the addresses and paths, which differ between any two processes or trees."""
+    return _ADDRESS_OR_PATH.sub("", message)
 
 
 def predecessors_of(sample: Sample) -> tuple[str, ...]:

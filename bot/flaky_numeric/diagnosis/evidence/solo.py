@@ -18,6 +18,8 @@ class SoloBehaviour:
     """The first runs, each in a process of its own."""
     command: str | None = None
     """The shell command of the first of those runs."""
+    replayed: Sample | None = None
+    """The run on CI's inputs, which may stand in for the later of those runs."""
     same_input_runs: Sample | None = None
     """Repeats in one process from one random state. Only the first, if the test disturbs its own repeats."""
     can_repeat: bool = False
@@ -80,7 +82,8 @@ class SoloBehaviour:
         error_varies = bool(self.same_input_runs and self.same_input_runs.varies)
         if self.uses_entropy or (self.alone.varies and not error_varies and self.is_random):
             return False
-        states = [attempt.random_state for attempt in self.alone.attempts]
+        runs = self.alone + self.replayed if self.replayed and len(self.alone.runs) == 1 else self.alone
+        states = [attempt.random_state for attempt in runs.attempts]
         # An import's unseeded draws are no inputs of a test whose error is the same every time.
         on_import = () if any(self.alone.ratios) and not self.alone.varies else self.draws_on_import
         if ENTROPY in on_import or any(

@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.evidence.explanations import Unknown
-from flaky_numeric.diagnosis.evidence.ledger import Role
+from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.samples import Sample, fingerprint, is_same_sequence
 from flaky_numeric.diagnosis.evidence.solo import MAX_REPEATS, SoloBehaviour
-from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
+from flaky_numeric.diagnosis.experiments.replayed import may_be_seed_noise, trials_after_sweep
+from flaky_numeric.diagnosis.investigation import Investigation, Question, Steps, Stop
+from flaky_numeric.diagnosis.locate.precision import float64_trial
+from flaky_numeric.diagnosis.series import size_of, trial_for_runs
 from flaky_numeric.model.results import is_test
+from flaky_numeric.model.trials import Trial
 
 ALONE_RUNS = 3
 
@@ -29,13 +33,17 @@ def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) ->
         if alone.always_passes and len(suspects) == 1
         else []
     )
-    for _ in range(ALONE_RUNS - 1):
+    replayed = investigation.replayed
+    for _ in range(0 if replayed and _shows_how_it_is_seeded(replayed) else ALONE_RUNS - 1):
         if not alone.invalid_reason:
             alone += yield from investigation.run(Role.ALONE, investigation.alone, followed_by=likely_next)
     if alone.invalid_reason:
         raise Stop(alone.invalid_reason)
 
-    solo, case = SoloBehaviour(replace(alone, trial=investigation.alone), command), investigation.case
+    solo, case = (
+        SoloBehaviour(replace(alone, trial=investigation.alone), command, replayed),
+        investigation.case,
+    )
     if not (
         alone.attempts
         and investigation.abilities.state
@@ -43,8 +51,9 @@ def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) ->
         and case.failure.kind in ("numeric", "other")
     ):
         return solo
-    repeated = replace(solo.alone.pinned, repeats=min(solo.repeats, max_repeats))
-    runs = yield from investigation.run(Role.SAME_INPUTS, repeated)
+    repeated = replace((replayed or solo.alone).pinned, repeats=min(solo.repeats, max_repeats))
+    investigation.solo = solo
+    runs = yield from _repeats_and_more(investigation, repeated)
     # Chance does not repeat itself. A test that leaves something behind for its next run does.
     is_own_polluter = bool(runs.varies or runs.other_failures) and is_same_sequence(
         runs, (yield from investigation.run(Role.SAME_INPUTS, repeated))
@@ -54,6 +63,27 @@ def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) ->
             solo, same_input_runs=replace(runs, attempts=runs.attempts[:1]) if runs.attempts else None
         )
     return replace(solo, same_input_runs=runs, can_repeat=True)
+
+
+def _shows_how_it_is_seeded(replayed: Sample) -> bool:
+    """Return whether the test has CI's inputs by itself, or nothing at all was seen to seed it."""
+    return not (
+        replayed.trial.random_states and (replayed.outcome.seeds_on_import or replayed.runs[0].own_seeds)
+    )
+
+
+def _repeats_and_more(investigation: Investigation, repeated: Trial) -> Steps[Sample]:
+    """Run the repeats. For what looks like seed noise, their process goes on to the sweep and the trace."""
+    replay, replayed = investigation.ledger.replay, investigation.replayed
+    if not (replay and replayed and may_be_seed_noise(investigation.case, replay.on_base)):
+        return (yield from investigation.run(Role.SAME_INPUTS, repeated))
+    sweep = Series(investigation.alone, over_seeds=True)
+    then = [Question(Role.SERIES, trial_for_runs(sweep, range(size_of(investigation, sweep))), sweep)]
+    # It comes last, since compiled code may stay uncompiled once it has been traced.
+    if traced := float64_trial(replayed, replayed.pinned):
+        then.append(Question(Role.TRACE, traced))
+    following = trials_after_sweep(investigation, replay.on_base)
+    return (yield from investigation.run(Role.SAME_INPUTS, repeated, followed_by=following, then=then))
 
 
 def give_up_if_only_other_failures(investigation: Investigation) -> Steps[Unknown | None]:

@@ -22,7 +22,7 @@ from flaky_numeric.probe.protocol.records import Location
 
 def try_poisoned_memory(investigation: Investigation) -> Steps[UninitialisedMemory | None]:
     """Explain a test that reads uninitialised memory. For any other, record the control's result."""
-    if not (investigation.abilities.state and is_test(investigation.case.test)):
+    if investigation.replayed or not (investigation.abilities.state and is_test(investigation.case.test)):
         return None
     # Use inputs that pass, where there are any, so that the control can pass.
     alone = investigation.solo.alone

@@ -13,8 +13,8 @@ from flaky_numeric.diagnosis.evidence.samples import (
     has_error,
     predecessors_of,
 )
-from flaky_numeric.diagnosis.experiments.randomness import CHEAP_REPLAY_SECONDS, knows_ci_inputs
-from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.experiments.randomness import knows_ci_inputs
+from flaky_numeric.diagnosis.investigation import CHEAP_REPLAY_SECONDS, Investigation, Steps
 from flaky_numeric.diagnosis.search import minimise
 from flaky_numeric.model.results import function_of, is_test, module_of
 from flaky_numeric.model.trials import as_in_ci

@@ -17,7 +17,7 @@ from flaky_numeric.diagnosis.evidence.samples import (
 )
 from flaky_numeric.diagnosis.experiments.alone import ALONE_RUNS
 from flaky_numeric.diagnosis.experiments.per_process import MAX_PROCESSES_IF_DIFFERING, try_other_processes
-from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
+from flaky_numeric.diagnosis.investigation import CHEAP_REPLAY_SECONDS, Investigation, Steps, Stop
 from flaky_numeric.diagnosis.series import (
     FIRST_LOOK,
     FULL_SIZE,
@@ -33,8 +33,6 @@ from flaky_numeric.model.trials import Trial, as_in_ci
 from flaky_numeric.probe.protocol.records import RandomState
 
 CONFIRMATIONS = 3
-# Below this, guessing costs more than replaying CI's order.
-CHEAP_REPLAY_SECONDS = 5
 DETERMINISTIC = {"torch.deterministic_algorithms": "on"}
 FIXED_WORKSPACE = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 
@@ -55,8 +53,10 @@ def explain_failure_alone(investigation: Investigation) -> Steps[Explanation | N
     solo = investigation.solo
     if not solo.has_failed:
         return None
-    has_own_inputs = solo.is_seeded and solo.alone.always_fails
-    return (yield from explain_without_predecessors(investigation, solo.alone if has_own_inputs else None))
+    if solo.is_seeded and solo.alone.always_fails:
+        return (yield from explain_without_predecessors(investigation, solo.alone))
+    stream_moved = bool(solo.replayed) and solo.is_seeded
+    return (yield from explain_without_predecessors(investigation, solo.replayed, stream_moved))
 
 
 def try_recorded_random_state(investigation: Investigation) -> Steps[Explanation | None]:
@@ -92,7 +92,7 @@ def try_random_state(investigation: Investigation, state: RandomState) -> Steps[
     case, solo = investigation.case, investigation.solo
     if not (solo.has_entropy_in(state) or (solo.draws and solo.moved(state))):
         return None
-    restored = yield from investigation.run(
+    restored = yield from investigation.run_once(
         Role.RANDOM_STATE, replace(investigation.alone, random_states={case.test: state})
     )
     if not restored.failed:
@@ -142,7 +142,9 @@ def explain_without_predecessors(
     if seeds and not (is_noisy or series.per_process or solo.alone.always_fails):
         yield from _check_sweep(investigation, series, runs)
 
-    if not is_noisy and (
+    # Several processes have repeated CI's error, which leaves only the seed to tell passes from failures.
+    is_same_in_any_process = bool(solo.replayed) and series.over_seeds and not runs.always_fails
+    if not (is_noisy or is_same_in_any_process) and (
         per_process := (yield from _in_other_processes(investigation, series, runs, on_ci_inputs))
     ):
         return per_process
@@ -205,10 +207,10 @@ def _check_sweep(investigation: Investigation, sweep: Series, runs: Sample) -> S
     """
     worst = replace(runs, attempts=tuple(worst_first(runs.attempts)[:1]), other_failures=())
     # An autotuner may take many processes to make the sweep's choice again.
-    for _ in range(MAX_PROCESSES_IF_DIFFERING):
-        by_itself = yield from investigation.run(
-            Role.CHECK, replace(sweep.template, seeds=seeds_of(worst.attempts))
-        )
+    for turn in range(MAX_PROCESSES_IF_DIFFERING):
+        # The first is fresh, and so also confirms the command that will be printed.
+        trial = replace(sweep.template, seeds=seeds_of(worst.attempts), fresh=not turn)
+        by_itself = yield from investigation.run(Role.CHECK, trial)
         if by_itself.runs and mean_ratio(by_itself) >= mean_ratio(worst) - MATERIAL_MOVE:
             return
     raise Stop(Problem(Reason.WORSE_WHEN_REPEATED))
@@ -231,9 +233,8 @@ def _nondeterminism(investigation: Investigation, series: Series, runs: Sample) 
 def _confirmed_command(investigation: Investigation, candidates: list[Trial]) -> Steps[str | None]:
     """Return the command of the first candidate that fails the test in a fresh process, or raise `Stop`."""
     for trial in candidates:
-        fresh = yield from investigation.run(
-            Role.CHECK, replace(trial, fresh=True, all_gpus=investigation.alone.all_gpus)
-        )
-        if fresh.failed:
+        wanted = replace(trial, fresh=True, all_gpus=investigation.alone.all_gpus)
+        fresh = investigation.ledger.latest(Role.CHECK, wanted)
+        if (fresh and fresh.failed) or (fresh := (yield from investigation.run(Role.CHECK, wanted))).failed:
             return fresh.outcome.command
     raise Stop(Problem(Reason.NOT_CONFIRMED))

@@ -63,7 +63,7 @@ def _is_broken_by_the_probe(evidence: Evidence, miss: Miss) -> bool:
     """
     if miss.entry is None or not miss.entry.sample.always_raises:
         return False
-    if miss.entry.role is Role.FILLED_MEMORY:
+    if miss.entry.sample.trial.fill:
         # A test that raises only with poison in its memory does read that memory.
         filled = evidence.ledger.samples(Role.FILLED_MEMORY)
         return any(sample.always_raises and sample.trial.fill == "zeros" for sample in filled)

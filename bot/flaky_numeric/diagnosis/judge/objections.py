@@ -5,7 +5,7 @@ rows.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from statistics import median
 
@@ -116,6 +116,11 @@ def misses_in(evidence: Evidence) -> Iterator[Miss]:
                     measured = run.measurement if trusts_figures else None
                     yield Miss(run.failure.kind, measured, entry, is_like_ci, run.failure.exception)
                 yield from _further_misses(run.further_failures, entry)
+                for later in run.stretches[1:]:
+                    yield from _further_misses(
+                        [replace(later.failure, measurement=later.measurement)] if later.failure else [],
+                        entry,
+                    )
 
 
 def _further_misses(failures: Iterable[Failure], entry: Entry | None) -> Iterator[Miss]:
@@ -258,11 +263,14 @@ def pollutes_itself(evidence: Evidence, miss: Miss) -> bool:
 
     Chance does not repeat itself, so each run must be leaving something behind for the next.
     """
-    if miss.entry is None or miss.entry.role is not Role.SAME_INPUTS:
+    if (
+        miss.entry is None
+        or (first := evidence.ledger.first_part_of(miss.entry)).role is not Role.SAME_INPUTS
+    ):
         return False
     if objection_to_miss(miss) is Objection.CRASH:
         return False
-    repeats = miss.entry.sample
+    repeats = first.sample
     in_other_processes = (
         sample
         for sample in evidence.ledger.samples(Role.SAME_INPUTS)

@@ -34,6 +34,7 @@ from flaky_numeric.diagnosis.evidence.explanations import (
 from flaky_numeric.diagnosis.evidence.problems import Reason
 from flaky_numeric.diagnosis.evidence.samples import is_outlier, without_rare_outliers
 from flaky_numeric.diagnosis.judge.exemptions import WHOLE_MISS, Exemption, exemption_for
+from flaky_numeric.diagnosis.judge.first_answer import replay_stands
 from flaky_numeric.diagnosis.judge.objections import (
     Miss,
     Objection,
@@ -228,7 +229,8 @@ def _introduced(facts: _Facts) -> bool | None:
     is_worse = baseline.result is BaseResult.WORSE and (matches_ci or _is_regression(facts))
     if baseline.is_new_test or ((baseline.base_does_better or is_worse) and _may_accuse(facts.evidence)):
         return True
-    return False if baseline.clears and matches_ci and _may_clear(facts.evidence) else None
+    is_cleared = baseline.clears and matches_ci and _may_clear(facts.evidence)
+    return False if is_cleared or replay_stands(facts.evidence) else None
 
 
 def _may_accuse(evidence: Evidence) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.evidence.explanations import Constant, Nondeterminism, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role
-from flaky_numeric.diagnosis.evidence.samples import SAME_ERROR, has_error, seeds_of, worst_first
+from flaky_numeric.diagnosis.evidence.samples import SAME_ERROR, Sample, has_error, seeds_of, worst_first
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.model.report import Precision, Reading
-from flaky_numeric.model.trials import Attempt
+from flaky_numeric.model.trials import Attempt, Trial
 from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.protocol.traces import Errors, Side, Sides, Trace
 
@@ -32,28 +32,23 @@ def compare_in_float64(investigation: Investigation, evidence: Evidence) -> Step
     is_noisy = isinstance(explanation, Nondeterminism)
     if not (isinstance(explanation, Constant | RandomInputs | Nondeterminism) and runs and runs.failed):
         return None
-    traces = (sample.trial.trace for sample in evidence.ledger.samples(Role.TRACE))
-    if any(trace and trace.subject == "float64" for trace in traces):
-        return None
     worst = worst_first(runs.failed)[0]
-    if not (
-        investigation.abilities.state
-        and "torch" in runs.outcome.versions
-        and _measures_accuracy(worst.measurement)
-    ):
-        return None
-    trial = (
+    template = (
         runs.pinned
         if explanation.failing or not series
         else replace(series.template, seeds=seeds_of([worst]))
     )
     repeats = NOISY_RUNS if is_noisy and not (series and series.per_process) else 1
-    bound = worst.measurement or Measurement()
-    trace = Trace("float64", atol=bound.atol or 0, rtol=bound.rtol or 0)
+    trial = float64_trial(runs, replace(template, repeats=repeats))
+    if explanation.precision or not (investigation.abilities.state and trial and (trace := trial.trace)):
+        return None
     # The first run finds the inputs that the two sides share. If they are rounded, the second starts from
     # them.
     for _ in range(2):
-        traced = yield from investigation.run(Role.TRACE, replace(trial, trace=trace, repeats=repeats))
+        traced = yield from investigation.run_once(Role.TRACE, replace(trial, trace=trace))
+        # The runs before it in its process may have used up what an import had drawn.
+        if traced.outcome.is_later_part and not any(_has_same_error(run, worst) for run in traced.attempts):
+            traced = yield from investigation.run(Role.TRACE, traced.trial)
         run = next(iter(worst_first(traced.attempts)), None)
         if not (run and (sides := run.traced.sides) and _is_about_the_miss(sides, run)):
             return None
@@ -63,6 +58,13 @@ def compare_in_float64(investigation: Investigation, evidence: Evidence) -> Step
             return replace(evidence, explanation=replace(explanation, precision=reading_of(sides)))
         trace = replace(trace, inputs=sides.rounded_inputs)
     return None
+
+
+def float64_trial(runs: Sample, template: Trial) -> Trial | None:
+    """Return the template with a trace in float64, or None if it can show nothing of the worst miss."""
+    if not ("torch" in runs.outcome.versions and (miss := runs.worst) and _measures_accuracy(miss)):
+        return None
+    return replace(template, trace=Trace("float64", atol=miss.atol or 0, rtol=miss.rtol or 0))
 
 
 def _measures_accuracy(miss: Measurement | None) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from ..shared.thresholds import names_a_bound
 
@@ -10,6 +11,7 @@ from ..shared.thresholds import names_a_bound
 RELATIONS: dict[type[ast.cmpop], str] = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 
 _EXPECTS_FAILURE = re.compile(r"[Rr]aises\w*\(\(?(?:AssertionError|Exception)\b")
+_CATCHES = re.compile(r"raises|suppress|subtest|xfail|check|assum|attempt|retr", re.I)
 
 Part = tuple[ast.expr, bool]
 """An expression, and the truth value that it must have."""
@@ -47,9 +49,9 @@ def check_in(statement: ast.AST) -> tuple[ast.expr, bool, ast.stmt] | None:
             return test, True, statement
         case ast.Expr(ast.Call(ast.Attribute(attr="assertTrue" | "assertFalse" as name), [test, *_])):
             return test, name == "assertTrue", statement
-        case ast.If(test, [*_, last]) if _always_fails(last):
+        case ast.If(test, [*_, last]) if always_fails(last):
             return test, False, last
-        case ast.If(test, _, [*_, last]) if _always_fails(last):
+        case ast.If(test, _, [*_, last]) if always_fails(last):
             return test, True, last
     return None
 
@@ -76,13 +78,28 @@ def lines_that_must_fail(source: str) -> frozenset[int]:
     )
 
 
+def lines_that_may_catch(source: str) -> frozenset[int]:
+    """Return the numbers of the lines whose failure a `try` or a `with` may catch."""
+    blocks = (node.body for node in ast.walk(ast.parse(source)) if _may_catch(node))
+    return frozenset(
+        line for body in blocks for line in range(body[0].lineno, (body[-1].end_lineno or 0) + 1)
+    )
+
+
+def _may_catch(node: ast.AST) -> TypeGuard[ast.Try | ast.With]:
+    if isinstance(node, ast.With):
+        return any(_CATCHES.search(ast.unparse(item).partition("(")[0]) for item in node.items)
+    return bool(getattr(node, "handlers", ()))
+
+
 def can_fail(node: ast.AST) -> bool:
     """Return whether the node is an assertion, a call of one, or a statement that fails the test."""
     is_assertion = isinstance(node, ast.Call) and _name_of(node).startswith("assert")
-    return is_assertion or isinstance(node, ast.Assert) or _always_fails(node)
+    return is_assertion or isinstance(node, ast.Assert) or always_fails(node)
 
 
-def _always_fails(node: ast.AST) -> bool:
+def always_fails(node: ast.AST) -> bool:
+    """Return whether the node is a statement that fails the test whenever it is reached."""
     match node:
         case ast.Expr(ast.Call() as call):
             return _name_of(call) == "fail"

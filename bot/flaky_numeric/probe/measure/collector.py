@@ -73,6 +73,10 @@ class ComparisonCollector:
         """Return whether a comparison is worth measuring although it does not look like a tolerance."""
         return self.thorough or self.helpers_running > 0
 
+    def successor(self) -> "ComparisonCollector":
+        """Return an empty collector for the rest of the same run."""
+        return ComparisonCollector(self._test_file, self.thorough)
+
     def add(self, figures: Figures, passed: bool, start: FrameType | None = None) -> None:
         """Keep a comparison if it is the worst of its line, which is sought at or above the frame `start`."""
         self.noticed = None

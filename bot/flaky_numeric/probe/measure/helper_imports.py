@@ -19,7 +19,7 @@ from ..import_hooks import when_imported
 from ..shared.paths import is_project_code, is_test_code
 from ..shared.thresholds import words_of
 from ..suppressed import note_failed_hook
-from . import helpers
+from . import going_on, helpers
 from .assert_syntax import can_fail
 from .instrument import HOOKS, instrument
 
@@ -133,8 +133,9 @@ def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: boo
     For a file whose asserts pytest rewrites, `rewrite` is pytest's rewriting module.
     """
     try:
-        has_helpers = chosen.may_be_in(path, rewrite is not None)
-        code = _compiled(chosen, path, Path(path).read_bytes(), rewrite, is_script) if has_helpers else None
+        if not chosen.may_be_in(path, rewrite is not None):
+            return None
+        code = _compiled(chosen, path, Path(path).read_bytes(), rewrite, is_script, going_on.is_wanted)
         # New objects for each import: what Dynamo keeps on one refers to the first module's globals.
         return marshal.loads(code) if code else None
     except (OSError, SyntaxError):
@@ -147,10 +148,14 @@ def instrumented(chosen: Helpers, path: str, rewrite: Any = None, is_script: boo
 
 # A sweep imports the test's module again for each seed.
 @functools.lru_cache(maxsize=16)
-def _compiled(chosen: Helpers, path: str, source: bytes, rewrite: Any, is_script: bool) -> bytes | None:
+def _compiled(
+    chosen: Helpers, path: str, source: bytes, rewrite: Any, is_script: bool, goes_on: bool
+) -> bytes | None:
     module = ast.parse(source, path)
     is_rewritten = rewrite is not None
-    if not instrument(module, functools.partial(chosen.include, path, is_rewritten), is_rewritten, is_script):
+    if not instrument(
+        module, functools.partial(chosen.include, path, is_rewritten), is_rewritten, is_script, goes_on
+    ):
         return None
     if rewrite:
         rewrite.rewrite_asserts(module, source, path)

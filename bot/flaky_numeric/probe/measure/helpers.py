@@ -6,11 +6,12 @@ import sys
 from types import FrameType, TracebackType
 from typing import Any
 
-from . import checks, collector
+from . import checks, collector, going_on
 from .answers import by_usual_rule, settle
 from .collector import ComparisonCollector, Returned, ratio_for_ranking
 
 observed = checks.observed
+OneCheck, WholeTest = going_on.OneCheck, going_on.WholeTest
 
 
 def is_measuring() -> bool:

@@ -7,7 +7,7 @@ compiler, or a process without the probe, meets the code as it was written.
 import ast
 import builtins
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ..shared.thresholds import is_about_a_share, is_about_resources, looks_like_a_tolerance
@@ -21,6 +21,7 @@ from .assert_syntax import (
     names_closeness,
 )
 from .checks import Site
+from .going_on import single_checks
 
 # `probe/measure/helpers.py` stands under this name among the builtins.
 HOOKS = "_flaky_numeric_helpers"
@@ -31,10 +32,13 @@ Choice = Callable[[tuple[str, ...], ast.FunctionDef], bool]
 """A function that tells whether another is a helper, from its qualified name and its source."""
 
 
-def instrument(module: ast.Module, is_helper: Choice, is_for_pytest: bool, is_script: bool = False) -> bool:
+def instrument(
+    module: ast.Module, is_helper: Choice, is_for_pytest: bool, is_script: bool = False, goes_on: bool = False
+) -> bool:
     """Instrument a module's helpers in place, and return whether anything changed.
 
     `is_for_pytest` leaves each `assert` to pytest's rewriter. `is_script` covers the top level too.
+    `goes_on` lets the functions run on past a failed check.
     """
     everything = list(functions_in(module))
     chosen = [function for name, function in everything if is_helper(name, function)]
@@ -50,7 +54,7 @@ def instrument(module: ast.Module, is_helper: Choice, is_for_pytest: bool, is_sc
         for name, function in everything
         if name[0] in called and not function.decorator_list and function not in chosen
     ]
-    changed = [_add_measured_body(function, is_for_pytest) for function in reversed(chosen)]
+    changed = [_add_measured_body(function, is_for_pytest, goes_on) for function in reversed(chosen)]
     if is_script:
         changed.append(_Reporting(module.body, is_for_pytest).has_sites)
     start = next((at for at, statement in enumerate(module.body) if not _must_come_first(statement)), 0)
@@ -91,7 +95,7 @@ def _own_nodes(nodes: list[ast.stmt]) -> Iterator[ast.AST]:
             waiting.extend(ast.iter_child_nodes(node))
 
 
-def _add_measured_body(function: ast.FunctionDef, is_for_pytest: bool) -> bool:
+def _add_measured_body(function: ast.FunctionDef, is_for_pytest: bool, goes_on: bool) -> bool:
     """Give a function a second body that reports its comparisons.
 
     Return False if it has nothing to report.
@@ -102,9 +106,14 @@ def _add_measured_body(function: ast.FunctionDef, is_for_pytest: bool) -> bool:
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes):
         return False
     measured, fails = copy.deepcopy(original), any(map(can_fail, nodes))
-    if not _Reporting(measured, is_for_pytest).has_sites and (_is_test(function) or not fails):
+    passable = single_checks(_own_nodes(measured)) if goes_on else set()
+    if not (_Reporting(measured, is_for_pytest).has_sites or passable or (fails and not _is_test(function))):
         return False
-    if not _is_test(function):
+    measured = list(map(_PassingOver(passable).visit, measured))
+    if _is_test(function) and goes_on:
+        # On the `def`, so that the line which this adds to a traceback is no check.
+        measured = [ast.copy_location(ast.With([ast.withitem(_hook("WholeTest"))], measured), function)]
+    elif not _is_test(function):
         returns = any(isinstance(node, ast.Return) and node.value for node in nodes)
         measured = [
             ast.With([ast.withitem(_hook("Call", ast.Constant(fails), ast.Constant(returns)))], measured)
@@ -120,6 +129,18 @@ def _hook(name: str, *arguments: ast.expr) -> ast.Call:
     # As a bare name it would stop `torch.compile`, which takes each builtin for a function or a constant.
     hooks = ast.Attribute(ast.Name(_BUILTINS, ast.Load()), HOOKS, ast.Load())
     return ast.Call(ast.Attribute(hooks, name, ast.Load()), list(arguments), [])
+
+
+class _PassingOver(ast.NodeTransformer):
+    """Puts each of the given statements under the hook that can pass over its failure."""
+
+    def __init__(self, statements: Collection[ast.AST]) -> None:
+        self._statements = statements
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.stmt) and node in self._statements:
+            return ast.copy_location(ast.With([ast.withitem(_hook("OneCheck"))], [node]), node)
+        return self.generic_visit(node)
 
 
 class _Reporting(ast.NodeTransformer):

@@ -50,8 +50,7 @@ class Checks:
             return False
         last = entries[-1]
         is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-        is_assertion = isinstance(error, AssertionError) or type(error).__name__ == "Failed"
-        return is_assertion or (is_raise and self._is_of_the_tests(_file(last)))
+        return is_assertion(error) or (is_raise and self._is_of_the_tests(_file(last)))
 
     def _only_checks(self, frame: FrameType) -> bool:
         """Return whether a frame only makes checks.
@@ -71,6 +70,11 @@ class Checks:
 
     def _is_of_the_tests(self, file: str) -> bool:
         return file == self._test_file or (is_project_code(file) and self._is_test_code(file))
+
+
+def is_assertion(error: BaseException) -> bool:
+    """Return whether an assertion or `pytest.fail` raised the error."""
+    return isinstance(error, AssertionError) or type(error).__name__ == "Failed"
 
 
 def _only_calls_the_test(wrapper: TracebackType) -> bool:

@@ -49,10 +49,12 @@ class Observations:
     """The random state when the test began. It is empty under a `seed`."""
     parameters: str = ""
     """A digest of the test's parameters, where its id does not say what they were."""
+    part: int = 0
+    """The index of the trial's part to which this run belongs."""
     seed: int | None = None
     """The seed that the trial gave this run."""
     own_seeds: tuple[int, ...] = ()
-    """The seeds that the test itself set. A trial knows all of them only if it repeats or seeds the test."""
+    """The seeds that the test itself set. A trial knows all of them only if its request `watches_seeds`."""
     drew: frozenset[str] = frozenset()
     """The global generators that the test moved, with `entropy` if it made an unseeded generator of its own,
     and `child` if a child process may have drawn."""
@@ -109,6 +111,18 @@ class Start:
 
 
 @dataclass(frozen=True, slots=True)
+class Stretch:
+    """Describes one stretch of a test that went on after a failed check: up to a failure, or to the end."""
+
+    comparisons: tuple[Comparison, ...] = ()
+    failure: str = ""
+    """The text of the failure that ended the stretch, if one did."""
+    unfinished: tuple[Location, ...] | None = None
+    """The project's lines in that failure's traceback whose functions did not go on. None unless a check
+    raised it."""
+
+
+@dataclass(frozen=True, slots=True)
 class End(Observations):
     """Says how one run of a test went, from its setup to its teardown."""
 
@@ -126,6 +140,8 @@ class End(Observations):
     """In a trial only: whether a check is shown to have raised every failure."""
     stack: tuple[Location, ...] = ()
     """In a trial only: the project's lines in those failures' tracebacks. See `Attempt.stopped_at`."""
+    stretches: tuple[Stretch, ...] = ()
+    """In a trial only: the whole run, if it went on after a failed check. The other fields end there."""
     worker_variables: Mapping[str, str] = field(default_factory=dict)
     """The variables that xdist gave the process, if the project reads them."""
     needs_its_worker: bool = False
@@ -202,7 +218,7 @@ class Finish:
     drew_on_import: frozenset[str] = frozenset()
     """The generators that were drawn from before any test ran."""
     seeds_on_import: tuple[int, ...] = ()
-    """Under a seed: the seeds that the project set before any test ran."""
+    """If the request `watches_seeds`: the seeds that the project set before any test ran."""
     listed: tuple[str, ...] = ()
     """If the trial asks: the tests that CI's options select from its modules, in pytest's order."""
     orders: Mapping[str, int] = field(default_factory=dict)

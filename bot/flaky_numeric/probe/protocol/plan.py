@@ -4,9 +4,9 @@ import ast
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from .records import LeftState, Location, RandomState, from_json
 from .traces import Trace
@@ -27,6 +27,7 @@ PRELOADABLE = ("numpy", "torch", "torch.distributed.tensor", "torch._dynamo")
 _NAMED_FLOATS = {"nan": math.nan, "inf": math.inf}
 
 Fill = Literal["nan", "large", "zeros"]
+R = TypeVar("R", bound="Request")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,17 @@ class Survey:
     """The state to give the value that it had in another process."""
     locate: tuple[LeftState, ...] = ()
     """The state whose writes are traced to a line."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """Asks for some runs of one victim, in a process that is asked for others too. See `Request`'s fields."""
+
+    victim: str
+    random_state: RandomState = field(default_factory=dict)
+    repeats: int = 1
+    seeds: tuple[int, ...] = ()
+    trace: Trace | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,9 +96,57 @@ class Request:
     time_limit: float | None = None
     """Begin no further victim after this many seconds of tests. Victims left out count as missing."""
     notes_draws: bool = False
-    """Give each attempt its `draws`."""
+    """Give each attempt its `draws`, and note the seeds that the project sets."""
+    goes_on: bool = False
+    """Let the victims run on past their failed checks, and give each attempt its `stretches`."""
     lists_tests: bool = False
     """Give the outcome its `listed`."""
+    parts: tuple[Part, ...] = ()
+    """If there are any, these are run in turn, and say what each victim gets."""
+
+    @property
+    def as_part(self) -> Part:
+        """Return what a request for one victim has, that may differ from part to part of one process."""
+        (victim,) = self.victims
+        return Part(victim, self.random_states.get(victim, {}), self.repeats, self.seeds, self.trace)
+
+    def for_part(self: R, part: Part) -> R:
+        """Return the request that asks for this part alone."""
+        return replace(
+            self,
+            victims=(part.victim,),
+            random_states={part.victim: part.random_state} if part.random_state else {},
+            repeats=part.repeats,
+            seeds=part.seeds,
+            trace=part.trace,
+            parts=(),
+        )
+
+    @property
+    def in_turn(self: R) -> list[R]:
+        """Return a request for each part, or this one if it has no parts."""
+        return list(map(self.for_part, self.parts)) or [self]
+
+    @property
+    def sets_seeds(self) -> bool:
+        """Return whether the probe takes over the seeding, to give other inputs or the same ones again."""
+        return bool(self.seeds or self.parts) or self.repeats > 1
+
+    @property
+    def watches_seeds(self) -> bool:
+        return self.sets_seeds or self.notes_draws
+
+    @property
+    def is_traced(self) -> bool:
+        return bool(self.trace) or any(part.trace for part in self.parts)
+
+    @property
+    def until_the_tests(self) -> "Request":
+        """Return a request that is equal for all those whose processes do the same until their first test."""
+        if self.seed_imports:
+            return self
+        trace = Trace("float64") if self.is_traced else None
+        return replace(self, random_states={}, repeats=1 + self.sets_seeds, seeds=(), trace=trace, parts=())
 
     @property
     def runs_of_each(self) -> int:

@@ -34,6 +34,8 @@ class Seeding:
 
     def __init__(self, replace_torch_generator: bool) -> None:
         self.seed: int | None = None
+        self.only_watches = False
+        """Whether a generator that asks the system for entropy still gets it."""
         self.own_seeds: list[int] = []
         self.entropy_requests = 0
         self.generators_made = 0
@@ -101,7 +103,8 @@ class Seeding:
             return own
         if own is None:
             self.entropy_requests += 1
-            return (self.entropy_requests * 7919 + self._stream + (self.seed or 0) * _STRIDE) % SEEDS
+            fixed = (self.entropy_requests * 7919 + self._stream + (self.seed or 0) * _STRIDE) % SEEDS
+            return None if self.only_watches else fixed
         if type(own).__name__ == "SeedSequence" and isinstance(own.entropy, Integral):
             return type(own)(self._moved(own.entropy), spawn_key=own.spawn_key)
         if library_of(own) in ("jax", "jaxlib"):

@@ -4,8 +4,9 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,13 +14,14 @@ import pytest
 from .. import project_hooks, settings
 from ..files.provenance import Provenance
 from ..import_hooks import seconds_importing
-from ..measure.last_check import Checks
+from ..measure import going_on
+from ..measure.last_check import Checks, Place
 from ..parameters import are_spelled_out, digests_of
 from ..protocol import events
 from ..protocol.journal import FORMAT, KEPT_FAILURES, Journal
-from ..protocol.plan import CAPTURED, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan, Request
+from ..protocol.plan import CAPTURED, PLAN, PRELOADABLE, SPOILT_FORK, TEMPORARY, Plan, Request, read_plan
 from ..protocol.records import Location
-from ..rng import examples, generators
+from ..rng import examples, generators, restores
 from ..rng.seeding import Seeding, has_unreached_library
 from ..shared import conditions, devices
 from ..shared.paths import is_test_code
@@ -41,6 +43,8 @@ class TrialWatcher(Watcher):
     def __init__(self, plan: Plan) -> None:
         super().__init__(Journal(Path(plan.journal), "main"), plan.root)
         self.plan, self.victims = plan, frozenset(plan.request.victims)
+        self.request: Request = plan.request
+        """The plan's request, or the part of it that is being run."""
         self.summary = events.Finish()
         """The session's last event, as far as it is known yet."""
         self._parent = os.getppid()
@@ -56,10 +60,6 @@ class TrialWatcher(Watcher):
         self._thresholds = gc.get_threshold()
         # Imports make millions of objects that all stay, so collecting garbage meanwhile only takes time.
         gc.set_threshold(0)
-
-    @property
-    def request(self) -> Request:
-        return self.plan.request
 
     def name_of(self, node: pytest.Item | pytest.Collector) -> str:
         name = id_from(self.root, node)
@@ -78,10 +78,32 @@ class TrialWatcher(Watcher):
             self._children_of_victim.have_run and not execution.collector.has_just_missed
         ):
             return
-        checks = Checks(str(item.path), self._is_test_code, hasattr(item, "addSubTest"))
         with reported("finding the check that failed"):
-            if (places := checks.places_of(call.excinfo.value) if call.excinfo else []) is not None:
+            places = self._checks_of(item).places_of(call.excinfo.value) if call.excinfo else []
+            if places is not None:
                 execution.checks.append(places + execution.collector.refusing_helpers)
+
+    def _checks_of(self, item: pytest.Item) -> Checks:
+        return Checks(str(item.path), self._is_test_code, hasattr(item, "addSubTest"))
+
+    def _locations(self, places: Iterable[Place]) -> tuple[Location, ...]:
+        return tuple(Location(self.relative(path), line) for path, line in dict.fromkeys(places))
+
+    def _stretches(self, execution: Execution) -> Iterator[events.Stretch]:
+        """Yield the stretches of a run that went on after the failure which it ended with."""
+        stretches = going_on.active.stretches if going_on.active and execution.failures else []
+        if stretches:
+            # Only the whole traceback has the decorators, which did not go on.
+            stretches[0].places = [place for check in execution.checks for place in check]
+            if len(execution.checks) != len(execution.failures):
+                stretches[0].places = None
+        for stretch in stretches:
+            unfinished = (place for place in stretch.places or () if place not in stretch.resumed)
+            yield events.Stretch(
+                stretch.collector.comparisons(True, self.relative),
+                stretch.failure,
+                None if stretch.places is None else self._locations(unfinished),
+            )
 
     def observe(self, item: pytest.Item, execution: Execution) -> events.End:
         if not self.is_examined(item):
@@ -97,13 +119,13 @@ class TrialWatcher(Watcher):
                 sys.modules["torch"].cuda.synchronize()
         except RuntimeError as error:
             execution.failures.append(f"RuntimeError: {error}")
-        places = dict.fromkeys(place for check in execution.checks for place in check)
         return replace(
             super().observe(item, execution),
             failed_in_checks=0 < len(execution.failures) == len(execution.checks) <= KEPT_FAILURES,
             failed_subtests=tuple(execution.failed_subtests),
-            stack=tuple(Location(self.relative(path), line) for path, line in places),
-            drew=frozenset(generators.moved_since(generators.with_late_starters(execution.random_state))),
+            stack=self._locations(place for check in execution.checks for place in check),
+            stretches=tuple(self._stretches(execution)),
+            drew=restores.drawn_since(execution.random_state),
             output=execution.output,
             has_unswept_randomness=not self._child_results or has_unreached_library(self._seeding),
         )
@@ -112,11 +134,19 @@ class TrialWatcher(Watcher):
         if self.is_examined(item):
             install_hook("child processes", self._follow, item)
             self._children_of_victim = Children()
+        going_on.active = None
+        if self.is_examined(item) and self.request.goes_on:
+            going_on.active = going_on.Continuation(self._checks_of(item), partial(_short_traceback, item))
+        restores.begin(self._start_of_victim if self.is_examined(item) else None)
         if not self.plan.stores_examples:
             examples.store_none(getattr(item, "obj", None))
 
+    def _start_of_victim(self) -> generators.RawState | None:
+        return self._execution.random_state if self._execution else None
+
     def _follow(self, item: pytest.Item) -> None:
-        self._child_results = self._child_results or ChildResults(self.plan, self._seeding)
+        seeding = self._seeding if self.plan.request.sets_seeds else None
+        self._child_results = self._child_results or ChildResults(self.plan, seeding)
         self._child_results.begin(str(item.path), self._seed)
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
@@ -199,8 +229,15 @@ class TrialWatcher(Watcher):
                 os._exit(0)
             time.sleep(_POLL_SECONDS)
         self._started += time.monotonic() - started
+        # What the tests are to be given may have been decided only while the process waited.
+        self.plan = read_plan(str(signal.with_name(PLAN)))
+        self.request = self.plan.request
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
         # The results are written. Collecting torch's objects on the way out would take most of a second.
         gc.freeze()
+
+
+def _short_traceback(item: pytest.Item, error: BaseException) -> str:
+    return str(item._repr_failure_py(pytest.ExceptionInfo.from_exception(error), style="short"))

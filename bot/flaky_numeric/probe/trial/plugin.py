@@ -17,13 +17,14 @@ from _pytest.runner import runtestprotocol
 from .. import settings
 from ..files import undo_hooks
 from ..files.undo import UndoLog
+from ..measure import going_on
 from ..measure.helper_imports import Helpers, parts_of
 from ..protocol import events
 from ..protocol.handover import TRIAL_VARIABLE
 from ..protocol.journal import Journal
 from ..protocol.plan import Plan, Request, read_plan
 from ..protocol.records import StateChange
-from ..rng import entropy, examples, generators
+from ..rng import entropy, examples, generators, restores
 from ..rng.seeding import Seeding
 from ..shared.paths import is_only_named_like_a_test
 from ..state.locator import Locator
@@ -51,6 +52,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         early_config.pluginmanager.register(Lister(plan), PLUGIN_NAME)
     elif plan:
         install_measuring(lambda: Helpers(plan.root, tuple(map(parts_of, plan.helpers)), guesses=True))
+        restores.watch()
         output.speed_up_tracebacks()
         watcher = TrialWatcher(plan) if plan.only_watch else TrialPlugin(plan)
         early_config.pluginmanager.register(watcher, PLUGIN_NAME)
@@ -73,11 +75,14 @@ class TrialPlugin(TrialWatcher):
         is_server = plan.serve_after is not None
         self._project_imports = ProjectImports() if is_server else None
         self._memory = MemoryFill(self.relative) if plan.request.fill or is_server else None
-        if plan.request.fill or plan.request.trace or is_server:
+        if plan.request.fill or plan.request.is_traced or is_server:
             compiled.expose_allocations()
-        self._seeding = (
-            Seeding(not plan.request.global_seeds_only) if _is_repeated(plan.request) or is_server else None
-        )
+        sets_seeds = plan.request.sets_seeds or is_server
+        if sets_seeds or plan.request.watches_seeds:
+            self._seeding = Seeding(sets_seeds and not plan.request.global_seeds_only)
+            self._seeding.only_watches = not sets_seeds
+        going_on.is_wanted = plan.request.goes_on
+        self._part = 0
         self._reimports = Reimports()
         self._listed: list[str] = []
         self._cleaner = AttemptCleaner()
@@ -100,8 +105,6 @@ class TrialPlugin(TrialWatcher):
         if survey:
             self._survey = SurveyPlugin(survey, self, self._locator)
             config.pluginmanager.register(self._survey)
-        if self.request.trace:
-            self._tracer = tracer_for(self.request.trace, Stack(self.root, self._is_test_code))
         if self.request.same_start:
             config.pluginmanager.register(self._same_start)
         isolation.neutralise(config)
@@ -114,13 +117,16 @@ class TrialPlugin(TrialWatcher):
 
     def _adopt(self, plan: Plan) -> None:
         """Switch to the plan of a fork server's child, and undo the stand-ins that it does not need."""
-        self.plan, self.victims = plan, frozenset(plan.request.victims)
+        self.plan, self.request, self.victims = plan, plan.request, frozenset(plan.request.victims)
+        going_on.is_wanted = plan.request.goes_on
         self.journal = Journal(Path(plan.journal), "main")
         self._provenance.adopt(plan)
         if self._memory and not plan.request.fill:
             self._memory.replacements.undo()
             self._memory = None
-        if self._seeding and not _is_repeated(plan.request):
+        if self._seeding and plan.request.watches_seeds:
+            self._seeding.only_watches = not plan.request.sets_seeds
+        elif self._seeding:
             self._seeding.replacements.undo()
             self._seeding = None
 
@@ -141,7 +147,7 @@ class TrialPlugin(TrialWatcher):
             # This is tried again before the test, where a failure makes the trial a refusal.
             with reported("forcing the settings before the import"):
                 self._force_settings()
-        if self.request.holds_inputs_fixed:
+        if self.request.sets_seeds:
             self._reimports.note_random_state(module)
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
@@ -179,11 +185,24 @@ class TrialPlugin(TrialWatcher):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        victims = list(filter(self.is_examined, session.items)) if self._seeding else []
+        requests, seeding = self.request.in_turn, self._seeding if self.request.sets_seeds else None
+        victims = {self.name_of(item): item for item in filter(self.is_examined, session.items) if seeding}
+        self._begin_part(0, requests[0])
         self._run(_with_next(session.items)[: len(session.items) - len(victims)])
-        if self._seeding and victims:
-            self._repeat(victims, self._seeding)
+        at_first = self.settings
+        for index, request in enumerate(requests):
+            if seeding and (names := [name for name in request.victims if name in victims]):
+                self._begin_part(index, request)
+                victims |= zip(
+                    names, self._repeat([victims[name] for name in names], seeding, at_first), strict=True
+                )
         return True
+
+    def _begin_part(self, index: int, request: Request) -> None:
+        self._part, self.request = index, request
+        self._tracer = (
+            tracer_for(request.trace, Stack(self.root, self._is_test_code)) if request.trace else None
+        )
 
     def _run(self, items: Sequence[tuple[pytest.Item, pytest.Item | None]]) -> None:
         for item, following in items:
@@ -222,7 +241,7 @@ class TrialPlugin(TrialWatcher):
             self._cleaner.errors.append(call.excinfo.value)
 
     def _is_one_of_many(self, item: pytest.Item) -> bool:
-        return self.is_examined(item) and (bool(self._seeding) or len(self.victims) > 1)
+        return self.is_examined(item) and (self.plan.request.sets_seeds or len(self.victims) > 1)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
@@ -298,7 +317,7 @@ class TrialPlugin(TrialWatcher):
 
     def observe_victim(self, item: pytest.Item, execution: Execution) -> events.End:
         execution.seconds += self._reimports.take_seconds()
-        end = super().observe_victim(item, execution)
+        end = replace(super().observe_victim(item, execution), part=self._part)
         if self._seeding:
             end = replace(
                 end,
@@ -315,15 +334,17 @@ class TrialPlugin(TrialWatcher):
             end = replace(end, traced=self._tracer.traced())
         return end
 
-    def _repeat(self, victims: list[pytest.Item], seeding: Seeding) -> None:
-        """Run all victims once for each seed or repeat."""
-        at_first, recompiles = self.settings, Recompiles()
+    def _repeat(
+        self, victims: list[pytest.Item], seeding: Seeding, at_first: dict[str, str]
+    ) -> list[pytest.Item]:
+        """Run the victims once for each seed or repeat, and return them as they were last imported."""
+        recompiles = Recompiles()
         by_module = [list(items) for _, items in groupby(victims, lambda item: item.path)]
         for index, seed in enumerate(self.request.seed_of_each_run):
             if self._is_out_of_time:
-                return
+                break
             self._seed = seed
-            if index or self._is_first_import_outdated:
+            if index or self._part or self._is_first_import_outdated:
                 # A predecessor leaves its module set up for a victim, which is about to be replaced.
                 victims[0].session._setupstate.teardown_exact(None)
                 settings.restore(at_first)
@@ -336,6 +357,7 @@ class TrialPlugin(TrialWatcher):
                     ]
             self._run(_with_next([item for items in by_module for item in items]))
             recompiles.make_room()
+        return [item for items in by_module for item in items]
 
     @property
     def _is_first_import_outdated(self) -> bool:
@@ -343,10 +365,6 @@ class TrialPlugin(TrialWatcher):
         if self.request.seeds:
             return not self.request.seed_imports
         return bool(self.summary.drew_on_import) and not self.request.predecessors
-
-
-def _is_repeated(request: Request) -> bool:
-    return bool(request.seeds) or request.repeats > 1
 
 
 def _with_next(items: Sequence[pytest.Item]) -> list[tuple[pytest.Item, pytest.Item | None]]:

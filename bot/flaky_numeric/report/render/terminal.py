@@ -104,15 +104,18 @@ def _text(prose: Prose) -> str:
 
 def progress(trial: Trial, outcome: Outcome, standing: str, seconds_left: float) -> str:
     """Return the line that says how one trial ended, and how much time is left."""
+    seeds = {seed for part in trial.in_turn for seed in part.seeds}
+    traced = next((part.trace.subject for part in trial.in_turn if part.trace), None)
     conditions = {
         _REVISIONS[trial.revision]: trial.revision is not Revision.CHANGE,
         "with the patch": trial.variant and trial.variant.patch,
         f"after {_named_or_counted(trial.predecessors)}": trial.predecessors,
         f"with {figures.counted(len(trial.imports), 'import')}": trial.imports,
         f"setting {', '.join(trial.settings)}": trial.settings,
-        f"over {figures.counted(len(trial.seeds), 'seed')}": trial.seeds,
+        "from a saved random state": trial.random_states,
+        f"over {figures.counted(len(seeds), 'seed')}": seeds,
         f"with hash seed {trial.hash_seed}": trial.hash_seed is not None,
-        f"tracing {trial.trace and trial.trace.subject}": trial.trace,
+        f"tracing {traced}": traced,
         "watching the project's state": trial.survey,
         f"filling memory with {trial.fill}": trial.fill,
     }

@@ -85,7 +85,7 @@ def _title(finding: Finding) -> str:
         words = "Tests share an object that is changed"
     if finding.introduced and finding.verdict != "inconclusive":
         return words + (", but brought on by this change" if finding.flaky else ", caused by this change")
-    if finding.introduced is False and finding.verdict not in ("regression", "inconclusive"):
+    if finding.introduced is False and finding.verdict != "regression":
         return words + (", not caused by this change" if finding.flaky else ", also on the base")
     return words
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from flaky_numeric.diagnosis.evidence import BaseAdvantage, BaseResult, Evidence
 from flaky_numeric.diagnosis.evidence.chance import is_statistical
 from flaky_numeric.diagnosis.evidence.comparison import is_identical, reaches
-from flaky_numeric.diagnosis.evidence.controls import Control, Status
+from flaky_numeric.diagnosis.evidence.controls import Control, Status, not_run
 from flaky_numeric.diagnosis.evidence.differences import differences
 from flaky_numeric.diagnosis.evidence.explanations import (
     Collateral,
@@ -21,6 +21,7 @@ from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Reason
 from flaky_numeric.diagnosis.evidence.samples import joined, worst_first
 from flaky_numeric.diagnosis.judge.exemptions import Exemption
+from flaky_numeric.diagnosis.judge.first_answer import replay_stands
 from flaky_numeric.diagnosis.judge.objections import (
     MAX_FAILING_SHARE,
     MAX_FAILING_SHARE_WITHOUT_BASE,
@@ -51,6 +52,7 @@ _NOT_CHECKED = {
 }
 _FOUND_BY_CONTROL = {
     Control.SKIPPED_TESTS: "This failure hides another.",
+    Control.LATER_CHECKS: "This failure hides another.",
     Control.CI_INPUTS: (
         "{source}'s own inputs do not give {source}'s failure, so other seeds do not explain it."
     ),
@@ -114,6 +116,10 @@ def notes_on(evidence: Evidence, decision: Decision, no_bound: NoBound | None) -
     notes = [problem_text(explanation.problem, evidence)] if isinstance(explanation, Unknown) else []
     if death := evidence.crash_with_output:
         notes.append(f"Before it died, a rerun printed {quoted(death.message.splitlines()[0])}.")
+    if replay_stands(evidence):
+        notes.insert(
+            0, "On CI's inputs, the base fails in exactly the same way, so this change did not cause it."
+        )
     notes += _on_controls(evidence)
     notes += _on_objections(evidence, decision)
     notes += _on_base(evidence, decision) if not isinstance(explanation, Unknown) else []
@@ -163,9 +169,8 @@ def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
         yield capitalised(
             f"{source} printed no error that the reruns could be matched with. The recorder would measure it."
         )
-    if not (
-        Objection.CONDITIONS_DIFFER in decision.objections or Control.LATER_CHECKS in evidence.ledger.controls
-    ):
+    lacked_conditions = evidence.ledger.controls.get(Control.LATER_CHECKS) == not_run(None)
+    if not (Objection.CONDITIONS_DIFFER in decision.objections or lacked_conditions):
         if is_unexplained:
             yield fill_in(_WHAT_MAY_DIFFER, evidence)
         return

@@ -80,6 +80,9 @@ REASONS = {
         "It passes without the files that earlier runs have left. This change's code may have made them, "
         "so a failure of the base with those files does not clear it."
     ),
+    Reason.LATER_CHECK_FAILS: (
+        "A later check, which {source} did not reach, fails on this change and not on the base: {detail}"
+    ),
     Reason.LATER_CHECKS_UNSEEN: (
         "The base fails in the same way. But the test may have stopped before its last check, so this change "
         "may have broken what it checks later."

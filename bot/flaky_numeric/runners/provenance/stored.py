@@ -145,6 +145,19 @@ def _left_earlier(transcript: Transcript, known: KnownFolders) -> Iterable[Read]
     )
 
 
+def written_meanwhile(transcript: Transcript, known: KnownFolders, own: Iterable[Path]) -> list[Read]:
+    """Return the reads of files that were written during the trial, in a place that both sides can reach."""
+    elsewhere = (*own, *known.installed, *_MACHINE)
+    return [
+        read
+        for read in transcript.reads
+        if read.reader != "connection"
+        and read.modified > transcript.began
+        and not (is_within(read.path, elsewhere) or read.path.startswith(known.compiled))
+        and not (known.is_neutral(read.path) or _is_lock_or_tool_state(read))
+    ]
+
+
 def _stored_in_project(
     name: str, read: Read, trees: Trees, is_made_here: Callable[[Read], bool]
 ) -> list[StoredFile]:

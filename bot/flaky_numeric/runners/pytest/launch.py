@@ -11,7 +11,7 @@ from pathlib import Path
 
 from flaky_numeric import probe
 from flaky_numeric.probe.protocol.handover import TRIAL_VARIABLE
-from flaky_numeric.probe.protocol.plan import CAPTURED, OPENED, PLAN, Plan
+from flaky_numeric.probe.protocol.plan import CAPTURED, OPENED, PLAN, Plan, Request
 from flaky_numeric.probe.startup import redirect
 from flaky_numeric.results.read_journal import read_events
 from flaky_numeric.runners.deaths import KEPT_TEXT
@@ -37,7 +37,7 @@ class ProcessSetup:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Holds all that is needed to start one pytest process. Equal launches can stand in for each other."""
+    """Holds all that is needed to start one pytest process."""
 
     setup: ProcessSetup
     pytest_arguments: tuple[str, ...]
@@ -46,6 +46,11 @@ class Launch:
     @property
     def arguments(self) -> list[str]:
         return [*LOADS_PROBE, *self.pytest_arguments]
+
+    @property
+    def until_the_tests(self) -> "Launch":
+        """Return a launch that is equal for all those that can take over each other's waiting process."""
+        return replace(self, plan=replace(self.plan, request=self.plan.request.until_the_tests))
 
 
 def inject_probe(scratch: Path) -> Path:
@@ -70,13 +75,17 @@ class TrialFiles:
         self._journal, self._signal, path = (self._folder / name for name in ("journal", "go", PLAN))
         self._journal.touch()
         (self._folder / CAPTURED).mkdir()
-        plan = replace(plan, journal=str(self._journal), wait_for=str(self._signal) if waits else None)
-        path.write_text(json.dumps(asdict(plan)))
+        self._plan = replace(plan, journal=str(self._journal), wait_for=str(self._signal) if waits else None)
+        path.write_text(json.dumps(asdict(self._plan)))
         self._began = path.stat().st_mtime
         self.variables = {TRIAL_VARIABLE: str(path)}
 
-    def let_run(self) -> None:
-        """Tell a process that was started ahead that its tests may run."""
+    def let_run(self, request: Request) -> None:
+        """Tell a process that was started ahead that its tests may run, and what they are to be given."""
+        # In one step, since a process that has only just started may be reading its plan.
+        draft = self._folder / "draft"
+        draft.write_text(json.dumps(asdict(replace(self._plan, request=request))))
+        draft.replace(self._folder / PLAN)
         self._signal.touch()
 
     def transcript(self, exit_: Exit) -> Transcript:

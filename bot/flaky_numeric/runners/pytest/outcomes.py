@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -79,9 +80,15 @@ def outcome_of(transcript: Transcript, trial: Trial, run: Run, project: Project,
         attempts.append(_measured(attempt, in_ci.get(end.test)))
     if (test := transcript.died_in) in victims:
         ended = sum(attempt.test == test for attempt in attempts)
-        seeds = trial.seed_of_each_run[ended:]
+        planned = (
+            (index, seed)
+            for index, part in enumerate(trial.in_turn)
+            if test in part.victims
+            for seed in part.seed_of_each_run
+        )
+        index, seed = next(islice(planned, ended, None), (0, None))
         failure = death(transcript.exit, transcript.captured)
-        attempts.append(Attempt(test, "failed", failure, has_died=True, seed=next(iter(seeds), None)))
+        attempts.append(Attempt(test, "failed", failure, has_died=True, part=index, seed=seed))
     if refusal := transcript.last(events.Refusal):
         attempts = [Attempt(test, "broken", detail=refusal.reason) for test in trial.victims]
     unheard = victims - {attempt.test for attempt in attempts}
@@ -118,11 +125,25 @@ def _attempt(end: events.End, project: Project) -> Attempt:
         stopped_at=end.stack
         if end.failed_in_checks and not is_second_hand(end.comparisons, failures)
         else None,
+        stretches=tuple(_stretch(end.test, stretch, project) for stretch in end.stretches),
         detail=end.skip or "",
         seconds=end.seconds,
         changed={change.name: change.value for change in end.changes},
         **field_values(end, events.Observations),
     )
+
+
+def _stretch(test: str, stretch: events.Stretch, project: Project) -> Attempt:
+    failures, is_a_check = (stretch.failure,) if stretch.failure else (), stretch.unfinished is not None
+    end = events.End(
+        test,
+        0,
+        failures=failures,
+        failed_in_checks=is_a_check,
+        stack=stretch.unfinished or (),
+        comparisons=stretch.comparisons,
+    )
+    return _measured(_attempt(end, project), None)
 
 
 def _measured(attempt: Attempt, case: Case | None) -> Attempt:

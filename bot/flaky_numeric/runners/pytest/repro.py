@@ -56,11 +56,13 @@ class Commands:
     def is_one_for_each(self) -> bool:
         """Return whether the trial stands for each of several victims running alone."""
         trial = self.trial
-        is_plain = replace(self, trial=replace(trial, examples={}))._only_names_tests
+        is_plain = bool(trial.parts) or replace(self, trial=replace(trial, examples={}))._only_names_tests
         return is_plain and len(trial.victims) > 1 and not (trial.predecessors or trial.imports)
 
     def for_each_victim(self, neutralising: Sequence[str]) -> dict[str, str]:
         """Return for each victim the command that runs it alone. `neutralising` undoes the `addopts`."""
+        if self.trial.parts:
+            return {part.victims[0]: replace(self, trial=part).with_replay() for part in self.trial.in_turn}
         start = [self._python, "-m", "pytest", *self.options, *neutralising]
         return {
             test: replace(self, trial=Trial((test,), examples={test: examples})).with_replay()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from flaky_numeric.model.results import Target, is_test, module_of
-from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Trial
+from flaky_numeric.model.trials import Abilities, Attempt, Outcome, Revision, Trial
 from flaky_numeric.probe.protocol import events
 from flaky_numeric.probe.protocol.plan import Plan
 from flaky_numeric.probe.shared.conditions import HASH_SEED, RESTORABLE, WORKER_VARIABLES
@@ -19,7 +19,12 @@ from flaky_numeric.runners.process.launcher import ProcessLauncher
 from flaky_numeric.runners.process.scratch import has_room
 from flaky_numeric.runners.project import Project, runnable
 from flaky_numeric.runners.provenance.contamination import HOW_TO_COMPARE, contamination
-from flaky_numeric.runners.provenance.stored import KnownFolders, files_used_in, stored_outside_git
+from flaky_numeric.runners.provenance.stored import (
+    KnownFolders,
+    files_used_in,
+    stored_outside_git,
+    written_meanwhile,
+)
 from flaky_numeric.runners.pytest.command_line import kept_options, rootdir_options, selecting_options
 from flaky_numeric.runners.pytest.counterparts import Counterparts
 from flaky_numeric.runners.pytest.launch import Launch, ProcessSetup, inject_probe
@@ -130,23 +135,36 @@ class PytestRunner:
     def _look_ahead(self, current: Launch, trial: Trial, target: Target) -> None:
         """Get the next trials' imports under way, unless they may take GPU memory from this one."""
         ahead, servers = self._starter.ahead, self._starter.servers
-        ready = list(filter(self._is_worth_starting_ahead, trial.followed_by))
-        if ready and ahead.is_safe_for(target) and not self._project.launcher:
+        is_safe = ahead.is_safe_for(target) and not self._project.launcher
+        if is_safe and (ready := list(filter(self._is_worth_starting_ahead, trial.followed_by))):
             following = filter(None, (self._commands(later, target) for later in ready[:MAX_WAITING]))
             ahead.expect(current, list(map(self._launch, following)), servers.preload)
         elif not self._neutralising:
             servers.warm_up(current)
 
     def _is_worth_starting_ahead(self, trial: Trial) -> bool:
-        is_ready = self._trees is None or self._trees.is_ready(trial)
-        return is_ready and not self._starter.expects_to_fork(trial)
+        if self._starter.expects_to_fork(trial):
+            return False
+        # Without a build, the base takes less time to lay out than its process takes to start.
+        if (trees := self._trees) and trial.revision is Revision.BASE and not trees.base.setup:
+            trees.lay_out_base(self._launcher)
+        return trees is None or trees.is_ready(trial)
 
     def _execute(self, launch: Launch, commands: Commands, timeout: float) -> Transcript:
-        transcript = self._starter.run(ProcessRequest(launch, commands.trial, commands.target, timeout))
+        request = ProcessRequest(launch, commands.trial, commands.target, timeout)
+        transcript, ahead = self._starter.run(request), self._starter.ahead
+        if ahead.has_mixed_trees and self._read_a_new_shared_file(transcript, launch):
+            # The other side's process may have written it, and that would pass for this trial's own work.
+            ahead.switch_off()
+            transcript = self._starter.run(request)
         # The first trial finds out what the project's `addopts` need.
         session = transcript.last(events.Session)
         self._neutralising.setdefault(commands.target.run.rootdir, session.options if session else ())
         return transcript
+
+    def _read_a_new_shared_file(self, transcript: Transcript, launch: Launch) -> bool:
+        known = KnownFolders.of(self._launcher.environment, transcript.last(events.Finish))
+        return bool(written_meanwhile(transcript, known, [self._launcher.scratch, launch.setup.root]))
 
     def _with_command(self, outcome: Outcome, commands: Commands, is_plain: bool) -> Outcome:
         flags = self._neutralising[commands.target.run.rootdir]

@@ -184,6 +184,9 @@ class ForkAfterProject:
         if finish and _is_alone(request.trial) and finish.import_seconds > SLOW_IMPORT_SECONDS:
             self._slow_modules.update(map(module_of, request.trial.victims))
 
+    def is_slow_to_import(self, trial: Trial) -> bool:
+        return module_of(trial.victims[0]) in self._slow_modules
+
     def _launch_of_server(self, launch: Launch, trial: Trial) -> Launch | None:
         """Return the launch of a server that imports the project as this trial would, if one can."""
         module, root = module_of(trial.victims[0]), launch.setup.root
@@ -191,12 +194,13 @@ class ForkAfterProject:
             trial.independent or trial.seed_imports or trial.global_seeds_only or trial.set_before_import
         )
         is_usual = trial.revision is Revision.CHANGE and trial.hash_seed is None
-        if needs_own_imports or not (is_usual and module in self._slow_modules):
+        if needs_own_imports or not (is_usual and self.is_slow_to_import(trial)):
             return None
         statements = leading_imports(root / module)
         if not imports_come_first(statements, (root / collected for collected in launch.plan.modules)):
             return None
-        return replace(launch, plan=Plan(str(root), modules=(module,), serve_after=tuple(statements)))
+        plan = Plan(str(root), modules=(module,), helpers=launch.plan.helpers, serve_after=tuple(statements))
+        return replace(launch, plan=plan)
 
 
 def may_be_a_forks_fault(transcript: Transcript, trial: Trial, target: Target, had_gpu: bool) -> bool:

@@ -29,6 +29,9 @@ class _Waiting:
         if self.guard:
             self.guard.waiting.add(self.process.started.pid)
 
+    def can_run(self, launch: Launch) -> bool:
+        return self.launch.until_the_tests == launch.until_the_tests
+
     def close(self) -> None:
         self.process.close()
         self.files.close()
@@ -44,21 +47,26 @@ class Prestarter:
         self._waiting: list[_Waiting] = []
         # None until a trial has shown it.
         self._imports_take_gpu: bool | None = None
+        self._is_on = True
+        self.has_mixed_trees = False
+        """Whether processes of different trees have run at the same time."""
 
     def is_safe_for(self, target: Target) -> bool:
         """Return whether another process's imports will leave the GPU's memory to the running trial."""
-        return target.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
+        is_safe = target.device == CPU if self._imports_take_gpu is None else not self._imports_take_gpu
+        return self._is_on and is_safe
 
     def expect(self, current: Launch, following: Sequence[Launch], preload: Sequence[str]) -> None:
         """Start the processes of the `following` launches, and end those that are no longer expected."""
-        wanted = [current, *following]
+        unmet = [current, *following]
+        self.has_mixed_trees |= len({launch.setup.root for launch in unmet}) > 1
         for waiting in list(self._waiting):
-            if waiting.launch not in wanted:
+            if served := next(filter(waiting.can_run, unmet), None):
+                unmet.remove(served)
+            else:
                 self._waiting.remove(waiting)
                 waiting.close()
-        for launch in following:
-            if self._find(launch):
-                continue
+        for launch in (launch for launch in unmet if launch is not current):
             files = TrialFiles(
                 self._launcher.scratch, replace(launch.plan, preload=tuple(preload)), waits=True
             )
@@ -73,7 +81,7 @@ class Prestarter:
             return None
         self._waiting.remove(waiting)
         with contextlib.closing(waiting):
-            waiting.files.let_run()
+            waiting.files.let_run(request.launch.plan.request)
             transcript = waiting.files.transcript(waiting.process.finish(request.timeout))
         # A process that ran no test has left to free GPU memory, or collided with another, as over a port.
         return transcript if transcript.all(events.Start) else None
@@ -82,9 +90,14 @@ class Prestarter:
         if finish := transcript.last(events.Finish):
             self._imports_take_gpu = self._imports_take_gpu or finish.holds_gpu_after_imports
 
+    def switch_off(self) -> None:
+        """End the waiting processes, and start no further one ahead."""
+        self._is_on = self.has_mixed_trees = False
+        self.close()
+
     def close(self) -> None:
         while self._waiting:
             self._waiting.pop().close()
 
     def _find(self, launch: Launch) -> _Waiting | None:
-        return next((waiting for waiting in self._waiting if waiting.launch == launch), None)
+        return next((waiting for waiting in self._waiting if waiting.can_run(launch)), None)

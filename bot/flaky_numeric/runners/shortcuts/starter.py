@@ -21,11 +21,12 @@ class Starter:
         self._launcher = launcher
         self.servers = ServerPool(launcher, may_fork)
         self.ahead = Prestarter(launcher)
+        self._after_project = ForkAfterProject(self.servers)
         # The shortcuts that have done the most imports come first.
         self._shortcuts: tuple[Shortcut, ...] = (
             self.ahead,
             ForkAfterLibraries(self.servers),
-            ForkAfterProject(self.servers),
+            self._after_project,
             ForkAfterTorch(self.servers),
         )
 
@@ -39,8 +40,9 @@ class Starter:
         return transcript
 
     def expects_to_fork(self, trial: Trial) -> bool:
-        """Return whether the trial will probably be forked, so that starting it ahead would be wasted."""
-        return self.servers.is_on and not trial.fresh and trial.hash_seed is None
+        """Return whether the trial will probably get a quick fork, so that starting it ahead is wasted."""
+        is_quick = trial.libraries_first or not self._after_project.is_slow_to_import(trial)
+        return self.servers.is_on and is_quick and not trial.fresh and trial.hash_seed is None
 
     def close(self) -> None:
         self.ahead.close()

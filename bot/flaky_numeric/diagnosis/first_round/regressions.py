@@ -1,6 +1,6 @@
-"""Runs all failures at once, on the change and on the base, and settles the plain regressions.
+"""Runs all failures at once on both sides: replays CI's inputs, and settles the plain regressions.
 
-A failure is settled if it fails in each of several processes on the change, and in none on the base. From
+A regression is settled if it fails in each of several processes on the change, and in none on the base. From
 one pair of processes to the next, the inputs, the order and the change's hash seed differ, so that neither
 an autotuner, nor a stream that the change has shifted, nor another failing test can be behind all of them.
 """
@@ -8,18 +8,19 @@ an autotuner, nor a stream that the change has shifted, nor another failing test
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.batch import shared_trial, split_by_victim
+from flaky_numeric.diagnosis.batch import run_for_each, shared_trial
 from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, comparison
 from flaky_numeric.diagnosis.evidence.explanations import Constant, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Reason
 from flaky_numeric.diagnosis.evidence.samples import Sample, error_in_ci, has_error, joined
 from flaky_numeric.diagnosis.evidence.stored_files import read_by_each_side
+from flaky_numeric.diagnosis.first_round.replay import expected_replays, replay_ci
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.model.edits import Diff, Variant
 from flaky_numeric.model.report import Edit
 from flaky_numeric.model.results import function_of
-from flaky_numeric.model.trials import OVERHEAD_SECONDS, Attempt, Outcome, Revision, Trial
+from flaky_numeric.model.trials import OVERHEAD_SECONDS, Outcome, Revision, Trial
 from flaky_numeric.probe.protocol.measurement import worst_severity
 
 # Pairs of processes, one on each side. If each process tosses a coin, all of one side lose to all of the
@@ -51,21 +52,29 @@ def first_round(members: Members) -> Steps[None]:
         # Sharing saves little on so few failures, and a test that hangs would hold up the first answer.
         first = yield from _run_on_change(members[:1])
         if 2 * PAIRS * first.seconds <= context.budget * SHARE_FOR_EARLY_ANSWER:
-            yield from _compare_those_that_fail(members[:1], first)
+            yield from _compare_with_base(members[:1], first)
             members = members[1:]
-    yield from _compare_those_that_fail(members, (yield from _run_on_change(members)))
+    yield from _compare_with_base(members, (yield from _run_on_change(members)))
 
 
 def _run_on_change(members: Members) -> Steps[Outcome]:
     """Run all members in one fresh process on the change."""
-    ahead = [_with_victims(members, _pair(1, 1, Revision.BASE)[0])] if members[0].context.has_base else []
+    ahead = expected_replays(members) if members[0].context.has_base else []
     return (yield from _run(members, Role.ALONE, Trial((), fresh=True), ahead))
 
 
-def _compare_those_that_fail(members: Members, first: Outcome) -> Steps[None]:
-    failing = [member for member in members if _runs_on(member, Revision.CHANGE).always_fails]
-    if failing and members[0].context.has_base:
-        yield from _Pairs(failing, first).run()
+def _compare_with_base(members: Members, first: Outcome) -> Steps[None]:
+    if not members[0].context.has_base:
+        return
+    yield from replay_ci(members)
+    candidates = [
+        member
+        for member in members
+        if _runs_on(member, Revision.CHANGE).always_fails
+        and (_runs_on(member, Revision.BASE).always_passes or _is_new_test(member))
+    ]
+    if candidates:
+        yield from _Pairs(candidates, first).run()
 
 
 class _Pairs:
@@ -83,7 +92,7 @@ class _Pairs:
 
     def run(self) -> Steps[None]:
         """Settle each member that fails on the change and passes on the base in all the pairs it needs."""
-        yield from self._on_own_inputs()
+        yield from self._on_the_bases_library()
         for number in range(1, PAIRS):
             on_change, on_base = self._trials(number)
             if self._members:
@@ -115,13 +124,9 @@ class _Pairs:
         is_lone = len(history.commits) == 2 and len(diff.hunks) == len(diff.all) == 1
         return diff if is_lone and diff.hunks[0].path.endswith(".py") else None
 
-    def _on_own_inputs(self) -> Steps[None]:
-        """Keep the members that pass on the base with their own inputs, as CI would run them."""
-        outcome = yield from _run(self._members, Role.REPLAY, _forked_on(Revision.BASE), self._expected(1))
-        self._members = [
-            member for member in self._members if _latest(member).always_passes or _is_new_test(member)
-        ]
-        if self._members and (outcome.has_edited_tests or any(map(_is_new_test, self._members))):
+    def _on_the_bases_library(self) -> Steps[None]:
+        """Where the change edits the tests, keep the members that pass with them on the base's library."""
+        if any(_latest(member).outcome.has_edited_tests or _is_new_test(member) for member in self._members):
             # The change's tests on the base's library tell a worse library from an edit to the tests.
             self._base = Revision.BASE_LIBRARY
             yield from _run(self._members, Role.REPLAY, _forked_on(self._base), self._expected(1))
@@ -217,9 +222,14 @@ def _forked_on(base: Revision) -> Trial:
 
 
 def _with_victims(members: Members, template: Trial) -> Trial:
-    """Return the template with the members as its victims. Every other pair runs them in reverse."""
-    tests = [member.case.test for member in members]
-    return shared_trial(template, tests[::-1] if _is_reversed(template) else tests)
+    """Return the template with the members as its victims."""
+    return shared_trial(list(_for_each(members, template).values()))
+
+
+def _for_each(members: Members, template: Trial) -> dict[Investigation, Trial]:
+    """Return the template as a trial of each member. Every other pair runs them in reverse."""
+    in_order = reversed(members) if _is_reversed(template) else members
+    return {member: replace(template, victims=(member.case.test,)) for member in in_order}
 
 
 def _is_reversed(trial: Trial) -> bool:
@@ -237,16 +247,8 @@ def _fails_in_reversed_order(member: Investigation) -> bool:
 
 def _run(members: Members, role: Role, template: Trial, followed_by: Sequence[Trial]) -> Steps[Outcome]:
     """Run the template for all members in one process, and record each member's part in its own ledger."""
-    trial = replace(_with_victims(members, template), followed_by=tuple(followed_by))
-    outcome = yield trial
-    parts = split_by_victim(trial, outcome)
-    for member in members:
-        test = member.case.test
-        spoilt = Outcome(
-            (Attempt(test, "broken", detail="another failing test ended the process"),), is_shared=True
-        )
-        member.record(role, replace(template, victims=(test,)), parts.get(test, spoilt))
-    return outcome
+    samples = yield from run_for_each(role, _for_each(members, template), followed_by)
+    return max((sample.outcome for sample in samples.values()), key=lambda outcome: outcome.seconds)
 
 
 def _runs_on(member: Investigation, revision: Revision) -> Sample:

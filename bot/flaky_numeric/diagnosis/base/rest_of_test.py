@@ -1,0 +1,60 @@
+"""Compares what two runs of a test did apart from the miss that they share, which may hide a new one."""
+
+from collections.abc import Iterable, Sequence
+
+from flaky_numeric.diagnosis.evidence.comparison import is_same_result
+from flaky_numeric.diagnosis.evidence.samples import MATERIAL_MOVE, Sample
+from flaky_numeric.diagnosis.evidence.whole_result import hides_other_elements
+from flaky_numeric.diagnosis.investigation import Investigation
+from flaky_numeric.model.results import Failure
+from flaky_numeric.model.trials import Attempt
+from flaky_numeric.probe.protocol.measurement import badness, worst_severity
+
+
+def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> bool:
+    """Return whether any of the failed runs is not shown to have stopped at the test's last check."""
+    case, sources = investigation.case, investigation.context.sources
+    ends = {(run.stopped_at, run.failure.frames) for run in failed if run.failure}
+    # Only the printed traceback has a doctest's example.
+    return any(
+        stack is None or sources.goes_on_after(case.test, stack or printed or case.failure.frames)
+        for stack, printed in ends
+    )
+
+
+def is_whole(investigation: Investigation, run: Attempt) -> bool:
+    """Return whether a run made all of the test's checks, by going on or by failing only at the last."""
+    stopped = (stretch for stretch in run.stretches if stretch.stopped_at != ()) if run.stretches else [run]
+    return not may_stop_early(investigation, stopped)
+
+
+def has_same_rest(investigation: Investigation, sample: Sample, other: Sample) -> bool:
+    """Return whether a whole run has the other's failures and no more, and no larger error at any check."""
+    if not (sample.runs and other.runs and is_whole(investigation, sample.runs[0])):
+        return False
+    ours, theirs = (side.runs[0].stretches or side.runs[:1] for side in (sample, other))
+    if other.outcome.contamination or len(ours) != len(theirs) or any(map(hides_other_elements, ours[1:])):
+        return False
+    return all(map(is_same_result, ours, theirs)) and not any(map(_has_larger_errors, ours, theirs))
+
+
+def _has_larger_errors(stretch: Attempt, other: Attempt) -> bool:
+    """Compare two stretches check by check. Their lines may have moved, so this goes by their order."""
+    ours, theirs = ([badness(check.measurement) for check in side.comparisons] for side in (stretch, other))
+    return len(ours) != len(theirs) or any(
+        one > usual + MATERIAL_MOVE for one, usual in zip(ours, theirs, strict=True)
+    )
+
+
+def has_new_failure(change: Sample, base: Sample) -> Failure | None:
+    """Return a failure after the first miss that the base lacks, and that is too large to be noise."""
+    on_base = _later_failures(base)
+    for stretch in _later_failures(change):
+        is_new = not any(is_same_result(stretch, other) for other in on_base)
+        if is_new and worst_severity([stretch.measurement]) != "near":
+            return stretch.failure
+    return None
+
+
+def _later_failures(sample: Sample) -> Sequence[Attempt]:
+    return [stretch for run in sample.runs for stretch in run.stretches[1:] if stretch.failure]

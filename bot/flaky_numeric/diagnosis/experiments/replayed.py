@@ -1,0 +1,67 @@
+"""Shortens the study of a failure that both sides have repeated exactly, by asking more of each process."""
+
+from dataclasses import replace
+
+from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest
+from flaky_numeric.diagnosis.evidence.comparison import is_small_miss
+from flaky_numeric.diagnosis.evidence.controls import PASSED, Control
+from flaky_numeric.diagnosis.evidence.ledger import Role
+from flaky_numeric.diagnosis.evidence.samples import Sample
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.locate.precision import float64_trial
+from flaky_numeric.model.results import Case
+from flaky_numeric.model.trials import Revision, Trial, in_parts
+from flaky_numeric.probe.protocol.plan import Fill
+
+# A maximum, or a comparison, can pass over a NaN.
+FILLS: tuple[Fill, ...] = ("nan", "large")
+
+
+def confirm_replay(investigation: Investigation) -> Steps[Sample | None]:
+    """Return the run on CI's inputs, if neither uninitialised memory nor the hash seed changes its result.
+
+    Each process has another fill and another hash seed, and so serves both controls.
+    """
+    ledger, replay = investigation.ledger, investigation.ledger.replay
+    if not (replay and any(entry.sample is replay.on_change for entry in ledger.in_study)):
+        return None
+    if investigation.abilities.hides_gpus or not has_same_rest(investigation, replay.on_base, replay.on_base):
+        return None
+    following = trials_after_replay(investigation, replay.on_base)
+    for _ in FILLS:
+        trial, *following = following
+        sample = yield from investigation.run(Role.CHECK, trial, followed_by=following)
+        if sample.outcome.failed_hooks or not has_same_rest(investigation, sample, replay.on_base):
+            ledger.replay = replace(replay, clears=replay.clears and sample.always_fails)
+            return None
+    ledger.controls[Control.MEMORY] = ledger.controls[Control.OTHER_PROCESSES] = PASSED
+    return replay.on_change
+
+
+def again(on_base: Sample) -> Trial:
+    """Return the trial that repeats the base's replay on the change."""
+    goes_on = any(run.stretches for run in on_base.runs)
+    return replace(on_base.trial, revision=Revision.CHANGE, goes_on=goes_on, fresh=False)
+
+
+def trials_after_replay(investigation: Investigation, on_base: Sample) -> list[Trial]:
+    """Return the trials with filled memory, and then a guess at the rest, so that all can start ahead."""
+    filled = [replace(again(on_base), fill=fill, hash_seed=seed) for seed, fill in enumerate(FILLS, start=1)]
+    repeats = replace(investigation.alone, repeats=2)
+    if not may_be_seed_noise(investigation.case, on_base):
+        return [*filled, repeats]
+    with_trace = float64_trial(on_base, repeats) or repeats
+    return [*filled, in_parts([repeats, with_trace]), *trials_after_sweep(investigation, on_base)]
+
+
+def trials_after_sweep(investigation: Investigation, on_base: Sample) -> list[Trial]:
+    """Return trials that start like those which confirm a failing seed and sweep the base."""
+    sweep = replace(investigation.alone, seeds=(0,))
+    confirmation = [replace(sweep, fresh=True)] if on_base.trial.random_states else []
+    return [*confirmation, investigation.on_base(sweep)]
+
+
+def may_be_seed_noise(case: Case, on_base: Sample) -> bool:
+    """Return whether the base's replay is a small miss of a test that draws its inputs."""
+    run = on_base.runs[0]
+    return bool(run.drew or run.own_seeds) and is_small_miss(case.failure.kind, run.measurement)
