@@ -96,7 +96,7 @@ def commit(root, name):
 
 
 def measure(scratch, files, verdict, is_whole):
-    """Return the retry's seconds, and the processes and seconds until the author's answer and until the end."""
+    """Return the retry's seconds, and the processes and seconds to the author's answer and to the end."""
     root, results, report = (scratch / name for name in ("project", "results.xml", "report.json"))
     root.mkdir()
     for name, text in files.items():

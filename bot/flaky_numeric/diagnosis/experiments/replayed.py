@@ -13,7 +13,7 @@ from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision, Trial, in_parts
 from flaky_numeric.probe.protocol.plan import Fill
 
-# A maximum, or a comparison, can pass over a NaN.
+# The second is for a test that allocates without initialising. A maximum can pass over a NaN.
 FILLS: tuple[Fill, ...] = ("nan", "large")
 
 
@@ -27,13 +27,15 @@ def confirm_replay(investigation: Investigation) -> Steps[Sample | None]:
         return None
     if investigation.abilities.hides_gpus or not has_same_rest(investigation, replay.on_base, replay.on_base):
         return None
-    following = trials_after_replay(investigation, replay.on_base)
-    for _ in FILLS:
-        trial, *following = following
-        sample = yield from investigation.run(Role.CHECK, trial, followed_by=following)
+    expected = trials_after_replay(investigation, replay.on_base)
+    for trial in _filled(replay.on_base):
+        expected = [later for later in expected if later != trial]
+        sample = yield from investigation.run(Role.CHECK, trial, followed_by=expected)
         if sample.outcome.failed_hooks or not has_same_rest(investigation, sample, replay.on_base):
             ledger.replay = replace(replay, clears=replay.clears and sample.always_fails)
             return None
+        if not sample.runs[0].allocations:
+            break
     ledger.controls[Control.MEMORY] = ledger.controls[Control.OTHER_PROCESSES] = PASSED
     return replay.on_change
 
@@ -44,9 +46,14 @@ def again(on_base: Sample) -> Trial:
     return replace(on_base.trial, revision=Revision.CHANGE, goes_on=goes_on, fresh=False)
 
 
+def _filled(on_base: Sample) -> list[Trial]:
+    return [replace(again(on_base), fill=fill, hash_seed=seed) for seed, fill in enumerate(FILLS, start=1)]
+
+
 def trials_after_replay(investigation: Investigation, on_base: Sample) -> list[Trial]:
     """Return the trials with filled memory, and then a guess at the rest, so that all can start ahead."""
-    filled = [replace(again(on_base), fill=fill, hash_seed=seed) for seed, fill in enumerate(FILLS, start=1)]
+    # torch's own layers begin with `empty`, so its tests usually need the second fill.
+    filled = _filled(on_base)[: None if "torch" in on_base.outcome.versions else 1]
     repeats = replace(investigation.alone, repeats=2)
     if not may_be_seed_noise(investigation.case, on_base):
         return [*filled, repeats]

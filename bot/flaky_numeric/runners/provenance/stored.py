@@ -147,7 +147,7 @@ def _left_earlier(transcript: Transcript, known: KnownFolders) -> Iterable[Read]
 
 def written_meanwhile(transcript: Transcript, known: KnownFolders, own: Iterable[Path]) -> list[Read]:
     """Return the reads of files that were written during the trial, in a place that both sides can reach."""
-    elsewhere = (*own, *known.installed, *_MACHINE)
+    elsewhere = (*map(str, own), *known.installed, *_MACHINE)
     return [
         read
         for read in transcript.reads

@@ -263,7 +263,10 @@ class PytestRunner:
             modules=tuple(module for module in commands.modules if _exists(module, setup.root)),
             renamed=self._counterparts.pairing(trial).renamed,
             helpers=tuple(self._project.helpers),
-            lists_libraries=trial.fresh and bool(trial.followed_by) and not trial.predecessors,
+            lists_libraries=trial.fresh
+            and bool(trial.followed_by)
+            and commands.is_plain
+            and not trial.predecessors,
             only_watch=only_watch,
             stores_examples=self._project.stores_examples,
             expects_gpu=commands.target.device not in (None, CPU),
