@@ -15,6 +15,7 @@ from flaky_numeric.probe.protocol import events
 from flaky_numeric.probe.shared.paths import is_project_code, is_test_module
 from flaky_numeric.runners.provenance.build_inputs import BUILD_SCRIPTS, only_uses_the_build
 from flaky_numeric.runners.provenance.ci_files import is_ci_file, sets_conditions
+from flaky_numeric.runners.provenance.other_jobs import is_of_another_job
 from flaky_numeric.runners.provenance.reads import Read, is_within
 from flaky_numeric.runners.provenance.stored import UsedFiles
 from flaky_numeric.runners.pytest.outcomes import Transcript
@@ -167,7 +168,7 @@ def _suspects_in_shared_build(
             is_suspect = has_a_build or sets_conditions(path, trees.change, transcript)
         else:
             is_suspect = True
-        if is_suspect:
+        if is_suspect and not is_of_another_job(path, trees.change.project_text):
             yield path
 
 
