@@ -15,11 +15,12 @@ from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest
 from flaky_numeric.diagnosis.batch import run_for_each
 from flaky_numeric.diagnosis.controls.noise import check_noise
 from flaky_numeric.diagnosis.evidence import Evidence
+from flaky_numeric.diagnosis.evidence.comparison import is_small_miss
 from flaky_numeric.diagnosis.evidence.explanations import RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.experiments.alone import study_alone
 from flaky_numeric.diagnosis.experiments.randomness import explain_failure_alone
-from flaky_numeric.diagnosis.experiments.replayed import again, confirm_replay, may_be_seed_noise
+from flaky_numeric.diagnosis.experiments.replayed import again, confirm_replay, needs_a_full_sweep
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.judge.verdict import decide
 from flaky_numeric.diagnosis.series import FULL_SIZE, SHARE_OF_BUDGET
@@ -38,7 +39,8 @@ def noise_batches(members: Members) -> Iterator[Members]:
         replay = member.ledger.replay
         if not (member.is_free and replay and replay.on_change.outcome.is_shared):
             continue
-        if not may_be_seed_noise(member.case, replay.on_base):
+        is_small = is_small_miss(member.case.failure.kind, replay.on_base.worst)
+        if not (is_small and needs_a_full_sweep(member, replay.on_base)):
             continue
         own = FULL_SIZE * (replay.on_base.runs[0].seconds + OVERHEAD_SECONDS)
         if batch and (

@@ -6,7 +6,7 @@ from flaky_numeric.diagnosis.evidence.explanations import Unknown
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.samples import Sample, fingerprint, is_same_sequence
 from flaky_numeric.diagnosis.evidence.solo import MAX_REPEATS, SoloBehaviour
-from flaky_numeric.diagnosis.experiments.replayed import may_be_seed_noise, trials_after_sweep
+from flaky_numeric.diagnosis.experiments.replayed import needs_a_full_sweep, trials_after_sweep
 from flaky_numeric.diagnosis.investigation import Investigation, Question, Steps, Stop
 from flaky_numeric.diagnosis.locate.precision import float64_trial
 from flaky_numeric.diagnosis.series import size_of, trial_for_runs
@@ -73,9 +73,9 @@ def _shows_how_it_is_seeded(replayed: Sample) -> bool:
 
 
 def _repeats_and_more(investigation: Investigation, repeated: Trial) -> Steps[Sample]:
-    """Run the repeats. For what looks like seed noise, their process goes on to the sweep and the trace."""
+    """Run the repeats. Where a sweep is sure to follow, their process goes on to that and to a trace."""
     replay, replayed = investigation.ledger.replay, investigation.replayed
-    if not (replay and replayed and may_be_seed_noise(investigation.case, replay.on_base)):
+    if not (replay and replayed and needs_a_full_sweep(investigation, replay.on_base)):
         return (yield from investigation.run(Role.SAME_INPUTS, repeated))
     sweep = Series(investigation.alone, over_seeds=True)
     then = [Question(Role.SERIES, trial_for_runs(sweep, range(size_of(investigation, sweep))), sweep)]

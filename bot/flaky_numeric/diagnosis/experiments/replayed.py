@@ -9,7 +9,6 @@ from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.samples import Sample
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.locate.precision import float64_trial
-from flaky_numeric.model.results import Case
 from flaky_numeric.model.trials import Revision, Trial, in_parts
 from flaky_numeric.probe.protocol.plan import Fill
 
@@ -55,7 +54,7 @@ def trials_after_replay(investigation: Investigation, on_base: Sample) -> list[T
     # torch's own layers begin with `empty`, so its tests usually need the second fill.
     filled = _filled(on_base)[: None if "torch" in on_base.outcome.versions else 1]
     repeats = replace(investigation.alone, repeats=2)
-    if not may_be_seed_noise(investigation.case, on_base):
+    if not needs_a_full_sweep(investigation, on_base):
         return [*filled, repeats]
     with_trace = float64_trial(on_base, repeats) or repeats
     return [*filled, in_parts([repeats, with_trace]), *trials_after_sweep(investigation, on_base)]
@@ -68,7 +67,11 @@ def trials_after_sweep(investigation: Investigation, on_base: Sample) -> list[Tr
     return [*confirmation, investigation.on_base(sweep)]
 
 
-def may_be_seed_noise(case: Case, on_base: Sample) -> bool:
-    """Return whether the base's replay is a small miss of a test that draws its inputs."""
-    run = on_base.runs[0]
-    return bool(run.drew or run.own_seeds) and is_small_miss(case.failure.kind, run.measurement)
+def needs_a_full_sweep(investigation: Investigation, on_base: Sample) -> bool:
+    """Return whether the replayed test draws its inputs, and others of them have passed or are likely to."""
+    run, has_passed = (
+        on_base.runs[0],
+        any(entry.sample.always_passes for entry in investigation.ledger.on_change),
+    )
+    is_small = is_small_miss(investigation.case.failure.kind, run.measurement)
+    return bool(run.drew or run.own_seeds) and (has_passed or is_small)

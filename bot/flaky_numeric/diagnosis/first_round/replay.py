@@ -48,11 +48,12 @@ def replay_ci(members: Members) -> Steps[None]:
         for member in members
         if (states := _states_to_restore(member)) or _alone(member).always_fails
     }
+    to_restore = [trial for trial in trials.values() if trial.random_states]
     # In reverse, so that a test which fails only after another failing one disagrees with the change.
     on_base = yield from run_for_each(
         Role.REPLAY,
         {member: replace(trials[member], revision=Revision.BASE) for member in reversed(trials)},
-        expected_replays(members)[1:],
+        [shared_trial(to_restore)] if to_restore and any(map(_may_be_noise, trials)) else [],
     )
     old = [member for member in trials if is_ci_failure(on_base[member], member.case)]
     restored = {member: trials[member] for member in old if trials[member].random_states}
