@@ -30,9 +30,16 @@ class Checks(tuple):
     """Holds the results of a test's checks, of which only a run that goes on sees those after a failure."""
 
     def stretches(self, test):
-        judged = list(map(_judged, self))
-        failed = [Attempt(test, "failed", *result, stopped_at=()) for result in judged if result[0]]
-        return (*failed, Attempt(test, "passed", measurement=None if failed else judged[0][1]))
+        """Return the run up to each failure, and then up to its end."""
+        found, comparisons = [], []
+        for line, (failure, figures) in enumerate(map(_judged, self), start=1):
+            comparisons += [Comparison(figures, Location(module_of(test), line))] if figures else []
+            if failure:
+                found.append(
+                    Attempt(test, "failed", failure, figures, stopped_at=(), comparisons=tuple(comparisons))
+                )
+                comparisons = []
+        return (*found, Attempt(test, "passed", comparisons=tuple(comparisons)))
 
 
 @dataclass
@@ -168,7 +175,7 @@ class Suite:
 
     def __post_init__(self):
         self.trials, self._chance, self.elapsed = [], random.Random(self.seed), 0.0
-        self._store = dict(self.stored)
+        self._store, self.standings = dict(self.stored), []
 
     def tests_in(self, module):
         return [test for test in self.tests if test.startswith(f"{module}::")]
@@ -211,7 +218,8 @@ class Suite:
     def new_driver(self, stop_after=None):
         """Return a driver on the simulated clock, which is interrupted once `stop_after` trials have run."""
 
-        def interrupt_in_time(*_):
+        def interrupt_in_time(*progress):
+            self.standings.append(progress[2])
             if len(self.trials) == stop_after:
                 driver.stop.set()
 
@@ -416,7 +424,7 @@ class Suite:
         stretches = ()
         if isinstance(result, Checks):
             stretches = result.stretches(member)
-            result = stretches[0].failure or stretches[0].measurement
+            result = stretches[0].failure or result[0]
         entropy, process.entropy = {"entropy": process.entropy} if process.took_entropy else {}, None
         judged = list(map(_judged, result if isinstance(result, list) else [result]))
         failing = [index for index, (failure, _) in enumerate(judged) if failure]

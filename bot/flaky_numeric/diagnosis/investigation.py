@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol, TypeVar
 
 from flaky_numeric.config import Arm
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import Baseline, Evidence
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, Predecessors, Unknown
 from flaky_numeric.diagnosis.evidence.ledger import Entry, Ledger, Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem
@@ -25,10 +25,6 @@ T = TypeVar("T")
 Steps = Generator[Trial, Outcome, T]
 """A piece of diagnosis: it yields the trials that it wants, is sent their outcomes, and returns a `T`."""
 
-# The processes that prove a cause. Whatever a test's own rate of failure, chance gives this many failures
-# with the cause, and this many passes without it, less than once in 1,900 tries.
-FAILURES_WITH_CAUSE = 5
-PASSES_WITHOUT_CAUSE = 6
 # The most that one trial may be expected to take. A replay can be slower than CI's run was, and short trials
 # follow it.
 SHARE_OF_TIME_LEFT = 0.8
@@ -180,7 +176,7 @@ class Investigation:
 
     def evidence_so_far(self, why_unfinished: Problem) -> Evidence:
         """Return the evidence, with an unknown cause if the failure was never settled."""
-        baseline = Baseline(BaseResult.NOT_COMPARED if self.context.has_base else BaseResult.NO_BASE)
+        baseline = Baseline.not_compared(self.context.has_base)
         return self.evidence or Evidence(self.case, Unknown(problem=why_unfinished), baseline, self.ledger)
 
     def after(self, predecessors: Iterable[str], template: Trial | None = None) -> Trial:
@@ -257,13 +253,6 @@ class Investigation:
         sample = sample_of(replace(trial, goes_on=False, notes_draws=False), outcome, self.case)
         self.ledger.append(Entry(role, sample, series, arm))
         return sample
-
-    def fails_every_time(self, role: Role, trial: Trial, processes: int) -> Steps[bool]:
-        """Run the trial in up to that many processes, and return whether each fails as CI did."""
-        for _ in range(processes):
-            if not (yield from self.run(role, trial)).always_fails:
-                return False
-        return True
 
     def passes_every_time(self, role: Role, trial: Trial, processes: int) -> Steps[bool]:
         """Run the trial in up to that many processes, and return whether each passes."""

@@ -5,11 +5,13 @@ from dataclasses import replace
 from statistics import median
 
 from flaky_numeric.diagnosis.evidence.comparison import MIN_RUNS_TO_CLEAR
+from flaky_numeric.diagnosis.evidence.hard_coded import HardCoded, hard_coded
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.evidence.samples import Sample, measurements
 from flaky_numeric.diagnosis.investigation import Investigation, Question, Steps
 from flaky_numeric.model.trials import Trial
+from flaky_numeric.probe.protocol.measurement import Measurement
 from flaky_numeric.probe.protocol.plan import EXAMPLES_PER_SEED
 
 FIRST_LOOK = 25
@@ -119,16 +121,7 @@ def sweep_problem(investigation: Investigation, sweep: Sample) -> Problem | None
     is_far_off = bool(sweep.ratios and own_ratios) and median(sweep.ratios) > 3 * max(own_ratios)
     nearly_all_fail = len(sweep.failed) >= 0.9 * len(sweep.attempts)
     if solo.is_seeded and nearly_all_fail and (is_far_off or not solo.has_failed):
-        return Problem(
-            Reason.EXPECTED_VALUES_TIED_TO_SEED if _is_hard_coded(sweep) else Reason.NEARLY_ALL_SEEDS_FAIL
-        )
+        own, others = solo.alone.worst or Measurement(), measurements(sweep.attempts)
+        is_tied = sweep.always_fails and others and hard_coded(own, others) is HardCoded.SURELY
+        return Problem(Reason.EXPECTED_VALUES_TIED_TO_SEED if is_tied else Reason.NEARLY_ALL_SEEDS_FAIL)
     return None
-
-
-def _is_hard_coded(sweep: Sample) -> bool:
-    """Return whether all seeds fail against the same expected values.
-
-    Zeros or an identity hold for any seed.
-    """
-    scales = {measurement.scale for measurement in measurements(sweep.attempts)}
-    return sweep.always_fails and len(scales) == 1 and any(scale and scale % 1 for scale in scales)

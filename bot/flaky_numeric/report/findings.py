@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import Baseline, Evidence
 from flaky_numeric.diagnosis.evidence.chance import is_statistical
 from flaky_numeric.diagnosis.evidence.explanations import (
     Constant,
@@ -44,12 +44,7 @@ MAX_EXAMPLE_LENGTH = 2_000
 
 def not_rerun(case: Case, has_base: bool = False) -> Finding:
     """Return the finding that CI's files alone support."""
-    baseline = (
-        Baseline(BaseResult.NOT_COMPARED, Problem(Reason.NOT_RERUN))
-        if has_base
-        else Baseline(BaseResult.NO_BASE)
-    )
-    return finding_of(Evidence(case, NotRerun(), baseline))
+    return finding_of(Evidence(case, NotRerun(), Baseline.not_compared(has_base, Problem(Reason.NOT_RERUN))))
 
 
 def finding_of(evidence: Evidence, group: str | None = None) -> Finding:

@@ -1,21 +1,17 @@
 """Tells a test whose expected values were copied from one seed's run from a test that may really fail."""
 
 from collections.abc import Sequence
-from statistics import median
 
+from flaky_numeric.diagnosis.evidence.hard_coded import HardCoded, hard_coded
 from flaky_numeric.diagnosis.evidence.samples import has_raised
 from flaky_numeric.diagnosis.investigation import Steps
 from flaky_numeric.model.trials import Attempt, Trial
-from flaky_numeric.probe.protocol.events import ENTROPY, UNSEEDED_CHILD, Comparison
-from flaky_numeric.probe.protocol.measurement import Measurement
+from flaky_numeric.probe.protocol.events import ENTROPY, UNSEEDED_CHILD
 from flaky_numeric.scan.batches import Clock, run_together
 from flaky_numeric.scan.scanned_test import ScannedTest, by_place, ratio_of
 
 # The seeds needed to tell whether all other seeds fail, or only some.
 SEEDS_TO_TELL = 16
-# Expected values that were copied from one run fit that run this many times better than other runs.
-COPIED_FIT = 10
-NEARLY_ALL = 0.85
 
 
 def is_tied_to_seed(test: ScannedTest) -> bool:
@@ -43,29 +39,11 @@ def looks_copied(test: ScannedTest) -> bool:
     own, others = by_place([test.own]), by_place(test.seeded)
     missed = [place for place in own if any(ratio_of(comparison) > 1 for comparison in others.get(place, ()))]
     # With no figures, `== 3` cannot be told from a property that should hold for any input.
-    return all(_fits_only_its_own(own[place][0], others[place]) for place in missed)
-
-
-def _fits_only_its_own(own: Comparison, others: Sequence[Comparison]) -> bool:
-    if any(_has_other_reference(own.measurement, comparison.measurement) for comparison in others):
-        return False
-    failing_share = sum(ratio_of(comparison) > 1 for comparison in others) / len(others)
-    is_far_off = median(map(ratio_of, others)) > COPIED_FIT * ratio_of(own)
-    scale = own.measurement.scale or 0
-    # Zeros, ones or an identity hold for any seed, and under a plain threshold the values are not seen.
-    if scale in (0, 1):
-        return failing_share >= NEARLY_ALL or (is_far_off and failing_share > 0.5)
-    return is_far_off or failing_share > 0.5
-
-
-def _has_other_reference(one: Measurement, other: Measurement) -> bool:
-    """Return whether two runs had different expected values.
-
-    Whichever side of the comparison is fixed, `scale` can move by no more than the two runs' errors.
-    """
-    if one.scale is None or other.scale is None:
-        return False
-    return abs(one.scale - other.scale) > 1.01 * ((one.max_abs or 0) + (other.max_abs or 0))
+    signs = (
+        hard_coded(own[place][0].measurement, [other.measurement for other in others[place]])
+        for place in missed
+    )
+    return HardCoded.NO not in signs
 
 
 def compare_own_runs(tests: Sequence[ScannedTest], seconds_left: Clock) -> Steps[None]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from statistics import fmean
 
+from flaky_numeric.diagnosis.base.paired import PROCESSES
 from flaky_numeric.diagnosis.batch import side_by_side
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
 from flaky_numeric.diagnosis.locate.edit import find_edit
 from flaky_numeric.model.report import Drift
@@ -26,7 +26,6 @@ from flaky_numeric.scan.seeds import MAX_SEEDS
 
 # The chance of any false entry in a scan.
 FALSE_ENTRY = 1 / 100
-MIN_PROCESSES = 5
 SEEDS_IN_A_PROCESS = 8
 MAX_CANDIDATES = 200
 # An error has grown materially if, for one of these pairs, it is that many times the base's error and at
@@ -138,7 +137,7 @@ def processes_for(comparisons: int, share_of_suite: float) -> int:
     all of the change's above all of the base's.
     """
     allowed = FALSE_ENTRY * share_of_suite
-    return next(n for n in count(MIN_PROCESSES) if comparisons / math.comb(2 * n, n) <= allowed)
+    return next(n for n in count(PROCESSES) if comparisons / math.comb(2 * n, n) <= allowed)
 
 
 def measure_anew(
@@ -260,13 +259,9 @@ def name_edits(
     def search(candidate: Candidate, failed: FailedTest) -> Steps[None]:
         investigation = Investigation(Case(failed, run), abilities, context)
         trial = replace(investigation.alone, seeds=seeds if candidate.has_seeds else ())
-        is_from_base_library = candidate.test.base is Revision.BASE_LIBRARY
-        base = Baseline(
-            BaseResult.WORSE, is_from_base_library=is_from_base_library, is_cold=candidate.is_cold
-        )
-        drift[candidate] = replace(
-            drift[candidate], edit=(yield from find_edit(investigation, [trial], base))
-        )
+        keeps_new_tests = candidate.test.base is Revision.BASE_LIBRARY
+        edit = yield from find_edit(investigation, [trial], keeps_new_tests, candidate.is_cold)
+        drift[candidate] = replace(drift[candidate], edit=edit)
 
     return Task(
         Target(run),

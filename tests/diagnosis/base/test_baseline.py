@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.diagnosis.evidence import comparison
+from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import Sample
 from flaky_numeric.model.report import Report
 from flaky_numeric.model.results import Failure
@@ -461,8 +462,8 @@ def test_what_clears_a_spread(change, is_no_worse):
 
 def test_printed_maxima_are_matched_by_the_error_since_their_ratio_is_only_a_limit():
     sample = runs(normal(0.5, 0))
-    assert comparison.reaches(sample, Measurement(max_abs=0.7, ratio=400))
-    assert not comparison.reaches(sample, Measurement(max_abs=2, ratio=400))
+    assert reaches(sample, Measurement(max_abs=0.7, ratio=400))
+    assert not reaches(sample, Measurement(max_abs=2, ratio=400))
 
 
 def test_the_rate_and_the_ranks_each_show_a_worse_change():

@@ -29,7 +29,8 @@ def spelled(member):
     [
         ("Verdict", [name for name, _ in verdict.VERDICTS]),
         ("Objection", list(map(spelled, verdict.Objection))),
-        ("Exemption", list(map(spelled, exemptions.EXEMPTIONS))),
+        ("No evidence", list(map(spelled, exemptions.NO_EVIDENCE))),
+        ("Exemption", list(map(spelled, exemptions.WAIVERS))),
         ("Mechanism", list(get_args(Mechanism))),
     ],
 )
@@ -39,12 +40,11 @@ def test_the_same_rows_in_the_same_order(heading, names):
 
 def test_each_exemption_waives_what_the_manual_says():
     documented = {name: set(re.findall("`(.*?)`", cells[0])) for name, cells in table("Exemption").items()}
-    waived = {
-        spelled(row): set(map(spelled, filter(None, rule[0]))) for row, rule in exemptions.EXEMPTIONS.items()
-    }
+    waived = {spelled(row): set(map(spelled, rule[0])) for row, rule in exemptions.WAIVERS.items()}
     assert documented == waived
 
 
 def test_no_verdict_lacks_a_rule_and_no_reason_lacks_words():
     assert {name for name, _ in verdict.VERDICTS} == set(get_args(Verdict))
-    assert set(exemptions.EXEMPTIONS) == set(exemptions.Exemption) and set(reasons.REASONS) == set(Reason)
+    assert {*exemptions.NO_EVIDENCE, *exemptions.WAIVERS} == set(exemptions.Exemption)
+    assert set(reasons.REASONS) == set(Reason)

@@ -5,11 +5,12 @@ from dataclasses import replace
 from flaky_numeric.diagnosis.base import own_inputs
 from flaky_numeric.diagnosis.base.both_sides import SEED_OVERRIDDEN, BothSides
 from flaky_numeric.diagnosis.base.rest_of_test import may_stop_early
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, comparison
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, Leak
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import Sample
 from flaky_numeric.diagnosis.evidence.stored_files import (
     may_be_the_changes,
@@ -24,10 +25,9 @@ from flaky_numeric.model.trials import Revision
 
 def compare_with_base(investigation: Investigation, explanation: Explanation) -> Steps[Baseline]:
     """Return whether the base has the explained failure too, and whether the change makes it worse."""
-    if not investigation.context.has_base:
-        return Baseline(BaseResult.NO_BASE)
-    if not (explanation.failing or explanation.series):
-        return Baseline(BaseResult.NOT_COMPARED)
+    has_base = investigation.context.has_base
+    if not (has_base and (explanation.failing or explanation.series)):
+        return Baseline.not_compared(has_base)
     try:
         baseline = yield from _all_comparisons(BothSides(investigation, explanation))
         baseline = yield from _without_stored_files(investigation, explanation, baseline)
@@ -36,21 +36,6 @@ def compare_with_base(investigation: Investigation, explanation: Explanation) ->
     if baseline.clears and (reason := _what_hides_the_rest(investigation, explanation)):
         return Baseline(BaseResult.UNDECIDED, Problem(reason))
     return baseline
-
-
-def fails_alike_on_base(investigation: Investigation, failing: Sample) -> Steps[bool]:
-    """Run a failing trial once on the base, and return whether that shows the failure to be old."""
-    trial = investigation.on_base(failing.trial)
-    if not (investigation.context.has_base and investigation.has_time_for(trial)):
-        return False
-    return fails_alike(failing, (yield from investigation.run(Role.CHECK, trial)))
-
-
-def fails_alike(change: Sample, base: Sample) -> bool:
-    """Return whether the base has the very same failure, and read nothing that the change may have made."""
-    is_independent = not (base.outcome.contamination or may_be_the_changes(base.outcome.stored))
-    is_same = comparison.is_identical(change, base) and not comparison.has_larger_misses(change, base)
-    return is_independent and bool(base.all_failures) and is_same
 
 
 def _all_comparisons(sides: BothSides) -> Steps[Baseline]:
@@ -120,7 +105,7 @@ def _cold_comparison(investigation: Investigation, explanation: Explanation) -> 
         return None
     runs = ledger.runs_of(cold.series.on(Revision.CHANGE)) if cold.series and series and not failing else None
     in_ci = investigation.case.failure.measurement
-    if cold.clears and runs and not (runs.failed or (in_ci and comparison.reaches(runs, in_ci))):
+    if cold.clears and runs and not (runs.failed or (in_ci and reaches(runs, in_ci))):
         return passes_cold
     return replace(cold, is_cold=True)
 

@@ -4,10 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from flaky_numeric.diagnosis.base import own_inputs
+from flaky_numeric.diagnosis.base.paired import IDENTICAL, ONLY_THE_CHANGE_FAILS, PROCESSES, paired
 from flaky_numeric.diagnosis.evidence import BaseAdvantage, Baseline, BaseResult, comparison
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, HashSeed, OrderDependence, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import (
     SAME_ERROR,
     Sample,
@@ -29,9 +31,6 @@ from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.trials import Revision, Trial
 from flaky_numeric.probe.shared.conditions import HASH_SEED
 
-# Processes on each side. If each process tosses a coin, all of one side lose to all of the other once in
-# 1,024 tries.
-PROCESSES = 5
 # On one input, a smaller rise than this may be only another order of rounding.
 CLEARLY_WORSE = 1.1
 WORST_SEEDS_TO_MATCH = 10
@@ -162,7 +161,7 @@ class BothSides:
         ledger = self.investigation.ledger
         # Identical sides share one spread, of which the change has more runs.
         runs = ledger.runs_of(over_seeds.series and over_seeds.series.on(Revision.CHANGE))
-        is_within_tail = runs is None or not over_seeds.is_identical or comparison.reaches(runs, change.worst)
+        is_within_tail = runs is None or not over_seeds.is_identical or reaches(runs, change.worst)
         return is_within_tail and not own_inputs.base_had_ci_inputs(ledger, change, base, over_seeds.series)
 
     def _replays(self) -> tuple[Sample, Sample]:
@@ -186,7 +185,7 @@ class BothSides:
             return False
         change_sweep, base_sweep = sides
         trial = replace(failing.trial, fresh=False, locate=())
-        change, base = map(joined, (yield from self._in_processes(trial, 1)))
+        change, base = map(joined, (yield from self._paired(trial, 1)))
         # Other values from the same seeds show that the change has moved the stream.
         may_have_moved = any(run.own_seeds for run in change_sweep.runs) and not over_seeds.is_identical
         has_other_values = comparison.has_other_expected_values(change, base) and not may_have_moved
@@ -268,20 +267,18 @@ class BothSides:
     def _on_same_trial(self, failing: Sample) -> Steps[Baseline]:
         """Compare the sides on a failing trial: in one process each if they agree, and else in several."""
         trial = replace(failing.trial, fresh=False, locate=())
-        change_samples, base_samples = yield from self._in_processes(trial, 1)
+        change_samples, base_samples = yield from self._paired(trial, 1)
         if not comparison.is_identical(change_samples[0], base_samples[0]) and not _unusable(
             base_samples[0], change_samples[0]
         ):
-            change_samples, base_samples = yield from self._in_processes(trial, PROCESSES)
+            change_samples, base_samples = yield from self._paired(trial, PROCESSES)
         change, base = joined(change_samples), joined(base_samples)
         if unusable := _unusable(base, change) or _unusable(change, failing):
             return unusable
         if len(change.all_failures) == len(change.runs) and not base.all_failures:
-            return Baseline(BaseResult.WORSE, base_does_better=True)
+            return ONLY_THE_CHANGE_FAILS
         if comparison.is_identical(change, base) or not change.all_failures:
-            return _unless_it_fails_differently(
-                change, base, Baseline(BaseResult.NO_WORSE, is_identical=True)
-            )
+            return _unless_it_fails_differently(change, base, IDENTICAL)
         if len(base.all_failures) < len(base.runs) or not comparison.has_same_bound(change, base):
             return _undecided(change, base)
         rise = comparison.rise(change_samples, base_samples)
@@ -289,16 +286,8 @@ class BothSides:
             return _unless_it_fails_differently(change, base, Baseline(BaseResult.NO_WORSE))
         return Baseline(BaseResult.WORSE) if rise > CLEARLY_WORSE else _undecided(change, base)
 
-    def _in_processes(self, trial: Trial, count: int) -> Steps[tuple[list[Sample], list[Sample]]]:
-        """Return at least `count` samples of a trial on each side, reusing those in the ledger."""
-        sides = []
-        for revision in (Revision.CHANGE, self.base):
-            wanted = replace(trial, revision=revision, cold=self.cold)
-            samples = self.investigation.ledger.results_of(wanted)
-            while len(samples) < count and all(sample.runs for sample in samples):
-                samples.append((yield from self.investigation.run(Role.REPLAY, wanted)))
-            sides.append(samples)
-        return sides[0], sides[1]
+    def _paired(self, trial: Trial, processes: int) -> Steps[tuple[list[Sample], list[Sample]]]:
+        return paired(self.investigation, replace(trial, cold=self.cold), processes, self.base)
 
     def _over_series(self, series: Series) -> Steps[Baseline]:
         """Compare the sides over a series, after the base's first 25, 50 and 100 runs."""
@@ -325,7 +314,7 @@ class BothSides:
                     BaseResult.NO_WORSE, is_identical=True, base_does_better=base_does_better, series=on_base
                 )
                 return _unless_it_fails_differently(change, base, same)
-            is_within_tail = failing is None or comparison.reaches(base, failing.worst)
+            is_within_tail = failing is None or reaches(base, failing.worst)
             if base.outcome.contamination or (is_within_tail and comparison.is_no_worse(change, base)):
                 return _unless_it_fails_differently(
                     change, base, Baseline(BaseResult.NO_WORSE, series=on_base)
@@ -350,7 +339,7 @@ class BothSides:
             if seeds
             else replace(series.template, repeats=2 * count + 1)
         )
-        on_change, on_base = yield from self._in_processes(trial, PROCESSES)
+        on_change, on_base = yield from self._paired(trial, PROCESSES)
         means = [
             [comparison.mean_ratio(sample) for sample in side if sample.runs] for side in (on_change, on_base)
         ]

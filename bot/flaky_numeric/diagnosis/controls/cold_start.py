@@ -7,9 +7,9 @@ import math
 from dataclasses import replace
 from statistics import fmean, pvariance
 
-from flaky_numeric.diagnosis.base.both_sides import PROCESSES
+from flaky_numeric.diagnosis.base.paired import PROCESSES, accuse_if_base_keeps_passing
 from flaky_numeric.diagnosis.controls.passing_inputs import had_more_to_check, passes_alone
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.evidence.comparison import has_larger_error, is_identical, mean_ratio
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import Constant, Leak
@@ -42,12 +42,10 @@ def check_cold_start(investigation: Investigation, evidence: Evidence) -> Steps[
     if on_base.status is Status.FAILED and not base.outcome.contamination:
         is_old = is_identical(cold, base) or mean_ratio(cold) <= mean_ratio(base)
         ledger.controls[Control.COLD_START] = ControlResult(Status.FAILED, base_fails_too=is_old)
-    if not (on_base == PASSED and base.always_passes and cold.always_fails):
+    if not (on_base == PASSED and cold.always_fails):
         return evidence
-    if not (yield from investigation.passes_every_time(Role.COLD, base.trial, PROCESSES - len(base.runs))):
-        return evidence
-    worse = Baseline(BaseResult.WORSE, base_does_better=True, is_cold=True)
-    return replace(evidence, explanation=Constant(failing=cold), baseline=worse)
+    worse = yield from accuse_if_base_keeps_passing(investigation, Role.COLD, base)
+    return replace(evidence, explanation=Constant(failing=cold), baseline=worse) if worse else evidence
 
 
 def _on_fixed_inputs(investigation: Investigation, evidence: Evidence) -> Trial:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence.comparison import at_same_seeds, is_identical, is_worse, reaches
+from flaky_numeric.diagnosis.evidence.comparison import at_same_seeds, is_identical, is_worse
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import (
     NOISE,
@@ -14,6 +14,7 @@ from flaky_numeric.diagnosis.evidence.explanations import (
 )
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import Sample, error_in_ci, gives_ci_error
 from flaky_numeric.diagnosis.experiments.leak import try_earlier_tests
 from flaky_numeric.diagnosis.experiments.randomness import knows_ci_inputs

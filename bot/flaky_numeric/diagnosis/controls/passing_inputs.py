@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice, permutations
 
-from flaky_numeric.diagnosis.base.baseline import fails_alike_on_base
-from flaky_numeric.diagnosis.base.both_sides import PROCESSES
+from flaky_numeric.diagnosis.base.paired import PROCESSES, fails_alike_on_base
 from flaky_numeric.diagnosis.base.rest_of_test import may_stop_early
 from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.evidence.comparison import has_larger_error, is_small_miss

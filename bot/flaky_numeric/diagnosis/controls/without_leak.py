@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.baseline import compare_with_base, fails_alike_on_base
+from flaky_numeric.diagnosis.base.baseline import compare_with_base
+from flaky_numeric.diagnosis.base.paired import fails_alike_on_base
 from flaky_numeric.diagnosis.evidence import BaseResult
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import Leak

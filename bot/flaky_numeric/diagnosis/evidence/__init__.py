@@ -61,6 +61,10 @@ class Baseline:
     is_cold: bool = False
     """Whether `result` is from processes that found no stored files."""
 
+    @classmethod
+    def not_compared(cls, has_base: bool, problem: Problem | None = None) -> "Baseline":
+        return cls(BaseResult.NOT_COMPARED, problem) if has_base else cls(BaseResult.NO_BASE)
+
     @property
     def accuses(self) -> bool:
         """Return whether the change is worse, or the base does better on the test as CI runs it."""

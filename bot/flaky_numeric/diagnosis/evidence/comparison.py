@@ -8,15 +8,15 @@ from statistics import fmean, median
 
 from flaky_numeric.diagnosis import statistics
 from flaky_numeric.diagnosis.evidence import chance
+from flaky_numeric.diagnosis.evidence.reach import BORDERLINE_ELEMENTS, reaches
 from flaky_numeric.diagnosis.evidence.samples import (
     MATERIAL_MOVE,
     SAME_ERROR,
     Sample,
+    bound_of,
     fingerprint,
-    has_error,
     joined,
     measurements,
-    printed_and_measured,
     without_addresses,
 )
 from flaky_numeric.diagnosis.statistics import ALPHA
@@ -28,11 +28,8 @@ from flaky_numeric.probe.protocol.records import Location
 MIN_RUNS_TO_CLEAR = 50
 # Where failures cannot be ranked by size, the change's rate must be under this many times the base's.
 MAX_RATE_FACTOR = 3
-# A count of mismatches can move by this much only through elements that lie right at the bound.
-BORDERLINE_ELEMENTS = 20
 # Half of what one element that is far off adds to a `miss_weight`.
 SAME_WEIGHT = 0.5
-ORDER_OF_MAGNITUDE = 10
 _RATIO_OF_NAN = 1e30
 
 Pair = tuple[Attempt, Attempt]
@@ -71,7 +68,7 @@ def is_same_result(on_change: Attempt, on_base: Attempt) -> bool:
     The largest error can stay while smaller elements go wrong, so under the same bound all figures count.
     """
     one, other = on_change.measurement or Measurement(), on_base.measurement or Measurement()
-    if _bound_of(one) == _bound_of(other):
+    if bound_of(one) == bound_of(other):
         return fingerprint(on_change) == fingerprint(on_base) and _symptoms(on_change) == _symptoms(on_base)
     return _computed(on_change) == _computed(on_base)
 
@@ -211,61 +208,6 @@ def _fails_as_often_and_as_badly(change: Sample, base: Sample) -> bool:
     return highest <= MAX_RATE_FACTOR * lowest and reaches(base, change.worst)
 
 
-def reaches(runs: Sample, miss: Measurement | None) -> bool:
-    """Return whether the runs gave the miss, or have a spread whose tail reaches it.
-
-    Any runs reach a miss that was not measured.
-    """
-    if miss is None:
-        return True
-    if miss.is_non_finite:
-        return any(
-            measurement.is_non_finite for run in runs.attempts for measurement in printed_and_measured(run)
-        )
-    if miss.error is None and miss.ratio is None:
-        # A helper may print only how many elements missed.
-        mismatches = (measurement.mismatched for measurement in measurements(runs.attempts))
-        counts = [count for count in mismatches if count is not None]
-        return not counts or (miss.mismatched or 0) <= statistics.tail_limit(counts) + BORDERLINE_ELEMENTS
-    if any(_has_same_error_and_ratio(attempt, miss) for attempt in runs.attempts):
-        return True
-    if _is_far_larger(miss, measurements(runs.failed)):
-        return False
-    if miss.error is not None and not miss.exact and miss.rule in LESS_IS_BETTER:
-        # The miss's ratio is only an upper limit, so the errors are compared.
-        size = miss.error
-        sizes = [measured.error for measured in measurements(runs.attempts) if measured.error is not None]
-    else:
-        size, sizes = badness(miss), list(runs.ratios)
-    return not all(map(math.isfinite, sizes)) or (bool(sizes) and size <= statistics.tail_limit(sizes))
-
-
-def _has_same_error_and_ratio(run: Attempt, miss: Measurement) -> bool:
-    """Return whether the run has the miss's error, and under the same bound also its ratio.
-
-    Under a relative bound, other inputs can pass with the same largest error.
-    """
-    return has_error(run, miss.error) and any(
-        _bound_of(measurement) != _bound_of(miss)
-        or badness(measurement) >= (1 - MATERIAL_MOVE) * badness(miss)
-        for measurement in printed_and_measured(run)
-    )
-
-
-def _is_far_larger(miss: Measurement, others: Sequence[Measurement]) -> bool:
-    """Return whether the miss has far more mismatches than each of the others, and a far larger error.
-
-    A relative bound can give them all the same ratio.
-    """
-    return bool(others) and all(
-        measurement.mismatched
-        and measurement.error
-        and (miss.mismatched or 0) > ORDER_OF_MAGNITUDE * measurement.mismatched + BORDERLINE_ELEMENTS
-        and (miss.error or 0) > ORDER_OF_MAGNITUDE * measurement.error
-        for measurement in others
-    )
-
-
 def passes_under_bases_bound(miss: Measurement | None, identical: Sequence[Pair]) -> bool:
     """Return whether the miss would pass under the base's bound.
 
@@ -370,11 +312,7 @@ def has_same_bound(change: Sample, base: Sample) -> bool:
 
 
 def _bounds(sample: Sample) -> set[tuple[float | None, ...]]:
-    return set(map(_bound_of, measurements(sample.attempts)))
-
-
-def _bound_of(measured: Measurement) -> tuple[float | None, ...]:
-    return measured.atol, measured.rtol, measured.bound
+    return set(map(bound_of, measurements(sample.attempts)))
 
 
 def _ranked(sample: Sample) -> list[float]:

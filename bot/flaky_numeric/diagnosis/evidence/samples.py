@@ -232,6 +232,10 @@ def measurements(attempts: Iterable[Attempt]) -> list[Measurement]:
     return [attempt.measurement for attempt in attempts if attempt.measurement]
 
 
+def bound_of(measured: Measurement) -> tuple[float | None, ...]:
+    return measured.atol, measured.rtol, measured.bound
+
+
 def printed_and_measured(attempt: Attempt) -> list[Measurement]:
     """Return the figures that the attempt's failure printed, and those that the probe measured."""
     printed = attempt.failure.measurement if attempt.failure else None

@@ -2,20 +2,17 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence.comparison import is_identical, reaches
+from flaky_numeric.diagnosis.evidence.comparison import is_identical
 from flaky_numeric.diagnosis.evidence.explanations import Collateral, Explanation, Leak
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
+from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import Sample, predecessors_of, seeds_of
 from flaky_numeric.diagnosis.experiments.leaked_settings import locating, prove_settings
 from flaky_numeric.diagnosis.experiments.leaked_state import identify_state
 from flaky_numeric.diagnosis.experiments.polluters import Search
 from flaky_numeric.diagnosis.experiments.randomness import explain_without_predecessors, try_random_state
-from flaky_numeric.diagnosis.investigation import (
-    FAILURES_WITH_CAUSE,
-    PASSES_WITHOUT_CAUSE,
-    Investigation,
-    Steps,
-)
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.proof import PASSES_WITHOUT_CAUSE, Half, prove
 from flaky_numeric.diagnosis.series import extend, sweep_of, sweep_problem
 from flaky_numeric.model.trials import Trial
 
@@ -45,10 +42,7 @@ def try_earlier_tests(investigation: Investigation) -> Steps[Explanation | None]
 
 
 def prove_leak(investigation: Investigation, found: Sample) -> Steps[Leak | Collateral | None]:
-    """Prove that the predecessors of `found` fail the test. Return None if any rerun disagrees.
-
-    This is the one standard of proof for blaming predecessors.
-    """
+    """Prove that the predecessors of `found` fail the test. Return None if any rerun disagrees."""
     solo, predecessors, pinned = investigation.solo, predecessors_of(found), found.pinned
     for_command, series = investigation.after(predecessors), None
     earlier_failures = _failures_with_cause(investigation)
@@ -108,12 +102,9 @@ def _rules_out_chance(
         for sample in ledger.samples(Role.ALONE, Role.SAME_INPUTS, Role.FILLED_MEMORY, Role.RESET)
     )
     # At least one pass must be on the inputs that fail.
-    controls = max(not has_control, PASSES_WITHOUT_CAUSE - passes)
-    return (
-        yield from investigation.fails_every_time(Role.AFTER, in_order, FAILURES_WITH_CAUSE - failures)
-    ) and (
-        yield from investigation.passes_every_time(Role.ALONE, investigation.after((), in_order), controls)
-    )
+    passes = min(passes, PASSES_WITHOUT_CAUSE - (not has_control))
+    alone = Half(Role.ALONE, investigation.after((), in_order), passes)
+    return (yield from prove(investigation, Half(Role.AFTER, in_order, failures), alone))
 
 
 def _only_moves_inputs(investigation: Investigation, failing: Sample) -> Steps[bool]:

@@ -7,20 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from flaky_numeric.diagnosis.base.baseline import fails_alike
-from flaky_numeric.diagnosis.base.both_sides import PROCESSES
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.base.paired import compare_proven_trial
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, not_run
 from flaky_numeric.diagnosis.evidence.explanations import Constant, Leak, Unknown
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
-from flaky_numeric.diagnosis.evidence.samples import Sample
-from flaky_numeric.diagnosis.investigation import (
-    FAILURES_WITH_CAUSE,
-    PASSES_WITHOUT_CAUSE,
-    Investigation,
-    Steps,
-)
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.proof import PASSES_WITHOUT_CAUSE, Half, prove
 from flaky_numeric.diagnosis.search import minimise
 from flaky_numeric.model.edits import Variant
 from flaky_numeric.model.trials import Trial, as_in_ci
@@ -47,7 +41,8 @@ def find_leftover_files(investigation: Investigation, evidence: Evidence) -> Ste
     if leak := (yield from _find_writers(investigation, alone.on(Variant(without=names)), paths)):
         baseline = evidence.baseline
         if leak.failing and investigation.context.has_base:
-            baseline = yield from _compare_after_writers(investigation, leak.failing, baseline.is_new_test)
+            # After the writers, each side has made the file itself.
+            baseline = yield from compare_proven_trial(investigation, leak.failing, baseline.is_new_test)
         controls.pop(Control.BASE_IN_CI_ORDER, None)
         controls[Control.FILE_WRITER] = PASSED
         return replace(evidence, explanation=leak, baseline=baseline)
@@ -55,20 +50,6 @@ def find_leftover_files(investigation: Investigation, evidence: Evidence) -> Ste
         return None
     files = tuple(StateChange(path, "present", kind="file") for path in paths)
     return replace(evidence, explanation=replace(explanation, files=files))
-
-
-def _compare_after_writers(
-    investigation: Investigation, failing: Sample, is_new_test: bool
-) -> Steps[Baseline]:
-    """Compare the sides after the writers, so that each makes the file itself."""
-    on_base = yield from investigation.run(Role.CHECK, investigation.on_base(failing.trial))
-    if fails_alike(failing, on_base):
-        return Baseline(BaseResult.NO_WORSE, is_identical=True)
-    passes = on_base.always_passes and on_base.outcome.stored == failing.outcome.stored
-    if passes and (yield from investigation.passes_every_time(Role.CHECK, on_base.trial, PROCESSES - 1)):
-        return Baseline(BaseResult.WORSE, base_does_better=True)
-    problem = None if is_new_test else on_base.problem or Problem(Reason.TOO_CLOSE_TO_CALL)
-    return Baseline(BaseResult.UNDECIDED, problem, is_new_test=is_new_test)
 
 
 def _failing_files(
@@ -82,13 +63,12 @@ def _failing_files(
     if not (gathered and (yield from passes_without(gathered))):
         return ()
     # The control: the same copy of the checkout, with the files.
-    if not (yield from investigation.fails_every_time(Role.FORCED, alone.on(Variant()), FAILURES_WITH_CAUSE)):
+    with_files = Half(Role.FORCED, alone.on(Variant()), done=1)
+    if not (yield from investigation.run(with_files.role, with_files.trial)).always_fails:
         return ()
     names = yield from minimise(gathered, passes_without)
-    clean = alone.on(Variant(without=names))
-    return (
-        names if (yield from investigation.passes_every_time(Role.RESET, clean, PASSES_WITHOUT_CAUSE)) else ()
-    )
+    clean = Half(Role.RESET, alone.on(Variant(without=names)))
+    return names if (yield from prove(investigation, with_files, clean)) else ()
 
 
 def _find_writers(investigation: Investigation, clean: Trial, paths: Sequence[str]) -> Steps[Leak | None]:
@@ -110,17 +90,15 @@ def _find_writers(investigation: Investigation, clean: Trial, paths: Sequence[st
     ]
 
     def fails_after(writers: tuple[str, ...]) -> Steps[bool]:
-        return investigation.fails_every_time(Role.SEARCH, investigation.after(writers, clean), 1)
+        return (yield from investigation.run(Role.SEARCH, investigation.after(writers, clean))).always_fails
 
     writers = tuple(dict.fromkeys(change.set_by for change in written if change.set_by))
     if not (writers and (yield from fails_after(writers))):
         return None
     writers = yield from minimise(writers, fails_after)
     failing = yield from investigation.run(Role.AFTER, investigation.after(writers, clean))
-    if not (
-        failing.always_fails
-        and (yield from investigation.fails_every_time(Role.AFTER, failing.trial, FAILURES_WITH_CAUSE - 1))
-    ):
+    halves = Half(Role.AFTER, failing.trial, done=1), Half(Role.RESET, clean, done=PASSES_WITHOUT_CAUSE)
+    if not (failing.always_fails and (yield from prove(investigation, *halves))):
         return None
     fresh = yield from investigation.run(Role.CHECK, replace(investigation.after(writers), fresh=True))
     return Leak(

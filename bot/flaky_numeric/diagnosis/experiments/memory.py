@@ -2,21 +2,17 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.baseline import fails_alike_on_base
+from flaky_numeric.diagnosis.base.paired import fails_alike_on_base
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status, not_run
 from flaky_numeric.diagnosis.evidence.explanations import UninitialisedMemory
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.evidence.samples import Sample, gives_ci_error
-from flaky_numeric.diagnosis.investigation import (
-    FAILURES_WITH_CAUSE,
-    PASSES_WITHOUT_CAUSE,
-    Investigation,
-    Steps,
-)
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.proof import Half, prove
 from flaky_numeric.diagnosis.search import minimise
 from flaky_numeric.model.results import is_test
-from flaky_numeric.model.trials import Trial, as_in_ci
+from flaky_numeric.model.trials import as_in_ci
 from flaky_numeric.probe.protocol.records import Location
 
 
@@ -38,15 +34,11 @@ def try_poisoned_memory(investigation: Investigation) -> Steps[UninitialisedMemo
     if not poisoned.all_failures:
         return None
 
-    zeroed = replace(poisoned.trial, fill="zeros")
-    for turn in range(PASSES_WITHOUT_CAUSE):
-        if not (with_zeros := (yield from investigation.run(Role.FILLED_MEMORY, zeroed))).always_passes:
-            controls[Control.MEMORY] = _result_of(with_zeros, alone)
-            return None
-        if turn < FAILURES_WITH_CAUSE - 1 and not (
-            yield from _fails_in_any_way(investigation, Role.FILLED_MEMORY, poisoned.trial)
-        ):
-            return None
+    with_poison = Half(Role.FILLED_MEMORY, poisoned.trial, done=1)
+    with_zeros = Half(Role.FILLED_MEMORY, replace(poisoned.trial, fill="zeros"))
+    if not (yield from prove(investigation, with_poison, with_zeros, _fails_in_any_way)):
+        controls[Control.MEMORY] = _result_of(investigation.ledger.samples(Role.FILLED_MEMORY)[-1], alone)
+        return None
     if (yield from _has_another_cause(investigation)):
         return None
     fresh = yield from investigation.run(Role.CHECK, replace(poisoned.trial, random_states={}, fresh=True))
@@ -65,12 +57,9 @@ def _result_of(filled: Sample, unfilled: Sample) -> ControlResult:
     return PASSED if filled.attempts or is_a_miss or not unfilled.attempts else not_run(filled.problem)
 
 
-def _fails_in_any_way(investigation: Investigation, role: Role, trial: Trial) -> Steps[bool]:
-    """Return whether the trial fails in any way.
-
-    Poison may trip an earlier assertion than CI's garbage did.
-    """
-    return bool((yield from investigation.run(role, trial)).all_failures)
+def _fails_in_any_way(sample: Sample) -> bool:
+    """Return whether any run failed. Poison may trip an earlier assertion than CI's garbage did."""
+    return bool(sample.all_failures)
 
 
 def _has_another_cause(investigation: Investigation) -> Steps[bool]:
@@ -95,7 +84,8 @@ def _allocation(investigation: Investigation, poisoned: Sample) -> Steps[Locatio
     """Return the line that allocates the memory that is read, or None where native code allocates it."""
 
     def fails_with(lines: tuple[Location, ...]) -> Steps[bool]:
-        return _fails_in_any_way(investigation, Role.CHECK, replace(poisoned.trial, fill_lines=lines))
+        trial = replace(poisoned.trial, fill_lines=lines)
+        return _fails_in_any_way((yield from investigation.run(Role.CHECK, trial)))
 
     lines = poisoned.all_failures[0].allocations
     if not lines or not (yield from fails_with(lines)):

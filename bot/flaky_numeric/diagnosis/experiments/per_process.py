@@ -6,12 +6,8 @@ from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, not_run
 from flaky_numeric.diagnosis.evidence.explanations import HashSeed, Nondeterminism
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.samples import Sample, error_varies_materially, joined
-from flaky_numeric.diagnosis.investigation import (
-    FAILURES_WITH_CAUSE,
-    PASSES_WITHOUT_CAUSE,
-    Investigation,
-    Steps,
-)
+from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.proof import Half, prove
 from flaky_numeric.diagnosis.series import FIRST_LOOK, extend
 from flaky_numeric.model.trials import Trial
 
@@ -51,7 +47,8 @@ def try_other_processes(
         return None
 
     over_processes = Series(replace(trial, seeds=()), over_seeds=bool(trial.seeds), per_process=True)
-    if failing and passing and (yield from _follows_hash_seed(investigation, failing.trial, passing.trial)):
+    halves = [Half(Role.HASH_SEED, sample.trial) for sample in (failing, passing) if sample]
+    if failing and passing and (yield from prove(investigation, halves[0], halves[1])):
         fresh = yield from investigation.run(Role.CHECK, replace(failing.trial, fresh=True))
         command = fresh.outcome.command if fresh.failed else None
         return HashSeed(
@@ -59,10 +56,3 @@ def try_other_processes(
         )
     yield from extend(investigation, over_processes, FIRST_LOOK)
     return Nondeterminism(per_process=True, series=over_processes)
-
-
-def _follows_hash_seed(investigation: Investigation, failing: Trial, passing: Trial) -> Steps[bool]:
-    # The two seeds were chosen for their first results, so those do not count.
-    return (yield from investigation.fails_every_time(Role.HASH_SEED, failing, FAILURES_WITH_CAUSE)) and (
-        yield from investigation.passes_every_time(Role.HASH_SEED, passing, PASSES_WITHOUT_CAUSE)
-    )

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence.comparison import mean_ratio, reaches
+from flaky_numeric.diagnosis.evidence.comparison import mean_ratio
 from flaky_numeric.diagnosis.evidence.explanations import Constant, Explanation, Nondeterminism, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import (
     MATERIAL_MOVE,
     Sample,

@@ -8,8 +8,9 @@ an autotuner, nor a stream that the change has shifted, nor another failing test
 from collections.abc import Sequence
 from dataclasses import replace
 
+from flaky_numeric.diagnosis.base.paired import ONLY_THE_CHANGE_FAILS, PROCESSES
 from flaky_numeric.diagnosis.batch import run_for_each, shared_trial
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, comparison
+from flaky_numeric.diagnosis.evidence import comparison
 from flaky_numeric.diagnosis.evidence.explanations import Constant, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Reason
@@ -23,9 +24,8 @@ from flaky_numeric.model.results import function_of
 from flaky_numeric.model.trials import OVERHEAD_SECONDS, Outcome, Revision, Trial
 from flaky_numeric.probe.protocol.measurement import worst_severity
 
-# Pairs of processes, one on each side. If each process tosses a coin, all of one side lose to all of the
-# other once in 1,024 tries.
-PAIRS = 5
+# Pairs of processes, one on each side.
+PAIRS = PROCESSES
 # Pairs for each slow failure after the first.
 PAIRS_FOR_OTHERS = 4
 # Pairs for a slow test's gross miss on inputs that are known to be the same on the base.
@@ -182,11 +182,8 @@ class _Pairs:
                 explanation, edit=Edit((history.lines_of(diff.hunks[0], diff.end),), is_only_cause=True)
             )
         is_from_base_library = self._base is not Revision.BASE
-        baseline = Baseline(
-            BaseResult.WORSE,
-            base_does_better=True,
-            is_new_test=_is_new_test(member),
-            is_from_base_library=is_from_base_library,
+        baseline = replace(
+            ONLY_THE_CHANGE_FAILS, is_new_test=_is_new_test(member), is_from_base_library=is_from_base_library
         )
         member.conclude(explanation, baseline)
 

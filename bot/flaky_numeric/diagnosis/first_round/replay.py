@@ -7,12 +7,12 @@ That needs no theory of the failure. Whatever this leaves open is compared once 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.baseline import fails_alike
+from flaky_numeric.diagnosis.base.paired import IDENTICAL, fails_alike
 from flaky_numeric.diagnosis.base.rest_of_test import has_new_failure, has_same_rest, is_whole
 from flaky_numeric.diagnosis.batch import run_for_each, run_in_ci_order, shared_trial
 from flaky_numeric.diagnosis.controls.final import check_orders, replay_for_all
 from flaky_numeric.diagnosis.controls.skipped_tests import skipped_after
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import Evidence
 from flaky_numeric.diagnosis.evidence.comparison import has_other_mismatches, is_small_miss
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status
 from flaky_numeric.diagnosis.evidence.differences import differences
@@ -197,9 +197,8 @@ def _that_fail_in_the_bases_order(replays: Mapping[Investigation, Replay]) -> St
             continue
         # Noise may turn out not to need this control, so it gets only a quick one.
         elif member.case.earlier_seconds <= CHEAP_REPLAY_SECONDS or not _may_be_noise(member):
-            no_worse = Baseline(BaseResult.NO_WORSE, is_identical=True)
             pending[member] = Evidence(
-                member.case, Constant(failing=replay.on_change), no_worse, member.ledger
+                member.case, Constant(failing=replay.on_change), IDENTICAL, member.ledger
             )
     yield from replay_for_all(pending)
     for member, evidence in pending.items():

@@ -1,6 +1,6 @@
 """Lists the situations in which an objection is waived, or a failed run is no evidence.
 
-`EXEMPTIONS`, at the end, has them all. The table in `docs/verdicts.md` has the same rows.
+`NO_EVIDENCE` and `WAIVERS`, at the end, have them all. The tables in `docs/verdicts.md` have the same rows.
 """
 
 import math
@@ -22,12 +22,11 @@ from flaky_numeric.probe.protocol.plan import Survey
 # The most that one step of a coarse rounding can be, as a share of the largest expected value.
 MAX_ROUNDING_STEP = 0.25
 
-WHOLE_MISS = None
-"""Stands in the place of an objection, for an exemption that removes a miss from the evidence altogether."""
+Applies = Callable[[Evidence, Miss], bool]
 
 
 class Exemption(Enum):
-    """Names one row of `EXEMPTIONS`. The row's function says where the exemption applies, and why."""
+    """Names one row of `NO_EVIDENCE` or `WAIVERS`. The row's function says where it applies, and why."""
 
     ARM = auto()
     BROKEN_BY_PROBE = auto()
@@ -43,12 +42,17 @@ class Exemption(Enum):
     EXACT_REPRODUCTION = auto()
 
 
-def exemption_for(objection: Objection | None, evidence: Evidence, miss: Miss) -> Exemption | None:
+def why_no_evidence(evidence: Evidence, miss: Miss) -> Exemption | None:
+    """Return the first exemption that removes the miss from the evidence, if any does."""
+    return next((exemption for exemption, applies in NO_EVIDENCE.items() if applies(evidence, miss)), None)
+
+
+def waiver_of(objection: Objection, evidence: Evidence, miss: Miss) -> Exemption | None:
     """Return the first exemption that waives the objection for this miss, if any does."""
-    for exemption, (waived, applies) in EXEMPTIONS.items():
-        if objection in waived and applies(evidence, miss):
-            return exemption
-    return None
+    rows = WAIVERS.items()
+    return next(
+        (row for row, (waived, applies) in rows if objection in waived and applies(evidence, miss)), None
+    )
 
 
 def _is_an_arm(evidence: Evidence, miss: Miss) -> bool:
@@ -204,14 +208,18 @@ def _sweep_reason(evidence: Evidence) -> Reason | None:
 
 _ANY_SIZE = {Objection.GROSS_MISS, Objection.SPARSE_MISS, Objection.UNMEASURED}
 
-EXEMPTIONS: Mapping[Exemption, tuple[Collection[Objection | None], Callable[[Evidence, Miss], bool]]] = {
-    Exemption.ARM: ({WHOLE_MISS}, _is_an_arm),
-    Exemption.BROKEN_BY_PROBE: ({WHOLE_MISS}, _is_broken_by_the_probe),
-    Exemption.BROKEN_BY_TRACING: ({WHOLE_MISS}, _is_broken_by_tracing),
-    Exemption.COLD_UNAVAILABLE: ({WHOLE_MISS}, _could_not_run_cold),
-    Exemption.POLLUTES_ITSELF: ({WHOLE_MISS}, pollutes_itself),
-    Exemption.FOREIGN_SEED: ({WHOLE_MISS}, _is_at_a_foreign_seed),
-    Exemption.MEASURED_BY_RERUNS: ({WHOLE_MISS}, _is_measured_better_by_reruns),
+NO_EVIDENCE: Mapping[Exemption, Applies] = {
+    Exemption.ARM: _is_an_arm,
+    Exemption.BROKEN_BY_PROBE: _is_broken_by_the_probe,
+    Exemption.BROKEN_BY_TRACING: _is_broken_by_tracing,
+    Exemption.COLD_UNAVAILABLE: _could_not_run_cold,
+    Exemption.POLLUTES_ITSELF: pollutes_itself,
+    Exemption.FOREIGN_SEED: _is_at_a_foreign_seed,
+    Exemption.MEASURED_BY_RERUNS: _is_measured_better_by_reruns,
+}
+"""The exemptions under which a failed run says nothing about the test."""
+
+WAIVERS: Mapping[Exemption, tuple[Collection[Objection], Applies]] = {
     Exemption.PROVEN_SETTING: ({*_ANY_SIZE, Objection.OTHER_FAILURE}, _is_under_a_proven_setting),
     Exemption.HARD_CODED_VALUES: (
         {*_ANY_SIZE, Objection.MOSTLY_FAILS, Objection.OUTLIERS},
@@ -221,4 +229,4 @@ EXEMPTIONS: Mapping[Exemption, tuple[Collection[Objection | None], Callable[[Evi
     Exemption.NEAR_MISS_ELSEWHERE: ({Objection.OTHER_FAILURE}, _is_a_near_miss_elsewhere),
     Exemption.EXACT_REPRODUCTION: ({Objection.CONDITIONS_DIFFER}, _gave_ci_error_on_ci_inputs),
 }
-"""For each exemption: the objections that it waives, and the function that says where it applies."""
+"""For each other exemption: the objections that it waives, and the function that says where it applies."""

@@ -10,7 +10,6 @@ from enum import Enum, auto
 from statistics import median
 
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence, chance
-from flaky_numeric.diagnosis.evidence.comparison import reaches
 from flaky_numeric.diagnosis.evidence.controls import Control, Status
 from flaky_numeric.diagnosis.evidence.differences import differences
 from flaky_numeric.diagnosis.evidence.explanations import (
@@ -22,7 +21,8 @@ from flaky_numeric.diagnosis.evidence.explanations import (
     Unreproduced,
 )
 from flaky_numeric.diagnosis.evidence.ledger import Entry, Role
-from flaky_numeric.diagnosis.evidence.samples import Sample, is_same_sequence, measurements
+from flaky_numeric.diagnosis.evidence.reach import reaches
+from flaky_numeric.diagnosis.evidence.samples import Sample, is_same_sequence, joined, measurements
 from flaky_numeric.diagnosis.tolerance import HEAVY_TAIL
 from flaky_numeric.model.results import Failure, Kind
 from flaky_numeric.model.trials import Attempt
@@ -235,9 +235,11 @@ def accounts_for_ci(evidence: Evidence) -> bool:
     on_ci_inputs = evidence.ledger.controls.get(Control.CI_INPUTS)
     if on_ci_inputs and on_ci_inputs.status is Status.FAILED and not explanation.failing:
         return False
-    is_reached = any(
-        runs is not None and reaches(runs, in_ci) for runs in (evidence.spread, explanation.failing)
-    )
+    # The first round proves a regression on seeds of its own.
+    is_worse = evidence.baseline.result is BaseResult.WORSE and not isinstance(explanation, Unreproduced)
+    in_pairs = evidence.ledger.samples(Role.ALONE, Role.PAIRED) if is_worse else []
+    candidates = (evidence.spread, explanation.failing, joined(in_pairs) if in_pairs else None)
+    is_reached = any(runs is not None and reaches(runs, in_ci) for runs in candidates)
     ci_printed_no_error = in_ci is None or (in_ci.error is None and not in_ci.is_non_finite)
     if ci_printed_no_error and not explanation.failing:
         # With no error to match, only a failure in a rerun links the explanation to CI's failure.

@@ -14,7 +14,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
-from flaky_numeric.diagnosis.evidence.comparison import reaches
 from flaky_numeric.diagnosis.evidence.controls import Control, Status
 from flaky_numeric.diagnosis.evidence.explanations import (
     Collateral,
@@ -32,8 +31,9 @@ from flaky_numeric.diagnosis.evidence.explanations import (
     Unreproduced,
 )
 from flaky_numeric.diagnosis.evidence.problems import Reason
+from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import is_outlier, without_rare_outliers
-from flaky_numeric.diagnosis.judge.exemptions import WHOLE_MISS, Exemption, exemption_for
+from flaky_numeric.diagnosis.judge.exemptions import Exemption, waiver_of, why_no_evidence
 from flaky_numeric.diagnosis.judge.first_answer import replay_stands
 from flaky_numeric.diagnosis.judge.objections import (
     Miss,
@@ -70,15 +70,17 @@ def decide(evidence: Evidence) -> Decision:
     misses, exemptions = list(misses_in(evidence)), set()
     in_ci = misses[0]
 
-    def is_waived(objection: Objection | None, miss: Miss) -> bool:
-        if exemption := exemption_for(objection, evidence, miss):
+    def is_exempt(exemption: Exemption | None) -> bool:
+        if exemption:
             exemptions.add(exemption)
         return exemption is not None
 
-    counted = [miss for miss in misses if not is_waived(WHOLE_MISS, miss)]
+    counted = [miss for miss in misses if not is_exempt(why_no_evidence(evidence, miss))]
     raised = [(objection, in_ci) for objection in objections_to_evidence(evidence, counted)]
     raised += [(objection, miss) for miss in counted if (objection := objection_to_miss(miss))]
-    upheld = [(objection, miss) for objection, miss in raised if not is_waived(objection, miss)]
+    upheld = [
+        (objection, miss) for objection, miss in raised if not is_exempt(waiver_of(objection, evidence, miss))
+    ]
 
     objections = frozenset(objection for objection, _ in upheld)
     bad_reruns = [miss for objection, miss in upheld if objection in _SIGNS_OF_A_BUG and _ran_unshared(miss)]

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence import Baseline, BaseResult, Evidence
+from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.evidence.comparison import is_small_miss, mean_ratio
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.samples import SAME_ERROR, Sample, seeds_of
@@ -40,26 +40,32 @@ def find_causing_edit(investigation: Investigation, evidence: Evidence) -> Steps
     if evidence.explanation.edit:
         return None
     trials = _trials_showing_the_error(investigation, evidence) if investigation.abilities.state else []
-    edit = yield from find_edit(investigation, trials, base)
+    keeps_new_tests = base.is_from_base_library and base.result is BaseResult.WORSE
+    edit = yield from find_edit(investigation, trials, keeps_new_tests, base.is_cold)
     return replace(evidence, explanation=replace(evidence.explanation, edit=edit)) if edit else None
 
 
-def find_edit(investigation: Investigation, trials: Sequence[Trial], base: Baseline) -> Steps[Edit | None]:
+def find_edit(
+    investigation: Investigation, trials: Sequence[Trial], keeps_new_tests: bool, cold: bool
+) -> Steps[Edit | None]:
     """Search the change with the first of `trials` that shows the larger error. Return None if git cannot."""
     # git may lack what it needs of the commits between, as in a partial clone. The verdict stands.
     with contextlib.suppress(UnusableInput):
         if history := investigation.context.history:
-            return (yield from _edit(investigation, trials, base, history))
+            return (yield from _edit(investigation, history, trials, keeps_new_tests, cold))
     return None
 
 
 def _edit(
-    investigation: Investigation, trials: Sequence[Trial], base: Baseline, history: ChangeHistory
+    investigation: Investigation,
+    history: ChangeHistory,
+    trials: Sequence[Trial],
+    keeps_new_tests: bool,
+    cold: bool,
 ) -> Steps[Edit]:
-    is_worse = base.result is BaseResult.WORSE
-    search = _Search(investigation, history, keeps_new_tests=base.is_from_base_library and is_worse)
+    search = _Search(investigation, history, keeps_new_tests)
     whole = search.diff(history.commits[0], history.commits[-1])
-    edit = yield from search.run([replace(trial, cold=base.is_cold) for trial in trials], whole)
+    edit = yield from search.run([replace(trial, cold=cold) for trial in trials], whole)
     if edit and search.has_only_rewired:
         imported = replace(whole, hunks=())
         return replace(edit, suspects=(yield from _suspects(investigation, history, imported, trials)))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from flaky_numeric.diagnosis.evidence import BaseAdvantage, BaseResult, Evidence
 from flaky_numeric.diagnosis.evidence.chance import is_statistical
-from flaky_numeric.diagnosis.evidence.comparison import is_identical, reaches
+from flaky_numeric.diagnosis.evidence.comparison import is_identical
 from flaky_numeric.diagnosis.evidence.controls import Control, Status, not_run
 from flaky_numeric.diagnosis.evidence.differences import differences
 from flaky_numeric.diagnosis.evidence.explanations import (
@@ -19,7 +19,7 @@ from flaky_numeric.diagnosis.evidence.explanations import (
 )
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.problems import Reason
-from flaky_numeric.diagnosis.evidence.samples import joined, worst_first
+from flaky_numeric.diagnosis.evidence.samples import worst_first
 from flaky_numeric.diagnosis.judge.exemptions import Exemption
 from flaky_numeric.diagnosis.judge.first_answer import replay_stands
 from flaky_numeric.diagnosis.judge.objections import (
@@ -155,14 +155,6 @@ def _on_controls(evidence: Evidence) -> Iterator[Prose]:
 def _on_conditions(evidence: Evidence, decision: Decision) -> Iterator[Prose]:
     source = source_of_failure(evidence.case)
     is_unexplained = Objection.CI_MISS_UNEXPLAINED in decision.objections
-    # The first round proves a regression on other seeds, which the judge does not hold against CI's error.
-    paired = evidence.ledger.samples(Role.ALONE, Role.PAIRED)
-    if (
-        decision.verdict == "regression"
-        and paired
-        and reaches(joined(paired), evidence.case.failure.measurement)
-    ):
-        is_unexplained = is_unexplained and evidence.case.failure.measurement is None
     if is_unexplained and evidence.case.failure.measurement:
         yield f"No rerun comes close to {source}'s error."
     elif is_unexplained and evidence.case.failure.kind == "numeric":

@@ -1,0 +1,260 @@
+"""Tests the author's answer: CI's inputs on both sides, before any cause is known."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from flaky_numeric.model.results import Failure
+from flaky_numeric.model.trials import Revision
+from flaky_numeric.probe.protocol.records import Conditions
+from support.history import SimulatedHistory
+from support.simulation import Checks, Skip, Suite, bystanders, measurement, passes
+
+FIRST, TEST, LATER = "test_a.py::test_first", "test_z.py::test_gemm", "test_z.py::test_later"
+# The trials that the answer may take: alone, on the base, on the change, and one in CI's order.
+ANSWER = 4
+
+
+def noisy(process, mean=0.84):
+    return process.draw().gauss(mean, 0.1)
+
+
+def seeded(process):
+    process.seed(7)
+    ratio = noisy(process)
+    return 1.05 if process.forced_seed is None else ratio
+
+
+def broken(_):
+    return 50
+
+
+def fills_a_new_cache(process):
+    process.hidden.update([] if process.on_base else ["cache"])
+
+
+def early_answer(tests, trials=ANSWER, recorded=True, **fields):
+    """Return `introduced` of a triage that is stopped after that many trials."""
+    finding = Suite(tests, **fields).triage(recorded, stop_after=trials, until_failing=TEST)[TEST]
+    assert not finding.flaky
+    return finding.introduced
+
+
+def at_every_stop(tests, **fields):
+    """Return the values of `introduced` that a triage gives, wherever it is stopped."""
+    suite = Suite(tests, **fields)
+    whole = suite.triage(True, until_failing=TEST)[TEST]
+    stopped = (Suite(tests, **fields).triage(True, stop_after=n, until_failing=TEST) for n in range(1, 25))
+    return {whole.introduced, *(findings[TEST].introduced for findings in stopped)}
+
+
+@pytest.mark.parametrize("earlier", [0, 3], ids=["first in CI", "after other tests"])
+@pytest.mark.parametrize("behaviour", [noisy, seeded, broken])
+def test_an_old_failure_is_not_the_changes_after_four_trials(behaviour, earlier):
+    assert early_answer({**bystanders(earlier), TEST: behaviour}, trials=ANSWER if earlier else 3) is False
+
+
+@pytest.mark.parametrize("behaviour", [noisy, seeded])
+def test_one_flake_is_explained_in_eight_trials(behaviour):
+    suite = Suite({TEST: behaviour})
+    finding = suite.triage(recorded=True)[TEST]
+
+    assert (finding.verdict, finding.flaky, finding.introduced) == ("seed-sensitive", True, False)
+    assert len(suite.trials) <= 8
+
+
+def test_progress_says_what_is_known():
+    suite = Suite({TEST: broken})
+    suite.triage()
+    assert suite.standings[:3] == ["0 of 1 settled", *["not this change; finding the cause"] * 2]
+
+    suite = Suite({TEST: broken, LATER: lambda process: 0.5 if process.on_base else 50})
+    suite.triage()
+    assert list(dict.fromkeys(suite.standings)) == [
+        "0 of 2 settled",
+        "0 of 2 settled; 1 more not this change",
+        "1 of 2 settled; 1 more not this change",
+        "2 of 2 settled",
+    ]
+
+
+def test_without_a_record_an_unseeded_flake_has_no_early_answer():
+    assert early_answer({TEST: noisy}, recorded=False) is None
+
+
+def worse(process):
+    return noisy(process) + 0.1 * (not process.on_base)
+
+
+def other_elements(process):
+    return measurement(50, mismatched=1_000 if process.on_base else 1_060)
+
+
+def lost_its_seed(process):
+    if process.on_base:
+        process.own_seeds += (7,)
+    return noisy(process)
+
+
+def reads_the_changes_cache(process):
+    return process.cached("table", lambda: 0.5 if process.on_base else 50)
+
+
+def needs_what_the_base_sets_up(process):
+    return 0.5 if process.on_base and process.hidden else 50
+
+
+def unmeasured(process):
+    return Failure("other", "not sorted", "AssertionError") if noisy(process) > 1 else None
+
+
+@pytest.mark.parametrize(
+    "behaviour", [worse, other_elements, reads_the_changes_cache, needs_what_the_base_sets_up]
+)
+def test_a_failure_that_the_change_brings_or_worsens_is_cleared_at_no_stop(behaviour):
+    assert False not in at_every_stop({FIRST: lambda process: process.hidden.add("x"), TEST: behaviour})
+
+
+def test_cis_random_state_does_not_hide_a_lost_seed():
+    assert early_answer({TEST: lost_its_seed}) is None
+
+
+def test_a_contaminated_base_gives_no_early_answer():
+    assert early_answer({TEST: broken}, base_contamination="It loaded the change's library.") is None
+
+
+def test_a_failure_without_figures_is_cleared_only_on_cis_own_inputs():
+    def mostly(process):
+        return Failure("other", "assert 1 == 2", "AssertionError") if noisy(process) > 0.5 else None
+
+    assert early_answer({TEST: mostly}, recorded=False) is None
+    assert early_answer({TEST: unmeasured}) is False
+
+
+def test_one_figure_that_may_hide_other_elements_gives_no_early_answer():
+    tests = {TEST: lambda _: measurement(math.inf)}
+
+    assert early_answer(tests) is None
+    assert early_answer(tests, history=SimulatedHistory([[]])) is False
+
+
+def test_a_flake_that_made_ci_skip_a_test_gives_no_early_answer():
+    def sets_up(process):
+        process.hidden.update(["ready"] if (ratio := noisy(process)) <= 1 else [])
+        return ratio
+
+    def needs_it(process):
+        if not process.hidden:
+            raise Skip
+
+    assert early_answer({TEST: sets_up, LATER: needs_it}) is None
+
+
+def test_a_stream_that_an_import_seeds_is_replayed_in_the_bases_order():
+    def draws_more(process):
+        for _ in range(1 if process.on_base else 2):
+            process.draw()
+
+    def unlucky_after_two_draws(process):
+        is_unlucky, ratio = process.stream == in_ci, min(1, noisy(process))
+        return 1.05 if is_unlucky else ratio
+
+    tests = {"test_z.py": lambda process: process.seed(0), FIRST: draws_more}
+    in_ci = Suite({**tests, TEST: broken}).run_in_ci(recorded=True).failures[0].random_state["torch"]
+    assert False not in at_every_stop({**tests, TEST: unlucky_after_two_draws})
+
+
+def then(first, second):
+    return lambda process: Checks((first(process), second(process)))
+
+
+def right(_):
+    return 0.2
+
+
+@pytest.mark.parametrize("earlier", [{}, {FIRST: passes}], ids=["first in CI", "after another test"])
+@pytest.mark.parametrize("first", [noisy, broken])
+class TestLaterChecks:
+    def test_are_compared_too(self, first, earlier):
+        suite = Suite({**earlier, TEST: then(first, right)}, have_later_checks=(TEST,))
+        assert suite.triage(True)[TEST].introduced is False
+
+    def test_that_the_change_breaks_are_named(self, first, earlier):
+        tests = {**earlier, TEST: then(first, lambda process: 0.2 if process.on_base else 70)}
+        finding = Suite(tests, have_later_checks=(TEST,)).triage(True, until_failing=TEST)[TEST]
+        assert finding.introduced is not False
+        assert not finding.flaky
+        # CI may itself have failed at the second check.
+        assert first is noisy or "fails on this change and not on the base" in " ".join(finding.notes)
+
+    def test_with_a_larger_error_give_no_early_answer(self, first, earlier):
+        tests = {**earlier, TEST: then(first, lambda process: 0.2 if process.on_base else 0.9)}
+        assert early_answer(tests, trials=5, have_later_checks=(TEST,)) is None
+
+    def test_that_lacked_cis_conditions_give_no_early_answer(self, first, earlier):
+        conditions = Conditions(variables={"NVIDIA_TF32_OVERRIDE": "1"})
+        tests = {**earlier, TEST: then(first, right)}
+        assert False not in at_every_stop(tests, have_later_checks=(TEST,), conditions=conditions)
+
+
+@pytest.mark.parametrize("first", [noisy, broken])
+def test_a_later_check_that_only_cis_earlier_tests_break_is_seen(first):
+    tests = {FIRST: fills_a_new_cache, TEST: then(first, lambda p: 70 if p.hidden and not p.in_ci else 0.2)}
+    assert False not in at_every_stop(tests, have_later_checks=(TEST,))
+
+
+def test_a_later_check_that_earlier_tests_break_on_the_base_too_is_old():
+    tests = {FIRST: lambda p: p.hidden.add("x"), TEST: then(broken, lambda p: 70 if p.hidden else 0.2)}
+    assert early_answer(tests, trials=5, have_later_checks=(TEST,)) is False
+
+
+def test_later_checks_that_there_is_no_time_to_run_in_cis_order_give_no_early_answer():
+    tests = {**bystanders(2_000), TEST: then(noisy, right)}
+    assert False not in at_every_stop(tests, have_later_checks=(TEST,), seconds=0.1, budget=120)
+
+
+def test_the_early_answer_is_withdrawn_once_other_seeds_differ():
+    def worse_on_other_inputs(process):
+        return seeded(process) + 0.02 * (process.forced_seed is not None and not process.on_base)
+
+    suite = Suite({TEST: worse_on_other_inputs})
+    suite.triage(True)
+    swept = next(
+        n for n, trial in enumerate(suite.trials, 1) if trial.revision is Revision.BASE and trial.sets_seeds
+    )
+
+    assert early_answer({TEST: worse_on_other_inputs}, trials=swept) is not False
+
+
+def test_the_early_answer_is_withdrawn_once_a_rerun_fails_worse():
+    def nan_at_a_seed(process):
+        return math.nan if process.forced_seed == 60 and not process.on_base else noisy(process)
+
+    assert early_answer({TEST: nan_at_a_seed}, trials=3) is False
+    assert early_answer({TEST: nan_at_a_seed}, trials=5) is None
+
+
+def test_the_early_answer_is_withdrawn_if_cis_inputs_pass_in_another_process():
+    def follows_the_hash_seed(process):
+        return 0.5 if process.hash_seed == 1 else 50
+
+    assert early_answer({TEST: follows_the_hash_seed}, trials=2) is False
+    assert early_answer({TEST: follows_the_hash_seed}, trials=3) is None
+
+
+@pytest.mark.parametrize("passes_over_nan", [False, True])
+def test_a_replayed_miss_is_still_tried_with_filled_memory(passes_over_nan):
+    def reads_memory(process):
+        garbage = process.empty(3)
+        return noisy(process) + (max(0.0, garbage) if passes_over_nan else garbage)
+
+    finding = Suite({TEST: reads_memory}).triage(True)[TEST]
+    assert (finding.verdict, finding.flaky) == ("intermittent-bug", False)
+
+
+def test_edited_test_code_that_computes_a_worse_result_is_not_cleared_by_the_bases_library():
+    def in_the_tests(process):
+        return replace(measurement(50), mismatched=1_000 if process.has_old_tests else 1_060)
+
+    assert Suite({TEST: in_the_tests}, edits_tests=True).triage()[TEST].introduced is not False
