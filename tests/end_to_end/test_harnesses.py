@@ -128,6 +128,25 @@ def test_a_check_that_the_library_makes_of_itself_is_no_helper(project):
     assert others == {"fits", "checks.py::Base::require_small", "solver.py::rank_main"}
 
 
+@pytest.mark.parametrize(
+    ("top", "helper"), [("", "cases.py::Base::go"), ("__unittest = True", "go")], ids=["shown", "hidden"]
+)
+def test_a_method_of_the_tests_base_class_is_a_helper_whatever_its_name(project, top, helper):
+    library = f"""
+        import unittest
+        {top}
+
+        class Base(unittest.TestCase):
+            def go(self, error):
+                if error > 0.1:
+                    self.fail("too far")
+        """
+    test = "import cases\n\nclass TestA(cases.Base):\n    def test_a(self):\n        self.go(0.11)\n"
+    project.write({"cases.py": library, "test_a.py": test}).pytest()
+    found = helpers_of(load_results(["results.xml"], project.root, Config()).cases, Checkout(project.root))
+    assert found == ["test_a.py::TestA::test_a", helper]
+
+
 def test_a_share_inside_an_assert_has_its_elements_measured(project):
     test = """
         import numpy

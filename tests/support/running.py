@@ -21,24 +21,24 @@ def runner_for(project, base=None):
 
 
 @contextlib.contextmanager
-def trials_in(project, may_fork=True):
+def trials_in(project, may_fork=True, helpers=()):
     """Give a function that runs a trial. The trials are forks, which share one import of the libraries."""
-    described = Project(project.root, sys.executable, environment=project.environment)
+    described = Project(project.root, sys.executable, environment=project.environment, helpers=helpers)
     with scratch_for(described) as scratch:
         launcher = ProcessLauncher(scratch, environment=project.environment)
         with contextlib.closing(PytestRunner(described, launcher, may_fork=may_fork)) as runner:
             yield lambda trial, case=None: runner.run(trial, _target_for(trial, case), 200)
 
 
-def outcome_of(project, trial, case=None):
+def outcome_of(project, trial, case=None, helpers=()):
     """Run one trial in a new interpreter."""
-    with trials_in(project, may_fork=False) as run:
+    with trials_in(project, may_fork=False, helpers=helpers) as run:
         return run(trial, case)
 
 
-def attempts_of(project, trial):
+def attempts_of(project, trial, helpers=()):
     """Run one trial in a new interpreter, and return its attempts by the test's name."""
-    return attempts_by_name(outcome_of(project, trial))
+    return attempts_by_name(outcome_of(project, trial, helpers=helpers))
 
 
 def attempts_by_name(outcome):

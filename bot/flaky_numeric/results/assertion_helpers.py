@@ -21,6 +21,8 @@ _CHECKING = frozenset(
     allclose isclose near similar same match matches equal agree agrees test tests testing""".split()  # noqa: SIM905
 )
 _ASSERTED_CALL = re.compile(r"(?:assert |self\.assertTrue\()\s*(?:\w{1,80}\.){0,5}(\w{1,80})\(")
+_OWN_METHOD = re.compile(r"self\.(?!assertTrue)(\w{1,80})\(")
+_FAILS_THE_TEST = re.compile(r"(?:self|pytest)\.fail\(")
 
 
 def helpers_of(cases: Sequence[Case], checkout: Checkout) -> list[str]:
@@ -40,12 +42,16 @@ def _helpers_in(case: Case, sources: "_Sources") -> Iterator[str]:
         path, function = found
         is_test_itself = is_test_code(path) or frame == failure.entry_of_child
         is_a_check = bool(_CHECKING & words_of(f"{posixpath.basename(path)} {function}"))
-        is_called_by_test = is_test_itself or (is_called_by_test and is_a_check)
+        # Whatever its name and place, code that calls the test's own `fail` is part of the test.
+        fails_the_test = frame is failure.frames[-1] and bool(_FAILS_THE_TEST.match(failure.statement))
+        is_called_by_test = is_test_itself or fails_the_test or (is_called_by_test and is_a_check)
         if is_called_by_test:
             yield f"{path}::{function}"
-    # A helper that only answers True or False has returned before the failure.
-    if is_called_by_test and (asserted := _ASSERTED_CALL.match(failure.statement)):
-        yield asserted[1]
+    # A helper that only answers True or False has returned before the failure, and a base class may hide its
+    # frames.
+    unseen = _ASSERTED_CALL.match(failure.statement) or _OWN_METHOD.match(failure.statement)
+    if is_called_by_test and unseen and unseen[1] != "fail":
+        yield unseen[1]
 
 
 class _Sources:

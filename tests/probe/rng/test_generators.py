@@ -104,3 +104,25 @@ def test_a_librarys_import_takes_none_of_the_tests_entropy(project):
     )
     trial = Trial(("test_a.py::test_a",), random_states={"test_a.py::test_a": {generators.ENTROPY: "1"}})
     assert outcome_of(project, trial).attempts[0].status == "passed"
+
+
+def test_draws_are_seen_although_a_fixture_puts_the_generator_back(project):
+    source = """
+        import random, numpy, pytest
+
+        @pytest.fixture(autouse=True)
+        def restored():
+            states = random.getstate(), numpy.random.get_state()
+            yield
+            random.setstate(states[0])
+            numpy.random.set_state(states[1])
+
+        def test_draws():
+            numpy.random.rand()
+
+        def test_does_not():
+            pass
+        """
+    trial = Trial(("test_a.py::test_draws", "test_a.py::test_does_not"))
+    attempts = outcome_of(project.write({"test_a.py": source}), trial).attempts
+    assert [attempt.drew for attempt in attempts] == [{"numpy"}, set()]

@@ -7,6 +7,7 @@ import os
 import socket
 import sys
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -52,10 +53,11 @@ CACHED = """
 
 
 @contextlib.contextmanager
-def trials_of(project, base="HEAD~1", setup=None):
+def trials_of(project, base="HEAD~1", setup=None, device=None):
     """Run CI, and give a function that runs one trial of its failure."""
     project.pytest()
     (case,) = load_results([str(project.root / "results.xml")], project.root, Config()).cases
+    case = replace(case, run=replace(case.run, device=device)) if device else case
     described = Project(project.root, sys.executable, environment=project.environment)
     commit = project.run("git", "rev-parse", base).stdout.strip()
     factory = RunnerFactory(described, Base(commit, setup)).measuring([case])
@@ -552,3 +554,32 @@ def test_every_module_of_flaky_numeric_belongs_to_another_project(monkeypatch):
     # The actions run the package from a download, which is neither a clone nor installed.
     monkeypatch.setattr(stored, "_is_clone_or_install", lambda folder: False)
     assert stored._is_in_another_project(probe.__file__)
+
+
+def test_a_workflow_that_reaches_no_test_may_choose_other_software(project):
+    workflow = "runs-on: ubuntu-latest\nrun: pip install 'pluggy<{}'\n"
+    project.commit(RED | {".github/workflows/a.yml": workflow.format(1)})
+    assert not on_base(project.commit({".github/workflows/a.yml": workflow.format(2)})).contamination
+
+
+def test_a_file_that_the_changes_waiting_process_writes_does_not_pass_for_the_bases_own(project, tmp_path):
+    kernel = """
+        import pathlib, sys, time
+
+        table, flag = pathlib.Path(FOLDER, "table"), pathlib.Path(FOLDER, "written")
+        is_waiting = not ON_BASE and "_flaky_numeric_probe" in sys.modules
+        while is_waiting and table.read_text() != "0.01":
+            time.sleep(0.01)
+        table.write_text("0.01" if ON_BASE else "0.3")
+        if is_waiting:
+            flag.touch()
+
+        def error():
+            while ON_BASE and not flag.exists():
+                time.sleep(0.01)
+            return float(table.read_text())
+        """.replace("FOLDER", repr(str(tmp_path)))
+    project.commit({"kernel.py": kernel.replace("ON_BASE", "True"), "test_a.py": TEST})
+    with trials_of(project.commit({"kernel.py": kernel.replace("ON_BASE", "False")}), device="CPU") as run:
+        outcome = run(revision=Revision.BASE, followed_by=(Trial(("test_a.py::test_a",), fresh=True),))
+    assert outcome.attempts[0].status == "passed"

@@ -10,11 +10,12 @@ from dataclasses import replace
 import pytest
 
 from flaky_numeric.model.results import Run, Target
-from flaky_numeric.model.trials import Trial
+from flaky_numeric.model.trials import Trial, in_parts
 from flaky_numeric.runners.factory import RunnerFactory
 from flaky_numeric.runners.project import Project
 from flaky_numeric.runners.shortcuts import forks
 from flaky_numeric.runners.shortcuts.import_statements import imports_come_first, leading_imports
+from support.running import trials_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -230,3 +231,31 @@ def test_each_victim_starts_with_the_first_ones_settings_and_those_of_its_wider_
     seen = [attempt.failure.message.split()[1:] for attempt in outcome.attempts if attempt.failure]
     assert [values[:2] for values in seen] == [["AVX2", "None"], ["AVX2", "None"], ["None", "None"]]
     assert len({values[2] for values in seen}) == 1
+
+
+def test_a_waiting_process_is_given_its_seeds_only_when_its_turn_comes(project, run):
+    project.write({"kernel.py": COUNTED + "from random import random as value"})
+    run(replace(ALONE, fresh=True, followed_by=(replace(ALONE, seeds=(0,), fresh=True),)))
+    swept = run(replace(ALONE, seeds=(1, 2), fresh=True))
+
+    assert len(importers(project)) == 2
+    assert swept == run(replace(ALONE, seeds=(1, 2)))
+
+
+def test_the_parts_of_one_process_give_what_they_give_in_their_own(project, run):
+    project.write({"kernel.py": "from random import random as value"})
+    parts = [replace(ALONE, seeds=(3,), repeats=2), replace(ALONE, seeds=(1, 2))]
+
+    assert run(in_parts(parts)) == run(parts[0]) + run(parts[1])
+
+
+def test_a_helper_in_a_library_that_imports_slowly_is_measured_in_forks(project, monkeypatch):
+    monkeypatch.setattr(forks, "SLOW_IMPORT_SECONDS", 0)
+    library = "def verify(a, b):\n    assert abs(a - b) < 0.2\n"
+    project.write({"kernel.py": library, "test_z.py": "import kernel\ndef test_z(): kernel.verify(1.0, 1.3)"})
+    with trials_in(project, helpers=("kernel.py::verify",)) as run:
+        fresh, forked = run(replace(ALONE, fresh=True)), run(ALONE)
+
+    assert forked.shares_imports
+    assert forked.attempts[0].measurement == fresh.attempts[0].measurement
+    assert forked.attempts[0].measurement.ratio == pytest.approx(1.5)
