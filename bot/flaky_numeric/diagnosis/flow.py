@@ -73,8 +73,11 @@ DEEPER_EXPERIMENTS: tuple[tuple[tuple[Verdict, ...], DeeperExperiment], ...] = (
 )
 
 
-def diagnose(investigation: Investigation) -> Steps[None]:
-    """Study a failure in processes of its own. Throw in `Stop` to end it early with what is known."""
+def diagnose(investigation: Investigation) -> Steps[Evidence]:
+    """Study a failure in processes of its own, up to the last controls, which `conclude` runs.
+
+    Throw in `Stop` to end it early with what is known.
+    """
     investigation.begin_study(is_shared=False)
     try:
         investigation.replayed = yield from confirm_replay(investigation)
@@ -86,9 +89,7 @@ def diagnose(investigation: Investigation) -> Steps[None]:
     except Stop as stop:
         explanation = Unknown(problem=stop.problem)
     baseline = yield from compare_with_base(investigation, explanation)
-    yield from conclude(
-        investigation, Evidence(investigation.case, explanation, baseline, investigation.ledger)
-    )
+    return Evidence(investigation.case, explanation, baseline, investigation.ledger)
 
 
 def first_explanation(

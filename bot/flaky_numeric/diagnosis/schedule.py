@@ -7,7 +7,7 @@ from flaky_numeric.diagnosis.batch import positions_in_function, side_by_side
 from flaky_numeric.diagnosis.first_round.regressions import first_round
 from flaky_numeric.diagnosis.flow import deepen, diagnose
 from flaky_numeric.diagnosis.investigation import Investigation, Steps, Task, TriageContext
-from flaky_numeric.diagnosis.shared_causes import MAX_BATCH_SIZE, confirm_on_others
+from flaky_numeric.diagnosis.shared_causes import MAX_BATCH_SIZE, conclude_with_others
 from flaky_numeric.diagnosis.shared_noise import noise_batches, study_noise
 from flaky_numeric.model.results import Target, function_of, is_test
 
@@ -106,8 +106,7 @@ def _study(leader: Investigation, others: Group) -> Steps[None]:
     # Another group's cause may have explained the leader since the round was planned.
     if leader.is_free:
         with leader.taken():
-            yield from diagnose(leader)
-        yield from confirm_on_others(leader, others)
+            yield from conclude_with_others(leader, (yield from diagnose(leader)), others)
 
 
 def _deepen(group: Group) -> Steps[None]:

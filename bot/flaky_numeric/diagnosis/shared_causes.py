@@ -4,7 +4,7 @@ They share processes, but each needs the whole proof.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.base.baseline import compare_with_base
@@ -21,7 +21,7 @@ from flaky_numeric.diagnosis.experiments.leaked_state import identify_state
 from flaky_numeric.diagnosis.experiments.memory import try_poisoned_memory
 from flaky_numeric.diagnosis.experiments.polluters import Search
 from flaky_numeric.diagnosis.flow import EXPERIMENTS_WITHOUT_PREDECESSORS, first_explanation
-from flaky_numeric.diagnosis.investigation import Investigation, Steps
+from flaky_numeric.diagnosis.investigation import Investigation, Steps, Stop
 from flaky_numeric.model.results import is_test, module_of
 from flaky_numeric.model.trials import Revision
 
@@ -30,19 +30,25 @@ MAX_BATCH_SIZE = 200
 REPEATS_FOR_VICTIMS = 3
 
 
-def confirm_on_others(leader: Investigation, group: Sequence[Investigation]) -> Steps[None]:
-    """Settle the failures that have the leader's cause.
+def conclude_with_others(
+    leader: Investigation, evidence: Evidence, group: Sequence[Investigation]
+) -> Steps[None]:
+    """Settle the leader, and the failures that have its cause.
 
     A failure for which any trial disagrees is left to a study of its own.
     """
-    assert leader.evidence
-    cause, is_worse = leader.evidence.explanation, leader.evidence.baseline.result is BaseResult.WORSE
+    cause, is_worse = evidence.explanation, evidence.baseline.result is BaseResult.WORSE
     if isinstance(cause, Leak | Collateral):
         leader.context.proven.append(cause.predecessors)
-        yield from study_in_batches(
-            _possible_victims(leader, cause), lambda member: _confirm_leak(member, cause)
-        )
-    elif leader.abilities.state and (
+        # The leader's last controls wait, so that one replay of CI's order serves all the victims.
+        with contextlib.suppress(Stop):
+            victims = _possible_victims(leader, cause)
+            yield from study_in_batches(
+                victims, lambda member: _confirm_leak(member, cause), {leader: evidence}
+            )
+    if not leader.evidence:
+        yield from conclude(leader, evidence)
+    if leader.abilities.state and (
         isinstance(cause, Constant) or (isinstance(cause, RandomInputs) and is_worse)
     ):
         # One module at a time, since another module's import could move the random stream or leave a setting.
@@ -64,10 +70,15 @@ def _possible_victims(leader: Investigation, leak: Leak | Collateral) -> list[In
 
 
 def study_in_batches(
-    members: Sequence[Investigation], confirm: Callable[[Investigation], Steps[Evidence | None]]
+    members: Sequence[Investigation],
+    confirm: Callable[[Investigation], Steps[Evidence | None]],
+    explained: Mapping[Investigation, Evidence] | None = None,
 ) -> Steps[None]:
-    """Run `confirm` on the free members in shared processes, and settle those that it explains."""
-    awaiting_replay: dict[Investigation, Evidence] = {}
+    """Run `confirm` on the free members in shared processes, and settle those that it explains.
+
+    The failures that are `explained` already share the first batch's last controls.
+    """
+    awaiting_replay = dict(explained or {})
 
     def study(member: Investigation) -> Steps[None]:
         if evidence := (yield from confirm(member)):
