@@ -258,3 +258,54 @@ def test_edited_test_code_that_computes_a_worse_result_is_not_cleared_by_the_bas
         return replace(measurement(50), mismatched=1_000 if process.has_old_tests else 1_060)
 
     assert Suite({TEST: in_the_tests}, edits_tests=True).triage()[TEST].introduced is not False
+
+
+def test_a_seeded_stream_that_only_imports_have_moved_gives_no_early_answer():
+    def unlucky_after_a_draw(process):
+        is_unlucky, ratio = process.stream == in_ci, min(1, noisy(process))
+        return 1.05 if is_unlucky else ratio
+
+    def suite(behaviour):
+        imports = {
+            "test_z.py": lambda process: process.seed(0),
+            "test_zz.py": lambda process: noisy(process) * 0,
+        }
+        return {**imports, TEST: behaviour, "test_zz.py::test_last": passes}
+
+    in_ci = Suite(suite(broken)).run_in_ci(recorded=True).failures[0].random_state["torch"]
+    assert early_answer(suite(unlucky_after_a_draw)) is None
+
+
+def test_a_further_failure_that_no_rerun_has_gives_no_early_answer():
+    def with_a_teardown(process):
+        return [50, Failure("other", "leaked", "ResourceWarning") if process.in_ci else None]
+
+    suite = Suite({TEST: with_a_teardown})
+    run = suite.run_in_ci(recorded=True)
+    # JUnit lists a teardown's error apart from the test's own failure.
+    suite.run_in_ci = lambda _: replace(run, failures=(replace(run.failures[0], in_one_attempt=()),))
+    assert suite.triage(True, stop_after=ANSWER)[TEST].introduced is None
+
+
+def test_cis_inputs_that_fail_with_another_error_do_not_explain_the_failure():
+    def rare(process):
+        return 2 + bool(process.hidden) if process.draw().random() < 0.02 else 0.5
+
+    finding = Suite({FIRST: fills_a_new_cache, TEST: rare}).triage(True)[TEST]
+    assert not finding.flaky
+    assert finding.introduced is not False
+
+
+def test_a_sweep_that_its_shared_process_did_not_reach_gets_its_own():
+    suite = Suite({TEST: noisy})
+    run = suite.run
+
+    def ending_after_the_first_part(trial, target, timeout):
+        outcome = run(trial, target, timeout)
+        return replace(outcome, attempts=tuple(attempt for attempt in outcome.attempts if not attempt.part))
+
+    suite.run = ending_after_the_first_part
+    assert suite.triage(True)[TEST].flaky
+    assert any(
+        trial.seeds and trial.revision is Revision.CHANGE and not trial.fresh for trial in suite.trials
+    )

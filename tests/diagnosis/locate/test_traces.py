@@ -294,3 +294,17 @@ def test_noise_without_torch_is_neither_traced_nor_run_with_deterministic_algori
     suite = WithoutTorch({TEST: lambda process: process.chance.gauss(0.8, 0.15)})
     assert suite.triage()[TEST].verdict == "nondeterministic"
     assert not any(trial.trace or trial.settings for trial in suite.trials)
+
+
+def test_a_trace_that_the_runs_before_it_have_spoilt_gets_a_process_of_its_own():
+    rounding = with_gap(lambda generator: generator.gauss(0.85, 0.1), gap=lambda error: 0)
+
+    def behaviour(process):
+        has_swept = process.choices.setdefault("swept", False) or process.forced_seed is not None
+        process.choices["swept"] = has_swept
+        measured = rounding(process)
+        return 0.5 if process.trace and has_swept else measured
+
+    suite = Suite({TEST: behaviour})
+    assert suite.triage(recorded=True)[TEST].precision
+    assert len(suite.traces) == 2
