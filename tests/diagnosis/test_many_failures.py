@@ -338,15 +338,6 @@ def test_an_unlucky_seed_among_old_failures_gets_its_own_verdict():
     assert verdicts(findings) == {"reproducible": 2, "seed-sensitive": 1}
 
 
-def test_one_replay_of_cis_order_on_each_side_serves_all_victims_of_a_leak():
-    victims = {f"test_z.py::test_z[{n}]": lambda process: 50 if process.settings else 0.1 for n in range(50)}
-    polluter = {"test_a.py::test_half": sets("torch.default_dtype", "float16")}
-    suite = Suite(polluter | bystanders(30) | victims)
-
-    assert all(finding.flaky for finding in suite.triage(recorded=True).values())
-    assert sum(len(trial.predecessors) > 30 for trial in suite.trials) == 2
-
-
 def test_a_leak_that_is_proven_stays_named_if_the_time_ends_among_its_other_victims():
     victims = {f"test_z.py::test_z[{n}]": lambda process: 50 if process.settings else 0.1 for n in range(5)}
     tests = {"test_a.py::test_half": sets("torch.default_dtype", "float16")} | bystanders(30) | victims

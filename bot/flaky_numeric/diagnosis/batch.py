@@ -131,7 +131,7 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
     def advance(test: str, outcome: Outcome | None) -> None:
         with contextlib.suppress(StopIteration, Stop):
             trial = next(tasks[test]) if outcome is None else tasks[test].send(outcome)
-            if (kind := _kind_of(trial)) not in kinds:
+            if (kind := _kind_of(test, trial)) not in kinds:
                 kinds.append(kind)
             waiting[kinds.index(kind)][test] = trial
 
@@ -147,7 +147,8 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
         merged = shared_trial(
             [wanted[test] for test in sorted(wanted, key=position.__getitem__, reverse=is_reversed)]
         )
-        shares = split_by_victim(merged, (yield merged))
+        outcome = yield merged
+        shares = split_by_victim(merged, outcome) if len(wanted) > 1 else dict.fromkeys(wanted, outcome)
         for test, trial in wanted.items():
             if test in shares:
                 advance(test, shares[test])
@@ -155,8 +156,11 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
                 waiting[key][test] = trial
 
 
-def _kind_of(trial: Trial) -> object:
+def _kind_of(test: str, trial: Trial) -> object:
     """Return a value that is equal for the trials that can share a process."""
+    if trial.victims != (test,):
+        # It asks about other tests, and needs their results too.
+        return test
     trial = replace(trial, followed_by=())
     if can_be_a_part := trial.sets_seeds and not (trial.seed_imports or trial.predecessors):
         trial = trial.for_part(Part(""))

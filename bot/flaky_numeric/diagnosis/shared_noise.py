@@ -78,7 +78,7 @@ def _are_independent(members: Members) -> Steps[bool]:
         )
         if not all(has_same_rest(member, samples[member], on_base[member]) for member in group):
             for member in members:
-                member.ledger.replay = None
+                member.ledger.withdraw_replay()
             return False
     return True
 

@@ -515,18 +515,15 @@ def test_an_old_flake_does_not_clear_a_further_failure_in_ci(is_old, introduced)
     assert ("no run of the base showed" in notes(finding)) is not is_old
 
 
-@pytest.mark.parametrize(
-    ("behaviour", "sides"), [(behind_a_leak, 2), (lambda _: 50, 1)], ids=["leak", "fails on the base"]
-)
-def test_scattered_failures_share_one_replay(behaviour, sides):
+@pytest.mark.parametrize("behaviour", [behind_a_leak, lambda _: 50], ids=["leak", "fails on the base"])
+def test_scattered_failures_share_one_replay(behaviour):
     tests = {POLLUTER: sets(DTYPE, "half")}
     for number in range(20):
         tests |= {f"test_z.py::test_fine[{number}]": passes, f"{TEST}[{number}]": behaviour}
     suite = Suite(tests)
     assert {finding.introduced for finding in suite.triage(recorded=True).values()} == {False}
     assert (
-        sum({POLLUTER, "test_z.py::test_fine[0]"} <= set(trial.predecessors) for trial in suite.trials)
-        == 2 * sides
+        sum({POLLUTER, "test_z.py::test_fine[0]"} <= set(trial.predecessors) for trial in suite.trials) == 2
     )
 
 

@@ -50,6 +50,20 @@ def test_a_leak_does_not_excuse_it_either():
     assert judged(Suite(tests | {LATER: needing("result", ratio=0.1)})) == (True, False, False)
 
 
+def test_nor_do_flakes_that_share_their_processes():
+    def unlucky(process):
+        process.seed(7)
+        return 1.05 if process.forced_seed is None else process.draw().gauss(0.84, 0.1)
+
+    def sets_up(process):
+        process.hidden.update(["result"] if (ratio := unlucky(process)) <= 1 else [])
+        return ratio
+
+    others = {f"test_{number}.py::test_other": unlucky for number in range(3)}
+    finding = Suite(others | {TEST: sets_up, LATER: needing("result")}).triage(recorded=True)[TEST]
+    assert (finding.flaky, LATER in " ".join(finding.notes)) == (False, True)
+
+
 def test_earlier_skips_and_other_modules_cost_no_trial():
     suite = Suite({FIRST: needing("a GPU"), TEST: flake, "test_b.py::test_b": needing("a GPU")})
     assert judged(suite)[0] and all(trial.victims == (TEST,) for trial in suite.trials)

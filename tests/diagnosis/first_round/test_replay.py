@@ -309,3 +309,33 @@ def test_a_sweep_that_its_shared_process_did_not_reach_gets_its_own():
     assert any(
         trial.seeds and trial.revision is Revision.CHANGE and not trial.fresh for trial in suite.trials
     )
+
+
+def test_a_later_failure_whose_other_elements_grow_is_not_the_same():
+    def grows(process):
+        return replace(measurement(70, mismatched=100), typical_miss=1e-3 if process.on_base else 4e-3)
+
+    assert False not in at_every_stop({TEST: then(broken, grows)}, have_later_checks=(TEST,))
+
+
+def test_a_later_check_that_reads_uninitialised_memory_is_not_cleared():
+    tests = {TEST: then(broken, lambda process: 0.2 if process.on_base else 0.2 + process.empty(3))}
+    assert Suite(tests, have_later_checks=(TEST,)).triage(True)[TEST].introduced is not False
+
+
+def test_a_tightened_bound_gives_no_early_answer():
+    def tightened(process):
+        ratio = 1.1 if process.forced_seed is None else noisy(process)
+        return (
+            measurement(ratio) if process.on_base else replace(measurement(ratio), atol=5e-5, ratio=2 * ratio)
+        )
+
+    assert early_answer({TEST: tightened}) is None
+
+
+def test_a_gross_miss_under_a_hash_seed_that_the_base_never_had_is_not_cleared():
+    def in_set_order(process):
+        return 1_000 if process.hash_seed == 1 and not process.on_base else seeded(process)
+
+    finding = Suite({TEST: in_set_order}).triage(True)[TEST]
+    assert (finding.flaky, finding.introduced) == (False, None)

@@ -1,8 +1,9 @@
 """Compares what two runs of a test did apart from the miss that they share, which may hide a new one."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence.comparison import is_same_result
+from flaky_numeric.diagnosis.evidence.comparison import is_same_in_full, is_same_result
 from flaky_numeric.diagnosis.evidence.samples import MATERIAL_MOVE, Sample
 from flaky_numeric.diagnosis.evidence.whole_result import hides_other_elements
 from flaky_numeric.diagnosis.investigation import Investigation
@@ -30,12 +31,25 @@ def is_whole(investigation: Investigation, run: Attempt) -> bool:
 
 def has_same_rest(investigation: Investigation, sample: Sample, other: Sample) -> bool:
     """Return whether a whole run has the other's failures and no more, and no larger error at any check."""
-    if not (sample.runs and other.runs and is_whole(investigation, sample.runs[0])):
+    if not (sample.runs and other.runs and shows_the_rest(investigation, sample.runs[0])):
         return False
     ours, theirs = (side.runs[0].stretches or side.runs[:1] for side in (sample, other))
-    if other.outcome.contamination or len(ours) != len(theirs) or any(map(hides_other_elements, ours[1:])):
+    if other.outcome.contamination or len(ours) != len(theirs):
         return False
-    return all(map(is_same_result, ours, theirs)) and not any(map(_has_larger_errors, ours, theirs))
+    return all(
+        is_same_in_full(_of_only(sample, stretch), _of_only(other, usual))
+        and not _has_larger_errors(stretch, usual)
+        for stretch, usual in zip(ours, theirs, strict=True)
+    )
+
+
+def shows_the_rest(investigation: Investigation, run: Attempt) -> bool:
+    """Return whether a run made all of the test's checks, and no later failure shows only one figure."""
+    return is_whole(investigation, run) and not any(map(hides_other_elements, run.stretches[1:]))
+
+
+def _of_only(sample: Sample, stretch: Attempt) -> Sample:
+    return replace(sample, attempts=(stretch,), other_failures=())
 
 
 def _has_larger_errors(stretch: Attempt, other: Attempt) -> bool:
@@ -46,7 +60,7 @@ def _has_larger_errors(stretch: Attempt, other: Attempt) -> bool:
     )
 
 
-def has_new_failure(change: Sample, base: Sample) -> Failure | None:
+def new_later_failure(change: Sample, base: Sample) -> Failure | None:
     """Return a failure after the first miss that the base lacks, and that is too large to be noise."""
     on_base = _later_failures(base)
     for stretch in _later_failures(change):

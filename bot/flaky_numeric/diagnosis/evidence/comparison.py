@@ -62,6 +62,12 @@ def is_identical(change: Sample, base: Sample) -> bool:
     )
 
 
+def is_same_in_full(change: Sample, base: Sample) -> bool:
+    """Return whether the sides are identical under one bound, and so are all their mismatches' figures."""
+    is_same = is_identical(change, base) and has_same_bound(change, base)
+    return is_same and not (has_larger_misses(change, base) or has_other_mismatches(change, base))
+
+
 def is_same_result(on_change: Attempt, on_base: Attempt) -> bool:
     """Return whether two runs have the same result.
 

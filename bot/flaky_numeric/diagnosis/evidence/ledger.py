@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import takewhile
 
-from flaky_numeric.diagnosis.evidence.controls import Control, ControlResult
+from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult
 from flaky_numeric.diagnosis.evidence.samples import Sample, joined
 from flaky_numeric.model.trials import Revision, Trial
 
@@ -139,6 +139,13 @@ class Ledger:
             self._first_round, self._first_controls = list(self._entries), self.controls
         self.controls = dict(self._first_controls)
         self._reusable = [entry for entry in self._first_round if is_shared or not entry.is_shared]
+
+    def withdraw_replay(self) -> None:
+        """Forget what the replay has shown, for good, since CI's inputs have given another result."""
+        self.replay = None
+        for controls in (self.controls, self._first_controls):
+            if controls.get(Control.LATER_CHECKS) == PASSED:
+                del controls[Control.LATER_CHECKS]
 
     @property
     def is_shared(self) -> bool:

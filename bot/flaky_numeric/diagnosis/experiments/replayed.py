@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest
+from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest, shows_the_rest
 from flaky_numeric.diagnosis.evidence.comparison import is_small_miss
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control
 from flaky_numeric.diagnosis.evidence.ledger import Role
@@ -24,14 +24,16 @@ def confirm_replay(investigation: Investigation) -> Steps[Sample | None]:
     ledger, replay = investigation.ledger, investigation.ledger.replay
     if not (replay and any(entry.sample is replay.on_change for entry in ledger.in_study)):
         return None
-    if investigation.abilities.hides_gpus or not has_same_rest(investigation, replay.on_base, replay.on_base):
+    if investigation.abilities.hides_gpus or not shows_the_rest(investigation, replay.on_base.runs[0]):
         return None
     expected = trials_after_replay(investigation, replay.on_base)
     for trial in _filled(replay.on_base):
         expected = [later for later in expected if later != trial]
         sample = yield from investigation.run(Role.CHECK, trial, followed_by=expected)
-        if sample.outcome.failed_hooks or not has_same_rest(investigation, sample, replay.on_base):
-            ledger.replay = replace(replay, clears=replay.clears and sample.always_fails)
+        if not has_same_rest(investigation, sample, replay.on_base):
+            ledger.withdraw_replay()
+            return None
+        if sample.outcome.failed_hooks:
             return None
         if not sample.runs[0].allocations:
             break

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.base.paired import IDENTICAL, fails_alike
-from flaky_numeric.diagnosis.base.rest_of_test import has_new_failure, has_same_rest, is_whole
+from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest, is_whole, new_later_failure
 from flaky_numeric.diagnosis.batch import run_for_each, run_in_ci_order, shared_trial
 from flaky_numeric.diagnosis.controls.final import check_orders, replay_for_all
 from flaky_numeric.diagnosis.controls.skipped_tests import skipped_after
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.evidence.comparison import has_other_mismatches, is_small_miss
+from flaky_numeric.diagnosis.evidence.comparison import is_same_in_full, is_small_miss
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status
 from flaky_numeric.diagnosis.evidence.differences import differences
 from flaky_numeric.diagnosis.evidence.explanations import Constant
@@ -101,7 +101,7 @@ def _sides_agree(member: Investigation, replay: Replay) -> bool:
     change, base = replay.on_change, replay.on_base
     if not (is_ci_failure(change, member.case) and fails_alike(change, base)):
         return False
-    if has_other_mismatches(change, base) or may_be_the_changes(change.outcome.stored):
+    if may_be_the_changes(change.outcome.stored) or not is_same_in_full(change, base):
         return False
     if not replay.is_restored:
         # A failure without figures looks the same on any inputs.
@@ -149,7 +149,7 @@ def _compare_the_rest(replays: Mapping[Investigation, Replay], template: Trial) 
     for member, on_base in differing.items():
         if not has_same_rest(member, on_change[member], on_base):
             whole.remove(member)
-        if failure := has_new_failure(on_change[member], on_base):
+        if failure := new_later_failure(on_change[member], on_base):
             problem = Problem(Reason.LATER_CHECK_FAILS, failure.message.partition("\n")[0])
             member.ledger.controls[Control.LATER_CHECKS] = ControlResult(Status.FAILED, problem)
     return whole - (went_on.keys() - on_change.keys())

@@ -43,6 +43,7 @@ from flaky_numeric.diagnosis.judge.objections import (
     objections_to_evidence,
 )
 from flaky_numeric.model.report import Mechanism, Verdict
+from flaky_numeric.model.trials import Revision
 from flaky_numeric.probe.protocol.measurement import Severity, worst_severity
 from flaky_numeric.probe.settings import ENVIRONMENT
 
@@ -231,8 +232,28 @@ def _introduced(facts: _Facts) -> bool | None:
     is_worse = baseline.result is BaseResult.WORSE and (matches_ci or _is_regression(facts))
     if baseline.is_new_test or ((baseline.base_does_better or is_worse) and _may_accuse(facts.evidence)):
         return True
-    is_cleared = baseline.clears and matches_ci and _may_clear(facts.evidence)
+    is_cleared = (
+        baseline.clears
+        and matches_ci
+        and _may_clear(facts.evidence)
+        and not _only_the_change_has_a_bug(facts)
+    )
     return False if is_cleared or replay_stands(facts.evidence) else None
+
+
+def _only_the_change_has_a_bug(facts: _Facts) -> bool:
+    """Return whether a rerun crashed or missed by far, while the base has had only near misses."""
+    on_base = (
+        entry.sample for entry in facts.evidence.ledger if entry.sample.trial.revision is not Revision.CHANGE
+    )
+    failures = (
+        later for sample in on_base for run in sample.all_failures for later in run.stretches or [run]
+    )
+    return bool(facts.bad_reruns) and all(
+        worst_severity([run.measurement]) == "near" and not run.further_failures
+        for run in failures
+        if run.failure
+    )
 
 
 def _may_accuse(evidence: Evidence) -> bool:

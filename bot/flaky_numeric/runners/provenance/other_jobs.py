@@ -1,43 +1,60 @@
-"""Finds the workflows and scripts that cannot have set up the tests, since they hand nothing on."""
+"""Finds the workflows and scripts that cannot have set up the tests, since they only install and import."""
 
 import re
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from flaky_numeric.runners.provenance.project_text import ProjectText
 
-_SHELL_SCRIPTS = (".sh", ".bash", ".ps1", ".bat")
-_NAME_OF_A_SCRIPT = re.compile(rf"[\w.-]+(?:{'|'.join(map(re.escape, _SHELL_SCRIPTS))})\b")
+_SHELL_SCRIPTS = (".sh", ".ps1")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _RUNS_ON = re.compile(r"runs-on:(.*)")
 _THROWAWAY = re.compile(r"(?:ubuntu|windows|macos)-(?:latest|\d[\d.]*)")
-# Whatever may run the tests or this tool, run code that is not read here, or leave something for another job.
-_MAY_REACH_THE_TESTS = re.compile(
-    r"uses:(?! *actions/(?:checkout|setup-python)@)|workflow_call|flaky.numeric|\w\.py\b|\s-m +(?!pip\b)"
-    r"|\b(?:pytest|tox|nox|make|just|hatch|pixi|poe|bazel|docker|podman|ssh|source|bash|sh)(?<!\.sh)\s"
-    r"|\./[\w/-]+(?:\s|$)|\b(?:uv|poetry|pdm|conda|npm) run\b|upload|push\s|publish|cache|secrets\."
+_RUN = re.compile(r"^(?:- )?run:\s*(?:[|>][-+]?)?")
+# A line of YAML that starts no program, calls no other workflow or action, and hides no step in braces.
+_ONLY_DESCRIBES = re.compile(
+    r"(?!.*(?:workflow_call|\bshell:|[{,] *(?:run|uses):))(?:- )?"
+    r"(?:uses: actions/(?:checkout|setup-python)@\S+|(?!run:|uses:)[\w-]+:(?: .*)?)|- [^:]+"
+)
+_PRINTS_AN_IMPORT = re.compile(r"""python3? -c (["'])import [\w., ]+(?:; *print\([\w.]+\))?\1""")
+_BETWEEN_COMMANDS = re.compile(r"&&|\|\||[;|`]|\$\(")
+# pip, and what sh and PowerShell need to choose its arguments.
+_INSTALLS = re.compile(
+    r"(?:python3? -m )?pip3? (?:install|uninstall|list|freeze|check)\b.*|(?:echo|set) .*|then|else|fi|\}|"
+    r"""|(?:el)?if \[.*\]|If \(.*\) \{|(?:\[\w+\])?\$?\w+=(?:"[^"]*"|\S*)"""
 )
 
 
 def is_of_another_job(path: str, project_text: ProjectText) -> bool:
     """Return whether a file is a workflow that reaches no test, or a script that only such ones run."""
     if not path.endswith(_SHELL_SCRIPTS):
-        return _is_a_dead_end(path, project_text)
+        return _only_installs(path, project_text)
     users = [file for file in project_text.files_with(PurePosixPath(path).name) if file != path]
-    return bool(users) and all(_is_a_dead_end(file, project_text) for file in users)
+    return bool(users) and all(_only_installs(file, project_text) for file in users)
 
 
-def _is_a_dead_end(path: str, project_text: ProjectText) -> bool:
-    """Return whether a file is a workflow that only installs and imports, on throwaway machines."""
+def _only_installs(path: str, project_text: ProjectText) -> bool:
+    """Return whether a file is a workflow of which every command is known, on throwaway machines."""
     workflow = _COMMENT.sub("", project_text.text_of(path))
     if not (path.startswith(".github/workflows/") and _runs_on_throwaways(workflow)):
         return False
-    names = set(_NAME_OF_A_SCRIPT.findall(workflow))
-    files = [file for file in project_text.files if PurePosixPath(file).name in names]
-    scripts = _COMMENT.sub("", "\n".join(map(project_text.text_of, files)))
-    is_all_read = {PurePosixPath(file).name for file in files} == names and not _NAME_OF_A_SCRIPT.search(
-        scripts
+    lines = (line.strip() for line in workflow.splitlines())
+    commands = _commands_in(*(_RUN.sub("", line) for line in lines if not _ONLY_DESCRIBES.fullmatch(line)))
+    return all(
+        _INSTALLS.fullmatch(command) or _script_installs(command, project_text) for command in commands
     )
-    return is_all_read and not _MAY_REACH_THE_TESTS.search(f"{workflow}\n{scripts}\n")
+
+
+def _script_installs(command: str, project_text: ProjectText) -> bool:
+    script = command.split()[0].removeprefix("./")
+    lines = _COMMENT.sub("", project_text.text_of(script)).splitlines()
+    is_read = script.endswith(_SHELL_SCRIPTS) and script in project_text.files
+    return is_read and all(map(_INSTALLS.fullmatch, _commands_in(*lines)))
+
+
+def _commands_in(*lines: str) -> Iterator[str]:
+    for line in lines:
+        yield from map(str.strip, _BETWEEN_COMMANDS.split(_PRINTS_AN_IMPORT.sub("", line)))
 
 
 def _runs_on_throwaways(workflow: str) -> bool:
