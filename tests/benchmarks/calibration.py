@@ -24,6 +24,14 @@ def gumbel(generator):
     return (-math.log(generator.expovariate(1)) - 0.5772) / 1.2825
 
 
+PAIRINGS = (
+    (normal, "same inputs, with a record"),
+    (normal, "same inputs"),
+    (normal, "unrelated"),
+    (gumbel, "unrelated"),
+)
+
+
 def kernel(shape, is_paired, worsen):
     """Return a test that misses on about 5% of the seeds.
 
@@ -40,7 +48,7 @@ def kernel(shape, is_paired, worsen):
     return behaviour
 
 
-def outcomes(behaviour):
+def outcomes(behaviour, is_recorded):
     counts = Counter()
     for case in range(CASES):
 
@@ -48,7 +56,7 @@ def outcomes(behaviour):
             process.stream += f" in case {case}"
             return behaviour(process)
 
-        finding = Suite({TEST: of_this_case}, seed=case).triage()[TEST]
+        finding = Suite({TEST: of_this_case}, seed=case).triage(is_recorded)[TEST]
         counts[
             "flaky" if finding.flaky else "regression" if finding.verdict == "regression" else "other"
         ] += 1
@@ -65,9 +73,9 @@ def verdicts():
     }
     heading("Kernel", "Errors", "At one seed", "`regression`", "Flaky", "Neither")
     for name, worsen in changes.items():
-        for shape, is_paired in ((normal, True), (normal, False), (gumbel, False)):
-            pairing = "same inputs" if is_paired else "unrelated"
-            show(name, shape.__name__, pairing, *outcomes(kernel(shape, is_paired, worsen)))
+        for shape, pairing in PAIRINGS:
+            behaviour = kernel(shape, pairing != "unrelated", worsen)
+            show(name, shape.__name__, pairing, *outcomes(behaviour, is_recorded="record" in pairing))
 
 
 def suggested_bounds():

@@ -5,8 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from flaky_numeric.diagnosis.evidence import Baseline, BaseResult
+from flaky_numeric.diagnosis.evidence.controls import Control, not_run
+from flaky_numeric.diagnosis.evidence.explanations import Leak, Unknown
+from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
+from flaky_numeric.diagnosis.judge.first_answer import replay_stands
 from flaky_numeric.model.results import Failure
-from flaky_numeric.model.trials import Revision
+from flaky_numeric.model.trials import Abilities, Revision
 from flaky_numeric.probe.protocol.records import Conditions
 from support.history import SimulatedHistory
 from support.simulation import Checks, Skip, Suite, bystanders, measurement, passes
@@ -330,7 +335,7 @@ def test_a_tightened_bound_gives_no_early_answer():
             measurement(ratio) if process.on_base else replace(measurement(ratio), atol=5e-5, ratio=2 * ratio)
         )
 
-    assert early_answer({TEST: tightened}) is None
+    assert early_answer({TEST: tightened}, trials=2) is None
 
 
 def test_a_gross_miss_under_a_hash_seed_that_the_base_never_had_is_not_cleared():
@@ -339,3 +344,97 @@ def test_a_gross_miss_under_a_hash_seed_that_the_base_never_had_is_not_cleared()
 
     finding = Suite({TEST: in_set_order}).triage(True)[TEST]
     assert (finding.flaky, finding.introduced) == (False, None)
+
+
+def test_a_replay_that_the_change_skips_shows_nothing():
+    def skips_on_cis_inputs(process):
+        if (ratio := noisy(process)) > 1 and not (process.on_base or process.in_ci):
+            raise Skip
+        return ratio
+
+    assert False not in at_every_stop({TEST: skips_on_cis_inputs})
+
+
+def test_a_stored_file_that_only_the_change_reads_gives_no_early_answer():
+    tests = {TEST: lambda process: 50 if process.on_base else process.cached("table", lambda: 50)}
+    assert early_answer(tests, trials=2) is None
+
+
+def test_a_hypothesis_example_gives_no_early_answer():
+    failure = Failure("numeric", "off", measurement=measurement(50), examples=("test_gemm(n=1)",))
+    assert early_answer({TEST: lambda _: failure}, trials=2) is None
+
+
+@pytest.mark.parametrize(("earlier", "introduced"), [(0, False), (1, None)])
+def test_a_pass_alone_vouches_for_later_checks_only_if_no_test_came_first(earlier, introduced):
+    tests = {**bystanders(earlier), TEST: noisy}
+    assert early_answer(tests, have_later_checks=(TEST,)) is introduced
+
+
+def test_a_failure_that_follows_from_another_gives_no_early_answer():
+    def fails_halfway(process):
+        process.hidden.add("buffer")
+        return 50
+
+    others = {f"test_b.py::test_b[{number}]": broken for number in range(3)}
+    assert early_answer({FIRST: fails_halfway, **others, TEST: lambda p: 70 if p.hidden else 0.5}) is None
+
+
+def test_a_change_of_prose_stays_cleared_although_the_rest_of_the_test_is_unseen():
+    assert early_answer({TEST: broken}, have_later_checks=(TEST,), history=SimulatedHistory([[]])) is False
+
+
+def test_the_early_answer_is_withdrawn_once_a_rerun_fails_in_another_way():
+    def raises_at_a_seed(process):
+        return Failure("other", "singular", "LinAlgError") if process.forced_seed == 60 else noisy(process)
+
+    assert early_answer({TEST: raises_at_a_seed}, trials=5) is None
+
+
+@pytest.mark.parametrize(
+    "instead",
+    [
+        {"explanation": Leak(predecessors=(FIRST,))},
+        {"explanation": Unknown(problem=Problem(Reason.RERUNS_DISAGREE))},
+        {"baseline": Baseline(BaseResult.UNDECIDED)},
+    ],
+    ids=["a leak", "reruns that disagree", "an undecided comparison"],
+)
+def test_the_early_answer_stands_only_if_nothing_but_time_was_lacking(instead):
+    suite = Suite({TEST: broken})
+    suite.triage(stop_after=3)
+    evidence = suite.evidence[TEST]
+    evidence.ledger.controls[Control.FLOAT64] = not_run(Problem(Reason.TOO_SLOW))
+    with_no_time = replace(
+        evidence, baseline=replace(evidence.baseline, problem=Problem(Reason.OUT_OF_BUDGET))
+    )
+
+    assert replay_stands(with_no_time)
+    assert not replay_stands(replace(with_no_time, **instead))
+
+
+def test_a_fill_that_could_not_be_hooked_is_no_control():
+    suite = Suite({TEST: noisy})
+    run = suite.run
+    suite.run = lambda trial, *rest: replace(run(trial, *rest), failed_hooks=("empty",) if trial.fill else ())
+    assert not suite.triage(True)[TEST].flaky
+
+
+def test_a_replay_on_one_gpu_does_not_stand_in_for_a_test_that_had_two():
+    abilities = Abilities(order=True, state=True, seeds=True, hides_gpus=True)
+    suite = Suite({TEST: seeded}, abilities=abilities, gpus=2, rerun_gpus=2)
+    suite.triage(True)
+    assert all(trial.all_gpus for trial in suite.trials if trial.fill or trial.sets_seeds)
+
+
+def test_a_later_failure_is_not_old_if_the_bases_earlier_tests_ran_the_changes_code():
+    tests = {FIRST: lambda p: p.hidden.add("x"), TEST: then(broken, lambda p: 70 if p.hidden else 0.2)}
+    suite = Suite(tests, have_later_checks=(TEST,))
+    run = suite.run
+
+    def contaminating(trial, *rest):
+        is_affected = trial.goes_on and trial.predecessors and trial.revision is Revision.BASE
+        return replace(run(trial, *rest), contamination="It loaded the change's." if is_affected else "")
+
+    suite.run = contaminating
+    assert suite.triage(True, stop_after=5)[TEST].introduced is None
