@@ -42,3 +42,11 @@ def test_seeds_that_govern_the_imports_share_a_process_only_if_they_are_equal():
 
     assert processes_for(first, second) == [["a"], ["b"]]
     assert processes_for(first, first) == [["a", "b"]]
+
+
+def test_trials_that_ask_about_other_tests_share_no_process():
+    def wanting(trial):
+        yield trial
+
+    steps = side_by_side({test: wanting(Trial((test, "skipped"))) for test in "ab"})
+    assert next(steps).victims == ("a", "skipped")

@@ -262,7 +262,7 @@ def test_tests_too_slow_for_one_batch_are_settled_a_few_at_a_time_with_every_fun
 
 
 def test_what_is_unfinished_shows_its_evidence_in_one_block_for_each_group():
-    findings = Suite(functions(200) | shapes(5, lambda _: 50)).triage(stop_after=4)
+    findings = Suite(functions(200) | shapes(5, lambda _: 50)).triage(stop_after=5)
     assert verdicts(findings) == {"inconclusive": 205}
     causes = causes_of(list(findings.values()))
     assert sorted(len(cause.findings) for cause in causes) == [5, 200]

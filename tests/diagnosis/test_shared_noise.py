@@ -95,3 +95,63 @@ def test_each_member_runs_without_each_other_one(count, groups):
     assert all(
         any(one in g and other not in g for g in found) for one, other in permutations(range(count), 2)
     )
+
+
+def leaving(name):
+    def behaviour(process):
+        process.hidden.add(name)
+        return unlucky(process)
+
+    return behaviour
+
+
+def before_three_flakes(behaviour, left):
+    return {"test_0.py::test_first": behaviour} | dict.fromkeys(list(flakes(4))[1:], leaving(left))
+
+
+def test_what_later_flakes_leave_on_the_base_does_not_make_a_regression_old():
+    def fast_by_default(process):
+        return unlucky(process) / (2 if process.on_base and not process.hidden else 1)
+
+    for stop_after in (None, *range(1, 12)):
+        findings = Suite(before_three_flakes(fast_by_default, "fast")).triage(True, stop_after=stop_after)
+        assert findings["test_0.py::test_first"].introduced is not False
+
+
+def clips_other_inputs(process):
+    is_clipped = not (process.on_base or process.hidden) and (process.forced_seed or 0) % 10 == 3
+    return unlucky(process) + 50 * is_clipped
+
+
+def reads_a_workspace(process):
+    return unlucky(process) + (0 if process.hidden else process.empty(3))
+
+
+@pytest.mark.parametrize("bug", [clips_other_inputs, reads_a_workspace])
+def test_what_later_flakes_reset_hides_no_bug(bug):
+    assert not_flaky(Suite(before_three_flakes(bug, "reset")).triage(True)) == {"test_0.py::test_first"}
+
+
+def test_the_bases_sweep_keeps_cis_order_too():
+    def better_on_the_base(process):
+        is_better = process.on_base and not process.hidden and process.forced_seed
+        return unlucky(process) / (2 if is_better else 1)
+
+    assert not_flaky(Suite(before_three_flakes(better_on_the_base, "x")).triage(True)) == {
+        "test_0.py::test_first"
+    }
+
+
+def test_a_flake_whose_errors_differ_from_the_bases_gets_a_study_of_its_own():
+    def rounds_differently(process):
+        return unlucky(process) - 1e-3 * (process.forced_seed is not None and not process.on_base)
+
+    suite = Suite(flakes(10) | {TEST: rounds_differently})
+    assert not not_flaky(suite.triage(True))
+    assert not suite.evidence[TEST].ledger.is_shared
+
+
+def test_a_flake_with_unseen_checks_does_not_keep_the_others_from_sharing():
+    suite = Suite(flakes(10), have_later_checks=(TEST,))
+    assert not not_flaky(suite.triage(True))
+    assert [test for test, evidence in suite.evidence.items() if not evidence.ledger.is_shared] == [TEST]

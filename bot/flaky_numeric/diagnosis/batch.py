@@ -23,12 +23,15 @@ def positions_in_function(members: Iterable[Member], test_of: Callable[[Member],
     return {member: next(counters[function_of(test_of(member))]) for member in members}
 
 
-def shared_trial(trials: Sequence[Trial]) -> Trial:
-    """Return one trial that does what each of `trials` does, and starts each victim from the same state."""
+def shared_trial(trials: Sequence[Trial], one_by_one: bool = False) -> Trial:
+    """Return one trial that does what each of `trials` does, and starts each victim from the same state.
+
+    Victims that ask for the same runs take turns at each seed, unless they are to run `one_by_one`.
+    """
     first = trials[0]
     if len(trials) == 1:
         return first
-    if first.parts or any(_runs_asked_by(trial) != _runs_asked_by(first) for trial in trials):
+    if one_by_one or first.parts or any(_runs_asked_by(trial) != _runs_asked_by(first) for trial in trials):
         return replace(in_parts(trials), same_start=True, followed_by=())
     return replace(
         first,
@@ -121,8 +124,11 @@ def run_in_ci_order(trials: Mapping[Investigation, Trial]) -> Steps[dict[Investi
     return {member: shares[member.case.test] for member in members if member.case.test in shares}
 
 
-def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
-    """Run the steps of several tests together, and merge the trials that can share a process."""
+def side_by_side(tasks: Mapping[str, Steps[None]], keeps_order: bool = False) -> Steps[None]:
+    """Run the steps of several tests together, and merge the trials that can share a process.
+
+    With `keeps_order`, no run of a test comes after any run of a later one.
+    """
     position = {test: index for index, test in enumerate(tasks)}
     kinds: list[object] = []
     waiting: dict[int, dict[str, Trial]] = defaultdict(dict)
@@ -143,10 +149,9 @@ def side_by_side(tasks: Mapping[str, Steps[None]]) -> Steps[None]:
         wanted = waiting.pop(key)
         # The order alternates, so that a failure which depends on the other victims disagrees with itself.
         uses[key] += 1
-        is_reversed = uses[key] % 2 == 1 and not next(iter(wanted.values())).fresh
-        merged = shared_trial(
-            [wanted[test] for test in sorted(wanted, key=position.__getitem__, reverse=is_reversed)]
-        )
+        is_reversed = uses[key] % 2 == 1 and not (keeps_order or next(iter(wanted.values())).fresh)
+        trials = [wanted[test] for test in sorted(wanted, key=position.__getitem__, reverse=is_reversed)]
+        merged = shared_trial(trials, one_by_one=keeps_order and trials[0].runs_of_each > 1)
         outcome = yield merged
         shares = split_by_victim(merged, outcome) if len(wanted) > 1 else dict.fromkeys(wanted, outcome)
         for test, trial in wanted.items():

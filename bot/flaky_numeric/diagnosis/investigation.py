@@ -249,8 +249,9 @@ class Investigation:
         self, role: Role, trial: Trial, outcome: Outcome, series: Series | None = None, arm: str = ""
     ) -> Sample:
         """Enter a trial's outcome in the ledger, and return what it shows of this test."""
-        # These only observe more, so the run can stand for one without them.
-        sample = sample_of(replace(trial, goes_on=False, notes_draws=False), outcome, self.case)
+        # These only observe more, so the run can stand for one without them, unless going on has killed it.
+        goes_on = trial.goes_on and any(attempt.has_died for attempt in outcome.attempts)
+        sample = sample_of(replace(trial, goes_on=goes_on, notes_draws=False), outcome, self.case)
         self.ledger.append(Entry(role, sample, series, arm))
         return sample
 

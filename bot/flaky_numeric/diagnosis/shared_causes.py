@@ -73,6 +73,7 @@ def study_in_batches(
     members: Sequence[Investigation],
     confirm: Callable[[Investigation], Steps[Evidence | None]],
     explained: Mapping[Investigation, Evidence] | None = None,
+    keeps_order: bool = False,
 ) -> Steps[None]:
     """Run `confirm` on the free members in shared processes, and settle those that it explains.
 
@@ -97,7 +98,7 @@ def study_in_batches(
             for member in batch:
                 stack.enter_context(member.taken())
                 member.begin_study(is_shared=True)
-            yield from side_by_side({member.case.test: study(member) for member in batch})
+            yield from side_by_side({member.case.test: study(member) for member in batch}, keeps_order)
             yield from replay_for_all(awaiting_replay)
             yield from side_by_side(
                 {member.case.test: conclude(member, evidence) for member, evidence in awaiting_replay.items()}

@@ -1,7 +1,8 @@
 """Studies several small misses of random tests in shared processes, where both sides have replayed them.
 
 One test could leave something behind that fails another, so each must first give the same result without each
-of the others.
+of the others. It could also hide another's bug on other inputs, or make the base as bad as the change. So the
+study keeps CI's order, in which a test finds only what it finds in CI too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from math import comb
 from typing import TypeVar
 
 from flaky_numeric.diagnosis.base.baseline import compare_with_base
-from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest
+from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest, shows_the_rest
 from flaky_numeric.diagnosis.batch import run_for_each
 from flaky_numeric.diagnosis.controls.noise import check_noise
 from flaky_numeric.diagnosis.evidence import Evidence
@@ -40,7 +41,11 @@ def noise_batches(members: Members) -> Iterator[Members]:
         if not (member.is_free and replay and replay.on_change.outcome.is_shared):
             continue
         is_small = is_small_miss(member.case.failure.kind, replay.on_base.worst)
-        if not (is_small and needs_a_full_sweep(member, replay.on_base)):
+        if not (
+            is_small
+            and needs_a_full_sweep(member, replay.on_base)
+            and shows_the_rest(member, replay.on_base.runs[0])
+        ):
             continue
         own = FULL_SIZE * (replay.on_base.runs[0].seconds + OVERHEAD_SECONDS)
         if batch and (
@@ -58,7 +63,7 @@ def study_noise(members: Members) -> Steps[None]:
     """Settle the members that are harmless noise. The others are left to studies of their own."""
     if not (yield from _are_independent(members)):
         return
-    yield from study_in_batches(members, _confirm_noise)
+    yield from study_in_batches(members, _confirm_noise, keeps_order=True)
     for member in members:
         if member.evidence and not decide(member.evidence).flaky:
             member.evidence = None
@@ -102,7 +107,7 @@ def _confirm_noise(member: Investigation) -> Steps[Evidence | None]:
         and isinstance(noise := (yield from check_noise(member, noise)), RandomInputs)
     ):
         return None
-    # Only equal results show that no test has hidden another's rise.
+    # A statistical comparison could take what one test does to another for chance.
     baseline = yield from compare_with_base(member, noise)
     return (
         Evidence(member.case, noise, baseline, member.ledger)

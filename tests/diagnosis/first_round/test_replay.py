@@ -11,7 +11,7 @@ from flaky_numeric.diagnosis.evidence.explanations import Leak, Unknown
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.judge.first_answer import replay_stands
 from flaky_numeric.model.results import Failure
-from flaky_numeric.model.trials import Abilities, Revision
+from flaky_numeric.model.trials import Abilities, Attempt, Revision
 from flaky_numeric.probe.protocol.records import Conditions
 from support.history import SimulatedHistory
 from support.simulation import Checks, Skip, Suite, bystanders, measurement, passes
@@ -191,7 +191,7 @@ class TestLaterChecks:
         assert finding.introduced is not False
         assert not finding.flaky
         # CI may itself have failed at the second check.
-        assert first is noisy or "fails on this change and not on the base" in " ".join(finding.notes)
+        assert first is noisy or "fails on this change, and the base does better" in " ".join(finding.notes)
 
     def test_with_a_larger_error_give_no_early_answer(self, first, earlier):
         tests = {**earlier, TEST: then(first, lambda process: 0.2 if process.on_base else 0.9)}
@@ -438,3 +438,43 @@ def test_a_later_failure_is_not_old_if_the_bases_earlier_tests_ran_the_changes_c
 
     suite.run = contaminating
     assert suite.triage(True, stop_after=5)[TEST].introduced is None
+
+
+def test_a_later_failure_that_shows_one_figure_gives_no_early_answer():
+    tests = {TEST: then(broken, lambda _: measurement(math.inf))}
+    assert False not in at_every_stop(tests, have_later_checks=(TEST,))
+
+
+def test_a_later_failure_that_follows_from_the_miss_on_both_sides_leaves_a_flake_flaky():
+    def behaviour(process):
+        ratio = noisy(process)
+        follows = Failure("other", f"not ready at {process.chance.random()}", "AssertionError")
+        return Checks((ratio, follows if ratio > 1 else None))
+
+    finding = Suite({TEST: behaviour}, have_later_checks=(TEST,)).triage(True)[TEST]
+    assert (finding.flaky, finding.introduced) == (True, False)
+
+
+@pytest.mark.parametrize(("on_change", "is_named"), [(69, False), (90, True)])
+def test_a_later_failure_of_both_sides_is_named_only_if_it_is_worse(on_change, is_named):
+    tests = {TEST: then(broken, lambda process: 70 if process.on_base else on_change)}
+    finding = Suite(tests, have_later_checks=(TEST,)).triage(True)[TEST]
+    assert ("the base does better" in " ".join(finding.notes)) is is_named
+
+
+def test_a_process_that_dies_of_going_on_leaves_a_flake_flaky():
+    suite = Suite({TEST: then(seeded, right)}, have_later_checks=(TEST,))
+    run, death = suite.run, Attempt(TEST, "failed", Failure("crash", "Aborted"), has_died=True)
+    suite.run = lambda trial, *rest: replace(
+        run(trial, *rest), **({"attempts": (death,)} if trial.goes_on else {})
+    )
+    assert suite.triage(True)[TEST].flaky
+
+
+def test_a_part_of_the_test_that_the_replay_does_not_reach_is_tried_with_filled_memory():
+    def reads_memory_later(process):
+        return ratio if (ratio := noisy(process)) > 1 else ratio + process.empty(3)
+
+    for seed in range(20):
+        finding = Suite({TEST: reads_memory_later}, have_later_checks=(TEST,), seed=seed).triage(True)[TEST]
+        assert (finding.verdict, finding.flaky) == ("intermittent-bug", False)

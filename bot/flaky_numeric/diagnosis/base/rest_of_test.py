@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from flaky_numeric.diagnosis.evidence.comparison import is_same_in_full, is_same_result
+from flaky_numeric.diagnosis.evidence.comparison import is_same_in_full
 from flaky_numeric.diagnosis.evidence.samples import MATERIAL_MOVE, Sample
 from flaky_numeric.diagnosis.evidence.whole_result import hides_other_elements
 from flaky_numeric.diagnosis.investigation import Investigation
@@ -61,13 +61,19 @@ def _has_larger_errors(stretch: Attempt, other: Attempt) -> bool:
 
 
 def new_later_failure(change: Sample, base: Sample) -> Failure | None:
-    """Return a failure after the first miss that the base lacks, and that is too large to be noise."""
-    on_base = _later_failures(base)
-    for stretch in _later_failures(change):
-        is_new = not any(is_same_result(stretch, other) for other in on_base)
-        if is_new and worst_severity([stretch.measurement]) != "near":
-            return stretch.failure
-    return None
+    """Return the worst failure after the first miss, unless it is near or the base does as badly."""
+    on_change, on_base = _later_failures(change), _later_failures(base)
+    large = [stretch for stretch in on_change if worst_severity([stretch.measurement]) != "near"]
+    if not (worst := max(large, key=_ratio, default=None)):
+        return None
+    is_worse = len(on_change) > len(on_base) or _ratio(worst) > (1 + MATERIAL_MOVE) * max(
+        map(_ratio, on_base)
+    )
+    return worst.failure if is_worse else None
+
+
+def _ratio(stretch: Attempt) -> float:
+    return max(0.0, badness(stretch.measurement))
 
 
 def _later_failures(sample: Sample) -> Sequence[Attempt]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from flaky_numeric.diagnosis.evidence.controls import Control
 from flaky_numeric.diagnosis.evidence.explanations import Unknown
 from flaky_numeric.diagnosis.evidence.ledger import Role, Series
 from flaky_numeric.diagnosis.evidence.samples import Sample, fingerprint, is_same_sequence
@@ -34,7 +35,9 @@ def study_alone(investigation: Investigation, max_repeats: int = MAX_REPEATS) ->
         else []
     )
     replayed = investigation.replayed
-    for _ in range(0 if replayed and _shows_how_it_is_seeded(replayed) else ALONE_RUNS - 1):
+    # The memory control, if it is still due, needs inputs that pass.
+    has_enough = alone.always_passes or Control.MEMORY in investigation.ledger.controls
+    for _ in range(0 if replayed and has_enough and _shows_how_it_is_seeded(replayed) else ALONE_RUNS - 1):
         if not alone.invalid_reason:
             alone += yield from investigation.run(Role.ALONE, investigation.alone, followed_by=likely_next)
     if alone.invalid_reason:

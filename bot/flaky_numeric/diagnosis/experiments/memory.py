@@ -18,7 +18,8 @@ from flaky_numeric.probe.protocol.records import Location
 
 def try_poisoned_memory(investigation: Investigation) -> Steps[UninitialisedMemory | None]:
     """Explain a test that reads uninitialised memory. For any other, record the control's result."""
-    if investigation.replayed or not (investigation.abilities.state and is_test(investigation.case.test)):
+    controls = investigation.ledger.controls
+    if Control.MEMORY in controls or not (investigation.abilities.state and is_test(investigation.case.test)):
         return None
     # Use inputs that pass, where there are any, so that the control can pass.
     alone = investigation.solo.alone
@@ -29,7 +30,6 @@ def try_poisoned_memory(investigation: Investigation) -> Steps[UninitialisedMemo
     # A maximum, or a comparison, can pass over a NaN.
     if poisoned.always_passes and poisoned.attempts[0].allocations:
         poisoned = yield from investigation.run(Role.FILLED_MEMORY, replace(plain.pinned, fill="large"))
-    controls = investigation.ledger.controls
     controls[Control.MEMORY] = _result_of(poisoned, alone) if not poisoned.all_failures else PASSED
     if not poisoned.all_failures:
         return None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest, shows_the_rest
-from flaky_numeric.diagnosis.evidence.comparison import is_small_miss
+from flaky_numeric.diagnosis.evidence.comparison import is_same_in_full, is_small_miss
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control
 from flaky_numeric.diagnosis.evidence.ledger import Role
 from flaky_numeric.diagnosis.evidence.samples import Sample
@@ -24,20 +24,25 @@ def confirm_replay(investigation: Investigation) -> Steps[Sample | None]:
     ledger, replay = investigation.ledger, investigation.ledger.replay
     if not (replay and any(entry.sample is replay.on_change for entry in ledger.in_study)):
         return None
-    if investigation.abilities.hides_gpus or not shows_the_rest(investigation, replay.on_base.runs[0]):
+    if investigation.abilities.hides_gpus:
         return None
-    expected = trials_after_replay(investigation, replay.on_base)
-    for trial in _filled(replay.on_base):
+    on_base, expected = replay.on_base, trials_after_replay(investigation, replay.on_base)
+    is_whole = shows_the_rest(investigation, on_base.runs[0])
+    for trial in _filled(on_base):
         expected = [later for later in expected if later != trial]
         sample = yield from investigation.run(Role.CHECK, trial, followed_by=expected)
-        if not has_same_rest(investigation, sample, replay.on_base):
+        is_same = sample.always_fails and is_same_in_full(sample, on_base)
+        if not (has_same_rest(investigation, sample, on_base) if is_whole else is_same):
             ledger.withdraw_replay()
             return None
         if sample.outcome.failed_hooks:
             return None
-        if not sample.runs[0].allocations:
+        if not (is_whole and sample.runs[0].allocations):
             break
-    ledger.controls[Control.MEMORY] = ledger.controls[Control.OTHER_PROCESSES] = PASSED
+    ledger.controls[Control.OTHER_PROCESSES] = PASSED
+    # A part of the test that these runs did not reach needs a fill of its own, on inputs that pass.
+    if is_whole:
+        ledger.controls[Control.MEMORY] = PASSED
     return replay.on_change
 
 
@@ -54,7 +59,8 @@ def _filled(on_base: Sample) -> list[Trial]:
 def trials_after_replay(investigation: Investigation, on_base: Sample) -> list[Trial]:
     """Return the trials with filled memory, and then a guess at the rest, so that all can start ahead."""
     # torch's own layers begin with `empty`, so its tests usually need the second fill.
-    filled = _filled(on_base)[: None if "torch" in on_base.outcome.versions else 1]
+    needs_both = "torch" in on_base.outcome.versions and shows_the_rest(investigation, on_base.runs[0])
+    filled = _filled(on_base)[: 1 + needs_both]
     repeats = replace(investigation.alone, repeats=2)
     if not needs_a_full_sweep(investigation, on_base):
         return [*filled, repeats]

@@ -66,6 +66,7 @@ def replay_ci(members: Members) -> Steps[None]:
         for member in old
         if _sides_agree(member, replay := Replay(on_change[member], on_base[member]))
     }
+    replays = yield from _that_hold_in_both_orders(replays, trials)
     rests = yield from _compare_the_rest(replays, template)
     for member, replay in replays.items():
         member.ledger.replay = replay
@@ -111,6 +112,21 @@ def _sides_agree(member: Investigation, replay: Replay) -> bool:
         (side.outcome.seeds_on_import, side.runs[0].own_seeds, side.runs[0].draws) for side in (change, base)
     )
     return on_change == on_base
+
+
+def _that_hold_in_both_orders(
+    replays: Mapping[Investigation, Replay], trials: Mapping[Investigation, Trial]
+) -> Steps[dict[Investigation, Replay]]:
+    """Drop each replay that fails on the base only after the failing tests that come later in CI."""
+    shared = [member for member, replay in replays.items() if replay.on_base.outcome.is_shared]
+    forward = yield from run_for_each(
+        Role.CHECK, {member: replace(trials[member], revision=Revision.BASE) for member in shared}
+    )
+    return {
+        member: replay
+        for member, replay in replays.items()
+        if member not in forward or _sides_agree(member, replace(replay, on_base=forward[member]))
+    }
 
 
 def _compare_the_rest(replays: Mapping[Investigation, Replay], template: Trial) -> Steps[set[Investigation]]:

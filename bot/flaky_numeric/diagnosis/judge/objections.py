@@ -116,11 +116,14 @@ def misses_in(evidence: Evidence) -> Iterator[Miss]:
                     measured = run.measurement if trusts_figures else None
                     yield Miss(run.failure.kind, measured, entry, is_like_ci, run.failure.exception)
                 yield from _further_misses(run.further_failures, entry)
-                for later in run.stretches[1:]:
-                    yield from _further_misses(
-                        [replace(later.failure, measurement=later.measurement)] if later.failure else [],
-                        entry,
-                    )
+                yield from _further_misses(_measured_past_the_miss(run), entry)
+
+
+def _measured_past_the_miss(run: Attempt) -> Iterator[Failure]:
+    """Yield the later checks' measured failures. Any other may only follow from going on after the miss."""
+    for later in run.stretches[1:]:
+        if later.failure and worst_severity([later.measurement]) != "unmeasured":
+            yield replace(later.failure, measurement=later.measurement)
 
 
 def _further_misses(failures: Iterable[Failure], entry: Entry | None) -> Iterator[Miss]:

@@ -81,7 +81,7 @@ REASONS = {
         "so a failure of the base with those files does not clear it."
     ),
     Reason.LATER_CHECK_FAILS: (
-        "A later check, which {source} did not reach, fails on this change and not on the base: {detail}"
+        "A check that {source} did not reach fails on this change, and the base does better: {detail}"
     ),
     Reason.LATER_CHECKS_UNSEEN: (
         "The base fails in the same way. But the test may have stopped before its last check, so this change "
