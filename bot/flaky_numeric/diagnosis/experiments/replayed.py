@@ -58,9 +58,8 @@ def _filled(on_base: Sample) -> list[Trial]:
 
 def trials_after_replay(investigation: Investigation, on_base: Sample) -> list[Trial]:
     """Return the trials with filled memory, and then a guess at the rest, so that all can start ahead."""
-    # torch's own layers begin with `empty`, so its tests usually need the second fill.
-    needs_both = "torch" in on_base.outcome.versions and shows_the_rest(investigation, on_base.runs[0])
-    filled = _filled(on_base)[: 1 + needs_both]
+    # Drawing an array begins with `empty`, so most tests need the second fill.
+    filled = _filled(on_base)[: 1 + shows_the_rest(investigation, on_base.runs[0])]
     repeats = replace(investigation.alone, repeats=2)
     if not needs_a_full_sweep(investigation, on_base):
         return [*filled, repeats]
