@@ -38,7 +38,7 @@ def test_twenty_flakes_take_no_more_than_24_processes():
 
 
 def test_slow_flakes_are_swept_in_batches_that_fit_the_budget():
-    suite = Suite(flakes(8), seconds=1, budget=1_200)
+    suite = Suite(flakes(8), seconds=1, budget=800)
     suite.triage(recorded=True)
 
     assert max(len(trial.victims) for trial in suite.trials if trial.sets_seeds) == 3
@@ -155,3 +155,12 @@ def test_a_flake_with_unseen_checks_does_not_keep_the_others_from_sharing():
     suite = Suite(flakes(10), have_later_checks=(TEST,))
     assert not not_flaky(suite.triage(True))
     assert [test for test, evidence in suite.evidence.items() if not evidence.ledger.is_shared] == [TEST]
+
+
+def test_what_earlier_flakes_leave_and_a_passing_test_undoes_hides_no_bug():
+    flaky = dict.fromkeys(flakes(3), leaving("limit"))
+    tests = flaky | {
+        "test_5.py::test_reset": lambda process: process.hidden.clear(),
+        TEST: clips_other_inputs,
+    }
+    assert not_flaky(Suite(tests).triage(True)) == {TEST}

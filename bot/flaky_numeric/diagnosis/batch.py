@@ -83,12 +83,15 @@ def split_by_victim(trial: Trial, outcome: Outcome) -> dict[str, Outcome]:
 
 
 def run_for_each(
-    role: Role, trials: Mapping[Investigation, Trial], followed_by: Iterable[Trial] = ()
+    role: Role,
+    trials: Mapping[Investigation, Trial],
+    followed_by: Iterable[Trial] = (),
+    one_by_one: bool = False,
 ) -> Steps[dict[Investigation, Sample]]:
     """Run each member's trial, in that order and in one process, and record it in the member's ledger."""
     if not trials:
         return {}
-    shared = replace(shared_trial(list(trials.values())), followed_by=tuple(followed_by))
+    shared = replace(shared_trial(list(trials.values()), one_by_one), followed_by=tuple(followed_by))
     shares = split_by_victim(shared, (yield shared))
     return {
         member: member.record(role, trial, shares.get(member.case.test) or _spoilt(member.case.test))

@@ -2,7 +2,7 @@
 
 One test could leave something behind that fails another, so each must first give the same result without each
 of the others. It could also hide another's bug on other inputs, or make the base as bad as the change. So the
-study keeps CI's order, in which a test finds only what it finds in CI too.
+study keeps CI's order, and its first seeds must give the same in the opposite order.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,17 +16,21 @@ from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest, shows_the_r
 from flaky_numeric.diagnosis.batch import run_for_each
 from flaky_numeric.diagnosis.controls.noise import check_noise
 from flaky_numeric.diagnosis.evidence import Evidence
-from flaky_numeric.diagnosis.evidence.comparison import is_small_miss
+from flaky_numeric.diagnosis.evidence.comparison import is_identical, is_small_miss
 from flaky_numeric.diagnosis.evidence.explanations import RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role
+from flaky_numeric.diagnosis.evidence.samples import Sample
 from flaky_numeric.diagnosis.experiments.alone import study_alone
 from flaky_numeric.diagnosis.experiments.randomness import explain_failure_alone
 from flaky_numeric.diagnosis.experiments.replayed import again, confirm_replay, needs_a_full_sweep
 from flaky_numeric.diagnosis.investigation import Investigation, Steps
 from flaky_numeric.diagnosis.judge.verdict import decide
-from flaky_numeric.diagnosis.series import FULL_SIZE, SHARE_OF_BUDGET
+from flaky_numeric.diagnosis.series import FIRST_LOOK, FULL_SIZE
 from flaky_numeric.diagnosis.shared_causes import MAX_BATCH_SIZE, study_in_batches
 from flaky_numeric.model.trials import OVERHEAD_SECONDS
+
+# The share of the budget that one batch's sweeps may take. Its other trials take about as long again.
+SHARE_FOR_SWEEPS = 1 / 2
 
 T = TypeVar("T")
 Members = Sequence[Investigation]
@@ -47,9 +51,11 @@ def noise_batches(members: Members) -> Iterator[Members]:
             and shows_the_rest(member, replay.on_base.runs[0])
         ):
             continue
-        own = FULL_SIZE * (replay.on_base.runs[0].seconds + OVERHEAD_SECONDS)
+        # A process's first test pays for what all the later ones find warm.
+        quickest = min(run.seconds for entry in member.ledger for run in entry.sample.runs)
+        own = FULL_SIZE * (quickest + OVERHEAD_SECONDS)
         if batch and (
-            seconds + own > 2 * SHARE_OF_BUDGET * member.context.budget or len(batch) == MAX_BATCH_SIZE
+            seconds + own > SHARE_FOR_SWEEPS * member.context.budget or len(batch) == MAX_BATCH_SIZE
         ):
             yield batch
             batch, seconds = [], 0.0
@@ -63,7 +69,13 @@ def study_noise(members: Members) -> Steps[None]:
     """Settle the members that are harmless noise. The others are left to studies of their own."""
     if not (yield from _are_independent(members)):
         return
-    yield from study_in_batches(members, _confirm_noise, keeps_order=True)
+    sweeps = {
+        member: replace(member.alone, seeds=tuple(range(FIRST_LOOK)), fill="nan") for member in members[::-1]
+    }
+    in_reverse = yield from run_for_each(Role.CHECK, sweeps, one_by_one=True)
+    yield from study_in_batches(
+        members, lambda member: _confirm_noise(member, in_reverse[member]), keeps_order=True
+    )
     for member in members:
         if member.evidence and not decide(member.evidence).flaky:
             member.evidence = None
@@ -96,7 +108,7 @@ def separating_groups(members: Sequence[T]) -> list[list[T]]:
     return [[members[index] for index, groups in joined.items() if group in groups] for group in range(size)]
 
 
-def _confirm_noise(member: Investigation) -> Steps[Evidence | None]:
+def _confirm_noise(member: Investigation, in_reverse: Sample) -> Steps[Evidence | None]:
     member.replayed = yield from confirm_replay(member)
     if not member.replayed:
         return None
@@ -106,6 +118,8 @@ def _confirm_noise(member: Investigation) -> Steps[Evidence | None]:
         isinstance(noise, RandomInputs)
         and isinstance(noise := (yield from check_noise(member, noise)), RandomInputs)
     ):
+        return None
+    if not ((runs := member.ledger.runs_of(noise.series)) and is_identical(runs, in_reverse)):
         return None
     # A statistical comparison could take what one test does to another for chance.
     baseline = yield from compare_with_base(member, noise)

@@ -478,3 +478,39 @@ def test_a_part_of_the_test_that_the_replay_does_not_reach_is_tried_with_filled_
     for seed in range(20):
         finding = Suite({TEST: reads_memory_later}, have_later_checks=(TEST,), seed=seed).triage(True)[TEST]
         assert (finding.verdict, finding.flaky) == ("intermittent-bug", False)
+
+
+WRONG = Failure("other", "assert False", "AssertionError")
+
+
+@pytest.mark.parametrize(
+    ("on_base", "on_change"),
+    [((1.2, None), (WRONG, None)), ((WRONG, None), (None, WRONG)), ((500, 0.2), (500, 60))],
+    ids=["for a near miss", "at another check", "beside a larger one"],
+)
+def test_a_new_later_failure_is_not_excused_by_an_old_one(on_base, on_change):
+    def behaviour(process):
+        ratio = seeded(process)
+        return Checks((ratio, *((on_base if process.on_base else on_change) if ratio > 1 else ())))
+
+    finding = Suite({TEST: behaviour}, have_later_checks=(TEST,)).triage(True)[TEST]
+    assert (finding.flaky, finding.introduced) == (False, None)
+    assert "the base does better" in " ".join(finding.notes)
+
+
+def test_a_later_failure_without_figures_that_only_filled_memory_shows_counts():
+    def finite(process):
+        return WRONG if not process.on_base and math.isnan(process.empty(3)) else None
+
+    finding = Suite({TEST: then(seeded, finite)}, have_later_checks=(TEST,)).triage(True)[TEST]
+    assert (finding.flaky, finding.introduced) == (False, None)
+
+
+def test_what_later_failures_leave_on_the_base_does_not_make_a_later_check_old():
+    def switches_on(process):
+        process.hidden.add("fast")
+        return 50
+
+    second = then(broken, lambda process: 70 if process.hidden or not process.on_base else 0.2)
+    tests = {TEST: second} | {f"test_zz.py::test_later[{number}]": switches_on for number in range(3)}
+    assert False not in at_every_stop(tests, have_later_checks=(TEST,))

@@ -1,15 +1,14 @@
 """Compares what two runs of a test did apart from the miss that they share, which may hide a new one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.evidence.comparison import is_same_in_full
 from flaky_numeric.diagnosis.evidence.samples import MATERIAL_MOVE, Sample
 from flaky_numeric.diagnosis.evidence.whole_result import hides_other_elements
 from flaky_numeric.diagnosis.investigation import Investigation
-from flaky_numeric.model.results import Failure
 from flaky_numeric.model.trials import Attempt
-from flaky_numeric.probe.protocol.measurement import badness, worst_severity
+from flaky_numeric.probe.protocol.measurement import badness
 
 
 def may_stop_early(investigation: Investigation, failed: Iterable[Attempt]) -> bool:
@@ -58,23 +57,3 @@ def _has_larger_errors(stretch: Attempt, other: Attempt) -> bool:
     return len(ours) != len(theirs) or any(
         one > usual + MATERIAL_MOVE for one, usual in zip(ours, theirs, strict=True)
     )
-
-
-def new_later_failure(change: Sample, base: Sample) -> Failure | None:
-    """Return the worst failure after the first miss, unless it is near or the base does as badly."""
-    on_change, on_base = _later_failures(change), _later_failures(base)
-    large = [stretch for stretch in on_change if worst_severity([stretch.measurement]) != "near"]
-    if not (worst := max(large, key=_ratio, default=None)):
-        return None
-    is_worse = len(on_change) > len(on_base) or _ratio(worst) > (1 + MATERIAL_MOVE) * max(
-        map(_ratio, on_base)
-    )
-    return worst.failure if is_worse else None
-
-
-def _ratio(stretch: Attempt) -> float:
-    return max(0.0, badness(stretch.measurement))
-
-
-def _later_failures(sample: Sample) -> Sequence[Attempt]:
-    return [stretch for run in sample.runs for stretch in run.stretches[1:] if stretch.failure]

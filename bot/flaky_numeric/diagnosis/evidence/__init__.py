@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from flaky_numeric.diagnosis.evidence.explanations import Explanation, RandomInputs
+from flaky_numeric.diagnosis.evidence.later_failures import new_later_failures
 from flaky_numeric.diagnosis.evidence.ledger import Ledger, Role, Series
 from flaky_numeric.diagnosis.evidence.problems import Problem
 from flaky_numeric.diagnosis.evidence.samples import Sample, failures_not_shown, gives_ci_error, joined
 from flaky_numeric.model.results import HIDDEN_ATTEMPT, Case, Failure
-from flaky_numeric.model.trials import Revision
+from flaky_numeric.model.trials import Attempt, Revision
 
 
 class BaseResult(Enum):
@@ -122,6 +123,11 @@ class Evidence:
         samples = (entry.sample for entry in self.ledger if entry.sample.trial.revision is Revision.BASE)
         runs = (run for sample in samples for run in sample.runs)
         return failures_not_shown(self.case.failed.further_failures, self.case, runs)
+
+    def new_past_the_miss(self, run: Attempt) -> list[Attempt]:
+        """Return the failures after a run's first miss that are no noise, and that the base lacks."""
+        samples = (entry.sample for entry in self.ledger if entry.sample.trial.revision is Revision.BASE)
+        return new_later_failures(run, (on_base for sample in samples for on_base in sample.runs))
 
     @property
     def has_lucky_seed(self) -> bool:

@@ -37,7 +37,7 @@ def confirm_replay(investigation: Investigation) -> Steps[Sample | None]:
             return None
         if sample.outcome.failed_hooks:
             return None
-        if not (is_whole and sample.runs[0].allocations):
+        if not sample.runs[0].allocations:
             break
     ledger.controls[Control.OTHER_PROCESSES] = PASSED
     # A part of the test that these runs did not reach needs a fill of its own, on inputs that pass.
@@ -59,7 +59,7 @@ def _filled(on_base: Sample) -> list[Trial]:
 def trials_after_replay(investigation: Investigation, on_base: Sample) -> list[Trial]:
     """Return the trials with filled memory, and then a guess at the rest, so that all can start ahead."""
     # Drawing an array begins with `empty`, so most tests need the second fill.
-    filled = _filled(on_base)[: 1 + shows_the_rest(investigation, on_base.runs[0])]
+    filled = _filled(on_base)
     repeats = replace(investigation.alone, repeats=2)
     if not needs_a_full_sweep(investigation, on_base):
         return [*filled, repeats]

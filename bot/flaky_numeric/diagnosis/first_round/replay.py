@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from flaky_numeric.diagnosis.base.paired import IDENTICAL, fails_alike
-from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest, is_whole, new_later_failure
+from flaky_numeric.diagnosis.base.rest_of_test import has_same_rest, is_whole, shows_the_rest
 from flaky_numeric.diagnosis.batch import run_for_each, run_in_ci_order, shared_trial
 from flaky_numeric.diagnosis.controls.final import check_orders, replay_for_all
 from flaky_numeric.diagnosis.controls.skipped_tests import skipped_after
@@ -17,6 +17,7 @@ from flaky_numeric.diagnosis.evidence.comparison import is_same_in_full, is_smal
 from flaky_numeric.diagnosis.evidence.controls import PASSED, Control, ControlResult, Status
 from flaky_numeric.diagnosis.evidence.differences import differences
 from flaky_numeric.diagnosis.evidence.explanations import Constant
+from flaky_numeric.diagnosis.evidence.later_failures import new_later_failures
 from flaky_numeric.diagnosis.evidence.ledger import Replay, Role
 from flaky_numeric.diagnosis.evidence.problems import Problem, Reason
 from flaky_numeric.diagnosis.evidence.samples import Sample, error_in_ci, is_ci_failure
@@ -125,8 +126,14 @@ def _that_hold_in_both_orders(
     return {
         member: replay
         for member, replay in replays.items()
-        if member not in forward or _sides_agree(member, replace(replay, on_base=forward[member]))
+        if member not in forward or _is_the_same_again(member, replay, forward[member])
     }
+
+
+def _is_the_same_again(member: Investigation, replay: Replay, on_base: Sample) -> bool:
+    is_unseen = not shows_the_rest(member, replay.on_base.runs[0])
+    has_the_rest = is_unseen or has_same_rest(member, replay.on_base, on_base)
+    return has_the_rest and _sides_agree(member, replace(replay, on_base=on_base))
 
 
 def _compare_the_rest(replays: Mapping[Investigation, Replay], template: Trial) -> Steps[set[Investigation]]:
@@ -165,7 +172,8 @@ def _compare_the_rest(replays: Mapping[Investigation, Replay], template: Trial) 
     for member, on_base in differing.items():
         if not has_same_rest(member, on_change[member], on_base):
             whole.remove(member)
-        if failure := new_later_failure(on_change[member], on_base):
+        new = [failed for run in on_change[member].runs for failed in new_later_failures(run, on_base.runs)]
+        if new and (failure := new[0].failure):
             problem = Problem(Reason.LATER_CHECK_FAILS, failure.message.partition("\n")[0])
             member.ledger.controls[Control.LATER_CHECKS] = ControlResult(Status.FAILED, problem)
     return whole - (went_on.keys() - on_change.keys())

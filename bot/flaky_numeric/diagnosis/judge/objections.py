@@ -20,6 +20,7 @@ from flaky_numeric.diagnosis.evidence.explanations import (
     Unknown,
     Unreproduced,
 )
+from flaky_numeric.diagnosis.evidence.later_failures import later_failures
 from flaky_numeric.diagnosis.evidence.ledger import Entry, Role
 from flaky_numeric.diagnosis.evidence.reach import reaches
 from flaky_numeric.diagnosis.evidence.samples import Sample, is_same_sequence, joined, measurements
@@ -116,13 +117,14 @@ def misses_in(evidence: Evidence) -> Iterator[Miss]:
                     measured = run.measurement if trusts_figures else None
                     yield Miss(run.failure.kind, measured, entry, is_like_ci, run.failure.exception)
                 yield from _further_misses(run.further_failures, entry)
-                yield from _further_misses(_measured_past_the_miss(run), entry)
+                yield from _further_misses(_past_the_miss(evidence, run), entry)
 
 
-def _measured_past_the_miss(run: Attempt) -> Iterator[Failure]:
-    """Yield the later checks' measured failures. Any other may only follow from going on after the miss."""
-    for later in run.stretches[1:]:
-        if later.failure and worst_severity([later.measurement]) != "unmeasured":
+def _past_the_miss(evidence: Evidence, run: Attempt) -> Iterator[Failure]:
+    """Yield the later failures. One without figures that the base has too may only follow the miss."""
+    new = evidence.new_past_the_miss(run)
+    for later in later_failures(run):
+        if later.failure and (later in new or worst_severity([later.measurement]) != "unmeasured"):
             yield replace(later.failure, measurement=later.measurement)
 
 

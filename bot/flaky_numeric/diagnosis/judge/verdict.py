@@ -266,7 +266,8 @@ def _may_clear(evidence: Evidence) -> bool:
     """Return whether neither CI's run nor a control leaves room for a second failure that the base lacks."""
     # Uninitialised memory does not give CI's own error on both sides, so its control is then needless.
     both_have_ci_error = evidence.has_ci_error and evidence.baseline.is_identical
-    return not evidence.unseen_on_base and all(
+    runs = (run for entry in evidence.ledger.on_change for run in entry.sample.all_failures)
+    return not (evidence.unseen_on_base or any(map(evidence.new_past_the_miss, runs))) and all(
         result.status is Status.PASSED
         or result.base_fails_too
         or (control is Control.MEMORY and both_have_ci_error)
