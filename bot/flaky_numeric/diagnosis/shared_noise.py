@@ -69,9 +69,7 @@ def study_noise(members: Members) -> Steps[None]:
     """Settle the members that are harmless noise. The others are left to studies of their own."""
     if not (yield from _are_independent(members)):
         return
-    sweeps = {
-        member: replace(member.alone, seeds=tuple(range(FIRST_LOOK)), fill="nan") for member in members[::-1]
-    }
+    sweeps = {member: replace(member.alone, seeds=tuple(range(FIRST_LOOK))) for member in members[::-1]}
     in_reverse = yield from run_for_each(Role.CHECK, sweeps, one_by_one=True)
     yield from study_in_batches(
         members, lambda member: _confirm_noise(member, in_reverse[member]), keeps_order=True
