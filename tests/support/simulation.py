@@ -35,7 +35,6 @@ class Checks(tuple):
         for line, (failure, figures) in enumerate(map(_judged, self), start=1):
             comparisons += [Comparison(figures, Location(module_of(test), line))] if figures else []
             if failure:
-                failure = replace(failure, statement=f"check {line}")
                 found.append(
                     Attempt(test, "failed", failure, figures, stopped_at=(), comparisons=tuple(comparisons))
                 )

@@ -449,6 +449,7 @@ def test_a_later_failure_that_follows_from_the_miss_on_both_sides_leaves_a_flake
     def behaviour(process):
         ratio = noisy(process)
         follows = Failure("other", f"not ready at {process.chance.random()}", "AssertionError")
+        follows = replace(follows, statement="assert ready()" + "  # A note." * (not process.on_base))
         return Checks((ratio, follows if ratio > 1 else None))
 
     finding = Suite({TEST: behaviour}, have_later_checks=(TEST,)).triage(True)[TEST]
@@ -485,7 +486,11 @@ WRONG = Failure("other", "assert False", "AssertionError")
 
 @pytest.mark.parametrize(
     ("on_base", "on_change"),
-    [((1.2, None), (WRONG, None)), ((WRONG, None), (None, WRONG)), ((500, 0.2), (500, 60))],
+    [
+        ((1.2, None), (WRONG, None)),
+        ((WRONG, None), (None, replace(WRONG, message="assert False\n where False = b()"))),
+        ((500, 0.2), (500, 60)),
+    ],
     ids=["for a near miss", "at another check", "beside a larger one"],
 )
 def test_a_new_later_failure_is_not_excused_by_an_old_one(on_base, on_change):

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
-from flaky_numeric.diagnosis.evidence.samples import MATERIAL_MOVE
+from flaky_numeric.diagnosis.evidence.samples import MATERIAL_MOVE, wording_of
 from flaky_numeric.model.trials import Attempt
 from flaky_numeric.probe.protocol.measurement import badness, worst_severity
+
+# pytest names the call behind `assert False` on the second line. Further down come the arrays.
+LINES_OF_A_MESSAGE = 2
 
 
 def later_failures(run: Attempt) -> list[Attempt]:
@@ -39,9 +42,9 @@ def _covers(on_base: Attempt, on_change: Attempt) -> bool:
 
 
 def _check_of(failed: Attempt) -> object:
-    """Return a key for the check that failed. Its line may have moved, and its message may hold a clock."""
+    """Return a key for the check that failed. The change may have moved or reformatted its line."""
     failure = failed.failure
-    return failure and (failure.kind, failure.exception, failure.statement)
+    return failure and (failure.kind, failure.exception, wording_of(failure, LINES_OF_A_MESSAGE))
 
 
 def _ratio(failed: Attempt) -> float:

@@ -284,6 +284,11 @@ def without_addresses(message: str) -> str:
     return _ADDRESS_OR_PATH.sub("", message)
 
 
+def wording_of(failure: Failure, lines: int) -> list[str]:
+    """Return the words of the message's first lines, without their figures, addresses and paths."""
+    return _FIGURE.sub("", without_addresses("\n".join(failure.message.splitlines()[:lines]))).split()
+
+
 def predecessors_of(sample: Sample) -> tuple[str, ...]:
     """Return the modules that the sample's trial imported first, and then the tests that it ran first."""
     return sample.trial.imports + sample.trial.predecessors
