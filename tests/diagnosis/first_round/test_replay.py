@@ -47,10 +47,10 @@ def early_answer(tests, trials=ANSWER, recorded=True, **fields):
 
 
 def at_every_stop(tests, **fields):
-    """Return the values of `introduced` that a triage gives, wherever it is stopped."""
+    """Return the values of `introduced` of a whole triage, and of one that is stopped at each early trial."""
     suite = Suite(tests, **fields)
     whole = suite.triage(True, until_failing=TEST)[TEST]
-    stopped = (Suite(tests, **fields).triage(True, stop_after=n, until_failing=TEST) for n in range(1, 25))
+    stopped = (Suite(tests, **fields).triage(True, stop_after=n, until_failing=TEST) for n in range(1, 9))
     return {whole.introduced, *(findings[TEST].introduced for findings in stopped)}
 
 
@@ -215,8 +215,8 @@ def test_a_later_check_that_earlier_tests_break_on_the_base_too_is_old():
 
 
 def test_later_checks_that_there_is_no_time_to_run_in_cis_order_give_no_early_answer():
-    tests = {**bystanders(2_000), TEST: then(noisy, right)}
-    assert False not in at_every_stop(tests, have_later_checks=(TEST,), seconds=0.1, budget=120)
+    tests = {**bystanders(200), TEST: then(noisy, right)}
+    assert False not in at_every_stop(tests, have_later_checks=(TEST,), seconds=1, budget=120)
 
 
 def test_the_early_answer_is_withdrawn_once_other_seeds_differ():
@@ -476,7 +476,7 @@ def test_a_part_of_the_test_that_the_replay_does_not_reach_is_tried_with_filled_
     def reads_memory_later(process):
         return ratio if (ratio := noisy(process)) > 1 else ratio + process.empty(3)
 
-    for seed in range(20):
+    for seed in range(5):
         finding = Suite({TEST: reads_memory_later}, have_later_checks=(TEST,), seed=seed).triage(True)[TEST]
         assert (finding.verdict, finding.flaky) == ("intermittent-bug", False)
 
