@@ -347,3 +347,20 @@ def test_a_leak_that_is_proven_stays_named_if_the_time_ends_among_its_other_vict
 
     first = Suite(tests).triage(recorded=True, stop_after=shared)["test_z.py::test_z[0]"]
     assert (first.verdict, first.flaky) == ("leaked-state", False)
+
+
+def test_a_regression_is_not_old_for_what_a_later_old_failure_leaves_on_the_base():
+    def switches_on(process):
+        process.hidden.add("fast")
+        return 50
+
+    behaviours = (
+        lambda _: 50,
+        lambda process: 50 if process.hidden or not process.on_base else 0.1,
+        switches_on,
+        switches_on,
+    )
+    findings = Suite(
+        {f"test_a.py::test_{name}": test for name, test in zip("abcd", behaviours, strict=True)}
+    ).triage()
+    assert [finding.introduced for finding in findings.values()] == [False, True, False, False]
