@@ -14,7 +14,7 @@ from flaky_numeric.diagnosis.controls.noise import check_noise
 from flaky_numeric.diagnosis.evidence import BaseResult, Evidence
 from flaky_numeric.diagnosis.evidence.explanations import Collateral, Constant, Leak, RandomInputs
 from flaky_numeric.diagnosis.evidence.ledger import Role
-from flaky_numeric.diagnosis.evidence.samples import error_varies_materially
+from flaky_numeric.diagnosis.evidence.samples import error_varies_materially, joined
 from flaky_numeric.diagnosis.experiments.alone import study_alone
 from flaky_numeric.diagnosis.experiments.leak import prove_leak
 from flaky_numeric.diagnosis.experiments.leaked_state import identify_state
@@ -129,7 +129,13 @@ def _confirm_real_failure(member: Investigation, cause: Constant | RandomInputs)
     baseline = yield from compare_with_base(member, explanation)
     if isinstance(cause, RandomInputs) and baseline.result is not BaseResult.WORSE:
         return None
-    if baseline.result is not BaseResult.NO_WORSE or (yield from _is_same_on_base_in_either_order(member)):
+    on_base = [
+        entry.sample for entry in member.ledger.in_study if entry.sample.trial.revision is Revision.BASE
+    ]
+    is_mixed = baseline.result is BaseResult.UNDECIDED and bool(on_base) and joined(on_base).is_mixed
+    if not (baseline.result is BaseResult.NO_WORSE or is_mixed) or (
+        yield from _is_same_on_base_in_either_order(member)
+    ):
         return Evidence(member.case, explanation, baseline, member.ledger)
     return None
 
